@@ -1,0 +1,64 @@
+//! What a source, transform or sink knows of its job when it is built.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::OnError;
+
+#[derive(Clone, Debug)]
+pub struct Context {
+    pub job: String,
+    /// The job file's folder, absolute. Relative paths start here.
+    pub folder: PathBuf,
+    /// The connector's own `timeout`, else the job's.
+    pub timeout: Option<Duration>,
+    pub max_record_bytes: usize,
+    pub on_error: OnError,
+    pub raw: Raw,
+    /// The zone of `{date}`.
+    pub time_zone: chrono_tz::Tz,
+}
+
+/// Whether the job carries `raw` files, and how.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Raw {
+    No,
+    /// Every sink writes files, so a file of any size goes part by part.
+    Streamed,
+    /// Some sink needs a file in one part, so a file above `max_record_size` is a bad record.
+    Whole,
+}
+
+impl Context {
+    /// The longest silence from a server.
+    pub fn silence(&self) -> Duration {
+        self.timeout.unwrap_or(Duration::from_secs(30))
+    }
+
+    /// The longest wait for a query or a command.
+    pub fn patience(&self) -> Duration {
+        self.timeout.unwrap_or(Duration::from_secs(600))
+    }
+
+    /// Resolves a path from the job file. `~/` is the user's home.
+    pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        let path = path.as_ref();
+        match (path.strip_prefix("~"), std::env::home_dir()) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => self.folder.join(path),
+        }
+    }
+
+    #[cfg(test)]
+    pub fn for_test(folder: &Path) -> Self {
+        Self {
+            job: "job".into(),
+            folder: folder.to_owned(),
+            timeout: None,
+            max_record_bytes: 16 << 20,
+            on_error: OnError::Block,
+            raw: Raw::No,
+            time_zone: chrono_tz::UTC,
+        }
+    }
+}

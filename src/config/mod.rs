@@ -1,0 +1,17 @@
+//! Job files: TOML in, validated values out.
+
+mod context;
+pub mod files;
+pub mod format;
+pub mod http;
+mod job;
+pub mod queue;
+pub mod simple;
+pub mod sql;
+pub mod template;
+pub mod transform;
+mod values;
+
+pub use context::{Context, Raw};
+pub use job::{JobConfig, OnError, Retry, SinkConfig, SinkKind, SourceConfig, SourceKind, TransformKind};
+pub use values::{Names, Period, Scalar, Secret, Size};

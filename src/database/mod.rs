@@ -1,0 +1,3 @@
+//! Connections, dialects and values of the databases.
+
+pub mod lookup;

@@ -1,0 +1,45 @@
+//! tidepoll polls folders, servers and databases for what is new, and delivers each record.
+//!
+//! The product is the command; the library exposes only its entry point. Modules are listed from the
+//! top layer down, and each imports only from those below it (see `docs/architecture.md`).
+
+mod cli;
+
+mod api;
+
+mod daemon;
+
+mod control;
+
+mod build;
+
+mod engine;
+
+mod sink;
+mod source;
+mod transform;
+
+mod state;
+
+mod database;
+mod format;
+mod volume;
+
+mod jq;
+mod net;
+
+mod config;
+
+mod blocking;
+mod error;
+mod failpoint;
+mod record;
+
+#[cfg(test)]
+#[path = "../tests/support/servers/mod.rs"]
+mod servers;
+
+/// Runs the command line of this process, and gives its exit status.
+pub fn main() -> std::process::ExitCode {
+    cli::main()
+}

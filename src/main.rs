@@ -1,0 +1,5 @@
+//! The `tidepoll` command.
+
+fn main() -> std::process::ExitCode {
+    tidepoll::main()
+}

@@ -1,0 +1,3 @@
+//! Clients for TLS, HTTP and NATS.
+
+pub mod tls;

@@ -1,0 +1,37 @@
+//! Whom a TLS client trusts. Certificates are always verified.
+
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
+
+use crate::error::{Error, Result};
+
+static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    Arc::new(roots)
+});
+
+/// Trusts the certificates in `ca_file`, or else the system's. Each config has a session cache of its own.
+pub fn client_config(ca_file: Option<&Path>) -> Result<ClientConfig> {
+    let roots = match ca_file {
+        Some(path) => Arc::new(roots_in(path)?),
+        None => Arc::clone(&SYSTEM_ROOTS),
+    };
+    Ok(ClientConfig::builder().with_root_certificates(roots).with_no_client_auth())
+}
+
+fn roots_in(path: &Path) -> Result<RootCertStore> {
+    let unusable = |cause: &dyn std::fmt::Display| {
+        Error::setting("ca_file", format!("cannot use {}: {cause}", path.display()))
+            .with_help("ca_file takes a PEM file with the certificate of the server's authority")
+    };
+    let mut roots = RootCertStore::empty();
+    for certificate in CertificateDer::pem_file_iter(path).map_err(|error| unusable(&error))? {
+        roots.add(certificate.map_err(|error| unusable(&error))?).map_err(|error| unusable(&error))?;
+    }
+    if roots.is_empty() { Err(unusable(&"it holds no certificate")) } else { Ok(roots) }
+}

@@ -1,0 +1,242 @@
+//! A run of records that travels through a job as one value.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::{Cell, Cells, json};
+
+/// Column names, each of them unique.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Schema {
+    names: Vec<String>,
+    /// Each name as `"name":`, escaped once instead of once a record.
+    json_keys: Vec<Vec<u8>>,
+}
+
+impl Schema {
+    pub fn new(names: Vec<String>) -> Arc<Self> {
+        let json_key = |name: &String| {
+            let mut key = Vec::new();
+            json::write_string(name, &mut key);
+            key.push(b':');
+            key
+        };
+        Arc::new(Self { json_keys: names.iter().map(json_key).collect(), names })
+    }
+
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.names.iter().position(|known| known == name)
+    }
+}
+
+/// A stretch of a `raw` file. The file is one record, which its last part carries.
+#[derive(Clone, Debug)]
+pub struct FilePart {
+    /// Relative to the source's folder, as the server spells it.
+    pub path: Vec<u8>,
+    /// Tells this file, as it is now, from any other.
+    pub version: u128,
+    pub offset: u64,
+    pub data: Bytes,
+    pub last: bool,
+}
+
+/// The start of a `raw` file that every sink still holds from an earlier poll.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PartialCopy {
+    /// `FilePart::version`.
+    pub version: u128,
+    pub length: u64,
+}
+
+#[derive(Debug)]
+enum Body {
+    /// Records that share a schema. Column `n` is cell `columns[n]` of a stored row of `width` cells.
+    Table {
+        cells: Arc<Cells>,
+        width: usize,
+        schema: Arc<Schema>,
+        columns: Vec<usize>,
+    },
+    /// Records of any shape, each one JSON value on one line.
+    Documents(Cells),
+    File(FilePart),
+}
+
+#[derive(Debug)]
+pub struct Batch {
+    body: Body,
+    len: usize,
+    /// The line of its file on which each record starts, from 1. Empty if there are no lines.
+    lines: Vec<u64>,
+}
+
+impl Batch {
+    /// A source cuts a batch once it is about this large.
+    pub const TARGET_BYTES: usize = 512 * 1024;
+
+    pub fn table(schema: Arc<Schema>, cells: Cells, len: usize) -> Self {
+        let width = schema.names.len();
+        debug_assert_eq!(cells.spans.len(), width * len);
+        let body = Body::Table { cells: Arc::new(cells), width, schema, columns: (0..width).collect() };
+        Self { body, len, lines: Vec::new() }
+    }
+
+    pub fn documents(cells: Cells) -> Self {
+        Self { len: cells.spans.len(), body: Body::Documents(cells), lines: Vec::new() }
+    }
+
+    pub fn file_part(part: FilePart) -> Self {
+        Self { len: usize::from(part.last), body: Body::File(part), lines: Vec::new() }
+    }
+
+    #[must_use]
+    pub fn with_lines(self, lines: Vec<u64>) -> Self {
+        Self { lines, ..self }
+    }
+
+    /// The same rows with only the columns `picked`, under the names of `schema`. Copies no cell.
+    /// `None` unless this is a table.
+    pub fn project(&self, schema: Arc<Schema>, picked: &[usize]) -> Option<Self> {
+        let Body::Table { cells, width, columns, .. } = &self.body else { return None };
+        let columns = picked.iter().map(|&column| columns[column]).collect();
+        let body = Body::Table { cells: Arc::clone(cells), width: *width, schema, columns };
+        Some(Self { body, len: self.len, lines: Vec::new() })
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// `Some` for a table.
+    pub fn schema(&self) -> Option<&Arc<Schema>> {
+        match &self.body {
+            Body::Table { schema, .. } => Some(schema),
+            _ => None,
+        }
+    }
+
+    pub fn as_file_part(&self) -> Option<&FilePart> {
+        match &self.body {
+            Body::File(part) => Some(part),
+            _ => None,
+        }
+    }
+
+    pub fn line(&self, index: usize) -> Option<u64> {
+        self.lines.get(index).copied()
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        match &self.body {
+            Body::Table { cells, .. } => cells.size_bytes(),
+            Body::Documents(cells) => cells.size_bytes(),
+            Body::File(part) => part.data.len(),
+        }
+    }
+
+    #[inline]
+    pub fn record(&self, index: usize) -> Record<'_> {
+        Record { batch: self, index }
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
+        (0..self.len).map(|index| self.record(index))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    batch: &'a Batch,
+    index: usize,
+}
+
+impl<'a> Record<'a> {
+    /// The cell in a table's column. Null for any other kind of batch.
+    #[inline]
+    pub fn cell(self, column: usize) -> Cell<'a> {
+        match &self.batch.body {
+            Body::Table { cells, width, columns, .. } => cells.get(self.index * width + columns[column]),
+            _ => Cell::Null,
+        }
+    }
+
+    /// The record's JSON text, if it is held as such.
+    pub fn document(self) -> Option<&'a str> {
+        match &self.batch.body {
+            Body::Documents(cells) => Some(cells.text(self.index)),
+            _ => None,
+        }
+    }
+
+    /// The top-level fields in order. `None` if the record is not an object.
+    pub fn fields(self) -> Option<Vec<(Cow<'a, str>, Cell<'a>)>> {
+        match self.batch.schema() {
+            Some(schema) => {
+                Some(schema.names.iter().enumerate().map(|(n, name)| (name.as_str().into(), self.cell(n))).collect())
+            }
+            None => json::members(self.document()?),
+        }
+    }
+
+    /// The field `name`; if there is none, `a.b` means the field `b` inside the field `a`.
+    pub fn field(self, name: &str) -> Option<Cell<'a>> {
+        let Some(schema) = self.batch.schema() else { return json::member(self.document()?, name) };
+        if let Some(column) = schema.position(name) {
+            return Some(self.cell(column));
+        }
+        let (outer, inner) = name.split_once('.')?;
+        match self.cell(schema.position(outer)?) {
+            Cell::Json(nested) => json::member(nested, inner),
+            _ => None,
+        }
+    }
+
+    /// Appends the record as JSON on one line. A `raw` file is described by its path and size.
+    pub fn write_json(self, out: &mut Vec<u8>) {
+        match &self.batch.body {
+            Body::Table { schema, .. } => {
+                out.push(b'{');
+                for (column, key) in schema.json_keys.iter().enumerate() {
+                    if column > 0 {
+                        out.push(b',');
+                    }
+                    out.extend_from_slice(key);
+                    json::write_cell(&self.cell(column), out);
+                }
+                out.push(b'}');
+            }
+            Body::Documents(cells) => out.extend_from_slice(cells.text(self.index).as_bytes()),
+            Body::File(part) => {
+                let size = part.offset + part.data.len() as u64;
+                let about = serde_json::json!({ "path": String::from_utf8_lossy(&part.path), "size": size });
+                out.extend_from_slice(about.to_string().as_bytes());
+            }
+        }
+    }
+
+    pub fn to_json(self) -> String {
+        let mut out = Vec::new();
+        self.write_json(&mut out);
+        String::from_utf8(out).expect("JSON is written from UTF-8 cells")
+    }
+
+    /// A hash of the values. It is stored in the state, so it must not change between releases.
+    pub fn content_hash(self) -> u64 {
+        match &self.batch.body {
+            Body::Table { columns, .. } => (0..columns.len()).fold(0, |hash, column| {
+                let cell = self.cell(column);
+                xxh3_64_with_seed(cell.as_text().unwrap_or("").as_bytes(), hash ^ cell.kind() as u64)
+            }),
+            Body::Documents(cells) => xxh3_64_with_seed(cells.text(self.index).as_bytes(), 0),
+            Body::File(part) => xxh3_64_with_seed(&part.version.to_be_bytes(), 0),
+        }
+    }
+}

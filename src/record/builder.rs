@@ -1,0 +1,78 @@
+//! Fills a batch one cell, or one document, at a time.
+
+use std::sync::Arc;
+
+use super::{Batch, Cell, Cells, Kind, Schema};
+
+/// Takes cells in row order: one for each column, then `end_record`.
+pub struct TableBuilder {
+    schema: Arc<Schema>,
+    cells: Cells,
+    len: usize,
+}
+
+impl TableBuilder {
+    pub fn new(schema: Arc<Schema>) -> Self {
+        Self { schema, cells: Cells::default(), len: 0 }
+    }
+
+    #[inline]
+    pub fn push(&mut self, cell: &Cell<'_>) {
+        self.push_with(cell.kind(), |arena| arena.push_str(cell.as_text().unwrap_or("")));
+    }
+
+    /// Adds a cell whose text `write` appends. The text must be valid for `kind`.
+    #[inline]
+    pub fn push_with(&mut self, kind: Kind, write: impl FnOnce(&mut String)) {
+        self.cells.push_with(kind, write);
+    }
+
+    #[inline]
+    pub fn end_record(&mut self) {
+        self.len += 1;
+    }
+
+    /// Drops the cells pushed since the last `end_record`.
+    pub fn drop_record(&mut self) {
+        let kept = self.len * self.schema.names().len();
+        self.cells.spans.truncate(kept);
+        self.cells.kinds.truncate(kept);
+        self.cells.arena.truncate(self.cells.spans.last().map_or(0, |span| span.end as usize));
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.cells.size_bytes() >= Batch::TARGET_BYTES
+    }
+
+    pub fn finish(self) -> Batch {
+        Batch::table(self.schema, self.cells, self.len)
+    }
+}
+
+#[derive(Default)]
+pub struct DocumentBuilder {
+    cells: Cells,
+}
+
+impl DocumentBuilder {
+    /// `json` must be one valid JSON value on one line.
+    pub fn push(&mut self, json: &str) {
+        self.cells.push_with(Kind::Json, |arena| arena.push_str(json));
+    }
+
+    pub fn len(&self) -> usize {
+        self.cells.spans.len()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.cells.size_bytes() >= Batch::TARGET_BYTES
+    }
+
+    pub fn finish(self) -> Batch {
+        Batch::documents(self.cells)
+    }
+}

@@ -1,0 +1,9 @@
+//! A command as a sink.
+
+use super::Built;
+use crate::config::{self, Context};
+use crate::error::{Error, Result};
+
+pub fn build(_config: &config::simple::CommandSink, _context: &Context) -> Result<Built> {
+    Err(Error::invalid("not built yet"))
+}

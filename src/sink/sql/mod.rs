@@ -1,0 +1,9 @@
+//! Tables as a sink.
+
+use super::Built;
+use crate::config::{self, Context};
+use crate::error::{Error, Result};
+
+pub fn build(_config: &config::sql::SqlSink, _context: &Context) -> Result<Built> {
+    Err(Error::invalid("not built yet"))
+}

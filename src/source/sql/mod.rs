@@ -1,0 +1,9 @@
+//! Tables and queries as a source.
+
+use super::Source;
+use crate::config::{self, Context};
+use crate::error::{Error, Result};
+
+pub fn build(_config: &config::sql::SqlSource, _context: &Context) -> Result<Box<dyn Source>> {
+    Err(Error::invalid("not built yet"))
+}

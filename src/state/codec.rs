@@ -1,0 +1,31 @@
+//! How values are spelled in the state.
+//!
+//! The encoding (postcard) holds no field names. Changing the fields of a stored type, or the order of
+//! an enum's variants, makes a new state format.
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+
+pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("stored types have a known length")
+}
+
+pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
+    postcard::from_bytes(bytes).map_err(damaged)
+}
+
+/// Reads a counter, or the big-endian number that ends a key.
+pub fn trailing_number(bytes: &[u8]) -> Result<u64> {
+    bytes.last_chunk().map(|number| u64::from_be_bytes(*number)).ok_or_else(|| damaged("a number is cut short"))
+}
+
+/// `prefix` followed by `number`, so that keys sort as their numbers do.
+pub fn numbered(prefix: &[u8], number: u64) -> Vec<u8> {
+    [prefix, &number.to_be_bytes()].concat()
+}
+
+fn damaged(cause: impl std::fmt::Display) -> Error {
+    Error::needs_person(format!("an entry of the state cannot be read: {cause}"))
+        .with_help("restore the state from a backup with `tidepoll state import`, or run `tidepoll state forget JOB`")
+}

@@ -1,0 +1,1 @@
+//! Folders here, on SFTP and on FTP, behind one interface.
