@@ -1,3 +1,5 @@
 //! Clients for TLS, HTTP and NATS.
 
+pub mod http;
+pub mod redact;
 pub mod tls;

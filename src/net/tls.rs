@@ -21,7 +21,20 @@ pub fn client_config(ca_file: Option<&Path>) -> Result<ClientConfig> {
         Some(path) => Arc::new(roots_in(path)?),
         None => Arc::clone(&SYSTEM_ROOTS),
     };
-    Ok(ClientConfig::builder().with_root_certificates(roots).with_no_client_auth())
+    Ok(trusting(roots))
+}
+
+/// For a client that is not going to speak TLS: loading the system's roots takes longer than a short run.
+pub fn unused_config() -> ClientConfig {
+    trusting(Arc::new(RootCertStore::empty()))
+}
+
+fn trusting(roots: Arc<RootCertStore>) -> ClientConfig {
+    ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        .with_safe_default_protocol_versions()
+        .expect("ring has cipher suites for the default versions")
+        .with_root_certificates(roots)
+        .with_no_client_auth()
 }
 
 fn roots_in(path: &Path) -> Result<RootCertStore> {

@@ -1,9 +1,226 @@
-//! A command as a sink.
+//! A command as a sink. Its exit status alone says what became of the records.
 
-use super::Built;
-use crate::config::{self, Context};
-use crate::error::{Error, Result};
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
 
-pub fn build(_config: &config::simple::CommandSink, _context: &Context) -> Result<Built> {
-    Err(Error::invalid("not built yet"))
+use async_trait::async_trait;
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::io::AsyncReadExt;
+use tokio::process::{Child, ChildStderr};
+use tokio::time::timeout;
+
+use super::{Built, Direct, Limits, Request, Sink, message};
+use crate::config::simple::CommandSink;
+use crate::config::{Context, Secret};
+use crate::error::{Class, Error, Result};
+use crate::net::redact::Redactor;
+
+/// `EX_DATAERR` of sysexits.h.
+const BAD_RECORD_STATUS: i32 = 65;
+const KEPT_STDERR_BYTES: usize = 16 * 1024;
+
+pub fn build(config: &CommandSink, context: &Context) -> Result<Built> {
+    let Some((program, arguments)) = config.command.split_first().filter(|(first, _)| !first.expose().is_empty())
+    else {
+        return Err(Error::setting("command", "`command` names no program")
+            .with_help("write it as a list, such as [\"./import\", \"--quiet\"]"));
+    };
+    let program = program.expose();
+    let name = program.split_whitespace().next().and_then(|path| path.rsplit('/').next()).unwrap_or("").to_owned();
+    let sink = Command {
+        program: if program.contains('/') { context.path(program) } else { program.into() },
+        name,
+        arguments: arguments.to_vec(),
+        limits: message::limits(config.batch_size, context)?,
+        context: context.clone(),
+    };
+    Ok(Built { default_name: format!("command:{}", sink.name), sink: Sink::Direct(Box::new(sink)) })
+}
+
+struct Command {
+    program: PathBuf,
+    /// For messages, which leave out the arguments because those may hold a secret.
+    name: String,
+    arguments: Vec<Secret>,
+    limits: Limits,
+    context: Context,
+}
+
+impl Command {
+    fn start(&self, request: &Request) -> Result<Running> {
+        let mut command = tokio::process::Command::new(&self.program);
+        command
+            .args(self.arguments.iter().map(Secret::expose))
+            .current_dir(&self.context.folder)
+            .env("TIDEPOLL_JOB", &self.context.job)
+            .env("TIDEPOLL_IDEMPOTENCY_KEY", message::key_text(request.key))
+            .env_remove("NOTIFY_SOCKET")
+            .stdin(input(request).map_err(|error| Error::outage(format!("cannot hold the command's input: {error}")))?)
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            // Ctrl-C then lets it finish, and a time-out ends its children with it.
+            .process_group(0);
+        if request.members[0].batch.as_file_part().is_some() {
+            command.env("TIDEPOLL_FILE", message::field(&request.members[0], "path")?);
+        }
+        command.spawn().map(Running).map_err(|error| self.cannot_run(error))
+    }
+
+    fn cannot_run(&self, cause: impl std::fmt::Display) -> Error {
+        Error::outage(format!("cannot run {}: {cause}", self.name))
+            .with_help("the first item of `command` is a program on the PATH, or a path to one; no shell splits it")
+    }
+
+    fn failure(&self, status: ExitStatus, stderr: &[u8]) -> Error {
+        let mut redactor = Redactor::default();
+        self.arguments.iter().for_each(|argument| redactor.hide(argument.expose()));
+        // The cause tends to come last, as after a stack trace.
+        let lines: Vec<&[u8]> = stderr.trim_ascii_end().rsplitn(3, |&byte| byte == b'\n').take(2).collect();
+        let said: Vec<String> = lines.iter().rev().map(|line| redactor.excerpt(line)).collect();
+        let class = if status.code() == Some(BAD_RECORD_STATUS) { Class::BadRecord } else { Class::Outage };
+        let colon = if stderr.trim_ascii().is_empty() { "" } else { ": " };
+        Error::new(class, format!("{} failed ({status}){colon}{}", self.name, said.join(" ").trim()))
+    }
+}
+
+/// A file rather than a pipe: if tidepoll is killed, the command still reads whole records.
+fn input(request: &Request) -> std::io::Result<File> {
+    let mut bytes = Vec::new();
+    for member in &request.members {
+        if let Some(part) = member.batch.as_file_part() {
+            bytes.extend_from_slice(&part.data);
+        } else {
+            member.record().write_json(&mut bytes);
+            bytes.push(b'\n');
+        }
+    }
+    let mut file = File::from(memfd_create("records", MemfdFlags::CLOEXEC)?);
+    file.write_all(&bytes)?;
+    file.rewind()?;
+    Ok(file)
+}
+
+/// Dropped before the command has ended, it kills the command's process group.
+struct Running(Child);
+
+impl Running {
+    async fn finish(&mut self) -> std::io::Result<(ExitStatus, Vec<u8>)> {
+        let (pipe, mut stderr) = (self.0.stderr.take(), Vec::new());
+        let status = {
+            let mut reading = std::pin::pin!(keep_tail(pipe, &mut stderr));
+            tokio::select! {
+                () = &mut reading => self.0.wait().await?,
+                status = self.0.wait() => {
+                    // A child that it left running may keep the pipe open for good.
+                    let _ = timeout(Duration::from_millis(50), reading).await;
+                    status?
+                }
+            }
+        };
+        Ok((status, stderr))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // There is an ID only until the command has been waited for, so it cannot be another's yet.
+        if let Some(group) = self.0.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+    }
+}
+
+async fn keep_tail(pipe: Option<ChildStderr>, tail: &mut Vec<u8>) {
+    let Some(mut pipe) = pipe else { return };
+    while pipe.read_buf(tail).await.is_ok_and(|read| read > 0) {
+        tail.drain(..tail.len().saturating_sub(KEPT_STDERR_BYTES));
+    }
+}
+
+#[async_trait]
+impl Direct for Command {
+    fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    async fn send(&self, request: &Request) -> Result<()> {
+        let (mut running, patience) = (self.start(request)?, self.context.patience());
+        let Ok(ended) = timeout(patience, running.finish()).await else {
+            let patience = humantime::format_duration(patience);
+            return Err(Error::outage(format!("{} did not end within {patience}, and was killed", self.name))
+                .with_help("raise the sink's `timeout` if it is only slow"));
+        };
+        let (status, stderr) = ended.map_err(|error| self.cannot_run(error))?;
+        if status.success() { Ok(()) } else { Err(self.failure(status, &stderr)) }
+    }
+
+    async fn check(&self) -> Result<Vec<String>> {
+        let runnable =
+            |path: &Path| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
+        let search = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
+        // Joining an absolute path gives that path.
+        let found = std::env::split_paths(&search).any(|folder| runnable(&folder.join(&self.program)));
+        if found { Ok(Vec::new()) } else { Err(self.cannot_run("there is no such executable file")) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sink::message::testing::request;
+
+    fn sink(folder: &Path, command: &[&str], timeout: Option<Duration>) -> Box<dyn Direct> {
+        let config = CommandSink { command: command.iter().copied().map(Secret::new).collect(), batch_size: Some(9) };
+        let built = build(&config, &Context { timeout, ..Context::for_test(folder) }).unwrap();
+        let Sink::Direct(sink) = built.sink else { unreachable!() };
+        sink
+    }
+
+    async fn run(folder: &Path, script: &str) -> Result<()> {
+        sink(folder, &["sh", "-c", script, "sh", "hunter2secret"], None).send(&request(&["1", "\"$(x)\""], 1)).await
+    }
+
+    #[tokio::test]
+    async fn records_arrive_on_stdin_with_their_key_in_the_environment() {
+        let folder = tempfile::tempdir().unwrap();
+        run(folder.path(), "cat > got; echo $TIDEPOLL_JOB $TIDEPOLL_IDEMPOTENCY_KEY >> got").await.unwrap();
+        let got = std::fs::read_to_string(folder.path().join("got")).unwrap();
+        assert_eq!(got, format!("1\n\"$(x)\"\njob {}\n", message::key_text(1)));
+    }
+
+    #[tokio::test]
+    async fn only_status_65_blames_the_record() {
+        let folder = tempfile::tempdir().unwrap();
+        let error = run(folder.path(), "yes | head -c 999999 >&2; echo no $1 >&2; exit 65").await.unwrap_err();
+        assert_eq!((error.class(), error.message()), (Class::BadRecord, "sh failed (exit status: 65): y yno ***"));
+        for script in ["exit 1", "kill -9 $$"] {
+            assert_eq!(run(folder.path(), script).await.unwrap_err().class(), Class::Outage);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_missing_program_is_an_outage_and_fails_the_check() {
+        let folder = tempfile::tempdir().unwrap();
+        let missing = sink(folder.path(), &["./missing"], None);
+        assert_eq!(missing.send(&request(&["1"], 1)).await.unwrap_err().class(), Class::Outage);
+        assert!(missing.check().await.is_err());
+        assert!(sink(folder.path(), &["sh"], None).check().await.is_ok());
+    }
+
+    #[tokio::test]
+    async fn a_command_that_hangs_is_killed_with_its_children() {
+        let folder = tempfile::tempdir().unwrap();
+        let script = "(while :; do echo >> alive; sleep 0.02; done) & wait";
+        let hanging = sink(folder.path(), &["sh", "-c", script], Some(Duration::from_millis(500)));
+        assert!(hanging.send(&request(&["1"], 1)).await.unwrap_err().message().contains("was killed"));
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        let _ = std::fs::remove_file(folder.path().join("alive"));
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        assert!(!folder.path().join("alive").exists());
+    }
 }

@@ -3,6 +3,7 @@
 pub mod command;
 pub mod files;
 pub mod http;
+mod message;
 pub mod queue;
 pub mod sql;
 pub mod stdout;

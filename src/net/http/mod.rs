@@ -1,0 +1,245 @@
+//! The HTTP client of sources and sinks: signing in, pacing, redirects and time-outs.
+//!
+//! Credentials, which include the job's own headers, go only to the host that the job names.
+
+mod address;
+mod auth;
+mod pace;
+mod transport;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use bytes::Bytes;
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue, LOCATION};
+use reqwest::{Method, StatusCode};
+use url::Url;
+
+pub use self::address::{Address, shown};
+use self::auth::Credentials;
+use self::pace::Pace;
+pub use self::transport::Reply;
+use self::transport::Transport;
+use super::redact::Redactor;
+use crate::config::http::Auth;
+use crate::config::{Context, Secret};
+use crate::error::{Error, Result};
+
+const MOST_REDIRECTS: usize = 10;
+
+/// The keys that sources and sinks share.
+pub struct Settings<'a> {
+    pub address: &'a Address,
+    pub password: Option<&'a Secret>,
+    pub headers: &'a BTreeMap<String, Secret>,
+    pub auth: Option<&'a Auth>,
+    pub rate_limit: Option<&'a str>,
+    pub ca_file: Option<&'a Path>,
+}
+
+#[derive(Clone)]
+pub struct Call {
+    pub method: Method,
+    pub url: Url,
+    /// Sent to any host, unless the job has a header of the same name.
+    pub headers: HeaderMap,
+    /// Sent only to the job's host, in place of the job's headers of the same names.
+    pub private: HeaderMap,
+    pub body: Option<Bytes>,
+}
+
+impl Call {
+    pub fn new(method: Method, url: Url) -> Self {
+        Self { method, url, headers: HeaderMap::new(), private: HeaderMap::new(), body: None }
+    }
+}
+
+pub struct Endpoint {
+    home: Url,
+    headers: HeaderMap,
+    credentials: Credentials,
+    pace: Pace,
+    transport: Transport,
+    redactor: Redactor,
+}
+
+impl Endpoint {
+    pub fn new(settings: &Settings<'_>, context: &Context) -> Result<Self> {
+        let mut redactor = Redactor::default();
+        settings.address.hide_secrets(&mut redactor);
+        let headers = parse_headers(settings.headers, &mut redactor)?;
+        let credentials = Credentials::new(settings, &mut redactor)?;
+        if credentials.is_some() && headers.contains_key(AUTHORIZATION) {
+            return Err(Error::setting("headers", "the Authorization header would be replaced by the job's sign-in")
+                .with_help("keep one of that header, `auth`, and a user in `url`"));
+        }
+        let ca_file = settings.ca_file.map(|path| context.path(path));
+        Ok(Self {
+            home: settings.address.sample().clone(),
+            headers,
+            credentials,
+            pace: Pace::new(settings.rate_limit)?,
+            transport: Transport::new(ca_file.as_deref(), context.silence())?,
+            redactor,
+        })
+    }
+
+    /// Makes one try, and follows redirects other than those that `is_answer` takes for the answer.
+    /// An `Err` is never a record's fault.
+    pub async fn send(&self, mut call: Call, is_answer: impl Fn(StatusCode) -> bool) -> Result<Reply> {
+        for _ in 0..=MOST_REDIRECTS {
+            let reply = self.send_signed(&call).await?;
+            let follows = match reply.status().as_u16() {
+                307 | 308 => true,
+                // These ask for a GET, whose success would say nothing of the record.
+                301..=303 => call.method == Method::GET,
+                _ => false,
+            };
+            match reply.header(LOCATION) {
+                Some(location) if follows && !is_answer(reply.status()) => call.url = link(&call.url, location)?,
+                _ => return Ok(reply),
+            }
+        }
+        Err(Error::outage(format!("{} redirects more than {MOST_REDIRECTS} times", shown(&call.url))))
+    }
+
+    async fn send_signed(&self, call: &Call) -> Result<Reply> {
+        let at_home = same_host(&self.home, &call.url);
+        let mut renewed = false;
+        loop {
+            self.pace.turn().await.map_err(|error| error.at(shown(&call.url)))?;
+            let mut headers = call.headers.clone();
+            if at_home {
+                headers.extend(self.headers.clone());
+                headers.extend(call.private.clone());
+                if let Some(value) = self.credentials.authorization(&self.transport, &self.redactor).await? {
+                    headers.insert(AUTHORIZATION, value);
+                }
+            }
+            let signature = headers.get(AUTHORIZATION).cloned();
+            let reply = self.transport.send(&call.method, &call.url, headers, call.body.clone()).await?;
+            let refused = signature.filter(|_| reply.status() == StatusCode::UNAUTHORIZED && !renewed);
+            match refused {
+                Some(signature) if self.credentials.forget(&signature).await => renewed = true,
+                _ => return Ok(reply),
+            }
+        }
+    }
+
+    /// The outage that an unwanted reply stands for. Its `Retry-After` holds back every other request too.
+    pub async fn refusal(&self, reply: Reply) -> Error {
+        let (status, wait) = (reply.status(), reply.retry_after());
+        if let Some(wait) = wait {
+            self.pace.hold(wait);
+        }
+        let help = match status.as_u16() {
+            401 | 403 if !same_host(&self.home, reply.url()) => {
+                Some("credentials are not sent to another host; set `url` to the host that serves the request")
+            }
+            401 | 403 => Some("check `auth` and `headers`"),
+            301..=303 => Some("a redirect that would drop the body is not followed; set `url` to the new address"),
+            404 | 405 => Some("check `url`"),
+            _ => None,
+        };
+        let mut error = reply.into_error(&self.redactor).await;
+        if let Some(help) = help {
+            error = error.with_help(help);
+        }
+        match wait {
+            Some(wait) => error.with_retry_after(wait),
+            None => error,
+        }
+    }
+
+    /// Reaches the server and signs in, without a request that could change anything.
+    pub async fn probe(&self) -> Result<()> {
+        self.credentials.authorization(&self.transport, &self.redactor).await?;
+        let mut root = self.home.clone();
+        root.set_path("/");
+        root.set_query(None);
+        self.transport.send(&Method::HEAD, &root, HeaderMap::new(), None).await.map(drop)
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        let exposed = self.credentials.is_some() && self.home.scheme() == "http" && !address::is_local(&self.home);
+        Vec::from_iter(exposed.then(|| format!("credentials go to {} unencrypted; use https", shown(&self.home))))
+    }
+}
+
+/// Resolves a redirect or a next-page link that was found at `base`.
+pub fn link(base: &Url, target: &str) -> Result<Url> {
+    let refused = |why: &str| Error::outage(format!("{} points to {why}", shown(base)));
+    let mut url = base.join(target).map_err(|_| refused("something that is not a URL"))?;
+    match (base.scheme(), url.scheme()) {
+        (_, "https") | ("http", "http") => {}
+        (_, "http") => return Err(refused("an address without TLS, which is not followed")),
+        _ => return Err(refused("an address that is not HTTP")),
+    }
+    address::strip_user(&mut url);
+    Ok(url)
+}
+
+/// The same origin, or its move from port 80 to TLS on port 443.
+fn same_host(home: &Url, url: &Url) -> bool {
+    home.host() == url.host()
+        && home.port() == url.port()
+        && (home.scheme() == url.scheme() || (url.scheme() == "https" && url.port().is_none()))
+}
+
+pub fn header_name(name: &str) -> Result<HeaderName> {
+    let parsed = HeaderName::try_from(name)
+        .map_err(|_| Error::setting("headers", format!("{name:?} cannot be the name of a header")))?;
+    if matches!(parsed.as_str(), "content-length" | "transfer-encoding") {
+        return Err(Error::setting("headers", format!("tidepoll sets {name} itself")));
+    }
+    Ok(parsed)
+}
+
+fn parse_headers(headers: &BTreeMap<String, Secret>, redactor: &mut Redactor) -> Result<HeaderMap> {
+    let mut parsed = HeaderMap::new();
+    for (name, value) in headers {
+        let (key, text) = (header_name(name)?, value.expose().trim());
+        if !matches!(key.as_str(), "accept" | "content-type" | "user-agent") {
+            // A server may echo the token of `Bearer TOKEN` alone.
+            [text, text.rsplit([' ', '=']).next().unwrap_or(text)].into_iter().for_each(|part| redactor.hide(part));
+        }
+        parsed.insert(key, secret_header(text).map_err(|error| error.under(name).under("headers"))?);
+    }
+    Ok(parsed)
+}
+
+fn secret_header(text: &str) -> Result<HeaderValue> {
+    let mut value = HeaderValue::from_bytes(text.as_bytes())
+        .map_err(|_| Error::invalid("a header cannot hold a line break or another control character"))?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn url(text: &str) -> Url {
+        Url::parse(text).unwrap()
+    }
+
+    #[test]
+    fn only_the_same_origin_or_its_tls_twin_is_home() {
+        let home = url("http://a.example/x");
+        assert!(same_host(&home, &url("http://a.example:80/y")));
+        assert!(same_host(&home, &url("https://a.example/y")));
+        for other in ["http://b.example/x", "http://a.example:81/x", "http://a.example.b.example/"] {
+            assert!(!same_host(&home, &url(other)), "{other}");
+        }
+        assert!(!same_host(&url("https://a.example/"), &home));
+    }
+
+    #[test]
+    fn a_link_never_leaves_tls_or_http() {
+        let base = url("https://a.example/v1/items?page=1");
+        assert_eq!(link(&base, "?page=2").unwrap().as_str(), "https://a.example/v1/items?page=2");
+        assert_eq!(link(&base, "//u:p@b.example/").unwrap().as_str(), "https://b.example/");
+        assert!(link(&base, "http://a.example/").is_err());
+        assert!(link(&base, "file:///items").is_err());
+    }
+}

@@ -1,0 +1,103 @@
+//! When the next request may start: `rate_limit`, and a server's `Retry-After`.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+
+use crate::error::{Error, Result};
+
+/// Timers fire on whole milliseconds. Making up for that much lets a limit above 1,000 a second be reached.
+const TIMER_SLACK: Duration = Duration::from_millis(2);
+/// A longer hold is left to the engine, whose waits end when the job is stopped.
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
+
+pub struct Pace {
+    gap: Duration,
+    /// Requests queue for this lock, so they start in the order that they came.
+    next: tokio::sync::Mutex<Instant>,
+    held_until: parking_lot::Mutex<Option<Instant>>,
+}
+
+impl Pace {
+    pub fn new(rate_limit: Option<&str>) -> Result<Self> {
+        let gap = rate_limit.map_or(Ok(Duration::ZERO), |limit| {
+            gap(limit).ok_or_else(|| {
+                Error::setting("rate_limit", format!("\"{limit}\" is not a rate"))
+                    .with_help("write it as requests/period, such as \"100/1m\" or \"5/s\"")
+            })
+        })?;
+        Ok(Self { gap, next: Instant::now().into(), held_until: None.into() })
+    }
+
+    pub async fn turn(&self) -> Result<()> {
+        if self.gap.is_zero() {
+            return self.sit_out_hold().await;
+        }
+        let mut next = self.next.lock().await;
+        if *next > Instant::now() {
+            sleep_until(*next).await;
+        }
+        self.sit_out_hold().await?;
+        let now = Instant::now();
+        *next = if now - *next > TIMER_SLACK { now } else { *next } + self.gap;
+        Ok(())
+    }
+
+    pub fn hold(&self, wait: Duration) {
+        let mut until = self.held_until.lock();
+        *until = (*until).max(Some(Instant::now() + wait));
+    }
+
+    async fn sit_out_hold(&self) -> Result<()> {
+        loop {
+            let Some(until) = self.held_until.lock().filter(|until| *until > Instant::now()) else { return Ok(()) };
+            let left = until - Instant::now();
+            if left > LONGEST_WAIT {
+                return Err(Error::outage("the server asked for a pause with Retry-After").with_retry_after(left));
+            }
+            sleep_until(until).await;
+        }
+    }
+}
+
+fn gap(limit: &str) -> Option<Duration> {
+    let (count, period) = limit.split_once('/')?;
+    let period = period.trim();
+    let one = if period.starts_with(char::is_alphabetic) { "1" } else { "" };
+    let period = humantime::parse_duration(&format!("{one}{period}")).ok()?;
+    let sane = !period.is_zero() && period <= Duration::from_secs(366 * 86_400);
+    period.checked_div(count.trim().parse().ok()?).filter(|_| sane)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rate_is_a_count_and_a_period() {
+        assert_eq!(gap("100/1m"), Some(Duration::from_millis(600)));
+        assert_eq!(gap("5 / s"), Some(Duration::from_millis(200)));
+        for wrong in ["100", "0/1s", "1/0s", "-1/s", "a/b", "1/9999999999y"] {
+            assert_eq!(gap(wrong), None, "{wrong}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn idle_time_earns_no_burst() {
+        let pace = Pace::new(Some("10/1s")).unwrap();
+        tokio::time::sleep(Duration::from_secs(60)).await;
+        let start = Instant::now();
+        futures_util::future::try_join_all((0..11).map(|_| pace.turn())).await.unwrap();
+        assert_eq!(start.elapsed(), Duration::from_secs(1));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_short_hold_is_sat_out_and_a_long_one_is_handed_back() {
+        let (pace, start) = (Pace::new(None).unwrap(), Instant::now());
+        pace.hold(Duration::from_secs(2));
+        pace.turn().await.unwrap();
+        assert_eq!(start.elapsed(), Duration::from_secs(2));
+        pace.hold(Duration::from_secs(600));
+        assert_eq!(pace.turn().await.unwrap_err().retry_after(), Some(Duration::from_secs(600)));
+    }
+}

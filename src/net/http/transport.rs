@@ -1,0 +1,210 @@
+//! One request and its reply. No wait on the server is longer than the job's `timeout`.
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use futures_util::stream;
+use parking_lot::Mutex;
+use reqwest::header::{AUTHORIZATION, AsHeaderName, CONTENT_LENGTH, DATE, HeaderMap, HeaderValue, RETRY_AFTER};
+use reqwest::{Body, Client, Method, Request, Response, StatusCode, redirect};
+use rustls::ClientConfig;
+use tokio::time::{Instant, timeout, timeout_at};
+use url::Url;
+
+use super::address::{is_local, shown};
+use crate::error::{Error, Result};
+use crate::net::redact::Redactor;
+use crate::net::tls;
+
+/// A larger body is sent piece by piece, so that a slow upload is not taken for silence.
+const PIECE_BYTES: usize = 256 * 1024;
+/// How much of a reply that holds no records is read.
+const SHORT_REPLY_BYTES: usize = 64 * 1024;
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(86_400);
+
+/// One for each of: with or without TLS, and for this machine or another.
+type Clients = [OnceLock<Client>; 4];
+
+/// Every job without a `ca_file` uses these, and so shares their connections.
+static SHARED: Clients = [const { OnceLock::new() }; 4];
+
+pub struct Transport {
+    own: Option<Box<(ClientConfig, Clients)>>,
+    silence: Duration,
+}
+
+impl Transport {
+    pub fn new(ca_file: Option<&Path>, silence: Duration) -> Result<Self> {
+        let trust = ca_file.map(|path| tls::client_config(Some(path))).transpose()?;
+        Ok(Self { own: trust.map(|trust| Box::new((trust, Clients::default()))), silence })
+    }
+
+    fn client(&self, url: &Url) -> Result<&Client> {
+        let (secure, local) = (url.scheme() == "https", is_local(url));
+        let clients = self.own.as_ref().map_or(&SHARED, |own| &own.1);
+        let slot = &clients[usize::from(secure) * 2 + usize::from(local)];
+        if let Some(client) = slot.get() {
+            return Ok(client);
+        }
+        let trust = match &self.own {
+            Some(own) => own.0.clone(),
+            None if local && !secure => tls::unused_config(),
+            None => tls::client_config(None)?,
+        };
+        let builder = Client::builder()
+            .tls_backend_preconfigured(trust)
+            .user_agent(concat!("tidepoll/", env!("CARGO_PKG_VERSION")))
+            .redirect(redirect::Policy::none())
+            .http1_title_case_headers()
+            // Servers commonly close at 5 s, and a request that meets that close fails.
+            .pool_idle_timeout(Duration::from_secs(4));
+        // A proxy's loopback is not ours.
+        let client = if local { builder.no_proxy() } else { builder }.build().map_err(|error| failure(url, error))?;
+        Ok(slot.get_or_init(|| client))
+    }
+
+    pub async fn send(&self, method: &Method, url: &Url, headers: HeaderMap, body: Option<Bytes>) -> Result<Reply> {
+        let signature = headers.get(AUTHORIZATION).cloned();
+        let mut request = Request::new(method.clone(), url.clone());
+        *request.headers_mut() = headers;
+        let heard = Arc::new(Mutex::new(Instant::now()));
+        *request.body_mut() = match body {
+            Some(body) if body.len() > PIECE_BYTES => {
+                request.headers_mut().insert(CONTENT_LENGTH, body.len().into());
+                Some(in_pieces(body, Arc::clone(&heard)))
+            }
+            small => small.map(Body::from),
+        };
+        let mut pending = std::pin::pin!(self.client(url)?.execute(request));
+        loop {
+            let since = *heard.lock();
+            match timeout_at(since + self.silence, &mut pending).await {
+                Ok(Ok(response)) => return Ok(Reply { response, silence: self.silence, signature }),
+                Ok(Err(error)) => return Err(failure(url, error)),
+                Err(_) if *heard.lock() == since => return Err(silent(url, self.silence)),
+                Err(_) => {}
+            }
+        }
+    }
+}
+
+fn in_pieces(body: Bytes, heard: Arc<Mutex<Instant>>) -> Body {
+    Body::wrap_stream(stream::iter((0..body.len()).step_by(PIECE_BYTES).map(move |start| {
+        *heard.lock() = Instant::now();
+        Ok::<_, std::convert::Infallible>(body.slice(start..body.len().min(start + PIECE_BYTES)))
+    })))
+}
+
+fn silent(url: &Url, silence: Duration) -> Error {
+    Error::outage(format!("{} was silent for {}", shown(url), humantime::format_duration(silence)))
+        .with_help("raise `timeout` if the server is only slow")
+}
+
+fn failure(url: &Url, error: reqwest::Error) -> Error {
+    let error = error.without_url();
+    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
+    let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+    let what = if error.is_connect() { "cannot connect to" } else { "lost the connection to" };
+    let outage = Error::outage(format!("{what} {}: {cause}", shown(url)));
+    if cause.contains("UnknownIssuer") {
+        outage.with_help("set `ca_file` to the certificate of the server's authority")
+    } else {
+        outage
+    }
+}
+
+pub struct Reply {
+    response: Response,
+    silence: Duration,
+    /// The request's `Authorization`, which the reply may echo.
+    signature: Option<HeaderValue>,
+}
+
+impl Reply {
+    pub fn status(&self) -> StatusCode {
+        self.response.status()
+    }
+
+    /// Where the reply came from, after redirects.
+    pub fn url(&self) -> &Url {
+        self.response.url()
+    }
+
+    pub fn headers(&self) -> &HeaderMap {
+        self.response.headers()
+    }
+
+    pub fn header(&self, name: impl AsHeaderName) -> Option<&str> {
+        std::str::from_utf8(self.headers().get(name)?.as_bytes()).ok()
+    }
+
+    /// The next piece of the body. A body that is cut short is an error.
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>> {
+        match timeout(self.silence, self.response.chunk()).await {
+            Ok(chunk) => chunk.map_err(|error| failure(self.url(), error)),
+            Err(_) => Err(silent(self.url(), self.silence)),
+        }
+    }
+
+    /// As much of a short body as comes within `patience`. Reading to its end frees the connection.
+    pub async fn short_body(&mut self, patience: Duration) -> Vec<u8> {
+        let (deadline, mut body) = (Instant::now() + patience, Vec::new());
+        while body.len() < SHORT_REPLY_BYTES
+            && let Ok(Ok(Some(chunk))) = timeout_at(deadline, self.response.chunk()).await
+        {
+            body.extend_from_slice(&chunk);
+        }
+        body
+    }
+
+    pub(super) fn silence(&self) -> Duration {
+        self.silence
+    }
+
+    pub(super) fn retry_after(&self) -> Option<Duration> {
+        retry_after(self.header(RETRY_AFTER)?, self.header(DATE))
+    }
+
+    pub(super) async fn into_error(mut self, redactor: &Redactor) -> Error {
+        let body = self.short_body(Duration::from_secs(1)).await;
+        let mut redactor = redactor.clone();
+        if let Some((_, token)) = self.signature.as_ref().and_then(|value| value.to_str().ok()?.split_once(' ')) {
+            redactor.hide(token);
+        }
+        let said = redactor.excerpt(&body);
+        let (code, reason) = (self.status().as_u16(), self.status().canonical_reason().unwrap_or("(unknown)"));
+        let colon = if said.is_empty() { "" } else { ": " };
+        Error::outage(format!("{} answered {code} {reason}{colon}{said}", shown(self.url())))
+    }
+}
+
+/// A date counts from the server's own clock, if it tells it.
+fn retry_after(value: &str, server_date: Option<&str>) -> Option<Duration> {
+    let wait = match value.trim().parse::<f64>() {
+        Ok(seconds) if seconds >= 0.0 => Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX),
+        Ok(_) => return None,
+        Err(_) => {
+            let now = server_date.and_then(|date| httpdate::parse_http_date(date).ok()).unwrap_or_else(SystemTime::now);
+            httpdate::parse_http_date(value).ok()?.duration_since(now).ok()?
+        }
+    };
+    Some(wait.min(LONGEST_RETRY_AFTER))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date_on_the_servers_clock() {
+        assert_eq!(retry_after("2", None), Some(Duration::from_secs(2)));
+        let (then, now) = ("Sun, 01 Mar 2020 10:00:30 GMT", "Sun, 01 Mar 2020 10:00:00 GMT");
+        assert_eq!(retry_after(then, Some(now)), Some(Duration::from_secs(30)));
+        assert_eq!(retry_after("1e99", None), Some(LONGEST_RETRY_AFTER));
+        for useless in ["-1", "NaN", "soon", then] {
+            assert_eq!(retry_after(useless, None), None, "{useless}");
+        }
+    }
+}
