@@ -1,1 +1,5 @@
 //! Tests of the real binary, in one executable so that RocksDB is linked once.
+
+mod support;
+
+mod harness;

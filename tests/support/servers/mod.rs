@@ -1,1 +1,33 @@
 //! Real servers on loopback, for the unit tests and the tests of the binary alike.
+//!
+//! Each runs in a scratch folder on a free port, as root or as an ordinary user, and none outlives
+//! the test process. Every call blocks, and may be made inside a tokio test. A server that is not
+//! installed fails the test: `scripts/test` installs them all.
+
+#![allow(dead_code, unused_imports, reason = "compiled into two test programs, each of which uses a part")]
+
+mod certificate;
+mod database;
+mod file_server;
+mod ftp;
+mod http;
+mod mariadb;
+mod nats;
+mod odbc;
+mod postgres;
+mod process;
+mod proxy;
+mod ssh;
+mod util;
+
+pub use certificate::Certificate;
+pub use database::{Database, PASSWORD, Session};
+pub use file_server::FileServer;
+pub use http::{Receiver, Reply, Request, request};
+pub use mariadb::MariaDb;
+pub use nats::Nats;
+pub use odbc::odbc_sqlite;
+pub use postgres::Postgres;
+pub use process::{Process, Scratch, Server};
+pub use proxy::{Direction, Proxy};
+pub use util::{free_port, is_root, program, put, wait_for, wait_until};
