@@ -42,11 +42,7 @@ impl Context {
 
     /// Resolves a path from the job file. `~/` is the user's home.
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
-        let path = path.as_ref();
-        match (path.strip_prefix("~"), std::env::home_dir()) {
-            (Ok(rest), Some(home)) => home.join(rest),
-            _ => self.folder.join(path),
-        }
+        resolve(&self.folder, path.as_ref())
     }
 
     #[cfg(test)]
@@ -60,5 +56,12 @@ impl Context {
             raw: Raw::No,
             time_zone: chrono_tz::UTC,
         }
+    }
+}
+
+pub(super) fn resolve(folder: &Path, path: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => folder.join(path),
     }
 }

@@ -6,13 +6,18 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{files, http, queue, simple, sql, transform};
+use super::load::Origin;
+use super::{Expect, Schedule, files, http, queue, simple, sql, transform};
 
 #[derive(Clone, Debug)]
 pub struct JobConfig {
     pub name: String,
     /// The job file's folder, absolute.
     pub folder: PathBuf,
+    pub origin: Origin,
+    pub schedule: Schedule,
+    pub start_delay: Duration,
+    pub expect: Option<Expect>,
     pub time_zone: chrono_tz::Tz,
     pub on_error: OnError,
     pub retry: Retry,

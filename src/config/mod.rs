@@ -5,7 +5,11 @@ pub mod files;
 pub mod format;
 pub mod http;
 mod job;
+pub mod load;
 pub mod queue;
+mod schedule;
+pub mod schema;
+mod settings;
 pub mod simple;
 pub mod sql;
 pub mod template;
@@ -14,4 +18,5 @@ mod values;
 
 pub use context::{Context, Raw};
 pub use job::{JobConfig, OnError, Retry, SinkConfig, SinkKind, SourceConfig, SourceKind, TransformKind};
+pub use schedule::{Cron, Expect, Schedule};
 pub use values::{Names, Period, Scalar, Secret, Size};

@@ -35,13 +35,16 @@ schema!(Period, { "type": "string" });
 
 impl<'de> Deserialize<'de> for Period {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
         let Scalar(text) = Scalar::deserialize(input)?;
-        let period = humantime::parse_duration(&text).ok().filter(|period| *period <= LONGEST);
-        period.map(Self).ok_or_else(|| {
+        parse_period(&text).map(Self).ok_or_else(|| {
             D::Error::custom(format!("\"{text}\" is not a duration; write it as \"250ms\", \"5s\" or \"2h\""))
         })
     }
+}
+
+pub(super) fn parse_period(text: &str) -> Option<Duration> {
+    const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
+    humantime::parse_duration(text).ok().filter(|period| *period <= LONGEST)
 }
 
 /// A number of bytes, such as `64KiB` or `1GB`.

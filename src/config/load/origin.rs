@@ -1,0 +1,60 @@
+//! Where a job's settings were written, so that a mistake can be shown with its file and line.
+//! No message quotes the file's text, and a value that came from `${...}` is shown as that reference.
+
+use std::path::{Path, PathBuf};
+
+use super::text::Filling;
+use crate::config::Secret;
+use crate::error::{Class, Error};
+
+#[derive(Clone, Debug, Default)]
+pub struct Origin {
+    pub file: PathBuf,
+    /// Equal for equal settings, whatever their comments and layout. For this process only.
+    pub digest: u128,
+    /// Dotted paths, such as `sink.0.url`, with their lines.
+    pub(super) lines: Vec<(String, usize)>,
+    hidden: Vec<(Secret, String)>,
+}
+
+impl Origin {
+    pub(super) fn new(file: &Path) -> Self {
+        Self { file: file.to_owned(), ..Self::default() }
+    }
+
+    pub(super) fn hide(&mut self, fillings: Vec<Filling>) {
+        let fillings = fillings.into_iter().filter(|filling| !filling.value.trim().is_empty());
+        self.hidden.extend(fillings.map(|filling| (Secret::new(filling.value), filling.reference)));
+        self.hidden.sort_by_key(|(value, _)| std::cmp::Reverse(value.expose().len()));
+    }
+
+    /// Gives an error from reading or building the job the file and line of its `key`.
+    pub fn locate(&self, error: &Error) -> Error {
+        let mut paths = std::iter::successors(error.key(), |key| key.rsplit_once('.').map(|(table, _)| table));
+        let line = paths.find_map(|key| self.lines.iter().find(|(path, _)| path == key)).map(|(_, line)| *line);
+        self.at_line(line, error)
+    }
+
+    pub(super) fn at_line(&self, line: Option<usize>, error: &Error) -> Error {
+        let place = line.map_or_else(String::new, |line| format!(", line {line}"));
+        let located =
+            Error::new(Class::Invalid, self.redact(error.message())).at(format!("{}{place}", self.file.display()));
+        match error.help() {
+            Some(help) => located.with_help(self.redact(help)),
+            None => located,
+        }
+    }
+
+    fn redact(&self, text: &str) -> String {
+        self.hidden.iter().fold(text.to_owned(), |text, (value, reference)| {
+            let value = value.expose().trim();
+            if value.len() < 4 {
+                // So short a value also occurs in ordinary words.
+                text.replace(&format!("\"{value}\""), &format!("\"{reference}\""))
+                    .replace(&format!("`{value}`"), &format!("`{reference}`"))
+            } else {
+                text.replace(value, reference).replace(&value.escape_debug().to_string(), reference)
+            }
+        })
+    }
+}

@@ -1,0 +1,53 @@
+//! The keys at the top of a job file, and those that all sources or all sinks share.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{OnError, Period, Scalar, Size};
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    /// The name under which the job's state is kept. Default: the file's name without `.toml`.
+    pub name: Option<String>,
+    /// An interval such as `5s`, a cron expression of 5, 6 or 7 fields, or `manual`. Default: `10s`.
+    pub schedule: Option<Scalar>,
+    /// The IANA zone of cron expressions and of `{date}`. Default: the host's.
+    pub time_zone: Option<String>,
+    /// How long the daemon waits before the job's first poll. Default: `0s`.
+    pub start_delay: Option<Period>,
+    /// What happens to a record that is itself at fault. Default: `block`.
+    pub on_error: Option<OnError>,
+    /// How a failure is tried again.
+    pub retry: Option<RetrySettings>,
+    /// Requests in flight at one sink. Default: 1.
+    pub concurrency: Option<usize>,
+    /// Records that share this field's value stay in order; the rest do not wait for them. Default: none.
+    pub ordering_key: Option<String>,
+    /// The longest silence from a server. Default: `30s`, and `10m` for a query or a command.
+    pub timeout: Option<Period>,
+    /// A larger record is a bad record. At most `1GiB`. Default: `16MiB`.
+    pub max_record_size: Option<Size>,
+    /// The job is late if it has delivered nothing by then. Default: never late.
+    pub expect: Option<ExpectSettings>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RetrySettings {
+    /// Tries before `on_error` applies, or before `run --once` gives up. Default: 3.
+    pub attempts: Option<u32>,
+    /// The wait after the first failure. It doubles with each further one. Default: `200ms`.
+    pub backoff: Option<Period>,
+    /// The longest wait between tries. Default: `30s`.
+    pub max_backoff: Option<Period>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ExpectSettings {
+    /// The longest time between two deliveries, such as `26h`.
+    pub every: Option<Period>,
+    /// A cron expression. A delivery is due between each of its times and the one before it.
+    pub by: Option<String>,
+}
