@@ -6,25 +6,26 @@ use std::sync::Arc;
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Cell, Cells, json};
+use super::vector::{self, Literal};
+use super::{Cell, Cells, Kind, json};
 
 /// Column names, each of them unique.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Schema {
     names: Vec<String>,
-    /// Each name as `"name":`, escaped once instead of once a record.
-    json_keys: Vec<Vec<u8>>,
+    /// What comes before each value in JSON, escaped once instead of once a record.
+    json_keys: Vec<Literal>,
 }
 
 impl Schema {
     pub fn new(names: Vec<String>) -> Arc<Self> {
-        let json_key = |name: &String| {
-            let mut key = Vec::new();
+        let json_key = |(column, name): (usize, &String)| {
+            let mut key = vec![if column == 0 { b'{' } else { b',' }];
             json::write_string(name, &mut key);
             key.push(b':');
-            key
+            Literal::new(key)
         };
-        Arc::new(Self { json_keys: names.iter().map(json_key).collect(), names })
+        Arc::new(Self { json_keys: names.iter().enumerate().map(json_key).collect(), names })
     }
 
     pub fn names(&self) -> &[String] {
@@ -66,7 +67,7 @@ enum Body {
         columns: Vec<usize>,
     },
     /// Records of any shape, each one JSON value on one line.
-    Documents(Cells),
+    Documents(Arc<Cells>),
     File(FilePart),
 }
 
@@ -82,14 +83,16 @@ impl Batch {
     /// A source cuts a batch once it is about this large.
     pub const TARGET_BYTES: usize = 512 * 1024;
 
-    pub fn table(schema: Arc<Schema>, cells: Cells, len: usize) -> Self {
+    pub fn table(schema: Arc<Schema>, cells: impl Into<Arc<Cells>>, len: usize) -> Self {
+        let cells = cells.into();
         let width = schema.names.len();
         debug_assert_eq!(cells.spans.len(), width * len);
-        let body = Body::Table { cells: Arc::new(cells), width, schema, columns: (0..width).collect() };
+        let body = Body::Table { cells, width, schema, columns: (0..width).collect() };
         Self { body, len, lines: Vec::new() }
     }
 
-    pub fn documents(cells: Cells) -> Self {
+    pub fn documents(cells: impl Into<Arc<Cells>>) -> Self {
+        let cells = cells.into();
         Self { len: cells.spans.len(), body: Body::Documents(cells), lines: Vec::new() }
     }
 
@@ -168,6 +171,21 @@ impl<'a> Record<'a> {
         }
     }
 
+    /// A table's cells in column order, in the form that encoders copy fastest. Empty for any other batch.
+    #[inline]
+    pub fn stored_cells(self) -> impl Iterator<Item = (Kind, vector::Stretch<'a>)> {
+        let (arena, spans, kinds, columns): (&[u8], &[_], &[_], &[usize]) = match &self.batch.body {
+            Body::Table { cells, width, columns, .. } => {
+                let row = self.index * width..(self.index + 1) * width;
+                (cells.arena.as_bytes(), &cells.spans[row.clone()], cells.kinds.get(row).unwrap_or(&[]), columns)
+            }
+            _ => (&[], &[], &[], &[]),
+        };
+        columns.iter().map(move |&column| {
+            (kinds.get(column).copied().unwrap_or(Kind::Text), vector::Stretch::within(arena, spans[column]))
+        })
+    }
+
     /// The record's JSON text, if it is held as such.
     pub fn document(self) -> Option<&'a str> {
         match &self.batch.body {
@@ -202,14 +220,15 @@ impl<'a> Record<'a> {
     /// Appends the record as JSON on one line. A `raw` file is described by its path and size.
     pub fn write_json(self, out: &mut Vec<u8>) {
         match &self.batch.body {
+            Body::Table { columns, .. } if columns.is_empty() => out.extend_from_slice(b"{}"),
             Body::Table { schema, .. } => {
-                out.push(b'{');
-                for (column, key) in schema.json_keys.iter().enumerate() {
-                    if column > 0 {
-                        out.push(b',');
+                for (key, (kind, text)) in schema.json_keys.iter().zip(self.stored_cells()) {
+                    key.append_to(out);
+                    match kind {
+                        Kind::Text => json::write_stretch(text, out),
+                        Kind::Null => out.extend_from_slice(b"null"),
+                        _ => text.append_to(out),
                     }
-                    out.extend_from_slice(key);
-                    json::write_cell(&self.cell(column), out);
                 }
                 out.push(b'}');
             }

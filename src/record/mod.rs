@@ -4,6 +4,7 @@ mod batch;
 mod builder;
 mod cell;
 pub mod json;
+pub mod vector;
 
 pub use batch::{Batch, FilePart, PartialCopy, Record, Schema};
 pub use builder::{DocumentBuilder, TableBuilder};

@@ -1,0 +1,134 @@
+//! Tells a file's format from the settings, its name and its first text, and picks the parser.
+
+use std::sync::Arc;
+
+use super::ReadOptions;
+use super::csv::{self, CsvParser};
+use super::json::{self, JsonParser};
+use super::lines::{JsonLinesParser, LinesParser};
+use super::parser::{Layout, Parser, View, too_large};
+use super::window::Window;
+use crate::config::format::Format;
+use crate::error::{Error, Result};
+
+/// How much text is looked at, unless that holds no whole row.
+const SAMPLE_BYTES: usize = 64 * 1024;
+
+/// Leaves the window where the parser starts. `None` if there is nothing to parse.
+pub fn layout(window: &mut Window, name: &str, options: &ReadOptions) -> Result<Option<Layout>> {
+    window.extend_to(SAMPLE_BYTES)?;
+    // A file that was converted twice has two byte order marks.
+    window.skip(window.text().len() - window.text().trim_start_matches('\u{feff}').len());
+    let extension = extension(name);
+    let format = match options.format {
+        Some(format) => format,
+        None => guess(&extension, window.view(), options)?,
+    };
+    Ok(match format {
+        Format::Csv => table(window, name, &extension, options)?.map(Layout::Csv),
+        Format::Jsonl if options.path.is_empty() => Some(Layout::JsonLines),
+        Format::Json | Format::Jsonl => Some(Layout::Json(json::Position::default())),
+        Format::Xml => return Err(Error::invalid("not built yet")),
+        Format::Lines => Some(Layout::Lines),
+        Format::Raw => return Err(Error::setting("format", "a `raw` file has no records to read")),
+    })
+}
+
+pub fn parser(layout: &Layout, options: &Arc<ReadOptions>) -> Box<dyn Parser> {
+    match layout {
+        Layout::Csv(layout) => Box::new(CsvParser::new(layout.clone(), Arc::clone(options))),
+        Layout::Json(position) => Box::new(JsonParser::new(position.clone(), Arc::clone(options))),
+        Layout::JsonLines => Box::new(JsonLinesParser),
+        Layout::Lines => Box::new(LinesParser),
+    }
+}
+
+/// In lower case, and without those that only say how the file is packed.
+fn extension(name: &str) -> String {
+    const WRAPPERS: [&str; 9] = ["gz", "gzip", "zst", "zstd", "gpg", "pgp", "asc", "age", "enc"];
+    let mut extensions = name.rsplit('/').next().unwrap_or(name).split('.').skip(1).map(str::to_ascii_lowercase);
+    extensions.by_ref().filter(|extension| !WRAPPERS.contains(&extension.as_str())).last().unwrap_or_default()
+}
+
+fn guess(extension: &str, view: View<'_>, options: &ReadOptions) -> Result<Format> {
+    let text = view.text.trim_ascii_start();
+    let starts_with = |start: &str| text.get(..start.len()).is_some_and(|found| found.eq_ignore_ascii_case(start));
+    if extension != "log" && (starts_with("<!doctype html") || starts_with("<html")) {
+        return Err(Error::bad_record("this is a web page (HTML), not a file of records")
+            .with_help("check that the download or export worked; to read it as XML, set format = \"xml\""));
+    }
+    let mut marks = text.bytes().filter(|byte| !byte.is_ascii_whitespace());
+    let opening = (marks.next(), marks.next());
+    let first_line = text.split(['\n', '\r']).next().unwrap_or("").trim_ascii_end();
+    let surely_json = matches!(opening, (Some(b'{'), Some(b'"' | b'}')) | (Some(b'['), Some(b'{' | b']')));
+    Ok(match extension {
+        "json" => Format::Json,
+        "jsonl" | "ndjson" if opening == (Some(b'['), Some(b'{')) || matches!(first_line, "[" | "{") => Format::Json,
+        "jsonl" | "ndjson" => Format::Jsonl,
+        "xml" => Format::Xml,
+        "log" if !surely_json && !options.csv.is_set => Format::Lines,
+        _ if surely_json => Format::Json,
+        _ if starts_with("<?xml") => Format::Xml,
+        "csv" | "tsv" | "tab" | "psv" => Format::Csv,
+        _ if opening.0 == Some(b'[') && json::may_start_value(text) => Format::Json,
+        _ if opening.0 == Some(b'<') => Format::Xml,
+        _ => Format::Csv,
+    })
+}
+
+fn table(window: &mut Window, name: &str, extension: &str, options: &ReadOptions) -> Result<Option<csv::Layout>> {
+    for _ in 0..options.csv.skip_lines.unwrap_or(0) {
+        let Some((_, next)) = in_growing_sample(window, options, |view| Ok(view.line(0)))? else { return Ok(None) };
+        window.skip(next);
+    }
+    let hint = match extension {
+        "tsv" | "tab" => Some(b'\t'),
+        "psv" => Some(b'|'),
+        "csv" => Some(b','),
+        _ => options.format.map(|_| b','),
+    };
+    let Some(found) = in_growing_sample(window, options, |view| csv::sniff(view, hint, &options.csv))? else {
+        return Ok(None);
+    };
+    window.skip(found.header.start);
+    let (header_line, header_bytes) = (window.place.line, found.header.len());
+    if let Some((_, byte)) = window.first_flaw().filter(|(at, _)| *at < header_bytes) {
+        return Err(window.source.undecodable(byte).at(format_args!("line {header_line}")));
+    }
+    window.skip(header_bytes);
+    let delimiter = char::from(found.layout.dialect.delimiter);
+    if found.is_remarkable {
+        tracing::info!(file = name, ?delimiter, header_line, trim = found.layout.dialect.trim, "detected CSV");
+    } else {
+        tracing::debug!(file = name, ?delimiter, "reading CSV");
+    }
+    Ok(Some(found.layout))
+}
+
+/// Shows `look` more and more of the text, until it finds what it looks for or the file ends.
+fn in_growing_sample<T>(
+    window: &mut Window,
+    options: &ReadOptions,
+    look: impl Fn(View<'_>) -> Result<Option<T>>,
+) -> Result<Option<T>> {
+    let mut bytes = SAMPLE_BYTES;
+    loop {
+        // One byte more tells a file that ends with the sample from one that goes on.
+        window.extend_to(bytes + 1)?;
+        let whole = window.view();
+        let sample = match whole.text.len() > bytes {
+            true => {
+                View { text: whole.text[..whole.text.floor_char_boundary(bytes)].trim_end_matches('\r'), last: false }
+            }
+            false => whole,
+        };
+        let found = look(sample)?;
+        if found.is_some() || window.text().len() <= bytes {
+            return Ok(found);
+        }
+        if bytes > options.max_record_bytes {
+            return Err(too_large(options.max_record_bytes).at("the first row"));
+        }
+        bytes = (bytes * 4).min(options.max_record_bytes + 1);
+    }
+}

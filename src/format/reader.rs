@@ -1,0 +1,228 @@
+//! Drives a parser over a file and keeps the place. Every record is given exactly once, as good or
+//! as bad, and the same way however the bytes arrive.
+
+use std::sync::Arc;
+
+use super::bookmark::{Bookmark, Bookmarks, Place};
+use super::bytes::Text;
+use super::parser::{Layout, Parsed, Parser, Passed, Step, View, too_large};
+use super::window::Window;
+use super::{Input, ReadOptions, detect};
+use crate::error::{Class, Error, Result};
+use crate::record::{Batch, Cells};
+
+const MAX_BATCH_RECORDS: usize = 16 * 1024;
+/// How much is kept of a record that is too large.
+const EXCERPT_BYTES: usize = 64 * 1024;
+
+pub enum Start {
+    Beginning,
+    /// If the file is not known to be `unchanged`, what comes before the bookmark is checked first.
+    Resume {
+        bookmark: Bookmark,
+        unchanged: bool,
+    },
+}
+
+pub enum Piece {
+    /// `first` is the first record's ordinal in the file, from 0. Bad records count too.
+    Records { batch: Batch, first: u64, bookmarks: Bookmarks },
+    /// One bad record. Reading can go on after it.
+    Bad { line: u64, raw: String, error: Error, after: Bookmark },
+}
+
+/// An error of class `BadRecord` from a reader means that the rest of the file cannot be read.
+pub struct Reader {
+    window: Window,
+    /// `None` if the file holds nothing to parse.
+    parser: Option<Box<dyn Parser>>,
+    options: Arc<ReadOptions>,
+    given: Bookmark,
+    resumed: bool,
+    /// Outlives the stream, which may rely on it.
+    _input: Box<dyn Input>,
+}
+
+impl Reader {
+    /// `name` hints at the format and names the file in logs; errors do not repeat it.
+    pub fn open(mut input: Box<dyn Input>, name: &str, options: &Arc<ReadOptions>, start: Start) -> Result<Self> {
+        let options = Arc::clone(options);
+        let mut given = Bookmark::beginning();
+        if let Start::Resume { bookmark, unchanged } = start
+            && let Some(layout) = &bookmark.layout
+            && let Some(window) = reach(input.as_mut(), name, &options, &bookmark, unchanged)?
+        {
+            let parser = Some(detect::parser(layout, &options));
+            return Ok(Self { window, parser, options, given: bookmark, resumed: true, _input: input });
+        }
+        let text = Text::open(input.as_mut(), name, &options, None)?;
+        let mut window = Window::new(text, Place::START, options.growing);
+        let parser = detect::layout(&mut window, name, &options)?.map(|layout| detect::parser(&layout, &options));
+        given.storage = window.source.storage();
+        Ok(Self { window, parser, options, given, resumed: false, _input: input })
+    }
+
+    /// False if it starts from the beginning, as it does when the file differs before the bookmark.
+    pub fn resumed(&self) -> bool {
+        self.resumed
+    }
+
+    /// The place after all that has been given.
+    pub fn bookmark(&self) -> Bookmark {
+        self.given.clone()
+    }
+
+    pub fn next_piece(&mut self) -> Result<Option<Piece>> {
+        let Some(mut parser) = self.parser.take() else { return Ok(None) };
+        let piece = self.parse(parser.as_mut()).map_err(|error| match error.class() {
+            Class::BadRecord => error.at(format_args!("line {}", self.window.place.line)),
+            _ => error,
+        });
+        if !matches!(piece, Ok(None)) {
+            self.parser = Some(parser);
+        }
+        piece
+    }
+
+    fn parse(&mut self, parser: &mut dyn Parser) -> Result<Option<Piece>> {
+        let limit = self.options.max_record_bytes;
+        // Records are parsed in runs up to a flaw, and the one that reaches it alone.
+        let mut alone = false;
+        loop {
+            let whole = self.window.view();
+            let flaw = self.window.first_flaw().filter(|(at, _)| *at < whole.text.len());
+            let view = match flaw {
+                Some((at, _)) if !alone => View { text: &whole.text[..at], last: false },
+                _ => whole,
+            };
+            let max_records = if alone { 1 } else { MAX_BATCH_RECORDS };
+            let mut out = Parsed::new(self.window.place.line, self.given.records, max_records, limit);
+            let (length, error) = match parser.parse(view, &mut out)? {
+                Step::Skip(length) => {
+                    self.window.skip(length);
+                    alone = false;
+                    continue;
+                }
+                Step::Records => match flaw.filter(|(at, _)| *at < out.end()) {
+                    Some((_, byte)) => (out.end(), self.window.source.undecodable(byte)),
+                    None => return Ok(Some(self.records(parser, out))),
+                },
+                Step::Bad(length, error) => match flaw.filter(|(at, _)| *at < length) {
+                    Some((_, byte)) => (length, self.window.source.undecodable(byte)),
+                    None => (length, error),
+                },
+                Step::More if flaw.is_some() && !alone => {
+                    alone = true;
+                    continue;
+                }
+                // A parser may look a little past a record, so it is given some slack.
+                Step::More if self.window.text().len() > limit + EXCERPT_BYTES => return self.pass_oversized(parser),
+                Step::More if self.window.extend()? => continue,
+                Step::More => return Ok(None),
+            };
+            let (line, raw) = (self.window.place.line, self.window.raw(length));
+            self.window.skip(length);
+            return Ok(Some(Piece::Bad { line, raw, error, after: self.mark(parser, 1) }));
+        }
+    }
+
+    fn records(&mut self, parser: &dyn Parser, mut out: Parsed) -> Piece {
+        let (start, first, count) = (self.window.place, self.given.records, out.ends.len());
+        let mut arena = self.window.take(out.end(), out.line);
+        let shift = arena.len() as u32;
+        arena.reserve_exact(out.rewritten.len());
+        arena.push_str(&out.rewritten);
+        for &index in &out.rewritten_spans {
+            out.spans[index].start += shift;
+            out.spans[index].end += shift;
+        }
+        let cells = Arc::new(Cells { arena, spans: out.spans, kinds: Vec::new() });
+        let batch = match parser.schema() {
+            Some(schema) => Batch::table(schema, Arc::clone(&cells), count),
+            None => Batch::documents(Arc::clone(&cells)),
+        };
+        let bookmarks = Bookmarks { start, last: self.mark(parser, count), cells, ends: out.ends };
+        Piece::Records { batch: batch.with_lines(out.lines), first, bookmarks }
+    }
+
+    fn pass_oversized(&mut self, parser: &mut dyn Parser) -> Result<Option<Piece>> {
+        let line = self.window.place.line;
+        let raw = self.window.raw(self.window.text().floor_char_boundary(EXCERPT_BYTES)) + "…";
+        let error = too_large(self.options.max_record_bytes);
+        loop {
+            match parser.pass(self.window.view()) {
+                Ok(Passed::End(length)) => {
+                    self.window.skip(length);
+                    return Ok(Some(Piece::Bad { line, raw, error, after: self.mark(parser, 1) }));
+                }
+                Ok(Passed::Part(length)) => self.window.skip(length),
+                Err(cause) => {
+                    self.window.place.line = line;
+                    return Err(cause.at(error.message()));
+                }
+            }
+            if !self.window.extend()? {
+                self.window.place.line = line;
+                return if self.options.growing { Ok(None) } else { Err(error) };
+            }
+        }
+    }
+
+    fn mark(&mut self, parser: &dyn Parser, records: usize) -> Bookmark {
+        self.given = Bookmark {
+            place: self.window.place,
+            records: self.given.records + records as u64,
+            storage: self.window.source.storage(),
+            layout: Some(parser.layout()),
+        };
+        self.given.clone()
+    }
+}
+
+/// A window at the bookmark. `None` if the file no longer holds what came before it.
+fn reach(
+    input: &mut dyn Input,
+    name: &str,
+    options: &ReadOptions,
+    bookmark: &Bookmark,
+    unchanged: bool,
+) -> Result<Option<Window>> {
+    let place = bookmark.place;
+    if unchanged && let Some(text) = Text::open_at(input, name, options, &bookmark.storage, place.offset)? {
+        return Ok(Some(Window::new(text, place, options.growing)));
+    }
+    let text = Text::open(input, name, options, Some(&bookmark.storage))?;
+    let mut window = Window::new(text, Place::START, options.growing);
+    let mut before = b'\n';
+    while window.place.offset < place.offset {
+        window.extend_to(1)?;
+        let text = window.text();
+        let length = usize::try_from(place.offset - window.place.offset).unwrap_or(usize::MAX).min(text.len());
+        if length == 0 || !text.is_char_boundary(length) {
+            return Ok(None);
+        }
+        before = text.as_bytes()[length - 1];
+        window.skip(length);
+    }
+    if window.place.checksum != place.checksum {
+        return Ok(None);
+    }
+    window.place = place;
+    window.extend_to(2)?;
+
+    // The last record may have been ended by the end of the file. If it has grown since, it differs.
+    let by_line = matches!(bookmark.layout.as_deref(), Some(Layout::Csv(_) | Layout::JsonLines | Layout::Lines));
+    match (before, window.text().as_bytes()) {
+        (b'\r', [b'\n', ..]) => {
+            window.skip(1);
+            window.place.line = place.line;
+        }
+        (b'\n' | b'\r', _) | (_, []) => {}
+        (_, [b'\r', b'\n', ..]) if by_line => window.skip(2),
+        (_, [b'\r' | b'\n', ..]) if by_line => window.skip(1),
+        (b'0'..=b'9', [b'0'..=b'9' | b'.' | b'e' | b'E', ..]) => return Ok(None),
+        _ if by_line => return Ok(None),
+        _ => {}
+    }
+    Ok(Some(window))
+}

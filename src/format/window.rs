@@ -1,0 +1,100 @@
+//! The part of a file's text that is in memory, and the place of its start.
+
+use std::collections::VecDeque;
+use std::fmt::Write as _;
+use std::mem;
+
+use super::bookmark::Place;
+use super::bytes::{Flaw, Text};
+use super::parser::View;
+use crate::error::Result;
+
+const FIRST_BLOCK_BYTES: usize = 4 * 1024;
+const BLOCK_BYTES: usize = 256 * 1024;
+
+pub struct Window {
+    pub source: Text,
+    pub place: Place,
+    buffer: String,
+    /// Where `place` is in the buffer.
+    start: usize,
+    /// Bytes at or after `place` that could not be decoded, in order.
+    flaws: VecDeque<Flaw>,
+    /// Starts small, so that a tiny file costs little.
+    block_bytes: usize,
+    growing: bool,
+}
+
+impl Window {
+    pub fn new(source: Text, place: Place, growing: bool) -> Self {
+        let (buffer, flaws) = Default::default();
+        Self { source, place, buffer, start: 0, flaws, block_bytes: FIRST_BLOCK_BYTES, growing }
+    }
+
+    pub fn text(&self) -> &str {
+        &self.buffer[self.start..]
+    }
+
+    pub fn view(&self) -> View<'_> {
+        let (text, last) = (self.text(), self.source.has_ended() && !self.growing);
+        // The LF of a CR LF may be yet to come.
+        View { text: if last { text } else { text.trim_end_matches('\r') }, last }
+    }
+
+    /// Reads more. False if the file has no more to give.
+    pub fn extend(&mut self) -> Result<bool> {
+        if self.source.has_ended() {
+            return Ok(false);
+        }
+        self.buffer.drain(..mem::take(&mut self.start));
+        // Growing in proportion keeps the repeated parsing of a long record linear.
+        let wanted = self.block_bytes.max(self.buffer.len() / 2);
+        self.block_bytes = (self.block_bytes * 4).min(BLOCK_BYTES);
+        self.source.append(&mut self.buffer, wanted, self.place.offset, &mut self.flaws)?;
+        Ok(true)
+    }
+
+    /// Reads until so many bytes are in memory, or the file ends.
+    pub fn extend_to(&mut self, bytes: usize) -> Result<()> {
+        while self.text().len() < bytes && self.extend()? {}
+        Ok(())
+    }
+
+    pub fn skip(&mut self, length: usize) {
+        self.advance(self.place.after(&self.text().as_bytes()[..length]), length);
+    }
+
+    fn advance(&mut self, place: Place, length: usize) {
+        self.place = place;
+        self.start += length;
+        while self.flaws.pop_front_if(|flaw| flaw.offset < place.offset).is_some() {}
+    }
+
+    /// Moves past `length` bytes that end on `line`, and gives them. Most of a buffer is handed over
+    /// rather than copied.
+    pub fn take(&mut self, length: usize, line: u64) -> String {
+        let whole = self.start == 0 && length >= self.buffer.capacity() / 2;
+        self.advance(self.place.after_counted(&self.text().as_bytes()[..length], line), length);
+        if !whole {
+            return self.buffer[self.start - length..self.start].to_owned();
+        }
+        let rest = self.buffer.split_off(mem::take(&mut self.start));
+        mem::replace(&mut self.buffer, rest)
+    }
+
+    /// The first byte that could not be decoded, and its position in `text`.
+    pub fn first_flaw(&self) -> Option<(usize, u8)> {
+        self.flaws.front().map(|flaw| ((flaw.offset - self.place.offset) as usize, flaw.byte))
+    }
+
+    /// The first `length` bytes, with each that could not be decoded spelled as `\xE9`.
+    pub fn raw(&self, length: usize) -> String {
+        let (text, mut raw, mut from) = (&self.text()[..length], String::new(), 0);
+        for flaw in self.flaws.iter().take_while(|flaw| flaw.offset - self.place.offset < length as u64) {
+            let at = (flaw.offset - self.place.offset) as usize;
+            let _ = write!(raw, "{}\\x{:02X}", &text[from..at], flaw.byte);
+            from = at + 1;
+        }
+        raw + text[from..].trim_end_matches(['\r', '\n'])
+    }
+}
