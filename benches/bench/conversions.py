@@ -1,0 +1,99 @@
+"""One format to another, beside converters that keep no state."""
+
+import os
+import shlex
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from rig.site import FROM_FOLDER, TO_FOLDER, Site
+
+from . import orders
+from .orders import Order
+from .race import Plan, Result, megabytes, race
+
+# No peer is asked to guess types, which tidepoll does not do either.
+POLARS_CSV = "import polars; polars.scan_csv('in/orders.csv', infer_schema=False).sink_ndjson('out/orders.jsonl')"
+DUCKDB_CSV = "read_csv('in/orders.csv', all_varchar = true)"
+LXML = """
+import orjson, lxml.etree
+with open('out/orders.jsonl', 'wb') as out:
+    for _, order in lxml.etree.iterparse('in/orders.xml', tag='order'):
+        out.write(orjson.dumps({field.tag: field.text for field in order}, option=orjson.OPT_APPEND_NEWLINE))
+        order.getparent().remove(order)
+"""
+JQ = '{id, who: (.customer + " of " + .city), bulk: (if (.quantity | tonumber) > 25 then "yes" else "no" end)}'
+
+
+def csv_jsonl(plan: Plan) -> Result:
+    duck = duckdb(f"copy (from {DUCKDB_CSV}) to 'out/orders.jsonl' (format json)")
+    peers = {"polars": python(POLARS_CSV), "DuckDB": duck}
+    return convert(plan, plan.memory, "CSV to JSON Lines", "csv", 10_000_000, TO_FOLDER, peers)
+
+
+def csv_jsonl_disk(plan: Plan) -> Result:
+    peers = {"polars and `sync`": ["sh", "-c", f"{shlex.join(python(POLARS_CSV))} && sync out/orders.jsonl"]}
+    return convert(plan, plan.disk, "CSV to JSON Lines on disk", "csv", 10_000_000, TO_FOLDER, peers)
+
+
+def csv_xml(plan: Plan) -> Result:
+    """DuckDB has no XML writer, but is quick at building the same text."""
+    escaped = "replace(replace(replace({}, '&', '&amp;'), '<', '&lt;'), '>', '&gt;')"
+    fields = ", ".join(f"'<{name}>', {escaped.format(name)}, '</{name}>'" for name in orders.COLUMNS)
+    options = "header false, quote '', escape '', prefix '<records>', suffix '</records>'"
+    query = f"select concat('<record>', {fields}, '</record>') from {DUCKDB_CSV}"
+    peers = {"DuckDB": duckdb(f"copy ({query}) to 'out/orders.xml' (format csv, {options})")}
+    return convert(plan, plan.memory, "CSV to XML", "csv", 2_000_000, f'{TO_FOLDER}\nformat = "xml"', peers)
+
+
+def json_csv(plan: Plan) -> Result:
+    columns = dict.fromkeys(orders.COLUMNS, "varchar")
+    peers = {
+        "DuckDB": duckdb(f"copy (from read_json('in/orders.json', columns = {columns})) to 'out/orders.csv'"),
+        "polars": python("import polars; polars.read_json('in/orders.json').write_csv('out/orders.csv')"),
+    }
+    return convert(plan, plan.memory, "A JSON array to CSV", "json", 1_000_000, f'{TO_FOLDER}\nformat = "csv"', peers)
+
+
+def xml_jsonl(plan: Plan) -> Result:
+    peers = {"lxml and orjson": python(LXML)}
+    return convert(plan, plan.memory, "XML to JSON Lines", "xml", 500_000, TO_FOLDER, peers)
+
+
+def jq_map(plan: Plan) -> Result:
+    def reshape(order: Order) -> Order:
+        bulk = "yes" if int(order["quantity"]) > 25 else "no"
+        return {"id": order["id"], "who": f"{order['customer']} of {order['city']}", "bulk": bulk}
+
+    job = f"[[transform]]\ntype = \"map\"\nexpr = '{JQ}'\n{TO_FOLDER}"
+    peers = {"jq": ["sh", "-c", f"jq -c {shlex.quote(JQ)} in/orders.jsonl > out/orders.jsonl"]}
+    return convert(plan, plan.memory, "A jq `map` over JSON Lines", "jsonl", 500_000, job, peers, reshape)
+
+
+def convert(
+    plan: Plan,
+    place: Path,
+    work: str,
+    extension: str,
+    full_rows: int,
+    job: str,
+    peers: Mapping[str, list[str]],
+    reshape: Callable[[Order], Order] = dict,
+) -> Result:
+    rows = plan.rows(full_rows)
+    with Site(place) as site:
+        source = site.inbox / f"orders.{extension}"
+        orders.write(source, rows)
+        with source.open() as file:
+            os.fsync(file)  # or the first runner would pay for it
+        site.job(FROM_FOLDER, job)
+        work = f"{work}: {rows:,} rows, {megabytes(source)}"
+        return race(plan, site, work, peers, lambda files: orders.check(files, rows, reshape), rows=rows)
+
+
+def python(script: str) -> list[str]:
+    return [sys.executable, "-c", script]
+
+
+def duckdb(statement: str) -> list[str]:
+    return python(f"import duckdb; duckdb.sql({statement!r})")

@@ -1,0 +1,42 @@
+"""What it costs to find nothing new."""
+
+import time
+from pathlib import Path
+
+from rig.site import FROM_FOLDER, TO_FOLDER, Site, finished_files, put, wait_until
+
+from .race import Plan, Result, race, timed
+
+WATCHED_S = 10
+
+
+def idle_poll(plan: Plan) -> Result:
+    count = plan.count(200_000)
+    with Site(plan.memory) as site:
+        for number in range(count):
+            (site.inbox / f"{number:07}.csv").write_text(f"id\n{number}\n")
+        site.job(FROM_FOLDER, '[[sink]]\ntype = "stdout"')
+        stdout = site.dir / "stdout"
+        timed(site, site.command("run", "--once"))
+        assert stdout.read_bytes().count(b"\n") == count, "the first poll did not deliver each file once"
+
+        def check(_: list[Path]) -> None:
+            assert b'"id"' not in stdout.read_bytes(), "a file was delivered again"
+
+        peers = {"`find`": ["find", "in", "-printf", "%p %s %T@\n"]}
+        return race(plan, site, f"A poll of {count:,} files with nothing new", peers, check, reset=lambda: None)
+
+
+def idle_jobs(plan: Plan) -> Result:
+    count = plan.count(1000)
+    with Site(plan.memory) as site:
+        for number in range(count):
+            site.job('schedule = "1s"', FROM_FOLDER, TO_FOLDER, name=f"job{number}")
+        site.start()
+        wait_until("every job's first poll", lambda: all(job["last_poll"] for job in site.jobs().values()))
+        before = site.cpu_seconds()
+        time.sleep(WATCHED_S)
+        share, mib = (site.cpu_seconds() - before) / WATCHED_S, site.memory_mib()
+        put(site.inbox / "proof.csv", "id\n1\n")
+        wait_until("every job to show that it still polls", lambda: len(finished_files(site.outbox)) == count)
+        return Result(f"{count:,} idle jobs, each polling every second", f"{share:.1%} of a core", mib)

@@ -1,0 +1,1 @@
+"""What the benchmarks and the soak test share."""

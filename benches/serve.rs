@@ -1,0 +1,60 @@
+//! Lends one of the test servers to the benchmarks and the soak test: `serve postgres`.
+//!
+//! It prints how to reach the server as a line of JSON, then obeys `stop` and `start` on stdin and
+//! echoes each once it is done. The server ends with stdin.
+
+#[path = "../tests/support/servers/mod.rs"]
+mod servers;
+
+use serde_json::{Value, json};
+use servers::{FileServer, MariaDb, Nats, Postgres, Server};
+
+fn main() {
+    let (mut server, mut details) = start(&std::env::args().nth(1).expect("the kind of server"));
+    details["port"] = server.port.into();
+    println!("{details}");
+    for order in std::io::stdin().lines().map_while(Result::ok) {
+        match order.as_str() {
+            "stop" => server.stop(),
+            "start" => server.start(),
+            _ => panic!("unknown order {order:?}"),
+        }
+        println!("{order}");
+    }
+}
+
+fn start(kind: &str) -> (Server, Value) {
+    match kind {
+        "postgres" => {
+            let postgres = Postgres::start();
+            let database = postgres.database();
+            let details =
+                json!({ "url": database.url, "reader_url": database.reader_url, "odbc_url": database.odbc_url() });
+            (postgres.server, details)
+        }
+        "mariadb" => {
+            let mariadb = MariaDb::start();
+            let database = mariadb.database();
+            (mariadb.server, json!({ "url": database.url, "reader_url": database.reader_url, "name": database.name }))
+        }
+        "nats" => {
+            let Nats { url, server } = Nats::start();
+            (server, json!({ "url": url }))
+        }
+        "openssh" => describe(FileServer::openssh()),
+        "vsftpd" => describe(FileServer::vsftpd()),
+        "proftpd-tls" => describe(FileServer::proftpd_tls()),
+        _ => panic!("unknown server {kind:?}"),
+    }
+}
+
+fn describe(remote: FileServer) -> (Server, Value) {
+    let details = json!({
+        "keys": remote.keys(),
+        "folder": remote.folder,
+        "user": remote.user,
+        "key_file": remote.key_file,
+        "known_hosts": remote.known_hosts,
+    });
+    (remote.server, details)
+}

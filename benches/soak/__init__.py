@@ -1,0 +1,1 @@
+"""The soak test behind docs/guarantees.md. Run it with scripts/soak."""
