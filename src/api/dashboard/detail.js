@@ -1,0 +1,72 @@
+// The chosen job. Choosing another clears every answer and form, so that none can be taken for the new job's.
+
+import * as api from "./api.js";
+import { stateBadge } from "./jobs.js";
+import * as letters from "./letters.js";
+import * as live from "./live.js";
+import * as rates from "./rates.js";
+import * as reset from "./reset.js";
+import { amount, badge, byId, clear, code, duration, element, fill, moment, report, span } from "./view.js";
+
+let job;
+
+export function show(status) {
+  const changed = status?.name !== job?.name;
+  job = status;
+  byId("detail").hidden = !job;
+  live.follow(job?.name);
+  if (!job) return;
+  if (changed) {
+    byId("explain").reset();
+    for (const id of ["action-result", "explain-result"]) clear(byId(id));
+    reset.choose(job.name);
+  }
+  letters.show(job);
+
+  fill(byId("job-name"), job.name);
+  fill(byId("job-state"), stateBadge(job));
+  fill(byId("pause"), job.state === "paused" ? "Resume" : "Pause");
+  fill(
+    byId("trouble"),
+    job.last_error && notice(job.state === "blocked" ? "bad" : "warn", job.last_error, job.help),
+    job.late ? notice("warn", "Nothing was delivered by the time that “expect” sets.") : null,
+    ...job.notices.map((text) => notice("warn", text)),
+  );
+  fill(byId("rate"), rates.chart(job.name));
+  fill(byId("rate-note"), `${rates.now(job.name)} now, ${rates.peak(job.name)} at most in ${duration(rates.chartedSeconds(job.name))}`);
+  const facts = [
+    ["Watermark", code(job.watermark)],
+    ["Schedule", job.schedule],
+    ["Last poll", moment(job.last_poll)],
+    ["Last delivery", moment(job.last_delivery)],
+    ["Next poll", job.next_poll && moment(job.next_poll)],
+    ["Queue", job.queue_depth === null ? null : amount(job.queue_depth, "messages")],
+    ["Node", job.node],
+  ];
+  fill(byId("facts"), ...facts.flatMap(([name, value]) => (value ? [element("dt", {}, name), element("dd", {}, value)] : [])));
+}
+
+function notice(tone, ...paragraphs) {
+  return element("div", { className: `notice ${tone}` }, ...paragraphs.map((text) => text && element("p", {}, text)));
+}
+
+byId("trigger").onclick = () =>
+  report(byId("action-result"), async () => {
+    const { outcome } = await api.post(job.name, "trigger", { wait: true });
+    if (!outcome) return "A poll was asked for.";
+    return outcome.error ? span("bad", outcome.error) : `The poll delivered ${amount(outcome.delivered, "records")}.`;
+  });
+
+byId("pause").onclick = () =>
+  report(byId("action-result"), async () => {
+    const { paused } = await api.post(job.name, job.state === "paused" ? "resume" : "pause");
+    return paused ? "Paused until it is resumed, also across restarts." : "Resumed.";
+  });
+
+byId("explain").onsubmit = (event) => {
+  event.preventDefault();
+  report(byId("explain-result"), async () => {
+    const { verdict, reason } = await api.get(job.name, "explain", { item: byId("explain-item").value });
+    return [badge(verdict), ` ${reason}`];
+  });
+};

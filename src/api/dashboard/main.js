@@ -1,0 +1,91 @@
+// Signs in, and keeps the page up to date. The address holds the chosen job, and never keeps the token.
+
+import * as api from "./api.js";
+import * as detail from "./detail.js";
+import * as table from "./jobs.js";
+import * as rates from "./rates.js";
+import { byId, fill } from "./view.js";
+
+const REFRESH_MS = 1000;
+const REFRESH_MS_PER_JOB = 5;
+
+let jobs = [];
+let refreshes = 0;
+
+const address = () => new URLSearchParams(location.hash.slice(1));
+
+function draw() {
+  const wanted = address().get("job");
+  const chosen = wanted === null ? jobs[0] : jobs.find(({ name }) => name === wanted);
+  table.show(jobs, chosen?.name);
+  detail.show(chosen);
+}
+
+function showSignedIn(signedIn) {
+  byId("sign-in").hidden = signedIn;
+  byId("signed-in").hidden = byId("sign-out").hidden = !signedIn;
+}
+
+function askForToken(complaint) {
+  api.token.forget();
+  jobs = [];
+  draw();
+  showSignedIn(false);
+  fill(byId("sign-in-error"), complaint);
+  byId("token").focus();
+}
+
+/** Starts a new round of refreshes, which ends the one before. */
+async function refresh() {
+  for (const round = ++refreshes; round === refreshes; ) {
+    if (!api.token.get()) return askForToken();
+    const answer = await api.jobs().catch((problem) => problem);
+    if (round !== refreshes) return;
+    const failed = answer instanceof Error;
+    fill(byId("connection"), failed && answer.status !== 401 ? `${answer.message} Trying again…` : null);
+    if (answer.status === 401) return askForToken("The daemon does not accept that token.");
+    byId("signed-in").classList.toggle("stale", failed);
+    if (!failed) {
+      jobs = answer;
+      rates.sample(jobs);
+      showSignedIn(true);
+      draw();
+    }
+    await new Promise((resolve) => setTimeout(resolve, Math.max(REFRESH_MS, jobs.length * REFRESH_MS_PER_JOB)));
+  }
+}
+
+/** Takes the token out of a sign-in link, and so out of the address bar. */
+function takeToken() {
+  const fields = address();
+  if (!fields.has("token")) return false;
+  api.token.set(fields.get("token"));
+  fields.delete("token");
+  history.replaceState(null, "", location.pathname + (fields.size ? `#${fields}` : ""));
+  return true;
+}
+
+byId("sign-in").onsubmit = (event) => {
+  event.preventDefault();
+  api.token.set(byId("token").value.trim());
+  event.target.reset();
+  refresh();
+};
+
+// Loading the page again leaves no record behind in it.
+byId("sign-out").onclick = () => {
+  api.token.forget();
+  location.reload();
+};
+
+byId("filter").oninput = byId("only-troubled").onchange = draw;
+document.addEventListener("visibilitychange", draw);
+window.addEventListener("hashchange", () => (takeToken() ? refresh() : draw()));
+window.addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.target.matches("input")) return;
+  event.preventDefault();
+  byId("filter").focus();
+});
+
+takeToken();
+refresh();
