@@ -1,4 +1,80 @@
-//! The layout of the state's keys.
+//! The layout of the state's keys. Changing any of it makes a new state format.
 
+use super::codec::numbered;
+
+/// The format that this release writes.
+pub const FORMAT_VERSION: u32 = 1;
+
+// At the root. The built-in queues are under `queue/`.
+pub const FORMAT: &[u8] = b"format";
+pub const UUID: &[u8] = b"uuid";
+pub const TOKEN: &[u8] = b"token";
+/// By job name: its `Identity`.
+pub const CATALOG: &[u8] = b"catalog/";
+/// What only running nodes care about. It is not exported.
+pub const CLUSTER: &[u8] = b"cluster/";
+pub const NODES: &[u8] = b"cluster/node/";
+pub const LEASES: &[u8] = b"cluster/lease/";
+pub const NUDGES: &[u8] = b"cluster/nudge/";
+
+pub fn job(name: &str) -> Vec<u8> {
+    section(b"job/", name)
+}
+
+// In a job's scope.
+pub const FENCE: &[u8] = b"fence";
+pub const PAUSED: &[u8] = b"paused";
+pub const REPORT: &[u8] = b"report";
+pub const DELIVERED: &[u8] = b"delivered";
+/// By generation: the `Reset` that began it.
+pub const RESETS: &[u8] = b"reset/";
+/// All that a reset empties.
+pub const GENERATION: &[u8] = b"generation/";
+pub const SOURCE: &[u8] = b"generation/source/";
+/// What sinks have ahead of the watermark.
+pub const SOURCE_MARKS: &[u8] = b"generation/marks/";
+/// By sink name: the commit that is being published, and the number of the last one that landed.
+pub const INTENTS: &[u8] = b"intent/";
+pub const LANDED: &[u8] = b"landed/";
+/// By number: dead letters, and those that are to be replayed or discarded.
+pub const LETTERS: &[u8] = b"letter/";
+pub const REPLAYS: &[u8] = b"replay/";
+pub const LETTER_COUNT: &[u8] = b"letter-count";
+pub const NEXT_LETTER: &[u8] = b"letter-next";
+/// By pipeline, sink and ordering key: the number of the dead letter that holds that key back.
+pub const HOLDS: &[u8] = b"hold/";
+/// By number: what still has to reach the `[dead_letter]` and `[alert]` sinks.
+pub const LETTER_OUTBOX: &[u8] = b"outbox/letter/";
+pub const ALERT_OUTBOX: &[u8] = b"outbox/alert/";
+
+/// A sink's own scope.
+pub fn sink(name: &str) -> Vec<u8> {
+    section(b"sink/", name)
+}
+
+/// What sinks have ahead of a pipeline that reads from the state.
+pub fn marks(pipeline: &str) -> Vec<u8> {
+    section(b"marks/", pipeline)
+}
+
+/// By number: the records that wait behind a dead letter.
+pub fn parked(letter: u64) -> Vec<u8> {
+    numbered(b"parked/", letter)
+}
+
+pub fn parked_count(letter: u64) -> Vec<u8> {
+    numbered(b"parked-count/", letter)
+}
+
+// In a source's scope.
 pub const WATERMARK: &[u8] = b"watermark";
 pub const NOTICES: &[u8] = b"notice/";
+
+pub fn named(prefix: &[u8], name: &str) -> Vec<u8> {
+    [prefix, name.as_bytes()].concat()
+}
+
+/// Ends in a byte that no name holds, so that one section never contains another.
+pub fn section(prefix: &[u8], name: &str) -> Vec<u8> {
+    [prefix, name.as_bytes(), &[0xfe]].concat()
+}

@@ -102,4 +102,10 @@ impl Store for MemoryStore {
         }
         Ok(())
     }
+
+    async fn snapshot(&self, pages: tokio::sync::mpsc::Sender<Vec<Entry>>) -> Result<()> {
+        let entries = self.0.lock().visible.clone().into_iter().collect();
+        let _ = pages.send(entries).await;
+        Ok(())
+    }
 }

@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
 
 use super::Txn;
 use crate::error::{Class, Error, Result};
@@ -40,6 +41,10 @@ impl KeyRange {
     #[must_use]
     pub fn under(&self, prefix: &[u8]) -> Self {
         Self { start: [prefix, &self.start].concat(), end: [prefix, &self.end].concat() }
+    }
+
+    pub fn contains(&self, key: &[u8]) -> bool {
+        self.start.as_slice() <= key && key < self.end.as_slice()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -83,4 +88,7 @@ pub trait Store: Send + Sync {
     /// Applies all of `txn` or none of it. If `guard` does not hold, the error's class is `Superseded`.
     /// After an outage it is unknown whether the commit was applied.
     async fn commit(&self, txn: Txn, guard: Option<&Guard>, durability: Durability) -> Result<()>;
+
+    /// Sends every entry as of one moment, in key order. Stops early if nobody listens.
+    async fn snapshot(&self, pages: mpsc::Sender<Vec<Entry>>) -> Result<()>;
 }

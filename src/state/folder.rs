@@ -1,0 +1,96 @@
+//! The folder around a RocksDB state: who may open it, which format it has, and whose files it holds.
+//!
+//! The format also stands in a plain file, because merely opening RocksDB rewrites some of its files.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
+use std::path::{Path, PathBuf};
+
+use super::keys::FORMAT_VERSION;
+use super::open::check_format;
+use crate::error::{Error, Result};
+
+/// Locked until it is dropped.
+pub struct Folder {
+    path: PathBuf,
+    _lock: File,
+    /// Whether it has held a database before, so that a missing one is lost rather than new.
+    pub stamped: bool,
+}
+
+impl Folder {
+    /// `None` if another process holds it.
+    pub fn lock(path: PathBuf) -> Result<Option<Self>> {
+        private_folder(&path).map_err(unusable)?;
+        let lock = File::open(&path).map_err(unusable)?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            Err(TryLockError::Error(error)) => return Err(unusable(error)),
+        }
+        let stamped = match fs::read(path.join("format")) {
+            Ok(format) => check_format(&String::from_utf8_lossy(&format)).map(|()| true)?,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => false,
+            Err(error) => return Err(unusable(error)),
+        };
+        let folder = Self { path, _lock: lock, stamped };
+        // It holds the token and dead letters, so it is private even inside a folder that is not.
+        private_folder(&folder.database()).map_err(unusable)?;
+        Ok(Some(folder))
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.path.join("db")
+    }
+
+    /// Records that the database exists.
+    pub fn stamp(&self) -> Result<()> {
+        let write = || {
+            let staged = self.path.join(".format");
+            let _ = fs::remove_file(&staged);
+            let mut file = File::create_new(&staged)?;
+            writeln!(file, "{FORMAT_VERSION}")?;
+            file.sync_all()?;
+            fs::rename(staged, self.path.join("format"))?;
+            File::open(&self.path)?.sync_all()?;
+            File::open(self.path.join(".."))?.sync_all().or(Ok(()))
+        };
+        if !self.stamped {
+            write().map_err(unusable)?;
+        }
+        self.hand_back();
+        Ok(())
+    }
+
+    /// After `sudo tidepoll …`, gives the files that root made to the folder's owner, so that the
+    /// service can still open them.
+    fn hand_back(&self) {
+        let Ok(owner) = fs::metadata(&self.path) else { return };
+        if owner.uid() == 0 || !rustix::process::geteuid().is_root() {
+            return;
+        }
+        let entries = walkdir::WalkDir::new(self.database()).follow_root_links(false).into_iter().flatten();
+        for path in entries.map(walkdir::DirEntry::into_path).chain([self.path.join("format")]) {
+            // A second link could be the owner's way to be handed someone else's file.
+            let ours = fs::symlink_metadata(&path).is_ok_and(|it| it.uid() == 0 && (it.is_dir() || it.nlink() == 1));
+            if ours && let Err(error) = lchown(&path, Some(owner.uid()), Some(owner.gid())) {
+                tracing::warn!("cannot give {} to the state's owner: {error}", path.display());
+            }
+        }
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        self.hand_back();
+    }
+}
+
+fn private_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+fn unusable(error: io::Error) -> Error {
+    Error::needs_person(error).with_help("run as the user who owns that folder, or choose another with --state")
+}

@@ -1,0 +1,181 @@
+//! Dead letters, and the records that wait behind them.
+//!
+//! People only ask for a replay or a discard. The engine carries it out at the start of a poll, because
+//! only there can a key be let go without a newer record overtaking the parked ones.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::codec::{decode, encode, numbered};
+use super::{Durability, JobState, KeyRange, Txn, keys};
+use crate::error::{Class, Error, Result};
+
+/// Where a record was stopped: before all the sinks of a pipeline, or at one of them.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Gate {
+    pub pipeline: String,
+    pub sink: Option<String>,
+}
+
+impl Gate {
+    pub fn holds(&self) -> Vec<u8> {
+        keys::section(&keys::section(keys::HOLDS, &self.pipeline), self.sink.as_deref().unwrap_or(""))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Letter {
+    pub id: u64,
+    pub at: DateTime<Utc>,
+    pub gate: Gate,
+    /// The hash of its ordering key, which it holds back.
+    pub key: Option<u64>,
+    pub origin: String,
+    pub line: Option<u64>,
+    /// What `explain` would be asked for: a file's relative path, or a row's key.
+    pub item: String,
+    /// Empty for a record that is only parked.
+    pub error: String,
+    /// As JSON. `None` if it could not be read.
+    pub record: Option<String>,
+    /// Whether `record` has been through its transforms.
+    pub transformed: bool,
+    pub raw: Option<String>,
+}
+
+/// What `dead-letters list --json`, the API and the `[dead_letter]` sink show.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Shown {
+    pub id: u64,
+    pub job: String,
+    pub at: DateTime<Utc>,
+    pub origin: String,
+    pub line: Option<u64>,
+    /// The sink that refused it, if one did.
+    pub sink: Option<String>,
+    pub error: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub record: Option<Box<RawValue>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub raw: Option<String>,
+}
+
+impl Letter {
+    pub fn shown(&self, job: &str) -> Shown {
+        Shown {
+            id: self.id,
+            job: job.to_owned(),
+            at: self.at,
+            origin: self.origin.clone(),
+            line: self.line,
+            sink: self.gate.sink.clone(),
+            error: self.error.clone(),
+            record: self.record.clone().and_then(|json| RawValue::from_string(json).ok()),
+            raw: self.raw.clone(),
+        }
+    }
+
+    /// Adds it to the list, in its job's scope.
+    pub fn keep(&self, txn: &mut Txn) {
+        txn.save(numbered(keys::LETTERS, self.id), self);
+        txn.add(keys::LETTER_COUNT, 1);
+        if let Some(key) = self.key {
+            txn.put(numbered(&self.gate.holds(), key), self.id.to_be_bytes());
+        }
+    }
+}
+
+/// A dead letter that has left the list, and whose key is still to be let go.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Replay {
+    pub letter: Letter,
+    /// False if it was discarded, or has been delivered: then only the records behind it are left.
+    pub deliver: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Replay,
+    Discard,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Handled {
+    pub count: u64,
+    /// Left in the list: they hold only raw text, so there is no record to replay.
+    pub unreadable: u64,
+}
+
+impl JobState {
+    /// A page of dead letters with ids above `after`, oldest first. Only an empty page is the end.
+    pub async fn letters(&self, after: u64, limit: usize) -> Result<Vec<Letter>> {
+        let range = KeyRange::prefix(keys::LETTERS).after(&numbered(keys::LETTERS, after));
+        self.scope.scan(&range, limit).await?.iter().map(|(_, letter)| decode(letter)).collect()
+    }
+
+    /// How many records wait behind a dead letter.
+    pub async fn parked_behind(&self, id: u64) -> Result<u64> {
+        self.scope.count(&keys::parked_count(id)).await
+    }
+
+    /// Replays or discards the dead letters `ids`, or all of them if there are none. The job's next poll
+    /// delivers them, and the records behind them. An unknown id changes nothing, and is `Invalid`.
+    pub async fn handle_letters(&self, action: Action, ids: &[u64]) -> Result<Handled> {
+        let mut handled = Handled::default();
+        if ids.is_empty() {
+            // A record that fails again gets a higher id, and must not be replayed a second time.
+            let (mut after, newest) = (0, self.newest_letter().await?);
+            while after < newest {
+                let page = self.letters(after, 1024).await?;
+                after = page.last().map_or(newest, |letter| letter.id);
+                for letter in page.into_iter().filter(|letter| letter.id <= newest) {
+                    self.handle(action, letter, &mut handled).await?;
+                }
+            }
+        } else {
+            let mut letters = Vec::new();
+            for id in ids {
+                letters.push(self.scope.load(&numbered(keys::LETTERS, *id)).await?.ok_or_else(|| {
+                    Error::invalid(format!("job \"{}\" has no dead letter {id}", self.name))
+                        .with_help(format!("`tidepoll dead-letters list {}` shows the ids", self.name))
+                })?);
+            }
+            for letter in letters {
+                self.handle(action, letter, &mut handled).await?;
+            }
+        }
+        self.scope.commit(Txn::default(), Durability::Synced).await?;
+        Ok(handled)
+    }
+
+    async fn newest_letter(&self) -> Result<u64> {
+        let (mut pages, mut newest) = (self.scope.pages(KeyRange::prefix(keys::LETTERS)), 0);
+        while let Some((key, _)) = pages.next().await?.and_then(|mut page| page.pop()) {
+            newest = super::codec::trailing_number(&key)?;
+        }
+        Ok(newest)
+    }
+
+    async fn handle(&self, action: Action, letter: Letter, handled: &mut Handled) -> Result<()> {
+        let deliver = action == Action::Replay;
+        if deliver && letter.record.is_none() {
+            handled.unreadable += 1;
+            return Ok(());
+        }
+        let key = numbered(keys::LETTERS, letter.id);
+        let while_listed = self.scope.guarded(&key, Some(encode(&letter)));
+        let mut txn = Txn::default();
+        txn.delete(key);
+        txn.add(keys::LETTER_COUNT, -1);
+        if deliver || letter.key.is_some() {
+            txn.save(numbered(keys::REPLAYS, letter.id), &Replay { letter, deliver });
+        }
+        match while_listed.commit(txn, Durability::Logged).await {
+            Ok(()) => handled.count += 1,
+            Err(error) if error.class() == Class::Superseded => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+}
