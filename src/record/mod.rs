@@ -3,6 +3,7 @@
 mod batch;
 mod builder;
 mod cell;
+pub mod group;
 pub mod json;
 pub mod vector;
 

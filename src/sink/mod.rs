@@ -2,6 +2,7 @@
 
 pub mod command;
 pub mod files;
+pub mod group;
 pub mod http;
 mod message;
 pub mod queue;

@@ -5,6 +5,7 @@
 //! all that was read up to there has succeeded. Each poll starts again from what the state holds.
 
 pub mod files;
+pub mod group;
 pub mod http;
 pub mod queue;
 pub mod sql;
@@ -104,6 +105,7 @@ pub enum Read {
     End,
 }
 
+#[derive(Clone)]
 pub struct Chunk {
     pub batch: Arc<Batch>,
     /// The file's relative path, or the name of the table, queue or endpoint.

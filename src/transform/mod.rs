@@ -2,6 +2,7 @@
 
 pub mod expression;
 pub mod fields;
+pub mod group;
 pub mod lookup;
 
 use std::sync::Arc;

@@ -1,0 +1,132 @@
+//! Keeps bad records as dead letters, and parks later records of the same key behind them.
+
+use std::collections::HashMap;
+
+use chrono::Utc;
+
+use super::pass::Pass;
+use crate::error::{Class, Error, Result};
+use crate::record::{Batch, Record};
+use crate::source::{Chunk, Unreadable};
+use crate::state::codec::{numbered, trailing_number};
+use crate::state::letters::{Gate, Letter};
+use crate::state::{KeyRange, Txn, keys};
+
+/// A record that is not going on, and where it came from.
+pub struct Draft {
+    pub origin: String,
+    pub line: Option<u64>,
+    pub item: String,
+    pub key: Option<u64>,
+    pub record: Option<String>,
+    pub transformed: bool,
+    pub raw: Option<String>,
+}
+
+impl Draft {
+    pub fn of(chunk: &Chunk, index: usize, key: Option<u64>) -> Self {
+        Self {
+            origin: chunk.origin.to_string(),
+            line: chunk.batch.line(index),
+            item: chunk.positions.item(&chunk.batch, index).unwrap_or_else(|| chunk.origin.to_string()),
+            key,
+            record: replayable(chunk.batch.record(index), &chunk.batch),
+            transformed: false,
+            raw: None,
+        }
+    }
+
+    pub fn unreadable(bad: &mut Unreadable) -> Self {
+        let (origin, item, raw) = (bad.origin.to_string(), std::mem::take(&mut bad.item), bad.raw.take());
+        Self { origin, line: bad.line, item, key: None, record: None, transformed: false, raw }
+    }
+
+    pub fn place(&self) -> String {
+        match self.line {
+            Some(line) => format!("{}, line {line}", self.origin),
+            None if self.item != self.origin && !self.item.is_empty() => format!("{}, key {}", self.origin, self.item),
+            None => self.origin.clone(),
+        }
+    }
+
+    /// Says where the record is and, if it is at fault, the way out.
+    pub fn blocked(&self, error: Error) -> Error {
+        const WAY_OUT: &str = "all before it is delivered, and the job goes on from there once it is mended; \
+                               to keep such records and go on, set on_error = \"dead-letter\"";
+        let error = error.at(self.place());
+        match (error.class(), error.help()) {
+            (Class::BadRecord, Some(own)) => error.clone().with_help(format!("{own}\n  help: {WAY_OUT}")),
+            (Class::BadRecord, None) => error.with_help(WAY_OUT),
+            _ => error,
+        }
+    }
+}
+
+/// A `raw` file's bytes are not kept, so there would be nothing to replay.
+pub fn replayable(record: Record<'_>, batch: &Batch) -> Option<String> {
+    batch.as_file_part().is_none().then(|| record.to_json())
+}
+
+/// One gate for the length of a pass. It knows the holds that are stored, and those that it has added.
+pub struct Keeper {
+    gate: Gate,
+    /// The dead letter that holds each key back. Loaded at the first need.
+    holds: Option<HashMap<u64, u64>>,
+}
+
+impl Keeper {
+    pub fn new(pass: &Pass<'_>, sink: Option<&str>) -> Self {
+        Self { gate: Gate { pipeline: pass.pipeline.to_owned(), sink: sink.map(str::to_owned) }, holds: None }
+    }
+
+    /// Comes before `holds` is asked.
+    pub async fn load(&mut self, pass: &Pass<'_>) -> Result<()> {
+        if self.holds.is_some() || pass.ordering_key.is_none() {
+            return Ok(());
+        }
+        let (mut pages, mut holds) = (pass.scope.pages(KeyRange::prefix(self.gate.holds())), HashMap::new());
+        while let Some(page) = pages.next().await? {
+            for (key, letter) in page {
+                holds.insert(trailing_number(&key)?, trailing_number(&letter)?);
+            }
+        }
+        self.holds = Some(holds);
+        Ok(())
+    }
+
+    pub fn holds_any(&self) -> bool {
+        self.holds.as_ref().is_some_and(|holds| !holds.is_empty())
+    }
+
+    pub fn holds(&self, key: Option<u64>) -> bool {
+        self.holder(key).is_some()
+    }
+
+    fn holder(&self, key: Option<u64>) -> Option<u64> {
+        self.holds.as_ref()?.get(&key?).copied()
+    }
+
+    /// Adds the record to `txn`: behind the dead letter that holds its key, or else as a new one.
+    pub async fn keep(&mut self, pass: &Pass<'_>, draft: Draft, error: Option<&Error>, txn: &mut Txn) -> Result<()> {
+        let place = draft.place();
+        let Draft { origin, line, item, key, record, transformed, raw } = draft;
+        let (id, at, gate) = (pass.next_letter_id().await?, Utc::now(), self.gate.clone());
+        let error = error.map(|error| error.message().to_owned()).unwrap_or_default();
+        let letter = Letter { id, at, gate, key, origin, line, item, error, record, transformed, raw };
+        if let Some(holder) = self.holder(key) {
+            txn.save(numbered(&keys::parked(holder), id), &letter);
+            txn.add(keys::parked_count(holder), 1);
+            return Ok(());
+        }
+        tracing::debug!("dead letter {id} at {place}: {}", letter.error);
+        letter.keep(txn);
+        if pass.settings.pushes_letters {
+            let shown = serde_json::to_vec(&letter.shown(&pass.settings.job)).map_err(std::io::Error::from)?;
+            txn.put(numbered(keys::LETTER_OUTBOX, id), shown);
+        }
+        if let Some(key) = key {
+            self.holds.get_or_insert_default().insert(key, id);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+//! What the reader hands to every lane.
+//!
+//! A pass numbers all that it reads from zero: one place for each record, and one for each step of
+//! progress. "Up to place n" always means all the places before n.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::OwnedSemaphorePermit;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+
+use super::chain::Lineage;
+use crate::record::{Batch, Cell};
+use crate::source::{Chunk, Naming};
+
+pub struct Item {
+    pub start: u64,
+    pub end: u64,
+    pub body: Body,
+    /// Its share of the pool, which bounds memory.
+    pub _room: OwnedSemaphorePermit,
+}
+
+pub enum Body {
+    Records(Arc<Records>),
+    /// Progress that concerns no sink.
+    Step,
+    /// The end of a source file or request.
+    Boundary,
+    /// All that there is for now has been read.
+    Drained,
+}
+
+pub struct Records {
+    pub chunk: Chunk,
+    /// How many of the chunk's records count: all, or those before one that blocks the job.
+    pub len: usize,
+    /// After the transforms that all sinks share.
+    pub batch: Arc<Batch>,
+    pub lineage: Lineage,
+    /// The chunk's records that were kept as dead letters, or behind one, before any lane saw them.
+    pub kept: BTreeSet<usize>,
+    /// Those that a lane has kept so. They succeed, but are not counted as delivered.
+    pub kept_by_lanes: Mutex<BTreeSet<usize>>,
+    pub replay: Option<Route>,
+}
+
+/// Where replayed records take up their way again.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Route {
+    /// The only sink that still lacks them.
+    pub sink: Option<String>,
+    pub transformed: bool,
+    pub key: Option<u64>,
+}
+
+impl Records {
+    pub fn is_transformed(&self) -> bool {
+        self.replay.as_ref().is_some_and(|route| route.transformed)
+    }
+
+    /// How many outputs the chunk's records `inputs` gave that went to the sinks.
+    pub fn delivered(&self, inputs: std::ops::Range<usize>) -> usize {
+        let before = |input| self.lineage.outputs_before(input, self.batch.len());
+        let by_lanes = self.kept_by_lanes.lock();
+        let kept = self.kept.range(inputs.clone()).chain(by_lanes.range(inputs.clone()));
+        before(inputs.end) - before(inputs.start) - kept.map(|&input| before(input + 1) - before(input)).sum::<usize>()
+    }
+}
+
+/// Covers a source record's identity and its version.
+pub fn record_id(chunk: &Chunk, index: usize) -> u128 {
+    let (name, version, ordinal, content) = match chunk.positions.name(&chunk.batch, index) {
+        Naming::Stream { stream, version, ordinal } => {
+            (stream, version, ordinal, chunk.batch.record(index).content_hash())
+        }
+        Naming::Row { key, version } => (key, version, 0, 0),
+    };
+    xxh3_128(
+        &[name.to_be_bytes().as_slice(), &version.to_be_bytes(), &ordinal.to_be_bytes(), &content.to_be_bytes()]
+            .concat(),
+    )
+}
+
+/// An ordering key by its text, so that `7` and `"7"` are one key. Null is a key like any other.
+pub fn key_hash(value: &Cell<'_>) -> u64 {
+    value.as_text().map_or(0, |text| xxh3_64(text.as_bytes()))
+}

@@ -1,0 +1,93 @@
+//! What a running job shows of itself. Watching never slows the job.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use tokio::sync::broadcast;
+use tokio::time::Instant;
+
+use crate::record::Batch;
+use crate::state::job::Report;
+
+/// The tail shows this many records a second, and as many at once after a quiet second.
+const SAMPLES: f64 = 30.0;
+const SAMPLE_BYTES: usize = 16 * 1024;
+
+#[derive(Default)]
+pub struct Monitor {
+    sent: AtomicU64,
+    live: Mutex<Live>,
+    tail: OnceLock<Tail>,
+}
+
+#[derive(Default)]
+struct Live {
+    report: Option<Report>,
+    retrying: Option<String>,
+    fraction_read: Option<f64>,
+}
+
+struct Tail {
+    records: broadcast::Sender<Arc<str>>,
+    allowance: Mutex<(f64, Instant)>,
+}
+
+impl Monitor {
+    /// Records that this process has handed to the job's first sink, committed or not. It moves while
+    /// a large file is written, when the state's `delivered` does not.
+    pub fn sent(&self) -> u64 {
+        self.sent.load(Relaxed)
+    }
+
+    /// Fresher than the stored one, which an idle poll seldom writes. `None` before the first poll.
+    pub fn report(&self) -> Option<Report> {
+        self.live.lock().report.clone()
+    }
+
+    /// The error of a request that the poll under way is trying again.
+    pub fn retrying(&self) -> Option<String> {
+        self.live.lock().retrying.clone()
+    }
+
+    pub fn fraction_read(&self) -> Option<f64> {
+        self.live.lock().fraction_read
+    }
+
+    /// A sample of the records being delivered, each as JSON on one line. A slow receiver lags and
+    /// loses some. A very large record is cut short, and shown as a string.
+    pub fn tail(&self) -> broadcast::Receiver<Arc<str>> {
+        let new = || Tail { records: broadcast::Sender::new(64), allowance: Mutex::new((SAMPLES, Instant::now())) };
+        self.tail.get_or_init(new).records.subscribe()
+    }
+
+    pub(super) fn set_report(&self, report: &Report) {
+        self.live.lock().report = Some(report.clone());
+    }
+
+    pub(super) fn set_retrying(&self, error: Option<String>) {
+        self.live.lock().retrying = error;
+    }
+
+    pub(super) fn set_fraction_read(&self, fraction: Option<f64>) {
+        self.live.lock().fraction_read = fraction;
+    }
+
+    pub(super) fn note_sent(&self, batch: &Batch, records: Range<usize>) {
+        self.sent.fetch_add(records.len() as u64, Relaxed);
+        let Some(tail) = self.tail.get().filter(|tail| tail.records.receiver_count() > 0) else { return };
+        let (allowance, since) = &mut *tail.allowance.lock();
+        *allowance =
+            (*allowance + std::mem::replace(since, Instant::now()).elapsed().as_secs_f64() * SAMPLES).min(SAMPLES);
+        for index in records.take(*allowance as usize) {
+            *allowance -= 1.0;
+            let mut json = batch.record(index).to_json();
+            if json.len() > SAMPLE_BYTES {
+                json = serde_json::Value::from(format!("{}…", &json[..json.floor_char_boundary(SAMPLE_BYTES)]))
+                    .to_string();
+            }
+            let _ = tail.records.send(json.into());
+        }
+    }
+}

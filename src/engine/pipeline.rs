@@ -1,0 +1,376 @@
+//! A source, the transforms after it, and a lane for each sink. One pass runs them side by side.
+//!
+//! A lane that fails drops out of the pass, and the others go on. The watermark then stays behind, and a
+//! later pass reads from there again.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use futures_util::future::join_all;
+use tokio::sync::{Notify, mpsc};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::claim::Claim;
+use super::direct::DirectLane;
+use super::intent::{self, Landed};
+use super::item::Item;
+use super::job::Settings;
+use super::monitor::Monitor;
+use super::outbox::Outbox;
+use super::pass::{Pass, Shared};
+use super::reader::{self, Reader};
+use super::replay::{Admitted, Replayer};
+use super::staged::StagedLane;
+use super::tracker::Tracker;
+use super::wait::{StuckKeys, Wait, gravity};
+use crate::config::OnError;
+use crate::error::{Class, Error, Result};
+use crate::record::PartialCopy;
+use crate::sink::Sink;
+use crate::source::Source;
+use crate::state::keys;
+use crate::transform::Transform;
+
+pub type Inbox = mpsc::UnboundedReceiver<Arc<Item>>;
+
+pub struct Lane {
+    pub name: String,
+    pub transforms: Vec<Box<dyn Transform>>,
+    pub sink: Sink,
+    /// False for the lane that feeds a `group`: its records are not delivered yet.
+    pub delivers: bool,
+    /// `None` until a staged sink has recovered.
+    landed: Option<Landed>,
+    down: Option<Wait>,
+    stuck: StuckKeys,
+}
+
+/// What both kinds of lane need of their `Lane` during a pass.
+pub struct Track<'a> {
+    pub index: usize,
+    pub name: &'a str,
+    pub transforms: &'a mut [Box<dyn Transform>],
+    pub stuck: &'a mut StuckKeys,
+    /// Whether the monitor shows what it delivers.
+    pub is_watched: bool,
+    pub was_down: bool,
+    pub has_succeeded: &'a mut bool,
+}
+
+impl Lane {
+    pub fn new(name: String, transforms: Vec<Box<dyn Transform>>, sink: Sink) -> Self {
+        Self { name, transforms, sink, delivers: true, landed: None, down: None, stuck: StuckKeys::default() }
+    }
+
+    /// A lane whose sink keeps records in the state, for the pipeline that `Pipeline::after` makes.
+    pub fn inner(name: String, transforms: Vec<Box<dyn Transform>>, sink: Sink) -> Self {
+        Self { delivers: false, ..Self::new(name, transforms, sink) }
+    }
+
+    fn is_due(&self) -> bool {
+        self.down.as_ref().is_none_or(Wait::is_due)
+    }
+
+    async fn recover(&mut self, pass: &Pass<'_>) -> Result<()> {
+        if let (Sink::Staged(sink), None) = (&mut self.sink, self.landed) {
+            match intent::recover(pass, &self.name, sink.as_mut()).await {
+                Ok(landed) => self.landed = Some(landed),
+                Err(error) => {
+                    sink.abandon().await;
+                    return Err(error);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn run(&mut self, pass: &Pass<'_>, index: usize, is_watched: bool, mut inbox: Inbox) -> Result<()> {
+        if self.is_due() {
+            let mut has_succeeded = false;
+            let failure = self.deliver(pass, index, is_watched, &mut has_succeeded, &mut inbox).await;
+            let earlier = self.down.take().filter(|_| !has_succeeded || failure.is_some());
+            match failure {
+                Some((error, tries)) => self.fail(pass, error, earlier.filter(|_| !has_succeeded), tries),
+                None => return Ok(()),
+            }
+        }
+        drop(inbox);
+        self.down.iter().for_each(|wait| pass.note_wait(wait));
+        let mut tracker = pass.tracker().await;
+        tracker.set_failed(index);
+        pass.advance(&mut tracker, crate::state::Txn::default()).await
+    }
+
+    fn fail(&mut self, pass: &Pass<'_>, error: Error, earlier: Option<Wait>, tries: u32) {
+        let error = if pass.has_one_lane { error } else { error.at(format!("sink \"{}\"", self.name)) };
+        let failures = earlier.map_or(0, |wait| wait.failures).saturating_add(tries);
+        self.down = Some(Wait::new(error, failures, &pass.settings.retry));
+    }
+
+    /// Gives the error that stopped it, and how many tries that took.
+    async fn deliver(
+        &mut self,
+        pass: &Pass<'_>,
+        index: usize,
+        is_watched: bool,
+        has_succeeded: &mut bool,
+        inbox: &mut Inbox,
+    ) -> Option<(Error, u32)> {
+        if let Err(error) = self.recover(pass).await {
+            return Some((error, 1));
+        }
+        self.stuck.begin_pass();
+        let (name, transforms, was_down) = (self.name.as_str(), self.transforms.as_mut_slice(), self.down.is_some());
+        let track = Track { index, name, transforms, stuck: &mut self.stuck, is_watched, was_down, has_succeeded };
+        match &mut self.sink {
+            Sink::Staged(sink) => {
+                // Stays `None` unless the lane ends well, so that the sink recovers after anything else.
+                let mut landed = self.landed.take().unwrap_or_default();
+                let ended = StagedLane::new(pass, track, sink.as_mut(), &mut landed).run(inbox).await;
+                match ended {
+                    Ok(_) => self.landed = Some(landed),
+                    Err(_) => sink.abandon().await,
+                }
+                sink.rest();
+                ended.unwrap_or_else(Some).map(|error| (error, 1))
+            }
+            Sink::Direct(sink) => {
+                let ended = DirectLane::new(pass, track, sink.as_ref()).run(inbox).await;
+                let rested = sink.rest().await;
+                ended.unwrap_or_else(|error| Some((error, 1))).or(rested.err().map(|error| (error, 1)))
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Records,
+    Letters,
+    Alerts,
+}
+
+pub struct Pipeline {
+    /// Empty for the one that reads the job's source.
+    pub name: String,
+    pub source: Box<dyn Source>,
+    pub transforms: Vec<Box<dyn Transform>>,
+    pub lanes: Vec<Lane>,
+    pub(super) role: Role,
+    source_prefix: Arc<[u8]>,
+    marks_prefix: Vec<u8>,
+    is_patient: bool,
+    /// Whether it is known that no intent holds progress of the source.
+    is_settled: bool,
+    /// A failure of the source, of a shared transform or of the state.
+    down: Option<Wait>,
+    /// Until then, a pass that can only read the same backlog again is not worth its cost.
+    reread_at: Option<Instant>,
+}
+
+/// What a pipeline needs of its job.
+pub(super) struct Turn<'a> {
+    pub settings: &'a Settings,
+    pub claim: &'a Claim,
+    pub monitor: &'a Monitor,
+    pub replays: &'a [Admitted],
+    pub wake: Option<&'a Notify>,
+    pub stop: &'a CancellationToken,
+}
+
+#[derive(Default)]
+pub(super) struct Passed {
+    pub delivered: u64,
+    pub dead_letters: u64,
+    pub has_advanced: bool,
+    /// Why the job's claim can no longer be used.
+    pub broken: Option<Error>,
+}
+
+impl Pipeline {
+    /// The first of a job's pipelines.
+    pub fn from_source(source: Box<dyn Source>, transforms: Vec<Box<dyn Transform>>, lanes: Vec<Lane>) -> Self {
+        Self {
+            name: String::new(),
+            source,
+            transforms,
+            lanes,
+            role: Role::Records,
+            source_prefix: keys::SOURCE.into(),
+            marks_prefix: keys::SOURCE_MARKS.to_vec(),
+            is_patient: true,
+            is_settled: false,
+            down: None,
+            reread_at: None,
+        }
+    }
+
+    /// One whose source reads the scope of the inner lane `name`.
+    pub fn after(name: &str, source: Box<dyn Source>, transforms: Vec<Box<dyn Transform>>, lanes: Vec<Lane>) -> Self {
+        let (source_prefix, marks_prefix) = (keys::sink(name).into(), keys::marks(name));
+        Self { name: name.to_owned(), source_prefix, marks_prefix, ..Self::from_source(source, transforms, lanes) }
+    }
+
+    pub fn dead_letters(lane: Lane) -> Self {
+        Self::outbox("dead letters", keys::LETTER_OUTBOX, Role::Letters, lane)
+    }
+
+    pub fn alerts(lane: Lane) -> Self {
+        Self::outbox("alerts", keys::ALERT_OUTBOX, Role::Alerts, lane)
+    }
+
+    fn outbox(name: &str, prefix: &[u8], role: Role, lane: Lane) -> Self {
+        Self {
+            source_prefix: prefix.into(),
+            role,
+            ..Self::after(name, Box::new(Outbox::new(name)), Vec::new(), vec![lane])
+        }
+    }
+
+    /// For a source whose sender waits for the answer and sends again by itself: nothing backs off.
+    #[must_use]
+    pub fn impatient(self) -> Self {
+        Self { is_patient: false, ..self }
+    }
+
+    /// What is failing, and when each is to be tried again.
+    pub(super) fn waits(&self) -> impl Iterator<Item = &Wait> {
+        let of_lanes = self.lanes.iter().flat_map(|lane| lane.down.iter().chain(lane.stuck.waits()));
+        self.down.iter().chain(of_lanes)
+    }
+
+    pub(super) fn retry_at(&self) -> Option<Instant> {
+        let of_lane = |lane: &Lane| {
+            lane.down.as_ref().map_or_else(|| lane.stuck.waits().map(|wait| wait.until).min(), |wait| Some(wait.until))
+        };
+        self.down.as_ref().map_or_else(|| self.lanes.iter().filter_map(of_lane).min(), |wait| Some(wait.until))
+    }
+
+    pub(super) fn forget_waits(&mut self) {
+        (self.down, self.reread_at) = (None, None);
+        self.lanes.iter_mut().for_each(|lane| (lane.down, lane.stuck) = (None, StuckKeys::default()));
+    }
+
+    /// Under a new claim, nothing that is held in memory can be trusted.
+    pub(super) async fn start_afresh(&mut self) {
+        self.forget_waits();
+        self.is_settled = false;
+        for lane in &mut self.lanes {
+            if let (Sink::Staged(sink), Some(_)) = (&mut lane.sink, lane.landed.take()) {
+                sink.abandon().await;
+            }
+        }
+    }
+
+    fn is_due(&self) -> bool {
+        let now = Instant::now();
+        let is_worth_it = self.reread_at.is_none_or(|at| at <= now) || self.retry_at().is_none_or(|at| at <= now);
+        self.down.as_ref().is_none_or(Wait::is_due) && self.lanes.iter().any(Lane::is_due) && is_worth_it
+    }
+
+    /// Makes one pass, unless all that it could try is still backing off. Failures are left in `waits`.
+    pub(super) async fn run(&mut self, turn: &Turn<'_>) -> Passed {
+        if !self.is_patient {
+            self.forget_waits();
+        }
+        if !self.is_due() {
+            return Passed::default();
+        }
+        let (settings, of_records, began) = (turn.settings, self.role == Role::Records, Instant::now());
+        let watched = self.lanes.iter().position(|lane| lane.delivers && of_records);
+        let pass = Pass {
+            settings,
+            claim: turn.claim,
+            monitor: turn.monitor,
+            scope: &turn.claim.scope,
+            pipeline: &self.name,
+            marks_prefix: &self.marks_prefix,
+            on_error: if of_records { settings.on_error } else { OnError::Block },
+            ordering_key: settings.ordering_key.as_deref().filter(|_| of_records),
+            concurrency: if of_records { settings.concurrency } else { 1 },
+            has_one_lane: self.lanes.len() == 1,
+            stop: turn.stop.child_token(),
+            tracker: Tracker::new(self.lanes.len(), &self.marks_prefix, watched.is_some()).into(),
+            shared: Shared::default(),
+        };
+
+        let (mut opened, mut has_advanced) = (false, false);
+        let mut read = settle(&pass, &mut self.lanes, &mut self.is_settled).await.map(|()| false);
+        if read.is_ok() && self.lanes.iter().any(Lane::is_due) {
+            let (wanted, running) = (pass.stop.child_token(), AtomicUsize::new(self.lanes.len()));
+            let (senders, inboxes): (Vec<_>, Vec<_>) = self.lanes.iter().map(|_| mpsc::unbounded_channel()).unzip();
+            let partial = common_partial_copy(&self.lanes);
+            let reader = Reader {
+                pass: &pass,
+                wake: turn.wake.filter(|_| self.source.is_live()),
+                source: self.source.as_mut(),
+                source_prefix: &self.source_prefix,
+                transforms: &mut self.transforms,
+                lanes: senders,
+                wanted: &wanted,
+                is_patient: self.is_patient,
+                opened: &mut opened,
+            };
+            let lanes = self.lanes.iter_mut().zip(inboxes).enumerate().map(|(index, (lane, inbox))| {
+                let (pass, wanted, running) = (&pass, &wanted, &running);
+                async move {
+                    // The only error is that of a commit, which the pass remembers.
+                    let _ = lane.run(pass, index, watched == Some(index), inbox).await;
+                    if running.fetch_sub(1, Relaxed) == 1 {
+                        wanted.cancel();
+                    }
+                }
+            });
+            let replayer = Replayer::new(pass.scope, turn.replays, &self.name);
+            (read, _) = tokio::join!(reader.run(replayer, partial), join_all(lanes));
+            has_advanced = pass.shared.has_records.load(Relaxed) && pass.tracker().await.durable() > 0;
+        }
+        let released = if opened { reader::release(&pass, self.source.as_mut()).await } else { pass.sync().await };
+
+        let earlier = self.down.take().filter(|_| !has_advanced);
+        self.down = read.and(released).err().map(|error| Wait::after(earlier.as_ref(), error, &settings.retry));
+        let worst = self.waits().map(|wait| &wait.error).max_by_key(|error| gravity(error)).cloned();
+        let broken = pass
+            .broken()
+            .or_else(|| worst.clone().filter(|error| matches!(error.class(), Class::Superseded | Class::Fatal)));
+        let (delivered, dead_letters) = (pass.shared.delivered.load(Relaxed), pass.shared.dead_letters.load(Relaxed));
+        if opened {
+            self.source.close(broken.as_ref().or(worst.as_ref())).await;
+        }
+        // A live source's pass waits for new records by itself.
+        self.reread_at = worst.filter(|_| !self.source.is_live()).map(|_| Instant::now() + began.elapsed() * 3);
+        Passed { delivered, dead_letters, has_advanced, broken }
+    }
+}
+
+/// Recovers the sinks before the source is read, wherever an intent may hold the source's progress.
+async fn settle(pass: &Pass<'_>, lanes: &mut [Lane], is_settled: &mut bool) -> Result<()> {
+    if *is_settled && !pass.has_one_lane {
+        return Ok(());
+    }
+    for lane in lanes {
+        if let Err(error) = lane.recover(pass).await {
+            if !pass.has_one_lane && intent::holds_progress(pass.scope, &lane.name).await? {
+                return Err(error);
+            }
+            let earlier = lane.down.take();
+            lane.fail(pass, error, earlier, 1);
+        }
+    }
+    *is_settled = true;
+    Ok(())
+}
+
+fn common_partial_copy(lanes: &[Lane]) -> Option<PartialCopy> {
+    let copies = lanes.iter().filter(|lane| lane.is_due()).map(|lane| match &lane.sink {
+        Sink::Staged(sink) if lane.landed.is_some() => sink.partial_copy(),
+        _ => None,
+    });
+    copies.reduce(|one, other| {
+        Some(PartialCopy {
+            length: one?.length.min(other?.length),
+            ..one.filter(|one| Some(one.version) == other.map(|other| other.version))?
+        })
+    })?
+}

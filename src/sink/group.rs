@@ -1,0 +1,149 @@
+//! The first half of `group`: seals records in the state, sorted by their group.
+//!
+//! Runs are written as they fill, and count only once a commit has moved the head past them. A set is
+//! sealed at the end of its file or poll, so a poll that stops half-way splits no group.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{Readiness, Recovery, Staged, Written};
+use crate::blocking;
+use crate::error::{Error, Result};
+use crate::record::{Batch, group};
+use crate::state::codec::{numbered, trailing_number};
+use crate::state::groups::{self, Head, Members};
+use crate::state::{Durability, KeyRange, Scope, Txn};
+
+const RUN_BYTES: usize = 12 << 20;
+/// What a group costs in memory beyond its text.
+const GROUP_BYTES: usize = 128;
+
+#[derive(Default)]
+struct Run {
+    members: HashMap<Vec<u8>, Vec<u8>>,
+    bytes: usize,
+}
+
+pub struct Sealer {
+    by: Arc<[String]>,
+    state: Option<Scope>,
+    head: Head,
+    run: Run,
+    /// The seals that the next commit makes.
+    seals: Txn,
+}
+
+impl Sealer {
+    pub fn new(by: &[String]) -> Self {
+        Self { by: by.into(), state: None, head: Head::default(), run: Run::default(), seals: Txn::default() }
+    }
+
+    async fn spill(&mut self) -> Result<()> {
+        let run = std::mem::take(&mut self.run);
+        if run.members.is_empty() {
+            return Ok(());
+        }
+        let state = self.state.as_ref().ok_or_else(|| Error::outage("a group was written before it recovered"))?;
+        let mut members: Vec<_> = run.members.into_iter().collect();
+        members.sort_unstable_by(|one, other| one.0.cmp(&other.0));
+        let mut txn = Txn::default();
+        for (key, json) in members {
+            let entry = numbered(&groups::group_prefix(self.head.set, &key), self.head.run);
+            txn.save(entry, &Members { key: &String::from_utf8_lossy(&key), json: &String::from_utf8_lossy(&json) });
+            if txn.size_bytes() >= 1 << 20 {
+                state.commit(std::mem::take(&mut txn), Durability::Logged).await?;
+            }
+        }
+        self.head.run += 1;
+        state.commit(txn, Durability::Logged).await
+    }
+}
+
+#[async_trait]
+impl Staged for Sealer {
+    async fn recover(&mut self, recovery: Recovery<'_>) -> Result<bool> {
+        let state = recovery.state;
+        self.abandon().await;
+        self.head = state.load(groups::HEAD).await?.unwrap_or_default();
+        let mut pages = state.pages(KeyRange::prefix(groups::set_prefix(self.head.set)));
+        while let Some(page) = pages.next().await? {
+            let mut txn = Txn::default();
+            for (key, _) in page {
+                if trailing_number(&key)? >= self.head.run {
+                    txn.delete(key);
+                }
+            }
+            state.commit(txn, Durability::Logged).await?;
+        }
+        let mut later = Txn::default();
+        later.clear(groups::sets_from(self.head.set + 1));
+        state.commit(later, Durability::Logged).await?;
+        self.state = Some(state.clone());
+        Ok(false)
+    }
+
+    async fn write(&mut self, batch: &Arc<Batch>, records: Range<usize>, origin: &str) -> Result<Written> {
+        // What is left of a file that never came to its end.
+        if self.head.origin.as_deref().is_some_and(|earlier| earlier != origin) {
+            self.cut().await?;
+        }
+        self.head.origin = Some(origin.to_owned());
+        let (batch, by, mut run, taken) =
+            (Arc::clone(batch), Arc::clone(&self.by), std::mem::take(&mut self.run), records.len());
+        let add = move || {
+            for record in records.map(|index| batch.record(index)) {
+                let members = run.members.entry(group::key(record, &by)).or_insert_with_key(|key| {
+                    run.bytes += key.len() + GROUP_BYTES;
+                    Vec::new()
+                });
+                let before = members.len();
+                if before > 0 {
+                    members.push(b',');
+                }
+                record.write_json(members);
+                run.bytes += members.len() - before;
+            }
+            Ok(run)
+        };
+        self.run = blocking::run(add).await?;
+        if self.run.bytes >= RUN_BYTES {
+            self.spill().await?;
+        }
+        Ok(Written { taken, rejected: None })
+    }
+
+    async fn cut(&mut self) -> Result<()> {
+        self.spill().await?;
+        if let Some(origin) = self.head.origin.take() {
+            self.seals.put(numbered(groups::SEALED, self.head.set), origin);
+            self.head = Head { set: self.head.set + 1, ..Head::default() };
+        }
+        Ok(())
+    }
+
+    fn readiness(&self) -> Readiness {
+        if self.seals.is_empty() { Readiness::Open } else { Readiness::Full }
+    }
+
+    async fn prepare(&mut self, _: u64, txn: &mut Txn) -> Result<Option<Vec<u8>>> {
+        self.spill().await?;
+        txn.merge(std::mem::take(&mut self.seals));
+        txn.save(groups::HEAD, &self.head);
+        Ok(None)
+    }
+
+    async fn publish(&mut self, _: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
+    async fn abandon(&mut self) {
+        (self.run, self.seals) = Default::default();
+    }
+
+    async fn check(&mut self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+}
