@@ -29,6 +29,10 @@ pub fn unused_config() -> ClientConfig {
     trusting(Arc::new(RootCertStore::empty()))
 }
 
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but it is the provider that every crate here uses"
+)]
 fn trusting(roots: Arc<RootCertStore>) -> ClientConfig {
     ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
         .with_safe_default_protocol_versions()

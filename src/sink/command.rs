@@ -1,7 +1,9 @@
 //! A command as a sink. Its exit status alone says what became of the records.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{Seek, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
@@ -65,8 +67,8 @@ impl Command {
             .stderr(Stdio::piped())
             // Ctrl-C then lets it finish, and a time-out ends its children with it.
             .process_group(0);
-        if request.members[0].batch.as_file_part().is_some() {
-            command.env("TIDEPOLL_FILE", message::field(&request.members[0], "path")?);
+        if let Some(part) = request.members[0].batch.as_file_part() {
+            command.env("TIDEPOLL_FILE", OsStr::from_bytes(&part.path));
         }
         command.spawn().map(Running).map_err(|error| self.cannot_run(error))
     }

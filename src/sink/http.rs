@@ -85,10 +85,11 @@ impl Http {
     async fn call(&self, request: &Request) -> Result<Call> {
         let first = &request.members[0];
         let value = |text: String| HeaderValue::try_from(text.into_bytes()).map_err(Error::bad_record);
-        let mut call = Call::new(self.method.clone(), self.address.fill(|name| message::field(first, name))?);
+        let mut call =
+            Call::new(self.method.clone(), self.address.fill(|name| message::field(&first.batch, first.index, name))?);
         call.headers.insert("idempotency-key", value(message::key_text(request.key))?);
         for (name, template) in &self.field_headers {
-            call.private.insert(name, value(message::fill_header(template, first)?)?);
+            call.private.insert(name, value(message::fill_header(template, &first.batch, first.index)?)?);
         }
         if self.method != Method::GET {
             let raw = first.batch.as_file_part().is_some();

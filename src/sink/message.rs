@@ -7,6 +7,7 @@ use super::{Limits, Member};
 use crate::config::template::Template;
 use crate::config::{Context, Raw};
 use crate::error::{Error, Result};
+use crate::record::Batch;
 
 const LARGEST_BATCH: usize = 1_000_000;
 
@@ -36,12 +37,12 @@ pub fn payload(member: &Member) -> Bytes {
 }
 
 /// The text of a field for a `{slot}`. A `raw` file has the fields `path` and `name`.
-pub fn field(member: &Member, name: &str) -> Result<String> {
-    let value = match member.batch.as_file_part().map(|part| String::from_utf8_lossy(&part.path)) {
+pub fn field(batch: &Batch, index: usize, name: &str) -> Result<String> {
+    let value = match batch.as_file_part().map(|part| String::from_utf8_lossy(&part.path)) {
         Some(path) if name == "path" => Some(path.into_owned()),
         Some(path) if name == "name" => path.rsplit('/').next().map(str::to_owned),
         Some(_) => None,
-        None => member.record().field(name).and_then(|cell| cell.as_text().map(str::to_owned)),
+        None => batch.record(index).field(name).and_then(|cell| cell.as_text().map(str::to_owned)),
     };
     value.ok_or_else(|| Error::bad_record(format!("the record has no value for {{{name}}}")))
 }
@@ -54,12 +55,12 @@ pub fn header_template(value: &str) -> Option<Template> {
 }
 
 /// Control characters in a field are percent-encoded, so that it cannot start another header.
-pub fn fill_header(template: &Template, member: &Member) -> Result<String> {
+pub fn fill_header(template: &Template, batch: &Batch, index: usize) -> Result<String> {
     let escape = |c: char| match c.is_ascii_control() {
         true => utf8_percent_encode(&c.to_string(), CONTROLS).to_string(),
         false => c.to_string(),
     };
-    template.fill(|name| Ok(field(member, name)?.chars().map(escape).collect()))
+    template.fill(|name| Ok(field(batch, index, name)?.chars().map(escape).collect()))
 }
 
 #[cfg(test)]
@@ -88,7 +89,7 @@ mod tests {
     fn a_field_cannot_break_out_of_its_header() {
         let template = header_template("for {who}").unwrap();
         let request = request(&[r#"{"who":"é\r\nAdmin: yes"}"#], 0);
-        assert_eq!(fill_header(&template, &request.members[0]).unwrap(), "for é%0D%0AAdmin: yes");
+        assert_eq!(fill_header(&template, &request.members[0].batch, 0).unwrap(), "for é%0D%0AAdmin: yes");
     }
 
     #[test]

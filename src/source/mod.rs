@@ -4,6 +4,7 @@
 //! the change to its state that would stand for success, and the engine commits that change only once
 //! all that was read up to there has succeeded. Each poll starts again from what the state holds.
 
+mod body;
 pub mod files;
 pub mod group;
 pub mod http;

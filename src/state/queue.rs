@@ -1,14 +1,251 @@
 //! The built-in queues: shared logs under `queue/`, and who reads them.
+//!
+//! A message is removed only once every subscriber has noted that it has it, and never while there is none.
+//!
+//! | Key | Value |
+//! |---|---|
+//! | `queue/log/QUEUE/` | How many messages were ever appended |
+//! | `queue/log/QUEUE/` + number | The block that ends with that message |
+//! | `queue/trimmed/QUEUE` | The last message that was removed |
+//! | `queue/reader/QUEUE/JOB` | The last message that the job has, once it has polled |
+//! | `queue/job/JOB` | The queue that the job reads |
+//! | `queue/end/JOB` | For a broker's queue: the last message that the job has heard of |
 
-use super::{Scope, Txn};
-use crate::error::Result;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::codec::{decode, numbered, trailing_number};
+use super::{Append, Durability, KeyRange, Scope, Txn};
+use crate::error::{Error, Result};
+use crate::record::Record;
+
+/// Starts the name of a queue whose messages a broker holds. Only its subscribers are kept here.
+const BROKER_PREFIX: &str = "nats:";
+
+/// Who in this process waits for which log.
+static LISTENERS: Mutex<Vec<(Vec<u8>, Weak<Notify>)>> = Mutex::new(Vec::new());
+
+fn log_key(queue: &str) -> Vec<u8> {
+    format!("queue/log/{queue}/").into()
+}
+
+fn trimmed_key(queue: &str) -> Vec<u8> {
+    format!("queue/trimmed/{queue}").into()
+}
+
+fn reader_key(queue: &str, job: &str) -> Vec<u8> {
+    format!("queue/reader/{queue}/{job}").into()
+}
+
+fn job_key(job: &str) -> Vec<u8> {
+    format!("queue/job/{job}").into()
+}
+
+fn end_key(job: &str) -> Vec<u8> {
+    format!("queue/end/{job}").into()
+}
+
+/// Wakes `wake` whenever this process has appended to `queue`.
+pub fn listen(queue: &str, wake: &Arc<Notify>) {
+    let mut listeners = LISTENERS.lock();
+    listeners.retain(|(_, wake)| wake.strong_count() > 0);
+    listeners.push((log_key(queue), Arc::downgrade(wake)));
+}
+
+/// An entry of `log` has been committed.
+pub(super) fn announce(log: &[u8]) {
+    let listeners = LISTENERS.lock();
+    let waiting = listeners.iter().filter(|(wanted, _)| wanted == log).filter_map(|(_, wake)| wake.upgrade());
+    waiting.for_each(|wake| wake.notify_one());
+}
+
+/// Messages on their way into a queue. A block is a line for each: its headers as a JSON object, if it has
+/// any, then a NUL, then its record as JSON. JSON never holds a NUL.
+#[derive(Default)]
+pub struct BlockWriter {
+    text: Vec<u8>,
+    messages: u64,
+}
+
+impl BlockWriter {
+    pub fn push(&mut self, headers: &str, record: Record<'_>) {
+        self.text.extend_from_slice(headers.as_bytes());
+        self.text.push(0);
+        record.write_json(&mut self.text);
+        self.text.push(b'\n');
+        self.messages += 1;
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.text.len()
+    }
+
+    pub fn append_to(self, queue: &str, txn: &mut Txn) {
+        if self.messages > 0 {
+            txn.append(Append { log: log_key(queue), items: self.messages, value: self.text });
+        }
+    }
+}
+
+pub struct Block {
+    first: u64,
+    text: String,
+}
+
+pub struct Message<'a> {
+    pub number: u64,
+    /// A JSON object, or empty.
+    pub headers: &'a str,
+    pub record: &'a str,
+}
+
+impl Block {
+    fn read(key: &[u8], value: Vec<u8>) -> Result<Self> {
+        let count = memchr::memchr_iter(b'\n', &value).count() as u64;
+        match (trailing_number(key)?.checked_sub(count), String::from_utf8(value)) {
+            (Some(before), Ok(text)) if text.ends_with('\n') => Ok(Self { first: before + 1, text }),
+            _ => Err(Error::needs_person("a block of the queue is damaged")
+                .with_help("restore the state from a backup, or move past the block with `tidepoll watermark reset`")),
+        }
+    }
+
+    pub fn messages(&self) -> impl Iterator<Item = Message<'_>> {
+        self.text.split_terminator('\n').zip(self.first..).map(|(line, number)| {
+            let (headers, record) = line.split_once('\0').unwrap_or(("", line));
+            Message { number, headers, record }
+        })
+    }
+}
+
+/// One job's hold on one queue.
+#[derive(Clone)]
+pub struct Subscription {
+    shared: Scope,
+    queue: String,
+    job: String,
+}
+
+impl Subscription {
+    pub fn built_in(state: &Scope, queue: &str, job: &str) -> Self {
+        Self { shared: state.shared(), queue: queue.into(), job: job.into() }
+    }
+
+    pub fn at_broker(state: &Scope, queue: &str, job: &str) -> Self {
+        Self::built_in(state, &format!("{BROKER_PREFIX}{queue}"), job)
+    }
+
+    async fn of(root: &Scope, job: &str) -> Result<Option<Self>> {
+        Ok(root.load::<String>(&job_key(job)).await?.map(|queue| Self::built_in(root, &queue, job)))
+    }
+
+    /// Starts it, unless the job has one. A job whose `queue` was changed by mistake thus keeps its old one.
+    pub async fn offer(&self) -> Result<()> {
+        match Self::of(&self.shared, &self.job).await? {
+            Some(_) => Ok(()),
+            None => self.claim().await,
+        }
+    }
+
+    /// Starts it, in place of any other that the job has.
+    pub async fn claim(&self) -> Result<()> {
+        let mut txn = Txn::default();
+        match Self::of(&self.shared, &self.job).await? {
+            Some(old) if old.queue == self.queue => return Ok(()),
+            Some(old) => old.end_in(&mut txn),
+            None => {}
+        }
+        self.start_in(None, &mut txn);
+        self.shared.commit(txn, Durability::Logged).await
+    }
+
+    fn start_in(&self, position: Option<u64>, txn: &mut Txn) {
+        txn.save(job_key(&self.job), &self.queue);
+        txn.save(reader_key(&self.queue, &self.job), &position);
+    }
+
+    fn end_in(&self, txn: &mut Txn) {
+        txn.delete(job_key(&self.job));
+        txn.delete(reader_key(&self.queue, &self.job));
+        txn.delete(end_key(&self.job));
+    }
+
+    async fn position(&self) -> Result<Option<u64>> {
+        Ok(self.shared.load::<Option<u64>>(&reader_key(&self.queue, &self.job)).await?.flatten())
+    }
+
+    /// The job durably has every message up to `position`.
+    pub async fn note(&self, position: u64) -> Result<()> {
+        let mut txn = Txn::default();
+        self.start_in(Some(position), &mut txn);
+        self.shared.commit(txn, Durability::Logged).await
+    }
+
+    /// The broker's queue reaches up to `end`.
+    pub async fn note_end(&self, end: u64) -> Result<()> {
+        let mut txn = Txn::default();
+        txn.put(end_key(&self.job), end.to_be_bytes());
+        self.shared.commit(txn, Durability::Logged).await
+    }
+
+    /// The last message that every subscriber has. `None` while one of them has never polled.
+    pub async fn slowest(&self) -> Result<Option<u64>> {
+        let readers = self.shared.all(KeyRange::prefix(reader_key(&self.queue, ""))).await?;
+        let positions: Vec<Option<u64>> = readers.iter().map(|(_, value)| decode(value)).collect::<Result<_>>()?;
+        Ok(positions.into_iter().min().flatten())
+    }
+
+    /// The last message that was removed, and the last that was appended.
+    pub async fn span(&self) -> Result<(u64, u64)> {
+        let values = self.shared.get_many([trimmed_key(&self.queue), log_key(&self.queue)]).await?;
+        let number = |index: usize| values[index].as_deref().map_or(Ok(0), trailing_number);
+        Ok((number(0)?, number(1)?))
+    }
+
+    /// The next few blocks that hold messages after `position`. The first may start before that.
+    pub async fn blocks_after(&self, position: u64) -> Result<Vec<Block>> {
+        let log = log_key(&self.queue);
+        let range = KeyRange::prefix(log.clone()).after(&numbered(&log, position));
+        self.shared.scan(&range, 1024).await?.into_iter().map(|(key, value)| Block::read(&key, value)).collect()
+    }
+
+    /// Removes the blocks that every subscriber has.
+    pub async fn trim(&self) -> Result<()> {
+        let (trimmed, _) = self.span().await?;
+        let Some(slowest) = self.slowest().await?.filter(|slowest| *slowest > trimmed) else { return Ok(()) };
+        let (log, mut txn) = (log_key(&self.queue), Txn::default());
+        txn.clear(KeyRange::new(numbered(&log, trimmed + 1), numbered(&log, slowest + 1)));
+        txn.put(trimmed_key(&self.queue), slowest.to_be_bytes());
+        self.shared.commit(txn, Durability::Logged).await
+    }
+}
 
 /// Adds to `txn`, for the root scope, what moves `job`'s subscriptions to `new_name`, or ends them.
-pub async fn move_subscriptions(_root: &Scope, _job: &str, _new_name: Option<&str>, _txn: &mut Txn) -> Result<()> {
+pub async fn move_subscriptions(root: &Scope, job: &str, new_name: Option<&str>, txn: &mut Txn) -> Result<()> {
+    // The new name may have subscribed when it was loaded.
+    if let Some(name) = new_name
+        && let Some(replaced) = Subscription::of(root, name).await?
+    {
+        replaced.end_in(txn);
+    }
+    let Some(old) = Subscription::of(root, job).await? else { return Ok(()) };
+    old.end_in(txn);
+    if let Some(name) = new_name {
+        Subscription::built_in(root, &old.queue, name).start_in(old.position().await?, txn);
+    }
     Ok(())
 }
 
-/// How many messages of the built-in queue that `job` reads still wait for it. `None` if it reads none.
-pub async fn depth(_root: &Scope, _job: &str) -> Result<Option<u64>> {
-    Ok(None)
+/// How many messages of the queue that `job` reads still wait for it; for a broker's queue, as last
+/// heard. `None` if it reads none.
+pub async fn depth(root: &Scope, job: &str) -> Result<Option<u64>> {
+    let Some(subscription) = Subscription::of(root, job).await? else { return Ok(None) };
+    let position = subscription.position().await?;
+    if subscription.queue.starts_with(BROKER_PREFIX) {
+        let end = root.count(&end_key(job)).await?;
+        return Ok(position.map(|position| end.saturating_sub(position)));
+    }
+    let (trimmed, end) = subscription.span().await?;
+    Ok(Some(end.saturating_sub(position.unwrap_or(0).max(trimmed))))
 }

@@ -106,7 +106,10 @@ impl Scope {
         };
         let mut whole = Txn::default();
         whole.merge_under(&self.prefix, txn);
-        self.store.commit(whole, guard, durability).await
+        let logs: Vec<Vec<u8>> = whole.appends.iter().map(|entry| entry.log.clone()).collect();
+        self.store.commit(whole, guard, durability).await?;
+        logs.iter().for_each(|log| super::queue::announce(log));
+        Ok(())
     }
 
     /// In a source's scope: what `Txn::set_watermark` stored.

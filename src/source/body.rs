@@ -1,0 +1,102 @@
+//! The body of an HTTP request or reply as input for a reader, in the format that its content type names.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::config::Context;
+use crate::config::format::{Format, ReadFormat};
+use crate::error::{Error, Result};
+use crate::format::{Input, ReadOptions, Reader, Start};
+
+#[derive(Clone)]
+pub enum Body {
+    Memory(Bytes),
+    File(Arc<File>),
+}
+
+impl Input for Body {
+    fn open_at(&mut self, offset: u64) -> Result<Box<dyn Read + Send>> {
+        fn from(mut stream: impl Read + Seek + Send + 'static, offset: u64) -> Result<Box<dyn Read + Send>> {
+            stream.seek(SeekFrom::Start(offset))?;
+            Ok(Box::new(stream))
+        }
+        match self {
+            Self::Memory(bytes) => from(io::Cursor::new(bytes.clone()), offset),
+            Self::File(file) => from(Arc::clone(file), offset),
+        }
+    }
+}
+
+pub struct BodyFormat {
+    settings: ReadFormat,
+    options: Arc<ReadOptions>,
+    context: Context,
+}
+
+impl BodyFormat {
+    pub fn new(settings: ReadFormat, context: &Context) -> Result<Arc<Self>> {
+        if settings.format == Some(Format::Raw) {
+            return Err(Error::setting("format", "only a source of files can be raw"));
+        }
+        Ok(Arc::new(Self { options: ReadOptions::new(&settings, context)?, settings, context: context.clone() }))
+    }
+
+    /// Whether the job or the content type says what the body is.
+    pub fn is_known(&self, content_type: Option<&str>) -> bool {
+        self.settings.format.is_some() || extension(content_type).is_some()
+    }
+
+    /// Blocks.
+    pub fn reader(&self, body: Body, content_type: Option<&str>) -> Result<Reader> {
+        let name = extension(content_type).map_or_else(|| "body".to_owned(), |extension| format!("body.{extension}"));
+        let declared = charset(content_type).filter(|_| self.settings.encoding.is_none()).and_then(|encoding| {
+            ReadOptions::new(&ReadFormat { encoding: Some(encoding), ..self.settings.clone() }, &self.context).ok()
+        });
+        Reader::open(Box::new(body), &name, declared.as_ref().unwrap_or(&self.options), Start::Beginning)
+    }
+}
+
+pub fn media_type(content_type: Option<&str>) -> String {
+    content_type.and_then(|text| text.split(';').next()).unwrap_or("").trim().to_lowercase()
+}
+
+fn extension(content_type: Option<&str>) -> Option<&'static str> {
+    let media_type = media_type(content_type);
+    Some(match media_type.rsplit(['/', '+']).next()?.trim_start_matches("x-") {
+        "json" => "json",
+        "ndjson" | "jsonl" | "jsonlines" | "json-lines" => "jsonl",
+        "csv" => "csv",
+        "tab-separated-values" => "tsv",
+        "xml" => "xml",
+        _ => return None,
+    })
+}
+
+fn charset(content_type: Option<&str>) -> Option<String> {
+    let mut parameters = content_type?.split(';').filter_map(|parameter| parameter.split_once('='));
+    let (_, value) = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("charset"))?;
+    Some(value.trim().trim_matches('"').to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_content_type_names_the_format_and_the_encoding() {
+        for (content_type, wanted) in [
+            ("Application/JSON; charset=utf-8", Some("json")),
+            ("application/vnd.api+json", Some("json")),
+            ("application/x-ndjson", Some("jsonl")),
+            ("application/atom+xml", Some("xml")),
+            ("text/csv;header=present", Some("csv")),
+            ("text/plain", None),
+        ] {
+            assert_eq!(extension(Some(content_type)), wanted, "{content_type}");
+        }
+        assert_eq!(charset(Some("text/csv; Charset=\"latin1\"")).as_deref(), Some("latin1"));
+    }
+}

@@ -1,0 +1,106 @@
+//! How two watermarks from an API compare: as numbers with every digit, else as times, else as text.
+
+use std::cmp::Ordering;
+
+use chrono::{DateTime, NaiveDate, NaiveDateTime, TimeDelta, Utc};
+
+pub fn compare(a: &str, b: &str) -> Ordering {
+    if let (Some(a), Some(b)) = (Number::parse(a), Number::parse(b)) {
+        let size = (a.exponent, &a.digits).cmp(&(b.exponent, &b.digits));
+        return a.sign.cmp(&b.sign).then(if a.sign < 0 { size.reverse() } else { size });
+    }
+    match time(a).zip(time(b)) {
+        Some(((a, _), (b, _))) => a.cmp(&b),
+        None => a.cmp(b),
+    }
+}
+
+/// Whether it makes sense to compare the two: both are numbers, both times, or both neither.
+pub fn alike(a: &str, b: &str) -> bool {
+    let kind = |text| (Number::parse(text).is_some(), time(text).is_some());
+    kind(a) == kind(b)
+}
+
+/// A watermark from the future would hide every record up to then.
+pub fn is_future(value: &str, now: DateTime<Utc>) -> bool {
+    // No zone is more than 14 hours ahead of UTC.
+    time(value).is_some_and(|(time, zoned)| time > now + TimeDelta::hours(if zoned { 0 } else { 14 }))
+}
+
+/// The time, taken as UTC unless it has a zone, and whether it has one.
+fn time(text: &str) -> Option<(DateTime<Utc>, bool)> {
+    let zoned = text.parse::<DateTime<Utc>>().or_else(|_| DateTime::parse_from_rfc2822(text).map(|time| time.to_utc()));
+    if let Ok(time) = zoned {
+        return Some((time, true));
+    }
+    let plain = text.replacen(' ', "T", 1).parse::<NaiveDateTime>();
+    Some((plain.or_else(|_| text.parse::<NaiveDate>().map(NaiveDateTime::from)).ok()?.and_utc(), false))
+}
+
+/// `sign` × 0.`digits` × 10^`exponent`, with no zero at either end of the digits.
+struct Number {
+    sign: i8,
+    exponent: i64,
+    digits: String,
+}
+
+impl Number {
+    fn parse(text: &str) -> Option<Self> {
+        let (sign, text) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
+        let (mantissa, power) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+        let all = [whole, fraction].concat();
+        if whole.is_empty() || !all.bytes().all(|byte| byte.is_ascii_digit()) {
+            return None;
+        }
+        let significant = all.trim_start_matches('0');
+        let exponent = i64::from(power.parse::<i16>().ok()?) + significant.len() as i64 - fraction.len() as i64;
+        Some(match significant.trim_end_matches('0') {
+            "" => Self { sign: 0, exponent: 0, digits: String::new() },
+            digits => Self { sign, exponent, digits: digits.to_owned() },
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn assert_rising(values: &[&str]) {
+        for (index, low) in values.iter().enumerate() {
+            for high in &values[index + 1..] {
+                assert_eq!(
+                    (compare(low, high), compare(high, low)),
+                    (Ordering::Less, Ordering::Greater),
+                    "{low} {high}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn numbers_compare_by_value_with_every_digit() {
+        assert_rising(&["-10", "-9.5", "0", "0.05", "0.5", "9", "10", "1e3", "9007199254740992", "9007199254740993"]);
+        assert_eq!(compare("1.50", "15e-1"), Ordering::Equal);
+        assert_eq!(compare("-0", "0.0"), Ordering::Equal);
+    }
+
+    #[test]
+    fn times_compare_as_instants_whatever_their_spelling() {
+        assert_rising(&[
+            "2026-03-01",
+            "2026-03-01T10:00:00+02:00",
+            "2026-03-01T09:00:00Z",
+            "2026-03-01T09:00:00.5Z",
+            "2026-03-01 10:00:00",
+            "Mon, 02 Mar 2026 00:00:00 GMT",
+        ]);
+    }
+
+    #[test]
+    fn only_a_time_can_be_in_the_future() {
+        let now = "2026-03-01T00:00:00Z".parse().unwrap();
+        let future = ["2026-03-01T00:00:01Z", "2026-03-01 09:00:00", "2062-03-01", "99999999999"];
+        assert_eq!(future.map(|value| is_future(value, now)), [true, false, true, false]);
+    }
+}

@@ -1,0 +1,132 @@
+//! Reads a queue in the state.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use tokio::sync::Notify;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{CURSOR, Cursor, Inbox, amount_after, reset_position};
+use crate::config::Context;
+use crate::error::Result;
+use crate::record::PartialCopy;
+use crate::source::{Amount, Read, ResetTo, Source};
+use crate::state::queue::{self, Subscription};
+use crate::state::{Scope, Txn};
+
+/// How often to look for what another node has published.
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// How often to trim without progress of our own, in case a slower subscriber was forgotten.
+const TRIM_EVERY: Duration = Duration::from_secs(10);
+
+pub struct Reader {
+    job: String,
+    inbox: Inbox,
+    state: Option<Scope>,
+    /// What the subscription was last told, and when the queue was trimmed after that.
+    noted: Option<(u64, Instant)>,
+    watcher: Option<AbortOnDropHandle<()>>,
+}
+
+impl Reader {
+    pub fn new(inbox: Inbox, context: &Context) -> Self {
+        Self { job: context.job.clone(), inbox, state: None, noted: None, watcher: None }
+    }
+
+    fn subscription(&self, state: &Scope) -> Subscription {
+        Subscription::built_in(state, &self.inbox.queue, &self.job)
+    }
+}
+
+#[async_trait]
+impl Source for Reader {
+    fn fingerprint(&self) -> Option<String> {
+        Some(format!("queue {}", self.inbox.queue))
+    }
+
+    fn is_live(&self) -> bool {
+        true
+    }
+
+    async fn register(&mut self, state: &Scope) -> Result<()> {
+        self.state = Some(state.clone());
+        self.subscription(state).offer().await
+    }
+
+    fn watch(&mut self, wake: Arc<Notify>) {
+        queue::listen(&self.inbox.queue, &wake);
+        let Some(subscription) = self.state.as_ref().map(|state| self.subscription(state)) else { return };
+        self.watcher = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            let mut known = None;
+            loop {
+                let end = subscription.span().await.ok().map(|(_, end)| end);
+                if std::mem::replace(&mut known, end) != end {
+                    wake.notify_one();
+                }
+                tokio::time::sleep(LOOK_EVERY).await;
+            }
+        })));
+    }
+
+    async fn open(&mut self, state: &Scope, _partial: Option<PartialCopy>) -> Result<()> {
+        let subscription = self.subscription(state);
+        subscription.claim().await?;
+        let cursor = match state.load(CURSOR).await? {
+            Some(cursor) => cursor,
+            None => Cursor { stream: 0, position: subscription.span().await?.0 },
+        };
+        // After a reset, the subscription must hold on to more than it did.
+        if self.noted.is_some_and(|(noted, _)| noted > cursor.position) {
+            subscription.note(cursor.position).await?;
+            self.noted = None;
+        }
+        self.inbox.start_after(cursor);
+        self.state = Some(state.clone());
+        Ok(())
+    }
+
+    async fn read(&mut self) -> Result<Read> {
+        if let Some(read) = self.inbox.pop() {
+            return Ok(read);
+        }
+        let Some(state) = &self.state else { return Ok(Read::End) };
+        for block in self.subscription(state).blocks_after(self.inbox.last.position).await? {
+            for message in block.messages() {
+                if message.number > self.inbox.last.position + 1 {
+                    self.inbox.skip_removed(message.number - 1, state).await?;
+                }
+                if message.number > self.inbox.last.position {
+                    self.inbox.push(message.number, message.headers, message.record);
+                }
+            }
+        }
+        Ok(self.inbox.pop().unwrap_or(Read::End))
+    }
+
+    async fn release(&mut self) -> Result<()> {
+        let Some(state) = &self.state else { return Ok(()) };
+        let Some(Cursor { position, .. }) = state.load(CURSOR).await? else { return Ok(()) };
+        if self.noted.is_some_and(|(noted, at)| noted == position && at.elapsed() < TRIM_EVERY) {
+            return Ok(());
+        }
+        // Noting comes first: of two subscribers that finish together, one then sees the other's note.
+        let subscription = self.subscription(state);
+        subscription.note(position).await?;
+        subscription.trim().await?;
+        self.noted = Some((position, Instant::now()));
+        Ok(())
+    }
+
+    async fn close(&mut self, _failure: Option<&crate::error::Error>) {
+        self.inbox.start_after(Cursor::default());
+    }
+
+    async fn reset(&mut self, state: &Scope, to: &ResetTo) -> Result<Txn> {
+        Ok(Cursor { stream: 0, position: reset_position(to, self.subscription(state).span().await?)? }.progress())
+    }
+
+    async fn count_after(&mut self, state: &Scope, to: &ResetTo) -> Result<Option<Amount>> {
+        amount_after(to, self.subscription(state).span().await?)
+    }
+}
