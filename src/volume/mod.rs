@@ -3,8 +3,14 @@
 //! Every method blocks. Paths are bytes, as the server spells them, and start at the volume's folder
 //! unless they start with `/`. "Not there" is an answer only when the server said so, never after an error.
 
+mod ftp;
 mod local;
 pub mod path;
+mod remote;
+mod server;
+mod sftp;
+#[cfg(test)]
+pub mod tests;
 
 use std::io::{Read, Write};
 use std::ops::Range;
@@ -37,6 +43,12 @@ pub struct Meta {
     pub created_ns: Option<i64>,
     /// A local file's ctime, which no writer can set back.
     pub touched_ns: Option<i64>,
+}
+
+impl From<Stamp> for Meta {
+    fn from(stamp: Stamp) -> Self {
+        Self { stamp, created_ns: None, touched_ns: None }
+    }
 }
 
 /// Says which parts of a folder a listing looks at. It is asked before any costly request.
@@ -87,6 +99,7 @@ pub trait Volume: Send + Sync {
     fn read(&self, path: &[u8], expected: Range<u64>) -> Result<Option<Box<dyn Download>>>;
 
     /// Makes or empties the file if `offset` is 0, and otherwise goes on after its first `offset` bytes.
+    /// A server may leave the bytes beyond those until they are overwritten.
     fn write(&self, path: &[u8], offset: u64) -> Result<Box<dyn Upload>>;
 
     /// Overwrites only if `replace` is set, and then atomically where the server can.
@@ -148,7 +161,8 @@ pub fn open(protocol: Protocol, place: Place<'_>, context: &Context) -> Result<A
             let path = path.ok_or_else(|| Error::setting("path", "`path` must name a folder"))?;
             Ok(Arc::new(local::Local::new(&context.path(path))))
         }
-        Protocol::Sftp | Protocol::Ftp => Err(Error::invalid("not built yet")),
+        Protocol::Sftp => sftp::open(place, context),
+        Protocol::Ftp => ftp::open(place, context),
     }
 }
 

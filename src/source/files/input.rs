@@ -35,7 +35,8 @@ pub fn fetch(folder: &Folder, file: &[u8], listed: &Meta) -> Result<Fetched> {
         let Some(mut download) = folder.volume.read(file, 0..size)? else { return Ok(Fetched::NotReady) };
         let mut content = Vec::with_capacity(size as usize);
         download.by_ref().take(size).read_to_end(&mut content)?;
-        (download.finish()?, Some(Bytes::from(content)))
+        // Some servers delete a file once it has been downloaded.
+        (download.finish()?.or(Some(*listed)), Some(Bytes::from(content)))
     } else {
         (folder.volume.stat(file)?, None)
     };
@@ -94,7 +95,7 @@ impl Checked {
         self.offset += count as u64;
         position.store(self.offset, Ordering::Relaxed);
         if let Some(download) = self.download.take_if(|_| count == 0 || self.offset == stamp.size) {
-            if !download.finish()?.is_some_and(|now| still_holds(folder, *stamp, now.stamp)) {
+            if download.finish()?.is_some_and(|now| !still_holds(folder, *stamp, now.stamp)) {
                 return Err(changed());
             }
             if self.offset < stamp.size {

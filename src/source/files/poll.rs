@@ -221,7 +221,9 @@ impl Poll {
         match next.fetched.take().map_or_else(|| fetch(&self.folder, &next.path, &next.meta), Ok)? {
             Fetched::NotReady => self.finished_bytes += next.meta.stamp.size,
             Fetched::Changed(meta) => {
-                let admitted = self.folder.rules.refuse_size(meta.stamp.size).is_none();
+                let covered = |entry: &Entry| entry.covers(&next.path, &meta, self.folder.mode, self.round);
+                let admitted = self.folder.rules.refuse_size(meta.stamp.size).is_none()
+                    && !next.entry.as_ref().is_some_and(covered);
                 if admitted && next.waits < MORE_WAITS && self.restless.len() < RESTLESS_FILES {
                     let ready_at = Instant::now() + self.folder.time_to_settle(&meta, now_ns());
                     self.restless.push_back(Waiting { meta, ready_at, waits: next.waits + 1, ..next });

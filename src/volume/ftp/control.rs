@@ -1,0 +1,195 @@
+//! An FTP control connection: logs in, sends commands, and opens data connections.
+//!
+//! Data connections go only to the address of the control connection, whatever the server names.
+
+use std::fmt;
+use std::io;
+use std::net::{SocketAddr, TcpStream};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use suppaftp::types::{FileType, Response};
+use suppaftp::{Encoding, FtpError, ImplFtpStream, Mode, RustlsConnector, RustlsFtpStream, Status, TlsConnector};
+
+use crate::config::Secret;
+use crate::config::files::Tls;
+use crate::error::{Class, Error, Result};
+use crate::net::tls::client_config;
+use crate::volume::remote::{Fault, Reply, answered};
+use crate::volume::server::{Server, dial, link_error};
+
+pub type Data = suppaftp::TransferStream<<RustlsConnector as TlsConnector>::Stream>;
+
+pub struct Login {
+    pub tls: Option<Tls>,
+    pub ca_file: Option<PathBuf>,
+}
+
+pub struct Control {
+    stream: RustlsFtpStream,
+    /// Whether `EPSV` is still being tried, is known to work, or has given way to `PASV`.
+    extended: Option<bool>,
+}
+
+pub struct Answer {
+    pub code: u16,
+    /// The whole reply, with its codes.
+    pub text: String,
+}
+
+impl Control {
+    pub fn connect(server: &Server, login: &Login) -> Result<(Self, TcpStream)> {
+        let socket = server.dial()?;
+        let stream = log_in(socket.try_clone()?, server, login).map_err(|fault| match fault {
+            Fault::Refused(error) if error.class() == Class::NeedsPerson => error.with_help(
+                "check the user in `url` and the `password`; use ftps:// if the server wants TLS, and ftp:// if it has none",
+            ),
+            fault => fault.into_error(),
+        })?;
+        Ok((Self { stream, extended: None }, socket))
+    }
+
+    /// Any answer but one that ends the connection.
+    pub fn ask(&mut self, verb: &str, path: &[u8]) -> Reply<Answer> {
+        match self.stream.custom_command(command(verb, path), &[]) {
+            Ok(response) => Ok(Answer::new(&response)),
+            Err(FtpError::UnexpectedResponse(response)) if response.status != Status::NotAvailable => {
+                Ok(Answer::new(&response))
+            }
+            Err(error) => Err(fault(error)),
+        }
+    }
+
+    /// Fails unless the server agrees.
+    pub fn order(&mut self, verb: &str, path: &[u8]) -> Reply<Answer> {
+        let answer = self.ask(verb, path)?;
+        if (200..400).contains(&answer.code) { Ok(answer) } else { Err(answer.refusal()) }
+    }
+
+    pub fn open_data(&mut self, verb: &str, path: &[u8], offset: u64) -> Reply<Data> {
+        let extended = match self.extended {
+            Some(known) => known,
+            None => self.ask("EPSV", b"")?.code == 229,
+        };
+        self.extended = Some(extended);
+        self.stream.set_mode(if extended { Mode::ExtendedPassive } else { Mode::Passive });
+        self.stream.resume_transfer(usize::try_from(offset).map_err(Error::outage)?).map_err(fault)?;
+        let opened = self.stream.custom_data_command(command(verb, path), &[Status::AboutToSend, Status::AlreadyOpen]);
+        opened.map(|(_, data)| data).map_err(fault)
+    }
+}
+
+fn log_in(socket: TcpStream, server: &Server, login: &Login) -> Reply<RustlsFtpStream> {
+    let (peer, timeout) = (socket.peer_addr().map_err(link_error)?, server.timeout);
+    // A config of its own keeps this connection's session apart: servers want data connections to resume it.
+    let tls = || client_config(login.ca_file.as_deref()).map(|config| RustlsConnector::from(Arc::new(config)));
+    let tls = || tls().map_err(|error| error.with_class(Class::NeedsPerson));
+    let stream = match login.tls {
+        None => ImplFtpStream::connect_with_stream(socket),
+        Some(Tls::Explicit) => {
+            ImplFtpStream::connect_with_stream(socket).map_err(fault)?.into_secure(tls()?, &server.host)
+        }
+        Some(Tls::Implicit) => ImplFtpStream::connect_secure_implicit_with_stream(socket, tls()?, &server.host),
+    };
+    let mut stream = stream.map_err(fault)?.passive_stream_builder(move |named: SocketAddr| {
+        let mut address = peer;
+        address.set_port(named.port());
+        dial(address, timeout).map_err(FtpError::ConnectionError)
+    });
+    let password = server.password.clone().unwrap_or_else(|| Secret::new("anonymous@"));
+    stream.set_encoding(Bytewise { password });
+    let user = if server.user.is_empty() { "anonymous" } else { &server.user };
+    stream.login(widen(user.as_bytes()), PASSWORD.into()).map_err(fault)?;
+    if login.tls == Some(Tls::Implicit) {
+        for protection in ["PBSZ 0", "PROT P"] {
+            // Some servers protect the data anyway, and refuse to be told.
+            answered(stream.custom_command(protection, &[Status::CommandOk]).map_err(fault)).map(drop)?;
+        }
+    }
+    stream.transfer_type(FileType::Binary).map_err(fault)?;
+    Ok(stream)
+}
+
+impl Answer {
+    fn new(response: &Response) -> Self {
+        let text = widen(response.body.trim_ascii_end());
+        let code = text.lines().last().and_then(|last| last.get(..3)?.parse().ok()).unwrap_or(0);
+        Self { code, text }
+    }
+
+    /// What follows the code on the last line.
+    pub fn value(&self) -> &str {
+        self.text.lines().last().and_then(|last| last.get(4..)).unwrap_or("")
+    }
+
+    /// FTP has one code for a missing file and a forbidden one, so the words must tell.
+    pub fn is_missing(&self) -> bool {
+        let words = self.value().to_lowercase();
+        // The path that some servers repeat before the colon could hold any word.
+        let words = words.rsplit(": ").next().unwrap_or("");
+        self.code == 550
+            && !["denied", "not allowed", "not permitted", "forbidden"].iter().any(|word| words.contains(word))
+    }
+
+    pub fn refusal(&self) -> Fault {
+        let text = String::from_utf8_lossy(&narrow(&self.text)).replace(char::is_control, " ");
+        let message = format!("the server says: {}", &text[..text.floor_char_boundary(300)]);
+        match self.code {
+            // A busy file, a local error, a full disk.
+            450..=452 | 552 => Fault::Refused(Error::outage(message)),
+            500.. => Fault::Refused(Error::needs_person(message).with_help("check this user's rights on the server")),
+            _ => Fault::Broken(Error::outage(message)),
+        }
+    }
+}
+
+pub fn fault(error: FtpError) -> Fault {
+    match error {
+        FtpError::UnexpectedResponse(response) => Answer::new(&response).refusal(),
+        FtpError::ConnectionError(error) => {
+            match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+                Some(rustls::Error::InvalidCertificate(_)) => Fault::Broken(Error::needs_person(error).with_help(
+                    "give the server's authority as `ca_file`, and use a host name that its certificate holds",
+                )),
+                _ => Fault::Broken(link_error(error)),
+            }
+        }
+        other => Fault::Broken(Error::outage(other)),
+    }
+}
+
+fn command(verb: &str, path: &[u8]) -> String {
+    if path.is_empty() { verb.to_owned() } else { format!("{verb} {}", widen(path)) }
+}
+
+/// suppaftp takes text, and names are bytes, so each byte travels as the character of that number.
+fn widen(bytes: &[u8]) -> String {
+    bytes.iter().map(|&byte| char::from(byte)).collect()
+}
+
+pub fn narrow(text: &str) -> Vec<u8> {
+    text.chars().map(|char| char as u8).collect()
+}
+
+/// Stands for the password until a command is encoded, because suppaftp logs each command before that.
+const PASSWORD: &str = "•••";
+
+struct Bytewise {
+    password: Secret,
+}
+
+impl fmt::Debug for Bytewise {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("Bytewise")
+    }
+}
+
+impl Encoding for Bytewise {
+    fn decode(&self, bytes: &[u8]) -> String {
+        widen(bytes)
+    }
+
+    fn encode(&self, text: &str) -> io::Result<Vec<u8>> {
+        Ok(text.split(PASSWORD).map(narrow).collect::<Vec<_>>().join(self.password.expose().as_bytes()))
+    }
+}

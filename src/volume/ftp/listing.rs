@@ -1,0 +1,240 @@
+//! Reads the lines of `MLSD` and `LIST`. A line that is not understood is said to be so, never guessed at.
+//!
+//! `LIST` gives only kind, size and name here. Its dates lack a zone, and a year or a time, and change
+//! their form after six months, so they are checked for shape and then ignored.
+
+use chrono::NaiveDateTime;
+
+use crate::volume::SECOND_NS;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Line<'a> {
+    File {
+        name: &'a [u8],
+        size: Option<u64>,
+        modified_ns: Option<i64>,
+    },
+    Folder(&'a [u8]),
+    Link(&'a [u8]),
+    /// A total, `.` or `..`, a device, or nothing.
+    Other,
+    Unknown,
+}
+
+/// A line of `MLSD` or `MLST`: `type=file;size=5;modify=20260301090000; name`.
+pub fn parse_facts(line: &[u8]) -> Line<'_> {
+    let Some(end) = memchr::memmem::find(line, b"; ").map(|at| at + 1).or_else(|| memchr::memchr(b' ', line)) else {
+        return if line.is_empty() { Line::Other } else { Line::Unknown };
+    };
+    let (facts, name) = (String::from_utf8_lossy(&line[..end]).to_ascii_lowercase(), &line[end + 1..]);
+    let fact = |key: &str| facts.split(';').find_map(|fact| fact.strip_prefix(key)?.strip_prefix('='));
+    match fact("type") {
+        None => Line::Unknown,
+        Some(_) if name.is_empty() => Line::Unknown,
+        Some("file") => {
+            let size = fact("size").and_then(|size| number(size.as_bytes()));
+            Line::File { name, size, modified_ns: fact("modify").and_then(parse_time) }
+        }
+        Some("dir") => folder(name),
+        Some(kind) if kind.contains("link") => Line::Link(name),
+        Some(kind) if matches!(kind, "cdir" | "pdir") || kind.starts_with("os.") => Line::Other,
+        Some(_) => Line::Unknown,
+    }
+}
+
+/// `YYYYMMDDHHMMSS` in UTC. A fraction is dropped, since a server may give it in one reply and not in another.
+pub fn parse_time(text: &str) -> Option<i64> {
+    let whole = text.trim().split('.').next().filter(|whole| whole.len() == 14 && is_digits(whole.as_bytes()))?;
+    let seconds = NaiveDateTime::parse_from_str(whole, "%Y%m%d%H%M%S").ok()?.and_utc().timestamp();
+    Some(seconds.saturating_mul(SECOND_NS))
+}
+
+/// A line of `LIST`, in the style of `ls -l` or of DOS.
+pub fn parse_list(line: &[u8]) -> Line<'_> {
+    let words = words(line);
+    let parsed = match words.first() {
+        None => Some(Line::Other),
+        Some((first, _)) if words.len() == 2 && first.eq_ignore_ascii_case(b"total") => Some(Line::Other),
+        Some((first, _)) if first[0].is_ascii_digit() => dos(&words),
+        Some(_) => unix(&words),
+    };
+    parsed.unwrap_or(Line::Unknown)
+}
+
+/// A word, and all that follows it.
+type Word<'a> = (&'a [u8], &'a [u8]);
+
+/// Enough words for any line's fields.
+fn words(mut rest: &[u8]) -> Vec<Word<'_>> {
+    let next = || {
+        let start = rest.trim_ascii_start();
+        let word;
+        (word, rest) = start.split_at(start.iter().position(u8::is_ascii_whitespace).unwrap_or(start.len()));
+        (!word.is_empty()).then_some((word, rest))
+    };
+    std::iter::from_fn(next).take(16).collect()
+}
+
+/// `-rw-r--r--+ 1 owner group 5 Feb 29 09:00 name`. Owner and group may be missing or hold spaces.
+fn unix<'a>(words: &[Word<'a>]) -> Option<Line<'a>> {
+    let (kind, mode) = words[0].0.split_first()?;
+    if !(9..=10).contains(&mode.len()) || !mode[..9].iter().all(|right| b"rwxsStTlL-".contains(right)) {
+        return None;
+    }
+    let (size, rest) = (1..words.len()).find_map(|at| Some((number(words[at].0)?, after_date(&words[at + 1..])?)))?;
+    let name = rest.strip_prefix(b" ").filter(|name| !name.is_empty())?;
+    match kind {
+        b'-' => Some(Line::File { name, size: Some(size), modified_ns: None }),
+        b'd' => Some(folder(name)),
+        b'l' => Some(Line::Link(&name[..memchr::memmem::find(name, b" -> ").unwrap_or(name.len())])),
+        b'b' | b'c' | b'p' | b's' => Some(Line::Other),
+        _ => None,
+    }
+}
+
+/// What follows `Feb 29 09:00`, `29 févr. 2024` or `2024-02-29 09:00`, if the words start with such a date.
+fn after_date<'a>(words: &[Word<'a>]) -> Option<&'a [u8]> {
+    let is_day =
+        |word: &[u8]| number(word.strip_suffix(b".").unwrap_or(word)).is_some_and(|day| (1..=31).contains(&day));
+    let is_month = |word: &[u8]| word.len() <= 12 && word.iter().any(|byte| byte.is_ascii_alphabetic() || *byte > 127);
+    let is_year = |word: &[u8]| word.len() == 4 && is_digits(word);
+    match words {
+        [(date, _), (time, rest), ..] if is_numeric_date(date) && is_time(time) => Some(rest),
+        [(first, _), (second, _), (last, rest), ..]
+            if ((is_month(first) && is_day(second)) || (is_day(first) && is_month(second)))
+                && (is_time(last) || is_year(last)) =>
+        {
+            Some(rest)
+        }
+        _ => None,
+    }
+}
+
+/// `02-29-24  09:00AM  1,234 name`, with `<DIR>` in place of the size for a folder.
+fn dos<'a>(words: &[Word<'a>]) -> Option<Line<'a>> {
+    let is_half = |word: &[u8]| word.eq_ignore_ascii_case(b"AM") || word.eq_ignore_ascii_case(b"PM");
+    let (date, time, (size, rest)) = match *words {
+        [(date, _), (time, _), (half, _), last, ..] if is_half(half) => (date, time, last),
+        [(date, _), (time, _), last, ..] => (date, time, last),
+        _ => return None,
+    };
+    let time = time.split_last_chunk::<2>().filter(|(_, half)| is_half(*half)).map_or(time, |(time, _)| time);
+    let name =
+        Some(rest.trim_ascii_start()).filter(|name| !name.is_empty() && is_numeric_date(date) && is_time(time))?;
+    if size == b"<DIR>" {
+        return Some(folder(name));
+    }
+    let digits: Vec<u8> = size.iter().copied().filter(|byte| !b",.".contains(byte)).collect();
+    Some(Line::File { name, size: Some(number(&digits)?), modified_ns: None })
+}
+
+fn folder(name: &[u8]) -> Line<'_> {
+    if matches!(name, b"." | b"..") { Line::Other } else { Line::Folder(name) }
+}
+
+fn is_numeric_date(word: &[u8]) -> bool {
+    let parts = || word.split(|byte| b"-/.".contains(byte));
+    parts().count() == 3 && parts().all(is_digits)
+}
+
+fn is_time(word: &[u8]) -> bool {
+    word.contains(&b':') && word.split(|&byte| byte == b':').all(|part| part.len() <= 2 && is_digits(part))
+}
+
+fn is_digits(word: &[u8]) -> bool {
+    !word.is_empty() && word.iter().all(u8::is_ascii_digit)
+}
+
+pub fn number(word: &[u8]) -> Option<u64> {
+    std::str::from_utf8(word).ok().filter(|_| is_digits(word))?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn file(name: &str, size: u64) -> Line<'_> {
+        Line::File { name: name.as_bytes(), size: Some(size), modified_ns: None }
+    }
+
+    #[test]
+    fn the_lines_of_real_servers_are_read() {
+        for (line, wanted) in [
+            ("total 12", Line::Other),
+            ("-rw-r--r--    1 0        0              12 Feb 29 09:00 a b.csv", file("a b.csv", 12)),
+            ("-rw-r--r--+ 1 ftp ftp 5 Dec 31  2025 Jan 1 2026.csv", file("Jan 1 2026.csv", 5)),
+            ("-rw-r--r--. 1 ftp Domain Users 5 Jan  1 00:00  lead", file(" lead", 5)),
+            ("-rw-r--r--@ 1 ftp 5000000000 29 févr. 2024 a", file("a", 5_000_000_000)),
+            ("-rwsr-sr-T 1 ftp ftp 5 2024-02-29 09:00 a -> b", file("a -> b", 5)),
+            ("lrwxrwxrwx 1 ftp ftp 5 Mar  1 09:00 latest -> a.csv", Line::Link(b"latest")),
+            ("drwxr-xr-x 2 ftp ftp 4096 Mar  1 09:00 day 1", Line::Folder(b"day 1")),
+            ("drwxr-xr-x 2 ftp ftp 4096 Mar  1 09:00 ..", Line::Other),
+            ("crw-rw-rw- 1 root root 1,   3 Mar  1 09:00 null", Line::Other),
+            ("02-29-24  09:00AM                 1234 a b.csv", file("a b.csv", 1234)),
+            ("2024/02/29  09:00 PM    1,234 12", file("12", 1234)),
+            ("12-31-2025  23:59       <DIR>          day 1", Line::Folder(b"day 1")),
+        ] {
+            assert_eq!(parse_list(line.as_bytes()), wanted, "{line}");
+        }
+    }
+
+    #[test]
+    fn what_is_no_listing_line_is_unknown() {
+        for line in
+            ["rest of a name.csv", "ls: cannot open", "-rw-r--r-- 1 ftp ftp 5 Mar  1 09:00", "1 2 3 4", "<html>"]
+        {
+            assert_eq!(parse_list(line.as_bytes()), Line::Unknown, "{line}");
+            assert_eq!(parse_facts(line.as_bytes()), Line::Unknown, "{line}");
+        }
+    }
+
+    #[test]
+    fn facts_are_read_in_any_case_and_order() {
+        let modified_ns = Some(1_709_197_200 * SECOND_NS);
+        let line = b"Modify=20240229090000.123;UNIX.groupname=Domain Users;Size=5;Type=File; A; b=c.csv";
+        assert_eq!(parse_facts(line), Line::File { name: b"A; b=c.csv", size: Some(5), modified_ns });
+        assert_eq!(parse_facts(b"type=OS.unix=slink:/x;size=2; l"), Line::Link(b"l"));
+        assert_eq!(parse_facts(b"type=cdir; /drop"), Line::Other);
+        assert_eq!(parse_facts(b"type=file;size=5;modify=20230229090000; a"), file("a", 5));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn no_line_panics(
+            start in "(-rw-r--r-- |drwxr-xr-x |01-02-03 |type=file;)?",
+            words in "([0-9]{1,25}|Jan|PM|[0-9]:[0-9]{2}|<DIR>|->|modify=[0-9é]{14}|[; \t.]| ){0,24}",
+            junk in prop::collection::vec(any::<u8>(), 0..40),
+        ) {
+            let line = [start.as_bytes(), words.as_bytes(), &junk].concat();
+            for parsed in [parse_list(&line), parse_facts(&line)] {
+                if let Line::File { name, .. } | Line::Folder(name) = parsed {
+                    prop_assert!(!name.is_empty() && line.ends_with(name));
+                }
+            }
+        }
+
+        #[test]
+        fn any_name_and_size_come_back_whatever_the_date(
+            name in prop::collection::vec(any::<u8>(), 1..30),
+            lookalike in "(|5 Jan 1 2026 |1 10:00 )",
+            size: u64,
+            owners in "([a-z]{1,8} |[0-9]{1,5} ){0,2}",
+            date in "(Jan|Feb|Dec) ( 1|29|31) ( 2024|00:00|23:59)",
+            mark in "[+.@]?",
+        ) {
+            let name = [lookalike.as_bytes(), &name].concat();
+            let wanted = Line::File { name: &name, size: Some(size), modified_ns: None };
+            let unix = [format!("-rw-r-----{mark} 1 {owners}{size} {date} ").as_bytes(), &name].concat();
+            prop_assert_eq!(parse_list(&unix), wanted);
+            let facts = [format!("size={size};type=file; ").as_bytes(), &name].concat();
+            prop_assert_eq!(parse_facts(&facts), wanted);
+            let dos = [format!("02-29-24  09:00PM {size:>20} ").as_bytes(), &name].concat();
+            prop_assert!(name[0].is_ascii_whitespace() || parse_list(&dos) == wanted);
+        }
+    }
+}

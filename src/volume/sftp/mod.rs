@@ -1,0 +1,216 @@
+//! SFTP, through libssh2.
+
+mod known_hosts;
+mod login;
+mod replace;
+
+use std::ffi::OsStr;
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::net::TcpStream;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use ssh2::{ErrorCode, File, FileStat, FileType, OpenFlags, OpenType, Session};
+
+use self::login::Login;
+use self::replace::Replacer;
+use super::remote::{Fault, Item, Link, Remote, Reply, Wanted, answered};
+use super::server::{Server, link_error, silence};
+use super::{Meta, SECOND_NS, Stamp, Volume, path};
+use crate::config::Context;
+use crate::config::files::Place;
+use crate::error::{Error, Result};
+
+/// libssh2 asks for four times the buffer ahead, and for at most 8 MiB.
+const READ_BUFFER_BYTES: Range<u64> = 32 * 1024..2 << 20;
+
+const TIMED_OUT: ErrorCode = ErrorCode::Session(-9);
+const END_OF_FOLDER: ErrorCode = ErrorCode::Session(-16);
+const UNSUPPORTED: ErrorCode = ErrorCode::SFTP(8);
+
+pub fn open(place: Place<'_>, context: &Context) -> Result<Arc<dyn Volume>> {
+    let server = Server::new(place, &[("sftp", 22)], context.silence())?;
+    let login = Login::new(place, &server, context)?;
+    Ok(Arc::new(Remote::<Sftp>::new(server, login, place, 4)?))
+}
+
+struct Sftp {
+    sftp: ssh2::Sftp,
+    session: Session,
+    /// Opened when first needed.
+    replacer: Option<Option<Replacer>>,
+}
+
+impl Sftp {
+    /// Follows links.
+    fn attributes(&self, path: &[u8]) -> Reply<Option<FileStat>> {
+        match self.sftp.stat(os(path)) {
+            // No such file, no such path, not a folder.
+            Err(error) if matches!(error.code(), ErrorCode::SFTP(2 | 10 | 19)) => Ok(None),
+            outcome => outcome.map(Some).map_err(fault),
+        }
+    }
+
+    fn open_at(&self, path: &[u8], flags: OpenFlags, offset: u64) -> Reply<File> {
+        let mut file = self.sftp.open_mode(os(path), flags, 0o666, OpenType::File).map_err(fault)?;
+        file.seek(SeekFrom::Start(offset)).map_err(link_error)?;
+        Ok(file)
+    }
+}
+
+impl Link for Sftp {
+    type Login = Login;
+    type Transfer = BufReader<File>;
+
+    fn connect(server: &Server, login: &Login) -> Result<(Self, TcpStream)> {
+        let (session, socket) = login.connect(server)?;
+        let sftp = session.sftp().map_err(session_error)?;
+        Ok((Self { sftp, session, replacer: None }, socket))
+    }
+
+    fn can_name(path: &[u8]) -> bool {
+        !path.contains(&0)
+    }
+
+    fn home(&mut self) -> Reply<Vec<u8>> {
+        Ok(self.sftp.realpath(Path::new(".")).map_err(fault)?.into_os_string().into_encoded_bytes())
+    }
+
+    fn is_folder(&mut self, path: &[u8]) -> Reply<bool> {
+        Ok(self.attributes(path)?.is_some_and(|stat| stat.is_dir()))
+    }
+
+    fn list(&mut self, folder: &[u8], wanted: &Wanted<'_>, each: &mut dyn FnMut(Item<'_>) -> Result<()>) -> Reply<()> {
+        let mut entries = self.sftp.opendir(os(folder)).map_err(fault)?;
+        loop {
+            let (name, mut stat) = match entries.readdir() {
+                Err(error) if error.code() == END_OF_FOLDER => return entries.close().map_err(fault),
+                entry => entry.map_err(fault)?,
+            };
+            let name = name.as_os_str().as_bytes();
+            let linked = stat.file_type() == FileType::Symlink;
+            if matches!(name, b"." | b"..") || !((wanted.file)(name) || (wanted.folder)(name)) {
+                continue;
+            }
+            if linked || stat.perm.is_none() || stat.size.is_none() {
+                match answered(self.attributes(&path::join(folder, name)))? {
+                    Ok(Some(target)) => stat = target,
+                    Ok(None) => continue,
+                    Err(error) => {
+                        each(Item::Gap(format!("cannot reach {:?}: {}", path::text(name), error.message())))?;
+                        continue;
+                    }
+                }
+            }
+            match meta(&stat) {
+                Some(meta) if (wanted.file)(name) => each(Item::File(name, meta))?,
+                None if stat.is_dir() && (wanted.folder)(name) => {
+                    each(if linked { Item::LinkedFolder(name) } else { Item::Folder(name) })?;
+                }
+                None if stat.size.is_none() && !stat.is_dir() => {
+                    each(Item::Gap(format!("the server gives no size for {:?}", path::text(name))))?;
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn stat(&mut self, path: &[u8]) -> Reply<Option<Meta>> {
+        Ok(self.attributes(path)?.as_ref().and_then(meta))
+    }
+
+    fn rename(&mut self, from: &[u8], to: &[u8], replace: bool) -> Reply<()> {
+        if replace {
+            let replacer = match &mut self.replacer {
+                Some(opened) => opened,
+                none => none.insert(Replacer::open(&self.session).map_err(link_error)?),
+            };
+            if replacer.as_mut().map_or(Ok(false), |replacer| replacer.replace(from, to)).map_err(link_error)? {
+                return Ok(());
+            }
+        }
+        self.sftp.rename(os(from), os(to), (!replace).then(ssh2::RenameFlags::empty)).map_err(fault)
+    }
+
+    fn remove(&mut self, path: &[u8]) -> Reply<()> {
+        self.sftp.unlink(os(path)).map_err(fault)
+    }
+
+    fn make_folder(&mut self, path: &[u8]) -> Reply<()> {
+        self.sftp.mkdir(os(path), 0o777).map_err(fault)
+    }
+
+    /// OpenSSH lets a folder be opened and synced like a file. Other servers refuse, and that is all they can do.
+    fn sync_folder(&mut self, path: &[u8]) -> Reply<()> {
+        let synced = self.open_at(path, OpenFlags::READ, 0).and_then(|mut folder| folder.fsync().map_err(fault));
+        answered(synced).map(drop)
+    }
+
+    fn start_read(&mut self, path: &[u8], expected: Range<u64>) -> Reply<Self::Transfer> {
+        // Requests past the end cost a reply each, which would slow small files.
+        let length = expected.end.saturating_sub(expected.start);
+        let capacity = (length / 4).clamp(READ_BUFFER_BYTES.start, READ_BUFFER_BYTES.end).min(length.max(1024));
+        Ok(BufReader::with_capacity(capacity as usize, self.open_at(path, OpenFlags::READ, expected.start)?))
+    }
+
+    /// Always through the buffer, whose size alone must steer the read-ahead.
+    fn read(transfer: &mut Self::Transfer, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = transfer.fill_buf()?.read(buffer)?;
+        transfer.consume(count);
+        Ok(count)
+    }
+
+    fn end_read(&mut self, transfer: Self::Transfer, path: &[u8]) -> Reply<Option<Meta>> {
+        let mut file = transfer.into_inner();
+        let now = answered(file.stat().map_err(fault))?.ok().as_ref().and_then(meta);
+        file.close().map_err(fault)?;
+        // Some servers cannot describe an open file.
+        if now.is_some_and(|now| now.stamp.modified_ns.is_some()) { Ok(now) } else { self.stat(path) }
+    }
+
+    fn start_write(&mut self, path: &[u8], offset: u64) -> Reply<Self::Transfer> {
+        let flags = if offset == 0 { OpenFlags::WRITE | OpenFlags::TRUNCATE } else { OpenFlags::WRITE };
+        Ok(BufReader::with_capacity(0, self.open_at(path, flags, offset)?))
+    }
+
+    fn write(transfer: &mut Self::Transfer, data: &[u8]) -> io::Result<usize> {
+        transfer.get_mut().write(data)
+    }
+
+    fn sync(transfer: &mut Self::Transfer) -> Reply<()> {
+        transfer.get_mut().fsync().or_else(|error| if error.code() == UNSUPPORTED { Ok(()) } else { Err(fault(error)) })
+    }
+
+    fn end_write(&mut self, transfer: Self::Transfer) -> Reply<()> {
+        transfer.into_inner().close().map_err(fault)
+    }
+}
+
+fn os(path: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(path))
+}
+
+/// `None` unless it is a file. Some servers leave the type's bits out for one.
+fn meta(stat: &FileStat) -> Option<Meta> {
+    let modified_ns = stat.mtime.and_then(|seconds| i64::try_from(seconds).ok()?.checked_mul(SECOND_NS));
+    let is_file = matches!(stat.file_type(), FileType::RegularFile | FileType::Other(0));
+    stat.size.filter(|_| is_file).map(|size| Stamp { size, modified_ns }.into())
+}
+
+fn fault(error: ssh2::Error) -> Fault {
+    match error.code() {
+        // Permission denied, write-protected.
+        ErrorCode::SFTP(3 | 12) => Fault::Refused(
+            Error::needs_person(error.message()).with_help("ask the server's owner to give this user that right"),
+        ),
+        // No connection, connection lost.
+        ErrorCode::SFTP(6 | 7) | ErrorCode::Session(_) => Fault::Broken(session_error(error)),
+        ErrorCode::SFTP(_) => Fault::Refused(Error::outage(format!("the server says: {}", error.message()))),
+    }
+}
+
+fn session_error(error: ssh2::Error) -> Error {
+    if error.code() == TIMED_OUT { silence() } else { Error::outage(error.message()) }
+}
