@@ -84,7 +84,8 @@ pub trait Link: Sized + Send + 'static {
 
     fn start_read(&mut self, path: &[u8], expected: Range<u64>) -> Reply<Self::Transfer>;
     fn read(transfer: &mut Self::Transfer, buffer: &mut [u8]) -> io::Result<usize>;
-    fn end_read(&mut self, transfer: Self::Transfer, path: &[u8]) -> Reply<Option<Meta>>;
+    /// `reached` is the offset after all that was read.
+    fn end_read(&mut self, transfer: Self::Transfer, path: &[u8], reached: u64) -> Reply<Option<Meta>>;
 
     fn start_write(&mut self, path: &[u8], offset: u64) -> Reply<Self::Transfer>;
     fn write(transfer: &mut Self::Transfer, data: &[u8]) -> io::Result<usize>;
@@ -174,8 +175,8 @@ impl<L: Link> Remote<L> {
         self.0.settle(connection, reply, action, path)
     }
 
-    fn moving(&self, connection: Connection<L>, transfer: L::Transfer, path: &[u8]) -> Box<Moving<L>> {
-        Box::new(Moving { connection, transfer, pool: Arc::clone(&self.0), path: path.to_vec() })
+    fn moving(&self, connection: Connection<L>, transfer: L::Transfer, path: &[u8], offset: u64) -> Box<Moving<L>> {
+        Box::new(Moving { connection, transfer, pool: Arc::clone(&self.0), path: path.to_vec(), offset })
     }
 }
 
@@ -219,8 +220,8 @@ impl<L: Link> Volume for Remote<L> {
     fn read(&self, path: &[u8], expected: Range<u64>) -> Result<Option<Box<dyn Download>>> {
         let mut connection = self.0.take()?;
         let whole = connection.resolve(path);
-        let reply = match connection.link.start_read(&whole, expected) {
-            Ok(transfer) => return Ok(Some(self.moving(connection, transfer, path))),
+        let reply = match connection.link.start_read(&whole, expected.clone()) {
+            Ok(transfer) => return Ok(Some(self.moving(connection, transfer, path, expected.start))),
             Err(fault) => unless_gone(&mut connection.link, &whole, fault),
         };
         self.0.settle(connection, reply, "read", path).map(|()| None)
@@ -230,7 +231,7 @@ impl<L: Link> Volume for Remote<L> {
         let mut connection = self.0.take()?;
         let whole = connection.resolve(path);
         match connection.link.start_write(&whole, offset) {
-            Ok(transfer) => Ok(self.moving(connection, transfer, path)),
+            Ok(transfer) => Ok(self.moving(connection, transfer, path, offset)),
             Err(fault) => self.0.settle(connection, Err(fault), "write", path),
         }
     }
@@ -365,6 +366,8 @@ struct Moving<L: Link> {
     transfer: L::Transfer,
     pool: Arc<Pool<L>>,
     path: Vec<u8>,
+    /// How far a download has come.
+    offset: u64,
 }
 
 impl<L: Link> Moving<L> {
@@ -378,15 +381,17 @@ impl<L: Link> Moving<L> {
 
 impl<L: Link> Read for Moving<L> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        L::read(&mut self.transfer, buffer).map_err(|error| self.broken(error, "read"))
+        let count = L::read(&mut self.transfer, buffer).map_err(|error| self.broken(error, "read"))?;
+        self.offset += count as u64;
+        Ok(count)
     }
 }
 
 impl<L: Link> Download for Moving<L> {
     fn finish(self: Box<Self>) -> Result<Option<Meta>> {
-        let Self { mut connection, transfer, pool, path } = *self;
+        let Self { mut connection, transfer, pool, path, offset } = *self;
         let whole = connection.resolve(&path);
-        let reply = connection.link.end_read(transfer, &whole);
+        let reply = connection.link.end_read(transfer, &whole, offset);
         pool.settle(connection, reply, "read", &path)
     }
 }
@@ -408,7 +413,7 @@ impl<L: Link> Upload for Moving<L> {
 
     fn finish(mut self: Box<Self>) -> Result<()> {
         self.sync()?;
-        let Self { mut connection, transfer, pool, path } = *self;
+        let Self { mut connection, transfer, pool, path, .. } = *self;
         let reply = connection.link.end_write(transfer);
         pool.settle(connection, reply, "write", &path)
     }

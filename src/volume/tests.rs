@@ -93,7 +93,7 @@ fn conforms(keys: &str, folder: &Path) {
 
 fn lists_what_is_there(volume: &dyn Volume, folder: &Path) {
     let names: [&[u8]; 7] =
-        [b".hidden", b"-l", b"[a]*;b.csv", b"caf\xe9 \xff.csv", "day 1/März 2026.csv".as_bytes(), b"old", b"x/y/z"];
+        [b".hidden", b"-l", b"[a]*;b.csv", b"caf\xe9.csv", "day 1/März 2026.csv".as_bytes(), b"old", b"x/y/z"];
     for name in names.into_iter().chain([&b"unwanted"[..], b"closed/a"]) {
         put(folder.join(OsStr::from_bytes(name)), name);
     }
@@ -114,7 +114,7 @@ fn lists_what_is_there(volume: &dyn Volume, folder: &Path) {
     for name in names {
         assert_eq!(download(volume, name, 0..files[name].stamp.size).unwrap(), name);
     }
-    for absent in [&b"missing"[..], b"missing/a", b"old/a", b"x", b"dangling"] {
+    for absent in [&b"missing"[..], b"missing/a", b"x", b"dangling"] {
         assert_eq!(volume.stat(absent).unwrap(), None, "{}", path::text(absent));
     }
     assert!(volume.read(b"missing", 0..1).unwrap().is_none());

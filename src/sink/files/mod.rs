@@ -8,6 +8,8 @@ mod naming;
 mod publish;
 mod spool;
 mod stage;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 use std::sync::Arc;

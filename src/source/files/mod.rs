@@ -13,6 +13,8 @@ mod poll;
 mod position;
 mod reading;
 mod rules;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 use std::sync::Arc;

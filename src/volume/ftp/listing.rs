@@ -32,7 +32,9 @@ pub fn parse_facts(line: &[u8]) -> Line<'_> {
         None => Line::Unknown,
         Some(_) if name.is_empty() => Line::Unknown,
         Some("file") => {
-            let size = fact("size").and_then(|size| number(size.as_bytes()));
+            // ProFTPD calls a link to a file a file, and gives the link's own size and time. Only its mode shows.
+            let size =
+                fact("size").and_then(|size| number(size.as_bytes())).filter(|_| fact("unix.mode") != Some("0777"));
             Line::File { name, size, modified_ns: fact("modify").and_then(parse_time) }
         }
         Some("dir") => folder(name),

@@ -279,11 +279,16 @@ impl Link for Ftp {
         data.read(buffer).or_else(|error| if error.kind() == io::ErrorKind::UnexpectedEof { Ok(0) } else { Err(error) })
     }
 
-    fn end_read(&mut self, data: Data, path: &[u8]) -> Reply<Option<Meta>> {
+    fn end_read(&mut self, data: Data, path: &[u8], reached: u64) -> Reply<Option<Meta>> {
         let mut data = Incoming(data);
-        io::copy(&mut data, &mut io::sink()).map_err(link_error)?;
+        let sent = reached + io::copy(&mut data, &mut io::sink()).map_err(link_error)?;
         data.0.finish().map_err(|error| Error::outage(fault(error).into_error().message()))?;
-        self.stat(path)
+        match self.stat(path)? {
+            Some(Meta { stamp: Stamp { size, .. }, .. }) if size < sent => Err(Fault::Refused(Error::outage(format!(
+                "the server sent {sent} bytes, but gives the size as {size}"
+            )))),
+            now => Ok(now),
+        }
     }
 
     fn start_write(&mut self, path: &[u8], offset: u64) -> Reply<Data> {

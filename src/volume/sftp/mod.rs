@@ -162,7 +162,7 @@ impl Link for Sftp {
         Ok(count)
     }
 
-    fn end_read(&mut self, transfer: Self::Transfer, path: &[u8]) -> Reply<Option<Meta>> {
+    fn end_read(&mut self, transfer: Self::Transfer, path: &[u8], _reached: u64) -> Reply<Option<Meta>> {
         let mut file = transfer.into_inner();
         let now = answered(file.stat().map_err(fault))?.ok().as_ref().and_then(meta);
         file.close().map_err(fault)?;
