@@ -8,6 +8,7 @@ use super::json::{self, JsonParser};
 use super::lines::{JsonLinesParser, LinesParser};
 use super::parser::{Layout, Parser, View, too_large};
 use super::window::Window;
+use super::xml::{self, XmlParser};
 use crate::config::format::Format;
 use crate::error::{Error, Result};
 
@@ -28,7 +29,7 @@ pub fn layout(window: &mut Window, name: &str, options: &ReadOptions) -> Result<
         Format::Csv => table(window, name, &extension, options)?.map(Layout::Csv),
         Format::Jsonl if options.path.is_empty() => Some(Layout::JsonLines),
         Format::Json | Format::Jsonl => Some(Layout::Json(json::Position::default())),
-        Format::Xml => return Err(Error::invalid("not built yet")),
+        Format::Xml => Some(Layout::Xml(xml::Position::default())),
         Format::Lines => Some(Layout::Lines),
         Format::Raw => return Err(Error::setting("format", "a `raw` file has no records to read")),
     })
@@ -38,6 +39,7 @@ pub fn parser(layout: &Layout, options: &Arc<ReadOptions>) -> Box<dyn Parser> {
     match layout {
         Layout::Csv(layout) => Box::new(CsvParser::new(layout.clone(), Arc::clone(options))),
         Layout::Json(position) => Box::new(JsonParser::new(position.clone(), Arc::clone(options))),
+        Layout::Xml(position) => Box::new(XmlParser::new(position.clone(), Arc::clone(options))),
         Layout::JsonLines => Box::new(JsonLinesParser),
         Layout::Lines => Box::new(LinesParser),
     }

@@ -25,8 +25,6 @@ pub use write::{Encoded, Encoder, Stop, WriteOptions};
 
 use crate::error::Result;
 
-/// The deepest that a record may nest.
-pub const MAX_DEPTH: usize = 256;
 /// The most columns of a CSV file.
 const MAX_COLUMNS: usize = 65_536;
 

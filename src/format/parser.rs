@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{csv, json};
+use super::{csv, json, xml};
 use crate::error::{Error, Result};
 use crate::record::vector::ByteSet;
-use crate::record::{Batch, Schema, Span};
+use crate::record::{Batch, MAX_DEPTH, Schema, Span};
 
 /// What was detected about a file, and how deep inside it a parser stands. It is stored in the state.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -17,6 +17,7 @@ pub enum Layout {
     Json(json::Position),
     JsonLines,
     Lines,
+    Xml(xml::Position),
 }
 
 /// The text from the parser's place on. Unless it is the `last`, it never ends in a CR.
@@ -175,7 +176,7 @@ pub fn too_large(max_record_bytes: usize) -> Error {
 }
 
 pub fn too_deep() -> Error {
-    Error::bad_record(format!("the record is nested more than {} deep", super::MAX_DEPTH))
+    Error::bad_record(format!("the record is nested more than {} deep", MAX_DEPTH))
         .with_help("have the sender flatten it")
 }
 

@@ -10,3 +10,6 @@ pub mod vector;
 pub use batch::{Batch, FilePart, PartialCopy, Record, Schema};
 pub use builder::{DocumentBuilder, TableBuilder};
 pub use cell::{Cell, Cells, Kind, Span};
+
+/// The deepest that a record may nest.
+pub const MAX_DEPTH: usize = 256;

@@ -1,9 +1,11 @@
 //! What changes records on their way. Each output remembers its input.
 
+mod cast;
 pub mod expression;
 pub mod fields;
 pub mod group;
 pub mod lookup;
+mod output;
 
 use std::sync::Arc;
 

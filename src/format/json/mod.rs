@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use scan::{Scanned, Skipper};
 
+use super::ReadOptions;
 use super::parser::{Layout, Parsed, Parser, Passed, Step, View, excerpt, too_deep};
-use super::{MAX_DEPTH, ReadOptions};
 use crate::error::{Error, Result};
-use crate::record::{Cell, json};
+use crate::record::{Cell, MAX_DEPTH, json};
 
 const MAX_NAMES_SHOWN: usize = 12;
 
@@ -151,12 +151,7 @@ impl JsonParser {
         self.found |= was_empty_list;
         self.position.next = Expected::Comma;
         if self.position.open.is_empty() && !self.found {
-            let met = if self.names_met.is_empty() { "no names".into() } else { self.names_met.join(", ") };
-            return Err(Error::bad_record(format!(
-                "there is nothing at records = \"{}\"",
-                self.options.path.join(".")
-            ))
-            .with_help(format!("set `records` to the path of the records; the document has: {met}")));
+            return Err(nothing_at(&self.options.path, &self.names_met));
         }
         Ok(Step::Skip(1))
     }
@@ -275,4 +270,10 @@ fn cut_short() -> Error {
 fn unexpected(text: &str, wanted: &str) -> Error {
     Error::bad_record(format!("not valid JSON at {}: expected {wanted}", excerpt(text)))
         .with_help("mend the JSON there, or set `format` if the file is not JSON")
+}
+
+pub fn nothing_at(path: &[String], paths_met: &[String]) -> Error {
+    let met = if paths_met.is_empty() { "no names".into() } else { paths_met.join(", ") };
+    Error::bad_record(format!("there is nothing at records = \"{}\"", path.join(".")))
+        .with_help(format!("set `records` to the path of the records; the document has: {met}"))
 }

@@ -1,8 +1,8 @@
 //! Checks one JSON value and copies it without its white space. Numbers and strings stay as written.
 
 use crate::error::Error;
-use crate::format::MAX_DEPTH;
 use crate::format::parser::{Parsed, View, excerpt, line_breaks, too_deep, too_large};
+use crate::record::MAX_DEPTH;
 use crate::record::json::ESCAPED;
 use crate::record::vector::ByteSet;
 

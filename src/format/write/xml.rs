@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use super::{Stop, Writer};
 use crate::error::{Error, Result};
-use crate::format::MAX_DEPTH;
 use crate::format::parser::too_deep;
 use crate::format::xml::names::{escape_name, is_name};
+use crate::record::MAX_DEPTH;
 use crate::record::vector::{ByteSet, Literal, Stretch};
 use crate::record::{Batch, Cell, Kind, Record, json};
 

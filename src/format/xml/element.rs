@@ -1,0 +1,214 @@
+//! Turns one element into JSON. Attributes are `@name`, text beside them is `#text`, and elements of
+//! one name make a list. No text or attribute is dropped but namespace declarations and indentation.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::ops::Range;
+
+use quick_xml::events::{BytesStart, Event};
+
+use super::entities::{Entities, bare_ampersand};
+use super::names::unescape_name;
+use super::{Tokens, local_name, malformed, mismatched};
+use crate::config::format::XmlReading;
+use crate::error::{Error, Result};
+use crate::format::parser::{excerpt, too_deep, too_large};
+use crate::record::MAX_DEPTH;
+use crate::record::json::push_string;
+
+pub enum Built {
+    Good,
+    /// Its tags match, so its end is known.
+    Bad(Error),
+    Partial,
+}
+
+/// An element that is still open. Each number is where its own part of that stack starts.
+struct Open<'a> {
+    name: &'a str,
+    members: usize,
+    values: usize,
+    text: usize,
+    is_nil: bool,
+    has_children: bool,
+}
+
+pub struct Builder<'a> {
+    shape: &'a XmlReading,
+    entities: &'a Entities,
+    max_bytes: usize,
+    open: Vec<Open<'a>>,
+    /// The attributes and closed children of the open elements, each with its JSON in `values`.
+    members: Vec<(Cow<'a, str>, Range<usize>)>,
+    values: String,
+    text: String,
+    scratch: String,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(shape: &'a XmlReading, entities: &'a Entities, max_bytes: usize) -> Self {
+        let (open, members, values, text, scratch) = Default::default();
+        Self { shape, entities, max_bytes, open, members, values, text, scratch }
+    }
+
+    /// `event` is the record's start tag. Unless the record is good, the builder cannot be used again.
+    pub fn record(&mut self, mut event: Event<'a>, tokens: &mut Tokens<'a>, out: &mut String) -> Result<Built> {
+        let (document, mut tag_start) = (tokens.view.text, 0);
+        let (mut fault, mut excess_depth) = (None, 0_usize);
+        let mut size = 0;
+        loop {
+            let mut outcome = Ok(());
+            match &event {
+                Event::Start(_) if self.open.len() >= MAX_DEPTH => {
+                    excess_depth += 1;
+                    fault.get_or_insert_with(too_deep);
+                }
+                Event::End(_) if excess_depth > 0 => excess_depth -= 1,
+                Event::Start(tag) | Event::Empty(tag) => {
+                    // The tag's own name borrows from the event, which is gone before the element ends.
+                    let is_empty = matches!(event, Event::Empty(_));
+                    let name_start = tokens.at() - tag.len() - 1 - usize::from(is_empty);
+                    if self.open.is_empty() {
+                        tag_start = name_start - 1;
+                    }
+                    outcome = self.start(&document[name_start..][..tag.name().0.len()], tag, fault.is_none());
+                    if is_empty {
+                        self.end();
+                    }
+                }
+                Event::End(tag) => match self.open.last().map(|open| open.name) {
+                    Some(name) if name == tag.name().0 => self.end(),
+                    open => return Err(mismatched(tag.name().0, open)),
+                },
+                _ if fault.is_some() => {}
+                Event::Text(text) if text.starts_with('&') => outcome = Err(bare_ampersand()),
+                Event::Text(text) => self.text.push_str(&text.xml10_content()),
+                Event::CData(text) => self.text.push_str(&text.xml10_content()),
+                Event::GeneralRef(name) => outcome = self.entities.resolve(name, &mut self.text),
+                _ => {}
+            }
+            size =
+                size.max(tokens.at() - tag_start).max(self.text.len()).max((self.values.len() + self.text.len()) / 8);
+            if fault.is_none() {
+                fault = outcome.err().or_else(|| (size > self.max_bytes).then(|| too_large(self.max_bytes)));
+            }
+            if self.open.is_empty() {
+                return Ok(fault.map_or_else(|| self.finish(out), Built::Bad));
+            }
+            let Some(next) = tokens.next()? else { return Ok(Built::Partial) };
+            event = next;
+        }
+    }
+
+    fn start(&mut self, name: &'a str, tag: &BytesStart<'_>, keep: bool) -> Result<()> {
+        if let Some(parent) = self.open.last_mut() {
+            parent.has_children = true;
+        }
+        let (members, values, text) = (self.members.len(), self.values.len(), self.text.len());
+        let mut open = Open { name, members, values, text, is_nil: false, has_children: false };
+        let outcome = match keep && tag.len() > name.len() {
+            true => self.attributes(tag, &mut open),
+            false => Ok(()),
+        };
+        self.open.push(open);
+        if name.bytes().next().is_none_or(|first| first < b'A') {
+            return Err(malformed(format_args!("a < at {} starts no tag", excerpt(tag))).with_help("write it as &lt;"));
+        }
+        outcome
+    }
+
+    fn attributes(&mut self, tag: &BytesStart<'_>, open: &mut Open<'a>) -> Result<()> {
+        for attribute in tag.attributes() {
+            let attribute =
+                attribute.map_err(|error| malformed(format_args!("in the tag {}: {error}", excerpt(tag))))?;
+            match attribute.key.0.split_once(':').unwrap_or((attribute.key.0, "")) {
+                ("xmlns", _) => {}
+                (_, "nil") => open.is_nil = matches!(&*attribute.value, "true" | "1"),
+                _ if self.values.len() / 8 > self.max_bytes => return Err(too_large(self.max_bytes)),
+                _ => {
+                    self.scratch.clear();
+                    self.entities.expand(&attribute.value, self.max_bytes, &mut self.scratch)?;
+                    if self.scratch.len() > self.max_bytes {
+                        return Err(too_large(self.max_bytes));
+                    }
+                    let start = self.values.len();
+                    push_string(&self.scratch, &mut self.values);
+                    self.members
+                        .push((["@", &unescape_name(attribute.key.0)].concat().into(), start..self.values.len()));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the innermost open element a member of its parent.
+    fn end(&mut self) {
+        let Some(open) = self.open.pop() else { return };
+        let text = &self.text[open.text..];
+        if self.members.len() > open.members {
+            let text = if open.has_children { text.trim_ascii() } else { text };
+            if !text.is_empty() {
+                let start = self.values.len();
+                push_string(text, &mut self.values);
+                self.members.push(("#text".into(), start..self.values.len()));
+            }
+            self.scratch.clear();
+            write_object(&self.members[open.members..], &self.values, self.shape, &mut self.scratch);
+            self.members.truncate(open.members);
+            self.values.truncate(open.values);
+            self.values.push_str(&self.scratch);
+        } else if open.is_nil && text.is_empty() {
+            self.values.push_str("null");
+        } else {
+            push_string(text, &mut self.values);
+        }
+        self.text.truncate(open.text);
+        let name = unescape_name(if self.shape.keep_prefixes { open.name } else { local_name(open.name) });
+        self.members.push((name, open.values..self.values.len()));
+    }
+
+    /// A record that is only text keeps its element's name, which is all that says what it is.
+    fn finish(&mut self, out: &mut String) -> Built {
+        match self.values.as_str() {
+            "\"\"" => out.push_str("{}"),
+            object if object.starts_with('{') => out.push_str(object),
+            _ => write_object(&self.members, &self.values, self.shape, out),
+        }
+        self.members.clear();
+        self.values.clear();
+        Built::Good
+    }
+}
+
+fn write_object(members: &[(Cow<'_, str>, Range<usize>)], values: &str, shape: &XmlReading, out: &mut String) {
+    let mut write = |first: bool, name: &str, items: &[Range<usize>]| {
+        out.push(if first { '{' } else { ',' });
+        push_string(name, out);
+        out.push(':');
+        match items {
+            [only] if !shape.arrays.0.iter().any(|pinned| pinned == name) => out.push_str(&values[only.clone()]),
+            _ => {
+                for (index, item) in items.iter().enumerate() {
+                    out.push(if index == 0 { '[' } else { ',' });
+                    out.push_str(&values[item.clone()]);
+                }
+                out.push(']');
+            }
+        }
+    };
+    let is_repeated = |at: usize| members[..at].iter().any(|(name, _)| *name == members[at].0);
+    if members.len() <= 32 && !(1..members.len()).any(is_repeated) {
+        members.iter().enumerate().for_each(|(at, (name, value))| write(at == 0, name, std::slice::from_ref(value)));
+    } else {
+        let (mut groups, mut places) = (Vec::<(&str, Vec<_>)>::new(), HashMap::new());
+        for (name, value) in members {
+            let place = *places.entry(name).or_insert_with(|| {
+                groups.push((name, Vec::new()));
+                groups.len() - 1
+            });
+            groups[place].1.push(value.clone());
+        }
+        groups.iter().enumerate().for_each(|(at, (name, items))| write(at == 0, name, items));
+    }
+    out.push('}');
+}

@@ -1,0 +1,81 @@
+//! Resolves `&name;`. A document's own entities may hold only text, so none can grow by referring to
+//! another, and external ones are never read.
+
+use serde::{Deserialize, Serialize};
+
+use super::malformed;
+use crate::error::Result;
+use crate::format::parser::excerpt;
+
+/// They are stored with each bookmark, so there is a bound on them.
+const MAX_BYTES: usize = 64 * 1024;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Entities(Vec<(String, String)>);
+
+impl Entities {
+    pub fn declared_in(doctype: &str) -> Self {
+        let mut bytes = 0;
+        let declared = doctype.split("<!ENTITY").skip(1).filter_map(|declaration| {
+            let (name, rest) = declaration.trim_ascii_start().split_once(|space: char| space.is_ascii_whitespace())?;
+            let rest = rest.trim_ascii_start();
+            let quote = rest.chars().next().filter(|quote| matches!(quote, '"' | '\''))?;
+            let (written, _) = rest[1..].split_once(quote).filter(|(written, _)| !written.contains('<'))?;
+            let mut value = String::new();
+            Self::default().expand(written, MAX_BYTES, &mut value).ok()?;
+            bytes += name.len() + value.len();
+            (bytes <= MAX_BYTES).then(|| (name.to_owned(), value))
+        });
+        Self(declared.collect())
+    }
+
+    pub fn resolve(&self, name: &str, out: &mut String) -> Result<()> {
+        let numbered = |number: &str| match number.strip_prefix('x') {
+            Some(hex) => u32::from_str_radix(hex, 16).ok(),
+            None => number.parse().ok(),
+        };
+        let character = match name {
+            "lt" => Some('<'),
+            "gt" => Some('>'),
+            "amp" => Some('&'),
+            "quot" => Some('"'),
+            "apos" => Some('\''),
+            _ => name.strip_prefix('#').and_then(numbered).and_then(char::from_u32),
+        };
+        match (character, self.0.iter().find(|(known, _)| known == name)) {
+            (Some(character), _) => out.push(character),
+            (None, Some((_, value))) => out.push_str(value),
+            (None, None) => {
+                let name = excerpt(&format!("&{name};"));
+                return Err(malformed(format_args!("the entity {name} is unknown, external, or more than plain text"))
+                    .with_help("write the text itself, or characters by number, such as &#160;"));
+            }
+        }
+        Ok(())
+    }
+
+    /// An attribute's value, in which a line break or tab that is typed as such counts as a space.
+    /// Stops once `out` has passed `max_bytes`.
+    pub fn expand(&self, mut written: &str, max_bytes: usize, out: &mut String) -> Result<()> {
+        while let Some(at) = written.find(['&', '\n', '\r', '\t']).filter(|_| out.len() <= max_bytes) {
+            out.push_str(&written[..at]);
+            written = match written[at..].strip_prefix('&') {
+                Some(onward) => {
+                    let (name, rest) = onward.split_once(';').ok_or_else(bare_ampersand)?;
+                    self.resolve(name, out)?;
+                    rest
+                }
+                None => {
+                    out.push(' ');
+                    written[at..].strip_prefix("\r\n").unwrap_or(&written[at + 1..])
+                }
+            };
+        }
+        out.push_str(written);
+        Ok(())
+    }
+}
+
+pub fn bare_ampersand() -> crate::error::Error {
+    malformed("an & stands by itself").with_help("write it as &amp;")
+}

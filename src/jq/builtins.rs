@@ -1,0 +1,191 @@
+//! The functions that an expression can call: jaq's standard library, less what reaches outside the
+//! expression, and plus those that depend on our value type.
+
+use std::rc::Rc;
+
+use jaq_core::load::{self, parse::Def};
+use jaq_core::native::{self, Fun, bome, unary, v};
+use jaq_core::{RunPtr, ValT};
+
+use super::number::Number;
+use super::operators::{Failure, Outcome, bounds, position, slice};
+use super::value::get;
+use super::{Data, Value};
+
+const LEFT_OUT: [&str; 3] = ["env", "halt", "halt_error"];
+
+const DEFINITIONS: &str = r#"
+def isboolean: type == "boolean";
+def isnumber: type == "number";
+def isstring: type == "string";
+def isarray: type == "array";
+def isobject: type == "object";
+def del(f): delpaths([path(f)]);
+"#;
+
+/// These may use all of the standard library.
+const LATER_DEFINITIONS: &str = r#"
+def toboolean: if isboolean then . elif . == "true" then true elif . == "false" then false
+  else error("cannot use \(tojson) as a boolean") end;
+def in(container): . as $key | container | has($key);
+def inside(container): . as $part | container | contains($part);
+def index($part): indices($part) | first;
+def rindex($part): indices($part) | last;
+def transpose: . as $rows | [range(map(length) | max // 0) as $column | $rows | map(.[$column])];
+def leaf_paths: paths(scalars);
+def trimstr($part): ltrimstr($part) | rtrimstr($part);
+def IN(values): . as $wanted | any(values; . == $wanted);
+def IN(candidates; values): any(candidates; IN(values));
+def INDEX(rows; key): reduce rows as $row ({}; .[$row | key | tostring] = $row);
+def INDEX(key): INDEX(.[]; key);
+def from_entries: reduce .[] as $entry ({}; .[$entry | .key // .name // .k | tostring] = ($entry | if has("v") then .v else .value end));
+def with_entries(f): to_entries | map(f) | from_entries;
+def @json: tojson;
+def @csv: map(if isstring then "\"" + (split("\"") | join("\"\"")) + "\"" end) | join(",");
+def @tsv: map(if isstring then reduce (["\\", "\\\\"], ["\t", "\\t"], ["\n", "\\n"], ["\r", "\\r"]) as [$from, $to]
+  (.; split($from) | join($to)) end) | join("\t");
+"#;
+
+/// A definition can call only those before it, and hides any function of its name.
+pub fn definitions() -> impl Iterator<Item = Def<&'static str>> {
+    let parse = |text| load::parse(text, |parser| parser.defs()).expect("the built-in definitions are valid");
+    let ours = parse(DEFINITIONS);
+    let mut hidden: Vec<&str> = own_functions().iter().map(|(name, ..)| *name).chain(LEFT_OUT).collect();
+    hidden.extend(ours.iter().map(|definition| definition.name));
+    let standard = jaq_core::defs().chain(jaq_std::defs()).filter(move |definition| !hidden.contains(&definition.name));
+    ours.into_iter().chain(standard).chain(parse(LATER_DEFINITIONS))
+}
+
+pub fn functions() -> impl Iterator<Item = Fun<Data>> {
+    let standard = jaq_core::funs().chain(jaq_std::funs()).filter(|(name, ..)| !LEFT_OUT.contains(name));
+    own_functions().into_iter().map(native::run::<Data>).chain(standard)
+}
+
+fn own_functions() -> Vec<native::Filter<RunPtr<Data>>> {
+    vec![
+        ("null", v(0), |_| bome(Ok(Value::Null))),
+        ("true", v(0), |_| bome(Ok(true.into()))),
+        ("false", v(0), |_| bome(Ok(false.into()))),
+        ("nan", v(0), |_| bome(Ok(f64::NAN.into()))),
+        ("infinite", v(0), |_| bome(Ok(f64::INFINITY.into()))),
+        ("isnan", v(0), |call| bome(Ok((call.1 == f64::NAN.into()).into()))),
+        ("type", v(0), |call| bome(Ok(Value::text(call.1.kind())))),
+        ("length", v(0), |call| bome(length(call.1))),
+        ("tonumber", v(0), |call| bome(to_number(call.1))),
+        ("tojson", v(0), |call| bome(call.1.to_json().map(Value::from).map_err(Failure::str))),
+        ("fromjson", v(0), |call| bome(text(&call.1).and_then(|json| Value::parse(json).map_err(Failure::str)))),
+        ("has", v(1), |call| unary(call, has)),
+        ("contains", v(1), |call| unary(call, |whole, part| Ok(contains(&whole, &part).into()))),
+        ("indices", v(1), |call| unary(call, indices)),
+        ("join", v(1), |call| unary(call, join)),
+        ("delpaths", v(1), |call| unary(call, delete_paths)),
+    ]
+}
+
+fn text(value: &Value) -> Outcome<&str> {
+    if let Value::Text(text) = value { Ok(text.as_str()) } else { Err(Failure::typ(value.clone(), "string")) }
+}
+
+fn items(value: &Value) -> Outcome<&[Value]> {
+    if let Value::Array(items) = value { Ok(items) } else { Err(Failure::typ(value.clone(), "array")) }
+}
+
+fn length(value: Value) -> Outcome {
+    match &value {
+        Value::Null => Ok(0_usize.into()),
+        Value::Bool(_) => Err(Failure::str(format_args!("{value} has no length"))),
+        Value::Number(number) if number.as_f64() < 0.0 => -value,
+        Value::Number(_) => Ok(value),
+        Value::Text(text) => Ok(text.as_str().chars().count().into()),
+        Value::Array(items) => Ok(items.len().into()),
+        Value::Object(members) => Ok(members.len().into()),
+    }
+}
+
+fn to_number(value: Value) -> Outcome {
+    match &value {
+        Value::Number(_) => Ok(value),
+        Value::Text(text) => {
+            Number::parse(text.as_str()).map(Value::Number).ok_or_else(|| Failure::typ(value, "number"))
+        }
+        _ => Err(Failure::typ(value, "number")),
+    }
+}
+
+fn has(container: Value, key: Value) -> Outcome {
+    match (&container, &key) {
+        (Value::Object(members), Value::Text(name)) => Ok(get(members, name).is_some().into()),
+        (Value::Array(items), Value::Number(index)) => Ok((0.0..items.len() as f64).contains(&index.as_f64()).into()),
+        (Value::Null, _) => Ok(false.into()),
+        _ => Err(Failure::index(container, key)),
+    }
+}
+
+fn contains(whole: &Value, part: &Value) -> bool {
+    match (whole, part) {
+        (Value::Text(whole), Value::Text(part)) => whole.as_str().contains(part.as_str()),
+        (Value::Array(whole), Value::Array(parts)) => {
+            parts.iter().all(|part| whole.iter().any(|item| contains(item, part)))
+        }
+        (Value::Object(whole), Value::Object(parts)) => {
+            parts.iter().all(|(name, part)| get(whole, name).is_some_and(|value| contains(value, part)))
+        }
+        _ => whole == part,
+    }
+}
+
+fn indices(whole: Value, part: Value) -> Outcome {
+    fn starts<T: PartialEq>(whole: &[T], part: &[T]) -> Value {
+        (0..whole.len()).filter(|at| !part.is_empty() && whole[*at..].starts_with(part)).map(Value::from).collect()
+    }
+    let characters = |value: &Value| text(value).map(|text| text.chars().collect::<Vec<_>>());
+    match (&whole, &part) {
+        (Value::Null, _) => Ok(Value::Null),
+        (Value::Array(whole), Value::Array(part)) => Ok(starts(whole, part)),
+        (Value::Array(whole), _) => Ok(starts(whole, &[part])),
+        _ => Ok(starts(&characters(&whole)?, &characters(&part)?)),
+    }
+}
+
+fn join(parts: Value, separator: Value) -> Outcome {
+    let plain = |part: Value| if matches!(part, Value::Null) { String::new() } else { part.to_plain() };
+    let parts = parts.values().map(|part| part.map(plain)).collect::<Outcome<Vec<_>>>()?;
+    Ok(parts.join(text(&separator)?).into())
+}
+
+/// The last path goes first, so that no deletion moves what another points to.
+fn delete_paths(mut value: Value, paths: Value) -> Outcome {
+    let mut paths = items(&paths)?.iter().map(items).collect::<Outcome<Vec<_>>>()?;
+    paths.sort_unstable();
+    paths.dedup();
+    paths.iter().rev().try_for_each(|path| delete(&mut value, path))?;
+    Ok(value)
+}
+
+fn delete(value: &mut Value, path: &[Value]) -> Outcome<()> {
+    let Some((step, rest)) = path.split_first() else {
+        *value = Value::Null;
+        return Ok(());
+    };
+    match (&mut *value, step) {
+        (Value::Null, _) => {}
+        (Value::Object(members), Value::Text(name)) => match members.iter().position(|(known, _)| known == name) {
+            Some(at) if rest.is_empty() => drop(Rc::make_mut(members).remove(at)),
+            Some(at) => delete(&mut Rc::make_mut(members)[at].1, rest)?,
+            None => {}
+        },
+        (Value::Array(items), Value::Number(index)) => {
+            match position(index, items.len()).filter(|at| *at < items.len()) {
+                Some(at) if rest.is_empty() => drop(Rc::make_mut(items).remove(at)),
+                Some(at) => delete(&mut Rc::make_mut(items)[at], rest)?,
+                None => {}
+            }
+        }
+        (Value::Array(items), Value::Object(range)) if rest.is_empty() => {
+            let range = slice(bounds(range), items.len())?;
+            Rc::make_mut(items).drain(range);
+        }
+        _ => return Err(Failure::index(value.clone(), step.clone())),
+    }
+    Ok(())
+}

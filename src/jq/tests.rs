@@ -1,0 +1,112 @@
+use super::*;
+use crate::error::Class;
+
+fn run(expression: &str, input: &str) -> Result<String> {
+    Ok(Jq::compile("expr", expression, &["limit"])?.run(input, &["7"])?.join(" "))
+}
+
+#[track_caller]
+fn gives(cases: &[(&str, &str, &str)]) {
+    for (expression, input, expected) in cases {
+        assert_eq!(run(expression, input).unwrap(), *expected, "{expression} on {input}");
+    }
+}
+
+#[test]
+fn numbers_that_pass_through_keep_every_digit() {
+    let numbers = "[123456789012345678901234567890123456789012345,0.10000000000000000001,1.50,1E400,-0,-0.0]";
+    gives(&[
+        (".", numbers, numbers),
+        ("map(tojson | fromjson)", numbers, numbers),
+        ("tonumber", r#""007.50""#, "7.50"),
+    ]);
+}
+
+#[test]
+fn decimals_compare_exactly() {
+    gives(&[
+        (". > 0.1", "0.10000000000000000001", "true"),
+        (". == 9007199254740992", "9007199254740993.0", "false"),
+        (". == 1.5, . == 15e-1, . < 10, . > -2", "1.50", "true true true true"),
+        ("sort", "[1e401,-1e400,1e400,1e-400,0,-1e401]", "[-1e401,-1e400,0,1e-400,1e400,1e401]"),
+        ("(. | sqrt) == 1.5, nan < 0, infinite > 1e999, (nan | isnan)", "2.25", "true true true true"),
+    ]);
+}
+
+#[test]
+fn sums_and_products_of_decimals_are_exact() {
+    gives(&[
+        (". * 3, . + 0.01, . - 20, . / 2, -.", "19.99", "59.97 20.00 -0.01 9.995 -19.99"),
+        ("0.1 + 0.2, 6 / 3, 1 / 3, 7 % 4, 1e3 + 1", "null", "0.3 2 0.3333333333333333 3 1001"),
+        (". + 1", "18446744073709551615", "18446744073709551616"),
+        (". * 100 | round", "1.005", "101"),
+    ]);
+}
+
+#[test]
+fn objects_keep_their_order() {
+    let input = r#"{"a":1,"b":2,"c":3,"d":4}"#;
+    gives(&[
+        ("del(.b, .x.y)", input, r#"{"a":1,"c":3,"d":4}"#),
+        (".a |= empty | .e.f = 5", input, r#"{"b":2,"c":3,"d":4,"e":{"f":5}}"#),
+        ("with_entries(select(.value > 2) | .key |= ascii_upcase)", input, r#"{"C":3,"D":4}"#),
+        (".", r#" { "a": 1, "b": [ 1 , {} ], "a": 2 } "#, r#"{"a":2,"b":[1,{}]}"#),
+    ]);
+}
+
+#[test]
+fn the_usual_functions_work_as_in_jq() {
+    gives(&[
+        (r#"join("-"), @csv, @tsv"#, r#"["a\"",null,1]"#, r#""a\"--1" "\"a\"\"\",,1" "a\"\t\t1""#),
+        (r#"length, .[1:3], index("r"), test("^Z"), sub("ü"; "ue")"#, r#""Zürich""#, r#"6 "ür" 2 true "Zuerich""#),
+        ("del(.[0, 2]), del(.[1:]), add, .[-1], (.[1:] = [0]), has(4)", "[1,2,3,4]", "[2,4] [1] 10 4 [1,0] false"),
+        ("map(type)", r#"[null,true,1,"",[],{}]"#, r#"["null","boolean","number","string","array","object"]"#),
+        (
+            "group_by(.k) | map(length), (flatten | INDEX(.k) | keys)",
+            r#"[{"k":2},{"k":1},{"k":2}]"#,
+            r#"[1,2] ["1","2"]"#,
+        ),
+        (r#"IN(1, 7), . == $limit, "n\(.)", ([., 1] | contains([1]))"#, "7", r#"true true "n7" true"#),
+        (
+            r#"fromdate | ., todate, strftime("%d.%m.%Y")"#,
+            r#""2026-03-01T00:00:00Z""#,
+            r#"1772323200 "2026-03-01T00:00:00Z" "01.03.2026""#,
+        ),
+        (
+            r#"split(","), (. / ""), @base64, @uri, (try error("x") catch .)"#,
+            r#""a,""#,
+            r#"["a",""] ["a",","] "YSw=" "a%2C" "x""#,
+        ),
+        (
+            "transpose, [leaf_paths][0], (. - [[3]]), ({a: {b: 1}} * {a: {c: 2}})",
+            "[[1,2],[3]]",
+            r#"[[1,3],[2,null]] [0,0] [[1,2]] {"a":{"b":1,"c":2}}"#,
+        ),
+    ]);
+}
+
+#[test]
+fn nothing_outside_the_expression_can_be_reached() {
+    for expression in
+        ["env", "$ENV", "input", "inputs", "halt", "halt(1)", "halt_error", "include \"a\"; .", ".a |", ""]
+    {
+        let error = run(expression, "1").unwrap_err();
+        assert_eq!((error.class(), error.key()), (Class::Invalid, Some("expr")), "{expression}");
+    }
+}
+
+#[test]
+fn a_failure_is_a_bad_record_with_its_cause() {
+    let cases = [
+        (r#"error("no id")"#, "no id"),
+        ("1 / 0", "cannot divide 1 by zero"),
+        (r#""12" * 3"#, "tonumber"),
+        ("[nan]", "JSON has no number"),
+        ("repeat(1)", "more than 1000000 values"),
+        ("reduce range(300) as $n (1; [.])", "256 deep"),
+    ];
+    for (expression, cause) in cases {
+        let error = run(expression, "null").unwrap_err();
+        assert!(error.class() == Class::BadRecord && error.message().contains(cause), "{expression}: {error}");
+    }
+}

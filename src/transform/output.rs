@@ -1,0 +1,122 @@
+//! Collects what a transform makes of a batch. A record that fails leaves none of its outputs behind.
+
+use std::sync::Arc;
+
+use super::Transformed;
+use crate::error::{Error, Result};
+use crate::record::{Batch, Cell, Cells, Schema, Span, TableBuilder, json};
+
+/// All the outputs of one batch are held at once.
+const MAX_BATCH_BYTES: usize = 1 << 31;
+
+pub fn transformed(
+    batch: Arc<Batch>,
+    input_count: usize,
+    inputs: Vec<usize>,
+    faults: Vec<(usize, Error)>,
+) -> Transformed {
+    let is_one_to_one = inputs.iter().copied().eq(0..input_count);
+    Transformed { batch, inputs: (!is_one_to_one).then_some(inputs), faults }
+}
+
+/// One row for each record of `batch`, with the cells that `fill` pushes.
+pub fn table(
+    batch: &Batch,
+    schema: Arc<Schema>,
+    mut fill: impl FnMut(usize, &mut TableBuilder) -> Result<()>,
+) -> Transformed {
+    let (mut rows, mut inputs, mut faults) = (TableBuilder::new(schema), Vec::new(), Vec::new());
+    for index in 0..batch.len() {
+        match fill(index, &mut rows) {
+            Ok(()) => {
+                rows.end_record();
+                inputs.push(index);
+            }
+            Err(error) => {
+                rows.drop_record();
+                faults.push((index, error));
+            }
+        }
+    }
+    transformed(Arc::new(rows.finish()), batch.len(), inputs, faults)
+}
+
+/// Every record of `batch` is bad, for the same reason.
+pub fn all_bad(batch: &Batch, error: &Error) -> Transformed {
+    let faults = (0..batch.len()).map(|index| (index, error.clone())).collect();
+    transformed(Arc::new(batch.select(&[])), batch.len(), Vec::new(), faults)
+}
+
+/// For a field that a table lacks. `key` is the setting that names it.
+pub fn no_such_field(key: &str, name: &str, known: &[String]) -> Error {
+    let near = crate::error::nearest(name, known.iter().map(String::as_str));
+    let help = match near.first() {
+        Some(near) => format!("did you mean {near:?}?"),
+        None => format!("the fields are: {}", known[..known.len().min(30)].join(", ")),
+    };
+    Error::bad_record(format!("`{key}` names the field {name:?}, which the record does not have")).with_help(help)
+}
+
+pub fn not_an_object(transform: &str) -> Error {
+    Error::bad_record(format!("`{transform}` needs a record with fields, but this one is not an object"))
+        .with_help("name the value with a `map` first: {value: .}")
+}
+
+pub struct Documents {
+    arena: Vec<u8>,
+    spans: Vec<Span>,
+    max_record_bytes: usize,
+}
+
+impl Documents {
+    /// Any number of documents for each record of `batch`, as `each` pushes them.
+    pub fn from_each(
+        batch: &Batch,
+        max_record_bytes: usize,
+        mut each: impl FnMut(usize, &mut Self) -> Result<()>,
+    ) -> Result<Transformed> {
+        let mut documents = Self { arena: Vec::with_capacity(batch.size_bytes()), spans: Vec::new(), max_record_bytes };
+        let (mut inputs, mut faults) = (Vec::new(), Vec::new());
+        for index in 0..batch.len() {
+            let arena_bytes = documents.arena.len();
+            if let Err(error) = each(index, &mut documents) {
+                documents.arena.truncate(arena_bytes);
+                documents.spans.truncate(inputs.len());
+                faults.push((index, error));
+            }
+            inputs.resize(documents.spans.len(), index);
+        }
+        let arena = String::from_utf8(documents.arena).expect("JSON is written from UTF-8 text");
+        let output = Batch::documents(Cells { arena, spans: documents.spans, kinds: Vec::new() });
+        Ok(transformed(Arc::new(output), batch.len(), inputs, faults))
+    }
+
+    /// `write` appends one JSON value on one line.
+    pub fn push(&mut self, write: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<()> {
+        let start = self.arena.len();
+        write(&mut self.arena)?;
+        if self.arena.len() - start > self.max_record_bytes {
+            let message = format!("the result is larger than max_record_size ({} bytes)", self.max_record_bytes);
+            return Err(Error::bad_record(message).with_help("raise `max_record_size`"));
+        }
+        if self.arena.len() > MAX_BATCH_BYTES {
+            return Err(Error::bad_record("the results for one batch of records pass 2 GiB"));
+        }
+        self.spans.push(Span { start: start as u32, end: self.arena.len() as u32 });
+        Ok(())
+    }
+
+    pub fn push_object<'a>(&mut self, members: impl IntoIterator<Item = (&'a str, &'a Cell<'a>)>) -> Result<()> {
+        self.push(|out| {
+            out.push(b'{');
+            for (index, (name, cell)) in members.into_iter().enumerate() {
+                out.extend((index > 0).then_some(b','));
+                json::write_string(name, out);
+                out.push(b':');
+                json::write_cell(cell, out);
+            }
+            out.push(b'}');
+            Ok(())
+        })
+    }
+}
