@@ -90,6 +90,10 @@ fn table(window: &mut Window, name: &str, extension: &str, options: &ReadOptions
         _ => options.format.map(|_| b','),
     };
     let Some(found) = in_growing_sample(window, options, |view| csv::sniff(view, hint, &options.csv))? else {
+        if options.csv.footer_check.is_some() {
+            return Err(Error::bad_record("the file is empty, so it has no footer for footer_check")
+                .with_help("it may be cut short: have it sent again"));
+        }
         return Ok(None);
     };
     window.skip(found.header.start);

@@ -12,6 +12,8 @@ mod lines;
 mod options;
 mod parser;
 mod reader;
+#[cfg(test)]
+mod tests;
 mod window;
 mod write;
 mod xml;
@@ -24,6 +26,7 @@ pub use reader::{Piece, Reader, Start};
 pub use write::{Encoded, Encoder, Stop, WriteOptions};
 
 use crate::error::Result;
+pub use crate::record::MAX_DEPTH;
 
 /// The most columns of a CSV file.
 const MAX_COLUMNS: usize = 65_536;

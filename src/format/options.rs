@@ -7,6 +7,10 @@ use super::csv::CsvOptions;
 use crate::config::Context;
 use crate::config::format::{CsvReading, Format, ReadFormat, XmlReading};
 use crate::error::{Error, Result};
+use crate::record::Batch;
+
+/// With the spans of its cells, about the size of a batch.
+const BLOCK_BYTES: usize = Batch::TARGET_BYTES / 2;
 
 /// A checked `ReadFormat`.
 pub struct ReadOptions {
@@ -19,6 +23,8 @@ pub struct ReadOptions {
     pub(super) xml: XmlReading,
     pub(super) growing: bool,
     pub(super) max_record_bytes: usize,
+    /// The most that is read at a time.
+    pub(super) block_bytes: usize,
 }
 
 impl ReadOptions {
@@ -50,6 +56,7 @@ impl ReadOptions {
             xml: format.xml.clone(),
             growing: format.growing,
             max_record_bytes: context.max_record_bytes,
+            block_bytes: BLOCK_BYTES,
         }))
     }
 }

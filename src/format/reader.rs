@@ -56,7 +56,7 @@ impl Reader {
             return Ok(Self { window, parser, options, given: bookmark, resumed: true, _input: input });
         }
         let text = Text::open(input.as_mut(), name, &options, None)?;
-        let mut window = Window::new(text, Place::START, options.growing);
+        let mut window = Window::new(text, Place::START, &options);
         let parser = detect::layout(&mut window, name, &options)?.map(|layout| detect::parser(&layout, &options));
         given.storage = window.source.storage();
         Ok(Self { window, parser, options, given, resumed: false, _input: input })
@@ -70,6 +70,13 @@ impl Reader {
     /// The place after all that has been given.
     pub fn bookmark(&self) -> Bookmark {
         self.given.clone()
+    }
+
+    /// The place before the first record, once the header has been read.
+    #[cfg(test)]
+    pub(super) fn first_place(mut self) -> Option<Bookmark> {
+        let parser = self.parser.take()?;
+        Some(self.mark(parser.as_ref(), 0))
     }
 
     pub fn next_piece(&mut self) -> Result<Option<Piece>> {
@@ -189,10 +196,10 @@ fn reach(
 ) -> Result<Option<Window>> {
     let place = bookmark.place;
     if unchanged && let Some(text) = Text::open_at(input, name, options, &bookmark.storage, place.offset)? {
-        return Ok(Some(Window::new(text, place, options.growing)));
+        return Ok(Some(Window::new(text, place, options)));
     }
     let text = Text::open(input, name, options, Some(&bookmark.storage))?;
-    let mut window = Window::new(text, Place::START, options.growing);
+    let mut window = Window::new(text, Place::START, options);
     let mut before = b'\n';
     while window.place.offset < place.offset {
         window.extend_to(1)?;

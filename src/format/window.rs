@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 use std::fmt::Write as _;
 use std::mem;
 
+use super::ReadOptions;
 use super::bookmark::Place;
 use super::bytes::{Flaw, Text};
 use super::parser::View;
 use crate::error::Result;
 
 const FIRST_BLOCK_BYTES: usize = 4 * 1024;
-const BLOCK_BYTES: usize = 256 * 1024;
 
 pub struct Window {
     pub source: Text,
@@ -22,13 +22,24 @@ pub struct Window {
     flaws: VecDeque<Flaw>,
     /// Starts small, so that a tiny file costs little.
     block_bytes: usize,
+    max_block_bytes: usize,
     growing: bool,
 }
 
 impl Window {
-    pub fn new(source: Text, place: Place, growing: bool) -> Self {
+    pub fn new(source: Text, place: Place, options: &ReadOptions) -> Self {
         let (buffer, flaws) = Default::default();
-        Self { source, place, buffer, start: 0, flaws, block_bytes: FIRST_BLOCK_BYTES, growing }
+        let (max_block_bytes, growing) = (options.block_bytes, options.growing);
+        Self {
+            source,
+            place,
+            buffer,
+            start: 0,
+            flaws,
+            block_bytes: FIRST_BLOCK_BYTES.min(max_block_bytes),
+            max_block_bytes,
+            growing,
+        }
     }
 
     pub fn text(&self) -> &str {
@@ -49,7 +60,7 @@ impl Window {
         self.buffer.drain(..mem::take(&mut self.start));
         // Growing in proportion keeps the repeated parsing of a long record linear.
         let wanted = self.block_bytes.max(self.buffer.len() / 2);
-        self.block_bytes = (self.block_bytes * 4).min(BLOCK_BYTES);
+        self.block_bytes = (self.block_bytes * 4).min(self.max_block_bytes);
         self.source.append(&mut self.buffer, wanted, self.place.offset, &mut self.flaws)?;
         Ok(true)
     }

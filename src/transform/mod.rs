@@ -6,6 +6,8 @@ pub mod fields;
 pub mod group;
 pub mod lookup;
 mod output;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -1,0 +1,170 @@
+//! Tests of reading and writing through the module's own interface.
+
+mod csv;
+mod documents;
+mod fuzz;
+mod properties;
+mod resuming;
+mod storage;
+mod writing;
+
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+
+use ::bytes::Bytes;
+
+use super::*;
+use crate::config::Context;
+use crate::config::format::{Compression, CsvReading, Format, ReadFormat, WriteFormat};
+use crate::error::Class;
+use crate::record::{Batch, DocumentBuilder};
+
+/// What a reader gave: for each record its line and its JSON, or `! raw text: cause` if it is bad.
+#[derive(Default)]
+struct Outcome {
+    items: Vec<(u64, String)>,
+    bookmarks: Vec<Bookmark>,
+    failure: Option<crate::error::Error>,
+    resumed: bool,
+}
+
+impl Outcome {
+    fn texts(&self) -> Vec<&str> {
+        self.items.iter().map(|(_, text)| text.as_str()).collect()
+    }
+
+    #[track_caller]
+    fn records(&self) -> Vec<&str> {
+        assert!(self.failure.is_none(), "{:?}", self.failure);
+        self.texts()
+    }
+
+    /// Each item must start as expected, so that a bad record's cause can be cut short.
+    #[track_caller]
+    fn is(&self, expected: &[(u64, &str)]) {
+        let is_alike = |((line, text), (expected_line, start)): (&(u64, String), &(u64, &str))| {
+            line == expected_line && text.starts_with(start)
+        };
+        let is_same = self.records().len() == expected.len() && self.items.iter().zip(expected).all(is_alike);
+        assert!(is_same, "{:#?}", self.items);
+    }
+
+    #[track_caller]
+    fn fails_with(&self, cause: &str) {
+        let Some(error) = &self.failure else { panic!("it gave {:?}", self.items) };
+        assert!(error.class() == Class::BadRecord && error.to_string().contains(cause), "{error:?}");
+    }
+
+    /// Where reading stops, but not the words for it: those quote as much as was in view.
+    fn verdicts(&self) -> (Vec<(u64, &str)>, bool) {
+        let verdict = |text| if str::starts_with(text, '!') { "bad" } else { text };
+        (self.items.iter().map(|(line, text)| (*line, verdict(text.as_str()))).collect(), self.failure.is_some())
+    }
+}
+
+fn limited(format: &ReadFormat, max_record_bytes: usize) -> Arc<ReadOptions> {
+    ReadOptions::new(format, &Context { max_record_bytes, ..Context::for_test(Path::new("/")) }).unwrap()
+}
+
+fn options(format: &ReadFormat) -> Arc<ReadOptions> {
+    limited(format, 16 << 20)
+}
+
+fn csv_with(keys: &str) -> ReadFormat {
+    ReadFormat { csv: toml::from_str::<CsvReading>(keys).unwrap(), ..ReadFormat::default() }
+}
+
+fn at_path(records: &str) -> ReadFormat {
+    ReadFormat { records: Some(records.into()), ..ReadFormat::default() }
+}
+
+fn input(bytes: impl AsRef<[u8]>) -> Box<dyn Input> {
+    Box::new(Bytes::copy_from_slice(bytes.as_ref()))
+}
+
+fn read(name: &str, bytes: impl AsRef<[u8]>) -> Outcome {
+    read_with(name, bytes, &ReadFormat::default())
+}
+
+fn read_with(name: &str, bytes: impl AsRef<[u8]>, format: &ReadFormat) -> Outcome {
+    drain(Reader::open(input(bytes), name, &options(format), Start::Beginning))
+}
+
+/// The bookmark takes the way through the state.
+fn resume(bookmark: &Bookmark, unchanged: bool) -> Start {
+    Start::Resume { bookmark: postcard::from_bytes(&postcard::to_stdvec(bookmark).unwrap()).unwrap(), unchanged }
+}
+
+fn drain(reader: Result<Reader>) -> Outcome {
+    let mut outcome = Outcome::default();
+    outcome.failure = reader
+        .and_then(|mut reader| {
+            outcome.resumed = reader.resumed();
+            let mut ordinal = reader.bookmark().records;
+            while let Some(piece) = reader.next_piece()? {
+                match piece {
+                    Piece::Records { batch, first, bookmarks } => {
+                        assert_eq!(first, ordinal);
+                        for (index, record) in batch.records().enumerate() {
+                            outcome.items.push((batch.line(index).unwrap(), record.to_json()));
+                            // Each costs a checksum of the batch so far.
+                            if index < 50 || index + 1 == batch.len() {
+                                outcome.bookmarks.push(bookmarks.after(index));
+                            }
+                        }
+                    }
+                    Piece::Bad { line, raw, error, after } => {
+                        assert_eq!(error.class(), Class::BadRecord);
+                        outcome.items.push((line, format!("! {raw}: {}", error.message())));
+                        outcome.bookmarks.push(after);
+                    }
+                }
+                ordinal = reader.bookmark().records;
+            }
+            Ok(())
+        })
+        .err();
+    outcome
+}
+
+/// Reads a file through a window that grows by `block_bytes`, so that its end falls everywhere.
+/// `None` if the file has no first record to start at.
+fn read_in_blocks(name: &str, bytes: &[u8], format: &ReadFormat, block_bytes: usize) -> Option<Outcome> {
+    let mut options = options(format);
+    let start = Reader::open(input(bytes), name, &options, Start::Beginning).ok()?.first_place()?;
+    Arc::get_mut(&mut options).unwrap().block_bytes = block_bytes;
+    Some(drain(Reader::open(input(bytes), name, &options, resume(&start, true))))
+}
+
+fn documents(records: &[impl AsRef<str>]) -> Batch {
+    let mut builder = DocumentBuilder::default();
+    records.iter().for_each(|json| builder.push(json.as_ref()));
+    builder.finish()
+}
+
+fn written_as(format: Format) -> WriteFormat {
+    WriteFormat { format: Some(format), ..WriteFormat::default() }
+}
+
+/// One file that takes every record.
+fn write(batch: &Batch, format: &WriteFormat) -> Vec<u8> {
+    let (mut encoder, mut out) = (Encoder::new(&WriteOptions::new(format).unwrap()).unwrap(), Vec::new());
+    assert_eq!(encoder.encode(batch, 0..batch.len(), None, &mut out).unwrap().taken, batch.len());
+    encoder.finish(&mut out).unwrap();
+    out
+}
+
+fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes.as_ref()).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn utf16(text: &str) -> Vec<u8> {
+    text.encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
+fn windows_1252(text: &str) -> Vec<u8> {
+    encoding_rs::WINDOWS_1252.encode(text).0.into_owned()
+}
