@@ -116,7 +116,7 @@ pub trait Volume: Send + Sync {
 
     /// Whether a file can be written at this relative path, and would be inside the folder.
     fn can_name(&self, path: &[u8]) -> bool {
-        path::is_inside(path)
+        path::is_inside(path) && path.split(|&byte| byte == b'/').all(|name| name.len() <= path::NAME_BYTES)
     }
 
     /// The poll is over: lets go of all connections but one. Does not block.

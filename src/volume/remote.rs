@@ -72,6 +72,11 @@ pub trait Link: Sized + Send + 'static {
     /// Also gives a second handle on the socket, by which it can be cut.
     fn connect(server: &Server, login: &Self::Login) -> Result<(Self, TcpStream)>;
     fn can_name(path: &[u8]) -> bool;
+    /// Whether the connection is sound but should not be used again.
+    fn is_spent(&self) -> bool {
+        false
+    }
+
     fn home(&mut self) -> Reply<Vec<u8>>;
     fn is_folder(&mut self, path: &[u8]) -> Reply<bool>;
     fn list(&mut self, folder: &[u8], wanted: &Wanted<'_>, each: &mut dyn FnMut(Item<'_>) -> Result<()>) -> Reply<()>;
@@ -118,7 +123,7 @@ impl<L> Drop for Connection<L> {
 
 impl<L: Link> Pool<L> {
     fn take(&self) -> Result<Connection<L>> {
-        let kept = self.idle.lock().pop();
+        let kept = self.idle.lock().pop().filter(|(kept, _)| !kept.link.is_spent());
         if let Some((mut kept, since)) = kept {
             if since.elapsed() < TRUSTED_IDLE || answered(kept.link.is_folder(&kept.base)).is_ok() {
                 return Ok(kept);

@@ -11,7 +11,6 @@ use crate::volume::{Upload, Volume};
 
 /// The key of the `Copy` in the sink's scope. It is stale once its staged file has gone.
 const KEY: &[u8] = b"copy";
-const CHECKPOINT_BYTES: u64 = 16 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub struct Copy {
@@ -64,13 +63,21 @@ impl Copy {
         if part.last {
             return upload.finish();
         }
-        let length = part.offset + part.data.len() as u64;
-        if length - self.synced >= CHECKPOINT_BYTES {
-            upload.sync()?;
-            self.note(length, state)?;
-        }
-        self.upload = Some((upload, length));
+        self.upload = Some((upload, part.offset + part.data.len() as u64));
         Ok(())
+    }
+
+    /// Makes all that has been written durable, and stores its length.
+    pub fn checkpoint(&mut self, state: &Scope) -> Result<()> {
+        let Some((upload, length)) = &mut self.upload else { return Ok(()) };
+        upload.sync()?;
+        let length = *length;
+        self.note(length, state)
+    }
+
+    /// Lets go of the file and its connection without waiting. The copy goes on from its last checkpoint.
+    pub fn close(&mut self) {
+        self.upload = None;
     }
 
     /// Closes the file, keeping all that it has for the next poll.
@@ -81,6 +88,10 @@ impl Copy {
     }
 
     fn open(&mut self, offset: u64, volume: &dyn Volume, state: &Scope) -> Result<Box<dyn Upload>> {
+        // Writing past the end would leave a hole of zeros.
+        if offset > 0 && volume.stat(self.staged.as_bytes())?.is_none_or(|meta| meta.stamp.size < offset) {
+            return Err(start_lost());
+        }
         if offset < self.synced {
             self.note(offset, state)?;
         }
@@ -97,4 +108,8 @@ impl Copy {
         txn.save(KEY, self);
         Handle::current().block_on(state.commit(txn, Durability::Logged))
     }
+}
+
+pub fn start_lost() -> Error {
+    Error::outage("the start of an unfinished copy is no longer there, so the copy starts again")
 }

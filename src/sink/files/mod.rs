@@ -165,6 +165,9 @@ impl Staged for Files {
     }
 
     fn rest(&mut self) {
+        if let Some(copy) = self.work.as_mut().and_then(|work| work.stage.copy.as_mut()) {
+            copy.close();
+        }
         self.settings.volume.rest();
     }
 

@@ -48,7 +48,7 @@ impl Publisher {
     }
 
     pub fn publish(&mut self, volume: &dyn Volume, receipt: &Receipt, names: &StagedNames) -> Result<()> {
-        let (mut folders, mut any_found) = (BTreeSet::from([&b""[..]]), false);
+        let (mut folders, mut all_found) = (BTreeSet::from([&b""[..]]), true);
         for file in &receipt.files {
             let folder = path::split(&file.name).0;
             // A file that has landed needs no folder, and must not bring back one that is not mounted.
@@ -56,9 +56,9 @@ impl Publisher {
                 volume.make_folder(folder)?;
                 folders.insert(folder);
             }
-            any_found |= self.rename(volume, file)?;
+            all_found &= self.rename(volume, file)?;
         }
-        if !any_found && volume.identity()? != receipt.folder && volume.stat(names.stem.as_bytes())?.is_none() {
+        if !all_found && volume.identity()? != receipt.folder && volume.stat(names.stem.as_bytes())?.is_none() {
             let place = volume.location();
             return Err(Error::needs_person(format!("{place} is not the folder that holds this sink's last files"))
                 .with_help(format!(

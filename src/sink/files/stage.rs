@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::copy::Copy;
+use super::copy::{Copy, start_lost};
 use super::naming::{Namer, StagedNames, Subject};
 use super::publish::{Move, Receipt};
 use super::spool::Spool;
@@ -167,7 +167,7 @@ impl Stage {
         }
         let copy = match &mut self.copy {
             Some(copy) => copy,
-            None if part.offset > 0 => return Err(Error::outage("the start of an unfinished copy is no longer there")),
+            None if part.offset > 0 => return Err(start_lost()),
             none => {
                 volume.make_folder(b"")?;
                 none.insert(Copy::new(part, &mut self.names))
@@ -223,6 +223,7 @@ impl Stage {
     pub fn prepare(&mut self, txn: &mut Txn) -> Result<Option<Receipt>> {
         self.end_file(false)?;
         txn.save(SPLIT, &self.split);
+        self.copy.as_mut().map_or(Ok(()), |copy| copy.checkpoint(&self.state))?;
         if self.ended.is_empty() {
             return Ok(None);
         }

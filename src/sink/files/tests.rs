@@ -237,9 +237,11 @@ async fn an_unfinished_copy_is_never_published_and_carries_on_after_a_crash() {
     for rig in [Rig::local(""), Rig::at(&sftp.folder, &sftp.keys()), Rig::at(&ftp.folder, &ftp.keys())] {
         let mut sink = rig.start().await;
         write_part(&mut sink, "x/a", 0, &bytes[..600_000], false).await.unwrap();
-        sink.cut().await.unwrap();
         rig.commit(&mut sink).await.unwrap();
-        drop(sink);
+        write_part(&mut sink, "x/a", 600_000, &bytes[600_000..700_000], false).await.unwrap();
+        let staged_bytes = || fs::read_dir(&rig.folder).unwrap().next().unwrap().unwrap().metadata().unwrap().len();
+        sink.rest();
+        crate::servers::wait_until("the server to store what was sent", || staged_bytes() >= 600_000);
 
         let mut sink = rig.start().await;
         assert_eq!((&*rig.files(), sink.partial_copy()), (".", Some(PartialCopy { version: 7, length: 600_000 })));

@@ -209,7 +209,9 @@ impl Poll {
         }
         let entries = self.ledger.entries(next.iter().map(|candidate| &*candidate.path))?;
         for (Candidate { path, meta, .. }, entry) in next.into_iter().zip(entries) {
-            let ready_at = listed_at + self.folder.time_to_settle(&meta, listed_ns);
+            // A retry does not wait again for a file that had settled and is still the same.
+            let settled = entry.as_ref().is_some_and(|entry| entry.stamp == meta.stamp);
+            let ready_at = if settled { listed_at } else { listed_at + self.folder.time_to_settle(&meta, listed_ns) };
             self.window.push_back(Waiting { path, meta, entry, ready_at, waits: 0, fetched: None });
         }
         Ok(())

@@ -134,15 +134,13 @@ impl Reading {
     }
 
     fn reader(&mut self, options: &Arc<ReadOptions>) -> Result<Reader> {
-        let unchanged = self.earlier.as_ref().is_some_and(|earlier| earlier.stamp == self.entry.stamp);
+        // A file may have failed before its bookmark could be checked.
+        let checked = |earlier: &Entry| earlier.stamp == self.entry.stamp && !matches!(earlier.stage, Stage::Failed(_));
+        let unchanged = self.earlier.as_ref().is_some_and(checked);
         let start = self.reached.clone().map_or(Start::Beginning, |bookmark| Start::Resume { bookmark, unchanged });
-        // Should the file prove unreadable here, the bookmark must not pass for one that was checked.
-        let earlier_place = if unchanged { self.reached.clone() } else { self.reached.take() };
         let reader = Reader::open(Box::new(self.input.clone()), &self.origin, options, start)?;
-        if reader.resumed() {
-            self.reached = earlier_place;
-        } else if earlier_place.is_some() {
-            tracing::info!("{} differs from what was delivered of it, so it is read from its start", self.origin);
+        if self.reached.is_some() && !reader.resumed() {
+            tracing::info!("{} cannot go on from where it stopped, so it is read from its start", self.origin);
             (self.reached, self.entry.version) = (None, self.new_version());
         }
         Ok(reader)

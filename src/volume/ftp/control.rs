@@ -7,16 +7,21 @@ use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use suppaftp::types::{FileType, Response};
 use suppaftp::{Encoding, FtpError, ImplFtpStream, Mode, RustlsConnector, RustlsFtpStream, Status, TlsConnector};
 
+use super::tickets::Tickets;
 use crate::config::Secret;
 use crate::config::files::Tls;
 use crate::error::{Class, Error, Result};
 use crate::net::tls::client_config;
 use crate::volume::remote::{Fault, Reply, answered};
 use crate::volume::server::{Server, dial, link_error};
+
+/// Servers forget a session after some time, often half an hour or two.
+const SESSION_LIFE: Duration = Duration::from_secs(20 * 60);
 
 pub type Data = suppaftp::TransferStream<<RustlsConnector as TlsConnector>::Stream>;
 
@@ -27,8 +32,10 @@ pub struct Login {
 
 pub struct Control {
     stream: RustlsFtpStream,
-    /// Whether `EPSV` is still being tried, is known to work, or has given way to `PASV`.
+    /// Whether the server has `EPSV`, once that is known.
     extended: Option<bool>,
+    /// Under TLS: the session, and when it began.
+    session: Option<(Arc<Tickets>, Instant)>,
 }
 
 pub struct Answer {
@@ -39,14 +46,19 @@ pub struct Answer {
 
 impl Control {
     pub fn connect(server: &Server, login: &Login) -> Result<(Self, TcpStream)> {
-        let socket = server.dial()?;
-        let stream = log_in(socket.try_clone()?, server, login).map_err(|fault| match fault {
+        let (socket, tickets) = (server.dial()?, Arc::default());
+        let stream = log_in(socket.try_clone()?, server, login, &tickets).map_err(|fault| match fault {
             Fault::Refused(error) if error.class() == Class::NeedsPerson => error.with_help(
                 "check the user in `url` and the `password`; use ftps:// if the server wants TLS, and ftp:// if it has none",
             ),
             fault => fault.into_error(),
         })?;
-        Ok((Self { stream, extended: None }, socket))
+        Ok((Self { stream, extended: None, session: login.tls.map(|_| (tickets, Instant::now())) }, socket))
+    }
+
+    /// Whether a data connection could no longer count on resuming the session.
+    pub fn is_spent(&self) -> bool {
+        self.session.as_ref().is_some_and(|(tickets, began)| tickets.have_run_out() || began.elapsed() > SESSION_LIFE)
     }
 
     /// Any answer but one that ends the connection.
@@ -79,11 +91,14 @@ impl Control {
     }
 }
 
-fn log_in(socket: TcpStream, server: &Server, login: &Login) -> Reply<RustlsFtpStream> {
+fn log_in(socket: TcpStream, server: &Server, login: &Login, tickets: &Arc<Tickets>) -> Reply<RustlsFtpStream> {
     let (peer, timeout) = (socket.peer_addr().map_err(link_error)?, server.timeout);
-    // A config of its own keeps this connection's session apart: servers want data connections to resume it.
-    let tls = || client_config(login.ca_file.as_deref()).map(|config| RustlsConnector::from(Arc::new(config)));
-    let tls = || tls().map_err(|error| error.with_class(Class::NeedsPerson));
+    let tls = || -> Result<RustlsConnector> {
+        let mut config =
+            client_config(login.ca_file.as_deref()).map_err(|error| error.with_class(Class::NeedsPerson))?;
+        config.resumption = rustls::client::Resumption::store(Arc::clone(tickets) as _);
+        Ok(Arc::new(config).into())
+    };
     let stream = match login.tls {
         None => ImplFtpStream::connect_with_stream(socket),
         Some(Tls::Explicit) => {

@@ -5,6 +5,7 @@
 
 mod control;
 mod listing;
+mod tickets;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
@@ -168,6 +169,10 @@ impl Link for Ftp {
 
     fn can_name(path: &[u8]) -> bool {
         !path.iter().any(|byte| b"\r\n\0".contains(byte))
+    }
+
+    fn is_spent(&self) -> bool {
+        self.control.is_spent()
     }
 
     fn home(&mut self) -> Reply<Vec<u8>> {

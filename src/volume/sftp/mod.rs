@@ -54,7 +54,7 @@ impl Sftp {
     }
 
     fn open_at(&self, path: &[u8], flags: OpenFlags, offset: u64) -> Reply<File> {
-        let mut file = self.sftp.open_mode(os(path), flags, 0o666, OpenType::File).map_err(fault)?;
+        let mut file = self.sftp.open_mode(os(path), flags, 0o664, OpenType::File).map_err(fault)?;
         file.seek(SeekFrom::Start(offset)).map_err(link_error)?;
         Ok(file)
     }
@@ -139,7 +139,7 @@ impl Link for Sftp {
     }
 
     fn make_folder(&mut self, path: &[u8]) -> Reply<()> {
-        self.sftp.mkdir(os(path), 0o777).map_err(fault)
+        self.sftp.mkdir(os(path), 0o775).map_err(fault)
     }
 
     /// OpenSSH lets a folder be opened and synced like a file. Other servers refuse, and that is all they can do.
