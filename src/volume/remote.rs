@@ -73,7 +73,7 @@ pub trait Link: Sized + Send + 'static {
     fn connect(server: &Server, login: &Self::Login) -> Result<(Self, TcpStream)>;
     fn can_name(path: &[u8]) -> bool;
     /// Whether the connection is sound but should not be used again.
-    fn is_spent(&self) -> bool {
+    fn is_spent(&self, _login: &Self::Login) -> bool {
         false
     }
 
@@ -123,7 +123,7 @@ impl<L> Drop for Connection<L> {
 
 impl<L: Link> Pool<L> {
     fn take(&self) -> Result<Connection<L>> {
-        let kept = self.idle.lock().pop().filter(|(kept, _)| !kept.link.is_spent());
+        let kept = self.idle.lock().pop().filter(|(kept, _)| !kept.link.is_spent(&self.login));
         if let Some((mut kept, since)) = kept {
             if since.elapsed() < TRUSTED_IDLE || answered(kept.link.is_folder(&kept.base)).is_ok() {
                 return Ok(kept);

@@ -197,6 +197,15 @@ conformance! {
 }
 
 #[test]
+fn uploads_that_earn_no_tls_tickets_need_only_one_more_login() {
+    let server = FileServer::proftpd_tls();
+    let proxy = Proxy::to(server.server.port);
+    let volume = volume(&server.keys_via(proxy.port));
+    (0..12).for_each(|_| upload(&*volume, b"a", 0, b"1").unwrap());
+    assert!(proxy.links() <= 2, "{} logins", proxy.links());
+}
+
+#[test]
 fn a_server_without_times_sizes_or_restarts_gives_no_guess() {
     let server = FileServer::vsftpd_with("cmds_denied=MDTM,SIZE,REST");
     server.put("a", "12345");

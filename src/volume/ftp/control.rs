@@ -5,8 +5,9 @@
 use std::fmt;
 use std::io;
 use std::net::{SocketAddr, TcpStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use suppaftp::types::{FileType, Response};
@@ -16,7 +17,7 @@ use super::tickets::Tickets;
 use crate::config::Secret;
 use crate::config::files::Tls;
 use crate::error::{Class, Error, Result};
-use crate::net::tls::client_config;
+use crate::net::tls::{client_config, tls12_config};
 use crate::volume::remote::{Fault, Reply, answered};
 use crate::volume::server::{Server, dial, link_error};
 
@@ -25,9 +26,13 @@ const SESSION_LIFE: Duration = Duration::from_secs(20 * 60);
 
 pub type Data = suppaftp::TransferStream<<RustlsConnector as TlsConnector>::Stream>;
 
+type Configure = fn(Option<&Path>) -> Result<rustls::ClientConfig>;
+
 pub struct Login {
     pub tls: Option<Tls>,
     pub ca_file: Option<PathBuf>,
+    /// Whether a connection has run out of TLS 1.3 tickets. A TLS 1.2 session can be resumed at will.
+    pub lacks_tickets: AtomicBool,
 }
 
 pub struct Control {
@@ -46,8 +51,17 @@ pub struct Answer {
 
 impl Control {
     pub fn connect(server: &Server, login: &Login) -> Result<(Self, TcpStream)> {
+        if login.lacks_tickets.load(Ordering::Relaxed)
+            && let Ok(connected) = Self::connect_with(server, login, tls12_config)
+        {
+            return Ok(connected);
+        }
+        Self::connect_with(server, login, client_config)
+    }
+
+    fn connect_with(server: &Server, login: &Login, configure: Configure) -> Result<(Self, TcpStream)> {
         let (socket, tickets) = (server.dial()?, Arc::default());
-        let stream = log_in(socket.try_clone()?, server, login, &tickets).map_err(|fault| match fault {
+        let stream = log_in(socket.try_clone()?, server, login, configure, &tickets).map_err(|fault| match fault {
             Fault::Refused(error) if error.class() == Class::NeedsPerson => error.with_help(
                 "check the user in `url` and the `password`; use ftps:// if the server wants TLS, and ftp:// if it has none",
             ),
@@ -57,8 +71,10 @@ impl Control {
     }
 
     /// Whether a data connection could no longer count on resuming the session.
-    pub fn is_spent(&self) -> bool {
-        self.session.as_ref().is_some_and(|(tickets, began)| tickets.have_run_out() || began.elapsed() > SESSION_LIFE)
+    pub fn is_spent(&self, login: &Login) -> bool {
+        let Some((tickets, began)) = &self.session else { return false };
+        login.lacks_tickets.fetch_or(tickets.have_run_out(), Ordering::Relaxed);
+        tickets.have_run_out() || began.elapsed() > SESSION_LIFE
     }
 
     /// Any answer but one that ends the connection.
@@ -91,11 +107,16 @@ impl Control {
     }
 }
 
-fn log_in(socket: TcpStream, server: &Server, login: &Login, tickets: &Arc<Tickets>) -> Reply<RustlsFtpStream> {
+fn log_in(
+    socket: TcpStream,
+    server: &Server,
+    login: &Login,
+    configure: Configure,
+    tickets: &Arc<Tickets>,
+) -> Reply<RustlsFtpStream> {
     let (peer, timeout) = (socket.peer_addr().map_err(link_error)?, server.timeout);
     let tls = || -> Result<RustlsConnector> {
-        let mut config =
-            client_config(login.ca_file.as_deref()).map_err(|error| error.with_class(Class::NeedsPerson))?;
+        let mut config = configure(login.ca_file.as_deref()).map_err(|error| error.with_class(Class::NeedsPerson))?;
         config.resumption = rustls::client::Resumption::store(Arc::clone(tickets) as _);
         Ok(Arc::new(config).into())
     };

@@ -42,7 +42,7 @@ pub fn open(place: Place<'_>, context: &Context) -> Result<Arc<dyn Volume>> {
     if let Some(file) = &ca_file {
         crate::net::tls::client_config(Some(file))?;
     }
-    Ok(Arc::new(Remote::<Ftp>::new(server, Login { tls, ca_file }, place, 1)?))
+    Ok(Arc::new(Remote::<Ftp>::new(server, Login { tls, ca_file, lacks_tickets: false.into() }, place, 1)?))
 }
 
 struct Ftp {
@@ -171,8 +171,8 @@ impl Link for Ftp {
         !path.iter().any(|byte| b"\r\n\0".contains(byte))
     }
 
-    fn is_spent(&self) -> bool {
-        self.control.is_spent()
+    fn is_spent(&self, login: &Login) -> bool {
+        self.control.is_spent(login)
     }
 
     fn home(&mut self) -> Reply<Vec<u8>> {
