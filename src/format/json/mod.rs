@@ -90,6 +90,17 @@ impl JsonParser {
         Ok(step)
     }
 
+    /// Outside all brackets, a number or string is a record only if it has its line to itself.
+    /// Otherwise it is a scrap of something broken.
+    fn lone_value(&mut self, view: View<'_>, out: &mut Parsed) -> Result<Step> {
+        let Some((end, _)) = view.line(0) else { return Ok(Step::More) };
+        if let Err(error) = push_line(&view.text[..end], 0, out) {
+            return self.broken(view, error);
+        }
+        out.end_row(end, 0);
+        Ok(Step::Records)
+    }
+
     /// JSON Lines under another name lose only the broken line. Elsewhere nothing says where to go on.
     fn broken(&mut self, view: View<'_>, error: Error) -> Result<Step> {
         if !self.position.open.is_empty() {
@@ -201,6 +212,7 @@ impl Parser for JsonParser {
             (None, _, byte) if byte != b'{' && out.before == 0 && !b"\"-0123456789".contains(&byte) => {
                 Err(unexpected(view.text, "an object or an array"))
             }
+            (None, _, byte) if byte != b'{' && has_arrived => self.lone_value(view, out),
             _ if has_arrived => {
                 self.found = true;
                 self.records(view, out)

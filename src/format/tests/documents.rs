@@ -40,7 +40,7 @@ fn a_bad_json_value_costs_only_itself() {
         read("a.json", format!("[1,\n{bad},\n2]")).is(&[(1, "1"), (2, &format!("! {bad}: ")), (3, "2")]);
     }
     for name in ["a.jsonl", "a.json"] {
-        for bad in [r#"{"a":"cut"#, r#"{"a":"#, "{'a':1}", "oops, no", r#"{"a" 1}"#] {
+        for bad in [r#"{"a":"cut"#, r#"{"a":"#, "{'a':1}", "oops 5 times", r#""a": 1}"#, r#"{"a" 1}"#] {
             read(name, format!("{{}}\n{bad}\n{{}}\n{{}}")).is(&[
                 (1, "{}"),
                 (2, &format!("! {bad}")),

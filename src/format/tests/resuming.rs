@@ -82,11 +82,11 @@ fn a_growing_file_gives_each_record_once_wherever_the_writer_pauses() {
 
 #[test]
 fn a_bookmark_that_an_earlier_release_stored_still_resumes() {
+    const STORED: &[u8] =
+        &[9, 3, 136, 217, 246, 154, 8, 1, 0, 1, 0, 1, 0, 59, 1, 34, 0, 0, 2, 2, 105, 100, 1, 118, 2, 2];
     let text = "id;v\n1;a\n2;b\n";
     let stored = postcard::to_stdvec(&read("a.csv", text).bookmarks[0]).unwrap();
     assert_eq!(stored, STORED);
     let start = Start::Resume { bookmark: postcard::from_bytes(STORED).unwrap(), unchanged: false };
     drain(Reader::open(input(text), "a.csv", &options(&ReadFormat::default()), start)).is(&[(3, r#"{"id":"2""#)]);
 }
-
-const STORED: &[u8] = &[];

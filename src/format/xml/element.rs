@@ -48,6 +48,8 @@ pub struct Builder<'a> {
 impl<'a> Builder<'a> {
     pub fn new(shape: &'a XmlReading, entities: &'a Entities, max_bytes: usize) -> Self {
         let (open, members, values, text, scratch) = Default::default();
+        // As JSON a record may be eight times its size, and that must still fit in a batch.
+        let max_bytes = max_bytes.min(256 << 20);
         Self { shape, entities, max_bytes, open, members, values, text, scratch }
     }
 
