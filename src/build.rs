@@ -5,8 +5,11 @@
 
 use std::time::Duration;
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use crate::config::files::Protocol;
-use crate::config::{self, Context, JobConfig, Raw, SinkConfig, SinkKind, SourceKind, TransformKind};
+use crate::config::format::Format;
+use crate::config::{self, Context, JobConfig, Raw, Secret, SinkConfig, SinkKind, SourceKind, TransformKind};
 use crate::engine::{self, Job, Lane, Pipeline, Previewed, Settings};
 use crate::error::{Error, Result};
 use crate::sink::{self, Sink};
@@ -33,7 +36,7 @@ impl Plan {
     /// A wrong setting gives an error of class `Invalid`, with the setting's path as its key.
     pub fn new(job: &JobConfig) -> Result<Self> {
         let (source, hook) = source_and_hook(job)?;
-        let mut builder = Builder { job, later: Vec::new(), names: Vec::new() };
+        let mut builder = Builder { job, later: Vec::new(), names: Vec::new(), shared_names: shared_names(job) };
         let (transforms, lanes) = builder.stage(&job.transforms, "", None, &mut |builder| {
             let lane = |(n, sink)| builder.lane(sink, &format!("sink.{n}"), "");
             job.sinks.iter().enumerate().map(lane).collect()
@@ -152,6 +155,43 @@ fn sink(kind: &SinkKind, context: &Context) -> Result<sink::Built> {
     }
 }
 
+/// The default names that more than one sink of the job would have.
+fn shared_names(job: &JobConfig) -> Vec<String> {
+    let unnamed = job.sinks.iter().filter(|config| config.name.is_none() && job.sinks.len() > 1);
+    let names: Vec<String> =
+        unnamed.filter_map(|config| Some(sink(&config.kind, &context(job, None)).ok()?.default_name)).collect();
+    names.iter().filter(|name| names.iter().filter(|other| other == name).count() > 1).cloned().collect()
+}
+
+/// What tells a sink from another with the same default name: its server, format or arguments.
+fn distinction(kind: &SinkKind) -> String {
+    let server = |url: Option<&Secret>| {
+        let url = url.and_then(|url| url::Url::parse(url.expose()).ok());
+        let place = |url: url::Url| {
+            let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+            let database = if matches!(kind, SinkKind::Sql(_)) { url.path() } else { "" };
+            format!("at {}{port}{database}", url.host_str().unwrap_or(""))
+        };
+        url.map(place).unwrap_or_default()
+    };
+    let format = |format: Option<Format>| format!("as {:?}", format.unwrap_or(Format::Jsonl)).to_lowercase();
+    match kind {
+        SinkKind::Stdout(config) => format(config.format),
+        SinkKind::File(config) => format(config.format),
+        SinkKind::Sftp(config) | SinkKind::Ftp(config) => {
+            format!("{} {}", server(config.url.as_ref()), format(config.format))
+        }
+        SinkKind::Http(config) => server(Some(&config.url)),
+        SinkKind::Sql(_) => server(None), // TODO
+        SinkKind::Queue(config) => server(config.url.as_ref()),
+        // Arguments may hold secrets, so only a short hash of them is shown.
+        SinkKind::Command(config) => format!(
+            "#{:04x}",
+            xxh3_64(config.command.iter().map(Secret::expose).collect::<Vec<_>>().join("\0").as_bytes()) >> 48
+        ),
+    }
+}
+
 fn transform(kind: &TransformKind, context: &Context) -> Result<Box<dyn Transform>> {
     if context.raw != Raw::No {
         return Err(Error::invalid("a `raw` file has no fields to transform")
@@ -173,6 +213,7 @@ struct Builder<'a> {
     /// The pipelines that read groups, last first.
     later: Vec<Pipeline>,
     names: Vec<String>,
+    shared_names: Vec<String>,
 }
 
 impl Builder<'_> {
@@ -219,7 +260,10 @@ impl Builder<'_> {
             context.raw = Raw::No;
         }
         let built = sink(&config.kind, &context).map_err(|error| error.under(table))?;
-        let name = format!("{purpose}{}", config.name.as_ref().unwrap_or(&built.default_name));
+        let mut name = format!("{purpose}{}", config.name.as_ref().unwrap_or(&built.default_name));
+        if config.name.is_none() && self.shared_names.contains(&name) {
+            name = format!("{name} {}", distinction(&config.kind));
+        }
         if self.names.contains(&name) {
             return Err(Error::setting(
                 table,

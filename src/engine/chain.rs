@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::item::record_id;
+use super::item::{key_in, record_id};
 use crate::error::{Error, Result};
 use crate::record::Batch;
 use crate::source::Chunk;
@@ -37,13 +37,21 @@ pub struct Shaped {
     pub batch: Arc<Batch>,
     pub lineage: Lineage,
     /// By record of the chunk. An input fails as a whole, so any outputs that it has are to be ignored.
-    pub faults: BTreeMap<usize, Error>,
+    pub faults: BTreeMap<usize, Fault>,
+}
+
+#[derive(Clone)]
+pub struct Fault {
+    pub error: Error,
+    /// The ordering key, if the record had it when it failed.
+    pub key: Option<u64>,
 }
 
 /// `batch` is `chunk`'s, or was made from it as `from_chunk` says. The result's lineage leads to `batch`.
 pub async fn apply(
     transforms: &mut [Box<dyn Transform>],
     job: &Arc<str>,
+    ordering_key: Option<&str>,
     chunk: &Chunk,
     batch: &Arc<Batch>,
     from_chunk: &Lineage,
@@ -52,9 +60,10 @@ pub async fn apply(
     for transform in transforms {
         let lineage = from_chunk.then(&shaped.lineage);
         let meta = ChunkMeta { job: Arc::clone(job), chunk: chunk.clone(), lineage: lineage.clone() };
-        let done = transform.apply(shaped.batch, Arc::new(meta)).await?;
+        let done = transform.apply(Arc::clone(&shaped.batch), Arc::new(meta)).await?;
         for (index, error) in done.faults {
-            shaped.faults.entry(lineage.input(index)).or_insert(error);
+            let key = ordering_key.and_then(|field| key_in(&shaped.batch, index, field));
+            shaped.faults.entry(lineage.input(index)).or_insert(Fault { error, key });
         }
         shaped.batch = done.batch;
         shaped.lineage = shaped.lineage.then(&Lineage(done.inputs.map(Arc::from)));

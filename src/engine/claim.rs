@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::error::Result;
 use crate::sink::Owner;
 use crate::state::job::{Fence, Identity};
-use crate::state::{Durability, JobState, Scope, State, Txn};
+use crate::state::{Durability, Guard, JobState, Scope, State, Txn, keys};
 
 pub struct Claim {
     pub fence: Fence,
@@ -44,6 +44,11 @@ impl Claim {
             state_uuid: state.uuid().await?,
             clustered: state.is_clustered(),
         })
+    }
+
+    /// Fails as a commit would, if the fence has moved.
+    pub async fn verify(&self) -> Result<()> {
+        if self.scope.load(keys::FENCE).await? == Some(self.fence) { Ok(()) } else { Err(Guard::refusal()) }
     }
 
     pub fn owner(&self, sink: &str) -> Owner {

@@ -3,6 +3,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -30,10 +31,14 @@ const LOOK_AHEAD: usize = 16 * 1024;
 /// How long a request that is not full waits for more records.
 const LINGER: Duration = Duration::from_millis(50);
 
+/// How long one key's attempts may hold up the others.
+const STALL: Duration = Duration::from_secs(1);
+
 struct Flight {
     tickets: Vec<Ticket>,
     request: Request,
     failures: u32,
+    since: Instant,
 }
 
 enum Event {
@@ -264,7 +269,7 @@ impl<'a, 'p> DirectLane<'a, 'p> {
             self.pass.note_marks_written();
             self.txn.save(entry, &request.members.iter().map(|member| member.key).collect::<Vec<_>>());
         }
-        Flight { tickets, request, failures: 0 }
+        Flight { tickets, request, failures: 0, since: Instant::now() }
     }
 
     fn launch(&mut self, flight: Flight) {
@@ -328,7 +333,9 @@ impl<'a, 'p> DirectLane<'a, 'p> {
         // What failed in an earlier poll has had its attempts, and gets one try in each poll after that.
         let has_had_attempts =
             self.track.stuck.failures(head.unit().key) > 0 || (self.track.was_down && !*self.track.has_succeeded);
-        if flight.failures >= self.pass.settings.retry.attempts || (has_had_attempts && !is_kept) {
+        if flight.failures >= self.pass.settings.retry.attempts
+            || (!is_kept && (has_had_attempts || self.stalls_other_keys(&flight)))
+        {
             if is_kept {
                 self.forget_request(&flight.request);
                 self.pass.monitor.set_retrying(None);
@@ -342,6 +349,13 @@ impl<'a, 'p> DirectLane<'a, 'p> {
             Event::BackedOff(flight)
         }));
         Ok(())
+    }
+
+    /// Whether records of other keys cannot be read until this request is out of the way. It then has its
+    /// remaining attempts in later polls.
+    fn stalls_other_keys(&self, flight: &Flight) -> bool {
+        let is_full = self.window.waiting() >= LOOK_AHEAD || self.pass.shared.is_pool_full.load(Relaxed);
+        self.pass.ordering_key.is_some() && is_full && self.next_ticket().is_none() && flight.since.elapsed() >= STALL
     }
 
     async fn give_up(&mut self, tickets: &[Ticket], error: Error, failures: u32) -> Result<()> {

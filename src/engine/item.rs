@@ -3,15 +3,15 @@
 //! A pass numbers all that it reads from zero: one place for each record, and one for each step of
 //! progress. "Up to place n" always means all the places before n.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
-use super::chain::Lineage;
-use crate::record::{Batch, Cell};
+use super::chain::{Fault, Lineage};
+use crate::record::Batch;
 use crate::source::{Chunk, Naming};
 
 pub struct Item {
@@ -41,7 +41,9 @@ pub struct Records {
     pub lineage: Lineage,
     /// The chunk's records that were kept as dead letters, or behind one, before any lane saw them.
     pub kept: BTreeSet<usize>,
-    /// Those that a lane has kept so. They succeed, but are not counted as delivered.
+    /// Those that failed a shared transform and block only their own key, which each lane sees to.
+    pub faults: BTreeMap<usize, Fault>,
+    /// Those that a lane has kept as dead letters. They succeed, but are not counted as delivered.
     pub kept_by_lanes: Mutex<BTreeSet<usize>>,
     pub replay: Option<Route>,
 }
@@ -83,7 +85,10 @@ pub fn record_id(chunk: &Chunk, index: usize) -> u128 {
     )
 }
 
-/// An ordering key by its text, so that `7` and `"7"` are one key. Null is a key like any other.
-pub fn key_hash(value: &Cell<'_>) -> u64 {
-    value.as_text().map_or(0, |text| xxh3_64(text.as_bytes()))
+/// The hash of a record's ordering key, by its text, so that `7` and `"7"` are one key. Null is a key like
+/// any other. `None` if the record has no such field.
+pub fn key_in(batch: &Batch, index: usize, field: &str) -> Option<u64> {
+    Some(batch.record(index).field(field)?.as_text().map_or(NULL_KEY, |text| xxh3_64(text.as_bytes())))
 }
+
+pub const NULL_KEY: u64 = 0;

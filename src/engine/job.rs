@@ -54,6 +54,7 @@ pub struct Job {
     state: State,
     own: JobState,
     pipelines: Vec<Pipeline>,
+    gates: Vec<Gate>,
     monitor: Arc<Monitor>,
     span: tracing::Span,
     /// The jobs that exist, to tell a renamed job from a new one.
@@ -78,6 +79,7 @@ impl Job {
             span: tracing::error_span!("job", name = &*settings.job),
             own: state.job(&settings.job),
             state: state.clone(),
+            gates: pipelines.iter().flat_map(Pipeline::gates).collect(),
             settings,
             pipelines,
             monitor: Arc::default(),
@@ -221,13 +223,8 @@ impl Job {
     async fn run_pipelines(&mut self, stop: &CancellationToken, outcome: &mut Outcome) -> Result<()> {
         let claim = self.take_claim().await?;
         if self.refusal.is_none() {
-            let exists = |gate: &Gate| {
-                let has_sink = |pipeline: &Pipeline| {
-                    gate.sink.as_ref().is_none_or(|sink| pipeline.lanes.iter().any(|lane| lane.name == *sink))
-                };
-                self.pipelines.iter().any(|pipeline| pipeline.name == gate.pipeline && has_sink(pipeline))
-            };
-            let replays = replay::admit(&claim.scope, exists).await?;
+            let gates = &self.gates;
+            let replays = replay::admit(&claim.scope, |gate| gates.contains(gate)).await?;
             let (settings, monitor, wake) = (&self.settings, &*self.monitor, self.wake.as_deref());
             let turn = Turn { settings, claim: &claim, monitor, replays: &replays, wake, stop };
             for pipeline in self.pipelines.iter_mut().filter(|pipeline| pipeline.role != Role::Alerts) {
@@ -301,16 +298,16 @@ impl Job {
         for pipeline in &mut self.pipelines {
             pipeline.start_afresh().await;
         }
-        let has_sink =
-            |name: &str| self.pipelines.iter().flat_map(|pipeline| &pipeline.lanes).any(|lane| lane.name == name);
-        intent::disown_strays(&claim.scope, has_sink).await?;
+        let gates = &self.gates;
+        intent::disown_strays(&claim.scope, |name| gates.iter().any(|gate| gate.sink.as_deref() == Some(name))).await?;
         Ok(claim)
     }
 
     /// A job file that was renamed would otherwise deliver everything again.
-    async fn predecessor(&self, fingerprint: Option<&str>) -> Result<Option<Error>> {
+    async fn predecessor(&mut self, fingerprint: Option<&str>) -> Result<Option<Error>> {
         let Some(source) = fingerprint else { return Ok(None) };
-        let gone = self.state.job_reading(source, |name| !self.siblings.contains(name)).await?;
+        let siblings = &self.siblings;
+        let gone = self.state.job_reading(source, |name| !siblings.contains(name)).await?;
         let new = &self.settings.job;
         Ok(gone.map(|old| {
             Error::needs_person(format!("it has no state yet, but job \"{old}\", which is gone, has state for {source}")).with_help(format!(

@@ -54,16 +54,35 @@ pub fn requests(sink: &str) -> Vec<u8> {
     keys::section(b"q", sink)
 }
 
-fn name_and_hash(parcel: &Parcel, unit: &Unit) -> (Naming, u64) {
-    let chunk = &parcel.records.chunk;
-    let name = chunk.positions.name(&chunk.batch, unit.input);
-    let input = match name {
-        Naming::Stream { .. } => chunk.batch.record(unit.input).content_hash(),
-        Naming::Row { version, .. } => version,
-    };
-    // After a change to a transform, the same part may be another record.
-    let output = unit.output.filter(|_| unit.part > 0).map_or(0, |output| parcel.batch.record(output).content_hash());
-    (name, (input ^ output.rotate_left(1)).max(1))
+/// Where a unit is marked, and with what.
+#[derive(Clone, Copy)]
+struct Mark {
+    name: Naming,
+    part: u32,
+    hash: u64,
+}
+
+impl Mark {
+    /// Stands for all the outputs of the source record `input`.
+    fn whole(parcel: &Parcel, input: usize) -> Self {
+        let chunk = &parcel.records.chunk;
+        let name = chunk.positions.name(&chunk.batch, input);
+        let hash = match name {
+            Naming::Stream { .. } => chunk.batch.record(input).content_hash(),
+            Naming::Row { version, .. } => version,
+        };
+        Self { name, part: 0, hash: hash.max(1) }
+    }
+
+    /// After a change to a transform the same part may be another record, so a part's hash covers the output.
+    fn narrowed(self, parcel: &Parcel, unit: &Unit) -> Self {
+        let Some(output) = unit.output.filter(|_| unit.part > 0) else { return self };
+        Self {
+            part: unit.part,
+            hash: (self.hash ^ parcel.batch.record(output).content_hash().rotate_left(1)).max(1),
+            ..self
+        }
+    }
 }
 
 /// Adds the marks of `units`, which are in order, to a transaction in the job's scope.
@@ -82,9 +101,10 @@ pub fn add(pass: &Pass<'_>, sink: &str, serial: u64, parcel: &Parcel, units: &[U
     };
     let mut blocks: Vec<Block> = Vec::new();
     for unit in units {
-        match name_and_hash(parcel, unit) {
-            (Naming::Row { key, .. }, hash) => put(row_key(key, unit.part, sink), &[hash]),
-            (Naming::Stream { stream, ordinal, .. }, hash) => match blocks.last_mut() {
+        let Mark { name, hash, .. } = Mark::whole(parcel, unit.input).narrowed(parcel, unit);
+        match name {
+            Naming::Row { key, .. } => put(row_key(key, unit.part, sink), &[hash]),
+            Naming::Stream { stream, ordinal, .. } => match blocks.last_mut() {
                 Some(block) if block.part == 0 && unit.part == 0 && block.first / PAGE == ordinal / PAGE => {
                     block.hashes.resize((ordinal - block.first) as usize, 0);
                     block.hashes.push(hash);
@@ -111,35 +131,40 @@ pub async fn leave_out_marked(pass: &Pass<'_>, sink: &str, parcel: &mut Parcel) 
     let marks = pass.scope.nested(pass.marks_prefix);
     if parcel.is_early_part {
         // The record comes with the last part, but a sink that has the file wants none of the others.
-        let chunk = &parcel.records.chunk;
-        let unit = Unit { input: 0, output: Some(0), part: 0, key: None };
-        if let Naming::Stream { stream, ordinal, .. } = chunk.positions.name(&chunk.batch, 0) {
-            let wanted = (ordinal, 0, name_and_hash(parcel, &unit).1);
-            parcel.is_early_part = !in_stream(&marks, sink, stream, ordinal..ordinal + 1).await?.contains(&wanted);
-        }
+        parcel.is_early_part = stored(&marks, sink, &[Mark::whole(parcel, 0)]).await? != [true];
         return Ok(());
     }
-    let named: Vec<(Naming, u64)> = parcel.units.iter().map(|unit| name_and_hash(parcel, unit)).collect();
-    let marked: Vec<bool> = match (named.first(), named.last()) {
-        (Some((Naming::Stream { stream, ordinal: first, .. }, _)), Some((Naming::Stream { ordinal: last, .. }, _))) => {
-            let found = in_stream(&marks, sink, *stream, *first..*last + 1).await?;
-            let has = |(unit, (name, hash)): (&Unit, &(Naming, u64))| matches!(name, Naming::Stream { ordinal, .. } if found.contains(&(*ordinal, unit.part, *hash)));
-            parcel.units.iter().zip(&named).map(has).collect()
-        }
-        _ => {
-            let keys = parcel.units.iter().zip(&named).map(|(unit, (name, _))| match *name {
-                Naming::Row { key, .. } | Naming::Stream { stream: key, .. } => row_key(key, unit.part, sink),
-            });
-            let values = marks.get_many(keys.collect::<Vec<_>>()).await?;
-            let has = |(value, (_, hash)): (&Option<Vec<u8>>, &(Naming, u64))| {
-                value.as_deref().is_some_and(|value| hashes(value).next() == Some(*hash))
-            };
-            values.iter().zip(&named).map(has).collect()
-        }
-    };
-    let mut marked = marked.into_iter();
-    parcel.units.retain(|_| marked.next() != Some(true));
+    // A record that was kept whole as a dead letter may give several outputs when it is read again.
+    let mut wanted = Vec::with_capacity(parcel.units.len());
+    for unit in &parcel.units {
+        let whole = Mark::whole(parcel, unit.input);
+        wanted.push(whole);
+        wanted.extend((unit.part > 0).then(|| whole.narrowed(parcel, unit)));
+    }
+    let mut stored = stored(&marks, sink, &wanted).await?.into_iter();
+    parcel.units.retain(|unit| {
+        stored.by_ref().take(1 + usize::from(unit.part > 0)).filter(|&is_stored| is_stored).count() == 0
+    });
     Ok(())
+}
+
+/// Which of `wanted`, the marks of one chunk in order, `sink` has.
+async fn stored(marks: &Scope, sink: &str, wanted: &[Mark]) -> Result<Vec<bool>> {
+    let ends = wanted.first().zip(wanted.last()).map(|(first, last)| (first.name, last.name));
+    if let Some((Naming::Stream { stream, ordinal: first, .. }, Naming::Stream { ordinal: last, .. })) = ends {
+        let found = in_stream(marks, sink, stream, first..last + 1).await?;
+        let has = |mark: &Mark| matches!(mark.name, Naming::Stream { ordinal, .. } if found.contains(&(ordinal, mark.part, mark.hash)));
+        return Ok(wanted.iter().map(has).collect());
+    }
+    let key = |mark: &Mark| {
+        let (Naming::Row { key, .. } | Naming::Stream { stream: key, .. }) = mark.name;
+        row_key(key, mark.part, sink)
+    };
+    let values = marks.get_many(wanted.iter().map(key).collect::<Vec<_>>()).await?;
+    let has = |(value, mark): (&Option<Vec<u8>>, &Mark)| {
+        value.as_deref().is_some_and(|value| hashes(value).next() == Some(mark.hash))
+    };
+    Ok(values.iter().zip(wanted).map(has).collect())
 }
 
 /// The (ordinal, part, hash) of each mark that `sink` has among `ordinals`, and perhaps of some more.

@@ -21,6 +21,8 @@ mod preview;
 mod reader;
 mod replay;
 mod report;
+#[cfg(test)]
+mod simulation;
 mod staged;
 mod tracker;
 mod wait;

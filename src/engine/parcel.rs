@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::chain;
+use super::chain::{self, Fault};
 use super::gate::{self, Draft};
-use super::item::{Item, Records, key_hash};
+use super::item::{Item, NULL_KEY, Records, key_in};
 use super::marks;
 use super::pass::Pass;
 use crate::config::OnError;
 use crate::error::{Error, Result};
-use crate::record::{Batch, Cell};
+use crate::record::Batch;
 use crate::transform::Transform;
 
 pub struct Parcel {
@@ -21,10 +21,10 @@ pub struct Parcel {
     pub units: Vec<Unit>,
     /// Whether it is a part of a `raw` file before the last, which the sink needs though it has no unit.
     pub is_early_part: bool,
-    faults: BTreeMap<usize, Error>,
+    faults: BTreeMap<usize, Fault>,
 }
 
-/// One record for the sink, or one fault of the sink's own transforms.
+/// One record for the sink, or one that a transform failed on.
 #[derive(Clone, Copy)]
 pub struct Unit {
     /// In the chunk.
@@ -48,9 +48,19 @@ impl Parcel {
         let elsewhere =
             records.replay.as_ref().and_then(|route| route.sink.as_deref()).is_some_and(|only| only != sink);
         let transforms = if elsewhere || records.is_transformed() { &mut [] } else { transforms };
-        let shaped =
-            chain::apply(transforms, &pass.settings.job, &records.chunk, &records.batch, &records.lineage).await?;
+        let shaped = chain::apply(
+            transforms,
+            &pass.settings.job,
+            pass.ordering_key,
+            &records.chunk,
+            &records.batch,
+            &records.lineage,
+        )
+        .await?;
         let counts = |input: usize| !elsewhere && input < records.len && !records.kept.contains(&input);
+
+        let mut faults = shaped.faults;
+        faults.extend(records.faults.clone());
 
         // The key may be dropped or made by a transform, so it is looked for at each stage.
         let key = |input: usize, shared: usize, output: Option<usize>| {
@@ -58,20 +68,23 @@ impl Parcel {
             if let Some(route) = records.replay.as_ref().filter(|route| route.transformed) {
                 return route.key;
             }
-            let value =
-                records.batch.record(shared).field(field).or_else(|| records.chunk.batch.record(input).field(field));
-            let value = value.or_else(|| shaped.batch.record(output?).field(field));
-            Some(key_hash(&value.unwrap_or_else(|| {
+            let key = records.faults.get(&input).and_then(|fault| fault.key);
+            let key = key.or_else(|| key_in(&records.batch, shared, field));
+            let key = key.or_else(|| key_in(&records.chunk.batch, input, field));
+            let key = key.or_else(|| {
+                output.map_or_else(|| faults.get(&input)?.key, |output| key_in(&shaped.batch, output, field))
+            });
+            Some(key.unwrap_or_else(|| {
                 pass.warn_of_missing_key(field);
-                Cell::Null
-            })))
+                NULL_KEY
+            }))
         };
 
         let mut units: Vec<Unit> = Vec::with_capacity(shaped.batch.len());
         for output in 0..shaped.batch.len() {
             let shared = shaped.lineage.input(output);
             let input = records.lineage.input(shared);
-            if counts(input) && !shaped.faults.contains_key(&input) {
+            if counts(input) && !faults.contains_key(&input) {
                 let part = units.last_mut().filter(|last| last.input == input).map_or(0, |last| {
                     last.part = last.part.max(1);
                     last.part + 1
@@ -79,15 +92,15 @@ impl Parcel {
                 units.push(Unit { input, output: Some(output), part, key: key(input, shared, Some(output)) });
             }
         }
-        if !shaped.faults.is_empty() {
-            for &input in shaped.faults.keys().filter(|&&input| counts(input)) {
+        if !faults.is_empty() {
+            for &input in faults.keys().filter(|&&input| counts(input)) {
                 let shared = records.lineage.outputs_before(input, records.batch.len());
                 units.push(Unit { input, output: None, part: 0, key: key(input, shared, None) });
             }
             units.sort_by_key(|unit| unit.input);
         }
         let is_early_part = shaped.batch.as_file_part().is_some_and(|part| !part.last);
-        let mut parcel = Self { item, records, batch: shaped.batch, units, is_early_part, faults: shaped.faults };
+        let mut parcel = Self { item, records, batch: shaped.batch, units, is_early_part, faults };
         marks::leave_out_marked(pass, sink, &mut parcel).await?;
         Ok(parcel)
     }
@@ -98,7 +111,7 @@ impl Parcel {
     }
 
     pub fn fault(&self, unit: &Unit) -> Option<Error> {
-        unit.output.is_none().then(|| self.faults.get(&unit.input).cloned()).flatten()
+        unit.output.is_none().then(|| self.faults.get(&unit.input).map(|fault| fault.error.clone())).flatten()
     }
 
     /// A replayed record that fails again returns to the list, even if the job now blocks on bad records.

@@ -49,6 +49,8 @@ pub struct Shared {
     pub advanced: AtomicBool,
     /// Whether records have been read, without which nothing needs a sync.
     pub has_records: AtomicBool,
+    /// Whether the reader waits for room.
+    pub is_pool_full: AtomicBool,
     unsynced_since: Mutex<Option<Instant>>,
     /// After a commit whose outcome is unknown, a later one could skip over what it held.
     broken: Mutex<Option<Error>>,

@@ -30,6 +30,7 @@ use crate::record::PartialCopy;
 use crate::sink::Sink;
 use crate::source::Source;
 use crate::state::keys;
+use crate::state::letters::Gate;
 use crate::transform::Transform;
 
 pub type Inbox = mpsc::UnboundedReceiver<Arc<Item>>;
@@ -44,6 +45,8 @@ pub struct Lane {
     landed: Option<Landed>,
     down: Option<Wait>,
     stuck: StuckKeys,
+    /// Whether it is tried in the pass at hand.
+    takes_part: bool,
 }
 
 /// What both kinds of lane need of their `Lane` during a pass.
@@ -60,7 +63,16 @@ pub struct Track<'a> {
 
 impl Lane {
     pub fn new(name: String, transforms: Vec<Box<dyn Transform>>, sink: Sink) -> Self {
-        Self { name, transforms, sink, delivers: true, landed: None, down: None, stuck: StuckKeys::default() }
+        Self {
+            name,
+            transforms,
+            sink,
+            delivers: true,
+            landed: None,
+            down: None,
+            stuck: StuckKeys::default(),
+            takes_part: false,
+        }
     }
 
     /// A lane whose sink keeps records in the state, for the pipeline that `Pipeline::after` makes.
@@ -86,7 +98,7 @@ impl Lane {
     }
 
     async fn run(&mut self, pass: &Pass<'_>, index: usize, is_watched: bool, mut inbox: Inbox) -> Result<()> {
-        if self.is_due() {
+        if self.takes_part {
             let mut has_succeeded = false;
             let failure = self.deliver(pass, index, is_watched, &mut has_succeeded, &mut inbox).await;
             let earlier = self.down.take().filter(|_| !has_succeeded || failure.is_some());
@@ -234,6 +246,12 @@ impl Pipeline {
         Self { is_patient: false, ..self }
     }
 
+    /// The places at which it can stop a record: before all its sinks, and at each.
+    pub(super) fn gates(&self) -> impl Iterator<Item = Gate> {
+        let sinks = self.lanes.iter().map(|lane| Some(lane.name.clone()));
+        sinks.chain([None]).map(|sink| Gate { pipeline: self.name.clone(), sink })
+    }
+
     /// What is failing, and when each is to be tried again.
     pub(super) fn waits(&self) -> impl Iterator<Item = &Wait> {
         let of_lanes = self.lanes.iter().flat_map(|lane| lane.down.iter().chain(lane.stuck.waits()));
@@ -296,8 +314,10 @@ impl Pipeline {
         };
 
         let (mut opened, mut has_advanced) = (false, false);
+        // An intent may hold records that are parked behind a letter to be replayed.
+        self.is_settled &= turn.replays.is_empty();
         let mut read = settle(&pass, &mut self.lanes, &mut self.is_settled).await.map(|()| false);
-        if read.is_ok() && self.lanes.iter().any(Lane::is_due) {
+        if read.is_ok() && self.lanes.iter().any(|lane| lane.takes_part) {
             let (wanted, running) = (pass.stop.child_token(), AtomicUsize::new(self.lanes.len()));
             let (senders, inboxes): (Vec<_>, Vec<_>) = self.lanes.iter().map(|_| mpsc::unbounded_channel()).unzip();
             let partial = common_partial_copy(&self.lanes);
@@ -336,7 +356,9 @@ impl Pipeline {
             .or_else(|| worst.clone().filter(|error| matches!(error.class(), Class::Superseded | Class::Fatal)));
         let (delivered, dead_letters) = (pass.shared.delivered.load(Relaxed), pass.shared.dead_letters.load(Relaxed));
         if opened {
-            self.source.close(broken.as_ref().or(worst.as_ref())).await;
+            // The mildest, so that a sender is never told to drop a record that only met an outage.
+            let mildest = self.waits().map(|wait| &wait.error).min_by_key(|error| gravity(error)).cloned();
+            self.source.close(broken.as_ref().or(mildest.as_ref())).await;
         }
         // A live source's pass waits for new records by itself.
         self.reread_at = worst.filter(|_| !self.source.is_live()).map(|_| Instant::now() + began.elapsed() * 3);
@@ -344,8 +366,10 @@ impl Pipeline {
     }
 }
 
-/// Recovers the sinks before the source is read, wherever an intent may hold the source's progress.
+/// Decides which lanes take part, and recovers their sinks first if what is read may depend on an intent.
+/// Otherwise each lane recovers by itself, so that one whose server is slow to fail delays no other.
 async fn settle(pass: &Pass<'_>, lanes: &mut [Lane], is_settled: &mut bool) -> Result<()> {
+    lanes.iter_mut().for_each(|lane| lane.takes_part = lane.is_due());
     if *is_settled && !pass.has_one_lane {
         return Ok(());
     }
@@ -356,6 +380,7 @@ async fn settle(pass: &Pass<'_>, lanes: &mut [Lane], is_settled: &mut bool) -> R
             }
             let earlier = lane.down.take();
             lane.fail(pass, error, earlier, 1);
+            lane.takes_part = false;
         }
     }
     *is_settled = true;
@@ -363,7 +388,7 @@ async fn settle(pass: &Pass<'_>, lanes: &mut [Lane], is_settled: &mut bool) -> R
 }
 
 fn common_partial_copy(lanes: &[Lane]) -> Option<PartialCopy> {
-    let copies = lanes.iter().filter(|lane| lane.is_due()).map(|lane| match &lane.sink {
+    let copies = lanes.iter().filter(|lane| lane.takes_part).map(|lane| match &lane.sink {
         Sink::Staged(sink) if lane.landed.is_some() => sink.partial_copy(),
         _ => None,
     });

@@ -42,12 +42,15 @@ async fn gather(
     while shown.len() < limit {
         match source.read().await? {
             Read::Records(chunk) => {
-                let mut shaped = chain::apply(transforms, &name, &chunk, &chunk.batch, &Lineage::default()).await?;
+                let mut shaped =
+                    chain::apply(transforms, &name, None, &chunk, &chunk.batch, &Lineage::default()).await?;
                 let before = |input| shaped.lineage.outputs_before(input, shaped.batch.len());
                 for input in 0..chunk.batch.len() {
                     match shaped.faults.remove(&input) {
                         _ if shown.len() >= limit => break,
-                        Some(error) => shown.push(Previewed::Bad(error.at(Draft::of(&chunk, input, None).place()))),
+                        Some(fault) => {
+                            shown.push(Previewed::Bad(fault.error.at(Draft::of(&chunk, input, None).place())))
+                        }
                         None => shown.extend(
                             (before(input)..before(input + 1))
                                 .map(|output| Previewed::Record(shaped.batch.record(output).to_json())),

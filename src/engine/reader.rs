@@ -10,9 +10,9 @@ use tokio::sync::{Notify, Semaphore, mpsc};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::chain::{self, Lineage};
+use super::chain::{self, Fault, Lineage};
 use super::gate::{Draft, Keeper};
-use super::item::{Body, Item, Records, Route, key_hash};
+use super::item::{Body, Item, Records, Route, key_in};
 use super::marks;
 use super::pass::Pass;
 use super::replay::Replayer;
@@ -86,6 +86,8 @@ impl Reader<'_, '_> {
             let Some(read) = wanted.run_until_cancelled(self.source.read()).await else { return Ok(false) };
             let read = read?;
             let is_end = matches!(read, Read::End);
+            // A sender that waits for its answer must not have its request cut in two.
+            let may_end = self.is_patient || is_end || matches!(read, Read::Boundary { .. });
             self.pass.monitor.set_fraction_read(self.source.fraction_read());
             if is_end {
                 let Some(wake) = self.wake.filter(|_| feed.place > 0) else { break };
@@ -101,7 +103,7 @@ impl Reader<'_, '_> {
                 let is_over = match self.pass.retry_at() {
                     // Reading again from the watermark is slow, so new records are reached first.
                     Some(retry_at) => !self.is_patient || (has_drained && retry_at <= Instant::now()),
-                    None => began.elapsed() >= LIVE_POLL,
+                    None => may_end && began.elapsed() >= LIVE_POLL,
                 };
                 if is_over {
                     wake.notify_one();
@@ -183,10 +185,13 @@ impl Reader<'_, '_> {
         prefix: &Arc<[u8]>,
     ) -> Result<()> {
         let pass = self.pass;
+        // What was read from the state after a reset must not go out under the old generation's keys.
+        pass.claim.verify().await?;
         let transforms =
             if replay.as_ref().is_some_and(|route| route.transformed) { &mut [] } else { &mut *self.transforms };
         let mut shaped =
-            chain::apply(transforms, &pass.settings.job, &chunk, &chunk.batch, &Lineage::default()).await?;
+            chain::apply(transforms, &pass.settings.job, pass.ordering_key, &chunk, &chunk.batch, &Lineage::default())
+                .await?;
         feed.keeper.load(pass).await?;
 
         // A record that is replayed for one sink has passed this gate before; all that it has is older.
@@ -194,17 +199,31 @@ impl Reader<'_, '_> {
             replay.as_ref().and_then(|route| route.sink.as_deref()).map(|sink| Keeper::new(pass, Some(sink)));
         let keeper = own_keeper.as_mut().unwrap_or(&mut feed.keeper);
         let (mut len, mut blocked) = (chunk.batch.len(), None);
-        let (mut kept, mut changes) = (BTreeSet::new(), BTreeMap::new());
+        let (mut kept, mut changes, mut faults) = (BTreeSet::new(), BTreeMap::new(), BTreeMap::new());
         let suspects = if keeper.holds_any() { 0 } else { shaped.faults.keys().next().copied().unwrap_or(len) };
         let field = pass.ordering_key.filter(|_| replay.as_ref().is_none_or(|route| route.sink.is_none()));
         for index in suspects..len {
-            let key = field.and_then(|field| chunk.batch.record(index).field(field)).map(|value| key_hash(&value));
-            let (fault, is_held) = (shaped.faults.remove(&index), keeper.holds(key));
-            match fault {
+            let fault = shaped.faults.remove(&index);
+            // As the lanes find it: after the transforms if it is there, and else before them.
+            let key = field.and_then(|field| {
+                let outputs = |input| shaped.lineage.outputs_before(input, shaped.batch.len());
+                let mut keys =
+                    (outputs(index)..outputs(index + 1)).filter_map(|output| key_in(&shaped.batch, output, field));
+                let key = match &fault {
+                    Some(fault) => fault.key,
+                    None => keys.clone().find(|&key| keeper.holds(Some(key))).or_else(|| keys.next()),
+                };
+                key.or_else(|| key_in(&chunk.batch, index, field))
+            });
+            let is_held = keeper.holds(key);
+            match fault.map(|fault| fault.error) {
                 None if !is_held => {}
                 Some(error) if !is_held && pass.on_error == OnError::Block && replay.is_none() => {
-                    (len, blocked) = (index, Some(Draft::of(&chunk, index, None).blocked(error)));
-                    break;
+                    if key.is_none() {
+                        (len, blocked) = (index, Some(Draft::of(&chunk, index, None).blocked(error)));
+                        break;
+                    }
+                    faults.insert(index, Fault { error, key });
                 }
                 error => {
                     let txn = changes.entry(feed.place + index as u64).or_default();
@@ -217,7 +236,7 @@ impl Reader<'_, '_> {
         let bytes = chunk.batch.size_bytes() + made + changes.values().map(Txn::size_bytes).sum::<usize>();
         let (batch, lineage) = (shaped.batch, shaped.lineage);
         let records =
-            Records { chunk, len, batch, lineage, kept, kept_by_lanes: parking_lot::Mutex::default(), replay };
+            Records { chunk, len, batch, lineage, kept, faults, kept_by_lanes: parking_lot::Mutex::default(), replay };
         self.push(feed, len as u64, bytes, Body::Records(Arc::new(records)), |item| Tracked {
             item,
             prefix: Arc::clone(prefix),
@@ -243,7 +262,10 @@ impl Reader<'_, '_> {
         track: impl FnOnce(Arc<Item>) -> Tracked,
     ) {
         let room = Arc::clone(&feed.pool).acquire_many_owned(bytes.clamp(ITEM_BYTES, POOL_BYTES) as u32);
-        let Some(Ok(room)) = self.wanted.run_until_cancelled(room).await else { return };
+        self.pass.shared.is_pool_full.store(true, Relaxed);
+        let room = self.wanted.run_until_cancelled(room).await;
+        self.pass.shared.is_pool_full.store(false, Relaxed);
+        let Some(Ok(room)) = room else { return };
         let item = Arc::new(Item { start: feed.place, end: feed.place + places, body, _room: room });
         feed.place = item.end;
         self.pass.tracker().await.push(track(Arc::clone(&item)));

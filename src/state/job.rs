@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::codec::{decode, encode, numbered};
-use super::{Durability, KeyRange, Scope, Txn, keys, random_hex};
+use super::{Durability, KeyRange, Scope, Txn, keys, queue, random_hex};
 use crate::error::{Class, Error, Result};
 
 /// Every commit of a poll is under its job's fence, so moving the fence ends that poll.
@@ -169,7 +169,13 @@ impl JobState {
             own.merge_under(keys::SOURCE, fresh.clone());
             own.save(numbered(keys::RESETS, raised.generation), &reset);
             let identity = Identity { fingerprint: fingerprint.clone(), ..self.identity_or_new().await? };
-            match self.move_fence(fence, raised, Some(&identity), own, Durability::Synced).await {
+            let mut txn = Txn::default();
+            txn.merge_under(&keys::job(&self.name), own);
+            // A queue that the job no longer reads must not keep its messages for it.
+            if self.identity().await?.is_some_and(|old| old.fingerprint != fingerprint) {
+                queue::move_subscriptions(&self.root, &self.name, None, &mut txn).await?;
+            }
+            match self.move_fence(fence, raised, Some(&identity), txn, Durability::Synced).await {
                 Err(error) if error.class() == Class::Superseded => {}
                 result => return result.map(|()| reset),
             }
@@ -185,18 +191,16 @@ impl JobState {
         self.scope.guarded(keys::FENCE, fence.as_ref().map(encode))
     }
 
-    /// Compare-and-swap, together with `own` in the job's scope.
+    /// Compare-and-swap, together with `txn` in the root scope.
     pub async fn move_fence(
         &self,
         from: Option<Fence>,
         to: Fence,
         identity: Option<&Identity>,
-        mut own: Txn,
+        mut txn: Txn,
         durability: Durability,
     ) -> Result<()> {
-        own.save(keys::FENCE, &to);
-        let mut txn = Txn::default();
-        txn.merge_under(&keys::job(&self.name), own);
+        txn.save([keys::job(&self.name).as_slice(), keys::FENCE].concat(), &to);
         if let Some(identity) = identity {
             txn.save(self.catalog_key(), identity);
         }

@@ -1,0 +1,60 @@
+//! Runs the real engine on a fake clock, source, sinks and store, under faults that a seed chooses.
+//!
+//! A crash here can also throw away all that was not synced, which `kill -9` cannot. To run one seed
+//! again, set `TIDEPOLL_SEED`; to run more than usual, set `TIDEPOLL_SEEDS`.
+
+mod run;
+mod sinks;
+mod source;
+mod store;
+mod verdict;
+mod world;
+
+use std::collections::BTreeSet;
+
+use world::Sabotage;
+
+fn number(variable: &str) -> Option<u64> {
+    std::env::var(variable).ok().map(|text| text.parse().unwrap())
+}
+
+#[test]
+fn no_seed_loses_repeats_or_reorders_a_record() {
+    if let Some(seed) = number("TIDEPOLL_SEED") {
+        return run::simulate(seed, None).0.unwrap();
+    }
+    let seeds = number("TIDEPOLL_SEEDS").unwrap_or(3000);
+    let every_other = |first: u64| {
+        let mut reached = BTreeSet::new();
+        for seed in (first..seeds).step_by(2) {
+            let (verdict, marks) = run::simulate(seed, None);
+            verdict.unwrap_or_else(|fault| panic!("TIDEPOLL_SEED={seed}: {fault}"));
+            reached.extend(marks);
+        }
+        reached
+    };
+    let reached = std::thread::scope(|threads| {
+        let odd = threads.spawn(|| every_other(1));
+        &every_other(0) | &odd.join().unwrap()
+    });
+    assert_eq!(reached, world::MARKS.into(), "some situation never came about");
+}
+
+fn is_caught(sabotage: Sabotage) -> bool {
+    (0..1000).any(|seed| run::simulate(seed, Some(sabotage)).0.is_err())
+}
+
+#[test]
+fn a_missing_sync_is_caught() {
+    assert!(is_caught(Sabotage::NoSync));
+}
+
+#[test]
+fn a_watermark_moved_before_the_acknowledgement_is_caught() {
+    assert!(is_caught(Sabotage::EarlyWatermark));
+}
+
+#[test]
+fn an_ignored_fence_is_caught() {
+    assert!(is_caught(Sabotage::NoFence));
+}

@@ -1,0 +1,187 @@
+//! One seed's life: processes start, crash and freeze while files, resets and replays arrive; then all calms down.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::source::{FakeSource, FakeTransform};
+use super::store::FakeStore;
+use super::world::{Link, Sabotage, World};
+use super::{sinks, verdict};
+use crate::config::Retry;
+use crate::engine::{Job, Lane, Pipeline, Settings};
+use crate::source::{ResetTo, Source};
+use crate::state::letters::Action;
+use crate::state::memory::MemoryStore;
+use crate::state::{JobState, KeyRange, State};
+use crate::transform::Transform;
+
+/// What went wrong, if anything, and which situations came about.
+pub fn simulate(seed: u64, sabotage: Option<Sabotage>) -> (Result<(), String>, BTreeSet<&'static str>) {
+    let world = World::new(seed, sabotage);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let verdict = runtime.block_on(live(&world)).map_err(|fault| format!("{fault}\n{:?}", world.scenario));
+    let marks = std::mem::take(&mut world.facts().marks);
+    (verdict, marks)
+}
+
+struct Process {
+    task: JoinHandle<()>,
+    stop: CancellationToken,
+    frozen: watch::Sender<bool>,
+}
+
+impl Process {
+    fn start(world: &Arc<World>, disk: &Arc<MemoryStore>) -> Self {
+        let (stop, frozen) = (CancellationToken::new(), watch::Sender::new(false));
+        let (link, disk, stopped) =
+            (Link { world: Arc::clone(world), frozen: frozen.subscribe() }, Arc::clone(disk), stop.clone());
+        let task = tokio::spawn(async move {
+            let mut job = job(&link, disk).await;
+            job.watch();
+            while !stopped.is_cancelled() {
+                let outcome = job.poll(&stopped).await;
+                if let Some(error) = outcome.error.filter(|error| error.message().contains("tidepoll itself")) {
+                    link.world.facts().faults.push(error.to_string());
+                }
+                let tick = Instant::now() + Duration::from_millis(150);
+                stopped
+                    .run_until_cancelled(tokio::time::sleep_until(outcome.retry_at.map_or(tick, |at| at.min(tick))))
+                    .await;
+                sleep(Duration::from_millis(1)).await;
+            }
+        });
+        Self { task, stop, frozen }
+    }
+
+    async fn kill(self) {
+        self.task.abort();
+        let _ = self.task.await;
+    }
+
+    async fn stop(self) -> Result<(), String> {
+        self.stop.cancel();
+        self.frozen.send_replace(false);
+        tokio::time::timeout(Duration::from_secs(600), self.task).await.map(drop).map_err(|_| "a stop hangs".to_owned())
+    }
+}
+
+async fn job(link: &Link, disk: Arc<MemoryStore>) -> Job {
+    let scenario = &link.world.scenario;
+    let store = Arc::new(FakeStore { link: link.clone(), disk });
+    let state = loop {
+        if let Ok(state) = State::on(store.clone(), scenario.is_clustered).await {
+            break state;
+        }
+    };
+    let transforms = |in_lanes| -> Vec<Box<dyn Transform>> {
+        if scenario.transform_in_lanes == Some(in_lanes) {
+            vec![Box::new(FakeTransform(link.clone()))]
+        } else {
+            Vec::new()
+        }
+    };
+    let lanes = (0..scenario.sinks.len())
+        .map(|n| Lane::new(format!("sink {n}"), transforms(true), sinks::build(link.clone(), n)));
+    let pipeline = Pipeline::from_source(Box::new(FakeSource::new(link.clone())), transforms(false), lanes.collect());
+    let settings = Settings {
+        job: "job".into(),
+        on_error: scenario.on_error,
+        retry: Retry { attempts: 2, backoff: Duration::from_millis(10), max_backoff: Duration::from_millis(200) },
+        concurrency: scenario.concurrency,
+        ordering_key: scenario.is_keyed.then(|| "key".to_owned()),
+        pushes_letters: false,
+    };
+    Job::new(settings, vec![pipeline], &state)
+}
+
+async fn replay(world: &World, job: &JobState, only_some: bool) -> u64 {
+    let mut ids = Vec::new();
+    for letter in job.letters(0, 100).await.unwrap() {
+        if job.parked_behind(letter.id).await.unwrap() > 0 {
+            world.mark("a record was parked");
+        }
+        ids.extend((only_some && world.below(2) == 0).then_some(letter.id));
+    }
+    let replayed = job.handle_letters(Action::Replay, &ids).await.unwrap().count;
+    if replayed > 0 {
+        world.mark("a dead letter was replayed");
+    }
+    replayed
+}
+
+async fn live(world: &Arc<World>) -> Result<(), String> {
+    let (scenario, disk) = (&world.scenario, Arc::new(MemoryStore::default()));
+    let state = State::on(disk.clone(), scenario.is_clustered).await.unwrap();
+    let job = state.job("job");
+    let (mut owner, mut frozen) = (Process::start(world, &disk), Vec::<Process>::new());
+    world.add_file();
+    for _ in 0..24 {
+        sleep(Duration::from_millis(world.below(10) * world.below(20))).await;
+        match world.below(16) {
+            0..5 => world.add_file(),
+            5..8 => {
+                owner.kill().await;
+                world.facts().kills += 1;
+                if scenario.loses_power {
+                    disk.lose_power(|unsynced| {
+                        if unsynced > 0 {
+                            world.mark("power was lost with commits unsynced");
+                        }
+                        world.below(unsynced as u64 + 1) as usize
+                    });
+                }
+                owner = Process::start(world, &disk);
+            }
+            8 => {
+                owner.stop().await?;
+                owner = Process::start(world, &disk);
+            }
+            9 | 10 if scenario.is_clustered => {
+                owner.frozen.send_replace(true);
+                frozen.push(std::mem::replace(&mut owner, Process::start(world, &disk)));
+            }
+            // It runs on for a moment before it hears that it has lost the job.
+            11 | 12 if !frozen.is_empty() => {
+                let woken = frozen.remove(0);
+                woken.frozen.send_replace(false);
+                sleep(Duration::from_millis(world.below(30))).await;
+                woken.stop().await?;
+            }
+            13 if scenario.has_resets => {
+                let mut source = FakeSource::new(Link { world: Arc::clone(world), frozen: owner.frozen.subscribe() });
+                let fresh = source.reset(&job.source_view(), &ResetTo::Start).await.unwrap();
+                job.reset(fresh, source.fingerprint(), "the simulation", "start").await.unwrap();
+            }
+            14 => drop(replay(world, &job, true).await),
+            15 if world.below(3) == 0 => world.facts().is_mended = true,
+            _ => {}
+        }
+    }
+    for woken in frozen {
+        woken.stop().await?;
+    }
+    world.facts().is_calm = true;
+    sleep(Duration::from_millis(world.below(1000))).await;
+    world.facts().is_mended = true;
+    let deadline = Instant::now() + Duration::from_secs(300);
+    loop {
+        sleep(Duration::from_millis(500)).await;
+        let is_read = job.watermark().await.unwrap() == Some(world.records().to_string());
+        let is_replayed = job.scope().scan(&KeyRange::prefix(crate::state::keys::REPLAYS), 1).await.unwrap().is_empty();
+        if replay(world, &job, false).await == 0 && is_read && is_replayed {
+            break;
+        }
+        if Instant::now() > deadline {
+            return Err(format!("the job never finishes: {:?}", job.stored().await));
+        }
+    }
+    sleep(Duration::from_secs(2)).await;
+    owner.stop().await?;
+    verdict::judge(world, &state).await
+}

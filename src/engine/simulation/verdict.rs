@@ -1,0 +1,92 @@
+//! Holds what the sinks have at the end against the promises.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::sinks::log_of;
+use super::source::key_of;
+use super::world::{Item, SinkKind, World};
+use crate::config::OnError;
+use crate::state::codec::decode;
+use crate::state::{KeyRange, State};
+
+pub async fn judge(world: &World, state: &State) -> Result<(), String> {
+    if let Some(fault) = world.facts().faults.pop() {
+        return Err(fault);
+    }
+    // What could not be read stays a dead letter, as "round id".
+    let job = state.job("job");
+    let letters: Vec<String> =
+        job.letters(0, 1000).await.unwrap().into_iter().filter_map(|letter| letter.raw).collect();
+    let unreadable: BTreeSet<&String> = letters.iter().collect();
+    if unreadable.len() != letters.len() || job.stored().await.unwrap().dead_letters != letters.len() as u64 {
+        return Err(format!("dead letters are repeated or miscounted: {letters:?}"));
+    }
+    for left in ["parked", "hold/", "intent/", "replay/", "generation/marks/s"] {
+        if let Some((key, _)) = job.scope().scan(&KeyRange::prefix(left), 1).await.unwrap().pop() {
+            return Err(format!("the state still holds {}", key.escape_ascii()));
+        }
+    }
+    let round = world.facts().rounds;
+    let wanted: BTreeSet<Item> = (0..world.records())
+        .filter(|id| !unreadable.contains(&format!("{round} {id}")))
+        .flat_map(|id| (0..world.parts(id)).map(move |part| Item { round, id, part, key: key_of(id) }))
+        .collect();
+    for sink in 0..world.scenario.sinks.len() {
+        let mut got = std::mem::take(&mut world.facts().targets[sink].got);
+        for (_, items) in state.root().all(KeyRange::prefix(log_of(sink)).after(&log_of(sink))).await.unwrap() {
+            got.extend(decode::<Vec<Item>>(&items).unwrap().into_iter().map(|item| (item, 0)));
+        }
+        let shown: Vec<String> =
+            got.iter().map(|(item, _)| format!("{}:{}.{}", item.round, item.id, item.part)).collect();
+        judge_sink(world, sink, &got, &wanted)
+            .map_err(|fault| format!("sink {sink}: {fault}\nit got {}", shown.join(" ")))?;
+    }
+    Ok(())
+}
+
+fn judge_sink(world: &World, sink: usize, got: &[(Item, u128)], wanted: &BTreeSet<Item>) -> Result<(), String> {
+    let scenario = &world.scenario;
+    let batch_size = if let SinkKind::Requests(size) = scenario.sinks[sink] { Some(size) } else { None };
+    let skips_bad_records = scenario.on_error == OnError::DeadLetter && scenario.has_bad_records;
+    let is_ordered = scenario.is_keyed || (!skips_bad_records && (batch_size.is_none() || scenario.concurrency == 1));
+    let (mut keys, mut latest, mut repeats) = (BTreeMap::new(), BTreeMap::new(), 0);
+    for &(item, key) in got {
+        match keys.insert(item, key) {
+            Some(_) if batch_size.is_none() => return Err(format!("{item:?} was repeated")),
+            // A record that is parked in between comes back as a replay, under another key.
+            Some(earlier) if earlier != key && !skips_bad_records => {
+                return Err(format!("{item:?} was repeated under another key"));
+            }
+            Some(_) => repeats += 1,
+            // A record that cannot be read has no key to hold back.
+            None if is_ordered && !(skips_bad_records && item.id % 23 == 9) => {
+                let line = (item.round, scenario.is_keyed.then_some(item.key));
+                if let Some(later) = latest.insert(line, item).filter(|&before| before > item) {
+                    return Err(format!("{item:?} was overtaken by {later:?}"));
+                }
+            }
+            None => {}
+        }
+    }
+    if let Some(lost) = wanted.iter().find(|item| !keys.contains_key(item)) {
+        return Err(format!("{lost:?} was lost"));
+    }
+    let round = world.facts().rounds;
+    if let Some(extra) = keys.keys().find(|item| item.round == round && !wanted.contains(item)) {
+        return Err(format!("{extra:?} is both delivered and a dead letter"));
+    }
+    let Some(batch_size) = batch_size else { return Ok(()) };
+    if keys.values().collect::<BTreeSet<_>>().len() != keys.len() {
+        return Err("two records share an idempotency key".to_owned());
+    }
+    if repeats > 0 {
+        world.mark("a request was repeated");
+    }
+    // A reset forgets what is ahead of the watermark, replayed records included.
+    let facts = world.facts();
+    let allowed = facts.targets[sink].unanswered + facts.kills * scenario.concurrency * batch_size;
+    if repeats > allowed && !scenario.loses_power && !scenario.is_clustered && !scenario.has_resets {
+        return Err(format!("{repeats} repeats, but only {allowed} records were ever in flight at a fault"));
+    }
+    Ok(())
+}
