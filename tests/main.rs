@@ -3,4 +3,7 @@
 mod support;
 
 mod files;
+mod api;
+mod commands;
+mod daemon;
 mod harness;

@@ -1,5 +1,81 @@
-//! cli
+//! The command line: reads the arguments, runs one command, and gives its exit status.
 
-pub fn main() -> std::process::ExitCode {
-    std::process::ExitCode::FAILURE
+mod args;
+mod check;
+mod commands;
+mod generate;
+mod logging;
+mod once;
+mod output;
+mod places;
+mod serve;
+mod session;
+mod status;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Parser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use self::args::{Cli, Command, LogFormat};
+use self::output::Manner;
+use self::places::Places;
+use crate::error::{Class, Error, Result};
+
+const DONE: u8 = 0;
+const FAILED: u8 = 1;
+const WRONG_USAGE: u8 = 2;
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    ExitCode::from(match start(cli) {
+        Ok(status) => status,
+        Err(error) if error.message() == output::STDOUT_CLOSED => DONE,
+        Err(error) => {
+            output::complain(&error);
+            if error.class() == Class::Invalid { WRONG_USAGE } else { FAILED }
+        }
+    })
+}
+
+fn start(cli: Cli) -> Result<u8> {
+    logging::start(&cli.global)?;
+    let _ = output::MANNER.set(Manner { quiet: cli.global.quiet, json: cli.global.log_format == LogFormat::Json });
+    // Many jobs need more files than the usual soft limit of 1,024.
+    let files = getrlimit(Resource::Nofile);
+    let wanted = files.maximum.unwrap_or(u64::MAX).min(65_536);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.current.map(|current| current.max(wanted)), ..files });
+
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build().map_err(Error::fatal)?;
+    let status = runtime.block_on(dispatch(cli));
+    // A thread that hangs in a server's call, or on stdin, must not keep the process alive.
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    status
+}
+
+async fn dispatch(Cli { command, global }: Cli) -> Result<u8> {
+    let places = &Places::new(&global)?;
+    match command {
+        Command::Run(run) if run.once => return once::run(places, &run.jobs, false).await,
+        Command::Run(run) => return serve::run(places, run).await,
+        Command::Check { jobs, connect } => return check::check(places, &jobs, connect).await,
+        Command::Trigger { job, wait } => return commands::trigger(places, job, wait).await,
+        Command::Preview { job, limit } => return commands::preview(places, &job, limit).await,
+        Command::Init { kind } => generate::init(kind, global.config.as_deref()),
+        Command::Status { jobs, json, watch } => status::status(places, &jobs, json, watch).await,
+        Command::Watermark(command) => commands::watermark(places, command).await,
+        Command::Pause { job } => commands::set_paused(places, &job, true).await,
+        Command::Resume { job } => commands::set_paused(places, &job, false).await,
+        Command::Tail { job } => commands::tail(places, &job).await,
+        Command::Explain { job, item } => commands::explain(places, &job, &item).await,
+        Command::DeadLetters(command) => commands::dead_letters(places, command).await,
+        Command::State(command) => commands::state(places, command).await,
+        Command::Token => commands::token(places).await,
+        Command::Dashboard => commands::dashboard(places).await,
+        Command::Schema => output::print(format!("{:#}", crate::config::schema::job_file())),
+        Command::Completions { shell } => generate::completions(shell),
+        Command::Man => generate::man(),
+    }
+    .map(|()| DONE)
 }

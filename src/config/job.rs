@@ -78,6 +78,22 @@ pub enum SourceKind {
     Tick(simple::TickSource),
 }
 
+impl SourceKind {
+    /// Its `type` in a job file.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::File(_) => "file",
+            Self::Sftp(_) => "sftp",
+            Self::Ftp(_) => "ftp",
+            Self::Sql(_) => "sql",
+            Self::Http(_) => "http",
+            Self::Queue(_) => "queue",
+            Self::Webhook(_) => "webhook",
+            Self::Tick(_) => "tick",
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct SinkConfig {
     pub name: Option<String>,
@@ -96,6 +112,22 @@ pub enum SinkKind {
     Sql(sql::SqlSink),
     Command(simple::CommandSink),
     Queue(queue::QueueSink),
+}
+
+impl SinkKind {
+    /// Its `type` in a job file.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Stdout(_) => "stdout",
+            Self::File(_) => "file",
+            Self::Sftp(_) => "sftp",
+            Self::Ftp(_) => "ftp",
+            Self::Http(_) => "http",
+            Self::Sql(_) => "sql",
+            Self::Command(_) => "command",
+            Self::Queue(_) => "queue",
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

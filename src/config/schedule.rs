@@ -80,12 +80,6 @@ impl Cron {
         let start = time.trunc_subsecs(0).with_timezone(&self.zone);
         self.pattern.find_next_occurrence(&start, false).ok().map(|next| next.to_utc())
     }
-
-    /// The last time at or before `time`.
-    pub fn latest(&self, time: DateTime<Utc>) -> Option<DateTime<Utc>> {
-        let start = time.trunc_subsecs(0).with_timezone(&self.zone);
-        self.pattern.find_previous_occurrence(&start, true).ok().map(|last| last.to_utc())
-    }
 }
 
 impl fmt::Display for Cron {

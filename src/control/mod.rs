@@ -1,1 +1,148 @@
-//! control
+//! What people ask of jobs: status, reset, pause, explain, replay. Each is written once, for the API and
+//! the command line. A change is made in the state first, and only then is the job's runner told.
+
+mod change;
+pub mod expectation;
+mod inspect;
+mod live;
+pub mod relay;
+mod status;
+pub mod views;
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::RwLock;
+
+pub use self::change::paused;
+pub use self::live::Live;
+use crate::build::Plan;
+use crate::config::load::{Broken, Loaded};
+use crate::config::{JobConfig, Secret};
+use crate::error::{Error, Result, nearest};
+use crate::state::{JobState, KeyRange, State, keys};
+
+/// What this process is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Daemon,
+    Once,
+    /// It runs no job.
+    Command,
+}
+
+/// A job file, as this process knows it.
+pub struct Entry {
+    pub state: JobState,
+    /// Or why the file cannot be used. Its state can still be looked at.
+    config: Result<JobConfig>,
+    file: PathBuf,
+    /// `None` if this process does not run the job.
+    pub live: Option<Arc<Live>>,
+}
+
+impl Entry {
+    pub fn new(state: &State, config: JobConfig, live: Option<Arc<Live>>) -> Arc<Self> {
+        Arc::new(Self { state: state.job(&config.name), file: config.origin.file.clone(), config: Ok(config), live })
+    }
+
+    pub fn broken(state: &State, file: Broken) -> Arc<Self> {
+        Arc::new(Self { state: state.job(&file.name), config: Err(file.error), file: file.file, live: None })
+    }
+
+    pub fn name(&self) -> &str {
+        self.state.name()
+    }
+
+    pub fn file(&self) -> &Path {
+        &self.file
+    }
+
+    pub fn config(&self) -> Result<&JobConfig> {
+        self.config.as_ref().map_err(Error::clone)
+    }
+
+    /// Its runner, if the job is this process's to poll right now.
+    pub fn held(&self) -> Option<&Arc<Live>> {
+        self.live.as_ref().filter(|live| live.is_held())
+    }
+}
+
+pub struct Control {
+    state: State,
+    mode: Mode,
+    jobs: RwLock<BTreeMap<String, Arc<Entry>>>,
+}
+
+impl Control {
+    pub fn new(state: State, mode: Mode) -> Arc<Self> {
+        Arc::new(Self { state, mode, jobs: RwLock::default() })
+    }
+
+    /// For a command, which builds a job only if it has to.
+    pub fn for_command(state: State, loaded: Loaded) -> Arc<Self> {
+        let control = Self::new(state.clone(), Mode::Command);
+        let broken = loaded.broken.into_iter().map(|file| Entry::broken(&state, file));
+        control.set_jobs(broken.chain(loaded.jobs.into_iter().map(|job| Entry::new(&state, job, None))));
+        control
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    /// Of two with one name, the later counts.
+    pub fn set_jobs(&self, jobs: impl IntoIterator<Item = Arc<Entry>>) {
+        *self.jobs.write() = jobs.into_iter().map(|job| (job.name().to_owned(), job)).collect();
+    }
+
+    /// By name.
+    pub fn jobs(&self) -> Vec<Arc<Entry>> {
+        self.jobs.read().values().cloned().collect()
+    }
+
+    pub fn job(&self, name: &str) -> Result<Arc<Entry>> {
+        let jobs = self.jobs.read();
+        jobs.get(name).cloned().ok_or_else(|| {
+            let error = unknown_job(name, jobs.keys().map(String::as_str));
+            if error.help().is_none() && self.mode == Mode::Daemon {
+                return error.with_help("the daemon reads a new job file when it is reloaded, with SIGHUP");
+            }
+            error
+        })
+    }
+
+    /// Whether any node of a cluster is listed. One that has died stays listed until another sees that.
+    pub async fn has_nodes(&self) -> Result<bool> {
+        Ok(self.state.is_clustered() && !self.state.root().scan(&KeyRange::prefix(keys::NODES), 1).await?.is_empty())
+    }
+
+    pub async fn is_ready(&self) -> bool {
+        matches!(tokio::time::timeout(Duration::from_secs(2), self.state.uuid()).await, Ok(Ok(_)))
+    }
+
+    pub async fn token(&self) -> Result<Secret> {
+        let Some(token) = std::env::var_os("TIDEPOLL_TOKEN") else { return self.state.token().await };
+        let fit = |token: &&str| !token.is_empty() && !token.contains(char::is_control);
+        token.to_str().map(str::trim).filter(fit).map(Secret::new).ok_or_else(|| {
+            Error::invalid("TIDEPOLL_TOKEN is empty, or is not one line of text")
+                .with_help("set it to a long random text, or unset it to have a token made")
+        })
+    }
+}
+
+pub fn unknown_job<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
+    let error = Error::invalid(format!("there is no job \"{name}\""));
+    nearest(name, known).first().iter().fold(error, |error, near| error.with_help(format!("did you mean \"{near}\"?")))
+}
+
+/// Builds a job. A failure, even a panic, is a mistake in its file, and is shown with its line.
+pub fn plan(config: &JobConfig) -> Result<Plan> {
+    let built = catch_unwind(AssertUnwindSafe(|| Plan::new(config)));
+    let built =
+        built.unwrap_or_else(|_| Err(Error::invalid("tidepoll failed on this job; please report this as a bug")));
+    built.map_err(|error| config.origin.locate(&error))
+}

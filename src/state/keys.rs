@@ -16,6 +16,7 @@ pub const CLUSTER: &[u8] = b"cluster/";
 pub const NODES: &[u8] = b"cluster/node/";
 pub const LEASES: &[u8] = b"cluster/lease/";
 pub const NUDGES: &[u8] = b"cluster/nudge/";
+pub const RELAY: &[u8] = b"cluster/relay/";
 
 pub fn job(name: &str) -> Vec<u8> {
     section(b"job/", name)
@@ -26,6 +27,9 @@ pub const FENCE: &[u8] = b"fence";
 pub const PAUSED: &[u8] = b"paused";
 pub const REPORT: &[u8] = b"report";
 pub const DELIVERED: &[u8] = b"delivered";
+/// The next time of a cron schedule, and what `expect` has seen.
+pub const APPOINTMENT: &[u8] = b"appointment";
+pub const EXPECTATION: &[u8] = b"expectation";
 /// By generation: the `Reset` that began it.
 pub const RESETS: &[u8] = b"reset/";
 /// All that a reset empties.
@@ -39,6 +43,7 @@ pub const LANDED: &[u8] = b"landed/";
 /// By number: dead letters, and those that are to be replayed or discarded.
 pub const LETTERS: &[u8] = b"letter/";
 pub const REPLAYS: &[u8] = b"replay/";
+pub const PARKED: &[u8] = b"parked/";
 pub const LETTER_COUNT: &[u8] = b"letter-count";
 pub const NEXT_LETTER: &[u8] = b"letter-next";
 /// By pipeline, sink and ordering key: the number of the dead letter that holds that key back.
@@ -59,7 +64,7 @@ pub fn marks(pipeline: &str) -> Vec<u8> {
 
 /// By number: the records that wait behind a dead letter.
 pub fn parked(letter: u64) -> Vec<u8> {
-    numbered(b"parked/", letter)
+    numbered(PARKED, letter)
 }
 
 pub fn parked_count(letter: u64) -> Vec<u8> {

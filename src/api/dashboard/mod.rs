@@ -16,18 +16,19 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 /// The route, the content type and the content.
-const FILES: &[(&str, &str, &str)] = &[("/", "text/html; charset=utf-8", include_str!("index.html")),
-("/assets/icon.svg", "image/svg+xml", include_str!("icon.svg")),
-("/assets/style.css", "text/css; charset=utf-8", include_str!("style.css")),
-("/assets/main.js", SCRIPT, include_str!("main.js")),
-("/assets/api.js", SCRIPT, include_str!("api.js")),
-("/assets/view.js", SCRIPT, include_str!("view.js")),
-("/assets/rates.js", SCRIPT, include_str!("rates.js")),
-("/assets/jobs.js", SCRIPT, include_str!("jobs.js")),
-("/assets/detail.js", SCRIPT, include_str!("detail.js")),
-("/assets/live.js", SCRIPT, include_str!("live.js")),
-("/assets/letters.js", SCRIPT, include_str!("letters.js")),
-("/assets/reset.js", SCRIPT, include_str!("reset.js")),
+const FILES: &[(&str, &str, &str)] = &[
+    ("/", "text/html; charset=utf-8", include_str!("index.html")),
+    ("/assets/icon.svg", "image/svg+xml", include_str!("icon.svg")),
+    ("/assets/style.css", "text/css; charset=utf-8", include_str!("style.css")),
+    ("/assets/main.js", SCRIPT, include_str!("main.js")),
+    ("/assets/api.js", SCRIPT, include_str!("api.js")),
+    ("/assets/view.js", SCRIPT, include_str!("view.js")),
+    ("/assets/rates.js", SCRIPT, include_str!("rates.js")),
+    ("/assets/jobs.js", SCRIPT, include_str!("jobs.js")),
+    ("/assets/detail.js", SCRIPT, include_str!("detail.js")),
+    ("/assets/live.js", SCRIPT, include_str!("live.js")),
+    ("/assets/letters.js", SCRIPT, include_str!("letters.js")),
+    ("/assets/reset.js", SCRIPT, include_str!("reset.js")),
 ];
 
 pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {

@@ -32,6 +32,14 @@ pub struct Loaded {
     /// In the order of their names, which are all different.
     pub jobs: Vec<JobConfig>,
     pub broken: Vec<Broken>,
+    /// When one file was asked for: the jobs beside it, which share its state and so are not gone.
+    pub neighbours: Vec<String>,
+}
+
+impl Loaded {
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.jobs.iter().map(|job| job.name.as_str()).chain(self.broken.iter().map(|file| file.name.as_str()))
+    }
 }
 
 /// Reads one job file, or every `*.toml` in a folder.
@@ -57,6 +65,11 @@ pub fn load(path: &Path) -> Result<Loaded> {
             }
             Err(error) => loaded.broken.push(Broken { name: likely_name(&file, text.ok()), file, error }),
         }
+    }
+    if path.is_file() {
+        let beside = job_files(&path.with_file_name(".")).unwrap_or_default();
+        let name = |file: &PathBuf| likely_name(file, fs::read(file).ok().map(|bytes| text::decode(&bytes)));
+        loaded.neighbours = beside.iter().map(name).collect();
     }
     loaded.jobs.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(loaded)

@@ -1,0 +1,64 @@
+//! The routes that only the command line reaches. They are no part of the public API.
+
+use std::path::PathBuf;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use futures_util::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
+use tokio_util::io::ReaderStream;
+
+use super::Api;
+use super::jobs::to_the_end;
+use super::problem::Answer;
+use super::request::Parameters;
+use crate::control::views::Preview;
+
+#[derive(Serialize, Deserialize)]
+pub struct SignIn {
+    /// `None` unless a daemon has answered.
+    pub url: Option<String>,
+    pub token: String,
+}
+
+pub fn routes() -> Router<Api> {
+    Router::new()
+        .route("/local/sign-in", get(sign_in))
+        .route("/local/preview", get(preview))
+        .route("/local/export", get(export))
+        .route("/local/rename", post(rename))
+        .route("/local/forget", post(forget))
+}
+
+async fn sign_in(State(api): State<Api>) -> Answer<Json<SignIn>> {
+    let (url, token) = match api.listening.as_deref() {
+        Some((url, token)) => (Some(url.clone()), token.clone()),
+        None => (None, api.control.token().await?),
+    };
+    Ok(Json(SignIn { url, token: token.expose().to_owned() }))
+}
+
+async fn preview(State(api): State<Api>, given: Parameters) -> Answer<Json<Preview>> {
+    let (path, job): (PathBuf, String) = (given.required("config")?, given.required("job")?);
+    Ok(Json(api.control.preview(path, &job, given.required("limit")?).await?))
+}
+
+async fn export(State(api): State<Api>) -> Body {
+    let (reader, writer) = tokio::io::duplex(256 << 10);
+    let export = tokio::spawn(async move { api.control.state().export(writer).await });
+    // A failure breaks the body off, so that half an export is never taken for a whole one.
+    let verdict = stream::once(async { Ok(export.await??).map(|_| bytes::Bytes::new()) });
+    Body::from_stream(ReaderStream::with_capacity(reader, 64 << 10).chain(verdict))
+}
+
+async fn rename(State(api): State<Api>, given: Parameters) -> Answer<Json<()>> {
+    let (old, new): (String, String) = (given.required("old")?, given.required("new")?);
+    Ok(Json(to_the_end(async move { api.control.rename(&old, &new).await }).await?))
+}
+
+async fn forget(State(api): State<Api>, given: Parameters) -> Answer<Json<()>> {
+    let job: String = given.required("job")?;
+    Ok(Json(to_the_end(async move { api.control.forget(&job).await }).await?))
+}

@@ -1,0 +1,246 @@
+//! Listens, and serves connections. A client can hold only so much, for only so long.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use axum::{Extension, Router};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::Semaphore;
+use tokio::time::{Sleep, sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::error::{Error, Result};
+
+/// For the TLS handshake, and for each request's headers. It also ends an idle connection.
+const HEADER_TIME: Duration = Duration::from_secs(10);
+/// How long a client may leave an answer unread.
+const STALL_TIME: Duration = Duration::from_secs(30);
+const MAX_HEADER_BYTES: usize = 64 << 10;
+/// For each address. The rest wait in the kernel's backlog, so that jobs keep their file descriptors.
+const MAX_CONNECTIONS: usize = 1024;
+
+/// Who sent a request, for the history of resets.
+#[derive(Clone)]
+pub enum Caller {
+    Network(SocketAddr),
+    /// The command line, through the state folder's socket or in this process.
+    Local,
+}
+
+/// The certificate that is served, which can be read again while the daemon runs.
+pub struct Tls {
+    chain: PathBuf,
+    key: PathBuf,
+    acceptor: Mutex<TlsAcceptor>,
+}
+
+impl Tls {
+    pub fn read(chain: PathBuf, key: PathBuf) -> Result<Self> {
+        let unusable = |path: &PathBuf, cause: &dyn std::fmt::Display| {
+            Error::invalid(format!("cannot serve HTTPS with {}: {cause}", path.display()))
+                .with_help("--tls-cert takes a PEM certificate chain, and --tls-key its unencrypted PEM private key")
+        };
+        let certificates = CertificateDer::pem_file_iter(&chain).and_then(Iterator::collect);
+        let certificates: Vec<_> = certificates.map_err(|error| unusable(&chain, &error))?;
+        // The parser's own message may quote a line of the key.
+        let private = std::fs::read(&key).map_err(|error| unusable(&key, &error))?;
+        let private =
+            PrivateKeyDer::from_pem_slice(&private).map_err(|_| unusable(&key, &"it holds no private key"))?;
+        #[expect(deprecated, reason = "the build has one provider, which this picks")]
+        let config = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(certificates, private);
+        let acceptor = TlsAcceptor::from(Arc::new(config.map_err(|error| unusable(&chain, &error))?));
+        Ok(Self { chain, key, acceptor: Mutex::new(acceptor) })
+    }
+
+    /// After a failure, the last good certificate is still served.
+    pub fn reload(&self) -> Result<()> {
+        *self.acceptor.lock() = Self::read(self.chain.clone(), self.key.clone())?.acceptor.into_inner();
+        Ok(())
+    }
+}
+
+/// An address that is bound, but refuses connections until it is served.
+pub struct Port {
+    socket: TcpSocket,
+    address: SocketAddr,
+    tls: Option<Arc<Tls>>,
+}
+
+impl Port {
+    /// `flag` names the option in messages.
+    pub async fn bind(flag: &str, address: &str, tls: Option<Arc<Tls>>) -> Result<Self> {
+        let wrong = || Error::invalid(format!("{flag} {address} is not an address")).with_help("write HOST:PORT");
+        let wanted = tokio::net::lookup_host(address).await.ok().and_then(|found| found.min()).ok_or_else(wrong)?;
+        let bind = || {
+            let socket = if wanted.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(wanted)?;
+            Ok((socket.local_addr()?, socket))
+        };
+        let (address, socket) = bind().map_err(|error: io::Error| {
+            Error::invalid(format!("cannot listen on {address}: {error}"))
+                .with_help(format!("choose another address with {flag}"))
+        })?;
+        if tls.is_none() && !address.ip().is_loopback() {
+            tracing::warn!(
+                "{flag} {address} is not on loopback and has no TLS, so tokens and records cross the network \
+                 unprotected: set --tls-cert and --tls-key"
+            );
+        }
+        Ok(Self { socket, address, tls })
+    }
+
+    /// How a browser on this machine reaches it.
+    pub fn url(&self) -> String {
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        match self.address {
+            any if any.ip().is_unspecified() => format!("{scheme}://localhost:{}", any.port()),
+            address => format!("{scheme}://{address}"),
+        }
+    }
+}
+
+/// All listeners and connections of one process.
+#[derive(Clone, Default)]
+pub struct Server {
+    pub(super) closing: CancellationToken,
+    pub(super) tasks: TaskTracker,
+}
+
+impl Server {
+    pub fn serve(&self, port: Port, router: Router) -> Result<()> {
+        let listener = port.socket.listen(1024);
+        let listener =
+            listener.map_err(|error| Error::invalid(format!("cannot listen on {}: {error}", port.address)))?;
+        self.until_closed(self.clone().accept(listener, port.tls, router));
+        Ok(())
+    }
+
+    pub(super) fn until_closed(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.closing.clone().run_until_cancelled_owned(work));
+    }
+
+    async fn accept(self, listener: TcpListener, tls: Option<Arc<Tls>>, router: Router) {
+        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        while let Ok(place) = Arc::clone(&room).acquire_owned().await {
+            let Some((stream, peer)) = accepted(listener.accept().await).await else { continue };
+            let _ = stream.set_nodelay(true);
+            let stream = Impatient { stream, stalled: None };
+            let (server, router) = (self.clone(), router.clone());
+            let acceptor = tls.as_ref().map(|tls| tls.acceptor.lock().clone());
+            self.tasks.spawn(async move {
+                let _place = place;
+                let Some(acceptor) = acceptor else {
+                    return server.answer(stream, router, Caller::Network(peer)).await;
+                };
+                if let Ok(Ok(stream)) = timeout(HEADER_TIME, acceptor.accept(stream)).await {
+                    server.answer(stream, router, Caller::Network(peer)).await;
+                }
+            });
+        }
+    }
+
+    /// Serves one connection to its end.
+    pub(super) async fn answer(self, stream: impl AsyncRead + AsyncWrite + Unpin, router: Router, caller: Caller) {
+        let mut http = hyper::server::conn::http1::Builder::new();
+        let patience = matches!(caller, Caller::Network(_)).then_some(HEADER_TIME);
+        http.timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(MAX_HEADER_BYTES);
+        let service = TowerToHyperService::new(Router::new().fallback_service(router).layer(Extension(caller)));
+        let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service));
+        if self.closing.run_until_cancelled(connection.as_mut()).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            let _ = connection.await;
+        }
+    }
+
+    /// Stops listening, and gives the answers that are on their way a moment.
+    pub async fn close(self) {
+        self.closing.cancel();
+        self.tasks.close();
+        let _ = timeout(Duration::from_secs(2), self.tasks.wait()).await;
+    }
+}
+
+/// Running out of file descriptors passes, so it is waited out.
+pub(super) async fn accepted<T>(result: io::Result<T>) -> Option<T> {
+    if let Err(error) = &result {
+        tracing::debug!("cannot accept a connection: {error}");
+        sleep(Duration::from_millis(100)).await;
+    }
+    result.ok()
+}
+
+/// Fails a write that has made no progress for `STALL_TIME`.
+struct Impatient<S> {
+    stream: S,
+    stalled: Option<Pin<Box<Sleep>>>,
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for Impatient<S> {
+    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(context, buffer)
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for Impatient<S> {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        if let Poll::Ready(written) = Pin::new(&mut self.stream).poll_write(context, bytes) {
+            self.stalled = None;
+            return Poll::Ready(written);
+        }
+        ready!(self.stalled.get_or_insert_with(|| Box::pin(sleep(STALL_TIME))).as_mut().poll(context));
+        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::routing::get;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    /// Sends `request`, reads nothing, and gives what had been written when the server hung up.
+    async fn after_hanging_up(request: &str) -> String {
+        let (mut client, stream) = tokio::io::duplex(256);
+        client.write_all(request.as_bytes()).await.unwrap();
+        let router = Router::new().route("/", get(async || "x".repeat(10_000)));
+        let caller = Caller::Network(([127, 0, 0, 1], 1).into());
+        let served = Server::default().answer(Impatient { stream, stalled: None }, router, caller);
+        timeout(Duration::from_secs(3600), served).await.expect("the server never hung up");
+        let mut answer = String::new();
+        client.read_to_string(&mut answer).await.unwrap();
+        answer
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_client_that_never_ends_its_headers_is_dropped() {
+        assert!(!after_hanging_up("GET / HTTP/1.1\r\nHost: x").await.contains("200"));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_client_that_never_reads_is_dropped() {
+        assert_eq!(after_hanging_up("GET / HTTP/1.1\r\nHost: x\r\n\r\n").await.len(), 256);
+    }
+}

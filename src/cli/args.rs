@@ -1,0 +1,221 @@
+//! The command line. Its names, once released, keep working.
+
+use std::path::PathBuf;
+
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+
+const EXIT_STATUS: &str = "Exit status: 0 done, 1 a job failed or is blocked, 2 wrong usage or configuration.";
+
+/// Polls folders, SFTP, FTP and databases, and delivers each record: never missing, never repeating
+#[derive(Parser)]
+#[command(name = "tidepoll", version, after_help = EXIT_STATUS)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options of every command")]
+pub struct Global {
+    /// A job file, or a folder of *.toml [default: ./jobs if it exists, else /etc/tidepoll/jobs]
+    #[arg(short, long, global = true, env = "TIDEPOLL_CONFIG", value_name = "PATH")]
+    pub config: Option<PathBuf>,
+    /// A folder, or postgres://... for a cluster [default: $STATE_DIRECTORY; /var/lib/tidepoll for
+    /// jobs under /etc/tidepoll; else .tidepoll beside the job files]
+    #[arg(long, global = true, env = "TIDEPOLL_STATE", hide_env_values = true, value_name = "DIR|URL")]
+    pub state: Option<String>,
+    /// The form of the log, which goes to stderr
+    #[arg(long, global = true, env = "TIDEPOLL_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
+    pub log_format: LogFormat,
+    /// Log more; twice for everything. TIDEPOLL_LOG takes a filter instead
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    pub verbose: u8,
+    /// Log only warnings and errors, and show no progress or summary
+    #[arg(short, long, global = true, conflicts_with = "verbose")]
+    pub quiet: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the daemon, or with --once deliver what is there now and exit
+    Run(Run),
+    /// Write a commented starter job
+    Init {
+        /// The kind of source
+        #[arg(default_value = "file")]
+        kind: Starter,
+    },
+    /// Validate every job, and print each cron's next runs
+    Check {
+        /// Only these jobs
+        #[arg(value_name = "JOB")]
+        jobs: Vec<String>,
+        /// Also try each source and sink
+        #[arg(long)]
+        connect: bool,
+    },
+    /// Print a job's next records, transformed. Delivers nothing, moves nothing
+    Preview {
+        job: String,
+        /// How many records
+        #[arg(long, default_value_t = 10, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+        limit: u32,
+    },
+    /// Show a table of jobs
+    Status {
+        /// Only these jobs
+        #[arg(value_name = "JOB")]
+        jobs: Vec<String>,
+        /// Print what GET /v1/jobs returns
+        #[arg(long)]
+        json: bool,
+        /// Show it again every second
+        #[arg(long)]
+        watch: bool,
+    },
+    /// Show or move a job's watermark
+    #[command(subcommand)]
+    Watermark(Watermark),
+    /// Poll now
+    Trigger {
+        job: String,
+        /// Wait for the poll, and report its outcome
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Stop polling, also across restarts
+    Pause { job: String },
+    /// Go on polling after a pause
+    Resume { job: String },
+    /// Print a live sample of the records being delivered
+    Tail { job: String },
+    /// Say why a file or row was or was not delivered
+    Explain {
+        job: String,
+        /// A file's relative path, or a row's key
+        #[arg(allow_negative_numbers = true)]
+        item: String,
+    },
+    /// List, replay or discard the records that a job has set aside
+    #[command(subcommand)]
+    DeadLetters(DeadLetters),
+    /// Back up, move or tidy the state
+    #[command(subcommand)]
+    State(State),
+    /// Print the API token
+    Token,
+    /// Print a link that signs in to the dashboard
+    Dashboard,
+    /// Print the job file's JSON Schema
+    Schema,
+    /// Print shell completions
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    #[command(hide = true)]
+    Man,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// Only these jobs
+    #[arg(value_name = "JOB")]
+    pub jobs: Vec<String>,
+    /// Deliver all that is there now, whatever the schedule, and exit. Opens no port
+    #[arg(long)]
+    pub once: bool,
+    /// The address of the API and the dashboard
+    #[arg(long, env = "TIDEPOLL_LISTEN", default_value = DEFAULT_LISTEN, value_name = "ADDR")]
+    pub listen: String,
+    /// A further address that serves /hooks/{job} alone
+    #[arg(long, env = "TIDEPOLL_HOOKS_LISTEN", value_name = "ADDR")]
+    pub hooks_listen: Option<String>,
+    /// Serve HTTPS, with the certificate chain in this PEM file
+    #[arg(long, env = "TIDEPOLL_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// The PEM file with the private key of --tls-cert
+    #[arg(long, env = "TIDEPOLL_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+}
+
+pub const DEFAULT_LISTEN: &str = "127.0.0.1:8471";
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Starter {
+    #[value(aliases = ["folder", "csv"])]
+    File,
+    Sftp,
+    Ftp,
+    #[value(aliases = ["postgres", "mysql", "sqlite"])]
+    Sql,
+    Http,
+    Queue,
+    Webhook,
+    Tick,
+}
+
+#[derive(Subcommand)]
+pub enum Watermark {
+    /// Print the bare value, or an empty line if there is none
+    Show { job: String },
+    /// Deliver everything after a value, again if need be
+    Reset {
+        job: String,
+        /// A value; `start` for start_after or the beginning; `now` to skip all that exists
+        #[arg(long, value_name = "VALUE", allow_negative_numbers = true)]
+        to: String,
+        /// Say how much would be delivered, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// List the resets and the recent positions
+    History {
+        job: String,
+        /// Print what the API returns
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum DeadLetters {
+    /// Print dead letters, oldest first
+    List {
+        #[command(flatten)]
+        letters: Letters,
+        /// Print one object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Deliver dead letters again, at the job's next poll
+    Replay(Letters),
+    /// Throw dead letters away
+    Discard(Letters),
+}
+
+#[derive(Args)]
+pub struct Letters {
+    pub job: String,
+    /// Only these; all if none is given
+    #[arg(value_name = "ID")]
+    pub ids: Vec<u64>,
+}
+
+#[derive(Subcommand)]
+pub enum State {
+    /// Print all state as JSON Lines
+    Export,
+    /// Fill an empty state from an export on stdin
+    Import,
+    /// Give the state of a job that is gone to a new one
+    Rename { old: String, new: String },
+    /// Throw away all of a job's state, its dead letters included
+    Forget { job: String },
+}

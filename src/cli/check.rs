@@ -1,0 +1,61 @@
+//! The `check` command. It opens no state, so it can run beside a daemon or before the first start.
+
+use chrono::Utc;
+use futures_util::{StreamExt, stream};
+
+use super::output::{self, print};
+use super::places::Places;
+use super::{DONE, FAILED, WRONG_USAGE, session};
+use crate::build::Finding;
+use crate::config::{JobConfig, Schedule};
+use crate::daemon::Selection;
+use crate::error::{Class, Result};
+
+const RUNS_SHOWN: usize = 3;
+const JOBS_AT_ONCE: usize = 8;
+
+pub async fn check(places: &Places, names: &[String], connect: bool) -> Result<u8> {
+    let chosen = Selection(names.to_vec());
+    let roster = session::roster(places, &chosen)?;
+    let mut status = if session::complain_of(&roster, &chosen) { WRONG_USAGE } else { DONE };
+    let plans = roster.plans.into_iter().filter(|(job, _)| chosen.has(&job.name));
+    let tried = |(job, plan): (_, crate::build::Plan)| async move {
+        (job, if connect { plan.check().await } else { Vec::new() })
+    };
+    let mut checked = stream::iter(plans).map(tried).buffered(JOBS_AT_ONCE);
+    while let Some((job, findings)) = checked.next().await {
+        let is_sound = findings.iter().all(|finding| finding.result.is_ok());
+        print(describe(&job, is_sound))?;
+        for Finding { part, result } in findings {
+            let place = format!("job \"{}\", {part}", job.name);
+            match result {
+                Ok(warnings) => {
+                    print(format!("  {part}: reached"))?;
+                    warnings.iter().for_each(|warning| output::warn(format!("{place}: {warning}")));
+                }
+                Err(error) => {
+                    status = status.max(if error.class() == Class::Invalid { WRONG_USAGE } else { FAILED });
+                    output::complain(&error.at(place));
+                }
+            }
+        }
+    }
+    Ok(status)
+}
+
+fn describe(job: &JobConfig, is_sound: bool) -> String {
+    let sinks: Vec<&str> = job.sinks.iter().map(|sink| sink.kind.name()).collect();
+    let verdict = if is_sound { "ok" } else { "failed" };
+    let mut text =
+        format!("{}: {verdict} ({} to {}; {})", job.name, job.source.kind.name(), sinks.join(", "), job.schedule);
+    if let Schedule::Cron(cron) = &job.schedule {
+        let runs = std::iter::successors(cron.after(Utc::now()), |last| cron.after(*last)).take(RUNS_SHOWN);
+        let runs: Vec<_> =
+            runs.map(|run| run.with_timezone(&job.time_zone).format("%a %Y-%m-%d %H:%M:%S %Z").to_string()).collect();
+        if runs.is_empty() {
+            output::warn(format!("job \"{}\": all the times of its schedule have passed", job.name));
+        }
+        text.extend(runs.iter().map(|run| format!("\n  next: {run}")));
+    }
+    text
+}

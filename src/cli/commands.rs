@@ -1,0 +1,192 @@
+//! The commands that ask one thing of a state, and say what came of it.
+
+use std::io;
+
+use super::args::{DEFAULT_LISTEN, DeadLetters, Letters, State, Watermark};
+use super::output::{self, counted, local_time, or_dash, print, table, tame, tell};
+use super::places::Places;
+use super::session::{self, Session};
+use crate::api::{Route, SignIn};
+use crate::control::views::{self, Explained, History, LettersHandled, Paused, Preview, ResetOutcome, Triggered};
+use crate::error::Result;
+use crate::state::letters::Shown;
+
+pub async fn watermark(places: &Places, command: Watermark) -> Result<()> {
+    match command {
+        Watermark::Show { job } => {
+            let shown: views::Watermark = session::get(places, Route::job(&job, "/watermark")).await?;
+            print(shown.watermark.unwrap_or_default())
+        }
+        Watermark::Reset { job, to, dry_run } => {
+            let route = Route::job(&job, "/watermark/reset").with("to", to).with("dry_run", dry_run);
+            let reset: ResetOutcome = session::post(places, route).await?;
+            let [from, to] = [reset.previous, reset.watermark].map(|mark| tame(mark.as_deref().unwrap_or("(none)")));
+            if !dry_run {
+                return changed(places, &format!("moved the watermark of job \"{job}\" from {from} to {to}"));
+            }
+            let amount = reset.would_deliver.map(|amount| counted(amount.count, amount.unit.trim_end_matches('s')));
+            let amount = amount.as_deref().unwrap_or("what follows it (this source cannot count that)");
+            print(format!("the watermark of job \"{job}\" would move from {from} to {to}"))?;
+            print(format!("{amount} would be delivered; nothing was changed"))
+        }
+        Watermark::History { job, json } => {
+            let history: History = session::get(places, Route::job(&job, "/watermark/history")).await?;
+            if json {
+                return print(serde_json::to_string(&history).map_err(io::Error::from)?);
+            }
+            let resets = history.resets.into_iter().map(|reset| {
+                (reset.at, format!("reset to {} by {}", reset.asked, reset.who), or_dash(reset.from), or_dash(reset.to))
+            });
+            let polls =
+                history.positions.into_iter().map(|poll| (poll.at, "poll".into(), String::new(), poll.watermark));
+            let mut events: Vec<_> = resets.chain(polls).collect();
+            events.sort_by_key(|event| event.0);
+            let rows = events.into_iter().map(|(at, what, from, to)| [local_time(at), what, from, to]);
+            print(table(["WHEN", "WHAT", "FROM", "TO"], rows).join("\n"))
+        }
+    }
+}
+
+/// A command that changes a state names it, since a wrong `-c` or `--state` is easy to miss.
+fn changed(places: &Places, what: &str) -> Result<()> {
+    tell(format!("{what}, in the state at {}", places.state));
+    Ok(())
+}
+
+pub async fn set_paused(places: &Places, job: &str, paused: bool) -> Result<()> {
+    let _: Paused = session::post(places, Route::job(job, if paused { "/pause" } else { "/resume" })).await?;
+    changed(places, &format!("{} job \"{job}\"", if paused { "paused" } else { "resumed" }))
+}
+
+/// With no daemon to ask, the poll is run here.
+pub async fn trigger(places: &Places, job: String, wait: bool) -> Result<u8> {
+    let mut session = Session::open(places).await?;
+    if session.alone {
+        session.client.close().await;
+        return super::once::run(places, &[job], true).await;
+    }
+    let triggered: Triggered = session.client.post(Route::job(&job, "/trigger").with("wait", wait)).await?;
+    let Some(outcome) = triggered.outcome else {
+        return changed(places, &format!("asked job \"{job}\" to poll")).map(|()| 0);
+    };
+    tell(super::once::summary(&job, &outcome));
+    super::once::failure(&job, outcome).map_or(Ok(0), Err)
+}
+
+pub async fn explain(places: &Places, job: &str, item: &str) -> Result<()> {
+    let explained: Explained = session::get(places, Route::job(job, "/explain").with("item", item)).await?;
+    print(format!("{}: {}", explained.verdict, tame(&explained.reason)))
+}
+
+pub async fn preview(places: &Places, job: &str, limit: u32) -> Result<u8> {
+    let route =
+        Route::new("/local/preview").with("config", places.jobs.display()).with("job", job).with("limit", limit);
+    let preview: Preview = session::get(places, route).await?;
+    preview.records.iter().try_for_each(print)?;
+    preview.problems.iter().for_each(output::warn);
+    if preview.records.is_empty() && preview.problems.is_empty() {
+        tell(format!("job \"{job}\" has nothing new to deliver"));
+    }
+    Ok(0)
+}
+
+pub async fn tail(places: &Places, job: &str) -> Result<()> {
+    let mut session = Session::open(places).await?;
+    let mut pending = Vec::new();
+    let each = |piece: &[u8]| {
+        pending.extend_from_slice(piece);
+        let complete = pending.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
+        let lines: Vec<u8> = pending.drain(..complete).collect();
+        let mut records = lines.split_inclusive(|&byte| byte == b'\n').filter_map(|line| line.strip_prefix(b"data: "));
+        records.try_for_each(output::write)
+    };
+    session.client.stream(Route::job(job, "/tail"), each).await?;
+    tell(format!("job \"{job}\" has stopped"));
+    Ok(())
+}
+
+pub async fn dead_letters(places: &Places, command: DeadLetters) -> Result<()> {
+    let (Letters { job, ids }, action, done) = match command {
+        DeadLetters::List { letters, json } => return list_letters(places, &letters, json).await,
+        DeadLetters::Replay(letters) => (letters, "/dead-letters/replay", "queued for delivery"),
+        DeadLetters::Discard(letters) => (letters, "/dead-letters/discard", "discarded"),
+    };
+    let route = ids.iter().fold(Route::job(&job, action), |route, id| route.with("id", id));
+    let handled: LettersHandled = session::post(places, route).await?;
+    if handled.unreadable > 0 {
+        let unreadable = counted(handled.unreadable, "dead letter");
+        output::warn(format!(
+            "kept {unreadable} with only raw text, and no record to replay\n  \
+             help: deliver the mended text as a new file, then discard the dead letter"
+        ));
+    }
+    changed(places, &format!("{} of job \"{job}\" {done}", counted(handled.count, "dead letter")))
+}
+
+async fn list_letters(places: &Places, Letters { job, ids }: &Letters, json: bool) -> Result<()> {
+    let mut session = Session::open(places).await?;
+    let (mut after, mut shown) = (0, 0);
+    loop {
+        let page: Vec<Shown> = session.client.get(Route::job(job, "/dead-letters").with("after", after)).await?;
+        let Some(last) = page.last() else { break };
+        after = last.id;
+        for letter in page.iter().filter(|letter| ids.is_empty() || ids.contains(&letter.id)) {
+            print(if json { serde_json::to_string(letter).map_err(io::Error::from)? } else { describe(letter) })?;
+            shown += 1;
+        }
+    }
+    if shown == 0 && !json {
+        tell(format!("job \"{job}\" has no {}dead letters", if ids.is_empty() { "" } else { "such " }));
+    }
+    Ok(())
+}
+
+fn describe(letter: &Shown) -> String {
+    const SHOWN_CHARS: usize = 200;
+    let line = letter.line.map(|line| format!(", line {line}")).unwrap_or_default();
+    let content = letter.record.as_ref().map(|record| record.get()).or(letter.raw.as_deref()).unwrap_or_default();
+    let cut = content.char_indices().nth(SHOWN_CHARS).map(|(end, _)| format!("{}...", &content[..end]));
+    let [origin, error, content] = [&letter.origin, &letter.error, cut.as_deref().unwrap_or(content)].map(tame);
+    format!("{}  {}  {origin}{line}\n    {error}\n    {content}", letter.id, local_time(letter.at))
+}
+
+pub async fn state(places: &Places, command: State) -> Result<()> {
+    match command {
+        State::Export => {
+            session::require_state(places)?;
+            Session::open(places).await?.client.stream(Route::new("/local/export"), output::write).await
+        }
+        State::Import => {
+            let state = session::own(&places.state, true).await?;
+            let entries = state.import(tokio::io::BufReader::new(tokio::io::stdin())).await?;
+            changed(places, &format!("imported {} entries", output::number(entries)))
+        }
+        State::Rename { old, new } => {
+            session::post::<()>(places, Route::new("/local/rename").with("old", &old).with("new", &new)).await?;
+            changed(places, &format!("gave the state of job \"{old}\" to job \"{new}\""))
+        }
+        State::Forget { job } => {
+            session::post::<()>(places, Route::new("/local/forget").with("job", &job)).await?;
+            changed(places, &format!("forgot job \"{job}\""))
+        }
+    }
+}
+
+pub async fn token(places: &Places) -> Result<()> {
+    print(session::get::<SignIn>(places, Route::new("/local/sign-in")).await?.token)
+}
+
+pub async fn dashboard(places: &Places) -> Result<()> {
+    let mut session = Session::open(places).await?;
+    let SignIn { url, token } = session.client.get(Route::new("/local/sign-in")).await?;
+    if session.alone {
+        output::warn("no daemon is running; the link will work once `tidepoll run` has started");
+    }
+    let url = url.unwrap_or_else(|| {
+        let scheme = if std::env::var_os("TIDEPOLL_TLS_CERT").is_some() { "https" } else { "http" };
+        format!("{scheme}://{}", std::env::var("TIDEPOLL_LISTEN").as_deref().unwrap_or(DEFAULT_LISTEN))
+    });
+    const RESERVED: &percent_encoding::AsciiSet =
+        &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    print(format!("{url}/#token={}", percent_encoding::utf8_percent_encode(&token, RESERVED)))
+}

@@ -1,0 +1,65 @@
+//! The log. Only this crate writes to it, whatever the filter: others log passwords and queries.
+
+use std::io::{self, IsTerminal, Write};
+use std::sync::LazyLock;
+
+use indicatif::MultiProgress;
+use tracing_subscriber::filter::{EnvFilter, filter_fn};
+use tracing_subscriber::prelude::*;
+
+use super::args::{Global, LogFormat};
+use crate::error::{Error, Result};
+
+/// Progress bars, which step aside for each line of the log.
+pub static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+pub fn start(global: &Global) -> Result<()> {
+    let directives = match (global.quiet, global.verbose, std::env::var("TIDEPOLL_LOG")) {
+        (true, ..) => "warn".to_owned(),
+        (_, 1, _) => "debug".to_owned(),
+        (_, 2.., _) => "trace".to_owned(),
+        (_, _, Ok(filter)) if !filter.trim().is_empty() => filter,
+        _ => "info".to_owned(),
+    };
+    let filter = EnvFilter::try_new(&directives).map_err(|error| {
+        Error::invalid(format!("TIDEPOLL_LOG is not a filter: {error}"))
+            .with_help("write a level such as debug, or info,tidepoll::source=trace")
+    })?;
+    let ours = filter_fn(|about| about.target().split("::").next() == Some(env!("CARGO_CRATE_NAME")));
+    let layer = tracing_subscriber::fmt::layer().with_writer(|| Stderr).log_internal_errors(false).with_target(false);
+    let layer = match global.log_format {
+        LogFormat::Json => layer.json().flatten_event(true).with_span_list(false).boxed(),
+        // The journal stamps each line itself.
+        LogFormat::Text if in_journal() => layer.with_ansi(false).without_time().boxed(),
+        LogFormat::Text => layer.with_ansi(wants_colour(&io::stderr())).boxed(),
+    };
+    // Unlike `init`, this does not bring in the `log` crate's records.
+    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(layer).with(filter).with(ours))
+        .map_err(Error::fatal)?;
+    if global.log_format == LogFormat::Json {
+        std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
+    }
+    Ok(())
+}
+
+pub fn wants_colour(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// A shell inherits `JOURNAL_STREAM` too, so it counts only if it names our own stderr.
+fn in_journal() -> bool {
+    let stream = rustix::fs::fstat(io::stderr()).ok().map(|stat| format!("{}:{}", stat.st_dev, stat.st_ino));
+    stream.is_some() && std::env::var("JOURNAL_STREAM").ok() == stream
+}
+
+struct Stderr;
+
+impl Write for Stderr {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        BARS.suspend(|| io::stderr().write_all(line)).map(|()| line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,96 @@
+//! The `run` command: starts the daemon and the API, and stops them again.
+
+use std::sync::Arc;
+
+use sd_notify::NotifyState;
+
+use super::args::Run;
+use super::output::counted;
+use super::places::Places;
+use super::{DONE, WRONG_USAGE, session};
+use crate::api::{Api, Port, Server, Tls};
+use crate::control::{Control, Mode};
+use crate::daemon::{Daemon, Selection, signals, systemd};
+use crate::error::{Class, Result};
+use crate::state::{Location, State};
+
+const SHORT_TOKEN_BYTES: usize = 16;
+
+pub async fn run(places: &Places, options: Run) -> Result<u8> {
+    let (stop, mut hangups) = (signals::stop_token()?, signals::hangups()?);
+    let chosen = Selection(options.jobs);
+    let Some(roster) = session::sound_roster(places, &chosen)? else { return Ok(WRONG_USAGE) };
+    let jobs = counted(roster.plans.iter().filter(|(job, _)| chosen.has(&job.name)).count() as u64, "job");
+    let tls =
+        options.tls_cert.zip(options.tls_key).map(|(chain, key)| Tls::read(chain, key).map(Arc::new)).transpose()?;
+
+    let Some(state) = stop.run_until_cancelled(wait_for_state(&places.state)).await else { return Ok(DONE) };
+    let control = Control::new(state?, Mode::Daemon);
+    let token = control.token().await?;
+    if token.expose().len() < SHORT_TOKEN_BYTES {
+        tracing::warn!(
+            "TIDEPOLL_TOKEN is short enough to be guessed; use {SHORT_TOKEN_BYTES} random characters or more"
+        );
+    }
+    let port = Port::bind("--listen", &options.listen, tls.clone()).await?;
+    let hooks_port = match &options.hooks_listen {
+        Some(address) => Some(Port::bind("--hooks-listen", address, tls.clone()).await?),
+        None => None,
+    };
+    let (url, server) = (port.url(), Server::default());
+    let api = Api::new(Arc::clone(&control)).listening(url.clone(), token);
+
+    tracing::info!(
+        "running {jobs} from {}, with the state at {} and the API at {url}",
+        places.jobs.display(),
+        places.state
+    );
+    let mut daemon = Daemon::start(Arc::clone(&control), places.jobs.clone(), roster, chosen, stop.clone()).await?;
+    let serving = async {
+        if let Location::Folder(folder) = &places.state {
+            server.serve_socket(folder, api.local())?;
+        }
+        hooks_port.map_or(Ok(()), |port| server.serve(port, api.hooks()))?;
+        server.serve(port, api.public())?;
+        systemd::notify(&[NotifyState::Ready]);
+        tokio::spawn(systemd::feed_watchdog());
+        tokio::spawn(systemd::report_status(control));
+        while stop.run_until_cancelled(hangups.recv()).await.is_some() {
+            systemd::reloading();
+            if let Some(Err(error)) = tls.as_ref().map(|tls| tls.reload()) {
+                tracing::error!("the last good certificate is still served: {error}");
+            }
+            if let Err(error) = daemon.reload().await {
+                tracing::error!("no job was reloaded: {error}");
+            }
+            systemd::notify(&[NotifyState::Ready]);
+        }
+        Ok(DONE)
+    };
+    let served: Result<u8> = serving.await;
+    systemd::notify(&[NotifyState::Stopping]);
+    // The API goes last: commands must reach the state for as long as it is held, and webhooks get their answers.
+    let stopped = daemon.stop().await;
+    server.close().await;
+    stopped.and(served)
+}
+
+/// A cluster's database may come up later than its nodes.
+async fn wait_for_state(location: &Location) -> Result<State> {
+    let mut has_told = false;
+    loop {
+        match session::own(location, false).await {
+            Err(error) if error.class() == Class::Outage && matches!(location, Location::Postgres(_)) => {
+                if !std::mem::replace(&mut has_told, true) {
+                    tracing::warn!("waiting for {error}");
+                }
+                systemd::notify(&[
+                    NotifyState::Status("waiting for the state"),
+                    NotifyState::ExtendTimeoutUsec(90_000_000),
+                ]);
+                tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            }
+            opened => return opened,
+        }
+    }
+}

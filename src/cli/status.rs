@@ -1,0 +1,103 @@
+//! The `status` command.
+
+use std::io::{self, IsTerminal};
+use std::time::{Duration, Instant};
+
+use chrono::{DateTime, Utc};
+
+use super::logging::wants_colour;
+use super::output::{self, number, or_dash, painted, print, span, table, tame};
+use super::places::Places;
+use super::session::Session;
+use crate::api::Route;
+use crate::control::views::{JobStatus, Phase};
+use crate::error::{Class, Result};
+
+pub async fn status(places: &Places, names: &[String], json: bool, watch: bool) -> Result<()> {
+    let mut before: Option<(Instant, Vec<JobStatus>)> = None;
+    loop {
+        let (jobs, alone) = match fetch(places, names).await {
+            // A daemon may restart while it is watched.
+            Err(error) if before.is_some() && error.class() == Class::Outage => {
+                output::complain(&error);
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                continue;
+            }
+            fetched => fetched?,
+        };
+        if json {
+            print(serde_json::to_string(&jobs).map_err(io::Error::from)?)?;
+        } else {
+            let clear = if watch && io::stdout().is_terminal() { "\x1b[H\x1b[2J" } else { "" };
+            print(format!("{clear}{}", render(&jobs, before.as_ref())))?;
+            if alone {
+                output::tell(format!("No daemon is running on the state at {}.", places.state));
+            }
+        }
+        if !watch {
+            return Ok(());
+        }
+        before = Some((Instant::now(), jobs));
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}
+
+/// Holds the state for this moment only, so that a daemon can start between two looks.
+async fn fetch(places: &Places, names: &[String]) -> Result<(Vec<JobStatus>, bool)> {
+    let mut session = Session::open(places).await?;
+    let mut jobs = if names.is_empty() { session.client.get(Route::new("/v1/jobs")).await? } else { Vec::new() };
+    for name in names {
+        jobs.push(session.client.get(Route::job(name, "")).await?);
+    }
+    let alone = session.alone;
+    session.client.close().await;
+    Ok((jobs, alone))
+}
+
+fn render(jobs: &[JobStatus], before: Option<&(Instant, Vec<JobStatus>)>) -> String {
+    let now = Utc::now();
+    let between = |from: DateTime<Utc>, to: DateTime<Utc>| span((to - from).num_seconds().try_into().unwrap_or(0));
+    let ago = |time: Option<DateTime<Utc>>| or_dash(time.map(|time| format!("{} ago", between(time, now))));
+    let rate = |job: &JobStatus| {
+        let (then, jobs) = before?;
+        let grown = job.delivered.checked_sub(jobs.iter().find(|old| old.name == job.name)?.delivered)?;
+        (grown > 0).then(|| format!(" ({}/s)", number((grown as f64 / then.elapsed().as_secs_f64()).ceil() as u64)))
+    };
+    let row = |job: &JobStatus| {
+        [
+            job.name.clone(),
+            format!("{}{}", job.state.name(), if job.late { ", late" } else { "" }),
+            or_dash(job.watermark.as_deref()),
+            number(job.delivered) + &rate(job).unwrap_or_default(),
+            number(job.dead_letters),
+            or_dash(job.queue_depth.map(number)),
+            ago(job.last_delivery),
+            ago(job.last_poll),
+            or_dash(job.next_poll.map(|time| format!("in {}", between(now, time)))),
+            job.node.clone().unwrap_or_default(),
+        ]
+    };
+    let node = if jobs.iter().any(|job| job.node.is_some()) { "NODE" } else { "" };
+    let header =
+        ["JOB", "STATE", "WATERMARK", "DELIVERED", "DEAD", "QUEUED", "LAST DELIVERY", "LAST POLL", "NEXT", node];
+    let colours = std::iter::once("1").chain(jobs.iter().map(colour));
+    let wanted = wants_colour(&io::stdout());
+    let rows = table(header, jobs.iter().map(row));
+    let mut lines: Vec<String> = rows.iter().zip(colours).map(|(line, colour)| painted(line, colour, wanted)).collect();
+    for job in jobs {
+        lines.extend(job.last_error.iter().map(|error| format!("\n{}: {}", job.name, tame(error))));
+        lines.extend(job.help.iter().map(|help| format!("  help: {}", tame(help))));
+        lines.extend(job.notices.iter().map(|notice| format!("\n{}: note: {}", job.name, tame(notice))));
+    }
+    lines.join("\n")
+}
+
+fn colour(job: &JobStatus) -> &'static str {
+    match job.state {
+        Phase::Blocked => "31",
+        Phase::Retrying => "33",
+        _ if job.late => "33",
+        Phase::Paused | Phase::Standby => "2",
+        Phase::Idle | Phase::Running => "",
+    }
+}

@@ -1,0 +1,151 @@
+//! The operations that change something.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::views::{Amount, LettersHandled, Paused, ResetOutcome, Triggered};
+use super::{Control, Entry, Mode, relay};
+use crate::build;
+use crate::config::load::check_name;
+use crate::error::{Error, Result};
+use crate::source::{ResetTo, Source};
+use crate::state::JobState;
+use crate::state::job::Nudge;
+use crate::state::letters::Action;
+
+/// How long `pause` waits for what is in flight.
+const PAUSE_PATIENCE: Duration = Duration::from_secs(5);
+
+impl Control {
+    pub async fn reset(&self, job: &Entry, to: &str, who: &str) -> Result<ResetOutcome> {
+        let mut source = lone_source(job)?;
+        let fresh = source.reset(&job.state.source_view(), &target(to)).await?;
+        let reset = job.state.reset(fresh, source.fingerprint(), who, to).await?;
+        if self.mode != Mode::Command {
+            tracing::info!(job = job.name(), from = reset.from, to = reset.to, who, "the watermark was reset");
+        }
+        // The reset stands whether or not the runner hears of it: the fence stops its poll too.
+        let _ = self.tell(&job.state, Nudge::Changed).await;
+        let job = job.name().to_owned();
+        Ok(ResetOutcome { job, previous: reset.from, watermark: reset.to, dry_run: false, would_deliver: None })
+    }
+
+    pub async fn dry_run(&self, job: &Entry, to: &str) -> Result<ResetOutcome> {
+        let (mut source, view, to) = (lone_source(job)?, job.state.source_view(), target(to));
+        let fresh = source.reset(&view, &to).await?;
+        let amount = source.count_after(&view, &to).await?;
+        Ok(ResetOutcome {
+            job: job.name().to_owned(),
+            previous: job.state.watermark().await?,
+            watermark: fresh
+                .value(crate::state::keys::WATERMARK)
+                .map(|text| String::from_utf8_lossy(text).into_owned()),
+            dry_run: true,
+            would_deliver: amount.map(|amount| Amount { count: amount.count, unit: amount.unit.to_owned() }),
+        })
+    }
+
+    pub async fn set_paused(&self, job: &Entry, paused: bool) -> Result<Paused> {
+        job.state.set_paused(paused).await?;
+        self.tell(&job.state, Nudge::Changed).await?;
+        if self.mode != Mode::Command {
+            tracing::info!(job = job.name(), "{}", if paused { "paused" } else { "resumed" });
+        }
+        let until = Instant::now() + PAUSE_PATIENCE;
+        while paused && job.held().is_some_and(|live| live.shown().polling.is_some()) && Instant::now() < until {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        Ok(Paused { job: job.name().to_owned(), paused })
+    }
+
+    pub async fn trigger(&self, job: &Entry, wait: bool) -> Result<Triggered> {
+        let name = job.name();
+        if job.state.is_paused().await? {
+            return Err(paused(name));
+        }
+        let outcome = match self.runner(job)? {
+            _ if self.mode == Mode::Once => {
+                return Err(
+                    Error::needs_person("`tidepoll run --once` holds the state").with_help("wait for it to end")
+                );
+            }
+            _ if !wait => self.tell(&job.state, Nudge::Poll).await.map(|()| None)?,
+            Some(live) => Some(live.poll_and_wait().await.ok_or_else(|| {
+                Error::outage(format!(
+                    "job \"{name}\" was paused, reloaded, moved or stopped before its poll had ended"
+                ))
+            })?),
+            None => Some(relay::poll(&self.state, name).await?),
+        };
+        Ok(Triggered { job: name.to_owned(), outcome })
+    }
+
+    pub async fn handle_letters(&self, job: &Entry, action: Action, ids: &[u64]) -> Result<LettersHandled> {
+        let handled = job.state.handle_letters(action, ids).await?;
+        if handled.count > 0 {
+            self.tell(&job.state, Nudge::Changed).await?;
+        }
+        Ok(LettersHandled { job: job.name().to_owned(), count: handled.count, unreadable: handled.unreadable })
+    }
+
+    pub async fn rename(&self, old: &str, new: &str) -> Result<()> {
+        check_name(new)?;
+        if self.job(old).is_ok_and(|job| job.live.is_some()) {
+            return Err(Error::needs_person(format!("job \"{old}\" is running, and would deliver everything again"))
+                .with_help("rename its file and reload the daemon first"));
+        }
+        self.state.rename(old, new).await?;
+        self.tell(&self.state.job(new), Nudge::Changed).await
+    }
+
+    pub async fn forget(&self, name: &str) -> Result<()> {
+        self.state.forget(name).await?;
+        // A job that was blocked as its likely heir can now go on.
+        for job in self.jobs() {
+            if job.name() == name || job.state.identity().await?.is_none() {
+                self.tell(&job.state, Nudge::Changed).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The job's runner if it is here, or `None` if another node may have it.
+    pub(super) fn runner<'j>(&self, job: &'j Entry) -> Result<Option<&'j super::Live>> {
+        match (&job.live, self.state.is_clustered()) {
+            (_, true) => Ok(job.held().map(|live| &**live)),
+            (Some(live), false) => Ok(Some(live)),
+            (None, false) => {
+                let error = Error::needs_person(format!("job \"{}\" is not running", job.config()?.name));
+                Err(error.with_help("start it with `tidepoll run`"))
+            }
+        }
+    }
+
+    async fn tell(&self, job: &JobState, nudge: Nudge) -> Result<()> {
+        let here = self.job(job.name()).ok();
+        match here.as_ref().and_then(|entry| entry.live.as_ref()) {
+            Some(live) if live.is_held() || !self.state.is_clustered() => live.nudge(nudge),
+            _ if self.state.is_clustered() => job.nudge(nudge).await?,
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+pub fn paused(job: &str) -> Error {
+    Error::needs_person(format!("job \"{job}\" is paused")).with_help(format!("run `tidepoll resume {job}`"))
+}
+
+pub(super) fn lone_source(job: &Entry) -> Result<Box<dyn Source>> {
+    let config = job.config()?;
+    build::source(config).map_err(|error| config.origin.locate(&error))
+}
+
+fn target(text: &str) -> ResetTo {
+    match text {
+        "start" => ResetTo::Start,
+        "now" => ResetTo::Now,
+        value => ResetTo::Value(value.to_owned()),
+    }
+}

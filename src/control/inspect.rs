@@ -1,0 +1,142 @@
+//! The operations that only look: history, explain, preview and the tail.
+
+use std::path::PathBuf;
+
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use tokio::sync::broadcast::error::RecvError;
+
+use super::change::lone_source;
+use super::views::{Explained, History, Preview};
+use super::{Control, Entry, Live, plan, relay, unknown_job};
+use crate::config::load;
+use crate::engine::Previewed;
+use crate::error::Result;
+use crate::source::{Explanation, Verdict};
+use crate::state::codec::decode;
+use crate::state::letters::{Letter, Replay};
+use crate::state::{JobState, KeyRange, keys};
+use crate::{blocking, build};
+
+impl Control {
+    pub async fn history(&self, job: &Entry) -> Result<History> {
+        let positions = job.state.stored().await?.report.positions;
+        Ok(History { job: job.name().to_owned(), resets: job.state.resets().await?, positions })
+    }
+
+    /// The source knows only whether it has moved past an item. The rest of the state knows whether
+    /// the item then arrived.
+    pub async fn explain(&self, job: &Entry, item: &str) -> Result<Explained> {
+        let mut source = lone_source(job)?;
+        if let Some(identity) = job.state.identity().await? {
+            job.state.check_source(&identity, source.fingerprint().as_deref())?;
+        }
+        let Explanation { mut verdict, mut reason } = source.explain(&job.state.source_view(), item).await?;
+        let wanted = item.trim_start_matches("./");
+
+        let letters = find(&job.state, keys::LETTERS, wanted, |bytes| decode(bytes).map(Some)).await?;
+        let parked = find(&job.state, keys::PARKED, wanted, |bytes| decode(bytes).map(Some)).await?;
+        let to_replay = |bytes: &[u8]| decode(bytes).map(|replay: Replay| replay.deliver.then_some(replay.letter));
+        let replays = find(&job.state, keys::REPLAYS, wanted, to_replay).await?;
+        let waiting: u64 = [parked, replays].iter().flatten().map(|(_, count)| count).sum();
+        match letters {
+            Some((first, count)) if first.origin == first.item && first.line.is_some() => {
+                reason += &format!(
+                    "; {count} of its records became dead letters, the first as {}: {}",
+                    first.id, first.error
+                );
+            }
+            Some((first, _)) => {
+                (verdict, reason) = (Verdict::Failed, format!("it is dead letter {}: {}", first.id, first.error))
+            }
+            None if waiting > 0 => {
+                verdict = Verdict::Pending;
+                reason =
+                    format!("it was read, but {waiting} of its records wait behind a dead letter, or for a replay");
+            }
+            None => {}
+        }
+
+        if verdict == Verdict::Pending {
+            let stored = job.state.stored().await?;
+            match stored.report.trouble {
+                Some(trouble) if trouble.blocked && is_named(wanted, &trouble.message) => {
+                    (verdict, reason) = (Verdict::Failed, trouble.message);
+                }
+                _ if stored.paused => reason += "; the job is paused",
+                Some(trouble) => reason += &format!("; the job is held up: {}", trouble.message),
+                None => {}
+            }
+        }
+        let verdict = format!("{verdict:?}").to_lowercase();
+        Ok(Explained { job: job.name().to_owned(), item: item.to_owned(), verdict, reason })
+    }
+
+    /// Reads the job from `path` anew, so that an edit can be tried before the daemon is reloaded.
+    pub async fn preview(&self, path: PathBuf, name: &str, limit: usize) -> Result<Preview> {
+        let loaded = blocking::run(move || load::load(&path)).await?;
+        let Some(config) = loaded.jobs.iter().find(|job| job.name == name) else {
+            let broken = loaded.broken.iter().find(|file| file.name == name);
+            return Err(broken.map_or_else(|| unknown_job(name, loaded.names()), |file| file.error.clone()));
+        };
+        plan(config)?;
+        let mut preview = Preview { records: Vec::new(), problems: Vec::new() };
+        for shown in build::preview(config, &self.state, limit).await? {
+            match shown {
+                Previewed::Record(json) => preview.records.push(json),
+                Previewed::Bad(error) => preview.problems.push(error.to_string()),
+            }
+        }
+        Ok(preview)
+    }
+
+    /// A sample of the records being delivered, as JSON. It ends when the job stops here.
+    pub fn tail(&self, job: &Entry) -> Result<BoxStream<'static, String>> {
+        Ok(match self.runner(job)? {
+            Some(live) => sample(live),
+            None => relay::tail(self.state.clone(), job.name().to_owned()),
+        })
+    }
+}
+
+pub(super) fn sample(live: &Live) -> BoxStream<'static, String> {
+    let records = stream::unfold(live.monitor.tail(), |mut records| async {
+        loop {
+            match records.recv().await {
+                Ok(record) => return Some((record.to_string(), records)),
+                Err(RecvError::Lagged(_)) => {}
+                Err(RecvError::Closed) => return None,
+            }
+        }
+    });
+    records.take_until(live.retired.clone().cancelled_owned()).boxed()
+}
+
+/// The first of the records under `prefix` that belong to `item`, and their number.
+async fn find(
+    job: &JobState,
+    prefix: &[u8],
+    item: &str,
+    read: impl Fn(&[u8]) -> Result<Option<Letter>>,
+) -> Result<Option<(Letter, u64)>> {
+    let (mut pages, mut found) = (job.scope().pages(KeyRange::prefix(prefix)), None);
+    while let Some(page) = pages.next().await? {
+        for (_, bytes) in page {
+            if let Some(letter) = read(&bytes)?.filter(|letter| letter.item == item) {
+                found.get_or_insert((letter, 0)).1 += 1;
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// Whether `item` is in the place with which a message starts, as in `a.csv, line 4: ...`.
+fn is_named(item: &str, message: &str) -> bool {
+    let is_place = |rest: &str| rest.starts_with([',', ':']);
+    let mut starts = std::iter::once(0).chain(
+        [": ", "key ", "row "]
+            .into_iter()
+            .flat_map(|lead| message.match_indices(lead).map(|(at, lead)| at + lead.len())),
+    );
+    starts.any(|start| message[start..].strip_prefix(item).is_some_and(is_place))
+}

@@ -1,0 +1,103 @@
+//! A job's status: what the state holds, brought up to date by its runner if that is here.
+
+use chrono::{DateTime, Utc};
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::expectation::{Expectation, describe_late};
+use super::views::{JobStatus, Phase};
+use super::{Control, Entry, Mode};
+use crate::config::{JobConfig, SourceKind};
+use crate::error::Result;
+use crate::state::{keys, queue};
+
+impl Control {
+    pub async fn statuses(&self) -> Result<Vec<JobStatus>> {
+        stream::iter(self.jobs()).map(|job| async move { self.status(&job).await }).buffered(4).try_collect().await
+    }
+
+    pub async fn status(&self, job: &Entry) -> Result<JobStatus> {
+        // The runner is asked first: a job that looks idle then has all its work in the counts below.
+        let shown = job.live.as_ref().map(|live| live.shown()).unwrap_or_default();
+        let monitor = job.held().map(|live| &live.monitor);
+        let (fresh, retrying) = monitor.map(|monitor| (monitor.report(), monitor.retrying())).unwrap_or_default();
+        let (stored, config, now) = (job.state.stored().await?, job.config(), Utc::now());
+        let report = fresh.unwrap_or(stored.report);
+        let trouble = report.trouble.as_ref();
+
+        let state = match trouble {
+            _ if config.is_err() => Phase::Blocked,
+            _ if stored.paused => Phase::Paused,
+            _ if self.mode == Mode::Daemon && self.state.is_clustered() && !shown.is_held => Phase::Standby,
+            Some(trouble) if trouble.blocked => Phase::Blocked,
+            _ if trouble.is_some() || retrying.is_some() => Phase::Retrying,
+            _ if shown.polling.is_some() => Phase::Running,
+            _ => Phase::Idle,
+        };
+        let (last_error, help) = match (&config, trouble) {
+            (Err(error), _) => (Some(error.message().to_owned()), error.help().map(str::to_owned)),
+            (_, Some(trouble)) => (Some(trouble.message.clone()), trouble.help.clone()),
+            _ => (retrying, None),
+        };
+        let behind_since = (trouble.map(|trouble| trouble.since))
+            .or(shown.polling.map(|(began, _)| began))
+            .or(report.last_poll.map(|last| if stored.paused { last } else { now }));
+        let is_delivering = shown.polling.zip(monitor).is_some_and(|((_, before), monitor)| monitor.sent() > before);
+        let last_delivery = if is_delivering && state == Phase::Running { Some(now) } else { report.last_delivery };
+
+        let config = config.ok();
+        let missed = self.missed_deadline(job, config, last_delivery).await?;
+        let stale = shown.stale.map(|cause| format!("it runs on its last good settings: {cause}"));
+        let unselected = (self.mode == Mode::Daemon && job.live.is_none() && config.is_some())
+            .then(|| "this daemon was not asked to run it".to_owned());
+        let late = missed.map(|deadline| describe_late(deadline, last_delivery));
+        Ok(JobStatus {
+            name: job.name().to_owned(),
+            state,
+            watermark: stored.watermark,
+            delivered: stored.delivered,
+            dead_letters: stored.dead_letters,
+            last_error,
+            help,
+            last_poll: report.last_poll,
+            last_delivery,
+            next_poll: shown.next_poll.filter(|_| !stored.paused),
+            lag_seconds: behind_since.map(|since| (now - since).num_milliseconds().max(0) as f64 / 1000.0),
+            late: late.is_some(),
+            notices: [stale, unselected, late].into_iter().flatten().chain(stored.notices).collect(),
+            queue_depth: match config.map(|config| &config.source.kind) {
+                Some(SourceKind::Queue(_)) => queue::depth(&self.state.root(), job.name()).await?,
+                _ => None,
+            },
+            polls: shown.polls,
+            failed_polls: shown.failed_polls,
+            schedule: config.map(|config| config.schedule.to_string()),
+            source: config.map(|config| config.source.kind.name().to_owned()),
+            sinks: (config.iter().flat_map(|config| &config.sinks))
+                .map(|sink| sink.name.as_deref().unwrap_or(sink.kind.name()).to_owned())
+                .collect(),
+            node: self.node_of(job).await?,
+        })
+    }
+
+    async fn missed_deadline(
+        &self,
+        job: &Entry,
+        config: Option<&JobConfig>,
+        last_delivery: Option<DateTime<Utc>>,
+    ) -> Result<Option<DateTime<Utc>>> {
+        let Some(expect) = config.and_then(|config| config.expect.as_ref()) else { return Ok(None) };
+        let deadline = Expectation::load(&job.state).await?.and_then(|known| known.deadline(expect, last_delivery));
+        Ok(deadline.filter(|deadline| *deadline <= Utc::now()))
+    }
+
+    async fn node_of(&self, job: &Entry) -> Result<Option<String>> {
+        if !self.state.is_clustered() {
+            return Ok(None);
+        }
+        // The lease of a node that has left is free, though it still names that node.
+        let root = self.state.root();
+        let Some(node) = root.get(&keys::named(keys::LEASES, job.name())).await? else { return Ok(None) };
+        let node = String::from_utf8_lossy(&node).into_owned();
+        Ok(root.get(&keys::named(keys::NODES, &node)).await?.map(|_| node))
+    }
+}

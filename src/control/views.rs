@@ -1,0 +1,158 @@
+//! What the operations answer. These are the API's JSON shapes, so fields are only ever added.
+
+use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    Idle,
+    Running,
+    Retrying,
+    Blocked,
+    Paused,
+    Standby,
+}
+
+impl Phase {
+    pub const ALL: [Self; 6] = [Self::Idle, Self::Running, Self::Retrying, Self::Blocked, Self::Paused, Self::Standby];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Idle => "idle",
+            Self::Running => "running",
+            Self::Retrying => "retrying",
+            Self::Blocked => "blocked",
+            Self::Paused => "paused",
+            Self::Standby => "standby",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct JobStatus {
+    pub name: String,
+    /// `standby`: in a cluster, the node that answers does not run it.
+    pub state: Phase,
+    pub watermark: Option<String>,
+    /// Records delivered since the job's state began.
+    pub delivered: u64,
+    /// Dead letters that are kept now.
+    pub dead_letters: u64,
+    /// Why the job is retrying or blocked. Null once it is well again.
+    pub last_error: Option<String>,
+    /// The way out of `last_error`.
+    pub help: Option<String>,
+    #[schemars(with = "Option<String>")]
+    pub last_poll: Option<DateTime<Utc>>,
+    #[schemars(with = "Option<String>")]
+    pub last_delivery: Option<DateTime<Utc>>,
+    #[schemars(with = "Option<String>")]
+    pub next_poll: Option<DateTime<Utc>>,
+    /// How long the job has been behind: busy, in trouble or paused. 0 once it has caught up, and null
+    /// before its first poll.
+    pub lag_seconds: Option<f64>,
+    /// Whether it has delivered nothing by the time that `expect` sets.
+    pub late: bool,
+    /// What deserves a look but stops nothing, such as a job file that could not be reloaded.
+    pub notices: Vec<String>,
+    /// Messages that wait for it in the built-in queue. Null if it reads none.
+    pub queue_depth: Option<u64>,
+    /// Polls that the process which answers has ended, and how many of them failed.
+    pub polls: u64,
+    pub failed_polls: u64,
+    /// In words. Null, like `source`, if the job file cannot be read.
+    pub schedule: Option<String>,
+    /// The source's `type`.
+    pub source: Option<String>,
+    /// Each sink's `name`, or else its `type`.
+    pub sinks: Vec<String>,
+    /// In a cluster, the node that runs it.
+    pub node: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Watermark {
+    pub job: String,
+    pub watermark: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ResetOutcome {
+    pub job: String,
+    pub previous: Option<String>,
+    pub watermark: Option<String>,
+    pub dry_run: bool,
+    /// For a dry run: how much would be delivered, if the source can tell.
+    pub would_deliver: Option<Amount>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Amount {
+    pub count: u64,
+    /// `files`, `rows` or `messages`.
+    pub unit: String,
+}
+
+/// Both lists are oldest first.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct History {
+    pub job: String,
+    /// Each has `at`, `who`, `asked`, `from` and `to`.
+    #[schemars(with = "Vec<serde_json::Value>")]
+    pub resets: Vec<crate::state::job::Reset>,
+    /// Each has `at` and `watermark`.
+    #[schemars(with = "Vec<serde_json::Value>")]
+    pub positions: Vec<crate::state::job::Position>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Explained {
+    pub job: String,
+    pub item: String,
+    /// `delivered`, `pending`, `skipped`, `failed` or `absent`.
+    pub verdict: String,
+    pub reason: String,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Triggered {
+    pub job: String,
+    /// Null without `wait`.
+    pub outcome: Option<Outcome>,
+}
+
+/// How one poll went.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Outcome {
+    pub delivered: u64,
+    pub dead_letters: u64,
+    pub watermark: Option<String>,
+    /// Null if the poll succeeded.
+    pub error: Option<String>,
+    pub help: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Paused {
+    pub job: String,
+    pub paused: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct LettersHandled {
+    pub job: String,
+    /// Dead letters that have left the list.
+    pub count: u64,
+    /// Left in the list by a replay: they hold only raw text, so there is no record to deliver.
+    pub unreadable: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Preview {
+    /// Each is a line of JSON.
+    pub records: Vec<String>,
+    /// The bad records among them, in words.
+    pub problems: Vec<String>,
+}

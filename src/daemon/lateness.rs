@@ -1,0 +1,72 @@
+//! Watches `expect`, and says once that a job is late and once that it has recovered.
+
+use chrono::{DateTime, Utc};
+
+use crate::config::Expect;
+use crate::control::Entry;
+use crate::control::expectation::{Expectation, describe_late};
+use crate::engine::{Event, Job};
+use crate::error::Result;
+
+pub struct Lateness {
+    expect: Expect,
+    known: Expectation,
+    last_delivery: Option<DateTime<Utc>>,
+    deadline: Option<DateTime<Utc>>,
+    /// Whether a delivery has come since the last review.
+    has_delivered: bool,
+}
+
+impl Lateness {
+    /// `None` if the job expects nothing.
+    pub async fn load(entry: &Entry) -> Result<Option<Self>> {
+        let Some(expect) = entry.config()?.expect.clone() else { return Ok(None) };
+        let known = match Expectation::load(&entry.state).await? {
+            Some(known) => known,
+            None => {
+                let first = Expectation { since: Utc::now(), is_announced: false };
+                first.store(&entry.state).await.map(|()| first)?
+            }
+        };
+        let last_delivery = entry.state.stored().await?.report.last_delivery;
+        Ok(Some(Self {
+            deadline: known.deadline(&expect, last_delivery),
+            expect,
+            known,
+            last_delivery,
+            has_delivered: false,
+        }))
+    }
+
+    pub fn note_delivery(&mut self) {
+        (self.last_delivery, self.has_delivered) = (Some(Utc::now()), true);
+        self.deadline = self.known.deadline(&self.expect, self.last_delivery);
+    }
+
+    /// When to review again.
+    pub fn next_review(&self) -> Option<DateTime<Utc>> {
+        self.deadline.filter(|_| !self.known.is_announced)
+    }
+
+    pub async fn review(&mut self, entry: &Entry, job: &mut Job) {
+        let has_delivered = std::mem::take(&mut self.has_delivered);
+        let missed = self.deadline.filter(|deadline| *deadline <= Utc::now());
+        let (event, message) = match (self.known.is_announced, missed) {
+            (false, Some(deadline)) => (Event::Late, describe_late(deadline, self.last_delivery)),
+            (true, _) if has_delivered || missed.is_none() => (Event::Recovered, "it is no longer late".to_owned()),
+            _ => return,
+        };
+        self.known.is_announced = event == Event::Late;
+        if self.known.is_announced {
+            tracing::warn!(job = entry.name(), "late: {message}");
+        } else {
+            tracing::info!(job = entry.name(), "{message}");
+        }
+        if let Some(live) = &entry.live {
+            job.alert(event, &message, &live.retired).await;
+        }
+        if let Err(error) = self.known.store(&entry.state).await {
+            tracing::debug!(job = entry.name(), "this alert may be repeated after a restart: {error}");
+        }
+    }
+}
