@@ -2,8 +2,8 @@
 
 mod support;
 
-mod files;
 mod api;
 mod commands;
 mod daemon;
+mod files;
 mod harness;

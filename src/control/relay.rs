@@ -108,20 +108,21 @@ pub(super) async fn poll(state: &State, job: &str) -> Result<Outcome> {
 
 /// Follows the job from node to node, and ends if none runs it.
 pub(super) fn tail(state: State, job: String) -> BoxStream<'static, String> {
-    let samples = stream::unfold((state, job, None), |(state, job, mut line): (State, String, Option<Line>)| async move {
-        loop {
-            let is_new = line.is_none();
-            let open = match line.take() {
-                Some(open) => open,
-                None => Line::open(&state, &job, Wish::Tail).await.ok()?,
-            };
-            match open.receive().await.ok()? {
-                Some(Mail::Sample(records)) => return Some((stream::iter(records), (state, job, Some(open)))),
-                _ if is_new => return None,
-                _ => {}
+    let samples =
+        stream::unfold((state, job, None), |(state, job, mut line): (State, String, Option<Line>)| async move {
+            loop {
+                let is_new = line.is_none();
+                let open = match line.take() {
+                    Some(open) => open,
+                    None => Line::open(&state, &job, Wish::Tail).await.ok()?,
+                };
+                match open.receive().await.ok()? {
+                    Some(Mail::Sample(records)) => return Some((stream::iter(records), (state, job, Some(open)))),
+                    _ if is_new => return None,
+                    _ => {}
+                }
             }
-        }
-    });
+        });
     samples.flatten().boxed()
 }
 
