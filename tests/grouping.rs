@@ -1,0 +1,62 @@
+//! `group` keeps every member, in order, through bad rows and crashes.
+
+use serde_json::Value;
+
+use crate::support::*;
+
+const BY_CITY: &str = "[[transform]]\ntype = \"group\"\nby = [\"city\"]";
+const PEOPLE: &str = "id,city\n1,Oslo\n2,Bern\n3,Oslo\n4,Bern\n5,Lima\n";
+
+fn shape(groups: &[Value]) -> Vec<String> {
+    let show = |group: &Value| format!("{} {:?}", group["city"].as_str().unwrap(), ids(group["records"].as_array().unwrap()));
+    groups.iter().map(show).collect()
+}
+
+#[test]
+fn each_file_is_grouped_by_itself_whatever_step_is_killed() {
+    for step in ["before-prepare", "after-apply", "after-prepare:3", "after-intent", "after-publish"] {
+        let site = Site::new();
+        site.job(&[FROM_FOLDER, "watermark = \"name\"", BY_CITY, TO_FOLDER]);
+        site.put("in/a.csv", PEOPLE);
+        site.put("in/b.csv", "id,city\n6,Bern\n");
+        site.once_killed_at(step);
+        site.once();
+        assert_eq!(shape(&site.records("out")), ["Bern [2, 4]", "Lima [5]", "Oslo [1, 3]", "Bern [6]"], "{step}");
+        assert!(!site.run(&["state", "export"]).stdout.contains("members/"), "delivered groups stay in the state");
+    }
+}
+
+#[test]
+fn a_bad_row_splits_no_group() {
+    let site = Site::new();
+    site.job(&[FROM_FOLDER, BY_CITY, TO_FOLDER]);
+    site.put("in/a.csv", PEOPLE.replace("3,Oslo", "3,Oslo,extra"));
+    site.try_run(&["run", "--once"]).exits(1);
+    assert!(site.records("out").is_empty());
+    site.put("in/a.csv", PEOPLE);
+    site.once();
+    assert_eq!(shape(&site.records("out")), ["Bern [2, 4]", "Lima [5]", "Oslo [1, 3]"]);
+}
+
+#[test]
+fn one_sink_may_group_while_another_does_not() {
+    let (site, receiver) = (Site::new(), Receiver::start());
+    let only_pairs = "[[sink.transform]]\ntype = \"filter\"\nexpr = \".records | length > 1\"";
+    site.job(&[FROM_FOLDER, TO_FOLDER, &receiver.sink(), &BY_CITY.replace("[[", "[[sink."), only_pairs]);
+    site.put("in/a.csv", PEOPLE);
+    site.once();
+    assert_eq!(site.ids(), [1, 2, 3, 4, 5]);
+    assert_eq!(shape(&receiver.records()), ["Bern [2, 4]", "Oslo [1, 3]"]);
+}
+
+#[test]
+fn a_group_past_the_limit_waits_until_the_limit_is_raised() {
+    let site = Site::new();
+    site.job(&["max_record_size = \"1KiB\"", FROM_FOLDER, BY_CITY, TO_FOLDER]);
+    site.put("in/a.csv", (2..100).fold("id,city\n1,Bern\n".to_owned(), |text, id| text + &format!("{id},Oslo\n")));
+    site.try_run(&["run", "--once"]).exits(1).says("max_record_size");
+    assert_eq!(shape(&site.records("out")), ["Bern [1]"]);
+    site.job(&[FROM_FOLDER, BY_CITY, TO_FOLDER]);
+    site.once();
+    assert_eq!(shape(&site.records("out"))[1..], [format!("Oslo {:?}", (2..100).collect::<Vec<_>>())]);
+}
