@@ -85,7 +85,10 @@ fn a_replay_goes_only_to_the_sink_that_refused() {
     receiver.answer(|_| Reply::status(200));
     site.run(&["dead-letters", "replay", "job"]);
     site.once();
-    assert_eq!((site.ids(), sent(&receiver), site.dead_letters("job")), (vec![1, 2, 3], vec![1, 3, 2], Vec::<Value>::new()));
+    assert_eq!(
+        (site.ids(), sent(&receiver), site.dead_letters("job")),
+        (vec![1, 2, 3], vec![1, 3, 2], Vec::<Value>::new())
+    );
 }
 
 #[test]

@@ -45,7 +45,9 @@ fn an_owner_that_wakes_in_mid_commit_repeats_nothing() {
     let mut gate = database.session();
     gate.sql("begin; lock table copies in share mode");
     site.put("in/b.csv", csv(101..=200));
-    wait_until("a write", || database.value("select count(*) from pg_locks where relation = 'copies'::regclass and not granted") != "0");
+    wait_until("a write", || {
+        database.value("select count(*) from pg_locks where relation = 'copies'::regclass and not granted") != "0"
+    });
     old.signal(Signal::STOP);
     gate.sql("commit");
     let mut new = site.daemon();

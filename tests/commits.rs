@@ -108,7 +108,10 @@ fn a_reset_wins_over_the_intent_that_a_crash_left() {
 fn a_panic_ends_one_poll_of_one_job() {
     let site = three_files().with_env("TIDEPOLL_FAILPOINT", "after-intent:panic");
     site.named_job("one", &["schedule = \"1h\"", FROM_FOLDER, "watermark = \"name\"", TO_FOLDER]);
-    site.named_job("two", &["schedule = \"1h\"", FROM_FOLDER, "watermark = \"name\"", "[sink]\ntype = \"file\"\npath = \"other\""]);
+    site.named_job(
+        "two",
+        &["schedule = \"1h\"", FROM_FOLDER, "watermark = \"name\"", "[sink]\ntype = \"file\"\npath = \"other\""],
+    );
     let mut daemon = site.daemon();
     wait_until("both jobs", || daemon.job("one")["delivered"] == 30 && daemon.job("two")["delivered"] == 30);
     daemon.stop().exits(0).says("failpoint after-intent reached");

@@ -8,7 +8,8 @@ const BY_CITY: &str = "[[transform]]\ntype = \"group\"\nby = [\"city\"]";
 const PEOPLE: &str = "id,city\n1,Oslo\n2,Bern\n3,Oslo\n4,Bern\n5,Lima\n";
 
 fn shape(groups: &[Value]) -> Vec<String> {
-    let show = |group: &Value| format!("{} {:?}", group["city"].as_str().unwrap(), ids(group["records"].as_array().unwrap()));
+    let show =
+        |group: &Value| format!("{} {:?}", group["city"].as_str().unwrap(), ids(group["records"].as_array().unwrap()));
     groups.iter().map(show).collect()
 }
 

@@ -3,7 +3,11 @@
 mod support;
 
 mod api;
+mod bad_records;
+mod cluster;
 mod commands;
+mod commits;
 mod daemon;
 mod files;
+mod grouping;
 mod harness;

@@ -372,7 +372,8 @@ mod tests {
     use super::*;
 
     fn loads(nodes: &[(&str, std::ops::Range<u32>)], held_by_first: u32) -> Vec<usize> {
-        let jobs: Vec<BTreeSet<String>> = nodes.iter().map(|(_, jobs)| jobs.clone().map(|n| n.to_string()).collect()).collect();
+        let jobs: Vec<BTreeSet<String>> =
+            nodes.iter().map(|(_, jobs)| jobs.clone().map(|n| n.to_string()).collect()).collect();
         let offers = nodes.iter().map(|(id, _)| *id).zip(&jobs).collect();
         let holders = (0..held_by_first).map(|n| (n.to_string(), nodes[0].0.to_owned())).collect();
         let spread = spread(&offers, &holders);

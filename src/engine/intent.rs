@@ -37,7 +37,7 @@ impl Intent {
     /// What stands for its having landed. A reset since then wins over the source's progress.
     pub fn into_txn(mut self, sink: &str, generation: u64) -> Txn {
         if self.generation != generation {
-            self.progress.drop_under(keys::GENERATION);
+            self.progress.drop_under(keys::SOURCE);
         }
         self.own.merge(self.progress);
         self.own.delete(Self::key(sink));

@@ -170,7 +170,9 @@ impl Reader<'_, '_> {
             }
             Read::Progress(progress) => self.step(feed, Body::Step, nested(progress), None).await,
             Read::Boundary { progress, stream } => {
-                self.step(feed, Body::Boundary, nested(progress), stream.map(marks::of_stream)).await;
+                // All that is replayed at once makes one file.
+                let body = if prefix.is_empty() { Body::Step } else { Body::Boundary };
+                self.step(feed, body, nested(progress), stream.map(marks::of_stream)).await;
             }
             Read::End => {}
         }

@@ -5,8 +5,6 @@ use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use xxhash_rust::xxh3::xxh3_128;
-
 use super::item::Route;
 use crate::error::Result;
 use crate::record::{Batch, DocumentBuilder};
@@ -99,7 +97,7 @@ impl Replayer {
                         let mut done = Txn::default();
                         done.delete(numbered(keys::REPLAYS, id));
                         done.delete(keys::parked_count(id));
-                        self.ready.push_back((Read::Progress(done), None));
+                        self.ready.push_back((Read::Boundary { progress: done, stream: Some(stream(id)) }, None));
                         self.behind = None;
                     }
                 }
@@ -126,6 +124,11 @@ fn chunk(letters: &[Letter], behind: Option<u64>) -> (Read, Option<Route>) {
     (Read::Records(Chunk { batch: Arc::new(batch), origin: first.origin.as_str().into(), positions }), Some(route))
 }
 
+/// Puts the marks of a dead letter, and of the records behind it, under `keys::REPLAY_MARKS`.
+fn stream(letter: u64) -> u128 {
+    u128::from(u64::MAX) << 64 | u128::from(letter)
+}
+
 struct Replayed {
     letters: Vec<Letter>,
     behind: Option<u64>,
@@ -144,7 +147,8 @@ impl Positions for Replayed {
     }
 
     fn name(&self, _: &Batch, index: usize) -> Naming {
-        Naming::Row { key: xxh3_128(&numbered(keys::REPLAYS, self.letters[index].id)), version: 0 }
+        let id = self.letters[index].id;
+        Naming::Stream { stream: stream(self.behind.unwrap_or(id)), version: 0, ordinal: id }
     }
 
     fn item(&self, _: &Batch, index: usize) -> Option<String> {

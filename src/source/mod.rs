@@ -145,7 +145,7 @@ pub trait Positions: Send + Sync {
 /// How the engine recognises a record that a sink already has, and makes its idempotency key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Naming {
-    /// The nth record of a file or queue. Ordinals within a chunk are consecutive. `stream` stays the
+    /// The nth record of a file or queue. Ordinals rise within a chunk. `stream` stays the
     /// same when a file is mended; `version` differs when the same place is delivered again on purpose,
     /// as for a new file under an old name. The engine adds the record's content to both.
     Stream { stream: u128, version: u64, ordinal: u64 },

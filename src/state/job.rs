@@ -165,7 +165,8 @@ impl JobState {
             let from = self.watermark().await?;
             let reset = Reset { at: Utc::now(), who: who.to_owned(), asked: asked.to_owned(), from, to: to.clone() };
             let mut own = Txn::default();
-            own.clear(KeyRange::prefix(keys::GENERATION));
+            own.clear(KeyRange::prefix(keys::SOURCE));
+            own.clear(KeyRange::new(keys::SOURCE_MARKS, keys::REPLAY_MARKS));
             own.merge_under(keys::SOURCE, fresh.clone());
             own.save(numbered(keys::RESETS, raised.generation), &reset);
             let identity = Identity { fingerprint: fingerprint.clone(), ..self.identity_or_new().await? };

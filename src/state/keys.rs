@@ -32,11 +32,12 @@ pub const APPOINTMENT: &[u8] = b"appointment";
 pub const EXPECTATION: &[u8] = b"expectation";
 /// By generation: the `Reset` that began it.
 pub const RESETS: &[u8] = b"reset/";
-/// All that a reset empties.
-pub const GENERATION: &[u8] = b"generation/";
-pub const SOURCE: &[u8] = b"generation/source/";
-/// What sinks have ahead of the watermark.
-pub const SOURCE_MARKS: &[u8] = b"generation/marks/";
+/// The source's scope, which a reset empties.
+pub const SOURCE: &[u8] = b"source/";
+/// What sinks have ahead of the watermark. A reset empties it up to `REPLAY_MARKS`.
+pub const SOURCE_MARKS: &[u8] = b"source-marks/";
+/// The last of those: the marks of replayed dead letters, which a reset does not read again.
+pub const REPLAY_MARKS: &[u8] = b"source-marks/s\xff\xff\xff\xff\xff\xff\xff\xff";
 /// By sink name: the commit that is being published, and the number of the last one that landed.
 pub const INTENTS: &[u8] = b"intent/";
 pub const LANDED: &[u8] = b"landed/";

@@ -21,7 +21,7 @@ pub async fn judge(world: &World, state: &State) -> Result<(), String> {
     if unreadable.len() != letters.len() || job.stored().await.unwrap().dead_letters != letters.len() as u64 {
         return Err(format!("dead letters are repeated or miscounted: {letters:?}"));
     }
-    for left in ["parked", "hold/", "intent/", "replay/", "generation/marks/s"] {
+    for left in ["parked", "hold/", "intent/", "replay/", "source-marks/s"] {
         if let Some((key, _)) = job.scope().scan(&KeyRange::prefix(left), 1).await.unwrap().pop() {
             return Err(format!("the state still holds {}", key.escape_ascii()));
         }
@@ -82,7 +82,7 @@ fn judge_sink(world: &World, sink: usize, got: &[(Item, u128)], wanted: &BTreeSe
     if repeats > 0 {
         world.mark("a request was repeated");
     }
-    // A reset forgets what is ahead of the watermark, replayed records included.
+    // A reset refuses to record what was in flight, and a replayed record is then sent again.
     let facts = world.facts();
     let allowed = facts.targets[sink].unanswered + facts.kills * scenario.concurrency * batch_size;
     if repeats > allowed && !scenario.loses_power && !scenario.is_clustered && !scenario.has_resets {
