@@ -1,5 +1,6 @@
 //! The HTTP API: its token, its refusals and its description.
 
+use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
 use rustix::process::Signal;
@@ -53,15 +54,16 @@ fn a_request_that_is_not_understood_changes_nothing() {
     let with_body =
         |body: &str| daemon.request("POST", &format!("{reset}?to=start"), &[("authorization", &token)], body);
     assert_eq!(with_body("{\"dry_run\": true}").status, 400);
-    assert_eq!(with_body(&" ".repeat(70_000)).status, 413);
+    assert_eq!(with_body(&" ".repeat(8_000_000)).status, 413);
     assert_eq!(daemon.post("/v1/jobs/job/dead-letters/discard?id=").status, 400);
     assert_eq!(daemon.post("/v1/jobs/nobody/pause").json()["status"], 404);
     assert_eq!(site.watermark("job"), before);
 }
 
 #[test]
-fn the_command_lines_own_routes_are_not_on_the_network() {
-    let (_site, daemon) = started();
+fn the_command_lines_own_routes_are_for_the_states_owner_alone() {
+    let (site, daemon) = started();
+    assert_eq!(site.dir.join(".tidepoll/control.sock").metadata().unwrap().mode() & 0o777, 0o600);
     assert_eq!((daemon.get("/local/sign-in").status, daemon.get("/local/export").status), (404, 404));
 }
 

@@ -51,6 +51,7 @@ fn a_reset_delivers_again_and_its_dry_run_does_not() {
 fn a_blocked_job_is_reported_with_its_place() {
     both_ways(&["[retry]\nbackoff = \"1ms\"", FROM_FOLDER, TO_FOLDER], |site| {
         site.put("in/a.csv", "id,name\n1,a\n2,b\n3,c,surplus\n");
+        assert_eq!(site.try_run(&["preview", "job"]).exits(1).says("line 4").stdout.lines().count(), 2);
         site.try_run(&["trigger", "job", "--wait"]).exits(1).says("a.csv");
         let job = status(site);
         assert_eq!((&job["state"], &job["delivered"]), (&json!("blocked"), &json!(2)));
@@ -206,7 +207,9 @@ fn with_json_logs_every_line_of_stderr_is_json() {
     let site = Site::new();
     site.job(&[FROM_FOLDER, TO_FOLDER]);
     site.put("in/a.csv", csv([1]));
-    assert!(!json_lines(&site.run(&["run", "--once", "--log-format", "json"]).stderr).is_empty());
+    let log = json_lines(&site.run(&["run", "--once", "--log-format", "json"]).stderr);
+    let polled = log.iter().find(|line| line["message"] == "polled").unwrap();
+    assert_eq!((&polled["job"], &polled["delivered"]), (&json!("job"), &json!(1)));
     site.job(&["not TOML"]);
     assert_eq!(json_lines(&site.try_run(&["check", "--log-format", "json"]).exits(2).stderr)[0]["level"], "ERROR");
 }

@@ -208,3 +208,21 @@ fn in_a_cluster_a_command_reaches_the_node_that_runs_the_job() {
         tail.stdout().contains("event_time")
     });
 }
+
+#[test]
+fn the_fullest_log_shows_no_password_and_no_token() {
+    let (server, database) = (FileServer::vsftpd(), Database::postgres());
+    let site = Site::new().with_env("TIDEPOLL_LOG", "trace,suppaftp=trace,sqlx=trace,hyper=trace");
+    server.put("a.csv", csv([1]));
+    let keys = server.keys();
+    let sink = format!("[sink]\ntype = \"sql\"\nurl = \"{}\"\ntable = \"copies\"\ncreate = true", database.guarded_url);
+    site.job(&["[source]", &keys, "settle = \"0s\"", &sink, &format!("password = \"{PASSWORD}\"")]);
+    let mut daemon = site.daemon();
+    wait_until("the record", || daemon.job("job")["delivered"] == 1);
+    let log = daemon.stop().stderr;
+    let ftp_password = keys.split("password = \"").nth(1).unwrap().split('"').next().unwrap();
+    assert!(
+        log.contains("polled") && ![ftp_password, PASSWORD, TOKEN].iter().any(|secret| log.contains(secret)),
+        "{log}"
+    );
+}

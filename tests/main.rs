@@ -8,6 +8,7 @@ mod cluster;
 mod commands;
 mod commits;
 mod daemon;
+mod docs;
 mod files;
 mod grouping;
 mod harness;

@@ -14,7 +14,7 @@ use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::Semaphore;
 use tokio::time::{Sleep, sleep, timeout};
@@ -28,6 +28,7 @@ use crate::error::{Error, Result};
 const HEADER_TIME: Duration = Duration::from_secs(10);
 /// How long a client may leave an answer unread.
 const STALL_TIME: Duration = Duration::from_secs(30);
+const LINGER_TIME: Duration = Duration::from_secs(2);
 const MAX_HEADER_BYTES: usize = 64 << 10;
 /// For each address. The rest wait in the kernel's backlog, so that jobs keep their file descriptors.
 const MAX_CONNECTIONS: usize = 1024;
@@ -138,17 +139,23 @@ impl Server {
         while let Ok(place) = Arc::clone(&room).acquire_owned().await {
             let Some((stream, peer)) = accepted(listener.accept().await).await else { continue };
             let _ = stream.set_nodelay(true);
-            let stream = Impatient { stream, stalled: None };
+            let mut stream = Impatient { stream, stalled: None };
             let (server, router) = (self.clone(), router.clone());
             let acceptor = tls.as_ref().map(|tls| tls.acceptor.lock().clone());
             self.tasks.spawn(async move {
-                let _place = place;
-                let Some(acceptor) = acceptor else {
-                    return server.answer(stream, router, Caller::Network(peer)).await;
-                };
-                if let Ok(Ok(stream)) = timeout(HEADER_TIME, acceptor.accept(stream)).await {
-                    server.answer(stream, router, Caller::Network(peer)).await;
+                let (_place, closing, caller) = (place, server.closing.clone(), Caller::Network(peer));
+                match acceptor {
+                    None => server.answer(&mut stream, router, caller).await,
+                    Some(acceptor) => match timeout(HEADER_TIME, acceptor.accept(&mut stream)).await {
+                        Ok(Ok(stream)) => server.answer(stream, router, caller).await,
+                        _ => return,
+                    },
                 }
+                // Closing on a body that is still coming would reset the connection, and the sender would
+                // never see why it was refused.
+                let _ = stream.shutdown().await;
+                let mut nowhere = tokio::io::sink();
+                closing.run_until_cancelled(timeout(LINGER_TIME, tokio::io::copy(&mut stream, &mut nowhere))).await;
             });
         }
     }
@@ -217,7 +224,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Impatient<S> {
 #[cfg(test)]
 mod tests {
     use axum::routing::get;
-    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::io::AsyncReadExt;
 
     use super::*;
 

@@ -4,11 +4,12 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 
 use axum::Router;
-use tokio::net::{UnixListener, UnixStream};
+use rustix::fs::{Mode, fchmod};
+use tokio::net::{UnixSocket, UnixStream};
 
 use super::server::{Caller, Server, accepted};
 use crate::error::{Error, Result};
@@ -46,11 +47,13 @@ impl Server {
         let bind = || {
             let (path, open) = short_path(folder)?;
             let _ = fs::remove_file(&path);
-            let listener = UnixListener::bind(&path)?;
-            // Anyone may connect, and is judged by who they are. A mode alone would leave a gap after
-            // the bind, and shut the folder's owner out of a socket that root has made.
-            let _ = fs::set_permissions(&path, fs::Permissions::from_mode(0o666));
-            Ok((listener, open.metadata()?.uid()))
+            // Linux gives the file the mode that the socket has when it is bound, so it is never open to others.
+            let (socket, owner) = (UnixSocket::new_stream()?, open.metadata()?.uid());
+            let _ = fchmod(&socket, Mode::RUSR | Mode::WUSR);
+            socket.bind(&path)?;
+            // Under sudo, the folder's owner must still get in.
+            let _ = lchown(&path, Some(owner), None);
+            Ok((socket.listen(1024)?, owner))
         };
         let (listener, owner) = bind().map_err(|error: io::Error| {
             Error::needs_person(format!("cannot make a socket in {}: {error}", folder.display()))

@@ -6,6 +6,7 @@ use super::args::{DEFAULT_LISTEN, DeadLetters, Letters, State, Watermark};
 use super::output::{self, counted, local_time, or_dash, print, table, tame, tell};
 use super::places::Places;
 use super::session::{self, Session};
+use super::{DONE, FAILED};
 use crate::api::{Route, SignIn};
 use crate::control::views::{self, Explained, History, LettersHandled, Paused, Preview, ResetOutcome, Triggered};
 use crate::error::Result;
@@ -67,10 +68,10 @@ pub async fn trigger(places: &Places, job: String, wait: bool) -> Result<u8> {
     }
     let triggered: Triggered = session.client.post(Route::job(&job, "/trigger").with("wait", wait)).await?;
     let Some(outcome) = triggered.outcome else {
-        return changed(places, &format!("asked job \"{job}\" to poll")).map(|()| 0);
+        return changed(places, &format!("asked job \"{job}\" to poll")).map(|()| DONE);
     };
     tell(super::once::summary(&job, &outcome));
-    super::once::failure(&job, outcome).map_or(Ok(0), Err)
+    super::once::failure(&job, outcome).map_or(Ok(DONE), Err)
 }
 
 pub async fn explain(places: &Places, job: &str, item: &str) -> Result<()> {
@@ -87,7 +88,7 @@ pub async fn preview(places: &Places, job: &str, limit: u32) -> Result<u8> {
     if preview.records.is_empty() && preview.problems.is_empty() {
         tell(format!("job \"{job}\" has nothing new to deliver"));
     }
-    Ok(0)
+    Ok(if preview.would_block { FAILED } else { DONE })
 }
 
 pub async fn tail(places: &Places, job: &str) -> Result<()> {

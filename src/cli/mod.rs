@@ -18,7 +18,7 @@ use std::time::Duration;
 use clap::Parser;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use self::args::{Cli, Command, LogFormat};
+use self::args::{Cli, Command, LogFormat, Run};
 use self::output::Manner;
 use self::places::Places;
 use crate::error::{Class, Error, Result};
@@ -40,7 +40,8 @@ pub fn main() -> ExitCode {
 }
 
 fn start(cli: Cli) -> Result<u8> {
-    logging::start(&cli.global)?;
+    let polls_once = matches!(cli.command, Command::Run(Run { once: true, .. }) | Command::Trigger { .. });
+    logging::start(&cli.global, polls_once)?;
     let _ = output::MANNER.set(Manner { quiet: cli.global.quiet, json: cli.global.log_format == LogFormat::Json });
     // Many jobs need more files than the usual soft limit of 1,024.
     let files = getrlimit(Resource::Nofile);

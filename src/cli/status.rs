@@ -86,7 +86,9 @@ fn render(jobs: &[JobStatus], before: Option<&(Instant, Vec<JobStatus>)>) -> Str
     let mut lines: Vec<String> = rows.iter().zip(colours).map(|(line, colour)| painted(line, colour, wanted)).collect();
     for job in jobs {
         lines.extend(job.last_error.iter().map(|error| format!("\n{}: {}", job.name, tame(error))));
-        lines.extend(job.help.iter().map(|help| format!("  help: {}", tame(help))));
+        lines.extend(
+            job.help.iter().flat_map(|help| help.split("\n  help: ")).map(|help| format!("  help: {}", tame(help))),
+        );
         lines.extend(job.notices.iter().map(|notice| format!("\n{}: note: {}", job.name, tame(notice))));
     }
     lines.join("\n")

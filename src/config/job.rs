@@ -131,6 +131,7 @@ impl SinkKind {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a job has only a few, and they are read once")]
 pub enum TransformKind {
     Fields(transform::Fields),
     Filter(transform::Expression),

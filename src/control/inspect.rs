@@ -8,10 +8,10 @@ use tokio::sync::broadcast::error::RecvError;
 
 use super::change::lone_source;
 use super::views::{Explained, History, Preview};
-use super::{Control, Entry, Live, plan, relay, unknown_job};
-use crate::config::load;
+use super::{Control, Entry, Live, plan, relay};
+use crate::config::{OnError, load};
 use crate::engine::Previewed;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::source::{Explanation, Verdict};
 use crate::state::codec::decode;
 use crate::state::letters::{Letter, Replay};
@@ -74,19 +74,24 @@ impl Control {
 
     /// Reads the job from `path` anew, so that an edit can be tried before the daemon is reloaded.
     pub async fn preview(&self, path: PathBuf, name: &str, limit: usize) -> Result<Preview> {
-        let loaded = blocking::run(move || load::load(&path)).await?;
-        let Some(config) = loaded.jobs.iter().find(|job| job.name == name) else {
-            let broken = loaded.broken.iter().find(|file| file.name == name);
-            return Err(broken.map_or_else(|| unknown_job(name, loaded.names()), |file| file.error.clone()));
+        let (loaded, running) = (blocking::run(move || load::load(&path)).await, self.job(name));
+        let config = match &loaded {
+            Ok(loaded) if let Some(config) = loaded.jobs.iter().find(|job| job.name == name) => config,
+            Ok(loaded) if let Some(file) = loaded.broken.iter().find(|file| file.name == name) => {
+                return Err(file.error.clone());
+            }
+            // The command may know the daemon's state, but not where its job files are.
+            _ => running.as_ref().map_err(Error::clone)?.config()?,
         };
         plan(config)?;
-        let mut preview = Preview { records: Vec::new(), problems: Vec::new() };
+        let mut preview = Preview { records: Vec::new(), problems: Vec::new(), would_block: false };
         for shown in build::preview(config, &self.state, limit).await? {
             match shown {
                 Previewed::Record(json) => preview.records.push(json),
                 Previewed::Bad(error) => preview.problems.push(error.to_string()),
             }
         }
+        preview.would_block = config.on_error == OnError::Block && !preview.problems.is_empty();
         Ok(preview)
     }
 

@@ -155,4 +155,6 @@ pub struct Preview {
     pub records: Vec<String>,
     /// The bad records among them, in words.
     pub problems: Vec<String>,
+    /// Whether the job would stop at the first of them.
+    pub would_block: bool,
 }
