@@ -61,13 +61,6 @@ pub fn build(config: &HttpSink, context: &Context) -> Result<Built> {
     Ok(Built { default_name: format!("http:{}", sink.address.path()), sink: Sink::Direct(Box::new(sink)) })
 }
 
-/// The default name of a sink whose path one of the job's `other` sinks has too: its host then tells them apart.
-pub fn name_among<'a>(config: &HttpSink, other: impl IntoIterator<Item = &'a HttpSink>) -> Option<String> {
-    let address = |config: &HttpSink| Address::new(Template::parse("url", config.url.expose()).ok()?).ok();
-    let own = address(config)?;
-    other.into_iter().filter_map(address).any(|other| other.path() == own.path()).then(|| own.shown())
-}
-
 fn method(name: Option<&str>) -> Result<Method> {
     let known = [Method::POST, Method::PUT, Method::PATCH, Method::DELETE, Method::GET];
     let name = name.unwrap_or("POST");

@@ -47,10 +47,6 @@ impl Address {
         shown_path(&self.sample)
     }
 
-    pub fn shown(&self) -> String {
-        shown(&self.sample)
-    }
-
     /// A value that would name another resource is a `BadRecord`.
     pub fn fill(&self, mut value: impl FnMut(&str) -> Result<String>) -> Result<Url> {
         if !self.has_slots() {
