@@ -12,3 +12,8 @@ mod docs;
 mod files;
 mod grouping;
 mod harness;
+mod http_sink;
+mod http_source;
+mod order;
+mod queues;
+mod webhook;

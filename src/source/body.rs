@@ -1,7 +1,7 @@
 //! The body of an HTTP request or reply as input for a reader, in the format that its content type names.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{Read, Seek, SeekFrom};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -19,13 +19,12 @@ pub enum Body {
 
 impl Input for Body {
     fn open_at(&mut self, offset: u64) -> Result<Box<dyn Read + Send>> {
-        fn from(mut stream: impl Read + Seek + Send + 'static, offset: u64) -> Result<Box<dyn Read + Send>> {
-            stream.seek(SeekFrom::Start(offset))?;
-            Ok(Box::new(stream))
-        }
         match self {
-            Self::Memory(bytes) => from(io::Cursor::new(bytes.clone()), offset),
-            Self::File(file) => from(Arc::clone(file), offset),
+            Self::Memory(bytes) => bytes.open_at(offset),
+            Self::File(file) => {
+                file.seek(SeekFrom::Start(offset))?;
+                Ok(Box::new(Arc::clone(file)))
+            }
         }
     }
 }

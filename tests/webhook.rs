@@ -1,0 +1,108 @@
+//! The webhook source: success is answered only for what is safe, and no request spoils another.
+
+use std::thread;
+
+use crate::support::*;
+
+const HOOK: &str = "[retry]\nbackoff = \"5ms\"\n[source]\ntype = \"webhook\"\ntoken = \"hook-token\"\n";
+const JSON: &str = "application/json";
+
+fn post(url: &str, content_type: &str, body: &str) -> u16 {
+    let headers = [("authorization", "Bearer hook-token"), ("content-type", content_type)];
+    request("POST", &format!("{url}/hooks/job"), &headers, body).unwrap().status
+}
+
+fn succeeds(url: &str, content_type: &str, body: &str) -> bool {
+    post(url, content_type, body) / 100 == 2
+}
+
+#[test]
+fn each_format_is_read_by_its_content_type_and_is_safe_once_answered() {
+    let site = Site::new();
+    site.job(&[HOOK, TO_FOLDER]);
+    let mut daemon = site.daemon();
+    for (content_type, body) in [
+        (JSON, "{\n \"id\": 1\n}"),
+        (JSON, "[{\"id\": 2}, {\"id\": 3}]"),
+        (JSON, "[]"),
+        ("application/x-ndjson", "{\"id\": 4}\n{\"id\": 4}"),
+        ("text/csv; charset=utf-8", "id;name\n5;x\n"),
+        ("application/xml", "<rows><row><id>6</id></row><row><id>7</id></row></rows>"),
+        ("application/x-www-form-urlencoded", "{\"id\": 8}"),
+    ] {
+        assert!(succeeds(&daemon.url, content_type, body), "{body}");
+    }
+    daemon.kill();
+    assert_eq!(site.ids(), [1, 2, 3, 4, 4, 5, 6, 7, 8]);
+}
+
+#[test]
+fn a_body_that_cannot_be_read_is_refused_whole() {
+    let site = Site::new();
+    site.job(&[HOOK, "max_size = 100", TO_FOLDER]);
+    let daemon = site.daemon();
+    for (content_type, body) in [
+        (JSON, ""),
+        (JSON, "[{\"id\": 1}, {\"id\":"),
+        ("application/x-ndjson", "{\"id\": 1}\nnot json\n"),
+        ("text/csv", "id,name\n1,a\n2,b,c\n"),
+        ("text/plain", "hello"),
+    ] {
+        assert_eq!(post(&daemon.url, content_type, body), 400, "{body}");
+    }
+    assert_eq!(post(&daemon.url, JSON, &format!("[{}1]", "1,".repeat(100))), 413);
+    assert_eq!(daemon.post("/hooks/job").status, 401, "the API's token is not the hook's");
+    assert!(succeeds(&daemon.url, JSON, "{\"id\": 9}"));
+    assert_eq!(site.ids(), [9]);
+}
+
+#[test]
+fn a_refused_record_fails_its_own_request_only() {
+    for settings in ["", "concurrency = 4\nordering_key = \"id\""] {
+        let (site, receiver) = (Site::new(), Receiver::start());
+        let is_bad = |id: i64| id % 10 == 3;
+        receiver.answer(move |request| Reply::status(if is_bad(ids(&[request.json()])[0]) { 422 } else { 200 }));
+        site.job(&[settings, HOOK, &receiver.sink()]);
+        let daemon = site.daemon();
+        let url = &daemon.url;
+        thread::scope(|scope| {
+            for id in 0..30 {
+                scope.spawn(move || {
+                    let status = post(url, JSON, &format!("{{\"id\": {id}}}"));
+                    assert_eq!(status / 100, if is_bad(id) { 4 } else { 2 }, "{id} got {status} with {settings:?}");
+                });
+            }
+        });
+        let mut delivered = ids(&receiver.records());
+        delivered.sort_unstable();
+        assert_eq!(delivered, Vec::from_iter((0..30).filter(|id| !is_bad(*id))));
+    }
+}
+
+#[test]
+fn a_request_is_turned_away_while_the_sink_is_down_or_the_job_is_paused() {
+    let (site, receiver) = (Site::new(), Receiver::start());
+    receiver.answer(|_| Reply::status(503));
+    site.job(&[HOOK, &receiver.sink()]);
+    let daemon = site.daemon();
+    assert_eq!(post(&daemon.url, JSON, "{\"id\": 1}"), 503);
+    receiver.answer(|_| Reply::status(200));
+    daemon.post("/v1/jobs/job/pause");
+    assert_eq!(post(&daemon.url, JSON, "{\"id\": 2}"), 503);
+    daemon.post("/v1/jobs/job/resume");
+    assert!(succeeds(&daemon.url, JSON, "{\"id\": 3}"));
+    assert_eq!(ids(&receiver.records()), [3]);
+}
+
+#[test]
+fn a_senders_retry_is_passed_on_as_a_retry() {
+    let (site, receiver) = (Site::new(), Receiver::start());
+    site.job(&[HOOK, &receiver.sink()]);
+    let daemon = site.daemon();
+    for key in ["a", "b", "a"] {
+        let headers = [("authorization", "Bearer hook-token"), ("idempotency-key", key)];
+        assert_eq!(daemon.request("POST", "/hooks/job", &headers, "{\"id\": 1}").status / 100, 2);
+    }
+    let keys = Vec::from_iter(receiver.accepted().iter().map(|request| request.headers["idempotency-key"].clone()));
+    assert!(keys[0] != keys[1] && keys[0] == keys[2], "{keys:?}");
+}
