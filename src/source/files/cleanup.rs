@@ -4,18 +4,19 @@
 //! or a dropped link delays the clean-up and repeats no delivery. `gone/WEEK PATH` then keeps its outcome
 //! for `explain`, for one to two weeks.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::folder::Folder;
 use super::ledger::{self, DAY_NS, Entry, Ledger};
 use super::position::now_ns;
 use crate::config::files::After;
-use crate::error::Result;
+use crate::error::{Class, Error, Result};
 use crate::state::codec::{decode, numbered};
 use crate::state::{self, Durability, KeyRange, Txn};
-use crate::volume::{Stamp, path, rename_numbered};
+use crate::volume::{Stamp, path, rename_numbered, side_by_side};
 
 pub const OWED: &[u8] = b"owed/";
 const GONE: &[u8] = b"gone/";
@@ -57,100 +58,102 @@ fn gone_key(weeks_ago: i64, file: &[u8]) -> Vec<u8> {
     [&numbered(GONE, (now_ns() / (7 * DAY_NS) - weeks_ago).max(0) as u64), file].concat()
 }
 
-/// Settles a page of what is owed. One file's failure does not hold up the others.
+/// Settles a page of what is owed. A file that may not be removed does not hold up the others.
 pub fn settle(folder: &Folder, ledger: &Ledger, page: Vec<state::Entry>) -> Result<()> {
+    let page = page.into_iter().map(|(key, value)| Ok((key, decode(&value)?))).collect::<Result<Vec<_>>>()?;
     // Were a loss of power to undo a delivery, its file would have to be there still. This checks the fence too.
     ledger.wait(ledger.scope.commit(Txn::default(), Durability::Synced))?;
-    let mut work = Work { folder, txn: Txn::default(), touched: BTreeSet::new(), made: BTreeSet::new() };
-    let outcome = work.remove_all(page);
+    if folder.volume.identity()?.is_none() {
+        return Ok(());
+    }
+    let needed_markers = markers_still_needed(folder, &page)?;
+    let work = Work { folder, needed_markers, touched: Mutex::default(), made: Mutex::default() };
+    let removed = side_by_side(folder.cleanup_lanes, &page, |(_, owed)| work.remove(owed));
+    let (mut txn, mut failure) = (Txn::default(), None::<Error>);
+    for ((key, owed), removed) in page.into_iter().zip(removed) {
+        let is_outage = failure.as_ref().is_some_and(|error| error.class() != Class::NeedsPerson);
+        match removed.map(Ok).or_else(|| (!is_outage).then(|| work.remove(&owed))) {
+            Some(Ok(changes)) => {
+                txn.merge(changes);
+                txn.delete(key);
+            }
+            Some(Err(error)) => failure = Some(error),
+            None => {}
+        }
+    }
     // Were a loss of power to bring a file back, its entry would have to be there still.
-    work.touched.iter().try_for_each(|touched| folder.volume.sync_folder(touched))?;
+    work.touched.lock().iter().try_for_each(|touched| folder.volume.sync_folder(touched))?;
     let old = KeyRange::new(GONE, gone_key(1, b""));
     if !ledger.wait(ledger.scope.scan(&old, 1))?.is_empty() {
-        work.txn.clear(old);
+        txn.clear(old);
     }
-    ledger.commit(work.txn).and(outcome)
+    ledger.commit(txn)?;
+    failure.map_or(Ok(()), Err)
+}
+
+/// The markers of this page that also stand for a file that stays.
+fn markers_still_needed(folder: &Folder, page: &[(Vec<u8>, Owed)]) -> Result<HashSet<Vec<u8>>> {
+    let mut needed = HashSet::new();
+    let Some(marker) = folder.rules.marker.as_ref().filter(|marker| marker.is_shared()) else { return Ok(needed) };
+    let leaving: HashSet<(&[u8], Stamp)> = page.iter().map(|(_, owed)| (&*owed.file, owed.stamp)).collect();
+    let markers: HashSet<Vec<u8>> = page.iter().map(|(_, owed)| marker.of(&owed.file)).collect();
+    folder.list(|file, meta| {
+        if !leaving.contains(&(file, meta.stamp)) {
+            needed.extend(markers.get(&marker.of(file)).cloned());
+        }
+        Ok(())
+    })?;
+    Ok(needed)
 }
 
 struct Work<'a> {
     folder: &'a Folder,
-    txn: Txn,
+    needed_markers: HashSet<Vec<u8>>,
     /// The folders whose names have changed.
-    touched: BTreeSet<Vec<u8>>,
-    made: BTreeSet<Vec<u8>>,
+    touched: Mutex<HashSet<Vec<u8>>>,
+    made: Mutex<HashSet<Vec<u8>>>,
 }
 
 impl Work<'_> {
-    fn remove_all(&mut self, page: Vec<state::Entry>) -> Result<()> {
-        let page = page.into_iter().map(|(key, value)| Ok((key, decode(&value)?))).collect::<Result<Vec<_>>>()?;
-        if self.folder.volume.identity()?.is_none() {
-            return Ok(());
-        }
-        let (needed, mut refusal) = (self.markers_still_needed(&page)?, None);
-        for (key, owed) in page {
-            match self.remove(&owed, &needed) {
-                Ok(()) => self.txn.delete(key),
-                Err(error) if error.class() == crate::error::Class::NeedsPerson => refusal = refusal.or(Some(error)),
-                Err(error) => return Err(error),
-            }
-        }
-        refusal.map_or(Ok(()), Err)
-    }
-
-    /// The markers of this page that also stand for a file that stays.
-    fn markers_still_needed(&self, page: &[(Vec<u8>, Owed)]) -> Result<HashSet<Vec<u8>>> {
-        let mut needed = HashSet::new();
-        let Some(marker) = self.folder.rules.marker.as_ref().filter(|marker| marker.is_shared()) else {
-            return Ok(needed);
-        };
-        let leaving: HashSet<(&[u8], Stamp)> = page.iter().map(|(_, owed)| (&*owed.file, owed.stamp)).collect();
-        let markers: HashSet<Vec<u8>> = page.iter().map(|(_, owed)| marker.of(&owed.file)).collect();
-        self.folder.list(|file, meta| {
-            if !leaving.contains(&(file, meta.stamp)) {
-                needed.extend(markers.get(&marker.of(file)).cloned());
-            }
-            Ok(())
-        })?;
-        Ok(needed)
-    }
-
-    fn remove(&mut self, owed: &Owed, needed_markers: &HashSet<Vec<u8>>) -> Result<()> {
+    /// Gives the change to the state.
+    fn remove(&self, owed: &Owed) -> Result<Txn> {
         let Folder { volume, rules, after, move_to, failed_to, zone, .. } = self.folder;
+        let mut txn = Txn::default();
         let shelf = match (owed.outcome, after) {
             (Outcome::Delivered, After::Delete) => None,
             (Outcome::Delivered, After::Move) => move_to.as_ref(),
             (Outcome::Failed, _) if failed_to.is_some() => failed_to.as_ref(),
             // The job's settings have changed since.
-            _ => return Ok(()),
+            _ => return Ok(txn),
         };
         let shelf = shelf.map(|shelf| shelf.today(*zone)).transpose()?;
         // A file that we did not see go keeps its entry, since it may only be out of sight.
-        let Some(now) = volume.stat(&owed.file)?.filter(|now| now.stamp == owed.stamp) else { return Ok(()) };
+        let Some(now) = volume.stat(&owed.file)?.filter(|now| now.stamp == owed.stamp) else { return Ok(txn) };
         if now.created_ns == owed.created_ns {
             // The marker goes first: left behind, it would vouch for the next upload under that name.
             let marker = rules.marker.as_ref().map(|marker| marker.of(&owed.file));
-            if let Some(marker) = marker.filter(|marker| !needed_markers.contains(marker)) {
+            if let Some(marker) = marker.filter(|marker| !self.needed_markers.contains(marker)) {
                 self.dispose(&marker, shelf.as_deref())?;
             }
             let moved_to = self.dispose(&owed.file, shelf.as_deref())?;
-            self.txn.save(gone_key(0, &owed.file), &Gone { outcome: owed.outcome, at_ns: now_ns(), moved_to });
+            txn.save(gone_key(0, &owed.file), &Gone { outcome: owed.outcome, at_ns: now_ns(), moved_to });
         }
         // Otherwise another file has taken the name, with the same size and time, and must be delivered.
-        self.txn.delete(ledger::key(&owed.file));
-        Ok(())
+        txn.delete(ledger::key(&owed.file));
+        Ok(txn)
     }
 
     /// Moves a file to its own path under `shelf` and says where that is, or else deletes it.
-    fn dispose(&mut self, file: &[u8], shelf: Option<&[u8]>) -> Result<Option<Vec<u8>>> {
+    fn dispose(&self, file: &[u8], shelf: Option<&[u8]>) -> Result<Option<Vec<u8>>> {
         let volume = &*self.folder.volume;
-        self.touched.insert(path::split(file).0.to_vec());
+        self.touched.lock().insert(path::split(file).0.to_vec());
         let Some(shelf) = shelf else { return volume.remove(file).map(|()| None) };
         let target = path::join(shelf, file);
         let parent = path::split(&target).0;
-        if !self.made.contains(parent) {
+        if !self.made.lock().contains(parent) {
             volume.make_folder(parent)?;
-            self.made.insert(parent.to_vec());
-            self.touched.insert(parent.to_vec());
+            self.made.lock().insert(parent.to_vec());
+            self.touched.lock().insert(parent.to_vec());
         }
         Ok(rename_numbered(volume, file, &target, 1)?.map(|number| path::numbered(&target, number)))
     }

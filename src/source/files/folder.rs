@@ -28,6 +28,8 @@ pub struct Folder {
     pub after: After,
     pub move_to: Option<Shelf>,
     pub failed_to: Option<Shelf>,
+    /// How many files are deleted or moved side by side.
+    pub cleanup_lanes: usize,
     pub zone: Tz,
 }
 
@@ -64,7 +66,11 @@ impl Folder {
             (true, Raw::Whole) => Content::RawWhole(context.max_record_bytes as u64),
             (true, _) => Content::Raw,
         };
+        // Two lanes would both move a shared marker, and on FTP they could both take one free name.
+        let deletes_only = move_to.is_none() && failed_to.is_none();
+        let may_overlap = !local && (deletes_only || (protocol == Protocol::Sftp && config.done_file.is_none()));
         Ok(Self {
+            cleanup_lanes: if may_overlap { volume.lanes() } else { 1 },
             rules: Rules::new(config, &shelves)?,
             start_after: start_after.transpose().map_err(|error| error.under("start_after"))?,
             mode: config.watermark,

@@ -129,6 +129,11 @@ impl Ledger {
         self.wait(self.scope.commit(txn, Durability::Logged))
     }
 
+    /// Keeps a long run of changes, which need not land together, out of memory.
+    pub fn commit_if_large(&self, txn: &mut Txn) -> Result<()> {
+        if txn.size_bytes() < 1 << 20 { Ok(()) } else { self.commit(std::mem::take(txn)) }
+    }
+
     pub fn entries<'a>(&self, files: impl Iterator<Item = &'a [u8]>) -> Result<Vec<Option<Entry>>> {
         let values = self.wait(self.scope.get_many(files.map(key)))?;
         values.into_iter().map(|value| value.map(|bytes| decode(&bytes)).transpose()).collect()
@@ -211,12 +216,5 @@ impl Known {
         })?;
         txn.save(SWEPT, &now);
         ledger.commit(txn)
-    }
-}
-
-impl Ledger {
-    /// Keeps a long run of changes, which need not land together, out of memory.
-    pub fn commit_if_large(&self, txn: &mut Txn) -> Result<()> {
-        if txn.size_bytes() < 1 << 20 { Ok(()) } else { self.commit(std::mem::take(txn)) }
     }
 }

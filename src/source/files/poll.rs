@@ -17,7 +17,7 @@ use crate::config::files::Watermark;
 use crate::error::{Error, Result};
 use crate::record::{Batch, PartialCopy};
 use crate::source::Read;
-use crate::state::Txn;
+use crate::state::{Durability, Txn};
 use crate::volume::{Meta, path, side_by_side};
 
 const WINDOW_FILES: usize = 256;
@@ -196,7 +196,7 @@ impl Poll {
         })?;
         txn.put(BEGUN, []);
         // If a loss of power undid this, the next poll would also pass over what has come since.
-        self.ledger.wait(self.ledger.scope.commit(txn, crate::state::Durability::Synced))?;
+        self.ledger.wait(self.ledger.scope.commit(txn, Durability::Synced))?;
         Ok(gap)
     }
 
