@@ -81,17 +81,17 @@ fn server_to_server_is_exactly_once_through_a_kill_at_each_step() {
 }
 
 #[test]
-fn a_download_goes_on_where_its_link_was_cut() {
+fn a_download_goes_on_where_its_link_fell_silent() {
     let (server, content) = (FileServer::openssh(), csv(1..=300_000));
     server.put("a.csv", &content);
     for format in ["csv", "raw"] {
         let (site, proxy) = (Site::new(), Proxy::to(server.server.port));
         let source = from_server(&server.keys_via(proxy.port));
-        site.job(&["[retry]\nattempts = 1", &source, &format!("format = {format:?}"), TO_FOLDER]);
-        proxy.cut_after(content.len() * 9 / 10, Direction::ToClient);
+        site.job(&["timeout = \"2s\"\n[retry]\nattempts = 1", &source, &format!("format = {format:?}"), TO_FOLDER]);
+        proxy.stall_after(content.len() * 3 / 4, Direction::ToClient);
         site.try_run(&["run", "--once"]).exits(1);
         // Starting again would run into this one.
-        proxy.cut_after(content.len() * 9 / 10, Direction::ToClient);
+        proxy.stall_after(content.len() * 3 / 4, Direction::ToClient);
         site.once();
         assert_eq!(proxy.strikes(), 1);
         assert!(if format == "raw" { site.text("out") == content } else { site.ids() == Vec::from_iter(1..=300_000) });
