@@ -1,29 +1,107 @@
 //! One row by key, for the `lookup` transform.
 
-use crate::config::{Context, Secret};
-use crate::error::{Error, Result};
-use crate::record::Cell;
+use std::path::Path;
 
-pub struct RowQuery {}
+use super::statement::Statement;
+use super::values::{decode, number};
+use super::{Column, Database, Dialect, Target, Type, Value};
+use crate::config::{Context, Secret};
+use crate::error::{Class, Error, Result};
+use crate::record::{Cell, Kind, json};
+
+const KEY: &str = ":key";
+
+pub struct RowQuery {
+    database: Database,
+    query: Statement,
+    columns: Option<(std::time::Instant, Vec<Column>)>,
+}
 
 impl RowQuery {
     /// `query` uses `:key`. Connects at first use.
     pub fn new(
-        _url: &Secret,
-        _password: Option<&Secret>,
-        _ca_file: Option<&std::path::Path>,
-        _query: &str,
-        _context: &Context,
+        url: &Secret,
+        password: Option<&Secret>,
+        ca_file: Option<&Path>,
+        query: &str,
+        context: &Context,
     ) -> Result<Self> {
-        Err(Error::invalid("not built yet"))
+        let (target, query) = (Target::new(url, password, ca_file, context)?, Statement::new(query));
+        let dialect = target.dialect().unwrap_or(Dialect::Standard);
+        if !query.uses(KEY, dialect) {
+            return Err(Error::setting("query", "the query does not use :key")
+                .with_help("write it as \"select * from cities where code = :key\", without quotes around :key"));
+        } else if !query.is_one(dialect) {
+            return Err(Error::setting("query", "the query must be one statement"));
+        }
+        Ok(Self { database: Database::new(target), query, columns: None })
     }
 
     /// The first row, as JSON. A key that the database cannot take is a `BadRecord`.
-    pub async fn first_row(&mut self, _key: &Cell<'_>) -> Result<Option<String>> {
-        Err(Error::invalid("not built yet"))
+    pub async fn first_row(&mut self, key: &Cell<'_>) -> Result<Option<String>> {
+        self.database.freshen().await;
+        let (dialect, columns) = (self.database.dialect().await?, self.columns().await?);
+        // In quotes a key takes the type of what it is compared with. Only SQLite may have none to give.
+        let key = match key {
+            Cell::Null => Value::Null,
+            Cell::Number(text) if dialect == Dialect::Sqlite && number(text, &mut String::new()) == Kind::Number => {
+                Value::Number((*text).to_owned())
+            }
+            other => Value::Text(other.as_text().unwrap_or("").to_owned()),
+        };
+        let query = self.query.bind(KEY, &dialect.literal(&key, &Type::Other), dialect);
+        // The query's own order chooses the row, and MySQL would drop that of a subquery.
+        let rows = match dialect {
+            Dialect::Postgres | Dialect::Sqlite => {
+                let list: Vec<&str> = columns.iter().map(|column| column.read.as_str()).collect();
+                self.database.rows(&format!("SELECT {} FROM ({query}) q LIMIT 1", list.join(", "))).await?
+            }
+            _ => self.database.bulk(&query, 1 << 20).await?,
+        };
+        if dialect == Dialect::MySql && self.database.is_connected() {
+            // MySQL compares '12 Main St' with a number as 12, and only warns.
+            let warnings = self.database.rows("SHOW WARNINGS").await?;
+            if let Some([.., message]) = warnings.texts::<3>().find(|[_, code, _]| code == "1292") {
+                return Err(Error::bad_record(message));
+            }
+        }
+        if rows.is_empty() {
+            return Ok(None);
+        } else if rows.width() != columns.len() {
+            self.columns = None;
+            return Err(Error::outage("the columns of the lookup's query have just changed"));
+        }
+        let (mut object, mut cell) = (String::from("{"), String::new());
+        for (at, column) in columns.iter().enumerate() {
+            object.push_str(if at == 0 { "" } else { "," });
+            json::push_string(&column.name, &mut object);
+            object.push(':');
+            cell.clear();
+            match decode(rows.get(0, at), column.kind.as_decoded(dialect), &mut cell) {
+                None => return Err(Error::bad_record(format!("column \"{}\" is not valid text", column.name))),
+                Some(Kind::Null) => object.push_str("null"),
+                Some(Kind::Text) => json::push_string(&cell, &mut object),
+                Some(_) => object.push_str(&cell),
+            }
+        }
+        Ok(Some(object + "}"))
     }
 
     pub async fn check(&mut self) -> Result<()> {
-        Err(Error::invalid("not built yet"))
+        self.columns().await.map(drop)
+    }
+
+    /// Asked for anew each second, so that a new column appears.
+    async fn columns(&mut self) -> Result<Vec<Column>> {
+        if let Some((_, columns)) = self.columns.as_ref().filter(|(asked, _)| asked.elapsed().as_secs() == 0) {
+            return Ok(columns.clone());
+        }
+        let relation = format!("({}) q", self.query.bind(KEY, "NULL", self.database.dialect().await?));
+        let columns = self.database.columns(&relation).await.map_err(|error| match error.class() {
+            Class::Outage => error,
+            _ => error.with_class(Class::NeedsPerson).at("the lookup's query"),
+        })?;
+        self.columns = Some((std::time::Instant::now(), columns.clone()));
+        Ok(columns)
     }
 }

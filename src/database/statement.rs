@@ -1,0 +1,143 @@
+//! Just enough of SQL's lexical rules to tell a user's placeholders from strings and comments.
+
+use super::Dialect;
+
+/// A statement that a user wrote.
+#[derive(Clone, Debug)]
+pub struct Statement(String);
+
+impl Statement {
+    pub fn new(sql: &str) -> Self {
+        Self(sql.to_owned())
+    }
+
+    pub fn uses(&self, placeholder: &str, dialect: Dialect) -> bool {
+        tokens(&self.0, dialect).any(|token| token == placeholder)
+    }
+
+    /// Whether it is not empty, and nothing follows a `;`.
+    pub fn is_one(&self, dialect: Dialect) -> bool {
+        let mut words = words(&self.0, dialect);
+        words.next().is_some_and(|word| word != ";") && words.skip_while(|word| *word != ";").all(|word| word == ";")
+    }
+
+    /// The first name that follows `FROM`, in lower case and without quotes.
+    pub fn first_table(&self, dialect: Dialect) -> Option<String> {
+        let words: Vec<&str> = words(&self.0, dialect).collect();
+        // The FROM of `EXTRACT(YEAR FROM at)` is deeper than that of its query.
+        let mut depth = 0_i32;
+        let depths = words.iter().enumerate().filter_map(|(at, word)| {
+            depth += i32::from(*word == "(") - i32::from(*word == ")");
+            (word.eq_ignore_ascii_case("from") && *words.get(at + 1)? != "(").then_some((depth, at + 1))
+        });
+        let (_, start) = depths.min()?;
+        let dots = words[start + 1..].iter().step_by(2).take_while(|word| **word == ".").count();
+        let name = words.get(start..=start + 2 * dots)?.concat();
+        Some(name.replace(['"', '`', '[', ']'], "").to_lowercase())
+    }
+
+    /// The text, fit to stand in parentheses, with `literal` for each `placeholder`.
+    pub fn bind(&self, placeholder: &str, literal: &str, dialect: Dialect) -> String {
+        let mut sql: String = tokens(&self.0, dialect)
+            .filter(|token| *token != ";")
+            .map(|token| if token == placeholder { literal } else { token })
+            .collect();
+        // The text may end in a comment.
+        sql.push('\n');
+        if dialect == Dialect::SqlServer && self.is_ordered_without_limit(dialect) {
+            sql.push_str("OFFSET 0 ROWS");
+        }
+        sql
+    }
+
+    /// SQL Server refuses such a query as a subquery.
+    fn is_ordered_without_limit(&self, dialect: Dialect) -> bool {
+        let mut depth = 0_i32;
+        let outer: Vec<String> = words(&self.0, dialect)
+            .filter(|word| {
+                depth += i32::from(*word == "(") - i32::from(*word == ")");
+                depth == 0
+            })
+            .map(str::to_ascii_lowercase)
+            .collect();
+        let has = |wanted: &str| outer.iter().any(|word| word == wanted);
+        has("order") && !has("top") && !has("offset")
+    }
+}
+
+fn words(sql: &str, dialect: Dialect) -> impl Iterator<Item = &str> {
+    tokens(sql, dialect).filter(move |token| !token.trim().is_empty() && !is_comment(token, dialect))
+}
+
+fn is_comment(text: &str, dialect: Dialect) -> bool {
+    text.starts_with("--") || text.starts_with("/*") || (dialect == Dialect::MySql && text.starts_with('#'))
+}
+
+fn tokens(mut rest: &str, dialect: Dialect) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let (token, after) = rest.split_at(token_length(rest, dialect)?);
+        rest = after;
+        Some(token)
+    })
+}
+
+fn token_length(text: &str, dialect: Dialect) -> Option<usize> {
+    let is_word = |letter: char| letter.is_alphanumeric() || letter == '_';
+    let word_from = |start: usize| text[start..].find(|letter| !is_word(letter)).map_or(text.len(), |end| start + end);
+    let through = |start: usize, end: &str| text[start..].find(end).map_or(text.len(), |at| start + at + end.len());
+    let quoted = |start: usize, quote: u8, escapes: bool| {
+        let mut at = start;
+        while let Some(&byte) = text.as_bytes().get(at) {
+            match byte {
+                b'\\' if escapes => at += 2,
+                _ if byte == quote && text.as_bytes().get(at + 1) == Some(&quote) => at += 2,
+                _ if byte == quote => return at + 1,
+                _ => at += 1,
+            }
+        }
+        text.len()
+    };
+    let postgres = dialect == Dialect::Postgres;
+    Some(match text.chars().next()? {
+        '/' if text.starts_with("/*") => through(2, "*/"),
+        _ if is_comment(text, dialect) => through(1, "\n"),
+        'e' | 'E' if postgres && text[1..].starts_with('\'') => quoted(2, b'\'', true),
+        '\'' | '"' => quoted(1, text.as_bytes()[0], dialect == Dialect::MySql),
+        '`' => quoted(1, b'`', false),
+        '[' if matches!(dialect, Dialect::SqlServer | Dialect::Sqlite) => quoted(1, b']', false),
+        '$' if postgres && text[word_from(1)..].starts_with('$') => through(word_from(1) + 1, &text[..=word_from(1)]),
+        ':' if text.starts_with("::") => 2,
+        ':' => word_from(1),
+        letter if is_word(letter) => word_from(0),
+        letter => letter.len_utf8(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_placeholder_is_bound_only_where_it_is_one() {
+        let sql = "select ':key', \":key\", $a$:key$a$, E'\\':key', x::key, :keys, :key::int; -- :key";
+        let bound = Statement::new(sql).bind(":key", "7", Dialect::Postgres);
+        assert_eq!(bound, "select ':key', \":key\", $a$:key$a$, E'\\':key', x::key, :keys, 7::int -- :key\n");
+        assert!(Statement::new(sql).is_one(Dialect::Postgres));
+        assert!(!Statement::new("select 1; select 2").is_one(Dialect::Postgres));
+    }
+
+    #[test]
+    fn the_first_table_is_that_of_the_outer_query() {
+        let table = |sql| Statement::new(sql).first_table(Dialect::Postgres);
+        assert_eq!(table("select extract(year from at) from Shop.\"Orders\" o where 1").unwrap(), "shop.orders");
+        assert_eq!(table("select * from (select * from a) b").unwrap(), "a");
+        assert_eq!(table("select 1"), None);
+    }
+
+    #[test]
+    fn an_ordered_query_can_be_a_subquery_on_sql_server() {
+        let bound = |sql| Statement::new(sql).bind(":watermark", "1", Dialect::SqlServer);
+        assert!(bound("select * from t order by id").ends_with("OFFSET 0 ROWS"));
+        assert!(!bound("select rank() over (order by id) from t").contains("OFFSET"));
+    }
+}

@@ -1,0 +1,405 @@
+//! Matches a job's settings with what the database has today, and writes the statements of a poll.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use chrono::TimeDelta;
+
+use super::mark::Scale;
+use super::settings::{PLACEHOLDER, Relation, Settings};
+use super::stored::Edge;
+use crate::database::catalog::{Index, Table, find_column, missing_column};
+use crate::database::transactions::{Lookout, Sequence};
+use crate::database::values::{parse_time, value};
+use crate::database::{Column, Database, Dialect, Rows, Type, Value};
+use crate::error::{Error, Result};
+use crate::record::Schema;
+
+/// What is slow to ask for and seldom changes.
+pub struct Catalog {
+    pub table: Option<Table>,
+    pub columns: Vec<Column>,
+    pub indexes: Vec<Index>,
+    pub sequence: Option<Sequence>,
+    pub lookout: Lookout,
+    /// SQL Server's `rowversion`, which says by itself how far it is final.
+    pub is_rowversion: bool,
+    asked: Instant,
+}
+
+impl Catalog {
+    /// Gives `known` back if it is recent and the columns are the same.
+    pub async fn read(database: &mut Database, settings: &Settings, known: Option<Arc<Self>>) -> Result<Arc<Self>> {
+        let dialect = database.dialect().await?;
+        let known = known.filter(|known| known.asked.elapsed() < Duration::from_secs(60));
+        let (table, columns) = match &settings.relation {
+            Relation::Table(name) => {
+                let table = database.find_table(name).await??;
+                (Some(table.clone()), table.columns)
+            }
+            Relation::Query(query) => {
+                let relation = format!("({}) tp_query", query.bind(PLACEHOLDER, "NULL", dialect));
+                (None, database.columns(&relation).await.map_err(|error| error.at("the query"))?)
+            }
+        };
+        if let Some(known) = known.filter(|known| known.columns == columns && known.table == table) {
+            return Ok(known);
+        }
+        if let Some((_, twice)) = columns.iter().enumerate().find(|(at, a)| columns[..*at].iter().any(|b| a.name == b.name)) {
+            return Err(Error::needs_person(format!("the query has two columns named \"{}\"", twice.name))
+                .with_help("give each a name of its own with AS"));
+        }
+        let mark = match &settings.watermark[..] {
+            [name] => find_column(&columns, name).map(|at| &columns[at]),
+            _ => None,
+        };
+        let (mut indexes, mut sequence, mut is_id, mut is_rowversion) = (Vec::new(), None, false, false);
+        if let Some(table) = &table {
+            indexes = database.indexes(table).await?;
+        }
+        if let (Some(table), Some(mark)) = (&table, mark) {
+            sequence = database.sequence(table, &mark.name).await?;
+            // Any other number may be a time in disguise.
+            let is_key = indexes.iter().any(|index| index.is_unique && index.columns == [mark.name.as_str()]);
+            is_id = mark.kind == Type::Number && (sequence.is_some() || is_key);
+            if dialect == Dialect::SqlServer {
+                let (table, name) = (dialect.text(&table.sql), dialect.text(&mark.name));
+                let sql = format!(
+                    "SELECT 1 FROM sys.columns WHERE object_id = OBJECT_ID({table}) AND name = {name} AND system_type_id = 189"
+                );
+                is_rowversion = database.text(&sql).await?.is_some();
+            }
+        }
+        let lookout = match is_rowversion {
+            true => Lookout::Needless,
+            false => database.lookout(table.as_ref(), is_id.then_some(sequence.as_ref())).await?,
+        };
+        Ok(Arc::new(Self { table, columns, indexes, sequence, lookout, is_rowversion, asked: Instant::now() }))
+    }
+}
+
+/// The watermark, or a column of the key.
+#[derive(Clone)]
+pub struct Term {
+    pub name: String,
+    pub sort: String,
+    read: String,
+    pub kind: Type,
+    /// Its place among the selected values.
+    pub slot: usize,
+}
+
+impl Term {
+    fn of(columns: &[&Column], dialect: Dialect) -> Self {
+        let first = |each: fn(&Column, Dialect) -> &str| match columns {
+            [only] => each(only, dialect).to_owned(),
+            _ => format!("COALESCE({})", columns.iter().map(|column| each(column, dialect)).collect::<Vec<_>>().join(", ")),
+        };
+        let finest = [Type::Zoned, Type::Timestamp].into_iter().find(|kind| columns.iter().any(|column| column.kind == *kind));
+        Self {
+            name: columns.iter().map(|column| column.name.as_str()).collect::<Vec<_>>().join(", "),
+            sort: first(|column, _| &column.sort),
+            read: first(|column, dialect| if column.sort == dialect.quote(&column.name) { &column.read } else { &column.sort }),
+            kind: finest.unwrap_or_else(|| columns[0].kind.clone()),
+            slot: 0,
+        }
+    }
+}
+
+pub struct Layout {
+    pub settings: Arc<Settings>,
+    pub catalog: Arc<Catalog>,
+    pub dialect: Dialect,
+    pub origin: Arc<str>,
+    /// What follows `FROM`.
+    pub from: String,
+    /// The columns that are delivered. They come first among the selected values.
+    pub delivered: Arc<Schema>,
+    /// How each selected value is decoded.
+    pub kinds: Vec<Type>,
+    pub list: String,
+    pub mark: Option<(Term, Scale)>,
+    pub key: Vec<Term>,
+    /// The mark and then the key.
+    pub order: Vec<Term>,
+    /// The database itself sees to it that no two rows share a key, and that none lacks one.
+    pub is_unique: bool,
+    /// SQLite's times as they are stored, in any spelling. `mark` is their one sortable spelling.
+    pub stored_time: Option<String>,
+}
+
+/// What the state knows of the watermark, for when the database cannot say.
+#[derive(Clone, Copy, Default)]
+pub struct Hints<'a> {
+    pub scale: Option<Scale>,
+    /// What `:watermark` stands for, as stored or as a person typed it.
+    pub bound: Option<&'a str>,
+}
+
+impl Layout {
+    pub async fn new(
+        database: &mut Database,
+        settings: &Arc<Settings>,
+        catalog: Arc<Catalog>,
+        hints: Hints<'_>,
+    ) -> Result<Self> {
+        let (dialect, origin) = (database.dialect().await?, settings.origin());
+        let owner = if catalog.table.is_some() { format!("table {origin}") } else { "the query".into() };
+        let find = |names: &[String]| -> Result<Vec<&Column>> {
+            let find = |name: &String| find_column(&catalog.columns, name).ok_or_else(|| missing_column(&catalog.columns, name, &owner));
+            names.iter().map(|name| Ok(&catalog.columns[find(name)?])).collect()
+        };
+        let delivered = settings.columns.as_deref().map_or_else(|| Ok(catalog.columns.iter().collect()), find)?;
+        let usable = || catalog.indexes.iter().filter(|index| index.is_unique && (index.is_total || index.is_primary));
+        let key = find(settings.key.as_deref().or(usable().next().map(|index| &*index.columns)).unwrap_or_default())?;
+        let covers = |index: &Index| index.columns.iter().all(|name| key.iter().any(|column| column.name == *name));
+        let is_unique = usable().any(|index| index.is_total && covers(index) && index.columns.len() == key.len());
+        if settings.deletes && key.is_empty() {
+            return Err(Error::needs_person(format!("{owner} has no primary key to delete its rows by"))
+                .with_help("set `key` to the columns that tell its rows apart"));
+        }
+        let mut key: Vec<Term> = key.iter().map(|column| Term::of(&[column], dialect)).collect();
+        if dialect == Dialect::Sqlite {
+            key.iter_mut().for_each(|term| term.kind = Type::Other);
+        }
+
+        let from = |bound: &str| match (&settings.relation, &catalog.table) {
+            (Relation::Query(query), _) => format!("({}) tp_query", query.bind(PLACEHOLDER, bound, dialect)),
+            (_, table) => table.as_ref().map(|table| table.sql.clone()).unwrap_or_default(),
+        };
+        let (mut mark, mut stored_time, mut bound) = (None, None, String::new());
+        if !settings.watermark.is_empty() {
+            let columns = find(&settings.watermark)?;
+            let mut term = Term::of(&columns, dialect);
+            let scale = if dialect == Dialect::Sqlite {
+                // Any number sorts before any text there, so this bound hides nothing.
+                let scale = sqlite_scale(database, &term, &from("-9e999"), hints).await?;
+                term.kind = if scale == Scale::Time { Type::Timestamp } else { Type::Other };
+                if scale == Scale::Time {
+                    term.read = sortable_time(&term.sort);
+                    stored_time = Some(std::mem::replace(&mut term.sort, term.read.clone()));
+                }
+                scale
+            } else {
+                let scale = Scale::of(&term.kind).filter(|scale| columns.iter().all(|column| Scale::of(&column.kind) == Some(*scale)));
+                scale.ok_or_else(|| {
+                    Error::needs_person(format!("{} cannot be the watermark of {owner}", term.name))
+                        .with_help("choose an ID, a time or another ordered column; those of a list must be of one kind")
+                })?
+            };
+            bound = bound_literal(dialect, &term, scale, hints.bound, stored_time.is_some());
+            mark = Some((term, scale));
+        }
+
+        let mut selected: Vec<(String, Type)> =
+            delivered.iter().map(|column| (column.read.clone(), column.kind.clone())).collect();
+        for term in mark.iter_mut().map(|(term, _)| term).chain(&mut key) {
+            term.slot = selected.iter().position(|(read, _)| *read == term.read).unwrap_or_else(|| {
+                selected.push((term.read.clone(), term.kind.clone()));
+                selected.len() - 1
+            });
+        }
+        let mut order: Vec<Term> = mark.iter().map(|(term, _)| term.clone()).collect();
+        order.extend(key.iter().filter(|term| mark.as_ref().is_none_or(|(mark, _)| mark.sort != term.sort)).cloned());
+        Ok(Self {
+            settings: Arc::clone(settings),
+            dialect,
+            origin: origin.into(),
+            from: from(&bound),
+            delivered: Schema::new(delivered.iter().map(|column| column.name.clone()).collect()),
+            kinds: selected.iter().map(|(_, kind)| kind.as_decoded(dialect).clone()).collect(),
+            list: aliased(selected.iter().map(|(read, _)| read)),
+            catalog: Arc::clone(&catalog),
+            mark,
+            key,
+            order,
+            is_unique,
+            stored_time,
+        })
+    }
+
+    pub fn scale(&self) -> Option<Scale> {
+        self.mark.as_ref().map(|(_, scale)| *scale)
+    }
+
+    pub fn key_names(&self) -> Vec<String> {
+        self.key.iter().map(|term| term.name.clone()).collect()
+    }
+
+    pub fn lookback(&self) -> Duration {
+        let blind = matches!(self.catalog.lookout, Lookout::Blind(_));
+        self.settings.lookback.unwrap_or(Duration::from_secs(if blind { 300 } else { 10 }))
+    }
+
+    /// `FROM … WHERE …`, with the job's own condition among the others.
+    pub fn rows_where(&self, conditions: &[&str]) -> String {
+        let own = self.settings.condition.as_ref().map(|condition| format!("({condition})"));
+        let all: Vec<&str> = own.as_deref().into_iter().chain(conditions.iter().copied()).filter(|text| !text.is_empty()).collect();
+        if all.is_empty() { format!("FROM {}", self.from) } else { format!("FROM {} WHERE {}", self.from, all.join(" AND ")) }
+    }
+
+    pub fn order_by(&self) -> String {
+        let terms: Vec<&str> = self.order.iter().map(|term| term.sort.as_str()).collect();
+        if terms.is_empty() { String::new() } else { format!("ORDER BY {}", terms.join(", ")) }
+    }
+
+    /// Selects the values of `order` alone.
+    pub fn order_list(&self) -> String {
+        aliased(self.order.iter().map(|term| &term.read))
+    }
+
+    pub fn literal(&self, term: &Term, value: &Value) -> String {
+        self.dialect.literal(value, &term.kind)
+    }
+
+    /// Compares the first term of the order, which is the mark if there is one, with `value`.
+    pub fn compare(&self, operator: &str, value: &Value) -> String {
+        let term = &self.order[0];
+        let mut condition = format!("{} {operator} {}", term.sort, self.literal(term, value));
+        // An index cannot find the sortable spelling, but any spelling starts with nearly the same date.
+        if let Some(stored) = &self.stored_time {
+            let limits = [(operator.starts_with(['>', '=']), ">=", -1), (operator.starts_with(['<', '=']), "<", 2)];
+            for (_, operator, days) in limits.into_iter().filter(|(applies, ..)| *applies) {
+                condition.extend(days_from(value, days).map(|date| format!(" AND {stored} {operator} '{date}'")));
+            }
+        }
+        condition
+    }
+
+    /// The rows from `edge` on.
+    pub fn past(&self, edge: &Edge) -> String {
+        match edge {
+            Edge::Start => self.mark.as_ref().map(|(term, _)| format!("{} IS NOT NULL", term.sort)).unwrap_or_default(),
+            Edge::From(mark) => self.compare(">=", mark),
+            Edge::After(values) => self.compare_all(">", ">", values),
+        }
+    }
+
+    /// The rows up to and with those that start with `values`.
+    pub fn through(&self, values: &[Value]) -> String {
+        self.compare_all("<", "<=", values)
+    }
+
+    fn compare_all(&self, strict: &str, last: &str, values: &[Value]) -> String {
+        let pairs: Vec<(&str, String)> =
+            self.order.iter().zip(values).map(|(term, value)| (term.sort.as_str(), self.literal(term, value))).collect();
+        let whole = if let [only] = values {
+            self.compare(last, only)
+        } else if self.dialect.compares_rows() {
+            let (terms, literals): (Vec<&str>, Vec<&str>) = pairs.iter().map(|(term, literal)| (*term, &**literal)).unzip();
+            format!("({}) {last} ({})", terms.join(", "), literals.join(", "))
+        } else {
+            pairs.iter().rev().fold(String::new(), |inner, (term, literal)| match inner.is_empty() {
+                true => format!("{term} {last} {literal}"),
+                false => format!("({term} {strict} {literal} OR ({term} = {literal} AND {inner}))"),
+            })
+        };
+        // A comparison would drop a row whose key is NULL. It must be read, so that it can be reported.
+        let keys = pairs.iter().skip(usize::from(self.mark.is_some())).filter(|_| !self.is_unique);
+        let nulls: String = keys.map(|(term, _)| format!(" OR {term} IS NULL")).collect();
+        let is_indexable = values.len() == 1 || (nulls.is_empty() && self.dialect.compares_rows() && self.stored_time.is_none());
+        if self.mark.is_none() || is_indexable {
+            return format!("({whole}{nulls})");
+        }
+        format!("{} AND ({whole}{nulls})", self.compare(&format!("{strict}="), &values[0]))
+    }
+
+    /// For SQLite's text times: a date that the first `count` rows from `edge` all come before, so that a
+    /// page sorts a few days and not the rest of the table.
+    pub fn page_horizon(&self, edge: &Edge, count: usize) -> String {
+        let (Some(stored), Some(start)) = (&self.stored_time, edge.first().and_then(|mark| days_from(mark, 2))) else {
+            return String::new();
+        };
+        let later = self.rows_where(&[&format!("{stored} >= '{start}'"), &self.past(&Edge::Start)]);
+        format!(
+            "{stored} < COALESCE((SELECT date(substr({stored}, 1, 10), '+3 days') {later} ORDER BY {stored} \
+             LIMIT 1 OFFSET {count}), '9999-99')"
+        )
+    }
+
+    /// The rows with any of these keys.
+    pub fn with_keys<'a>(&self, keys: impl Iterator<Item = &'a [Value]>) -> String {
+        if let [term] = &self.key[..] {
+            let literals: Vec<String> = keys.flatten().map(|value| self.literal(term, value)).collect();
+            return format!("{} IN ({})", term.sort, literals.join(", "));
+        }
+        let equal = |(term, value): (&Term, &Value)| format!("{} = {}", term.sort, self.literal(term, value));
+        let each = keys.map(|key| self.key.iter().zip(key).map(equal).collect::<Vec<_>>().join(" AND "));
+        format!("({})", each.collect::<Vec<_>>().join(" OR "))
+    }
+
+    /// The value of `term` at `slot` of a row, as it is bound again.
+    pub fn value(&self, rows: &Rows, row: usize, slot: usize, term: &Term) -> Result<Value> {
+        value(rows.get(row, slot), term.kind.as_decoded(self.dialect)).ok_or_else(|| {
+            Error::needs_person(format!("a value of {} in {} is not valid text", term.name, self.origin))
+                .with_help("mend that row, or choose another column as the key or watermark")
+        })
+    }
+
+    /// The highest mark among the rows that meet `conditions`, once the `skip` highest rows are left out.
+    pub async fn highest(&self, database: &mut Database, conditions: &[&str], skip: usize) -> Result<Option<Value>> {
+        self.highest_in(database, &self.rows_where(conditions), skip).await
+    }
+
+    pub async fn highest_in(&self, database: &mut Database, rows: &str, skip: usize) -> Result<Option<Value>> {
+        let (term, limit) = (&self.order[0], self.dialect.limit(skip, 1));
+        let rows = database.rows(&format!("SELECT {} AS tp_0 {rows} ORDER BY {} DESC {limit}", term.read, term.sort)).await?;
+        if rows.is_empty() { Ok(None) } else { self.value(&rows, 0, 0, term).map(Some) }
+    }
+
+    pub async fn count(&self, database: &mut Database, conditions: &[&str]) -> Result<u64> {
+        let count = database.text(&format!("SELECT COUNT(*) {}", self.rows_where(conditions))).await?;
+        Ok(count.and_then(|count| count.parse().ok()).unwrap_or(0))
+    }
+}
+
+/// Under names of our own, so that `ORDER BY` always means the column and never a value made from it.
+fn aliased<'a>(expressions: impl Iterator<Item = &'a String>) -> String {
+    expressions.enumerate().map(|(at, read)| format!("{read} AS tp_{at}")).collect::<Vec<_>>().join(", ")
+}
+
+/// `None` near the ends of the calendar, where dates no longer sort as text.
+fn days_from(time: &Value, days: i64) -> Option<String> {
+    let date = parse_time(&time.to_string())?.0.checked_add_signed(TimeDelta::days(days))?.date().to_string();
+    (date.len() == 10).then_some(date)
+}
+
+/// ISO 8601 in UTC with all its digits, or NULL if the value is no time.
+fn sortable_time(stored: &str) -> String {
+    let fraction = format!("substr({stored}, 20, length({stored}) - 19 - length(ltrim(substr({stored}, 21), '0123456789')))");
+    format!(
+        "(CASE WHEN substr({stored}, 5, 1) = '-' THEN strftime('%Y-%m-%dT%H:%M:%S', {stored}) || \
+         CASE WHEN substr({stored}, 20, 1) = '.' THEN rtrim(rtrim({fraction}, '0'), '.') ELSE '' END END)"
+    )
+}
+
+/// What the state was made with, or else what the column holds, or else what it is expected to.
+async fn sqlite_scale(database: &mut Database, term: &Term, from: &str, hints: Hints<'_>) -> Result<Scale> {
+    if let Some(scale) = hints.scale {
+        return Ok(scale);
+    }
+    let sql = format!("SELECT {0} FROM {from} WHERE {0} IS NOT NULL AND {0} <> '' LIMIT 1", term.sort);
+    let rows = database.rows(&sql).await?;
+    let sample = if rows.is_empty() { None } else { value(rows.get(0, 0), &Type::Text) };
+    Ok(match (sample, hints.bound, &term.kind) {
+        (Some(sample), ..) => Scale::like(&sample),
+        (None, _, Type::Number) => Scale::Number,
+        (None, Some(bound), Type::Text) => Scale::like(&Value::Text(bound.to_owned())),
+        (None, Some(bound), _) if Scale::Number.parse(bound, &term.kind).is_ok() => Scale::Number,
+        (None, _, kind) => Scale::of(kind).unwrap_or(Scale::Opaque),
+    })
+}
+
+/// The literal for `:watermark`. Without a value, it is one that all rows come after.
+fn bound_literal(dialect: Dialect, term: &Term, scale: Scale, bound: Option<&str>, is_text_time: bool) -> String {
+    let lowest = || match scale {
+        Scale::Number => Value::Number("-9223372036854775807".into()),
+        Scale::Time => Value::Text("1753-01-01".into()),
+        Scale::Bytes => Value::Bytes(vec![0]),
+        Scale::Opaque => Value::Text(String::new()),
+    };
+    let value = bound.and_then(|bound| scale.parse(bound, &term.kind).ok()).unwrap_or_else(lowest);
+    // The query compares the text as it is stored, in a spelling that we do not know.
+    let earlier = days_from(&value, -1).filter(|_| is_text_time).map(Value::Text);
+    dialect.literal(&earlier.unwrap_or(value), &term.kind)
+}

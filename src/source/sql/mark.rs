@@ -1,0 +1,158 @@
+//! The values of a watermark column: how they are read from people, and how they sort.
+
+use chrono::{NaiveDateTime, TimeDelta, Timelike};
+use serde::{Deserialize, Serialize};
+
+use crate::database::values::{iso, number, parse_time, unhex};
+use crate::database::{Type, Value};
+use crate::error::{Error, Result};
+use crate::record::Kind;
+use crate::state::codec::encode;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Scale {
+    Number,
+    Time,
+    Bytes,
+    /// Only the server knows the order: text under a collation, a UUID, and the like.
+    Opaque,
+}
+
+impl Scale {
+    pub fn of(kind: &Type) -> Option<Self> {
+        match kind {
+            Type::Number | Type::Float => Some(Self::Number),
+            Type::Date | Type::Timestamp | Type::Zoned => Some(Self::Time),
+            Type::Bytes => Some(Self::Bytes),
+            Type::Text | Type::Other => Some(Self::Opaque),
+            Type::Bool | Type::Json | Type::Array(..) => None,
+        }
+    }
+
+    /// For SQLite, whose columns say little.
+    pub fn like(sample: &Value) -> Self {
+        match sample {
+            Value::Number(_) => Self::Number,
+            Value::Bytes(_) => Self::Bytes,
+            Value::Text(text) if text.get(4..5) == Some("-") && parse_time(text).is_some() => Self::Time,
+            _ => Self::Opaque,
+        }
+    }
+
+    /// Bytes that no other value's start with. Unless the scale is opaque, they sort as the values do.
+    pub fn order(self, value: &Value) -> Vec<u8> {
+        match (self, value) {
+            (Self::Number, Value::Number(text)) => order_number(text),
+            (Self::Time, Value::Text(text)) => order_time(text),
+            (Self::Bytes, Value::Bytes(_)) => [value.to_string().as_bytes(), &[0]].concat(),
+            (Self::Opaque, _) => encode(value),
+            // NaN and infinity.
+            _ => [&[if value.to_string().starts_with('-') { 0 } else { 4 }][..], &encode(value)].concat(),
+        }
+    }
+
+    /// Reads `start_after`, the value of a reset, or a part of a key.
+    pub fn parse(self, text: &str, kind: &Type) -> Result<Value> {
+        let wrong = |wanted| Error::invalid(format!("\"{text}\" is not {wanted}"));
+        let mut spelled = String::new();
+        match self {
+            Self::Opaque => Ok(Value::Text(text.to_owned())),
+            Self::Number if number(text.trim(), &mut spelled) == Kind::Number => Ok(Value::Number(spelled)),
+            Self::Number => Err(wrong("a number")),
+            Self::Bytes => {
+                text.strip_prefix("0x").and_then(unhex).map(Value::Bytes).ok_or_else(|| wrong("bytes such as 0x07d1"))
+            }
+            Self::Time => match parse_time(text.trim()) {
+                Some((time, _)) => Ok(time_value(time, kind)),
+                None => Err(wrong("a time such as 2026-03-01T09:00:00")),
+            },
+        }
+    }
+}
+
+pub fn time_value(time: NaiveDateTime, kind: &Type) -> Value {
+    Value::Text(match kind {
+        Type::Date => time.date().to_string(),
+        Type::Zoned => iso(time) + "Z",
+        _ => iso(time),
+    })
+}
+
+/// When the clock has left `value` behind, even for a writer that cuts its times to seconds, hours or days.
+pub fn end_of_tie(value: &Value) -> Option<NaiveDateTime> {
+    let (time, _) = parse_time(&value.to_string())?;
+    time.checked_add_signed(match (time.num_seconds_from_midnight(), time.second(), time.nanosecond()) {
+        (0, _, 0) => TimeDelta::days(1),
+        (_, 0, 0) => TimeDelta::hours(1),
+        _ => TimeDelta::seconds(1),
+    })
+}
+
+/// The sign, the power of ten, then the digits. A negative number's bytes are inverted.
+fn order_number(text: &str) -> Vec<u8> {
+    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let unsigned = mantissa.trim_start_matches('-');
+    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+    let digits = [whole, fraction].concat();
+    let significant = digits.trim_start_matches('0');
+    if significant.is_empty() {
+        return vec![2];
+    }
+    let length = |text: &str| i32::try_from(text.len()).unwrap_or(i32::MAX);
+    let power = (length(significant) - length(fraction)).saturating_add(exponent.parse().unwrap_or(0));
+    let power = (power.cast_unsigned() ^ (1 << 31)).to_be_bytes();
+    let mut bytes = [&[3][..], &power, significant.trim_end_matches('0').as_bytes(), &[0]].concat();
+    if text.starts_with('-') {
+        bytes.iter_mut().for_each(|byte| *byte = !*byte);
+        bytes[0] = 1;
+    }
+    bytes
+}
+
+fn order_time(text: &str) -> Vec<u8> {
+    let text = text.trim_end_matches('Z');
+    let text = if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { text };
+    let era = match text.as_bytes() {
+        [b'-', ..] => 0,
+        [.., b'B', b'C'] => 1,
+        [_, _, _, _, b'-', ..] => 2,
+        _ => 3,
+    };
+    [&[era], text.as_bytes(), &[0]].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn assert_ascending(scale: Scale, values: impl IntoIterator<Item = Value>) {
+        let orders: Vec<_> = values.into_iter().map(|value| (scale.order(&value), value)).collect();
+        for pair in orders.windows(2) {
+            // What follows a mark in a key must not change the order.
+            assert!([&pair[0].0[..], &[0xff; 16]].concat() < pair[1].0, "{pair:?}");
+        }
+    }
+
+    #[test]
+    fn numbers_sort_by_value() {
+        let numbers = "-1e3 -10.5 -10 -9 -0.01 0 1e-7 0.09 0.1 1 1.05 9 10 9007199254740992 9007199254740993 1e+20";
+        assert_ascending(Scale::Number, numbers.split(' ').map(|text| Value::Number(text.into())));
+        assert_eq!(order_number("1.50"), order_number("15e-1"));
+    }
+
+    #[test]
+    fn times_sort_whatever_their_precision() {
+        let times = "-infinity 2026-03-01T10:00:00Z 2026-03-01T10:00:00.000001Z 2026-03-01T10:00:00.1Z \
+                     2026-03-01T10:00:10Z 12026-01-01 infinity";
+        assert_ascending(Scale::Time, times.split(' ').map(|text| Value::Text(text.into())));
+        assert_eq!(order_time("2026-03-01T10:00:00.000000"), order_time("2026-03-01T10:00:00"));
+    }
+
+    #[test]
+    fn a_time_is_read_in_any_usual_spelling() {
+        for text in ["2026-03-01 09:00", "2026-03-01T09:00:00Z", "2026-03-01T11:00:00.0+02:00", "2026-03-01 10:00:00+01"] {
+            assert_eq!(Scale::Time.parse(text, &Type::Zoned).unwrap().to_string(), "2026-03-01T09:00:00Z", "{text}");
+        }
+        assert!(Scale::Time.parse("1000", &Type::Zoned).is_err());
+    }
+}

@@ -1,0 +1,229 @@
+//! Decides, before a poll's scan begins, which rows it reads and how far it settles.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use chrono::{NaiveDateTime, SubsecRound, TimeDelta, Utc};
+
+use super::layout::Layout;
+use super::mark::{Scale, end_of_tie, time_value};
+use super::pager::Stretch;
+use super::stored::{Edge, SEEN, SWEPT, Settled, WINDOW};
+use super::window::{Moment, Window, micros};
+use crate::database::{Database, Dialect, Value};
+use crate::error::{Error, Result};
+use crate::state::codec::decode;
+use crate::state::{Durability, KeyRange, Scope, Txn};
+
+/// A backfill keeps this many of the newest rows unsettled. So does a reset to `now`.
+pub const TAIL_ROWS: usize = 10_000;
+/// Later polls are more patient, since a burst of rows may come at any time.
+const LATER_TAIL_ROWS: usize = 100_000;
+/// How long a large backlog waits for the transactions that could reach into it. If they last longer,
+/// all of it goes through the seen map.
+const BACKLOG_WAIT: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub struct Plan {
+    pub stretches: Vec<Stretch>,
+    /// What holds once the stretch that settles has succeeded.
+    pub goal: Option<Settled>,
+    /// The highest mark, and the highest that is not from the future.
+    pub top: Option<Value>,
+    pub present: Option<Value>,
+    /// A mark above this is from the future, and is not shown as the watermark.
+    pub last_shown: Option<Value>,
+    /// What keeps the window open.
+    pub holder: Option<String>,
+}
+
+pub struct Survey<'a> {
+    pub database: &'a mut Database,
+    pub layout: &'a Layout,
+    pub state: &'a Scope,
+}
+
+/// The marks that are there at one moment.
+pub struct Heights {
+    pub top: Value,
+    pub present: Option<Value>,
+    /// The database's clock, for a time.
+    clock: Option<NaiveDateTime>,
+}
+
+impl Survey<'_> {
+    pub async fn plan(&mut self, settled: &Settled) -> Result<Plan> {
+        let (layout, edge) = (self.layout, &settled.edge);
+        let Some((term, scale)) = &layout.mark else {
+            let settles = !layout.settings.deletes;
+            return Ok(Plan { stretches: vec![Stretch { from: edge.clone(), until: String::new(), settles }], ..Plan::default() });
+        };
+        let Some(heights) = self.heights(edge).await? else { return Ok(Plan::default()) };
+        // A column without a zone may be kept in any of them.
+        let slack = TimeDelta::hours(if term.kind == crate::database::Type::Zoned { 0 } else { 26 });
+        let last_shown = heights.clock.map(|clock| time_value(clock + slack, &term.kind)).or(heights.present.clone());
+        let mut plan = Plan { top: Some(heights.top.clone()), present: heights.present.clone(), last_shown, ..Plan::default() };
+        // An outbox never settles: whatever is in it has not been delivered.
+        let target = if layout.settings.deletes { None } else { self.target(settled, &heights, &mut plan.holder).await? };
+        if let Some((target, mark)) = target.as_ref().and_then(|target| Some((target, target.first()?))) {
+            let until = layout.compare(if matches!(target, Edge::From(_)) { "<" } else { "<=" }, mark);
+            let mut goal = Settled { edge: target.clone(), ..settled.clone() };
+            if layout.catalog.table.is_none() {
+                goal.bound = layout.highest(self.database, &[&until], 0).await?.or(goal.bound);
+            }
+            plan.stretches.push(Stretch { from: edge.clone(), until, settles: true });
+            plan.goal = Some(goal);
+        }
+        // Rows that come during the scan are left to the next poll, so that this one ends.
+        let until = layout.compare("<=", &heights.top);
+        plan.stretches.push(Stretch { from: target.unwrap_or_else(|| edge.clone()), until, settles: false });
+        if *scale == Scale::Opaque {
+            self.sweep(edge).await?;
+        }
+        Ok(plan)
+    }
+
+    /// `None` if no row lies past `edge`.
+    pub async fn heights(&mut self, edge: &Edge) -> Result<Option<Heights>> {
+        let (layout, past) = (self.layout, self.layout.past(edge));
+        let Some((term, scale)) = &layout.mark else { return Ok(None) };
+        let Some(top) = layout.highest(self.database, &[&past], 0).await? else { return Ok(None) };
+        if *scale == Scale::Number && !matches!(top, Value::Number(_)) {
+            return Err(Error::needs_person(format!("{} holds \"{top}\", which sorts after every number", term.name))
+                .with_help("mend that row, or leave it out with `where`"));
+        }
+        let mut clock = None;
+        let ceiling = if *scale == Scale::Time {
+            let now = self.database.clock(&term.kind).await?;
+            // SQL Server's datetime refuses a literal with more digits than it has.
+            let now = *clock.insert(if layout.dialect == Dialect::SqlServer { now.trunc_subsecs(3) } else { now });
+            Some(("<=", time_value(now, &term.kind)))
+        } else if layout.catalog.is_rowversion {
+            let rows = self.database.rows("SELECT MIN_ACTIVE_ROWVERSION()").await?;
+            Some(("<", layout.value(&rows, 0, 0, term)?))
+        } else if let Some(sequence) = layout.catalog.sequence.as_ref().filter(|it| it.is_readable && *scale == Scale::Number) {
+            // An ID that someone typed may be far ahead of the sequence.
+            let last = self.database.text(&format!("SELECT pg_sequence_last_value({})", sequence.oid)).await?;
+            last.map(|last| ("<=", Value::Number(last)))
+        } else {
+            None
+        };
+        let present = match ceiling {
+            Some((operator, ceiling)) if scale.order(&top) >= scale.order(&ceiling) => {
+                layout.highest(self.database, &[&past, &layout.compare(operator, &ceiling)], 0).await?
+            }
+            _ => Some(top.clone()),
+        };
+        Ok(Some(Heights { top, present, clock }))
+    }
+
+    /// The edge that this scan can move to, if any.
+    async fn target(&mut self, settled: &Settled, heights: &Heights, holder: &mut Option<String>) -> Result<Option<Edge>> {
+        let (layout, edge) = (self.layout, &settled.edge);
+        // IDs that are all ahead of their sequence were loaded from elsewhere, and have a tail like any others.
+        let is_id = heights.clock.is_none() && !layout.catalog.is_rowversion;
+        let Some(newest) = if is_id { Some(&heights.top) } else { heights.present.as_ref() } else { return Ok(None) };
+        if edge.first() == Some(newest) && (heights.clock.is_none() || !self.is_crowded(newest).await?) {
+            return Ok(None);
+        }
+        let stored: Window = self.state.load(WINDOW).await?.unwrap_or_default();
+        let mut window = stored.clone();
+        let sampled = window.next_moment(Utc::now().timestamp_micros());
+        if let Some(present) = &heights.present {
+            window.sample(sampled, present);
+        }
+        *holder = self.list(&mut window, sampled).await?;
+
+        let above = |mark: Option<&Value>| mark.map_or_else(|| layout.past(&Edge::Start), |mark| layout.compare(">", mark));
+        let mut target = None;
+        if let Some(ripe) = window.ripe(layout.lookback()) {
+            target = layout.highest(self.database, &[&above(edge.first()), &layout.compare("<=", &ripe)], 0).await?;
+        }
+        let rest = above(target.as_ref().or(edge.first()));
+        let tail_rows = if settled.is_backfill { TAIL_ROWS } else { LATER_TAIL_ROWS };
+        let tail = layout.highest(self.database, &[&rest, &layout.compare("<=", newest)], tail_rows).await?;
+        let waiting = Instant::now();
+        while tail.is_some() && window.reach() < sampled && waiting.elapsed() < BACKLOG_WAIT && !self.state.is_preview() {
+            tokio::time::sleep(Duration::from_millis(20).max(waiting.elapsed() / 4)).await;
+            let now = window.next_moment(Utc::now().timestamp_micros());
+            *holder = self.list(&mut window, now).await?;
+        }
+        let closed = self.closed_before(heights, &window, sampled);
+        match (tail, closed) {
+            (Some(tail), Some(closed)) => {
+                let (in_tail, closed) = (layout.compare("<=", &tail), layout.compare("<=", &time_value(closed, &layout.order[0].kind)));
+                target = layout.highest(self.database, &[&rest, &in_tail, &closed], 0).await?.or(target);
+            }
+            (Some(tail), None) if heights.clock.is_none() && window.reach() >= sampled => target = Some(tail),
+            _ => {}
+        }
+        if window.differs_from(&stored) {
+            let mut txn = Txn::default();
+            txn.save(WINDOW, &window);
+            self.state.commit(txn, Durability::Logged).await?;
+        }
+
+        // Ties stay in the seen map, unless they are a crowd and the clock has left their time behind.
+        if let Some(mark) = target.as_ref().or(edge.first())
+            && closed.zip(end_of_tie(mark)).is_some_and(|(closed, end)| end <= closed)
+            && (target.is_some() || *edge != Edge::After(vec![mark.clone()]))
+            && self.is_crowded(mark).await?
+        {
+            return Ok(Some(Edge::After(vec![mark.clone()])));
+        }
+        Ok(target.map(Edge::From))
+    }
+
+    /// Says what keeps the window open, if anything has for longer than a poll.
+    async fn list(&mut self, window: &mut Window, now: Moment) -> Result<Option<String>> {
+        Ok(match self.database.open_transactions(&self.layout.catalog.lookout).await? {
+            Some(open) => window.list(now, &open).map(|open| open.label.clone()),
+            None => Some("another client, which reads innodb_trx so often that it is never refreshed".into()),
+        })
+    }
+
+    /// For a time: the reading of the database's clock before which no row can appear any more.
+    fn closed_before(&self, heights: &Heights, window: &Window, sampled: Moment) -> Option<NaiveDateTime> {
+        let held = sampled.checked_sub(window.reach())?.max(0);
+        // A local clock may have jumped forward since an open transaction began.
+        let is_local = self.layout.order[0].kind != crate::database::Type::Zoned;
+        let jump = TimeDelta::hours((held > 0 && is_local).into());
+        let back = TimeDelta::microseconds(held.checked_add(micros(self.layout.lookback()))?);
+        heights.clock?.checked_sub_signed(back)?.checked_sub_signed(jump)
+    }
+
+    async fn is_crowded(&mut self, mark: &Value) -> Result<bool> {
+        Ok(self.layout.highest(self.database, &[&self.layout.compare("=", mark)], TAIL_ROWS).await?.is_some())
+    }
+
+    /// Trims the seen map of an opaque watermark, by asking which of its marks are still past `edge`.
+    async fn sweep(&mut self, edge: &Edge) -> Result<()> {
+        let (layout, term) = (self.layout, &self.layout.order[0]);
+        let Some(lowest) = edge.first() else { return Ok(()) };
+        if self.state.load::<Edge>(SWEPT).await?.as_ref() == Some(edge) {
+            return Ok(());
+        }
+        let mut pages = self.state.pages(KeyRange::prefix(SEEN));
+        while let Some(entries) = pages.next().await? {
+            let order = |key: &[u8]| key.get(SEEN.len()..key.len().saturating_sub(16)).unwrap_or_default().to_vec();
+            let mut orders: Vec<Vec<u8>> = entries.iter().map(|(key, _)| order(key)).collect();
+            orders.dedup();
+            let mut kept = HashSet::new();
+            for orders in orders.chunks(500) {
+                let literals = orders.iter().map(|order| Ok(layout.literal(term, &decode(order)?)));
+                let among = format!("{} IN ({})", term.sort, literals.collect::<Result<Vec<_>>>()?.join(", "));
+                let rows = layout.rows_where(&[&layout.compare(">=", lowest), &among]);
+                let rows = self.database.rows(&format!("SELECT {} {rows}", term.sort)).await?;
+                for row in 0..rows.len() {
+                    kept.insert(Scale::Opaque.order(&layout.value(&rows, row, 0, term)?));
+                }
+            }
+            let mut txn = Txn::default();
+            entries.into_iter().filter(|(key, _)| !kept.contains(&order(key))).for_each(|(key, _)| txn.delete(key));
+            self.state.commit(txn, Durability::Logged).await?;
+        }
+        let mut txn = Txn::default();
+        txn.save(SWEPT, edge);
+        self.state.commit(txn, Durability::Logged).await
+    }
+}
