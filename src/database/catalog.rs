@@ -138,7 +138,8 @@ impl Database {
                 Err(error) if error.message().contains("denied") => {
                     refusal = refusal.or(Some(error.with_help("grant this user SELECT on it, if it exists")));
                 }
-                Err(error) if ["no such", "not exist", "n't exist"].iter().any(|words| error.message().contains(words)) => {}
+                Err(error)
+                    if ["no such", "not exist", "n't exist"].iter().any(|words| error.message().contains(words)) => {}
                 Err(error) => refusal = refusal.or(Some(error)),
             }
         }
@@ -168,7 +169,9 @@ impl Database {
                  WHERE table_schema NOT IN ('information_schema', 'performance_schema', 'mysql', 'sys')"
             }
             Some(_) => "SELECT NULL, name FROM sqlite_schema WHERE type IN ('table', 'view')",
-            None => return Ok(self.ask(Request::Tables).await?.texts().map(|[_, schema, name]| [schema, name]).collect()),
+            None => {
+                return Ok(self.ask(Request::Tables).await?.texts().map(|[_, schema, name]| [schema, name]).collect());
+            }
         };
         Ok(self.rows(sql).await?.texts().collect())
     }
@@ -230,7 +233,9 @@ impl Database {
         // A driver's word on uniqueness is not relied on, so no index counts as total.
         let row = |index: &str, column: &str, flag: &str| [index, column, flag, flag, "0"].map(str::to_owned);
         let keys = keys.iter().map(|key| row("", &key[3], "1"));
-        Ok(gather(keys.chain(others.iter().filter(|other| !other[5].is_empty()).map(|other| row(&other[5], &other[8], "0")))))
+        Ok(gather(
+            keys.chain(others.iter().filter(|other| !other[5].is_empty()).map(|other| row(&other[5], &other[8], "0"))),
+        ))
     }
 
     /// SQLite's columns as they were declared, which says more than a statement does.

@@ -9,8 +9,8 @@ use crate::error::{Class, Error};
 pub fn class_of_state(state: &str) -> Class {
     match (state, state.get(..2).unwrap_or("")) {
         // A trigger's RAISE or SIGNAL, and a value too large for its index.
-        ("P0001" | "P0004" | "45000" | "54000", _) | (_, "22" | "23" | "44") => Class::BadRecord,
-        ("55000", _) | (_, "0A" | "21" | "28" | "37" | "3D" | "3F" | "42" | "IM") => Class::NeedsPerson,
+        ("P0001" | "P0004" | "45000" | "54000", _) | (_, "21" | "22" | "23" | "44") => Class::BadRecord,
+        ("55000", _) | (_, "0A" | "28" | "37" | "3D" | "3F" | "42" | "IM") => Class::NeedsPerson,
         _ => Class::Outage,
     }
 }

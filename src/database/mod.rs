@@ -14,6 +14,8 @@ mod rows;
 mod sqlite;
 pub mod statement;
 mod target;
+#[cfg(test)]
+pub mod testing;
 pub mod transactions;
 pub mod values;
 
@@ -111,7 +113,7 @@ impl Database {
     }
 
     pub async fn dialect(&mut self) -> Result<Dialect> {
-        self.call(|connection| Box::pin(async { Ok(connection.dialect()) })).await
+        self.call(|connection| Box::pin(std::future::ready(Ok(connection.dialect())))).await
     }
 
     pub async fn execute(&mut self, sql: &str) -> Result<u64> {
@@ -161,6 +163,13 @@ impl Database {
         Ok(())
     }
 
+    /// Not over ODBC, where only `disconnect` rolls back.
+    pub async fn rollback(&mut self) -> Result<()> {
+        self.execute("ROLLBACK").await?;
+        self.in_transaction = false;
+        Ok(())
+    }
+
     /// Rolls back what is open.
     pub async fn disconnect(&mut self) {
         self.in_transaction = false;
@@ -171,10 +180,11 @@ impl Database {
 
     /// Before a new piece of work: lets go of a connection that died while it rested, which is no outage.
     pub async fn freshen(&mut self) {
+        let dialect = self.connection.as_ref().map(|connection| connection.dialect());
         if self.in_transaction {
             self.disconnect().await;
-        } else if let Some(connection) = self.connection.as_ref().filter(|_| self.last_used.elapsed() > REST) {
-            let ping = connection.dialect().select_value("1");
+        } else if let Some(dialect) = dialect.filter(|_| self.last_used.elapsed() > REST) {
+            let ping = dialect.select_value("1");
             if !matches!(tokio::time::timeout(self.target.silence, self.rows(&ping)).await, Ok(Ok(_))) {
                 self.connection = None;
             }

@@ -7,7 +7,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use sqlx::mysql::{MySqlColumn, MySqlConnectOptions, MySqlConnection, MySqlSslMode, MySqlTypeInfo};
-use sqlx::{AssertSqlSafe, Column as _, ConnectOptions, Connection as _, Executor, Row, SqlSafeStr, Statement, TypeInfo};
+use sqlx::{
+    AssertSqlSafe, Column as _, ConnectOptions, Connection as _, Executor, Row, SqlSafeStr, Statement, TypeInfo,
+};
 
 use super::failure::classify;
 use super::target::{names_tls_mode, parse_url};
@@ -65,7 +67,9 @@ fn type_of(info: &MySqlTypeInfo) -> Type {
         return Type::Text;
     }
     match info.name().trim_end_matches(" UNSIGNED") {
-        "BOOLEAN" | "TINYINT" | "SMALLINT" | "MEDIUMINT" | "INT" | "BIGINT" | "DECIMAL" | "YEAR" | "BIT" => Type::Number,
+        "BOOLEAN" | "TINYINT" | "SMALLINT" | "MEDIUMINT" | "INT" | "BIGINT" | "DECIMAL" | "YEAR" | "BIT" => {
+            Type::Number
+        }
         "FLOAT" | "DOUBLE" => Type::Float,
         "DATE" => Type::Date,
         "DATETIME" => Type::Timestamp,
@@ -90,11 +94,11 @@ impl MySql {
         let Some(origin) = origin.table_column() else { return Ok(String::new()) };
         if !tables.contains_key(&*origin.table) {
             let path: Vec<String> = origin.table.splitn(2, '.').map(str::to_owned).collect();
-            let definition = match self.text(&format!("SHOW CREATE TABLE {}", Dialect::MySql.quote_path(&path)), 1).await
-            {
-                Err(error) if error.class() != Class::Outage => String::new(),
-                result => result?,
-            };
+            let definition =
+                match self.text(&format!("SHOW CREATE TABLE {}", Dialect::MySql.quote_path(&path)), 1).await {
+                    Err(error) if error.class() != Class::Outage => String::new(),
+                    result => result?,
+                };
             tables.insert(origin.table.to_string(), definition);
         }
         let start = format!("{} ", Dialect::MySql.quote(&origin.name));

@@ -220,7 +220,7 @@ impl Database {
         &mut self,
         sql: &str,
         pieces: impl Iterator<Item = Vec<u8>> + Send + 'static,
-    ) -> Result<Result<u64, Refusal>> {
+    ) -> Result<Option<Refusal>> {
         let sql = sql.to_owned();
         self.call(|connection| {
             Box::pin(async move {
@@ -233,7 +233,7 @@ impl Database {
                 }
                 match copy.finish().await.map_err(refusal) {
                     Err(refusal) if refusal.error.class() != Class::BadRecord => Err(refusal.error),
-                    outcome => Ok(outcome),
+                    outcome => Ok(outcome.err()),
                 }
             })
         })

@@ -200,13 +200,14 @@ impl Database {
         }
         // The start is shown in a zone that the server does not name, and the first statement may have
         // waited for a lock before it: two days cover both.
-        let transactions = rows.iter().filter(|[.., ours, _]| ours != "1").map(|[session, started, seconds, ..]| Open {
-            id: format!("t{session}/{started}"),
-            age: seconds.parse().ok().map(|seconds: i64| Duration::from_secs(seconds.unsigned_abs() + 2 * 86_400)),
-            // A prepared XA transaction outlives its connection.
-            formerly: Some(if session == "0" { String::new() } else { format!("s{session}/") }),
-            label: format!("the transaction of connection {session}, begun at {started}"),
-        });
+        let transactions =
+            rows.iter().filter(|[.., ours, _]| ours != "1").map(|[session, started, seconds, ..]| Open {
+                id: format!("t{session}/{started}"),
+                age: seconds.parse().ok().map(|seconds: i64| Duration::from_secs(seconds.unsigned_abs() + 2 * 86_400)),
+                // A prepared XA transaction outlives its connection.
+                formerly: Some(if session == "0" { String::new() } else { format!("s{session}/") }),
+                label: format!("the transaction of connection {session}, begun at {started}"),
+            });
         Ok(Some(statements.chain(transactions).collect()))
     }
 }

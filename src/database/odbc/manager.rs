@@ -78,8 +78,9 @@ fn manager() -> Result<&'static Manager> {
         first.or_else(|error| load("libodbc.2.dylib").map_err(|_| error)).map_err(|error| error.to_string())
     });
     MANAGER.as_ref().map_err(|cause| {
-        Error::needs_person(format!("unixODBC cannot be loaded: {cause}"))
-            .with_help("install it (on Debian, the package libodbc2) with your database's driver, then restart tidepoll")
+        Error::needs_person(format!("unixODBC cannot be loaded: {cause}")).with_help(
+            "install it (on Debian, the package libodbc2) with your database's driver, then restart tidepoll",
+        )
     })
 }
 
@@ -111,7 +112,11 @@ impl Handle {
         let (manager, mut raw) = (manager()?, null_mut());
         let status = unsafe { (manager.allocate)(kind, parent.map_or(null_mut(), |parent| parent.raw), &raw mut raw) };
         parent.map_or(Ok(true), |parent| parent.check(status))?;
-        if raw.is_null() { Err(Error::outage("the driver manager gave no handle")) } else { Ok(Self { manager, kind, raw }) }
+        if raw.is_null() {
+            Err(Error::outage("the driver manager gave no handle"))
+        } else {
+            Ok(Self { manager, kind, raw })
+        }
     }
 
     /// Says whether the call gave data.
@@ -185,7 +190,9 @@ impl Session {
 
     pub fn product(&mut self) -> Result<String> {
         let (handle, mut name, mut length) = (&self.connection, [0; 128], 0);
-        handle.check(unsafe { (handle.manager.info)(handle.raw, INFO_DBMS_NAME, name.as_mut_ptr(), 254, &raw mut length) })?;
+        handle.check(unsafe {
+            (handle.manager.info)(handle.raw, INFO_DBMS_NAME, name.as_mut_ptr(), 254, &raw mut length)
+        })?;
         Ok(narrow(&name))
     }
 

@@ -5,8 +5,8 @@ mod manager;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use manager::{Described, Session};
 pub(super) use manager::Request;
+use manager::{Described, Session};
 
 use super::{Column, Connection, Dialect, Rows, Type, postgres, sqlite};
 use crate::blocking;
@@ -20,8 +20,9 @@ pub(super) struct Login(Secret);
 impl Login {
     pub fn new(text: &str, password: Option<&str>) -> Result<Self> {
         if !text.contains('=') {
-            return Err(Error::setting("url", "odbc: takes a connection string")
-                .with_help("write it as \"odbc:DSN=name\" or \"odbc:Driver={name};Server=host;Database=name;Uid=user\""));
+            return Err(Error::setting("url", "odbc: takes a connection string").with_help(
+                "write it as \"odbc:DSN=name\" or \"odbc:Driver={name};Server=host;Database=name;Uid=user\"",
+            ));
         }
         let text = text.trim_end_matches(';');
         Ok(Self(Secret::new(match password {
@@ -134,7 +135,10 @@ fn column(dialect: Dialect, described: &Described) -> Column {
 }
 
 impl Odbc {
-    async fn with<T: Send + 'static>(&mut self, work: impl FnOnce(&mut Session) -> Result<T> + Send + 'static) -> Result<T> {
+    async fn with<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce(&mut Session) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let mut session = self.session.take().ok_or_else(|| Error::outage("the connection was lost"))?;
         let (result, session) = blocking::run(move || Ok((work(&mut session), session))).await?;
         self.session = Some(session);

@@ -24,7 +24,9 @@ pub async fn warnings(database: &mut Database, layout: &Layout) -> Result<Vec<St
              fit in memory; set `key` to the columns that tell them apart"
         ));
     }
-    if layout.settings.deletes && let Some(error) = cannot_delete(database, layout).await? {
+    if layout.settings.deletes
+        && let Some(error) = cannot_delete(database, layout).await?
+    {
         return Err(error);
     }
     if layout.mark.is_none() || layout.settings.deletes {
@@ -147,10 +149,12 @@ pub async fn explain(
     let say = |verdict, reason: String| Ok(Explanation { verdict, reason });
     let this = layout.with_keys(std::iter::once(&*parse_key(layout, item)?));
     let newest = layout.mark.as_ref().map(|(mark, _)| format!("ORDER BY {} DESC", mark.sort)).unwrap_or_default();
-    let rows = database.bulk(&format!("SELECT {} {} {newest}", layout.list, layout.rows_where(&[&this])), 1 << 20).await?;
+    let rows =
+        database.bulk(&format!("SELECT {} {} {newest}", layout.list, layout.rows_where(&[&this])), 1 << 20).await?;
     if rows.is_empty() {
         let unfiltered = database.bulk(&format!("SELECT 1 FROM {} WHERE {this}", layout.from), 1024).await?;
-        let deleted = if layout.settings.deletes { "; after = \"delete\" removes a row once it is delivered" } else { "" };
+        let deleted =
+            if layout.settings.deletes { "; after = \"delete\" removes a row once it is delivered" } else { "" };
         return match unfiltered.is_empty() {
             true => say(Verdict::Absent, format!("{} has no committed row with this key{deleted}", layout.origin)),
             false => say(Verdict::Skipped, "the row does not meet the `where` condition".into()),
@@ -161,7 +165,10 @@ pub async fn explain(
         return say(Verdict::Pending, "watermark = \"none\" delivers every row again on each poll".into());
     };
     let Some(mark) = page.mark(0) else {
-        return say(Verdict::Skipped, format!("its {} is NULL; give `watermark` a list with a column that is not", term.name));
+        return say(
+            Verdict::Skipped,
+            format!("its {} is NULL; give `watermark` a list with a column that is not", term.name),
+        );
     };
     let its = format!("its {} is {mark}", term.name);
     if layout.count(database, &[&this, &layout.past(&settled.edge)]).await? == 0 {
@@ -169,7 +176,9 @@ pub async fn explain(
             Some(floor) if layout.count(database, &[&this, &layout.compare(">", floor)]).await? == 0 => {
                 say(Verdict::Skipped, format!("{its}, and start_after or the last reset put the start after {floor}"))
             }
-            _ => say(Verdict::Delivered, format!("{its}, which has settled; later changes are seen only if that rises")),
+            _ => {
+                say(Verdict::Delivered, format!("{its}, which has settled; later changes are seen only if that rises"))
+            }
         };
     }
     if !state.scan(&KeyRange::prefix([OWED, &page.id(0).to_be_bytes()].concat()), 1).await?.is_empty() {
@@ -179,7 +188,9 @@ pub async fn explain(
         Some(seen) if !seen.print.matches(&page.print(0)) => {
             say(Verdict::Pending, "it has changed, and the next poll delivers it as it is now".into())
         }
-        Some(seen) if seen.skipped => say(Verdict::Skipped, "it was there when start_after or a reset said \"now\"".into()),
+        Some(seen) if seen.skipped => {
+            say(Verdict::Skipped, "it was there when start_after or a reset said \"now\"".into())
+        }
         Some(_) => say(Verdict::Delivered, format!("{its}, and it has not changed since")),
         None => say(Verdict::Pending, format!("{its}, and the next poll that gets so far delivers it")),
     }

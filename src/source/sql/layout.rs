@@ -45,7 +45,9 @@ impl Catalog {
         if let Some(known) = known.filter(|known| known.columns == columns && known.table == table) {
             return Ok(known);
         }
-        if let Some((_, twice)) = columns.iter().enumerate().find(|(at, a)| columns[..*at].iter().any(|b| a.name == b.name)) {
+        if let Some((_, twice)) =
+            columns.iter().enumerate().find(|(at, a)| columns[..*at].iter().any(|b| a.name == b.name))
+        {
             return Err(Error::needs_person(format!("the query has two columns named \"{}\"", twice.name))
                 .with_help("give each a name of its own with AS"));
         }
@@ -93,13 +95,19 @@ impl Term {
     fn of(columns: &[&Column], dialect: Dialect) -> Self {
         let first = |each: fn(&Column, Dialect) -> &str| match columns {
             [only] => each(only, dialect).to_owned(),
-            _ => format!("COALESCE({})", columns.iter().map(|column| each(column, dialect)).collect::<Vec<_>>().join(", ")),
+            _ => format!(
+                "COALESCE({})",
+                columns.iter().map(|column| each(column, dialect)).collect::<Vec<_>>().join(", ")
+            ),
         };
-        let finest = [Type::Zoned, Type::Timestamp].into_iter().find(|kind| columns.iter().any(|column| column.kind == *kind));
+        let finest =
+            [Type::Zoned, Type::Timestamp].into_iter().find(|kind| columns.iter().any(|column| column.kind == *kind));
         Self {
             name: columns.iter().map(|column| column.name.as_str()).collect::<Vec<_>>().join(", "),
             sort: first(|column, _| &column.sort),
-            read: first(|column, dialect| if column.sort == dialect.quote(&column.name) { &column.read } else { &column.sort }),
+            read: first(
+                |column, dialect| if column.sort == dialect.quote(&column.name) { &column.read } else { &column.sort },
+            ),
             kind: finest.unwrap_or_else(|| columns[0].kind.clone()),
             slot: 0,
         }
@@ -146,7 +154,9 @@ impl Layout {
         let (dialect, origin) = (database.dialect().await?, settings.origin());
         let owner = if catalog.table.is_some() { format!("table {origin}") } else { "the query".into() };
         let find = |names: &[String]| -> Result<Vec<&Column>> {
-            let find = |name: &String| find_column(&catalog.columns, name).ok_or_else(|| missing_column(&catalog.columns, name, &owner));
+            let find = |name: &String| {
+                find_column(&catalog.columns, name).ok_or_else(|| missing_column(&catalog.columns, name, &owner))
+            };
             names.iter().map(|name| Ok(&catalog.columns[find(name)?])).collect()
         };
         let delivered = settings.columns.as_deref().map_or_else(|| Ok(catalog.columns.iter().collect()), find)?;
@@ -181,10 +191,12 @@ impl Layout {
                 }
                 scale
             } else {
-                let scale = Scale::of(&term.kind).filter(|scale| columns.iter().all(|column| Scale::of(&column.kind) == Some(*scale)));
+                let scale = Scale::of(&term.kind)
+                    .filter(|scale| columns.iter().all(|column| Scale::of(&column.kind) == Some(*scale)));
                 scale.ok_or_else(|| {
-                    Error::needs_person(format!("{} cannot be the watermark of {owner}", term.name))
-                        .with_help("choose an ID, a time or another ordered column; those of a list must be of one kind")
+                    Error::needs_person(format!("{} cannot be the watermark of {owner}", term.name)).with_help(
+                        "choose an ID, a time or another ordered column; those of a list must be of one kind",
+                    )
                 })?
             };
             bound = bound_literal(dialect, &term, scale, hints.bound, stored_time.is_some());
@@ -234,8 +246,13 @@ impl Layout {
     /// `FROM … WHERE …`, with the job's own condition among the others.
     pub fn rows_where(&self, conditions: &[&str]) -> String {
         let own = self.settings.condition.as_ref().map(|condition| format!("({condition})"));
-        let all: Vec<&str> = own.as_deref().into_iter().chain(conditions.iter().copied()).filter(|text| !text.is_empty()).collect();
-        if all.is_empty() { format!("FROM {}", self.from) } else { format!("FROM {} WHERE {}", self.from, all.join(" AND ")) }
+        let all: Vec<&str> =
+            own.as_deref().into_iter().chain(conditions.iter().copied()).filter(|text| !text.is_empty()).collect();
+        if all.is_empty() {
+            format!("FROM {}", self.from)
+        } else {
+            format!("FROM {} WHERE {}", self.from, all.join(" AND "))
+        }
     }
 
     pub fn order_by(&self) -> String {
@@ -281,12 +298,17 @@ impl Layout {
     }
 
     fn compare_all(&self, strict: &str, last: &str, values: &[Value]) -> String {
-        let pairs: Vec<(&str, String)> =
-            self.order.iter().zip(values).map(|(term, value)| (term.sort.as_str(), self.literal(term, value))).collect();
+        let pairs: Vec<(&str, String)> = self
+            .order
+            .iter()
+            .zip(values)
+            .map(|(term, value)| (term.sort.as_str(), self.literal(term, value)))
+            .collect();
         let whole = if let [only] = values {
             self.compare(last, only)
         } else if self.dialect.compares_rows() {
-            let (terms, literals): (Vec<&str>, Vec<&str>) = pairs.iter().map(|(term, literal)| (*term, &**literal)).unzip();
+            let (terms, literals): (Vec<&str>, Vec<&str>) =
+                pairs.iter().map(|(term, literal)| (*term, &**literal)).unzip();
             format!("({}) {last} ({})", terms.join(", "), literals.join(", "))
         } else {
             pairs.iter().rev().fold(String::new(), |inner, (term, literal)| match inner.is_empty() {
@@ -297,7 +319,8 @@ impl Layout {
         // A comparison would drop a row whose key is NULL. It must be read, so that it can be reported.
         let keys = pairs.iter().skip(usize::from(self.mark.is_some())).filter(|_| !self.is_unique);
         let nulls: String = keys.map(|(term, _)| format!(" OR {term} IS NULL")).collect();
-        let is_indexable = values.len() == 1 || (nulls.is_empty() && self.dialect.compares_rows() && self.stored_time.is_none());
+        let is_indexable =
+            values.len() == 1 || (nulls.is_empty() && self.dialect.compares_rows() && self.stored_time.is_none());
         if self.mark.is_none() || is_indexable {
             return format!("({whole}{nulls})");
         }
@@ -343,7 +366,8 @@ impl Layout {
 
     pub async fn highest_in(&self, database: &mut Database, rows: &str, skip: usize) -> Result<Option<Value>> {
         let (term, limit) = (&self.order[0], self.dialect.limit(skip, 1));
-        let rows = database.rows(&format!("SELECT {} AS tp_0 {rows} ORDER BY {} DESC {limit}", term.read, term.sort)).await?;
+        let rows =
+            database.rows(&format!("SELECT {} AS tp_0 {rows} ORDER BY {} DESC {limit}", term.read, term.sort)).await?;
         if rows.is_empty() { Ok(None) } else { self.value(&rows, 0, 0, term).map(Some) }
     }
 
@@ -366,7 +390,8 @@ fn days_from(time: &Value, days: i64) -> Option<String> {
 
 /// ISO 8601 in UTC with all its digits, or NULL if the value is no time.
 fn sortable_time(stored: &str) -> String {
-    let fraction = format!("substr({stored}, 20, length({stored}) - 19 - length(ltrim(substr({stored}, 21), '0123456789')))");
+    let fraction =
+        format!("substr({stored}, 20, length({stored}) - 19 - length(ltrim(substr({stored}, 21), '0123456789')))");
     format!(
         "(CASE WHEN substr({stored}, 5, 1) = '-' THEN strftime('%Y-%m-%dT%H:%M:%S', {stored}) || \
          CASE WHEN substr({stored}, 20, 1) = '.' THEN rtrim(rtrim({fraction}, '0'), '.') ELSE '' END END)"

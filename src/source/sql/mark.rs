@@ -150,7 +150,9 @@ mod tests {
 
     #[test]
     fn a_time_is_read_in_any_usual_spelling() {
-        for text in ["2026-03-01 09:00", "2026-03-01T09:00:00Z", "2026-03-01T11:00:00.0+02:00", "2026-03-01 10:00:00+01"] {
+        for text in
+            ["2026-03-01 09:00", "2026-03-01T09:00:00Z", "2026-03-01T11:00:00.0+02:00", "2026-03-01 10:00:00+01"]
+        {
             assert_eq!(Scale::Time.parse(text, &Type::Zoned).unwrap().to_string(), "2026-03-01T09:00:00Z", "{text}");
         }
         assert!(Scale::Time.parse("1000", &Type::Zoned).is_err());

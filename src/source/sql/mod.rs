@@ -14,6 +14,8 @@ mod plan;
 mod scan;
 mod settings;
 mod stored;
+#[cfg(test)]
+mod tests;
 mod window;
 
 use std::sync::Arc;
@@ -82,7 +84,8 @@ impl SqlSource {
         let mut reader = self.reader.lock().await;
         reader.freshen().await;
         let catalog = Catalog::read(&mut reader, &self.settings, self.catalog.take()).await.map_err(not_a_record)?;
-        let layout = Layout::new(&mut reader, &self.settings, Arc::clone(&catalog), hints).await.map_err(not_a_record)?;
+        let layout =
+            Layout::new(&mut reader, &self.settings, Arc::clone(&catalog), hints).await.map_err(not_a_record)?;
         self.catalog = Some(catalog);
         Ok(Arc::new(layout))
     }
@@ -92,7 +95,9 @@ impl SqlSource {
         let layout = self.layout(Hints { scale: None, bound: value }).await?;
         let floor = match (value, &layout.mark) {
             (None, _) => None,
-            (Some(_), None) => return Err(Error::invalid("with watermark = \"none\" a job can only be reset to start")),
+            (Some(_), None) => {
+                return Err(Error::invalid("with watermark = \"none\" a job can only be reset to start"));
+            }
             (Some(value), Some((term, scale))) => {
                 let within = |error: Error| a_wrong_value(error).at(format!("the watermark is {}", term.name));
                 let floor = scale.parse(value, &term.kind).map_err(within)?;
@@ -136,7 +141,11 @@ impl SqlSource {
             let newest = heights.present.unwrap_or_else(|| heights.top.clone());
             settled.bound = layout.highest(&mut reader, &[&layout.compare("<=", &newest)], TAIL_ROWS).await?;
             settled.edge = settled.bound.clone().map_or(Edge::Start, |tail| Edge::After(vec![tail]));
-            stretches.push(Stretch { from: settled.edge.clone(), until: layout.compare("<=", &heights.top), settles: false });
+            stretches.push(Stretch {
+                from: settled.edge.clone(),
+                until: layout.compare("<=", &heights.top),
+                settles: false,
+            });
             txn.set_watermark(&newest.to_string());
             settled.floor = Some(newest);
             txn.save(SETTLED, &Settled { is_backfill: false, ..settled.clone() });
@@ -201,7 +210,10 @@ impl SqlSource {
         let mut txn = Txn::default();
         let mut watermark = state.watermark().await?;
         if stored.as_ref().is_some_and(|stored| stored.key != settled.key) {
-            tracing::warn!("the key of {} has changed, so rows that have not settled are delivered again", layout.origin);
+            tracing::warn!(
+                "the key of {} has changed, so rows that have not settled are delivered again",
+                layout.origin
+            );
             txn.clear(KeyRange::prefix(SEEN));
             txn.save(SETTLED, &settled);
         } else if stored.as_ref() != Some(&settled) && plan.top.is_some() {
@@ -373,7 +385,9 @@ impl Source for SqlSource {
                 None => self.layout(Hints::default()).await?,
             };
             let mut reader = self.reader.lock().await;
-            reader.rows(&format!("SELECT {} {} {}", layout.list, layout.rows_where(&["1 = 0"]), layout.order_by())).await?;
+            reader
+                .rows(&format!("SELECT {} {} {}", layout.list, layout.rows_where(&["1 = 0"]), layout.order_by()))
+                .await?;
             advice::warnings(&mut reader, &layout).await
         };
         let result = work.await;

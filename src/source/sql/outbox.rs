@@ -54,7 +54,9 @@ async fn delete(database: &mut Database, layout: &Arc<Layout>, group: &[Owed]) -
     group.iter().for_each(|owed| by_key.entry(&owed.key).or_default().push(owed));
     let is_as_read = |row: &usize| {
         let (mark, print) = (page.order(*row), page.print(*row));
-        by_key.get(page.key(*row)).is_some_and(|debts| debts.iter().any(|owed| owed.mark == mark && owed.print.matches(&print)))
+        by_key
+            .get(page.key(*row))
+            .is_some_and(|debts| debts.iter().any(|owed| owed.mark == mark && owed.print.matches(&print)))
     };
     let unchanged: Vec<usize> = (0..page.len()).filter(is_as_read).collect();
     if !unchanged.is_empty() {

@@ -39,7 +39,8 @@ impl Page {
             spans: Vec::with_capacity(rows.len() * width),
             kinds: Vec::with_capacity(rows.len() * width),
         };
-        let offset = |arena: &str| u32::try_from(arena.len()).map_err(|_| Error::needs_person("a row is larger than 4 GiB"));
+        let offset =
+            |arena: &str| u32::try_from(arena.len()).map_err(|_| Error::needs_person("a row is larger than 4 GiB"));
         let mut bad: Vec<(usize, String)> = Vec::new();
         let text = rows.as_text();
         for row in 0..rows.len() {
@@ -231,7 +232,11 @@ impl Delivery {
             reads.push(match fault(&run[0]) {
                 None => {
                     let positions = Run { delivery: Arc::clone(&delivery), rows: run.to_vec(), is_whole };
-                    Read::Records(Chunk { batch: Arc::new(page.batch(run)), origin: Arc::clone(origin), positions: Arc::new(positions) })
+                    Read::Records(Chunk {
+                        batch: Arc::new(page.batch(run)),
+                        origin: Arc::clone(origin),
+                        positions: Arc::new(positions),
+                    })
                 }
                 Some(fault) => {
                     // Its dead letter may be cut short, so an outbox keeps the row.
@@ -240,7 +245,14 @@ impl Delivery {
                     let mut raw = page.batch(run).record(0).to_json();
                     raw.truncate(raw.floor_char_boundary(64 * 1024));
                     let error = Error::bad_record(format!("row {item}: {fault}"));
-                    Read::Bad(Unreadable { origin: Arc::clone(origin), line: None, item, raw: Some(raw), error, progress })
+                    Read::Bad(Unreadable {
+                        origin: Arc::clone(origin),
+                        line: None,
+                        item,
+                        raw: Some(raw),
+                        error,
+                        progress,
+                    })
                 }
             });
         }
@@ -265,7 +277,10 @@ impl Delivery {
     }
 
     fn remember(&self, row: usize, txn: &mut Txn) {
-        txn.save(self.page.seen_key(row), &Seen { print: self.page.print(row), serial: self.serial(row), skipped: false });
+        txn.save(
+            self.page.seen_key(row),
+            &Seen { print: self.page.print(row), serial: self.serial(row), skipped: false },
+        );
     }
 
     fn owe(&self, row: usize, txn: &mut Txn) {
@@ -307,7 +322,11 @@ impl Positions for Run {
         } else {
             rows.iter().for_each(|row| delivery.remember(*row, txn));
         }
-        let present = delivery.shown.through.as_ref().map_or(rows.len(), |last| rows.partition_point(|row| page.order(*row) <= *last));
+        let present = delivery
+            .shown
+            .through
+            .as_ref()
+            .map_or(rows.len(), |last| rows.partition_point(|row| page.order(*row) <= *last));
         let last = rows[..present].last().filter(|row| delivery.shown.admits(&page.order(**row)));
         if let Some(mark) = last.and_then(|row| page.mark(*row)) {
             txn.set_watermark(&mark.to_string());

@@ -93,14 +93,16 @@ async fn fetch(database: &mut Database, layout: &Layout, stretch: &Stretch, tune
         // Only the server knows which rows tie with the last, so it is asked where the page ends.
         let mut last: Option<Vec<Value>> = None;
         if !layout.order.is_empty() {
-            let sql = format!("SELECT {} {rest} {order_by} {}", layout.order_list(), layout.dialect.limit(count - 1, 1));
+            let sql =
+                format!("SELECT {} {rest} {order_by} {}", layout.order_list(), layout.dialect.limit(count - 1, 1));
             let rows = database.rows(&sql).await?;
             let values = layout.order.iter().enumerate().map(|(slot, term)| layout.value(&rows, 0, slot, term));
             last = (!rows.is_empty()).then(|| values.collect()).transpose()?;
         }
         let next = last.clone().map(|last| moved_on(layout, stretch, last)).transpose()?;
         let through = last.map(|last| layout.through(&last)).unwrap_or_default();
-        let sql = format!("SELECT {} {} {order_by}", layout.list, layout.rows_where(&[&past, &stretch.until, &through]));
+        let sql =
+            format!("SELECT {} {} {order_by}", layout.list, layout.rows_where(&[&past, &stretch.until, &through]));
         let is_least = count == 1 || layout.order.is_empty();
         let budget = if is_least { MOST_TIE_BYTES + layout.settings.max_record_bytes } else { MOST_PAGE_BYTES };
         let rows = database.bulk(&sql, budget).await?;

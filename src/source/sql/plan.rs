@@ -56,15 +56,20 @@ impl Survey<'_> {
         let (layout, edge) = (self.layout, &settled.edge);
         let Some((term, scale)) = &layout.mark else {
             let settles = !layout.settings.deletes;
-            return Ok(Plan { stretches: vec![Stretch { from: edge.clone(), until: String::new(), settles }], ..Plan::default() });
+            return Ok(Plan {
+                stretches: vec![Stretch { from: edge.clone(), until: String::new(), settles }],
+                ..Plan::default()
+            });
         };
         let Some(heights) = self.heights(edge).await? else { return Ok(Plan::default()) };
         // A column without a zone may be kept in any of them.
         let slack = TimeDelta::hours(if term.kind == crate::database::Type::Zoned { 0 } else { 26 });
         let last_shown = heights.clock.map(|clock| time_value(clock + slack, &term.kind)).or(heights.present.clone());
-        let mut plan = Plan { top: Some(heights.top.clone()), present: heights.present.clone(), last_shown, ..Plan::default() };
+        let mut plan =
+            Plan { top: Some(heights.top.clone()), present: heights.present.clone(), last_shown, ..Plan::default() };
         // An outbox never settles: whatever is in it has not been delivered.
-        let target = if layout.settings.deletes { None } else { self.target(settled, &heights, &mut plan.holder).await? };
+        let target =
+            if layout.settings.deletes { None } else { self.target(settled, &heights, &mut plan.holder).await? };
         if let Some((target, mark)) = target.as_ref().and_then(|target| Some((target, target.first()?))) {
             let until = layout.compare(if matches!(target, Edge::From(_)) { "<" } else { "<=" }, mark);
             let mut goal = Settled { edge: target.clone(), ..settled.clone() };
@@ -101,7 +106,9 @@ impl Survey<'_> {
         } else if layout.catalog.is_rowversion {
             let rows = self.database.rows("SELECT MIN_ACTIVE_ROWVERSION()").await?;
             Some(("<", layout.value(&rows, 0, 0, term)?))
-        } else if let Some(sequence) = layout.catalog.sequence.as_ref().filter(|it| it.is_readable && *scale == Scale::Number) {
+        } else if let Some(sequence) =
+            layout.catalog.sequence.as_ref().filter(|it| it.is_readable && *scale == Scale::Number)
+        {
             // An ID that someone typed may be far ahead of the sequence.
             let last = self.database.text(&format!("SELECT pg_sequence_last_value({})", sequence.oid)).await?;
             last.map(|last| ("<=", Value::Number(last)))
@@ -118,11 +125,16 @@ impl Survey<'_> {
     }
 
     /// The edge that this scan can move to, if any.
-    async fn target(&mut self, settled: &Settled, heights: &Heights, holder: &mut Option<String>) -> Result<Option<Edge>> {
+    async fn target(
+        &mut self,
+        settled: &Settled,
+        heights: &Heights,
+        holder: &mut Option<String>,
+    ) -> Result<Option<Edge>> {
         let (layout, edge) = (self.layout, &settled.edge);
         // IDs that are all ahead of their sequence were loaded from elsewhere, and have a tail like any others.
         let is_id = heights.clock.is_none() && !layout.catalog.is_rowversion;
-        let Some(newest) = if is_id { Some(&heights.top) } else { heights.present.as_ref() } else { return Ok(None) };
+        let Some(newest) = is_id.then_some(&heights.top).or(heights.present.as_ref()) else { return Ok(None) };
         if edge.first() == Some(newest) && (heights.clock.is_none() || !self.is_crowded(newest).await?) {
             return Ok(None);
         }
@@ -134,7 +146,8 @@ impl Survey<'_> {
         }
         *holder = self.list(&mut window, sampled).await?;
 
-        let above = |mark: Option<&Value>| mark.map_or_else(|| layout.past(&Edge::Start), |mark| layout.compare(">", mark));
+        let above =
+            |mark: Option<&Value>| mark.map_or_else(|| layout.past(&Edge::Start), |mark| layout.compare(">", mark));
         let mut target = None;
         if let Some(ripe) = window.ripe(layout.lookback()) {
             target = layout.highest(self.database, &[&above(edge.first()), &layout.compare("<=", &ripe)], 0).await?;
@@ -143,7 +156,8 @@ impl Survey<'_> {
         let tail_rows = if settled.is_backfill { TAIL_ROWS } else { LATER_TAIL_ROWS };
         let tail = layout.highest(self.database, &[&rest, &layout.compare("<=", newest)], tail_rows).await?;
         let waiting = Instant::now();
-        while tail.is_some() && window.reach() < sampled && waiting.elapsed() < BACKLOG_WAIT && !self.state.is_preview() {
+        while tail.is_some() && window.reach() < sampled && waiting.elapsed() < BACKLOG_WAIT && !self.state.is_preview()
+        {
             tokio::time::sleep(Duration::from_millis(20).max(waiting.elapsed() / 4)).await;
             let now = window.next_moment(Utc::now().timestamp_micros());
             *holder = self.list(&mut window, now).await?;
@@ -151,7 +165,8 @@ impl Survey<'_> {
         let closed = self.closed_before(heights, &window, sampled);
         match (tail, closed) {
             (Some(tail), Some(closed)) => {
-                let (in_tail, closed) = (layout.compare("<=", &tail), layout.compare("<=", &time_value(closed, &layout.order[0].kind)));
+                let (in_tail, closed) =
+                    (layout.compare("<=", &tail), layout.compare("<=", &time_value(closed, &layout.order[0].kind)));
                 target = layout.highest(self.database, &[&rest, &in_tail, &closed], 0).await?.or(target);
             }
             (Some(tail), None) if heights.clock.is_none() && window.reach() >= sampled => target = Some(tail),

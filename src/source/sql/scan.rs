@@ -47,7 +47,10 @@ impl Scan {
     ) -> Self {
         let shown = match &layout.mark {
             Some((term, scale)) if *scale != Scale::Opaque => Shown {
-                above: watermark.as_ref().and_then(|text| scale.parse(text, &term.kind).ok()).map(|mark| scale.order(&mark)),
+                above: watermark
+                    .as_ref()
+                    .and_then(|text| scale.parse(text, &term.kind).ok())
+                    .map(|mark| scale.order(&mark)),
                 through: Some(plan.last_shown.map(|mark| scale.order(&mark)).unwrap_or_default()),
             },
             _ => Shown::default(),
@@ -100,7 +103,8 @@ impl Scan {
         let decode = move || Page::decode(layout, &rows);
         let page = if is_large { blocking::run(decode).await? } else { decode()? };
         self.measure(&page);
-        let delivery = Delivery { seen: page.look_up(&self.state).await?, page, closing, pass, shown: self.shown.clone() };
+        let delivery =
+            Delivery { seen: page.look_up(&self.state).await?, page, closing, pass, shown: self.shown.clone() };
         let compares = is_large && !delivery.seen.is_empty();
         self.ready = if compares { blocking::run(|| Ok(delivery.reads())).await? } else { delivery.reads() }.into();
         Ok(())
@@ -112,9 +116,14 @@ impl Scan {
         match (next, self.goal.clone()) {
             (Some(next), _) => self.settled.edge = next,
             (None, Some(goal)) => {
-                if let Some((scale, mark)) = self.layout.scale().filter(|scale| *scale != Scale::Opaque).zip(goal.edge.first()) {
+                if let Some((scale, mark)) =
+                    self.layout.scale().filter(|scale| *scale != Scale::Opaque).zip(goal.edge.first())
+                {
                     let ties = KeyRange::prefix([SEEN, &scale.order(mark)].concat());
-                    txn.clear(KeyRange::new(SEEN, if matches!(goal.edge, Edge::From(_)) { ties.start } else { ties.end }));
+                    txn.clear(KeyRange::new(
+                        SEEN,
+                        if matches!(goal.edge, Edge::From(_)) { ties.start } else { ties.end },
+                    ));
                 }
                 self.settled = goal;
             }
@@ -148,7 +157,8 @@ impl Scan {
     fn measure(&mut self, page: &Page) {
         let size = |mark: &Value| match mark {
             Value::Number(text) => text.parse().ok(),
-            other => crate::database::values::parse_time(&other.to_string()).map(|(time, _)| time.and_utc().timestamp() as f64),
+            other => crate::database::values::parse_time(&other.to_string())
+                .map(|(time, _)| time.and_utc().timestamp() as f64),
         };
         let Some(last) = page.len().checked_sub(1) else { return };
         let first = self.span.map(|[first, ..]| first).or_else(|| size(&page.mark(0)?));

@@ -66,10 +66,15 @@ pub struct Print {
 impl Print {
     /// After a column was added or dropped, only those that both prints have are compared.
     pub fn matches(&self, other: &Self) -> bool {
-        let names = |print: &'_ Self| print.columns.iter().map(|column| *column.first_chunk().unwrap_or(&[0; 4])).collect::<Vec<_>>();
+        let names = |print: &'_ Self| {
+            print.columns.iter().map(|column| *column.first_chunk().unwrap_or(&[0; 4])).collect::<Vec<_>>()
+        };
         self == other
             || (names(self) != names(other)
-                && self.columns.iter().all(|ours| other.columns.iter().all(|theirs| ours[..4] != theirs[..4] || ours == theirs)))
+                && self
+                    .columns
+                    .iter()
+                    .all(|ours| other.columns.iter().all(|theirs| ours[..4] != theirs[..4] || ours == theirs)))
     }
 }
 

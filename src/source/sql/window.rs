@@ -60,9 +60,10 @@ impl Window {
     pub fn list<'a>(&mut self, now: Moment, open: &'a [Open]) -> Option<&'a Open> {
         let known = |open: &Open| self.holders.iter().find(|holder| holder.id == open.id).map(|holder| holder.since);
         let since = |open: &Open| {
-            let former = self.holders.iter().filter(|holder| {
-                open.formerly.as_ref().is_some_and(|start| holder.id.starts_with(start))
-            });
+            let former = self
+                .holders
+                .iter()
+                .filter(|holder| open.formerly.as_ref().is_some_and(|start| holder.id.starts_with(start)));
             let unlisted = former.map(|holder| holder.since).fold(self.listed_at.unwrap_or(Moment::MIN), Moment::min);
             let aged = open.age.map_or(Moment::MIN, |age| now.saturating_sub(micros(age)));
             // A session's statements share an id, so a younger one takes the place of an older.

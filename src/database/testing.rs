@@ -1,0 +1,95 @@
+//! One interface to a fresh database of each kind, for the conformance tests of sources and sinks.
+
+use super::{Database, Dialect, Role, Target};
+use crate::config::{Context, Secret};
+use crate::servers::{self, Scratch};
+
+pub struct Fixture {
+    pub dialect: Dialect,
+    /// May do everything.
+    pub url: String,
+    /// How a source reaches it.
+    pub source_url: String,
+    pub server: Option<servers::Database>,
+    pub folder: Scratch,
+}
+
+impl Fixture {
+    fn on(server: servers::Database, dialect: Dialect) -> Self {
+        let (url, source_url) = (server.url.clone(), server.reader_url.clone());
+        Self { dialect, url, source_url, server: Some(server), folder: Scratch::new() }
+    }
+
+    pub fn postgres() -> Self {
+        Self::on(servers::Database::postgres(), Dialect::Postgres)
+    }
+
+    pub fn mariadb() -> Self {
+        Self::on(servers::Database::mariadb(), Dialect::MySql)
+    }
+
+    pub fn sqlite() -> Self {
+        let url = "sqlite:test.db".to_owned();
+        Self { dialect: Dialect::Sqlite, source_url: url.clone(), url, server: None, folder: Scratch::new() }
+    }
+
+    pub fn odbc_postgres() -> Self {
+        let server = servers::Database::postgres();
+        Self { source_url: server.odbc_url(), ..Self::on(server, Dialect::Postgres) }
+    }
+
+    pub fn odbc_sqlite() -> Self {
+        let fixture = Self::sqlite();
+        Self { source_url: servers::odbc_sqlite(&fixture.folder.join("test.db")), ..fixture }
+    }
+
+    pub fn context(&self) -> Context {
+        Context::for_test(&self.folder)
+    }
+
+    /// A session of its own.
+    pub fn session(&self) -> Database {
+        Database::new(
+            Target::new(&Secret::new(&self.url), None, None, &self.context()).unwrap().with_role(Role::Creator),
+        )
+    }
+
+    /// Names are in double quotes whatever the dialect, and `TIME` is a time with microseconds.
+    pub async fn run(&self, statements: &str) {
+        let time = if self.dialect == Dialect::MySql { "datetime(6)" } else { "timestamp" };
+        let mode = if self.dialect == Dialect::MySql {
+            "set sql_mode = 'ANSI_QUOTES,NO_BACKSLASH_ESCAPES'"
+        } else {
+            "select 1"
+        };
+        let mut session = self.session();
+        session.execute(mode).await.unwrap();
+        session.execute(&statements.replace("TIME", time)).await.unwrap();
+        session.disconnect().await;
+    }
+
+    /// Each row's values, joined by `|`.
+    pub async fn rows(&self, query: &str) -> Vec<String> {
+        let rows = self.session().rows(query).await.unwrap();
+        let text = |row, column| rows.text(row, column).map_or("NULL".into(), std::borrow::Cow::into_owned);
+        (0..rows.len())
+            .map(|row| (0..rows.width()).map(|column| text(row, column)).collect::<Vec<_>>().join("|"))
+            .collect()
+    }
+}
+
+/// Makes a test of each async function for each of the named fixtures.
+macro_rules! on_each {
+    ([$($fixture:ident),+] $tests:tt) => {
+        $(crate::database::testing::on_each!($fixture $tests);)+
+    };
+    ($fixture:ident [$($test:ident),+ $(,)?]) => {
+        mod $fixture {
+            $(#[tokio::test]
+            async fn $test() {
+                super::$test(&crate::database::testing::Fixture::$fixture()).await;
+            })+
+        }
+    };
+}
+pub(crate) use on_each;

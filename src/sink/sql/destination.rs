@@ -1,0 +1,178 @@
+//! The table that a sink writes to: what it is like, and making it.
+
+use std::ops::Range;
+
+use crate::database::catalog::{Table, TableName, find_column, missing_column};
+use crate::database::{Database, Dialect};
+use crate::error::{Error, Result};
+use crate::record::{Batch, Cell};
+
+pub struct Destination {
+    pub dialect: Dialect,
+    pub table: Table,
+    /// The columns that an upsert matches by. Empty for an insert.
+    pub key: Vec<usize>,
+    /// COPY does not go through a view, a rule or row security.
+    pub takes_copy: bool,
+    /// MySQL's columns of whole numbers, into which it would round a fraction without a word.
+    pub integers: Vec<usize>,
+    /// MySQL's upsert would take a clash in any of them for a match.
+    pub has_other_unique_index: bool,
+    pub most_statement_bytes: usize,
+}
+
+impl Destination {
+    pub async fn inspect(database: &mut Database, mut table: Table, upsert_key: &[String]) -> Result<Self> {
+        let (dialect, owner) = (database.dialect().await?, format!("table {}", table.name()));
+        if dialect == Dialect::Sqlite {
+            database.declared_types(&mut table).await?;
+        }
+        let find = |name: &String| {
+            find_column(&table.columns, name).ok_or_else(|| missing_column(&table.columns, name, &owner))
+        };
+        let key: Vec<usize> = upsert_key.iter().map(find).collect::<Result<_>>()?;
+        let mut has_other_unique_index = false;
+        if !key.is_empty() {
+            let is_key = |names: &[String]| {
+                names.len() == key.len() && key.iter().all(|at| names.contains(&table.columns[*at].name))
+            };
+            let indexes = database.indexes(&table).await?;
+            let unique = || indexes.iter().filter(|index| index.is_unique);
+            if !unique().any(|index| is_key(&index.columns)) {
+                let columns: Vec<String> = key.iter().map(|at| dialect.quote(&table.columns[*at].name)).collect();
+                let index = dialect.quote(&format!("{}_key", table.name()));
+                return Err(Error::needs_person(format!("{owner} has no unique index on the upsert's key"))
+                    .with_help(format!("run CREATE UNIQUE INDEX {index} ON {} ({})", table.sql, columns.join(", "))));
+            }
+            has_other_unique_index = unique().any(|index| !is_key(&index.columns));
+        }
+        let (takes_copy, integers, most_statement_bytes) = (false, Vec::new(), 900 << 20);
+        let mut destination =
+            Self { dialect, table, key, takes_copy, integers, has_other_unique_index, most_statement_bytes };
+        match dialect {
+            Dialect::Postgres => {
+                let sql = format!(
+                    "SELECT relkind IN ('r', 'p') AND NOT relhasrules AND NOT relrowsecurity FROM pg_class WHERE oid = {}",
+                    destination.table.regclass()
+                );
+                destination.takes_copy =
+                    destination.key.is_empty() && database.text(&sql).await?.as_deref() == Some("t");
+            }
+            Dialect::MySql => destination.inspect_mysql(database).await?,
+            _ => {}
+        }
+        Ok(destination)
+    }
+
+    async fn inspect_mysql(&mut self, database: &mut Database) -> Result<()> {
+        let this = self.table.in_mysql_catalog();
+        let sql = format!(
+            "SELECT engine FROM information_schema.tables JOIN information_schema.engines USING (engine) \
+             WHERE {this} AND transactions <> 'YES'"
+        );
+        // Aria says that it has transactions when it means that it survives a crash.
+        let aria = format!("SELECT engine FROM information_schema.tables WHERE {this} AND engine = 'Aria'");
+        if let Some(engine) = database.text(&format!("{sql} UNION {aria}")).await? {
+            return Err(Error::needs_person(format!(
+                "table {} uses {engine}, which cannot roll back",
+                self.table.name()
+            ))
+            .with_help(format!("run ALTER TABLE {} ENGINE = InnoDB", self.table.sql)));
+        }
+        let sql = format!("SELECT column_name FROM information_schema.columns WHERE {this} AND data_type LIKE '%int'");
+        self.integers =
+            database.rows(&sql).await?.texts().filter_map(|[name]| find_column(&self.table.columns, &name)).collect();
+        let packet = database.text("SELECT @@max_allowed_packet").await?.and_then(|bytes| bytes.parse::<usize>().ok());
+        self.most_statement_bytes = packet.map_or(self.most_statement_bytes, |bytes| bytes.saturating_sub(16));
+        Ok(())
+    }
+}
+
+/// What a field's values have been so far.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Guess {
+    Nothing,
+    Bool,
+    Integer,
+    Decimal,
+    Json,
+    Text,
+}
+
+impl Guess {
+    fn with(self, cell: &Cell<'_>) -> Self {
+        let seen = match cell {
+            Cell::Null => return self,
+            Cell::Bool(_) => Self::Bool,
+            Cell::Number(number) if number.parse::<i64>().is_ok() => Self::Integer,
+            Cell::Number(_) => Self::Decimal,
+            Cell::Json(_) => Self::Json,
+            Cell::Text(_) => Self::Text,
+        };
+        match (self, seen) {
+            (Self::Integer, Self::Decimal) | (Self::Decimal, Self::Integer) => Self::Decimal,
+            _ if self == Self::Nothing || self == seen => seen,
+            _ => Self::Text,
+        }
+    }
+
+    /// The widest type of its kind, since later records are yet to be seen.
+    fn declared(self, dialect: Dialect, is_key: bool) -> &'static str {
+        match (self, dialect) {
+            (Self::Bool, _) => "BOOLEAN",
+            (Self::Integer, Dialect::Postgres) if is_key => "BIGINT",
+            (Self::Integer, Dialect::MySql | Dialect::Sqlite) => "BIGINT",
+            (Self::Decimal, Dialect::MySql) => "DECIMAL(65, 30)",
+            (Self::Integer | Self::Decimal, _) => "NUMERIC",
+            (Self::Json, Dialect::Postgres) => "JSONB",
+            (Self::Json, Dialect::MySql) => "JSON",
+            (_, Dialect::MySql) if is_key => "VARCHAR(255) COLLATE utf8mb4_bin",
+            (_, Dialect::MySql) => "LONGTEXT",
+            _ => "TEXT",
+        }
+    }
+}
+
+/// A column for each field of `records`.
+pub fn create_statement(
+    dialect: Dialect,
+    name: &TableName,
+    key: &[String],
+    batch: &Batch,
+    records: Range<usize>,
+) -> Result<String> {
+    let mut columns: Vec<(String, Guess)> = Vec::new();
+    let alike = |a: &str, b: &str| a == b || a.to_lowercase() == b.to_lowercase();
+    for (field, cell) in records.filter_map(|index| batch.record(index).fields()).flatten() {
+        let exact = columns.iter().position(|(name, _)| *name == field);
+        match exact.or_else(|| columns.iter().position(|(name, _)| alike(name, &field))) {
+            Some(at) => columns[at].1 = columns[at].1.with(&cell),
+            None => columns.push((field.into_owned(), Guess::Nothing.with(&cell))),
+        }
+    }
+    // PostgreSQL would cut a longer name short, and the field would then match no column.
+    let most_bytes = if dialect == Dialect::Postgres { 63 } else { usize::MAX };
+    if let Some((field, _)) =
+        columns.iter().find(|(field, _)| field.is_empty() || field.contains('\0') || field.len() > most_bytes)
+    {
+        return Err(Error::needs_person(format!("the field {field:?} cannot be the name of a column"))
+            .with_help("rename it with a `fields` transform"));
+    }
+    let mut primary = Vec::new();
+    for wanted in key {
+        let missing = || Error::needs_person(format!("the key \"{wanted}\" is no field of the records"));
+        primary.push(dialect.quote(&columns.iter().find(|(name, _)| alike(name, wanted)).ok_or_else(missing)?.0));
+    }
+    let declare = |(name, guess): &(String, Guess)| {
+        let is_key = primary.contains(&dialect.quote(name));
+        format!("{} {}{}", dialect.quote(name), guess.declared(dialect, is_key), if is_key { " NOT NULL" } else { "" })
+    };
+    let mut parts: Vec<String> = columns.iter().map(declare).collect();
+    parts.extend((!primary.is_empty()).then(|| format!("PRIMARY KEY ({})", primary.join(", "))));
+    let options = if dialect == Dialect::MySql { " ENGINE = InnoDB CHARACTER SET utf8mb4" } else { "" };
+    Ok(format!(
+        "CREATE TABLE IF NOT EXISTS {} ({}){options}",
+        dialect.quote_path(&name.folded(dialect)),
+        parts.join(", ")
+    ))
+}

@@ -1,0 +1,212 @@
+//! The SQL sink on real databases.
+
+use std::sync::Arc;
+
+use crate::database::Dialect;
+use crate::database::testing::{Fixture, on_each};
+use crate::error::{Class, Result};
+use crate::record::{Batch, DocumentBuilder};
+use crate::sink::{Owner, Recovery, Sink, Staged};
+use crate::state::Txn;
+use crate::state::memory::MemoryStore;
+
+on_each!([postgres, mariadb, sqlite] [
+    recovery_tells_whether_a_commit_landed,
+    bad_rows_are_found_and_the_others_land,
+    an_upsert_keeps_the_last_version_and_spares_other_rows,
+    a_table_is_made_from_the_first_records,
+    fields_match_columns_and_a_missing_one_keeps_its_default,
+]);
+
+struct Writer {
+    sink: Box<dyn Staged>,
+    owner: Owner,
+    landed: u64,
+}
+
+fn batch(lines: &str) -> Arc<Batch> {
+    let mut builder = DocumentBuilder::default();
+    lines.lines().for_each(|line| builder.push(line.trim()));
+    Arc::new(builder.finish())
+}
+
+impl Writer {
+    fn new(db: &Fixture, keys: &str, epoch: u64) -> Self {
+        let config = toml::from_str(&format!("url = '{}'\ntable = 't'\n{keys}", db.url)).unwrap();
+        let Sink::Staged(sink) = super::build(&config, &db.context()).unwrap().sink else { panic!("not staged") };
+        Self {
+            sink,
+            owner: Owner { state: "state".into(), job: "job".into(), sink: "it's".into(), epoch, clustered: true },
+            landed: 0,
+        }
+    }
+
+    async fn ready(db: &Fixture, keys: &str) -> Self {
+        let mut writer = Self::new(db, keys, 1);
+        assert!(!writer.recover(0, false).await.unwrap());
+        writer
+    }
+
+    async fn recover(&mut self, landed: u64, has_intent: bool) -> Result<bool> {
+        let recovery =
+            Recovery { state: &MemoryStore::scope(), owner: &self.owner, landed, intent: has_intent.then_some(b"") };
+        let has_landed = self.sink.recover(recovery).await?;
+        self.landed = landed + u64::from(has_landed);
+        Ok(has_landed)
+    }
+
+    /// Gives each rejected record's place and error.
+    async fn stage(&mut self, lines: &str) -> Result<Vec<(usize, String)>> {
+        let (batch, mut at, mut rejected) = (batch(lines), 0, Vec::new());
+        while at < batch.len() {
+            let written = self.sink.write(&batch, at..batch.len(), "test").await?;
+            at += written.taken;
+            if let Some(error) = written.rejected {
+                rejected.push((at, error.to_string()));
+                at += 1;
+            }
+        }
+        Ok(rejected)
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        let Some(receipt) = self.sink.prepare(self.landed + 1, &mut Txn::default()).await? else { return Ok(()) };
+        self.landed += 1;
+        self.sink.publish(&receipt).await
+    }
+
+    async fn deliver(&mut self, lines: &str) -> Vec<(usize, String)> {
+        let rejected = self.stage(lines).await.unwrap();
+        self.commit().await.unwrap();
+        rejected
+    }
+}
+
+async fn recovery_tells_whether_a_commit_landed(db: &Fixture) {
+    db.run("create table t(id int)").await;
+    let mut writer = Writer::ready(db, "").await;
+    writer.deliver(r#"{"id":1}"#).await;
+    assert!(writer.recover(0, true).await.unwrap());
+    writer.stage(r#"{"id":2}"#).await.unwrap();
+    assert!(!writer.recover(1, true).await.unwrap());
+    writer.deliver(r#"{"id":3}"#).await;
+    assert_eq!(db.rows("select id from t order by id").await, ["1", "3"]);
+    for (landed, has_intent) in [(0, true), (1, false), (3, false)] {
+        assert_eq!(writer.recover(landed, has_intent).await.unwrap_err().class(), Class::NeedsPerson);
+    }
+}
+
+async fn bad_rows_are_found_and_the_others_land(db: &Fixture) {
+    db.run("create table t(id int primary key, n int check (n >= 0))").await;
+    let is_bad = |id: &usize| id % 97 == 0 || (300..320).contains(id) || *id == 501;
+    let line = |id| {
+        format!(
+            r#"{{"id":{},"n":{}}}"#,
+            if id == 501 { 500 } else { id },
+            if is_bad(&id) && id != 501 { -1 } else { 1 }
+        )
+    };
+    let rejected = Writer::ready(db, "").await.deliver(&(0..1000).map(line).collect::<Vec<_>>().join("\n")).await;
+    assert_eq!(Vec::from_iter(rejected.iter().map(|(at, _)| *at)), Vec::from_iter((0..1000).filter(is_bad)));
+    assert_eq!(db.rows("select count(*) from t").await, [(1000 - rejected.len()).to_string()]);
+}
+
+async fn an_upsert_keeps_the_last_version_and_spares_other_rows(db: &Fixture) {
+    db.run("create table t(id int primary key, mail varchar(9) unique, v int)").await;
+    let records = r#"{"id":1,"mail":"a","v":1}
+        {"id":"01","mail":"a","v":2}
+        {"id":2,"mail":"a","v":3}
+        {"id":null,"mail":"b","v":4}
+        {"id":1,"mail":"c"}"#;
+    let rejected = Writer::ready(db, "mode = 'upsert'\nkey = 'ID'").await.deliver(records).await;
+    assert_eq!(Vec::from_iter(rejected.iter().map(|(at, _)| *at)), [2, 3]);
+    assert_eq!(db.rows("select * from t").await, ["1|c|2"]);
+    let error = Writer::new(db, "mode = 'upsert'\nkey = 'v'", 1).sink.check().await.unwrap_err();
+    assert!(error.to_string().contains("CREATE UNIQUE INDEX"));
+}
+
+async fn a_table_is_made_from_the_first_records(db: &Fixture) {
+    let mut writer = Writer::ready(db, "create = true\nmode = 'upsert'\nkey = 'k'").await;
+    let records = r#"{"k":"a","n":9007199254740993,"odd \"`name":"007","j":[1]}
+        {"k":"A","n":null,"odd \"`name":"'\\\t","j":null}"#;
+    assert_eq!(writer.deliver(records).await, []);
+    let mut rows = db.rows("select * from t").await;
+    rows.sort();
+    assert_eq!(rows, ["A|NULL|'\\\t|NULL", "a|9007199254740993|007|[1]"]);
+}
+
+async fn fields_match_columns_and_a_missing_one_keeps_its_default(db: &Fixture) {
+    db.run("create table t(id int, n int default 7, s text)").await;
+    let mut writer = Writer::ready(db, "checkpoint_table = false").await;
+    let records = r#"{"ID":"1","n":"","s":""}
+        {"s":"\\N\n\\.\n","ID":2,"n":null}
+        [1]
+        {"id":3}"#;
+    assert_eq!(writer.deliver(records).await.len(), 1);
+    assert_eq!(db.rows("select * from t order by id").await, ["1|NULL|", "2|NULL|\\N\n\\.\n", "3|7|NULL"]);
+    let error = writer.stage(r#"{"id":4,"idd":1}"#).await.unwrap_err();
+    assert!(error.class() == Class::NeedsPerson && error.message().contains("idd"));
+}
+
+#[tokio::test]
+async fn a_refused_value_names_its_column() {
+    for (db, keys) in
+        [(Fixture::postgres(), ""), (Fixture::postgres(), "mode = 'upsert'\nkey = 'id'"), (Fixture::mariadb(), "")]
+    {
+        db.run("create table t(id int primary key, amount int, code varchar(3))").await;
+        let records = r#"{"id":1,"amount":"seven","code":"a"}
+            {"id":2,"amount":1.5,"code":"a"}
+            {"id":3,"amount":1,"code":"long"}
+            {"id":4,"amount":1,"code":"a\u0000"}"#;
+        let rejected = Writer::ready(&db, keys).await.deliver(records).await;
+        assert_eq!(rejected.len(), if db.dialect == Dialect::Postgres { 4 } else { 3 });
+        for ((_, error), column) in rejected.iter().zip(["amount", "amount", "code", "code"]) {
+            assert!(error.contains(column), "{error}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn values_from_a_sql_source_land_as_they_were() {
+    let db = Fixture::postgres();
+    db.run("create table t(b bytea, a text[][], j jsonb, s jsonb, l timestamp, f bool)").await;
+    let record =
+        r#"{"b":"AP8=","a":[["x\"\\",null]],"j":{"k":1.10},"s":"5","l":"2026-03-01T10:00:00.5+02:00","f":true}"#;
+    assert_eq!(Writer::ready(&db, "").await.deliver(record).await, []);
+    assert_eq!(
+        db.rows("select * from t").await,
+        [r#"\x00ff|{{"x\"\\",NULL}}|{"k": 1.10}|"5"|2026-03-01 08:00:00.5|t"#]
+    );
+
+    let db = Fixture::mariadb();
+    db.run("create table t(id int auto_increment primary key, b blob, j json, z timestamp(6) null, f bool)").await;
+    let record = r#"{"id":0,"b":"QUI=","j":{"k":1.10},"z":"2026-03-01T08:00:00.856665Z","f":true}"#;
+    assert_eq!(Writer::ready(&db, "").await.deliver(record).await, []);
+    assert_eq!(db.rows("select * from t").await, [r#"0|AB|{"k":1.10}|2026-03-01 08:00:00.856665|1"#]);
+}
+
+#[tokio::test]
+async fn a_new_owner_ends_a_stalled_one_and_fences_it_out() {
+    for db in [Fixture::postgres(), Fixture::mariadb()] {
+        db.run("create table t(id int primary key)").await;
+        let mut old = Writer::ready(&db, "").await;
+        old.stage(r#"{"id":1}"#).await.unwrap();
+        let mut new = Writer::new(&db, "", 2);
+        assert!(!new.recover(0, true).await.unwrap());
+        new.deliver(r#"{"id":1}"#).await;
+        assert!(old.commit().await.is_err());
+        assert_eq!(old.recover(0, true).await.unwrap_err().class(), Class::Superseded);
+
+        // One that was idle at the takeover finds out as it begins.
+        Writer::new(&db, "", 3).recover(1, false).await.unwrap();
+        assert!(new.stage(r#"{"id":2}"#).await.is_err());
+        assert_eq!(db.rows("select id from t").await, ["1"]);
+    }
+}
+
+#[tokio::test]
+async fn a_table_that_cannot_roll_back_is_refused() {
+    let db = Fixture::mariadb();
+    db.run("create table t(id int) engine = MyISAM").await;
+    assert!(Writer::new(&db, "", 1).sink.check().await.unwrap_err().to_string().contains("InnoDB"));
+}
