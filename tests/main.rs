@@ -16,4 +16,5 @@ mod http_sink;
 mod http_source;
 mod order;
 mod queues;
+mod sql;
 mod webhook;

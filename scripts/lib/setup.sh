@@ -58,7 +58,7 @@ install_build_tools() {
 # Everything that tests/support/servers starts.
 install_servers() {
   install_packages postgresql mariadb-server-core mariadb-client-core openssh-server openssh-client libpam-wrapper \
-    vsftpd nats-server odbc-postgresql libsqliteodbc openssl curl
+    vsftpd nats-server libodbc2 odbc-postgresql libsqliteodbc openssl curl
   [[ -d $cache/proftpd ]] || unpack_proftpd
   local libraries
   mapfile -t libraries <"$cache/proftpd/libraries"
