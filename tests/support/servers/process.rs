@@ -132,6 +132,7 @@ pub struct Server {
     command: Command,
     stop_signal: Signal,
     ready: fn(u16) -> bool,
+    sweeper: Option<Janitor>,
     pub dir: Scratch,
 }
 
@@ -147,7 +148,8 @@ impl Server {
         prepare: impl FnOnce(&Path, u16) -> Command,
     ) -> Self {
         let (dir, port) = (Scratch::new(), free_port());
-        let mut server = Self { command: prepare(&dir, port), port, process: None, stop_signal, ready, dir };
+        let mut server =
+            Self { command: prepare(&dir, port), port, process: None, stop_signal, ready, sweeper: None, dir };
         server.start();
         server
     }
@@ -174,6 +176,11 @@ impl Server {
         }
     }
 
+    /// Runs this shell script, with the folder as `$1`, once the server is gone for good.
+    pub(super) fn sweep_with(&mut self, script: &str) {
+        self.sweeper = Some(Janitor::new(script, &*self.dir));
+    }
+
     pub fn restart(&mut self) {
         self.stop();
         self.start();
@@ -194,6 +201,9 @@ impl Drop for Server {
             eprintln!("--- the log of {:?}\n{}", self.command.get_program(), self.log());
         } else {
             self.stop();
+        }
+        if let Some(Janitor(shell)) = &mut self.sweeper {
+            let _ = shell.wait(); // which closes its input first
         }
     }
 }

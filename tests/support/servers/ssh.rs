@@ -60,16 +60,18 @@ impl FileServer {
     fn openssh_with_pam(method: &str) -> Self {
         // A colon would end the field in the password file.
         let (user, password) = (user_name(), random_password().replace(':', ""));
-        let server = Server::launch(|dir, port| {
+        let mut server = Server::launch(|dir, port| {
             write_private(&dir.join("passwords"), &format!("{user}:{password}:sshd\n"));
             let module = format!("{} passdb={}/passwords", library("pam_wrapper/pam_matrix.so"), dir.display());
             let stack = ["auth", "account", "session"].map(|step| format!("{step} required {module}\n")).concat();
             super::put(dir.join("pam/sshd"), stack);
             let mut sshd = sshd(dir, port, &format!("AuthenticationMethods {method}\nUsePAM yes"));
             sshd.env("LD_PRELOAD", library("libpam_wrapper.so")).env("PAM_WRAPPER", "1");
-            sshd.env("PAM_WRAPPER_SERVICE_DIR", dir.join("pam")).env("TMPDIR", dir);
+            sshd.env("PAM_WRAPPER_SERVICE_DIR", dir.join("pam"));
             sshd
         });
+        // pam_wrapper copies its set-up to /tmp for each session, and a session that is killed leaves its copy.
+        server.sweep_with(r#"for copy in /tmp/pam.?; do grep -qsF "$1/" "$copy/sshd" && rm -r "$copy"; done"#);
         Self { password: Some(password), ..Self::sftp(&user, server) }
     }
 
