@@ -8,6 +8,8 @@ mod cluster;
 mod commands;
 mod commits;
 mod daemon;
+mod dashboard;
+mod demo;
 mod docs;
 mod files;
 mod grouping;
