@@ -100,9 +100,12 @@ fn a_link_signs_in_and_a_dead_letter_is_replayed_in_chromium() {
     browser.wait_for_text("#job-state", "paused");
     assert_eq!(browser.errors(), [""; 0]);
 
-    daemon.kill();
-    browser.wait_for_text("#connection", "does not answer");
     browser.click("#sign-out");
     browser.wait_for_text("#sign-in", "API token");
     assert_eq!(browser.evaluate("sessionStorage.length"), 0);
+
+    browser.press(&format!("{TOKEN}{ENTER}"));
+    browser.wait_for_text("#jobs", "paused");
+    daemon.kill();
+    browser.wait_for_text("#connection", "does not answer");
 }

@@ -136,9 +136,7 @@ def soak(jobs: Jobs, kills: int, disks: list[Path], seed: int) -> bool:
             complaints.append(f"{route.source} to {route.sink} broke its promise.")
     faults = ", ".join(f"{count:,} {what}" for what, count in done.items())
     print(f"\n{faults}, in {time.monotonic() - start:.0f} s with seed {seed}.")
-    print(
-        f"Memory at the end: {site.memory_mib():.0f} MiB, after a peak of {site.memory_mib('VmHWM'):.0f} MiB."
-    )
+    print(f"Memory at the end: {site.memory_mib():.0f} MiB, after a peak of {site.memory_mib('VmHWM'):.0f} MiB.")
     print("\n".join(complaints) or "Every promise held.")
     return not complaints
 
