@@ -20,7 +20,8 @@ from rig.site import Site
 from .jobs import Jobs
 
 KILLS_PER_FAULT = 15
-LONGEST_LIFE_S = 0.6
+# The longest that the daemon may live: mostly short, but at times long enough for a whole FTPS transfer.
+LIVES_S = [0.45] * 19 + [3.0]
 OUTAGE_S = 2
 CALM_S = 15
 STALLED_S = 45
@@ -65,7 +66,7 @@ def torment(jobs: Jobs, kills: int, disks: list[Path], dice: random.Random) -> t
                 done["full disks" if isinstance(target, Path) else "server restarts"] += 1
             state_is_full = fault is not None and target == site.state.parent
             try:
-                status = site.spawn().wait(dice.uniform(0.01, LONGEST_LIFE_S))
+                status = site.spawn().wait(dice.uniform(0.01, dice.choice(LIVES_S)))
                 if not (state_is_full and status == 1):
                     complaints.append(f"The daemon ended with status {status}: {site.log.read_text()[-400:]}")
                 done["exits on a full state disk"] += state_is_full
