@@ -235,6 +235,8 @@ pub struct Skipper {
     depth: u64,
     in_string: bool,
     escaped: bool,
+    /// The value is a number or a word, and has begun.
+    in_word: bool,
 }
 
 impl Skipper {
@@ -242,7 +244,7 @@ impl Skipper {
     pub fn pass(&mut self, text: &str, last: bool) -> Option<usize> {
         let bytes = text.as_bytes();
         let mut at = 0;
-        while at < bytes.len() {
+        while at < bytes.len() && !self.in_word {
             if std::mem::take(&mut self.escaped) {
                 at += 1;
                 continue;
@@ -256,13 +258,16 @@ impl Skipper {
                 b'[' | b'{' => self.depth += 1,
                 b']' | b'}' if self.depth > 0 => self.depth -= 1,
                 _ if self.depth > 0 => {}
-                _ => return WORD_ENDS.find(bytes, at).or(last.then_some(bytes.len())),
+                _ => {
+                    self.in_word = true;
+                    break;
+                }
             }
             at += 1;
             if self.depth == 0 && !self.in_string {
                 return Some(at);
             }
         }
-        None
+        WORD_ENDS.find(bytes, at).or(last.then_some(bytes.len())).filter(|_| self.in_word)
     }
 }

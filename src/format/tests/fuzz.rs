@@ -52,7 +52,7 @@ fn mutate(random: &mut fastrand::Rng, bytes: &mut Vec<u8>) {
 
 /// Nothing panics, records are valid JSON that can be written, and neither the size of the window nor
 /// a restart changes them.
-pub(super) fn check(name: &str, bytes: &[u8], format: &ReadFormat, block_bytes: usize) {
+fn check(name: &str, bytes: &[u8], format: &ReadFormat, block_bytes: usize) {
     let whole = read_with(name, bytes, format);
     let good: Vec<&str> = whole.texts().into_iter().filter(|text| !text.starts_with('!')).collect();
     for json in &good {
@@ -100,5 +100,16 @@ fn no_mutation_breaks_a_parser_or_a_sniffer() {
         let block_bytes = random.usize(1..9);
         let outcome = std::panic::catch_unwind(|| check(name, &bytes, &format, block_bytes));
         assert!(outcome.is_ok(), "{name}: b\"{}\" with {:?} {:?}", bytes.escape_ascii(), format.records, format.csv);
+    }
+}
+
+#[test]
+fn what_the_fuzzer_found_stays_mended() {
+    let found: &[(&str, &[u8], ReadFormat)] = &[
+        // A word that is passed over ends at the same place wherever the window does.
+        ("a.json", b"{\"x\": a{}, \"r\": {\"i\": [1]}}", at_path("r.i")),
+    ];
+    for (name, bytes, format) in found {
+        (1..9).for_each(|block_bytes| check(name, bytes, format, block_bytes));
     }
 }
