@@ -7,7 +7,7 @@ use super::bookmark::{Bookmark, Bookmarks, Place};
 use super::bytes::Text;
 use super::parser::{Layout, Parsed, Parser, Passed, Step, View, too_large};
 use super::window::Window;
-use super::{Input, ReadOptions, detect};
+use super::{Input, ReadOptions, csv, detect};
 use crate::error::{Class, Error, Result};
 use crate::record::{Batch, Cells};
 
@@ -149,7 +149,25 @@ impl Reader {
             None => Batch::documents(Arc::clone(&cells)),
         };
         let bookmarks = Bookmarks { start, last: self.mark(parser, count), cells, ends: out.ends };
-        Piece::Records { batch: batch.with_lines(out.lines), first, bookmarks }
+        let batch = batch.with_lines(out.lines);
+        self.warn_of_totals(&batch);
+        Piece::Records { batch, first, bookmarks }
+    }
+
+    /// A row of totals is delivered like any other, since it may be wanted.
+    fn warn_of_totals(&self, batch: &Batch) {
+        let (rest, last) = (self.window.view(), batch.len() - 1);
+        if rest.last
+            && self.options.csv.footer_rows == 0
+            && rest.text.bytes().all(|byte| !byte.is_ascii_alphanumeric())
+            && batch.record(last).cell(0).as_text().is_some_and(csv::is_label_of_totals)
+        {
+            tracing::warn!(
+                file = self.window.source.name(),
+                line = batch.line(last),
+                "the last row looks like totals, and is delivered as a record; `skip_footer = 1` under [source.csv] leaves it out"
+            );
+        }
     }
 
     fn pass_oversized(&mut self, parser: &mut dyn Parser) -> Result<Option<Piece>> {

@@ -125,6 +125,10 @@ impl Text {
         Storage { encoding: self.encoding().map(str::to_owned), text_starts_at: self.mark_bytes.filter(|_| is_utf8) }
     }
 
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     pub fn has_ended(&self) -> bool {
         self.ended
     }

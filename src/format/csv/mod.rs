@@ -266,6 +266,11 @@ impl Parser for CsvParser {
     }
 }
 
+pub fn is_label_of_totals(cell: &str) -> bool {
+    let label = cell.trim().trim_end_matches(':');
+    ["total", "totals", "grand total", "sum", "summe", "gesamt"].iter().any(|known| known.eq_ignore_ascii_case(label))
+}
+
 fn too_many_columns() -> Error {
     Error::bad_record(format!("the row has more than {MAX_COLUMNS} columns"))
         .with_help("check the file's line ends, and `delimiter`")

@@ -206,7 +206,7 @@ fn below_titles(rows: &[Sample<'_>]) -> Option<(usize, bool)> {
         let (titles, header, body) = (&rows[..index], &rows[index], &rows[index + 1..]);
         let width = header.cells.len();
         let fitting = body.iter().filter(|row| row.fits(width)).count();
-        if header.filled() < 2 || titles.iter().any(|title| title.extent() >= header.extent()) {
+        if header.filled() < 2 || titles.iter().any(|title| title.filled() >= header.filled()) {
             return None;
         }
         // The rows below must side with this header rather than with the first row.
@@ -216,21 +216,25 @@ fn below_titles(rows: &[Sample<'_>]) -> Option<(usize, bool)> {
             return None;
         }
         let is_caption = first.extent() <= 1;
+        let is_narrower = titles.iter().all(|title| title.extent() < header.extent());
         let is_prose = first.cells.first().is_none_or(|text| text.trim().contains(' ') || text.starts_with('#'));
         let stands_out = header.contrasts_with(body);
         if header.cells.iter().any(|name| matches!(shape(name), Shape::Number | Shape::Date | Shape::Address)) {
             return (is_caption && is_prose && is_padded && width > 2).then_some((index, true));
         }
         let is_set_apart = rows[1..=index].iter().any(|row| row.follows_blank);
-        let is_sure = match is_caption {
-            true => stands_out || is_set_apart || (is_padded && width > 2) || (is_prose && width > 2 && fitting > 0),
-            false => {
-                let has_values = first.cells.iter().any(|cell| !matches!(shape(cell), Shape::Text | Shape::Empty));
-                let is_remark = has_values || first.cells[0].starts_with('#') || first.cells[1].starts_with(' ');
-                (header.follows_blank && (stands_out || !is_padded) && fitting > 0) || (stands_out && is_remark)
-            }
-        };
-        (is_sure || (is_caption && fitting > 0 && fitting == body.len())).then_some((index, !is_sure))
+        let is_sure = is_narrower
+            && match is_caption {
+                true => stands_out || is_set_apart || (is_prose && width > 2 && (is_padded || fitting > 0)),
+                false => {
+                    let has_values = first.cells.iter().any(|cell| !matches!(shape(cell), Shape::Text | Shape::Empty));
+                    let is_remark = has_values || first.cells[0].starts_with('#') || first.cells[1].starts_with(' ');
+                    (header.follows_blank && (stands_out || !is_padded) && fitting > 0) || (stands_out && is_remark)
+                }
+            };
+        // Names of groups above the real names look like a header that leaves most columns unnamed.
+        let may_be_groups = stands_out && is_padded && first.filled() * 2 <= width;
+        (is_sure || may_be_groups || (is_caption && fitting > 0 && fitting == body.len())).then_some((index, !is_sure))
     })
 }
 

@@ -51,6 +51,8 @@ fn what_reads_two_ways_stops_and_names_the_setting() {
         ("a,b;c\n1,5;2\n", "`delimiter`", "delimiter = ';'", r#"{"a,b":"1,5","c":"2"}"#),
         ("tags\na;b\nc;d\n", "`skip_rows`", "skip_rows = 0", r#"{"tags":"a;b"}"#),
         ("tags\na;b\nc;d\n", "`skip_rows`", "skip_rows = 1", r#"{"a":"c","b":"d"}"#),
+        ("Who,,,Sum\na,b,c,d\n1,2,3,4\n", "`skip_rows`", "skip_rows = 1", r#"{"a":"1","b":"2","c":"3","d":"4"}"#),
+        ("a,,\nx,y,z\nx,y,z\n", "`skip_rows`", "skip_rows = 0", r#"{"a":"x","column_2":"y","column_3":"z"}"#),
         ("1,Ann\n2,Bo\n", "`header`", "header = false", r#"{"column_1":"1","column_2":"Ann"}"#),
         ("1,Ann\n2,Bo\n", "`columns`", "columns = ['id', 'name']", RECORDS[0]),
     ] {
