@@ -1,6 +1,7 @@
 //! Picks, casts and renames fields. No value is overwritten by another, and on a table, all but a
 //! cast only changes the map of its columns.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
@@ -77,6 +78,19 @@ impl Rules {
         }
     }
 
+    /// Gives a field that differs only in case from one that the rules name, and lack, the rules' spelling.
+    fn respell<T>(&self, fields: &mut [(Cow<'_, str>, T)]) {
+        let named = || self.select.iter().flatten().chain(&self.drop).chain(self.cast.keys()).chain(self.rename.keys());
+        for wanted in named() {
+            let is_alike = |name: &str| name.eq_ignore_ascii_case(wanted) && named().all(|other| other != name);
+            if fields.iter().all(|(name, _)| name != wanted)
+                && let Some((name, _)) = fields.iter_mut().find(|(name, _)| is_alike(name))
+            {
+                *name = wanted.clone().into();
+            }
+        }
+    }
+
     fn new_name<'a>(&'a self, name: &'a str) -> &'a str {
         self.rename.get(name).map_or(name, String::as_str)
     }
@@ -90,7 +104,10 @@ impl Rules {
     }
 
     /// `None` if a selected field lies inside a column, so that the rows must be read as documents.
-    fn plan(&self, input: &Arc<Schema>) -> Result<Option<Plan>> {
+    fn plan(&self, schema: &Arc<Schema>) -> Result<Option<Plan>> {
+        let mut fields: Vec<_> = schema.names().iter().map(|name| (name.into(), ())).collect();
+        self.respell(&mut fields);
+        let input = Schema::new(fields.into_iter().map(|(name, ())| name.into_owned()).collect());
         let selected = self.select.iter().flatten().map(|name| ("select", name));
         let named = selected.chain(self.cast.keys().map(|name| ("cast", name)));
         let mut is_nested = false;
@@ -101,19 +118,13 @@ impl Rules {
                 _ => return Err(output::no_such_field(key, name, input.names())),
             }
         }
-        // A field that is meant to be dropped must not get through because of how it is spelled.
-        for name in self.drop.iter().filter(|name| input.position(name).is_none()) {
-            if input.names().iter().any(|known| known.eq_ignore_ascii_case(name) && !self.drop.contains(known)) {
-                return Err(output::no_such_field("drop", name, input.names()));
-            }
-        }
         if is_nested {
             return Ok(None);
         }
         let kept = || self.select.as_deref().unwrap_or(input.names()).iter().filter(|name| !self.drop.contains(name));
         self.check_new_names(kept().map(|name| self.new_name(name)))?;
         Ok(Some(Plan {
-            input: Arc::clone(input),
+            input: Arc::clone(schema),
             output: Schema::new(kept().map(|name| self.new_name(name).to_owned()).collect()),
             columns: match &self.select {
                 Some(names) => names.iter().filter_map(|name| input.position(name)).collect(),
@@ -128,6 +139,7 @@ impl Rules {
     /// A document may lack any field, and then goes on without it.
     fn document(&self, record: Record<'_>, documents: &mut Documents) -> Result<()> {
         let mut members = record.fields().ok_or_else(|| output::not_an_object("fields"))?;
+        self.respell(&mut members);
         if let Some(select) = &self.select {
             let find = |name: &String| match members.iter().rfind(|(known, _)| known == name) {
                 Some((_, cell)) => Some(cell.clone()),

@@ -63,6 +63,7 @@ async fn fields_selects_then_casts_then_renames_in_tables_and_documents_alike() 
             [r#"0 {"a":"x","b":1}"#, r#"1 ! the field "a": "no" is not a number"#]
         );
         assert_eq!(once("fields", "drop = ['b', 'gone']", records).await[1], r#"1 {"a":"no","c":"z"}"#);
+        assert_eq!(once("fields", "drop = 'B'\ncast = { A = 'int' }", records).await[0], r#"0 {"A":1,"c":""}"#);
         assert!(once("fields", "rename = { a = 'b' }", records).await[0].contains("two fields named \"b\""));
     }
 }
@@ -70,7 +71,6 @@ async fn fields_selects_then_casts_then_renames_in_tables_and_documents_alike() 
 #[tokio::test]
 async fn a_table_must_have_the_fields_that_are_named_but_a_document_need_not() {
     assert!(once("fields", "select = ['a', 'd']", TABLE).await[1].starts_with("1 ! `select` names the field \"d\""));
-    assert!(once("fields", "drop = 'B'", TABLE).await[0].starts_with("0 ! `drop`"));
     assert_eq!(once("fields", "select = ['a.b', 'd']", r#"[{"a":{"b":1}},2]"#).await[0], r#"0 {"a.b":1}"#);
 }
 
