@@ -23,7 +23,7 @@ use std::io::Read;
 pub use bookmark::{Bookmark, Bookmarks};
 pub use options::ReadOptions;
 pub use reader::{Piece, Reader, Start};
-pub use write::{Encoded, Encoder, Stop, WriteOptions};
+pub use write::{Encoder, Stop, WriteOptions};
 
 use crate::error::Result;
 pub use crate::record::MAX_DEPTH;

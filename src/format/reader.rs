@@ -1,6 +1,8 @@
 //! Drives a parser over a file and keeps the place. Every record is given exactly once, as good or
 //! as bad, and the same way however the bytes arrive.
 
+use std::collections::VecDeque;
+use std::mem;
 use std::sync::Arc;
 
 use super::bookmark::{Bookmark, Bookmarks, Place};
@@ -12,6 +14,7 @@ use crate::error::{Class, Error, Result};
 use crate::record::{Batch, Cells};
 
 const MAX_BATCH_RECORDS: usize = 16 * 1024;
+const MAX_HANDED_OUT: usize = 64;
 /// How much is kept of a record that is too large.
 const EXCERPT_BYTES: usize = 64 * 1024;
 
@@ -39,6 +42,9 @@ pub struct Reader {
     options: Arc<ReadOptions>,
     given: Bookmark,
     resumed: bool,
+    /// Full batches, oldest first. Their memory is used again, which saves the page faults of fresh memory.
+    handed_out: VecDeque<Arc<Cells>>,
+    spare: Cells,
     /// Outlives the stream, which may rely on it.
     _input: Box<dyn Input>,
 }
@@ -53,13 +59,31 @@ impl Reader {
             && let Some(window) = reach(input.as_mut(), name, &options, &bookmark, unchanged)?
         {
             let parser = Some(detect::parser(layout, &options));
-            return Ok(Self { window, parser, options, given: bookmark, resumed: true, _input: input });
+            return Ok(Self {
+                window,
+                parser,
+                options,
+                given: bookmark,
+                resumed: true,
+                handed_out: VecDeque::new(),
+                spare: Cells::default(),
+                _input: input,
+            });
         }
         let text = Text::open(input.as_mut(), name, &options, None)?;
         let mut window = Window::new(text, Place::START, &options);
         let parser = detect::layout(&mut window, name, &options)?.map(|layout| detect::parser(&layout, &options));
         given.storage = window.source.storage();
-        Ok(Self { window, parser, options, given, resumed: false, _input: input })
+        Ok(Self {
+            window,
+            parser,
+            options,
+            given,
+            resumed: false,
+            handed_out: VecDeque::new(),
+            spare: Cells::default(),
+            _input: input,
+        })
     }
 
     /// False if it starts from the beginning, as it does when the file differs before the bookmark.
@@ -104,7 +128,13 @@ impl Reader {
             };
             let max_records = if alone { 1 } else { MAX_BATCH_RECORDS };
             let mut out = Parsed::new(self.window.place.line, self.given.records, max_records, limit);
-            let (length, error) = match parser.parse(view, &mut out)? {
+            out.spans = mem::take(&mut self.spare.spans);
+            let step = parser.parse(view, &mut out)?;
+            if !matches!(step, Step::Records) || flaw.is_some_and(|(at, _)| at < out.end()) {
+                out.spans.clear();
+                self.spare.spans = mem::take(&mut out.spans);
+            }
+            let (length, error) = match step {
                 Step::Skip(length) => {
                     self.window.skip(length);
                     alone = false;
@@ -135,7 +165,14 @@ impl Reader {
 
     fn records(&mut self, parser: &dyn Parser, mut out: Parsed) -> Piece {
         let (start, first, count) = (self.window.place, self.given.records, out.ends.len());
-        let mut arena = self.window.take(out.end(), out.line);
+        let is_full = (Batch::TARGET_BYTES / 4..Batch::TARGET_BYTES).contains(&out.end());
+        let spare = if is_full {
+            mem::take(&mut self.spare.arena)
+        } else {
+            out.spans.shrink_to_fit();
+            String::new()
+        };
+        let mut arena = self.window.take(out.end(), out.line, spare);
         let shift = arena.len() as u32;
         arena.reserve_exact(out.rewritten.len());
         arena.push_str(&out.rewritten);
@@ -144,6 +181,9 @@ impl Reader {
             out.spans[index].end += shift;
         }
         let cells = Arc::new(Cells { arena, spans: out.spans, kinds: Vec::new() });
+        if is_full {
+            self.recycle(&cells);
+        }
         let batch = match parser.schema() {
             Some(schema) => Batch::table(schema, Arc::clone(&cells), count),
             None => Batch::documents(Arc::clone(&cells)),
@@ -152,6 +192,15 @@ impl Reader {
         let batch = batch.with_lines(out.lines);
         self.warn_of_totals(&batch);
         Piece::Records { batch, first, bookmarks }
+    }
+
+    fn recycle(&mut self, newest: &Arc<Cells>) {
+        let is_crowded = self.handed_out.len() >= MAX_HANDED_OUT;
+        let oldest = self.handed_out.pop_front_if(|oldest| is_crowded || Arc::strong_count(oldest) == 1);
+        self.spare = oldest.and_then(Arc::into_inner).unwrap_or_default();
+        self.spare.arena.clear();
+        self.spare.spans.clear();
+        self.handed_out.push_back(Arc::clone(newest));
     }
 
     /// A row of totals is delivered like any other, since it may be wanted.

@@ -82,15 +82,17 @@ impl Window {
     }
 
     /// Moves past `length` bytes that end on `line`, and gives them. Most of a buffer is handed over
-    /// rather than copied.
-    pub fn take(&mut self, length: usize, line: u64) -> String {
-        let whole = self.start == 0 && length >= self.buffer.capacity() / 2;
+    /// rather than copied, and `spare` takes its place.
+    pub fn take(&mut self, length: usize, line: u64, mut spare: String) -> String {
+        let whole = self.start == 0 && length >= self.buffer.len() / 2 && self.buffer.capacity() <= length * 4;
         self.advance(self.place.after_counted(&self.text().as_bytes()[..length], line), length);
         if !whole {
-            return self.buffer[self.start - length..self.start].to_owned();
+            spare.push_str(&self.buffer[self.start - length..self.start]);
+            return spare;
         }
-        let rest = self.buffer.split_off(mem::take(&mut self.start));
-        mem::replace(&mut self.buffer, rest)
+        spare.push_str(&self.buffer[length..]);
+        self.buffer.truncate(mem::take(&mut self.start));
+        mem::replace(&mut self.buffer, spare)
     }
 
     /// The first byte that could not be decoded, and its position in `text`.

@@ -90,7 +90,7 @@ fn items(value: &Value) -> Outcome<&[Value]> {
     if let Value::Array(items) = value { Ok(items) } else { Err(Failure::typ(value.clone(), "array")) }
 }
 
-fn length(value: Value) -> Outcome {
+pub fn length(value: Value) -> Outcome {
     match &value {
         Value::Null => Ok(0_usize.into()),
         Value::Bool(_) => Err(Failure::str(format_args!("{value} has no length"))),
@@ -102,7 +102,7 @@ fn length(value: Value) -> Outcome {
     }
 }
 
-fn to_number(value: Value) -> Outcome {
+pub fn to_number(value: Value) -> Outcome {
     match &value {
         Value::Number(_) => Ok(value),
         Value::Text(text) => {

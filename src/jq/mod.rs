@@ -4,6 +4,7 @@
 //! floats, and reorders an object's fields when one is deleted.
 
 mod builtins;
+mod direct;
 mod number;
 mod operators;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use jaq_core::compile::Undefined;
 use jaq_core::load::{self, Arena, File, Loader};
 use jaq_core::{Compiler, Ctx, Vars};
 
+use direct::{NoValue, Node};
 pub use text::Text;
 pub use value::Value;
 
@@ -35,6 +37,7 @@ pub struct Jq(Arc<Program>);
 struct Program {
     key: String,
     filter: jaq_core::Filter<Data>,
+    direct: Option<Node>,
     has_warned: AtomicBool,
 }
 
@@ -55,35 +58,47 @@ impl Jq {
             let (name, kind) = undefined.map_or(("", &Undefined::Mod), |(name, kind)| (*name, kind));
             undefined_error(name, kind, &variables).under(key)
         })?;
-        Ok(Self(Arc::new(Program { key: key.to_owned(), filter, has_warned: AtomicBool::new(false) })))
+        let direct = load::parse(expression, |parser| parser.term()).and_then(|term| Node::new(&term, &variables));
+        Ok(Self(Arc::new(Program { key: key.to_owned(), filter, direct, has_warned: AtomicBool::new(false) })))
     }
 
     /// JSON in, each output as JSON on one line. `variables` are JSON too. A failure is a `BadRecord`.
     pub fn run(&self, input: &str, variables: &[&str]) -> Result<Vec<String>> {
         let variables = variables.iter().map(|json| Value::parse(json)).collect::<Result<Vec<_>>>()?;
         let mut outputs = Vec::new();
-        self.each_output(Value::parse(input)?, variables, |output| {
+        self.each_output(Value::parse(input)?, &variables, |output| {
             outputs.push(output.to_json()?);
             Ok(())
         })?;
         Ok(outputs)
     }
 
+    /// False if the expression is known to give the same without the input's field `name`.
+    pub fn may_read(&self, name: &Text) -> bool {
+        self.0.direct.as_ref().is_none_or(|direct| direct.reads(name))
+    }
+
     /// As `run`, without the detour through text.
     pub fn each_output(
         &self,
         input: Value,
-        variables: impl IntoIterator<Item = Value>,
+        variables: &[Value],
         mut take: impl FnMut(Value) -> Result<()>,
     ) -> Result<()> {
-        let Program { key, filter, has_warned } = &*self.0;
-        let context = Ctx::<Data>::new(&filter.lut, Vars::new(variables));
+        let Program { key, filter, direct, has_warned } = &*self.0;
         operators::COMPARED_TEXT_WITH_NUMBER.set(false);
-        for (count, output) in filter.id.run((context, input)).enumerate() {
-            if count == MAX_OUTPUTS {
-                return Err(Error::bad_record(format!("`{key}` gives more than {MAX_OUTPUTS} values for one input")));
+        match direct.as_ref().map_or(Err(NoValue::Unsure), |direct| direct.evaluate(&input, variables)) {
+            Ok(output) => take(output)?,
+            Err(NoValue::Empty) => {}
+            Err(NoValue::Unsure) => {
+                let context = Ctx::<Data>::new(&filter.lut, Vars::new(variables.iter().cloned()));
+                for (count, output) in filter.id.run((context, input)).enumerate() {
+                    if count == MAX_OUTPUTS {
+                        return Err(Error::bad_record(format!("`{key}` gives more than {MAX_OUTPUTS} values at once")));
+                    }
+                    take(output.map_err(|exception| failure(exception.get_err().ok()))?)?;
+                }
             }
-            take(output.map_err(|exception| failure(exception.get_err().ok()))?)?;
         }
         if operators::COMPARED_TEXT_WITH_NUMBER.get() && !has_warned.swap(true, Ordering::Relaxed) {
             tracing::warn!(

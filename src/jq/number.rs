@@ -48,6 +48,9 @@ impl Number {
         if !is_digits(whole) || !is_digits(fraction) || whole.len() + fraction.len() == 0 || !is_exponent {
             return None;
         }
+        if !text.starts_with('+') && !unsigned.starts_with(['0', '.']) && !mantissa.ends_with('.') {
+            return Some(Self::Written(Text::new(text)));
+        }
         let significant = Some(whole.trim_start_matches('0')).filter(|rest| !rest.is_empty()).unwrap_or("0");
         let (sign, point) = (if text.starts_with('-') { "-" } else { "" }, if fraction.is_empty() { "" } else { "." });
         Some(Self::from_json(&[sign, significant, point, fraction, exponent].concat()))

@@ -1,7 +1,7 @@
 //! The string of jq values. Most are short, and those need no allocation.
 
 use std::cmp::Ordering;
-use std::rc::Rc;
+use std::sync::Arc;
 
 const INLINE_BYTES: usize = 22;
 
@@ -13,7 +13,7 @@ pub struct Text(Stored);
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Stored {
     Inline(u8, [u8; INLINE_BYTES]),
-    Shared(Rc<[u8]>),
+    Shared(Arc<[u8]>),
 }
 
 impl Text {

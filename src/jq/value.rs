@@ -7,7 +7,7 @@ use super::Text;
 use super::number::Number;
 use crate::error::{Error, Result};
 use crate::record::vector::Stretch;
-use crate::record::{Cell, Kind, MAX_DEPTH, Record, Span, json};
+use crate::record::{Cell, MAX_DEPTH, Record, Span, json};
 
 #[derive(Clone, Debug, Default)]
 pub enum Value {
@@ -50,18 +50,14 @@ impl Value {
         Self::from_valid_json(checked.get(), 0)
     }
 
-    /// `names` are those of a table's columns.
-    pub fn from_record(record: Record<'_>, names: &[Text]) -> Result<Self> {
+    /// Of a table, only these `columns` are taken.
+    pub fn from_record(record: Record<'_>, columns: &[(usize, Text)]) -> Result<Self> {
         if let Some(document) = record.document() {
             return Self::from_valid_json(document.trim_ascii(), 0);
         }
-        let mut members = Vec::with_capacity(names.len() + 1);
-        for (column, (name, (kind, text))) in names.iter().zip(record.stored_cells()).enumerate() {
-            let value = match kind {
-                Kind::Text => Self::Text(Text::from_utf8(text.bytes())),
-                _ => Self::from_cell(&record.cell(column), 1)?,
-            };
-            members.push((name.clone(), value));
+        let mut members = Vec::with_capacity(columns.len());
+        for (column, name) in columns {
+            members.push((name.clone(), Self::from_cell(&record.cell(*column), 1)?));
         }
         Ok(Self::Object(Rc::new(members)))
     }

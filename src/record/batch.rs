@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::vector::{self, Literal};
+use super::vector::{self, Appender, Literal};
 use super::{Cell, Cells, DocumentBuilder, Kind, TableBuilder, json};
 
 /// Column names, each of them unique.
@@ -30,6 +30,18 @@ impl Schema {
 
     pub fn names(&self) -> &[String] {
         &self.names
+    }
+
+    /// Gives `take` the values of a document that has exactly these fields, in order and without
+    /// white space. False, perhaps after some values, if it is any other.
+    #[inline]
+    pub fn each_value_of<'a>(&self, document: &'a str, mut take: impl FnMut(Cell<'a>)) -> bool {
+        let mut cursor = json::Cursor { json: document, at: 0 };
+        let mut follow = |key: &[u8]| {
+            cursor.at += document.as_bytes()[cursor.at..].starts_with(key).then_some(key.len())?;
+            cursor.next().map(&mut take)
+        };
+        self.json_keys.iter().all(|key| follow(key.stretch().bytes()).is_some()) && &document[cursor.at..] == "}"
     }
 
     pub fn position(&self, name: &str) -> Option<usize> {
@@ -237,15 +249,23 @@ impl<'a> Record<'a> {
         match &self.batch.body {
             Body::Table { columns, .. } if columns.is_empty() => out.extend_from_slice(b"{}"),
             Body::Table { schema, .. } => {
+                let mut out = Appender::new(out);
                 for (key, (kind, text)) in schema.json_keys.iter().zip(self.stored_cells()) {
-                    key.append_to(out);
+                    out.push(key.stretch());
                     match kind {
-                        Kind::Text => json::write_stretch(text, out),
-                        Kind::Null => out.extend_from_slice(b"null"),
-                        _ => text.append_to(out),
+                        Kind::Text => {
+                            out.put(b"\"", 1);
+                            match text.has_any(json::ESCAPED) {
+                                true => out.with_vec(|out| json::write_escaped(text.bytes(), out)),
+                                false => out.push(text),
+                            }
+                            out.put(b"\"", 1);
+                        }
+                        Kind::Null => out.put(b"null", 4),
+                        _ => out.push(text),
                     }
                 }
-                out.push(b'}');
+                out.put(b"}", 1);
             }
             Body::Documents(cells) => out.extend_from_slice(cells.text(self.index).as_bytes()),
             Body::File(part) => {

@@ -24,7 +24,7 @@ pub fn write_stretch(text: Stretch<'_>, out: &mut Vec<u8>) {
 }
 
 #[inline(never)]
-fn write_escaped(text: &[u8], out: &mut Vec<u8>) {
+pub(super) fn write_escaped(text: &[u8], out: &mut Vec<u8>) {
     let mut from = 0;
     while let Some(at) = ESCAPED.find(text, from) {
         out.extend_from_slice(&text[from..at]);
@@ -81,9 +81,9 @@ fn unquote(json: &str) -> Option<Cow<'_, str>> {
 }
 
 /// Steps through the inside of an object or array that is known to be valid.
-struct Cursor<'a> {
-    json: &'a str,
-    at: usize,
+pub(super) struct Cursor<'a> {
+    pub json: &'a str,
+    pub at: usize,
 }
 
 impl<'a> Cursor<'a> {
@@ -92,8 +92,8 @@ impl<'a> Cursor<'a> {
     }
 
     /// The next name or value. `None` at the closing bracket.
-    #[inline]
-    fn next(&mut self) -> Option<Cell<'a>> {
+    #[inline(always)]
+    pub fn next(&mut self) -> Option<Cell<'a>> {
         let bytes = self.json.as_bytes();
         while matches!(bytes.get(self.at)?, b',' | b':' | ..=b' ') {
             self.at += 1;
@@ -113,7 +113,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Says whether the string has an escape.
-    #[inline]
+    #[inline(always)]
     fn pass_string(&mut self) -> Option<bool> {
         let bytes = self.json.as_bytes();
         let mut escaped = false;

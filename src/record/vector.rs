@@ -88,6 +88,13 @@ impl<'a> Stretch<'a> {
         Self { onward: &arena[span.start as usize..], len: (span.end - span.start) as usize }
     }
 
+    /// `text`, with what follows it in `whole` if it is a part of that.
+    #[inline(always)]
+    pub fn part_of(whole: &'a str, text: &'a str) -> Self {
+        let onward = whole.as_bytes().get(text.as_ptr().addr().wrapping_sub(whole.as_ptr().addr())..);
+        Self { onward: onward.filter(|onward| onward.len() >= text.len()).unwrap_or(text.as_bytes()), len: text.len() }
+    }
+
     #[inline(always)]
     pub fn bytes(self) -> &'a [u8] {
         &self.onward[..self.len]
@@ -134,7 +141,91 @@ impl Literal {
     }
 
     #[inline(always)]
-    pub fn append_to(&self, out: &mut Vec<u8>) {
-        Stretch { onward: &self.padded, len: self.len }.append_to(out);
+    pub fn stretch(&self) -> Stretch<'_> {
+        Stretch { onward: &self.padded, len: self.len }
+    }
+}
+
+/// Appends many short pieces to a `Vec`. A `Vec`'s own length goes through memory for each piece,
+/// which made writing JSON the largest cost of a conversion; this one stays in a register.
+pub struct Appender<'a> {
+    out: &'a mut Vec<u8>,
+    /// Copies of the vector's own. The first `len` bytes are initialised, and `len <= capacity`.
+    start: *mut u8,
+    len: usize,
+    capacity: usize,
+}
+
+impl<'a> Appender<'a> {
+    #[inline(always)]
+    pub fn new(out: &'a mut Vec<u8>) -> Self {
+        Self { start: out.as_mut_ptr(), len: out.len(), capacity: out.capacity(), out }
+    }
+
+    /// Appends the first `kept` of `bytes`.
+    #[inline(always)]
+    pub fn put<const LEN: usize>(&mut self, bytes: &[u8; LEN], kept: usize) {
+        if self.capacity - self.len < LEN {
+            self.with_vec(|out| out.reserve(LEN));
+        }
+        // SAFETY: there is room for `LEN` bytes after `len`, and no more than those are counted.
+        unsafe { self.start.add(self.len).cast::<[u8; LEN]>().write(*bytes) };
+        self.len += kept.min(LEN);
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, text: Stretch<'_>) {
+        match text.chunk() {
+            Some(chunk) => self.put(chunk, text.len),
+            None => self.with_vec(|out| out.extend_from_slice(text.bytes())),
+        }
+    }
+
+    #[inline(always)]
+    pub fn with_vec<T>(&mut self, work: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+        self.settle();
+        // Should `work` panic, the drop must not set a length that no longer holds.
+        self.len = 0;
+        let result = work(self.out);
+        (self.start, self.len, self.capacity) = (self.out.as_mut_ptr(), self.out.len(), self.out.capacity());
+        result
+    }
+
+    #[inline(always)]
+    fn settle(&mut self) {
+        // SAFETY: see the fields.
+        unsafe { self.out.set_len(self.len) };
+    }
+}
+
+impl Drop for Appender<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.settle();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chunks_give_what_single_bytes_give_at_every_place_and_length() {
+        let arena = "ab\"é\n".to_owned() + &"x".repeat(40) + "\\" + &"y".repeat(20);
+        let set = ByteSet { equal: *b"\"\\", below: b' ' };
+        let (mut out, mut expected) = (Vec::new(), Vec::new());
+        let mut appender = Appender::new(&mut out);
+        for start in 0..=arena.len() {
+            for end in start..=arena.len() {
+                let bytes = &arena.as_bytes()[start..end];
+                let text = Stretch::within(arena.as_bytes(), Span { start: start as u32, end: end as u32 });
+                let first = bytes.iter().position(|byte| set.holds(*byte));
+                assert_eq!((set.find(bytes, 0), text.has_any(set)), (first, first.is_some()));
+                appender.push(text);
+                expected.extend_from_slice(bytes);
+            }
+        }
+        drop(appender);
+        assert_eq!(out, expected);
     }
 }

@@ -43,8 +43,8 @@ impl Expression {
         batch: &'a Batch,
         meta: &'a dyn Meta,
     ) -> impl Fn(usize, &mut dyn FnMut(Value) -> Result<()>) -> Result<()> + 'a {
-        let names: Vec<Text> =
-            batch.schema().iter().flat_map(|schema| schema.names()).map(|name| Text::new(name)).collect();
+        let names = batch.schema().into_iter().flat_map(|schema| schema.names()).map(|name| Text::new(name));
+        let columns: Vec<_> = names.enumerate().filter(|(_, name)| self.jq.may_read(name)).collect();
         let (job, origin) = (Value::text(meta.job()), Value::text(meta.origin()));
         let about = move |index: usize| {
             let id = if self.uses_id { meta.id(index).into() } else { Value::Null };
@@ -54,7 +54,7 @@ impl Expression {
         };
         move |index, take| {
             let about = if self.uses_meta { about(index) } else { Value::Null };
-            self.jq.each_output(Value::from_record(batch.record(index), &names)?, [about], take)
+            self.jq.each_output(Value::from_record(batch.record(index), &columns)?, &[about], take)
         }
     }
 }

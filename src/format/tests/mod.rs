@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use ::bytes::Bytes;
 
+use super::write::Encoded;
 use super::*;
 use crate::config::Context;
 use crate::config::format::{Compression, CsvReading, Format, ReadFormat, WriteFormat};

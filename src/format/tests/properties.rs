@@ -187,3 +187,11 @@ fn characters_that_straddle_blocks_are_decoded_whole() {
         assert!(outcome.items.into_iter().eq((2..12_002).map(|line| (line, r#"{"v":"é😀x"}"#.to_owned()))));
     }
 }
+
+#[test]
+fn batches_that_reuse_memory_hold_only_their_own_records() {
+    let value = |n: u64| format!("{n}\"{}", "x".repeat(200));
+    let text: String = (0..12_000).map(|n| format!("\"{}\"\n", value(n).replace('"', "\"\""))).collect();
+    let expected = (0..12_000).map(|n| (n + 2, serde_json::json!({ "v": value(n) }).to_string()));
+    assert!(read("a.csv", format!("v\n{text}")).items.into_iter().eq(expected));
+}

@@ -9,7 +9,7 @@ use crate::config::format::CsvWriting;
 use crate::error::{Error, Result};
 use crate::format::MAX_COLUMNS;
 use crate::format::csv::options::{character, columns};
-use crate::record::vector::{ByteSet, Stretch};
+use crate::record::vector::{Appender, ByteSet, Stretch};
 use crate::record::{Batch, Cell, Kind, Record, Schema, json};
 
 #[derive(Clone)]
@@ -40,26 +40,16 @@ impl CsvStyle {
 
     /// Appends a cell and a delimiter.
     #[inline(always)]
-    fn cell(&self, kind: Kind, text: Stretch<'_>, out: &mut Vec<u8>) {
+    fn cell(&self, kind: Kind, text: Stretch<'_>, out: &mut Appender<'_>) {
         // A spreadsheet may split at a semicolon or tab whatever our delimiter is, so those are quoted too.
         let quoted = text.has_any(ByteSet { equal: [self.delimiter, b'"', b',', b';'], below: b' ' });
         let guarded = self.escape_formulas && kind == Kind::Text && is_formula(text.bytes());
-        if quoted {
-            out.push(b'"');
-        }
-        if guarded {
-            out.push(b'\'');
-        }
-        if quoted {
-            for part in text.bytes().split_inclusive(|byte| *byte == b'"') {
-                out.extend_from_slice(part);
-                out.extend(part.last().filter(|byte| **byte == b'"'));
-            }
-            out.push(b'"');
+        if quoted || guarded {
+            out.with_vec(|out| write_protected(text.bytes(), quoted, guarded, out));
         } else {
-            text.append_to(out);
+            out.push(text);
         }
-        out.push(self.delimiter);
+        out.put(&[self.delimiter], 1);
     }
 
     /// Turns the last delimiter of the row at `start` into a line end.
@@ -74,6 +64,17 @@ impl CsvStyle {
         }
         out.extend_from_slice(self.line_end);
     }
+}
+
+#[inline(never)]
+fn write_protected(text: &[u8], quoted: bool, guarded: bool, out: &mut Vec<u8>) {
+    out.extend(quoted.then_some(b'"'));
+    out.extend(guarded.then_some(b'\''));
+    for part in text.split_inclusive(|byte| *byte == b'"') {
+        out.extend_from_slice(part);
+        out.extend(part.last().filter(|byte| **byte == b'"'));
+    }
+    out.extend(quoted.then_some(b'"'));
 }
 
 /// A signed number, or a sign alone, is no formula.
@@ -100,8 +101,8 @@ pub struct CsvWriter {
     positions: HashMap<String, usize>,
     /// The header has been written, or was given, so no column can be added.
     is_fixed: bool,
-    /// The last schema that has exactly these columns in this order.
-    matching: Option<Arc<Schema>>,
+    /// `names`, once a batch has been seen.
+    header: Option<Arc<Schema>>,
     batch_matches: bool,
 }
 
@@ -109,7 +110,7 @@ impl CsvWriter {
     pub fn new(style: CsvStyle) -> Self {
         let names = style.columns.clone().unwrap_or_default();
         let positions = names.iter().cloned().zip(0..).collect();
-        Self { is_fixed: !names.is_empty(), style, names, positions, matching: None, batch_matches: false }
+        Self { is_fixed: !names.is_empty(), style, names, positions, header: None, batch_matches: false }
     }
 
     fn add_column(&mut self, name: &str) {
@@ -126,27 +127,20 @@ impl CsvWriter {
         if self.style.header && !self.names.is_empty() {
             let start = out.len();
             for name in &self.names {
-                self.style.cell(Kind::Text, Stretch::new(name), out);
+                self.style.cell(Kind::Text, Stretch::new(name), &mut Appender::new(out));
             }
             self.style.end_row(start, out);
         }
     }
 
-    fn cell(&self, cell: &Cell<'_>, out: &mut Vec<u8>) {
-        self.style.cell(cell.kind(), Stretch::new(cell.as_text().unwrap_or("")), out);
-    }
-
     /// False if the document's members are not exactly the columns, in order.
     fn in_order(&self, document: &str, out: &mut Vec<u8>) -> bool {
-        let Some(members) = json::each_member(document) else { return false };
-        let mut names = self.names.iter();
-        for (name, cell) in members {
-            if names.next().is_none_or(|column| *column != name) {
-                return false;
-            }
-            self.cell(&cell, out);
-        }
-        names.next().is_none()
+        let mut out = Appender::new(out);
+        self.header.as_ref().is_some_and(|header| {
+            header.each_value_of(document, |cell| {
+                self.style.cell(cell.kind(), Stretch::part_of(document, cell.as_text().unwrap_or("")), &mut out);
+            })
+        })
     }
 
     fn by_name(&self, record: Record<'_>, first: bool, out: &mut Vec<u8>) -> Result<(), Stop> {
@@ -168,7 +162,8 @@ impl CsvWriter {
                 None => return Err(Stop::FileFull),
             }
         }
-        row.iter().for_each(|cell| self.cell(cell, out));
+        let mut out = Appender::new(out);
+        row.iter().for_each(|cell| self.style.cell(cell.kind(), Stretch::new(cell.as_text().unwrap_or("")), &mut out));
         Ok(())
     }
 }
@@ -178,7 +173,7 @@ impl Writer for CsvWriter {
         if !self.is_fixed {
             self.names.clear();
             self.positions.clear();
-            self.matching = None;
+            self.header = None;
             match batch.schema() {
                 Some(schema) => schema.names().iter().for_each(|name| self.add_column(name)),
                 // Documents often leave fields out, so the header takes those of all that are at hand.
@@ -188,10 +183,8 @@ impl Writer for CsvWriter {
                     .for_each(|(name, _)| self.add_column(&name)),
             }
         }
-        self.batch_matches = batch.schema().is_some_and(|schema| {
-            self.matching.as_ref().is_some_and(|known| Arc::ptr_eq(known, schema)) || schema.names() == self.names
-        });
-        self.matching = batch.schema().filter(|_| self.batch_matches).cloned();
+        let header = self.header.get_or_insert_with(|| Schema::new(self.names.clone()));
+        self.batch_matches = batch.schema().is_some_and(|schema| schema.names() == header.names());
     }
 
     fn record(&mut self, record: Record<'_>, first: bool, out: &mut Vec<u8>) -> Result<(), Stop> {
@@ -200,7 +193,10 @@ impl Writer for CsvWriter {
         }
         let start = out.len();
         if self.batch_matches {
-            record.stored_cells().for_each(|(kind, text)| self.style.cell(kind, text, out));
+            let mut out = Appender::new(out);
+            for (kind, text) in record.stored_cells() {
+                self.style.cell(kind, text, &mut out);
+            }
         } else if !record.document().is_some_and(|document| self.in_order(document, out)) {
             out.truncate(start);
             self.by_name(record, first, out)?;

@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::format::parser::too_deep;
 use crate::format::xml::names::{escape_name, is_name};
 use crate::record::MAX_DEPTH;
-use crate::record::vector::{ByteSet, Literal, Stretch};
+use crate::record::vector::{Appender, ByteSet, Literal, Stretch};
 use crate::record::{Batch, Cell, Kind, Record, json};
 
 /// 0xEF starts U+FFFE and U+FFFF, which XML forbids.
@@ -37,13 +37,14 @@ impl XmlNames {
 
 pub struct XmlWriter {
     names: XmlNames,
+    record_tags: (Literal, Literal),
     /// The start and end tag of each column of a table that has no attributes or `#text`.
     tags: Option<Vec<(Literal, Literal)>>,
 }
 
 impl XmlWriter {
     pub fn new(names: XmlNames) -> Self {
-        Self { names, tags: None }
+        Self { record_tags: tags_of(&names.element), names, tags: None }
     }
 
     fn start(&self) -> String {
@@ -54,33 +55,30 @@ impl XmlWriter {
     /// False if the row holds anything but plain values.
     fn flat_row(&self, record: Record<'_>, out: &mut Vec<u8>) -> bool {
         let Some(tags) = &self.tags else { return false };
-        tag(b"<", &self.names.element, b">", out);
+        let mut out = Appender::new(out);
+        out.push(self.record_tags.0.stretch());
         for ((open, close), (kind, text)) in tags.iter().zip(record.stored_cells()) {
-            open.append_to(out);
+            out.push(open.stretch());
             match kind {
                 Kind::Json => return false,
                 Kind::Null => {
-                    out.pop();
-                    out.extend_from_slice(NIL);
+                    out.with_vec(|out| drop(out.splice(out.len() - 1.., NIL.iter().copied())));
                     continue;
                 }
-                _ if !text.has_any(SPECIAL) => text.append_to(out),
-                _ if escape(text.bytes(), false, out).is_err() => return false,
+                _ if !text.has_any(SPECIAL) => out.push(text),
+                _ if out.with_vec(|out| escape(text.bytes(), false, out)).is_err() => return false,
                 _ => {}
             }
-            close.append_to(out);
+            out.push(close.stretch());
         }
-        tag(b"</", &self.names.element, b">", out);
+        out.push(self.record_tags.1.stretch());
         true
     }
 }
 
 impl Writer for XmlWriter {
     fn prepare(&mut self, batch: &Batch, _records: Range<usize>) {
-        let tags = |name: &String| {
-            let name = (!name.starts_with(['@', '#'])).then(|| escape_name(name))?;
-            Some((Literal::new(format!("<{name}>").into()), Literal::new(format!("</{name}>").into())))
-        };
+        let tags = |name: &String| (!name.starts_with(['@', '#'])).then(|| tags_of(&escape_name(name)));
         self.tags = batch.schema().and_then(|schema| schema.names().iter().map(tags).collect());
     }
 
@@ -102,6 +100,10 @@ impl Writer for XmlWriter {
     fn ending(&self, is_empty: bool) -> Vec<u8> {
         format!("{}</{}>\n", if is_empty { self.start() } else { String::new() }, self.names.root).into()
     }
+}
+
+fn tags_of(name: &str) -> (Literal, Literal) {
+    (Literal::new(format!("<{name}>").into()), Literal::new(format!("</{name}>").into()))
 }
 
 #[inline]

@@ -5,11 +5,12 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
 
-use quick_xml::events::{BytesStart, Event};
+use quick_xml::events::attributes::Attributes;
 
-use super::entities::{Entities, bare_ampersand};
+use super::entities::{Entities, Within};
 use super::names::unescape_name;
-use super::{Tokens, local_name, malformed, mismatched};
+use super::tokens::{Tag, Token, Tokens};
+use super::{local_name, malformed, mismatched};
 use crate::config::format::XmlReading;
 use crate::error::{Error, Result};
 use crate::format::parser::{excerpt, too_deep, too_large};
@@ -53,83 +54,91 @@ impl<'a> Builder<'a> {
         Self { shape, entities, max_bytes, open, members, values, text, scratch }
     }
 
-    /// `event` is the record's start tag. Unless the record is good, the builder cannot be used again.
-    pub fn record(&mut self, mut event: Event<'a>, tokens: &mut Tokens<'a>, out: &mut String) -> Result<Built> {
-        let (document, mut tag_start) = (tokens.view.text, 0);
-        let (mut fault, mut excess_depth) = (None, 0_usize);
-        let mut size = 0;
+    /// `tag` is the record's start tag, at `start`. Unless the record is good, the builder cannot be used again.
+    pub fn record(&mut self, tag: Tag<'a>, start: usize, tokens: &mut Tokens<'a>, out: &mut String) -> Result<Built> {
+        let (mut token, mut fault, mut excess_depth) = (Token::Start(tag), None, 0_usize);
         loop {
             let mut outcome = Ok(());
-            match &event {
-                Event::Start(_) if self.open.len() >= MAX_DEPTH => {
-                    excess_depth += 1;
+            match token {
+                Token::Start(tag) if self.open.len() >= MAX_DEPTH => {
+                    excess_depth += usize::from(!tag.is_empty);
                     fault.get_or_insert_with(too_deep);
                 }
-                Event::End(_) if excess_depth > 0 => excess_depth -= 1,
-                Event::Start(tag) | Event::Empty(tag) => {
-                    // The tag's own name borrows from the event, which is gone before the element ends.
-                    let is_empty = matches!(event, Event::Empty(_));
-                    let name_start = tokens.at() - tag.len() - 1 - usize::from(is_empty);
-                    if self.open.is_empty() {
-                        tag_start = name_start - 1;
-                    }
-                    outcome = self.start(&document[name_start..][..tag.name().0.len()], tag, fault.is_none());
-                    if is_empty {
-                        self.end();
-                    }
-                }
-                Event::End(tag) => match self.open.last().map(|open| open.name) {
-                    Some(name) if name == tag.name().0 => self.end(),
-                    open => return Err(mismatched(tag.name().0, open)),
+                Token::End(_) if excess_depth > 0 => excess_depth -= 1,
+                Token::Start(tag) => outcome = self.start(tag, tokens, fault.is_none()),
+                Token::End(closed) => match self.open.last().map(|open| open.name) {
+                    Some(name) if name == closed => self.end(),
+                    open => return Err(mismatched(closed, open)),
                 },
                 _ if fault.is_some() => {}
-                Event::Text(text) if text.starts_with('&') => outcome = Err(bare_ampersand()),
-                Event::Text(text) => self.text.push_str(&text.xml10_content()),
-                Event::CData(text) => self.text.push_str(&text.xml10_content()),
-                Event::GeneralRef(name) => outcome = self.entities.resolve(name, &mut self.text),
-                _ => {}
+                Token::Text(text) => outcome = self.entities.expand(text, Within::Text, self.max_bytes, &mut self.text),
+                Token::CData(text) => self.text.push_str(&text.replace("\r\n", "\n").replace('\r', "\n")),
+                Token::DocType(_) | Token::Other => {}
             }
-            size =
-                size.max(tokens.at() - tag_start).max(self.text.len()).max((self.values.len() + self.text.len()) / 8);
-            if fault.is_none() {
-                fault = outcome.err().or_else(|| (size > self.max_bytes).then(|| too_large(self.max_bytes)));
+            let size = (tokens.at - start).max(self.text.len()).max(self.values.len() / 8);
+            if fault.is_none() && (outcome.is_err() || size > self.max_bytes) {
+                fault = Some(outcome.err().unwrap_or_else(|| too_large(self.max_bytes)));
             }
             if self.open.is_empty() {
                 return Ok(fault.map_or_else(|| self.finish(out), Built::Bad));
             }
             let Some(next) = tokens.next()? else { return Ok(Built::Partial) };
-            event = next;
+            token = next;
         }
     }
 
-    fn start(&mut self, name: &'a str, tag: &BytesStart<'_>, keep: bool) -> Result<()> {
+    #[inline]
+    fn start(&mut self, tag: Tag<'a>, tokens: &mut Tokens<'a>, keep: bool) -> Result<()> {
         if let Some(parent) = self.open.last_mut() {
             parent.has_children = true;
         }
-        let (members, values, text) = (self.members.len(), self.values.len(), self.text.len());
+        let (name, members, values, text) = (tag.name, self.members.len(), self.values.len(), self.text.len());
+        let (has_attributes, is_named) = (tag.content.len() > name.len(), name.bytes().next() >= Some(b'A'));
+        if is_named
+            && !has_attributes
+            && !tag.is_empty
+            && let Some(content) = tokens.plain_content(name)
+        {
+            self.values.push('"');
+            self.values.push_str(content);
+            self.values.push('"');
+            self.add_member(name, values);
+            return Ok(());
+        }
         let mut open = Open { name, members, values, text, is_nil: false, has_children: false };
-        let outcome = match keep && tag.len() > name.len() {
-            true => self.attributes(tag, &mut open),
-            false => Ok(()),
-        };
+        let outcome = if keep && has_attributes { self.attributes(tag, &mut open) } else { Ok(()) };
         self.open.push(open);
-        if name.bytes().next().is_none_or(|first| first < b'A') {
-            return Err(malformed(format_args!("a < at {} starts no tag", excerpt(tag))).with_help("write it as &lt;"));
+        if tag.is_empty {
+            self.end();
+        }
+        if !is_named {
+            let shown = excerpt(tag.content);
+            return Err(malformed(format_args!("the < before {shown} starts no tag")).with_help("write it as &lt;"));
         }
         outcome
     }
 
-    fn attributes(&mut self, tag: &BytesStart<'_>, open: &mut Open<'a>) -> Result<()> {
-        for attribute in tag.attributes() {
+    /// Its value is all of `values` from `start` on.
+    #[inline]
+    fn add_member(&mut self, name: &'a str, start: usize) {
+        let name = match name.bytes().any(|byte| byte == b':' || byte == b'_') {
+            true => unescape_name(if self.shape.keep_prefixes { name } else { local_name(name) }),
+            false => name.into(),
+        };
+        self.members.push((name, start..self.values.len()));
+    }
+
+    fn attributes(&mut self, tag: Tag<'_>, open: &mut Open<'a>) -> Result<()> {
+        for attribute in Attributes::new(tag.content, tag.name.len()) {
             let attribute =
-                attribute.map_err(|error| malformed(format_args!("in the tag {}: {error}", excerpt(tag))))?;
+                attribute.map_err(|error| malformed(format_args!("in the tag {}: {error}", excerpt(tag.content))))?;
             match attribute.key.0.split_once(':').unwrap_or((attribute.key.0, "")) {
                 ("xmlns", _) => {}
                 (_, "nil") => open.is_nil = matches!(&*attribute.value, "true" | "1"),
                 _ if self.values.len() / 8 > self.max_bytes => return Err(too_large(self.max_bytes)),
                 _ => {
                     self.scratch.clear();
-                    self.entities.expand(&attribute.value, self.max_bytes, &mut self.scratch)?;
+                    self.entities.expand(&attribute.value, Within::Attribute, self.max_bytes, &mut self.scratch)?;
                     if self.scratch.len() > self.max_bytes {
                         return Err(too_large(self.max_bytes));
                     }
@@ -165,8 +174,7 @@ impl<'a> Builder<'a> {
             push_string(text, &mut self.values);
         }
         self.text.truncate(open.text);
-        let name = unescape_name(if self.shape.keep_prefixes { open.name } else { local_name(open.name) });
-        self.members.push((name, open.values..self.values.len()));
+        self.add_member(open.name, open.values);
     }
 
     /// A record that is only text keeps its element's name, which is all that says what it is.

@@ -4,14 +4,21 @@
 use serde::{Deserialize, Serialize};
 
 use super::malformed;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::parser::excerpt;
+use crate::record::vector::ByteSet;
 
 /// They are stored with each bookmark, so there is a bound on them.
 const MAX_BYTES: usize = 64 * 1024;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Entities(Vec<(String, String)>);
+
+#[derive(Clone, Copy)]
+pub enum Within {
+    Text,
+    Attribute,
+}
 
 impl Entities {
     pub fn declared_in(doctype: &str) -> Self {
@@ -22,14 +29,14 @@ impl Entities {
             let quote = rest.chars().next().filter(|quote| matches!(quote, '"' | '\''))?;
             let (written, _) = rest[1..].split_once(quote).filter(|(written, _)| !written.contains('<'))?;
             let mut value = String::new();
-            Self::default().expand(written, MAX_BYTES, &mut value).ok()?;
+            Self::default().expand(written, Within::Text, MAX_BYTES, &mut value).ok()?;
             bytes += name.len() + value.len();
             (bytes <= MAX_BYTES).then(|| (name.to_owned(), value))
         });
         Self(declared.collect())
     }
 
-    pub fn resolve(&self, name: &str, out: &mut String) -> Result<()> {
+    fn resolve(&self, name: &str, out: &mut String) -> Result<()> {
         let numbered = |number: &str| match number.strip_prefix('x') {
             Some(hex) => u32::from_str_radix(hex, 16).ok(),
             None => number.parse().ok(),
@@ -54,19 +61,23 @@ impl Entities {
         Ok(())
     }
 
-    /// An attribute's value, in which a line break or tab that is typed as such counts as a space.
-    /// Stops once `out` has passed `max_bytes`.
-    pub fn expand(&self, mut written: &str, max_bytes: usize, out: &mut String) -> Result<()> {
-        while let Some(at) = written.find(['&', '\n', '\r', '\t']).filter(|_| out.len() <= max_bytes) {
+    /// Resolves references, and line breaks as XML asks. Stops once `out` has passed `max_bytes`.
+    pub fn expand(&self, mut written: &str, within: Within, max_bytes: usize, out: &mut String) -> Result<()> {
+        let (special, space) = match within {
+            Within::Text => (ByteSet::of(*b"&\r\r\r"), '\n'),
+            Within::Attribute => (ByteSet::of(*b"&\r\n\t"), ' '),
+        };
+        while let Some(at) = special.find(written.as_bytes(), 0).filter(|_| out.len() <= max_bytes) {
             out.push_str(&written[..at]);
             written = match written[at..].strip_prefix('&') {
                 Some(onward) => {
-                    let (name, rest) = onward.split_once(';').ok_or_else(bare_ampersand)?;
+                    let reference = onward.split_once(';').filter(|(name, _)| !name.contains([' ', '&']));
+                    let (name, rest) = reference.ok_or_else(bare_ampersand)?;
                     self.resolve(name, out)?;
                     rest
                 }
                 None => {
-                    out.push(' ');
+                    out.push(space);
                     written[at..].strip_prefix("\r\n").unwrap_or(&written[at + 1..])
                 }
             };
@@ -76,6 +87,6 @@ impl Entities {
     }
 }
 
-pub fn bare_ampersand() -> crate::error::Error {
+fn bare_ampersand() -> Error {
     malformed("an & stands by itself").with_help("write it as &amp;")
 }

@@ -4,14 +4,15 @@
 mod element;
 mod entities;
 pub mod names;
+mod tokens;
 
 use std::sync::Arc;
 
-use quick_xml::events::{BytesStart, Event};
 use serde::{Deserialize, Serialize};
 
 use element::Built;
 use entities::Entities;
+use tokens::{Tag, Token, Tokens};
 
 use super::parser::{Layout, Parsed, Parser, Passed, Step, View, excerpt, too_deep};
 use super::{ReadOptions, json};
@@ -45,38 +46,6 @@ struct Search {
     paths_met: Vec<String>,
 }
 
-/// quick-xml's events, with the end of the view told apart from a fault.
-struct Tokens<'a> {
-    reader: quick_xml::Reader<&'a [u8]>,
-    start: usize,
-    view: View<'a>,
-}
-
-impl<'a> Tokens<'a> {
-    fn new(view: View<'a>, start: usize) -> Self {
-        let mut reader = quick_xml::Reader::from_str(&view.text[start..]);
-        let config = reader.config_mut();
-        (config.check_end_names, config.allow_unmatched_ends, config.allow_dangling_amp) = (false, true, true);
-        Self { reader, start, view }
-    }
-
-    fn at(&self) -> usize {
-        self.start + self.reader.buffer_position() as usize
-    }
-
-    /// `None` if the view ends before the next token does.
-    #[inline]
-    fn next(&mut self) -> Result<Option<Event<'a>>> {
-        let at = self.at();
-        match self.reader.read_event() {
-            Ok(Event::Eof) => Ok(None),
-            Ok(event) => Ok(Some(event)),
-            Err(quick_xml::Error::Syntax(_)) if !self.view.last => Ok(None),
-            Err(error) => Err(malformed(format_args!("at {}: {error}", excerpt(&self.view.text[at..])))),
-        }
-    }
-}
-
 impl XmlParser {
     pub fn new(position: Position, options: Arc<ReadOptions>) -> Self {
         Self { position, options, passing: 0, search: Search::default() }
@@ -101,27 +70,24 @@ impl XmlParser {
     /// Takes a run of records that have only white space between them.
     fn records(&mut self, view: View<'_>, out: &mut Parsed) -> Result<Step> {
         let mut builder = element::Builder::new(&self.options.xml, &self.position.entities, out.max_record_bytes);
-        let (mut tokens, mut at) = (Tokens::new(view, 0), 0);
+        let mut tokens = Tokens::new(view);
+        let mut known_name = None;
         while !out.is_full() {
-            let first = match tokens.next() {
-                Ok(Some(Event::Text(text))) if text.trim_ascii().is_empty() => {
-                    at = tokens.at();
-                    continue;
-                }
-                Ok(Some(event)) if matches!(&event, Event::Start(tag) | Event::Empty(tag) if self.is_record(tag.name().0)) => {
-                    event
-                }
+            let at = tokens.at;
+            let tag = match tokens.next() {
+                Ok(Some(Token::Text(text))) if text.trim_ascii().is_empty() => continue,
+                Ok(Some(Token::Start(tag))) if known_name == Some(tag.name) || self.is_record(tag.name) => tag,
                 _ => break,
             };
+            known_name = Some(tag.name);
             let rewritten = out.rewritten.len();
-            match builder.record(first, &mut tokens, &mut out.rewritten) {
+            match builder.record(tag, at, &mut tokens, &mut out.rewritten) {
                 Ok(Built::Good) => {
                     out.push_rewritten(rewritten);
-                    out.end_record(view.text, at..tokens.at());
-                    at = tokens.at();
+                    out.end_record(view.text, at..tokens.at);
                 }
                 _ if at > 0 => break,
-                Ok(Built::Bad(error)) => return Ok(Step::Bad(tokens.at(), error)),
+                Ok(Built::Bad(error)) => return Ok(Step::Bad(tokens.at, error)),
                 Ok(Built::Partial) if view.last => return Err(cut_short()),
                 Ok(Built::Partial) => return Ok(Step::More),
                 Err(error) => return Err(error),
@@ -131,14 +97,14 @@ impl XmlParser {
     }
 
     /// Notes an element that is not a record.
-    fn note(&mut self, tag: &BytesStart<'_>) {
-        let (open, name) = (&self.position.open, tag.name().0);
+    fn note(&mut self, tag: Tag<'_>) {
+        let (open, name) = (&self.position.open, tag.name);
         let is_parent = |depth: usize| open.get(depth).is_some_and(|name| self.steps_left(depth, name) == Some(1));
         let is_below_parent = |levels: usize| open.len().checked_sub(levels).is_some_and(is_parent);
         let path = (self.search.paths_met.len() < MAX_NAMES_SHOWN)
             .then(|| open.iter().map(|name| local_name(name)).chain([local_name(name)]).collect::<Vec<_>>().join("."));
         let is_repeated = path.as_ref().is_some_and(|path| self.search.paths_met.contains(path));
-        let has_attributes = !tag.attributes_raw().trim_ascii().is_empty();
+        let has_attributes = tag.content.trim_ascii_end() != name;
         self.search.passed_over_record |= is_below_parent(2) || (is_below_parent(1) && (has_attributes || is_repeated));
         self.search.reached_parent |= self.steps_left(open.len(), name) == Some(1);
         self.search.paths_met.extend(path.filter(|_| !is_repeated));
@@ -170,43 +136,39 @@ impl Parser for XmlParser {
             }
             return Ok(Step::Skip(view.text.find('<').unwrap_or(view.text.len())));
         }
-        let mut tokens = Tokens::new(view, 0);
+        let mut tokens = Tokens::new(view);
         match tokens.next()? {
             None => return Ok(Step::More),
-            Some(Event::Start(tag) | Event::Empty(tag)) if self.is_record(tag.name().0) => {
-                return self.records(view, out);
+            Some(Token::Start(tag)) if self.is_record(tag.name) => return self.records(view, out),
+            Some(Token::Start(_)) if self.position.open.len() >= MAX_DEPTH => return Err(too_deep()),
+            Some(Token::Start(tag)) => {
+                self.note(tag);
+                self.position.open.extend((!tag.is_empty).then(|| tag.name.to_owned()));
             }
-            Some(Event::Start(_)) if self.position.open.len() >= MAX_DEPTH => return Err(too_deep()),
-            Some(Event::Start(tag)) => {
-                self.note(&tag);
-                self.position.open.push(tag.name().0.to_owned());
-            }
-            Some(Event::Empty(tag)) => self.note(&tag),
-            Some(Event::End(tag)) => {
-                if self.position.open.pop_if(|open| open == tag.name().0).is_none() {
-                    return Err(mismatched(tag.name().0, self.position.open.last().map(String::as_str)));
+            Some(Token::End(name)) => {
+                if self.position.open.pop_if(|open| open == name).is_none() {
+                    return Err(mismatched(name, self.position.open.last().map(String::as_str)));
                 }
             }
-            Some(Event::DocType(declarations)) => self.position.entities = Entities::declared_in(&declarations),
+            Some(Token::DocType(declarations)) => self.position.entities = Entities::declared_in(declarations),
             Some(_) => {}
         }
-        Ok(Step::Skip(tokens.at()))
+        Ok(Step::Skip(tokens.at))
     }
 
     fn pass(&mut self, view: View<'_>) -> Result<Passed> {
-        let mut at = view.text.find('<').unwrap_or(view.text.len());
-        let mut tokens = Tokens::new(view, at);
-        while let Some(event) = tokens.next()? {
-            at = tokens.at();
-            match event {
-                Event::Start(_) => self.passing += 1,
-                Event::End(_) => self.passing = self.passing.saturating_sub(1),
+        let mut tokens = Tokens::new(view);
+        while let Some(token) = tokens.next()? {
+            match token {
+                Token::Start(tag) if !tag.is_empty => self.passing += 1,
+                Token::End(_) => self.passing = self.passing.saturating_sub(1),
                 _ => {}
             }
             if self.passing == 0 {
-                return Ok(Passed::End(at));
+                return Ok(Passed::End(tokens.at));
             }
         }
+        let at = tokens.at;
         if view.text.len() - at > self.options.max_record_bytes {
             return Err(malformed("a tag, comment or CDATA section in it is that large by itself, or is never closed"));
         }

@@ -79,7 +79,7 @@ fn a_timestamp_keeps_its_precision_and_has_a_zone_only_if_it_came_with_one() {
     reads("timestamp", None, "2026-03-01T09:00:00.856660Z", &["2026-03-01T10:00:00.856660+01:00"]);
     reads("timestamp:%s", None, "2026-03-01T00:00:00Z", &["1772323200"]);
     reads("timestamp:%d.%m.%Y %H:%M", None, "2026-03-01T14:05:00", &["01.03.2026 14:05"]);
-    refuses("timestamp", None, "zone", &["2026-03-01 10:00 CST", "2026-03-01 25:00", "2026-03-01 13:00 PM"]);
+    refuses("timestamp", None, "zone", &["2026-03-01 10:00 CST", "2026-03-01T25:00:00Z", "2026-03-01 13:00 PM"]);
 }
 
 #[test]

@@ -68,6 +68,10 @@ impl Pattern {
 }
 
 pub fn date(text: &str, pattern: Option<&Pattern>, out: &mut String) -> Result<(), Refusal> {
+    if pattern.is_none() && is_iso(text, "0000-00-00") {
+        out.push_str(text);
+        return Ok(());
+    }
     let moment = read(text, pattern)?;
     if pattern.is_none() && moment.local.time() != NaiveTime::MIN {
         return Err(Refusal(
@@ -81,6 +85,10 @@ pub fn date(text: &str, pattern: Option<&Pattern>, out: &mut String) -> Result<(
 
 /// In UTC with `Z` if the text has a zone, and as it is if not.
 pub fn timestamp(text: &str, pattern: Option<&Pattern>, out: &mut String) -> Result<(), Refusal> {
+    if pattern.is_none() && is_iso(text.strip_suffix('Z').unwrap_or(text), "0000-00-00T00:00:00") {
+        out.push_str(text);
+        return Ok(());
+    }
     let Moment { local, precision, offset_seconds } = read(text, pattern)?;
     let shifted = local.checked_sub_signed(TimeDelta::seconds(offset_seconds.unwrap_or(0).into())).ok_or(NOT_A_TIME)?;
     let _ = write!(out, "{:?}", shifted.with_nanosecond(0).ok_or(NOT_A_TIME)?);
@@ -89,6 +97,17 @@ pub fn timestamp(text: &str, pattern: Option<&Pattern>, out: &mut String) -> Res
     }
     out.extend(offset_seconds.map(|_| 'Z'));
     Ok(())
+}
+
+/// Whether `text` is already as it would be written. `shape` has a zero for each digit.
+fn is_iso(text: &str, shape: &str) -> bool {
+    let fits = |(byte, wanted): (u8, u8)| if wanted == b'0' { byte.is_ascii_digit() } else { byte == wanted };
+    let pair =
+        |at: usize| text.as_bytes().get(at..at + 2).map_or(0, |pair| u32::from((pair[0] & 15) * 10 + (pair[1] & 15)));
+    text.len() == shape.len()
+        && text.bytes().zip(shape.bytes()).all(fits)
+        && NaiveDate::from_ymd_opt((pair(0) * 100 + pair(2)).cast_signed(), pair(5), pair(8)).is_some()
+        && NaiveTime::from_hms_opt(pair(11), pair(14), pair(17)).is_some()
 }
 
 fn read(text: &str, pattern: Option<&Pattern>) -> Result<Moment, Refusal> {
