@@ -38,6 +38,9 @@ pub struct JobStatus {
     pub watermark: Option<String>,
     /// Records delivered since the job's state began.
     pub delivered: u64,
+    /// Records that the process which answers has handed to the first sink. Unlike `delivered`, it moves
+    /// while a large file is written, and counts a record again if it is sent again.
+    pub sent: u64,
     /// Dead letters that are kept now.
     pub dead_letters: u64,
     /// Why the job is retrying or blocked. Null once it is well again.

@@ -12,7 +12,7 @@ use tokio::sync::{Notify, OnceCell};
 use tokio_cron_scheduler::{Job, JobScheduler, JobSchedulerError};
 
 const LAST_STRETCH: Duration = Duration::from_secs(3);
-/// Bounds the delay that a dropped job can cause.
+/// Bounds the delay that a dropped job, or a clock that was set back, can cause.
 const LONGEST_NAP: Duration = Duration::from_secs(60);
 
 /// The scheduler starts at the first use, so a daemon without a cron job does not pay for its ticks.
@@ -41,13 +41,12 @@ async fn start() -> Result<JobScheduler, JobSchedulerError> {
     Ok(scheduler)
 }
 
-/// Returns at `time`, never before. `bell` is the one that was given to `Alarms::set`.
-pub async fn sleep_until(time: DateTime<Utc>, bell: &Notify) {
-    while Utc::now() < time {
-        let _ = tokio::time::timeout(left_until(time).min(LONGEST_NAP), bell.notified()).await;
-    }
+/// Returns at `time` or before it, so the caller reads the clock again. `bell` is the one that was given
+/// to `Alarms::set`.
+pub async fn nap_towards(time: DateTime<Utc>, bell: &Notify) {
+    let _ = tokio::time::timeout(left_until(time).min(LONGEST_NAP), bell.notified()).await;
 }
 
-pub fn left_until(time: DateTime<Utc>) -> Duration {
+fn left_until(time: DateTime<Utc>) -> Duration {
     (time - Utc::now()).to_std().unwrap_or_default()
 }

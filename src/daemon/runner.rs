@@ -184,7 +184,7 @@ impl Runner {
         tokio::select! {
             biased;
             () = when(instant.map(sleep_until)) => {}
-            () = when(time.map(|time| alarm::sleep_until(time, &agenda.alarm.1))) => {}
+            () = when(time.map(|time| alarm::nap_towards(time, &agenda.alarm.1))) => {}
             () = wake.notified() => agenda.is_owed = true,
             () = self.live.bell.notified() => {}
             Some(nudge) = tenure.nudges.recv() => self.live.nudge(nudge),

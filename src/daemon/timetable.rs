@@ -8,6 +8,9 @@ use tokio::time::Instant;
 
 use crate::config::{Cron, Schedule};
 
+/// A clock that is set back by less than this repeats no cron time.
+const CLOCK_SLACK: Duration = Duration::from_secs(3600);
+
 /// The first cron time that no poll has served yet. It is kept in the state, so that a time which
 /// passes while no daemon runs is made up, and one that was served is not served again.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,10 +32,7 @@ impl Timetable {
             Schedule::Every(period) => Self::Every { period: *period, next: Instant::now() },
             Schedule::Cron(cron) => {
                 let kept = kept.filter(|kept| kept.cron == cron.to_string()).and_then(|kept| kept.at);
-                // One that was made under a clock that ran far ahead must not silence the job until then.
-                let believable =
-                    |at: &DateTime<Utc>| cron.after(now + Duration::from_secs(3600)).is_none_or(|next| *at <= next);
-                Self::Cron { cron: cron.clone(), next: kept.filter(believable).or_else(|| cron.after(now)) }
+                Self::Cron { cron: cron.clone(), next: kept.or_else(|| cron.after(now)) }
             }
             Schedule::Manual => Self::Manual,
         }
@@ -45,6 +45,13 @@ impl Timetable {
                 *next = Some(*next + *period).filter(|next| *next > Instant::now()).unwrap_or(Instant::now() + *period);
             }
             Self::Cron { cron, next } if next.is_some_and(|next| next <= now) => *next = cron.after(now),
+            // A time that was set under a clock that ran far ahead must not silence the job until then.
+            Self::Cron { cron, next }
+                if cron.after(now + CLOCK_SLACK).zip(*next).is_some_and(|(sane, next)| next > sane) =>
+            {
+                *next = cron.after(now);
+                return false;
+            }
             _ => return false,
         }
         true
@@ -121,7 +128,8 @@ mod tests {
     fn a_clock_that_ran_years_ahead_does_not_silence_the_job() {
         let daily = schedule("30 2 * * *");
         let kept = Timetable::new(&daily, None, time("2036-06-01T12:00:00Z")).appointment();
-        let mended = Timetable::new(&daily, kept.as_ref(), time("2026-06-01T12:00:00Z"));
+        let mut mended = Timetable::new(&daily, kept.as_ref(), time("2026-06-01T12:00:00Z"));
+        assert!(!mended.take_due(time("2026-06-01T12:00:00Z")));
         assert_eq!(mended.next_time(), Some(time("2026-06-02T00:30:00Z")));
     }
 }

@@ -54,7 +54,7 @@ impl<'t> Document<'t> {
         let span = value.span();
         let below = |part: &str| if path.is_empty() { part.to_owned() } else { format!("{path}.{part}") };
         match value.get_mut() {
-            DeValue::Table(table) => {
+            DeValue::Table(table) if !table.is_empty() => {
                 for (key, value) in table.iter_mut() {
                     let mut path = below(key.get_ref());
                     self.origin.lines.push((path.clone(), self.line(&key.span())));
@@ -66,7 +66,7 @@ impl<'t> Document<'t> {
                     self.visit(&path, value, filler, digest)?;
                 }
             }
-            DeValue::Array(items) => {
+            DeValue::Array(items) if !items.is_empty() => {
                 for (index, item) in items.iter_mut().enumerate() {
                     let path = below(&index.to_string());
                     self.origin.lines.push((path.clone(), self.line(&item.span())));
