@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::sink::{self, Sink};
 use crate::source::webhook::Hook;
 use crate::source::{self, Source};
-use crate::state::State;
+use crate::state::{State, groups};
 use crate::transform::{self, Transform};
 
 /// A job that has been checked and put together, but has no state yet.
@@ -238,7 +238,8 @@ impl Builder<'_> {
             };
             // Numbered among groups alone, so that adding another transform does not strand sealed groups.
             let name = format!(
-                "group {}{}",
+                "{}{}{}",
+                groups::NAME_START,
                 kinds[..=n].iter().filter(is_group).count(),
                 sink.map(|sink| format!(" of {sink}")).unwrap_or_default()
             );
@@ -248,7 +249,11 @@ impl Builder<'_> {
                 std::mem::take(&mut transforms),
                 lanes,
             ));
-            lanes = vec![Lane::inner(name, Vec::new(), Sink::Staged(Box::new(sink::group::Sealer::new(&config.by.0))))];
+            lanes = vec![Lane::inner(
+                name,
+                Vec::new(),
+                Sink::Staged(Box::new(sink::group::Sealer::new(&config.by.0, &self.job.name))),
+            )];
         }
         Ok((transforms, lanes))
     }
@@ -272,8 +277,11 @@ impl Builder<'_> {
             .with_help("give one of them a `name` of its own"));
         }
         self.names.push(name.clone());
+        // Where no other sink groups, its groups do not depend on its name, and so follow a mended target.
+        let has_group = |sink: &&SinkConfig| sink.transforms.iter().any(|kind| matches!(kind, TransformKind::Group(_)));
+        let owner = if self.job.sinks.iter().filter(has_group).count() > 1 { name.as_str() } else { "a sink" };
         let mut last = Some(Lane::new(name.clone(), Vec::new(), built.sink));
-        let (transforms, mut lanes) = self.stage(&config.transforms, &format!("{table}."), Some(&name), &mut |_| {
+        let (transforms, mut lanes) = self.stage(&config.transforms, &format!("{table}."), Some(owner), &mut |_| {
             Ok(last.take().into_iter().collect())
         })?;
         let mut lane = lanes.remove(0);

@@ -132,3 +132,31 @@ fn dead_letters_wait_for_their_own_sink_and_reach_it_once() {
     assert_eq!(receiver.records(), site.dead_letters("job"));
     assert_eq!(receiver.records().len(), 1);
 }
+
+#[test]
+fn dead_letters_and_the_records_behind_them_follow_a_mended_target() {
+    let (site, receiver) = (Site::new(), Receiver::start());
+    receiver.answer(|request| Reply::status(if request.target == "/wrong" { 422 } else { 200 }));
+    site.job(&[KEEP_GOING, BY_ENTITY, QUICK, FROM_FOLDER, &receiver.sink().replace("/records", "/wrong")]);
+    site.put("in/a.csv", "id,entity\n1,a\n2,a\n");
+    site.once();
+    site.job(&[KEEP_GOING, BY_ENTITY, QUICK, FROM_FOLDER, &receiver.sink()]);
+    site.put("in/b.csv", "id,entity\n3,a\n4,b\n");
+    site.once();
+    site.run(&["dead-letters", "replay", "job"]);
+    site.once();
+    assert_eq!(sent(&receiver), [4, 1, 2, 3]);
+}
+
+#[test]
+fn a_raw_file_that_is_refused_and_then_deleted_can_be_replayed() {
+    let (site, receiver) = (Site::new(), Receiver::start());
+    site.job(&[KEEP_GOING, QUICK, FROM_FOLDER, "format = \"raw\"\nafter = \"delete\"", &receiver.sink()]);
+    site.put("in/scan.pdf", "the only copy");
+    receiver.answer(|_| Reply::status(422));
+    site.once();
+    receiver.answer(|_| Reply::status(200));
+    site.run(&["dead-letters", "replay", "job"]);
+    site.once();
+    assert_eq!(receiver.accepted().iter().map(|request| request.body.as_str()).collect::<Vec<_>>(), ["the only copy"]);
+}

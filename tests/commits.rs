@@ -129,3 +129,24 @@ fn a_renamed_job_is_blocked_until_its_state_follows() {
     site.once();
     assert_eq!(site.ids().len(), 30);
 }
+
+#[test]
+fn requests_that_span_files_and_keys_come_back_under_their_keys() {
+    let (site, receiver) = (Site::new(), Receiver::start());
+    for file in 0..40 {
+        let rows: String = (file * 5..file * 5 + 5).map(|id| format!("{id},e{}\n", id % 7)).collect();
+        site.put(format!("in/{file:02}.csv"), format!("id,entity\n{rows}"));
+    }
+    site.job(&["concurrency = 4\nordering_key = \"entity\"", FROM_FOLDER, &receiver.sink(), "batch_size = 10"]);
+    (0..3).for_each(|_| drop(site.once_killed_at("after-send:3")));
+    site.once();
+    let requests: BTreeSet<_> = receiver
+        .accepted()
+        .into_iter()
+        .map(|request| (request.headers["idempotency-key"].clone(), request.body))
+        .collect();
+    let mut sent: Vec<i64> =
+        requests.iter().flat_map(|(_, body)| ids(json_lines(body)[0].as_array().unwrap())).collect();
+    sent.sort_unstable();
+    assert_eq!(sent, (0..200).collect::<Vec<_>>(), "a receiver that goes by the key must see each record once");
+}

@@ -34,7 +34,35 @@ fn a_bad_row_splits_no_group() {
     site.put("in/a.csv", PEOPLE.replace("3,Oslo", "3,Oslo,extra"));
     site.try_run(&["run", "--once"]).exits(1);
     assert!(site.records("out").is_empty());
+    site.put("in/0.csv", "id,city\n6,Oslo\n");
     site.put("in/a.csv", PEOPLE);
+    site.once();
+    assert_eq!(shape(&site.records("out")), ["Oslo [6]", "Bern [2, 4]", "Lima [5]", "Oslo [1, 3]"]);
+}
+
+#[test]
+fn a_reset_doubles_no_member() {
+    let site = Site::new();
+    site.job(&[FROM_FOLDER, BY_CITY, TO_FOLDER]);
+    site.put("in/a.csv", "id,city\n1,Oslo\n2,Oslo\n3,Oslo,extra\n");
+    site.try_run(&["run", "--once"]).exits(1);
+    site.put("in/a.csv", "id,city\n1,Oslo\n2,Oslo\n3,Oslo\n");
+    site.run(&["watermark", "reset", "job", "--to", "start"]);
+    site.once();
+    assert_eq!(shape(&site.records("out")), ["Oslo [1, 2]", "Oslo [1, 2, 3]"]);
+}
+
+#[test]
+fn sealed_groups_follow_a_mended_target_and_block_the_removal_of_their_group() {
+    let (site, receiver) = (Site::new(), Receiver::start());
+    let (once, by_city) = ("[retry]\nattempts = 1", BY_CITY.replace("[[", "[[sink."));
+    receiver.answer(|_| Reply::status(503));
+    site.job(&[once, FROM_FOLDER, &receiver.sink(), &by_city]);
+    site.put("in/a.csv", PEOPLE);
+    site.try_run(&["run", "--once"]).exits(1);
+    site.job(&[FROM_FOLDER, TO_FOLDER]);
+    site.try_run(&["run", "--once"]).exits(1).says("records are sealed");
+    site.job(&[FROM_FOLDER, TO_FOLDER, &by_city]);
     site.once();
     assert_eq!(shape(&site.records("out")), ["Bern [2, 4]", "Lima [5]", "Oslo [1, 3]"]);
 }

@@ -19,4 +19,5 @@ mod http_source;
 mod order;
 mod queues;
 mod sql;
+mod stored_state;
 mod webhook;

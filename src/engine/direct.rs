@@ -1,7 +1,7 @@
 //! The lane of an at-least-once sink: sends requests side by side, tries them again, and records each success
 //! before it starts another request, so that a crash repeats only what was in flight.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -10,27 +10,29 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::time::Instant;
-use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use super::gate::Keeper;
-use super::item::{Body, Item, record_id};
+use super::item::{Body, Item, Records};
 use super::marks;
 use super::parcel::{Parcel, Unit};
 use super::pass::Pass;
 use super::pipeline::{Inbox, Track};
+use super::requests::Requests;
 use super::wait::Wait;
 use super::window::{Company, Slot, Ticket, Window};
 use crate::error::{Class, Error, Result};
 use crate::failpoint;
-use crate::sink::{Direct, Limits, Member, Request};
-use crate::state::codec::decode;
-use crate::state::{KeyRange, Txn};
+use crate::sink::{Direct, Limits, Request};
+
+use crate::state::Txn;
 
 /// How far ahead the lane looks for records of other keys.
 const LOOK_AHEAD: usize = 16 * 1024;
 /// How long a request that is not full waits for more records.
 const LINGER: Duration = Duration::from_millis(50);
 
+/// How long one that is being made again waits for the rest of its records, which may be gone.
+const REUNION: Duration = Duration::from_secs(2);
 /// How long one key's attempts may hold up the others.
 const STALL: Duration = Duration::from_secs(1);
 
@@ -58,16 +60,15 @@ pub struct DirectLane<'a, 'p> {
     sending: usize,
     /// Have backed off, and wait for a turn.
     retries: VecDeque<Flight>,
-    /// By a record's key: the request that held it when an earlier poll ended. Loaded at the first need.
-    earlier_requests: Option<HashMap<u128, u32>>,
-    /// Covers the state, the job, the generation and the sink.
-    key_seed: u128,
+    requests: Requests,
+
     /// What has succeeded since the last commit, and the dead letters among it.
     succeeded: Vec<Slot>,
     txn: Txn,
-    /// The place up to which items have been taken in, and when a request need no longer wait for more.
+    /// The place up to which items have been taken in.
     seen: u64,
-    filled_at: Instant,
+    /// When records last came. `None` if no more are to be expected for now.
+    last_intake: Option<Instant>,
     hole: Option<u64>,
     /// Keys that were given up on for an outage since the last success.
     lost_keys: usize,
@@ -79,20 +80,18 @@ impl<'a, 'p> DirectLane<'a, 'p> {
     pub fn new(pass: &'a Pass<'p>, track: Track<'a>, sink: &'a dyn Direct) -> Self {
         let limits = sink.limits();
         let concurrency = if limits.concurrent { pass.concurrency } else { 1 };
-        let owner = pass.claim.owner(track.name);
-        let seed = format!("{}\0{}\0{}\0{}", owner.state, owner.job, pass.claim.fence.generation, owner.sink);
         Self {
-            keeper: Keeper::new(pass, Some(track.name)),
+            keeper: Keeper::new(pass, Some(track.gate)),
             window: Window::new(concurrency == 1 || pass.ordering_key.is_some()),
             events: FuturesUnordered::new(),
             sending: 0,
             retries: VecDeque::new(),
-            earlier_requests: None,
-            key_seed: xxh3_128(seed.as_bytes()),
+            requests: Requests::new(pass, track.name, limits),
+
             succeeded: Vec::new(),
             txn: Txn::default(),
             seen: 0,
-            filled_at: Instant::now(),
+            last_intake: None,
             hole: None,
             lost_keys: 0,
             halted: None,
@@ -112,8 +111,8 @@ impl<'a, 'p> DirectLane<'a, 'p> {
             let going = !stop.is_cancelled();
             let takes_more = open && going && self.halted.is_none();
             let has_room = self.window.waiting() < LOOK_AHEAD.max(2 * self.limits.batch_size);
-            let fills = going && self.next_ticket().is_some() && self.has_turn();
-            if self.events.is_empty() && !takes_more && !fills {
+            let fills = self.next_ticket().filter(|_| going && self.has_turn()).map(|head| self.filled_at(head));
+            if self.events.is_empty() && !takes_more && fills.is_none() {
                 break;
             }
             tokio::select! {
@@ -126,9 +125,9 @@ impl<'a, 'p> DirectLane<'a, 'p> {
                 }
                 item = inbox.recv(), if takes_more && has_room => match item {
                     Some(item) => self.take_in(item).await,
-                    None => (open, self.filled_at) = (false, Instant::now()),
+                    None => { open = false; self.expect_no_more(); }
                 },
-                () = tokio::time::sleep_until(self.filled_at), if fills => {}
+                () = tokio::time::sleep_until(fills.flatten().unwrap_or_else(Instant::now)), if fills.is_some() => {}
                 () = stop.cancelled(), if going => {}
             }
         }
@@ -139,59 +138,39 @@ impl<'a, 'p> DirectLane<'a, 'p> {
         let end = item.end;
         match &item.body {
             Body::Records(records) => match self.queue(Arc::clone(&item), Arc::clone(records)).await {
-                Ok(()) => self.filled_at = Instant::now() + LINGER,
+                Ok(()) => self.last_intake = Some(Instant::now()),
                 Err(error) => return self.halt(Ticket::MAX, error, 1),
             },
-            Body::Drained => self.filled_at = Instant::now(),
-            Body::Step | Body::Boundary => {}
+            Body::Drained => self.expect_no_more(),
+            Body::Step | Body::Unreadable | Body::Boundary => {}
         }
         self.seen = end;
     }
 
-    async fn queue(&mut self, item: Arc<Item>, records: Arc<super::item::Records>) -> Result<()> {
+    async fn queue(&mut self, item: Arc<Item>, records: Arc<Records>) -> Result<()> {
         self.keeper.load(self.pass).await?;
-        self.load_earlier_requests().await?;
-        let parcel = Arc::new(Parcel::new(self.pass, self.track.name, self.track.transforms, item, records).await?);
-        let earlier = self.earlier_requests.as_ref().filter(|requests| !requests.is_empty());
+        self.requests.load(self.pass).await?;
+        let parcel = Arc::new(Parcel::new(self.pass, &mut self.track, item, records).await?);
         for (index, unit) in parcel.units.iter().enumerate() {
-            let earlier_request = earlier.and_then(|requests| requests.get(&self.key_of(&parcel, unit)).copied());
-            let company = Company { limit: self.limits.batch_size.max(1), earlier_request };
+            let company =
+                Company { limit: self.limits.batch_size.max(1), earlier_request: self.requests.rejoin(&parcel, unit) };
             self.window.push(Slot { parcel: Arc::clone(&parcel), index, company });
         }
         Ok(())
     }
 
-    fn remembers_requests(&self) -> bool {
-        self.limits.keyed && self.limits.whole_batches && self.limits.batch_size > 1
+    fn expect_no_more(&mut self) {
+        self.last_intake = None;
     }
 
-    async fn load_earlier_requests(&mut self) -> Result<()> {
-        if self.remembers_requests() && self.earlier_requests.is_none() {
-            let mut members = HashMap::new();
-            for ((_, value), number) in
-                self.pass.scope.all(KeyRange::prefix(self.requests_prefix())).await?.iter().zip(0..)
-            {
-                members.extend(decode::<Vec<u128>>(value)?.into_iter().map(|key| (key, number)));
-            }
-            self.earlier_requests = Some(members);
-        }
-        Ok(())
-    }
-
-    fn requests_prefix(&self) -> Vec<u8> {
-        [self.pass.marks_prefix, &marks::requests(self.track.name)].concat()
-    }
-
-    fn request_entry(&self, request: &Request) -> Option<Vec<u8>> {
-        self.remembers_requests().then(|| [self.requests_prefix().as_slice(), &request.key.to_be_bytes()].concat())
-    }
-
-    fn key_of(&self, parcel: &Parcel, unit: &Unit) -> u128 {
-        if !self.limits.keyed {
-            return 0;
-        }
-        let id = record_id(&parcel.records.chunk, unit.input);
-        xxh3_128(&[self.key_seed.to_be_bytes().as_slice(), &id.to_be_bytes(), &unit.part.to_be_bytes()].concat())
+    /// Until when the request that `head` would start waits for more records, if it does.
+    fn filled_at(&self, head: Ticket) -> Option<Instant> {
+        let company = self.window.slot(head).company;
+        let wait = match company.earlier_request {
+            Some(earlier) => self.requests.lacks_members(earlier).then_some(REUNION),
+            None => (self.limits.whole_batches && self.window.waiting() < company.limit).then_some(LINGER),
+        };
+        Some(self.last_intake? + wait?)
     }
 
     fn next_ticket(&self) -> Option<Ticket> {
@@ -229,8 +208,7 @@ impl<'a, 'p> DirectLane<'a, 'p> {
             };
             let (slot, halt) = (self.window.slot(head), self.halt_ticket());
             let (parcel, unit) = (Arc::clone(&slot.parcel), *slot.unit());
-            let is_short = self.limits.whole_batches && self.window.waiting() < slot.company.limit;
-            if is_plain(slot) && is_short && Instant::now() < self.filled_at {
+            if is_plain(slot) && self.filled_at(head).is_some_and(|at| Instant::now() < at) {
                 break;
             }
             let tickets = self.window.take(|ticket, slot| ticket < halt && is_plain(slot));
@@ -249,26 +227,8 @@ impl<'a, 'p> DirectLane<'a, 'p> {
     }
 
     fn flight(&mut self, tickets: Vec<Ticket>) -> Flight {
-        let member = |&ticket: &Ticket| {
-            let slot = self.window.slot(ticket);
-            let (batch, index) = (Arc::clone(&slot.parcel.batch), slot.unit().output.unwrap_or_default());
-            Member { batch, index, key: self.key_of(&slot.parcel, slot.unit()) }
-        };
-        let members: Vec<Member> = tickets.iter().map(member).collect();
-        let key = match members.as_slice() {
-            [only] => only.key,
-            _ if !self.limits.keyed => 0,
-            _ => {
-                let mut hasher = Xxh3::new();
-                members.iter().for_each(|member| hasher.update(&member.key.to_be_bytes()));
-                hasher.digest128()
-            }
-        };
-        let request = Request { members, key };
-        if let Some(entry) = self.request_entry(&request) {
-            self.pass.note_marks_written();
-            self.txn.save(entry, &request.members.iter().map(|member| member.key).collect::<Vec<_>>());
-        }
+        let slots: Vec<&Slot> = tickets.iter().map(|&ticket| self.window.slot(ticket)).collect();
+        let request = self.requests.make(self.pass, &slots, &mut self.txn);
         Flight { tickets, request, failures: 0, since: Instant::now() }
     }
 
@@ -296,7 +256,7 @@ impl<'a, 'p> DirectLane<'a, 'p> {
                 self.succeed(&flight);
             }
             Err(error) if error.class() == Class::BadRecord && flight.tickets.len() > 1 => {
-                self.forget_request(&flight.request);
+                self.requests.forget(&flight.request, &mut self.txn);
                 self.window.put_back(&flight.tickets, flight.tickets.len().div_ceil(2));
             }
             Err(error) => return self.fail(flight, error).await,
@@ -304,14 +264,8 @@ impl<'a, 'p> DirectLane<'a, 'p> {
         Ok(())
     }
 
-    fn forget_request(&mut self, request: &Request) {
-        if let Some(entry) = self.request_entry(request) {
-            self.txn.delete(entry);
-        }
-    }
-
     fn succeed(&mut self, flight: &Flight) {
-        self.forget_request(&flight.request);
+        self.requests.forget(&flight.request, &mut self.txn);
         if flight.failures > 0 {
             self.pass.monitor.set_retrying(None);
         }
@@ -337,7 +291,7 @@ impl<'a, 'p> DirectLane<'a, 'p> {
             || (!is_kept && (has_had_attempts || self.stalls_other_keys(&flight)))
         {
             if is_kept {
-                self.forget_request(&flight.request);
+                self.requests.forget(&flight.request, &mut self.txn);
                 self.pass.monitor.set_retrying(None);
             }
             return self.give_up(&flight.tickets, error, flight.failures).await;
@@ -385,7 +339,7 @@ impl<'a, 'p> DirectLane<'a, 'p> {
         if self.halted.as_ref().is_none_or(|(earlier, ..)| ticket < *earlier) {
             self.halted = Some((ticket, error, failures));
         }
-        self.filled_at = Instant::now();
+        self.expect_no_more();
     }
 
     async fn keep(&mut self, ticket: Ticket, error: Option<&Error>) -> Result<()> {

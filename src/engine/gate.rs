@@ -6,7 +6,7 @@ use chrono::Utc;
 
 use super::pass::Pass;
 use crate::error::{Class, Error, Result};
-use crate::record::{Batch, Record};
+use crate::record::FilePart;
 use crate::source::{Chunk, Unreadable};
 use crate::state::codec::{numbered, trailing_number};
 use crate::state::letters::{Gate, Letter};
@@ -21,6 +21,7 @@ pub struct Draft {
     pub record: Option<String>,
     pub transformed: bool,
     pub raw: Option<String>,
+    pub file: Option<FilePart>,
 }
 
 impl Draft {
@@ -30,15 +31,16 @@ impl Draft {
             line: chunk.batch.line(index),
             item: chunk.positions.item(&chunk.batch, index).unwrap_or_else(|| chunk.origin.to_string()),
             key,
-            record: replayable(chunk.batch.record(index), &chunk.batch),
+            record: Some(chunk.batch.record(index).to_json()),
             transformed: false,
             raw: None,
+            file: chunk.batch.as_file_part().cloned(),
         }
     }
 
     pub fn unreadable(bad: &mut Unreadable) -> Self {
         let (origin, item, raw) = (bad.origin.to_string(), std::mem::take(&mut bad.item), bad.raw.take());
-        Self { origin, line: bad.line, item, key: None, record: None, transformed: false, raw }
+        Self { origin, line: bad.line, item, key: None, record: None, transformed: false, raw, file: None }
     }
 
     pub fn place(&self) -> String {
@@ -60,11 +62,6 @@ impl Draft {
             _ => error,
         }
     }
-}
-
-/// A `raw` file's bytes are not kept, so there would be nothing to replay.
-pub fn replayable(record: Record<'_>, batch: &Batch) -> Option<String> {
-    batch.as_file_part().is_none().then(|| record.to_json())
 }
 
 /// One gate for the length of a pass. It knows the holds that are stored, and those that it has added.
@@ -109,10 +106,10 @@ impl Keeper {
     /// Adds the record to `txn`: behind the dead letter that holds its key, or else as a new one.
     pub async fn keep(&mut self, pass: &Pass<'_>, draft: Draft, error: Option<&Error>, txn: &mut Txn) -> Result<()> {
         let place = draft.place();
-        let Draft { origin, line, item, key, record, transformed, raw } = draft;
+        let Draft { origin, line, item, key, record, transformed, raw, file } = draft;
         let (id, at, gate) = (pass.next_letter_id().await?, Utc::now(), self.gate.clone());
         let error = error.map(|error| error.message().to_owned()).unwrap_or_default();
-        let letter = Letter { id, at, gate, key, origin, line, item, error, record, transformed, raw };
+        let letter = Letter { id, at, gate, key, origin, line, item, error, record, transformed, raw, file };
         if let Some(holder) = self.holder(key) {
             txn.save(numbered(&keys::parked(holder), id), &letter);
             txn.add(keys::parked_count(holder), 1);

@@ -6,8 +6,7 @@ use super::marks;
 use super::pass::Pass;
 use crate::error::Result;
 use crate::sink::{Recovery, Staged};
-use crate::state::codec::decode;
-use crate::state::{Durability, KeyRange, Scope, Txn, keys};
+use crate::state::{Durability, Scope, Txn, keys};
 
 /// A sink's last commit that is known to have landed.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -21,6 +20,7 @@ pub struct Landed {
 /// Stored and synced before a commit is published. Its transactions are applied if the commit lands.
 #[derive(Serialize, Deserialize)]
 pub struct Intent {
+    pub pipeline: String,
     pub generation: u64,
     pub receipt: Vec<u8>,
     /// The new `Landed`, the sink's own state and its dead letters.
@@ -76,18 +76,4 @@ pub async fn recover(pass: &Pass<'_>, name: &str, sink: &mut dyn Staged) -> Resu
     let landed = load_landed().await?;
     marks::purge(&pass.scope.nested(pass.marks_prefix), name, landed.serial).await?;
     Ok(landed)
-}
-
-/// An intent of a sink that the job no longer has cannot be settled. Its records go to the present sinks,
-/// so its progress must never be applied, even if that sink comes back.
-pub async fn disown_strays(scope: &Scope, has_sink: impl Fn(&str) -> bool) -> Result<()> {
-    let mut txn = Txn::default();
-    for (key, value) in scope.all(KeyRange::prefix(keys::INTENTS)).await? {
-        let (sink, intent) = (String::from_utf8_lossy(&key[keys::INTENTS.len()..]), decode::<Intent>(&value)?);
-        if !has_sink(&sink) && !intent.progress.is_empty() {
-            tracing::warn!("sink \"{sink}\" was removed in mid-commit; the job's present sinks get those records too");
-            txn.save(key.clone(), &Intent { progress: Txn::default(), ..intent });
-        }
-    }
-    scope.commit(txn, Durability::Logged).await
 }

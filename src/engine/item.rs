@@ -26,6 +26,8 @@ pub enum Body {
     Records(Arc<Records>),
     /// Progress that concerns no sink.
     Step,
+    /// A record that could not be read, and is a dead letter.
+    Unreadable,
     /// The end of a source file or request.
     Boundary,
     /// All that there is for now has been read.

@@ -17,7 +17,7 @@ use super::monitor::Monitor;
 use super::pipeline::{Pipeline, Role, Turn};
 use super::report::{Event, Reporter, add_alert};
 use super::wait::{Wait, gravity};
-use super::{intent, replay};
+use super::{changes, replay};
 use crate::config::{OnError, Retry};
 use crate::error::{Class, Error, Result};
 use crate::state::job::Report;
@@ -63,7 +63,7 @@ pub struct Job {
     /// Taken out during a poll, and put back only if the poll ends in good order.
     claim: Option<Claim>,
     epoch: Option<u64>,
-    /// Why the state is not this source's.
+    /// Why the state does not fit the job as it is now.
     refusal: Option<Error>,
     /// A failure outside any pipeline: of the state, or a panic.
     down: Option<Wait>,
@@ -79,7 +79,7 @@ impl Job {
             span: tracing::error_span!("job", name = &*settings.job),
             own: state.job(&settings.job),
             state: state.clone(),
-            gates: pipelines.iter().flat_map(Pipeline::gates).collect(),
+            gates: Vec::new(),
             settings,
             pipelines,
             monitor: Arc::default(),
@@ -298,8 +298,14 @@ impl Job {
         for pipeline in &mut self.pipelines {
             pipeline.start_afresh().await;
         }
-        let gates = &self.gates;
-        intent::disown_strays(&claim.scope, |name| gates.iter().any(|gate| gate.sink.as_deref() == Some(name))).await?;
+        if self.refusal.is_none() {
+            self.refusal = changes::stranded_group(&claim.scope, &mut self.pipelines).await?;
+        }
+        if self.refusal.is_none() {
+            changes::name_gates(&claim.scope, &mut self.pipelines).await?;
+            changes::disown_intents(&claim.scope, &mut self.pipelines).await?;
+            self.gates = self.pipelines.iter().flat_map(Pipeline::gates).collect();
+        }
         Ok(claim)
     }
 

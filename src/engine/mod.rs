@@ -5,6 +5,7 @@
 //! job runs in one task and on tokio's clock, which is what lets `simulation` replay it from a seed.
 
 mod chain;
+mod changes;
 mod claim;
 mod direct;
 mod gate;
@@ -21,6 +22,7 @@ mod preview;
 mod reader;
 mod replay;
 mod report;
+mod requests;
 #[cfg(test)]
 mod simulation;
 mod staged;

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::chain::{self, Fault};
-use super::gate::{self, Draft};
+use super::gate::Draft;
 use super::item::{Item, NULL_KEY, Records, key_in};
 use super::marks;
 use super::pass::Pass;
+use super::pipeline::Track;
 use crate::config::OnError;
 use crate::error::{Error, Result};
 use crate::record::Batch;
-use crate::transform::Transform;
 
 pub struct Parcel {
     pub item: Arc<Item>,
@@ -21,6 +21,8 @@ pub struct Parcel {
     pub units: Vec<Unit>,
     /// Whether it is a part of a `raw` file before the last, which the sink needs though it has no unit.
     pub is_early_part: bool,
+    /// Whether some records were left out because the sink has them.
+    pub is_thinned: bool,
     faults: BTreeMap<usize, Fault>,
 }
 
@@ -38,16 +40,10 @@ pub struct Unit {
 }
 
 impl Parcel {
-    pub async fn new(
-        pass: &Pass<'_>,
-        sink: &str,
-        transforms: &mut [Box<dyn Transform>],
-        item: Arc<Item>,
-        records: Arc<Records>,
-    ) -> Result<Self> {
+    pub async fn new(pass: &Pass<'_>, track: &mut Track<'_>, item: Arc<Item>, records: Arc<Records>) -> Result<Self> {
         let elsewhere =
-            records.replay.as_ref().and_then(|route| route.sink.as_deref()).is_some_and(|only| only != sink);
-        let transforms = if elsewhere || records.is_transformed() { &mut [] } else { transforms };
+            records.replay.as_ref().and_then(|route| route.sink.as_deref()).is_some_and(|only| only != track.gate);
+        let transforms = if elsewhere || records.is_transformed() { &mut [] } else { &mut *track.transforms };
         let shaped = chain::apply(
             transforms,
             &pass.settings.job,
@@ -100,8 +96,10 @@ impl Parcel {
             units.sort_by_key(|unit| unit.input);
         }
         let is_early_part = shaped.batch.as_file_part().is_some_and(|part| !part.last);
-        let mut parcel = Self { item, records, batch: shaped.batch, units, is_early_part, faults };
-        marks::leave_out_marked(pass, sink, &mut parcel).await?;
+        let mut parcel = Self { item, records, batch: shaped.batch, units, is_early_part, is_thinned: false, faults };
+        let count = parcel.units.len();
+        marks::leave_out_marked(pass, track.name, &mut parcel).await?;
+        parcel.is_thinned = parcel.units.len() < count;
         Ok(parcel)
     }
 
@@ -116,7 +114,9 @@ impl Parcel {
 
     /// A replayed record that fails again returns to the list, even if the job now blocks on bad records.
     pub fn keeps_bad_records(&self, pass: &Pass<'_>) -> bool {
-        pass.on_error == OnError::DeadLetter || self.records.replay.is_some()
+        // Of a `raw` file that came in parts, only the last is at hand.
+        let is_whole = self.batch.as_file_part().is_none_or(|part| part.offset == 0);
+        is_whole && (pass.on_error == OnError::DeadLetter || self.records.replay.is_some())
     }
 
     /// Describes a unit for a dead letter, and takes it out of the count of delivered records.
@@ -124,9 +124,7 @@ impl Parcel {
         self.records.kept_by_lanes.lock().insert(unit.input);
         let draft = Draft::of(&self.records.chunk, unit.input, unit.key);
         match unit.output {
-            Some(output) => {
-                Draft { record: gate::replayable(self.batch.record(output), &self.batch), transformed: true, ..draft }
-            }
+            Some(output) => Draft { record: Some(self.batch.record(output).to_json()), transformed: true, ..draft },
             None => draft,
         }
     }

@@ -1,5 +1,6 @@
 //! What the reader and the lanes share during one pass of a pipeline. All its commits go through here.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -47,8 +48,8 @@ pub struct Shared {
     pub dead_letters: AtomicU64,
     /// Whether some progress has been committed since the source last released.
     pub advanced: AtomicBool,
-    /// Whether records have been read, without which nothing needs a sync.
-    pub has_records: AtomicBool,
+    /// The place of the first record or boundary. Without one, nothing needs a sync.
+    pub first_record: OnceLock<u64>,
     /// Whether the reader waits for room.
     pub is_pool_full: AtomicBool,
     unsynced_since: Mutex<Option<Instant>>,
@@ -81,7 +82,7 @@ impl Pass<'_> {
             self.stop.cancel();
             return Err(error);
         }
-        if durability == Durability::Logged && shared.has_records.load(Relaxed) {
+        if durability == Durability::Logged && shared.first_record.get().is_some() {
             shared.unsynced_since.lock().get_or_insert_with(Instant::now);
         }
         shared.delivered.fetch_add(delivered.unsigned_abs(), Relaxed);

@@ -37,6 +37,8 @@ pub type Inbox = mpsc::UnboundedReceiver<Arc<Item>>;
 
 pub struct Lane {
     pub name: String,
+    /// The name that its dead letters are kept under, which outlasts a change of its own.
+    pub(super) gate: String,
     pub transforms: Vec<Box<dyn Transform>>,
     pub sink: Sink,
     /// False for the lane that feeds a `group`: its records are not delivered yet.
@@ -53,6 +55,7 @@ pub struct Lane {
 pub struct Track<'a> {
     pub index: usize,
     pub name: &'a str,
+    pub gate: &'a str,
     pub transforms: &'a mut [Box<dyn Transform>],
     pub stuck: &'a mut StuckKeys,
     /// Whether the monitor shows what it delivers.
@@ -64,6 +67,7 @@ pub struct Track<'a> {
 impl Lane {
     pub fn new(name: String, transforms: Vec<Box<dyn Transform>>, sink: Sink) -> Self {
         Self {
+            gate: name.clone(),
             name,
             transforms,
             sink,
@@ -134,7 +138,16 @@ impl Lane {
         }
         self.stuck.begin_pass();
         let (name, transforms, was_down) = (self.name.as_str(), self.transforms.as_mut_slice(), self.down.is_some());
-        let track = Track { index, name, transforms, stuck: &mut self.stuck, is_watched, was_down, has_succeeded };
+        let track = Track {
+            index,
+            name,
+            gate: &self.gate,
+            transforms,
+            stuck: &mut self.stuck,
+            is_watched,
+            was_down,
+            has_succeeded,
+        };
         match &mut self.sink {
             Sink::Staged(sink) => {
                 // Stays `None` unless the lane ends well, so that the sink recovers after anything else.
@@ -248,7 +261,7 @@ impl Pipeline {
 
     /// The places at which it can stop a record: before all its sinks, and at each.
     pub(super) fn gates(&self) -> impl Iterator<Item = Gate> {
-        let sinks = self.lanes.iter().map(|lane| Some(lane.name.clone()));
+        let sinks = self.lanes.iter().map(|lane| Some(lane.gate.clone()));
         sinks.chain([None]).map(|sink| Gate { pipeline: self.name.clone(), sink })
     }
 
@@ -262,7 +275,9 @@ impl Pipeline {
         let of_lane = |lane: &Lane| {
             lane.down.as_ref().map_or_else(|| lane.stuck.waits().map(|wait| wait.until).min(), |wait| Some(wait.until))
         };
-        self.down.as_ref().map_or_else(|| self.lanes.iter().filter_map(of_lane).min(), |wait| Some(wait.until))
+        let Some(own) = &self.down else { return self.lanes.iter().filter_map(of_lane).min() };
+        // A pass also needs one lane that is due.
+        Some(own.until).max(self.lanes.iter().map(|lane| Some(lane.down.as_ref()?.until)).min().flatten())
     }
 
     pub(super) fn forget_waits(&mut self) {
@@ -344,7 +359,8 @@ impl Pipeline {
             });
             let replayer = Replayer::new(pass.scope, turn.replays, &self.name);
             (read, _) = tokio::join!(reader.run(replayer, partial), join_all(lanes));
-            has_advanced = pass.shared.has_records.load(Relaxed) && pass.tracker().await.durable() > 0;
+            let durable = pass.tracker().await.durable();
+            has_advanced = pass.shared.first_record.get().is_some_and(|&first| first < durable);
         }
         let released = if opened { reader::release(&pass, self.source.as_mut()).await } else { pass.sync().await };
 

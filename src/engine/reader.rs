@@ -154,7 +154,7 @@ impl Reader<'_, '_> {
             txn
         };
         if !matches!(read, Read::Progress(_)) {
-            self.pass.shared.has_records.store(true, Relaxed);
+            self.pass.shared.first_record.get_or_init(|| feed.place);
             self.pass.had_marks().await?;
         }
         match read {
@@ -166,7 +166,7 @@ impl Reader<'_, '_> {
                 }
                 let mut txn = nested(bad.progress);
                 feed.keeper.keep(self.pass, draft, Some(&bad.error), &mut txn).await?;
-                self.step(feed, Body::Step, txn, None).await;
+                self.step(feed, Body::Unreadable, txn, None).await;
             }
             Read::Progress(progress) => self.step(feed, Body::Step, nested(progress), None).await,
             Read::Boundary { progress, stream } => {
@@ -282,7 +282,7 @@ impl Reader<'_, '_> {
 pub async fn release(pass: &Pass<'_>, source: &mut dyn Source) -> Result<()> {
     let _tracker = pass.tracker().await;
     pass.sync().await?;
-    if pass.shared.has_records.load(Relaxed) {
+    if pass.shared.first_record.get().is_some() {
         failpoint::reach("before-release");
     }
     source.release().await

@@ -28,15 +28,6 @@ pub async fn admit(scope: &Scope, exists: impl Fn(&Gate) -> bool) -> Result<Vec<
         let mut txn = Txn::default();
         for (entry, value) in page {
             let Replay { letter, deliver } = decode(&value)?;
-            if !exists(&letter.gate) && (deliver || scope.count(&keys::parked_count(letter.id)).await? > 0) {
-                tracing::warn!(
-                    "dead letter {} is back in the list: the job no longer has the sink that it is for",
-                    letter.id
-                );
-                txn.delete(entry);
-                letter.keep(&mut txn);
-                continue;
-            }
             if let Some(hold) = letter.key.map(|key| numbered(&letter.gate.holds(), key))
                 && scope.count(&hold).await? == letter.id
             {
@@ -44,8 +35,14 @@ pub async fn admit(scope: &Scope, exists: impl Fn(&Gate) -> bool) -> Result<Vec<
             }
             if exists(&letter.gate) {
                 admitted.push(Admitted { gate: letter.gate, key: letter.key, id: letter.id });
-            } else {
-                txn.delete(entry);
+                continue;
+            }
+            list_parked(scope, letter.id).await?;
+            txn.delete(entry);
+            txn.delete(keys::parked_count(letter.id));
+            if deliver {
+                tracing::warn!("dead letter {} is back in the list: the job no longer has the sink for it", letter.id);
+                Letter { key: None, ..letter }.keep(&mut txn);
             }
         }
         scope.commit(txn, Durability::Logged).await?;
@@ -62,6 +59,21 @@ pub async fn admit(scope: &Scope, exists: impl Fn(&Gate) -> bool) -> Result<Vec<
         (replay.key.is_some() && replay.gate.sink.is_none(), *rank, std::cmp::Reverse(replay.id))
     });
     Ok(ranked.into_iter().map(|(_, replay)| replay).collect())
+}
+
+/// Makes dead letters of the records behind one, where people can see them.
+async fn list_parked(scope: &Scope, holder: u64) -> Result<()> {
+    let mut pages = scope.pages(KeyRange::prefix(keys::parked(holder)));
+    while let Some(page) = pages.next().await? {
+        let mut txn = Txn::default();
+        for (entry, value) in page {
+            let error = format!("it waited behind dead letter {holder}, for a sink that the job no longer has");
+            Letter { key: None, error, ..decode(&value)? }.keep(&mut txn);
+            txn.delete(entry);
+        }
+        scope.commit(txn, Durability::Logged).await?;
+    }
+    Ok(())
 }
 
 /// Its progress is in the job's scope.
@@ -117,8 +129,8 @@ impl Replayer {
 fn chunk(letters: &[Letter], behind: Option<u64>) -> (Read, Option<Route>) {
     let mut documents = DocumentBuilder::default();
     letters.iter().for_each(|letter| documents.push(letter.record.as_deref().unwrap_or("null")));
-    let batch = documents.finish().with_lines(letters.iter().filter_map(|letter| letter.line).collect());
-    let first = &letters[0];
+    let (first, lines) = (&letters[0], letters.iter().filter_map(|letter| letter.line).collect());
+    let batch = first.file.clone().map_or_else(|| documents.finish().with_lines(lines), Batch::file_part);
     let route = Route { sink: first.gate.sink.clone(), transformed: first.transformed, key: first.key };
     let positions = Arc::new(Replayed { letters: letters.to_vec(), behind });
     (Read::Records(Chunk { batch: Arc::new(batch), origin: first.origin.as_str().into(), positions }), Some(route))

@@ -17,6 +17,7 @@ use crate::error::{Error, Result};
 use crate::failpoint;
 use crate::record::Batch;
 use crate::sink::{Readiness, Staged};
+use crate::source::Naming;
 use crate::state::{Durability, Txn, keys};
 
 /// Commits are grouped for this long while records keep coming.
@@ -39,6 +40,8 @@ pub struct StagedLane<'a, 'p> {
     uncommitted_since: Option<Instant>,
     /// Whether all that is staged is whole source files.
     at_boundary: bool,
+    /// `None` once a record has come since the last cut.
+    unreadable_since_cut: Option<u64>,
     /// The first place that was passed over.
     hole: Option<u64>,
     /// How far `stop_before` has come in the parcel at hand.
@@ -53,7 +56,7 @@ enum Flow {
 
 impl<'a, 'p> StagedLane<'a, 'p> {
     pub fn new(pass: &'a Pass<'p>, track: Track<'a>, sink: &'a mut dyn Staged, landed: &'a mut Landed) -> Self {
-        let keeper = Keeper::new(pass, Some(track.name));
+        let keeper = Keeper::new(pass, Some(track.gate));
         let kept = Txn::default();
         Self {
             pass,
@@ -65,6 +68,7 @@ impl<'a, 'p> StagedLane<'a, 'p> {
             staged: false,
             uncommitted_since: None,
             at_boundary: false,
+            unreadable_since_cut: Some(0),
             hole: None,
             marked_units: 0,
         }
@@ -100,20 +104,22 @@ impl<'a, 'p> StagedLane<'a, 'p> {
                     self.commit().await?;
                 }
                 self.at_boundary = false;
-                let (name, transforms) = (self.track.name, &mut *self.track.transforms);
-                let parcel =
-                    match Parcel::new(self.pass, name, transforms, Arc::clone(&item), Arc::clone(records)).await {
-                        Ok(parcel) => parcel,
-                        Err(error) => return Ok(Flow::Blocked(error)),
-                    };
+
+                let parcel = match Parcel::new(self.pass, &mut self.track, Arc::clone(&item), Arc::clone(records)).await
+                {
+                    Ok(parcel) => parcel,
+                    Err(error) => return Ok(Flow::Blocked(error)),
+                };
+                self.note_fragment(&parcel);
                 if let Flow::Blocked(error) = self.write(&parcel).await? {
                     return Ok(Flow::Blocked(error));
                 }
             }
             Body::Boundary | Body::Drained => {
                 self.sink.cut().await?;
-                self.at_boundary = true;
+                (self.at_boundary, self.unreadable_since_cut) = (true, Some(0));
             }
+            Body::Unreadable => self.unreadable_since_cut = self.unreadable_since_cut.map(|count| count + 1),
             Body::Step => {}
         }
         let held_bytes = self.reach(item.end).await?;
@@ -131,6 +137,17 @@ impl<'a, 'p> StagedLane<'a, 'p> {
             self.commit().await?;
         }
         Ok(Flow::On)
+    }
+
+    fn note_fragment(&mut self, parcel: &Parcel) {
+        let chunk = &parcel.records.chunk;
+        let is_resumed = self.unreadable_since_cut.take().is_some_and(|unreadable| {
+            matches!(chunk.positions.name(&chunk.batch, 0), Naming::Stream { ordinal, .. } if ordinal > unreadable)
+        });
+        if parcel.batch.as_file_part().is_none() && (is_resumed || parcel.is_thinned || parcel.records.replay.is_some())
+        {
+            self.sink.expect_fragment();
+        }
     }
 
     async fn write(&mut self, parcel: &Parcel) -> Result<Flow> {
@@ -273,7 +290,13 @@ impl<'a, 'p> StagedLane<'a, 'p> {
         let progress = if pass.has_one_lane { pass.tracker().await.take_written() } else { Txn::default() };
 
         if let Some(receipt) = receipt {
-            let intent = Intent { generation: pass.claim.fence.generation, receipt, own, progress };
+            let intent = Intent {
+                pipeline: pass.pipeline.to_owned(),
+                generation: pass.claim.fence.generation,
+                receipt,
+                own,
+                progress,
+            };
             let mut txn = Txn::default();
             txn.save(Intent::key(name), &intent);
             pass.commit(txn, Durability::Synced).await?;

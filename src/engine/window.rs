@@ -22,7 +22,7 @@ pub struct Company {
     /// The most records in a request: less than `batch_size` while a bad record is being searched for.
     pub limit: usize,
     /// Which request it was in when an earlier poll ended, so that the same one is made again.
-    pub earlier_request: Option<u32>,
+    pub earlier_request: Option<usize>,
 }
 
 impl Slot {

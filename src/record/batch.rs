@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::vector::{self, Appender, Literal};
@@ -50,7 +51,7 @@ impl Schema {
 }
 
 /// A stretch of a `raw` file. The file is one record, which its last part carries.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FilePart {
     /// Relative to the source's folder, as the server spells it.
     pub path: Vec<u8>,

@@ -14,8 +14,8 @@ use crate::blocking;
 use crate::error::{Error, Result};
 use crate::record::{Batch, group};
 use crate::state::codec::{numbered, trailing_number};
-use crate::state::groups::{self, Head, Members};
-use crate::state::{Durability, KeyRange, Scope, Txn};
+use crate::state::groups::{self, Head, Members, OpenSet};
+use crate::state::{Durability, JobState, KeyRange, Scope, Txn};
 
 const RUN_BYTES: usize = 12 << 20;
 /// What a group costs in memory beyond its text.
@@ -30,34 +30,49 @@ struct Run {
 pub struct Sealer {
     by: Arc<[String]>,
     state: Option<Scope>,
+    job: String,
     head: Head,
+    /// Which of the open sets `run` belongs to.
+    current: Option<usize>,
     run: Run,
     /// The seals that the next commit makes.
     seals: Txn,
 }
 
 impl Sealer {
-    pub fn new(by: &[String]) -> Self {
-        Self { by: by.into(), state: None, head: Head::default(), run: Run::default(), seals: Txn::default() }
+    pub fn new(by: &[String], job: &str) -> Self {
+        Self {
+            by: by.into(),
+            job: job.to_owned(),
+            current: None,
+            state: None,
+            head: Head::default(),
+            run: Run::default(),
+            seals: Txn::default(),
+        }
+    }
+
+    fn seal(&mut self, sets: impl std::ops::RangeBounds<usize>) {
+        self.head.open.drain(sets).for_each(|open| self.seals.put(numbered(groups::SEALED, open.set), open.origin));
     }
 
     async fn spill(&mut self) -> Result<()> {
         let run = std::mem::take(&mut self.run);
-        if run.members.is_empty() {
+        let Some(open) = self.current.filter(|_| !run.members.is_empty()).map(|at| &mut self.head.open[at]) else {
             return Ok(());
-        }
+        };
         let state = self.state.as_ref().ok_or_else(|| Error::outage("a group was written before it recovered"))?;
         let mut members: Vec<_> = run.members.into_iter().collect();
         members.sort_unstable_by(|one, other| one.0.cmp(&other.0));
         let mut txn = Txn::default();
         for (key, json) in members {
-            let entry = numbered(&groups::group_prefix(self.head.set, &key), self.head.run);
+            let entry = numbered(&groups::group_prefix(open.set, &key), open.next_run);
             txn.save(entry, &Members { key: &String::from_utf8_lossy(&key), json: &String::from_utf8_lossy(&json) });
             if txn.size_bytes() >= 1 << 20 {
                 state.commit(std::mem::take(&mut txn), Durability::Logged).await?;
             }
         }
-        self.head.run += 1;
+        open.next_run += 1;
         state.commit(txn, Durability::Logged).await
     }
 }
@@ -68,29 +83,40 @@ impl Staged for Sealer {
         let state = recovery.state;
         self.abandon().await;
         self.head = state.load(groups::HEAD).await?.unwrap_or_default();
-        let mut pages = state.pages(KeyRange::prefix(groups::set_prefix(self.head.set)));
-        while let Some(page) = pages.next().await? {
-            let mut txn = Txn::default();
-            for (key, _) in page {
-                if trailing_number(&key)? >= self.head.run {
-                    txn.delete(key);
+        for open in &self.head.open {
+            let mut pages = state.pages(KeyRange::prefix(groups::set_prefix(open.set)));
+            while let Some(page) = pages.next().await? {
+                let mut txn = Txn::default();
+                for (key, _) in page {
+                    if trailing_number(&key)? >= open.next_run {
+                        txn.delete(key);
+                    }
                 }
+                state.commit(txn, Durability::Logged).await?;
             }
-            state.commit(txn, Durability::Logged).await?;
         }
         let mut later = Txn::default();
-        later.clear(groups::sets_from(self.head.set + 1));
+        later.clear(groups::sets_from(self.head.next_set));
         state.commit(later, Durability::Logged).await?;
+        // After a reset, the rest of an open set's file will not follow on from where it stopped.
+        let generation = JobState::new(state.shared(), &self.job).fence().await?.unwrap_or_default().generation;
+        if std::mem::replace(&mut self.head.generation, generation) != generation {
+            self.seal(..);
+        }
         self.state = Some(state.clone());
         Ok(false)
     }
 
     async fn write(&mut self, batch: &Arc<Batch>, records: Range<usize>, origin: &str) -> Result<Written> {
-        // What is left of a file that never came to its end.
-        if self.head.origin.as_deref().is_some_and(|earlier| earlier != origin) {
-            self.cut().await?;
+        if self.current.is_none_or(|at| self.head.open[at].origin != origin) {
+            self.spill().await?;
+            let head = &mut self.head;
+            self.current = head.open.iter().position(|open| open.origin == origin).or_else(|| {
+                head.open.push(OpenSet { set: head.next_set, next_run: 0, origin: origin.to_owned() });
+                head.next_set += 1;
+                Some(head.open.len() - 1)
+            });
         }
-        self.head.origin = Some(origin.to_owned());
         let (batch, by, mut run, taken) =
             (Arc::clone(batch), Arc::clone(&self.by), std::mem::take(&mut self.run), records.len());
         let add = move || {
@@ -117,9 +143,10 @@ impl Staged for Sealer {
 
     async fn cut(&mut self) -> Result<()> {
         self.spill().await?;
-        if let Some(origin) = self.head.origin.take() {
-            self.seals.put(numbered(groups::SEALED, self.head.set), origin);
-            self.head = Head { set: self.head.set + 1, ..Head::default() };
+        match self.current.take() {
+            Some(at) => self.seal(at..=at),
+            // The end of the poll: the files of any other sets had no more records, or are gone.
+            None => self.seal(..),
         }
         Ok(())
     }
@@ -139,8 +166,12 @@ impl Staged for Sealer {
         Ok(())
     }
 
+    fn rest(&mut self) {
+        self.current = None;
+    }
+
     async fn abandon(&mut self) {
-        (self.run, self.seals) = Default::default();
+        (self.current, self.run, self.seals) = Default::default();
     }
 
     async fn check(&mut self) -> Result<Vec<String>> {

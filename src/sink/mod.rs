@@ -62,6 +62,10 @@ pub trait Staged: Send {
         Ok(())
     }
 
+    /// What is written until the next `cut` is not all of its source file: the rest came earlier, or this
+    /// is a replay. It must not take the place of an earlier output.
+    fn expect_fragment(&mut self) {}
+
     fn readiness(&self) -> Readiness;
 
     /// Makes all the staged records ready to be published as commit `number`, ending an open file but

@@ -8,6 +8,9 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::codec::numbered;
 
+/// Starts the name of every lane that seals groups.
+pub const NAME_START: &str = "group ";
+
 pub const HEAD: &[u8] = b"head";
 /// By set: its origin.
 pub const SEALED: &[u8] = b"sealed/";
@@ -18,13 +21,21 @@ const MEMBERS: &[u8] = b"members/";
 /// Groups sort by this much of their key. The rest is hashed, so that no store's keys get too long.
 const SORTED_BYTES: usize = 200;
 
-/// Where the next run goes. Whatever lies beyond it was never committed.
+/// Where the next runs go. Whatever lies beyond it was never committed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Head {
+    pub next_set: u64,
+    pub open: Vec<OpenSet>,
+    /// The job's, when those were written.
+    pub generation: u64,
+}
+
+/// The set of a file or poll that has not come to its end.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OpenSet {
     pub set: u64,
-    pub run: u64,
-    /// Of the records in the set so far.
-    pub origin: Option<String>,
+    pub next_run: u64,
+    pub origin: String,
 }
 
 /// The members of one group in one run.

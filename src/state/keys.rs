@@ -53,9 +53,13 @@ pub const HOLDS: &[u8] = b"hold/";
 pub const LETTER_OUTBOX: &[u8] = b"outbox/letter/";
 pub const ALERT_OUTBOX: &[u8] = b"outbox/alert/";
 
+/// Each sink's name, with the name that its dead letters are kept under.
+pub const GATES: &[u8] = b"gates";
+pub const SINKS: &[u8] = b"sink/";
+
 /// A sink's own scope.
 pub fn sink(name: &str) -> Vec<u8> {
-    section(b"sink/", name)
+    section(SINKS, name)
 }
 
 /// What sinks have ahead of a pipeline that reads from the state.
@@ -80,7 +84,9 @@ pub fn named(prefix: &[u8], name: &str) -> Vec<u8> {
     [prefix, name.as_bytes()].concat()
 }
 
-/// Ends in a byte that no name holds, so that one section never contains another.
+/// No UTF-8 holds this byte, so one section never contains another.
+pub const END_OF_NAME: u8 = 0xfe;
+
 pub fn section(prefix: &[u8], name: &str) -> Vec<u8> {
-    [prefix, name.as_bytes(), &[0xfe]].concat()
+    [prefix, name.as_bytes(), &[END_OF_NAME]].concat()
 }

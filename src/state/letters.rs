@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 use super::codec::{decode, encode, numbered};
 use super::{Durability, JobState, KeyRange, Txn, keys};
 use crate::error::{Class, Error, Result};
+use crate::record::FilePart;
 
 /// Where a record was stopped: before all the sinks of a pipeline, or at one of them.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -42,6 +43,8 @@ pub struct Letter {
     /// Whether `record` has been through its transforms.
     pub transformed: bool,
     pub raw: Option<String>,
+    /// A `raw` file, whole. `record` then only describes it.
+    pub file: Option<FilePart>,
 }
 
 /// What `dead-letters list --json`, the API and the `[dead_letter]` sink show.
