@@ -182,7 +182,7 @@ fn distinction(kind: &SinkKind) -> String {
             format!("{} {}", server(config.url.as_ref()), format(config.format))
         }
         SinkKind::Http(config) => server(Some(&config.url)),
-        SinkKind::Sql(_) => server(None), // TODO
+        SinkKind::Sql(config) => server(Some(&config.url)),
         SinkKind::Queue(config) => server(config.url.as_ref()),
         // Arguments may hold secrets, so only a short hash of them is shown.
         SinkKind::Command(config) => format!(

@@ -37,11 +37,7 @@ pub struct PostgresStore {
 
 impl PostgresStore {
     pub async fn connect(url: &Secret) -> Result<Self> {
-        let options = url
-            .expose()
-            .parse::<sqlx::postgres::PgConnectOptions>()
-            .map_err(|_| Error::invalid("bad URL"))?
-            .disable_statement_logging();
+        let options = crate::database::postgres::options(url.expose(), None)?;
         let mut first = answer(CONNECT_TIMEOUT, options.connect()).await?;
         refuse_newer_format(&mut first).await?;
         migrate(&mut first).await?;
