@@ -13,7 +13,8 @@ fn an_outbox_moves_to_a_table_exactly_once_through_a_kill_at_each_step() {
         let site = Site::new();
         let sink = format!("[[sink]]\ntype = \"sql\"\nurl = \"{}\"\ntable = \"copies\"", database.url);
         site.job(&[&source(&database.url, "after = \"delete\""), &sink]);
-        let steps = ["before-prepare", "after-prepare", "after-intent", "after-publish", "after-apply", "before-release"];
+        let steps =
+            ["before-prepare", "after-prepare", "after-intent", "after-publish", "after-apply", "before-release"];
         for (id, step) in steps.iter().enumerate() {
             database.sql(&format!("insert into t values ({id})"));
             site.once_killed_at(step);

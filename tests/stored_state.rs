@@ -33,7 +33,7 @@ const KINDS_OF_ENTRY: [&str; 26] = [
     "%FEreplay/",
     "%FEhold/",
     "%FEparked/",
-    "%FEparked-count/",
+    "%FEgates",
     "%FEoutbox/letter/",
     "%FEoutbox/alert/",
     "%FEmembers/",

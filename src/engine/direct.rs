@@ -12,11 +12,11 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::time::Instant;
 
 use super::gate::Keeper;
-use super::item::{Body, Item, Records};
+use super::item::{Body, Inbox, Item, Records};
 use super::marks;
 use super::parcel::{Parcel, Unit};
 use super::pass::Pass;
-use super::pipeline::{Inbox, Track};
+use super::pipeline::Track;
 use super::requests::Requests;
 use super::wait::Wait;
 use super::window::{Company, Slot, Ticket, Window};

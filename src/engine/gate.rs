@@ -112,7 +112,7 @@ impl Keeper {
         let letter = Letter { id, at, gate, key, origin, line, item, error, record, transformed, raw, file };
         if let Some(holder) = self.holder(key) {
             txn.save(numbered(&keys::parked(holder), id), &letter);
-            txn.add(keys::parked_count(holder), 1);
+
             return Ok(());
         }
         tracing::debug!("dead letter {id} at {place}: {}", letter.error);

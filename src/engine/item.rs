@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::chain::{Fault, Lineage};
@@ -20,6 +20,32 @@ pub struct Item {
     pub body: Body,
     /// Its share of the pool, which bounds memory.
     pub _room: OwnedSemaphorePermit,
+}
+
+/// A lane's items, in order. The pool bounds how many there are.
+pub struct Inbox {
+    next: Option<Arc<Item>>,
+    rest: mpsc::UnboundedReceiver<Arc<Item>>,
+}
+
+impl Inbox {
+    pub fn new() -> (mpsc::UnboundedSender<Arc<Item>>, Self) {
+        let (sender, rest) = mpsc::unbounded_channel();
+        (sender, Self { next: None, rest })
+    }
+
+    pub async fn has_more(&mut self) -> bool {
+        self.next = self.recv().await;
+        self.next.is_some()
+    }
+
+    /// May be dropped while it waits.
+    pub async fn recv(&mut self) -> Option<Arc<Item>> {
+        match self.next.take() {
+            None => self.rest.recv().await,
+            item => item,
+        }
+    }
 }
 
 pub enum Body {

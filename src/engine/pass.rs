@@ -34,6 +34,8 @@ pub struct Pass<'a> {
     pub concurrency: usize,
     /// With a single lane, a commit can carry the source's progress and needs no marks.
     pub has_one_lane: bool,
+    /// The last pass left nothing to do, so if the source has nothing new, the lanes need not start.
+    pub is_at_rest: bool,
     /// Nothing new is started once this is cancelled.
     pub stop: CancellationToken,
     pub tracker: tokio::sync::Mutex<Tracker>,

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use futures_util::future::join_all;
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::claim::Claim;
 use super::direct::DirectLane;
 use super::intent::{self, Landed};
-use super::item::Item;
+use super::item::Inbox;
 use super::job::Settings;
 use super::monitor::Monitor;
 use super::outbox::Outbox;
@@ -32,8 +32,6 @@ use crate::source::Source;
 use crate::state::keys;
 use crate::state::letters::Gate;
 use crate::transform::Transform;
-
-pub type Inbox = mpsc::UnboundedReceiver<Arc<Item>>;
 
 pub struct Lane {
     pub name: String,
@@ -103,6 +101,9 @@ impl Lane {
 
     async fn run(&mut self, pass: &Pass<'_>, index: usize, is_watched: bool, mut inbox: Inbox) -> Result<()> {
         if self.takes_part {
+            if pass.is_at_rest && !inbox.has_more().await {
+                return Ok(());
+            }
             let mut has_succeeded = false;
             let failure = self.deliver(pass, index, is_watched, &mut has_succeeded, &mut inbox).await;
             let earlier = self.down.take().filter(|_| !has_succeeded || failure.is_some());
@@ -188,6 +189,8 @@ pub struct Pipeline {
     is_patient: bool,
     /// Whether it is known that no intent holds progress of the source.
     is_settled: bool,
+    /// Whether the last pass came to the source's end with nothing failing.
+    is_at_rest: bool,
     /// A failure of the source, of a shared transform or of the state.
     down: Option<Wait>,
     /// Until then, a pass that can only read the same backlog again is not worth its cost.
@@ -226,6 +229,7 @@ impl Pipeline {
             marks_prefix: keys::SOURCE_MARKS.to_vec(),
             is_patient: true,
             is_settled: false,
+            is_at_rest: false,
             down: None,
             reread_at: None,
         }
@@ -288,7 +292,7 @@ impl Pipeline {
     /// Under a new claim, nothing that is held in memory can be trusted.
     pub(super) async fn start_afresh(&mut self) {
         self.forget_waits();
-        self.is_settled = false;
+        (self.is_settled, self.is_at_rest) = (false, false);
         for lane in &mut self.lanes {
             if let (Sink::Staged(sink), Some(_)) = (&mut lane.sink, lane.landed.take()) {
                 sink.abandon().await;
@@ -323,6 +327,7 @@ impl Pipeline {
             ordering_key: settings.ordering_key.as_deref().filter(|_| of_records),
             concurrency: if of_records { settings.concurrency } else { 1 },
             has_one_lane: self.lanes.len() == 1,
+            is_at_rest: self.is_at_rest,
             stop: turn.stop.child_token(),
             tracker: Tracker::new(self.lanes.len(), &self.marks_prefix, watched.is_some()).into(),
             shared: Shared::default(),
@@ -334,7 +339,7 @@ impl Pipeline {
         let mut read = settle(&pass, &mut self.lanes, &mut self.is_settled).await.map(|()| false);
         if read.is_ok() && self.lanes.iter().any(|lane| lane.takes_part) {
             let (wanted, running) = (pass.stop.child_token(), AtomicUsize::new(self.lanes.len()));
-            let (senders, inboxes): (Vec<_>, Vec<_>) = self.lanes.iter().map(|_| mpsc::unbounded_channel()).unzip();
+            let (senders, inboxes): (Vec<_>, Vec<_>) = self.lanes.iter().map(|_| Inbox::new()).unzip();
             let partial = common_partial_copy(&self.lanes);
             let reader = Reader {
                 pass: &pass,
@@ -365,8 +370,10 @@ impl Pipeline {
         let released = if opened { reader::release(&pass, self.source.as_mut()).await } else { pass.sync().await };
 
         let earlier = self.down.take().filter(|_| !has_advanced);
+        let has_ended = matches!(read, Ok(true)) && !pass.stop.is_cancelled();
         self.down = read.and(released).err().map(|error| Wait::after(earlier.as_ref(), error, &settings.retry));
         let worst = self.waits().map(|wait| &wait.error).max_by_key(|error| gravity(error)).cloned();
+        self.is_at_rest = has_ended && worst.is_none();
         let broken = pass
             .broken()
             .or_else(|| worst.clone().filter(|error| matches!(error.class(), Class::Superseded | Class::Fatal)));

@@ -114,6 +114,8 @@ impl Reader<'_, '_> {
         }
         if feed.place > 0 {
             self.pass.had_marks().await?;
+        } else if self.pass.is_at_rest {
+            return Ok(true);
         }
         self.step(&mut feed, Body::Drained, Txn::default(), Some(marks::of_rows_and_requests())).await;
         Ok(true)

@@ -39,7 +39,7 @@ pub async fn admit(scope: &Scope, exists: impl Fn(&Gate) -> bool) -> Result<Vec<
             }
             list_parked(scope, letter.id).await?;
             txn.delete(entry);
-            txn.delete(keys::parked_count(letter.id));
+
             if deliver {
                 tracing::warn!("dead letter {} is back in the list: the job no longer has the sink for it", letter.id);
                 Letter { key: None, ..letter }.keep(&mut txn);
@@ -108,7 +108,7 @@ impl Replayer {
                     None => {
                         let mut done = Txn::default();
                         done.delete(numbered(keys::REPLAYS, id));
-                        done.delete(keys::parked_count(id));
+
                         self.ready.push_back((Read::Boundary { progress: done, stream: Some(stream(id)) }, None));
                         self.behind = None;
                     }

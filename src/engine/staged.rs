@@ -8,11 +8,11 @@ use tokio::time::Instant;
 
 use super::gate::Keeper;
 use super::intent::{Intent, Landed, landed_key};
-use super::item::{Body, Item};
+use super::item::{Body, Inbox, Item};
 use super::marks;
 use super::parcel::{Parcel, Unit};
 use super::pass::Pass;
-use super::pipeline::{Inbox, Track};
+use super::pipeline::Track;
 use crate::error::{Error, Result};
 use crate::failpoint;
 use crate::record::Batch;

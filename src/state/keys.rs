@@ -72,10 +72,6 @@ pub fn parked(letter: u64) -> Vec<u8> {
     numbered(PARKED, letter)
 }
 
-pub fn parked_count(letter: u64) -> Vec<u8> {
-    numbered(b"parked-count/", letter)
-}
-
 // In a source's scope.
 pub const WATERMARK: &[u8] = b"watermark";
 pub const NOTICES: &[u8] = b"notice/";

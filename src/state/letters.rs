@@ -117,11 +117,6 @@ impl JobState {
         self.scope.scan(&range, limit).await?.iter().map(|(_, letter)| decode(letter)).collect()
     }
 
-    /// How many records wait behind a dead letter.
-    pub async fn parked_behind(&self, id: u64) -> Result<u64> {
-        self.scope.count(&keys::parked_count(id)).await
-    }
-
     /// Replays or discards the dead letters `ids`, or all of them if there are none. The job's next poll
     /// delivers them, and the records behind them. An unknown id changes nothing, and is `Invalid`.
     pub async fn handle_letters(&self, action: Action, ids: &[u64]) -> Result<Handled> {

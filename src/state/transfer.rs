@@ -171,7 +171,10 @@ impl State {
     /// Throws away all of a job's state, its dead letters included.
     pub async fn forget(&self, name: &str) -> Result<()> {
         let job = self.job(name);
-        self.identity_of(name).await?;
+        // A subscriber holds on to its queue even before its first poll.
+        if queue::depth(&self.root(), name).await?.is_none() {
+            self.identity_of(name).await?;
+        }
         let mut txn = Txn::default();
         self.remove(name, None, &mut txn).await?;
         job.fenced(job.fence().await?).shared().commit(txn, Durability::Synced).await

@@ -18,7 +18,7 @@ use crate::engine::{Job, Lane, Pipeline, Settings};
 use crate::source::{ResetTo, Source};
 use crate::state::letters::Action;
 use crate::state::memory::MemoryStore;
-use crate::state::{JobState, KeyRange, State};
+use crate::state::{JobState, KeyRange, State, keys};
 use crate::transform::Transform;
 
 /// What went wrong, if anything, and which situations came about.
@@ -103,7 +103,7 @@ async fn job(link: &Link, disk: Arc<MemoryStore>) -> Job {
 async fn replay(world: &World, job: &JobState, only_some: bool) -> u64 {
     let mut ids = Vec::new();
     for letter in job.letters(0, 100).await.unwrap() {
-        if job.parked_behind(letter.id).await.unwrap() > 0 {
+        if !job.scope().scan(&KeyRange::prefix(keys::parked(letter.id)), 1).await.unwrap().is_empty() {
             world.mark("a record was parked");
         }
         ids.extend((only_some && world.below(2) == 0).then_some(letter.id));
@@ -173,7 +173,7 @@ async fn live(world: &Arc<World>) -> Result<(), String> {
     loop {
         sleep(Duration::from_millis(500)).await;
         let is_read = job.watermark().await.unwrap() == Some(world.records().to_string());
-        let is_replayed = job.scope().scan(&KeyRange::prefix(crate::state::keys::REPLAYS), 1).await.unwrap().is_empty();
+        let is_replayed = job.scope().scan(&KeyRange::prefix(keys::REPLAYS), 1).await.unwrap().is_empty();
         if replay(world, &job, false).await == 0 && is_read && is_replayed {
             break;
         }
