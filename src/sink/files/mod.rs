@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use self::naming::{Namer, StagedNames};
+use self::naming::{Namer, StagedNames, Subject};
 use self::publish::{Publisher, Receipt};
 use self::stage::{Settings, Stage};
 use super::{Built, Readiness, Recovery, Sink, Staged, Written};
@@ -66,6 +66,14 @@ pub fn build(protocol: Protocol, config: &FileSink, context: &Context) -> Result
     let settings = Arc::new(Settings { volume, options, namer, if_exists, max_records, max_bytes, compressed });
     let sink = Files { settings, local: protocol == Protocol::Local, work: None };
     Ok(Built { default_name, sink: Sink::Staged(Box::new(sink)) })
+}
+
+/// The absolute path of a file that a local sink might publish.
+pub fn sample_path(config: &FileSink, context: &Context) -> Result<Vec<u8>> {
+    let extension =
+        WriteOptions::new(&config.write_format()).map_or_else(|_| "bin".into(), |options| options.extension());
+    let name = Namer::new(config.file_name.as_deref(), extension, context)?.name(&Subject::Records("a".into()), 1);
+    Ok(volume::path::join(volume::open(Protocol::Local, config.place(), context)?.root(), &name))
 }
 
 struct Files {
@@ -133,6 +141,10 @@ impl Staged for Files {
         if self.work.is_none() { Ok(()) } else { self.run(Stage::cuts_quickly, |work, _| work.stage.cut()).await }
     }
 
+    fn expect_fragment(&mut self) {
+        self.work.iter_mut().for_each(|work| work.stage.fragment = true);
+    }
+
     fn readiness(&self) -> Readiness {
         self.work.as_ref().map_or(Readiness::Ready, |work| work.stage.readiness())
     }
@@ -165,8 +177,9 @@ impl Staged for Files {
     }
 
     fn rest(&mut self) {
-        if let Some(copy) = self.work.as_mut().and_then(|work| work.stage.copy.as_mut()) {
-            copy.close();
+        if let Some(work) = &mut self.work {
+            work.stage.fragment = false;
+            work.stage.copy.iter_mut().for_each(copy::Copy::close);
         }
         self.settings.volume.rest();
     }
@@ -183,7 +196,8 @@ impl Staged for Files {
             }
             let probe = format!("{}check-{:08x}", volume::OWN_PREFIX, fastrand::u32(..));
             volume.write(probe.as_bytes(), 0)?.finish()?;
-            volume.remove(probe.as_bytes()).map(|()| Vec::new())
+            let visible = publish::expect_visible(&*volume, probe.as_bytes());
+            visible.and(volume.remove(probe.as_bytes())).map(|()| Vec::new())
         })
         .await
     }

@@ -37,7 +37,7 @@ impl Namer {
     pub fn new(file_name: Option<&str>, extension: String, context: &Context) -> Result<Self> {
         let text = file_name.unwrap_or("{job}-{seq}.{ext}");
         let template = Template::parse_with("file_name", text, &["job", "seq", "stem", "date", "ext"])?;
-        let (job, chosen) = (plain(&context.job), file_name.is_some());
+        let (job, chosen) = (plain(context.job.as_bytes()), file_name.is_some());
         let namer = Self { template, chosen, job, extension, zone: context.time_zone };
         let sample = namer.name(&Subject::Records("a".into()), 1);
         let unfit = |name: &[u8]| name.starts_with(b".") || name.len() > path::NAME_BYTES;
@@ -61,7 +61,7 @@ impl Namer {
             Subject::Raw(file) => {
                 let (folder, name) = path::split(file);
                 let (stem, extension) = path::split_extension(name);
-                (folder, stem, plain(&path::text(extension.get(1..).unwrap_or_default())))
+                (folder, stem, plain(extension.get(1..).unwrap_or_default()))
             }
             Subject::Records(origin) => {
                 (&b""[..], path::split_extension(path::split(origin.as_bytes()).1).0, self.extension.clone())
@@ -73,7 +73,7 @@ impl Namer {
                 "job" => self.job.clone(),
                 "seq" => format!("{seq:012}"),
                 "stem" if stem.is_empty() => "_".into(),
-                "stem" => plain(&path::text(stem)),
+                "stem" => plain(stem),
                 "date" => Utc::now().with_timezone(&self.zone).date_naive().to_string(),
                 _ => extension.clone(),
             },
@@ -83,11 +83,13 @@ impl Namer {
     }
 }
 
-/// Text as part of one visible name.
-fn plain(text: &str) -> String {
+/// Bytes as part of one visible name. If that changes them, a hash keeps them apart from others.
+fn plain(bytes: &[u8]) -> String {
+    let text = path::text(bytes);
     let unfit = |at: usize, char: char| char.is_control() || matches!(char, '/' | '\\') || (at == 0 && char == '.');
     let kept = &text[..text.floor_char_boundary(STEM_BYTES)];
-    kept.char_indices().map(|(at, char)| if unfit(at, char) { '_' } else { char }).collect()
+    let safe: String = kept.char_indices().map(|(at, char)| if unfit(at, char) { '_' } else { char }).collect();
+    if safe.as_bytes() == bytes { safe } else { format!("{safe}-{:08x}", xxh3_64(bytes) as u32) }
 }
 
 /// Makes the names `.tidepoll-OWNER-EPOCH-RUN-N`, none of them twice. As a filter it picks the staged

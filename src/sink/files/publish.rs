@@ -24,7 +24,6 @@ pub struct Receipt {
     pub files: Vec<Move>,
     /// What the commit stores in the sink's scope, which recovery needs before it is there.
     pub seq: u64,
-    pub split: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -96,6 +95,14 @@ impl Publisher {
         self.numbered = (file.name.clone(), number.unwrap_or(0));
         Ok(number.is_some())
     }
+}
+
+/// Fails unless a file that has been written can be seen.
+pub fn expect_visible(volume: &dyn Volume, staged: &[u8]) -> Result<()> {
+    volume.stat(staged)?.map(drop).ok_or_else(|| {
+        Error::needs_person(format!("{} was written to {}, but is not there", path::text(staged), volume.location()))
+            .with_help("this user must be able to see and rename files there, and consumers must leave dot files alone")
+    })
 }
 
 /// Throws away what this owner staged, in this epoch or an earlier one, except `spared`.

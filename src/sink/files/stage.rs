@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::copy::{Copy, start_lost};
 use super::naming::{Namer, StagedNames, Subject};
-use super::publish::{Move, Receipt};
+use super::publish::{Move, Receipt, expect_visible};
 use super::spool::Spool;
 use crate::config::files::IfExists;
 use crate::error::{Error, Result};
@@ -18,9 +18,8 @@ use crate::sink::{Readiness, Written};
 use crate::state::{Scope, Txn};
 use crate::volume::{Volume, path, side_by_side};
 
-/// Keys in the sink's scope.
+/// In the sink's scope.
 const SEQ: &[u8] = b"seq";
-const SPLIT: &[u8] = b"split";
 
 /// A larger file does not wait in memory.
 const HELD_BYTES: usize = 256 * 1024;
@@ -46,8 +45,8 @@ pub struct Stage {
     pub names: StagedNames,
     /// The last `{seq}` that was given out.
     seq: u64,
-    /// The origin whose last file ended before the origin did. Its next file must not replace that one.
-    split: Option<String>,
+    /// Whether what comes until the next `cut` is only part of its source file, and so must replace nothing.
+    pub fragment: bool,
     open: Option<Open>,
     pub copy: Option<Copy>,
     ended: Vec<Ended>,
@@ -68,19 +67,19 @@ struct Ended {
     staged: String,
     /// `None` once it is written and durable.
     content: Option<Bytes>,
+    /// Whether an earlier file of the same name may hold records that this one lacks.
     continues: bool,
 }
 
 impl Stage {
     /// Blocks. `landed` is the commit that has just been finished, whose changes `state` lacks so far.
     pub fn new(settings: Arc<Settings>, state: Scope, names: StagedNames, landed: Option<&Receipt>) -> Result<Self> {
-        let runtime = tokio::runtime::Handle::current();
-        let (seq, split) = match landed {
-            Some(receipt) => (receipt.seq, receipt.split.clone()),
-            None => (runtime.block_on(state.load(SEQ))?.unwrap_or(0), runtime.block_on(state.load(SPLIT))?.flatten()),
+        let seq = match landed {
+            Some(receipt) => receipt.seq,
+            None => tokio::runtime::Handle::current().block_on(state.load(SEQ))?.unwrap_or(0),
         };
         let copy = Copy::recover(&*settings.volume, &state, names.epoch)?;
-        Ok(Self { settings, state, names, seq, split, open: None, copy, ended: Vec::new(), held_bytes: 0 })
+        Ok(Self { settings, state, names, seq, fragment: false, open: None, copy, ended: Vec::new(), held_bytes: 0 })
     }
 
     /// Whether `write` would neither block nor take long.
@@ -182,7 +181,7 @@ impl Stage {
 
     pub fn cut(&mut self) -> Result<()> {
         self.end_file(true)?;
-        self.split = None;
+        self.fragment = false;
         self.copy.as_mut().map_or(Ok(()), |copy| copy.suspend(&self.state))
     }
 
@@ -198,8 +197,9 @@ impl Stage {
             Some(spool) => spool.finish(buffer).map(|()| None)?,
             None => Some(buffer.into_boxed_slice().into()),
         };
-        let continues = self.split.as_ref() == Some(&origin);
-        self.split = (!whole).then(|| origin.clone());
+        // An origin that is not UTF-8 may stand for several files.
+        let continues = self.fragment || origin.contains(char::REPLACEMENT_CHARACTER);
+        self.fragment |= !whole;
         self.push(Ended { subject: Subject::Records(origin), staged, content, continues });
         Ok(())
     }
@@ -222,7 +222,6 @@ impl Stage {
     /// Makes every ended file and its staged name durable, and gives it the name that it will have.
     pub fn prepare(&mut self, txn: &mut Txn) -> Result<Option<Receipt>> {
         self.end_file(false)?;
-        txn.save(SPLIT, &self.split);
         self.copy.as_mut().map_or(Ok(()), |copy| copy.checkpoint(&self.state))?;
         if self.ended.is_empty() {
             return Ok(None);
@@ -238,11 +237,14 @@ impl Stage {
         volume.make_folder(b"")?;
         let stored = side_by_side(volume.lanes(), &held, store);
         held.iter().zip(stored).filter(|(_, stored)| stored.is_none()).try_for_each(|(file, _)| store(file))?;
-        // Once there is an intent, a staged file that someone has removed would pass for published.
-        for file in self.ended.iter().filter(|file| file.content.is_none()) {
-            let lost =
-                || Error::outage(format!("the unfinished file {} was taken from {}", file.staged, volume.location()));
-            volume.stat(file.staged.as_bytes())?.ok_or_else(lost)?;
+        // Once there is an intent, a staged file that cannot be seen would pass for published. The small
+        // ones were written just now, so one of them stands for all.
+        let streamed = self.ended.iter().filter(|file| file.content.is_none()).map(|file| file.staged.as_bytes());
+        for staged in streamed.chain(held.first().map(|(staged, _)| *staged)) {
+            if let Err(error) = expect_visible(&**volume, staged) {
+                let _ = self.ended.iter().try_for_each(|file| volume.remove(file.staged.as_bytes()));
+                return Err(error);
+            }
         }
         volume.sync_folder(b"")?;
         let folder = volume.identity()?;
@@ -257,7 +259,7 @@ impl Stage {
         }
         self.held_bytes = 0;
         txn.save(SEQ, &self.seq);
-        Ok(Some(Receipt { folder, files, seq: self.seq, split: self.split.clone() }))
+        Ok(Some(Receipt { folder, files, seq: self.seq }))
     }
 
     /// The staged files that no intent can name.

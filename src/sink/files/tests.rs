@@ -195,10 +195,14 @@ async fn the_rest_of_a_source_file_never_replaces_its_start() {
     write(&mut sink, "a", &["1"]).await;
     assert_eq!(sink.readiness(), Readiness::Open);
     rig.commit(&mut sink).await.unwrap();
-    let mut sink = rig.start().await;
     write_file(&mut sink, "a", &["2"]).await;
+    sink.expect_fragment();
+    write_file(&mut sink, "a", &["3"]).await;
     rig.commit(&mut sink).await.unwrap();
-    assert_eq!(rig.files(), "a-1.x=2 a.x=1");
+    assert_eq!(rig.files(), "a-1.x=2 a-2.x=3 a.x=1");
+    write_file(&mut sink, "a", &["4"]).await;
+    rig.commit(&mut sink).await.unwrap();
+    assert_eq!(rig.files(), "a-1.x=2 a-2.x=3 a.x=4");
 }
 
 #[tokio::test]
@@ -228,7 +232,30 @@ async fn no_name_from_a_source_leads_out_of_the_folder() {
         assert_eq!((written.taken, written.rejected.unwrap().class()), (0, Class::BadRecord));
     }
     rig.commit(&mut sink).await.unwrap();
-    assert_eq!(rig.files(), "_=1 _.=1 a=1 b_.._c_=1");
+    let files = rig.files();
+    let starts: Vec<&str> = files.split(' ').filter_map(|file| file.split(['-', '=']).next()).collect();
+    assert_eq!(starts, ["_", "_.", "a", "b_.._c_"]);
+}
+
+#[tokio::test]
+async fn names_that_are_made_safe_stay_apart() {
+    let rig = Rig::local("file_name = '{stem}.{ext}'");
+    let mut sink = rig.start().await;
+    for path in ["a\tb.x", "a\nb.x", "a_b.x", &format!("{:0200}.x", 1), &format!("{:0200}.x", 2)] {
+        write_part(&mut sink, path, 0, b"1", true).await.unwrap();
+    }
+    rig.commit(&mut sink).await.unwrap();
+    assert_eq!(fs::read_dir(&rig.folder).unwrap().count(), 5);
+}
+
+#[tokio::test]
+async fn a_drop_box_that_hides_its_files_blocks_before_the_intent() {
+    let server = FileServer::vsftpd_with("hide_file=.tidepoll-*\ncmds_denied=SIZE,RNFR");
+    let rig = Rig::at(&server.folder, &server.keys());
+    let mut sink = rig.start().await;
+    write_file(&mut sink, "a", &["1"]).await;
+    assert_eq!(sink.prepare(1, &mut Txn::default()).await.unwrap_err().class(), Class::NeedsPerson);
+    assert_eq!(rig.files(), "");
 }
 
 #[tokio::test]

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::folder::Folder;
 use super::ledger::{self, DAY_NS, Entry, Ledger};
 use super::position::now_ns;
-use crate::config::files::After;
+use crate::config::files::{After, Watermark};
 use crate::error::{Class, Error, Result};
 use crate::state::codec::{decode, numbered};
 use crate::state::{self, Durability, KeyRange, Txn};
@@ -67,7 +67,7 @@ pub fn settle(folder: &Folder, ledger: &Ledger, page: Vec<state::Entry>) -> Resu
         return Ok(());
     }
     let needed_markers = markers_still_needed(folder, &page)?;
-    let work = Work { folder, needed_markers, touched: Mutex::default(), made: Mutex::default() };
+    let work = Work { folder, ledger, needed_markers, touched: Mutex::default(), made: Mutex::default() };
     let removed = side_by_side(folder.cleanup_lanes, &page, |(_, owed)| work.remove(owed));
     let (mut txn, mut failure) = (Txn::default(), None::<Error>);
     for ((key, owed), removed) in page.into_iter().zip(removed) {
@@ -108,6 +108,7 @@ fn markers_still_needed(folder: &Folder, page: &[(Vec<u8>, Owed)]) -> Result<Has
 
 struct Work<'a> {
     folder: &'a Folder,
+    ledger: &'a Ledger,
     needed_markers: HashSet<Vec<u8>>,
     /// The folders whose names have changed.
     touched: Mutex<HashSet<Vec<u8>>>,
@@ -127,8 +128,15 @@ impl Work<'_> {
             _ => return Ok(txn),
         };
         let shelf = shelf.map(|shelf| shelf.today(*zone)).transpose()?;
-        // A file that we did not see go keeps its entry, since it may only be out of sight.
-        let Some(now) = volume.stat(&owed.file)?.filter(|now| now.stamp == owed.stamp) else { return Ok(txn) };
+        let Some(now) = volume.stat(&owed.file)?.filter(|now| now.stamp == owed.stamp) else {
+            // A file that we did not see go keeps its entry, since it may only be out of sight. But an entry
+            // that goes by name would then hide the next file of that name, for good.
+            let entry = self.ledger.entries([&*owed.file].into_iter())?.pop().flatten();
+            if self.folder.mode == Watermark::Name && entry.is_some_and(|entry| entry.stamp == owed.stamp) {
+                txn.delete(ledger::key(&owed.file));
+            }
+            return Ok(txn);
+        };
         if now.created_ns == owed.created_ns {
             // The marker goes first: left behind, it would vouch for the next upload under that name.
             let marker = rules.marker.as_ref().map(|marker| marker.of(&owed.file));

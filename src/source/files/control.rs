@@ -110,6 +110,9 @@ fn explain_present(folder: &Folder, ledger: &Ledger, file: &[u8], meta: &Meta) -
             (Verdict::Delivered, "it has changed since, but this `watermark` takes each file once".into())
         }
         (Some((Stage::Failed(why), true)), ..) => (Verdict::Failed, format!("{why}; it is read again once it changes")),
+        (Some((Stage::DeliveredWithExcerpt, true)), ..) => {
+            (Verdict::Failed, "one of its records is too large for its dead letter, so the file is not deleted".into())
+        }
         (Some((Stage::Skipped, true)), ..) => (Verdict::Skipped, "it was there at a reset to \"now\"".into()),
         (_, Some(refusal), ..) => (Verdict::Skipped, refusal.to_string()),
         (Some((Stage::Preceded, true)), ..) | (_, _, Some(Floor::Existing), _) => {
@@ -121,10 +124,10 @@ fn explain_present(folder: &Folder, ledger: &Ledger, file: &[u8], meta: &Meta) -
         (.., Some(marker)) if folder.volume.stat(&marker)?.is_none() => {
             (Verdict::Pending, format!("its `done_file` marker, {}, is not there yet", path::text(&marker)))
         }
-        (Some((Stage::Started, _)), ..) => {
+        (Some((Stage::Started | Stage::StartedWithExcerpt, _)), ..) => {
             (Verdict::Pending, "it has been begun, and goes on from where it stopped".into())
         }
-        _ if !unsettled.is_zero() => {
+        (.., None) if !unsettled.is_zero() => {
             let settle = humantime::format_duration(folder.settle);
             (Verdict::Pending, format!("it must first stay unchanged for {settle} (`settle`)"))
         }

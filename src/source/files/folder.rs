@@ -55,7 +55,6 @@ impl Folder {
             value => Position::parse(value, config.watermark, context.time_zone).map(Floor::After),
         });
         let settle = match config.settle {
-            _ if config.done_file.is_some() => Duration::ZERO,
             Some(period) => period.0,
             // A busy log would never settle, and only its complete records are taken anyway.
             None if append => Duration::ZERO,

@@ -17,18 +17,21 @@ pub const SMALL_BYTES: u64 = 256 * 1024;
 pub enum Fetched {
     /// It has gone, or its marker has not come.
     NotReady,
-    /// It is no longer as it was listed.
+    /// It must settle, as it is now.
     Changed(Meta),
     /// With its content, if it is small.
     Ready(Option<Bytes>),
 }
 
-/// Looks at a listed file again, just before it is read.
-pub fn fetch(folder: &Folder, file: &[u8], listed: &Meta) -> Result<Fetched> {
-    if let Some(marker) = &folder.rules.marker
-        && folder.volume.stat(&marker.of(file))?.is_none()
-    {
-        return Ok(Fetched::NotReady);
+/// Looks at a listed file again, just before it is read. `settled` says that its wait is over.
+pub fn fetch(folder: &Folder, file: &[u8], listed: &Meta, settled: bool) -> Result<Fetched> {
+    if let Some(marker) = &folder.rules.marker {
+        let Some(marker) = folder.volume.stat(&marker.of(file))? else { return Ok(Fetched::NotReady) };
+        // A marker that is older than its file may be left from an earlier upload, so the file must settle too.
+        let time = |meta: &Meta| meta.touched_ns.or(meta.stamp.modified_ns);
+        if !settled && !folder.settle.is_zero() && time(&marker) < time(listed) {
+            return Ok(Fetched::Changed(*listed));
+        }
     }
     let size = listed.stamp.size;
     let (now, content) = if size <= SMALL_BYTES {

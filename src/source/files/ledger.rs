@@ -55,6 +55,10 @@ pub enum Stage {
     Skipped,
     /// It existed at the first poll under `start_after = "now"`.
     Preceded,
+    /// As `Started`, but a dead letter holds only the start of one of its records, so it must not be deleted.
+    StartedWithExcerpt,
+    /// As `Delivered`, and not deleted for that reason.
+    DeliveredWithExcerpt,
 }
 
 impl Entry {
@@ -75,10 +79,10 @@ impl Entry {
     /// Stands for the files that this entry covers, if it covers any.
     fn digest(&self, file: &[u8], mode: Watermark, round: u64) -> Option<u128> {
         match self.stage {
-            Stage::Started => None,
+            Stage::Started | Stage::StartedWithExcerpt => None,
             Stage::Delivered if self.round != round => None,
             // A mended file is read again in every mode.
-            Stage::Failed(_) => Some(digest(file, self.stamp, None, Watermark::Modified)),
+            Stage::Failed(_) | Stage::DeliveredWithExcerpt => Some(digest(file, self.stamp, None, Watermark::Modified)),
             _ => Some(digest(file, self.stamp, self.created_ns, mode)),
         }
     }

@@ -56,6 +56,13 @@ pub fn build(protocol: Protocol, config: &FileSource, context: &Context) -> Resu
     }))
 }
 
+/// Whether a local source would take the file at this absolute path.
+pub fn would_take(config: &FileSource, context: &Context, file: &[u8]) -> Result<bool> {
+    let folder = Folder::new(Protocol::Local, config, context)?;
+    let inside = volume::path::strip_folder(file, folder.volume.root());
+    Ok(folder.rules.marker.is_none() && inside.is_some_and(|file| folder.rules.refuse_path(file).is_none()))
+}
+
 struct Files {
     folder: Arc<Folder>,
     fingerprint: String,

@@ -65,6 +65,8 @@ struct Waiting {
     meta: Meta,
     entry: Option<Entry>,
     ready_at: Instant,
+    /// Whether it will have settled by then. With a `done_file` it first gets a try without.
+    settled: bool,
     waits: u8,
     fetched: Option<Fetched>,
 }
@@ -211,8 +213,17 @@ impl Poll {
         for (Candidate { path, meta, .. }, entry) in next.into_iter().zip(entries) {
             // A retry does not wait again for a file that had settled and is still the same.
             let settled = entry.as_ref().is_some_and(|entry| entry.stamp == meta.stamp);
-            let ready_at = if settled { listed_at } else { listed_at + self.folder.time_to_settle(&meta, listed_ns) };
-            self.window.push_back(Waiting { path, meta, entry, ready_at, waits: 0, fetched: None });
+            let waits = !settled && self.folder.rules.marker.is_none();
+            let ready_at = if waits { listed_at + self.folder.time_to_settle(&meta, listed_ns) } else { listed_at };
+            self.window.push_back(Waiting {
+                path,
+                meta,
+                entry,
+                ready_at,
+                settled: settled || waits,
+                waits: 0,
+                fetched: None,
+            });
         }
         Ok(())
     }
@@ -220,7 +231,7 @@ impl Poll {
     fn begin_next(&mut self) -> Result<()> {
         self.fetch_ahead();
         let Some(mut next) = self.window.pop_front() else { return Ok(()) };
-        match next.fetched.take().map_or_else(|| fetch(&self.folder, &next.path, &next.meta), Ok)? {
+        match next.fetched.take().map_or_else(|| fetch(&self.folder, &next.path, &next.meta, next.settled), Ok)? {
             Fetched::NotReady => self.finished_bytes += next.meta.stamp.size,
             Fetched::Changed(meta) => {
                 let covered = |entry: &Entry| entry.covers(&next.path, &meta, self.folder.mode, self.round);
@@ -228,7 +239,7 @@ impl Poll {
                     && !next.entry.as_ref().is_some_and(covered);
                 if admitted && next.waits < MORE_WAITS && self.restless.len() < RESTLESS_FILES {
                     let ready_at = Instant::now() + self.folder.time_to_settle(&meta, now_ns());
-                    self.restless.push_back(Waiting { meta, ready_at, waits: next.waits + 1, ..next });
+                    self.restless.push_back(Waiting { meta, ready_at, settled: true, waits: next.waits + 1, ..next });
                 } else {
                     tracing::debug!("{} is still changing, and is left to the next poll", path::text(&next.path));
                 }
@@ -253,8 +264,8 @@ impl Poll {
             bytes += next.meta.stamp.size.min(FETCH_AHEAD_BYTES);
             next.ready_at <= now && next.meta.stamp.size <= SMALL_BYTES && bytes <= FETCH_AHEAD_BYTES
         });
-        let due: Vec<(&[u8], &Meta)> = due.map(|next| (&*next.path, &next.meta)).collect();
-        let fetched = side_by_side(self.lanes, &due, |(file, meta)| fetch(&self.folder, file, meta));
+        let due: Vec<&Waiting> = due.collect();
+        let fetched = side_by_side(self.lanes, &due, |it| fetch(&self.folder, &it.path, &it.meta, it.settled));
         if fetched.len() >= 4 * self.lanes && fetched.iter().any(Option::is_none) {
             self.lanes = 1;
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
-use super::cleanup;
+use super::cleanup::{self, Outcome};
 use super::folder::{Content, Folder};
 use super::input::FileInput;
 use super::ledger::{Entry, Stage};
@@ -60,8 +60,9 @@ impl Reading {
     ) -> Self {
         let origin = path::text(&input.file).into();
         let entry = Entry { round, ..Entry::new(meta, Stage::Started) };
-        let unfinished =
-            |entry: &&Entry| input.folder.append || matches!(entry.stage, Stage::Started | Stage::Failed(_));
+        let unfinished = |entry: &&Entry| {
+            input.folder.append || matches!(entry.stage, Stage::Started | Stage::StartedWithExcerpt | Stage::Failed(_))
+        };
         let reached = earlier.as_ref().filter(unfinished).and_then(|entry| entry.bookmark.clone());
         Self { input, origin, earlier, entry, reached, watermark, partial, phase: Phase::Unopened }
     }
@@ -151,6 +152,8 @@ impl Reading {
         if self.reached.is_none() {
             // This pins the version, so that it outlives a mend of the very first record.
             out.push_back(Read::Progress(self.progress(Stage::Started, None)));
+        } else if self.earlier.as_ref().is_some_and(|earlier| earlier.stage == Stage::StartedWithExcerpt) {
+            self.entry.stage = Stage::StartedWithExcerpt;
         }
         Ok(Phase::Parsing(reader))
     }
@@ -179,7 +182,11 @@ impl Reading {
             }
             Some(Piece::Bad { line, raw, error, after }) => {
                 self.reached = Some(after);
-                let progress = self.progress(Stage::Started, self.reached.clone());
+                // The reader ends an excerpt with an ellipsis. The file is then the only copy of that record.
+                if raw.ends_with('…') && self.input.folder.after == After::Delete {
+                    self.entry.stage = Stage::StartedWithExcerpt;
+                }
+                let progress = self.progress(self.entry.stage.clone(), self.reached.clone());
                 out.push_back(self.bad(error, Some(line), Some(raw), progress));
             }
             None => {
@@ -220,16 +227,21 @@ impl Reading {
     fn give_up(&self, error: Error, line: Option<u64>, raw: Option<String>, out: &mut VecDeque<Read>) -> Phase {
         let mut progress = self.progress(Stage::Failed(error.message().to_owned()), self.reached.clone());
         if self.input.folder.failed_to.is_some() {
-            cleanup::owe(&self.input.file, &self.entry, cleanup::Outcome::Failed, &mut progress);
+            cleanup::owe(&self.input.file, &self.entry, Outcome::Failed, &mut progress);
         }
         out.extend([self.bad(error, line, raw, progress), self.boundary(Txn::default())]);
         Phase::Done
     }
 
     fn delivered(&self, bookmark: Option<Bookmark>) -> Txn {
-        let mut txn = self.progress(Stage::Delivered, bookmark);
-        if self.input.folder.after != After::Keep {
-            cleanup::owe(&self.input.file, &self.entry, cleanup::Outcome::Delivered, &mut txn);
+        let Folder { after, failed_to, .. } = &*self.input.folder;
+        let (stage, owed) = match self.entry.stage {
+            Stage::StartedWithExcerpt => (Stage::DeliveredWithExcerpt, failed_to.as_ref().map(|_| Outcome::Failed)),
+            _ => (Stage::Delivered, (*after != After::Keep).then_some(Outcome::Delivered)),
+        };
+        let mut txn = self.progress(stage, bookmark);
+        if let Some(outcome) = owed {
+            cleanup::owe(&self.input.file, &self.entry, outcome, &mut txn);
         }
         if let Some(watermark) = &self.watermark {
             txn.set_watermark(watermark);

@@ -343,6 +343,39 @@ async fn a_marker_goes_where_its_last_file_goes_and_a_taken_name_is_numbered() {
 }
 
 #[tokio::test]
+async fn a_marker_that_is_older_than_its_file_does_not_spare_the_wait() {
+    let mut rig = Rig::local("done_file = '{name}.done'\nsettle = '1h'");
+    rig.put("a.csv", "1", 1);
+    put(rig.folder.join("a.csv.done"), "");
+    assert_eq!(rig.poll().await, "1");
+    std::thread::sleep(Duration::from_millis(20));
+    rig.put("a.csv", "2", 2);
+    assert!(tokio::time::timeout(Duration::from_millis(300), rig.poll()).await.is_err());
+    rig.keys = rig.keys.replace("1h", "100ms");
+    assert_eq!(rig.poll().await, "2");
+}
+
+#[tokio::test]
+async fn a_crash_just_after_a_delete_does_not_hide_the_next_file_of_that_name() {
+    let mut rig = Rig::local("watermark = 'name'\nafter = 'delete'");
+    rig.put("a.csv", "1", 1);
+    assert_eq!(rig.crash_after(9).await, "1");
+    rig.put("a.csv", "2", 2);
+    assert_eq!((rig.poll().await + &rig.poll().await, &*rig.files()), ("2".into(), ""));
+}
+
+#[tokio::test]
+async fn a_file_is_not_deleted_if_a_dead_letter_holds_only_part_of_a_record() {
+    for (keys, left) in [("", "a.csv"), ("failed_to = 'failed'", "failed/a.csv")] {
+        let mut rig = Rig::local(&format!("after = 'delete'\n{keys}"));
+        rig.context.max_record_bytes = 1_000;
+        rig.put("a.csv", &format!("1 {} 3 4", "2".repeat(3_000_000)), 1);
+        assert_eq!(rig.crash_after(3).await, "1 ! 3");
+        assert_eq!((&*rig.poll().await, &*rig.poll().await, &*rig.files()), ("4", "", left));
+    }
+}
+
+#[tokio::test]
 async fn a_dated_shelf_is_never_polled() {
     let mut rig = Rig::local("after = 'move'\nmove_to = '../in/{date}'\nrecursive = true");
     rig.put("2020-01-01/a.csv", "9", 1);

@@ -22,9 +22,6 @@ const KEY_TYPES: [(&str, &str); 5] = [
     ("ecdsa-sha2-nistp521", "ecdsa-sha2-nistp521"),
 ];
 
-/// libssh2 would pick ChaCha20, which it computes without the processor's help, several times slower.
-const FAST_CIPHERS: [&str; 4] = ["aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes128-ctr", "aes256-ctr"];
-
 /// libssh2's code for a server with which no algorithm is shared.
 const NO_COMMON_ALGORITHM: ErrorCode = ErrorCode::Session(-5);
 
@@ -157,11 +154,7 @@ fn handshake(server: &Server, key_types: &[(&str, &str)]) -> Result<(Session, Tc
     session.set_tcp_stream(socket.try_clone()?);
     let signatures: Vec<&str> = key_types.iter().map(|(_, signatures)| *signatures).collect();
     session.method_pref(MethodType::HostKey, &signatures.join(",")).map_err(session_error)?;
-    for direction in [MethodType::CryptCs, MethodType::CryptSc] {
-        let mut ciphers = session.supported_algs(direction).map_err(session_error)?;
-        ciphers.sort_by_key(|cipher| FAST_CIPHERS.iter().position(|fast| fast == cipher).unwrap_or(usize::MAX));
-        session.method_pref(direction, &ciphers.join(",")).map_err(session_error)?;
-    }
+    // libssh2's first cipher, ChaCha20, is also its fastest: it hands AES to OpenSSL 16 bytes at a time.
     session.handshake().map_err(|error| match error.code() {
         NO_COMMON_ALGORITHM => {
             session_error(error).with_help("if this lasts, the server may offer only outdated algorithms")

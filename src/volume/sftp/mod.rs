@@ -5,12 +5,13 @@ mod login;
 mod replace;
 
 use std::ffi::OsStr;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::net::TcpStream;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Instant;
 
 use ssh2::{ErrorCode, File, FileStat, FileType, OpenFlags, OpenType, Session};
 
@@ -23,8 +24,10 @@ use crate::config::Context;
 use crate::config::files::Place;
 use crate::error::{Error, Result};
 
-/// libssh2 asks for four times the buffer ahead, and for at most 8 MiB.
-const READ_BUFFER_BYTES: Range<u64> = 32 * 1024..2 << 20;
+/// libssh2 asks ahead for four times what is read, and holds the replies in memory.
+const READ_BYTES: Range<u64> = 256 * 1024..2 << 20;
+/// Each read is this much for every millisecond of a round trip, which keeps a link of 200 MB/s full.
+const READ_BYTES_PER_MS: u64 = 50_000;
 
 const TIMED_OUT: ErrorCode = ErrorCode::Session(-9);
 const END_OF_FOLDER: ErrorCode = ErrorCode::Session(-16);
@@ -149,17 +152,18 @@ impl Link for Sftp {
     }
 
     fn start_read(&mut self, path: &[u8], expected: Range<u64>) -> Reply<Self::Transfer> {
+        let began = Instant::now();
+        let file = self.open_at(path, OpenFlags::READ, expected.start)?;
+        let for_link = (began.elapsed().as_millis() as u64 * READ_BYTES_PER_MS).clamp(READ_BYTES.start, READ_BYTES.end);
         // Requests past the end cost a reply each, which would slow small files.
-        let length = expected.end.saturating_sub(expected.start);
-        let capacity = (length / 4).clamp(READ_BUFFER_BYTES.start, READ_BUFFER_BYTES.end).min(length.max(1024));
-        Ok(BufReader::with_capacity(capacity as usize, self.open_at(path, OpenFlags::READ, expected.start)?))
+        let for_file = (expected.end.saturating_sub(expected.start) / 4).max(8 * 1024);
+        Ok(BufReader::with_capacity(for_link.min(for_file) as usize, file))
     }
 
-    /// Always through the buffer, whose size alone must steer the read-ahead.
+    /// The buffer's size alone must steer the read-ahead. A read of just that size skips the buffer.
     fn read(transfer: &mut Self::Transfer, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = transfer.fill_buf()?.read(buffer)?;
-        transfer.consume(count);
-        Ok(count)
+        let length = buffer.len().min(transfer.capacity());
+        transfer.read(&mut buffer[..length])
     }
 
     fn end_read(&mut self, transfer: Self::Transfer, path: &[u8], _reached: u64) -> Reply<Option<Meta>> {
