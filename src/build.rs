@@ -265,6 +265,13 @@ impl Builder<'_> {
             context.raw = Raw::No;
         }
         let built = sink(&config.kind, &context).map_err(|error| error.under(table))?;
+        if let (SourceKind::File(from), SinkKind::File(to)) = (&self.job.source.kind, &config.kind)
+            && source::files::would_take(from, &context, &sink::files::sample_path(to, &context)?)?
+        {
+            return Err(Error::setting("path", "the job's source would take this sink's files and deliver them again")
+                .with_help("write to another folder, or keep them out with the source's `include` or `exclude`")
+                .under(table));
+        }
         let mut name = format!("{purpose}{}", config.name.as_ref().unwrap_or(&built.default_name));
         if config.name.is_none() && self.shared_names.contains(&name) {
             name = format!("{name} {}", distinction(&config.kind));

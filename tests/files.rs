@@ -132,6 +132,15 @@ fn an_ftp_password_stays_out_of_the_most_talkative_log() {
 }
 
 #[test]
+fn a_sink_whose_files_its_own_source_would_take_is_refused() {
+    let (site, sink) = (Site::new(), "[[sink]]\ntype = \"file\"\npath = \"in\"");
+    site.job(&[FROM_FOLDER, sink]);
+    site.try_run(&["check"]).exits(2);
+    site.job(&[FROM_FOLDER, "include = \"*.csv\"", sink]);
+    site.run(&["check"]);
+}
+
+#[test]
 fn names_that_are_not_text_are_copied_as_they_are() {
     use std::os::unix::ffi::OsStrExt;
     let site = Site::new();

@@ -267,8 +267,9 @@ async fn an_unfinished_copy_is_never_published_and_carries_on_after_a_crash() {
         rig.commit(&mut sink).await.unwrap();
         write_part(&mut sink, "x/a", 600_000, &bytes[600_000..700_000], false).await.unwrap();
         let staged_bytes = || fs::read_dir(&rig.folder).unwrap().next().unwrap().unwrap().metadata().unwrap().len();
-        sink.rest();
+        // FTP has no sync, and a server drops what it has not read when the link goes.
         crate::servers::wait_until("the server to store what was sent", || staged_bytes() >= 600_000);
+        sink.rest();
 
         let mut sink = rig.start().await;
         assert_eq!((&*rig.files(), sink.partial_copy()), (".", Some(PartialCopy { version: 7, length: 600_000 })));
