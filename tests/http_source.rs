@@ -35,6 +35,8 @@ fn a_poll_cut_short_in_newest_first_pages_loses_and_repeats_nothing() {
     site.job(&[ONE_TRY, &from(&api, "/items?since={watermark}"), "watermark = 'id'\nstart_after = 0", TO_FOLDER]);
     for broken in [
         Reply::status(500),
+        Reply::status(304),
+        Reply::ok(""),
         Reply::ok("[{\"id\": 7}, {\"id"),
         Reply::ok("<p>").with_header("content-type", "text/html"),
     ] {
@@ -187,4 +189,54 @@ fn a_bad_line_becomes_one_dead_letter_however_often_it_is_served() {
     site.once();
     site.once();
     assert_eq!((site.ids(), site.dead_letters("job").len()), (vec![1, 2], 1));
+}
+
+#[test]
+fn stray_text_does_not_become_the_watermark() {
+    let (site, api) = (Site::new(), Receiver::start());
+    serve(&api, json!([{"id": 1, "at": "unknown"}, {"id": 2, "at": "2020-01-01"}, {"id": 3, "at": "unknown"}]));
+    site.job(&[&from(&api, "/?since={watermark}"), "watermark = 'at'", TO_FOLDER]);
+    site.once().says("no usable");
+    assert_eq!((site.ids(), site.watermark("job")), (vec![1, 2, 3], "2020-01-01".into()));
+}
+
+#[test]
+fn a_record_that_slips_onto_a_page_already_read_comes_with_the_next_poll() {
+    let (site, api) = (Site::new(), Receiver::start());
+    let row = |id, at| json!({"id": id, "at": at});
+    let pages = |first: Value| {
+        api.answer(move |request| match &*request.target {
+            "/?since=0" => Reply::ok(&first).with_header("link", "<?page=2>; rel=next"),
+            "/?page=2" => Reply::ok(json!([row(4, 4), row(1, 5)])),
+            _ => Reply::ok("[]"),
+        });
+    };
+    site.job(&[&from(&api, "/?since={watermark}"), "watermark = 'at'\nkey = 'id'\nstart_after = 0", TO_FOLDER]);
+    pages(json!([row(1, 1), row(2, 2)]));
+    site.once();
+    pages(json!([row(2, 2), row(3, 3)]));
+    site.once();
+    assert_eq!((site.ids(), site.watermark("job")), (vec![1, 2, 4, 1, 3], "5".into()));
+}
+
+#[test]
+fn starting_now_lets_a_later_tie_through() {
+    let (site, api) = (Site::new(), Receiver::start());
+    let row = |id, day| json!({"id": id, "day": format!("2020-01-0{day}")});
+    site.job(&[&from(&api, "/"), "watermark = 'day'\nstart_after = 'now'", TO_FOLDER]);
+    serve(&api, json!([row(1, 1), row(2, 2)]));
+    site.once();
+    serve(&api, json!([row(1, 1), row(2, 2), row(3, 2)]));
+    site.once();
+    assert_eq!(site.ids(), [3]);
+}
+
+#[test]
+fn records_that_share_a_key_arrive_once_each() {
+    let (site, api) = (Site::new(), Receiver::start());
+    serve(&api, json!([{"id": 1, "order": 7}, {"id": 2, "order": 7}]));
+    site.job(&[&from(&api, "/"), "key = 'order'", TO_FOLDER]);
+    site.once();
+    site.once();
+    assert_eq!(site.ids(), [1, 2]);
 }

@@ -218,8 +218,8 @@ fn a_reset_reaches_what_the_queue_still_holds(rig: Rig) {
     rig.publish(1..=4);
     rig.run("job");
     rig.site.run(&["watermark", "reset", "job", "--to", "2"]);
-    rig.run("job");
     rig.run("idle");
+    rig.run("job");
     rig.site.try_run(&["watermark", "reset", "job", "--to", "2"]).exits(2).says("from 4 to 4");
     rig.publish(5..=6);
     rig.site.run(&["watermark", "reset", "job", "--to", "now"]);

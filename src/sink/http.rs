@@ -129,6 +129,10 @@ impl Direct for Http {
         self.limits
     }
 
+    async fn approach(&self) {
+        self.endpoint.approach().await;
+    }
+
     async fn send(&self, request: &Request) -> Result<()> {
         let call = self.call(request).await?;
         let mut reply = self.endpoint.send(call, |status| self.verdicts.of(status) != Some(Class::Outage)).await?;

@@ -137,6 +137,9 @@ pub enum Readiness {
 pub trait Direct: Send + Sync {
     fn limits(&self) -> Limits;
 
+    /// Comes before each `send`, and does any waiting for a rate limit. Its future is dropped when the job stops.
+    async fn approach(&self) {}
+
     /// Delivers the request whole, or fails. After a `BadRecord` error the engine sends the records
     /// again in smaller requests, to find the one at fault. Up to `concurrency` calls run side by side.
     async fn send(&self, request: &Request) -> Result<()>;

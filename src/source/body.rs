@@ -48,6 +48,14 @@ impl BodyFormat {
         self.settings.format.is_some() || extension(content_type).is_some()
     }
 
+    /// Whether each record is a line, so that an empty body is a valid one.
+    pub fn is_lines(&self, content_type: Option<&str>) -> bool {
+        match self.settings.format {
+            Some(format) => matches!(format, Format::Jsonl | Format::Csv | Format::Lines),
+            None => matches!(extension(content_type), Some("jsonl" | "csv" | "tsv")),
+        }
+    }
+
     /// Blocks.
     pub fn reader(&self, body: Body, content_type: Option<&str>) -> Result<Reader> {
         let name = extension(content_type).map_or_else(|| "body".to_owned(), |extension| format!("body.{extension}"));

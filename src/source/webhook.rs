@@ -109,13 +109,16 @@ impl Hook {
     /// `BadRecord`: a record was refused; any other class: the sender should try again.
     pub async fn deliver(&self, content_type: Option<&str>, idempotency_key: Option<&str>, body: Bytes) -> Result<u64> {
         let shared = &self.0;
-        let room = shared.room.acquire_many(u32::try_from(body.len().min(ROOM_BYTES)).unwrap_or(u32::MAX));
+        let is_packed = body.starts_with(b"\x1f\x8b") || body.starts_with(b"\x28\xb5\x2f\xfd");
+        let (weight, most_bytes) =
+            if is_packed { (shared.limit_bytes, shared.limit_bytes) } else { (body.len(), usize::MAX) };
+        let room = shared.room.acquire_many(u32::try_from(weight.min(ROOM_BYTES)).unwrap_or(u32::MAX));
         let _room = timeout(shared.silence, room).await.map_err(|_| busy())?;
 
         let id = fastrand::u128(..);
         let request = idempotency_key.map_or(id, |key| xxh3_128(key.as_bytes()));
         let (format, content_type) = (Arc::clone(&shared.format), content_type.map(str::to_owned));
-        let batches = blocking::run(move || parse(&format, content_type.as_deref(), body)).await?;
+        let batches = blocking::run(move || parse(&format, content_type.as_deref(), body, most_bytes)).await?;
         let count = batches.iter().map(|(batch, _)| batch.len() as u64).sum();
         if count == 0 {
             return Ok(0);
@@ -169,7 +172,7 @@ fn stopped() -> Error {
 }
 
 /// Each batch with its first record's ordinal. One bad record refuses the whole body.
-fn parse(format: &BodyFormat, content_type: Option<&str>, body: Bytes) -> Result<Vec<(Batch, u64)>> {
+fn parse(format: &BodyFormat, content_type: Option<&str>, body: Bytes, most_bytes: usize) -> Result<Vec<(Batch, u64)>> {
     match body.trim_ascii_start().first() {
         None => return Err(Error::invalid("the body is empty")),
         Some(b'{' | b'[' | b'<') => {}
@@ -182,8 +185,13 @@ fn parse(format: &BodyFormat, content_type: Option<&str>, body: Bytes) -> Result
     }
     let read = || {
         let (mut reader, mut batches) = (format.reader(Body::Memory(body), content_type)?, Vec::new());
+        let mut held_bytes = 0;
         while let Some(piece) = reader.next_piece()? {
+            if let Piece::Records { batch, .. } = &piece {
+                held_bytes += batch.size_bytes();
+            }
             match piece {
+                _ if held_bytes > most_bytes => return Err(Error::invalid("unpacked, it is larger than max_size")),
                 Piece::Records { batch, first, .. } => batches.push((batch, first)),
                 Piece::Bad { line, error, .. } => return Err(error.at(format!("line {line}"))),
             }
@@ -291,5 +299,19 @@ impl Source for Webhook {
     async fn reset(&mut self, _state: &Scope, _to: &ResetTo) -> Result<Txn> {
         Err(Error::invalid("a webhook keeps no requests, so there is nothing to reset")
             .with_help("have the sender repeat them"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_small_body_cannot_unpack_past_max_size() {
+        let config = toml::from_str("token = 't'\nmax_size = '64KiB'").unwrap();
+        let (_source, hook) = build(&config, &Context::for_test("/".as_ref())).unwrap();
+        let body = zstd::encode_all("{}\n".repeat(1_000_000).as_bytes(), 1).unwrap();
+        let error = hook.deliver(Some("application/x-ndjson"), None, body.into()).await.unwrap_err();
+        assert_eq!((error.class(), error.message().ends_with("larger than max_size")), (Class::Invalid, true));
     }
 }

@@ -177,9 +177,17 @@ impl Subscription {
 
     /// The job durably has every message up to `position`.
     pub async fn note(&self, position: u64) -> Result<()> {
+        if self.position().await? == Some(position) {
+            return Ok(());
+        }
         let mut txn = Txn::default();
         self.start_in(Some(position), &mut txn);
         self.shared.commit(txn, Durability::Logged).await
+    }
+
+    /// The job is about to be reset to `position`, so what follows it must be kept from now on.
+    pub async fn rewind(&self, position: u64) -> Result<()> {
+        if self.position().await?.is_some_and(|noted| noted > position) { self.note(position).await } else { Ok(()) }
     }
 
     /// The broker's queue reaches up to `end`.

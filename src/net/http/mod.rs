@@ -84,6 +84,11 @@ impl Endpoint {
         })
     }
 
+    /// Waits until `send` would not have to wait for the rate limit. It may be dropped at any point.
+    pub async fn approach(&self) {
+        self.pace.approach().await;
+    }
+
     /// Makes one try, and follows redirects other than those that `is_answer` takes for the answer.
     /// An `Err` is never a record's fault.
     pub async fn send(&self, mut call: Call, is_answer: impl Fn(StatusCode) -> bool) -> Result<Reply> {

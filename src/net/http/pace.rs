@@ -13,10 +13,14 @@ const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Pace {
     gap: Duration,
-    /// Requests queue for this lock, so they start in the order that they came.
-    next: tokio::sync::Mutex<Instant>,
+    next: Turnstile,
+    /// Lets requests through at the same rate before they begin, so that they hardly wait at `next`.
+    lobby: Turnstile,
     held_until: parking_lot::Mutex<Option<Instant>>,
 }
+
+/// When it next opens. Requests queue for the lock, so they pass in the order that they came.
+type Turnstile = tokio::sync::Mutex<Instant>;
 
 impl Pace {
     pub fn new(rate_limit: Option<&str>) -> Result<Self> {
@@ -26,14 +30,25 @@ impl Pace {
                     .with_help("write it as requests/period, such as \"100/1m\" or \"5/s\"")
             })
         })?;
-        Ok(Self { gap, next: Instant::now().into(), held_until: None.into() })
+        Ok(Self { gap, next: Instant::now().into(), lobby: Instant::now().into(), held_until: None.into() })
     }
 
+    /// Comes just before a request is sent.
     pub async fn turn(&self) -> Result<()> {
+        self.pass(&self.next).await
+    }
+
+    /// Does the waiting for a later `turn`, at a time when the request can still be called off.
+    pub async fn approach(&self) {
+        // `turn` reports a long hold.
+        let _ = self.pass(&self.lobby).await;
+    }
+
+    async fn pass(&self, turnstile: &Turnstile) -> Result<()> {
         if self.gap.is_zero() {
             return self.sit_out_hold().await;
         }
-        let mut next = self.next.lock().await;
+        let mut next = turnstile.lock().await;
         if *next > Instant::now() {
             sleep_until(*next).await;
         }
@@ -89,6 +104,18 @@ mod tests {
         let start = Instant::now();
         futures_util::future::try_join_all((0..11).map(|_| pace.turn())).await.unwrap();
         assert_eq!(start.elapsed(), Duration::from_secs(1));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_that_has_approached_need_not_wait_again() {
+        let pace = Pace::new(Some("1/1h")).unwrap();
+        let request = async |_| {
+            pace.approach().await;
+            let begun = Instant::now();
+            pace.turn().await.unwrap();
+            begun.elapsed()
+        };
+        assert_eq!(futures_util::future::join_all((0..4).map(request)).await, [Duration::ZERO; 4]);
     }
 
     #[tokio::test(start_paused = true)]

@@ -127,7 +127,8 @@ impl Api {
                 return Err(Error::invalid("this source has no watermark").with_help("reset it to `start` or `now`"));
             }
             ResetTo::Value(value) => {
-                let current = state.watermark().await?.filter(|_| self.is_ordered());
+                let current =
+                    state.watermark().await?.filter(|current| self.is_ordered() && !order::is_plain_text(current));
                 if let Some(current) = current.filter(|current| !order::alike(current, value)) {
                     return Err(Error::invalid(format!("\"{value}\" is not a watermark like {current}")));
                 }
@@ -147,20 +148,24 @@ impl Api {
     /// Reads what the API has now, and takes it all as delivered.
     async fn skip_all(&mut self, state: &Scope) -> Result<(Cursor, Txn)> {
         let first = if let ResetTo::Value(value) = &self.start { Some(value.clone()) } else { None };
-        let from = Cursor { watermark: state.watermark().await?.or(first), ..Cursor::default() };
-        let (mut scan, mut txn) = (Scan::new(&self.rules, &self.pager, None, from)?, Txn::default());
+        let mut cursor = Cursor { watermark: state.watermark().await?.or(first), ..Cursor::default() };
+        if self.is_ordered() {
+            // A floor rules out most records at no cost in memory. Those at it are remembered, since more may tie.
+            let mut scan = Scan::new(&self.rules, &self.pager, None, cursor)?;
+            while !matches!(scan.read().await?, Read::End) {}
+            let highest = scan.watermark().map(str::to_owned);
+            cursor = Cursor { watermark: highest.clone(), floor: highest, ties_pass: true, ..Cursor::default() };
+        }
+        let (mut scan, mut txn) = (Scan::new(&self.rules, &self.pager, None, cursor.clone())?, Txn::default());
         loop {
             match scan.read().await? {
                 Read::End => break,
-                // The floor rules these out, at no cost in memory.
-                Read::Records(_) if self.is_ordered() => {}
                 Read::Records(chunk) => chunk.positions.advance(&chunk.batch, 0..chunk.batch.len(), &mut txn),
                 Read::Bad(bad) => txn.merge(bad.progress),
                 Read::Progress(progress) | Read::Boundary { progress, .. } => txn.merge(progress),
             }
         }
-        let watermark = scan.watermark().map(str::to_owned);
-        let cursor = Cursor { floor: watermark.clone(), watermark, ..Cursor::default() };
+        cursor.watermark = scan.watermark().map(str::to_owned);
         cursor.store(&mut txn);
         Ok((cursor, txn))
     }
@@ -194,7 +199,7 @@ impl Source for Api {
         let read = scan.read().await?;
         if matches!(read, Read::End) {
             let text = scan.lacking.as_ref().map(|field| {
-                format!("some records have no \"{field}\", and are told apart by their content; check `records`, `watermark` and `key`")
+                format!("some records have no usable \"{field}\"; they are delivered, but check `records`, `watermark` and `key`")
             });
             if state.set_notice("lacking", text.as_deref()).await? {
                 text.inspect(|text| tracing::warn!("{text}"));
@@ -226,7 +231,7 @@ impl Source for Api {
 
     async fn check(&mut self) -> Result<Vec<String>> {
         let first = if let ResetTo::Value(value) = &self.start { Some(value.as_str()) } else { None };
-        self.pager.fetch(&self.rules.first_url(first)?, first).await?;
+        self.pager.fetch(&self.rules.first_url(first)?, first, false).await?;
         Ok(self.pager.endpoint.warnings())
     }
 }

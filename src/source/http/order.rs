@@ -21,6 +21,15 @@ pub fn alike(a: &str, b: &str) -> bool {
     kind(a) == kind(b)
 }
 
+pub fn is_plain_text(value: &str) -> bool {
+    alike(value, "")
+}
+
+/// Whether `value` is a higher watermark than `mark`. Stray text such as "unknown" never beats a number or a time.
+pub fn follows(value: &str, mark: &str) -> bool {
+    if alike(value, mark) { compare(value, mark).is_gt() } else { is_plain_text(mark) }
+}
+
 /// A watermark from the future would hide every record up to then.
 pub fn is_future(value: &str, now: DateTime<Utc>) -> bool {
     // No zone is more than 14 hours ahead of UTC.

@@ -40,9 +40,9 @@ pub struct Page {
 
 impl Pager {
     /// `watermark` is for jq's `$watermark`.
-    pub async fn fetch(self: &Arc<Self>, url: &Url, watermark: Option<&str>) -> Result<Page> {
+    pub async fn fetch(self: &Arc<Self>, url: &Url, watermark: Option<&str>, was_linked: bool) -> Result<Page> {
         let mut reply = self.endpoint.send(Call::new(Method::GET, url.clone()), |_| false).await?;
-        if reply.status() == StatusCode::NOT_MODIFIED {
+        if reply.status() == StatusCode::NOT_MODIFIED && !was_linked {
             return Ok(Page::default());
         }
         if !reply.status().is_success() {
@@ -52,6 +52,11 @@ impl Pager {
         let mut links = reply.headers().get_all(LINK).iter().filter_map(|value| value.to_str().ok());
         let linked = links.find_map(next_link).map(str::to_owned);
         let (body, base) = (spool(&mut reply).await?, reply.url().clone());
+        let may_be_empty = reply.status() == StatusCode::NO_CONTENT || self.format.is_lines(content_type.as_deref());
+        if body.is_none() && was_linked && !may_be_empty {
+            // Taking it for the end would move the watermark past the pages that follow.
+            return Err(unreadable(Error::outage("it is empty, though another page named it as the next"), &base));
+        }
         let (pager, watermark) = (Arc::clone(self), Value::from(watermark).to_string());
         blocking::run(move || {
             let (mut page, mut next) = (Page::default(), linked.filter(|_| pager.next_page.is_none()));

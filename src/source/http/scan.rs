@@ -1,6 +1,7 @@
 //! One walk through an API's pages. The watermark moves only at its end, because a later page may hold
 //! older records.
 
+use std::cmp::Ordering;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -28,8 +29,11 @@ const MOST_EMPTY_PAGES: u32 = 1000;
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
     pub watermark: Option<String>,
-    /// From `start_after` or a reset: no record at or below it is delivered.
+    /// From `start_after` or a reset: no record below it is delivered, nor at it unless `ties_pass`.
     pub floor: Option<String>,
+    pub ties_pass: bool,
+    /// Where the last walk would have put the watermark, had its pages not shifted under it.
+    pub withheld: Option<String>,
     /// Tells polls apart where records have neither a key nor a watermark of their own.
     pub round: u64,
     /// The day of the last complete poll.
@@ -71,7 +75,14 @@ pub struct Scan {
     recent: Recent<Seen>,
     /// How often this page has held the very same record.
     twins: Recent<u64>,
-    /// A field that the job names and some record lacks.
+    /// By key and watermark value: how many other contents this poll has seen, and the latest.
+    variants: Recent<(u64, u64)>,
+    /// By key: the page and the content with which it last came.
+    keys: Recent<(u64, u64)>,
+    pages: u64,
+    /// Whether a record changed during the walk, which may have pushed another onto a page already read.
+    has_shifted: bool,
+    /// A field that the job names and for which some record has no usable value.
     pub lacking: Option<String>,
     ready: VecDeque<Read>,
     finished: bool,
@@ -96,6 +107,10 @@ impl Scan {
             visited: Recent::default(),
             recent: Recent::default(),
             twins: Recent::default(),
+            variants: Recent::default(),
+            keys: Recent::default(),
+            pages: 0,
+            has_shifted: false,
             lacking: None,
             ready: VecDeque::new(),
             finished: false,
@@ -144,7 +159,8 @@ impl Scan {
                 format!("{} gave {MOST_EMPTY_PAGES} empty pages in a row, and names yet another", shown(&next));
             return Err(Error::needs_person(message).with_help("make `next_page` give null after the last page"));
         }
-        self.page = self.pager.fetch(&next, self.watermark.as_deref()).await?;
+        self.page = self.pager.fetch(&next, self.watermark.as_deref(), self.pages > 0).await?;
+        self.pages += 1;
         self.watermark = self.page.watermark.take().or(self.watermark.take());
         self.page_is_revisit = self.visited.get(name(&next)).is_some();
         self.visited.insert(name(&next), ());
@@ -153,7 +169,13 @@ impl Scan {
     }
 
     fn finish(&mut self) {
-        let mut cursor = Cursor { watermark: self.watermark.clone(), day: self.today(), ..self.start.clone() };
+        let (reached, day) = (self.watermark.clone(), self.today());
+        let mut cursor = Cursor { watermark: reached.clone(), withheld: None, day, ..self.start.clone() };
+        // The next walk reads it all again. Going as far as two walks have reached keeps a busy API moving.
+        if self.has_shifted && self.pages > 1 && self.rules.field.is_some() {
+            cursor.watermark = self.start.withheld.clone().or_else(|| self.start.watermark.clone());
+            cursor.withheld = reached;
+        }
         let mut txn = Txn::default();
         let moved_on = self.pager.update.is_none() || cursor.watermark != self.start.watermark;
         if self.rules.key.is_empty() && self.rules.field.is_none() && moved_on {
@@ -213,22 +235,40 @@ impl Scan {
 
         let against = |mark: &Option<String>| {
             let (value, mark) = value.as_ref().zip(mark.as_ref()).filter(|_| rules.selector == Selector::Max)?;
-            Some((order::compare(value, mark), order::alike(value, mark)))
+            order::alike(value, mark).then(|| order::compare(value, mark))
         };
-        if against(&self.start.floor).is_some_and(|(order, alike)| order.is_le() && alike) {
+        if against(&self.start.floor).is_some_and(|order| order.is_lt() || (order.is_eq() && !self.start.ties_pass)) {
             return None;
         }
-        let settled = against(&self.start.watermark).is_some_and(|(order, alike)| order.is_lt() && alike);
-        let is_next = against(&self.watermark).is_none_or(|(order, _)| order.is_gt());
-        if let Some(value) = value.as_ref().filter(|value| is_next && !order::is_future(value, self.now)) {
-            self.watermark = Some(value.clone());
-        }
+        let settled = against(&self.start.watermark).is_some_and(Ordering::is_lt);
+        value.iter().for_each(|value| self.raise_watermark(value));
         let content = record.content_hash();
         let identity = match key {
-            Some(key) => xxh3_128(&encode(&("key", key, value))),
+            Some(key) => self.identity_by_key(&key, value.as_deref(), content),
             None => self.identity_by_content(content),
         };
         Some(Sighting { identity, content, settled })
+    }
+
+    fn raise_watermark(&mut self, value: &str) {
+        let mark = self.watermark.as_deref().filter(|_| self.rules.selector == Selector::Max);
+        if order::is_future(value, self.now) {
+            self.has_shifted = true;
+        } else if mark.is_none_or(|mark| order::follows(value, mark)) {
+            self.watermark = Some(value.to_owned());
+        } else if mark.is_some_and(|mark| !order::alike(value, mark)) {
+            self.lacking = self.rules.field.clone();
+        }
+    }
+
+    fn identity_by_key(&mut self, key: &[String], value: Option<&str>, content: u64) -> u128 {
+        let (bare, valued) = (xxh3_128(&encode(key)), xxh3_128(&encode(&(key, value))));
+        self.has_shifted |= self.keys.get(bare).is_some_and(|(page, earlier)| page != self.pages && earlier != content);
+        self.keys.insert(bare, (self.pages, content));
+        // Records that differ under one key would otherwise pass for each other's change, on every poll.
+        let variant = self.variants.get(valued).map_or(0, |(count, latest)| count + u64::from(latest != content));
+        self.variants.insert(valued, (variant, content));
+        xxh3_128(&encode(&("key", valued, variant)))
     }
 
     fn identity_by_content(&mut self, content: u64) -> u128 {

@@ -17,7 +17,7 @@ const PREFIX: &[u8] = b"seen/";
 /// A record that the API has not returned for this long is forgotten.
 const KEPT_DAYS: u32 = 7;
 /// How many records of this poll, at least, are also held in memory.
-const RECENT_RECORDS: usize = 50_000;
+const RECENT_RECORDS: usize = 25_000;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Seen {

@@ -72,16 +72,14 @@ impl Source for Reader {
     async fn open(&mut self, state: &Scope, _partial: Option<PartialCopy>) -> Result<()> {
         let subscription = self.subscription(state);
         subscription.claim().await?;
-        let cursor = match state.load(CURSOR).await? {
-            Some(cursor) => cursor,
-            None => Cursor { stream: 0, position: subscription.span().await?.0 },
-        };
-        // After a reset, the subscription must hold on to more than it did.
-        if self.noted.is_some_and(|(noted, _)| noted > cursor.position) {
-            subscription.note(cursor.position).await?;
-            self.noted = None;
-        }
+        let (trimmed, _) = subscription.span().await?;
+        let cursor = state.load(CURSOR).await?.unwrap_or(Cursor { stream: 0, position: trimmed });
+        subscription.rewind(cursor.position).await?;
         self.inbox.start_after(cursor);
+        // Where blocks are left, `read` finds the gap before them.
+        if cursor.position < trimmed && subscription.blocks_after(cursor.position).await?.is_empty() {
+            self.inbox.skip_removed(trimmed, state).await?;
+        }
         self.state = Some(state.clone());
         Ok(())
     }
@@ -123,7 +121,10 @@ impl Source for Reader {
     }
 
     async fn reset(&mut self, state: &Scope, to: &ResetTo) -> Result<Txn> {
-        Ok(Cursor { stream: 0, position: reset_position(to, self.subscription(state).span().await?)? }.progress())
+        let subscription = self.subscription(state);
+        let position = reset_position(to, subscription.span().await?)?;
+        subscription.rewind(position).await?;
+        Ok(Cursor { stream: 0, position }.progress())
     }
 
     async fn count_after(&mut self, state: &Scope, to: &ResetTo) -> Result<Option<Amount>> {

@@ -42,7 +42,6 @@ pub struct Reader {
     consumer: Option<(Consumer, u64)>,
     /// The latest one, which the watcher tells of the queue's end.
     subscription: Arc<Mutex<Option<Subscription>>>,
-    noted: Option<u64>,
     purged_at: Option<Instant>,
     watcher: Option<AbortOnDropHandle<()>>,
 }
@@ -75,7 +74,6 @@ impl Reader {
             poll: None,
             consumer: None,
             subscription: Arc::default(),
-            noted: None,
             purged_at: None,
             watcher: None,
         }
@@ -167,13 +165,14 @@ impl Reader {
 
     async fn purge(&mut self) -> Result<()> {
         let Some(Poll { state, stream, position, .. }) = &self.poll else { return Ok(()) };
-        // A job of this state that has never reached the server has no consumer to speak for it.
-        if stream.id().is_none() || *position <= stream.trimmed() || self.subscribe(state).slowest().await?.is_none() {
+        if stream.id().is_none() || *position <= stream.trimmed() {
             return Ok(());
         }
+        // A job of this state that has never polled, or has just been reset, has no consumer that says so.
+        let Some(slowest) = self.subscribe(state).slowest().await? else { return Ok(()) };
         self.purged_at = Some(Instant::now());
         let floors = self.broker.consumers(&stream.config.name).await?;
-        match floors.iter().map(|consumer| consumer.floor.min(*position)).min() {
+        match floors.iter().map(|consumer| consumer.floor.min(slowest)).min() {
             Some(floor) if floor > stream.trimmed() => self.broker.purge(&stream.config.name, floor).await,
             _ => Ok(()),
         }
@@ -303,7 +302,6 @@ impl Source for Reader {
         if !self.consumer.as_ref().is_some_and(fits) {
             self.start_consumer().await?;
             subscription.note(cursor.position).await?;
-            self.noted = Some(cursor.position);
         }
         Ok(())
     }
@@ -335,10 +333,7 @@ impl Source for Reader {
         poll.position = poll.state.load::<Cursor>(CURSOR).await?.map_or(poll.position, |cursor| cursor.position);
         let (position, state) = (poll.position, poll.state.clone());
         consumer.acknowledge(&self.broker, position).await?;
-        if self.noted != Some(position) {
-            self.subscribe(&state).note(position).await?;
-            self.noted = Some(position);
-        }
+        self.subscribe(&state).note(position).await?;
         if position == self.inbox.last.position || self.purged_at.is_none_or(|at| at.elapsed() >= PURGE_EVERY) {
             self.purge().await?;
         }
@@ -353,6 +348,7 @@ impl Source for Reader {
     async fn reset(&mut self, state: &Scope, to: &ResetTo) -> Result<Txn> {
         let (stream, span) = self.span().await?;
         let position = reset_position(to, span)?;
+        Subscription::at_broker(state, &self.broker.queue, &self.job).rewind(position).await?;
         let cursor = stream.map(|stream| Cursor { stream: stream.id().unwrap_or(0), position });
         let mut txn = cursor.map(Cursor::progress).unwrap_or_default();
         if let Some(id) = state.get(SUBSCRIBER).await? {
