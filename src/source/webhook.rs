@@ -296,9 +296,12 @@ impl Source for Webhook {
         }
     }
 
-    async fn reset(&mut self, _state: &Scope, _to: &ResetTo) -> Result<Txn> {
-        Err(Error::invalid("a webhook keeps no requests, so there is nothing to reset")
-            .with_help("have the sender repeat them"))
+    async fn reset(&mut self, _state: &Scope, to: &ResetTo) -> Result<Txn> {
+        match to {
+            ResetTo::Value(_) => Err(Error::invalid("a webhook keeps no requests, so none can be delivered again")
+                .with_help("have the sender repeat them")),
+            ResetTo::Start | ResetTo::Now => Ok(Txn::default()),
+        }
     }
 }
 

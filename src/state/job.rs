@@ -175,6 +175,8 @@ impl JobState {
             // A queue that the job no longer reads must not keep its messages for it.
             if self.identity().await?.is_some_and(|old| old.fingerprint != fingerprint) {
                 queue::move_subscriptions(&self.root, &self.name, None, &mut txn).await?;
+            } else {
+                queue::rewind(&self.root, &self.name, &mut txn).await?;
             }
             match self.move_fence(fence, raised, Some(&identity), txn, Durability::Synced).await {
                 Err(error) if error.class() == Class::Superseded => {}

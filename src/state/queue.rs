@@ -185,11 +185,6 @@ impl Subscription {
         self.shared.commit(txn, Durability::Logged).await
     }
 
-    /// The job is about to be reset to `position`, so what follows it must be kept from now on.
-    pub async fn rewind(&self, position: u64) -> Result<()> {
-        if self.position().await?.is_some_and(|noted| noted > position) { self.note(position).await } else { Ok(()) }
-    }
-
     /// The broker's queue reaches up to `end`.
     pub async fn note_end(&self, end: u64) -> Result<()> {
         let mut txn = Txn::default();
@@ -242,6 +237,12 @@ pub async fn move_subscriptions(root: &Scope, job: &str, new_name: Option<&str>,
     if let Some(name) = new_name {
         Subscription::built_in(root, &old.queue, name).start_in(old.position().await?, txn);
     }
+    Ok(())
+}
+
+/// Adds to `txn`, for the root scope, that `job` is being reset: its queue keeps everything until it has polled.
+pub async fn rewind(root: &Scope, job: &str, txn: &mut Txn) -> Result<()> {
+    Subscription::of(root, job).await?.iter().for_each(|subscription| subscription.start_in(None, txn));
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! Reads a queue in the state.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::sync::Notify;
@@ -17,15 +17,13 @@ use crate::state::{Scope, Txn};
 
 /// How often to look for what another node has published.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
-/// How often to trim without progress of our own, in case a slower subscriber was forgotten.
-const TRIM_EVERY: Duration = Duration::from_secs(10);
 
 pub struct Reader {
     job: String,
     inbox: Inbox,
     state: Option<Scope>,
-    /// What the subscription was last told, and when the queue was trimmed after that.
-    noted: Option<(u64, Instant)>,
+    /// What the subscription has been told in this poll.
+    noted: Option<u64>,
     watcher: Option<AbortOnDropHandle<()>>,
 }
 
@@ -74,8 +72,8 @@ impl Source for Reader {
         subscription.claim().await?;
         let (trimmed, _) = subscription.span().await?;
         let cursor = state.load(CURSOR).await?.unwrap_or(Cursor { stream: 0, position: trimmed });
-        subscription.rewind(cursor.position).await?;
         self.inbox.start_after(cursor);
+        self.noted = None;
         // Where blocks are left, `read` finds the gap before them.
         if cursor.position < trimmed && subscription.blocks_after(cursor.position).await?.is_empty() {
             self.inbox.skip_removed(trimmed, state).await?;
@@ -105,14 +103,14 @@ impl Source for Reader {
     async fn release(&mut self) -> Result<()> {
         let Some(state) = &self.state else { return Ok(()) };
         let Some(Cursor { position, .. }) = state.load(CURSOR).await? else { return Ok(()) };
-        if self.noted.is_some_and(|(noted, at)| noted == position && at.elapsed() < TRIM_EVERY) {
+        if self.noted == Some(position) {
             return Ok(());
         }
         // Noting comes first: of two subscribers that finish together, one then sees the other's note.
         let subscription = self.subscription(state);
         subscription.note(position).await?;
         subscription.trim().await?;
-        self.noted = Some((position, Instant::now()));
+        self.noted = Some(position);
         Ok(())
     }
 
@@ -121,9 +119,7 @@ impl Source for Reader {
     }
 
     async fn reset(&mut self, state: &Scope, to: &ResetTo) -> Result<Txn> {
-        let subscription = self.subscription(state);
-        let position = reset_position(to, subscription.span().await?)?;
-        subscription.rewind(position).await?;
+        let position = reset_position(to, self.subscription(state).span().await?)?;
         Ok(Cursor { stream: 0, position }.progress())
     }
 

@@ -348,7 +348,6 @@ impl Source for Reader {
     async fn reset(&mut self, state: &Scope, to: &ResetTo) -> Result<Txn> {
         let (stream, span) = self.span().await?;
         let position = reset_position(to, span)?;
-        Subscription::at_broker(state, &self.broker.queue, &self.job).rewind(position).await?;
         let cursor = stream.map(|stream| Cursor { stream: stream.id().unwrap_or(0), position });
         let mut txn = cursor.map(Cursor::progress).unwrap_or_default();
         if let Some(id) = state.get(SUBSCRIBER).await? {
