@@ -109,7 +109,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_request_that_has_approached_need_not_wait_again() {
         let pace = Pace::new(Some("1/1h")).unwrap();
-        let request = async |_| {
+        let request = |_: u32| async {
             pace.approach().await;
             let begun = Instant::now();
             pace.turn().await.unwrap();
