@@ -59,3 +59,17 @@ fn notify_starts_a_poll_also_after_the_listener_was_cut_off() {
     }
     assert_eq!(site.ids(), [1, 2]);
 }
+
+#[test]
+fn an_unknown_field_blocks_after_the_rows_before_it_have_landed() {
+    let (site, database) = (Site::new(), Database::postgres());
+    database.sql("create table t(id int)");
+    let sink = format!("[[sink]]\ntype = \"sql\"\nurl = \"{}\"\ntable = \"t\"", database.url);
+    site.job(&["on_error = \"dead-letter\"\n[retry]\nbackoff = \"1ms\"", FROM_FOLDER, &sink]);
+    site.put("in/a.jsonl", "{\"id\":1}\n{\"id\":2,\"note\":\"new\"}\n");
+    site.try_run(&["run", "--once"]).exits(1).says("no column \"note\"");
+    assert_eq!(database.column("select id from t"), ["1"]);
+    database.sql("alter table t add note text");
+    site.once();
+    assert_eq!(database.column("select id from t order by id"), ["1", "2"]);
+}

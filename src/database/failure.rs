@@ -64,6 +64,11 @@ pub fn classify(error: sqlx::Error) -> Error {
     }
 }
 
+/// For a statement that holds no record: a value that the database refuses then needs a person.
+pub fn not_a_record(error: Error) -> Error {
+    if error.class() == Class::BadRecord { error.with_class(Class::NeedsPerson) } else { error }
+}
+
 fn untrusted(cause: impl std::fmt::Display) -> Error {
     Error::needs_person(format!("TLS failed: {cause}"))
         .with_help("give the certificate of the server's authority as `ca_file`, and check the url's host and sslmode")

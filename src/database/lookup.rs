@@ -51,13 +51,14 @@ impl RowQuery {
         };
         let query = self.query.bind(KEY, &dialect.literal(&key, &Type::Other), dialect);
         // The query's own order chooses the row, and MySQL would drop that of a subquery.
-        let rows = match dialect {
-            Dialect::Postgres | Dialect::Sqlite => {
-                let list: Vec<&str> = columns.iter().map(|column| column.read.as_str()).collect();
-                self.database.rows(&format!("SELECT {} FROM ({query}) q LIMIT 1", list.join(", "))).await?
-            }
-            _ => self.database.bulk(&query, 1 << 20).await?,
+        let list = columns.iter().map(|column| column.read.as_str()).collect::<Vec<_>>().join(", ");
+        let sql = match dialect {
+            Dialect::Postgres | Dialect::Sqlite => format!("SELECT {list} FROM ({query}) q LIMIT 1"),
+            _ if columns.iter().all(|column| column.read == dialect.quote(&column.name)) => query,
+            Dialect::MySql => format!("SELECT {list} FROM (({query}) LIMIT 1) q"),
+            _ => format!("SELECT {list} FROM ({query}) q"),
         };
+        let rows = self.database.bulk(&sql, 1 << 20).await?;
         if dialect == Dialect::MySql && self.database.is_connected() {
             // MySQL compares '12 Main St' with a number as 12, and only warns.
             let warnings = self.database.rows("SHOW WARNINGS").await?;

@@ -25,6 +25,7 @@ use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 
 pub use dialect::Dialect;
+pub use failure::not_a_record;
 pub use rows::{Raw, Rows, Value};
 pub use target::{Role, Target};
 pub use values::Type;

@@ -94,6 +94,11 @@ pub(super) fn type_named(name: &str) -> Type {
     }
 }
 
+/// What follows `FROM` to get one row `r` with the columns of `relation`, without running it.
+pub(super) fn row_of_nulls(relation: &str) -> String {
+    format!("(SELECT) one LEFT JOIN (SELECT * FROM {relation} LIMIT 0) r ON true")
+}
+
 impl Postgres {
     async fn learn_type(&mut self, oid: u32) -> Result<Type> {
         // Follows domains to their base and arrays to their item, outermost first.
@@ -150,17 +155,33 @@ impl Connection for Postgres {
     }
 
     async fn columns(&mut self, relation: &str) -> Result<Vec<Column>> {
-        // sqlx shows a result's columns only on a row, so the join makes one of NULLs.
-        let sql = format!("SELECT r.* FROM (SELECT) one LEFT JOIN (SELECT * FROM {relation} LIMIT 0) r ON true");
-        let rows = self.connection.fetch_all(AssertSqlSafe(sql)).await.map_err(classify)?;
+        let mut described: Vec<(String, u32)> = Vec::new();
+        if relation.starts_with('(') {
+            // sqlx shows a result's columns only on a row.
+            let sql = format!("SELECT r.* FROM {}", row_of_nulls(relation));
+            for column in
+                self.connection.fetch_all(AssertSqlSafe(sql)).await.map_err(classify)?.iter().flat_map(Row::columns)
+            {
+                described.push((column.name().to_owned(), column.type_info().oid().map_or(0, |oid| oid.0)));
+            }
+        } else {
+            // The catalog also answers a user who may only insert, or read only some columns.
+            let sql = format!(
+                "SELECT attname, atttypid FROM pg_attribute WHERE attrelid = {}::regclass AND attnum > 0 \
+                 AND NOT attisdropped ORDER BY attnum",
+                Dialect::Postgres.text(relation)
+            );
+            let mut rows = Rows::with_budget(usize::MAX);
+            self.fetch(&sql, &mut rows).await?;
+            described.extend(rows.texts().map(|[name, oid]| (name, oid.parse().unwrap_or(0))));
+        }
         let mut columns = Vec::new();
-        for column in rows.iter().flat_map(Row::columns) {
-            let oid = column.type_info().oid().map_or(0, |oid| oid.0);
+        for (name, oid) in described {
             let kind = match self.types.get(&oid) {
                 Some(kind) => kind.clone(),
                 None => self.learn_type(oid).await?,
             };
-            columns.push(Column::plain(Dialect::Postgres, column.name(), kind));
+            columns.push(Column::plain(Dialect::Postgres, &name, kind));
         }
         Ok(columns)
     }

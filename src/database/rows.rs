@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-/// One value, undecoded. Only SQLite, whose values carry their own types, gives `Number`.
+/// One value, undecoded. `Number` is for SQLite, whose values carry their own types.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Raw<'a> {
     Null,

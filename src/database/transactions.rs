@@ -16,6 +16,8 @@ use crate::error::{Class, Result};
 pub struct Open {
     /// The same for as long as it is open.
     pub id: String,
+    /// A later one may have the same `id`, and then only its age tells them apart.
+    pub shares_id: bool,
     /// It began no longer ago than this.
     pub age: Option<Duration>,
     /// It may have been listed before under an `id` that starts like this.
@@ -180,6 +182,7 @@ impl Database {
         let statements = self.rows(statements).await?;
         let statements = statements.texts().map(|[session, user, seconds]| Open {
             id: format!("s{session}/"),
+            shares_id: true,
             age: seconds.parse().ok().map(|seconds: u64| Duration::from_secs(seconds + 2)),
             formerly: None,
             label: format!("a statement of connection {session} (user {user})"),
@@ -203,6 +206,7 @@ impl Database {
         let transactions =
             rows.iter().filter(|[.., ours, _]| ours != "1").map(|[session, started, seconds, ..]| Open {
                 id: format!("t{session}/{started}"),
+                shares_id: false,
                 age: seconds.parse().ok().map(|seconds: i64| Duration::from_secs(seconds.unsigned_abs() + 2 * 86_400)),
                 // A prepared XA transaction outlives its connection.
                 formerly: Some(if session == "0" { String::new() } else { format!("s{session}/") }),
@@ -215,11 +219,12 @@ impl Database {
 fn postgres_open([transaction, process, user, application, age_us]: [String; 5]) -> Open {
     if process.is_empty() {
         let label = "a prepared transaction (see pg_prepared_xacts)".into();
-        return Open { id: format!("p{transaction}"), age: None, formerly: Some("v".into()), label };
+        return Open { id: format!("p{transaction}"), shares_id: false, age: None, formerly: Some("v".into()), label };
     }
     let application = if application.is_empty() { application } else { format!(", application {application}") };
     Open {
         id: format!("v{transaction}/{process}"),
+        shares_id: false,
         age: age_us.parse().ok().map(Duration::from_micros),
         formerly: None,
         label: format!("the transaction of process {process} (user {user}{application})"),

@@ -53,7 +53,7 @@ pub trait Staged: Send {
     async fn recover(&mut self, recovery: Recovery<'_>) -> Result<bool>;
 
     /// Stages `records` in order, and stops early at a bad record or when a file is full. Unless it
-    /// rejects one, it takes at least one record. A `raw` file's parts come with an empty range until
+    /// rejects one or is then `Full`, it takes at least one record. A `raw` file's parts come with an empty range until
     /// the last.
     async fn write(&mut self, batch: &Arc<Batch>, records: Range<usize>, origin: &str) -> Result<Written>;
 

@@ -155,6 +155,10 @@ impl Described {
     pub fn is_binary(&self) -> bool {
         matches!(self.code, -4..=-2 | -98)
     }
+
+    fn is_number(&self) -> bool {
+        matches!(self.code, -6 | -5 | 2..=8)
+    }
 }
 
 pub enum Request {
@@ -280,7 +284,8 @@ impl Outcome<'_> {
                     let units = whole.as_chunks().0.iter().map(|pair| u16::from_ne_bytes(*pair));
                     let text: Result<String, _> = char::decode_utf16(units).collect();
                     // Half a surrogate pair is no text, and is passed on as a byte that is none either.
-                    rows.push(Raw::Text(text.as_ref().map_or(&[0xff], |text| text.as_bytes())));
+                    let text = text.as_ref().map_or(&[0xff][..], |text| text.as_bytes());
+                    rows.push(if column.is_number() { Raw::Number(text) } else { Raw::Text(text) });
                 }
             }
             if !rows.end_row() {

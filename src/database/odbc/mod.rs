@@ -114,6 +114,9 @@ fn column(dialect: Dialect, described: &Described) -> Column {
         _ if described.is_binary() => Type::Bytes,
         _ if dialect == Dialect::Sqlite => sqlite::type_declared(&name),
         _ if dialect == Dialect::Postgres && postgres::type_named(&name) != Type::Other => postgres::type_named(&name),
+        _ if dialect == Dialect::Postgres && name.starts_with('_') && name != "_box" => {
+            Type::Array(postgres::type_named(&name[1..]).into(), b',')
+        }
         _ if name == "datetimeoffset" || (name.starts_with("timestamp") && name.contains("time zone")) => Type::Zoned,
         _ if dialect == Dialect::MySql && name == "timestamp" => Type::Zoned,
         -7 | 16 => Type::Bool,
@@ -177,7 +180,19 @@ impl Connection for Odbc {
 
     async fn columns(&mut self, relation: &str) -> Result<Vec<Column>> {
         let request = Request::Sql(format!("SELECT * FROM {relation} WHERE 1 = 0"));
-        let described = self.with(move |session| session.run(&request)?.columns()).await?;
+        let mut described = self.with(move |session| session.run(&request)?.columns()).await?;
+        if self.dialect == Dialect::Postgres && !described.is_empty() {
+            // psqlODBC calls every time `timestamptz` and JSON `text`, so the server is asked.
+            let name = |column: &Described| {
+                format!("(SELECT typname FROM pg_type WHERE oid = pg_typeof(r.{}))", self.dialect.quote(&column.name))
+            };
+            let names = described.iter().map(name).collect::<Vec<_>>().join(", ");
+            let sql = format!("SELECT {names} FROM {}", postgres::row_of_nulls(relation));
+            let names = self.ask(Request::Sql(sql), Rows::with_budget(usize::MAX)).await?;
+            for (at, column) in described.iter_mut().enumerate() {
+                column.type_name = names.text(0, at).unwrap_or_default().into_owned();
+            }
+        }
         Ok(described.iter().map(|described| column(self.dialect, described)).collect())
     }
 

@@ -23,7 +23,7 @@ use crate::config::sql::{CheckpointTable, WriteMode};
 use crate::config::{self, Context, Raw};
 use crate::database::catalog::TableName;
 use crate::database::postgres::Refusal;
-use crate::database::{Database, Dialect, Role, Target};
+use crate::database::{Database, Dialect, Role, Target, not_a_record};
 use crate::error::{Class, Error, Result};
 use crate::record::Batch;
 use crate::state::Txn;
@@ -62,6 +62,7 @@ pub fn build(config: &config::sql::SqlSink, context: &Context) -> Result<Built> 
         destination: None,
         landed: 0,
         staged: None,
+        must_commit: false,
         search: Search::default(),
     };
     Ok(Built { default_name: format!("sql:{}", config.table), sink: Sink::Staged(Box::new(sink)) })
@@ -79,6 +80,7 @@ struct SqlSink {
     landed: u64,
     /// How many rows the open transaction holds, if there is one.
     staged: Option<usize>,
+    must_commit: bool,
     search: Search,
 }
 
@@ -113,11 +115,6 @@ async fn begin(database: &mut Database) -> Result<()> {
         database.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED").await?;
     }
     Ok(())
-}
-
-/// Outside `write`, a refusal is no record's fault.
-fn not_a_record(error: Error) -> Error {
-    if error.class() == Class::BadRecord { error.with_class(Class::NeedsPerson) } else { error }
 }
 
 impl SqlSink {
@@ -167,14 +164,21 @@ impl SqlSink {
         Ok(())
     }
 
-    /// Stages at least one record, or fails. The class `BadRecord` blames the first.
+    /// Gives how many records it staged. An error of class `BadRecord` blames the first.
     async fn stage(&mut self, batch: &Arc<Batch>, records: Range<usize>) -> Result<usize> {
         encode::fields_of(batch.record(records.start))?;
         if self.staged.is_none() {
             self.database.freshen().await;
         }
         let destination = self.destination(batch, records.clone()).await.map_err(not_a_record)?;
-        let shape = Arc::new(Shape::of(batch.record(records.start), &destination)?);
+        let shape = match Shape::of(batch.record(records.start), &destination) {
+            // An unknown field blocks the job, but the rows before it land first.
+            Err(error) if error.class() == Class::NeedsPerson && self.staged.is_some() => {
+                self.must_commit = true;
+                return Ok(0);
+            }
+            shape => Arc::new(shape?),
+        };
         if self.staged.is_none() {
             self.open_transaction().await.map_err(not_a_record)?;
         }
@@ -279,7 +283,7 @@ impl Staged for SqlSink {
     }
 
     fn readiness(&self) -> Readiness {
-        Readiness::Ready
+        if self.must_commit { Readiness::Full } else { Readiness::Ready }
     }
 
     async fn prepare(&mut self, number: u64, _txn: &mut Txn) -> Result<Option<Vec<u8>>> {
@@ -291,13 +295,13 @@ impl Staged for SqlSink {
 
     async fn publish(&mut self, _receipt: &[u8]) -> Result<()> {
         self.database.commit().await.map_err(not_a_record)?;
-        (self.staged, self.landed) = (None, self.landed + 1);
+        (self.staged, self.must_commit, self.landed) = (None, false, self.landed + 1);
         Ok(())
     }
 
     async fn abandon(&mut self) {
         self.database.disconnect().await;
-        (self.staged, self.destination, self.search) = (None, None, Search::default());
+        (self.staged, self.must_commit, self.destination, self.search) = (None, false, None, Search::default());
     }
 
     fn rest(&mut self) {

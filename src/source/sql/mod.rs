@@ -5,6 +5,7 @@
 //! seen map does not hold. The edge moves only over rows below which none can still appear (`window`).
 
 mod advice;
+mod catalog;
 mod layout;
 mod mark;
 mod outbox;
@@ -22,7 +23,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use layout::{Catalog, Hints, Layout};
+use catalog::Catalog;
+use layout::{Hints, Layout};
 use mark::Scale;
 use page::Page;
 use pager::{Pager, Stretch};
@@ -35,7 +37,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Amount, Explanation, Read, ResetTo, Source};
 use crate::config::{self, Context};
-use crate::database::{Database, Role, Value, postgres};
+use crate::database::{Database, Role, Value, not_a_record, postgres};
 use crate::error::{Class, Error, Result};
 use crate::record::PartialCopy;
 use crate::state::{Durability, KeyRange, Scope, Txn};
@@ -67,11 +69,6 @@ struct SqlSource {
     /// The topics whose warning this process has logged.
     logged: Vec<&'static str>,
     listener: Option<AbortOnDropHandle<()>>,
-}
-
-/// A value that the database refuses while we read is no record's fault.
-fn not_a_record(error: Error) -> Error {
-    if error.class() == Class::BadRecord { error.with_class(Class::NeedsPerson) } else { error }
 }
 
 /// Where a person gave the value, it is theirs.

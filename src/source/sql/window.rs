@@ -66,9 +66,8 @@ impl Window {
                 .filter(|holder| open.formerly.as_ref().is_some_and(|start| holder.id.starts_with(start)));
             let unlisted = former.map(|holder| holder.since).fold(self.listed_at.unwrap_or(Moment::MIN), Moment::min);
             let aged = open.age.map_or(Moment::MIN, |age| now.saturating_sub(micros(age)));
-            // A session's statements share an id, so a younger one takes the place of an older.
             match known(open) {
-                Some(since) if open.id.starts_with('s') => since.max(aged),
+                Some(since) if open.shares_id => since.max(aged),
                 Some(since) => since,
                 None => unlisted.max(aged),
             }
@@ -104,7 +103,7 @@ mod tests {
     use super::*;
 
     fn open(id: &str, formerly: Option<&str>) -> Open {
-        Open { id: id.into(), age: None, formerly: formerly.map(Into::into), label: id.into() }
+        Open { id: id.into(), shares_id: false, age: None, formerly: formerly.map(Into::into), label: id.into() }
     }
 
     fn poll(window: &mut Window, now: Moment, open: &[Open], lookback: u64) -> Option<String> {

@@ -172,3 +172,12 @@ async fn a_lookup_gives_the_first_row_and_its_key_stays_text(db: &Fixture) {
     ));
     assert!(by_id.first_row(&Cell::text("12")).await.unwrap().is_some());
 }
+
+#[tokio::test]
+async fn a_grant_on_some_columns_is_enough_on_postgres() {
+    let db = Fixture::postgres();
+    db.run("create table t(id int primary key, salary int); insert into t values (1, 1)").await;
+    db.run("revoke all on t from reader; grant select (id) on t to reader").await;
+    assert_eq!(Job::new(&db, "watermark = 'id'\ncolumns = 'id'").ids().await, [1]);
+    assert!(Job::new(&db, "watermark = 'id'").failure().await.contains("permission denied"));
+}
