@@ -8,6 +8,8 @@ use crate::error::{Class, Error};
 /// By the standard's SQLSTATE, and PostgreSQL's additions to it.
 pub fn class_of_state(state: &str) -> Class {
     match (state, state.get(..2).unwrap_or("")) {
+        // A sequence that has run out.
+        ("2200H", _) => Class::NeedsPerson,
         // A trigger's RAISE or SIGNAL, and a value too large for its index.
         ("P0001" | "P0004" | "45000" | "54000", _) | (_, "21" | "22" | "23" | "44") => Class::BadRecord,
         ("55000", _) | (_, "0A" | "28" | "37" | "3D" | "3F" | "42" | "IM") => Class::NeedsPerson,

@@ -152,8 +152,11 @@ impl Connection for MySql {
                 column.read = format!("({} + 0)", column.read);
                 column.sort = column.read.clone();
             } else if name == "FLOAT" {
-                // Its text is rounded to six digits, so it would not equal itself.
+                // Its text is rounded to six digits. The two spellings keep the value that is compared
+                // apart from the one that is delivered.
                 column.sort = format!("({} + 0e0)", column.read);
+                column.read = format!("({} * 1e0)", column.read);
+                column.kind = Type::Single;
             } else if name == "ENUM" || declared.starts_with("set(") || declared.starts_with("enum(") {
                 // These sort by their place in the definition, but compare as text.
                 column.sort = format!("CONCAT({})", column.read);

@@ -50,18 +50,23 @@ impl Statement {
         sql
     }
 
+    /// Whether the outermost query takes only some of its rows.
+    pub fn is_limited(&self, dialect: Dialect) -> bool {
+        self.has_outer(&["limit", "fetch"], dialect)
+            || (dialect == Dialect::SqlServer && self.has_outer(&["top"], dialect))
+    }
+
     /// SQL Server refuses such a query as a subquery.
     fn is_ordered_without_limit(&self, dialect: Dialect) -> bool {
+        self.has_outer(&["order"], dialect) && !self.has_outer(&["top", "offset"], dialect)
+    }
+
+    fn has_outer(&self, keywords: &[&str], dialect: Dialect) -> bool {
         let mut depth = 0_i32;
-        let outer: Vec<String> = words(&self.0, dialect)
-            .filter(|word| {
-                depth += i32::from(*word == "(") - i32::from(*word == ")");
-                depth == 0
-            })
-            .map(str::to_ascii_lowercase)
-            .collect();
-        let has = |wanted: &str| outer.iter().any(|word| word == wanted);
-        has("order") && !has("top") && !has("offset")
+        words(&self.0, dialect).any(|word| {
+            depth += i32::from(word == "(") - i32::from(word == ")");
+            depth == 0 && keywords.iter().any(|keyword| word.eq_ignore_ascii_case(keyword))
+        })
     }
 }
 

@@ -13,6 +13,8 @@ pub enum Type {
     /// An integer or a decimal.
     Number,
     Float,
+    /// A 32-bit float that comes as the double of the same value.
+    Single,
     Date,
     /// A time without a zone.
     Timestamp,
@@ -57,6 +59,7 @@ pub fn decode_text(text: &str, kind: &Type, out: &mut String) -> Kind {
     let converted = match kind {
         Type::Text | Type::Other | Type::Date => None,
         Type::Number | Type::Float => return number(text, out),
+        Type::Single => text.parse::<f32>().ok().map(|single| number(&single.to_string(), out)),
         Type::Timestamp | Type::Zoned => time(text, *kind == Type::Zoned, out),
         Type::Bool => boolean(text).map(|value| {
             out.push_str(if value { "true" } else { "false" });

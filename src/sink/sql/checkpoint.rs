@@ -61,6 +61,7 @@ impl Checkpoint {
             _ => ("AS stored", format!("ON CONFLICT (owner) DO UPDATE SET {}", raised("stored.epoch"))),
         };
         super::begin(database).await?;
+        checkpoint.mark_session(database).await?;
         let columns = "owner, state, job, sink, epoch, commit_number";
         database.execute(&format!("INSERT INTO {table} {alias} ({columns}) VALUES ({values}) {conflict}")).await?;
         let after = numbers(database, &read).await?;
@@ -70,17 +71,8 @@ impl Checkpoint {
 
     /// In a new transaction: makes it commit `landed + 1`.
     pub async fn swap(&self, database: &mut Database, landed: u64) -> Result<()> {
-        let (table, epoch, ours, lock) = (&self.table, self.epoch, self.condition(), self.lock());
-        // The lock only marks the session, so that a later owner can find it.
-        match self.dialect {
-            Dialect::Postgres => database.execute(&format!("SELECT pg_advisory_xact_lock_shared({lock})")).await?,
-            Dialect::MySql => {
-                database
-                    .execute(&format!("DO IF(IS_USED_LOCK({lock}) = CONNECTION_ID(), 1, GET_LOCK({lock}, 5))"))
-                    .await?
-            }
-            _ => 0,
-        };
+        let (table, epoch, ours) = (&self.table, self.epoch, self.condition());
+        self.mark_session(database).await?;
         let swap = format!(
             "UPDATE {table} SET commit_number = {} WHERE {ours} AND epoch = {epoch} AND commit_number = {landed}",
             landed + 1
@@ -93,6 +85,21 @@ impl Checkpoint {
             Some((_, number)) => self.unexplained(number, landed),
             None => Error::outage(format!("this sink's row in {table} is gone")),
         })
+    }
+
+    /// Takes a lock by which a later owner can find this session. It comes before any other lock.
+    async fn mark_session(&self, database: &mut Database) -> Result<()> {
+        let lock = self.lock();
+        match self.dialect {
+            Dialect::Postgres => database.execute(&format!("SELECT pg_advisory_xact_lock_shared({lock})")).await?,
+            Dialect::MySql => {
+                database
+                    .execute(&format!("DO IF(IS_USED_LOCK({lock}) = CONNECTION_ID(), 1, GET_LOCK({lock}, 5))"))
+                    .await?
+            }
+            _ => 0,
+        };
+        Ok(())
     }
 
     pub fn unexplained(&self, stored: u64, landed: u64) -> Error {

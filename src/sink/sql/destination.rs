@@ -16,8 +16,6 @@ pub struct Destination {
     pub takes_copy: bool,
     /// MySQL's columns of whole numbers, into which it would round a fraction without a word.
     pub integers: Vec<usize>,
-    /// MySQL's upsert would take a clash in any of them for a match.
-    pub has_other_unique_index: bool,
     pub most_statement_bytes: usize,
 }
 
@@ -31,24 +29,20 @@ impl Destination {
             find_column(&table.columns, name).ok_or_else(|| missing_column(&table.columns, name, &owner))
         };
         let key: Vec<usize> = upsert_key.iter().map(find).collect::<Result<_>>()?;
-        let mut has_other_unique_index = false;
         if !key.is_empty() {
             let is_key = |names: &[String]| {
                 names.len() == key.len() && key.iter().all(|at| names.contains(&table.columns[*at].name))
             };
             let indexes = database.indexes(&table).await?;
-            let unique = || indexes.iter().filter(|index| index.is_unique);
-            if !unique().any(|index| is_key(&index.columns)) {
+            if !indexes.iter().any(|index| index.is_unique && is_key(&index.columns)) {
                 let columns: Vec<String> = key.iter().map(|at| dialect.quote(&table.columns[*at].name)).collect();
                 let index = dialect.quote(&format!("{}_key", table.name()));
                 return Err(Error::needs_person(format!("{owner} has no unique index on the upsert's key"))
                     .with_help(format!("run CREATE UNIQUE INDEX {index} ON {} ({})", table.sql, columns.join(", "))));
             }
-            has_other_unique_index = unique().any(|index| !is_key(&index.columns));
         }
         let (takes_copy, integers, most_statement_bytes) = (false, Vec::new(), 900 << 20);
-        let mut destination =
-            Self { dialect, table, key, takes_copy, integers, has_other_unique_index, most_statement_bytes };
+        let mut destination = Self { dialect, table, key, takes_copy, integers, most_statement_bytes };
         match dialect {
             Dialect::Postgres => {
                 let sql = format!(
@@ -88,13 +82,25 @@ impl Destination {
     }
 }
 
+/// Whether it is a number that would lose digits, since SQLite has only 64-bit integers and floats.
+pub fn is_too_long_for_sqlite(text: &str) -> bool {
+    let digits = |text: &str| {
+        let mantissa = text.split(['e', 'E']).next().unwrap_or(text);
+        mantissa.replace(['+', '-', '.'], "").trim_matches('0').to_owned()
+    };
+    let is_changed = |float: f64| digits(&format!("{float:e}")) != digits(text);
+    text.bytes().any(|byte| byte.is_ascii_digit()) && text.parse::<i64>().is_err() && text.parse().is_ok_and(is_changed)
+}
+
 /// What a field's values have been so far.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Guess {
     Nothing,
     Bool,
     Integer,
     Decimal,
+    /// A number with more digits than a float holds.
+    Long,
     Json,
     Text,
 }
@@ -105,12 +111,13 @@ impl Guess {
             Cell::Null => return self,
             Cell::Bool(_) => Self::Bool,
             Cell::Number(number) if number.parse::<i64>().is_ok() => Self::Integer,
+            Cell::Number(number) if is_too_long_for_sqlite(number) => Self::Long,
             Cell::Number(_) => Self::Decimal,
             Cell::Json(_) => Self::Json,
             Cell::Text(_) => Self::Text,
         };
         match (self, seen) {
-            (Self::Integer, Self::Decimal) | (Self::Decimal, Self::Integer) => Self::Decimal,
+            (Self::Integer | Self::Decimal | Self::Long, Self::Integer | Self::Decimal | Self::Long) => self.max(seen),
             _ if self == Self::Nothing || self == seen => seen,
             _ => Self::Text,
         }
@@ -122,11 +129,15 @@ impl Guess {
             (Self::Bool, _) => "BOOLEAN",
             (Self::Integer, Dialect::Postgres) if is_key => "BIGINT",
             (Self::Integer, Dialect::MySql | Dialect::Sqlite) => "BIGINT",
-            (Self::Decimal, Dialect::MySql) => "DECIMAL(65, 30)",
+            (Self::Decimal | Self::Long, Dialect::MySql) => "DECIMAL(65, 30)",
+            (Self::Long, Dialect::Postgres) => "NUMERIC",
             (Self::Integer | Self::Decimal, _) => "NUMERIC",
             (Self::Json, Dialect::Postgres) => "JSONB",
             (Self::Json, Dialect::MySql) => "JSON",
-            (_, Dialect::MySql) if is_key => "VARCHAR(255) COLLATE utf8mb4_bin",
+            (_, Dialect::MySql) if is_key => {
+                // These tell "a" from "A" and from "a ". Each server reads only its own.
+                "VARCHAR(255) /*M! COLLATE utf8mb4_nopad_bin */ /*!80000 COLLATE utf8mb4_0900_bin */"
+            }
             (_, Dialect::MySql) => "LONGTEXT",
             _ => "TEXT",
         }

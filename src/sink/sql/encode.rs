@@ -6,13 +6,15 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::destination::Destination;
+use super::destination::{Destination, is_too_long_for_sqlite};
 use crate::database::catalog::{find_column, missing_column};
 use crate::database::values::{hex, iso, parse_time, unbase64};
 use crate::database::{Dialect, Type};
 use crate::error::{Error, Result};
 use crate::record::{Batch, Cell, Record, json};
 
+/// Shows in the error of a MySQL upsert that met another key's row.
+pub const CLASH: &str = "710710";
 const PIECE_BYTES: usize = 32 * 1024;
 const STATEMENT_BYTES: usize = 256 * 1024;
 
@@ -122,15 +124,23 @@ impl Shape {
             }
             (Cell::Number(text) | Cell::Json(text), _) => Given::Text(text.into()),
         };
-        let has_fraction = |text: &str| text.parse::<f64>().is_ok_and(|number| number.fract() != 0.0);
-        match &given {
+        let text = match &given {
             Given::Null if destination.key.contains(&column) => {
-                Err(Error::bad_record("an upsert's key cannot be empty"))
+                return Err(Error::bad_record("an upsert's key cannot be empty"));
             }
-            Given::Text(text) if destination.integers.contains(&column) && has_fraction(text) => Err(not_whole(text)),
-            Given::Number(text) if destination.integers.contains(&column) && has_fraction(text) => Err(not_whole(text)),
-            _ => Ok(given),
+            Given::Text(text) if *kind == Type::Number && dialect != Dialect::Postgres => &**text,
+            Given::Number(text) if *kind == Type::Number && dialect != Dialect::Postgres => *text,
+            _ => return Ok(given),
+        };
+        // These two would change the number without a word.
+        if destination.integers.contains(&column) && text.parse::<f64>().is_ok_and(|number| number.fract() != 0.0) {
+            return Err(Error::bad_record(format!("{text} is not a whole number")));
+        } else if dialect == Dialect::Sqlite && is_too_long_for_sqlite(text) {
+            return Err(Error::bad_record(format!(
+                "SQLite would round {text}; a TEXT column keeps it, a REAL one rounds it"
+            )));
         }
+        Ok(given)
     }
 
     fn column_list(&self) -> String {
@@ -250,7 +260,9 @@ impl Shape {
         if self.destination.dialect == Dialect::MySql {
             // A clash in another unique index must fail, and not overwrite that other row.
             let same: Vec<String> = key.iter().map(|name| format!("{name} <=> VALUES({name})")).collect();
-            let guard = std::iter::once(format!("{first} = IF({}, {first}, NULL)", same.join(" AND ")));
+            // An overflow is the one way for an expression to fail, and it must not be a constant.
+            let check = format!("IF({}, 1, EXP({CLASH} + ISNULL({first})))", same.join(" AND "));
+            let guard = std::iter::once(format!("{first} = IF({check}, {first}, NULL)"));
             let changes: Vec<String> = guard.chain(others.map(|name| format!("{name} = VALUES({name})"))).collect();
             return format!(" ON DUPLICATE KEY UPDATE {}", changes.join(", "));
         }
@@ -265,10 +277,6 @@ pub fn fields_of(record: Record<'_>) -> Result<Vec<(Cow<'_, str>, Cell<'_>)>> {
         .fields()
         .filter(|fields| !fields.is_empty())
         .ok_or_else(|| Error::bad_record("only an object with fields can become a row"))
-}
-
-fn not_whole(number: &str) -> Error {
-    Error::bad_record(format!("{number} is not a whole number"))
 }
 
 fn no_nul() -> Error {

@@ -228,8 +228,10 @@ impl SqlSink {
         index: usize,
     ) -> Result<Error> {
         let (dialect, table) = (destination.dialect, &destination.table);
-        let is_guard = |key: &usize| error.message() == format!("Column '{}' cannot be null", table.columns[*key].name);
-        if dialect == Dialect::MySql && destination.has_other_unique_index && destination.key.iter().any(is_guard) {
+        if dialect == Dialect::MySql
+            && !destination.key.is_empty()
+            && error.message().contains(&format!("exp({}", encode::CLASH))
+        {
             return Ok(Error::bad_record("a row with another key has the same value in a unique column"));
         } else if dialect != Dialect::Postgres || destination.takes_copy {
             return Ok(error);

@@ -210,3 +210,24 @@ async fn a_table_that_cannot_roll_back_is_refused() {
     db.run("create table t(id int) engine = MyISAM").await;
     assert!(Writer::new(&db, "", 1).sink.check().await.unwrap_err().to_string().contains("InnoDB"));
 }
+
+#[tokio::test]
+async fn a_mariadb_upsert_tells_keys_apart_and_spares_a_row_whose_key_may_be_null() {
+    let db = Fixture::mariadb();
+    let keys = "create = true\nmode = 'upsert'\nkey = 'k'\ncheckpoint_table = false";
+    Writer::ready(&db, keys).await.deliver("{\"k\":\"b\"}\n{\"k\":\"b \"}").await;
+    assert_eq!(db.rows("select count(*) from t").await, ["2"]);
+    db.run("drop table t; create table t(id int primary key, k char(1) unique); insert into t values (1, 'a')").await;
+    let rejected = Writer::ready(&db, keys).await.deliver(r#"{"id":1,"k":"b"}"#).await;
+    assert!(rejected[0].1.contains("another key"), "{rejected:?}");
+    assert_eq!(db.rows("select * from t").await, ["1|a"]);
+}
+
+#[tokio::test]
+async fn sqlite_loses_no_digit_in_silence() {
+    let db = Fixture::sqlite();
+    let mut writer = Writer::ready(&db, "create = true").await;
+    assert_eq!(writer.deliver(r#"{"a":18446744073709551615,"b":1.50}"#).await, []);
+    assert_eq!(writer.deliver(r#"{"a":1,"b":1234567890123456.78}"#).await.len(), 1);
+    assert_eq!(db.rows("select * from t").await, ["18446744073709551615|1.5"]);
+}

@@ -72,7 +72,7 @@ fn missing_index(layout: &Layout) -> Option<String> {
         std::iter::once(first).chain(layout.order[1..].iter().map(|term| layout.dialect.quote(&term.name))).collect();
     let name = layout.dialect.quote(&format!("{}_{}_idx", table.name(), mark.name.replace(", ", "_")));
     Some(format!(
-        "{} has no index on {}, so every page reads the whole table; run this on it, or on the table behind it if it \
+        "{} has no index on \"{}\", so every page reads the whole table; run this on it, or on the table behind it if it \
          is a view: CREATE INDEX {name} ON {} ({})",
         layout.origin,
         mark.name,
@@ -88,7 +88,7 @@ pub async fn null_marks(database: &mut Database, layout: &Layout) -> Result<Opti
     let (rows, are) = if count == 1 { ("row", "is") } else { ("rows", "are") };
     Ok((count > 0).then(|| {
         format!(
-            "{count} {rows} of {} with NULL{or_else} in {} {are} not delivered; give `watermark` a list that ends in a \
+            "{count} {rows} of {} with NULL{or_else} in \"{}\" {are} not delivered; give `watermark` a list that ends in a \
              column that is never NULL, such as [\"updated_at\", \"created_at\"]",
             layout.origin, mark.name
         )
@@ -167,10 +167,10 @@ pub async fn explain(
     let Some(mark) = page.mark(0) else {
         return say(
             Verdict::Skipped,
-            format!("its {} is NULL; give `watermark` a list with a column that is not", term.name),
+            format!("its \"{}\" is NULL; give `watermark` a list with a column that is not", term.name),
         );
     };
-    let its = format!("its {} is {mark}", term.name);
+    let its = format!("its \"{}\" is {mark}", term.name);
     if layout.count(database, &[&this, &layout.past(&settled.edge)]).await? == 0 {
         return match &settled.floor {
             Some(floor) if layout.count(database, &[&this, &layout.compare(">", floor)]).await? == 0 => {

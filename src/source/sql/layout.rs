@@ -44,7 +44,8 @@ impl Term {
             read: first(
                 |column, dialect| if column.sort == dialect.quote(&column.name) { &column.read } else { &column.sort },
             ),
-            kind: finest.unwrap_or_else(|| columns[0].kind.clone()),
+            kind: finest
+                .unwrap_or_else(|| if columns[0].kind == Type::Single { Type::Float } else { columns[0].kind.clone() }),
             slot: 0,
         }
     }
@@ -344,7 +345,7 @@ async fn sqlite_scale(database: &mut Database, term: &Term, from: &str, hints: H
     let sample = if rows.is_empty() { None } else { value(rows.get(0, 0), &Type::Text) };
     Ok(match (sample, hints.bound, &term.kind) {
         (Some(sample), ..) => Scale::like(&sample),
-        (None, _, Type::Number) => Scale::Number,
+        (None, _, Type::Number | Type::Float) => Scale::Number,
         (None, Some(bound), Type::Text) => Scale::like(&Value::Text(bound.to_owned())),
         (None, Some(bound), _) if Scale::Number.parse(bound, &term.kind).is_ok() => Scale::Number,
         (None, _, kind) => Scale::of(kind).unwrap_or(Scale::Opaque),

@@ -21,7 +21,7 @@ pub enum Scale {
 impl Scale {
     pub fn of(kind: &Type) -> Option<Self> {
         match kind {
-            Type::Number | Type::Float => Some(Self::Number),
+            Type::Number | Type::Float | Type::Single => Some(Self::Number),
             Type::Date | Type::Timestamp | Type::Zoned => Some(Self::Time),
             Type::Bytes => Some(Self::Bytes),
             Type::Text | Type::Other => Some(Self::Opaque),

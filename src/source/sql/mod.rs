@@ -96,7 +96,7 @@ impl SqlSource {
                 return Err(Error::invalid("with watermark = \"none\" a job can only be reset to start"));
             }
             (Some(value), Some((term, scale))) => {
-                let within = |error: Error| a_wrong_value(error).at(format!("the watermark is {}", term.name));
+                let within = |error: Error| a_wrong_value(error).at(format!("watermark column \"{}\"", term.name));
                 let floor = scale.parse(value, &term.kind).map_err(within)?;
                 let probe = [layout.compare("=", &floor), "1 = 0".into()];
                 layout.count(&mut *self.reader.lock().await, &[&probe[0], &probe[1]]).await.map_err(within)?;
@@ -138,6 +138,12 @@ impl SqlSource {
             let newest = heights.present.unwrap_or_else(|| heights.top.clone());
             settled.bound = layout.highest(&mut reader, &[&layout.compare("<=", &newest)], TAIL_ROWS).await?;
             settled.edge = settled.bound.clone().map_or(Edge::Start, |tail| Edge::After(vec![tail]));
+            let is_past = heights.clock.zip(mark::end_of_tie(&newest)).is_some_and(|(clock, end)| end <= clock);
+            if settled.bound.as_ref() == Some(&newest) && !is_past {
+                // More rows may yet tie with the newest, as with today's date.
+                settled.edge = Edge::From(newest.clone());
+                settled.bound = layout.highest(&mut reader, &[&layout.compare("<", &newest)], 0).await?;
+            }
             stretches.push(Stretch {
                 from: settled.edge.clone(),
                 until: layout.compare("<=", &heights.top),

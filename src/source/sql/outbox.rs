@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::layout::Layout;
 use super::page::Page;
 use super::stored::{OWED, Owed};
-use crate::database::{Database, Value};
+use crate::database::{Database, Dialect, Value};
 use crate::error::{Error, Result};
 use crate::state::codec::decode;
 use crate::state::{Durability, KeyRange, Scope, Txn};
@@ -47,6 +47,12 @@ async fn delete(database: &mut Database, layout: &Arc<Layout>, group: &[Owed]) -
         return Ok(());
     }
     database.begin().await?;
+    // If this node freezes, its locks must not hold up the one that takes over.
+    match layout.dialect {
+        Dialect::Postgres => database.execute("SET LOCAL idle_in_transaction_session_timeout = '10s'").await?,
+        Dialect::MySql => database.execute("SET @tidepoll = 0 /*M! , SESSION idle_transaction_timeout = 10 */").await?,
+        _ => 0,
+    };
     let condition = layout.with_keys(group.iter().map(|owed| &*owed.key));
     let rows = database.rows(&layout.dialect.select_to_delete(&layout.list, &layout.from, &condition)).await?;
     let page = Page::decode(Arc::clone(layout), &rows)?;

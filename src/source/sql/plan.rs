@@ -48,7 +48,7 @@ pub struct Heights {
     pub top: Value,
     pub present: Option<Value>,
     /// The database's clock, for a time.
-    clock: Option<NaiveDateTime>,
+    pub clock: Option<NaiveDateTime>,
 }
 
 impl Survey<'_> {
@@ -70,6 +70,12 @@ impl Survey<'_> {
         // An outbox never settles: whatever is in it has not been delivered.
         let target =
             if layout.settings.deletes { None } else { self.target(settled, &heights, &mut plan.holder).await? };
+        if let Some(sequence) = &layout.catalog.sequence
+            && plan.present != plan.top
+            && !layout.settings.deletes
+        {
+            plan.holder = Some(format!("IDs up to {}, which are ahead of the sequence {}", heights.top, sequence.name));
+        }
         if let Some((target, mark)) = target.as_ref().and_then(|target| Some((target, target.first()?))) {
             let until = layout.compare(if matches!(target, Edge::From(_)) { "<" } else { "<=" }, mark);
             let mut goal = Settled { edge: target.clone(), ..settled.clone() };
@@ -132,9 +138,7 @@ impl Survey<'_> {
         holder: &mut Option<String>,
     ) -> Result<Option<Edge>> {
         let (layout, edge) = (self.layout, &settled.edge);
-        // IDs that are all ahead of their sequence were loaded from elsewhere, and have a tail like any others.
-        let is_id = heights.clock.is_none() && !layout.catalog.is_rowversion;
-        let Some(newest) = is_id.then_some(&heights.top).or(heights.present.as_ref()) else { return Ok(None) };
+        let Some(newest) = &heights.present else { return Ok(None) };
         if edge.first() == Some(newest) && (heights.clock.is_none() || !self.is_crowded(newest).await?) {
             return Ok(None);
         }

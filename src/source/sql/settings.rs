@@ -64,6 +64,7 @@ impl Settings {
         let binds = |text: &Option<Statement>| text.as_ref().is_some_and(|text| text.uses(PLACEHOLDER, dialect));
         let is_odd = |text: &Option<Statement>| text.as_ref().is_some_and(|text| !text.is_one(dialect));
         let (is_query, unmarked) = (query.is_some(), watermark.is_empty());
+        let is_limited = query.as_ref().is_some_and(|query| query.is_limited(dialect));
         let channel_fits = config.notify.as_ref().is_none_or(|channel| (1..64).contains(&channel.len()));
         let mistakes = [
             (is_query && config.columns.is_some(), "columns", "columns goes with table; a query selects its own"),
@@ -74,6 +75,7 @@ impl Settings {
             (binds(&condition), "where", "where cannot use :watermark; tidepoll adds that condition itself"),
             (binds(&query) && unmarked, "query", "the query uses :watermark, but watermark is \"none\""),
             (binds(&query) && start == Start::Beginning, "query", ":watermark needs start_after as its first value"),
+            (binds(&query) && is_limited, "query", "a limit in the query would hold rows back; use page_size instead"),
             (unmarked && start != Start::Beginning, "start_after", "start_after needs a watermark column"),
             (unmarked && config.lookback.is_some(), "lookback", "lookback needs a watermark column"),
             (config.page_size == Some(0), "page_size", "page_size must be at least 1"),

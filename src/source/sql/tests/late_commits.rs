@@ -78,6 +78,23 @@ async fn an_id_far_ahead_of_its_sequence_hides_nothing() {
     assert_eq!((job.ids().await, job.ids().await), (vec![1, 1_000_000], vec![]));
     db.run("insert into t(v) values (0)").await;
     assert_eq!((job.ids().await, job.watermark().await), (vec![2], "2".into()));
+    db.run("insert into t(id) select generate_series(2000001, 2010050)").await;
+    job.reset(ResetTo::Start).await;
+    assert_eq!(job.ids().await.len(), 10_053);
+    db.run("insert into t(v) values (0)").await;
+    assert_eq!(job.ids().await, [3]);
+    assert!(job.notices().await.contains("ahead of the sequence"));
+}
+
+#[tokio::test]
+async fn now_lets_later_rows_tie_with_a_crowd() {
+    let db = Fixture::postgres();
+    db.run("create table t(id serial primary key, day date default current_date)").await;
+    db.run("insert into t select from generate_series(1, 10050)").await;
+    let mut job = Job::new(&db, "watermark = 'day'\nstart_after = 'now'");
+    assert_eq!(job.ids().await, NONE);
+    db.run("insert into t default values").await;
+    assert_eq!(job.ids().await, [10_051]);
 }
 
 #[tokio::test]

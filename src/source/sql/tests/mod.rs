@@ -144,6 +144,11 @@ fn senseless_settings_are_refused_by_their_key() {
         ("sqlite:a", "watermark = 'id'\nquery = 'select 1; drop table t'", "query"),
         ("sqlite:a", "watermark = 'id'\nquery = 'select 1'\nafter = 'delete'", "after"),
         ("sqlite:a", "watermark = 'none'\nstart_after = 1", "start_after"),
+        (
+            "sqlite:a",
+            "watermark = 'id'\nstart_after = 0\nquery = 'select * from t where id > :watermark limit 2'",
+            "query",
+        ),
         ("sqlite:a", "watermark = []", "watermark"),
         ("sqlite:a", "watermark = 'id'\nnotify = 'changes'", "notify"),
         ("sqlite:a", "watermark = 'id'\npage_size = 0", "page_size"),
