@@ -62,9 +62,11 @@ functions! {
     info = b"SQLGetInfoW"(Pointer, u16, *mut u16, i16, *mut i16);
     end_transaction = b"SQLEndTran"(i16, Pointer, i16);
     execute = b"SQLExecDirectW"(Pointer, *const u16, i32);
+    execute_utf8 = b"SQLExecDirect"(Pointer, *const u8, i32);
     row_count = b"SQLRowCount"(Pointer, *mut isize);
     column_count = b"SQLNumResultCols"(Pointer, *mut i16);
     attribute = b"SQLColAttributeW"(Pointer, u16, u16, *mut u16, i16, *mut i16, *mut isize);
+    attribute_utf8 = b"SQLColAttribute"(Pointer, u16, u16, *mut u16, i16, *mut i16, *mut isize);
     fetch = b"SQLFetch"(Pointer);
     data = b"SQLGetData"(Pointer, u16, i16, *mut u16, isize, *mut isize);
     primary_keys = b"SQLPrimaryKeysW"(Pointer, *const u16, i16, *const u16, i16, *const u16, i16);
@@ -173,6 +175,8 @@ pub struct Session {
     connection: Handle,
     _environment: Handle,
     query_timeout: Duration,
+    /// Statements and names go as UTF-8, for a driver without the wide functions.
+    pub is_utf8: bool,
 }
 
 fn seconds(time: Duration) -> usize {
@@ -189,7 +193,7 @@ impl Session {
             (manager.set_connection)(connection.raw, ATTR_LOGIN_TIMEOUT, seconds(login_timeout), 0);
             (manager.connect)(connection.raw, null_mut(), text.as_ptr(), TERMINATED, null_mut(), 0, &raw mut length, 0)
         })?;
-        Ok(Self { connection, _environment: environment, query_timeout })
+        Ok(Self { connection, _environment: environment, query_timeout, is_utf8: false })
     }
 
     pub fn product(&mut self) -> Result<String> {
@@ -216,6 +220,10 @@ impl Session {
         // A driver without time-outs refuses this, and then only our own applies.
         unsafe { (manager.set_statement)(raw, ATTR_QUERY_TIMEOUT, seconds(self.query_timeout), 0) };
         let status = match request {
+            Request::Sql(sql) if self.is_utf8 && !sql.contains('\0') => {
+                let sql = format!("{sql}\0");
+                unsafe { (manager.execute_utf8)(raw, sql.as_ptr(), TERMINATED.into()) }
+            }
             Request::Sql(sql) => unsafe { (manager.execute)(raw, wide(sql)?.as_ptr(), TERMINATED.into()) },
             Request::Tables => unsafe { (manager.tables)(raw, null(), 0, null(), 0, null(), 0, null(), 0) },
             Request::PrimaryKeys { schema, table } | Request::Indexes { schema, table } => {
@@ -229,7 +237,7 @@ impl Session {
             }
         };
         statement.check(status)?;
-        Ok(Outcome { statement, _session: self })
+        Ok(Outcome { statement, session: self })
     }
 }
 
@@ -242,7 +250,7 @@ impl Drop for Session {
 
 pub struct Outcome<'a> {
     statement: Handle,
-    _session: &'a mut Session,
+    session: &'a mut Session,
 }
 
 impl Outcome<'_> {
@@ -255,14 +263,23 @@ impl Outcome<'_> {
     pub fn columns(&self) -> Result<Vec<Described>> {
         let (handle, mut count) = (&self.statement, 0);
         handle.check(unsafe { (handle.manager.column_count)(handle.raw, &raw mut count) })?;
+        let is_utf8 = self.session.is_utf8;
+        let ask = if is_utf8 { handle.manager.attribute_utf8 } else { handle.manager.attribute };
         let attribute = |column: u16, field: u16| {
-            let (mut text, mut length, mut number) = ([0; 512], 0, 0);
+            let (mut text, mut length, mut number) = ([0_u16; 512], 0_i16, 0_isize);
             handle.check(unsafe {
                 let text = text.as_mut_ptr();
-                (handle.manager.attribute)(handle.raw, column, field, text, 1022, &raw mut length, &raw mut number)
+                ask(handle.raw, column, field, text, 1022, &raw mut length, &raw mut number)
             })?;
+            let text = if is_utf8 {
+                let bytes: Vec<u8> =
+                    text.iter().flat_map(|unit| unit.to_ne_bytes()).take_while(|byte| *byte != 0).collect();
+                String::from_utf8_lossy(&bytes).into_owned()
+            } else {
+                narrow(&text)
+            };
             // Some drivers write only the lower half of the number.
-            Ok::<_, Error>((narrow(&text), isize::from(number as i16)))
+            Ok::<_, Error>((text, isize::from(number as i16)))
         };
         let describe = |column| {
             let (name, type_name) = (attribute(column, DESC_NAME)?.0, attribute(column, DESC_TYPE_NAME)?.0);

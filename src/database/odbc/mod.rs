@@ -76,9 +76,21 @@ pub(super) async fn connect(login: &Login, silence: Duration, patience: Duration
         if let Some(settings) = settings(dialect) {
             session.run(&Request::Sql(settings.into()))?;
         }
+        // For a driver without the wide functions, such as SQLite's, the manager cuts each letter to a byte.
+        if !keeps_letters(&mut session, dialect) {
+            session.is_utf8 = true;
+            session.is_utf8 = keeps_letters(&mut session, dialect);
+        }
         Ok(Odbc { session: Some(session), dialect })
     })
     .await
+}
+
+/// Whether a letter outside Latin-1 comes back as it was sent.
+fn keeps_letters(session: &mut Session, dialect: Dialect) -> bool {
+    let (request, mut rows) = (Request::Sql(dialect.select_value(&dialect.text("€"))), Rows::with_budget(1024));
+    let fetched = session.run(&request).and_then(|outcome| outcome.fetch(&mut rows));
+    fetched.is_ok() && !rows.is_empty() && rows.text(0, 0).as_deref() == Some("€")
 }
 
 fn dialect_of(product: &str) -> Dialect {
