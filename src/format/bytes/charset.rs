@@ -1,7 +1,7 @@
 //! Tells text from other files, and which encoding the text has.
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::{Encoding, MACINTOSH, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
 use crate::error::{Error, Result};
 
@@ -135,5 +135,25 @@ pub fn guess(sample: &[u8], complete: bool, likely: Option<&'static Encoding>) -
     let is_latin = matches!(guess.name(), "windows-1250" | "windows-1254" | "windows-1257" | "ISO-8859-2");
     let has_runs = sample.windows(3).any(|run| run.iter().all(|byte| !byte.is_ascii()));
     let evidence = sample.iter().filter(|byte| !byte.is_ascii()).count();
-    if has_runs || (is_latin && evidence >= 4) { guess } else { WINDOWS_1252 }
+    let guess = if has_runs || (is_latin && evidence >= 4) { guess } else { WINDOWS_1252 };
+
+    // Excel also saves in the encodings of the old Mac and of DOS, which the detector does not know.
+    // If nothing fits, reading on as UTF-8 makes bad records that ask for `encoding`.
+    let fits = |encoding: &&'static Encoding| {
+        !encoding.is_single_byte() || oddities(&encoding.decode_without_bom_handling(sample).0) * 4 < evidence
+    };
+    [guess, MACINTOSH].into_iter().find(fits).unwrap_or(UTF_8)
+}
+
+/// Counts what a wrong encoding makes of accents: control characters, and signs or capitals inside words.
+fn oddities(text: &str) -> usize {
+    let characters: Vec<char> = [' '].into_iter().chain(text.chars()).chain([' ']).collect();
+    let is_odd = |&&[before, character, after]: &&[char; 3]| match character {
+        _ if character.is_ascii() || "’‘´·–—…°×®™\u{a0}\u{ad}".contains(character) => false,
+        _ if character.is_control() => true,
+        _ if !before.is_ascii_alphabetic() => false,
+        _ if character.is_uppercase() => before.is_ascii_lowercase() || after.is_ascii_lowercase(),
+        _ => "‚„‡ˆ‰˜".contains(character) || (!character.is_alphabetic() && after.is_ascii_lowercase()),
+    };
+    characters.array_windows().filter(is_odd).count()
 }

@@ -41,6 +41,8 @@ fn older_encodings_are_told_apart() {
         (encoding_rs::WINDOWS_1252, "Inês"),
         (encoding_rs::WINDOWS_1252, "Größe 5 € – “São João”"),
         (encoding_rs::WINDOWS_1252, "Søren Kjær på Åland"),
+        (encoding_rs::WINDOWS_1252, "5 m² at 20°C, l’été, CAFÉ"),
+        (encoding_rs::MACINTOSH, "Chloé in Zürich and São Paulo"),
         (encoding_rs::WINDOWS_1250, "Zażółć gęślą jaźń w Łodzi"),
         (encoding_rs::WINDOWS_1251, "Москва и Санкт-Петербург"),
         (encoding_rs::SHIFT_JIS, "東京都の山田さん、こんにちは"),
@@ -51,6 +53,11 @@ fn older_encodings_are_told_apart() {
     }
     let declared = b"<?xml version='1.0' encoding='ISO-8859-2'?><r><v>\xB3</v></r>";
     assert_eq!(read("a.xml", declared).records(), [r#"{"v":"ł"}"#]);
+}
+
+#[test]
+fn accents_of_a_dos_code_page_are_bad_records_rather_than_garbled() {
+    read("a.csv", b"v\nChlo\x82\nplain\nZ\x81rich\n").is(&[(2, "! Chlo"), (3, "{"), (4, "! Z")]);
 }
 
 #[test]
