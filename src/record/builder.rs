@@ -40,14 +40,6 @@ impl TableBuilder {
         self.cells.arena.truncate(self.cells.spans.last().map_or(0, |span| span.end as usize));
     }
 
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.cells.size_bytes() >= Batch::TARGET_BYTES
-    }
-
     pub fn finish(self) -> Batch {
         Batch::table(self.schema, self.cells, self.len)
     }

@@ -209,9 +209,9 @@ fn below_titles(rows: &[Sample<'_>]) -> Option<(usize, bool)> {
         if header.filled() < 2 || titles.iter().any(|title| title.filled() >= header.filled()) {
             return None;
         }
-        // The rows below must side with this header rather than with the first row.
+        // The rows below must side with this header rather than with the first row. The last may be a footer.
         let is_padded = first.cells.len() == width;
-        let rivals = body.iter().filter(|row| !is_padded && row.cells.len() == first.cells.len()).count();
+        let rivals = body.iter().rev().skip(1).filter(|row| !is_padded && row.cells.len() == first.cells.len()).count();
         if fitting * 2 < body.len() || (rivals > 0 && fitting <= rivals * 4) {
             return None;
         }

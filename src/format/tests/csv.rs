@@ -42,6 +42,7 @@ fn a_ragged_early_row_is_not_taken_for_a_header_under_titles() {
     read("a.csv", "name,city\nAnn,Rome,x\nBo,Oslo,y\n").is(&[(2, "! Ann"), (3, "! Bo")]);
     read("a.csv", "name\nSmith,Ann\nBo\nCy\n").is(&[(2, "! Smith,Ann"), (3, r#"{"name":"Bo"}"#), (4, "{")]);
     read("a.csv", "id,,\n1,a,b\n").is(&[(2, r#"{"id":"1","column_2":"a","column_3":"b"}"#)]);
+    read("a.csv", "Staff\n\nid,v\n1,a\nEnd\n").is(&[(4, r#"{"id":"1","v":"a"}"#), (5, "! End")]);
     read("a.csv", ",name\na,Ann\n").is(&[(2, r#"{"column_1":"a","name":"Ann"}"#)]);
 }
 

@@ -41,7 +41,7 @@ fn older_encodings_are_told_apart() {
         (encoding_rs::WINDOWS_1252, "Inês"),
         (encoding_rs::WINDOWS_1252, "Größe 5 € – “São João”"),
         (encoding_rs::WINDOWS_1252, "Søren Kjær på Åland"),
-        (encoding_rs::WINDOWS_1252, "5 m² at 20°C, l’été, CAFÉ"),
+        (encoding_rs::WINDOWS_1252, "5 m² at 20°C: l’été: CAFÉ"),
         (encoding_rs::MACINTOSH, "Chloé in Zürich and São Paulo"),
         (encoding_rs::WINDOWS_1250, "Zażółć gęślą jaźń w Łodzi"),
         (encoding_rs::WINDOWS_1251, "Москва и Санкт-Петербург"),
