@@ -14,9 +14,9 @@ use tokio::time::Instant;
 use super::gate::Keeper;
 use super::item::{Body, Inbox, Item, Records};
 use super::marks;
-use super::parcel::{Parcel, Unit};
+use super::parcel::{Parcel, Track, Unit};
 use super::pass::Pass;
-use super::pipeline::Track;
+
 use super::requests::Requests;
 use super::wait::Wait;
 use super::window::{Company, Slot, Ticket, Window};
@@ -46,6 +46,8 @@ struct Flight {
 enum Event {
     Answered(Flight, Result<()>),
     BackedOff(Flight),
+    /// The pass stopped before the request's turn under a rate limit.
+    CalledOff,
 }
 
 pub struct DirectLane<'a, 'p> {
@@ -233,9 +235,12 @@ impl<'a, 'p> DirectLane<'a, 'p> {
     }
 
     fn launch(&mut self, flight: Flight) {
-        let sink = self.sink;
+        let (sink, stop) = (self.sink, &self.pass.stop);
         self.sending += 1;
         self.events.push(Box::pin(async move {
+            if stop.run_until_cancelled(sink.approach()).await.is_none() {
+                return Event::CalledOff;
+            }
             let answer = sink.send(&flight.request).await;
             Event::Answered(flight, answer)
         }));
@@ -245,6 +250,10 @@ impl<'a, 'p> DirectLane<'a, 'p> {
         let (flight, answer) = match event {
             Event::BackedOff(flight) => {
                 self.retries.push_back(flight);
+                return Ok(());
+            }
+            Event::CalledOff => {
+                self.sending -= 1;
                 return Ok(());
             }
             Event::Answered(flight, answer) => (flight, answer),

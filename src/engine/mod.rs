@@ -12,6 +12,7 @@ mod gate;
 mod intent;
 mod item;
 mod job;
+mod lane;
 mod marks;
 mod monitor;
 mod outbox;
@@ -31,7 +32,8 @@ mod wait;
 mod window;
 
 pub use job::{Job, Outcome, Settings};
+pub use lane::Lane;
 pub use monitor::Monitor;
-pub use pipeline::{Lane, Pipeline};
+pub use pipeline::Pipeline;
 pub use preview::{Previewed, preview};
 pub use report::Event;

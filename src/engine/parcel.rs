@@ -8,10 +8,24 @@ use super::gate::Draft;
 use super::item::{Item, NULL_KEY, Records, key_in};
 use super::marks;
 use super::pass::Pass;
-use super::pipeline::Track;
+use super::wait::StuckKeys;
 use crate::config::OnError;
 use crate::error::{Error, Result};
 use crate::record::Batch;
+use crate::transform::Transform;
+
+/// What both kinds of lane need of their `Lane` during a pass.
+pub struct Track<'a> {
+    pub index: usize,
+    pub name: &'a str,
+    pub gate: &'a str,
+    pub transforms: &'a mut [Box<dyn Transform>],
+    pub stuck: &'a mut StuckKeys,
+    /// Whether the monitor shows what it delivers.
+    pub is_watched: bool,
+    pub was_down: bool,
+    pub has_succeeded: &'a mut bool,
+}
 
 pub struct Parcel {
     pub item: Arc<Item>,

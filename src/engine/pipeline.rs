@@ -12,16 +12,15 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::claim::Claim;
-use super::direct::DirectLane;
-use super::intent::{self, Landed};
+use super::intent;
 use super::item::Inbox;
 use super::job::Settings;
+use super::lane::Lane;
 use super::monitor::Monitor;
 use super::outbox::Outbox;
 use super::pass::{Pass, Shared};
 use super::reader::{self, Reader};
 use super::replay::{Admitted, Replayer};
-use super::staged::StagedLane;
 use super::tracker::Tracker;
 use super::wait::{StuckKeys, Wait, gravity};
 use crate::config::OnError;
@@ -32,143 +31,6 @@ use crate::source::Source;
 use crate::state::keys;
 use crate::state::letters::Gate;
 use crate::transform::Transform;
-
-pub struct Lane {
-    pub name: String,
-    /// The name that its dead letters are kept under, which outlasts a change of its own.
-    pub(super) gate: String,
-    pub transforms: Vec<Box<dyn Transform>>,
-    pub sink: Sink,
-    /// False for the lane that feeds a `group`: its records are not delivered yet.
-    pub delivers: bool,
-    /// `None` until a staged sink has recovered.
-    landed: Option<Landed>,
-    down: Option<Wait>,
-    stuck: StuckKeys,
-    /// Whether it is tried in the pass at hand.
-    takes_part: bool,
-}
-
-/// What both kinds of lane need of their `Lane` during a pass.
-pub struct Track<'a> {
-    pub index: usize,
-    pub name: &'a str,
-    pub gate: &'a str,
-    pub transforms: &'a mut [Box<dyn Transform>],
-    pub stuck: &'a mut StuckKeys,
-    /// Whether the monitor shows what it delivers.
-    pub is_watched: bool,
-    pub was_down: bool,
-    pub has_succeeded: &'a mut bool,
-}
-
-impl Lane {
-    pub fn new(name: String, transforms: Vec<Box<dyn Transform>>, sink: Sink) -> Self {
-        Self {
-            gate: name.clone(),
-            name,
-            transforms,
-            sink,
-            delivers: true,
-            landed: None,
-            down: None,
-            stuck: StuckKeys::default(),
-            takes_part: false,
-        }
-    }
-
-    /// A lane whose sink keeps records in the state, for the pipeline that `Pipeline::after` makes.
-    pub fn inner(name: String, transforms: Vec<Box<dyn Transform>>, sink: Sink) -> Self {
-        Self { delivers: false, ..Self::new(name, transforms, sink) }
-    }
-
-    fn is_due(&self) -> bool {
-        self.down.as_ref().is_none_or(Wait::is_due)
-    }
-
-    async fn recover(&mut self, pass: &Pass<'_>) -> Result<()> {
-        if let (Sink::Staged(sink), None) = (&mut self.sink, self.landed) {
-            match intent::recover(pass, &self.name, sink.as_mut()).await {
-                Ok(landed) => self.landed = Some(landed),
-                Err(error) => {
-                    sink.abandon().await;
-                    return Err(error);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    async fn run(&mut self, pass: &Pass<'_>, index: usize, is_watched: bool, mut inbox: Inbox) -> Result<()> {
-        if self.takes_part {
-            if pass.is_at_rest && !inbox.has_more().await {
-                return Ok(());
-            }
-            let mut has_succeeded = false;
-            let failure = self.deliver(pass, index, is_watched, &mut has_succeeded, &mut inbox).await;
-            let earlier = self.down.take().filter(|_| !has_succeeded || failure.is_some());
-            match failure {
-                Some((error, tries)) => self.fail(pass, error, earlier.filter(|_| !has_succeeded), tries),
-                None => return Ok(()),
-            }
-        }
-        drop(inbox);
-        self.down.iter().for_each(|wait| pass.note_wait(wait));
-        let mut tracker = pass.tracker().await;
-        tracker.set_failed(index);
-        pass.advance(&mut tracker, crate::state::Txn::default()).await
-    }
-
-    fn fail(&mut self, pass: &Pass<'_>, error: Error, earlier: Option<Wait>, tries: u32) {
-        let error = if pass.has_one_lane { error } else { error.at(format!("sink \"{}\"", self.name)) };
-        let failures = earlier.map_or(0, |wait| wait.failures).saturating_add(tries);
-        self.down = Some(Wait::new(error, failures, &pass.settings.retry));
-    }
-
-    /// Gives the error that stopped it, and how many tries that took.
-    async fn deliver(
-        &mut self,
-        pass: &Pass<'_>,
-        index: usize,
-        is_watched: bool,
-        has_succeeded: &mut bool,
-        inbox: &mut Inbox,
-    ) -> Option<(Error, u32)> {
-        if let Err(error) = self.recover(pass).await {
-            return Some((error, 1));
-        }
-        self.stuck.begin_pass();
-        let (name, transforms, was_down) = (self.name.as_str(), self.transforms.as_mut_slice(), self.down.is_some());
-        let track = Track {
-            index,
-            name,
-            gate: &self.gate,
-            transforms,
-            stuck: &mut self.stuck,
-            is_watched,
-            was_down,
-            has_succeeded,
-        };
-        match &mut self.sink {
-            Sink::Staged(sink) => {
-                // Stays `None` unless the lane ends well, so that the sink recovers after anything else.
-                let mut landed = self.landed.take().unwrap_or_default();
-                let ended = StagedLane::new(pass, track, sink.as_mut(), &mut landed).run(inbox).await;
-                match ended {
-                    Ok(_) => self.landed = Some(landed),
-                    Err(_) => sink.abandon().await,
-                }
-                sink.rest();
-                ended.unwrap_or_else(Some).map(|error| (error, 1))
-            }
-            Sink::Direct(sink) => {
-                let ended = DirectLane::new(pass, track, sink.as_ref()).run(inbox).await;
-                let rested = sink.rest().await;
-                ended.unwrap_or_else(|error| Some((error, 1))).or(rested.err().map(|error| (error, 1)))
-            }
-        }
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {

@@ -10,9 +10,9 @@ use super::gate::Keeper;
 use super::intent::{Intent, Landed, landed_key};
 use super::item::{Body, Inbox, Item};
 use super::marks;
-use super::parcel::{Parcel, Unit};
+use super::parcel::{Parcel, Track, Unit};
 use super::pass::Pass;
-use super::pipeline::Track;
+
 use crate::error::{Error, Result};
 use crate::failpoint;
 use crate::record::Batch;
