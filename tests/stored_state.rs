@@ -65,7 +65,9 @@ fn date_inputs(site: &Site) {
 }
 
 fn sqlite(site: &Site, file: &str, statements: &str) -> String {
-    run(Command::new("sqlite3").arg(site.dir.join(file)).arg(statements))
+    let mut command = Command::new(program("sqlite3"));
+    command.arg(site.dir.join(file)).arg(statements);
+    Running::start(command, "").wait().exits(0).stdout
 }
 
 /// Refuses the record with id 3, and all dead letters and alerts, until it is `well`.

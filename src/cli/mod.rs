@@ -28,6 +28,7 @@ const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
 
 pub fn main() -> ExitCode {
+    limit_malloc_arenas();
     let cli = Cli::parse();
     ExitCode::from(match start(cli) {
         Ok(status) => status,
@@ -37,6 +38,16 @@ pub fn main() -> ExitCode {
             if error.class() == Class::Invalid { WRONG_USAGE } else { FAILED }
         }
     })
+}
+
+/// glibc gives threads arenas of their own, and each keeps what was freed in it. Batches pass through many
+/// threads, so that doubled the memory of a `group`, and made a queue's grow with its input.
+fn limit_malloc_arenas() {
+    #[cfg(target_env = "gnu")]
+    if std::env::var_os("MALLOC_ARENA_MAX").is_none() {
+        // SAFETY: it only sets a number in the allocator, and no other thread has been started yet.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, 2) };
+    }
 }
 
 fn start(cli: Cli) -> Result<u8> {

@@ -206,7 +206,7 @@ impl Reader<'_, '_> {
         let (mut kept, mut changes, mut faults) = (BTreeSet::new(), BTreeMap::new(), BTreeMap::new());
         let suspects = if keeper.holds_any() { 0 } else { shaped.faults.keys().next().copied().unwrap_or(len) };
         let field = pass.ordering_key.filter(|_| replay.as_ref().is_none_or(|route| route.sink.is_none()));
-        for index in suspects..len {
+        for index in suspects..chunk.batch.len() {
             let fault = shaped.faults.remove(&index);
             // As the lanes find it: after the transforms if it is there, and else before them.
             let key = field.and_then(|field| {

@@ -46,6 +46,7 @@ impl Jq {
     pub fn compile(key: &str, expression: &str, variables: &[&str]) -> Result<Self> {
         let variables: Vec<String> = variables.iter().map(|name| format!("${name}")).collect();
         let arena = Arena::default();
+        #[expect(clippy::map_identity, reason = "it shortens the lifetime to that of the expression")]
         let definitions = builtins::definitions().map(|definition| -> load::parse::Def<&str> { definition });
         let modules = Loader::new(definitions).load(&arena, File { code: expression, path: () }).map_err(|errors| {
             let cause = errors.first().and_then(|(_, error)| syntax_error(error));

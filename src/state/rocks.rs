@@ -4,7 +4,7 @@
 //! Reads and small unsynced commits take microseconds and run in place; the rest go to a thread.
 
 use std::sync::Arc;
-use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::sync::mpsc::{Sender, channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -237,11 +237,8 @@ impl Compactor {
             let work = move || {
                 while let Ok(mut all) = asked.recv() {
                     let deadline = Instant::now() + Self::GATHER;
-                    loop {
-                        match asked.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
-                            Ok(more) => all = KeyRange::new(all.start.min(more.start), all.end.max(more.end)),
-                            Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => break,
-                        }
+                    while let Ok(more) = asked.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+                        all = KeyRange::new(all.start.min(more.start), all.end.max(more.end));
                     }
                     db.compact_range(Some(all.start), Some(all.end));
                 }

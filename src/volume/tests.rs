@@ -47,7 +47,9 @@ impl Filter for All {
     }
 }
 
-fn list(volume: &dyn Volume) -> Result<(BTreeMap<Vec<u8>, Meta>, Vec<String>)> {
+type Files = BTreeMap<Vec<u8>, Meta>;
+
+fn list(volume: &dyn Volume) -> Result<(Files, Vec<String>)> {
     let (mut files, mut gaps) = (BTreeMap::new(), Vec::new());
     volume.list(&All, &mut |found| {
         match found {

@@ -44,7 +44,7 @@ fn a_file_that_differs_before_the_bookmark_starts_again() {
 fn an_unchanged_plain_file_is_not_read_before_the_bookmark() {
     let bookmark = &read("a.csv", "\u{feff}id\n1\n2\n").bookmarks[0];
     let options = options(&ReadFormat::default());
-    drain(Reader::open(input("\0\0\0\0\0\0\0\02\n"), "a.csv", &options, resume(bookmark, true)))
+    drain(Reader::open(input("\0\0\0\0\0\0\0\x002\n"), "a.csv", &options, resume(bookmark, true)))
         .is(&[(3, r#"{"id":"2"}"#)]);
 }
 

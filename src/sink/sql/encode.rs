@@ -237,9 +237,9 @@ impl Shape {
                 return Err(Error::bad_record(
                     "the row is larger than the server takes in one statement (max_allowed_packet)",
                 ));
-            } else if count > 0 && size > STATEMENT_BYTES.min(destination.most_statement_bytes) {
-                break;
-            } else if is_postgres && !destination.key.is_empty() && !keys.insert(key()) {
+            }
+            let is_too_long = count > 0 && size > STATEMENT_BYTES.min(destination.most_statement_bytes);
+            if is_too_long || (is_postgres && !destination.key.is_empty() && !keys.insert(key())) {
                 break;
             }
             sql.extend([if count == 0 { "(" } else { ",(" }, &row, ")"]);

@@ -98,7 +98,7 @@ async fn recovery_tells_whether_a_commit_landed(db: &Fixture) {
 
 async fn bad_rows_are_found_and_the_others_land(db: &Fixture) {
     db.run("create table t(id int primary key, n int check (n >= 0))").await;
-    let is_bad = |id: &usize| id % 97 == 0 || (300..320).contains(id) || *id == 501;
+    let is_bad = |id: &usize| id.is_multiple_of(97) || (300..320).contains(id) || *id == 501;
     let line = |id| {
         format!(
             r#"{{"id":{},"n":{}}}"#,

@@ -199,6 +199,7 @@ pub fn request(method: &str, url: &str, headers: &[(&str, &str)], body: &str) ->
     })
 }
 
+#[expect(deprecated, reason = "the one provider that the build has")]
 fn ring() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

@@ -129,7 +129,7 @@ async fn a_backfill_does_not_settle_past_an_open_transaction() {
 /// chooses. Gives the rows whose last version was never delivered, and panics at a repeat.
 async fn missed_rows(db: &Fixture, seed: u64, steps: usize) -> Vec<String> {
     let mut dice = fastrand::Rng::with_seed(seed);
-    let mark = if seed % 2 == 0 { "id" } else { "at" };
+    let mark = if seed.is_multiple_of(2) { "id" } else { "at" };
     let keys = format!("watermark = '{mark}'\nlookback = '0s'\npage_size = {}", dice.usize(1..6));
     let now = if db.dialect == Dialect::Postgres { "now()" } else { "now(6)" };
     db.run("drop table if exists t").await;
