@@ -37,7 +37,8 @@ fn a_bad_row_splits_no_group() {
     site.put("in/0.csv", "id,city\n6,Oslo\n");
     site.put("in/a.csv", PEOPLE);
     site.once();
-    assert_eq!(shape(&site.records("out")), ["Oslo [6]", "Bern [2, 4]", "Lima [5]", "Oslo [1, 3]"]);
+    // In the order in which the files were begun.
+    assert_eq!(shape(&site.records("out")), ["Bern [2, 4]", "Lima [5]", "Oslo [1, 3]", "Oslo [6]"]);
 }
 
 #[test]

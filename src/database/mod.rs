@@ -139,12 +139,13 @@ impl Database {
         let (sql, mut rows) = (sql.to_owned(), Rows::with_budget(budget_bytes));
         let rows = self
             .call(|connection| Box::pin(async move { connection.fetch_bulk(&sql, &mut rows).await.map(|()| rows) }))
-            .await?;
-        if rows.is_over_budget() {
-            // The rest of the result could be of any size, and hanging up is the only way to refuse it.
+            .await;
+        // The rest of a result could be of any size, and hanging up is the only way to refuse it. After a
+        // COPY that failed, sqlx would take the server's last message for the answer to the next statement.
+        if rows.as_ref().map_or(self.target.dialect() == Some(Dialect::Postgres), Rows::is_over_budget) {
             self.connection = None;
         }
-        Ok(rows)
+        rows
     }
 
     pub async fn columns(&mut self, relation: &str) -> Result<Vec<Column>> {

@@ -76,21 +76,24 @@ pub(super) async fn connect(login: &Login, silence: Duration, patience: Duration
         if let Some(settings) = settings(dialect) {
             session.run(&Request::Sql(settings.into()))?;
         }
-        // For a driver without the wide functions, such as SQLite's, the manager cuts each letter to a byte.
-        if !keeps_letters(&mut session, dialect) {
-            session.is_utf8 = true;
-            session.is_utf8 = keeps_letters(&mut session, dialect);
-        }
+        // For a driver without the wide functions, such as SQLite's, the manager converts statements by the
+        // process's locale, which another driver may have set, and garbles some letters or most.
+        let ways = [("€🌊", false), ("€🌊", true), ("€", false), ("€", true)];
+        let way = ways.into_iter().find(|&(letters, is_utf8)| {
+            session.is_utf8 = is_utf8;
+            keeps(&mut session, dialect, letters)
+        });
+        session.is_utf8 = way.is_some_and(|(_, is_utf8)| is_utf8);
         Ok(Odbc { session: Some(session), dialect })
     })
     .await
 }
 
-/// Whether a letter outside Latin-1 comes back as it was sent.
-fn keeps_letters(session: &mut Session, dialect: Dialect) -> bool {
-    let (request, mut rows) = (Request::Sql(dialect.select_value(&dialect.text("€"))), Rows::with_budget(1024));
+/// Whether `letters` come back as they were sent.
+fn keeps(session: &mut Session, dialect: Dialect, letters: &str) -> bool {
+    let (request, mut rows) = (Request::Sql(dialect.select_value(&dialect.text(letters))), Rows::with_budget(1024));
     let fetched = session.run(&request).and_then(|outcome| outcome.fetch(&mut rows));
-    fetched.is_ok() && !rows.is_empty() && rows.text(0, 0).as_deref() == Some("€")
+    fetched.is_ok() && !rows.is_empty() && rows.text(0, 0).as_deref() == Some(letters)
 }
 
 fn dialect_of(product: &str) -> Dialect {
@@ -191,6 +194,10 @@ impl Connection for Odbc {
     }
 
     async fn columns(&mut self, relation: &str) -> Result<Vec<Column>> {
+        if self.dialect == Dialect::Sqlite {
+            // Its driver describes a statement by the schema that it last read.
+            self.execute("SELECT 1 FROM sqlite_master LIMIT 1").await?;
+        }
         let request = Request::Sql(format!("SELECT * FROM {relation} WHERE 1 = 0"));
         let mut described = self.with(move |session| session.run(&request)?.columns()).await?;
         if self.dialect == Dialect::Postgres && !described.is_empty() {
