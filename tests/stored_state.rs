@@ -13,7 +13,7 @@ use serde_json::json;
 
 use crate::support::*;
 
-const KINDS_OF_ENTRY: [&str; 26] = [
+const KINDS_OF_ENTRY: [&str; 28] = [
     "catalog/",
     "%FEfence",
     "%FEpaused",
@@ -34,6 +34,8 @@ const KINDS_OF_ENTRY: [&str; 26] = [
     "%FEhold/",
     "%FEparked/",
     "%FEgates",
+    "%FEappointment",
+    "%FEexpectation",
     "%FEoutbox/letter/",
     "%FEoutbox/alert/",
     "%FEmembers/",
