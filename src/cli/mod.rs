@@ -28,7 +28,7 @@ const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
 
 pub fn main() -> ExitCode {
-    limit_malloc_arenas();
+    tune_malloc();
     let cli = Cli::parse();
     ExitCode::from(match start(cli) {
         Ok(status) => status,
@@ -40,13 +40,16 @@ pub fn main() -> ExitCode {
     })
 }
 
-/// glibc gives threads arenas of their own, and each keeps what was freed in it. Batches pass through many
-/// threads, so that doubled the memory of a `group`, and made a queue's grow with its input.
-fn limit_malloc_arenas() {
+/// Batches pass through many threads, which suits glibc's defaults badly. With an arena for each thread, a
+/// `group` took twice the memory, and a queue's grew with its input. With buffers given back to the kernel
+/// as they are freed, page faults took a tenth of a download's time.
+fn tune_malloc() {
     #[cfg(target_env = "gnu")]
-    if std::env::var_os("MALLOC_ARENA_MAX").is_none() {
+    for (setting, value) in
+        [(libc::M_ARENA_MAX, 2), (libc::M_MMAP_THRESHOLD, 4 << 20), (libc::M_TRIM_THRESHOLD, 16 << 20)]
+    {
         // SAFETY: it only sets a number in the allocator, and no other thread has been started yet.
-        unsafe { libc::mallopt(libc::M_ARENA_MAX, 2) };
+        unsafe { libc::mallopt(setting, value) };
     }
 }
 

@@ -14,9 +14,9 @@ use super::stored::Edge;
 use crate::database::{Database, Rows, Value};
 use crate::error::{Error, Result};
 
-const PAGE_BYTES: usize = 1536 * 1024;
+const PAGE_BYTES: usize = 2304 * 1024;
 /// A page whose rows are much wider than those before it is cut off here.
-const MOST_PAGE_BYTES: usize = 4 * PAGE_BYTES;
+const MOST_PAGE_BYTES: usize = 6 << 20;
 /// For rows that nothing tells apart, which must come in one page.
 const MOST_TIE_BYTES: usize = 24 << 20;
 const FIRST_PAGE_ROWS: usize = 500;
