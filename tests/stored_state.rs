@@ -13,7 +13,7 @@ use serde_json::json;
 
 use crate::support::*;
 
-const KINDS_OF_ENTRY: [&str; 28] = [
+const KINDS_OF_ENTRY: [&str; 30] = [
     "catalog/",
     "%FEfence",
     "%FEpaused",
@@ -34,6 +34,8 @@ const KINDS_OF_ENTRY: [&str; 28] = [
     "%FEhold/",
     "%FEparked/",
     "%FEgates",
+    "%FEsource/owed/",
+    "%FEsource/seen/",
     "%FEappointment",
     "%FEexpectation",
     "%FEoutbox/letter/",
@@ -173,7 +175,7 @@ fn finish_the_work(site: &Site, receiver: &Receiver) {
         (vec![1, 2, 3, 4], vec![1, 2, 3, 4, 5], vec![1, 2, 3])
     );
     assert_eq!((written("doubt"), written("owed")), (vec![1, 2], vec![1, 2]));
-    assert!(site.files("in/doubt").is_empty() && site.files("in/owed").is_empty());
+    assert!(!site.run(&["state", "export"]).stdout.contains("source/owed/"));
     ["ahead", "groups", "subscriber"].iter().for_each(|job| assert_eq!(ids(&sent(job)), [3, 4], "{job}"));
     assert_eq!(ids(&sent("rows")), [3, 4, 5]);
     assert_eq!(sqlite(site, "copies.db", "select group_concat(id) from copies").trim(), "1,2,3,4,5");
@@ -196,7 +198,10 @@ fn a_state_of_today_opens_whole() {
     if let Some(folder) = std::env::var_os("TIDEPOLL_KEEP_SITE") {
         copy_tree(&site.dir, folder.as_ref());
     }
-    finish_the_work(&site.with_env("RECEIVER", &after.url), &after);
+    let site = site.with_env("RECEIVER", &after.url);
+    finish_the_work(&site, &after);
+    // Only here: a copy of the fixture has other birth times, so its files are spared as newer ones.
+    assert!(site.files("in/doubt").is_empty() && site.files("in/owed").is_empty());
 }
 
 #[test]
