@@ -67,7 +67,8 @@ pub struct Wanted<'a> {
 /// One logged-in connection. Its paths are absolute.
 pub trait Link: Sized + Send + 'static {
     type Login: Send + Sync;
-    type Transfer: Send;
+    type Incoming: Send;
+    type Outgoing: Send;
 
     /// Also gives a second handle on the socket, by which it can be cut.
     fn connect(server: &Server, login: &Self::Login) -> Result<(Self, TcpStream)>;
@@ -87,15 +88,15 @@ pub trait Link: Sized + Send + 'static {
     fn make_folder(&mut self, path: &[u8]) -> Reply<()>;
     fn sync_folder(&mut self, path: &[u8]) -> Reply<()>;
 
-    fn start_read(&mut self, path: &[u8], expected: Range<u64>) -> Reply<Self::Transfer>;
-    fn read(transfer: &mut Self::Transfer, buffer: &mut [u8]) -> io::Result<usize>;
+    fn start_read(&mut self, path: &[u8], expected: Range<u64>) -> Reply<Self::Incoming>;
+    fn read(transfer: &mut Self::Incoming, buffer: &mut [u8]) -> io::Result<usize>;
     /// `reached` is the offset after all that was read.
-    fn end_read(&mut self, transfer: Self::Transfer, path: &[u8], reached: u64) -> Reply<Option<Meta>>;
+    fn end_read(&mut self, transfer: Self::Incoming, path: &[u8], reached: u64) -> Reply<Option<Meta>>;
 
-    fn start_write(&mut self, path: &[u8], offset: u64) -> Reply<Self::Transfer>;
-    fn write(transfer: &mut Self::Transfer, data: &[u8]) -> io::Result<usize>;
-    fn sync(transfer: &mut Self::Transfer) -> Reply<()>;
-    fn end_write(&mut self, transfer: Self::Transfer) -> Reply<()>;
+    fn start_write(&mut self, path: &[u8], offset: u64) -> Reply<Self::Outgoing>;
+    fn write(transfer: &mut Self::Outgoing, data: &[u8]) -> io::Result<usize>;
+    fn sync(transfer: &mut Self::Outgoing) -> Reply<()>;
+    fn end_write(&mut self, transfer: Self::Outgoing) -> Reply<()>;
 }
 
 pub struct Remote<L: Link>(Arc<Pool<L>>);
@@ -180,7 +181,7 @@ impl<L: Link> Remote<L> {
         self.0.settle(connection, reply, action, path)
     }
 
-    fn moving(&self, connection: Connection<L>, transfer: L::Transfer, path: &[u8], offset: u64) -> Box<Moving<L>> {
+    fn moving<T>(&self, connection: Connection<L>, transfer: T, path: &[u8], offset: u64) -> Box<Moving<L, T>> {
         Box::new(Moving { connection, transfer, pool: Arc::clone(&self.0), path: path.to_vec(), offset })
     }
 }
@@ -366,16 +367,16 @@ fn make_folders<L: Link>(link: &mut L, folder: &[u8]) -> Reply<()> {
 }
 
 /// A download or upload, with the connection that carries it. The connection is dropped first.
-struct Moving<L: Link> {
+struct Moving<L: Link, T> {
     connection: Connection<L>,
-    transfer: L::Transfer,
+    transfer: T,
     pool: Arc<Pool<L>>,
     path: Vec<u8>,
     /// How far a download has come.
     offset: u64,
 }
 
-impl<L: Link> Moving<L> {
+impl<L: Link, T> Moving<L, T> {
     fn broken(&self, error: io::Error, action: &str) -> io::Error {
         match error.kind() {
             io::ErrorKind::Interrupted => error,
@@ -384,7 +385,7 @@ impl<L: Link> Moving<L> {
     }
 }
 
-impl<L: Link> Read for Moving<L> {
+impl<L: Link> Read for Moving<L, L::Incoming> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = L::read(&mut self.transfer, buffer).map_err(|error| self.broken(error, "read"))?;
         self.offset += count as u64;
@@ -392,7 +393,7 @@ impl<L: Link> Read for Moving<L> {
     }
 }
 
-impl<L: Link> Download for Moving<L> {
+impl<L: Link> Download for Moving<L, L::Incoming> {
     fn finish(self: Box<Self>) -> Result<Option<Meta>> {
         let Self { mut connection, transfer, pool, path, offset } = *self;
         let whole = connection.resolve(&path);
@@ -401,7 +402,7 @@ impl<L: Link> Download for Moving<L> {
     }
 }
 
-impl<L: Link> Write for Moving<L> {
+impl<L: Link> Write for Moving<L, L::Outgoing> {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
         L::write(&mut self.transfer, data).map_err(|error| self.broken(error, "write"))
     }
@@ -411,7 +412,7 @@ impl<L: Link> Write for Moving<L> {
     }
 }
 
-impl<L: Link> Upload for Moving<L> {
+impl<L: Link> Upload for Moving<L, L::Outgoing> {
     fn sync(&mut self) -> Result<()> {
         L::sync(&mut self.transfer).map_err(|fault| self.pool.failed(fault.into_error(), "sync", &self.path))
     }

@@ -167,11 +167,11 @@ fn a_local_folder_conforms() {
     conforms(&format!("type = \"file\"\npath = {folder:?}"), &folder);
 }
 
-fn openssh_without(request: &str) -> FileServer {
+fn openssh_with(after_internal_sftp: &str) -> FileServer {
     let mut server = FileServer::openssh();
     let file = server.server.dir.join("sshd.conf");
     let config = fs::read_to_string(&file).unwrap();
-    fs::write(file, config.replace("internal-sftp", &format!("internal-sftp -P {request}"))).unwrap();
+    fs::write(file, config.replace("internal-sftp", &format!("internal-sftp {after_internal_sftp}"))).unwrap();
     server.server.restart();
     server
 }
@@ -189,13 +189,47 @@ macro_rules! conformance {
 conformance! {
     openssh_conforms: FileServer::openssh();
     proftpd_sftp_conforms: FileServer::proftpd_sftp();
-    sftp_that_cannot_replace_conforms: openssh_without("posix-rename");
+    sftp_that_cannot_replace_conforms: openssh_with("-P posix-rename");
     vsftpd_conforms: FileServer::vsftpd();
     vsftpd_with_tls_conforms: FileServer::vsftpd_tls();
     vsftpd_with_implicit_tls_conforms: FileServer::vsftpd_implicit_tls();
     ftp_with_only_pasv_at_a_wrong_address_conforms: FileServer::vsftpd_with("cmds_denied=EPSV,FEAT\npasv_address=127.0.0.2");
     proftpd_conforms: FileServer::proftpd();
     proftpd_with_tls_conforms: FileServer::proftpd_tls();
+}
+
+#[test]
+fn a_large_sftp_download_is_the_same_with_or_without_a_second_channel() {
+    let bytes = noise(9_000_001);
+    for server in [FileServer::openssh(), openssh_with("-P limits"), openssh_with("\nMaxSessions 1")] {
+        server.put("big", &bytes);
+        let (volume, size) = (volume(&server.keys()), bytes.len() as u64);
+        assert!(volume.read(b"missing", 0..size).unwrap().is_none());
+        for offset in [0, 123_457] {
+            assert!(download(&*volume, b"big", offset..size).unwrap() == bytes[offset as usize..]);
+        }
+        // It is the open file that is described, whatever has taken its name.
+        let (listed, mut begun) = (volume.stat(b"big").unwrap(), volume.read(b"big", 0..size).unwrap().unwrap());
+        begun.read_exact(&mut [0; 10]).unwrap();
+        fs::rename(server.folder.join("big"), server.folder.join("old")).unwrap();
+        server.put("big", "1");
+        assert_eq!(begun.finish().unwrap(), listed);
+        assert_eq!(volume.rename(b"old", b"big", true).unwrap(), Renamed::Done);
+        assert!(download(&*volume, b"big", 0..size).unwrap() == bytes);
+    }
+}
+
+#[test]
+fn a_large_sftp_download_that_is_cut_or_stalls_is_an_outage() {
+    let (server, bytes) = (FileServer::openssh(), noise(9_000_001));
+    server.put("big", &bytes);
+    let proxy = Proxy::to(server.server.port);
+    let volume = try_open(&server.keys_via(proxy.port), Some(Duration::from_secs(2))).unwrap();
+    for arm in [Proxy::cut_after, Proxy::stall_after] {
+        arm(&proxy, 1_000_000, Direction::ToClient);
+        assert_eq!(download(&*volume, b"big", 0..9_000_001).unwrap_err().class(), Class::Outage);
+    }
+    assert_eq!(proxy.strikes(), 2);
 }
 
 #[test]

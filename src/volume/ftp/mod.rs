@@ -148,7 +148,8 @@ impl Read for Incoming {
 
 impl Link for Ftp {
     type Login = Login;
-    type Transfer = Data;
+    type Incoming = Data;
+    type Outgoing = Data;
 
     fn connect(server: &Server, login: &Login) -> Result<(Self, TcpStream)> {
         let (mut control, socket) = Control::connect(server, login)?;

@@ -1,8 +1,9 @@
 //! SFTP, through libssh2.
 
+mod bulk;
 mod known_hosts;
 mod login;
-mod replace;
+mod wire;
 
 use std::ffi::OsStr;
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
@@ -11,12 +12,13 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ssh2::{ErrorCode, File, FileStat, FileType, OpenFlags, OpenType, Session};
 
+use self::bulk::Bulk;
 use self::login::Login;
-use self::replace::Replacer;
+use self::wire::Wire;
 use super::remote::{Fault, Item, Link, Remote, Reply, Wanted, answered};
 use super::server::{Server, link_error, silence};
 use super::{Meta, SECOND_NS, Stamp, Volume, path};
@@ -24,10 +26,12 @@ use crate::config::Context;
 use crate::config::files::Place;
 use crate::error::{Error, Result};
 
-/// libssh2 asks ahead for four times what is read, and holds the replies in memory.
-const READ_BYTES: Range<u64> = 256 * 1024..2 << 20;
-/// Each read is this much for every millisecond of a round trip, which keeps a link of 200 MB/s full.
-const READ_BYTES_PER_MS: u64 = 50_000;
+/// How much of a file is asked for ahead. libssh2 holds the replies in memory.
+const AHEAD_BYTES: Range<u64> = 2 << 20..8 << 20;
+/// This much for every millisecond of a round trip keeps a link of 200 MB/s full.
+const AHEAD_BYTES_PER_MS: u64 = 200_000;
+/// A smaller file does not pay for the round trips that open a second channel.
+const BULK_BYTES: u64 = 8 << 20;
 
 const TIMED_OUT: ErrorCode = ErrorCode::Session(-9);
 const END_OF_FOLDER: ErrorCode = ErrorCode::Session(-16);
@@ -42,11 +46,39 @@ pub fn open(place: Place<'_>, context: &Context) -> Result<Arc<dyn Volume>> {
 struct Sftp {
     sftp: ssh2::Sftp,
     session: Session,
-    /// Opened when first needed.
-    replacer: Option<Option<Replacer>>,
+    /// Opened when first needed, and away during a bulk download.
+    wire: Option<Option<Wire>>,
+}
+
+enum Incoming {
+    Plain(BufReader<File>),
+    Bulk(Box<Bulk>),
 }
 
 impl Sftp {
+    fn wire(&mut self) -> io::Result<&mut Option<Wire>> {
+        Ok(match &mut self.wire {
+            Some(opened) => opened,
+            none => none.insert(Wire::open(&self.session)?),
+        })
+    }
+
+    /// `None` if the file is left to libssh2, which also puts a refusal into words.
+    fn start_bulk(&mut self, path: &[u8], expected: &Range<u64>) -> io::Result<Option<Bulk>> {
+        // Other servers may hang up on a second channel.
+        let is_openssh = self.session.banner().is_some_and(|banner| banner.starts_with("SSH-2.0-OpenSSH"));
+        if !is_openssh || expected.end.saturating_sub(expected.start) < BULK_BYTES {
+            return Ok(None);
+        }
+        let slot = self.wire()?;
+        let Some(wire) = slot else { return Ok(None) };
+        let began = Instant::now();
+        let Some(read_bytes) = wire.read_limit()? else { return Ok(None) };
+        let ahead_bytes = ahead_bytes(began.elapsed());
+        let Some(handle) = wire.open_to_read(path)? else { return Ok(None) };
+        Ok(slot.take().map(|wire| Bulk::new(wire, handle, expected.clone(), read_bytes, ahead_bytes)))
+    }
+
     /// Follows links.
     fn attributes(&self, path: &[u8]) -> Reply<Option<FileStat>> {
         match self.sftp.stat(os(path)) {
@@ -65,12 +97,13 @@ impl Sftp {
 
 impl Link for Sftp {
     type Login = Login;
-    type Transfer = BufReader<File>;
+    type Incoming = Incoming;
+    type Outgoing = File;
 
     fn connect(server: &Server, login: &Login) -> Result<(Self, TcpStream)> {
         let (session, socket) = login.connect(server)?;
         let sftp = session.sftp().map_err(session_error)?;
-        Ok((Self { sftp, session, replacer: None }, socket))
+        Ok((Self { sftp, session, wire: None }, socket))
     }
 
     fn can_name(path: &[u8]) -> bool {
@@ -125,14 +158,11 @@ impl Link for Sftp {
     }
 
     fn rename(&mut self, from: &[u8], to: &[u8], replace: bool) -> Reply<()> {
-        if replace {
-            let replacer = match &mut self.replacer {
-                Some(opened) => opened,
-                none => none.insert(Replacer::open(&self.session).map_err(link_error)?),
-            };
-            if replacer.as_mut().map_or(Ok(false), |replacer| replacer.replace(from, to)).map_err(link_error)? {
-                return Ok(());
-            }
+        if replace
+            && let Some(wire) = self.wire().map_err(link_error)?
+            && wire.replace(from, to).map_err(link_error)?
+        {
+            return Ok(());
         }
         self.sftp.rename(os(from), os(to), (!replace).then(ssh2::RenameFlags::empty)).map_err(fault)
     }
@@ -151,45 +181,68 @@ impl Link for Sftp {
         answered(synced).map(drop)
     }
 
-    fn start_read(&mut self, path: &[u8], expected: Range<u64>) -> Reply<Self::Transfer> {
+    fn start_read(&mut self, path: &[u8], expected: Range<u64>) -> Reply<Incoming> {
+        if let Some(bulk) = self.start_bulk(path, &expected).map_err(link_error)? {
+            return Ok(Incoming::Bulk(Box::new(bulk)));
+        }
         let began = Instant::now();
         let file = self.open_at(path, OpenFlags::READ, expected.start)?;
-        let for_link = (began.elapsed().as_millis() as u64 * READ_BYTES_PER_MS).clamp(READ_BYTES.start, READ_BYTES.end);
         // Requests past the end cost a reply each, which would slow small files.
-        let for_file = (expected.end.saturating_sub(expected.start) / 4).max(8 * 1024);
-        Ok(BufReader::with_capacity(for_link.min(for_file) as usize, file))
+        let ahead_bytes = ahead_bytes(began.elapsed()).min(expected.end.saturating_sub(expected.start).max(32 * 1024));
+        // libssh2 asks ahead for four times what is read.
+        Ok(Incoming::Plain(BufReader::with_capacity(ahead_bytes as usize / 4, file)))
     }
 
-    /// The buffer's size alone must steer the read-ahead. A read of just that size skips the buffer.
-    fn read(transfer: &mut Self::Transfer, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = buffer.len().min(transfer.capacity());
-        transfer.read(&mut buffer[..length])
+    fn read(transfer: &mut Incoming, buffer: &mut [u8]) -> io::Result<usize> {
+        match transfer {
+            Incoming::Bulk(bulk) => bulk.read(buffer),
+            // The buffer's size alone must steer the read-ahead. A read of just that size skips the buffer.
+            Incoming::Plain(file) => {
+                let length = buffer.len().min(file.capacity());
+                file.read(&mut buffer[..length])
+            }
+        }
     }
 
-    fn end_read(&mut self, transfer: Self::Transfer, path: &[u8], _reached: u64) -> Reply<Option<Meta>> {
-        let mut file = transfer.into_inner();
-        let now = answered(file.stat().map_err(fault))?.ok().as_ref().and_then(meta);
-        file.close().map_err(fault)?;
+    fn end_read(&mut self, transfer: Incoming, path: &[u8], _reached: u64) -> Reply<Option<Meta>> {
+        let stat = match transfer {
+            Incoming::Bulk(bulk) => {
+                let (wire, stat) = bulk.finish().map_err(link_error)?;
+                self.wire = Some(Some(wire));
+                stat
+            }
+            Incoming::Plain(file) => {
+                let mut file = file.into_inner();
+                let stat = answered(file.stat().map_err(fault))?.ok();
+                file.close().map_err(fault)?;
+                stat
+            }
+        };
         // Some servers cannot describe an open file.
+        let now = stat.as_ref().and_then(meta);
         if now.is_some_and(|now| now.stamp.modified_ns.is_some()) { Ok(now) } else { self.stat(path) }
     }
 
-    fn start_write(&mut self, path: &[u8], offset: u64) -> Reply<Self::Transfer> {
+    fn start_write(&mut self, path: &[u8], offset: u64) -> Reply<File> {
         let flags = if offset == 0 { OpenFlags::WRITE | OpenFlags::TRUNCATE } else { OpenFlags::WRITE };
-        Ok(BufReader::with_capacity(0, self.open_at(path, flags, offset)?))
+        self.open_at(path, flags, offset)
     }
 
-    fn write(transfer: &mut Self::Transfer, data: &[u8]) -> io::Result<usize> {
-        transfer.get_mut().write(data)
+    fn write(file: &mut File, data: &[u8]) -> io::Result<usize> {
+        file.write(data)
     }
 
-    fn sync(transfer: &mut Self::Transfer) -> Reply<()> {
-        transfer.get_mut().fsync().or_else(|error| if error.code() == UNSUPPORTED { Ok(()) } else { Err(fault(error)) })
+    fn sync(file: &mut File) -> Reply<()> {
+        file.fsync().or_else(|error| if error.code() == UNSUPPORTED { Ok(()) } else { Err(fault(error)) })
     }
 
-    fn end_write(&mut self, transfer: Self::Transfer) -> Reply<()> {
-        transfer.into_inner().close().map_err(fault)
+    fn end_write(&mut self, mut file: File) -> Reply<()> {
+        file.close().map_err(fault)
     }
+}
+
+fn ahead_bytes(round_trip: Duration) -> u64 {
+    (round_trip.as_millis() as u64 * AHEAD_BYTES_PER_MS).clamp(AHEAD_BYTES.start, AHEAD_BYTES.end)
 }
 
 fn os(path: &[u8]) -> &Path {

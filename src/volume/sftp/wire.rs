@@ -1,0 +1,204 @@
+//! SFTP spoken directly, on a second channel of the session, for what the ssh2 crate cannot ask:
+//! OpenSSH's extensions, and reads of more than 30,000 bytes.
+
+use std::collections::HashMap;
+use std::io::{self, Read, Write};
+
+use bytes::{Buf, BufMut, Bytes};
+use ssh2::{Channel, FileStat, Session};
+
+const INIT: u8 = 1;
+const OPEN: u8 = 3;
+const CLOSE: u8 = 4;
+const READ: u8 = 5;
+const FSTAT: u8 = 8;
+const STATUS: u8 = 101;
+const HANDLE: u8 = 102;
+const DATA: u8 = 103;
+const ATTRIBUTES: u8 = 105;
+const EXTENDED: u8 = 200;
+const EXTENDED_REPLY: u8 = 201;
+
+const OK: u32 = 0;
+const END_OF_FILE: u32 = 1;
+
+const PROTOCOL_VERSION: u32 = 3;
+const REPLACE: &[u8] = b"posix-rename@openssh.com";
+const LIMITS: &[u8] = b"limits@openssh.com";
+const MAX_REPLY_BYTES: usize = 256 * 1024;
+/// Above all that is ever asked for at once, so that the server never waits for it.
+const WINDOW_BYTES: u32 = 32 << 20;
+const PACKET_BYTES: u32 = 32 * 1024;
+
+pub struct Wire<C = Channel> {
+    channel: C,
+    extensions: Bytes,
+    last_id: u32,
+    /// Requests go out together, when a reply is next wanted.
+    unsent: Vec<u8>,
+    /// Each request whose reply has not been taken, and that reply if it has come out of turn.
+    awaited: HashMap<u32, Option<(u8, Bytes)>>,
+}
+
+/// A request that has been made. Its reply must be taken before the wire is used for anything else.
+pub struct Ticket(u32);
+
+enum Field<'a> {
+    Number(u32),
+    Offset(u64),
+    Text(&'a [u8]),
+}
+
+impl Wire {
+    /// `None` if the server allows no second channel.
+    pub fn open(session: &Session) -> io::Result<Option<Self>> {
+        let channel = session.channel_open("session", WINDOW_BYTES, PACKET_BYTES, None);
+        channel.and_then(|mut channel| channel.subsystem("sftp").map(|()| channel)).ok().map(Self::greet).transpose()
+    }
+}
+
+impl<C: Read + Write> Wire<C> {
+    pub fn greet(channel: C) -> io::Result<Self> {
+        let mut wire =
+            Self { channel, extensions: Bytes::new(), last_id: 0, unsent: Vec::new(), awaited: HashMap::new() };
+        wire.put(INIT, PROTOCOL_VERSION, &[]);
+        wire.extensions = wire.receive()?.2;
+        Ok(wire)
+    }
+
+    /// Renames onto a file atomically, which plain SFTP refuses. False if the server cannot or will not.
+    pub fn replace(&mut self, from: &[u8], to: &[u8]) -> io::Result<bool> {
+        if !self.offers(REPLACE) {
+            return Ok(false);
+        }
+        let (kind, mut body) = self.call(EXTENDED, &[Field::Text(REPLACE), Field::Text(from), Field::Text(to)])?;
+        Ok(kind == STATUS && body.try_get_u32() == Ok(OK))
+    }
+
+    /// How much one read may ask for. `None` if the server does not say.
+    pub fn read_limit(&mut self) -> io::Result<Option<u32>> {
+        if !self.offers(LIMITS) {
+            return Ok(None);
+        }
+        let (EXTENDED_REPLY, mut body) = self.call(EXTENDED, &[Field::Text(LIMITS)])? else { return Ok(None) };
+        let (_packet_limit, read_limit) = (body.try_get_u64()?, body.try_get_u64()?);
+        Ok((read_limit > 0).then_some(read_limit.min(MAX_REPLY_BYTES as u64 - 1024) as u32))
+    }
+
+    /// Gives the file's handle. `None` if the server refuses.
+    pub fn open_to_read(&mut self, path: &[u8]) -> io::Result<Option<Bytes>> {
+        let (read_only, no_attributes) = (Field::Number(1), Field::Number(0));
+        match self.call(OPEN, &[Field::Text(path), read_only, no_attributes])? {
+            (HANDLE, body) => text(body).map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    pub fn ask_for_data(&mut self, handle: &[u8], offset: u64, length: u32) -> Ticket {
+        self.ask(READ, &[Field::Text(handle), Field::Offset(offset), Field::Number(length)])
+    }
+
+    /// `None` at the end of the file.
+    pub fn data(&mut self, ticket: Ticket) -> io::Result<Option<Bytes>> {
+        match self.reply(ticket)? {
+            (DATA, body) => text(body).map(Some),
+            reply => expect_status(END_OF_FILE, reply).map(|()| None),
+        }
+    }
+
+    pub fn ignore(&mut self, ticket: Ticket) -> io::Result<()> {
+        self.reply(ticket).map(drop)
+    }
+
+    /// Gives what the file was like just before, if the server can describe an open file.
+    pub fn close(&mut self, handle: &[u8]) -> io::Result<Option<FileStat>> {
+        let (described, closed) = (self.ask(FSTAT, &[Field::Text(handle)]), self.ask(CLOSE, &[Field::Text(handle)]));
+        let (kind, body) = self.reply(described)?;
+        expect_status(OK, self.reply(closed)?)?;
+        (kind == ATTRIBUTES).then(|| attributes(body)).transpose()
+    }
+
+    fn offers(&self, extension: &[u8]) -> bool {
+        memchr::memmem::find(&self.extensions, extension).is_some()
+    }
+
+    fn call(&mut self, kind: u8, fields: &[Field<'_>]) -> io::Result<(u8, Bytes)> {
+        let ticket = self.ask(kind, fields);
+        self.reply(ticket)
+    }
+
+    fn ask(&mut self, kind: u8, fields: &[Field<'_>]) -> Ticket {
+        self.last_id = self.last_id.wrapping_add(1);
+        self.put(kind, self.last_id, fields);
+        self.awaited.insert(self.last_id, None);
+        Ticket(self.last_id)
+    }
+
+    fn reply(&mut self, Ticket(wanted): Ticket) -> io::Result<(u8, Bytes)> {
+        while let Some(None) = self.awaited.get(&wanted) {
+            let (kind, id, body) = self.receive()?;
+            let slot = self.awaited.get_mut(&id).filter(|slot| slot.is_none()).ok_or_else(not_sftp)?;
+            *slot = Some((kind, body));
+        }
+        self.awaited.remove(&wanted).flatten().ok_or_else(not_sftp)
+    }
+
+    /// A packet is its length, its kind, a number, and its fields.
+    fn put(&mut self, kind: u8, number: u32, fields: &[Field<'_>]) {
+        let mut packet = vec![kind];
+        packet.put_u32(number);
+        for field in fields {
+            match field {
+                Field::Number(number) => packet.put_u32(*number),
+                Field::Offset(offset) => packet.put_u64(*offset),
+                Field::Text(text) => put_text(text, &mut packet),
+            }
+        }
+        put_text(&packet, &mut self.unsent);
+    }
+
+    fn receive(&mut self) -> io::Result<(u8, u32, Bytes)> {
+        self.channel.write_all(&std::mem::take(&mut self.unsent))?;
+        let mut length = [0; 4];
+        self.channel.read_exact(&mut length)?;
+        let length = u32::from_be_bytes(length) as usize;
+        if length > MAX_REPLY_BYTES {
+            return Err(not_sftp());
+        }
+        let mut packet = vec![0; length];
+        self.channel.read_exact(&mut packet)?;
+        let mut packet = Bytes::from(packet);
+        Ok((packet.try_get_u8()?, packet.try_get_u32()?, packet))
+    }
+}
+
+fn put_text(text: &[u8], out: &mut Vec<u8>) {
+    out.put_u32(text.len() as u32);
+    out.put_slice(text);
+}
+
+fn text(mut body: Bytes) -> io::Result<Bytes> {
+    let length = body.try_get_u32()? as usize;
+    (length <= body.len()).then(|| body.split_to(length)).ok_or_else(not_sftp)
+}
+
+fn expect_status(wanted: u32, (kind, mut body): (u8, Bytes)) -> io::Result<()> {
+    match (kind, body.try_get_u32()?) {
+        (STATUS, code) if code == wanted => Ok(()),
+        (STATUS, _) => Err(io::Error::other(format!("the server says: {}", text(body)?.escape_ascii()))),
+        _ => Err(not_sftp()),
+    }
+}
+
+/// Flags come first, and say which values follow.
+fn attributes(mut body: Bytes) -> io::Result<FileStat> {
+    let flags = body.try_get_u32()?;
+    let size = (flags & 1 != 0).then(|| body.try_get_u64()).transpose()?;
+    let mut next = |flag: u32| (flags & flag != 0).then(|| body.try_get_u32()).transpose();
+    let (uid, gid, perm, atime, mtime) = (next(2)?, next(2)?, next(4)?, next(8)?, next(8)?);
+    Ok(FileStat { size, uid, gid, perm, atime: atime.map(u64::from), mtime: mtime.map(u64::from) })
+}
+
+pub fn not_sftp() -> io::Error {
+    io::Error::other("the server's reply is not SFTP")
+}
