@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::ops::Range;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use ssh2::{Channel, FileStat};
 
 use super::wire::{Ticket, Wire, not_sftp};
@@ -20,11 +20,9 @@ pub struct Bulk<C = Channel> {
     unasked: Range<u64>,
     /// In the order of the file, each with its offset and length.
     asked: VecDeque<(Ticket, u64, u32)>,
-    ready: Bytes,
     stage: Stage,
 }
 
-#[derive(PartialEq)]
 enum Stage {
     Going,
     Ended,
@@ -35,8 +33,7 @@ enum Stage {
 impl<C: Read + Write> Bulk<C> {
     pub fn new(wire: Wire<C>, handle: Bytes, expected: Range<u64>, read_bytes: u32, ahead_bytes: u64) -> Self {
         let depth = (ahead_bytes / u64::from(read_bytes)).clamp(1, 256) as usize;
-        let (asked, ready) = (VecDeque::new(), Bytes::new());
-        Self { wire, handle, read_bytes, depth, unasked: expected, asked, ready, stage: Stage::Going }
+        Self { wire, handle, read_bytes, depth, unasked: expected, asked: VecDeque::new(), stage: Stage::Going }
     }
 
     /// Gives the wire back, and what the server says of the file after all that was read.
@@ -45,44 +42,49 @@ impl<C: Read + Write> Bulk<C> {
         self.wire.close(&self.handle).map(|stat| (self.wire, stat))
     }
 
-    /// `None` at the end of the file.
-    fn next_data(&mut self) -> io::Result<Option<Bytes>> {
+    /// Zero at the end of the file.
+    fn read_on(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if let count @ 1.. = self.wire.read_data(buffer)? {
+            return Ok(count);
+        }
         while self.asked.is_empty() || (self.asked.len() < self.depth && !self.unasked.is_empty()) {
             let (offset, length) = (self.unasked.start, self.read_bytes);
             self.asked.push_back((self.wire.ask_for_data(&self.handle, offset, length), offset, length));
             self.unasked.start = offset.saturating_add(length.into());
         }
-        let Some((ticket, offset, length)) = self.asked.pop_front() else { return Ok(None) };
-        let Some(data) = self.wire.data(ticket)? else { return Ok(None) };
-        let got = u32::try_from(data.len()).ok().filter(|got| (1..=length).contains(got)).ok_or_else(not_sftp)?;
+        let Some((ticket, offset, length)) = self.asked.pop_front() else { return Ok(0) };
+        let Some(got) = self.wire.data(ticket)? else { return Ok(0) };
+        let got = u32::try_from(got).ok().filter(|got| (1..=length).contains(got)).ok_or_else(not_sftp)?;
         // A server may give less than was asked for anywhere, not only at the end.
         if got < length {
             let (offset, length) = (offset.saturating_add(got.into()), length - got);
             self.asked.push_front((self.wire.ask_for_data(&self.handle, offset, length), offset, length));
         }
-        Ok(Some(data))
+        self.wire.read_data(buffer)
     }
 }
 
 impl<C: Read + Write> Read for Bulk<C> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.stage == Stage::Failed {
-            return Err(io::Error::other("the download has failed"));
-        } else if self.stage == Stage::Going && self.ready.is_empty() {
-            match self.next_data().inspect_err(|_| self.stage = Stage::Failed)? {
-                Some(data) => self.ready = data,
-                None => self.stage = Stage::Ended,
+        match self.stage {
+            Stage::Failed => Err(io::Error::other("the download has failed")),
+            Stage::Going if !buffer.is_empty() => {
+                let outcome = self.read_on(buffer);
+                self.stage = match outcome {
+                    Ok(0) => Stage::Ended,
+                    Ok(_) => Stage::Going,
+                    Err(_) => Stage::Failed,
+                };
+                outcome
             }
+            _ => Ok(0),
         }
-        let count = buffer.len().min(self.ready.len());
-        self.ready.copy_to_slice(&mut buffer[..count]);
-        Ok(count)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use bytes::BufMut;
+    use bytes::{Buf, BufMut};
 
     use super::*;
     use crate::volume::tests::noise;

@@ -27,7 +27,7 @@ use crate::config::files::Place;
 use crate::error::{Error, Result};
 
 /// How much of a file is asked for ahead. libssh2 holds the replies in memory.
-const AHEAD_BYTES: Range<u64> = 2 << 20..8 << 20;
+const AHEAD_BYTES: Range<u64> = 1 << 20..8 << 20;
 /// This much for every millisecond of a round trip keeps a link of 200 MB/s full.
 const AHEAD_BYTES_PER_MS: u64 = 200_000;
 /// A smaller file does not pay for the round trips that open a second channel.

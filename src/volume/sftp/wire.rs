@@ -38,6 +38,9 @@ pub struct Wire<C = Channel> {
     unsent: Vec<u8>,
     /// Each request whose reply has not been taken, and that reply if it has come out of turn.
     awaited: HashMap<u32, Option<(u8, Bytes)>>,
+    /// What `read_data` has yet to give: from a reply that came out of turn, or straight from the channel.
+    held: Bytes,
+    unread: usize,
 }
 
 /// A request that has been made. Its reply must be taken before the wire is used for anything else.
@@ -59,10 +62,11 @@ impl Wire {
 
 impl<C: Read + Write> Wire<C> {
     pub fn greet(channel: C) -> io::Result<Self> {
-        let mut wire =
-            Self { channel, extensions: Bytes::new(), last_id: 0, unsent: Vec::new(), awaited: HashMap::new() };
+        let (extensions, unsent, awaited, held) = Default::default();
+        let mut wire = Self { channel, extensions, last_id: 0, unsent, awaited, held, unread: 0 };
         wire.put(INIT, PROTOCOL_VERSION, &[]);
-        wire.extensions = wire.receive()?.2;
+        let (_, _, length) = wire.receive_head()?;
+        wire.extensions = wire.receive(length)?;
         Ok(wire)
     }
 
@@ -98,12 +102,26 @@ impl<C: Read + Write> Wire<C> {
         self.ask(READ, &[Field::Text(handle), Field::Offset(offset), Field::Number(length)])
     }
 
-    /// `None` at the end of the file.
-    pub fn data(&mut self, ticket: Ticket) -> io::Result<Option<Bytes>> {
+    /// How many bytes `read_data` now has. `None` at the end of the file.
+    pub fn data(&mut self, ticket: Ticket) -> io::Result<Option<usize>> {
         match self.reply(ticket)? {
-            (DATA, body) => text(body).map(Some),
-            reply => expect_status(END_OF_FILE, reply).map(|()| None),
+            (DATA, _) if self.unread > 0 => return Ok(Some(self.unread)),
+            (DATA, body) => self.held = text(body)?,
+            reply => return expect_status(END_OF_FILE, reply).map(|()| None),
         }
+        Ok(Some(self.held.len()))
+    }
+
+    /// Zero once all that `data` announced has been given.
+    pub fn read_data(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = buffer.len().min(self.unread.max(self.held.len()));
+        if self.unread > 0 {
+            self.channel.read_exact(&mut buffer[..count])?;
+            self.unread -= count;
+        } else {
+            self.held.copy_to_slice(&mut buffer[..count]);
+        }
+        Ok(count)
     }
 
     pub fn ignore(&mut self, ticket: Ticket) -> io::Result<()> {
@@ -134,11 +152,19 @@ impl<C: Read + Write> Wire<C> {
         Ticket(self.last_id)
     }
 
+    /// Data that comes in turn is left in the channel, which spares a copy of it.
     fn reply(&mut self, Ticket(wanted): Ticket) -> io::Result<(u8, Bytes)> {
+        let unwanted = std::mem::take(&mut self.unread);
+        self.receive(unwanted)?;
+        self.held.clear();
         while let Some(None) = self.awaited.get(&wanted) {
-            let (kind, id, body) = self.receive()?;
-            let slot = self.awaited.get_mut(&id).filter(|slot| slot.is_none()).ok_or_else(not_sftp)?;
-            *slot = Some((kind, body));
+            let (kind, id, length) = self.receive_head()?;
+            self.unread = if (kind, id) == (DATA, wanted) { length.saturating_sub(4) } else { 0 };
+            let body = self.receive(length - self.unread)?;
+            if self.unread > 0 && body != (self.unread as u32).to_be_bytes()[..] {
+                return Err(not_sftp());
+            }
+            *self.awaited.get_mut(&id).filter(|slot| slot.is_none()).ok_or_else(not_sftp)? = Some((kind, body));
         }
         self.awaited.remove(&wanted).flatten().ok_or_else(not_sftp)
     }
@@ -157,18 +183,17 @@ impl<C: Read + Write> Wire<C> {
         put_text(&packet, &mut self.unsent);
     }
 
-    fn receive(&mut self) -> io::Result<(u8, u32, Bytes)> {
+    /// The next packet's kind and number, and the length of the rest.
+    fn receive_head(&mut self) -> io::Result<(u8, u32, usize)> {
         self.channel.write_all(&std::mem::take(&mut self.unsent))?;
-        let mut length = [0; 4];
-        self.channel.read_exact(&mut length)?;
-        let length = u32::from_be_bytes(length) as usize;
-        if length > MAX_REPLY_BYTES {
-            return Err(not_sftp());
-        }
-        let mut packet = vec![0; length];
-        self.channel.read_exact(&mut packet)?;
-        let mut packet = Bytes::from(packet);
-        Ok((packet.try_get_u8()?, packet.try_get_u32()?, packet))
+        let mut head = self.receive(9)?;
+        let (length, kind, number) = (head.get_u32() as usize, head.get_u8(), head.get_u32());
+        (5..=MAX_REPLY_BYTES).contains(&length).then(|| (kind, number, length - 5)).ok_or_else(not_sftp)
+    }
+
+    fn receive(&mut self, length: usize) -> io::Result<Bytes> {
+        let mut bytes = vec![0; length];
+        self.channel.read_exact(&mut bytes).map(|()| bytes.into())
     }
 }
 
