@@ -1,5 +1,6 @@
 //! When a job's schedule next wants a poll. However many times were missed, they become one poll.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
@@ -10,6 +11,11 @@ use crate::config::{Cron, Schedule};
 
 /// A clock that is set back by less than this repeats no cron time.
 const CLOCK_SLACK: Duration = Duration::from_secs(3600);
+
+/// Jobs on an interval of a second or more wake on a shared beat, since many polls at once cost far less than
+/// each alone.
+const BEAT: Duration = Duration::from_millis(50);
+static FIRST_BEAT: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 /// The first cron time that no poll has served yet. It is kept in the state, so that a time which
 /// passes while no daemon runs is made up, and one that was served is not served again.
@@ -58,7 +64,9 @@ impl Timetable {
     }
 
     pub fn next_instant(&self) -> Option<Instant> {
-        if let Self::Every { next, .. } = self { Some(*next) } else { None }
+        let Self::Every { period, next } = self else { return None };
+        let past_beat = Duration::from_nanos_u128(next.duration_since(*FIRST_BEAT).as_nanos() % BEAT.as_nanos());
+        Some(if period.as_secs() == 0 || past_beat.is_zero() { *next } else { *next + (BEAT - past_beat) })
     }
 
     pub fn next_time(&self) -> Option<DateTime<Utc>> {
@@ -97,6 +105,23 @@ mod tests {
             }
         }
         assert_eq!(polls, [0, 11, 20, 65, 75]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn jobs_that_start_apart_wake_together_and_never_early() {
+        tokio::time::advance(FIRST_BEAT.duration_since(Instant::now())).await;
+        let mut wakes = std::collections::BTreeSet::new();
+        for _ in 0..100 {
+            tokio::time::advance(Duration::from_millis(1)).await;
+            let [slow, quick] = ["1s", "70ms"].map(|period| {
+                let mut timetable = Timetable::new(&schedule(period), None, Utc::now());
+                assert!(timetable.take_due(Utc::now()));
+                timetable.next_instant().unwrap() - Instant::now()
+            });
+            assert!((1000..1050).contains(&slow.as_millis()) && quick.as_millis() == 70, "{slow:?} {quick:?}");
+            wakes.insert(Instant::now() + slow);
+        }
+        assert!(wakes.len() <= 3, "{wakes:?}");
     }
 
     #[test]

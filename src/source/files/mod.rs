@@ -81,13 +81,13 @@ impl Files {
     async fn take_turn(&mut self) -> Result<()> {
         let mut poll = self.poll.take().ok_or_else(|| Error::outage("the poll was interrupted"))?;
         let watch = self.watch.clone().filter(|_| self.turn.fraction_read.is_none());
-        let (poll, turn) = blocking::run(move || {
+        let is_brief = self.folder.local && !poll.has_listed();
+        let work = move || {
             watch.inspect(|watch| watch.lock().arm());
             let turn = poll.turn();
-            Ok((poll, turn))
-        })
-        .await?;
-        (self.poll, self.turn) = (Some(poll), turn);
+            Ok((Some(poll), turn))
+        };
+        (self.poll, self.turn) = if is_brief { blocking::run_brief(work).await } else { blocking::run(work).await }?;
 
         let notice = self.turn.notice.take().filter(|notice| notice.is_some() || self.may_have_notice);
         if let (Some(notice), Some(state)) = (notice, &self.state) {

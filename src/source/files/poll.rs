@@ -91,6 +91,10 @@ impl Poll {
         }
     }
 
+    pub fn has_listed(&self) -> bool {
+        self.listed.is_some()
+    }
+
     /// Whether dropping it could block.
     pub fn is_reading(&self) -> bool {
         self.current.is_some()
