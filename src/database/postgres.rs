@@ -1,4 +1,4 @@
-//! PostgreSQL. Rows travel in bulk as COPY text, which is the fastest form that is exact for every type.
+//! PostgreSQL. Rows are read in bulk as COPY text, which is the fastest form that is exact for every type.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -10,6 +10,8 @@ use futures_util::TryStreamExt;
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgDatabaseError, PgListener, PgPoolOptions, PgSslMode};
 use sqlx::{AssertSqlSafe, Column as _, ConnectOptions, Connection as _, Executor, Row};
 use tokio::sync::Notify;
+use tracing::Dispatch;
+use tracing::instrument::WithSubscriber;
 
 use super::failure::classify;
 use super::target::{Address, names_tls_mode, parse_url};
@@ -144,9 +146,12 @@ impl Connection for Postgres {
     }
 
     async fn fetch_bulk(&mut self, sql: &str, rows: &mut Rows) -> Result<()> {
-        let mut lines = self.connection.copy_out_raw(&format!("COPY ({sql}) TO STDOUT")).await.map_err(classify)?;
+        let sql = format!("COPY ({sql}) TO STDOUT");
+        // sqlx would otherwise enter and leave the job's span for each row.
+        let mut lines = self.connection.copy_out_raw(&sql).with_subscriber(Dispatch::none()).await.map_err(classify)?;
+        // The server sends each row as a message of its own.
         while let Some(line) = lines.try_next().await.map_err(classify)? {
-            split_line(&line, rows);
+            rows.push_copy_line(&line);
             if !rows.end_row() {
                 break;
             }
@@ -196,35 +201,6 @@ impl Connection for Postgres {
 
     fn as_postgres(&mut self) -> Option<&mut Postgres> {
         Some(self)
-    }
-}
-
-/// Takes one line of COPY text apart. The server sends each row as a message of its own.
-fn split_line(line: &[u8], rows: &mut Rows) {
-    let (mut start, mut null) = (0, false);
-    for at in memchr::memchr3_iter(b'\t', b'\n', b'\\', line) {
-        if at < start {
-            continue;
-        }
-        rows.data.extend_from_slice(&line[start..at]);
-        start = at + 1;
-        if line[at] == b'\\' {
-            start += 1;
-            match line.get(at + 1) {
-                Some(b'N') => null = true,
-                Some(b'b') => rows.data.push(8),
-                Some(b't') => rows.data.push(b'\t'),
-                Some(b'n') => rows.data.push(b'\n'),
-                Some(b'v') => rows.data.push(11),
-                Some(b'f') => rows.data.push(12),
-                Some(b'r') => rows.data.push(b'\r'),
-                other => rows.data.extend(other),
-            }
-        } else if std::mem::take(&mut null) {
-            rows.push(Raw::Null);
-        } else {
-            rows.end_text();
-        }
     }
 }
 

@@ -1,8 +1,11 @@
 //! A result as it came from the driver, in one arena.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+
+use crate::record::vector::ByteSet;
 
 /// One value, undecoded. `Number` is for SQLite, whose values carry their own types.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,8 +46,9 @@ enum Tag {
 }
 
 pub struct Rows {
-    pub(super) data: Vec<u8>,
-    /// Where each value ends in `data`. It starts where the one before it ends.
+    /// A byte of ASCII follows each value, so a line of COPY text can be stored as it is.
+    data: Vec<u8>,
+    /// Where each value ends in `data`.
     ends: Vec<(usize, Tag)>,
     len: usize,
     width: usize,
@@ -66,12 +70,39 @@ impl Rows {
         };
         self.data.extend_from_slice(bytes);
         self.ends.push((self.data.len(), tag));
+        self.data.push(b'\t');
     }
 
-    /// Makes a text of what was appended to `data` since the last value.
+    /// Adds the values of one line of PostgreSQL's COPY text.
     #[inline]
-    pub(super) fn end_text(&mut self) {
-        self.ends.push((self.data.len(), Tag::Text));
+    pub(super) fn push_copy_line(&mut self, line: &[u8]) {
+        const STOPS: ByteSet<3> = ByteSet::of(*b"\t\n\\");
+        let (mut stored, mut from, mut tag) = (0, 0, Tag::Text);
+        while let Some(at) = STOPS.find(line, from) {
+            if line[at] != b'\\' {
+                self.ends.push((self.data.len() + at - stored, std::mem::replace(&mut tag, Tag::Text)));
+                from = at + 1;
+                continue;
+            }
+            from = line.len().min(at + 2);
+            let meant = match line[from - 1] {
+                b'N' => {
+                    tag = Tag::Null;
+                    continue;
+                }
+                b'b' => 8,
+                b't' => b'\t',
+                b'n' => b'\n',
+                b'v' => 11,
+                b'f' => 12,
+                b'r' => b'\r',
+                other => other,
+            };
+            self.data.extend_from_slice(&line[stored..at]);
+            self.data.push(meant);
+            stored = from;
+        }
+        self.data.extend_from_slice(&line[stored..]);
     }
 
     /// Says whether there is room for another row.
@@ -100,27 +131,23 @@ impl Rows {
         self.data.len() + self.ends.len() * size_of::<(usize, Tag)>()
     }
 
-    pub fn data_bytes(&self) -> usize {
-        self.data.len()
-    }
-
     /// All values as one text, if they are UTF-8. Checking them at once is far faster than one by one.
     pub fn as_text(&self) -> Option<&str> {
         simdutf8::basic::from_utf8(&self.data).ok()
     }
 
-    /// A `Raw::Text` value within what `as_text` gave.
+    /// Where a `Raw::Text` value is within what `as_text` gave.
     #[inline]
-    pub fn text_in<'a>(&self, all: &'a str, row: usize, column: usize) -> Option<&'a str> {
+    pub fn place_of_text(&self, row: usize, column: usize) -> Option<Range<usize>> {
         let (range, Tag::Text) = self.locate(row, column) else { return None };
-        all.get(range)
+        Some(range)
     }
 
     #[inline]
-    fn locate(&self, row: usize, column: usize) -> (std::ops::Range<usize>, Tag) {
+    fn locate(&self, row: usize, column: usize) -> (Range<usize>, Tag) {
         let index = row * self.width + column;
         let (end, tag) = self.ends[index];
-        (index.checked_sub(1).map_or(0, |before| self.ends[before].0)..end, tag)
+        (index.checked_sub(1).map_or(0, |before| self.ends[before].0 + 1)..end, tag)
     }
 
     /// If so, the result may have had more rows.

@@ -54,6 +54,21 @@ pub fn decode(raw: Raw<'_>, kind: &Type, out: &mut String) -> Option<Kind> {
     }
 }
 
+/// The kind of cell that `text` makes, if it is plain to see that `decode_text` would leave it as it is.
+#[inline]
+pub fn unchanged(text: &[u8], kind: &Type) -> Option<Kind> {
+    match kind {
+        Type::Text | Type::Other | Type::Date => Some(Kind::Text),
+        Type::Number | Type::Float => {
+            let unsigned = text.strip_prefix(b"-").unwrap_or(text);
+            let (whole, rest) = unsigned.split_at(unsigned.iter().take_while(|byte| byte.is_ascii_digit()).count());
+            let is_fraction = |rest: &[u8]| matches!(rest, [b'.', _, ..]) && rest[1..].iter().all(u8::is_ascii_digit);
+            (matches!(whole, [_] | [b'1'..=b'9', ..]) && (rest.is_empty() || is_fraction(rest))).then_some(Kind::Number)
+        }
+        _ => None,
+    }
+}
+
 #[inline]
 pub fn decode_text(text: &str, kind: &Type, out: &mut String) -> Kind {
     let converted = match kind {
@@ -281,6 +296,20 @@ mod tests {
         for text in ["NaN", "-Infinity", "", ".", "1e", "1,5", "1 OR 1"] {
             assert_eq!(decoded(text, &Type::Number), (text.into(), Kind::Text));
         }
+    }
+
+    #[test]
+    fn a_number_that_is_called_unchanged_decodes_to_itself() {
+        let (mut random, mut plain) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..20_000 {
+            let text: String =
+                (0..random.usize(..6)).filter_map(|_| random.choice("0019.-+e".chars().collect::<Vec<_>>())).collect();
+            if let Some(kind) = unchanged(text.as_bytes(), &Type::Number) {
+                assert_eq!(decoded(&text, &Type::Number), (text, kind));
+                plain += 1;
+            }
+        }
+        assert!(plain > 1000);
     }
 
     #[test]

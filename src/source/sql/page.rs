@@ -11,7 +11,7 @@ use super::layout::Layout;
 use super::mark::Scale;
 use super::pager::no_key;
 use super::stored::{OWED, Owed, Print, SEEN, Seen};
-use crate::database::values::{decode, unbase64};
+use crate::database::values::{decode, decode_text, unbase64, unchanged};
 use crate::database::{Raw, Rows, Value};
 use crate::error::{Error, Result};
 use crate::record::{Batch, Cell, Cells, Kind, Schema, Span, TableBuilder};
@@ -34,35 +34,41 @@ pub struct Page {
 impl Page {
     pub fn decode(layout: Arc<Layout>, rows: &Rows) -> Result<Self> {
         let width = layout.kinds.len();
+        // Most cells stay where they are in a copy of the whole text. The others follow it.
+        let text = rows.as_text();
         let mut cells = Cells {
-            arena: String::with_capacity(rows.data_bytes() + rows.len() * 4),
+            arena: String::with_capacity(text.map_or(0, |text| text.len() + text.len() / 4)),
             spans: Vec::with_capacity(rows.len() * width),
             kinds: Vec::with_capacity(rows.len() * width),
         };
-        let offset =
-            |arena: &str| u32::try_from(arena.len()).map_err(|_| Error::needs_person("a row is larger than 4 GiB"));
-        let mut bad: Vec<(usize, String)> = Vec::new();
-        let text = rows.as_text();
+        cells.arena.extend(text);
+        let offset = |at: usize| u32::try_from(at).map_err(|_| Error::needs_person("a row is larger than 4 GiB"));
+        let (mut bad, most) = (Vec::new(), layout.settings.max_record_bytes);
         for row in 0..rows.len() {
-            let (mut fault, first) = (None, cells.arena.len());
+            let (mut fault, mut size) = (None, 0);
             for (slot, kind) in layout.kinds.iter().enumerate() {
-                let start = offset(&cells.arena)?;
-                let decoded = match text.and_then(|text| rows.text_in(text, row, slot)) {
-                    Some(text) => Some(crate::database::values::decode_text(text, kind, &mut cells.arena)),
-                    None => decode(rows.get(row, slot), kind, &mut cells.arena),
-                };
-                let kind = decoded.unwrap_or_else(|| {
-                    let name = layout.delivered.names().get(slot).map_or("of the key", String::as_str);
-                    fault = Some(format!("column \"{name}\" is not valid UTF-8"));
-                    if let Raw::Text(bytes) = rows.get(row, slot) {
-                        cells.arena.extend(bytes.escape_ascii().map(char::from));
+                let start = cells.arena.len();
+                let (kind, place) = match text.zip(rows.place_of_text(row, slot)) {
+                    Some((text, place)) => match unchanged(&text.as_bytes()[place.clone()], kind) {
+                        Some(kind) => (kind, place),
+                        None => (decode_text(&text[place], kind, &mut cells.arena), start..cells.arena.len()),
+                    },
+                    None => {
+                        let kind = decode(rows.get(row, slot), kind, &mut cells.arena).unwrap_or_else(|| {
+                            let name = layout.delivered.names().get(slot).map_or("of the key", String::as_str);
+                            fault = Some(format!("column \"{name}\" is not valid UTF-8"));
+                            if let Raw::Text(bytes) = rows.get(row, slot) {
+                                cells.arena.extend(bytes.escape_ascii().map(char::from));
+                            }
+                            Kind::Text
+                        });
+                        (kind, start..cells.arena.len())
                     }
-                    Kind::Text
-                });
-                cells.spans.push(Span { start, end: offset(&cells.arena)? });
+                };
+                size += place.len();
+                cells.spans.push(Span { start: offset(place.start)?, end: offset(place.end)? });
                 cells.kinds.push(kind);
             }
-            let (size, most) = (cells.arena.len() - first, layout.settings.max_record_bytes);
             if size > most {
                 fault = Some(format!("the row has {size} bytes, but max_record_size is {most}"));
             }

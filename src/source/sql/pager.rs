@@ -14,7 +14,7 @@ use super::stored::Edge;
 use crate::database::{Database, Rows, Value};
 use crate::error::{Error, Result};
 
-const PAGE_BYTES: usize = 2304 * 1024;
+const PAGE_BYTES: usize = 1792 * 1024;
 /// A page whose rows are much wider than those before it is cut off here.
 const MOST_PAGE_BYTES: usize = 6 << 20;
 /// For rows that nothing tells apart, which must come in one page.
