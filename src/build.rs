@@ -115,6 +115,7 @@ fn context(job: &JobConfig, timeout: Option<Duration>) -> Context {
             (true, true) => Raw::Streamed,
             (true, false) => Raw::Whole,
         },
+        wants_large_batches: job.sinks.iter().any(|sink| matches!(sink.kind, SinkKind::Sql(_))),
         time_zone: job.time_zone,
     }
 }

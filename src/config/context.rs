@@ -15,6 +15,8 @@ pub struct Context {
     pub max_record_bytes: usize,
     pub on_error: OnError,
     pub raw: Raw,
+    /// Whether a sink pays so much for each batch that larger ones are worth their memory.
+    pub wants_large_batches: bool,
     /// The zone of `{date}`.
     pub time_zone: chrono_tz::Tz,
 }
@@ -54,6 +56,7 @@ impl Context {
             max_record_bytes: 16 << 20,
             on_error: OnError::Block,
             raw: Raw::No,
+            wants_large_batches: false,
             time_zone: chrono_tz::UTC,
         }
     }

@@ -11,6 +11,8 @@ use crate::record::Batch;
 
 /// With the spans of its cells, about the size of a batch.
 const BLOCK_BYTES: usize = Batch::TARGET_BYTES / 2;
+/// To start and end a COPY takes PostgreSQL as long as 500 rows do.
+const LARGE_BLOCK_BYTES: usize = 1 << 20;
 
 /// A checked `ReadFormat`.
 pub struct ReadOptions {
@@ -56,7 +58,7 @@ impl ReadOptions {
             xml: format.xml.clone(),
             growing: format.growing,
             max_record_bytes: context.max_record_bytes,
-            block_bytes: BLOCK_BYTES,
+            block_bytes: if context.wants_large_batches { LARGE_BLOCK_BYTES } else { BLOCK_BYTES },
         }))
     }
 }

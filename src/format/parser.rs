@@ -74,12 +74,26 @@ pub struct Parsed {
     pub before: u64,
     pub max_records: usize,
     pub max_record_bytes: usize,
+    /// The most memory for `spans` and `rewritten`.
+    pub max_cell_bytes: usize,
 }
 
 impl Parsed {
     pub fn new(line: u64, before: u64, max_records: usize, max_record_bytes: usize) -> Self {
         let (spans, rewritten, rewritten_spans, ends, lines) = Default::default();
-        Self { spans, rewritten, rewritten_spans, ends, lines, line, before, max_records, max_record_bytes }
+        let max_cell_bytes = Batch::TARGET_BYTES;
+        Self {
+            spans,
+            rewritten,
+            rewritten_spans,
+            ends,
+            lines,
+            line,
+            before,
+            max_records,
+            max_record_bytes,
+            max_cell_bytes,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -89,7 +103,7 @@ impl Parsed {
     #[inline]
     pub fn is_full(&self) -> bool {
         self.ends.len() >= self.max_records
-            || self.spans.len() * size_of::<Span>() + self.rewritten.len() >= Batch::TARGET_BYTES
+            || self.spans.len() * size_of::<Span>() + self.rewritten.len() >= self.max_cell_bytes
     }
 
     /// Where the last record ended.

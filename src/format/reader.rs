@@ -128,6 +128,7 @@ impl Reader {
             };
             let max_records = if alone { 1 } else { MAX_BATCH_RECORDS };
             let mut out = Parsed::new(self.window.place.line, self.given.records, max_records, limit);
+            out.max_cell_bytes = out.max_cell_bytes.max(self.options.block_bytes);
             out.spans = mem::take(&mut self.spare.spans);
             let step = parser.parse(view, &mut out)?;
             if !matches!(step, Step::Records) || flaw.is_some_and(|(at, _)| at < out.end()) {
@@ -165,7 +166,7 @@ impl Reader {
 
     fn records(&mut self, parser: &dyn Parser, mut out: Parsed) -> Piece {
         let (start, first, count) = (self.window.place, self.given.records, out.ends.len());
-        let is_full = (Batch::TARGET_BYTES / 4..Batch::TARGET_BYTES).contains(&out.end());
+        let is_full = (self.options.block_bytes / 2..self.options.block_bytes * 2).contains(&out.end());
         let spare = if is_full {
             mem::take(&mut self.spare.arena)
         } else {

@@ -1,11 +1,13 @@
-//! Records as COPY text or as an INSERT. One statement takes a run of records with the same fields, so
+//! Records as the data of a COPY or as an INSERT. One statement takes a run of records with the same fields, so
 //! that a column which a record lacks keeps its default.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
+use super::binary::{self, Form};
 use super::destination::{Destination, is_too_long_for_sqlite};
 use crate::database::catalog::{find_column, missing_column};
 use crate::database::values::{hex, iso, parse_time, unbase64};
@@ -24,6 +26,15 @@ enum Given<'a> {
     Text(Cow<'a, str>),
     Number(&'a str),
     Bytes(Vec<u8>),
+}
+
+/// One COPY.
+pub struct Load<P> {
+    pub sql: String,
+    pub pieces: P,
+    /// How many records the pieces so far hold. The server's own count leaves out those that a trigger sent elsewhere.
+    pub sent: Arc<AtomicUsize>,
+    pub is_binary: bool,
 }
 
 /// The fields of a record, and the column of each.
@@ -171,31 +182,68 @@ impl Shape {
         outcome
     }
 
+    /// False, with nothing appended, if it has other fields or must go as text.
+    #[inline]
+    fn copy_tuple(&self, forms: &[Form], batch: &Batch, index: usize, out: &mut Vec<u8>) -> bool {
+        let (start, mut is_plain) = (out.len(), true);
+        out.extend_from_slice(&(forms.len() as u16).to_be_bytes());
+        let outcome = self.each(batch, index, |at, given| {
+            match given {
+                Given::Null => out.extend_from_slice(binary::NULL),
+                Given::Number(text) => is_plain &= forms[at].put(text, out).is_some(),
+                Given::Text(text) => is_plain &= forms[at].put(&text, out).is_some(),
+                Given::Bytes(_) => is_plain = false,
+            }
+            Ok(())
+        });
+        let fits = is_plain && matches!(outcome, Ok(true));
+        out.truncate(if fits { out.len() } else { start });
+        fits
+    }
+
     /// The statement, and its data up to the first record that does not fit. Fails if that is the first.
+    /// The data is binary if `types` has the OID of each column by its name, and they and the first record allow it.
     pub fn copy(
         self: &Arc<Self>,
         batch: &Arc<Batch>,
         mut records: Range<usize>,
-    ) -> Result<(String, impl Iterator<Item = Vec<u8>> + Send + use<>, Arc<std::sync::atomic::AtomicUsize>)> {
-        self.copy_line(batch, records.start, &mut Vec::new())?;
-        let (shape, batch) = (Arc::clone(self), Arc::clone(batch));
-        // The server's own count leaves out rows that a trigger sent elsewhere.
-        let sent = Arc::new(std::sync::atomic::AtomicUsize::new(0));
-        let (counter, first) = (Arc::clone(&sent), records.start);
+        types: Option<&HashMap<String, u32>>,
+    ) -> Result<Load<impl Iterator<Item = Vec<u8>> + Send + use<>>> {
+        let first = records.start;
+        self.copy_line(batch, first, &mut Vec::new())?;
+        let forms: Option<Vec<Form>> =
+            (0..self.columns.len()).map(|at| Form::of(*types?.get(self.column_name(at))?)).collect();
+        let forms = forms.filter(|forms| self.copy_tuple(forms, batch, first, &mut Vec::new()));
+        let is_binary = forms.is_some();
+        let format = if is_binary { " (FORMAT binary)" } else { "" };
+        let sql = format!("COPY {} ({}) FROM STDIN{format}", self.destination.table.sql, self.column_list());
+
+        let (shape, batch, sent) = (Arc::clone(self), Arc::clone(batch), Arc::new(AtomicUsize::new(0)));
+        let counter = Arc::clone(&sent);
         let pieces = std::iter::from_fn(move || {
+            if records.is_empty() {
+                return None;
+            }
             // The first piece is small, so that the server starts at once.
             let size = if records.start == first { PIECE_BYTES / 8 } else { PIECE_BYTES };
             let mut piece = Vec::with_capacity(size + 1024);
-            while piece.len() < size && !records.is_empty() {
-                match shape.copy_line(&batch, records.start, &mut piece) {
-                    Ok(true) => records.start += 1,
-                    _ => records.end = records.start,
-                }
+            if is_binary && records.start == first {
+                piece.extend_from_slice(binary::HEADER);
             }
-            counter.store(records.start - first, std::sync::atomic::Ordering::Relaxed);
+            while piece.len() < size && !records.is_empty() {
+                let fits = match &forms {
+                    Some(forms) => shape.copy_tuple(forms, &batch, records.start, &mut piece),
+                    None => matches!(shape.copy_line(&batch, records.start, &mut piece), Ok(true)),
+                };
+                records = if fits { records.start + 1..records.end } else { records.start..records.start };
+            }
+            if is_binary && records.is_empty() {
+                piece.extend_from_slice(binary::TRAILER);
+            }
+            counter.store(records.start - first, Ordering::Relaxed);
             (!piece.is_empty()).then_some(piece)
         });
-        Ok((format!("COPY {} ({}) FROM STDIN", self.destination.table.sql, self.column_list()), pieces, sent))
+        Ok(Load { sql, pieces, sent, is_binary })
     }
 
     /// Each value of a record as a literal. `None` if it has other fields.

@@ -3,12 +3,14 @@
 //! A commit is one transaction, which holds its rows and its number in the checkpoint table. Rows go in
 //! many at a time behind a savepoint, so a bad one costs only a search among its neighbours.
 
+mod binary;
 mod checkpoint;
 mod destination;
 mod encode;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -16,7 +18,7 @@ use std::sync::atomic::Ordering;
 use async_trait::async_trait;
 use checkpoint::Checkpoint;
 use destination::Destination;
-use encode::Shape;
+use encode::{Load, Shape};
 
 use super::{Built, Readiness, Recovery, Sink, Staged, Written};
 use crate::config::sql::{CheckpointTable, WriteMode};
@@ -27,6 +29,9 @@ use crate::database::{Database, Dialect, Role, Target, not_a_record};
 use crate::error::{Class, Error, Result};
 use crate::record::Batch;
 use crate::state::Txn;
+
+/// Fewer rows are not worth a look at the catalog.
+const LEAST_BINARY_ROWS: usize = 100;
 
 pub fn build(config: &config::sql::SqlSink, context: &Context) -> Result<Built> {
     let target = Target::new(&config.url, config.password.as_ref(), config.ca_file.as_deref(), context)?;
@@ -64,6 +69,7 @@ pub fn build(config: &config::sql::SqlSink, context: &Context) -> Result<Built> 
         staged: None,
         must_commit: false,
         search: Search::default(),
+        types: None,
     };
     Ok(Built { default_name: format!("sql:{}", config.table), sink: Sink::Staged(Box::new(sink)) })
 }
@@ -82,6 +88,8 @@ struct SqlSink {
     staged: Option<usize>,
     must_commit: bool,
     search: Search,
+    /// The OID of each column's type, once the open transaction has looked. Empty if it keeps to text.
+    types: Option<HashMap<String, u32>>,
 }
 
 /// Chooses how many rows to try at once. Few after a refusal and more with each success, so that the
@@ -160,7 +168,19 @@ impl SqlSink {
         let at_once =
             if self.database.dialect().await? == Dialect::Postgres { "SET CONSTRAINTS ALL IMMEDIATE; " } else { "" };
         self.database.execute(&format!("{at_once}SAVEPOINT tidepoll")).await?;
-        self.staged = Some(0);
+        (self.staged, self.types) = (Some(0), None);
+        Ok(())
+    }
+
+    /// Binary data that met another type would be misread. So the types are read only once the transaction
+    /// has written to the table, since its lock then keeps them as they are.
+    async fn learn_types(&mut self, destination: &Destination) -> Result<()> {
+        if self.types.is_none() && self.staged.is_some_and(|staged| staged > 0) {
+            let table = destination.table.regclass();
+            let sql = format!("SELECT attname, atttypid FROM pg_attribute WHERE attrelid = {table} AND attnum > 0");
+            let rows = self.database.rows(&sql).await?;
+            self.types = Some(rows.texts().map(|[name, oid]| (name, oid.parse().unwrap_or(0))).collect());
+        }
         Ok(())
     }
 
@@ -186,9 +206,19 @@ impl SqlSink {
             let run =
                 records.start..records.start + self.search.most.map_or(records.len(), |most| most.min(records.len()));
             let (tried, refusal) = if destination.takes_copy {
-                let (sql, pieces, sent) = shape.copy(batch, run)?;
+                let is_long = run.len() >= LEAST_BINARY_ROWS;
+                if is_long {
+                    self.learn_types(&destination).await.map_err(not_a_record)?;
+                }
+                let Load { sql, pieces, sent, is_binary } =
+                    shape.copy(batch, run.clone(), self.types.as_ref().filter(|_| is_long))?;
                 let refusal = self.database.copy_in(&sql, pieces).await.map_err(not_a_record)?;
-                (sent.load(Ordering::Relaxed), refusal)
+                let sent = sent.load(Ordering::Relaxed);
+                // Text takes every spelling, so it is not cut short again and again.
+                if is_binary && sent < run.len() {
+                    self.types = Some(HashMap::new());
+                }
+                (sent, refusal)
             } else {
                 let (sql, count) = shape.insert(batch, run)?;
                 match self.database.execute(&sql).await {

@@ -231,3 +231,72 @@ async fn sqlite_loses_no_digit_in_silence() {
     assert_eq!(writer.deliver(r#"{"a":1,"b":1234567890123456.78}"#).await.len(), 1);
     assert_eq!(db.rows("select * from t").await, ["18446744073709551615|1.5"]);
 }
+
+/// Plain spellings of each type that can go in binary, and then some that must be left to the server.
+fn spellings(random: &mut fastrand::Rng) -> Vec<(&'static str, String, &'static [&'static str])> {
+    let mut digits = |least: usize, most: usize| -> String {
+        (0..random.usize(least..=most)).filter_map(|_| random.choice(['0', '0', '1', '5', '9'])).collect()
+    };
+    let (number, small) =
+        (format!("{}.{}", digits(1, 18), digits(0, 18)), format!("{}.{}", digits(1, 4), digits(1, 5)));
+    let (whole, fraction) = (digits(1, 18), format!(".{}", digits(0, 6)));
+    let (sign, zone) = (["", "-"][random.usize(..2)], ["Z", "+00:00", "-15:59", "+05:30"][random.usize(..4)]);
+    let date = format!("{:04}-{:02}-{:02}", random.u32(1..=9999), random.u32(1..=12), random.u32(1..=28));
+    let clock = format!("{:02}:{:02}:{:02}", random.u32(..24), random.u32(..60), random.u32(..60));
+    let time = format!("{date}{}{clock}{}", ['T', ' '][random.usize(..2)], fraction.trim_end_matches('.'));
+    vec![
+        ("bool", ["t", "false", "1", "0"][random.usize(..4)].into(), &["yes", "maybe"]),
+        ("int2", random.i16(..).to_string(), &["32768", "+7", " 7"]),
+        ("int4", random.i32(..).to_string(), &["1.0", "-2147483648"]),
+        ("int8", format!("{sign}{whole}"), &["9223372036854775808", "-"]),
+        ("numeric", format!("{sign}{number}"), &["1e3", "NaN", ".5", "-0.00", "1.2.3", "-", "10000"]),
+        ("numeric(7,2)", format!("{sign}{small}"), &["99999.995", "0000000001.005"]),
+        ("varchar(5)", "é\\\t\n"[..random.usize(2..=5)].into(), &["sixsix", "five    ", "a\0"]),
+        ("char(3)", "abc"[..random.usize(..=3)].into(), &["four"]),
+        ("date", date, &["0000-01-01", "2026-02-29", "2024-02-29", "infinity", "2026-03-01T12:00:00Z"]),
+        ("timestamp", time.clone(), &["2026-06-30 23:59:60", "2026-03-01 24:00:00", "2026-03-01 01:02:03.1234567"]),
+        ("timestamp(1)", time.clone(), &["1999-12-31 23:59:59.95"]),
+        ("timestamptz", time + zone, &["2026-03-01 01:02:03", "2026-03-01T01:02:03+16:00", "2026-03-01T01:02:03+02"]),
+    ]
+}
+
+#[tokio::test]
+async fn binary_copy_stores_and_refuses_what_text_does() {
+    let (db, mut random) = (Fixture::postgres(), fastrand::Rng::with_seed(1));
+    let plain: Vec<_> = (0..300).map(|_| spellings(&mut random)).collect();
+    for (at, (kind, _, odd)) in plain[0].iter().enumerate() {
+        let mut outcomes = Vec::new();
+        // A domain is known only by its text.
+        for declared in [kind, "alike"] {
+            db.run(&format!(
+                "drop table if exists t; drop domain if exists alike; create domain alike as {kind}; \
+                 create table t(id serial, v {declared}, is_binary bool default current_query() like '%binary%')"
+            ))
+            .await;
+            let (mut writer, mut rejected) = (Writer::ready(&db, "checkpoint_table = false").await, Vec::new());
+            for odd in *odd {
+                let values = plain.iter().map(|row| &*row[at].1).chain([*odd, &plain[0][at].1]);
+                let lines: Vec<String> = values.map(|value| serde_json::json!({ "v": value }).to_string()).collect();
+                assert_eq!(writer.stage(&lines[0]).await.unwrap(), []);
+                rejected.extend(writer.deliver(&lines.join("\n")).await);
+            }
+            let in_binary = db.rows("select id from t where is_binary").await.len();
+            assert!(if declared == "alike" { in_binary == 0 } else { in_binary >= 300 }, "{kind}: {in_binary}");
+            outcomes.push((rejected, db.rows("select v from t order by id").await));
+        }
+        assert_eq!(outcomes[0], outcomes[1], "{kind}");
+    }
+}
+
+#[tokio::test]
+async fn a_type_that_changes_between_commits_is_not_misread() {
+    let db = Fixture::postgres();
+    db.run("create table t(n int8)").await;
+    let (mut writer, sevens) = (Writer::ready(&db, "").await, "{\"n\":7}\n".repeat(200));
+    for change in ["select 1", "alter table t alter n type float8"] {
+        db.run(change).await;
+        writer.stage(&sevens).await.unwrap();
+        writer.deliver(&sevens).await;
+    }
+    assert_eq!(db.rows("select n, count(*) from t group by n").await, ["7|800"]);
+}
