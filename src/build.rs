@@ -104,6 +104,9 @@ fn context(job: &JobConfig, timeout: Option<Duration>) -> Context {
     let is_raw = matches!(&job.source.kind, SourceKind::File(files) | SourceKind::Sftp(files) | SourceKind::Ftp(files) if files.is_raw());
     let writes_files =
         |sink: &SinkConfig| matches!(sink.kind, SinkKind::File(_) | SinkKind::Sftp(_) | SinkKind::Ftp(_));
+    // A `timeout` covers a whole statement, so a short one needs short statements.
+    let loads_at_leisure =
+        |sink: &SinkConfig| matches!(sink.kind, SinkKind::Sql(_)) && sink.timeout.or(job.timeout).is_none();
     Context {
         job: job.name.clone(),
         folder: job.folder.clone(),
@@ -115,7 +118,7 @@ fn context(job: &JobConfig, timeout: Option<Duration>) -> Context {
             (true, true) => Raw::Streamed,
             (true, false) => Raw::Whole,
         },
-        wants_large_batches: job.sinks.iter().any(|sink| matches!(sink.kind, SinkKind::Sql(_))),
+        wants_large_batches: job.sinks.iter().any(loads_at_leisure),
         time_zone: job.time_zone,
     }
 }

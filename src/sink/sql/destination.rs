@@ -1,9 +1,10 @@
 //! The table that a sink writes to: what it is like, and making it.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use crate::database::catalog::{Table, TableName, find_column, missing_column};
-use crate::database::{Database, Dialect};
+use crate::database::{Database, Dialect, not_a_record};
 use crate::error::{Error, Result};
 use crate::record::{Batch, Cell};
 
@@ -14,6 +15,8 @@ pub struct Destination {
     pub key: Vec<usize>,
     /// COPY does not go through a view, a rule or row security.
     pub takes_copy: bool,
+    /// If it takes COPY: the OID of each column's type, by the column's name.
+    pub types: HashMap<String, u32>,
     /// MySQL's columns of whole numbers, into which it would round a fraction without a word.
     pub integers: Vec<usize>,
     pub most_statement_bytes: usize,
@@ -42,7 +45,8 @@ impl Destination {
             }
         }
         let (takes_copy, integers, most_statement_bytes) = (false, Vec::new(), 900 << 20);
-        let mut destination = Self { dialect, table, key, takes_copy, integers, most_statement_bytes };
+        let mut destination =
+            Self { dialect, table, key, takes_copy, types: HashMap::new(), integers, most_statement_bytes };
         match dialect {
             Dialect::Postgres => {
                 let sql = format!(
@@ -51,11 +55,25 @@ impl Destination {
                 );
                 destination.takes_copy =
                     destination.key.is_empty() && database.text(&sql).await?.as_deref() == Some("t");
+                if destination.takes_copy {
+                    destination.types = destination.read_types(database).await?;
+                }
             }
             Dialect::MySql => destination.inspect_mysql(database).await?,
             _ => {}
         }
         Ok(destination)
+    }
+
+    /// The table may have been altered, or another may have taken its name.
+    pub async fn has_same_types(&self, database: &mut Database) -> Result<bool> {
+        Ok(self.read_types(database).await.map_err(not_a_record)? == self.types)
+    }
+
+    async fn read_types(&self, database: &mut Database) -> Result<HashMap<String, u32>> {
+        let table = self.table.regclass();
+        let sql = format!("SELECT attname, atttypid FROM pg_attribute WHERE attrelid = {table} AND attnum > 0");
+        Ok(database.rows(&sql).await?.texts().map(|[name, oid]| (name, oid.parse().unwrap_or(0))).collect())
     }
 
     async fn inspect_mysql(&mut self, database: &mut Database) -> Result<()> {

@@ -10,7 +10,6 @@ mod encode;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -30,7 +29,7 @@ use crate::error::{Class, Error, Result};
 use crate::record::Batch;
 use crate::state::Txn;
 
-/// Fewer rows are not worth a look at the catalog.
+/// Fewer rows do not pay for the look at the catalog that follows a binary COPY.
 const LEAST_BINARY_ROWS: usize = 100;
 
 pub fn build(config: &config::sql::SqlSink, context: &Context) -> Result<Built> {
@@ -69,7 +68,7 @@ pub fn build(config: &config::sql::SqlSink, context: &Context) -> Result<Built> 
         staged: None,
         must_commit: false,
         search: Search::default(),
-        types: None,
+        may_be_binary: true,
     };
     Ok(Built { default_name: format!("sql:{}", config.table), sink: Sink::Staged(Box::new(sink)) })
 }
@@ -88,8 +87,8 @@ struct SqlSink {
     staged: Option<usize>,
     must_commit: bool,
     search: Search,
-    /// The OID of each column's type, once the open transaction has looked. Empty if it keeps to text.
-    types: Option<HashMap<String, u32>>,
+    /// False once binary COPY has not served in the open transaction.
+    may_be_binary: bool,
 }
 
 /// Chooses how many rows to try at once. Few after a refusal and more with each success, so that the
@@ -168,20 +167,35 @@ impl SqlSink {
         let at_once =
             if self.database.dialect().await? == Dialect::Postgres { "SET CONSTRAINTS ALL IMMEDIATE; " } else { "" };
         self.database.execute(&format!("{at_once}SAVEPOINT tidepoll")).await?;
-        (self.staged, self.types) = (Some(0), None);
+        (self.staged, self.may_be_binary) = (Some(0), true);
         Ok(())
     }
 
-    /// Binary data that met another type would be misread. So the types are read only once the transaction
-    /// has written to the table, since its lock then keeps them as they are.
-    async fn learn_types(&mut self, destination: &Destination) -> Result<()> {
-        if self.types.is_none() && self.staged.is_some_and(|staged| staged > 0) {
-            let table = destination.table.regclass();
-            let sql = format!("SELECT attname, atttypid FROM pg_attribute WHERE attrelid = {table} AND attnum > 0");
-            let rows = self.database.rows(&sql).await?;
-            self.types = Some(rows.texts().map(|[name, oid]| (name, oid.parse().unwrap_or(0))).collect());
+    /// Gives how many records it sent, and the server's refusal if there was one.
+    async fn copy(
+        &mut self,
+        destination: &Destination,
+        shape: &Arc<Shape>,
+        batch: &Arc<Batch>,
+        run: Range<usize>,
+    ) -> Result<(usize, Option<Refusal>)> {
+        loop {
+            let types = Some(&destination.types).filter(|_| self.may_be_binary && run.len() >= LEAST_BINARY_ROWS);
+            let Load { sql, pieces, sent, is_binary } = shape.copy(batch, run.clone(), types)?;
+            let refusal = self.database.copy_in(&sql, pieces).await.map_err(not_a_record)?;
+            let sent = sent.load(Ordering::Relaxed);
+            if !is_binary {
+                return Ok((sent, refusal));
+            }
+            // Bytes that met another type were misread. Only now does a lock keep the types as the COPY found them.
+            let stands = refusal.is_none() && destination.has_same_types(&mut self.database).await?;
+            // Text takes every spelling, so it is not cut short again and again.
+            self.may_be_binary = stands && sent == run.len();
+            if stands {
+                return Ok((sent, None));
+            }
+            self.undo().await?;
         }
-        Ok(())
     }
 
     /// Gives how many records it staged. An error of class `BadRecord` blames the first.
@@ -206,19 +220,7 @@ impl SqlSink {
             let run =
                 records.start..records.start + self.search.most.map_or(records.len(), |most| most.min(records.len()));
             let (tried, refusal) = if destination.takes_copy {
-                let is_long = run.len() >= LEAST_BINARY_ROWS;
-                if is_long {
-                    self.learn_types(&destination).await.map_err(not_a_record)?;
-                }
-                let Load { sql, pieces, sent, is_binary } =
-                    shape.copy(batch, run.clone(), self.types.as_ref().filter(|_| is_long))?;
-                let refusal = self.database.copy_in(&sql, pieces).await.map_err(not_a_record)?;
-                let sent = sent.load(Ordering::Relaxed);
-                // Text takes every spelling, so it is not cut short again and again.
-                if is_binary && sent < run.len() {
-                    self.types = Some(HashMap::new());
-                }
-                (sent, refusal)
+                self.copy(&destination, &shape, batch, run).await?
             } else {
                 let (sql, count) = shape.insert(batch, run)?;
                 match self.database.execute(&sql).await {

@@ -252,7 +252,7 @@ fn spellings(random: &mut fastrand::Rng) -> Vec<(&'static str, String, &'static 
         ("numeric", format!("{sign}{number}"), &["1e3", "NaN", ".5", "-0.00", "1.2.3", "-", "10000"]),
         ("numeric(7,2)", format!("{sign}{small}"), &["99999.995", "0000000001.005"]),
         ("varchar(5)", "é\\\t\n"[..random.usize(2..=5)].into(), &["sixsix", "five    ", "a\0"]),
-        ("char(3)", "abc"[..random.usize(..=3)].into(), &["four"]),
+        ("char(3)", "abc"[..random.usize(..=3)].into(), &["four", "abc  "]),
         ("date", date, &["0000-01-01", "2026-02-29", "2024-02-29", "infinity", "2026-03-01T12:00:00Z"]),
         ("timestamp", time.clone(), &["2026-06-30 23:59:60", "2026-03-01 24:00:00", "2026-03-01 01:02:03.1234567"]),
         ("timestamp(1)", time.clone(), &["1999-12-31 23:59:59.95"]),
@@ -270,18 +270,19 @@ async fn binary_copy_stores_and_refuses_what_text_does() {
         for declared in [kind, "alike"] {
             db.run(&format!(
                 "drop table if exists t; drop domain if exists alike; create domain alike as {kind}; \
-                 create table t(id serial, v {declared}, is_binary bool default current_query() like '%binary%')"
+                 create table t(id serial, v {declared}, is_binary bool default (current_query() like '%binary%'))"
             ))
             .await;
             let (mut writer, mut rejected) = (Writer::ready(&db, "checkpoint_table = false").await, Vec::new());
-            for odd in *odd {
-                let values = plain.iter().map(|row| &*row[at].1).chain([*odd, &plain[0][at].1]);
-                let lines: Vec<String> = values.map(|value| serde_json::json!({ "v": value }).to_string()).collect();
-                assert_eq!(writer.stage(&lines[0]).await.unwrap(), []);
-                rejected.extend(writer.deliver(&lines.join("\n")).await);
-            }
+            let line = |value: &str| serde_json::json!({ "v": value }).to_string() + "\n";
+            let lines: String = plain.iter().map(|row| line(&row[at].1)).collect();
+            assert_eq!(writer.deliver(&lines).await, []);
             let in_binary = db.rows("select id from t where is_binary").await.len();
-            assert!(if declared == "alike" { in_binary == 0 } else { in_binary >= 300 }, "{kind}: {in_binary}");
+            assert_eq!(in_binary, if declared == "alike" { 0 } else { plain.len() }, "{kind}");
+            for odd in *odd {
+                writer.recover(0, false).await.unwrap();
+                rejected.extend(writer.deliver(&[&*lines, &line(odd), &lines].concat()).await);
+            }
             outcomes.push((rejected, db.rows("select v from t order by id").await));
         }
         assert_eq!(outcomes[0], outcomes[1], "{kind}");
@@ -289,14 +290,17 @@ async fn binary_copy_stores_and_refuses_what_text_does() {
 }
 
 #[tokio::test]
-async fn a_type_that_changes_between_commits_is_not_misread() {
+async fn a_type_that_changes_during_a_load_is_not_misread() {
     let db = Fixture::postgres();
-    db.run("create table t(n int8)").await;
-    let (mut writer, sevens) = (Writer::ready(&db, "").await, "{\"n\":7}\n".repeat(200));
-    for change in ["select 1", "alter table t alter n type float8"] {
+    db.run("create table t(n int8); create schema next; create table next.t(n float8)").await;
+    let (mut writer, sevens) = (Writer::ready(&db, "checkpoint_table = false").await, "{\"n\":7}\n".repeat(200));
+    assert_eq!(writer.stage(&sevens).await.unwrap(), []);
+    // The open transaction's lock does not hold this up.
+    db.run("alter schema public rename to old; alter schema next rename to public").await;
+    assert_eq!(writer.deliver(&sevens).await, []);
+    for change in ["select 1", "alter table t alter n type int4"] {
         db.run(change).await;
-        writer.stage(&sevens).await.unwrap();
-        writer.deliver(&sevens).await;
+        assert_eq!(writer.deliver(&sevens).await, []);
     }
-    assert_eq!(db.rows("select n, count(*) from t group by n").await, ["7|800"]);
+    assert_eq!(db.rows("select n, count(*) from t group by n").await, ["7|600"]);
 }
