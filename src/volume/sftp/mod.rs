@@ -34,6 +34,7 @@ const AHEAD_BYTES_PER_MS: u64 = 200_000;
 const BULK_BYTES: u64 = 8 << 20;
 
 const TIMED_OUT: ErrorCode = ErrorCode::Session(-9);
+const WOULD_BLOCK: ErrorCode = ErrorCode::Session(-37);
 const END_OF_FOLDER: ErrorCode = ErrorCode::Session(-16);
 const UNSUPPORTED: ErrorCode = ErrorCode::SFTP(8);
 
@@ -102,7 +103,7 @@ impl Link for Sftp {
 
     fn connect(server: &Server, login: &Login) -> Result<(Self, TcpStream)> {
         let (session, socket) = login.connect(server)?;
-        let sftp = session.sftp().map_err(session_error)?;
+        let sftp = start_sftp(&session, &socket).map_err(session_error)?;
         Ok((Self { sftp, session, wire: None }, socket))
     }
 
@@ -239,6 +240,16 @@ impl Link for Sftp {
     fn end_write(&mut self, mut file: File) -> Reply<()> {
         file.close().map_err(fault)
     }
+}
+
+/// OpenSSH holds its reply back until its notices after the login are acknowledged, which Linux would put off
+/// for 40 ms. Sending the request undoes a wish for quick acknowledgements, so that comes second.
+fn start_sftp(session: &Session, socket: &TcpStream) -> Result<ssh2::Sftp, ssh2::Error> {
+    session.set_blocking(false);
+    let begun = session.sftp();
+    session.set_blocking(true);
+    let _ = rustix::net::sockopt::set_tcp_quickack(socket, true);
+    begun.or_else(|error| if error.code() == WOULD_BLOCK { session.sftp() } else { Err(error) })
 }
 
 fn ahead_bytes(round_trip: Duration) -> u64 {
