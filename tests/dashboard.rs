@@ -1,4 +1,4 @@
-//! The dashboard in a real browser. `scripts/test` knows these tests by the `in_chromium` in their names.
+//! The dashboard in a real browser.
 
 use crate::support::*;
 
