@@ -13,11 +13,15 @@ mod control;
 
 mod build;
 
+mod job_file;
+
+mod catalog;
+
 mod engine;
 
-mod sink;
-mod source;
-mod transform;
+mod stage;
+
+mod connector;
 
 mod state;
 

@@ -2,7 +2,10 @@
 
 use std::path::PathBuf;
 
+use clap::builder::{PossibleValue, PossibleValuesParser};
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+
+use crate::catalog::CATALOG;
 
 const EXIT_STATUS: &str = "Exit status: 0 done, 1 a job failed or is blocked, 2 wrong usage or configuration.";
 
@@ -50,8 +53,8 @@ pub enum Command {
     /// Write a commented starter job
     Init {
         /// The kind of source
-        #[arg(default_value = "file")]
-        kind: Starter,
+        #[arg(default_value = "file", value_parser = starters())]
+        kind: String,
     },
     /// Validate every job, and print each cron's next runs
     Check {
@@ -145,21 +148,13 @@ pub struct Run {
     pub tls_key: Option<PathBuf>,
 }
 
-pub const DEFAULT_LISTEN: &str = "127.0.0.1:8471";
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Starter {
-    #[value(aliases = ["folder", "csv"])]
-    File,
-    Sftp,
-    Ftp,
-    #[value(aliases = ["postgres", "mysql", "sqlite"])]
-    Sql,
-    Http,
-    Queue,
-    Webhook,
-    Tick,
+fn starters() -> PossibleValuesParser {
+    PossibleValuesParser::new(
+        CATALOG.sources.iter().map(|kind| PossibleValue::new(kind.name).aliases(kind.other_names)),
+    )
 }
+
+pub const DEFAULT_LISTEN: &str = "127.0.0.1:8471";
 
 #[derive(Subcommand)]
 pub enum Watermark {

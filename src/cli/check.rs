@@ -7,9 +7,10 @@ use super::output::{self, print};
 use super::places::Places;
 use super::{DONE, FAILED, WRONG_USAGE, session};
 use crate::build::Finding;
-use crate::config::{JobConfig, Schedule};
+use crate::config::Schedule;
 use crate::daemon::Selection;
 use crate::error::{Class, Result};
+use crate::job_file::JobConfig;
 
 const RUNS_SHOWN: usize = 3;
 const JOBS_AT_ONCE: usize = 8;
@@ -19,8 +20,9 @@ pub async fn check(places: &Places, names: &[String], connect: bool) -> Result<u
     let roster = session::roster(places, &chosen)?;
     let mut status = if session::complain_of(&roster, &chosen) { WRONG_USAGE } else { DONE };
     let plans = roster.plans.into_iter().filter(|(job, _)| chosen.has(&job.name));
-    let tried = |(job, plan): (_, crate::build::Plan)| async move {
-        (job, if connect { plan.check().await } else { Vec::new() })
+    let tried = |(job, plan): (JobConfig, crate::build::Plan)| async move {
+        let findings = if connect { plan.check(&job).await } else { Vec::new() };
+        (job, findings)
     };
     let mut checked = stream::iter(plans).map(tried).buffered(JOBS_AT_ONCE);
     while let Some((job, findings)) = checked.next().await {
@@ -44,10 +46,10 @@ pub async fn check(places: &Places, names: &[String], connect: bool) -> Result<u
 }
 
 fn describe(job: &JobConfig, is_sound: bool) -> String {
-    let sinks: Vec<&str> = job.sinks.iter().map(|sink| sink.kind.name()).collect();
+    let sinks: Vec<&str> = job.sinks.iter().map(|sink| sink.kind.name).collect();
     let verdict = if is_sound { "ok" } else { "failed" };
     let mut text =
-        format!("{}: {verdict} ({} to {}; {})", job.name, job.source.kind.name(), sinks.join(", "), job.schedule);
+        format!("{}: {verdict} ({} to {}; {})", job.name, job.source.kind.name, sinks.join(", "), job.schedule);
     if let Schedule::Cron(cron) = &job.schedule {
         let runs = std::iter::successors(cron.after(Utc::now()), |last| cron.after(*last)).take(RUNS_SHOWN);
         let runs: Vec<_> =

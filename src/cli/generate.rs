@@ -4,17 +4,19 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use clap::{CommandFactory, ValueEnum};
+use clap::CommandFactory;
 
-use super::args::{Cli, Starter};
+use super::args::Cli;
 use super::output::{print, tell};
 use super::places::LOCAL_JOBS;
+use crate::catalog::CATALOG;
 use crate::error::{Error, Result};
 
 /// `place` is a folder, or a file ending in `.toml`. An existing file is never replaced.
-pub fn init(kind: Starter, place: Option<&Path>) -> Result<()> {
+pub fn init(kind: &str, place: Option<&Path>) -> Result<()> {
     let folder_or_file = place.unwrap_or(Path::new(LOCAL_JOBS));
-    let name = kind.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
+    let kind = CATALOG.source_called(kind).ok_or_else(|| Error::invalid(format!("there is no starter for {kind}")))?;
+    let name = kind.name;
     let file: PathBuf = match folder_or_file.extension() {
         Some(end) if end == "toml" && !folder_or_file.is_dir() => folder_or_file.to_owned(),
         _ => folder_or_file.join(format!("{name}.toml")),
@@ -22,8 +24,8 @@ pub fn init(kind: Starter, place: Option<&Path>) -> Result<()> {
     let folder = file.parent().unwrap_or(Path::new(""));
     let write = || {
         fs::create_dir_all(folder)?;
-        File::create_new(&file)?.write_all(starter(kind).as_bytes())?;
-        if matches!(kind, Starter::File) { fs::create_dir_all(folder.join("in")) } else { Ok(()) }
+        File::create_new(&file)?.write_all(starter(kind.starter).as_bytes())?;
+        if name == "file" { fs::create_dir_all(folder.join("in")) } else { Ok(()) }
     };
     write().map_err(|error: io::Error| match error.kind() {
         io::ErrorKind::AlreadyExists => Error::invalid(format!("{} exists already", file.display()))
@@ -35,19 +37,9 @@ pub fn init(kind: Starter, place: Option<&Path>) -> Result<()> {
     Ok(())
 }
 
-fn starter(kind: Starter) -> String {
-    let source = match kind {
-        Starter::File => include_str!("starters/file.toml"),
-        Starter::Sftp => include_str!("starters/sftp.toml"),
-        Starter::Ftp => include_str!("starters/ftp.toml"),
-        Starter::Sql => include_str!("starters/sql.toml"),
-        Starter::Http => include_str!("starters/http.toml"),
-        Starter::Queue => include_str!("starters/queue.toml"),
-        Starter::Webhook => include_str!("starters/webhook.toml"),
-        Starter::Tick => include_str!("starters/tick.toml"),
-    };
+fn starter(source: &str) -> String {
     let token = crate::state::random_hex::<16>().unwrap_or_default();
-    [source.replace("RANDOM", &token).as_str(), include_str!("starters/sink.toml")].join("\n")
+    [source.replace("RANDOM", &token).as_str(), include_str!("starter-sink.toml")].join("\n")
 }
 
 pub fn completions(shell: clap_complete::Shell) -> Result<()> {

@@ -77,7 +77,7 @@ async fn dispatch(Cli { command, global }: Cli) -> Result<u8> {
         Command::Check { jobs, connect } => return check::check(places, &jobs, connect).await,
         Command::Trigger { job, wait } => return commands::trigger(places, job, wait).await,
         Command::Preview { job, limit } => return commands::preview(places, &job, limit).await,
-        Command::Init { kind } => generate::init(kind, global.config.as_deref()),
+        Command::Init { kind } => generate::init(&kind, global.config.as_deref()),
         Command::Status { jobs, json, watch } => status::status(places, &jobs, json, watch).await,
         Command::Watermark(command) => commands::watermark(places, command).await,
         Command::Pause { job } => commands::set_paused(places, &job, true).await,
@@ -88,7 +88,7 @@ async fn dispatch(Cli { command, global }: Cli) -> Result<u8> {
         Command::State(command) => commands::state(places, command).await,
         Command::Token => commands::token(places).await,
         Command::Dashboard => commands::dashboard(places).await,
-        Command::Schema => output::print(format!("{:#}", crate::config::schema::job_file())),
+        Command::Schema => output::print(format!("{:#}", crate::job_file::schema::job_file())),
         Command::Completions { shell } => generate::completions(shell),
         Command::Man => generate::man(),
     }

@@ -94,7 +94,7 @@ async fn show_progress<T>(control: &Control) -> T {
                 continue;
             };
             // Records that a stdout sink writes to this terminal would run through the bar.
-            let prints = job.config().is_ok_and(|job| job.sinks.iter().any(|sink| sink.kind.name() == "stdout"));
+            let prints = job.config().is_ok_and(|job| job.sinks.iter().any(|sink| sink.kind.name == "stdout"));
             if !bars.contains_key(job.name()) && bars.len() < MOST_BARS && !(prints && io::stdout().is_terminal()) {
                 let bar = ProgressBar::new(BAR_STEPS)
                     .with_prefix(job.name().to_owned())

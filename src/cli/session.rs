@@ -7,10 +7,10 @@ use serde::de::DeserializeOwned;
 use super::output;
 use super::places::Places;
 use crate::api::{Api, Client, Route, socket};
-use crate::config::load;
 use crate::control::{Control, unknown_job};
 use crate::daemon::{Roster, Selection};
 use crate::error::{Class, Error, Result};
+use crate::job_file;
 use crate::state::{Location, Opened, State};
 
 /// How long another command may hold the state before this one gives up.
@@ -35,7 +35,7 @@ impl Session {
             return Ok(Self { client: Client::over(stream).await?, alone: false });
         }
         // A state can be exported or tidied without its jobs, but a slip in `-c` must not make a new one.
-        let loaded = match load::load(&places.jobs) {
+        let loaded = match job_file::load(&places.jobs) {
             Err(error) if require_state(places).is_err() => return Err(error),
             loaded => loaded.inspect_err(|error| output::warn(error.message())).unwrap_or_default(),
         };
@@ -112,7 +112,7 @@ async fn reach(location: &Location, for_import: bool) -> Result<Reached> {
 
 /// Reads and builds the jobs, and makes sure that each chosen one exists.
 pub fn roster(places: &Places, chosen: &Selection) -> Result<Roster> {
-    let loaded = load::load(&places.jobs)?;
+    let loaded = job_file::load(&places.jobs)?;
     if let Some(name) = chosen.0.iter().find(|name| !loaded.names().any(|known| known == *name)) {
         return Err(unknown_job(name, loaded.names()));
     }

@@ -33,12 +33,12 @@ pub enum Raw {
 
 impl Context {
     /// The longest silence from a server.
-    pub fn silence(&self) -> Duration {
+    pub fn idle_timeout(&self) -> Duration {
         self.timeout.unwrap_or(Duration::from_secs(30))
     }
 
     /// The longest wait for a query or a command.
-    pub fn patience(&self) -> Duration {
+    pub fn call_timeout(&self) -> Duration {
         self.timeout.unwrap_or(Duration::from_secs(600))
     }
 

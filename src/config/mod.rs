@@ -1,22 +1,19 @@
-//! Job files: TOML in, validated values out.
+//! What all settings share: a TOML document that knows where each key stands, the kinds of value, and the job's own keys.
 
 mod context;
-pub mod files;
-pub mod format;
-pub mod http;
-mod job;
-pub mod load;
-pub mod queue;
-mod schedule;
+pub mod document;
+mod failures;
+mod origin;
+pub mod schedule;
 pub mod schema;
-mod settings;
-pub mod simple;
-pub mod sql;
+pub mod settings;
 pub mod template;
-pub mod transform;
+pub mod text;
 mod values;
+pub mod wording;
 
 pub use context::{Context, Raw};
-pub use job::{JobConfig, OnError, Retry, SinkConfig, SinkKind, SourceConfig, SourceKind, TransformKind};
+pub use failures::{OnError, Retry};
+pub use origin::Origin;
 pub use schedule::{Cron, Expect, Schedule};
 pub use values::{Names, Period, Scalar, Secret, Size};

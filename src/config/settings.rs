@@ -1,4 +1,4 @@
-//! The keys at the top of a job file, and those that all sources or all sinks share.
+//! The keys at the top of a job file.
 
 use schemars::JsonSchema;
 use serde::Deserialize;

@@ -133,6 +133,20 @@ impl<'de> Deserialize<'de> for Scalar {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Names(pub Vec<String>);
 
+impl Names {
+    /// The columns that `key` lists: at least one, and none twice.
+    pub fn distinct(&self, key: &str) -> crate::error::Result<Vec<String>> {
+        let wrong = |message: String| Err(crate::error::Error::setting(key, message));
+        if self.0.is_empty() || self.0.iter().any(String::is_empty) {
+            return wrong(format!("{key} must name a column"));
+        }
+        match self.0.iter().enumerate().find(|(at, name)| self.0[..*at].contains(name)) {
+            Some((_, name)) => wrong(format!("{key} names \"{name}\" twice")),
+            None => Ok(self.0.clone()),
+        }
+    }
+}
+
 schema!(Names, { "type": ["string", "array"], "items": { "type": "string" } });
 
 impl<'de> Deserialize<'de> for Names {

@@ -7,9 +7,9 @@ use tokio::time::Instant;
 use super::views::{Amount, LettersHandled, Paused, ResetOutcome, Triggered};
 use super::{Control, Entry, Mode, relay};
 use crate::build;
-use crate::config::load::check_name;
+use crate::connector::source::{Operable, ResetTo};
 use crate::error::{Error, Result};
-use crate::source::{ResetTo, Source};
+use crate::job_file::check_name;
 use crate::state::JobState;
 use crate::state::job::Nudge;
 use crate::state::letters::Action;
@@ -137,7 +137,7 @@ pub fn paused(job: &str) -> Error {
     Error::needs_person(format!("job \"{job}\" is paused")).with_help(format!("run `tidepoll resume {job}`"))
 }
 
-pub(super) fn lone_source(job: &Entry) -> Result<Box<dyn Source>> {
+pub(super) fn lone_source(job: &Entry) -> Result<Box<dyn Operable>> {
     let config = job.config()?;
     build::source(config).map_err(|error| config.origin.locate(&error))
 }

@@ -9,10 +9,11 @@ use tokio::sync::broadcast::error::RecvError;
 use super::change::lone_source;
 use super::views::{Explained, History, Preview};
 use super::{Control, Entry, Live, plan, relay};
-use crate::config::{OnError, load};
+use crate::config::OnError;
+use crate::connector::source::{Explanation, Verdict};
 use crate::engine::Previewed;
 use crate::error::{Error, Result};
-use crate::source::{Explanation, Verdict};
+use crate::job_file;
 use crate::state::codec::decode;
 use crate::state::letters::{Letter, Replay};
 use crate::state::{JobState, KeyRange, keys};
@@ -74,7 +75,7 @@ impl Control {
 
     /// Reads the job from `path` anew, so that an edit can be tried before the daemon is reloaded.
     pub async fn preview(&self, path: PathBuf, name: &str, limit: usize) -> Result<Preview> {
-        let (loaded, running) = (blocking::run(move || load::load(&path)).await, self.job(name));
+        let (loaded, running) = (blocking::run(move || job_file::load(&path)).await, self.job(name));
         let config = match &loaded {
             Ok(loaded) if let Some(config) = loaded.jobs.iter().find(|job| job.name == name) => config,
             Ok(loaded) if let Some(file) = loaded.broken.iter().find(|file| file.name == name) => {

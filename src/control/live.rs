@@ -9,13 +9,13 @@ use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::views::Outcome;
+use crate::connector::hook::Hook;
 use crate::engine::Monitor;
-use crate::source::webhook::Hook;
 use crate::state::job::Nudge;
 
 pub struct Live {
     pub monitor: Arc<Monitor>,
-    pub hook: Option<Hook>,
+    pub hook: Option<Arc<dyn Hook>>,
     /// Cancelled when the runner is to end for good.
     pub retired: CancellationToken,
     /// Rings when something has been asked.
@@ -54,7 +54,7 @@ pub struct Asked {
 }
 
 impl Live {
-    pub fn new(monitor: Arc<Monitor>, hook: Option<Hook>, retired: CancellationToken) -> Arc<Self> {
+    pub fn new(monitor: Arc<Monitor>, hook: Option<Arc<dyn Hook>>, retired: CancellationToken) -> Arc<Self> {
         Arc::new(Self { monitor, hook, retired, bell: Notify::new(), desk: Mutex::default() })
     }
 

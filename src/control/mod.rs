@@ -20,9 +20,10 @@ use parking_lot::RwLock;
 pub use self::change::paused;
 pub use self::live::Live;
 use crate::build::Plan;
-use crate::config::load::{Broken, Loaded};
-use crate::config::{JobConfig, Secret};
+use crate::config::Secret;
 use crate::error::{Error, Result, nearest};
+use crate::job_file::JobConfig;
+use crate::job_file::{Broken, Loaded};
 use crate::state::{JobState, KeyRange, State, keys};
 
 /// What this process is.

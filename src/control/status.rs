@@ -6,8 +6,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::expectation::{Expectation, describe_late};
 use super::views::{JobStatus, Phase};
 use super::{Control, Entry, Mode};
-use crate::config::{JobConfig, SourceKind};
 use crate::error::Result;
+use crate::job_file::JobConfig;
 use crate::state::{keys, queue};
 
 impl Control {
@@ -65,16 +65,18 @@ impl Control {
             lag_seconds: behind_since.map(|since| (now - since).num_milliseconds().max(0) as f64 / 1000.0),
             late: late.is_some(),
             notices: [stale, unselected, late].into_iter().flatten().chain(stored.notices).collect(),
-            queue_depth: match config.map(|config| &config.source.kind) {
-                Some(SourceKind::Queue(_)) => queue::depth(&self.state.root(), job.name()).await?,
+            queue_depth: match config {
+                Some(config) if config.source.kind.settings.reads_queue() => {
+                    queue::depth(&self.state.root(), job.name()).await?
+                }
                 _ => None,
             },
             polls: shown.polls,
             failed_polls: shown.failed_polls,
             schedule: config.map(|config| config.schedule.to_string()),
-            source: config.map(|config| config.source.kind.name().to_owned()),
+            source: config.map(|config| config.source.kind.name.to_owned()),
             sinks: (config.iter().flat_map(|config| &config.sinks))
-                .map(|sink| sink.name.as_deref().unwrap_or(sink.kind.name()).to_owned())
+                .map(|sink| sink.name.as_deref().unwrap_or(sink.kind.name).to_owned())
                 .collect(),
             node: self.node_of(job).await?,
         })

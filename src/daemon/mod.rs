@@ -24,9 +24,10 @@ use self::roster::Ready;
 pub use self::roster::{Roster, Selection};
 use self::runner::Runner;
 use crate::blocking;
-use crate::config::load::{self, Loaded};
 use crate::control::{Control, Entry, relay};
 use crate::error::{Error, Result};
+use crate::job_file;
+use crate::job_file::Loaded;
 
 /// What all runners use.
 struct Shared {
@@ -87,7 +88,7 @@ impl Daemon {
     pub async fn reload(&mut self) -> Result<()> {
         let (path, before) = (self.path.clone(), self.control.jobs());
         let known = before.clone();
-        let (mut roster, mut kept) = blocking::run(move || Ok(compare(load::load(&path)?, &known))).await?;
+        let (mut roster, mut kept) = blocking::run(move || Ok(compare(job_file::load(&path)?, &known))).await?;
 
         // A file that has gone wrong keeps its last good job, even against another file that takes the name.
         let mut stale = HashMap::new();

@@ -6,10 +6,10 @@ use super::lateness::Lateness;
 use super::leases::{Leases, Stay};
 use super::roster::Ready;
 use super::runner::{attend, report};
-use crate::config::{JobConfig, SinkKind, SourceKind};
 use crate::control::views::Outcome;
 use crate::engine;
 use crate::error::{Error, Result};
+use crate::job_file::JobConfig;
 use crate::state::State;
 
 /// Bounds memory and connections when there are many jobs.
@@ -33,12 +33,12 @@ pub async fn run(state: &State, jobs: Vec<Ready>) -> Result<Vec<(String, Ending)
     let leases = Leases::join(state, Stay::Once)?;
     let errands = jobs.into_iter().map(|ready| Errand { ready, total: engine::Outcome::default(), skipped: None });
     let (mut readers, others): (Vec<_>, Vec<_>) =
-        errands.partition(|errand| errand.is(|job| matches!(job.source.kind, SourceKind::Queue(_))));
+        errands.partition(|errand| errand.is(|job| job.source.kind.settings.reads_queue()));
     // The readers of queues go last, and again while they feed each other, so that one run takes a
     // record to the end of a chain of jobs.
     let others = round(others, &leases).await?;
     let passed_on = |errands: &[Errand]| -> u64 {
-        let feeds_queue = |job: &JobConfig| job.sinks.iter().any(|sink| matches!(sink.kind, SinkKind::Queue(_)));
+        let feeds_queue = |job: &JobConfig| job.sinks.iter().any(|sink| sink.kind.settings.writes_queue());
         errands.iter().filter(|errand| errand.is(feeds_queue)).map(|errand| errand.total.delivered).sum()
     };
     for _ in 0..readers.len() {

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 use crate::build::Plan;
-use crate::config::JobConfig;
-use crate::config::load::{Broken, Loaded};
 use crate::control::{self, Entry, Live};
 use crate::engine::Job;
 use crate::error::Result;
+use crate::job_file::JobConfig;
+use crate::job_file::{Broken, Loaded};
 use crate::state::State;
 
 /// The jobs named on the command line. None means all.

@@ -14,10 +14,11 @@ use super::lateness::Lateness;
 use super::leases::Tenure;
 use super::timetable::{Appointment, Timetable};
 use super::{Shared, alarm};
-use crate::config::{JobConfig, Schedule};
+use crate::config::Schedule;
 use crate::control::{Entry, Live, views};
 use crate::engine::{Job, Outcome};
 use crate::error::{Class, Result};
+use crate::job_file::JobConfig;
 use crate::state::{Durability, KeyRange, Txn, keys};
 
 pub struct Runner {

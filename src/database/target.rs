@@ -77,7 +77,13 @@ impl Target {
                     .with_help("start it with postgres://, mysql://, mariadb://, sqlite: or odbc:"));
             }
         };
-        Ok(Self { address, role: Role::Reader, place, silence: context.silence(), patience: context.patience() })
+        Ok(Self {
+            address,
+            role: Role::Reader,
+            place,
+            silence: context.idle_timeout(),
+            patience: context.call_timeout(),
+        })
     }
 
     #[must_use]

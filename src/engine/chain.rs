@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::item::{key_in, record_id};
+use crate::connector::source::Chunk;
 use crate::error::{Error, Result};
 use crate::record::Batch;
-use crate::source::Chunk;
-use crate::transform::{Meta, Transform};
+use crate::stage::{Meta, Transform};
 
 /// For each output, the index of its input.
 #[derive(Clone, Default)]

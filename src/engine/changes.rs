@@ -3,8 +3,9 @@
 use super::intent::Intent;
 use super::pipeline::{Pipeline, Role};
 use crate::error::{Error, Result};
+use crate::stage::group::stored as groups;
 use crate::state::codec::decode;
-use crate::state::{Durability, KeyRange, Scope, Txn, groups, keys};
+use crate::state::{Durability, KeyRange, Scope, Txn, keys};
 
 /// Gives each sink the name that its dead letters are kept under. Where one sink has gone and one has
 /// come, someone has mended its target, and the dead letters are meant for the new one.

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use crate::connector::sink::Owner;
 use crate::error::Result;
-use crate::sink::Owner;
 use crate::state::job::{Fence, Identity};
 use crate::state::{Durability, Guard, JobState, Scope, State, Txn, keys};
 

@@ -20,9 +20,9 @@ use super::pass::Pass;
 use super::requests::Requests;
 use super::wait::Wait;
 use super::window::{Company, Slot, Ticket, Window};
+use crate::connector::sink::{Direct, Limits, Request};
 use crate::error::{Class, Error, Result};
 use crate::failpoint;
-use crate::sink::{Direct, Limits, Request};
 
 use crate::state::Txn;
 

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use chrono::Utc;
 
 use super::pass::Pass;
+use crate::connector::source::{Chunk, Unreadable};
 use crate::error::{Class, Error, Result};
 use crate::record::FilePart;
-use crate::source::{Chunk, Unreadable};
 use crate::state::codec::{numbered, trailing_number};
 use crate::state::letters::{Gate, Letter};
 use crate::state::{KeyRange, Txn, keys};

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::marks;
 use super::pass::Pass;
+use crate::connector::sink::{Recovery, Staged};
 use crate::error::Result;
-use crate::sink::{Recovery, Staged};
 use crate::state::{Durability, Scope, Txn, keys};
 
 /// A sink's last commit that is known to have landed.

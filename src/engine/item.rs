@@ -11,8 +11,8 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::chain::{Fault, Lineage};
+use crate::connector::source::{Chunk, Naming};
 use crate::record::Batch;
-use crate::source::{Chunk, Naming};
 
 pub struct Item {
     pub start: u64,

@@ -7,10 +7,10 @@ use super::parcel::Track;
 use super::pass::Pass;
 use super::staged::StagedLane;
 use super::wait::{StuckKeys, Wait};
+use crate::connector::sink::Sink;
 use crate::error::{Error, Result};
-use crate::sink::Sink;
+use crate::stage::Transform;
 use crate::state::Txn;
-use crate::transform::Transform;
 
 pub struct Lane {
     pub name: String,

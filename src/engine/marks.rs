@@ -17,8 +17,8 @@ use std::ops::Range;
 
 use super::parcel::{Parcel, Unit};
 use super::pass::Pass;
+use crate::connector::source::Naming;
 use crate::error::Result;
-use crate::source::Naming;
 use crate::state::codec::{numbered, trailing_number};
 use crate::state::{Durability, KeyRange, Scope, Txn, keys};
 

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use xxhash_rust::xxh3::xxh3_128;
 
+use crate::connector::source::{Chunk, Naming, Positions, Read, Source};
 use crate::error::{Error, Result};
 use crate::record::{Batch, DocumentBuilder, PartialCopy};
-use crate::source::{Chunk, Naming, Positions, Read, ResetTo, Source};
 use crate::state::{KeyRange, Pages, Scope, Txn};
 
 pub struct Outbox {
@@ -45,10 +45,6 @@ impl Source for Outbox {
 
     async fn close(&mut self, _: Option<&Error>) {
         self.pages = None;
-    }
-
-    async fn reset(&mut self, _: &Scope, _: &ResetTo) -> Result<Txn> {
-        Err(Error::invalid("an outbox has no watermark"))
     }
 }
 

@@ -12,7 +12,7 @@ use super::wait::StuckKeys;
 use crate::config::OnError;
 use crate::error::{Error, Result};
 use crate::record::Batch;
-use crate::transform::Transform;
+use crate::stage::Transform;
 
 /// What both kinds of lane need of their `Lane` during a pass.
 pub struct Track<'a> {

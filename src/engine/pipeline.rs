@@ -24,13 +24,13 @@ use super::replay::{Admitted, Replayer};
 use super::tracker::Tracker;
 use super::wait::{StuckKeys, Wait, gravity};
 use crate::config::OnError;
+use crate::connector::sink::Sink;
+use crate::connector::source::Source;
 use crate::error::{Class, Error, Result};
 use crate::record::PartialCopy;
-use crate::sink::Sink;
-use crate::source::Source;
+use crate::stage::Transform;
 use crate::state::keys;
 use crate::state::letters::Gate;
-use crate::transform::Transform;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {

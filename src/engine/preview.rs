@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::chain::{self, Lineage};
 use super::gate::Draft;
+use crate::connector::source::{Read, Source};
 use crate::error::{Error, Result};
-use crate::source::{Read, Source};
+use crate::stage::Transform;
 use crate::state::JobState;
-use crate::transform::Transform;
 
 pub enum Previewed {
     /// As JSON on one line.

@@ -18,12 +18,12 @@ use super::pass::Pass;
 use super::replay::Replayer;
 use super::tracker::Tracked;
 use crate::config::OnError;
+use crate::connector::source::{Chunk, Read, Source};
 use crate::error::Result;
 use crate::failpoint;
 use crate::record::PartialCopy;
-use crate::source::{Chunk, Read, Source};
+use crate::stage::Transform;
 use crate::state::{KeyRange, Txn};
-use crate::transform::Transform;
 
 const POOL_BYTES: usize = 6 << 20;
 /// What an item costs at the least, which bounds their number.

@@ -6,9 +6,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::item::Route;
+use crate::connector::source::{Chunk, Naming, Positions, Read};
 use crate::error::Result;
 use crate::record::{Batch, DocumentBuilder};
-use crate::source::{Chunk, Naming, Positions, Read};
 use crate::state::codec::{decode, numbered};
 use crate::state::letters::{Gate, Letter, Replay};
 use crate::state::{Durability, KeyRange, Pages, Scope, Txn, keys};

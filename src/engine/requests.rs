@@ -13,8 +13,8 @@ use super::marks;
 use super::parcel::{Parcel, Unit};
 use super::pass::Pass;
 use super::window::Slot;
+use crate::connector::sink::{Limits, Member, Request};
 use crate::error::Result;
-use crate::sink::{Limits, Member, Request};
 use crate::state::codec::decode;
 use crate::state::{KeyRange, Txn};
 

@@ -13,11 +13,11 @@ use super::marks;
 use super::parcel::{Parcel, Track, Unit};
 use super::pass::Pass;
 
+use crate::connector::sink::{Readiness, Staged};
+use crate::connector::source::Naming;
 use crate::error::{Error, Result};
 use crate::failpoint;
 use crate::record::Batch;
-use crate::sink::{Readiness, Staged};
-use crate::source::Naming;
 use crate::state::{Durability, Txn, keys};
 
 /// Commits are grouped for this long while records keep coming.

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use super::item::{Body, Item, Records};
 use super::marks;
-use crate::source::Naming;
+use crate::connector::source::Naming;
 use crate::state::{KeyRange, Txn, keys};
 
 /// An item, with what its success means for the state.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::bytes::Storage;
 use super::parser::{Layout, line_breaks};
+use super::text::Storage;
 use crate::record::Cells;
 
 /// A place between two records, with all that is needed to go on from it, and a checksum of what

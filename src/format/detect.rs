@@ -9,8 +9,8 @@ use super::lines::{JsonLinesParser, LinesParser};
 use super::parser::{Layout, Parser, View, too_large};
 use super::window::Window;
 use super::xml::{self, XmlParser};
-use crate::config::format::Format;
 use crate::error::{Error, Result};
+use crate::format::settings::Format;
 
 /// How much text is looked at, unless that holds no whole row.
 const SAMPLE_BYTES: usize = 64 * 1024;

@@ -4,7 +4,6 @@
 //! shows that parser a window of the text and keeps the place. Parsers do no I/O.
 
 mod bookmark;
-mod bytes;
 mod csv;
 mod detect;
 mod json;
@@ -12,10 +11,12 @@ mod lines;
 mod options;
 mod parser;
 mod reader;
+pub mod settings;
 #[cfg(test)]
 mod tests;
+mod text;
 mod window;
-mod write;
+mod writer;
 mod xml;
 
 use std::io::Read;
@@ -23,7 +24,7 @@ use std::io::Read;
 pub use bookmark::{Bookmark, Bookmarks};
 pub use options::ReadOptions;
 pub use reader::{Piece, Reader, Start};
-pub use write::{Encoder, Stop, WriteOptions};
+pub use writer::{Encoder, Stop, WriteOptions};
 
 use crate::error::Result;
 pub use crate::record::MAX_DEPTH;

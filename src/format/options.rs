@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::bytes::{Charset, DecodeCommand};
 use super::csv::CsvOptions;
+use super::text::{Charset, DecodeCommand};
 use crate::config::Context;
-use crate::config::format::{CsvReading, Format, ReadFormat, XmlReading};
 use crate::error::{Error, Result};
+use crate::format::settings::{CsvReading, Format, ReadFormat, XmlReading};
 use crate::record::Batch;
 
 /// With the spans of its cells, about the size of a batch.

@@ -6,8 +6,8 @@ use std::mem;
 use std::sync::Arc;
 
 use super::bookmark::{Bookmark, Bookmarks, Place};
-use super::bytes::Text;
 use super::parser::{Layout, Parsed, Parser, Passed, Step, View, too_large};
+use super::text::Text;
 use super::window::Window;
 use super::{Input, ReadOptions, csv, detect};
 use crate::error::{Class, Error, Result};

@@ -6,8 +6,8 @@ use std::mem;
 
 use super::ReadOptions;
 use super::bookmark::Place;
-use super::bytes::{Flaw, Text};
 use super::parser::View;
+use super::text::{Flaw, Text};
 use crate::error::Result;
 
 const FIRST_BLOCK_BYTES: usize = 4 * 1024;

@@ -3,6 +3,7 @@
 //! A connection that breaks is replaced rather than mended, so that nothing buffered in it is sent late.
 
 use std::fmt::Display;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use async_nats::connection::State;
@@ -17,12 +18,37 @@ use tokio::time::timeout;
 use url::Url;
 
 use super::tls;
-use crate::config::queue::Server;
 use crate::config::{Context, Secret};
 use crate::error::{Error, Result};
 
 /// Starts the description of a stream that tidepoll made. A random number follows.
 const OUR_STREAM: &str = "tidepoll queue ";
+
+/// The keys that say which JetStream to use.
+pub struct Server<'a> {
+    pub url: &'a Secret,
+    pub password: Option<&'a Secret>,
+    pub ca_file: Option<&'a PathBuf>,
+    pub replicas: Option<u8>,
+}
+
+impl<'a> Server<'a> {
+    /// `None` for the built-in queue.
+    pub fn new(
+        url: Option<&'a Secret>,
+        password: Option<&'a Secret>,
+        ca_file: Option<&'a PathBuf>,
+        replicas: Option<u8>,
+    ) -> Result<Option<Self>> {
+        let given =
+            [("password", password.is_some()), ("ca_file", ca_file.is_some()), ("replicas", replicas.is_some())];
+        match given.iter().find(|(_, given)| *given) {
+            Some((key, _)) if url.is_none() => Err(Error::setting(key, format!("the built-in queue has no `{key}`"))
+                .with_help("remove it, or set `url` to a NATS server")),
+            _ => Ok(url.map(|url| Self { url, password, ca_file, replicas })),
+        }
+    }
+}
 
 pub struct Broker {
     /// The subject.
@@ -102,7 +128,7 @@ impl Broker {
             return Err(Error::setting("replicas", "JetStream keeps from 1 to 5 replicas"));
         }
         let trust = server.ca_file.map(|path| tls::client_config(Some(&context.path(path)))).transpose()?;
-        let (queue, job, silence) = (queue.to_owned(), context.job.clone(), context.silence());
+        let (queue, job, silence) = (queue.to_owned(), context.job.clone(), context.idle_timeout());
         Ok(Self { queue, silence, servers, user, password, trust, replicas, job, client: Mutex::default() })
     }
 

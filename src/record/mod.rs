@@ -3,7 +3,6 @@
 mod batch;
 mod builder;
 mod cell;
-pub mod group;
 pub mod json;
 pub mod vector;
 

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::folder::Folder;
-use super::postgres::PostgresStore;
-use super::rocks::RocksStore;
+use super::store::postgres::PostgresStore;
+use super::store::rocks::RocksStore;
 use super::{Durability, JobState, Scope, Store, Txn, keys};
 use crate::blocking;
 use crate::config::Secret;

@@ -8,6 +8,7 @@ mod local;
 pub mod path;
 mod remote;
 mod server;
+pub mod settings;
 mod sftp;
 #[cfg(test)]
 pub mod tests;
@@ -19,8 +20,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde::{Deserialize, Serialize};
 
+use self::settings::{Place, Protocol};
 use crate::config::Context;
-use crate::config::files::{Place, Protocol};
 use crate::error::{Error, Result};
 
 pub const SECOND_NS: i64 = 1_000_000_000;

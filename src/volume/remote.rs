@@ -13,8 +13,8 @@ use parking_lot::Mutex;
 
 use super::server::Server;
 use super::{Download, Filter, Found, Meta, OWN_PREFIX, Renamed, Upload, Volume, path};
-use crate::config::files::Place;
 use crate::error::{Error, Result};
+use crate::volume::settings::Place;
 
 /// A connection that has been idle for longer is tested before it is trusted.
 const TRUSTED_IDLE: Duration = Duration::from_millis(250);

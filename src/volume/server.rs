@@ -9,8 +9,8 @@ use url::Url;
 
 use super::path;
 use crate::config::Secret;
-use crate::config::files::Place;
 use crate::error::{Error, Result};
+use crate::volume::settings::Place;
 
 pub struct Server {
     pub scheme: String,

@@ -14,12 +14,12 @@ use super::store::FakeStore;
 use super::world::{Link, Sabotage, World};
 use super::{sinks, verdict};
 use crate::config::Retry;
+use crate::connector::source::{Operable, ResetTo, Source};
 use crate::engine::{Job, Lane, Pipeline, Settings};
-use crate::source::{ResetTo, Source};
+use crate::stage::Transform;
 use crate::state::letters::Action;
-use crate::state::memory::MemoryStore;
+use crate::state::store::memory::MemoryStore;
 use crate::state::{JobState, KeyRange, State, keys};
-use crate::transform::Transform;
 
 /// What went wrong, if anything, and which situations came about.
 pub fn simulate(seed: u64, sabotage: Option<Sabotage>) -> (Result<(), String>, BTreeSet<&'static str>) {

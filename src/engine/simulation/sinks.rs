@@ -7,9 +7,9 @@ use async_trait::async_trait;
 
 use super::source::item_in;
 use super::world::{Item, Link, SinkKind};
+use crate::connector::sink::{Direct, Limits, Readiness, Recovery, Request, Sink, Staged, Written};
 use crate::error::{Error, Result};
 use crate::record::Batch;
-use crate::sink::{Direct, Limits, Readiness, Recovery, Request, Sink, Staged, Written};
 use crate::state::codec::{decode, encode};
 use crate::state::{Append, Txn};
 

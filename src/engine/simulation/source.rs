@@ -7,11 +7,11 @@ use async_trait::async_trait;
 use tokio::sync::Notify;
 
 use super::world::{Item, Link, Sabotage};
+use crate::connector::source::{Chunk, Naming, Operable, Positions, Read, ResetTo, Source, Unreadable};
 use crate::error::{Error, Result};
 use crate::record::{Batch, DocumentBuilder, PartialCopy};
-use crate::source::{Chunk, Naming, Positions, Read, ResetTo, Source, Unreadable};
+use crate::stage::{Meta, Transform, Transformed};
 use crate::state::{Scope, Txn};
-use crate::transform::{Meta, Transform, Transformed};
 
 /// The file being read, and the next record's id.
 const CURSOR: &[u8] = b"cursor";
@@ -124,7 +124,10 @@ impl Source for FakeSource {
         }
         Ok(())
     }
+}
 
+#[async_trait]
+impl Operable for FakeSource {
     async fn reset(&mut self, _: &Scope, _: &ResetTo) -> Result<Txn> {
         let (mut txn, mut facts) = (Txn::default(), self.link.world.facts());
         facts.rounds += 1;

@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 
 use super::world::{Link, Sabotage};
 use crate::error::{Error, Result};
-use crate::state::memory::MemoryStore;
+use crate::state::store::memory::MemoryStore;
 use crate::state::{Durability, Entry, Guard, KeyRange, Store, Txn};
 
 pub struct FakeStore {

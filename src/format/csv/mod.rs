@@ -5,6 +5,7 @@ mod fast;
 pub mod options;
 mod row;
 mod sniff;
+pub mod write;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -17,8 +18,8 @@ pub use sniff::sniff;
 
 use super::parser::{self, Parsed, Parser, Passed, Step, View, line_breaks, past_line_end, too_large};
 use super::{MAX_COLUMNS, ReadOptions};
-use crate::config::format::Ragged;
 use crate::error::{Error, Result};
+use crate::format::settings::Ragged;
 use crate::record::Schema;
 
 /// Stored in the state.

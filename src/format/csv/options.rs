@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 
 use super::row::Dialect;
-use crate::config::format::{CsvReading, Ragged};
 use crate::error::{Error, Result};
 use crate::format::MAX_COLUMNS;
+use crate::format::settings::{CsvReading, Ragged};
 use crate::jq::Jq;
 
 const MAX_FOOTER_ROWS: usize = 1000;

@@ -1,5 +1,5 @@
 use super::*;
-use crate::config::format::XmlReading;
+use crate::format::settings::XmlReading;
 
 #[test]
 fn json_gives_the_same_records_however_it_is_laid_out_or_named() {

@@ -14,11 +14,11 @@ use std::sync::Arc;
 
 use ::bytes::Bytes;
 
-use super::write::Encoded;
+use super::writer::Encoded;
 use super::*;
 use crate::config::Context;
-use crate::config::format::{Compression, CsvReading, Format, ReadFormat, WriteFormat};
 use crate::error::Class;
+use crate::format::settings::{Compression, CsvReading, Format, ReadFormat, WriteFormat};
 use crate::record::{Batch, DocumentBuilder};
 
 /// What a reader gave: for each record its line and its JSON, or `! raw text: cause` if it is bad.

@@ -11,9 +11,9 @@ use super::entities::{Entities, Within};
 use super::names::unescape_name;
 use super::tokens::{Tag, Token, Tokens};
 use super::{local_name, malformed, mismatched};
-use crate::config::format::XmlReading;
 use crate::error::{Error, Result};
 use crate::format::parser::{excerpt, too_deep, too_large};
+use crate::format::settings::XmlReading;
 use crate::record::MAX_DEPTH;
 use crate::record::json::push_string;
 

@@ -5,6 +5,7 @@ mod element;
 mod entities;
 pub mod names;
 mod tokens;
+pub mod write;
 
 use std::sync::Arc;
 

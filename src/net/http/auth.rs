@@ -12,10 +12,10 @@ use tokio::time::Instant;
 use url::{Url, form_urlencoded};
 
 use super::address::{parse_fixed, shown};
+use super::settings::Auth;
 use super::transport::{Reply, Transport};
 use super::{Settings, secret_header};
 use crate::config::Secret;
-use crate::config::http::Auth;
 use crate::error::{Error, Result};
 use crate::net::redact::{Redactor, percent_encode};
 
@@ -140,7 +140,7 @@ impl Oauth2 {
                 None => error.with_help("check token_url, client_id, client_secret and scopes in `auth`"),
             });
         }
-        let answer: Value = serde_json::from_slice(&reply.short_body(reply.silence()).await).unwrap_or_default();
+        let answer: Value = serde_json::from_slice(&reply.short_body(reply.idle_timeout()).await).unwrap_or_default();
         let token = answer["access_token"].as_str().and_then(|token| bearer(token).ok());
         let token = token.ok_or_else(|| Error::outage(format!("{} gave no access_token", shown(&self.url))))?;
         // Some servers give the number as text.

@@ -15,11 +15,11 @@ use suppaftp::{Encoding, FtpError, ImplFtpStream, Mode, RustlsConnector, RustlsF
 
 use super::tickets::Tickets;
 use crate::config::Secret;
-use crate::config::files::Tls;
 use crate::error::{Class, Error, Result};
 use crate::net::tls::{client_config, tls12_config};
 use crate::volume::remote::{Fault, Reply, answered};
 use crate::volume::server::{Server, dial, link_error};
+use crate::volume::settings::Tls;
 
 /// Servers forget a session after some time, often half an hour or two.
 const SESSION_LIFE: Duration = Duration::from_secs(20 * 60);

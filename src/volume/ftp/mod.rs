@@ -20,8 +20,8 @@ use super::remote::{Fault, Item, Link, Remote, Reply, Wanted, answered};
 use super::server::{Server, link_error};
 use super::{Meta, Stamp, Volume, path};
 use crate::config::Context;
-use crate::config::files::{Place, Tls};
 use crate::error::{Error, Result};
+use crate::volume::settings::{Place, Tls};
 
 const MAX_LINE_BYTES: u64 = 16 * 1024;
 /// Pure-FTPd ends a listing after this many entries, by its new and its old default, and still says 226.
@@ -29,7 +29,7 @@ const LISTING_LIMITS: [usize; 2] = [10_000, 2_000];
 
 pub fn open(place: Place<'_>, context: &Context) -> Result<Arc<dyn Volume>> {
     let tls_port = if place.tls == Some(Tls::Implicit) { 990 } else { 21 };
-    let server = Server::new(place, &[("ftp", 21), ("ftps", tls_port)], context.silence())?;
+    let server = Server::new(place, &[("ftp", 21), ("ftps", tls_port)], context.idle_timeout())?;
     let ca_file = place.ca_file.map(|file| context.path(file));
     let tls = match (server.scheme.as_str(), place.tls) {
         ("ftp", None) if ca_file.is_none() => None,

@@ -8,10 +8,10 @@ use ssh2::{ErrorCode, KeyboardInteractivePrompt, MethodType, Prompt, Session};
 
 use super::known_hosts::{KnownKeys, fingerprint, host_name, parse_fingerprint};
 use super::session_error;
-use crate::config::files::Place;
 use crate::config::{Context, Secret};
 use crate::error::{Error, Result};
 use crate::volume::server::Server;
+use crate::volume::settings::Place;
 
 /// Each type of host key, with the signatures that it can make.
 const KEY_TYPES: [(&str, &str); 5] = [

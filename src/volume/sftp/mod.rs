@@ -23,8 +23,8 @@ use super::remote::{Fault, Item, Link, Remote, Reply, Wanted, answered};
 use super::server::{Server, link_error, silence};
 use super::{Meta, SECOND_NS, Stamp, Volume, path};
 use crate::config::Context;
-use crate::config::files::Place;
 use crate::error::{Error, Result};
+use crate::volume::settings::Place;
 
 /// How much of a file is asked for ahead. libssh2 holds the replies in memory.
 const AHEAD_BYTES: Range<u64> = 1 << 20..8 << 20;
@@ -39,7 +39,7 @@ const END_OF_FOLDER: ErrorCode = ErrorCode::Session(-16);
 const UNSUPPORTED: ErrorCode = ErrorCode::SFTP(8);
 
 pub fn open(place: Place<'_>, context: &Context) -> Result<Arc<dyn Volume>> {
-    let server = Server::new(place, &[("sftp", 22)], context.silence())?;
+    let server = Server::new(place, &[("sftp", 22)], context.idle_timeout())?;
     let login = Login::new(place, &server, context)?;
     Ok(Arc::new(Remote::<Sftp>::new(server, login, place, 4)?))
 }

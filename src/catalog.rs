@@ -1,0 +1,149 @@
+//! The one table of connectors and transforms. Reading a job file, its schema, `init` and building follow from it.
+
+use std::sync::{Arc, LazyLock};
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+
+use crate::config::document::{Document, Table};
+use crate::config::schema;
+use crate::connector::{SinkSettings, SourceSettings, command, files, http, queue, sql, stdout, tick, webhook};
+use crate::error::Result;
+use crate::stage::{StageSettings, expression, fields, group, lookup};
+use crate::volume::settings::Protocol;
+
+pub static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog {
+    sources: vec![
+        source("file", files::source_on(Protocol::Local), files::FILE_STARTER).also_called(&[
+            "folder",
+            "directory",
+            "csv",
+            "json",
+            "xml",
+        ]),
+        source("sftp", files::source_on(Protocol::Sftp), files::SFTP_STARTER),
+        source("ftp", files::source_on(Protocol::Ftp), files::FTP_STARTER),
+        source("sql", plain::<sql::settings::SqlSource>, sql::STARTER).also_called(&[
+            "postgres",
+            "postgresql",
+            "mysql",
+            "mariadb",
+            "sqlite",
+            "odbc",
+            "database",
+        ]),
+        source("http", plain::<http::settings::HttpSource>, http::STARTER),
+        source("queue", plain::<queue::settings::QueueSource>, queue::STARTER).also_called(&["nats", "jetstream"]),
+        source("webhook", plain::<webhook::settings::WebhookSource>, webhook::STARTER),
+        source("tick", plain::<tick::settings::TickSource>, tick::STARTER),
+    ],
+    stages: vec![
+        stage("fields", plain::<fields::settings::Fields>),
+        stage("filter", expression::FilterSettings),
+        stage("map", expression::MapSettings),
+        stage("lookup", plain::<lookup::settings::Lookup>),
+        stage("group", plain::<group::settings::Group>),
+    ],
+    sinks: vec![
+        sink("stdout", plain::<stdout::settings::StdoutSink>),
+        sink("file", files::sink_on(Protocol::Local)),
+        sink("sftp", files::sink_on(Protocol::Sftp)),
+        sink("ftp", files::sink_on(Protocol::Ftp)),
+        sink("http", plain::<http::settings::HttpSink>),
+        sink("sql", plain::<sql::settings::SqlSink>),
+        sink("command", plain::<command::settings::CommandSink>),
+        sink("queue", plain::<queue::settings::QueueSink>),
+    ],
+});
+
+pub struct Catalog {
+    pub sources: Vec<Kind<dyn SourceSettings>>,
+    pub stages: Vec<Kind<dyn StageSettings>>,
+    pub sinks: Vec<Kind<dyn SinkSettings>>,
+}
+
+impl Catalog {
+    /// The source with this `type`, or that people call so.
+    pub fn source_called(&self, name: &str) -> Option<&Kind<dyn SourceSettings>> {
+        self.sources.iter().find(|kind| kind.name == name || kind.other_names.contains(&name))
+    }
+}
+
+type Read<S> = dyn for<'t> Fn(&Document<'t>, Table<'t>, &[&str]) -> Result<Arc<S>> + Send + Sync;
+
+/// One row: a `type`, and how its table is read into settings of trait `S`.
+pub struct Kind<S: ?Sized> {
+    pub name: &'static str,
+    /// What people write for it. `init` takes these, and a job file answers them with the right `type`.
+    pub other_names: &'static [&'static str],
+    /// A source's part of the job that `init` writes.
+    pub starter: &'static str,
+    schema: fn() -> serde_json::Value,
+    read: Box<Read<S>>,
+}
+
+impl<S: ?Sized> Kind<S> {
+    fn new<T: Keys>(name: &'static str, settings: impl Fn(T) -> Arc<S> + Send + Sync + 'static) -> Self {
+        let read: Box<Read<S>> = Box::new(move |document, table, shared| document.rest(table, shared).map(&settings));
+        Self { name, other_names: &[], starter: "", schema: schema::of::<T>, read }
+    }
+
+    fn also_called(self, other_names: &'static [&'static str]) -> Self {
+        Self { other_names, ..self }
+    }
+
+    pub fn schema(&self) -> serde_json::Value {
+        (self.schema)()
+    }
+
+    /// `shared` are the keys that every kind has, which were taken out of `table`.
+    pub fn read<'t>(&self, document: &Document<'t>, table: Table<'t>, shared: &[&str]) -> Result<Configured<S>> {
+        Ok(Configured { name: self.name, settings: (self.read)(document, table, shared)? })
+    }
+}
+
+/// A table of a job file that has been read.
+#[derive(Debug)]
+pub struct Configured<S: ?Sized> {
+    /// Its `type`.
+    pub name: &'static str,
+    pub settings: Arc<S>,
+}
+
+impl<S: ?Sized> Clone for Configured<S> {
+    fn clone(&self) -> Self {
+        Self { name: self.name, settings: Arc::clone(&self.settings) }
+    }
+}
+
+/// The keys of one kind's table.
+trait Keys: DeserializeOwned + JsonSchema + 'static {}
+
+impl<T: DeserializeOwned + JsonSchema + 'static> Keys for T {}
+
+/// For a kind whose keys are all its settings.
+fn plain<T>(keys: T) -> T {
+    keys
+}
+
+fn source<T: Keys, S: SourceSettings>(
+    name: &'static str,
+    settings: impl Fn(T) -> S + Send + Sync + 'static,
+    starter: &'static str,
+) -> Kind<dyn SourceSettings> {
+    Kind { starter, ..Kind::<dyn SourceSettings>::new(name, move |keys| Arc::new(settings(keys))) }
+}
+
+fn stage<T: Keys, S: StageSettings>(
+    name: &'static str,
+    settings: impl Fn(T) -> S + Send + Sync + 'static,
+) -> Kind<dyn StageSettings> {
+    Kind::<dyn StageSettings>::new(name, move |keys| Arc::new(settings(keys)))
+}
+
+fn sink<T: Keys, S: SinkSettings>(
+    name: &'static str,
+    settings: impl Fn(T) -> S + Send + Sync + 'static,
+) -> Kind<dyn SinkSettings> {
+    Kind::<dyn SinkSettings>::new(name, move |keys| Arc::new(settings(keys)))
+}

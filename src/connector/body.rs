@@ -1,0 +1,93 @@
+//! The body of an HTTP request or reply as input for a reader, in the format that its content type names.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::config::Context;
+use crate::error::{Error, Result};
+use crate::format::settings::{Format, ReadFormat};
+use crate::format::{Input, ReadOptions, Reader, Start};
+
+#[derive(Clone)]
+pub enum Body {
+    Memory(Bytes),
+    File(Arc<File>),
+}
+
+impl Input for Body {
+    fn open_at(&mut self, offset: u64) -> Result<Box<dyn Read + Send>> {
+        match self {
+            Self::Memory(bytes) => bytes.open_at(offset),
+            Self::File(file) => {
+                file.seek(SeekFrom::Start(offset))?;
+                Ok(Box::new(Arc::clone(file)))
+            }
+        }
+    }
+}
+
+pub struct BodyFormat {
+    settings: ReadFormat,
+    options: Arc<ReadOptions>,
+    context: Context,
+}
+
+impl BodyFormat {
+    pub fn new(settings: ReadFormat, context: &Context) -> Result<Arc<Self>> {
+        if settings.format == Some(Format::Raw) {
+            return Err(Error::setting("format", "only a source of files can be raw"));
+        }
+        Ok(Arc::new(Self { options: ReadOptions::new(&settings, context)?, settings, context: context.clone() }))
+    }
+
+    /// Whether the job or the content type says what the body is.
+    pub fn is_known(&self, content_type: Option<&str>) -> bool {
+        self.settings.format.is_some() || extension(content_type).is_some()
+    }
+
+    /// Whether each record is a line, so that an empty body is a valid one.
+    pub fn is_lines(&self, content_type: Option<&str>) -> bool {
+        match self.settings.format {
+            Some(format) => matches!(format, Format::Jsonl | Format::Csv | Format::Lines),
+            None => matches!(extension(content_type), Some("jsonl" | "csv" | "tsv")),
+        }
+    }
+
+    /// Blocks.
+    pub fn reader(&self, body: Body, content_type: Option<&str>) -> Result<Reader> {
+        let name = extension(content_type).map_or_else(|| "body".to_owned(), |extension| format!("body.{extension}"));
+        let declared = charset(content_type).filter(|_| self.settings.encoding.is_none()).and_then(|encoding| {
+            ReadOptions::new(&ReadFormat { encoding: Some(encoding), ..self.settings.clone() }, &self.context).ok()
+        });
+        Reader::open(Box::new(body), &name, declared.as_ref().unwrap_or(&self.options), Start::Beginning)
+    }
+}
+
+pub fn media_type(content_type: Option<&str>) -> String {
+    content_type.and_then(|text| text.split(';').next()).unwrap_or("").trim().to_lowercase()
+}
+
+fn extension(content_type: Option<&str>) -> Option<&'static str> {
+    let media_type = media_type(content_type);
+    Some(match media_type.rsplit(['/', '+']).next()?.trim_start_matches("x-") {
+        "json" => "json",
+        "ndjson" | "jsonl" | "jsonlines" | "json-lines" => "jsonl",
+        "csv" => "csv",
+        "tab-separated-values" => "tsv",
+        "xml" => "xml",
+        _ => return None,
+    })
+}
+
+fn charset(content_type: Option<&str>) -> Option<String> {
+    let mut parameters = content_type?.split(';').filter_map(|parameter| parameter.split_once('='));
+    let (_, value) = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("charset"))?;
+    Some(value.trim().trim_matches('"').to_owned())
+}
+
+#[cfg(test)]
+#[path = "tests/body.rs"]
+mod tests;

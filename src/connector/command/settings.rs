@@ -1,0 +1,16 @@
+//! The keys of a command sink.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config::Secret;
+
+/// A program that is run for each batch.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CommandSink {
+    /// The program and its arguments. No shell reads them.
+    pub command: Vec<Secret>,
+    /// Records on each run's stdin, as JSON Lines. Default: 1.
+    pub batch_size: Option<usize>,
+}

@@ -1,0 +1,68 @@
+//! Files in a folder, on any kind of volume.
+
+pub mod settings;
+mod sink;
+mod source;
+
+use self::settings::{FileSink, FileSource};
+use super::settings::{BuiltSource, SinkSettings, SourceSettings, as_format, at_server};
+use super::sink::Built;
+use crate::config::Context;
+use crate::error::Result;
+use crate::volume::settings::Protocol;
+
+pub const FILE_STARTER: &str = include_str!("starters/file.toml");
+pub const SFTP_STARTER: &str = include_str!("starters/sftp.toml");
+pub const FTP_STARTER: &str = include_str!("starters/ftp.toml");
+
+/// The keys of a source or sink, with the protocol that its `type` names.
+#[derive(Debug)]
+pub struct OnVolume<T> {
+    protocol: Protocol,
+    keys: T,
+}
+
+pub fn source_on(protocol: Protocol) -> impl Fn(FileSource) -> OnVolume<FileSource> {
+    move |keys| OnVolume { protocol, keys }
+}
+
+pub fn sink_on(protocol: Protocol) -> impl Fn(FileSink) -> OnVolume<FileSink> {
+    move |keys| OnVolume { protocol, keys }
+}
+
+impl SourceSettings for OnVolume<FileSource> {
+    fn build(&self, context: &Context) -> Result<BuiltSource> {
+        source::build(self.protocol, &self.keys, context).map(BuiltSource::from)
+    }
+
+    fn is_raw(&self) -> bool {
+        self.keys.is_raw()
+    }
+
+    fn would_take(&self, context: &Context, file: &[u8]) -> Result<bool> {
+        Ok(self.protocol == Protocol::Local && source::would_take(&self.keys, context, file)?)
+    }
+}
+
+impl SinkSettings for OnVolume<FileSink> {
+    fn build(&self, context: &Context) -> Result<Built> {
+        sink::build(self.protocol, &self.keys, context)
+    }
+
+    fn distinction(&self) -> String {
+        let format = as_format(self.keys.format);
+        if self.protocol == Protocol::Local {
+            format
+        } else {
+            format!("{} {format}", at_server(self.keys.url.as_ref()))
+        }
+    }
+
+    fn streams_files(&self) -> bool {
+        true
+    }
+
+    fn sample_file(&self, context: &Context) -> Result<Option<Vec<u8>>> {
+        (self.protocol == Protocol::Local).then(|| sink::sample_path(&self.keys, context)).transpose()
+    }
+}

@@ -1,0 +1,220 @@
+//! The keys of sources and sinks of files.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config::{Names, Period, Scalar, Secret, Size};
+use crate::format::settings::{Compression, CsvReading, CsvWriting, Format, ReadFormat, WriteFormat, XmlReading};
+use crate::volume::settings::{Place, Tls};
+
+/// Puts the keys of `Place` before a table's own. serde's `flatten` would let unknown keys through.
+macro_rules! with_place {
+    ($(#[$doc:meta])* pub struct $name:ident { $($own:tt)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, Deserialize, JsonSchema)]
+        #[serde(deny_unknown_fields)]
+        pub struct $name {
+            /// For `file`: the folder. Required.
+            pub path: Option<PathBuf>,
+            /// For `sftp` and `ftp`: the folder, as `sftp://user@host:22/dir`, `ftp://…` or `ftps://…`. `/~/dir` is
+            /// under the user's home. Required.
+            pub url: Option<Secret>,
+            /// The user's password. Default: the one in `url`.
+            pub password: Option<Secret>,
+            /// SFTP: a private key to log in with. Default: the password if there is one, else ssh-agent.
+            pub key_file: Option<PathBuf>,
+            /// SFTP: the passphrase of `key_file`. Default: none.
+            pub key_passphrase: Option<Secret>,
+            /// SFTP: the file of trusted host keys. Default: `~/.ssh/known_hosts` and `/etc/ssh/ssh_known_hosts`.
+            pub known_hosts: Option<PathBuf>,
+            /// SFTP: the `SHA256:…` fingerprint to trust instead, or a list of them. Default: none.
+            pub host_key: Option<Names>,
+            /// FTPS: a PEM file of the authorities to trust. Default: the system's.
+            pub ca_file: Option<PathBuf>,
+            /// FTPS: when TLS starts. Default: `implicit` on port 990, else `explicit`.
+            pub tls: Option<Tls>,
+            /// How many connections may carry small files side by side, from 1 to 16. Default: 4 for SFTP, 1 for FTP.
+            pub connections: Option<usize>,
+            $($own)*
+        }
+
+        impl $name {
+            pub fn place(&self) -> Place<'_> {
+                Place {
+                    path: self.path.as_deref(),
+                    url: self.url.as_ref(),
+                    password: self.password.as_ref(),
+                    key_file: self.key_file.as_deref(),
+                    key_passphrase: self.key_passphrase.as_ref(),
+                    known_hosts: self.known_hosts.as_deref(),
+                    host_key: self.host_key.as_ref(),
+                    ca_file: self.ca_file.as_deref(),
+                    tls: self.tls,
+                    connections: self.connections,
+                }
+            }
+        }
+    };
+}
+
+with_place! {
+    /// Reads the files of a folder.
+    pub struct FileSource {
+        /// Globs of the files to take, blind to case. One without `/` matches the name at any depth. Default: all.
+        #[serde(default)]
+        pub include: Names,
+        /// Globs of the files to leave out. Default: none.
+        #[serde(default)]
+        pub exclude: Names,
+        /// Whether dot files, `*.tmp`, `*.part`, `*.filepart` and `~$*` are left out too. Default: true.
+        pub default_excludes: Option<bool>,
+        /// Whether subfolders are polled. Default: false.
+        #[serde(default)]
+        pub recursive: bool,
+        /// Smaller files are left out. Default: none.
+        pub min_size: Option<Size>,
+        /// Larger files are left out. Default: none.
+        pub max_size: Option<Size>,
+        /// Which files are new, and their order. Default: `modified`.
+        #[serde(default)]
+        pub watermark: Watermark,
+        /// Only files after this time (or name) are taken; `"now"` skips what the first poll finds. Default: none.
+        pub start_after: Option<Scalar>,
+        /// A file is ready once unchanged this long. Default: `"5s"` local, `"30s"` remote, `"0s"` with `append`.
+        pub settle: Option<Period>,
+        /// Instead, a file is ready once this marker exists, such as `"{name}.done"` or `"{stem}.ok"`. Default: none.
+        pub done_file: Option<String>,
+        /// What a delivered file gives when it changes. Default: `reread`.
+        #[serde(default)]
+        pub on_change: OnChange,
+        /// What happens to a file once all its records have succeeded. Default: `keep`.
+        #[serde(default)]
+        pub after: After,
+        /// The folder for `after = "move"`, from the source's folder. May hold `{date}`. Default: none.
+        pub move_to: Option<String>,
+        /// Under `dead-letter`, the folder for a file that is unreadable as a whole. Default: the file stays.
+        pub failed_to: Option<String>,
+        /// Local: also poll at once when the folder changes. Default: false.
+        #[serde(default)]
+        pub watch: bool,
+        /// Read the whole file once before delivering any of it, so that one bad record holds back all. Default: false.
+        #[serde(default)]
+        pub atomic: bool,
+        /// How bytes become records. Default: by extension, else by content.
+        pub format: Option<Format>,
+        /// The text's encoding, such as `"windows-1252"`. Default: detected.
+        pub encoding: Option<String>,
+        /// A filter that the bytes pass through first, such as `["gpg", "--decrypt"]`. Default: none.
+        pub decode_command: Option<Vec<String>>,
+        /// The dotted path to the records in JSON or XML. Default: the top array, or the root's children.
+        pub records: Option<String>,
+        /// How CSV is read. Default: detected.
+        #[serde(default)]
+        pub csv: CsvReading,
+        /// How XML is read.
+        #[serde(default)]
+        pub xml: XmlReading,
+    }
+}
+
+with_place! {
+    /// Writes files into a folder.
+    pub struct FileSink {
+        /// May hold `{job}`, `{seq}`, `{stem}`, `{date}` and `{ext}`. Default: `"{job}-{seq}.{ext}"`; a `raw` file
+        /// keeps its name.
+        pub file_name: Option<String>,
+        /// What to do when the name is taken. Default: `replace` for a `raw` file, else `number`.
+        pub if_exists: Option<IfExists>,
+        /// The most records in one file. Default: no limit.
+        pub max_records: Option<u64>,
+        /// The most bytes in one file, before compression. Default: no limit.
+        pub max_size: Option<Size>,
+        /// How records are written. Default: `jsonl`.
+        pub format: Option<Format>,
+        /// How files are compressed. Default: not at all.
+        pub compress: Option<Compression>,
+        /// XML: the name of the root element. Default: `"records"`.
+        pub root: Option<String>,
+        /// XML: the name of each record's element. Default: `"record"`.
+        pub element: Option<String>,
+        /// How CSV is written.
+        #[serde(default)]
+        pub csv: CsvWriting,
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Watermark {
+    /// New and changed files, oldest first, then by name.
+    #[default]
+    Modified,
+    /// Local: each file once, by birth time.
+    Created,
+    /// Each name once, in name order.
+    Name,
+    /// All files on every poll.
+    None,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum OnChange {
+    /// All its records.
+    #[default]
+    Reread,
+    /// If it grew, only its new, complete records.
+    Append,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum After {
+    #[default]
+    Keep,
+    Delete,
+    Move,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum IfExists {
+    /// Take the other file's place, atomically.
+    Replace,
+    /// Add a number to the name.
+    Number,
+    /// Block the job until the name is free.
+    Error,
+}
+
+impl FileSource {
+    pub fn is_raw(&self) -> bool {
+        self.format == Some(Format::Raw)
+    }
+
+    pub fn read_format(&self) -> ReadFormat {
+        ReadFormat {
+            format: self.format,
+            encoding: self.encoding.clone(),
+            records: self.records.clone(),
+            decode_command: self.decode_command.clone(),
+            csv: self.csv.clone(),
+            xml: self.xml.clone(),
+            growing: self.on_change == OnChange::Append,
+        }
+    }
+}
+
+impl FileSink {
+    pub fn write_format(&self) -> WriteFormat {
+        WriteFormat {
+            format: self.format,
+            compress: self.compress,
+            root: self.root.clone(),
+            element: self.element.clone(),
+            csv: self.csv.clone(),
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! A source's checked settings, and its folder as those settings see it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use chrono::Utc;
+use chrono_tz::Tz;
+
+use super::position::{Floor, Position};
+use super::rules::Rules;
+use crate::config::template::{Piece, Template};
+use crate::config::{Context, OnError, Raw};
+use crate::connector::files::settings::{After, FileSource, OnChange, Watermark};
+use crate::error::{Error, Result};
+use crate::format::ReadOptions;
+use crate::volume::settings::Protocol;
+use crate::volume::{self, Found, Meta, SECOND_NS, Volume, path};
+
+pub struct Folder {
+    pub volume: Arc<dyn Volume>,
+    pub local: bool,
+    pub rules: Rules,
+    pub mode: Watermark,
+    pub start_after: Option<Floor>,
+    pub settle: Duration,
+    pub append: bool,
+    pub atomic: bool,
+    pub content: Content,
+    pub after: After,
+    pub move_to: Option<Shelf>,
+    pub failed_to: Option<Shelf>,
+    /// How many files are deleted or moved side by side.
+    pub cleanup_lanes: usize,
+    pub zone: Tz,
+}
+
+pub enum Content {
+    Records(Arc<ReadOptions>),
+    /// Bytes, in parts.
+    Raw,
+    /// Bytes, in one part of at most this size.
+    RawWhole(u64),
+}
+
+impl Folder {
+    pub fn new(protocol: Protocol, config: &FileSource, context: &Context) -> Result<Self> {
+        let volume = volume::open(protocol, config.place(), context)?;
+        let (local, append) = (protocol == Protocol::Local, config.on_change == OnChange::Append);
+        refuse_senseless(config, context, local)?;
+
+        let shelf = |key, text: &Option<String>| text.as_ref().map(|text| Shelf::new(key, text, &*volume)).transpose();
+        let (move_to, failed_to) = (shelf("move_to", &config.move_to)?, shelf("failed_to", &config.failed_to)?);
+        let shelves: Vec<String> = move_to.iter().chain(&failed_to).filter_map(|shelf| shelf.glob.clone()).collect();
+        let start_after = config.start_after.as_ref().map(|value| match value.0.as_str() {
+            "now" => Ok(Floor::Existing),
+            value => Position::parse(value, config.watermark, context.time_zone).map(Floor::After),
+        });
+        let settle = match config.settle {
+            Some(period) => period.0,
+            // A busy log would never settle, and only its complete records are taken anyway.
+            None if append => Duration::ZERO,
+            None => Duration::from_secs(if local { 5 } else { 30 }),
+        };
+        let content = match (config.is_raw(), context.raw) {
+            (false, _) => Content::Records(ReadOptions::new(&config.read_format(), context)?),
+            (true, Raw::Whole) => Content::RawWhole(context.max_record_bytes as u64),
+            (true, _) => Content::Raw,
+        };
+        // Two lanes would both move a shared marker, and on FTP they could both take one free name.
+        let deletes_only = move_to.is_none() && failed_to.is_none();
+        let may_overlap = !local && (deletes_only || (protocol == Protocol::Sftp && config.done_file.is_none()));
+        Ok(Self {
+            cleanup_lanes: if may_overlap { volume.lanes() } else { 1 },
+            rules: Rules::new(config, &shelves)?,
+            start_after: start_after.transpose().map_err(|error| error.under("start_after"))?,
+            mode: config.watermark,
+            atomic: config.atomic,
+            after: config.after,
+            zone: context.time_zone,
+            volume,
+            local,
+            settle,
+            append,
+            content,
+            move_to,
+            failed_to,
+        })
+    }
+
+    /// Gives each file that the rules admit. Returns a line on what the listing may lack, if anything.
+    pub fn list(&self, mut each: impl FnMut(&[u8], Meta) -> Result<()>) -> Result<Option<String>> {
+        let (mut first_gap, mut more_gaps) = (None, 0_u64);
+        self.volume.list(&self.rules, &mut |found| {
+            match found {
+                Found::File(path, meta) if self.rules.refuse_size(meta.stamp.size).is_none() => each(path, meta)?,
+                Found::File(..) => {}
+                Found::Gap(gap) if first_gap.is_none() => first_gap = Some(gap),
+                Found::Gap(_) => more_gaps += 1,
+            }
+            Ok(())
+        })?;
+        let more = if more_gaps > 0 { format!(" (and {more_gaps} more)") } else { String::new() };
+        Ok(first_gap.map(|gap| format!("the listing of {} may lack files: {gap}{more}", self.volume.location())))
+    }
+
+    /// Whether every poll delivers the same files again. Files that are removed need no rounds.
+    pub fn has_rounds(&self) -> bool {
+        self.mode == Watermark::None && self.after == After::Keep
+    }
+
+    /// How much longer a file must stay as it was at `seen_ns`, by our own clock, to be ready.
+    pub fn time_to_settle(&self, meta: &Meta, seen_ns: i64) -> Duration {
+        const DAY: Duration = Duration::from_secs(86_400);
+        if self.settle.is_zero() {
+            return Duration::ZERO;
+        }
+        let age = |time_ns: i64| Duration::from_nanos(seen_ns.saturating_sub(time_ns).max(0) as u64);
+        // A rewrite within the precision of the file's time would not show, so the wait outlasts it.
+        match (meta.touched_ns, meta.stamp.modified_ns) {
+            (Some(touched), _) => {
+                let precision = Duration::from_millis(if touched % SECOND_NS == 0 { 2_000 } else { 10 });
+                self.settle.max(precision).saturating_sub(age(touched))
+            }
+            // No time zone or skew explains a whole day.
+            (None, Some(modified)) if age(modified) > DAY + self.settle => Duration::ZERO,
+            (None, _) => self.settle.max(Duration::from_secs(1)),
+        }
+    }
+}
+
+fn refuse_senseless(config: &FileSource, context: &Context, local: bool) -> Result<()> {
+    let (append, raw, moves) = (config.on_change == OnChange::Append, config.is_raw(), config.after == After::Move);
+    let blocks = context.on_error == OnError::Block;
+    let conflicts = [
+        ("watch", config.watch && !local, "only a local folder can be watched"),
+        ("watermark", config.watermark == Watermark::Created && !local, "servers do not tell when a file was created"),
+        ("after", moves && config.move_to.is_none(), "after = \"move\" needs a folder in `move_to`"),
+        ("move_to", !moves && config.move_to.is_some(), "`move_to` needs after = \"move\""),
+        ("failed_to", blocks && config.failed_to.is_some(), "`failed_to` needs on_error = \"dead-letter\""),
+        ("on_change", append && config.watermark != Watermark::Modified, "\"append\" needs watermark = \"modified\""),
+        ("on_change", append && raw, "a `raw` file is one record, so nothing can be appended to it"),
+        ("after", append && config.after != After::Keep, "a file that may still grow cannot be deleted or moved"),
+        ("encoding", raw && config.encoding.is_some(), "a `raw` file is copied as it is, so it has no `encoding`"),
+        ("records", raw && config.records.is_some(), "a `raw` file is copied as it is, so it has no `records`"),
+        ("decode_command", raw && config.decode_command.is_some(), "a `raw` file is copied as it is, not decoded"),
+    ];
+    conflicts.iter().find(|(_, applies, _)| *applies).map_or(Ok(()), |(key, _, why)| Err(Error::setting(key, why)))
+}
+
+/// The folder of `move_to` or `failed_to`.
+pub struct Shelf {
+    template: Template,
+    /// Matches it on any day, if it lies inside the source's folder.
+    glob: Option<String>,
+}
+
+impl Shelf {
+    fn new(key: &str, text: &str, volume: &dyn Volume) -> Result<Self> {
+        let template = Template::parse_with(key, text, &["date"])?;
+        if text.starts_with("~/") {
+            return Err(Error::setting(key, format!("`{key}` starts at the source's folder, and cannot start with ~"))
+                .with_help("give an absolute path, or one such as \"../done\""));
+        }
+        let whole = path::normalize(&path::join(volume.root(), text.as_bytes()));
+        let glob = match path::strip_folder(&whole, volume.root()) {
+            None => None,
+            Some([]) => return Err(Error::setting(key, format!("`{key}` is the source's own folder"))),
+            Some(inside) => {
+                let part = |piece: &Piece| match piece {
+                    Piece::Text(text) => globset::escape(text),
+                    Piece::Slot(_) => "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]".to_owned(),
+                };
+                Some(Template::parse(key, &path::text(inside))?.pieces().iter().map(part).collect())
+            }
+        };
+        Ok(Self { template, glob })
+    }
+
+    pub fn today(&self, zone: Tz) -> Result<Vec<u8>> {
+        self.template.fill(|_| Ok(Utc::now().with_timezone(&zone).date_naive().to_string())).map(String::into_bytes)
+    }
+}

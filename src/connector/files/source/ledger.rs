@@ -1,0 +1,224 @@
+//! What the state holds of each file. A file is new unless an entry covers it, whatever its date.
+//!
+//! | Key | Value |
+//! |---|---|
+//! | `file/PATH` | Its `Entry` |
+//! | `floor` | The `Position` that a reset set |
+//! | `begun` | Present once `start_after = "now"` has taken effect |
+//! | `round` | Under `watermark = "none"`, how many polls have been completed |
+//! | `swept` | When entries were last checked for files that have gone |
+//! | `owed/…`, `gone/…` | See `cleanup` |
+
+use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
+use xxhash_rust::xxh3::xxh3_128_with_seed;
+
+use super::folder::Folder;
+use super::position::{Floor, now_ns};
+use crate::connector::files::settings::Watermark;
+use crate::error::Result;
+use crate::format::Bookmark;
+use crate::state::codec::decode;
+use crate::state::{Durability, KeyRange, Scope, Txn};
+use crate::volume::{Meta, SECOND_NS, Stamp};
+
+const FILES: &[u8] = b"file/";
+pub const FLOOR: &[u8] = b"floor";
+pub const BEGUN: &[u8] = b"begun";
+pub const ROUND: &[u8] = b"round";
+const SWEPT: &[u8] = b"swept";
+
+pub const DAY_NS: i64 = 86_400 * SECOND_NS;
+/// How long an entry outlives its file, in case the file is only out of sight.
+pub const KEPT_NS: i64 = 90 * DAY_NS;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub stamp: Stamp,
+    pub created_ns: Option<i64>,
+    pub stage: Stage,
+    /// `Naming::Stream::version`.
+    pub version: u64,
+    pub round: u64,
+    /// How far the file has succeeded, if it is unfinished or may grow.
+    pub bookmark: Option<Bookmark>,
+    pub absent_since_ns: Option<i64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stage {
+    Started,
+    Delivered,
+    /// Unreadable for this reason, and kept as a dead letter.
+    Failed(String),
+    /// It existed at a reset to `now`.
+    Skipped,
+    /// It existed at the first poll under `start_after = "now"`.
+    Preceded,
+    /// As `Started`, but a dead letter holds only the start of one of its records, so it must not be deleted.
+    StartedWithExcerpt,
+    /// As `Delivered`, and not deleted for that reason.
+    DeliveredWithExcerpt,
+}
+
+impl Entry {
+    pub fn new(meta: &Meta, stage: Stage) -> Self {
+        let Meta { stamp, created_ns, .. } = *meta;
+        Self { stamp, created_ns, stage, version: 0, round: 0, bookmark: None, absent_since_ns: None }
+    }
+
+    pub fn save(&self, file: &[u8], txn: &mut Txn) {
+        txn.save(key(file), self);
+    }
+
+    /// Whether there is nothing to do for `file` as it is now.
+    pub fn covers(&self, file: &[u8], meta: &Meta, mode: Watermark, round: u64) -> bool {
+        self.digest(file, mode, round).is_some_and(|own| digests(file, meta, mode).any(|other| other == own))
+    }
+
+    /// Stands for the files that this entry covers, if it covers any.
+    fn digest(&self, file: &[u8], mode: Watermark, round: u64) -> Option<u128> {
+        match self.stage {
+            Stage::Started | Stage::StartedWithExcerpt => None,
+            Stage::Delivered if self.round != round => None,
+            // A mended file is read again in every mode.
+            Stage::Failed(_) | Stage::DeliveredWithExcerpt => Some(digest(file, self.stamp, None, Watermark::Modified)),
+            _ => Some(digest(file, self.stamp, self.created_ns, mode)),
+        }
+    }
+}
+
+pub fn key(file: &[u8]) -> Vec<u8> {
+    [FILES, file].concat()
+}
+
+/// A digest's two lowest bits are free for these marks.
+const SEEN: u128 = 1;
+const ABSENT: u128 = 2;
+const MARKS: u128 = SEEN | ABSENT;
+
+fn digest(file: &[u8], stamp: Stamp, created_ns: Option<i64>, mode: Watermark) -> u128 {
+    let (size, time) = match mode {
+        Watermark::Modified | Watermark::None => (stamp.size, stamp.modified_ns),
+        Watermark::Created => (u64::MAX, created_ns),
+        Watermark::Name => (u64::MAX, None),
+    };
+    let parts = [xxh3_128_with_seed(file, 0), u128::from(size) << 64 | u128::from(time.unwrap_or(i64::MIN) as u64)];
+    xxh3_128_with_seed(parts.map(u128::to_le_bytes).as_flattened(), 0) & !MARKS
+}
+
+/// The digests of the entries that would cover a file.
+fn digests(file: &[u8], meta: &Meta, mode: Watermark) -> impl Iterator<Item = u128> {
+    let failed = matches!(mode, Watermark::Created | Watermark::Name).then_some(Watermark::Modified);
+    std::iter::once(mode).chain(failed).map(move |mode| digest(file, meta.stamp, meta.created_ns, mode))
+}
+
+/// A source's scope, for use on a blocking thread.
+#[derive(Clone)]
+pub struct Ledger {
+    pub scope: Scope,
+    runtime: Handle,
+}
+
+impl Ledger {
+    pub fn new(scope: &Scope) -> Self {
+        Self { scope: scope.clone(), runtime: Handle::current() }
+    }
+
+    pub fn wait<T>(&self, request: impl Future<Output = T>) -> T {
+        self.runtime.block_on(request)
+    }
+
+    pub fn commit(&self, txn: Txn) -> Result<()> {
+        self.wait(self.scope.commit(txn, Durability::Logged))
+    }
+
+    /// Keeps a long run of changes, which need not land together, out of memory.
+    pub fn commit_if_large(&self, txn: &mut Txn) -> Result<()> {
+        if txn.size_bytes() < 1 << 20 { Ok(()) } else { self.commit(std::mem::take(txn)) }
+    }
+
+    pub fn entries<'a>(&self, files: impl Iterator<Item = &'a [u8]>) -> Result<Vec<Option<Entry>>> {
+        let values = self.wait(self.scope.get_many(files.map(key)))?;
+        values.into_iter().map(|value| value.map(|bytes| decode(&bytes)).transpose()).collect()
+    }
+
+    pub fn for_each(&self, mut each: impl FnMut(&[u8], Entry) -> Result<()>) -> Result<()> {
+        let mut pages = self.scope.pages(KeyRange::prefix(FILES));
+        while let Some(page) = self.wait(pages.next())? {
+            page.iter().try_for_each(|(key, value)| each(&key[FILES.len()..], decode(value)?))?;
+        }
+        Ok(())
+    }
+
+    /// The floor in force, and the round.
+    pub fn footing(&self, folder: &Folder) -> Result<(Option<Floor>, u64)> {
+        let values = self.wait(self.scope.get_many([FLOOR, BEGUN, ROUND]))?;
+        let floor = match (&values[0], &folder.start_after) {
+            (Some(reset), _) => Some(Floor::After(decode(reset)?)),
+            (None, Some(Floor::Existing)) if values[1].is_some() => None,
+            (None, configured) => configured.clone(),
+        };
+        Ok((floor, values[2].as_deref().map_or(Ok(0), decode)?))
+    }
+}
+
+/// The whole ledger in 16 bytes an entry, so that a listing needs no request for a file that is not new.
+pub struct Known {
+    /// Sorted.
+    digests: Vec<u128>,
+    entries: usize,
+    mode: Watermark,
+    round: u64,
+}
+
+impl Known {
+    pub fn load(ledger: &Ledger, mode: Watermark, round: u64, keep: impl Fn(&Entry) -> bool) -> Result<Self> {
+        let mut known = Self { digests: Vec::new(), entries: 0, mode, round };
+        ledger.for_each(|file, entry| {
+            known.entries += 1;
+            let mark = if entry.absent_since_ns.is_some() { ABSENT } else { 0 };
+            known.digests.extend(entry.digest(file, mode, round).filter(|_| keep(&entry)).map(|digest| digest | mark));
+            Ok(())
+        })?;
+        known.digests.sort_unstable();
+        Ok(known)
+    }
+
+    /// As `Entry::covers`, and notes that the file was seen.
+    pub fn covers(&mut self, file: &[u8], meta: &Meta) -> bool {
+        let found = digests(file, meta, self.mode).find_map(|digest| self.find(digest));
+        found.map(|index| self.digests[index] |= SEEN).is_some()
+    }
+
+    fn find(&self, digest: u128) -> Option<usize> {
+        self.digests.binary_search_by_key(&digest, |known| known & !MARKS).ok()
+    }
+
+    /// After a complete listing: notes since when each file has been absent, and drops the entries of
+    /// those that have been gone for long. It does so once a day, and whenever a file has come back.
+    pub fn sweep(&self, ledger: &Ledger, folder: &Folder) -> Result<()> {
+        let now = now_ns();
+        let any_returned = self.digests.iter().any(|digest| digest & MARKS == MARKS);
+        let all_seen = self.digests.iter().filter(|&digest| digest & SEEN != 0).count() == self.entries;
+        let recent = |swept: i64| (0..DAY_NS).contains(&(now - swept));
+        if !any_returned && (all_seen || ledger.wait(ledger.scope.load(SWEPT))?.is_some_and(recent)) {
+            return Ok(());
+        }
+        let mut txn = Txn::default();
+        ledger.for_each(|file, entry| {
+            let index = entry.digest(file, self.mode, self.round).and_then(|digest| self.find(digest));
+            match (index.is_some_and(|index| self.digests[index] & SEEN != 0), entry.absent_since_ns) {
+                (true, None) => {}
+                (false, None) => Entry { absent_since_ns: Some(now), ..entry }.save(file, &mut txn),
+                (false, Some(since)) if now - since < KEPT_NS => {}
+                // A file that the rules only leave out for now keeps its entry.
+                (false, Some(_)) if folder.volume.stat(file)?.is_none() => txn.delete(key(file)),
+                (_, Some(_)) => Entry { absent_since_ns: None, ..entry }.save(file, &mut txn),
+            }
+            ledger.commit_if_large(&mut txn)
+        })?;
+        txn.save(SWEPT, &now);
+        ledger.commit(txn)
+    }
+}

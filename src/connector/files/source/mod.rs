@@ -1,0 +1,208 @@
+//! Files as a source: each one once, and only when it is whole.
+//!
+//! The ledger decides what is new; the watermark only shows progress. The logic is written once over
+//! `Volume` and blocks, so this module does no more than run it off the async threads.
+
+mod backlog;
+mod cleanup;
+mod control;
+mod folder;
+mod input;
+mod ledger;
+mod poll;
+mod position;
+mod reading;
+mod rules;
+#[cfg(test)]
+mod tests;
+mod watch;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use self::folder::Folder;
+use self::ledger::Ledger;
+use self::poll::{Poll, Turn};
+use self::watch::Watch;
+use super::settings::{After, FileSource, Watermark};
+use crate::config::Context;
+use crate::connector::source::{Amount, Explanation, Operable, Read, ResetTo, Source};
+use crate::error::{Class, Error, Result};
+use crate::record::PartialCopy;
+use crate::state::{KeyRange, Scope, Txn};
+use crate::volume::settings::Protocol;
+use crate::{blocking, volume};
+
+pub fn build(protocol: Protocol, config: &FileSource, context: &Context) -> Result<Box<dyn Operable>> {
+    let folder = Arc::new(Folder::new(protocol, config, context)?);
+    let order = match config.watermark {
+        Watermark::Modified => "by modification time",
+        Watermark::Created => "by creation time",
+        Watermark::Name => "by name",
+        Watermark::None => "on every poll",
+    };
+    Ok(Box::new(Files {
+        fingerprint: format!("files in {} {order}", volume::lasting_name(protocol, &*folder.volume, context)),
+        folder,
+        watched: config.watch,
+        recursive: config.recursive,
+        watch: None,
+        state: None,
+        poll: None,
+        turn: Turn::default(),
+        may_have_notice: true,
+    }))
+}
+
+/// Whether a local source would take the file at this absolute path.
+pub fn would_take(config: &FileSource, context: &Context, file: &[u8]) -> Result<bool> {
+    let folder = Folder::new(Protocol::Local, config, context)?;
+    let inside = volume::path::strip_folder(file, folder.volume.root());
+    Ok(folder.rules.marker.is_none() && inside.is_some_and(|file| folder.rules.refuse_path(file).is_none()))
+}
+
+struct Files {
+    folder: Arc<Folder>,
+    fingerprint: String,
+    watched: bool,
+    recursive: bool,
+    watch: Option<Arc<Mutex<Watch>>>,
+    state: Option<Scope>,
+    /// Away while a turn runs, and lost with it if the read is dropped.
+    poll: Option<Box<Poll>>,
+    turn: Turn,
+    /// Spares an idle poll the request that would clear a notice.
+    may_have_notice: bool,
+}
+
+impl Files {
+    async fn take_turn(&mut self) -> Result<()> {
+        let mut poll = self.poll.take().ok_or_else(|| Error::outage("the poll was interrupted"))?;
+        let watch = self.watch.clone().filter(|_| self.turn.fraction_read.is_none());
+        let is_brief = self.folder.local && !poll.has_listed();
+        let work = move || {
+            watch.inspect(|watch| watch.lock().arm());
+            let turn = poll.turn();
+            Ok((Some(poll), turn))
+        };
+        (self.poll, self.turn) = if is_brief { blocking::run_brief(work).await } else { blocking::run(work).await }?;
+
+        let notice = self.turn.notice.take().filter(|notice| notice.is_some() || self.may_have_notice);
+        if let (Some(notice), Some(state)) = (notice, &self.state) {
+            self.may_have_notice = true;
+            if state.set_notice("listing", notice.as_deref()).await? {
+                notice.as_ref().inspect(|notice| tracing::warn!("{notice}"));
+            }
+            self.may_have_notice = notice.is_some();
+        }
+        Ok(())
+    }
+
+    async fn with_ledger<T: Send + 'static>(
+        &mut self,
+        state: &Scope,
+        work: impl FnOnce(&Arc<Folder>, &Ledger) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (folder, ledger) = (Arc::clone(&self.folder), Ledger::new(state));
+        blocking::run(move || work(&folder, &ledger)).await
+    }
+}
+
+#[async_trait]
+impl Source for Files {
+    fn fingerprint(&self) -> Option<String> {
+        Some(self.fingerprint.clone())
+    }
+
+    fn watch(&mut self, wake: Arc<Notify>) {
+        if self.watched {
+            let watch = Arc::new(Mutex::new(Watch::new(Arc::clone(&self.folder), self.recursive, wake)));
+            self.watch = Some(Arc::clone(&watch));
+            // The first poll may be far off.
+            tokio::task::spawn_blocking(move || watch.lock().arm());
+        }
+    }
+
+    async fn open(&mut self, state: &Scope, partial: Option<PartialCopy>) -> Result<()> {
+        self.poll = Some(Box::new(Poll::new(Arc::clone(&self.folder), Ledger::new(state), partial)));
+        (self.state, self.turn) = (Some(state.clone()), Turn::default());
+        Ok(())
+    }
+
+    async fn read(&mut self) -> Result<Read> {
+        loop {
+            if let Some(read) = self.turn.reads.pop_front() {
+                return Ok(read);
+            }
+            if let Some(failure) = self.turn.failure.take() {
+                return Err(failure);
+            }
+            if let Some(until) = self.turn.pause_until.take() {
+                tokio::time::sleep(until.saturating_duration_since(std::time::Instant::now())).await;
+            }
+            self.take_turn().await?;
+        }
+    }
+
+    async fn release(&mut self) -> Result<()> {
+        let removes = self.folder.after != After::Keep || self.folder.failed_to.is_some();
+        let Some(state) = self.state.clone().filter(|state| removes && !state.is_preview()) else { return Ok(()) };
+        let (mut pages, mut refusal) = (state.pages(KeyRange::prefix(cleanup::OWED)), None);
+        while let Some(page) = pages.next().await? {
+            match self.with_ledger(&state, |folder, ledger| cleanup::settle(folder, ledger, page)).await {
+                // A server may allow only the connection that a download is using, so this can wait.
+                Err(error)
+                    if error.class() == Class::Outage && self.poll.as_ref().is_some_and(|it| it.is_reading()) =>
+                {
+                    break;
+                }
+                Err(error) if error.class() == Class::NeedsPerson => refusal = refusal.or(Some(error)),
+                outcome => outcome?,
+            }
+        }
+        refusal.map_or(Ok(()), Err)
+    }
+
+    async fn close(&mut self, _failure: Option<&Error>) {
+        if let Some(poll) = self.poll.take().filter(|poll| poll.is_reading()) {
+            tokio::task::spawn_blocking(move || drop(poll));
+        }
+        (self.state, self.turn) = (None, Turn::default());
+        self.folder.volume.rest();
+    }
+
+    fn fraction_read(&self) -> Option<f64> {
+        self.turn.fraction_read
+    }
+}
+
+#[async_trait]
+impl Operable for Files {
+    async fn reset(&mut self, state: &Scope, to: &ResetTo) -> Result<Txn> {
+        let to = to.clone();
+        self.with_ledger(state, move |folder, ledger| control::reset(folder, ledger, &to)).await
+    }
+
+    async fn count_after(&mut self, state: &Scope, to: &ResetTo) -> Result<Option<Amount>> {
+        let to = to.clone();
+        let count = self.with_ledger(state, move |folder, ledger| control::count_after(folder, ledger, &to)).await?;
+        Ok(Some(Amount { count, unit: "files" }))
+    }
+
+    async fn explain(&mut self, state: &Scope, item: &str) -> Result<Explanation> {
+        let item = item.to_owned();
+        self.with_ledger(state, move |folder, ledger| control::explain(folder, ledger, &item)).await
+    }
+
+    async fn check(&mut self) -> Result<Vec<String>> {
+        let folder = Arc::clone(&self.folder);
+        let usable = move |folder: &Folder| {
+            folder
+                .list(|file, meta| position::is_above(folder.start_after.as_ref(), file, &meta, folder.mode).map(drop))
+        };
+        blocking::run(move || Ok(usable(&folder)?.into_iter().collect())).await
+    }
+}

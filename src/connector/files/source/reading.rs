@@ -1,0 +1,322 @@
+//! Turns one file into reads, each with the ledger entry that would stand for its success.
+
+use std::collections::VecDeque;
+use std::io::Read as _;
+use std::ops::Range;
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+
+use super::cleanup::{self, Outcome};
+use super::folder::{Content, Folder};
+use super::input::FileInput;
+use super::ledger::{Entry, Stage};
+use crate::connector::files::settings::After;
+use crate::connector::source::{Chunk, Naming, Positions, Read, Unreadable};
+use crate::error::{Class, Error, Result};
+use crate::format::{Bookmark, Bookmarks, Input, Piece, ReadOptions, Reader, Start};
+use crate::record::{Batch, FilePart, PartialCopy};
+use crate::state::Txn;
+use crate::state::codec::encode;
+use crate::volume::{Meta, path};
+
+const PART_BYTES: u64 = 1 << 20;
+
+pub struct Reading {
+    input: FileInput,
+    origin: Arc<str>,
+    /// What the ledger holds of it from an earlier poll.
+    earlier: Option<Entry>,
+    /// The entry for this reading, without a bookmark.
+    entry: Entry,
+    /// The place after all that has succeeded or been given.
+    reached: Option<Bookmark>,
+    /// What the watermark becomes once the file is delivered, if it moves.
+    watermark: Option<String>,
+    partial: Option<PartialCopy>,
+    phase: Phase,
+}
+
+enum Phase {
+    Unopened,
+    /// The first pass of `atomic`.
+    Checking(Reader, Arc<ReadOptions>),
+    Parsing(Reader),
+    Copying {
+        stream: Box<dyn std::io::Read + Send>,
+        offset: u64,
+    },
+    Done,
+}
+
+impl Reading {
+    pub fn new(
+        input: FileInput,
+        meta: &Meta,
+        earlier: Option<Entry>,
+        round: u64,
+        watermark: Option<String>,
+        partial: Option<PartialCopy>,
+    ) -> Self {
+        let origin = path::text(&input.file).into();
+        let entry = Entry { round, ..Entry::new(meta, Stage::Started) };
+        let unfinished = |entry: &&Entry| {
+            input.folder.append || matches!(entry.stage, Stage::Started | Stage::StartedWithExcerpt | Stage::Failed(_))
+        };
+        let reached = earlier.as_ref().filter(unfinished).and_then(|entry| entry.bookmark.clone());
+        Self { input, origin, earlier, entry, reached, watermark, partial, phase: Phase::Unopened }
+    }
+
+    pub fn is_done(&self) -> bool {
+        matches!(self.phase, Phase::Done)
+    }
+
+    pub fn input(&self) -> &FileInput {
+        &self.input
+    }
+
+    /// Does a bounded piece of work, which may give no read.
+    pub fn step(&mut self, out: &mut VecDeque<Read>) -> Result<()> {
+        let next = match std::mem::replace(&mut self.phase, Phase::Done) {
+            Phase::Unopened => self.open(out),
+            Phase::Checking(reader, options) => self.check(reader, options, out),
+            Phase::Parsing(reader) => self.parse(reader, out),
+            Phase::Copying { stream, offset } => self.copy(stream, offset, out),
+            Phase::Done => Ok(Phase::Done),
+        };
+        self.phase = match next {
+            Ok(phase) => phase,
+            Err(error) if error.class() == Class::BadRecord => self.give_up(error, None, None, out),
+            Err(error) => return Err(error.at(&self.origin)),
+        };
+        Ok(())
+    }
+
+    fn open(&mut self, out: &mut VecDeque<Read>) -> Result<Phase> {
+        let folder = Arc::clone(&self.input.folder);
+        let size = self.entry.stamp.size;
+        self.entry.version = self.continued_version().unwrap_or_else(|| self.new_version());
+        match &folder.content {
+            Content::Records(options) if folder.atomic => {
+                Ok(Phase::Checking(self.reader(options)?, Arc::clone(options)))
+            }
+            Content::Records(options) => self.start_parsing(options, out),
+            Content::RawWhole(limit) if size > *limit => {
+                Err(Error::bad_record(format!("the file has {size} bytes, and `max_record_size` is {limit}"))
+                    .with_help("raise `max_record_size`; only sinks that write files take a file of any size"))
+            }
+            Content::Raw | Content::RawWhole(_) => {
+                let resumes = |partial: &PartialCopy| {
+                    matches!(folder.content, Content::Raw)
+                        && partial.version == self.raw_version()
+                        && partial.length <= size
+                };
+                let offset = self.partial.filter(resumes).map_or(0, |partial| partial.length);
+                Ok(Phase::Copying { stream: self.input.open_at(offset)?, offset })
+            }
+        }
+    }
+
+    /// The version of the earlier reading, if this one goes on with it.
+    fn continued_version(&self) -> Option<u64> {
+        let earlier = self.earlier.as_ref()?;
+        (self.reached.is_some() || earlier.stage == Stage::Started).then_some(earlier.version)
+    }
+
+    /// Made only of what a retry finds again.
+    fn new_version(&self) -> u64 {
+        let Entry { stamp, created_ns, round, .. } = self.entry;
+        let stamp = (!self.input.folder.append).then_some(stamp);
+        xxh3_64(&encode(&(self.earlier.as_ref().map(|entry| entry.version), round, created_ns, stamp)))
+    }
+
+    fn raw_version(&self) -> u128 {
+        xxh3_128(&encode(&(&*self.input.file, self.entry.stamp, self.entry.version)))
+    }
+
+    fn reader(&mut self, options: &Arc<ReadOptions>) -> Result<Reader> {
+        // A file may have failed before its bookmark could be checked.
+        let checked = |earlier: &Entry| earlier.stamp == self.entry.stamp && !matches!(earlier.stage, Stage::Failed(_));
+        let unchanged = self.earlier.as_ref().is_some_and(checked);
+        let start = self.reached.clone().map_or(Start::Beginning, |bookmark| Start::Resume { bookmark, unchanged });
+        let reader = Reader::open(Box::new(self.input.clone()), &self.origin, options, start)?;
+        if self.reached.is_some() && !reader.resumed() {
+            tracing::info!("{} cannot go on from where it stopped, so it is read from its start", self.origin);
+            (self.reached, self.entry.version) = (None, self.new_version());
+        }
+        Ok(reader)
+    }
+
+    fn start_parsing(&mut self, options: &Arc<ReadOptions>, out: &mut VecDeque<Read>) -> Result<Phase> {
+        let reader = self.reader(options)?;
+        if self.reached.is_none() {
+            // This pins the version, so that it outlives a mend of the very first record.
+            out.push_back(Read::Progress(self.progress(Stage::Started, None)));
+        } else if self.earlier.as_ref().is_some_and(|earlier| earlier.stage == Stage::StartedWithExcerpt) {
+            self.entry.stage = Stage::StartedWithExcerpt;
+        }
+        Ok(Phase::Parsing(reader))
+    }
+
+    fn check(&mut self, mut reader: Reader, options: Arc<ReadOptions>, out: &mut VecDeque<Read>) -> Result<Phase> {
+        match reader.next_piece()? {
+            Some(Piece::Records { .. }) => Ok(Phase::Checking(reader, options)),
+            Some(Piece::Bad { line, raw, error, .. }) => {
+                let help = "`atomic` holds back the whole file: mend the record, and the file is read again";
+                Ok(self.give_up(error.with_help(help), Some(line), Some(raw), out))
+            }
+            None => {
+                drop(reader);
+                self.start_parsing(&options, out)
+            }
+        }
+    }
+
+    fn parse(&mut self, mut reader: Reader, out: &mut VecDeque<Read>) -> Result<Phase> {
+        match reader.next_piece()? {
+            Some(Piece::Records { batch, first, bookmarks }) => {
+                if let Some(last) = batch.len().checked_sub(1) {
+                    self.reached = Some(bookmarks.after(last));
+                    out.push_back(self.chunk(batch, first, Success::UpTo(bookmarks)));
+                }
+            }
+            Some(Piece::Bad { line, raw, error, after }) => {
+                self.reached = Some(after);
+                // The reader ends an excerpt with an ellipsis. The file is then the only copy of that record.
+                if raw.ends_with('…') && self.input.folder.after == After::Delete {
+                    self.entry.stage = Stage::StartedWithExcerpt;
+                }
+                let progress = self.progress(self.entry.stage.clone(), self.reached.clone());
+                out.push_back(self.bad(error, Some(line), Some(raw), progress));
+            }
+            None => {
+                let bookmark = self.input.folder.append.then(|| reader.bookmark());
+                out.push_back(self.boundary(self.delivered(bookmark)));
+                return Ok(Phase::Done);
+            }
+        }
+        Ok(Phase::Parsing(reader))
+    }
+
+    fn copy(
+        &mut self,
+        mut stream: Box<dyn std::io::Read + Send>,
+        offset: u64,
+        out: &mut VecDeque<Read>,
+    ) -> Result<Phase> {
+        let left = self.entry.stamp.size - offset;
+        let length = if matches!(self.input.folder.content, Content::Raw) { left.min(PART_BYTES) } else { left };
+        let mut data = vec![0; length as usize];
+        stream.read_exact(&mut data)?;
+        let last = length == left;
+        if last {
+            // Even with nothing left to fetch, reading the end is what checks that the file is unchanged.
+            stream.read_to_end(&mut Vec::new())?;
+        }
+        let part =
+            FilePart { path: self.input.file.to_vec(), version: self.raw_version(), offset, data: data.into(), last };
+        let success = Success::Whole(if last { self.delivered(None) } else { Txn::default() });
+        out.push_back(self.chunk(Batch::file_part(part), 0, success));
+        if last {
+            out.push_back(self.boundary(Txn::default()));
+        }
+        Ok(if last { Phase::Done } else { Phase::Copying { stream, offset: offset + length } })
+    }
+
+    /// The rest of the file cannot be read. It is never deleted, and is read again once it changes.
+    fn give_up(&self, error: Error, line: Option<u64>, raw: Option<String>, out: &mut VecDeque<Read>) -> Phase {
+        let mut progress = self.progress(Stage::Failed(error.message().to_owned()), self.reached.clone());
+        if self.input.folder.failed_to.is_some() {
+            cleanup::owe(&self.input.file, &self.entry, Outcome::Failed, &mut progress);
+        }
+        out.extend([self.bad(error, line, raw, progress), self.boundary(Txn::default())]);
+        Phase::Done
+    }
+
+    fn delivered(&self, bookmark: Option<Bookmark>) -> Txn {
+        let Folder { after, failed_to, .. } = &*self.input.folder;
+        let (stage, owed) = match self.entry.stage {
+            Stage::StartedWithExcerpt => (Stage::DeliveredWithExcerpt, failed_to.as_ref().map(|_| Outcome::Failed)),
+            _ => (Stage::Delivered, (*after != After::Keep).then_some(Outcome::Delivered)),
+        };
+        let mut txn = self.progress(stage, bookmark);
+        if let Some(outcome) = owed {
+            cleanup::owe(&self.input.file, &self.entry, outcome, &mut txn);
+        }
+        if let Some(watermark) = &self.watermark {
+            txn.set_watermark(watermark);
+        }
+        txn
+    }
+
+    fn progress(&self, stage: Stage, bookmark: Option<Bookmark>) -> Txn {
+        let mut txn = Txn::default();
+        Entry { stage, bookmark, ..self.entry.clone() }.save(&self.input.file, &mut txn);
+        txn
+    }
+
+    fn chunk(&self, batch: Batch, first: u64, success: Success) -> Read {
+        let positions = InFile { file: Arc::clone(&self.input.file), entry: self.entry.clone(), first, success };
+        Read::Records(Chunk {
+            batch: Arc::new(batch),
+            origin: Arc::clone(&self.origin),
+            positions: Arc::new(positions),
+        })
+    }
+
+    fn bad(&self, error: Error, line: Option<u64>, raw: Option<String>, progress: Txn) -> Read {
+        let origin = Arc::clone(&self.origin);
+        Read::Bad(Unreadable { item: origin.to_string(), origin, line, raw, error, progress })
+    }
+
+    fn boundary(&self, progress: Txn) -> Read {
+        Read::Boundary { progress, stream: Some(xxh3_128(&self.input.file)) }
+    }
+}
+
+struct InFile {
+    file: Arc<[u8]>,
+    entry: Entry,
+    first: u64,
+    success: Success,
+}
+
+enum Success {
+    UpTo(Bookmarks),
+    /// A `raw` file is one record.
+    Whole(Txn),
+}
+
+impl Positions for InFile {
+    fn advance(&self, _batch: &Batch, records: Range<usize>, txn: &mut Txn) {
+        match &self.success {
+            Success::UpTo(bookmarks) => {
+                Entry { bookmark: Some(bookmarks.after(records.end - 1)), ..self.entry.clone() }.save(&self.file, txn);
+            }
+            Success::Whole(delivered) => txn.merge(delivered.clone()),
+        }
+    }
+
+    fn name(&self, _batch: &Batch, index: usize) -> Naming {
+        Naming::Stream { stream: xxh3_128(&self.file), version: self.entry.version, ordinal: self.first + index as u64 }
+    }
+}
+
+/// The entry that passes over a file as it is now. Under `append` that takes reading it, so that what
+/// is appended later still arrives.
+pub fn passed_over(folder: &Arc<Folder>, file: &[u8], meta: &Meta, stage: Stage) -> Result<Entry> {
+    let mut entry = Entry::new(meta, stage);
+    let (Content::Records(options), true) = (&folder.content, folder.append) else { return Ok(entry) };
+    let (folder, stamp) = (Arc::clone(folder), meta.stamp);
+    let input = FileInput { folder, file: file.into(), stamp, content: None, position: Arc::default() };
+    let end = Reader::open(Box::new(input), &path::text(file), options, Start::Beginning).and_then(|mut reader| {
+        while reader.next_piece()?.is_some() {}
+        Ok(reader.bookmark())
+    });
+    match end {
+        Ok(end) => entry.bookmark = Some(end),
+        Err(error) if error.class() == Class::BadRecord => {}
+        Err(error) => return Err(error.at(path::text(file))),
+    }
+    Ok(entry)
+}

@@ -1,0 +1,228 @@
+//! Which files of a folder are data, by name and size alone.
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+
+use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+
+use crate::config::template::{Piece, Template};
+use crate::connector::files::settings::FileSource;
+use crate::error::{Error, Result};
+use crate::volume::{Filter, OWN_PREFIX, path};
+
+pub struct Rules {
+    include: Option<GlobSet>,
+    exclude: Option<GlobSet>,
+    excluded_folders: Option<GlobSet>,
+    /// The folders of `move_to` and `failed_to`.
+    shelves: Option<GlobSet>,
+    default_excludes: bool,
+    recursive: bool,
+    min_size: u64,
+    max_size: u64,
+    pub marker: Option<Marker>,
+}
+
+/// Why a file is not data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    Own,
+    Nested,
+    Shelved,
+    Temporary,
+    Marker,
+    Excluded,
+    NotIncluded,
+    TooSmall,
+    TooLarge,
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::Own => "it is one of tidepoll's own files",
+            Self::Nested => "it is in a subfolder, and `recursive` is false",
+            Self::Shelved => "it is in the folder of `move_to` or `failed_to`",
+            Self::Temporary => "its name is that of a hidden or temporary file, and `default_excludes` is true",
+            Self::Marker => "it is a `done_file` marker",
+            Self::Excluded => "it matches `exclude`",
+            Self::NotIncluded => "it does not match `include`",
+            Self::TooSmall => "it is smaller than `min_size`",
+            Self::TooLarge => "it is larger than `max_size`",
+        })
+    }
+}
+
+impl Rules {
+    /// `shelves` are globs of the folders that files are moved to.
+    pub fn new(config: &FileSource, shelves: &[String]) -> Result<Self> {
+        let (min_size, max_size) = (config.min_size.map_or(0, |it| it.0), config.max_size.map_or(u64::MAX, |it| it.0));
+        if min_size > max_size {
+            return Err(Error::setting("min_size", "`min_size` is above `max_size`, so no file could match"));
+        }
+        let (include, exclude) = (&config.include.0, &config.exclude.0);
+        let nested = |glob: &&String| !glob.starts_with("**/") && anchored(glob).is_some_and(|glob| glob.contains('/'));
+        if let Some(glob) = include.iter().find(nested).filter(|_| !config.recursive) {
+            return Err(Error::setting("include", format!("\"{glob}\" names a subfolder, but `recursive` is false"))
+                .with_help("set recursive = true"));
+        }
+        // A wildcard such as `*old*` is meant for files, and must not hide a whole folder by chance.
+        let folders = exclude.iter().filter_map(|glob| match widen(glob) {
+            wide if wide.ends_with("/**") => wide.strip_suffix("/**").map(str::to_owned),
+            wide => (!glob.contains(['*', '?', '['])).then_some(wide),
+        });
+        Ok(Self {
+            include: compile("include", include.iter().map(|glob| widen(glob)), true)?,
+            exclude: compile("exclude", exclude.iter().map(|glob| widen(glob)), true)?,
+            excluded_folders: compile("exclude", folders, true)?,
+            shelves: compile("move_to", shelves.iter().cloned(), false)?,
+            default_excludes: config.default_excludes.unwrap_or(true),
+            recursive: config.recursive,
+            min_size,
+            max_size,
+            marker: config.done_file.as_deref().map(Marker::new).transpose()?,
+        })
+    }
+
+    /// Judges the folders on the way too, which a listing has already done.
+    pub fn refuse_path(&self, file: &[u8]) -> Option<Refusal> {
+        let mut folders = memchr::memchr_iter(b'/', file).map(|at| &file[..at]);
+        folders.find_map(|folder| self.refuse_folder(folder)).or_else(|| self.refuse_file(file))
+    }
+
+    pub fn refuse_size(&self, size: u64) -> Option<Refusal> {
+        first([(size < self.min_size, Refusal::TooSmall), (size > self.max_size, Refusal::TooLarge)])
+    }
+
+    fn refuse_folder(&self, folder: &[u8]) -> Option<Refusal> {
+        first([
+            (matches(&self.shelves, folder), Refusal::Shelved),
+            (!self.recursive, Refusal::Nested),
+            (self.default_excludes && path::split(folder).1.starts_with(b"."), Refusal::Temporary),
+            (matches(&self.excluded_folders, folder), Refusal::Excluded),
+        ])
+    }
+
+    fn refuse_file(&self, file: &[u8]) -> Option<Refusal> {
+        let name = path::split(file).1;
+        first([
+            (name.starts_with(OWN_PREFIX.as_bytes()), Refusal::Own),
+            (self.marker.as_ref().is_some_and(|marker| marker.matches(name)), Refusal::Marker),
+            (self.default_excludes && is_temporary(name), Refusal::Temporary),
+            (matches(&self.exclude, file), Refusal::Excluded),
+            (self.include.is_some() && !matches(&self.include, file), Refusal::NotIncluded),
+        ])
+    }
+}
+
+impl Filter for Rules {
+    fn enters(&self, folder: &[u8]) -> bool {
+        self.refuse_folder(folder).is_none()
+    }
+
+    fn wants(&self, file: &[u8]) -> bool {
+        self.refuse_file(file).is_none()
+    }
+
+    fn wants_hidden(&self) -> bool {
+        !self.default_excludes
+    }
+}
+
+fn first<const N: usize>(tests: [(bool, Refusal); N]) -> Option<Refusal> {
+    tests.into_iter().find_map(|(applies, refusal)| applies.then_some(refusal))
+}
+
+fn is_temporary(name: &[u8]) -> bool {
+    let extension = &name[memchr::memrchr(b'.', name).unwrap_or(name.len())..];
+    name.starts_with(b".")
+        || name.starts_with(b"~$")
+        || [&b".tmp"[..], b".part", b".filepart"].iter().any(|temporary| extension.eq_ignore_ascii_case(temporary))
+}
+
+fn matches(globs: &Option<GlobSet>, path: &[u8]) -> bool {
+    globs.as_ref().is_some_and(|globs| globs.is_match(OsStr::from_bytes(path)))
+}
+
+/// A glob that starts at the source's folder, without a leading `./` or `/`. `None` for a bare name.
+fn anchored(glob: &str) -> Option<&str> {
+    glob.contains('/').then(|| glob.strip_prefix("./").or_else(|| glob.strip_prefix('/')).unwrap_or(glob))
+}
+
+/// The glob over whole relative paths that a user's glob stands for.
+fn widen(glob: &str) -> String {
+    match anchored(glob) {
+        Some(folder) if folder.ends_with('/') => format!("{folder}**"),
+        Some(path) => path.to_owned(),
+        None => format!("**/{glob}"),
+    }
+}
+
+fn compile(key: &str, globs: impl Iterator<Item = String>, any_case: bool) -> Result<Option<GlobSet>> {
+    let wrong = |error: globset::Error| Error::setting(key, format!("`{key}` holds a wrong glob: {}", error.kind()));
+    let (mut set, mut any) = (GlobSetBuilder::new(), false);
+    for glob in globs {
+        // globset folds the case of ASCII letters only.
+        let mut spellings = vec![glob.clone()];
+        if any_case && !glob.is_ascii() {
+            spellings.extend([glob.to_lowercase(), glob.to_uppercase()]);
+        }
+        for glob in spellings {
+            set.add(GlobBuilder::new(&glob).case_insensitive(any_case).literal_separator(true).build().map_err(wrong)?);
+        }
+        any = true;
+    }
+    any.then(|| set.build().map_err(wrong)).transpose()
+}
+
+/// The name of the file that says that another is whole: text, or text around the other's name or stem.
+pub struct Marker {
+    prefix: Vec<u8>,
+    slot: Option<Slot>,
+    suffix: Vec<u8>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Slot {
+    Name,
+    Stem,
+}
+
+impl Marker {
+    fn new(text: &str) -> Result<Self> {
+        let (prefix, slot, suffix) = match Template::parse_with("done_file", text, &["name", "stem"])?.pieces() {
+            [Piece::Text(whole)] => (whole.clone(), None, String::new()),
+            [Piece::Text(prefix), Piece::Slot(slot), Piece::Text(suffix)] => {
+                (prefix.clone(), Some(if slot == "name" { Slot::Name } else { Slot::Stem }), suffix.clone())
+            }
+            _ => Default::default(),
+        };
+        if text.contains('/') || (prefix.is_empty() && suffix.is_empty()) {
+            return Err(Error::setting("done_file", "`done_file` must name a marker beside the file")
+                .with_help("write it as \"{name}.done\", \"{stem}.ok\" or a fixed name such as \"READY\""));
+        }
+        Ok(Self { prefix: prefix.into(), slot, suffix: suffix.into() })
+    }
+
+    /// The path of the marker for `file`.
+    pub fn of(&self, file: &[u8]) -> Vec<u8> {
+        let (folder, name) = path::split(file);
+        let middle = match self.slot {
+            Some(Slot::Name) => name,
+            Some(Slot::Stem) => path::split_extension(name).0,
+            None => b"",
+        };
+        path::join(folder, &[&self.prefix, middle, &self.suffix].concat())
+    }
+
+    /// Whether several files can have the same marker.
+    pub fn is_shared(&self) -> bool {
+        self.slot != Some(Slot::Name)
+    }
+
+    fn matches(&self, name: &[u8]) -> bool {
+        let middle = name.strip_prefix(&*self.prefix).and_then(|rest| rest.strip_suffix(&*self.suffix));
+        middle.is_some_and(|middle| middle.is_empty() == self.slot.is_none())
+    }
+}

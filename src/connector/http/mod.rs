@@ -1,0 +1,29 @@
+//! HTTP APIs and endpoints.
+
+pub mod settings;
+mod sink;
+mod source;
+
+use self::settings::{HttpSink, HttpSource};
+use super::settings::{BuiltSource, SinkSettings, SourceSettings, at_server};
+use super::sink::Built;
+use crate::config::Context;
+use crate::error::Result;
+
+pub const STARTER: &str = include_str!("starter.toml");
+
+impl SourceSettings for HttpSource {
+    fn build(&self, context: &Context) -> Result<BuiltSource> {
+        source::build(self, context).map(BuiltSource::from)
+    }
+}
+
+impl SinkSettings for HttpSink {
+    fn build(&self, context: &Context) -> Result<Built> {
+        sink::build(self, context)
+    }
+
+    fn distinction(&self) -> String {
+        at_server(Some(&self.url))
+    }
+}

@@ -1,0 +1,101 @@
+//! The keys of HTTP sources and sinks.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config::{Names, Scalar, Secret};
+use crate::format::settings::{CsvReading, Format, XmlReading};
+use crate::net::http::Auth;
+
+/// An HTTP API, read with GET.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HttpSource {
+    /// The first page. `{watermark}` in it stands for the watermark, percent-encoded.
+    pub url: Secret,
+    /// The password of the user that `url` names. Default: the one in `url`.
+    pub password: Option<Secret>,
+    /// Headers to send. Default: none.
+    #[serde(default)]
+    pub headers: BTreeMap<String, Secret>,
+    /// How to sign in. Default: not at all.
+    pub auth: Option<Auth>,
+    /// The most requests in a period, such as `100/1m`; they are spaced evenly. Default: no limit.
+    pub rate_limit: Option<String>,
+    /// A PEM file of the authorities to trust. Default: the system's.
+    pub ca_file: Option<PathBuf>,
+    /// `json`, `jsonl`, `csv`, `xml` or `lines`. Default: by the reply's content type, else its content.
+    pub format: Option<Format>,
+    /// The reply's character encoding. Default: the content type's charset, else detected.
+    pub encoding: Option<String>,
+    /// The dotted path to the records, such as `data.items`. Default: the top array, or the root's children.
+    pub records: Option<String>,
+    /// How CSV is read. Default: detected.
+    #[serde(default)]
+    pub csv: CsvReading,
+    /// How XML is read.
+    #[serde(default)]
+    pub xml: XmlReading,
+    /// The field whose value grows from record to record. Default: none.
+    pub watermark: Option<String>,
+    /// Which value of that field becomes the watermark. Default: `max`.
+    pub selector: Option<Selector>,
+    /// Instead of `watermark`: jq over each JSON reply, giving the next watermark, or null to keep it.
+    pub update: Option<String>,
+    /// The field or fields that tell records apart. Default: a record's whole content.
+    pub key: Option<Names>,
+    /// The first watermark. Default: none, which leaves `{watermark}` empty.
+    pub start_after: Option<Scalar>,
+    /// jq over each JSON reply, giving the next page's URL, or null at the end. Default: the `Link` header.
+    pub next_page: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Selector {
+    /// The highest value, compared as numbers, times or text.
+    #[default]
+    Max,
+    /// The value of the last record, for cursors that have no order.
+    Last,
+}
+
+/// An HTTP endpoint.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HttpSink {
+    /// Where to send. `{field}` in its path or query stands for that field of the record, percent-encoded.
+    pub url: Secret,
+    /// The password of the user that `url` names. Default: the one in `url`.
+    pub password: Option<Secret>,
+    /// Default: `POST`.
+    pub method: Option<String>,
+    /// Headers to send. A value may hold `{field}`. Default: none.
+    #[serde(default)]
+    pub headers: BTreeMap<String, Secret>,
+    /// Records in a request. Default: 1, which sends an object; more sends an array.
+    pub batch_size: Option<usize>,
+    /// jq over that object or array, giving the body. Default: the object or array itself.
+    pub body: Option<String>,
+    /// The most requests in a period, such as `100/1m`; they are spaced evenly. Default: no limit.
+    pub rate_limit: Option<String>,
+    /// How to sign in. Default: not at all.
+    pub auth: Option<Auth>,
+    /// A PEM file of the authorities to trust. Default: the system's.
+    pub ca_file: Option<PathBuf>,
+    /// The statuses that mean success, such as `["2xx", 409]`. Default: `2xx`.
+    pub success_status: Option<Statuses>,
+    /// The statuses that blame the record. Default: 400, 409, 410, 413, 422, and 404 if `url` holds a field.
+    pub bad_record_status: Option<Statuses>,
+}
+
+/// A status such as `404`, a class such as `"2xx"`, a range such as `"200-204"`, or a list of those.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a status such as 404 or \"2xx\", or a list of them")]
+pub enum Statuses {
+    Many(Vec<Scalar>),
+    One(Scalar),
+}

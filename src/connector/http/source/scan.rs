@@ -1,0 +1,331 @@
+//! One walk through an API's pages. The watermark moves only at its end, because a later page may hold
+//! older records.
+
+use std::cmp::Ordering;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use url::Url;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+
+use super::page::{Page, Pager, unreadable};
+use super::seen::{self, Recent, Seen, Sightings};
+use super::{Rules, order};
+use crate::blocking;
+use crate::connector::http::settings::Selector;
+use crate::connector::source::{Chunk, Read, Unreadable};
+use crate::error::{Error, Result};
+use crate::format::Piece;
+use crate::net::http::shown;
+use crate::record::{Batch, DocumentBuilder, Record, TableBuilder};
+use crate::state::codec::encode;
+use crate::state::{Scope, Txn};
+
+pub const CURSOR: &[u8] = b"cursor";
+const MOST_EMPTY_PAGES: u32 = 1000;
+
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    pub watermark: Option<String>,
+    /// From `start_after` or a reset: no record below it is delivered, nor at it unless `ties_pass`.
+    pub floor: Option<String>,
+    pub ties_pass: bool,
+    /// Where the last walk would have put the watermark, had its pages not shifted under it.
+    pub withheld: Option<String>,
+    /// Tells polls apart where records have neither a key nor a watermark of their own.
+    pub round: u64,
+    /// The day of the last complete poll.
+    pub day: u32,
+}
+
+impl Cursor {
+    pub fn store(&self, txn: &mut Txn) {
+        txn.save(CURSOR, self);
+        self.watermark.iter().for_each(|watermark| txn.set_watermark(watermark));
+    }
+}
+
+/// One record, or one stretch of text that is not a record.
+struct Sighting {
+    identity: u128,
+    content: u64,
+    /// Its own watermark is behind the job's, so it cannot have changed in a way that counts.
+    settled: bool,
+}
+
+pub struct Scan {
+    rules: Arc<Rules>,
+    pager: Arc<Pager>,
+    /// `None` takes every record for new.
+    state: Option<Scope>,
+    start: Cursor,
+    now: DateTime<Utc>,
+    watermark: Option<String>,
+    url: Url,
+    page: Page,
+    /// How many records the page has given, and how many of them were new.
+    page_records: u64,
+    page_news: u64,
+    page_is_revisit: bool,
+    empty_pages: u32,
+    visited: Recent<()>,
+    /// What this poll has read, which the state may not hold yet.
+    recent: Recent<Seen>,
+    /// How often this page has held the very same record.
+    twins: Recent<u64>,
+    /// By key and watermark value: how many other contents this poll has seen, and the latest.
+    variants: Recent<(u64, u64)>,
+    /// By key: the page and the content with which it last came.
+    keys: Recent<(u64, u64)>,
+    pages: u64,
+    /// Whether a record changed during the walk, which may have pushed another onto a page already read.
+    has_shifted: bool,
+    /// A field that the job names and for which some record has no usable value.
+    pub lacking: Option<String>,
+    ready: VecDeque<Read>,
+    finished: bool,
+}
+
+impl Scan {
+    pub fn new(rules: &Arc<Rules>, pager: &Arc<Pager>, state: Option<Scope>, start: Cursor) -> Result<Self> {
+        let url = rules.first_url(start.watermark.as_deref())?;
+        Ok(Self {
+            rules: Arc::clone(rules),
+            pager: Arc::clone(pager),
+            state,
+            now: Utc::now(),
+            watermark: start.watermark.clone(),
+            start,
+            page: Page { next: Some(url.clone()), ..Page::default() },
+            url,
+            page_records: 0,
+            page_news: 0,
+            page_is_revisit: false,
+            empty_pages: 0,
+            visited: Recent::default(),
+            recent: Recent::default(),
+            twins: Recent::default(),
+            variants: Recent::default(),
+            keys: Recent::default(),
+            pages: 0,
+            has_shifted: false,
+            lacking: None,
+            ready: VecDeque::new(),
+            finished: false,
+        })
+    }
+
+    pub fn today(&self) -> u32 {
+        u32::try_from(self.now.timestamp() / 86_400).unwrap_or(0)
+    }
+
+    /// Whether this is the day's first complete poll.
+    pub fn starts_a_day(&self) -> bool {
+        self.finished && self.start.day != self.today()
+    }
+
+    pub fn watermark(&self) -> Option<&str> {
+        self.watermark.as_deref()
+    }
+
+    pub async fn read(&mut self) -> Result<Read> {
+        while self.ready.is_empty() && !self.finished {
+            let Some(mut reader) = self.page.reader.take() else {
+                self.turn_page().await?;
+                continue;
+            };
+            let read = blocking::run(move || Ok(reader.next_piece()?.map(|piece| (piece, reader)))).await;
+            if let Some((piece, reader)) = read.map_err(|error| unreadable(error, &self.url))? {
+                self.page.reader = Some(reader);
+                self.sift(piece).await?;
+            }
+        }
+        Ok(self.ready.pop_front().unwrap_or(Read::End))
+    }
+
+    async fn turn_page(&mut self) -> Result<()> {
+        let name = |url: &Url| xxh3_128(url.as_str().as_bytes());
+        // Some APIs end with a page that names itself as the next; others give more at the same address.
+        let in_a_loop = self.page_is_revisit && self.page_news == 0;
+        let Some(next) = self.page.next.take().filter(|_| !in_a_loop) else {
+            self.finish();
+            return Ok(());
+        };
+        self.empty_pages = if self.page_records == 0 { self.empty_pages + 1 } else { 0 };
+        if self.empty_pages > MOST_EMPTY_PAGES {
+            let message =
+                format!("{} gave {MOST_EMPTY_PAGES} empty pages in a row, and names yet another", shown(&next));
+            return Err(Error::needs_person(message).with_help("make `next_page` give null after the last page"));
+        }
+        self.page = self.pager.fetch(&next, self.watermark.as_deref(), self.pages > 0).await?;
+        self.pages += 1;
+        self.watermark = self.page.watermark.take().or(self.watermark.take());
+        self.page_is_revisit = self.visited.get(name(&next)).is_some();
+        self.visited.insert(name(&next), ());
+        (self.url, self.page_records, self.page_news, self.twins) = (next, 0, 0, Recent::default());
+        Ok(())
+    }
+
+    fn finish(&mut self) {
+        let (reached, day) = (self.watermark.clone(), self.today());
+        let mut cursor = Cursor { watermark: reached.clone(), withheld: None, day, ..self.start.clone() };
+        // The next walk reads it all again. Going as far as two walks have reached keeps a busy API moving.
+        if self.has_shifted && self.pages > 1 && self.rules.field.is_some() {
+            cursor.watermark = self.start.withheld.clone().or_else(|| self.start.watermark.clone());
+            cursor.withheld = reached;
+        }
+        let mut txn = Txn::default();
+        let moved_on = self.pager.update.is_none() || cursor.watermark != self.start.watermark;
+        if self.rules.key.is_empty() && self.rules.field.is_none() && moved_on {
+            cursor.round += 1;
+            txn.clear(seen::everything());
+        }
+        if cursor != self.start {
+            cursor.store(&mut txn);
+            self.ready.push_back(Read::Progress(txn));
+        }
+        self.finished = true;
+    }
+
+    async fn sift(&mut self, piece: Piece) -> Result<()> {
+        let origin = Arc::clone(&self.rules.origin);
+        match piece {
+            Piece::Records { batch, .. } => {
+                let sightings: Vec<(usize, Sighting)> = batch
+                    .records()
+                    .enumerate()
+                    .filter_map(|(index, record)| Some((index, self.sight(record)?)))
+                    .collect();
+                let (picked, news): (Vec<usize>, _) = self.keep_new(sightings).await?.into_iter().unzip();
+                if !picked.is_empty() {
+                    let (batch, positions) = (Arc::new(pick(batch, &picked)), Arc::new(Sightings(news)));
+                    self.ready.push_back(Read::Records(Chunk { batch, origin, positions }));
+                }
+            }
+            Piece::Bad { line, raw, error, .. } => {
+                self.page_records += 1;
+                let content = xxh3_64(raw.as_bytes());
+                let sighting = Sighting { identity: self.identity_by_content(content), content, settled: false };
+                if let Some((_, (identity, seen))) = self.keep_new(vec![(0, sighting)]).await?.pop() {
+                    let (item, mut progress) = (origin.to_string(), Txn::default());
+                    seen.store(identity, &mut progress);
+                    let bad = Unreadable { origin, line: Some(line), item, raw: Some(raw), error, progress };
+                    self.ready.push_back(Read::Bad(bad));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` for a record at or below the floor.
+    fn sight(&mut self, record: Record<'_>) -> Option<Sighting> {
+        self.page_records += 1;
+        let rules = Arc::clone(&self.rules);
+        let mut text = |name: &String| {
+            let text = record.field(name).and_then(|cell| cell.as_text().map(str::to_owned));
+            text.filter(|text| !text.is_empty()).or_else(|| {
+                self.lacking.get_or_insert_with(|| name.clone());
+                None
+            })
+        };
+        let value = rules.field.as_ref().and_then(&mut text);
+        let key = rules.key.iter().map(text).collect::<Option<Vec<String>>>().filter(|key| !key.is_empty());
+
+        let against = |mark: &Option<String>| {
+            let (value, mark) = value.as_ref().zip(mark.as_ref()).filter(|_| rules.selector == Selector::Max)?;
+            order::alike(value, mark).then(|| order::compare(value, mark))
+        };
+        if against(&self.start.floor).is_some_and(|order| order.is_lt() || (order.is_eq() && !self.start.ties_pass)) {
+            return None;
+        }
+        let settled = against(&self.start.watermark).is_some_and(Ordering::is_lt);
+        value.iter().for_each(|value| self.raise_watermark(value));
+        let content = record.content_hash();
+        let identity = match key {
+            Some(key) => self.identity_by_key(&key, value.as_deref(), content),
+            None => self.identity_by_content(content),
+        };
+        Some(Sighting { identity, content, settled })
+    }
+
+    fn raise_watermark(&mut self, value: &str) {
+        let mark = self.watermark.as_deref().filter(|_| self.rules.selector == Selector::Max);
+        if order::is_future(value, self.now) {
+            self.has_shifted = true;
+        } else if mark.is_none_or(|mark| order::follows(value, mark)) {
+            self.watermark = Some(value.to_owned());
+        } else if mark.is_some_and(|mark| !order::alike(value, mark)) {
+            self.lacking = self.rules.field.clone();
+        }
+    }
+
+    fn identity_by_key(&mut self, key: &[String], value: Option<&str>, content: u64) -> u128 {
+        let (bare, valued) = (xxh3_128(&encode(key)), xxh3_128(&encode(&(key, value))));
+        self.has_shifted |= self.keys.get(bare).is_some_and(|(page, earlier)| page != self.pages && earlier != content);
+        self.keys.insert(bare, (self.pages, content));
+        // Records that differ under one key would otherwise pass for each other's change, on every poll.
+        let variant = self.variants.get(valued).map_or(0, |(count, latest)| count + u64::from(latest != content));
+        self.variants.insert(valued, (variant, content));
+        xxh3_128(&encode(&("key", valued, variant)))
+    }
+
+    fn identity_by_content(&mut self, content: u64) -> u128 {
+        if self.rules.key.is_empty() && self.rules.field.is_none() {
+            // Equal records may well be different events, so only their place tells a repeat.
+            return xxh3_128(&encode(&("place", self.start.round, self.url.as_str(), self.page_records, content)));
+        }
+        let twins = self.twins.get(content.into()).unwrap_or(0);
+        self.twins.insert(content.into(), twins + 1);
+        xxh3_128(&encode(&("content", content, twins)))
+    }
+
+    /// The sightings that are to be delivered. For the others it notes that the API still returns them.
+    async fn keep_new(&mut self, sightings: Vec<(usize, Sighting)>) -> Result<Vec<(usize, (u128, Seen))>> {
+        let stored = match &self.state {
+            Some(state) => seen::load(state, sightings.iter().map(|(_, sighting)| sighting.identity)).await?,
+            None => vec![None; sightings.len()],
+        };
+        let (mut news, mut refreshed, day) = (Vec::new(), Txn::default(), self.today());
+        for ((index, Sighting { identity, content, settled }), stored) in sightings.into_iter().zip(stored) {
+            match self.recent.get(identity).or(stored) {
+                Some(seen) if seen.content == content || settled => {
+                    if seen.day != day {
+                        Seen { day, ..seen }.store(identity, &mut refreshed);
+                    }
+                }
+                earlier => {
+                    let seen = Seen { content, revision: earlier.map_or(0, |seen| seen.revision.wrapping_add(1)), day };
+                    self.recent.insert(identity, seen);
+                    news.push((index, (identity, seen)));
+                }
+            }
+        }
+        if !refreshed.is_empty() {
+            self.ready.push_back(Read::Progress(refreshed));
+        }
+        self.page_news += news.len() as u64;
+        Ok(news)
+    }
+}
+
+fn pick(batch: Batch, picked: &[usize]) -> Batch {
+    if picked.len() == batch.len() {
+        return batch;
+    }
+    let records = picked.iter().map(|&index| batch.record(index));
+    let part = if let Some(schema) = batch.schema() {
+        let mut table = TableBuilder::new(Arc::clone(schema));
+        for record in records {
+            (0..schema.names().len()).for_each(|column| table.push(&record.cell(column)));
+            table.end_record();
+        }
+        table.finish()
+    } else {
+        let mut documents = DocumentBuilder::default();
+        records.filter_map(Record::document).for_each(|document| documents.push(document));
+        documents.finish()
+    };
+    part.with_lines(picked.iter().filter_map(|&index| batch.line(index)).collect())
+}

@@ -1,0 +1,18 @@
+//! Where records come from and where they go. Each connector is one folder, and knows no other.
+
+mod body;
+pub mod command;
+pub mod files;
+pub mod hook;
+pub mod http;
+mod message;
+pub mod queue;
+mod settings;
+pub mod sink;
+pub mod source;
+pub mod sql;
+pub mod stdout;
+pub mod tick;
+pub mod webhook;
+
+pub use settings::{BuiltSource, SinkSettings, SourceSettings};

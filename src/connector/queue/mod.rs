@@ -1,0 +1,37 @@
+//! Queues, in the state or on NATS JetStream.
+
+pub mod settings;
+mod sink;
+mod source;
+
+use self::settings::{QueueSink, QueueSource};
+use super::settings::{BuiltSource, SinkSettings, SourceSettings, at_server};
+use super::sink::Built;
+use crate::config::Context;
+use crate::error::Result;
+
+pub const STARTER: &str = include_str!("starter.toml");
+
+impl SourceSettings for QueueSource {
+    fn build(&self, context: &Context) -> Result<BuiltSource> {
+        source::build(self, context).map(BuiltSource::from)
+    }
+
+    fn reads_queue(&self) -> bool {
+        true
+    }
+}
+
+impl SinkSettings for QueueSink {
+    fn build(&self, context: &Context) -> Result<Built> {
+        sink::build(self, context)
+    }
+
+    fn distinction(&self) -> String {
+        at_server(self.url.as_ref())
+    }
+
+    fn writes_queue(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,84 @@
+//! Appends to a queue in the state. The messages and the job's progress are one commit, so each is there once.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use super::Headers;
+use crate::connector::sink::{Readiness, Recovery, Staged, Written};
+use crate::error::Result;
+use crate::record::Batch;
+use crate::state::Txn;
+use crate::state::queue::BlockWriter;
+
+/// A block is read and freed whole.
+const BLOCK_BYTES: usize = 256 * 1024;
+const COMMIT_BYTES: usize = 4 * 1024 * 1024;
+
+pub struct Appender {
+    queue: String,
+    headers: Headers,
+    block: BlockWriter,
+    staged: Txn,
+}
+
+impl Appender {
+    pub fn new(queue: &str, headers: Headers) -> Self {
+        Self { queue: queue.to_owned(), headers, block: BlockWriter::default(), staged: Txn::default() }
+    }
+
+    fn push(&mut self, batch: &Batch, index: usize) -> Result<()> {
+        let headers = self.headers.of(batch, index)?;
+        let headers = if headers.is_empty() { String::new() } else { Value::from_iter(headers).to_string() };
+        self.block.push(&headers, batch.record(index));
+        if self.block.size_bytes() >= BLOCK_BYTES {
+            self.end_block();
+        }
+        Ok(())
+    }
+
+    fn end_block(&mut self) {
+        std::mem::take(&mut self.block).append_to(&self.queue, &mut self.staged);
+    }
+}
+
+#[async_trait]
+impl Staged for Appender {
+    async fn recover(&mut self, _recovery: Recovery<'_>) -> Result<bool> {
+        self.abandon().await;
+        Ok(false)
+    }
+
+    async fn write(&mut self, batch: &Arc<Batch>, records: Range<usize>, _origin: &str) -> Result<Written> {
+        for (taken, index) in records.clone().enumerate() {
+            if let Err(error) = self.push(batch, index) {
+                return Ok(Written { taken, rejected: Some(error) });
+            }
+        }
+        Ok(Written { taken: records.len(), rejected: None })
+    }
+
+    fn readiness(&self) -> Readiness {
+        if self.staged.size_bytes() >= COMMIT_BYTES { Readiness::Full } else { Readiness::Ready }
+    }
+
+    async fn prepare(&mut self, _number: u64, txn: &mut Txn) -> Result<Option<Vec<u8>>> {
+        self.end_block();
+        txn.merge(std::mem::take(&mut self.staged));
+        Ok(None)
+    }
+
+    async fn publish(&mut self, _receipt: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
+    async fn abandon(&mut self) {
+        (self.block, self.staged) = Default::default();
+    }
+
+    async fn check(&mut self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+}

@@ -1,0 +1,85 @@
+//! What a connector's settings say of it, and how it is built from them. Nothing here reaches a server.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use super::hook::Hook;
+use super::sink::Built;
+use super::source::Operable;
+use crate::config::{Context, Secret};
+use crate::error::Result;
+use crate::format::settings::Format;
+
+pub trait SourceSettings: Debug + Send + Sync + 'static {
+    /// A wrong setting gives an error of class `Invalid`, with the setting's name as its key.
+    fn build(&self, context: &Context) -> Result<BuiltSource>;
+
+    /// Whether it gives files as they are, and no records.
+    fn is_raw(&self) -> bool {
+        false
+    }
+
+    /// Whether another job's sink can feed it through a queue.
+    fn reads_queue(&self) -> bool {
+        false
+    }
+
+    /// Whether it would take the local file at this absolute path.
+    fn would_take(&self, _context: &Context, _file: &[u8]) -> Result<bool> {
+        Ok(false)
+    }
+}
+
+pub struct BuiltSource {
+    pub source: Box<dyn Operable>,
+    /// Where requests feed the source, if they do.
+    pub hook: Option<Arc<dyn Hook>>,
+}
+
+impl From<Box<dyn Operable>> for BuiltSource {
+    fn from(source: Box<dyn Operable>) -> Self {
+        Self { source, hook: None }
+    }
+}
+
+pub trait SinkSettings: Debug + Send + Sync + 'static {
+    /// A wrong setting gives an error of class `Invalid`, with the setting's name as its key.
+    fn build(&self, context: &Context) -> Result<Built>;
+
+    /// What tells it from another sink with the same default name: its server, format or arguments. State is kept
+    /// under this, so its spelling never changes.
+    fn distinction(&self) -> String;
+
+    /// Whether it takes a `raw` file part by part.
+    fn streams_files(&self) -> bool {
+        false
+    }
+
+    /// Whether it pays so much for each batch that larger ones are worth their memory.
+    fn wants_large_batches(&self) -> bool {
+        false
+    }
+
+    fn writes_queue(&self) -> bool {
+        false
+    }
+
+    /// The absolute path of a file such as it writes, if it writes on this machine.
+    fn sample_file(&self, _context: &Context) -> Result<Option<Vec<u8>>> {
+        Ok(None)
+    }
+}
+
+/// A sink's `distinction` by its server. Empty if there is none.
+pub(super) fn at_server(url: Option<&Secret>) -> String {
+    let place = |url: url::Url| {
+        let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+        format!("at {}{port}", url.host_str().unwrap_or(""))
+    };
+    url.and_then(|url| url::Url::parse(url.expose()).ok()).map(place).unwrap_or_default()
+}
+
+/// A sink's `distinction` by its format.
+pub(super) fn as_format(format: Option<Format>) -> String {
+    format!("as {:?}", format.unwrap_or(Format::Jsonl)).to_lowercase()
+}

@@ -1,0 +1,177 @@
+//! Where records go. Retries, ordering and dead letters live in the engine, not here.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::error::{Error, Result};
+use crate::record::{Batch, PartialCopy, Record};
+use crate::state::{Scope, Txn};
+
+pub struct Built {
+    /// The sink's name unless the job gives one: its type and target, such as `file:out` or
+    /// `sql:orders`. State is kept under it, so it leaves out the host, credentials and any query string.
+    pub default_name: String,
+    pub sink: Sink,
+}
+
+pub enum Sink {
+    /// Exactly-once: nothing is visible until a commit is published.
+    Staged(Box<dyn Staged>),
+    /// At-least-once: a request that has been answered is done.
+    Direct(Box<dyn Direct>),
+}
+
+impl Sink {
+    /// For `check --connect`: reaches the target, delivers nothing, and gives warnings.
+    pub async fn check(&mut self) -> Result<Vec<String>> {
+        match self {
+            Self::Staged(sink) => sink.check().await,
+            Self::Direct(sink) => sink.check().await,
+        }
+    }
+}
+
+/// `recover` comes first, and again after any error. Then each commit is some `write`s and `cut`s,
+/// `prepare`, the engine's synced intent, and `publish`. The process may die between any two of them.
+/// No future of these methods is dropped before its end, unless the process is.
+#[async_trait]
+pub trait Staged: Send {
+    /// Settles `recovery.intent` and says whether it has landed; false if there is none. A sink that
+    /// can finish the commit does so. Then it throws away whatever this owner or an earlier one staged
+    /// without an intent, and never what a later epoch staged.
+    async fn recover(&mut self, recovery: Recovery<'_>) -> Result<bool>;
+
+    /// Stages `records` in order, and stops early at a bad record or when a file is full. Unless it
+    /// rejects one or is then `Full`, it takes at least one record. A `raw` file's parts come with an empty range until
+    /// the last.
+    async fn write(&mut self, batch: &Arc<Batch>, records: Range<usize>, origin: &str) -> Result<Written>;
+
+    /// A source file, request or poll has ended. May be called with nothing staged.
+    async fn cut(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// What is written until the next `cut` is not all of its source file: the rest came earlier, or this
+    /// is a replay. It must not take the place of an earlier output.
+    fn expect_fragment(&mut self) {}
+
+    fn readiness(&self) -> Readiness;
+
+    /// Makes all the staged records ready to be published as commit `number`, ending an open file but
+    /// leaving out an unfinished `raw` one. What it adds to `txn`, in its own scope, is applied once
+    /// the commit has landed. Gives the receipt for `publish` and `recover`, or `None` if `txn` is the
+    /// whole commit. `number` is one more than that of the last commit with a receipt that landed.
+    async fn prepare(&mut self, number: u64, txn: &mut Txn) -> Result<Option<Vec<u8>>>;
+
+    /// Makes the commit visible, durably.
+    async fn publish(&mut self, receipt: &[u8]) -> Result<()>;
+
+    /// After an error, lets go of connections, transactions and buffers. It must leave prepared files
+    /// alone, because their intent may have been stored.
+    async fn abandon(&mut self);
+
+    /// The poll is over: frees threads and buffers.
+    fn rest(&mut self) {}
+
+    fn partial_copy(&self) -> Option<PartialCopy> {
+        None
+    }
+
+    async fn check(&mut self) -> Result<Vec<String>>;
+}
+
+pub struct Recovery<'a> {
+    /// The sink's own scope, which a reset leaves alone. Valid until the next `recover`. It does not yet
+    /// hold the `txn` of `intent`; the engine applies that if the answer is true.
+    pub state: &'a Scope,
+    pub owner: &'a Owner,
+    /// The number of the last commit that is known to have landed; 0 if none has.
+    pub landed: u64,
+    /// The receipt of commit `landed + 1`, if it was stored and may or may not have been published.
+    pub intent: Option<&'a [u8]>,
+}
+
+/// Who writes. `state`, `job` and `sink` together are unique, and stay the same for good.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Owner {
+    /// The state's UUID.
+    pub state: String,
+    /// The name that the job had when its state was made, which `state rename` keeps, and a random part.
+    pub job: String,
+    pub sink: String,
+    /// Rises when another node takes the job over. It does not change under a RocksDB state.
+    pub epoch: u64,
+    /// Whether the state is a cluster's, so that another node may have to finish this one's commits.
+    pub clustered: bool,
+}
+
+pub struct Written {
+    /// How many records were staged, from the start of the range.
+    pub taken: usize,
+    /// Why the record after those is bad. What was staged before it is still staged.
+    pub rejected: Option<Error>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Readiness {
+    /// A commit now would cut a file short, so the engine makes one only if it must.
+    Open,
+    /// The engine commits when it sees fit: within about a second, and at once when it is idle.
+    Ready,
+    /// The sink wants a commit before any further write.
+    Full,
+}
+
+#[async_trait]
+pub trait Direct: Send + Sync {
+    fn limits(&self) -> Limits;
+
+    /// Comes before each `send`, and does any waiting for a rate limit. Its future is dropped when the job stops.
+    async fn approach(&self) {}
+
+    /// Delivers the request whole, or fails. After a `BadRecord` error the engine sends the records
+    /// again in smaller requests, to find the one at fault. Up to `concurrency` calls run side by side.
+    async fn send(&self, request: &Request) -> Result<()>;
+
+    /// The poll is over.
+    async fn rest(&self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn check(&self) -> Result<Vec<String>>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// The most records in one request.
+    pub batch_size: usize,
+    /// Whether a request waits a moment to be filled, and is put together the same way after a crash
+    /// so that its key stays the same.
+    pub whole_batches: bool,
+    /// Whether the sink uses the keys. If not, they are all zero and cost nothing.
+    pub keyed: bool,
+    /// Whether requests may run side by side.
+    pub concurrent: bool,
+}
+
+/// At least one record, in source order. A `raw` file comes whole, as a single `FilePart`.
+pub struct Request {
+    pub members: Vec<Member>,
+    /// The idempotency key: the same for a retry, and different after a reset or a replay.
+    pub key: u128,
+}
+
+pub struct Member {
+    pub batch: Arc<Batch>,
+    pub index: usize,
+    /// This record's own idempotency key.
+    pub key: u128,
+}
+
+impl Member {
+    pub fn record(&self) -> Record<'_> {
+        self.batch.record(self.index)
+    }
+}

@@ -1,0 +1,183 @@
+//! Where records come from.
+//!
+//! A source keeps no progress of its own between polls. With everything that it reads it hands over
+//! the change to its state that would stand for success, and the engine commits that change only once
+//! all that was read up to there has succeeded. Each poll starts again from what the state holds.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+
+use crate::error::{Error, Result};
+use crate::record::{Batch, PartialCopy};
+use crate::state::{Scope, Txn};
+
+/// A poll is `open`, `read` until the end or a failure, `release`, `close`.
+///
+/// Keys in a source's `Scope` and in its transactions are its own, except `watermark` and `notice/`.
+/// A reset empties that scope. Between polls a source may keep connections, but no thread or buffer.
+#[async_trait]
+pub trait Source: Send {
+    /// What the state belongs to, in words, such as `table public.orders by id`. It leaves out the
+    /// host, credentials and filters. `None` if the state means nothing to another source.
+    fn fingerprint(&self) -> Option<String>;
+
+    /// Whether records are taken as they come, whatever the schedule. After `Read::End`, such a
+    /// source can be read again in the same poll, and then gives what has come since.
+    fn is_live(&self) -> bool {
+        false
+    }
+
+    /// Called once for every job that is loaded, even one that will not run, before any job polls.
+    async fn register(&mut self, _state: &Scope) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called once by the daemon, never by `--once`. Until it is dropped, the source calls
+    /// `wake.notify_one()` whenever there may be something new.
+    fn watch(&mut self, _wake: Arc<Notify>) {}
+
+    /// Starts a poll from what `state` holds. `state` is valid until `close`.
+    async fn open(&mut self, state: &Scope, partial: Option<PartialCopy>) -> Result<()>;
+
+    /// Its future may be dropped at any point; only `release` and `close` follow then.
+    async fn read(&mut self) -> Result<Read>;
+
+    /// Deletes, moves or acknowledges what the state says has succeeded, leftovers of a crash included.
+    /// Called at the end of every poll, failed or not, and between reads when the state has advanced;
+    /// a source that is busy with a file may leave it until later.
+    async fn release(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Ends the poll. `failure` is why not all that was read has succeeded, if that is known.
+    async fn close(&mut self, _failure: Option<&Error>) {}
+
+    /// How much of this poll has been read, from 0 to 1, if that is known.
+    fn fraction_read(&self) -> Option<f64> {
+        None
+    }
+}
+
+/// What an operator asks of a job's source. None of it is part of a poll, or changes the state.
+#[async_trait]
+pub trait Operable: Source {
+    /// The whole content of the source's scope after a reset. A value that makes no sense for this
+    /// source is an error of class `Invalid`. `state` is only to be read.
+    async fn reset(&mut self, state: &Scope, to: &ResetTo) -> Result<Txn>;
+
+    /// How much would be delivered after that reset, if that can be told.
+    async fn count_after(&mut self, _state: &Scope, _to: &ResetTo) -> Result<Option<Amount>> {
+        Ok(None)
+    }
+
+    /// Why a file (by relative path) or row (by key) was or was not delivered.
+    async fn explain(&mut self, _state: &Scope, _item: &str) -> Result<Explanation> {
+        Err(Error::invalid("only a file, by its relative path, or a row, by its key, can be explained"))
+    }
+
+    /// For `check --connect`: reaches the source, changes nothing, and gives warnings.
+    async fn check(&mut self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+}
+
+pub enum Read {
+    Records(Chunk),
+    /// A record, or a whole file, that cannot be read. Under `on_error = "block"` the poll ends here.
+    Bad(Unreadable),
+    /// A change to commit once all before it has succeeded.
+    Progress(Txn),
+    /// The end of a source file or request: file sinks end their file and groups are complete.
+    /// `stream` names the `Naming::Stream` that is finished, if there is one.
+    Boundary {
+        progress: Txn,
+        stream: Option<u128>,
+    },
+    /// Nothing more for now.
+    End,
+}
+
+#[derive(Clone)]
+pub struct Chunk {
+    pub batch: Arc<Batch>,
+    /// The file's relative path, or the name of the table, queue or endpoint.
+    pub origin: Arc<str>,
+    pub positions: Arc<dyn Positions>,
+}
+
+pub struct Unreadable {
+    pub origin: Arc<str>,
+    pub line: Option<u64>,
+    /// What `explain` would be asked for: the file's relative path, or the row's key.
+    pub item: String,
+    pub raw: Option<String>,
+    /// Of class `BadRecord`. The engine adds the origin and the line.
+    pub error: Error,
+    /// Moves past it. Committed together with its dead letter.
+    pub progress: Txn,
+}
+
+/// Where the records of one chunk stand in their source.
+pub trait Positions: Send + Sync {
+    /// Adds to `txn` that `records` have succeeded. Calls come in order, without gaps or overlaps and
+    /// never with an empty range. The engine holds `txn` in memory until the sinks commit, and forces
+    /// a commit when it passes a few MiB.
+    fn advance(&self, batch: &Batch, records: Range<usize>, txn: &mut Txn);
+
+    /// Names a record the same way on every read. Called only when a name is needed.
+    fn name(&self, batch: &Batch, index: usize) -> Naming;
+
+    /// What `explain` would be asked for, if that is not the origin: a row's key.
+    fn item(&self, _batch: &Batch, _index: usize) -> Option<String> {
+        None
+    }
+}
+
+/// How the engine recognises a record that a sink already has, and makes its idempotency key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Naming {
+    /// The nth record of a file or queue. Ordinals rise within a chunk. `stream` stays the
+    /// same when a file is mended; `version` differs when the same place is delivered again on purpose,
+    /// as for a new file under an old name. The engine adds the record's content to both.
+    Stream { stream: u128, version: u64, ordinal: u64 },
+    /// A row that a second read may give elsewhere, changed, or not at all. `version` covers its content.
+    Row { key: u128, version: u64 },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ResetTo {
+    /// Back to `start_after`, or the beginning.
+    Start,
+    /// Skip all that exists.
+    Now,
+    /// Everything after this value is delivered.
+    Value(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Amount {
+    pub count: u64,
+    /// `"files"`, `"rows"` or `"messages"`.
+    pub unit: &'static str,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Explanation {
+    pub verdict: Verdict,
+    /// Names the setting or the cause.
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Delivered,
+    Pending,
+    Skipped,
+    Failed,
+    Absent,
+}

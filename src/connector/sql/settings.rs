@@ -1,0 +1,95 @@
+//! The keys of SQL sources and sinks.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config::{Names, Period, Scalar, Secret};
+
+/// Polls a table or a query.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SqlSource {
+    /// `postgres://…`, `mysql://…`, `mariadb://…`, `sqlite:PATH` or `odbc:CONNECTION STRING`.
+    pub url: Secret,
+    /// The password, apart from the URL.
+    pub password: Option<Secret>,
+    /// A PEM file with the authority of the server's certificate. It makes TLS required and verified.
+    pub ca_file: Option<PathBuf>,
+    /// The table or view, with its schema if need be. Give this or `query`.
+    pub table: Option<String>,
+    /// The table's columns to deliver. Default: all, also those added later.
+    pub columns: Option<Names>,
+    /// A SQL condition that the table's rows must meet.
+    #[serde(rename = "where")]
+    pub condition: Option<String>,
+    /// A `SELECT`, which needs no order or paging. With `start_after` it may use `:watermark`.
+    pub query: Option<String>,
+    /// An ID, time or other ordered column. A list means the first that is not NULL. `"none"` delivers all rows on
+    /// every poll.
+    pub watermark: Names,
+    /// The column or columns that tell rows apart. Default: the primary key.
+    pub key: Option<Names>,
+    /// Deliver only rows after this value, or `"now"`. Default: all rows.
+    pub start_after: Option<Scalar>,
+    /// How late a row may appear, on top of what open transactions explain. Default: `"10s"`, or `"5m"` where open
+    /// transactions cannot be seen.
+    pub lookback: Option<Period>,
+    /// The most rows in one query. Default: tuned to the width of the rows.
+    pub page_size: Option<usize>,
+    /// `delete` removes each row once it has succeeded. Default: `keep`.
+    #[serde(default)]
+    pub after: AfterRow,
+    /// PostgreSQL: also poll at once on a NOTIFY to this channel.
+    pub notify: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum AfterRow {
+    #[default]
+    Keep,
+    Delete,
+}
+
+/// Writes each record as a row.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SqlSink {
+    /// `postgres://…`, `mysql://…`, `mariadb://…` or `sqlite:PATH`.
+    pub url: Secret,
+    /// The password, apart from the URL.
+    pub password: Option<Secret>,
+    /// A PEM file with the authority of the server's certificate. It makes TLS required and verified.
+    pub ca_file: Option<PathBuf>,
+    /// The table, with its schema if need be.
+    pub table: String,
+    /// `upsert` updates the row that has the record's `key`, if there is one. Default: `insert`.
+    #[serde(default)]
+    pub mode: WriteMode,
+    /// The column or columns that an upsert matches by, and the primary key of a table that `create` makes.
+    pub key: Option<Names>,
+    /// Make the table from the first records if it is missing. Default: false.
+    #[serde(default)]
+    pub create: bool,
+    /// The table that makes delivery exactly-once, made if it is missing. `false` gives at-least-once. Default:
+    /// `"tidepoll_checkpoints"`.
+    pub checkpoint_table: Option<CheckpointTable>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum WriteMode {
+    #[default]
+    Insert,
+    Upsert,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected the name of a table, or false")]
+#[schemars(inline)]
+pub enum CheckpointTable {
+    Named(String),
+    Wanted(bool),
+}

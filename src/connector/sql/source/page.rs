@@ -1,0 +1,349 @@
+//! Turns a page of rows into records, leaves out those that were delivered, and says what the success
+//! of the others stands for.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128, xxh3_128_with_seed};
+
+use super::layout::Layout;
+use super::mark::Scale;
+use super::pager::no_key;
+use super::stored::{OWED, Owed, Print, SEEN, Seen};
+use crate::connector::source::{Chunk, Naming, Positions, Read, Unreadable};
+use crate::database::values::{decode, decode_text, unbase64, unchanged};
+use crate::database::{Raw, Rows, Value};
+use crate::error::{Error, Result};
+use crate::record::{Batch, Cell, Cells, Kind, Schema, Span, TableBuilder};
+use crate::state::codec::decode as decode_entry;
+use crate::state::{KeyRange, Scope, Txn};
+
+pub struct Page {
+    layout: Arc<Layout>,
+    /// Every selected value, of which the delivered columns are the first.
+    all: Batch,
+    /// Rows that cannot be delivered, in order, and why.
+    bad: Vec<(usize, String)>,
+    /// Without a key: how many rows just like it come before each row.
+    repeats: Vec<u32>,
+    /// In an outbox: each row's key.
+    keys: Vec<Vec<Value>>,
+}
+
+impl Page {
+    pub fn decode(layout: Arc<Layout>, rows: &Rows) -> Result<Self> {
+        let width = layout.kinds.len();
+        // Most cells stay where they are in a copy of the whole text. The others follow it.
+        let text = rows.as_text();
+        let mut cells = Cells {
+            arena: String::with_capacity(text.map_or(0, |text| text.len() + text.len() / 4)),
+            spans: Vec::with_capacity(rows.len() * width),
+            kinds: Vec::with_capacity(rows.len() * width),
+        };
+        cells.arena.extend(text);
+        let offset = |at: usize| u32::try_from(at).map_err(|_| Error::needs_person("a row is larger than 4 GiB"));
+        let (mut bad, most) = (Vec::new(), layout.settings.max_record_bytes);
+        for row in 0..rows.len() {
+            let (mut fault, mut size) = (None, 0);
+            for (slot, kind) in layout.kinds.iter().enumerate() {
+                let start = cells.arena.len();
+                let (kind, place) = match text.zip(rows.place_of_text(row, slot)) {
+                    Some((text, place)) => match unchanged(&text.as_bytes()[place.clone()], kind) {
+                        Some(kind) => (kind, place),
+                        None => (decode_text(&text[place], kind, &mut cells.arena), start..cells.arena.len()),
+                    },
+                    None => {
+                        let kind = decode(rows.get(row, slot), kind, &mut cells.arena).unwrap_or_else(|| {
+                            let name = layout.delivered.names().get(slot).map_or("of the key", String::as_str);
+                            fault = Some(format!("column \"{name}\" is not valid UTF-8"));
+                            if let Raw::Text(bytes) = rows.get(row, slot) {
+                                cells.arena.extend(bytes.escape_ascii().map(char::from));
+                            }
+                            Kind::Text
+                        });
+                        (kind, start..cells.arena.len())
+                    }
+                };
+                size += place.len();
+                cells.spans.push(Span { start: offset(place.start)?, end: offset(place.end)? });
+                cells.kinds.push(kind);
+            }
+            if size > most {
+                fault = Some(format!("the row has {size} bytes, but max_record_size is {most}"));
+            }
+            bad.extend(fault.map(|fault| (row, fault)));
+        }
+        let key = |row| layout.key.iter().map(|term| layout.value(rows, row, term.slot, term)).collect();
+        let keys = if layout.settings.deletes { (0..rows.len()).map(key).collect::<Result<_>>()? } else { Vec::new() };
+        let all = Batch::table(Schema::new((0..width).map(|slot| slot.to_string()).collect()), cells, rows.len());
+        let mut page = Self { layout, all, bad, repeats: Vec::new(), keys };
+        page.tell_apart()?;
+        Ok(page)
+    }
+
+    /// Numbers rows that have no key, and verifies a key that the database does not vouch for.
+    fn tell_apart(&mut self) -> Result<()> {
+        if self.layout.key.is_empty() {
+            let mut counts: HashMap<u64, u32> = HashMap::new();
+            let count = |hash| *counts.entry(hash).and_modify(|count| *count += 1).or_default();
+            self.repeats = self.all.records().map(|record| record.content_hash()).map(count).collect();
+        } else if !self.layout.is_unique {
+            let mut known = HashSet::new();
+            for row in 0..self.len() {
+                if self.layout.key.iter().any(|term| self.all.record(row).cell(term.slot) == Cell::Null) {
+                    return Err(no_key(&self.layout, "has a row whose key is NULL"));
+                } else if !known.insert(self.seen_key(row)) {
+                    return Err(no_key(&self.layout, &format!("has two rows with the key {}", self.item(row))));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    pub fn key(&self, row: usize) -> &[Value] {
+        &self.keys[row]
+    }
+
+    pub fn id(&self, row: usize) -> u128 {
+        let record = self.all.record(row);
+        if self.layout.key.is_empty() {
+            return xxh3_128_with_seed(&record.content_hash().to_be_bytes(), self.repeats[row].into());
+        }
+        self.layout.key.iter().fold(0, |id, term| {
+            let cell = record.cell(term.slot);
+            let part = xxh3_128_with_seed(cell.as_text().unwrap_or("").as_bytes(), cell.kind() as u64);
+            xxh3_128([id, part].map(u128::to_be_bytes).as_flattened())
+        })
+    }
+
+    /// The key as `explain` takes it. Without a key, the mark is the best that there is.
+    fn item(&self, row: usize) -> String {
+        let terms = if self.layout.key.is_empty() { &self.layout.order } else { &self.layout.key };
+        let cells: Vec<Cell<'_>> = terms.iter().map(|term| self.all.record(row).cell(term.slot)).collect();
+        cells.iter().map(|cell| cell.as_text().unwrap_or("NULL")).collect::<Vec<_>>().join(",")
+    }
+
+    pub fn mark(&self, row: usize) -> Option<Value> {
+        let (term, scale) = self.layout.mark.as_ref()?;
+        let cell = self.all.record(row).cell(term.slot);
+        let text = cell.as_text()?;
+        Some(match (&cell, scale) {
+            (Cell::Number(_), _) => Value::Number(text.to_owned()),
+            (_, Scale::Bytes) => unbase64(text).map_or_else(|| Value::Text(text.to_owned()), Value::Bytes),
+            _ => Value::Text(text.to_owned()),
+        })
+    }
+
+    pub fn order(&self, row: usize) -> Vec<u8> {
+        self.layout.scale().zip(self.mark(row)).map(|(scale, mark)| scale.order(&mark)).unwrap_or_default()
+    }
+
+    pub fn seen_key(&self, row: usize) -> Vec<u8> {
+        [SEEN, &self.order(row), &self.id(row).to_be_bytes()].concat()
+    }
+
+    pub fn print(&self, row: usize) -> Print {
+        let mut whole = 0;
+        let column = |(slot, name): (usize, &String)| {
+            let cell = self.all.record(row).cell(slot);
+            let value = xxh3_64_with_seed(cell.as_text().unwrap_or("").as_bytes(), cell.kind() as u64);
+            whole = xxh3_64_with_seed(&value.to_be_bytes(), whole);
+            (xxh3_64(name.as_bytes()) << 32 | value >> 32).to_be_bytes()
+        };
+        let columns = self.layout.delivered.names().iter().enumerate().map(column).collect();
+        Print { whole, columns }
+    }
+
+    /// The entry of each row, or none at all if the seen map has nothing in this page's range.
+    pub async fn look_up(&self, state: &Scope) -> Result<Vec<Option<Seen>>> {
+        let Some(last) = self.len().checked_sub(1) else { return Ok(Vec::new()) };
+        let range = match self.layout.scale() {
+            Some(Scale::Opaque) | None => KeyRange::prefix(SEEN),
+            Some(_) => {
+                let (first, last) = (self.order(0), self.order(last));
+                let end = KeyRange::prefix([SEEN, (&first).max(&last)].concat()).end;
+                KeyRange::new([SEEN, (&first).min(&last)].concat(), end)
+            }
+        };
+        if state.scan(&range, 1).await?.is_empty() {
+            return Ok(Vec::new());
+        }
+        let keys: Vec<Vec<u8>> = (0..self.len()).map(|row| self.seen_key(row)).collect();
+        state.get_many(keys).await?.iter().map(|entry| entry.as_deref().map(decode_entry).transpose()).collect()
+    }
+
+    /// The delivered columns of `rows`, which are in order.
+    fn batch(&self, rows: &[usize]) -> Batch {
+        let (schema, width) = (&self.layout.delivered, self.layout.delivered.names().len());
+        let whole = (rows.len() == self.len()).then(|| self.all.project(Arc::clone(schema), &Vec::from_iter(0..width)));
+        whole.flatten().unwrap_or_else(|| {
+            let mut builder = TableBuilder::new(Arc::clone(schema));
+            for row in rows {
+                (0..width).for_each(|slot| builder.push(&self.all.record(*row).cell(slot)));
+                builder.end_record();
+            }
+            builder.finish()
+        })
+    }
+}
+
+/// The marks that may be shown as the watermark, by their order: it neither falls back for a late row
+/// nor leaps to one from the future.
+#[derive(Clone, Default)]
+pub struct Shown {
+    pub above: Option<Vec<u8>>,
+    pub through: Option<Vec<u8>>,
+}
+
+impl Shown {
+    pub fn admits(&self, order: &Vec<u8>) -> bool {
+        self.above.as_ref().is_none_or(|above| order > above) && self.through.as_ref().is_none_or(|last| order <= last)
+    }
+}
+
+/// A page on its way to the sinks.
+pub struct Delivery {
+    pub page: Page,
+    /// What `Page::look_up` gave.
+    pub seen: Vec<Option<Seen>>,
+    /// For a page that settles: moves the edge past it, in place of entries in the seen map.
+    pub closing: Option<Txn>,
+    pub pass: u64,
+    pub shown: Shown,
+}
+
+impl Delivery {
+    pub fn reads(self) -> Vec<Read> {
+        let (mut fresh, mut reprinted) = (Vec::with_capacity(self.page.len()), Txn::default());
+        for row in 0..self.page.len() {
+            match self.entry(row).map(|seen| (seen, self.page.print(row))) {
+                Some((seen, print)) if seen.print == print => {}
+                // From now on a change in the new column counts too.
+                Some((seen, print)) if seen.print.matches(&print) => {
+                    reprinted.save(self.page.seen_key(row), &Seen { print, ..seen.clone() });
+                }
+                _ => fresh.push(row),
+            }
+        }
+        let (delivery, mut reads) = (Arc::new(self), Vec::new());
+        let (page, origin) = (&delivery.page, &delivery.page.layout.origin);
+        let fault = |row: &usize| page.bad.binary_search_by_key(row, |(bad, _)| *bad).ok().map(|at| &page.bad[at].1);
+        let is_whole = fresh.len() == page.len() && page.bad.is_empty();
+        for run in fresh.chunk_by(|a, b| is_whole || (fault(a).is_none() && fault(b).is_none())) {
+            reads.push(match fault(&run[0]) {
+                None => {
+                    let positions = Run { delivery: Arc::clone(&delivery), rows: run.to_vec(), is_whole };
+                    Read::Records(Chunk {
+                        batch: Arc::new(page.batch(run)),
+                        origin: Arc::clone(origin),
+                        positions: Arc::new(positions),
+                    })
+                }
+                Some(fault) => {
+                    // Its dead letter may be cut short, so an outbox keeps the row.
+                    let (mut progress, item) = (Txn::default(), page.item(run[0]));
+                    delivery.remember(run[0], &mut progress);
+                    let mut raw = page.batch(run).record(0).to_json();
+                    raw.truncate(raw.floor_char_boundary(64 * 1024));
+                    let error = Error::bad_record(format!("row {item}: {fault}"));
+                    Read::Bad(Unreadable {
+                        origin: Arc::clone(origin),
+                        line: None,
+                        item,
+                        raw: Some(raw),
+                        error,
+                        progress,
+                    })
+                }
+            });
+        }
+        if !is_whole || fresh.is_empty() {
+            delivery.close(true, &mut reprinted);
+            reads.extend((!reprinted.is_empty()).then_some(Read::Progress(reprinted)));
+        }
+        reads
+    }
+
+    fn entry(&self, row: usize) -> Option<&Seen> {
+        self.seen.get(row)?.as_ref()
+    }
+
+    fn serial(&self, row: usize) -> u32 {
+        self.entry(row).map_or(0, |seen| seen.serial.wrapping_add(1))
+    }
+
+    fn version(&self, row: usize) -> u64 {
+        let parts = [self.page.all.record(row).content_hash(), self.serial(row).into(), self.pass];
+        xxh3_64(parts.map(u64::to_be_bytes).as_flattened())
+    }
+
+    fn remember(&self, row: usize, txn: &mut Txn) {
+        txn.save(
+            self.page.seen_key(row),
+            &Seen { print: self.page.print(row), serial: self.serial(row), skipped: false },
+        );
+    }
+
+    fn owe(&self, row: usize, txn: &mut Txn) {
+        let page = &self.page;
+        let cells = (0..page.layout.kinds.len()).map(|slot| page.all.record(row).cell(slot));
+        let size_bytes = cells.map(|cell| cell.as_text().map_or(0, str::len)).sum();
+        let owed = Owed { key: page.key(row).to_vec(), mark: page.order(row), print: page.print(row), size_bytes };
+        txn.save([OWED, &page.id(row).to_be_bytes(), &self.version(row).to_be_bytes()].concat(), &owed);
+        if self.entry(row).is_some() {
+            txn.delete(page.seen_key(row));
+        }
+    }
+
+    fn close(&self, has_entries: bool, txn: &mut Txn) {
+        let Some(closing) = &self.closing else { return };
+        if has_entries {
+            (0..self.page.len()).for_each(|row| txn.delete(self.page.seen_key(row)));
+        }
+        txn.merge(closing.clone());
+    }
+}
+
+/// The rows of one chunk.
+struct Run {
+    delivery: Arc<Delivery>,
+    rows: Vec<usize>,
+    /// They are all the rows of their page.
+    is_whole: bool,
+}
+
+impl Positions for Run {
+    fn advance(&self, _: &Batch, records: Range<usize>, txn: &mut Txn) {
+        let (delivery, page) = (&self.delivery, &self.delivery.page);
+        let rows = &self.rows[records.clone()];
+        if self.is_whole && delivery.closing.is_some() && records.end == self.rows.len() {
+            delivery.close(records.start > 0 || !delivery.seen.is_empty(), txn);
+        } else if page.layout.settings.deletes {
+            rows.iter().for_each(|row| delivery.owe(*row, txn));
+        } else {
+            rows.iter().for_each(|row| delivery.remember(*row, txn));
+        }
+        let present = delivery
+            .shown
+            .through
+            .as_ref()
+            .map_or(rows.len(), |last| rows.partition_point(|row| page.order(*row) <= *last));
+        let last = rows[..present].last().filter(|row| delivery.shown.admits(&page.order(**row)));
+        if let Some(mark) = last.and_then(|row| page.mark(*row)) {
+            txn.set_watermark(&mark.to_string());
+        }
+    }
+
+    fn name(&self, _: &Batch, index: usize) -> Naming {
+        Naming::Row { key: self.delivery.page.id(self.rows[index]), version: self.delivery.version(self.rows[index]) }
+    }
+
+    fn item(&self, _: &Batch, index: usize) -> Option<String> {
+        Some(self.delivery.page.item(self.rows[index]))
+    }
+}

@@ -1,0 +1,167 @@
+//! One poll's pass over the rows.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use tokio::sync::Mutex;
+
+use super::layout::Layout;
+use super::mark::Scale;
+use super::page::{Delivery, Page, Shown};
+use super::pager::{Fetched, Pager};
+use super::plan::Plan;
+use super::stored::{Edge, SEEN, SETTLED, Settled};
+use crate::blocking;
+use crate::connector::source::Read;
+use crate::database::{Database, Value};
+use crate::error::Result;
+use crate::state::{KeyRange, Scope, Txn};
+
+pub struct Scan {
+    layout: Arc<Layout>,
+    state: Scope,
+    /// `None` once it has ended.
+    pager: Option<Pager>,
+    ready: VecDeque<Read>,
+    /// As it will be once all that was read has succeeded.
+    settled: Settled,
+    goal: Option<Settled>,
+    shown: Shown,
+    /// The watermark as it was, and as it is at the end of the scan.
+    watermark: (Option<String>, Option<Value>),
+    has_rows: bool,
+    has_records: bool,
+    /// The first mark, the latest and the top, for a progress bar.
+    span: Option<[f64; 3]>,
+    top: Option<Value>,
+}
+
+impl Scan {
+    pub fn start(
+        database: &Arc<Mutex<Database>>,
+        layout: Arc<Layout>,
+        state: Scope,
+        settled: Settled,
+        plan: Plan,
+        watermark: Option<String>,
+    ) -> Self {
+        let shown = match &layout.mark {
+            Some((term, scale)) if *scale != Scale::Opaque => Shown {
+                above: watermark
+                    .as_ref()
+                    .and_then(|text| scale.parse(text, &term.kind).ok())
+                    .map(|mark| scale.order(&mark)),
+                through: Some(plan.last_shown.map(|mark| scale.order(&mark)).unwrap_or_default()),
+            },
+            _ => Shown::default(),
+        };
+        let pager = Some(Pager::start(Arc::clone(database), Arc::clone(&layout), plan.stretches));
+        // A row that is only hours ahead was shown when it was delivered.
+        let is_shown = |top: &Value| layout.scale().is_some_and(|scale| shown.admits(&scale.order(top)));
+        let last = plan.top.clone().filter(is_shown).or(plan.present.filter(is_shown));
+        Self {
+            watermark: (watermark, last),
+            layout,
+            state,
+            pager,
+            ready: VecDeque::new(),
+            settled,
+            goal: plan.goal,
+            shown,
+            has_rows: false,
+            has_records: false,
+            span: None,
+            top: plan.top,
+        }
+    }
+
+    pub async fn read(&mut self) -> Result<Read> {
+        loop {
+            if let Some(read) = self.ready.pop_front() {
+                self.has_records |= !matches!(read, Read::Progress(_));
+                return Ok(read);
+            }
+            let Some(pager) = &mut self.pager else { return Ok(Read::End) };
+            match pager.next().await? {
+                Some(fetched) => self.take(fetched).await?,
+                None => self.end(),
+            }
+        }
+    }
+
+    pub fn fraction_read(&self) -> Option<f64> {
+        let [first, latest, top] = self.span?;
+        (top > first).then(|| ((latest - first) / (top - first)).clamp(0.0, 1.0))
+    }
+
+    async fn take(&mut self, Fetched { rows, settles, next }: Fetched) -> Result<()> {
+        self.has_rows |= !rows.is_empty();
+        let pass = self.settled.pass;
+        let closing = settles.then(|| self.settle(next));
+        // A few rows are not worth the trip to another thread.
+        let (layout, is_large) = (Arc::clone(&self.layout), rows.size_bytes() > 32 * 1024);
+        let decode = move || Page::decode(layout, &rows);
+        let page = if is_large { blocking::run(decode).await? } else { decode()? };
+        self.measure(&page);
+        let delivery =
+            Delivery { seen: page.look_up(&self.state).await?, page, closing, pass, shown: self.shown.clone() };
+        let compares = is_large && !delivery.seen.is_empty();
+        self.ready = if compares { blocking::run(|| Ok(delivery.reads())).await? } else { delivery.reads() }.into();
+        Ok(())
+    }
+
+    /// Moves the edge to `next`, or at the end of the stretch to the goal.
+    fn settle(&mut self, next: Option<Edge>) -> Txn {
+        let mut txn = Txn::default();
+        match (next, self.goal.clone()) {
+            (Some(next), _) => self.settled.edge = next,
+            (None, Some(goal)) => {
+                if let Some((scale, mark)) =
+                    self.layout.scale().filter(|scale| *scale != Scale::Opaque).zip(goal.edge.first())
+                {
+                    let ties = KeyRange::prefix([SEEN, &scale.order(mark)].concat());
+                    txn.clear(KeyRange::new(
+                        SEEN,
+                        if matches!(goal.edge, Edge::From(_)) { ties.start } else { ties.end },
+                    ));
+                }
+                self.settled = goal;
+            }
+            (None, None) if !self.has_rows && self.settled.edge == Edge::Start => return txn,
+            // Without a watermark, the next poll starts over.
+            (None, None) => {
+                txn.clear(KeyRange::prefix(SEEN));
+                self.settled = Settled { edge: Edge::Start, pass: self.settled.pass + 1, ..self.settled.clone() };
+            }
+        }
+        txn.save(SETTLED, &self.settled);
+        txn
+    }
+
+    fn end(&mut self) {
+        self.pager = None;
+        let (mut txn, before) = (Txn::default(), self.settled.clone());
+        self.settled.is_backfill &= self.top.is_none();
+        self.settled.pass += u64::from(self.layout.settings.deletes && self.has_records);
+        if self.settled != before {
+            txn.save(SETTLED, &self.settled);
+        }
+        if let Some(last) = self.watermark.1.as_ref().map(Value::to_string)
+            && (self.has_records || self.watermark.0.as_ref() != Some(&last))
+        {
+            txn.set_watermark(&last);
+        }
+        self.ready.extend((!txn.is_empty()).then_some(Read::Progress(txn)));
+    }
+
+    fn measure(&mut self, page: &Page) {
+        let size = |mark: &Value| match mark {
+            Value::Number(text) => text.parse().ok(),
+            other => crate::database::values::parse_time(&other.to_string())
+                .map(|(time, _)| time.and_utc().timestamp() as f64),
+        };
+        let Some(last) = page.len().checked_sub(1) else { return };
+        let first = self.span.map(|[first, ..]| first).or_else(|| size(&page.mark(0)?));
+        self.span = (|| Some([first?, size(&page.mark(last)?)?, size(self.top.as_ref()?)?]))();
+    }
+}

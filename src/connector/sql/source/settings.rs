@@ -1,0 +1,121 @@
+//! A SQL source's keys, checked against each other.
+
+use std::time::Duration;
+
+use crate::config::{Context, Names};
+use crate::connector::sql::settings::{AfterRow, SqlSource};
+use crate::database::catalog::TableName;
+use crate::database::statement::Statement;
+use crate::database::{Dialect, Target};
+use crate::error::{Error, Result};
+
+pub const PLACEHOLDER: &str = ":watermark";
+
+pub enum Relation {
+    Table(TableName),
+    Query(Statement),
+}
+
+#[derive(PartialEq, Eq)]
+pub enum Start {
+    Beginning,
+    Now,
+    After(String),
+}
+
+pub struct Settings {
+    pub target: Target,
+    pub relation: Relation,
+    pub columns: Option<Vec<String>>,
+    pub condition: Option<String>,
+    /// Empty for `"none"`.
+    pub watermark: Vec<String>,
+    pub key: Option<Vec<String>>,
+    pub start: Start,
+    pub lookback: Option<Duration>,
+    pub page_size: Option<usize>,
+    pub deletes: bool,
+    pub notify: Option<String>,
+    pub max_record_bytes: usize,
+}
+
+impl Settings {
+    pub fn new(config: &SqlSource, context: &Context) -> Result<Self> {
+        let target = Target::new(&config.url, config.password.as_ref(), config.ca_file.as_deref(), context)?;
+        let dialect = target.dialect().unwrap_or(Dialect::Standard);
+        let mut watermark = config.watermark.distinct("watermark")?;
+        if watermark == ["none"] {
+            watermark.clear();
+        }
+        let start = match config.start_after.as_ref().map(|value| value.0.as_str()) {
+            None => Start::Beginning,
+            Some("now") => Start::Now,
+            Some(value) => Start::After(value.to_owned()),
+        };
+        let relation = match (&config.table, &config.query) {
+            (Some(table), None) => Relation::Table(TableName::parse("table", table)?),
+            (None, Some(query)) => Relation::Query(Statement::new(query)),
+            (Some(_), Some(_)) => return Err(Error::setting("query", "give either table or query, not both")),
+            (None, None) => return Err(Error::invalid("a sql source needs a table or a query")),
+        };
+        let deletes = config.after == AfterRow::Delete;
+        let query = config.query.as_deref().map(Statement::new);
+        let condition = config.condition.as_deref().map(Statement::new);
+        let binds = |text: &Option<Statement>| text.as_ref().is_some_and(|text| text.uses(PLACEHOLDER, dialect));
+        let is_odd = |text: &Option<Statement>| text.as_ref().is_some_and(|text| !text.is_one(dialect));
+        let (is_query, unmarked) = (query.is_some(), watermark.is_empty());
+        let is_limited = query.as_ref().is_some_and(|query| query.is_limited(dialect));
+        let channel_fits = config.notify.as_ref().is_none_or(|channel| (1..64).contains(&channel.len()));
+        let mistakes = [
+            (is_query && config.columns.is_some(), "columns", "columns goes with table; a query selects its own"),
+            (is_query && condition.is_some(), "where", "where goes with table; put the condition in the query"),
+            (is_query && deletes, "after", "after = \"delete\" needs a table to delete from, not a query"),
+            (is_odd(&query), "query", "the query must be one SELECT"),
+            (is_odd(&condition), "where", "where must be one SQL condition"),
+            (binds(&condition), "where", "where cannot use :watermark; tidepoll adds that condition itself"),
+            (binds(&query) && unmarked, "query", "the query uses :watermark, but watermark is \"none\""),
+            (binds(&query) && start == Start::Beginning, "query", ":watermark needs start_after as its first value"),
+            (binds(&query) && is_limited, "query", "a limit in the query would hold rows back; use page_size instead"),
+            (unmarked && start != Start::Beginning, "start_after", "start_after needs a watermark column"),
+            (unmarked && config.lookback.is_some(), "lookback", "lookback needs a watermark column"),
+            (config.page_size == Some(0), "page_size", "page_size must be at least 1"),
+            (config.notify.is_some() && dialect != Dialect::Postgres, "notify", "notify needs a postgres:// url"),
+            (!channel_fits, "notify", "a channel's name has 1 to 63 bytes"),
+        ];
+        if let Some((_, key, message)) = mistakes.into_iter().find(|(is_made, ..)| *is_made) {
+            return Err(Error::setting(key, message));
+        }
+        let names = |key, names: &Option<Names>| names.as_ref().map(|names| names.distinct(key)).transpose();
+        Ok(Self {
+            target,
+            relation,
+            columns: names("columns", &config.columns)?,
+            condition: condition.map(|condition| condition.bind(PLACEHOLDER, "", dialect)),
+            watermark,
+            key: names("key", &config.key)?,
+            start,
+            lookback: config.lookback.map(|period| period.0),
+            page_size: config.page_size,
+            deletes,
+            notify: config.notify.clone(),
+            max_record_bytes: context.max_record_bytes,
+        })
+    }
+
+    /// The table's name, or that of the query's first table.
+    pub fn origin(&self) -> String {
+        match &self.relation {
+            Relation::Table(name) => name.exact().join("."),
+            Relation::Query(query) => {
+                query.first_table(self.target.dialect().unwrap_or(Dialect::Standard)).unwrap_or_else(|| "query".into())
+            }
+        }
+    }
+
+    /// A table and a query of that table share it, so that a filter can grow into a query.
+    pub fn fingerprint(&self) -> String {
+        let database = self.target.database_name().map(|name| format!(" in {name}")).unwrap_or_default();
+        let watermark = if self.watermark.is_empty() { "none".into() } else { self.watermark.join(", ") };
+        format!("table {}{database} by {}", self.origin().to_lowercase(), watermark.to_lowercase())
+    }
+}

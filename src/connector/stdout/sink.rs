@@ -1,0 +1,117 @@
+//! Standard output as a sink. A request is written in one piece, so the records of two jobs never mix.
+
+use std::io::{self, Write};
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+
+use super::settings::StdoutSink;
+use crate::blocking;
+use crate::config::{Context, Raw};
+use crate::connector::sink::{Built, Direct, Limits, Member, Request, Sink};
+use crate::error::{Error, Result};
+use crate::format::settings::{Format, WriteFormat};
+use crate::format::{Encoder, Stop, WriteOptions};
+use crate::record::Batch;
+
+pub fn build(config: &StdoutSink, context: &Context) -> Result<Built> {
+    let raw = context.raw != Raw::No;
+    if config.format.is_some_and(|format| (format == Format::Raw) != raw) {
+        return Err(Error::setting("format", "the source and the sink must both be raw, or neither")
+            .with_help("remove the sink's format"));
+    }
+    let format = config.format.filter(|_| !raw).unwrap_or(Format::Jsonl);
+    let options = WriteOptions::new(&WriteFormat {
+        format: Some(format),
+        root: config.root.clone(),
+        element: config.element.clone(),
+        csv: config.csv.clone(),
+        ..WriteFormat::default()
+    })?;
+    let sink = Stdout { format, raw, options, document: Arc::default() };
+    Ok(Built { default_name: "stdout".into(), sink: Sink::Direct(Box::new(sink)) })
+}
+
+struct Stdout {
+    format: Format,
+    raw: bool,
+    options: Arc<WriteOptions>,
+    /// The document being written: a poll's JSON array or XML, or the CSV rows under one header.
+    document: Arc<Mutex<Option<Encoder>>>,
+}
+
+type Run = (Arc<Batch>, Range<usize>);
+
+#[async_trait]
+impl Direct for Stdout {
+    fn limits(&self) -> Limits {
+        Limits { batch_size: if self.raw { 1 } else { 8192 }, whole_batches: false, keyed: false, concurrent: false }
+    }
+
+    async fn send(&self, request: &Request) -> Result<()> {
+        let (runs, options, document) = (runs(&request.members), Arc::clone(&self.options), Arc::clone(&self.document));
+        let may_reject = !matches!(self.format, Format::Json | Format::Jsonl);
+        blocking::run(move || {
+            // An encoder cannot take records back, so one that is thrown away meets a bad record first.
+            if may_reject {
+                encode(&mut None, &options, &runs)?;
+            }
+            let mut document = document.lock();
+            encode(&mut document, &options, &runs).and_then(|bytes| print(&bytes)).inspect_err(|_| *document = None)
+        })
+        .await
+    }
+
+    async fn rest(&self) -> Result<()> {
+        if !matches!(self.format, Format::Json | Format::Xml) {
+            return Ok(());
+        }
+        let Some(encoder) = self.document.lock().take() else { return Ok(()) };
+        let mut end = Vec::new();
+        encoder.finish(&mut end)?;
+        blocking::run(move || print(&end)).await
+    }
+
+    async fn check(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+}
+
+fn runs(members: &[Member]) -> Vec<Run> {
+    let adjacent = |a: &Member, b: &Member| Arc::ptr_eq(&a.batch, &b.batch) && a.index + 1 == b.index;
+    members.chunk_by(adjacent).map(|run| (Arc::clone(&run[0].batch), run[0].index..run[0].index + run.len())).collect()
+}
+
+fn encode(document: &mut Option<Encoder>, options: &Arc<WriteOptions>, runs: &[Run]) -> Result<Vec<u8>> {
+    let mut out = Vec::new();
+    for (batch, range) in runs {
+        if let Some(part) = batch.as_file_part() {
+            out.extend_from_slice(&part.data);
+            continue;
+        }
+        let mut rest = range.clone();
+        while !rest.is_empty() {
+            let mut encoder = document.take().map_or_else(|| Encoder::new(options), Ok)?;
+            let encoded = encoder.encode(batch, rest.clone(), None, &mut out)?;
+            rest.start += encoded.taken;
+            match encoded.stop {
+                None => *document = Some(encoder),
+                // Other fields need another header.
+                Some(Stop::FileFull) => encoder.finish(&mut out)?,
+                Some(Stop::Rejected(error)) => return Err(error),
+            }
+        }
+    }
+    Ok(out)
+}
+
+fn print(bytes: &[u8]) -> Result<()> {
+    let mut out = io::stdout().lock();
+    out.write_all(bytes).and_then(|()| out.flush()).map_err(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe => Error::needs_person("nothing reads standard output any more")
+            .with_help("start tidepoll again with a reader; to look at a few records, use `tidepoll preview`"),
+        _ => Error::from(error).at("cannot write to standard output"),
+    })
+}

@@ -1,0 +1,29 @@
+//! The keys of a webhook source.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config::{Secret, Size};
+use crate::format::settings::{CsvReading, Format, XmlReading};
+
+/// Requests to `POST /hooks/{job}`.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct WebhookSource {
+    /// What senders must give as `Authorization: Bearer TOKEN`.
+    pub token: Secret,
+    /// The largest body. Default: the job's `max_record_size`.
+    pub max_size: Option<Size>,
+    /// `json`, `jsonl`, `csv`, `xml` or `lines`. Default: by the request's content type, else its content.
+    pub format: Option<Format>,
+    /// The body's character encoding. Default: the content type's charset, else detected.
+    pub encoding: Option<String>,
+    /// The dotted path to the records, such as `data.items`. Default: the top array, or the root's children.
+    pub records: Option<String>,
+    /// How CSV is read. Default: detected.
+    #[serde(default)]
+    pub csv: CsvReading,
+    /// How XML is read.
+    #[serde(default)]
+    pub xml: XmlReading,
+}

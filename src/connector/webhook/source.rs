@@ -1,0 +1,313 @@
+//! Requests to `/hooks/{job}` as a source.
+//!
+//! A request is held in memory only, so it is answered with success only once the state says that all its
+//! records have succeeded. On any other answer, the records are still the sender's.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use chrono::{SecondsFormat, Utc};
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+use tokio::sync::{Notify, Semaphore, oneshot};
+use tokio::time::{Instant, timeout};
+use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
+
+use super::settings::WebhookSource;
+use crate::blocking;
+use crate::config::Context;
+use crate::connector::body::{Body, BodyFormat};
+use crate::connector::hook::Hook;
+use crate::connector::settings::BuiltSource;
+use crate::connector::source::{Chunk, Naming, Operable, Positions, Read, ResetTo, Source};
+use crate::error::{Class, Error, Result};
+use crate::format::Piece;
+use crate::format::settings::ReadFormat;
+use crate::record::{Batch, PartialCopy};
+use crate::state::{Scope, Txn};
+
+/// The ID of the last request that has succeeded.
+const SUCCEEDED: &[u8] = b"succeeded";
+/// How long a request waits for a job that is not polling: paused, standing by or backing off.
+const GRACE: Duration = Duration::from_secs(2);
+/// The bodies that are held at once, unless one alone is larger.
+const ROOM_BYTES: usize = 32 * 1024 * 1024;
+
+pub fn build(config: &WebhookSource, context: &Context) -> Result<BuiltSource> {
+    let token = config.token.expose().trim();
+    if token.is_empty() {
+        return Err(Error::setting("token", "the token is empty, so anyone could feed this job")
+            .with_help("make one with `openssl rand -hex 24`"));
+    }
+    let limit_bytes = config.max_size.map_or(Ok(context.max_record_bytes), |size| {
+        let sane = usize::try_from(size.0).ok().filter(|bytes| (1..=1 << 30).contains(bytes));
+        sane.ok_or_else(|| Error::setting("max_size", "max_size must be from 1 byte to 1GiB"))
+    })?;
+    let settings = ReadFormat {
+        format: config.format,
+        encoding: config.encoding.clone(),
+        records: config.records.clone(),
+        csv: config.csv.clone(),
+        xml: config.xml.clone(),
+        ..ReadFormat::default()
+    };
+    let shared = Arc::new(Shared {
+        token_digest: Sha256::digest(token).into(),
+        limit_bytes,
+        format: BodyFormat::new(settings, context)?,
+        silence: context.idle_timeout(),
+        patience: context.call_timeout(),
+        room: Semaphore::new(ROOM_BYTES),
+        door: Mutex::default(),
+    });
+    let source = Webhook { shared: Arc::clone(&shared), state: None, taken: VecDeque::new(), unread: VecDeque::new() };
+    Ok(BuiltSource { source: Box::new(source), hook: Some(Arc::new(Endpoint(shared))) })
+}
+
+struct Shared {
+    token_digest: [u8; 32],
+    limit_bytes: usize,
+    format: Arc<BodyFormat>,
+    silence: Duration,
+    patience: Duration,
+    room: Semaphore,
+    door: Mutex<Door>,
+}
+
+#[derive(Default)]
+struct Door {
+    waiting: VecDeque<Ticket>,
+    wake: Option<Arc<Notify>>,
+    polling: bool,
+}
+
+struct Ticket {
+    id: u128,
+    chunks: Vec<(Arc<Batch>, Arc<Names>)>,
+    answer: oneshot::Sender<Result<()>>,
+}
+
+/// The API's end of a webhook source.
+struct Endpoint(Arc<Shared>);
+
+#[async_trait]
+impl Hook for Endpoint {
+    fn accepts(&self, token: &str) -> bool {
+        Sha256::digest(token).as_slice().ct_eq(&self.0.token_digest).into()
+    }
+
+    fn limit_bytes(&self) -> usize {
+        self.0.limit_bytes
+    }
+
+    async fn deliver(&self, content_type: Option<&str>, idempotency_key: Option<&str>, body: Bytes) -> Result<u64> {
+        let shared = &self.0;
+        let is_packed = body.starts_with(b"\x1f\x8b") || body.starts_with(b"\x28\xb5\x2f\xfd");
+        let (weight, most_bytes) =
+            if is_packed { (shared.limit_bytes, shared.limit_bytes) } else { (body.len(), usize::MAX) };
+        let room = shared.room.acquire_many(u32::try_from(weight.min(ROOM_BYTES)).unwrap_or(u32::MAX));
+        let _room = timeout(shared.silence, room).await.map_err(|_| busy())?;
+
+        let id = fastrand::u128(..);
+        let request = idempotency_key.map_or(id, |key| xxh3_128(key.as_bytes()));
+        let (format, content_type) = (Arc::clone(&shared.format), content_type.map(str::to_owned));
+        let batches = blocking::run(move || parse(&format, content_type.as_deref(), body, most_bytes)).await?;
+        let count = batches.iter().map(|(batch, _)| batch.len() as u64).sum();
+        if count == 0 {
+            return Ok(0);
+        }
+        let named = |(batch, first)| (Arc::new(batch), Arc::new(Names { request, first }));
+        let (answer, answered) = oneshot::channel();
+        {
+            let mut door = shared.door.lock();
+            door.waiting.retain(|ticket| !ticket.answer.is_closed());
+            door.waiting.push_back(Ticket { id, chunks: batches.into_iter().map(named).collect(), answer });
+            door.wake.iter().for_each(|wake| wake.notify_one());
+        }
+        self.wait(id, answered).await.map(|()| count)
+    }
+}
+
+impl Endpoint {
+    async fn wait(&self, id: u128, mut answered: oneshot::Receiver<Result<()>>) -> Result<()> {
+        let (shared, since) = (&self.0, Instant::now());
+        let mut was_idle = true;
+        loop {
+            if let Ok(answer) = timeout(GRACE, &mut answered).await {
+                return answer.unwrap_or_else(|_| Err(stopped()));
+            }
+            let mut door = shared.door.lock();
+            let place = door.waiting.iter().position(|ticket| ticket.id == id);
+            let idle = place.is_some() && !door.polling;
+            let error = match place {
+                Some(_) if idle && was_idle => {
+                    Error::outage("the job is not running: it is paused, standing by or failing")
+                }
+                Some(_) if since.elapsed() >= shared.silence => busy(),
+                None if since.elapsed() >= shared.patience => {
+                    Error::outage("the records have not all succeeded in time, though they still may")
+                }
+                _ => {
+                    was_idle = idle;
+                    continue;
+                }
+            };
+            place.and_then(|place| door.waiting.remove(place));
+            return Err(error);
+        }
+    }
+}
+
+fn busy() -> Error {
+    Error::outage("the job is busy with earlier requests")
+}
+
+fn stopped() -> Error {
+    Error::outage("the job stopped before all the records had succeeded")
+}
+
+/// Each batch with its first record's ordinal. One bad record refuses the whole body.
+fn parse(format: &BodyFormat, content_type: Option<&str>, body: Bytes, most_bytes: usize) -> Result<Vec<(Batch, u64)>> {
+    match body.trim_ascii_start().first() {
+        None => return Err(Error::invalid("the body is empty")),
+        Some(b'{' | b'[' | b'<') => {}
+        // Any text passes for CSV, and one line of it for a header with no records.
+        Some(_) if !format.is_known(content_type) => {
+            return Err(Error::invalid("the body's format is not known")
+                .with_help("send Content-Type: application/json, application/x-ndjson, text/csv or application/xml"));
+        }
+        Some(_) => {}
+    }
+    let read = || {
+        let (mut reader, mut batches) = (format.reader(Body::Memory(body), content_type)?, Vec::new());
+        let mut held_bytes = 0;
+        while let Some(piece) = reader.next_piece()? {
+            if let Piece::Records { batch, .. } = &piece {
+                held_bytes += batch.size_bytes();
+            }
+            match piece {
+                _ if held_bytes > most_bytes => return Err(Error::invalid("unpacked, it is larger than max_size")),
+                Piece::Records { batch, first, .. } => batches.push((batch, first)),
+                Piece::Bad { line, error, .. } => return Err(error.at(format!("line {line}"))),
+            }
+        }
+        Ok(batches)
+    };
+    read().map_err(|error| Error::invalid(format!("the body cannot be read: {}", error.message())))
+}
+
+struct Names {
+    /// From the sender's idempotency key if there is one, so that its retry is passed on as a retry.
+    request: u128,
+    first: u64,
+}
+
+impl Positions for Names {
+    fn advance(&self, _batch: &Batch, _records: Range<usize>, _txn: &mut Txn) {}
+
+    fn name(&self, batch: &Batch, index: usize) -> Naming {
+        let key = xxh3_128_with_seed(&self.request.to_be_bytes(), self.first + index as u64);
+        Naming::Row { key, version: batch.record(index).content_hash() }
+    }
+}
+
+struct Webhook {
+    shared: Arc<Shared>,
+    state: Option<Scope>,
+    /// The requests of this poll that have no answer yet, in order.
+    taken: VecDeque<Ticket>,
+    /// The rest of the last of them.
+    unread: VecDeque<Read>,
+}
+
+#[async_trait]
+impl Source for Webhook {
+    fn fingerprint(&self) -> Option<String> {
+        None
+    }
+
+    fn is_live(&self) -> bool {
+        true
+    }
+
+    fn watch(&mut self, wake: Arc<Notify>) {
+        self.shared.door.lock().wake = Some(wake);
+    }
+
+    async fn open(&mut self, state: &Scope, _partial: Option<PartialCopy>) -> Result<()> {
+        // A poll that panicked was never closed.
+        self.taken.clear();
+        self.unread.clear();
+        self.state = Some(state.clone());
+        self.shared.door.lock().polling = true;
+        Ok(())
+    }
+
+    async fn read(&mut self) -> Result<Read> {
+        while self.unread.is_empty() {
+            let Some(ticket) = self.shared.door.lock().waiting.pop_front() else { break };
+            if ticket.answer.is_closed() {
+                continue;
+            }
+            self.unread.extend(
+                ticket
+                    .chunks
+                    .iter()
+                    .cloned()
+                    .map(|(batch, positions)| Read::Records(Chunk { batch, origin: "webhook".into(), positions })),
+            );
+            let mut progress = Txn::default();
+            progress.save(SUCCEEDED, &ticket.id);
+            progress.set_watermark(&Utc::now().to_rfc3339_opts(SecondsFormat::Millis, true));
+            self.unread.push_back(Read::Boundary { progress, stream: None });
+            self.taken.push_back(ticket);
+        }
+        Ok(self.unread.pop_front().unwrap_or(Read::End))
+    }
+
+    async fn release(&mut self) -> Result<()> {
+        let Some(state) = self.state.as_ref().filter(|_| !self.taken.is_empty()) else { return Ok(()) };
+        let last = state.load::<u128>(SUCCEEDED).await?;
+        let succeeded = self.taken.iter().position(|ticket| Some(ticket.id) == last).map_or(0, |place| place + 1);
+        self.taken.drain(..succeeded).for_each(|ticket| drop(ticket.answer.send(Ok(()))));
+        Ok(())
+    }
+
+    async fn close(&mut self, failure: Option<&Error>) {
+        (self.state, self.unread) = Default::default();
+        let mut door = self.shared.door.lock();
+        door.polling = false;
+        match failure {
+            // The watermark stops at the request that holds the bad record. The others get another poll.
+            Some(error) if error.class() == Class::BadRecord => {
+                self.taken.pop_front().into_iter().for_each(|ticket| drop(ticket.answer.send(Err(error.clone()))));
+                self.taken.drain(..).rev().for_each(|ticket| door.waiting.push_front(ticket));
+            }
+            // The cause is for the job's owner to read, not for its senders.
+            _ => self.taken.clear(),
+        }
+        if !door.waiting.is_empty() {
+            door.wake.iter().for_each(|wake| wake.notify_one());
+        }
+    }
+}
+
+#[async_trait]
+impl Operable for Webhook {
+    async fn reset(&mut self, _state: &Scope, to: &ResetTo) -> Result<Txn> {
+        match to {
+            ResetTo::Value(_) => Err(Error::invalid("a webhook keeps no requests, so none can be delivered again")
+                .with_help("have the sender repeat them")),
+            ResetTo::Start | ResetTo::Now => Ok(Txn::default()),
+        }
+    }
+}
+
+#[cfg(test)]
+#[path = "tests/source.rs"]
+mod tests;

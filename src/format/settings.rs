@@ -1,0 +1,119 @@
+//! The keys that say how bytes become records, and records bytes.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    Csv,
+    Json,
+    Jsonl,
+    Xml,
+    Lines,
+    Raw,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Compression {
+    #[serde(alias = "gz")]
+    Gzip,
+    #[serde(alias = "zst")]
+    Zstd,
+}
+
+/// Gathered from a source's own keys of the same names.
+#[derive(Clone, Debug, Default)]
+pub struct ReadFormat {
+    pub format: Option<Format>,
+    pub encoding: Option<String>,
+    pub records: Option<String>,
+    pub decode_command: Option<Vec<String>>,
+    pub csv: CsvReading,
+    pub xml: XmlReading,
+    /// `on_change = "append"`: a last record without its line end is not complete yet.
+    pub growing: bool,
+}
+
+/// `[source.csv]`
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CsvReading {
+    /// The character between cells, such as `";"` or `"\t"`. Default: detected.
+    pub delimiter: Option<String>,
+    /// The character around a cell that holds delimiters or line breaks; `""` for none. Default: `"`.
+    pub quote: Option<String>,
+    /// A character that takes the special meaning from the next one, such as `'\'`. Default: none.
+    pub escape: Option<String>,
+    /// Whether the first row names the columns. Default: true, unless `columns` is set.
+    pub header: Option<bool>,
+    /// The names of the columns. With `header = true` they replace the file's own. Default: the header's.
+    pub columns: Option<Vec<String>>,
+    /// How many lines come before the header. Default: title rows are detected.
+    pub skip_rows: Option<usize>,
+    /// How many rows at the end are not records. Default: 0, or 1 with `footer_check`.
+    pub skip_footer: Option<usize>,
+    /// jq over `{footer, count}`, the footer's cells and the number of records. It must give true. Default: none.
+    pub footer_check: Option<String>,
+    /// What to do with a row that has fewer or more cells than the header. Default: `error`.
+    #[serde(default)]
+    pub ragged: Ragged,
+    /// Whether spaces around a cell are dropped. Default: only if a space follows each delimiter of the header.
+    pub trim: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Ragged {
+    /// The row is a bad record.
+    #[default]
+    Error,
+    /// A short row is filled with empty cells. A long one is a bad record.
+    Pad,
+    /// As `pad`, and a long row adds columns, named `column_N`.
+    #[serde(alias = "allow")]
+    Keep,
+}
+
+/// `[source.xml]`
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct XmlReading {
+    /// Elements that are always a list, even where there is only one. Default: none.
+    #[serde(default)]
+    pub arrays: crate::config::Names,
+    /// Whether a field is named `ns:item` rather than `item`. Default: false.
+    #[serde(default)]
+    pub keep_prefixes: bool,
+}
+
+/// Gathered from a sink's own keys of the same names.
+#[derive(Clone, Debug, Default)]
+pub struct WriteFormat {
+    pub format: Option<Format>,
+    pub compress: Option<Compression>,
+    pub root: Option<String>,
+    pub element: Option<String>,
+    pub csv: CsvWriting,
+}
+
+/// `[sink.csv]`
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CsvWriting {
+    /// The character between cells. Default: `,`.
+    pub delimiter: Option<String>,
+    /// Whether the first row names the columns. Default: true.
+    pub header: Option<bool>,
+    /// The columns, in order. A record with any other field is a bad record. Default: the records' fields.
+    pub columns: Option<Vec<String>>,
+    /// Whether text that a spreadsheet would run as a formula gets a `'` before it. Default: true.
+    pub escape_formulas: Option<bool>,
+    /// Whether rows end in CR LF rather than LF. Default: false.
+    #[serde(default)]
+    pub crlf: bool,
+    /// Whether the file starts with a byte order mark, by which Excel knows UTF-8. Default: false.
+    #[serde(default)]
+    pub bom: bool,
+}

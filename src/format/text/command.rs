@@ -1,0 +1,171 @@
+//! Passes a file through `decode_command`. Its output counts as complete only if all the input could
+//! be read and the command exited with 0.
+
+use std::io::{self, Cursor, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use crate::config::Context;
+use crate::error::{Error, Result};
+
+const BLOCK_BYTES: usize = 64 * 1024;
+const COMPLAINT_BYTES: u64 = 2048;
+
+pub struct DecodeCommand {
+    program: PathBuf,
+    arguments: Vec<String>,
+    folder: PathBuf,
+    patience: Duration,
+}
+
+impl DecodeCommand {
+    pub fn new(words: &[String], context: &Context) -> Result<Self> {
+        let Some((program, arguments)) = words.split_first().filter(|(program, _)| !program.is_empty()) else {
+            return Err(Error::setting("decode_command", "the command is empty")
+                .with_help("list the program and its arguments, such as [\"gpg\", \"--decrypt\"]"));
+        };
+        let program = if program.contains('/') { context.path(program) } else { program.into() };
+        Ok(Self {
+            program,
+            arguments: arguments.to_vec(),
+            folder: context.folder.clone(),
+            patience: context.call_timeout(),
+        })
+    }
+
+    pub fn start(&self, mut input: Box<dyn Read + Send>) -> Result<Running> {
+        // The arguments may hold a passphrase, so messages name only the program.
+        let name = format!("decode_command `{}`", self.program.display());
+        let (stdin, mut feed) = io::pipe()?;
+        let (mut output, stdout) = io::pipe()?;
+        let (mut complaints, stderr) = io::pipe()?;
+        let child = Command::new(&self.program)
+            .args(&self.arguments)
+            .current_dir(&self.folder)
+            .stdin(Stdio::from(stdin))
+            .stdout(stdout)
+            .stderr(stderr)
+            .process_group(0)
+            .spawn()
+            .map_err(|error| {
+                Error::needs_person(format!("{name} cannot be started: {error}"))
+                    .with_help("install it, or give its full path")
+            })?;
+        let (send_block, blocks) = mpsc::sync_channel(2);
+        let (send_complaint, complaint) = mpsc::sync_channel(1);
+        let (patience, block) = (self.patience, Cursor::default());
+        let mut running = Running { name, child, reaped: false, feeder: None, blocks, block, complaint, patience };
+
+        running.feeder = Some(thread::Builder::new().spawn(move || {
+            // A command may stop reading early; its exit status says whether that is a fault.
+            while let Some(block) = read_block(&mut input)? {
+                if feed.write_all(&block).is_err() {
+                    break;
+                }
+            }
+            Ok(())
+        })?);
+        thread::Builder::new().spawn(move || {
+            while let Some(block) = read_block(&mut output).transpose() {
+                if send_block.send(block).is_err() {
+                    break;
+                }
+            }
+        })?;
+        thread::Builder::new().spawn(move || {
+            let mut said = Vec::new();
+            let _ = complaints.by_ref().take(COMPLAINT_BYTES).read_to_end(&mut said);
+            let _ = send_complaint.send(String::from_utf8_lossy(&said).trim().replace('\n', "; "));
+            let _ = io::copy(&mut complaints, &mut io::sink());
+        })?;
+        Ok(running)
+    }
+}
+
+fn read_block(stream: &mut impl Read) -> io::Result<Option<Vec<u8>>> {
+    let mut block = vec![0; BLOCK_BYTES];
+    loop {
+        match stream.read(&mut block) {
+            Ok(length) => {
+                block.truncate(length);
+                return Ok((length > 0).then_some(block));
+            }
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+pub struct Running {
+    name: String,
+    child: Child,
+    reaped: bool,
+    feeder: Option<JoinHandle<io::Result<()>>>,
+    blocks: Receiver<io::Result<Vec<u8>>>,
+    block: Cursor<Vec<u8>>,
+    complaint: Receiver<String>,
+    patience: Duration,
+}
+
+impl Running {
+    fn silent(&self) -> Error {
+        Error::outage(format!("{} was silent for {}", self.name, humantime::format_duration(self.patience)))
+            .with_help("check that it asks for no input from a terminal, or raise `timeout`")
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        let deadline = Instant::now() + self.patience;
+        let status = loop {
+            match self.child.try_wait()? {
+                Some(status) => break status,
+                None if Instant::now() > deadline => return Err(self.silent()),
+                None => thread::sleep(Duration::from_millis(1)),
+            }
+        };
+        self.reaped = true;
+        if let Some(feeder) = self.feeder.take() {
+            feeder.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        }
+        if status.success() {
+            return Ok(());
+        }
+        let said = self.complaint.recv_timeout(Duration::from_secs(1)).unwrap_or_default();
+        let message = format!("{} failed ({status}){}{said}", self.name, if said.is_empty() { "" } else { ": " });
+        Err(match status.code() {
+            Some(_) => Error::bad_record(message).with_help("run the command on the file by hand to see why"),
+            None => Error::outage(message),
+        })
+    }
+}
+
+impl Read for Running {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.block.position() == self.block.get_ref().len() as u64 {
+            match self.blocks.recv_timeout(self.patience) {
+                Ok(block) => self.block = Cursor::new(block?),
+                Err(RecvTimeoutError::Timeout) => return Err(self.silent().into()),
+                Err(RecvTimeoutError::Disconnected) => self.finish()?,
+            }
+        }
+        self.block.read(buffer)
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if !self.reaped {
+            let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
+            let _ = self.child.wait();
+        }
+        // The feeder holds the input's stream, which must be closed before another is opened.
+        if let Some(feeder) = self.feeder.take() {
+            let _ = feeder.join();
+        }
+    }
+}

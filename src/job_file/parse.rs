@@ -1,0 +1,187 @@
+//! Turns a job file's tables into a `JobConfig`, refusing what makes no sense.
+
+use std::path::Path;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use chrono_tz::Tz;
+
+use super::job::{JobConfig, SinkConfig, SourceConfig, StageConfig};
+use crate::catalog::{CATALOG, Configured, Kind};
+use crate::config::document::{Document, Table};
+use crate::config::schedule::host_zone;
+use crate::config::settings::{ExpectSettings, RetrySettings, Settings};
+use crate::config::text::Environment;
+use crate::config::{Cron, Expect, OnError, Period, Retry, Schedule, wording};
+use crate::error::{Error, Result, nearest};
+
+const MAX_CONCURRENCY: usize = 4096;
+const MAX_NAME_BYTES: usize = 128;
+
+/// `file` is absolute.
+pub fn parse(text: &str, file: &Path, environment: Environment) -> Result<JobConfig> {
+    static HOST_ZONE: LazyLock<Tz> = LazyLock::new(host_zone);
+    let folder = file.parent().unwrap_or(file);
+    let (document, mut top) = Document::parse(text, file, folder, environment)?;
+    let mut single =
+        |key: &str| top.entries.remove(key).map(|value| document.table(&format!("[{key}]"), value)).transpose();
+    let (source, dead_letter, alert) = (single("source")?, single("dead_letter")?, single("alert")?);
+    let (transforms, sinks) = (document.transforms(&mut top)?, document.tables(&mut top, "sink")?);
+    let settings: Settings = document.rest(top, &["source", "transform", "sink", "dead_letter", "alert"])?;
+
+    let located = |error: Error| document.origin.locate(&error);
+    let missing = |table: &str| {
+        located(
+            Error::invalid(format!("the job has no {table}")).with_help("`tidepoll init` writes a job to start from"),
+        )
+    };
+    let time_zone = settings.time_zone.as_deref().map_or(Ok(*HOST_ZONE), zone).map_err(located)?;
+    let schedule = Schedule::parse(settings.schedule.as_ref().map_or("10s", |text| &text.0), time_zone);
+    let job = JobConfig {
+        name: settings.name.unwrap_or_else(|| file.file_stem().unwrap_or_default().to_string_lossy().into_owned()),
+        folder: folder.to_owned(),
+        schedule: schedule.map_err(|error| located(error.under("schedule")))?,
+        start_delay: settings.start_delay.map_or(Duration::ZERO, |delay| delay.0),
+        expect: settings.expect.map(|settings| expect(settings, time_zone)).transpose().map_err(located)?,
+        time_zone,
+        on_error: settings.on_error.unwrap_or_default(),
+        retry: retry(settings.retry.unwrap_or_default()).map_err(|error| located(error.under("retry")))?,
+        concurrency: settings.concurrency.unwrap_or(1),
+        ordering_key: settings.ordering_key,
+        timeout: settings.timeout.map(|timeout| timeout.0),
+        max_record_bytes: settings.max_record_size.map_or(16 << 20, |size| size.0.try_into().unwrap_or(usize::MAX)),
+        source: document.source(source.ok_or_else(|| missing("[source]"))?)?,
+        transforms,
+        sinks: sinks.into_iter().map(|table| document.sink(table)).collect::<Result<_>>()?,
+        dead_letter: dead_letter.map(|table| document.sink(table)).transpose()?,
+        alert: alert.map(|table| document.sink(table)).transpose()?,
+        origin: document.origin.clone(),
+    };
+    if job.sinks.is_empty() {
+        return Err(missing("[[sink]]"));
+    }
+    validate(&job).map_err(located)?;
+    Ok(job)
+}
+
+/// A name goes into URLs, file names and the state's keys.
+pub fn check_name(name: &str) -> Result<()> {
+    let unfit = |letter: char| letter.is_control() || matches!(letter, '/' | '\\');
+    if name.trim().is_empty() || name.len() > MAX_NAME_BYTES || name.starts_with('.') || name.contains(unfit) {
+        return Err(Error::setting("name", format!("{name:?} cannot be a name")).with_help(format!(
+            "a name has 1 to {MAX_NAME_BYTES} bytes, no slash or control character, and no dot at its start"
+        )));
+    }
+    Ok(())
+}
+
+fn validate(job: &JobConfig) -> Result<()> {
+    check_name(&job.name)?;
+    if !(1..=MAX_CONCURRENCY).contains(&job.concurrency) {
+        return Err(Error::setting("concurrency", format!("`concurrency` must be from 1 to {MAX_CONCURRENCY}")));
+    }
+    if !(1..=1 << 30).contains(&job.max_record_bytes) {
+        return Err(Error::setting("max_record_size", "`max_record_size` must be from 1 byte to 1GiB"));
+    }
+    if job.ordering_key.as_deref() == Some("") {
+        return Err(Error::setting("ordering_key", "`ordering_key` must name a field"));
+    }
+    if job.dead_letter.is_some() && job.on_error != OnError::DeadLetter {
+        return Err(Error::setting("dead_letter", "[dead_letter] would never get a record")
+            .with_help("set on_error = \"dead-letter\" above the first [table], or remove it"));
+    }
+    check_timeout(job.timeout)?;
+    check_timeout(job.source.timeout).map_err(|error| error.under("source"))?;
+    let listed = job.sinks.iter().enumerate().map(|(index, sink)| (format!("sink.{index}"), sink));
+    let others = [("dead_letter", &job.dead_letter), ("alert", &job.alert)];
+    for (table, sink) in listed.chain(others.into_iter().filter_map(|(key, sink)| Some((key.into(), sink.as_ref()?)))) {
+        let checked = check_timeout(sink.timeout).and_then(|()| sink.name.as_deref().map_or(Ok(()), check_name));
+        checked.map_err(|error| error.under(&table))?;
+    }
+    Ok(())
+}
+
+fn check_timeout(timeout: Option<Duration>) -> Result<()> {
+    match timeout {
+        Some(Duration::ZERO) => Err(Error::setting("timeout", "`timeout` must be longer than 0s")),
+        _ => Ok(()),
+    }
+}
+
+fn zone(name: &str) -> Result<Tz> {
+    name.parse().map_err(|_| {
+        let names = || chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name());
+        let by_city = names().find(|zone| zone.rsplit('/').next().is_some_and(|city| city.eq_ignore_ascii_case(name)));
+        let help = match by_city.or_else(|| nearest(name, names()).first().copied()) {
+            Some(zone) => format!("did you mean \"{zone}\"?"),
+            None => "write an IANA name such as \"Europe/Berlin\"".to_owned(),
+        };
+        Error::setting("time_zone", format!("\"{name}\" is not a time zone")).with_help(help)
+    })
+}
+
+fn retry(settings: RetrySettings) -> Result<Retry> {
+    // A default gives way to what was written, so that one key alone is never a contradiction.
+    let longest = settings.max_backoff.map(|period| period.0);
+    let usual = Duration::from_millis(200);
+    let backoff = settings.backoff.map_or(usual.min(longest.unwrap_or(usual)), |period| period.0);
+    let max_backoff = longest.unwrap_or(backoff.max(Duration::from_secs(30)));
+    let attempts = settings.attempts.unwrap_or(3);
+    if attempts == 0 {
+        Err(Error::setting("attempts", "`attempts` counts the first try too, so it must be at least 1"))
+    } else if max_backoff < backoff {
+        Err(Error::setting("max_backoff", "`max_backoff` is shorter than `backoff`"))
+    } else if max_backoff.is_zero() {
+        Err(Error::setting("max_backoff", "`max_backoff` must be longer than 0s"))
+    } else {
+        // No wait at all would never double, and an outage would be tried in a tight loop.
+        Ok(Retry { attempts, backoff: backoff.max(Duration::from_millis(1)), max_backoff })
+    }
+}
+
+fn expect(settings: ExpectSettings, zone: Tz) -> Result<Expect> {
+    match (settings.every, settings.by) {
+        (Some(Period(Duration::ZERO)), None) => Err(Error::setting("expect.every", "`every` must be longer than 0s")),
+        (Some(every), None) => Ok(Expect::Every(every.0)),
+        (None, Some(by)) => Cron::parse(&by, zone).map(Expect::By).map_err(|error| error.under("expect.by")),
+        _ => Err(Error::setting("expect", "`expect` takes either `every` or `by`")
+            .with_help("write expect = { every = \"26h\" } or expect = { by = \"0 7 * * MON-FRI\" }")),
+    }
+}
+
+impl<'t> Document<'t> {
+    fn source(&self, mut table: Table<'t>) -> Result<SourceConfig> {
+        let timeout = self.take::<Period>(&mut table, "timeout")?.map(|timeout| timeout.0);
+        Ok(SourceConfig { timeout, kind: self.by_type(table, &CATALOG.sources, &["type", "timeout"])? })
+    }
+
+    fn sink(&self, mut table: Table<'t>) -> Result<SinkConfig> {
+        let name = self.take(&mut table, "name")?;
+        let timeout = self.take::<Period>(&mut table, "timeout")?.map(|timeout| timeout.0);
+        let transforms = self.transforms(&mut table)?;
+        let kind = self.by_type(table, &CATALOG.sinks, &["type", "name", "timeout", "transform"])?;
+        Ok(SinkConfig { name, timeout, transforms, kind })
+    }
+
+    fn transforms(&self, owner: &mut Table<'t>) -> Result<Vec<StageConfig>> {
+        let tables = self.tables(owner, "transform")?;
+        tables.into_iter().map(|table| self.by_type(table, &CATALOG.stages, &["type"])).collect()
+    }
+
+    /// Reads the rest of `table` as the kind that its `type` names. `shared` are the keys that every kind has.
+    fn by_type<S: ?Sized>(&self, mut table: Table<'t>, kinds: &[Kind<S>], shared: &[&str]) -> Result<Configured<S>> {
+        let known: Vec<&str> = kinds.iter().map(|kind| kind.name).collect();
+        let span = table.entries.get("type").map_or(table.span.clone(), toml::Spanned::span);
+        let Some(name) = self.take::<String>(&mut table, "type")? else {
+            let error = Error::invalid(format!("{} needs the key `type`", table.title));
+            return Err(self.mistake(&span, &error.with_help(wording::choices("", &known))));
+        };
+        let Some(kind) = kinds.iter().find(|kind| kind.name == name) else {
+            let meant = CATALOG.source_called(&name.to_lowercase()).map_or(name.as_str(), |kind| kind.name);
+            let error = Error::invalid(format!("\"{name}\" is not a type of {}", table.title));
+            return Err(self.mistake(&span, &error.with_help(wording::choices(meant, &known))));
+        };
+        table.title = format!("a {} of type \"{name}\"", table.title);
+        kind.read(self, table, shared)
+    }
+}

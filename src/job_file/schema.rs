@@ -1,0 +1,59 @@
+//! The job file's JSON Schema, made from the same types that read it.
+
+use serde_json::{Value, json};
+
+use crate::catalog::{CATALOG, Kind};
+use crate::config::schema::of;
+use crate::config::settings::Settings;
+
+pub fn job_file() -> Value {
+    let timeout = json!({ "type": "string", "description": "Replaces the job's `timeout` here." });
+    let name = json!({
+        "type": "string",
+        "description": "The name under which the sink's state is kept. Default: made from its type and target.",
+    });
+    let sink_transform = one_or_more("transform", "Transforms for this sink alone, after the job's.");
+
+    let mut job = of::<Settings>();
+    job["$schema"] = "https://json-schema.org/draft/2020-12/schema".into();
+    job["title"] = "tidepoll job".into();
+    job["required"] = json!(["source", "sink"]);
+    let keys = &mut job["properties"];
+    keys["source"] = one("source", "Where records come from.");
+    keys["transform"] = one_or_more("transform", "Changes to each record, in order.");
+    keys["sink"] = one_or_more("sink", "Where records go. Each sink gets all of them.");
+    keys["dead_letter"] = one("sink", "A sink that also gets each dead letter. Needs `on_error = \"dead-letter\"`.");
+    keys["alert"] = one("sink", "A sink that is told when the job becomes blocked, failing, late or recovered.");
+    job["$defs"] = json!({
+        "source": by_type(&CATALOG.sources, &[("timeout", &timeout)]),
+        "transform": by_type(&CATALOG.stages, &[]),
+        "sink": by_type(&CATALOG.sinks, &[("name", &name), ("timeout", &timeout), ("transform", &sink_transform)]),
+    });
+    job
+}
+
+fn by_type<S: ?Sized>(kinds: &[Kind<S>], shared: &[(&str, &Value)]) -> Value {
+    let tagged = |kind: &Kind<S>| {
+        let (kind, mut schema) = (kind.name, kind.schema());
+        schema["title"] = kind.into();
+        schema["properties"]["type"] = json!({ "const": kind });
+        for (key, value) in shared {
+            schema["properties"][key] = (*value).clone();
+        }
+        match schema["required"].as_array_mut() {
+            Some(required) => required.push("type".into()),
+            None => schema["required"] = json!(["type"]),
+        }
+        schema
+    };
+    json!({ "oneOf": kinds.iter().map(tagged).collect::<Vec<_>>() })
+}
+
+fn one(definition: &str, description: &str) -> Value {
+    json!({ "description": description, "$ref": format!("#/$defs/{definition}") })
+}
+
+fn one_or_more(definition: &str, description: &str) -> Value {
+    let item = json!({ "$ref": format!("#/$defs/{definition}") });
+    json!({ "description": description, "anyOf": [{ "type": "array", "items": item }, item] })
+}

@@ -1,0 +1,119 @@
+//! `filter` and `map`. A record for which the expression fails has no output at all.
+
+pub mod settings;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::output::{self, Documents};
+use super::{Meta, Stage, StageSettings, Transform, Transformed};
+use crate::config::Context;
+use crate::error::Result;
+use crate::jq::{Jq, Text, Value};
+use crate::record::Batch;
+
+#[derive(Debug)]
+pub struct FilterSettings(pub settings::Expression);
+
+impl StageSettings for FilterSettings {
+    fn build(&self, _context: &Context) -> Result<Stage> {
+        Ok(Stage::Stateless(Box::new(Filter(Expression::new(&self.0.expr)?))))
+    }
+}
+
+#[derive(Debug)]
+pub struct MapSettings(pub settings::Expression);
+
+impl StageSettings for MapSettings {
+    fn build(&self, context: &Context) -> Result<Stage> {
+        let expression = Expression::new(&self.0.expr)?;
+        Ok(Stage::Stateless(Box::new(Map { expression, max_record_bytes: context.max_record_bytes })))
+    }
+}
+
+#[derive(Clone)]
+struct Expression {
+    jq: Jq,
+    /// `$meta`, and above all its `id`, cost more than most expressions, so they are made only if used.
+    uses_meta: bool,
+    uses_id: bool,
+}
+
+impl Expression {
+    fn new(text: &str) -> Result<Self> {
+        let is_cheap = |after: &str| [".job", ".origin", ".line"].iter().any(|field| after.starts_with(field));
+        Ok(Self {
+            jq: Jq::compile("expr", text, &["meta"])?,
+            uses_meta: text.contains("$meta"),
+            uses_id: !text.split("$meta").skip(1).all(is_cheap),
+        })
+    }
+
+    /// Gives a function that runs the expression on one record of `batch`.
+    fn over<'a>(
+        &'a self,
+        batch: &'a Batch,
+        meta: &'a dyn Meta,
+    ) -> impl Fn(usize, &mut dyn FnMut(Value) -> Result<()>) -> Result<()> + 'a {
+        let names = batch.schema().into_iter().flat_map(|schema| schema.names()).map(|name| Text::new(name));
+        let columns: Vec<_> = names.enumerate().filter(|(_, name)| self.jq.may_read(name)).collect();
+        let (job, origin) = (Value::text(meta.job()), Value::text(meta.origin()));
+        let about = move |index: usize| {
+            let id = if self.uses_id { meta.id(index).into() } else { Value::Null };
+            let line = meta.line(index).map_or(Value::Null, |line| (line as usize).into());
+            let members = [("job", job.clone()), ("id", id), ("origin", origin.clone()), ("line", line)];
+            Value::object(members.map(|(name, value)| (Text::new(name), value)))
+        };
+        move |index, take| {
+            let about = if self.uses_meta { about(index) } else { Value::Null };
+            self.jq.each_output(Value::from_record(batch.record(index), &columns)?, &[about], take)
+        }
+    }
+}
+
+struct Filter(Expression);
+
+#[async_trait]
+impl Transform for Filter {
+    async fn apply(&mut self, batch: Arc<Batch>, meta: Arc<dyn Meta>) -> Result<Transformed> {
+        let expression = self.0.clone();
+        crate::blocking::run(move || {
+            let run = expression.over(&batch, meta.as_ref());
+            let (mut kept, mut faults) = (Vec::new(), Vec::new());
+            for index in 0..batch.len() {
+                let mut keep = false;
+                let outcome = run(index, &mut |answer| {
+                    keep |= answer.is_true();
+                    Ok(())
+                });
+                match outcome {
+                    Ok(()) => kept.extend(keep.then_some(index)),
+                    Err(error) => faults.push((index, error)),
+                }
+            }
+            let output = if kept.len() == batch.len() { Arc::clone(&batch) } else { Arc::new(batch.select(&kept)) };
+            Ok(output::transformed(output, batch.len(), kept, faults))
+        })
+        .await
+    }
+}
+
+struct Map {
+    expression: Expression,
+    max_record_bytes: usize,
+}
+
+#[async_trait]
+impl Transform for Map {
+    async fn apply(&mut self, batch: Arc<Batch>, meta: Arc<dyn Meta>) -> Result<Transformed> {
+        let (expression, max_record_bytes) = (self.expression.clone(), self.max_record_bytes);
+        crate::blocking::run(move || {
+            let run = expression.over(&batch, meta.as_ref());
+            Documents::from_each(&batch, max_record_bytes, |index, documents| {
+                run(index, &mut |value| documents.push(|out| value.write_json(out)))
+            })
+        })
+        .await
+    }
+}

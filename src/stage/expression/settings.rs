@@ -1,0 +1,11 @@
+//! The keys of `filter` and `map`.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Expression {
+    /// jq over the record. `$meta` has `job`, `id`, `origin` and `line`.
+    pub expr: String,
+}

@@ -1,0 +1,224 @@
+//! Picks, casts and renames fields. No value is overwritten by another, and on a table, all but a
+//! cast only changes the map of its columns.
+
+mod cast;
+pub mod settings;
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use self::cast::Cast;
+use super::output::{self, Documents};
+use super::{Meta, Stage, StageSettings, Transform, Transformed};
+use crate::config::Context;
+use crate::error::{Error, Result};
+use crate::record::{Batch, Cell, Record, Schema, json};
+
+impl StageSettings for settings::Fields {
+    fn build(&self, context: &Context) -> Result<Stage> {
+        build(self, context).map(Stage::Stateless)
+    }
+}
+
+fn build(config: &settings::Fields, context: &Context) -> Result<Box<dyn Transform>> {
+    let cast = |(name, kind): (&String, &String)| match Cast::new(kind, config.decimal_mark) {
+        Ok(cast) => Ok((name.clone(), cast)),
+        Err(error) => Err(error.under(name).under("cast")),
+    };
+    let rules = Rules {
+        select: config.select.clone().map(|names| names.0),
+        drop: config.drop.0.clone(),
+        cast: config.cast.iter().map(cast).collect::<Result<_>>()?,
+        rename: config.rename.clone(),
+        max_record_bytes: context.max_record_bytes,
+    };
+    rules.check()?;
+    Ok(Box::new(Fields { rules: Arc::new(rules), plan: None }))
+}
+
+struct Rules {
+    select: Option<Vec<String>>,
+    drop: Vec<String>,
+    cast: BTreeMap<String, Cast>,
+    rename: BTreeMap<String, String>,
+    max_record_bytes: usize,
+}
+
+/// What the rules come to for tables of one schema.
+struct Plan {
+    input: Arc<Schema>,
+    output: Arc<Schema>,
+    columns: Vec<usize>,
+    casts: Vec<Option<Cast>>,
+}
+
+struct Fields {
+    rules: Arc<Rules>,
+    plan: Option<Arc<Plan>>,
+}
+
+impl Rules {
+    fn check(&self) -> Result<()> {
+        match &self.select {
+            Some(_) if !self.drop.is_empty() => return Err(Error::setting("drop", "use `select` or `drop`, not both")),
+            Some(names) if names.is_empty() => return Err(Error::setting("select", "the list is empty")),
+            None if self.drop.is_empty() && self.cast.is_empty() && self.rename.is_empty() => {
+                return Err(Error::setting("type", "this transform does nothing")
+                    .with_help("set `select`, `drop`, `cast` or `rename`"));
+            }
+            _ => {}
+        }
+        let named = self.cast.keys().map(|name| ("cast", name)).chain(self.rename.keys().map(|name| ("rename", name)));
+        for (key, name) in named {
+            if self.drop.contains(name) || self.select.as_ref().is_some_and(|select| !select.contains(name)) {
+                return Err(Error::setting(key, format!("the field {name:?} is already gone by then"))
+                    .with_help("`select` or `drop` comes first, then `cast`, then `rename`; all use the old names"));
+            }
+        }
+        if let Some(name) = first_repeated(self.select.iter().flatten().map(String::as_str)) {
+            return Err(Error::setting("select", format!("{name:?} is listed twice")));
+        }
+        match first_repeated(self.rename.values().map(String::as_str)) {
+            Some(name) => Err(Error::setting("rename", format!("two fields would be named {name:?}"))),
+            None => Ok(()),
+        }
+    }
+
+    /// Gives a field that differs only in case from one that the rules name, and lack, the rules' spelling.
+    fn respell<T>(&self, fields: &mut [(Cow<'_, str>, T)]) {
+        let named = || self.select.iter().flatten().chain(&self.drop).chain(self.cast.keys()).chain(self.rename.keys());
+        for wanted in named() {
+            let is_alike = |name: &str| name.eq_ignore_ascii_case(wanted) && named().all(|other| other != name);
+            if fields.iter().all(|(name, _)| name != wanted)
+                && let Some((name, _)) = fields.iter_mut().find(|(name, _)| is_alike(name))
+            {
+                *name = wanted.clone().into();
+            }
+        }
+    }
+
+    fn new_name<'a>(&'a self, name: &'a str) -> &'a str {
+        self.rename.get(name).map_or(name, String::as_str)
+    }
+
+    fn check_new_names<'a>(&self, names: impl Iterator<Item = &'a str> + Clone) -> Result<()> {
+        match self.rename.values().find(|new| names.clone().filter(|name| name == new).count() > 1) {
+            Some(name) => Err(Error::bad_record(format!("`rename` would give the record two fields named {name:?}"))
+                .with_help("drop or rename the other one too")),
+            None => Ok(()),
+        }
+    }
+
+    /// `None` if a selected field lies inside a column, so that the rows must be read as documents.
+    fn plan(&self, schema: &Arc<Schema>) -> Result<Option<Plan>> {
+        let mut fields: Vec<_> = schema.names().iter().map(|name| (name.into(), ())).collect();
+        self.respell(&mut fields);
+        let input = Schema::new(fields.into_iter().map(|(name, ())| name.into_owned()).collect());
+        let selected = self.select.iter().flatten().map(|name| ("select", name));
+        let named = selected.chain(self.cast.keys().map(|name| ("cast", name)));
+        let mut is_nested = false;
+        for (key, name) in named.chain(self.rename.keys().map(|name| ("rename", name))) {
+            match name.split_once('.') {
+                _ if input.position(name).is_some() => {}
+                Some((outer, _)) if self.select.is_some() && input.position(outer).is_some() => is_nested = true,
+                _ => return Err(output::no_such_field(key, name, input.names())),
+            }
+        }
+        if is_nested {
+            return Ok(None);
+        }
+        let kept = || self.select.as_deref().unwrap_or(input.names()).iter().filter(|name| !self.drop.contains(name));
+        self.check_new_names(kept().map(|name| self.new_name(name)))?;
+        Ok(Some(Plan {
+            input: Arc::clone(schema),
+            output: Schema::new(kept().map(|name| self.new_name(name).to_owned()).collect()),
+            columns: match &self.select {
+                Some(names) => names.iter().filter_map(|name| input.position(name)).collect(),
+                None => {
+                    (0..input.names().len()).filter(|column| !self.drop.contains(&input.names()[*column])).collect()
+                }
+            },
+            casts: kept().map(|name| self.cast.get(name).cloned()).collect(),
+        }))
+    }
+
+    /// A document may lack any field, and then goes on without it.
+    fn document(&self, record: Record<'_>, documents: &mut Documents) -> Result<()> {
+        let mut members = record.fields().ok_or_else(|| output::not_an_object("fields"))?;
+        self.respell(&mut members);
+        if let Some(select) = &self.select {
+            let find = |name: &String| match members.iter().rfind(|(known, _)| known == name) {
+                Some((_, cell)) => Some(cell.clone()),
+                None => name.contains('.').then(|| record.field(name)).flatten(),
+            };
+            members = select.iter().filter_map(|name| Some((name.as_str().into(), find(name)?))).collect();
+        }
+        members.retain(|(name, _)| !self.drop.iter().any(|dropped| dropped == name));
+        self.check_new_names(members.iter().map(|(name, _)| self.new_name(name)))?;
+        documents.push(|out| {
+            let mut scratch = String::new();
+            out.push(b'{');
+            for (index, (name, cell)) in members.iter().enumerate() {
+                out.extend((index > 0).then_some(b','));
+                json::write_string(self.new_name(name), out);
+                out.push(b':');
+                json::write_cell(&cast(self.cast.get(&**name), name, cell.clone(), &mut scratch)?, out);
+            }
+            out.push(b'}');
+            Ok(())
+        })
+    }
+}
+
+fn first_repeated<'a>(mut names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let mut seen = HashSet::new();
+    names.find(|name| !seen.insert(*name))
+}
+
+fn cast<'a>(cast: Option<&Cast>, name: &str, cell: Cell<'a>, scratch: &'a mut String) -> Result<Cell<'a>> {
+    let Some(cast) = cast else { return Ok(cell) };
+    cast.apply(&cell, scratch).map_err(|error| error.at(format_args!("the field {name:?}")))
+}
+
+impl Plan {
+    fn cast_rows(&self, batch: &Batch) -> Transformed {
+        let mut scratch = String::new();
+        output::table(batch, Arc::clone(&self.output), |index, rows| {
+            for (&column, kind) in self.columns.iter().zip(&self.casts) {
+                let cell = batch.record(index).cell(column);
+                rows.push(&cast(kind.as_ref(), &self.input.names()[column], cell, &mut scratch)?);
+            }
+            Ok(())
+        })
+    }
+}
+
+#[async_trait]
+impl Transform for Fields {
+    async fn apply(&mut self, batch: Arc<Batch>, _meta: Arc<dyn Meta>) -> Result<Transformed> {
+        if let Some(schema) =
+            batch.schema().filter(|schema| self.plan.as_ref().is_none_or(|plan| plan.input != **schema))
+        {
+            match self.rules.plan(schema) {
+                Ok(plan) => self.plan = plan.map(Arc::new),
+                Err(error) => return Ok(output::all_bad(&batch, &error)),
+            }
+        }
+        let (rules, plan) = (Arc::clone(&self.rules), batch.schema().and(self.plan.clone()));
+        if let Some(plan) = plan.as_ref().filter(|_| rules.cast.is_empty())
+            && let Some(projected) = batch.project(Arc::clone(&plan.output), &plan.columns)
+        {
+            return Ok(Transformed { batch: Arc::new(projected), inputs: None, faults: Vec::new() });
+        }
+        crate::blocking::run(move || match plan {
+            Some(plan) => Ok(plan.cast_rows(&batch)),
+            None => Documents::from_each(&batch, rules.max_record_bytes, |index, documents| {
+                rules.document(batch.record(index), documents)
+            }),
+        })
+        .await
+    }
+}

@@ -1,0 +1,24 @@
+//! `group`: one record for each value of some fields, holding the records that have it.
+
+mod preview;
+pub mod settings;
+mod shape;
+mod sink;
+mod source;
+pub mod stored;
+
+use self::settings::Group;
+use super::{Stage, StageSettings, Stateful};
+use crate::config::Context;
+use crate::error::Result;
+
+impl StageSettings for Group {
+    fn build(&self, context: &Context) -> Result<Stage> {
+        let preview = preview::Grouping::new(self)?;
+        Ok(Stage::Stateful(Stateful {
+            sink: Box::new(sink::Sealer::new(&self.by.0, &context.job)),
+            source: Box::new(source::Groups::new(preview.into.clone(), context.max_record_bytes)),
+            preview: Box::new(preview),
+        }))
+    }
+}

@@ -1,0 +1,15 @@
+//! The keys of `group`.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config::Names;
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Group {
+    /// The fields whose values make a group.
+    pub by: Names,
+    /// The field that holds a group's members. Default: `records`.
+    pub into: Option<String>,
+}

@@ -1,0 +1,118 @@
+//! A lookup's file, held in memory and read again when it changes. It is used whole or not at all.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{Read, Seek, SeekFrom};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::Row;
+use crate::config::Context;
+use crate::error::{Class, Error, Result};
+use crate::format::settings::{Format, ReadFormat};
+use crate::format::{Input, Piece, ReadOptions, Reader, Start};
+use crate::stage::output::no_such_field;
+
+const MAX_BYTES: usize = 512 << 20;
+
+type Rows = HashMap<Box<str>, Row>;
+/// The inode, the size and the time of the last change.
+type Version = (u64, u64, i64, i64);
+
+#[derive(Clone)]
+pub struct FileTable {
+    path: Arc<Path>,
+    key: Arc<str>,
+    options: Arc<ReadOptions>,
+    loaded: Option<(Version, Arc<Rows>)>,
+}
+
+impl FileTable {
+    pub fn new(path: PathBuf, key: &str, config: &super::settings::Lookup, context: &Context) -> Result<Self> {
+        if config.format == Some(Format::Raw) {
+            return Err(Error::setting("format", "a `raw` file has no rows to look up"));
+        }
+        let format = ReadFormat {
+            format: config.format,
+            encoding: config.encoding.clone(),
+            records: config.records.clone(),
+            csv: config.csv.clone().unwrap_or_default(),
+            ..ReadFormat::default()
+        };
+        Ok(Self { path: path.into(), key: key.into(), options: ReadOptions::new(&format, context)?, loaded: None })
+    }
+
+    pub async fn rows(&mut self) -> Result<Arc<Rows>> {
+        let table = self.clone();
+        let (version, rows) = crate::blocking::run(move || table.current()).await.map_err(|error| {
+            // A fault in this file is not the fault of the record that is looked up.
+            let class = if error.class() == Class::BadRecord { Class::NeedsPerson } else { error.class() };
+            error.with_class(class).at(format_args!("the lookup file {}", self.path.display()))
+        })?;
+        self.loaded = Some((version, Arc::clone(&rows)));
+        Ok(rows)
+    }
+
+    fn version(&self) -> Result<Version> {
+        let about = fs::metadata(&self.path).map_err(|error| Error::needs_person(error).with_help("check `file`"))?;
+        Ok((about.ino(), about.len(), about.ctime(), about.ctime_nsec()))
+    }
+
+    fn current(&self) -> Result<(Version, Arc<Rows>)> {
+        let version = self.version()?;
+        if let Some(loaded) = self.loaded.as_ref().filter(|(loaded, _)| *loaded == version) {
+            return Ok(loaded.clone());
+        }
+        let rows = self.load();
+        if self.version()? != version {
+            return Err(Error::outage("it changed while it was read"));
+        }
+        Ok((version, Arc::new(rows?)))
+    }
+
+    fn load(&self) -> Result<Rows> {
+        let input = Box::new(LocalFile(Arc::clone(&self.path)));
+        let mut reader = Reader::open(input, &self.path.to_string_lossy(), &self.options, Start::Beginning)?;
+        let (mut rows, mut bytes, mut first_names) = (Rows::new(), 0, None);
+        while let Some(piece) = reader.next_piece()? {
+            let batch = match piece {
+                Piece::Records { batch, .. } => batch,
+                Piece::Bad { line, error, .. } => return Err(error.at(format_args!("line {line}"))),
+            };
+            for (index, record) in batch.records().enumerate() {
+                let Some(key) = record.field(&self.key) else {
+                    let names = || record.fields().into_iter().flatten().map(|(name, _)| name.into_owned()).collect();
+                    first_names.get_or_insert_with(names);
+                    continue;
+                };
+                let Some(key) = key.as_text().filter(|key| !key.is_empty()) else { continue };
+                let row: Row = record.to_json().into();
+                bytes += key.len() + row.len();
+                if rows.insert(key.into(), row.clone()).is_some_and(|earlier| earlier != row) {
+                    let line = batch.line(index).unwrap_or(0);
+                    return Err(Error::needs_person(format!("line {line}: an earlier row also has the key {key:?}"))
+                        .with_help("keep one row for each key"));
+                }
+            }
+            if bytes > MAX_BYTES {
+                return Err(Error::needs_person("its rows take more than 512 MiB")
+                    .with_help("load them into a database, and look them up with `url` and `query`"));
+            }
+        }
+        match first_names.filter(|_| rows.is_empty()) {
+            Some::<Vec<String>>(names) => Err(no_such_field("key", &self.key, &names)),
+            None => Ok(rows),
+        }
+    }
+}
+
+struct LocalFile(Arc<Path>);
+
+impl Input for LocalFile {
+    fn open_at(&mut self, offset: u64) -> Result<Box<dyn Read + Send>> {
+        let mut file = File::open(&self.0)?;
+        file.seek(SeekFrom::Start(offset))?;
+        Ok(Box::new(file))
+    }
+}

@@ -1,0 +1,175 @@
+//! Adds the row that a field points to. Null means that there is no such row, never that the lookup
+//! could not be made.
+
+mod cache;
+mod file;
+pub mod settings;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use cache::Cache;
+use file::FileTable;
+
+use super::output::{self, Documents};
+use super::{Meta, Stage, StageSettings, Transform, Transformed};
+use crate::config::Context;
+use crate::database::lookup::RowQuery;
+use crate::error::{Class, Error, Result};
+use crate::record::{Batch, Cell, Schema};
+
+const DEFAULT_CACHE_BYTES: u64 = 8 << 20;
+const DEFAULT_CACHE_TIME: Duration = Duration::from_secs(60);
+
+/// As JSON.
+type Row = Arc<str>;
+
+impl StageSettings for settings::Lookup {
+    fn build(&self, context: &Context) -> Result<Stage> {
+        build(self, context).map(Stage::Stateless)
+    }
+}
+
+fn build(config: &settings::Lookup, context: &Context) -> Result<Box<dyn Transform>> {
+    let refuse = |keys: &[(&str, bool)], other: &str| match keys.iter().find(|(_, is_set)| *is_set) {
+        Some((key, _)) => Err(Error::setting(key, format!("`{key}` has no meaning in a lookup with `{other}`"))),
+        None => Ok(()),
+    };
+    let rows = match (&config.file, &config.url) {
+        (Some(path), _) => {
+            let keys = [
+                ("url", config.url.is_some()),
+                ("query", config.query.is_some()),
+                ("password", config.password.is_some()),
+                ("ca_file", config.ca_file.is_some()),
+                ("cache_size", config.cache_size.is_some()),
+                ("cache_for", config.cache_for.is_some()),
+            ];
+            refuse(&keys, "file")?;
+            let key = config.key.as_ref().ok_or_else(|| {
+                Error::setting("file", "`key` is missing")
+                    .with_help("set it to the file's field that `on` is matched against")
+            })?;
+            Rows::File(FileTable::new(context.path(path), key, config, context)?)
+        }
+        (None, Some(url)) => {
+            let reading = [("format", config.format.is_some()), ("encoding", config.encoding.is_some())];
+            refuse(
+                &[("key", config.key.is_some()), ("records", config.records.is_some()), ("csv", config.csv.is_some())],
+                "url",
+            )?;
+            refuse(&reading, "url")?;
+            let query = config.query.as_ref().ok_or_else(|| {
+                Error::setting("url", "`query` is missing")
+                    .with_help("such as \"select * from cities where code = :key\"")
+            })?;
+            let query = RowQuery::new(url, config.password.as_ref(), config.ca_file.as_deref(), query, context)?;
+            let max_bytes = config.cache_size.map_or(DEFAULT_CACHE_BYTES, |size| size.0);
+            Rows::Query(
+                Box::new(query),
+                Cache::new(max_bytes, config.cache_for.map_or(DEFAULT_CACHE_TIME, |time| time.0)),
+            )
+        }
+        (None, None) => return Err(Error::setting("on", "a lookup needs `file` with `key`, or `url` with `query`")),
+    };
+    let (on, into) = (config.on.clone(), config.into.as_str().into());
+    Ok(Box::new(Lookup { on, into, rows, max_record_bytes: context.max_record_bytes }))
+}
+
+enum Rows {
+    File(FileTable),
+    Query(Box<RowQuery>, Cache),
+}
+
+struct Lookup {
+    on: String,
+    into: Arc<str>,
+    rows: Rows,
+    max_record_bytes: usize,
+}
+
+/// An empty cell points to nothing.
+fn key<'a>(batch: &'a Batch, index: usize, on: &str) -> Option<Cell<'a>> {
+    batch.record(index).field(on).filter(|key| key.as_text().is_some_and(|text| !text.is_empty()))
+}
+
+/// Each key is asked for once a batch. That it has no row is not remembered for longer, since the row
+/// may be added at any moment.
+async fn query_rows(query: &mut RowQuery, cache: &mut Cache, batch: &Batch, on: &str) -> Result<Answers> {
+    let mut answers = Answers::new();
+    for key in (0..batch.len()).filter_map(|index| key(batch, index, on)) {
+        let text = key.as_text().unwrap_or_default();
+        if answers.contains_key(text) {
+            continue;
+        }
+        let answer = match cache.get(text) {
+            Some(row) => Ok(Some(row)),
+            None => match query.first_row(&key).await {
+                Err(error) if error.class() != Class::BadRecord => return Err(error),
+                answer => answer.map(|row| row.map(|row| cache.insert(text, row.into()))),
+            },
+        };
+        answers.insert(text.to_owned(), answer);
+    }
+    Ok(answers)
+}
+
+type Answers = HashMap<String, Result<Option<Row>>>;
+
+#[async_trait]
+impl Transform for Lookup {
+    async fn apply(&mut self, batch: Arc<Batch>, _meta: Arc<dyn Meta>) -> Result<Transformed> {
+        let outer = self.on.split('.').next().unwrap_or_default();
+        if let Some(schema) =
+            batch.schema().filter(|schema| schema.position(&self.on).or(schema.position(outer)).is_none())
+        {
+            return Ok(output::all_bad(&batch, &output::no_such_field("on", &self.on, schema.names())));
+        }
+        let find: Box<dyn Fn(&str) -> Result<Option<Row>> + Send> = match &mut self.rows {
+            Rows::File(file) => {
+                let rows = file.rows().await?;
+                Box::new(move |key| Ok(rows.get(key).cloned()))
+            }
+            Rows::Query(query, cache) => {
+                let answers = query_rows(query, cache, &batch, &self.on).await?;
+                Box::new(move |key| answers.get(key).cloned().unwrap_or(Ok(None)))
+            }
+        };
+        let (on, into, max_record_bytes) = (self.on.clone(), Arc::clone(&self.into), self.max_record_bytes);
+        crate::blocking::run(move || {
+            let row = |index| key(&batch, index, &on).map_or(Ok(None), |key| find(key.as_text().unwrap_or_default()));
+            match batch.schema() {
+                Some(schema) => Ok(add_column(&batch, schema, &into, row)),
+                None => Documents::from_each(&batch, max_record_bytes, |index, documents| {
+                    let fields = batch.record(index).fields().ok_or_else(|| output::not_an_object("lookup"))?;
+                    let row = row(index)?;
+                    let added = row.as_deref().map_or(Cell::Null, Cell::Json);
+                    let kept = fields.iter().map(|(name, cell)| (&**name, cell)).filter(|(name, _)| **name != *into);
+                    documents.push_object(kept.chain([(&*into, &added)]))
+                }),
+            }
+        })
+        .await
+    }
+
+    async fn check(&mut self) -> Result<Vec<String>> {
+        match &mut self.rows {
+            Rows::File(file) => drop(file.rows().await?),
+            Rows::Query(query, _) => query.check().await?,
+        }
+        Ok(Vec::new())
+    }
+}
+
+fn add_column(batch: &Batch, schema: &Schema, into: &str, row: impl Fn(usize) -> Result<Option<Row>>) -> Transformed {
+    let kept: Vec<usize> = (0..schema.names().len()).filter(|column| schema.names()[*column] != into).collect();
+    let names = kept.iter().map(|column| schema.names()[*column].clone()).chain([into.to_owned()]);
+    output::table(batch, Schema::new(names.collect()), |index, rows| {
+        kept.iter().for_each(|column| rows.push(&batch.record(index).cell(*column)));
+        rows.push(&row(index)?.as_deref().map_or(Cell::Null, Cell::Json));
+        Ok(())
+    })
+}

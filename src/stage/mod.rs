@@ -1,0 +1,14 @@
+//! What changes records on their way: the `[[transform]]`s of a job file, one folder each.
+
+pub mod expression;
+pub mod fields;
+pub mod group;
+pub mod lookup;
+mod output;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod transform;
+
+pub use settings::{Stage, StageSettings, Stateful};
+pub use transform::{Meta, Transform, Transformed};

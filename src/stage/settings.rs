@@ -1,0 +1,28 @@
+//! How a `[[transform]]` is built, and what it is if it keeps state.
+
+use std::fmt::Debug;
+
+use super::transform::Transform;
+use crate::config::Context;
+use crate::connector::sink::Staged;
+use crate::connector::source::Source;
+use crate::error::Result;
+
+pub trait StageSettings: Debug + Send + Sync + 'static {
+    /// A wrong setting gives an error of class `Invalid`, with the setting's name as its key.
+    fn build(&self, context: &Context) -> Result<Stage>;
+}
+
+pub enum Stage {
+    Stateless(Box<dyn Transform>),
+    Stateful(Stateful),
+}
+
+/// Input is read again after a failure, so state in memory would count it twice. A stateful stage is therefore an
+/// exactly-once sink into the state, and a source out of the same scope, which feeds a pipeline of its own.
+pub struct Stateful {
+    pub sink: Box<dyn Staged>,
+    pub source: Box<dyn Source>,
+    /// What `preview` runs in their place. It touches no state.
+    pub preview: Box<dyn Transform>,
+}

@@ -1,0 +1,36 @@
+//! A stage that keeps nothing from one batch to the next. Each output remembers its input.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::error::{Error, Result};
+use crate::record::Batch;
+
+#[async_trait]
+pub trait Transform: Send {
+    /// The same input must give the same outputs, as far as that lies with the transform. An `Err`
+    /// is no record's fault, and ends the poll. A batch is never a `raw` file's.
+    async fn apply(&mut self, batch: Arc<Batch>, meta: Arc<dyn Meta>) -> Result<Transformed>;
+
+    /// For `check --connect`.
+    async fn check(&mut self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+}
+
+/// `$meta`, by index in the batch that the transform was given. Each value is worked out when asked for.
+pub trait Meta: Send + Sync {
+    fn job(&self) -> &str;
+    fn origin(&self) -> &str;
+    fn line(&self, index: usize) -> Option<u64>;
+    fn id(&self, index: usize) -> String;
+}
+
+pub struct Transformed {
+    pub batch: Arc<Batch>,
+    /// For each output its input, never falling. `None` if output n comes from input n, for every input.
+    pub inputs: Option<Vec<usize>>,
+    /// The inputs that are bad records, in order. They have no output.
+    pub faults: Vec<(usize, Error)>,
+}
