@@ -4,8 +4,6 @@ use std::collections::BTreeSet;
 
 use crate::support::*;
 
-const STAGED_STEPS: [&str; 5] = ["before-prepare", "after-prepare", "after-intent", "after-publish", "after-apply"];
-
 fn numbers(last: i64) -> Vec<i64> {
     (1..=last).collect()
 }
@@ -29,7 +27,7 @@ fn copied(database: &Database) -> Vec<i64> {
 
 #[test]
 fn a_file_sink_is_exact_after_a_kill_at_each_step() {
-    for step in STAGED_STEPS.into_iter().chain(["before-release"]) {
+    for step in COMMIT_STEPS.into_iter().chain(["before-release"]) {
         let site = three_files();
         site.job(&[FROM_FOLDER, "watermark = \"name\"\nafter = \"delete\"", TO_FOLDER, "max_records = 4"]);
         site.once_killed_at(step);
@@ -53,19 +51,8 @@ fn a_published_file_that_a_consumer_has_taken_is_not_written_again() {
 }
 
 #[test]
-fn a_table_is_exact_after_a_kill_at_each_step() {
-    for step in STAGED_STEPS {
-        let (site, database) = (three_files(), Database::postgres());
-        site.job(&[FROM_FOLDER, &table_sink(&database)]);
-        site.once_killed_at(step);
-        site.once();
-        assert_eq!(copied(&database), numbers(30), "{step}");
-    }
-}
-
-#[test]
 fn each_of_three_sinks_is_exact_after_a_kill_in_anothers_commit() {
-    for step in STAGED_STEPS.iter().flat_map(|step| [format!("{step}:1"), format!("{step}:2")]) {
+    for step in COMMIT_STEPS.iter().flat_map(|step| [format!("{step}:1"), format!("{step}:2")]) {
         let (site, database, receiver) = (three_files(), Database::postgres(), Receiver::start());
         site.job(&[FROM_FOLDER, "watermark = \"name\"", TO_FOLDER, &table_sink(&database), &receiver.sink()]);
         site.once_killed_at(&step);

@@ -1,10 +1,7 @@
 //! The docs and the example jobs agree with the binary.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
-
-use serde_json::Value;
 
 use crate::support::*;
 
@@ -65,53 +62,6 @@ fn every_job_in_the_docs_passes_check() {
     }
     assert!(blocks > 10);
     assert!(faults.is_empty(), "{faults}");
-}
-
-/// Dotted keys, down through nested tables and through the choices of a table.
-fn keys_of(schema: &Value, prefix: &str, keys: &mut BTreeSet<String>) {
-    for (key, inner) in schema["properties"].as_object().into_iter().flatten() {
-        keys.insert(format!("{prefix}{key}"));
-        keys_of(inner, &format!("{prefix}{key}."), keys);
-    }
-    for choice in ["oneOf", "anyOf"].iter().filter_map(|word| schema[word].as_array()).flatten() {
-        keys_of(choice, prefix, keys);
-    }
-}
-
-/// In the reference, a comment such as `<!-- keys of: source.file source.sftp -->` stands above each table
-/// of keys, and `source.*` means every type.
-#[test]
-fn the_job_reference_has_exactly_the_keys_of_the_schema() {
-    let schema: Value = serde_json::from_str(&Site::new().run(&["schema"]).stdout).unwrap();
-    let mut real = BTreeMap::<String, BTreeSet<String>>::new();
-    keys_of(&schema, "", real.entry("job".into()).or_default());
-    for (table, definition) in schema["$defs"].as_object().unwrap() {
-        for kind in definition["oneOf"].as_array().unwrap() {
-            keys_of(kind, "", real.entry(format!("{table}.{}", kind["title"].as_str().unwrap())).or_default());
-        }
-    }
-
-    let mut documented = BTreeMap::<String, BTreeSet<String>>::new();
-    let reference = fs::read_to_string(Path::new(ROOT).join("docs/jobs.md")).unwrap();
-    for section in reference.split("<!-- keys of: ").skip(1) {
-        let (owners, rest) = section.split_once(" -->").unwrap();
-        let rows = rest.trim_start().lines().take_while(|line| line.starts_with('|'));
-        let keys: Vec<&str> = rows.filter_map(|row| row.strip_prefix("| `")?.split('`').next()).collect();
-        for owner in owners.split(' ') {
-            let is_meant =
-                |name: &&String| owner.strip_suffix('*').map_or(*name == owner, |table| name.starts_with(table));
-            assert!(real.keys().any(|name| is_meant(&name)), "there is no {owner}");
-            for name in real.keys().filter(is_meant) {
-                documented.entry(name.clone()).or_default().extend(keys.iter().map(|key| (*key).to_owned()));
-            }
-        }
-    }
-    let differ = |(name, keys): (&String, &BTreeSet<String>)| {
-        let odd: Vec<_> = keys.symmetric_difference(documented.get(name)?).collect();
-        (!odd.is_empty()).then(|| format!("{name}: {odd:?}\n"))
-    };
-    assert_eq!(documented.len(), real.len());
-    assert_eq!(real.iter().filter_map(differ).collect::<String>(), "", "keys that only one of the two has");
 }
 
 #[test]

@@ -3,9 +3,10 @@
 use chrono::Utc;
 use futures_util::{StreamExt, stream};
 
+use super::exit::{DONE, FAILED, WRONG_USAGE};
 use super::output::{self, print};
 use super::places::Places;
-use super::{DONE, FAILED, WRONG_USAGE, session};
+use super::session;
 use crate::build::Finding;
 use crate::config::Schedule;
 use crate::daemon::Selection;

@@ -3,10 +3,10 @@
 use std::io;
 
 use super::args::{DEFAULT_LISTEN, DeadLetters, Letters, State, Watermark};
+use super::exit::{DONE, FAILED};
 use super::output::{self, counted, local_time, or_dash, print, table, tame, tell};
 use super::places::Places;
 use super::session::{self, Session};
-use super::{DONE, FAILED};
 use crate::api::{Route, SignIn};
 use crate::control::views::{self, Explained, History, LettersHandled, Paused, Preview, ResetOutcome, Triggered};
 use crate::error::Result;

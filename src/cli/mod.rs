@@ -3,6 +3,7 @@
 mod args;
 mod check;
 mod commands;
+mod exit;
 mod generate;
 mod logging;
 mod once;
@@ -19,20 +20,17 @@ use clap::Parser;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::args::{Cli, Command, LogFormat, Run};
+use self::exit::{DONE, FAILED, WRONG_USAGE};
 use self::output::Manner;
 use self::places::Places;
 use crate::error::{Class, Error, Result};
-
-const DONE: u8 = 0;
-const FAILED: u8 = 1;
-const WRONG_USAGE: u8 = 2;
 
 pub fn main() -> ExitCode {
     tune_malloc();
     let cli = Cli::parse();
     ExitCode::from(match start(cli) {
         Ok(status) => status,
-        Err(error) if error.message() == output::STDOUT_CLOSED => DONE,
+        Err(_) if output::is_closed() => DONE,
         Err(error) => {
             output::complain(&error);
             if error.class() == Class::Invalid { WRONG_USAGE } else { FAILED }

@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+use super::exit::{DONE, FAILED, WRONG_USAGE};
 use super::logging::BARS;
 use super::output::{self, counted, number, tame, tell};
 use super::places::Places;
-use super::{DONE, FAILED, WRONG_USAGE, session};
+use super::session;
 use crate::api::{Api, Server};
 use crate::control::views::Outcome;
 use crate::control::{self, Control, Mode};

@@ -3,11 +3,12 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use chrono::{DateTime, Local, Utc};
 
 use super::logging::{BARS, wants_colour};
-use crate::error::{Class, Error, Result};
+use crate::error::{Error, Result};
 
 /// Set once the arguments are read.
 pub static MANNER: OnceLock<Manner> = OnceLock::new();
@@ -33,17 +34,24 @@ pub fn print(line: impl Display) -> Result<()> {
     write(format!("{line}\n").as_bytes())
 }
 
-/// A reader that has had enough, such as `head`, gives an error of class `Superseded`, which ends the
-/// command without a word.
+/// A reader that has had enough, such as `head`, gives an error that ends the command without a word.
 pub fn write(bytes: &[u8]) -> Result<()> {
     let mut out = io::stdout().lock();
     out.write_all(bytes).and_then(|()| out.flush()).map_err(|error| match error.kind() {
-        io::ErrorKind::BrokenPipe => Error::new(Class::Superseded, STDOUT_CLOSED),
+        io::ErrorKind::BrokenPipe => {
+            IS_CLOSED.store(true, Ordering::Relaxed);
+            Error::outage("stdout is closed")
+        }
         _ => Error::needs_person(format!("cannot write to stdout: {error}")),
     })
 }
 
-pub const STDOUT_CLOSED: &str = "stdout is closed";
+static IS_CLOSED: AtomicBool = AtomicBool::new(false);
+
+/// Whether the reader of stdout has gone.
+pub fn is_closed() -> bool {
+    IS_CLOSED.load(Ordering::Relaxed)
+}
 
 /// What was done.
 pub fn tell(text: impl Display) {

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use sd_notify::NotifyState;
 
 use super::args::Run;
+use super::exit::{DONE, WRONG_USAGE};
 use super::output::counted;
 use super::places::Places;
-use super::{DONE, WRONG_USAGE, session};
+use super::session;
 use crate::api::{Api, Port, Server, Tls};
 use crate::control::{Control, Mode};
 use crate::daemon::{Daemon, Selection, signals, systemd};

@@ -14,7 +14,7 @@ use crate::job_file;
 use crate::state::{Location, Opened, State};
 
 /// How long another command may hold the state before this one gives up.
-const PATIENCE: Duration = Duration::from_secs(60);
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 pub struct Session {
     pub client: Client,
@@ -99,7 +99,7 @@ async fn reach(location: &Location, for_import: bool) -> Result<Reached> {
         {
             return Ok(Reached::Elsewhere(stream));
         }
-        if start.elapsed() > PATIENCE {
+        if start.elapsed() > LONGEST_WAIT {
             return Err(Error::new(Class::NeedsPerson, format!("another process holds the state at {location}"))
                 .with_help("wait for that command to end, or stop it"));
         }

@@ -20,7 +20,7 @@ pub struct Settings {
     pub on_error: Option<OnError>,
     /// How a failure is tried again.
     pub retry: Option<RetrySettings>,
-    /// Requests in flight at one sink. Default: 1.
+    /// Requests in flight at one sink, at most 4,096. Default: 1.
     pub concurrency: Option<usize>,
     /// Records that share this field's value stay in order; the rest do not wait for them. Default: none.
     pub ordering_key: Option<String>,

@@ -16,6 +16,8 @@ pub const TOKEN: &str = "test-token-0123456789abcdef0123456789";
 pub const FROM_FOLDER: &str = "[source]\ntype = \"file\"\npath = \"in\"\nsettle = \"0s\"\n";
 /// A sink that writes JSON Lines to `out/`. More keys may follow it.
 pub const TO_FOLDER: &str = "[[sink]]\ntype = \"file\"\npath = \"out\"\n";
+/// The failpoints of an exactly-once commit, in order.
+pub const COMMIT_STEPS: [&str; 5] = ["before-prepare", "after-prepare", "after-intent", "after-publish", "after-apply"];
 
 pub struct Site {
     /// Holds the job files, `in/`, `out/` and the state in `.tidepoll/`.
@@ -91,7 +93,12 @@ impl Site {
     /// `run --once`, killed at a failpoint: `step`, or `step:3` for its third visit. Fails if it never gets there.
     #[track_caller]
     pub fn once_killed_at(&self, failpoint: &str) -> Outcome {
-        let mut command = self.command(&["run", "--once"]);
+        self.killed_at(failpoint, &["run", "--once"])
+    }
+
+    #[track_caller]
+    pub fn killed_at(&self, failpoint: &str, arguments: &[&str]) -> Outcome {
+        let mut command = self.command(arguments);
         command.env("TIDEPOLL_FAILPOINT", failpoint);
         let outcome = Running::start(command, "").wait();
         let step = failpoint.split(':').next().unwrap();

@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use crate::config::Secret;
 
-/// A program that is run for each batch.
+/// A program that is run for each batch. Exit status 0 is success, 65 blames the record, and any other is an outage.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CommandSink {
