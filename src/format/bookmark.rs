@@ -1,14 +1,10 @@
-//! Places in a file. They count bytes of the file's text as UTF-8, whatever it is stored as.
+//! Places in a file, of every format. Outside `format` they are opaque.
 //!
-//! All of this is stored in the state: add variants at the end, and change no fields.
+//! All of this is stored in the state: rename nothing, and give each new field a default.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-
-use super::parser::{Layout, line_breaks};
-use super::text::Storage;
-use crate::record::Cells;
 
 /// A place between two records, with all that is needed to go on from it, and a checksum of what
 /// came before.
@@ -28,6 +24,7 @@ impl Bookmark {
     }
 }
 
+/// In text, it counts bytes as UTF-8, whatever the file is stored as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Place {
     pub offset: u64,
@@ -39,36 +36,86 @@ pub struct Place {
 impl Place {
     pub const START: Self = Self { offset: 0, line: 1, checksum: 0 };
 
-    pub fn after(self, text: &[u8]) -> Self {
-        self.after_counted(text, self.line + line_breaks(text))
-    }
-
-    /// As `after`, when the `line` at the end of `text` is already known.
-    pub fn after_counted(self, text: &[u8], line: u64) -> Self {
+    /// The place after `text`, which ends on `line`.
+    pub fn after(self, text: &[u8], line: u64) -> Self {
         let mut checksum = crc32fast::Hasher::new_with_initial(self.checksum);
         checksum.update(text);
         Self { offset: self.offset + text.len() as u64, line, checksum: checksum.finalize() }
     }
 }
 
-/// The places after each record of one batch. They are worked out on demand, from the batch's arena,
-/// which starts with the text that the records were read from.
-pub struct Bookmarks {
-    pub(super) start: Place,
-    pub(super) last: Bookmark,
-    pub(super) cells: Arc<Cells>,
-    pub(super) ends: Vec<u32>,
+/// How a file's text is stored.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Storage {
+    /// `None` while all has been ASCII.
+    pub encoding: Option<String>,
+    /// The length of the byte order mark, if the rest of the file is the text itself.
+    pub text_starts_at: Option<u8>,
 }
 
-impl Bookmarks {
-    /// The place just after the batch's record `index`.
-    pub fn after(&self, index: usize) -> Bookmark {
-        let mut bookmark = self.last.clone();
-        let later = self.ends.len() - 1 - index;
-        if later > 0 {
-            bookmark.records -= later as u64;
-            bookmark.place = self.start.after(&self.cells.arena.as_bytes()[..self.ends[index] as usize]);
-        }
-        bookmark
-    }
+/// What was detected about a file, and how deep inside it a reader stands.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Layout {
+    Csv(CsvLayout),
+    Json(JsonPosition),
+    JsonLines,
+    Lines,
+    Xml(XmlPosition),
 }
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CsvLayout {
+    pub dialect: Dialect,
+    pub names: Vec<String>,
+    /// How many cells a row has. Those past `names` are empty: the rows end in delimiters.
+    pub width: usize,
+    /// How many cells the header has. A value in one that it left unnamed adds that column.
+    pub header_width: usize,
+}
+
+/// All of these are ASCII, so a cell always starts and ends between two characters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Dialect {
+    pub delimiter: u8,
+    pub quote: Option<u8>,
+    pub escape: Option<u8>,
+    pub trim: bool,
+}
+
+/// Where a parser stands in the document.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct JsonPosition {
+    /// What it is inside of, the outermost first. Each object is one step of the path.
+    pub open: Vec<Container>,
+    pub next: Expected,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Container {
+    Array,
+    Object,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Expected {
+    /// An array's item, an object's name, or the closing bracket.
+    #[default]
+    Entry,
+    Comma,
+    /// The value of the name that the path asks for.
+    Wanted,
+    /// The value of any other name.
+    Unwanted,
+}
+
+/// Where a parser stands in the document.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct XmlPosition {
+    /// The elements that it is inside of, the root first.
+    pub open: Vec<String>,
+    pub entities: Entities,
+}
+
+/// Those that the document declares: each name with its text.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Entities(pub Vec<(String, String)>);

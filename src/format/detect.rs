@@ -2,44 +2,51 @@
 
 use std::sync::Arc;
 
-use super::ReadOptions;
+use super::bookmark::{CsvLayout, JsonPosition, Layout, XmlPosition};
 use super::csv::{self, CsvParser};
-use super::json::{self, JsonParser};
-use super::lines::{JsonLinesParser, LinesParser};
-use super::parser::{Layout, Parser, View, too_large};
-use super::window::Window;
-use super::xml::{self, XmlParser};
+use super::json::{self, JsonLinesParser, JsonParser};
+use super::limits::too_large;
+use super::lines::LinesParser;
+use super::options::ReadOptions;
+use super::settings::Format;
+use super::text::buffer::TextBuffer;
+use super::text::parser::{Parser, View};
+use super::xml::XmlParser;
 use crate::error::{Error, Result};
-use crate::format::settings::Format;
 
 /// How much text is looked at, unless that holds no whole row.
 const SAMPLE_BYTES: usize = 64 * 1024;
 
-/// Leaves the window where the parser starts. `None` if there is nothing to parse.
-pub fn layout(window: &mut Window, name: &str, options: &ReadOptions) -> Result<Option<Layout>> {
-    window.extend_to(SAMPLE_BYTES)?;
+/// Leaves the buffer where the parser starts. `None` if there is nothing to parse.
+pub fn layout(buffer: &mut TextBuffer, name: &str, options: &ReadOptions) -> Result<Option<Layout>> {
+    buffer.extend_to(SAMPLE_BYTES)?;
     // A file that was converted twice has two byte order marks.
-    window.skip(window.text().len() - window.text().trim_start_matches('\u{feff}').len());
+    buffer.skip(buffer.text().len() - buffer.text().trim_start_matches('\u{feff}').len());
     let extension = extension(name);
     let format = match options.format {
         Some(format) => format,
-        None => guess(&extension, window.view(), options)?,
+        None => guess(&extension, buffer.view(), options)?,
     };
     Ok(match format {
-        Format::Csv => table(window, name, &extension, options)?.map(Layout::Csv),
-        Format::Jsonl if options.path.is_empty() => Some(Layout::JsonLines),
-        Format::Json | Format::Jsonl => Some(Layout::Json(json::Position::default())),
-        Format::Xml => Some(Layout::Xml(xml::Position::default())),
+        Format::Csv => table(buffer, name, &extension, options)?.map(Layout::Csv),
+        Format::Jsonl if options.path.steps.is_empty() => Some(Layout::JsonLines),
+        Format::Json | Format::Jsonl => Some(Layout::Json(JsonPosition::default())),
+        Format::Xml => Some(Layout::Xml(XmlPosition::default())),
         Format::Lines => Some(Layout::Lines),
         Format::Raw => return Err(Error::setting("format", "a `raw` file has no records to read")),
     })
 }
 
-pub fn parser(layout: &Layout, options: &Arc<ReadOptions>) -> Box<dyn Parser> {
+pub fn parser(layout: &Layout, options: &ReadOptions) -> Box<dyn Parser> {
     match layout {
-        Layout::Csv(layout) => Box::new(CsvParser::new(layout.clone(), Arc::clone(options))),
-        Layout::Json(position) => Box::new(JsonParser::new(position.clone(), Arc::clone(options))),
-        Layout::Xml(position) => Box::new(XmlParser::new(position.clone(), Arc::clone(options))),
+        Layout::Csv(layout) => Box::new(CsvParser::new(layout.clone(), Arc::clone(&options.csv))),
+        Layout::Json(position) => Box::new(JsonParser::new(position.clone(), options.path.clone())),
+        Layout::Xml(position) => Box::new(XmlParser::new(
+            position.clone(),
+            options.path.clone(),
+            options.xml.clone(),
+            options.text.max_record_bytes,
+        )),
         Layout::JsonLines => Box::new(JsonLinesParser),
         Layout::Lines => Box::new(LinesParser),
     }
@@ -59,8 +66,8 @@ fn guess(extension: &str, view: View<'_>, options: &ReadOptions) -> Result<Forma
         return Err(Error::bad_record("this is a web page (HTML), not a file of records")
             .with_help("check that the download or export worked; to read it as XML, set format = \"xml\""));
     }
-    let mut marks = text.bytes().filter(|byte| !byte.is_ascii_whitespace());
-    let opening = (marks.next(), marks.next());
+    let mut signs = text.bytes().filter(|byte| !byte.is_ascii_whitespace());
+    let opening = (signs.next(), signs.next());
     let first_line = text.split(['\n', '\r']).next().unwrap_or("").trim_ascii_end();
     let surely_json = matches!(opening, (Some(b'{'), Some(b'"' | b'}')) | (Some(b'['), Some(b'{' | b']')));
     Ok(match extension {
@@ -78,10 +85,10 @@ fn guess(extension: &str, view: View<'_>, options: &ReadOptions) -> Result<Forma
     })
 }
 
-fn table(window: &mut Window, name: &str, extension: &str, options: &ReadOptions) -> Result<Option<csv::Layout>> {
+fn table(buffer: &mut TextBuffer, name: &str, extension: &str, options: &ReadOptions) -> Result<Option<CsvLayout>> {
     for _ in 0..options.csv.skip_lines.unwrap_or(0) {
-        let Some((_, next)) = in_growing_sample(window, options, |view| Ok(view.line(0)))? else { return Ok(None) };
-        window.skip(next);
+        let Some((_, next)) = in_growing_sample(buffer, options, |view| Ok(view.line(0)))? else { return Ok(None) };
+        buffer.skip(next);
     }
     let hint = match extension {
         "tsv" | "tab" => Some(b'\t'),
@@ -89,19 +96,19 @@ fn table(window: &mut Window, name: &str, extension: &str, options: &ReadOptions
         "csv" => Some(b','),
         _ => options.format.map(|_| b','),
     };
-    let Some(found) = in_growing_sample(window, options, |view| csv::sniff(view, hint, &options.csv))? else {
+    let Some(found) = in_growing_sample(buffer, options, |view| csv::sniff(view, hint, &options.csv))? else {
         if options.csv.footer_check.is_some() {
             return Err(Error::bad_record("the file is empty, so it has no footer for footer_check")
                 .with_help("it may be cut short: have it sent again"));
         }
         return Ok(None);
     };
-    window.skip(found.header.start);
-    let (header_line, header_bytes) = (window.place.line, found.header.len());
-    if let Some((_, byte)) = window.first_flaw().filter(|(at, _)| *at < header_bytes) {
-        return Err(window.source.undecodable(byte).at(format_args!("line {header_line}")));
+    buffer.skip(found.header.start);
+    let (header_line, header_bytes) = (buffer.place.line, found.header.len());
+    if let Some((_, byte)) = buffer.first_flaw().filter(|(at, _)| *at < header_bytes) {
+        return Err(buffer.source.undecodable(byte).at(format_args!("line {header_line}")));
     }
-    window.skip(header_bytes);
+    buffer.skip(header_bytes);
     let delimiter = char::from(found.layout.dialect.delimiter);
     if found.is_remarkable {
         tracing::info!(file = name, ?delimiter, header_line, trim = found.layout.dialect.trim, "detected CSV");
@@ -113,15 +120,15 @@ fn table(window: &mut Window, name: &str, extension: &str, options: &ReadOptions
 
 /// Shows `look` more and more of the text, until it finds what it looks for or the file ends.
 fn in_growing_sample<T>(
-    window: &mut Window,
+    buffer: &mut TextBuffer,
     options: &ReadOptions,
     look: impl Fn(View<'_>) -> Result<Option<T>>,
 ) -> Result<Option<T>> {
     let mut bytes = SAMPLE_BYTES;
     loop {
         // One byte more tells a file that ends with the sample from one that goes on.
-        window.extend_to(bytes + 1)?;
-        let whole = window.view();
+        buffer.extend_to(bytes + 1)?;
+        let whole = buffer.view();
         let sample = match whole.text.len() > bytes {
             true => {
                 View { text: whole.text[..whole.text.floor_char_boundary(bytes)].trim_end_matches('\r'), last: false }
@@ -129,12 +136,12 @@ fn in_growing_sample<T>(
             false => whole,
         };
         let found = look(sample)?;
-        if found.is_some() || window.text().len() <= bytes {
+        if found.is_some() || buffer.text().len() <= bytes {
             return Ok(found);
         }
-        if bytes > options.max_record_bytes {
-            return Err(too_large(options.max_record_bytes).at("the first row"));
+        if bytes > options.text.max_record_bytes {
+            return Err(too_large(options.text.max_record_bytes).at("the first row"));
         }
-        bytes = (bytes * 4).min(options.max_record_bytes + 1);
+        bytes = (bytes * 4).min(options.text.max_record_bytes + 1);
     }
 }

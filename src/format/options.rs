@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use super::csv::CsvOptions;
-use super::text::{Charset, DecodeCommand};
+use super::settings::{CsvReading, Format, ReadFormat, XmlReading};
+use super::text::charset::Charset;
+use super::text::options::{RecordsPath, TextOptions};
+use super::unpack::DecodeCommand;
 use crate::config::Context;
 use crate::error::{Error, Result};
-use crate::format::settings::{CsvReading, Format, ReadFormat, XmlReading};
 use crate::record::Batch;
 
 /// With the spans of its cells, about the size of a batch.
@@ -15,18 +17,13 @@ const BLOCK_BYTES: usize = Batch::TARGET_BYTES / 2;
 const LARGE_BLOCK_BYTES: usize = 1 << 20;
 
 /// A checked `ReadFormat`.
+#[derive(Clone)]
 pub struct ReadOptions {
     pub(super) format: Option<Format>,
-    pub(super) charset: Option<Charset>,
-    /// The steps of `records`. Empty if it is not set.
-    pub(super) path: Vec<String>,
-    pub(super) command: Option<DecodeCommand>,
-    pub(super) csv: CsvOptions,
+    pub(super) text: TextOptions,
+    pub(super) path: RecordsPath,
+    pub(super) csv: Arc<CsvOptions>,
     pub(super) xml: XmlReading,
-    pub(super) growing: bool,
-    pub(super) max_record_bytes: usize,
-    /// The most that is read at a time.
-    pub(super) block_bytes: usize,
 }
 
 impl ReadOptions {
@@ -49,17 +46,30 @@ impl ReadOptions {
             return Err(Error::setting("csv", "a file that is still growing has no footer yet")
                 .with_help("remove `skip_footer` and `footer_check`, or on_change = \"append\""));
         }
-        Ok(Arc::new(Self {
-            format: format.format,
+        if format.allow_empty.is_some() && format.records.is_none() {
+            return Err(Error::setting("allow_empty", "`allow_empty` has no meaning without `records`")
+                .with_help("set `records` to the path of the records, or remove it"));
+        }
+        let text = TextOptions {
             charset: format.encoding.as_deref().map(charset).transpose()?,
-            path: format.records.as_deref().map(path).transpose()?.unwrap_or_default(),
             command: format.decode_command.as_deref().map(|words| DecodeCommand::new(words, context)).transpose()?,
-            csv,
-            xml: format.xml.clone(),
             growing: format.growing,
             max_record_bytes: context.max_record_bytes,
             block_bytes: if context.wants_large_batches { LARGE_BLOCK_BYTES } else { BLOCK_BYTES },
-        }))
+        };
+        let steps = format.records.as_deref().map(path).transpose()?.unwrap_or_default();
+        let path = RecordsPath { steps, allow_empty: format.allow_empty, is_proven: false };
+        Ok(Arc::new(Self { format: format.format, text, path, csv: Arc::new(csv), xml: format.xml.clone() }))
+    }
+
+    /// `records`, if it makes a difference whether that path has given a record.
+    pub fn path_to_prove(&self) -> Option<String> {
+        (self.path.allow_empty.is_none() && !self.path.steps.is_empty()).then(|| self.path.steps.join("."))
+    }
+
+    /// For a job to which `records` has given a record: an XML file that lacks the last step is then empty.
+    pub fn with_proven_path(&self) -> Arc<Self> {
+        Arc::new(Self { path: RecordsPath { is_proven: true, ..self.path.clone() }, ..self.clone() })
     }
 }
 

@@ -29,6 +29,7 @@ pub struct ReadFormat {
     pub format: Option<Format>,
     pub encoding: Option<String>,
     pub records: Option<String>,
+    pub allow_empty: Option<bool>,
     pub decode_command: Option<Vec<String>>,
     pub csv: CsvReading,
     pub xml: XmlReading,

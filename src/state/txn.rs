@@ -75,6 +75,11 @@ impl Txn {
         self.appends.push(entry);
     }
 
+    /// In a source's transaction: as `Scope::set_notice`.
+    pub fn set_notice(&mut self, topic: &str, text: &str) {
+        self.put([super::keys::NOTICES, topic.as_bytes()].concat(), text);
+    }
+
     /// In a source's transaction: the watermark that people see.
     pub fn set_watermark(&mut self, watermark: &str) {
         self.put(super::keys::WATERMARK, watermark);

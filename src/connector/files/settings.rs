@@ -110,6 +110,9 @@ with_place! {
         pub decode_command: Option<Vec<String>>,
         /// The dotted path to the records in JSON or XML. Default: the top array, or the root's children.
         pub records: Option<String>,
+        /// Whether a document that lacks the last step of `records` has no records, rather than being unreadable.
+        /// Default: false, except for an XML file once that path has given this job a record.
+        pub allow_empty: Option<bool>,
         /// How CSV is read. Default: detected.
         #[serde(default)]
         pub csv: CsvReading,
@@ -199,6 +202,7 @@ impl FileSource {
             format: self.format,
             encoding: self.encoding.clone(),
             records: self.records.clone(),
+            allow_empty: self.allow_empty,
             decode_command: self.decode_command.clone(),
             csv: self.csv.clone(),
             xml: self.xml.clone(),

@@ -26,8 +26,8 @@ use crate::connector::hook::Hook;
 use crate::connector::settings::BuiltSource;
 use crate::connector::source::{Chunk, Naming, Operable, Positions, Read, ResetTo, Source};
 use crate::error::{Class, Error, Result};
-use crate::format::Piece;
 use crate::format::settings::ReadFormat;
+use crate::format::{Piece, is_packed};
 use crate::record::{Batch, PartialCopy};
 use crate::state::{Scope, Txn};
 
@@ -52,6 +52,7 @@ pub fn build(config: &WebhookSource, context: &Context) -> Result<BuiltSource> {
         format: config.format,
         encoding: config.encoding.clone(),
         records: config.records.clone(),
+        allow_empty: config.allow_empty,
         csv: config.csv.clone(),
         xml: config.xml.clone(),
         ..ReadFormat::default()
@@ -107,7 +108,7 @@ impl Hook for Endpoint {
 
     async fn deliver(&self, content_type: Option<&str>, idempotency_key: Option<&str>, body: Bytes) -> Result<u64> {
         let shared = &self.0;
-        let is_packed = body.starts_with(b"\x1f\x8b") || body.starts_with(b"\x28\xb5\x2f\xfd");
+        let is_packed = is_packed(&body);
         let (weight, most_bytes) =
             if is_packed { (shared.limit_bytes, shared.limit_bytes) } else { (body.len(), usize::MAX) };
         let room = shared.room.acquire_many(u32::try_from(weight.min(ROOM_BYTES)).unwrap_or(u32::MAX));

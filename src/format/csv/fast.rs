@@ -2,11 +2,20 @@
 //! leaves that to the plain parser.
 
 use super::row::is_filler;
-use crate::format::parser::{Parsed, line_breaks, past_line_end};
+use crate::format::text::parser::{Parsed, line_breaks, past_line_end};
 use crate::record::vector::ByteSet;
 
 /// Takes rows of exactly `width` cells from `at` on, and gives the start of the first that it left.
-pub fn rows(text: &str, mut at: usize, delimiter: u8, quote: u8, width: usize, out: &mut Parsed) -> usize {
+/// With `single_lines` it leaves those that span several.
+pub fn rows(
+    text: &str,
+    mut at: usize,
+    delimiter: u8,
+    quote: u8,
+    width: usize,
+    single_lines: bool,
+    out: &mut Parsed,
+) -> usize {
     let bytes = text.as_bytes();
     while !out.is_full() {
         let cells_before = out.spans.len();
@@ -16,7 +25,10 @@ pub fn rows(text: &str, mut at: usize, delimiter: u8, quote: u8, width: usize, o
         };
         match row(text, at, delimiter, quote, out) {
             Some((next, breaks))
-                if out.spans.len() - cells_before == width && next - at <= out.max_record_bytes && !is_blank(next) =>
+                if out.spans.len() - cells_before == width
+                    && (breaks == 1 || !single_lines)
+                    && next - at <= out.max_record_bytes
+                    && !is_blank(next) =>
             {
                 out.end_row(next, breaks);
                 at = next;

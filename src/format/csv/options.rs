@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::row::Dialect;
 use crate::error::{Error, Result};
-use crate::format::MAX_COLUMNS;
+use crate::format::bookmark::Dialect;
+use crate::format::limits::MAX_COLUMNS;
 use crate::format::settings::{CsvReading, Ragged};
 use crate::jq::Jq;
 

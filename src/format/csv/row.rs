@@ -5,19 +5,9 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
-use crate::format::MAX_COLUMNS;
-use crate::format::parser::{View, past_line_end};
-
-/// All of these are ASCII, so a cell always starts and ends between two characters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Dialect {
-    pub delimiter: u8,
-    pub quote: Option<u8>,
-    pub escape: Option<u8>,
-    pub trim: bool,
-}
+use crate::format::bookmark::Dialect;
+use crate::format::limits::MAX_COLUMNS;
+use crate::format::text::parser::{View, past_line_end};
 
 #[derive(Clone, Debug)]
 pub struct RawCell {

@@ -1,37 +1,27 @@
 //! Finds a CSV file's delimiter and header in its first rows.
-//!
-//! The first row is the header unless there is evidence that it is a title. A wrong header makes bad
-//! records, which are seen, whereas a wrong title would drop rows unseen. Where two readings fit
-//! equally well, it stops and names the setting that decides.
+//! Where two readings fit equally well, it stops and names the setting that decides.
 
-use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use super::row::{Dialect, Row, is_blank};
-use super::{CsvOptions, Layout, too_many_columns, unique_names};
+use super::options::CsvOptions;
+use super::row::{Row, is_blank};
 use crate::error::{Error, Result};
-use crate::format::MAX_COLUMNS;
-use crate::format::parser::{View, excerpt};
+use crate::format::bookmark::{CsvLayout, Dialect};
+use crate::format::header::{SAMPLE_CELLS, SAMPLE_ROWS, Sample, below_titles, unique_names};
+use crate::format::limits::{MAX_COLUMNS, excerpt, too_many_columns};
+use crate::format::text::parser::View;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
-const SAMPLE_ROWS: usize = 100;
-const MAX_TITLE_ROWS: usize = 20;
+/// What other delimiters are made of.
+const SIGNS: &str = ",;\t|~^*#:!@$%&=+¦§\x01\x1f";
 
 pub struct Sniffed {
-    pub layout: Layout,
+    pub layout: CsvLayout,
     /// The records start at its end. It is empty if the file has no header.
     pub header: Range<usize>,
     /// Something other than commas and a header on the first line was detected.
     pub is_remarkable: bool,
-}
-
-/// A row that is not blank.
-struct Sample<'a> {
-    range: Range<usize>,
-    /// Empty if its quotes are broken.
-    cells: Vec<Cow<'a, str>>,
-    follows_blank: bool,
 }
 
 /// The first rows as one dialect splits them.
@@ -64,8 +54,15 @@ pub fn sniff(view: View<'_>, hint: Option<u8>, options: &CsvOptions) -> Result<O
     let best = &readings[0];
     let Some(first) = best.rows.first() else { return Ok(None) };
     let first_text = || excerpt(view.text[first.range.clone()].trim_end());
-    let undecided = |question: String, mend: &str| Err(Error::bad_record(question).with_help(mend));
+    let undecided = |question: String, fix: &str| Err(Error::bad_record(question).with_help(fix));
 
+    if let Some(other) = best.other_delimiter(view.text).filter(|_| fixed.is_none()) {
+        let question = format!("the delimiter seems to be {other:?}, which is never assumed");
+        return undecided(question, "set `delimiter` under [source.csv]");
+    }
+    if options.quote.is_none() && best.mixes_quotes(view.text) {
+        return undecided("cells are quoted both with ' and with \"".into(), "set `quote` under [source.csv]");
+    }
     if let Some(rival) = readings.get(1).filter(|rival| rival.rank() == best.rank() && best.rank().0 > 0) {
         let [one, other] = [best, rival].map(|reading| char::from(reading.dialect.delimiter));
         let question = format!("the delimiter could be {one:?} or {other:?}: both fit every row");
@@ -81,7 +78,7 @@ pub fn sniff(view: View<'_>, hint: Option<u8>, options: &CsvOptions) -> Result<O
     if options.header.is_none() && header.looks_like_data(body) {
         return undecided(
             format!("the first row, {}, looks like a record rather than a header", first_text()),
-            "under [source.csv], name the `columns`, or set `header` to true or false",
+            "under [source.csv], name the `columns`, or set `header` to true or false; if the header comes later, set `skip_rows`",
         );
     }
     if hint.is_none() && !options.is_set && header.cells.len() == 1 && header.cells[0].split(' ').count() > 3 {
@@ -112,21 +109,19 @@ impl<'a> Reading<'a> {
     fn new(view: View<'a>, start: usize, delimiter: u8, options: &CsvOptions) -> Self {
         let usual = options.over(Dialect { delimiter, quote: Some(b'"'), escape: None, trim: false });
         let reading = Self::split(view, start, usual, options);
-        let Some(header) = reading.rows.get(reading.header).filter(|header| header.cells.len() > 1) else {
-            return reading;
-        };
-        let is_quoted = |name: &Cow<'_, str>| name.trim().strip_prefix('\'').is_some_and(|rest| rest.ends_with('\''));
-        let refined = options.over(Dialect {
-            quote: Some(if header.cells.iter().all(is_quoted) { b'\'' } else { b'"' }),
-            trim: header.cells[1..].iter().all(|name| name.starts_with(' ')),
-            ..usual
-        });
+        let Some(header) = reading.rows.get(reading.header) else { return reading };
+        let trim = header.cells.len() > 1 && header.cells[1..].iter().all(|name| name.starts_with(' '));
+        let (single, mut names) = (Dialect { quote: Some(b'\''), trim, ..usual }, Vec::new());
+        let is_single = matches!(single.split(view, header.range.start, &mut names), Row::Whole(next) if next == header.range.end)
+            && names.iter().any(|name| name.quoted);
+        let refined = options.over(Dialect { quote: Some(if is_single { b'\'' } else { b'"' }), trim, ..usual });
         if refined == usual { reading } else { Self::split(view, start, refined, options) }
     }
 
     fn split(view: View<'a>, mut at: usize, dialect: Dialect, options: &CsvOptions) -> Self {
         let (mut rows, mut raw, mut follows_blank) = (Vec::new(), Vec::new(), false);
-        while rows.len() < SAMPLE_ROWS {
+        let mut cell_count = 0;
+        while rows.len() < SAMPLE_ROWS && cell_count < SAMPLE_CELLS {
             let (next, cells) = match dialect.split(view, at, &mut raw) {
                 Row::Whole(next) if is_blank(view.text, &raw) => {
                     (at, follows_blank) = (next, true);
@@ -139,6 +134,7 @@ impl<'a> Reading<'a> {
                     None => break,
                 },
             };
+            cell_count += raw.len();
             rows.push(Sample { range: at..next, cells, follows_blank });
             (at, follows_blank) = (next, false);
         }
@@ -148,6 +144,40 @@ impl<'a> Reading<'a> {
         let may_have_titles = options.skip_lines.is_none() && options.header != Some(false);
         let (header, is_doubtful) = may_have_titles.then(|| below_titles(&rows)).flatten().unwrap_or((0, false));
         Self { dialect, rows, header, is_doubtful }
+    }
+
+    /// A delimiter such as `~|~`, `||` or `^`: the same signs stand between all the names of the header,
+    /// and as often in the rows below.
+    fn other_delimiter(&self, text: &'a str) -> Option<&'a str> {
+        let line = |row: &Sample<'_>| text[row.range.clone()].trim_end_matches(['\r', '\n']);
+        let (header, body) = self.rows.get(self.header..)?.split_first()?;
+        let is_sign = |character: char| SIGNS.contains(character);
+        let own = char::from(self.dialect.delimiter);
+        let runs = line(header).trim_matches(is_sign).split(|character| !is_sign(character));
+        let mut runs = runs.filter(|run| if header.cells.len() > 1 { run.contains(own) } else { !run.is_empty() });
+        let shortest = runs.clone().min_by_key(|run| run.len())?;
+        let count = |row: &Sample<'_>| line(row).matches(shortest).count();
+        let holds_only_these = |row: &Sample<'_>| count(row) == count(header);
+        // `a,,b` is an empty column, which a spreadsheet leaves between others.
+        let is_spacer = shortest.chars().all(|sign| sign == own) && (own != '|' || shortest.len() == 1);
+        let is_delimiter = !is_spacer
+            && runs.all(|run| run.contains(shortest))
+            && !body.is_empty()
+            && body.iter().filter(|row| holds_only_these(row)).count() * 2 > body.len()
+            && !line(header).starts_with('"');
+        is_delimiter.then_some(shortest)
+    }
+
+    /// Whether `'` was chosen for some names of the header, although `"` is around other cells.
+    fn mixes_quotes(&self, text: &str) -> bool {
+        let mut raw = Vec::new();
+        let mut bare_cells = |row: &Sample<'_>| {
+            self.dialect.split(View { text: &text[..row.range.end], last: true }, row.range.start, &mut raw);
+            raw.iter().filter(|cell| !cell.quoted).map(|cell| &text[cell.range.clone()]).collect::<Vec<_>>()
+        };
+        self.dialect.quote == Some(b'\'')
+            && self.rows.get(self.header).is_some_and(|header| bare_cells(header).iter().any(|name| !name.is_empty()))
+            && self.rows[self.header..].iter().any(|row| bare_cells(row).iter().any(|cell| cell.starts_with('"')))
     }
 
     /// How many rows fit the header comes first. Tabs are rare inside values, and a comma and a space
@@ -162,7 +192,7 @@ impl<'a> Reading<'a> {
         (fitting, self.dialect.delimiter == b'\t', !self.dialect.trim, width, true)
     }
 
-    fn layout(&self, options: &CsvOptions) -> Result<Layout> {
+    fn layout(&self, options: &CsvOptions) -> Result<CsvLayout> {
         let (header, body) = (&self.rows[self.header], &self.rows[self.header + 1..]);
         let has_header = options.header != Some(false);
         let mut header_width = header.cells.len();
@@ -171,7 +201,7 @@ impl<'a> Reading<'a> {
         }
         if header_width == 0 && (has_header || options.columns.is_none()) {
             return Err(Error::bad_record("the first row has a quote that is not closed, or text after a closing one")
-                .with_help("mend it; or, under [source.csv], set `delimiter`, `quote` or `skip_rows`"));
+                .with_help("fix it; or, under [source.csv], set `delimiter`, `quote` or `skip_rows`"));
         }
         let names = match &options.columns {
             Some(columns) if has_header && columns.len() != header_width => {
@@ -195,102 +225,6 @@ impl<'a> Reading<'a> {
         // One row that ends in a delimiter may be a shifted one. If all do, it is the writer's habit.
         let has_habit = body.len() > 1
             && body.iter().all(|row| row.cells.len() == header_width + 1 && row.extent() <= header_width);
-        Ok(Layout { dialect: self.dialect, names, width: header_width + usize::from(has_habit), header_width })
-    }
-}
-
-/// The index of a header that has titles above it, and whether that is in doubt.
-fn below_titles(rows: &[Sample<'_>]) -> Option<(usize, bool)> {
-    let first = rows.first()?;
-    (1..rows.len().min(MAX_TITLE_ROWS + 1)).find_map(|index| {
-        let (titles, header, body) = (&rows[..index], &rows[index], &rows[index + 1..]);
-        let width = header.cells.len();
-        let fitting = body.iter().filter(|row| row.fits(width)).count();
-        if header.filled() < 2 || titles.iter().any(|title| title.filled() >= header.filled()) {
-            return None;
-        }
-        // The rows below must side with this header rather than with the first row. The last may be a footer.
-        let is_padded = first.cells.len() == width;
-        let rivals = body.iter().rev().skip(1).filter(|row| !is_padded && row.cells.len() == first.cells.len()).count();
-        if fitting * 2 < body.len() || (rivals > 0 && fitting <= rivals * 4) {
-            return None;
-        }
-        let is_caption = first.extent() <= 1;
-        let is_narrower = titles.iter().all(|title| title.extent() < header.extent());
-        let is_prose = first.cells.first().is_none_or(|text| text.trim().contains(' ') || text.starts_with('#'));
-        let stands_out = header.contrasts_with(body);
-        if header.cells.iter().any(|name| matches!(shape(name), Shape::Number | Shape::Date | Shape::Address)) {
-            return (is_caption && is_prose && is_padded && width > 2).then_some((index, true));
-        }
-        let is_set_apart = rows[1..=index].iter().any(|row| row.follows_blank);
-        let is_sure = is_narrower
-            && match is_caption {
-                true => stands_out || is_set_apart || (is_prose && width > 2 && (is_padded || fitting > 0)),
-                false => {
-                    let has_values = first.cells.iter().any(|cell| !matches!(shape(cell), Shape::Text | Shape::Empty));
-                    let is_remark = has_values || first.cells[0].starts_with('#') || first.cells[1].starts_with(' ');
-                    (header.follows_blank && (stands_out || !is_padded) && fitting > 0) || (stands_out && is_remark)
-                }
-            };
-        // Names of groups above the real names look like a header that leaves most columns unnamed.
-        let may_be_groups = stands_out && is_padded && first.filled() * 2 <= width;
-        (is_sure || may_be_groups || (is_caption && fitting > 0 && fitting == body.len())).then_some((index, !is_sure))
-    })
-}
-
-impl Sample<'_> {
-    fn filled(&self) -> usize {
-        self.cells.iter().filter(|cell| !cell.trim().is_empty()).count()
-    }
-
-    /// How many cells it has, less the empty ones at its end.
-    fn extent(&self) -> usize {
-        self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
-    }
-
-    fn fits(&self, width: usize) -> bool {
-        self.cells.len() == width || (self.cells.len() == width + 1 && self.extent() <= width)
-    }
-
-    /// Whether some column holds values of one shape below, and something else in this row.
-    fn contrasts_with(&self, body: &[Self]) -> bool {
-        self.cells.iter().enumerate().any(|(column, name)| {
-            let mut shapes = body.iter().filter_map(|row| row.cells.get(column)).map(|cell| shape(cell));
-            let Some(below) = shapes.find(|shape| *shape != Shape::Empty) else { return false };
-            ![Shape::Text, shape(name)].contains(&below)
-                && shape(name) != Shape::Empty
-                && !(below == Shape::Year && shape(name) == Shape::Number)
-                && shapes.all(|shape| shape != Shape::Text)
-        })
-    }
-
-    fn looks_like_data(&self, body: &[Self]) -> bool {
-        self.cells.iter().any(|name| matches!(shape(name), Shape::Number | Shape::Date | Shape::Address))
-            && !self.contrasts_with(body)
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Shape {
-    Empty,
-    Text,
-    Number,
-    /// A number that is also a common name for a column.
-    Year,
-    Date,
-    Address,
-}
-
-fn shape(cell: &str) -> Shape {
-    let cell = cell.trim();
-    let digits = cell.bytes().filter(u8::is_ascii_digit).count();
-    let only = |text: &str, marks: &[u8]| text.bytes().all(|byte| byte.is_ascii_digit() || marks.contains(&byte));
-    match cell.parse::<u16>() {
-        Ok(1900..=2100) => Shape::Year,
-        _ if cell.is_empty() => Shape::Empty,
-        _ if digits > 0 && only(cell.trim_start_matches(['-', '+', '$', '€', '£']), b".,") => Shape::Number,
-        _ if digits >= 6 && only(cell, b"-/.:+ TZ") => Shape::Date,
-        _ if !cell.contains(' ') && cell.split_once('@').is_some_and(|(_, host)| host.contains('.')) => Shape::Address,
-        _ => Shape::Text,
+        Ok(CsvLayout { dialect: self.dialect, names, width: header_width + usize::from(has_habit), header_width })
     }
 }

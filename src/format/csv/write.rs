@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use super::options::{character, columns};
 use crate::error::{Error, Result};
-use crate::format::MAX_COLUMNS;
+use crate::format::limits::MAX_COLUMNS;
 use crate::format::settings::CsvWriting;
-use crate::format::writer::{Stop, Writer};
+use crate::format::writing::{Stop, Writer};
 use crate::record::vector::{Appender, ByteSet, Stretch};
 use crate::record::{Batch, Cell, Kind, Record, Schema, json};
 

@@ -1,7 +1,8 @@
 //! Checks one JSON value and copies it without its white space. Numbers and strings stay as written.
 
 use crate::error::Error;
-use crate::format::parser::{Parsed, View, excerpt, line_breaks, too_deep, too_large};
+use crate::format::limits::{excerpt, too_deep, too_large};
+use crate::format::text::parser::{Parsed, View, line_breaks};
 use crate::record::MAX_DEPTH;
 use crate::record::json::ESCAPED;
 use crate::record::vector::ByteSet;
@@ -209,7 +210,7 @@ impl Scanner<'_> {
             Some("") | None => "the end of the line".to_owned(),
             Some(rest) => excerpt(rest),
         };
-        Error::bad_record(format!("not valid JSON{below}, at {place}: {fault}")).with_help("mend the JSON there")
+        Error::bad_record(format!("not valid JSON{below}, at {place}: {fault}")).with_help("fix the JSON there")
     }
 }
 

@@ -24,6 +24,9 @@ fn files_as_people_save_them_give_the_same_records() {
         "id,name\n1,Ann,\n2,Bo,\n".into(),
         "\"id\",\"name\"\n\"1\",\"Ann\" \n\"2\",\"Bo\"".into(),
         "'id','name'\n'1','Ann'\n'2','Bo'".into(),
+        "id,'name'\n1,'Ann'\n'2',Bo".into(),
+        format!("Account:,Savings\nOwner:,Kim\n{CLEAN}"),
+        format!("Account,12345,Currency,EUR\n\n{CLEAN}"),
     ];
     for text in saved {
         let outcome = read("a.csv", &text);
@@ -61,6 +64,49 @@ fn what_reads_two_ways_stops_and_names_the_setting() {
         assert_eq!(read_with("a.csv", text, &csv_with(keys)).records()[0], first);
     }
     read("notes.txt", "Please do not delete this folder.\nThanks\n").fails_with("`format`");
+}
+
+#[test]
+fn account_lines_above_the_header_are_no_records() {
+    for above in [
+        "Account:,Savings\nBalance,\"1,200.00\"\n\nMovements\n",
+        "Seller,Example\nFrom,03/01/2026\n",
+        "Seller,Example\n",
+        "Seller,Example,\nFrom,03/01/2026,\n",
+        "Account statement,,\nAccount,Savings,\nBalance,12.50,\n",
+    ] {
+        let outcome = read("a.csv", format!("{above}id,v,day\n1,a,02/03/2026\n2,b,03/03/2026\n"));
+        assert_eq!(outcome.records().len(), 2, "{above}");
+        assert_eq!(outcome.records()[0], r#"{"id":"1","v":"a","day":"02/03/2026"}"#, "{above}");
+    }
+    read("a.csv", "Seller,Example\nLand,Peru\nname,city,land\nAnn,Rome,Italy\n").fails_with("`skip_rows`");
+    let text = input("Seller,Example\nname,city,land\nAnn,Rome,Italy\n");
+    let mut reader = Reader::open(text, "a.csv", &options(&ReadFormat::default()), Start::Beginning).unwrap();
+    let Ok(Some(Piece::Bad { error, .. })) = reader.next_piece() else { panic!() };
+    assert!(error.help().unwrap().contains("skip_rows = 1"), "{error}");
+}
+
+#[test]
+fn another_delimiter_never_stays_in_the_values() {
+    for delimiter in ["~|~", "||", "|~|", "^", "::", "\x01", "¦", "#;#"] {
+        read("a.csv", CLEAN.replace(',', delimiter)).fails_with(&format!("the delimiter seems to be {delimiter:?}"));
+    }
+    read("a.csv", "price$,order#,n\n5$,7,1\n").is(&[(2, r#"{"price$":"5$""#)]);
+    read("a.csv", "a,,b\nx,,y\n").is(&[(2, r#"{"a":"x","column_2":"","b":"y"}"#)]);
+    read("a.csv", "'id',name\n1,\"Ann\"\n").fails_with("`quote`");
+}
+
+#[test]
+fn a_stray_quote_in_a_tsv_swallows_no_rows() {
+    let text = format!("id\tv\n1\t\"a\n2\tb\n3\t5\"\n4\t\"two\nlines\"\n5\t{}\n", "x".repeat(100));
+    read("a.tsv", &text).is(&[
+        (2, "! 1\t\"a: a quote opens"),
+        (3, "{"),
+        (4, "{"),
+        (5, r#"{"id":"4","v":"two\n"#),
+        (7, "{"),
+    ]);
+    assert_eq!(read_with("a.tsv", &text, &csv_with("quote = '\"'")).records().len(), 3);
 }
 
 #[test]

@@ -33,6 +33,30 @@ fn a_path_that_leads_nowhere_is_an_error_that_lists_what_is_there() {
 }
 
 #[test]
+fn a_document_without_the_last_step_is_empty_only_if_that_is_allowed() {
+    let allowed = ReadFormat { allow_empty: Some(true), ..at_path("a.item") };
+    let statement = "<a><balance><sum>5</sum></balance></a>";
+    for (name, text) in [("a.json", "{}"), ("a.json", r#"{"a": {"count": 0}}"#), ("a.xml", statement)] {
+        read_with(name, text, &at_path("a.item")).fails_with("allow_empty");
+        read_with(name, text, &allowed).is(&[]);
+    }
+    read_with("a.json", r#"{"error": "no"}"#, &allowed).fails_with("nothing at");
+    read_with("a.xml", "<error><text>no</text></error>", &ReadFormat { records: Some("a.b.item".into()), ..allowed })
+        .fails_with("nothing at");
+
+    let proven = options(&at_path("a.item")).with_proven_path();
+    let mut reader = Reader::open(input(statement), "a.xml", &proven, Start::Beginning).unwrap();
+    assert!(reader.next_piece().unwrap().is_none() && reader.lacked_records());
+    drain(Reader::open(input("{}"), "a.json", &proven, Start::Beginning)).fails_with("nothing at");
+}
+
+#[test]
+fn mixed_content_keeps_the_order_of_its_words() {
+    let expected = r##"{"b":{"i":"c&","#text":"b c&"},"#text":"a b c& <d>"}"##;
+    read("a.xml", "<r><p>a <b>b <i>c&amp;</i></b> <![CDATA[<d>]]></p></r>").is(&[(1, expected)]);
+}
+
+#[test]
 fn a_bad_json_value_costs_only_itself() {
     let bad = [r#"{"a":NaN}"#, r#"{"a":01}"#, r#"{"a":"\ud800"}"#, "{\"a\":\"\t\"}", r#"{"a":1,}"#];
     let deep = "[".repeat(257) + &"]".repeat(257);
@@ -93,7 +117,7 @@ fn xml_has_the_documented_shape() {
 </n:r>"#;
     let order = concat!(
         r##"{"@id":"7","@by":"Acme & Co","item":["a",{"@sku":"1","#text":"b"}],"note":" <é<b>Acme & Co ","none":null,"##,
-        r##""empty":"","first name":"Ann","p":{"b":"you","#text":"Hi  all"}}"##
+        r##""empty":"","first name":"Ann","p":{"b":"you","#text":"Hi you all"}}"##
     );
     read("a.xml", text).is(&[(3, order), (7, "{}"), (7, r#"{"total":"2"}"#)]);
     for path in ["r.order", "order", "n:r.n:order"] {

@@ -50,7 +50,7 @@ fn mutate(random: &mut fastrand::Rng, bytes: &mut Vec<u8>) {
     }
 }
 
-/// Nothing panics, records are valid JSON that can be written, and neither the size of the window nor
+/// Nothing panics, records are valid JSON that can be written, and neither the size of the buffer nor
 /// a restart changes them.
 fn check(name: &str, bytes: &[u8], format: &ReadFormat, block_bytes: usize) {
     let whole = read_with(name, bytes, format);
@@ -104,9 +104,9 @@ fn no_mutation_breaks_a_parser_or_a_sniffer() {
 }
 
 #[test]
-fn what_the_fuzzer_found_stays_mended() {
+fn what_the_fuzzer_found_stays_fixed() {
     let found: &[(&str, &[u8], ReadFormat)] = &[
-        // A word that is passed over ends at the same place wherever the window does.
+        // A word that is passed over ends at the same place wherever the buffer does.
         ("a.json", b"{\"x\": a{}, \"r\": {\"i\": [1]}}", at_path("r.i")),
     ];
     for (name, bytes, format) in found {

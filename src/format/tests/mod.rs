@@ -14,10 +14,10 @@ use std::sync::Arc;
 
 use ::bytes::Bytes;
 
-use super::writer::Encoded;
+use super::encoder::Encoded;
 use super::*;
 use crate::config::Context;
-use crate::error::Class;
+use crate::error::{Class, Result};
 use crate::format::settings::{Compression, CsvReading, Format, ReadFormat, WriteFormat};
 use crate::record::{Batch, DocumentBuilder};
 
@@ -129,12 +129,16 @@ fn drain(reader: Result<Reader>) -> Outcome {
     outcome
 }
 
-/// Reads a file through a window that grows by `block_bytes`, so that its end falls everywhere.
+/// Reads a file through a buffer that grows by `block_bytes`, so that its end falls everywhere.
 /// `None` if the file has no first record to start at.
 fn read_in_blocks(name: &str, bytes: &[u8], format: &ReadFormat, block_bytes: usize) -> Option<Outcome> {
     let mut options = options(format);
-    let start = Reader::open(input(bytes), name, &options, Start::Beginning).ok()?.first_place()?;
-    Arc::get_mut(&mut options).unwrap().block_bytes = block_bytes;
+    let stream = unpack::Stream::open(input(bytes).as_mut(), name, None).ok()?;
+    let source = text::decode::Text::open(stream, name, &options.text, None).ok()?;
+    let mut buffer = text::buffer::TextBuffer::new(source, bookmark::Place::START, &options.text);
+    let layout = Some(Arc::new(detect::layout(&mut buffer, name, &options).ok()??));
+    let start = Bookmark { place: buffer.place, storage: buffer.source.storage(), layout, ..Bookmark::beginning() };
+    Arc::get_mut(&mut options).unwrap().text.block_bytes = block_bytes;
     Some(drain(Reader::open(input(bytes), name, &options, resume(&start, true))))
 }
 

@@ -182,7 +182,7 @@ fn characters_that_straddle_blocks_are_decoded_whole() {
     let utf32 = text.chars().flat_map(|character| u32::from(character).to_le_bytes()).collect();
     for bytes in [text.clone().into_bytes(), utf16(&format!("\u{feff}{text}")), utf32] {
         let mut options = options(&ReadFormat::default());
-        Arc::get_mut(&mut options).unwrap().block_bytes = 13;
+        Arc::get_mut(&mut options).unwrap().text.block_bytes = 13;
         let outcome = drain(Reader::open(input(bytes), "a.csv", &options, Start::Beginning));
         assert!(outcome.items.into_iter().eq((2..12_002).map(|line| (line, r#"{"v":"é😀x"}"#.to_owned()))));
     }

@@ -7,9 +7,9 @@ fn changed(name: &str, before: impl AsRef<[u8]>, records: usize, after: impl AsR
 }
 
 #[test]
-fn a_mended_file_goes_on_from_the_bad_row_even_if_it_was_saved_in_another_encoding() {
-    let (broken, mended) = ("id;v\n1;é\n2;b;extra\n3;c\n", "id;v\n1;é\n2;ü\n3;c\n");
-    for saved in [mended.into(), windows_1252(mended), utf16(&format!("\u{feff}{mended}")), gzip(mended)] {
+fn a_fixed_file_goes_on_from_the_bad_row_even_if_it_was_saved_in_another_encoding() {
+    let (broken, fixed) = ("id;v\n1;é\n2;b;extra\n3;c\n", "id;v\n1;é\n2;ü\n3;c\n");
+    for saved in [fixed.into(), windows_1252(fixed), utf16(&format!("\u{feff}{fixed}")), gzip(fixed)] {
         changed("a.csv", windows_1252(broken), 1, saved).is(&[(3, r#"{"id":"2","v":"ü"}"#), (4, "{")]);
     }
 }
@@ -17,6 +17,7 @@ fn a_mended_file_goes_on_from_the_bad_row_even_if_it_was_saved_in_another_encodi
 #[test]
 fn a_file_that_grew_gives_only_its_new_records() {
     changed("a.csv", "id\n1\n", 1, "id\n1\n2\n").is(&[(3, r#"{"id":"2"}"#)]);
+    changed("a.csv", "id\n1", 1, "id\n1\x1a").is(&[]);
     changed("a.log", "a", 1, "a\r\nb").is(&[(2, r#"{"line":"b"}"#)]);
     changed("a.log", "a\r", 1, "a\r\nb").is(&[(2, r#"{"line":"b"}"#)]);
     changed("a.json", "[\n{}\n]", 1, "[\n{},\n2\n]").is(&[(3, "2")]);

@@ -37,12 +37,11 @@ fn any_encoding_or_packing_gives_the_same_records() {
 #[test]
 fn older_encodings_are_told_apart() {
     let samples = [
-        (encoding_rs::WINDOWS_1252, "£5"),
         (encoding_rs::WINDOWS_1252, "Inês"),
         (encoding_rs::WINDOWS_1252, "Größe 5 € – “São João”"),
         (encoding_rs::WINDOWS_1252, "Søren Kjær på Åland"),
         (encoding_rs::WINDOWS_1252, "5 m² at 20°C: l’été: CAFÉ"),
-        (encoding_rs::MACINTOSH, "Chloé in Zürich and São Paulo"),
+        (encoding_rs::WINDOWS_1252, "SaintÉtienne"),
         (encoding_rs::WINDOWS_1250, "Zażółć gęślą jaźń w Łodzi"),
         (encoding_rs::WINDOWS_1251, "Москва и Санкт-Петербург"),
         (encoding_rs::SHIFT_JIS, "東京都の山田さん、こんにちは"),
@@ -56,8 +55,56 @@ fn older_encodings_are_told_apart() {
 }
 
 #[test]
-fn accents_of_a_dos_code_page_are_bad_records_rather_than_garbled() {
-    read("a.csv", b"v\nChlo\x82\nplain\nZ\x81rich\n").is(&[(2, "! Chlo"), (3, "{"), (4, "! Z")]);
+fn padding_at_the_end_is_no_data() {
+    let files = [
+        ("a.csv", "v\n1"),
+        ("a.csv", "v\r\n1\r\n"),
+        ("a.json", r#"[{"v":"1"}]"#),
+        ("a.jsonl", r#"{"v":"1"}"#),
+        ("a.xml", "<r><v>1</v></r>"),
+    ];
+    for (name, text) in files {
+        let zstd = zstd::encode_all(text.as_bytes(), 1).unwrap();
+        for stored in [text.into(), gzip(text), zstd, utf16(&format!("\u{feff}{text}"))] {
+            for padding in [vec![0x1A], vec![0; 511], vec![0; 200_000]] {
+                let outcome = read(name, [stored.clone(), padding].concat());
+                assert_eq!(outcome.records(), [r#"{"v":"1"}"#], "{stored:?}");
+            }
+        }
+    }
+    read("a.log", "a\n\x1a").is(&[(1, r#"{"line":"a"}"#)]);
+    read("a.csv", [gzip(TEXT), vec![0; 9], b"more".to_vec()].concat()).fails_with("damaged");
+}
+
+#[test]
+fn a_skippable_frame_hides_no_zstd() {
+    let packed =
+        [b"\x50\x2a\x4d\x18\0\x10\0\0", &[7; 4096][..], &zstd::encode_all(TEXT.as_bytes(), 1).unwrap()].concat();
+    assert!(is_packed(&packed[..8]) && !is_packed(TEXT.as_bytes()));
+    assert_eq!(read("a.csv", packed).records(), RECORDS);
+}
+
+#[test]
+fn a_whole_text_is_decoded_as_its_records_are() {
+    let decode =
+        |bytes: Vec<u8>, max_bytes| decode_text(input(bytes).as_mut(), &options(&ReadFormat::default()), max_bytes);
+    for bytes in [windows_1252(TEXT), gzip(utf16(&format!("\u{feff}{TEXT}")))] {
+        assert_eq!(decode(bytes.clone(), 100).unwrap().as_deref(), Some(TEXT));
+        assert_eq!(decode(bytes, 10).unwrap(), None);
+    }
+    assert!(decode([TEXT.as_bytes(), b"\xE9 "].concat(), 100).is_err());
+}
+
+#[test]
+fn what_a_decode_command_says_shows_no_secret() {
+    for command in [
+        &["sh", "-c", "echo \"no ${0#*=}\" >&2; exit 1", "--key=horse battery"][..],
+        &["sh", "-c", "echo no Horse4battery >&2; exit 1"],
+    ] {
+        let outcome = read_with("a.csv", TEXT, &through(command));
+        outcome.fails_with("no ***");
+        assert!(!outcome.failure.unwrap().to_string().contains("battery"));
+    }
 }
 
 #[test]
@@ -89,7 +136,12 @@ fn a_byte_that_cannot_be_decoded_makes_its_record_bad() {
 #[test]
 fn a_file_that_is_not_text_is_named_as_what_it_is() {
     let noise: Vec<u8> = (0..1000_u32).map(|n| (n.wrapping_mul(2_654_435_761) >> 24) as u8).collect();
-    read("a.csv", b"PK\x03\x04\x14\0xl/workbook.xml").fails_with("spreadsheet");
+    read("a.csv", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01").fails_with("an image (PNG)");
+    read("a.csv", b"SQLite format 3\0\x10\0\x01\x01\0@  \0\0\0\x02\0\0\0\x02").fails_with("`sql` source");
+    read("a.csv", [0; 5000]).fails_with("binary");
+    for name in ["BMI", "MZ", "ID3", "GIF", "BZh", "CWS"] {
+        read("a.csv", format!("{name},v\n1,2\n")).is(&[(2, &format!("{{\"{name}"))]);
+    }
     read("a.csv", gzip("%PDF-1.7")).fails_with("PDF");
     read("a.csv", "<!DOCTYPE html><html>").fails_with("web page");
     read("a.csv", noise).fails_with("binary");

@@ -1,9 +1,10 @@
 //! Tells text from other files, and which encoding the text has.
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::{Encoding, MACINTOSH, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::format::magic;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Charset {
@@ -40,51 +41,13 @@ pub fn from_start(head: &[u8], set: Option<Charset>) -> Result<(Option<Charset>,
     if let Some((charset, length)) = marked {
         return Ok((Some(charset), length));
     }
-    if let Some((kind, mend)) = known_binary(head) {
-        return Err(not_text(kind, mend));
-    }
-    let charset = set.or_else(|| wide(head));
+    // A wide character ends in at most three zeros; more are padding, unless they are all there is.
+    let unpadded = head.iter().rposition(|byte| *byte != 0).filter(|last| last + 4 < head.len());
+    let text = unpadded.map_or(head, |last| &head[..=last]);
+    let charset = set.or_else(|| wide(text));
     let is_control = |byte: &&u8| matches!(byte, 0 | 2..=8 | 14..=25);
-    if charset.is_none() && head.iter().filter(is_control).count() > (head.len() / 32).max(4) {
-        return Err(not_text("binary data", "if it is text after all, set `encoding`"));
-    }
-    Ok((charset, 0))
-}
-
-fn not_text(kind: &str, mend: &str) -> Error {
-    Error::bad_record(format!("this is {kind}, not a text file"))
-        .with_help(format!("{mend}; or leave it out with `exclude`, or copy it whole with format = \"raw\""))
-}
-
-fn known_binary(head: &[u8]) -> Option<(&'static str, &'static str)> {
-    const EXPORT: &str = "have it exported as CSV, JSON or XML";
-    const SAVE: &str = "save it as CSV";
-    const UNPACK: &str = "unpack it with `decode_command`";
-    let holds = |part: &[u8]| memchr::memmem::find(head, part).is_some();
-    Some(match head {
-        [b'P', b'K', 3, 4, ..] if holds(b"xl/") => ("an Excel spreadsheet (xlsx)", SAVE),
-        [b'P', b'K', 3, 4, ..] if holds(b"opendocument.spreadsheet") => ("a spreadsheet (ods)", SAVE),
-        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => {
-            ("a zip archive, or a spreadsheet such as xlsx", "save it as CSV, or unpack it with `decode_command`")
-        }
-        [0xD0, 0xCF, 0x11, 0xE0, ..] => ("an Excel spreadsheet (xls) or another Office document", SAVE),
-        [b'%', b'P', b'D', b'F', b'-', ..] => ("a PDF document", EXPORT),
-        [b'{', b'\\', b'r', b't', b'f', ..] => ("a rich text document (RTF)", "save it as plain text"),
-        [0x89, b'P', b'N', b'G', ..] | [0xFF, 0xD8, 0xFF, ..] | [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => {
-            ("an image", EXPORT)
-        }
-        [b'P', b'A', b'R', b'1', 0x15, ..] => ("a Parquet file", EXPORT),
-        [b'O', b'b', b'j', 1, ..] => ("an Avro file", EXPORT),
-        [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] => ("a bzip2 archive", UNPACK),
-        [0xFD, b'7', b'z', b'X', b'Z', ..] => ("an xz archive", UNPACK),
-        [b'7', b'z', 0xBC, 0xAF, ..] | [b'R', b'a', b'r', b'!', 0x1A, ..] => ("a 7z or RAR archive", UNPACK),
-        _ if head.get(257..262) == Some(b"ustar") && head[99] == 0 => ("a tar archive", UNPACK),
-        _ if head.starts_with(b"SQLite format 3\0") => ("a SQLite database", "read it with a `sql` source"),
-        _ if head.starts_with(b"-----BEGIN PGP MESSAGE") || head.starts_with(b"age-encryption.org/") => {
-            ("an encrypted message", "decrypt it with `decode_command`")
-        }
-        _ => return None,
-    })
+    let has_controls = text.iter().filter(is_control).count() > (text.len() / 32).max(4);
+    magic::refusal(head, has_controls, charset.is_some()).map_or(Ok((charset, 0)), Err)
 }
 
 /// UTF-16 and UTF-32 without a mark show in where the zero bytes of ASCII characters fall.
@@ -127,33 +90,5 @@ pub fn guess(sample: &[u8], complete: bool, likely: Option<&'static Encoding>) -
     for word in sample.split(|byte| byte.is_ascii() && !byte.is_ascii_alphabetic()).filter(|word| !word.is_ascii()) {
         *(if str::from_utf8(word).is_ok() { &mut valid } else { &mut invalid }) += 1;
     }
-    if valid * if guess.is_single_byte() { 20 } else { 1 } >= invalid {
-        return UTF_8;
-    }
-
-    // Other scripts come in runs. Lone bytes among ASCII are accents and signs such as £ and °.
-    let is_latin = matches!(guess.name(), "windows-1250" | "windows-1254" | "windows-1257" | "ISO-8859-2");
-    let has_runs = sample.windows(3).any(|run| run.iter().all(|byte| !byte.is_ascii()));
-    let evidence = sample.iter().filter(|byte| !byte.is_ascii()).count();
-    let guess = if has_runs || (is_latin && evidence >= 4) { guess } else { WINDOWS_1252 };
-
-    // Excel also saves in the encodings of the old Mac and of DOS, which the detector does not know.
-    // If nothing fits, reading on as UTF-8 makes bad records that ask for `encoding`.
-    let fits = |encoding: &&'static Encoding| {
-        !encoding.is_single_byte() || oddities(&encoding.decode_without_bom_handling(sample).0) * 4 < evidence
-    };
-    [guess, MACINTOSH].into_iter().find(fits).unwrap_or(UTF_8)
-}
-
-/// Counts what a wrong encoding makes of accents: control characters, and signs or capitals inside words.
-fn oddities(text: &str) -> usize {
-    let characters: Vec<char> = [' '].into_iter().chain(text.chars()).chain([' ']).collect();
-    let is_odd = |&&[before, character, after]: &&[char; 3]| match character {
-        _ if character.is_ascii() || "’‘´·–—…°×®™\u{a0}\u{ad}".contains(character) => false,
-        _ if character.is_control() => true,
-        _ if !before.is_ascii_alphabetic() => false,
-        _ if character.is_uppercase() => before.is_ascii_lowercase() || after.is_ascii_lowercase(),
-        _ => "‚„‡ˆ‰˜".contains(character) || (!character.is_alphabetic() && after.is_ascii_lowercase()),
-    };
-    characters.array_windows().filter(is_odd).count()
+    if valid * if guess.is_single_byte() { 20 } else { 1 } >= invalid { UTF_8 } else { guess }
 }

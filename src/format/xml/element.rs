@@ -1,5 +1,6 @@
 //! Turns one element into JSON. Attributes are `@name`, text beside them is `#text`, and elements of
-//! one name make a list. No text or attribute is dropped but namespace declarations and indentation.
+//! one name make a list. Where text and elements mix, `#text` holds the words of both, in order.
+//! No text or attribute is dropped but namespace declarations and indentation.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -7,12 +8,13 @@ use std::ops::Range;
 
 use quick_xml::events::attributes::Attributes;
 
-use super::entities::{Entities, Within};
-use super::names::unescape_name;
+use super::entities::Within;
+use super::errors::{malformed, mismatched};
+use super::names::{local_name, unescape_name};
 use super::tokens::{Tag, Token, Tokens};
-use super::{local_name, malformed, mismatched};
 use crate::error::{Error, Result};
-use crate::format::parser::{excerpt, too_deep, too_large};
+use crate::format::bookmark::Entities;
+use crate::format::limits::{excerpt, too_deep, too_large};
 use crate::format::settings::XmlReading;
 use crate::record::MAX_DEPTH;
 use crate::record::json::push_string;
@@ -30,6 +32,8 @@ struct Open<'a> {
     members: usize,
     values: usize,
     text: usize,
+    /// Where its content starts in the view.
+    content: usize,
     is_nil: bool,
     has_children: bool,
 }
@@ -67,12 +71,17 @@ impl<'a> Builder<'a> {
                 Token::End(_) if excess_depth > 0 => excess_depth -= 1,
                 Token::Start(tag) => outcome = self.start(tag, tokens, fault.is_none()),
                 Token::End(closed) => match self.open.last().map(|open| open.name) {
-                    Some(name) if name == closed => self.end(),
+                    Some(name) if name == closed => {
+                        if fault.is_none() {
+                            outcome = self.gather_mixed_text(tokens);
+                        }
+                        self.end();
+                    }
                     open => return Err(mismatched(closed, open)),
                 },
                 _ if fault.is_some() => {}
                 Token::Text(text) => outcome = self.entities.expand(text, Within::Text, self.max_bytes, &mut self.text),
-                Token::CData(text) => self.text.push_str(&text.replace("\r\n", "\n").replace('\r', "\n")),
+                Token::CData(text) => push_cdata(text, &mut self.text),
                 Token::DocType(_) | Token::Other => {}
             }
             let size = (tokens.at - start).max(self.text.len()).max(self.values.len() / 8);
@@ -105,7 +114,7 @@ impl<'a> Builder<'a> {
             self.add_member(name, values);
             return Ok(());
         }
-        let mut open = Open { name, members, values, text, is_nil: false, has_children: false };
+        let mut open = Open { name, members, values, text, content: tokens.at, is_nil: false, has_children: false };
         let outcome = if keep && has_attributes { self.attributes(tag, &mut open) } else { Ok(()) };
         self.open.push(open);
         if tag.is_empty {
@@ -152,6 +161,23 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
+    /// If the element that `tokens` has just closed has both text and children, reads it again for all its words.
+    #[inline]
+    fn gather_mixed_text(&mut self, tokens: &Tokens<'a>) -> Result<()> {
+        let is_mixed = |open: &&Open<'_>| open.has_children && !self.text[open.text..].trim_ascii().is_empty();
+        let Some(open) = self.open.last().filter(is_mixed) else { return Ok(()) };
+        let mut inside = tokens.since(open.content);
+        self.text.truncate(open.text);
+        while let Some(token) = inside.next()? {
+            match token {
+                Token::Text(text) => self.entities.expand(text, Within::Text, self.max_bytes, &mut self.text)?,
+                Token::CData(text) => push_cdata(text, &mut self.text),
+                _ => {}
+            }
+        }
+        if self.text.len() > self.max_bytes { Err(too_large(self.max_bytes)) } else { Ok(()) }
+    }
+
     /// Makes the innermost open element a member of its parent.
     fn end(&mut self) {
         let Some(open) = self.open.pop() else { return };
@@ -188,6 +214,10 @@ impl<'a> Builder<'a> {
         self.values.clear();
         Built::Good
     }
+}
+
+fn push_cdata(text: &str, out: &mut String) {
+    out.push_str(&text.replace("\r\n", "\n").replace('\r', "\n"));
 }
 
 fn write_object(members: &[(Cow<'_, str>, Range<usize>)], values: &str, shape: &XmlReading, out: &mut String) {

@@ -1,18 +1,14 @@
 //! Resolves `&name;`. A document's own entities may hold only text, so none can grow by referring to
 //! another, and external ones are never read.
 
-use serde::{Deserialize, Serialize};
-
-use super::malformed;
+use super::errors::malformed;
 use crate::error::{Error, Result};
-use crate::format::parser::excerpt;
+use crate::format::bookmark::Entities;
+use crate::format::limits::excerpt;
 use crate::record::vector::ByteSet;
 
 /// They are stored with each bookmark, so there is a bound on them.
 const MAX_BYTES: usize = 64 * 1024;
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Entities(Vec<(String, String)>);
 
 #[derive(Clone, Copy)]
 pub enum Within {

@@ -62,3 +62,8 @@ pub fn unescape_name(name: &str) -> Cow<'_, str> {
     }
     plain.into()
 }
+
+#[inline]
+pub fn local_name(name: &str) -> &str {
+    name.bytes().position(|byte| byte == b':').map_or(name, |colon| &name[colon + 1..])
+}

@@ -3,9 +3,10 @@
 
 use quick_xml::events::Event;
 
-use super::malformed;
+use super::errors::malformed;
 use crate::error::Result;
-use crate::format::parser::{View, excerpt};
+use crate::format::limits::excerpt;
+use crate::format::text::parser::View;
 use crate::record::vector::ByteSet;
 
 #[derive(Clone, Copy)]
@@ -36,6 +37,11 @@ pub struct Tokens<'a> {
 impl<'a> Tokens<'a> {
     pub fn new(view: View<'a>) -> Self {
         Self { view, at: 0 }
+    }
+
+    /// The tokens from `start` up to here, once more.
+    pub fn since(&self, start: usize) -> Self {
+        Self { view: View { text: &self.view.text[..self.at], last: false }, at: start }
     }
 
     /// `None` if the view ends before the next token does. Text ends with the view.

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use super::names::{escape_name, is_name};
 use crate::error::{Error, Result};
-use crate::format::parser::too_deep;
-use crate::format::writer::{Stop, Writer};
+use crate::format::limits::too_deep;
+use crate::format::writing::{Stop, Writer};
 use crate::record::MAX_DEPTH;
 use crate::record::vector::{Appender, ByteSet, Literal, Stretch};
 use crate::record::{Batch, Cell, Kind, Record, json};

@@ -7,6 +7,7 @@
 //! | `begun` | Present once `start_after = "now"` has taken effect |
 //! | `round` | Under `watermark = "none"`, how many polls have been completed |
 //! | `swept` | When entries were last checked for files that have gone |
+//! | `proven` | See `proof` |
 //! | `owed/…`, `gone/…` | See `cleanup` |
 
 use serde::{Deserialize, Serialize};

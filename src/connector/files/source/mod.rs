@@ -11,6 +11,7 @@ mod input;
 mod ledger;
 mod poll;
 mod position;
+mod proof;
 mod reading;
 mod rules;
 #[cfg(test)]

@@ -12,6 +12,7 @@ use super::folder::Folder;
 use super::input::{Fetched, FileInput, SMALL_BYTES, fetch};
 use super::ledger::{BEGUN, DAY_NS, Entry, Known, Ledger, ROUND, Stage};
 use super::position::{Floor, Position, is_above, now_ns};
+use super::proof::PathProof;
 use super::reading::{Reading, passed_over};
 use crate::connector::files::settings::Watermark;
 use crate::connector::source::Read;
@@ -43,6 +44,7 @@ pub struct Turn {
 pub struct Poll {
     folder: Arc<Folder>,
     ledger: Ledger,
+    proof: Arc<PathProof>,
     partial: Option<PartialCopy>,
     /// When the listing ended, on both clocks.
     listed: Option<(Instant, i64)>,
@@ -75,6 +77,7 @@ impl Poll {
     pub fn new(folder: Arc<Folder>, ledger: Ledger, partial: Option<PartialCopy>) -> Self {
         Self {
             lanes: if folder.local { 1 } else { folder.volume.lanes() },
+            proof: PathProof::new(&ledger),
             folder,
             ledger,
             partial,
@@ -252,7 +255,15 @@ impl Poll {
                 let watermark = self.raise_watermark(&next.path, &next.meta);
                 let (folder, stamp) = (Arc::clone(&self.folder), next.meta.stamp);
                 let input = FileInput { folder, file: next.path.into(), stamp, content, position: Arc::default() };
-                self.current = Some(Reading::new(input, &next.meta, next.entry, self.round, watermark, self.partial));
+                self.current = Some(Reading::new(
+                    input,
+                    &next.meta,
+                    next.entry,
+                    self.round,
+                    watermark,
+                    self.partial,
+                    Arc::clone(&self.proof),
+                ));
             }
         }
         Ok(())

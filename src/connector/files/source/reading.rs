@@ -11,6 +11,7 @@ use super::cleanup::{self, Outcome};
 use super::folder::{Content, Folder};
 use super::input::FileInput;
 use super::ledger::{Entry, Stage};
+use super::proof::{PathProof, note_empty};
 use crate::connector::files::settings::After;
 use crate::connector::source::{Chunk, Naming, Positions, Read, Unreadable};
 use crate::error::{Class, Error, Result};
@@ -34,6 +35,7 @@ pub struct Reading {
     /// What the watermark becomes once the file is delivered, if it moves.
     watermark: Option<String>,
     partial: Option<PartialCopy>,
+    proof: Arc<PathProof>,
     phase: Phase,
 }
 
@@ -57,6 +59,7 @@ impl Reading {
         round: u64,
         watermark: Option<String>,
         partial: Option<PartialCopy>,
+        proof: Arc<PathProof>,
     ) -> Self {
         let origin = path::text(&input.file).into();
         let entry = Entry { round, ..Entry::new(meta, Stage::Started) };
@@ -64,7 +67,7 @@ impl Reading {
             input.folder.append || matches!(entry.stage, Stage::Started | Stage::StartedWithExcerpt | Stage::Failed(_))
         };
         let reached = earlier.as_ref().filter(unfinished).and_then(|entry| entry.bookmark.clone());
-        Self { input, origin, earlier, entry, reached, watermark, partial, phase: Phase::Unopened }
+        Self { input, origin, earlier, entry, reached, watermark, partial, proof, phase: Phase::Unopened }
     }
 
     pub fn is_done(&self) -> bool {
@@ -139,7 +142,7 @@ impl Reading {
         let checked = |earlier: &Entry| earlier.stamp == self.entry.stamp && !matches!(earlier.stage, Stage::Failed(_));
         let unchanged = self.earlier.as_ref().is_some_and(checked);
         let start = self.reached.clone().map_or(Start::Beginning, |bookmark| Start::Resume { bookmark, unchanged });
-        let reader = Reader::open(Box::new(self.input.clone()), &self.origin, options, start)?;
+        let reader = Reader::open(Box::new(self.input.clone()), &self.origin, &self.proof.applied_to(options)?, start)?;
         if self.reached.is_some() && !reader.resumed() {
             tracing::info!("{} cannot go on from where it stopped, so it is read from its start", self.origin);
             (self.reached, self.entry.version) = (None, self.new_version());
@@ -178,6 +181,9 @@ impl Reading {
                 if let Some(last) = batch.len().checked_sub(1) {
                     self.reached = Some(bookmarks.after(last));
                     out.push_back(self.chunk(batch, first, Success::UpTo(bookmarks)));
+                    if let Content::Records(options) = &self.input.folder.content {
+                        out.extend(self.proof.prove(options).map(Read::Progress));
+                    }
                 }
             }
             Some(Piece::Bad { line, raw, error, after }) => {
@@ -191,7 +197,11 @@ impl Reading {
             }
             None => {
                 let bookmark = self.input.folder.append.then(|| reader.bookmark());
-                out.push_back(self.boundary(self.delivered(bookmark)));
+                let mut progress = self.delivered(bookmark);
+                if reader.lacked_records() {
+                    note_empty(&self.origin, &mut progress);
+                }
+                out.push_back(self.boundary(progress));
                 return Ok(Phase::Done);
             }
         }

@@ -42,6 +42,7 @@ pub fn build(config: &HttpSource, context: &Context) -> Result<Box<dyn Operable>
         format: config.format,
         encoding: config.encoding.clone(),
         records: config.records.clone(),
+        allow_empty: config.allow_empty,
         csv: config.csv.clone(),
         xml: config.xml.clone(),
         ..ReadFormat::default()

@@ -3,22 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use super::{csv, json, xml};
 use crate::error::{Error, Result};
+use crate::format::bookmark::Layout;
 use crate::record::vector::ByteSet;
-use crate::record::{Batch, MAX_DEPTH, Schema, Span};
-
-/// What was detected about a file, and how deep inside it a parser stands. It is stored in the state.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Layout {
-    Csv(csv::Layout),
-    Json(json::Position),
-    JsonLines,
-    Lines,
-    Xml(xml::Position),
-}
+use crate::record::{Batch, Schema, Span};
 
 /// The text from the parser's place on. Unless it is the `last`, it never ends in a CR.
 #[derive(Clone, Copy)]
@@ -57,6 +45,14 @@ pub trait Parser: Send {
     /// `None` if the records are documents.
     fn schema(&self) -> Option<Arc<Schema>> {
         None
+    }
+
+    /// Is shown the batch that ends the file, to warn of a last record that may be none.
+    fn review_last(&self, _batch: &Batch, _file: &str) {}
+
+    /// As `FormatReader::lacked_records`.
+    fn lacked_records(&self) -> bool {
+        false
     }
 }
 
@@ -183,19 +179,11 @@ impl View<'_> {
     }
 }
 
-pub fn too_large(max_record_bytes: usize) -> Error {
-    Error::bad_record(format!("the record is larger than max_record_size ({max_record_bytes} bytes)")).with_help(
-        "raise `max_record_size`; if this is many records in one, set `records` to their path or check `format`",
-    )
-}
-
-pub fn too_deep() -> Error {
-    Error::bad_record(format!("the record is nested more than {} deep", MAX_DEPTH))
-        .with_help("have the sender flatten it")
-}
-
-/// The start of `text`, short enough for a message.
-pub fn excerpt(text: &str) -> String {
-    let shown = &text[..text.floor_char_boundary(40)];
-    format!("{shown:?}{}", if shown.len() < text.len() { "…" } else { "" })
+/// `Parser::pass` for a format with one record a line.
+pub fn pass_line(view: View<'_>) -> Passed {
+    match view.line(0) {
+        Some((_, next)) => Passed::End(next),
+        None if view.last => Passed::End(0),
+        None => Passed::Part(view.text.len()),
+    }
 }

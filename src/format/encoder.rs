@@ -1,17 +1,18 @@
-//! Writes records as a file. A record is written whole or not at all, so the file is well-formed
-//! wherever it is ended.
+//! Writes records as one file, in any format, compression included.
 
 use std::io::Write;
 use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::csv::write::{CsvStyle, CsvWriter};
+use super::csv::{CsvStyle, CsvWriter};
+use super::json::{JsonArrayWriter, JsonLinesWriter};
 use super::options::no_meaning;
-use super::xml::write::{XmlNames, XmlWriter};
+use super::writing::{Stop, Writer};
+use super::xml::{XmlNames, XmlWriter};
 use crate::error::{Error, Result};
 use crate::format::settings::{Compression, CsvWriting, Format, WriteFormat};
-use crate::record::{Batch, Record};
+use crate::record::Batch;
 
 enum Style {
     JsonLines,
@@ -67,18 +68,6 @@ impl WriteOptions {
     }
 }
 
-/// One format's way to write one file.
-pub trait Writer: Send {
-    /// Called before each run of records from one batch.
-    fn prepare(&mut self, _batch: &Batch, _records: Range<usize>) {}
-
-    /// Appends a record, and before the `first` one the start of the file. What it appended before
-    /// an `Err` is taken back.
-    fn record(&mut self, record: Record<'_>, first: bool, out: &mut Vec<u8>) -> Result<(), Stop>;
-
-    fn ending(&self, is_empty: bool) -> Vec<u8>;
-}
-
 /// Writes one file, compression included.
 pub struct Encoder {
     writer: Box<dyn Writer>,
@@ -93,19 +82,11 @@ pub struct Encoded {
     pub stop: Option<Stop>,
 }
 
-pub enum Stop {
-    /// The next record would pass the room, or has fields that this file's header lacks. Never said of
-    /// a file's first record.
-    FileFull,
-    /// The next record cannot be written in this format.
-    Rejected(Error),
-}
-
 impl Encoder {
     pub fn new(options: &Arc<WriteOptions>) -> Result<Self> {
         let writer: Box<dyn Writer> = match &options.style {
-            Style::JsonLines => Box::new(JsonLines),
-            Style::Json => Box::new(JsonArray),
+            Style::JsonLines => Box::new(JsonLinesWriter),
+            Style::Json => Box::new(JsonArrayWriter),
             Style::Csv(style) => Box::new(CsvWriter::new(style.clone())),
             Style::Xml(names) => Box::new(XmlWriter::new(names.clone())),
         };
@@ -182,33 +163,5 @@ impl Packer {
         out.truncate(start);
         out.extend(packed?);
         Ok(())
-    }
-}
-
-struct JsonLines;
-
-impl Writer for JsonLines {
-    fn record(&mut self, record: Record<'_>, _first: bool, out: &mut Vec<u8>) -> Result<(), Stop> {
-        record.write_json(out);
-        out.push(b'\n');
-        Ok(())
-    }
-
-    fn ending(&self, _is_empty: bool) -> Vec<u8> {
-        Vec::new()
-    }
-}
-
-struct JsonArray;
-
-impl Writer for JsonArray {
-    fn record(&mut self, record: Record<'_>, first: bool, out: &mut Vec<u8>) -> Result<(), Stop> {
-        out.extend_from_slice(if first { b"[\n" } else { b",\n" });
-        record.write_json(out);
-        Ok(())
-    }
-
-    fn ending(&self, is_empty: bool) -> Vec<u8> {
-        if is_empty { b"[]\n" } else { b"\n]\n" }.to_vec()
     }
 }

@@ -4,15 +4,17 @@ use std::collections::VecDeque;
 use std::fmt::Write as _;
 use std::mem;
 
-use super::ReadOptions;
-use super::bookmark::Place;
-use super::parser::View;
-use super::text::{Flaw, Text};
+use super::decode::{Flaw, Text};
+use super::options::TextOptions;
+use super::parser::{View, line_breaks};
 use crate::error::Result;
+use crate::format::bookmark::Place;
 
 const FIRST_BLOCK_BYTES: usize = 4 * 1024;
+/// At the end of a file these are no text: DOS ends one with Ctrl-Z, and block transfers fill it with NUL.
+const PADDING: [char; 2] = ['\0', '\x1a'];
 
-pub struct Window {
+pub struct TextBuffer {
     pub source: Text,
     pub place: Place,
     buffer: String,
@@ -26,8 +28,8 @@ pub struct Window {
     growing: bool,
 }
 
-impl Window {
-    pub fn new(source: Text, place: Place, options: &ReadOptions) -> Self {
+impl TextBuffer {
+    pub fn new(source: Text, place: Place, options: &TextOptions) -> Self {
         let (buffer, flaws) = Default::default();
         let (max_block_bytes, growing) = (options.block_bytes, options.growing);
         Self {
@@ -46,8 +48,13 @@ impl Window {
         &self.buffer[self.start..]
     }
 
+    /// Without what is padding, unless text follows it.
+    pub fn unpadded(&self) -> &str {
+        self.text().trim_end_matches(PADDING)
+    }
+
     pub fn view(&self) -> View<'_> {
-        let (text, last) = (self.text(), self.source.has_ended() && !self.growing);
+        let (text, last) = (self.unpadded(), self.source.has_ended() && !self.growing);
         // The LF of a CR LF may be yet to come.
         View { text: if last { text } else { text.trim_end_matches('\r') }, last }
     }
@@ -72,7 +79,8 @@ impl Window {
     }
 
     pub fn skip(&mut self, length: usize) {
-        self.advance(self.place.after(&self.text().as_bytes()[..length]), length);
+        let skipped = &self.text().as_bytes()[..length];
+        self.advance(self.place.after(skipped, self.place.line + line_breaks(skipped)), length);
     }
 
     fn advance(&mut self, place: Place, length: usize) {
@@ -85,7 +93,7 @@ impl Window {
     /// rather than copied, and `spare` takes its place.
     pub fn take(&mut self, length: usize, line: u64, mut spare: String) -> String {
         let whole = self.start == 0 && length >= self.buffer.len() / 2 && self.buffer.capacity() <= length * 4;
-        self.advance(self.place.after_counted(&self.text().as_bytes()[..length], line), length);
+        self.advance(self.place.after(&self.text().as_bytes()[..length], line), length);
         if !whole {
             spare.push_str(&self.buffer[self.start - length..self.start]);
             return spare;

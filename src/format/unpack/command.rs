@@ -5,23 +5,30 @@ use std::io::{self, Cursor, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::config::Context;
 use crate::error::{Error, Result};
+use crate::net::redact::Redactor;
 
 const BLOCK_BYTES: usize = 64 * 1024;
-const COMPLAINT_BYTES: u64 = 2048;
+const STDERR_BYTES: usize = 64 * 1024;
+/// An agent that the command has started may keep stderr open for good.
+const STDERR_WAIT: Duration = Duration::from_millis(250);
 
+#[derive(Clone)]
 pub struct DecodeCommand {
     program: PathBuf,
     arguments: Vec<String>,
     folder: PathBuf,
-    patience: Duration,
+    redactor: Redactor,
+    timeout: Duration,
 }
 
 impl DecodeCommand {
@@ -35,16 +42,18 @@ impl DecodeCommand {
             program,
             arguments: arguments.to_vec(),
             folder: context.folder.clone(),
-            patience: context.call_timeout(),
+            redactor: redactor(arguments),
+            timeout: context.call_timeout(),
         })
     }
 
-    pub fn start(&self, mut input: Box<dyn Read + Send>) -> Result<Running> {
+    /// `file` is for the log.
+    pub fn start(&self, mut input: Box<dyn Read + Send>, file: &str) -> Result<Running> {
         // The arguments may hold a passphrase, so messages name only the program.
         let name = format!("decode_command `{}`", self.program.display());
         let (stdin, mut feed) = io::pipe()?;
         let (mut output, stdout) = io::pipe()?;
-        let (mut complaints, stderr) = io::pipe()?;
+        let (mut messages, stderr) = io::pipe()?;
         let child = Command::new(&self.program)
             .args(&self.arguments)
             .current_dir(&self.folder)
@@ -58,9 +67,21 @@ impl DecodeCommand {
                     .with_help("install it, or give its full path")
             })?;
         let (send_block, blocks) = mpsc::sync_channel(2);
-        let (send_complaint, complaint) = mpsc::sync_channel(1);
-        let (patience, block) = (self.patience, Cursor::default());
-        let mut running = Running { name, child, reaped: false, feeder: None, blocks, block, complaint, patience };
+        let (stderr_open, stderr_closed) = mpsc::channel::<()>();
+        let said = Arc::<Mutex<Vec<u8>>>::default();
+        let mut running = Running {
+            name,
+            file: file.to_owned(),
+            child,
+            reaped: false,
+            feeder: None,
+            blocks,
+            block: Cursor::default(),
+            said: Arc::clone(&said),
+            stderr_closed,
+            redactor: self.redactor.clone(),
+            timeout: self.timeout,
+        };
 
         running.feeder = Some(thread::Builder::new().spawn(move || {
             // A command may stop reading early; its exit status says whether that is a fault.
@@ -79,13 +100,35 @@ impl DecodeCommand {
             }
         })?;
         thread::Builder::new().spawn(move || {
-            let mut said = Vec::new();
-            let _ = complaints.by_ref().take(COMPLAINT_BYTES).read_to_end(&mut said);
-            let _ = send_complaint.send(String::from_utf8_lossy(&said).trim().replace('\n', "; "));
-            let _ = io::copy(&mut complaints, &mut io::sink());
+            while let Ok(Some(block)) = read_block(&mut messages) {
+                let mut said = said.lock();
+                if said.len() < STDERR_BYTES {
+                    said.extend(block);
+                }
+            }
+            drop(stderr_open);
         })?;
         Ok(running)
     }
+}
+
+/// A program may repeat an argument, or only the value in one: that of `--key=…`, or a word of a script.
+fn redactor(arguments: &[String]) -> Redactor {
+    let is_plain = |word: &str| word.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'-');
+    let mut redactor = Redactor::default();
+    for argument in arguments.iter().filter(|argument| !(argument.starts_with("--") && is_plain(argument))) {
+        redactor.hide(argument);
+        if let Some((_, value)) = argument.split_once(['=', ':']) {
+            redactor.hide(value);
+        }
+        argument
+            .split([' ', '\n', '=', '"', '\'', ';'])
+            .filter(|word| !is_plain(word))
+            .for_each(|word| redactor.hide(word));
+        let variables = std::env::vars_os().filter_map(|(_, value)| value.into_string().ok());
+        variables.filter(|value| argument.contains(value)).for_each(|value| redactor.hide(&value));
+    }
+    redactor
 }
 
 fn read_block(stream: &mut impl Read) -> io::Result<Option<Vec<u8>>> {
@@ -104,23 +147,26 @@ fn read_block(stream: &mut impl Read) -> io::Result<Option<Vec<u8>>> {
 
 pub struct Running {
     name: String,
+    file: String,
     child: Child,
     reaped: bool,
     feeder: Option<JoinHandle<io::Result<()>>>,
     blocks: Receiver<io::Result<Vec<u8>>>,
     block: Cursor<Vec<u8>>,
-    complaint: Receiver<String>,
-    patience: Duration,
+    said: Arc<Mutex<Vec<u8>>>,
+    stderr_closed: Receiver<()>,
+    redactor: Redactor,
+    timeout: Duration,
 }
 
 impl Running {
     fn silent(&self) -> Error {
-        Error::outage(format!("{} was silent for {}", self.name, humantime::format_duration(self.patience)))
+        Error::outage(format!("{} was silent for {}", self.name, humantime::format_duration(self.timeout)))
             .with_help("check that it asks for no input from a terminal, or raise `timeout`")
     }
 
     fn finish(&mut self) -> Result<()> {
-        let deadline = Instant::now() + self.patience;
+        let deadline = Instant::now() + self.timeout;
         let status = loop {
             match self.child.try_wait()? {
                 Some(status) => break status,
@@ -132,10 +178,14 @@ impl Running {
         if let Some(feeder) = self.feeder.take() {
             feeder.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         }
+        let _ = self.stderr_closed.recv_timeout(STDERR_WAIT);
+        let said = self.redactor.excerpt(&std::mem::take(&mut *self.said.lock()));
         if status.success() {
+            if !said.is_empty() {
+                tracing::warn!(file = self.file, "{} succeeded, and said: {said}", self.name);
+            }
             return Ok(());
         }
-        let said = self.complaint.recv_timeout(Duration::from_secs(1)).unwrap_or_default();
         let message = format!("{} failed ({status}){}{said}", self.name, if said.is_empty() { "" } else { ": " });
         Err(match status.code() {
             Some(_) => Error::bad_record(message).with_help("run the command on the file by hand to see why"),
@@ -147,7 +197,7 @@ impl Running {
 impl Read for Running {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.block.position() == self.block.get_ref().len() as u64 {
-            match self.blocks.recv_timeout(self.patience) {
+            match self.blocks.recv_timeout(self.timeout) {
                 Ok(block) => self.block = Cursor::new(block?),
                 Err(RecvTimeoutError::Timeout) => return Err(self.silent().into()),
                 Err(RecvTimeoutError::Disconnected) => self.finish()?,

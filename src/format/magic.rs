@@ -1,0 +1,53 @@
+//! Tells what a file is by its first bytes. `infer` knows the magic numbers, but many of them are two or
+//! three letters with which a header may start too, so most count only for a file that is not text.
+
+use infer::MatcherType;
+
+use super::settings::Compression;
+use crate::error::Error;
+
+pub fn compression(head: &[u8]) -> Option<Compression> {
+    // `infer` knows a skippable frame only if the frame after it is within `head`.
+    let is_skippable_frame = matches!(head, [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..]);
+    match () {
+        () if infer::archive::is_gz(head) => Some(Compression::Gzip),
+        () if is_skippable_frame || infer::archive::is_zst(head) => Some(Compression::Zstd),
+        () => None,
+    }
+}
+
+/// Whether the records of a body that starts like this may be far larger than it is.
+pub fn is_packed(head: &[u8]) -> bool {
+    compression(head).is_some()
+}
+
+/// Why a file cannot be read as text, if it cannot. `has_controls` says that it holds more control
+/// characters than text does, and `may_be_wide` that an encoding may account for them.
+pub fn refusal(head: &[u8], has_controls: bool, may_be_wide: bool) -> Option<Error> {
+    const EXPORT: &str = "have it exported as CSV, JSON or XML";
+    let is_document = |kind: &infer::Type| matches!(kind.extension(), "pdf" | "rtf");
+    let starts_with_control = head.iter().take(8).any(|byte| *byte < b'\t');
+    let known = infer::get(head).filter(|kind| is_document(kind) || has_controls || starts_with_control);
+    let (what, fix) = match known.filter(|kind| kind.matcher_type() != MatcherType::Text) {
+        _ if head.starts_with(b"-----BEGIN PGP MESSAGE") || head.starts_with(b"age-encryption.org/") => {
+            ("an encrypted message".to_owned(), "decrypt it with `decode_command`")
+        }
+        Some(kind) => {
+            let extension = kind.extension();
+            let (noun, fix) = match (extension, kind.matcher_type()) {
+                ("sqlite", _) => ("a database", "read it with a `sql` source"),
+                ("pdf" | "rtf", _) | (_, MatcherType::Doc) => ("a document", EXPORT),
+                (_, MatcherType::Archive) => ("an archive", "unpack it with `decode_command`"),
+                (_, MatcherType::Image) => ("an image", EXPORT),
+                _ => ("binary data", EXPORT),
+            };
+            (format!("{noun} ({})", extension.to_uppercase()), fix)
+        }
+        None if has_controls && !may_be_wide => {
+            ("binary data".to_owned(), "if it is encrypted, set `decode_command`; if it is text after all, `encoding`")
+        }
+        None => return None,
+    };
+    let help = format!("{fix}; or leave it out with `exclude`, or copy it whole with format = \"raw\"");
+    Some(Error::bad_record(format!("this is {what}, not a text file")).with_help(help))
+}

@@ -1,0 +1,8 @@
+//! A file's bytes after `decode_command` and decompression.
+
+mod command;
+mod compressed;
+mod stream;
+
+pub use command::DecodeCommand;
+pub use stream::Stream;
