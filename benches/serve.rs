@@ -7,7 +7,7 @@
 mod servers;
 
 use serde_json::{Value, json};
-use servers::{FileServer, MariaDb, Nats, Postgres, Server};
+use servers::{FileServer, MySql, Nats, Postgres, Server};
 
 fn main() {
     let (mut server, mut details) = start(&std::env::args().nth(1).expect("the kind of server"));
@@ -33,7 +33,7 @@ fn start(kind: &str) -> (Server, Value) {
             (postgres.server, details)
         }
         "mariadb" => {
-            let mariadb = MariaDb::start();
+            let mariadb = MySql::start_mariadb();
             let database = mariadb.database();
             (mariadb.server, json!({ "url": database.url, "reader_url": database.reader_url, "name": database.name }))
         }

@@ -24,7 +24,7 @@ fn the_page_needs_no_token_and_may_load_only_its_own_files() {
 }
 
 #[test]
-fn signing_in_watching_records_and_resetting_work_by_keyboard_in_chromium() {
+fn signing_in_watching_records_and_resetting_work_by_keyboard_in_a_browser() {
     let site = Site::new();
     site.job(&[QUICKLY, FROM_FOLDER, "watermark = \"name\"", TO_FOLDER]);
     let daemon = site.daemon();
@@ -76,7 +76,7 @@ fn signing_in_watching_records_and_resetting_work_by_keyboard_in_chromium() {
 }
 
 #[test]
-fn a_link_signs_in_and_a_dead_letter_is_replayed_in_chromium() {
+fn a_link_signs_in_and_a_dead_letter_is_replayed_in_a_browser() {
     let (site, receiver) = (Site::new(), Receiver::start());
     receiver.answer(|_| Reply::status(422).with_body(MARKUP));
     site.job(&[QUICKLY, "on_error = \"dead-letter\"\nretry = { attempts = 1 }", FROM_FOLDER, &receiver.sink()]);

@@ -9,7 +9,7 @@ use crate::support::*;
 
 #[test]
 fn a_session_holds_its_transaction_open() {
-    for database in [Database::postgres(), Database::mariadb()] {
+    for database in [Database::postgres(), Database::mariadb(), Database::mysql()] {
         database.sql("create table t (id int, note text)");
         let mut session = database.session();
         session.sql("begin; insert into t values (1, null)");
@@ -104,4 +104,19 @@ fn the_receiver_keeps_only_what_it_accepted() {
     }
     assert_eq!(ids(&receiver.records()), [1, 3, 4]);
     assert_eq!(receiver.requests().len(), 3);
+}
+
+#[test]
+fn the_browser_tells_of_errors_and_of_what_a_policy_blocks() {
+    let (server, browser) = (Receiver::start(), Browser::start());
+    let page = "<meta http-equiv=content-security-policy content=\"style-src 'none'\"><link rel=icon href=data:,>\
+                <style>p {}</style><script>missing()</script>";
+    server.answer(move |_| Reply::status(200).with_header("content-type", "text/html").with_body(page));
+    browser.open(&server.url);
+    let mut errors = String::new();
+    wait_until("both errors", || {
+        errors.extend(browser.errors());
+        errors.contains("missing is not defined") && errors.contains("style-src")
+    });
+    assert_eq!(browser.errors(), [""; 0]);
 }

@@ -12,6 +12,7 @@ target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 rocksdb_version=$(sed -n '/^name = "librocksdb-sys"/{n;s/.*+\(.*\)"/\1/p}' Cargo.lock)
 rocksdb_shared=$cache/rocksdb-$rocksdb_version
 rocksdb_static=$cache/rocksdb-static
+rattler='py-rattler==0.30.*'
 
 say() { printf '==> %s\n' "$*" >&2; }
 die() {
@@ -59,6 +60,8 @@ install_build_tools() {
 install_servers() {
   install_packages postgresql mariadb-server-core mariadb-client-core openssh-server openssh-client libpam-wrapper \
     vsftpd nats-server libodbc2 odbc-postgresql libsqliteodbc openssl curl
+  # Debian has only MariaDB, and MySQL differs from it.
+  from_conda_forge "$cache/mysql" 'mysql-server=9'
   [[ -d $cache/proftpd ]] || unpack_proftpd
   local libraries
   mapfile -t libraries <"$cache/proftpd/libraries"
@@ -88,17 +91,37 @@ use_python() {
   if [[ $(cat "$venv/packages" 2>/dev/null) != "$*" ]]; then
     python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
     say "Installing with pip into $venv: $*"
-    python3 -m venv --clear "$venv"
-    "$venv/bin/pip" install --quiet --disable-pip-version-check "$@"
+    python3 -m venv --clear "$venv" || return
+    "$venv/bin/pip" install --quiet --disable-pip-version-check "$@" || return
     echo "$*" >"$venv/packages"
   fi
   PATH=$venv/bin:$PATH
 }
 
+is_fetched() { [[ -d $1/conda-meta && ! -e $1.unfinished ]]; }
+
+# from_conda_forge FOLDER SPEC...: installs packages there, with the conda that is at hand or else with py-rattler.
+from_conda_forge() {
+  local folder=$1 conda
+  shift
+  ! is_fetched "$folder" || return 0
+  say "Installing from conda-forge into $folder: $*"
+  mkdir -p "$cache"
+  # The packages hold their folder's path, so it cannot be renamed into place.
+  touch "$folder.unfinished"
+  rm -rf "$folder"
+  if conda=$(type -P micromamba || type -P mamba || type -P conda); then
+    "$conda" create --quiet --yes --prefix "$folder" --override-channels --channel conda-forge "$@" >&2 || return
+  else
+    (use_python rattler "$rattler" && python scripts/lib/conda_forge.py "$folder" "$@") || return
+  fi
+  rm "$folder.unfinished"
+}
+
 # Points cargo at the RocksDB that is quickest to get. Such a binary may run only on this machine.
 use_any_rocksdb() {
   [[ -z ${ROCKSDB_LIB_DIR:-} ]] || return 0
-  if [[ -e $rocksdb_shared/lib/librocksdb.so ]] || { ! have_static_rocksdb && fetch_shared_rocksdb; }; then
+  if is_fetched "$rocksdb_shared" || { ! have_static_rocksdb && fetch_shared_rocksdb; }; then
     # An rpath, because LD_LIBRARY_PATH would reach the test servers too.
     export ROCKSDB_LIB_DIR=$rocksdb_shared/lib
     export RUSTFLAGS="${RUSTFLAGS:+$RUSTFLAGS }-C link-arg=-Wl,-rpath,$ROCKSDB_LIB_DIR"
@@ -107,17 +130,7 @@ use_any_rocksdb() {
   fi
 }
 
-fetch_shared_rocksdb() {
-  local conda
-  for conda in micromamba mamba conda; do
-    have $conda || continue
-    say "Installing RocksDB $rocksdb_version from conda-forge into $rocksdb_shared"
-    $conda create --quiet --yes --prefix "$rocksdb_shared" --override-channels --channel conda-forge \
-      "rocksdb=$rocksdb_version=*default" >&2 && return
-    rm -rf "$rocksdb_shared"
-  done
-  return 1
-}
+fetch_shared_rocksdb() { from_conda_forge "$rocksdb_shared" "rocksdb ==$rocksdb_version *default"; }
 
 have_static_rocksdb() {
   # A library that was put there by hand has no version file, and is taken on trust.

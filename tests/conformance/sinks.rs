@@ -12,6 +12,7 @@ super::suite! {
     vsftpd: "ftp" => |_| server(FileServer::vsftpd()),
     postgres: "sql" => |_| table(Table::on(Database::postgres())),
     mariadb: "sql" => |_| table(Table::on(Database::mariadb())),
+    mysql: "sql" => |_| table(Table::on(Database::mysql())),
     sqlite: "sql" => |site| table(Table::in_sqlite(site)),
     endpoint: "http" => |_| receiver(),
     built_in_queue: "queue" => |site| queue(site, None),

@@ -1,34 +1,27 @@
-//! Headless Chromium, driven over WebDriver.
+//! A headless browser, driven over WebDriver: Chromium, or Firefox if `TIDEPOLL_BROWSER` is `firefox`.
 
 use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::servers::{Server, is_root, program, request, wait_for};
+use super::servers::{Server, cached, is_root, program, request, wait_for};
 
 pub const ENTER: &str = "\u{E007}";
 pub const TAB: &str = "\u{E004}";
 
 pub struct Browser {
     session: String,
+    is_firefox: bool,
     _driver: Server,
 }
 
 impl Browser {
     pub fn start() -> Self {
-        let driver = Server::launch(|dir, port| {
-            let mut driver = Command::new(program("chromedriver"));
-            driver.arg(format!("--port={port}")).env("TMPDIR", dir);
-            driver
-        });
-        let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
-                     --disable-component-update --disable-sync --no-proxy-server --window-size=1400,1100";
-        // Chromium's sandbox does not start as root.
-        let flags: Vec<_> = flags.split(' ').chain(is_root().then_some("--no-sandbox")).collect();
-        let wanted = json!({ "goog:chromeOptions": { "args": flags }, "goog:loggingPrefs": { "browser": "SEVERE" } });
+        let is_firefox = std::env::var("TIDEPOLL_BROWSER").is_ok_and(|name| name == "firefox");
+        let (driver, wanted) = if is_firefox { firefox() } else { chromium() };
         let sessions = format!("http://127.0.0.1:{}/session", driver.port);
         let made = post(&sessions, json!({ "capabilities": { "alwaysMatch": wanted } }));
-        Self { session: format!("{sessions}/{}", made["sessionId"].as_str().unwrap()), _driver: driver }
+        Self { session: format!("{sessions}/{}", made["sessionId"].as_str().unwrap()), is_firefox, _driver: driver }
     }
 
     pub fn open(&self, url: &str) {
@@ -65,6 +58,13 @@ impl Browser {
 
     /// What the console has shown as errors since the last call.
     pub fn errors(&self) -> Vec<String> {
+        if self.is_firefox {
+            // It has no command for the log, but its own scripts can read it.
+            self.post("moz/context", json!({ "context": "chrome" }));
+            let errors = self.evaluate(FIREFOX_ERRORS);
+            self.post("moz/context", json!({ "context": "content" }));
+            return serde_json::from_value(errors).unwrap();
+        }
         let entries = self.post("se/log", json!({ "type": "browser" }));
         entries.as_array().unwrap().iter().map(|entry| entry["message"].to_string()).collect()
     }
@@ -79,6 +79,43 @@ impl Drop for Browser {
         let _ = request("DELETE", &self.session, &[], "");
     }
 }
+
+/// The driver, and what is asked of it.
+fn chromium() -> (Server, Value) {
+    let driver = Server::launch(|dir, port| {
+        let mut driver = Command::new(program("chromedriver"));
+        driver.arg(format!("--port={port}")).env("TMPDIR", dir);
+        driver
+    });
+    let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
+                 --disable-component-update --disable-sync --no-proxy-server --window-size=1400,1100";
+    // Chromium's sandbox does not start as root.
+    let flags: Vec<_> = flags.split(' ').chain(is_root().then_some("--no-sandbox")).collect();
+    (driver, json!({ "goog:chromeOptions": { "args": flags }, "goog:loggingPrefs": { "browser": "SEVERE" } }))
+}
+
+fn firefox() -> (Server, Value) {
+    let programs = cached("firefox").join("bin");
+    let driver = Server::launch(|dir, port| {
+        let mut driver = Command::new(programs.join("geckodriver"));
+        driver.args([&format!("--port={port}"), "--allow-system-access"]).env("TMPDIR", dir).env("HOME", dir);
+        driver
+    });
+    let options = json!({
+        "binary": programs.join("FirefoxApp/firefox"),
+        "args": ["--headless", "--width=1400", "--height=1100"],
+        // The tests' pages are at 127.0.0.1, and nothing else is to be reached.
+        "prefs": { "network.dns.disabled": true, "network.proxy.type": 0 },
+    });
+    (driver, json!({ "moz:firefoxOptions": options }))
+}
+
+const FIREFOX_ERRORS: &str = "(() => {
+    const messages = Services.console.getMessageArray();
+    Services.console.reset();
+    const isOfPage = (it) => it instanceof Ci.nsIScriptError && it.sourceName.startsWith('http://127.0.0.1');
+    return messages.filter((it) => isOfPage(it) && it.logLevel == it.error).map((it) => it.errorMessage);
+})()";
 
 fn post(url: &str, body: Value) -> Value {
     let reply = request("POST", url, &[("content-type", "application/json")], &body.to_string()).unwrap();

@@ -32,7 +32,12 @@ impl Database {
 
     /// On the MariaDB that all tests share, where other tests' transactions are visible too.
     pub fn mariadb() -> Self {
-        super::MariaDb::shared().database()
+        super::mysql::SHARED_MARIADB.database()
+    }
+
+    /// As `mariadb`, on MySQL 9.
+    pub fn mysql() -> Self {
+        super::mysql::SHARED_MYSQL.database()
     }
 
     pub(super) fn next(scheme: &str, owner: &str, port: u16, ca_file: PathBuf) -> Self {
@@ -75,7 +80,7 @@ impl Database {
 /// One connection, in UTC. Dropping it rolls back what is open.
 pub enum Session {
     Postgres(PgConnection),
-    MariaDb(MySqlConnection),
+    MySql(MySqlConnection),
 }
 
 impl Session {
@@ -84,7 +89,7 @@ impl Session {
             if url.starts_with("postgres") {
                 PgConnection::connect(&format!("{url}?sslmode=disable")).await.map(Self::Postgres)
             } else {
-                MySqlConnection::connect(&format!("{url}?ssl-mode=disabled")).await.map(Self::MariaDb)
+                MySqlConnection::connect(&format!("{url}?ssl-mode=disabled")).await.map(Self::MySql)
             }
         })
     }
@@ -102,7 +107,7 @@ impl Session {
         let query = sqlx::raw_sql(AssertSqlSafe(statements.to_owned()));
         Ok(match self {
             Self::Postgres(connection) => block_on(query.fetch_all(connection))?.iter().map(texts).collect(),
-            Self::MariaDb(connection) => block_on(query.fetch_all(connection))?.iter().map(texts).collect(),
+            Self::MySql(connection) => block_on(query.fetch_all(connection))?.iter().map(texts).collect(),
         })
     }
 }

@@ -1,10 +1,10 @@
 //! FTP servers: vsftpd, which has no MLSD, and ProFTPD, which has.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
 
-use super::util::{missing, program, random_password, run, user_name, write_private};
+use super::util::{cached, program, random_password, run, user_name, write_private};
 use super::{Certificate, FileServer, Server};
 
 pub(super) const PROFTPD_USER: &str = "partner";
@@ -120,7 +120,5 @@ pub(super) fn proftpd(dir: &Path, port: u16, password: &str, settings: &str) -> 
 
 /// ProFTPD's package conflicts with vsftpd's, so `scripts/test` unpacks it into the cache.
 fn unpacked_proftpd() -> PathBuf {
-    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
-    let unpacked = cache.map(|cache| cache.join("tidepoll/proftpd"));
-    unpacked.filter(|folder| folder.exists()).unwrap_or_else(|| missing("ProFTPD"))
+    cached("proftpd")
 }

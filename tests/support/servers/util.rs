@@ -84,6 +84,13 @@ pub fn program(name: &str) -> PathBuf {
         .unwrap_or_else(|| missing(name))
 }
 
+/// A folder that `scripts/test` has filled in tidepoll's cache.
+pub fn cached(name: &str) -> PathBuf {
+    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
+    let folder = cache.map(|cache| cache.join("tidepoll").join(name));
+    folder.filter(|folder| folder.exists()).unwrap_or_else(|| missing(name))
+}
+
 pub fn missing(what: &str) -> ! {
     panic!("{what} is not installed: scripts/test installs what the tests need")
 }
