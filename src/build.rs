@@ -10,7 +10,7 @@ use crate::connector::BuiltSource;
 use crate::connector::hook::Hook;
 use crate::connector::sink::Sink;
 use crate::connector::source::Operable;
-use crate::engine::{self, Job, Lane, Pipeline, Previewed, Settings};
+use crate::engine::{self, Job, JobSettings, Lane, Pipeline, Previewed};
 use crate::error::{Error, Result};
 use crate::job_file::{JobConfig, SinkConfig, StageConfig};
 use crate::stage::{Stage, Stateful, Transform};
@@ -18,7 +18,7 @@ use crate::state::State;
 
 /// A job that has been checked and put together, but has no state yet.
 pub struct Plan {
-    settings: Settings,
+    settings: JobSettings,
     pipelines: Vec<Pipeline>,
     pub hook: Option<Arc<dyn Hook>>,
 }
@@ -39,7 +39,7 @@ impl Plan {
         let lanes = job.sinks.iter().enumerate().map(lane).collect::<Result<_>>()?;
         let (transforms, lanes) = builder.stages(&job.transforms, "", None, lanes)?;
         let first = Pipeline::from_source(source, transforms, lanes);
-        let mut pipelines = vec![if hook.is_some() { first.impatient() } else { first }];
+        let mut pipelines = vec![if hook.is_some() { first.without_backoff() } else { first }];
         pipelines.extend(builder.later.drain(..).rev());
         if let Some(sink) = &job.dead_letter {
             pipelines.push(Pipeline::dead_letters(builder.side_lane(sink, "dead_letter")?));
@@ -47,7 +47,7 @@ impl Plan {
         if let Some(sink) = &job.alert {
             pipelines.push(Pipeline::alerts(builder.side_lane(sink, "alert")?));
         }
-        let settings = Settings {
+        let settings = JobSettings {
             job: job.name.as_str().into(),
             on_error: job.on_error,
             retry: job.retry,
@@ -76,7 +76,7 @@ impl Plan {
                 }
             }
             for lane in pipeline.lanes.iter_mut().filter(|lane| lane.delivers) {
-                findings.push(Finding { part: format!("sink \"{}\"", lane.name), result: lane.sink.check().await });
+                findings.push(Finding { part: format!("sink \"{}\"", lane.label), result: lane.sink.check().await });
             }
         }
         findings
@@ -174,7 +174,7 @@ impl Builder<'_> {
                 Stage::Stateful(Stateful { sink: into_state, source, .. }) => {
                     let name = self.stage_name(&configs[..n], config.name, sink);
                     self.later.push(Pipeline::after(&name, source, std::mem::take(&mut transforms), lanes));
-                    lanes = vec![Lane::inner(name, Vec::new(), Sink::Staged(into_state))];
+                    lanes = vec![Lane::inner(name, Vec::new(), Sink::ExactlyOnce(into_state))];
                 }
             }
         }
@@ -217,7 +217,10 @@ impl Builder<'_> {
             .with_help("give one of them a `name` of its own"));
         }
         self.names.push(name.clone());
-        let last = vec![Lane::new(name.clone(), Vec::new(), built.sink)];
+        let default_name = format!("{purpose}{}", built.default_name);
+        let default_names =
+            vec![default_name.clone(), format!("{default_name} {}", config.kind.settings.distinction())];
+        let last = vec![Lane::new(name.clone(), Vec::new(), built.sink).with_default_names(default_names)];
         let (transforms, mut lanes) = self.stages(&config.transforms, &format!("{table}."), Some(&name), last)?;
         let mut lane = lanes.remove(0);
         lane.transforms = transforms;

@@ -160,3 +160,31 @@ fn a_raw_file_that_is_refused_and_then_deleted_can_be_replayed() {
     site.once();
     assert_eq!(receiver.accepted().iter().map(|request| request.body.as_str()).collect::<Vec<_>>(), ["the only copy"]);
 }
+
+#[test]
+fn each_new_block_gets_an_alert_and_the_same_one_does_not() {
+    let site = Site::new();
+    site.job(&[FROM_FOLDER, TO_FOLDER, "[alert]\ntype = 'file'\npath = 'alerts'"]);
+    for (file, alerts) in [("id\n1\n2,x\n3,y\n", 1), ("id\n1\n2,x\n3,y\n", 1), ("id\n1\n2\n3,y\n", 2)] {
+        site.put("in/a.csv", file);
+        site.try_run(&["run", "--once"]).exits(1);
+        assert_eq!(site.records("alerts").len(), alerts, "{file}");
+    }
+}
+
+#[test]
+fn records_that_transforms_make_large_arrive_in_order_with_their_lines() {
+    const WIDEN: &str = r#"{ type = "map", expr = 'if .id == "150" then error("no") else .pad = "x" * 100000 end' }"#;
+    for (shared, own) in [(WIDEN, ""), ("", WIDEN)] {
+        let (site, receiver) = (Site::new(), Receiver::start());
+        let [shared, own] = [shared, own].map(|step| format!("transform = [{step}]"));
+        site.job(&["on_error = 'dead-letter'", &shared, FROM_FOLDER, TO_FOLDER, &own, &receiver.sink(), &own]);
+        site.put("in/a.csv", csv(1..=200));
+        site.once_killed_at("after-send:100");
+        site.once();
+        let (expected, mut sent) = ((1..=200).filter(|id| *id != 150).collect::<Vec<_>>(), ids(&receiver.records()));
+        sent.dedup();
+        assert_eq!((site.ids(), sent), (expected.clone(), expected));
+        assert!(site.dead_letters("job").iter().all(|letter| letter["line"] == 151));
+    }
+}

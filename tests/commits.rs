@@ -137,3 +137,20 @@ fn requests_that_span_files_and_keys_come_back_under_their_keys() {
     sent.sort_unstable();
     assert_eq!(sent, (0..200).collect::<Vec<_>>(), "a receiver that goes by the key must see each record once");
 }
+
+#[test]
+fn a_sink_keeps_its_progress_and_its_numbers_whatever_it_is_named() {
+    let (site, database, receiver) = (Site::new(), Database::postgres(), Receiver::start());
+    let (table, mut last) = (table_sink(&database), 0);
+    // The watermark stays behind, so only each sink's own state says what it has.
+    receiver.answer(|_| Reply::status(503));
+    for name in ["", "name = 'first'", "name = 'second'", ""] {
+        let other = name.replace("= '", "= 'other ");
+        site.job(&["[retry]\nattempts = 1", FROM_FOLDER, TO_FOLDER, name, &table, &other, &receiver.sink()]);
+        site.put(format!("in/{last}.csv"), csv(last + 1..=last + 2));
+        site.once_killed_at("after-intent");
+        last += 2;
+    }
+    site.try_run(&["run", "--once"]).exits(1);
+    assert_eq!((site.ids(), copied(&database)), (numbers(last), numbers(last)));
+}

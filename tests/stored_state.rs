@@ -1,7 +1,13 @@
 //! State that a release stored opens, whole, in every later one.
 //!
-//! `tests/fixtures/format-1` is a site as `leave_work_unfinished` left it. Never write it again: a new format
-//! gets a fixture of its own, from `TIDEPOLL_KEEP_SITE=FOLDER scripts/test --test binary of_today`.
+//! | In `tests/fixtures` | Made by format 1's release |
+//! |---|---|
+//! | `format-1` | A site as `leave_work_unfinished` left it |
+//! | `format-1.jsonl`, `format-1.sql` | Its state as an export, and that imported into PostgreSQL and dumped |
+//! | `format-1-midway` | Six jobs, each killed once it had sent its seventh record of ten |
+//!
+//! Never write one again: a new format gets a fixture of its own, from
+//! `TIDEPOLL_KEEP_SITE=FOLDER scripts/test --test binary of_today`.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -183,11 +189,19 @@ fn finish_the_work(site: &Site, receiver: &Receiver) {
     assert_eq!(sent("alerts").iter().map(|alert| &alert["event"]).collect::<Vec<_>>(), ["failing", "recovered"]);
 }
 
-fn fixture(receiver: &Receiver) -> Site {
+fn fixture_path(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+}
+
+fn site_from(fixture: &str, receiver: &Receiver) -> Site {
     let site = site_at(receiver);
-    copy_tree(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1"), &site.dir);
+    copy_tree(&fixture_path(fixture), &site.dir);
     date_inputs(&site);
     site
+}
+
+fn fixture(receiver: &Receiver) -> Site {
+    site_from("format-1", receiver)
 }
 
 #[test]
@@ -208,6 +222,94 @@ fn a_state_of_today_opens_whole() {
 fn a_state_of_format_1_opens_whole() {
     let receiver = Receiver::start();
     finish_the_work(&fixture(&receiver), &receiver);
+}
+
+#[test]
+fn a_migration_that_is_killed_goes_on() {
+    for step in ["migrating:1", "migrating:2"] {
+        let receiver = Receiver::start();
+        let site = fixture(&receiver);
+        site.once_killed_at(step);
+        finish_the_work(&site, &receiver);
+    }
+}
+
+#[test]
+fn an_export_of_format_1_is_imported_whole() {
+    let receiver = Receiver::start();
+    let site = fixture(&receiver);
+    fs::remove_dir_all(site.dir.join("state")).unwrap();
+    site.run_with_input(&["state", "import"], &fs::read_to_string(fixture_path("format-1.jsonl")).unwrap()).exits(0);
+    finish_the_work(&site, &receiver);
+}
+
+#[test]
+fn a_cluster_of_format_1_opens_whole_and_its_old_nodes_can_write_no_more() {
+    let (receiver, database) = (Receiver::start(), Database::postgres());
+    database.sql(&fs::read_to_string(fixture_path("format-1.sql")).unwrap());
+    let old_commit =
+        "select tidepoll_commit(null, null, '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}')::text";
+    let mut old_node = database.session();
+    old_node.sql(old_commit);
+    let site = fixture(&receiver).with_env("TIDEPOLL_STATE", &database.url);
+    site.once_killed_at("migrating:2");
+    assert!(old_node.try_sql(old_commit).unwrap_err().to_string().contains("upgrade tidepoll"));
+    finish_the_work(&site, &receiver);
+}
+
+#[test]
+fn format_1_goes_on_in_the_middle_of_each_kind_of_file_a_walk_and_a_table() {
+    let (receiver, server) = (Receiver::start(), Database::mariadb());
+    let row = |id: i64| format!("({id}, 'Zoë {id}', '2026-01-01 10:00:0{}')", id / 4);
+    server.sql(&format!(
+        "create database shop; create table shop.people(id int primary key, name varchar(20), at datetime(6)) \
+         character set utf8mb4; insert into shop.people values {}",
+        (1..=10).map(row).collect::<Vec<_>>().join(", ")
+    ));
+    let page = |ids: std::ops::Range<i64>| {
+        format!(
+            "[{}]",
+            ids.map(|id| format!(r#"{{"id": {id}, "name": "Zo\u00eb {id}"}}"#)).collect::<Vec<_>>().join(",")
+        )
+    };
+    receiver.answer(move |request| match &*request.method {
+        "GET" if request.target.contains("page=2") => Reply::ok(page(6..11)),
+        "GET" => Reply::ok(page(1..6)).with_header("link", "<?page=2>; rel=\"next\""),
+        _ => Reply::status(200),
+    });
+    let shop = format!("{}/shop", server.url.rsplit_once('/').unwrap().0);
+    let site = site_from("format-1-midway", &receiver).with_env("DATABASE", &shop);
+    site.once();
+    site.once();
+    let in_flight: BTreeMap<String, String> =
+        serde_json::from_slice(&fs::read(site.dir.join("in-flight.json")).unwrap()).unwrap();
+    assert_eq!(in_flight.len(), 6);
+    for (job, key) in in_flight {
+        let sent: Vec<_> =
+            receiver.accepted().into_iter().filter(|request| request.target == format!("/{job}")).collect();
+        let names: Vec<_> = sent.iter().map(|request| request.json()["name"].clone()).collect();
+        assert_eq!(names, ["Zoë 7", "Zoë 8", "Zoë 9", "Zoë 10"], "{job}");
+        assert_eq!(sent[0].headers["idempotency-key"], key, "{job}");
+    }
+}
+
+#[test]
+fn a_log_with_a_damaged_tail_is_refused_until_it_is_repaired() {
+    let site = Site::new();
+    site.job(&[FROM_FOLDER, TO_FOLDER]);
+    site.put("in/a.csv", csv(1..=2));
+    site.once();
+    site.run(&["state", "repair"]).says("nothing to repair");
+    site.put("in/b.csv", csv([3]));
+    site.once_killed_at("after-apply");
+    let is_log = |file: &PathBuf| file.extension().is_some_and(|end| end == "log");
+    let log = files_under(&site.dir.join(".tidepoll")).into_iter().filter(is_log).max().unwrap();
+    let bytes = fs::read(&log).unwrap();
+    fs::write(&log, [&bytes[..bytes.len() - 20], &[0x55; 20]].concat()).unwrap();
+    site.try_run(&["run", "--once"]).exits(1).says("state repair");
+    assert!(site.run(&["state", "repair"]).says("may be delivered again").stdout.starts_with("job: goes on after"));
+    site.once();
+    assert_eq!(site.ids(), [1, 2, 3]);
 }
 
 #[test]

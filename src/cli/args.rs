@@ -209,6 +209,8 @@ pub enum State {
     Export,
     /// Fill an empty state from an export on stdin
     Import,
+    /// Open a state whose log has a damaged tail, at its last good commit
+    Repair,
     /// Give the state of a job that is gone to a new one
     Rename { old: String, new: String },
     /// Throw away all of a job's state, its dead letters included

@@ -9,7 +9,8 @@ use super::places::Places;
 use super::session::{self, Session};
 use crate::api::{Route, SignIn};
 use crate::control::views::{self, Explained, History, LettersHandled, Paused, Preview, ResetOutcome, Triggered};
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::state::Location;
 use crate::state::letters::Shown;
 
 pub async fn watermark(places: &Places, command: Watermark) -> Result<()> {
@@ -162,6 +163,7 @@ pub async fn state(places: &Places, command: State) -> Result<()> {
             let entries = state.import(tokio::io::BufReader::new(tokio::io::stdin())).await?;
             changed(places, &format!("imported {} entries", output::number(entries)))
         }
+        State::Repair => repair(places).await,
         State::Rename { old, new } => {
             session::post::<()>(places, Route::new("/local/rename").with("old", &old).with("new", &new)).await?;
             changed(places, &format!("gave the state of job \"{old}\" to job \"{new}\""))
@@ -171,6 +173,29 @@ pub async fn state(places: &Places, command: State) -> Result<()> {
             changed(places, &format!("forgot job \"{job}\""))
         }
     }
+}
+
+async fn repair(places: &Places) -> Result<()> {
+    session::require_state(places)?;
+    let Location::Folder(folder) = &places.state else {
+        return Err(Error::invalid("PostgreSQL recovers its own log, so only a state in a folder is repaired"));
+    };
+    let Some(kept) = crate::state::State::repair(folder.clone()).await? else {
+        return changed(places, "found nothing to repair");
+    };
+    let state = session::own(&places.state, false).await?;
+    for (job, _) in state.catalog().await? {
+        let stored = state.job(&job).stored().await?;
+        let polled =
+            stored.report.last_poll.map(|at| format!(", from its poll at {}", local_time(at))).unwrap_or_default();
+        print(format!("{job}: goes on after {}{polled}", tame(stored.watermark.as_deref().unwrap_or("its start"))))?;
+    }
+    output::warn(format!(
+        "what a job delivered after that may be delivered again, and a SQL sink that is ahead blocks and says so. \
+         The damaged log is kept in {}",
+        kept.display()
+    ));
+    changed(places, "went back to the last good commit")
 }
 
 pub async fn token(places: &Places) -> Result<()> {

@@ -18,17 +18,17 @@ pub struct Built {
 
 pub enum Sink {
     /// Exactly-once: nothing is visible until a commit is published.
-    Staged(Box<dyn Staged>),
+    ExactlyOnce(Box<dyn ExactlyOnceSink>),
     /// At-least-once: a request that has been answered is done.
-    Direct(Box<dyn Direct>),
+    AtLeastOnce(Box<dyn AtLeastOnceSink>),
 }
 
 impl Sink {
     /// For `check --connect`: reaches the target, delivers nothing, and gives warnings.
     pub async fn check(&mut self) -> Result<Vec<String>> {
         match self {
-            Self::Staged(sink) => sink.check().await,
-            Self::Direct(sink) => sink.check().await,
+            Self::ExactlyOnce(sink) => sink.check().await,
+            Self::AtLeastOnce(sink) => sink.check().await,
         }
     }
 }
@@ -37,7 +37,7 @@ impl Sink {
 /// `prepare`, the engine's synced intent, and `publish`. The process may die between any two of them.
 /// No future of these methods is dropped before its end, unless the process is.
 #[async_trait]
-pub trait Staged: Send {
+pub trait ExactlyOnceSink: Send {
     /// Settles `recovery.intent` and says whether it has landed; false if there is none. A sink that
     /// can finish the commit does so. Then it throws away whatever this owner or an earlier one staged
     /// without an intent, and never what a later epoch staged.
@@ -125,11 +125,11 @@ pub enum Readiness {
 }
 
 #[async_trait]
-pub trait Direct: Send + Sync {
+pub trait AtLeastOnceSink: Send + Sync {
     fn limits(&self) -> Limits;
 
     /// Comes before each `send`, and does any waiting for a rate limit. Its future is dropped when the job stops.
-    async fn approach(&self) {}
+    async fn wait_for_rate_limit(&self) {}
 
     /// Delivers the request whole, or fails. After a `BadRecord` error the engine sends the records
     /// again in smaller requests, to find the one at fault. Up to `concurrency` calls run side by side.

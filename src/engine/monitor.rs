@@ -18,12 +18,12 @@ const SAMPLE_BYTES: usize = 16 * 1024;
 #[derive(Default)]
 pub struct Monitor {
     sent: AtomicU64,
-    live: Mutex<Live>,
+    live: Mutex<Figures>,
     tail: OnceLock<Tail>,
 }
 
 #[derive(Default)]
-struct Live {
+struct Figures {
     report: Option<Report>,
     retrying: Option<String>,
     fraction_read: Option<f64>,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::vector::{self, Appender, Literal};
-use super::{Cell, Cells, DocumentBuilder, Kind, TableBuilder, json};
+use super::{Cell, Cells, Kind, json};
 
 /// Column names, each of them unique.
 #[derive(Debug, PartialEq, Eq)]
@@ -125,21 +125,6 @@ impl Batch {
         let columns = picked.iter().map(|&column| columns[column]).collect();
         let body = Body::Table { cells: Arc::clone(cells), width: *width, schema, columns };
         Some(Self { body, len: self.len, lines: Vec::new() })
-    }
-
-    /// Only the records at `indexes`, as a batch of the same kind.
-    pub fn select(&self, indexes: &[usize]) -> Self {
-        let Some(schema) = self.schema() else {
-            let mut documents = DocumentBuilder::default();
-            indexes.iter().filter_map(|&index| self.record(index).document()).for_each(|json| documents.push(json));
-            return documents.finish();
-        };
-        let mut rows = TableBuilder::new(Arc::clone(schema));
-        for &index in indexes {
-            (0..schema.names.len()).for_each(|column| rows.push(&self.record(index).cell(column)));
-            rows.end_record();
-        }
-        rows.finish()
     }
 
     pub fn len(&self) -> usize {

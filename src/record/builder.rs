@@ -40,6 +40,10 @@ impl TableBuilder {
         self.cells.arena.truncate(self.cells.spans.last().map_or(0, |span| span.end as usize));
     }
 
+    pub fn size_bytes(&self) -> usize {
+        self.cells.size_bytes()
+    }
+
     pub fn finish(self) -> Batch {
         Batch::table(self.schema, self.cells, self.len)
     }
@@ -66,5 +70,22 @@ impl DocumentBuilder {
 
     pub fn finish(self) -> Batch {
         Batch::documents(self.cells)
+    }
+}
+
+impl Batch {
+    /// Only the records at `indexes`, as a batch of the same kind.
+    pub fn select(&self, indexes: &[usize]) -> Self {
+        let Some(schema) = self.schema() else {
+            let mut documents = DocumentBuilder::default();
+            indexes.iter().filter_map(|&index| self.record(index).document()).for_each(|json| documents.push(json));
+            return documents.finish();
+        };
+        let mut rows = TableBuilder::new(Arc::clone(schema));
+        for &index in indexes {
+            (0..schema.names().len()).for_each(|column| rows.push(&self.record(index).cell(column)));
+            rows.end_record();
+        }
+        rows.finish()
     }
 }

@@ -10,5 +10,5 @@ mod settings;
 mod tests;
 mod transform;
 
-pub use settings::{Stage, StageSettings, Stateful};
+pub use settings::{HELD_RECORDS, Stage, StageSettings, Stateful};
 pub use transform::{Meta, Transform, Transformed};

@@ -2,12 +2,18 @@
 
 use std::sync::Arc;
 
-use super::Transformed;
+use super::{Meta, Transformed};
 use crate::error::{Error, Result};
 use crate::record::{Batch, Cell, Cells, Schema, Span, TableBuilder, json};
 
-/// All the outputs of one batch are held at once.
-const MAX_BATCH_BYTES: usize = 1 << 31;
+/// A transform stops at the next source record once its output is this large.
+pub const FULL_BYTES: usize = 4 << 20;
+/// All the outputs of one source record are held at once. It may pass this only with a larger `max_record_size`.
+const MAX_OUTPUT_BYTES: usize = 256 << 20;
+
+fn too_much() -> Error {
+    Error::bad_record(format!("the results for one source record pass {} MiB", MAX_OUTPUT_BYTES >> 20))
+}
 
 pub fn transformed(
     batch: Arc<Batch>,
@@ -16,18 +22,24 @@ pub fn transformed(
     faults: Vec<(usize, Error)>,
 ) -> Transformed {
     let is_one_to_one = inputs.iter().copied().eq(0..input_count);
-    Transformed { batch, inputs: (!is_one_to_one).then_some(inputs), faults }
+    Transformed { batch, inputs: (!is_one_to_one).then_some(inputs), faults, stopped_at: None }
 }
 
 /// One row for each record of `batch`, with the cells that `fill` pushes.
 pub fn table(
     batch: &Batch,
+    meta: &dyn Meta,
     schema: Arc<Schema>,
     mut fill: impl FnMut(usize, &mut TableBuilder) -> Result<()>,
 ) -> Transformed {
     let (mut rows, mut inputs, mut faults) = (TableBuilder::new(schema), Vec::new(), Vec::new());
+    let mut end = batch.len();
     for index in 0..batch.len() {
-        match fill(index, &mut rows) {
+        if rows.size_bytes() >= FULL_BYTES && meta.starts_record(index) {
+            end = index;
+            break;
+        }
+        match if rows.size_bytes() > MAX_OUTPUT_BYTES { Err(too_much()) } else { fill(index, &mut rows) } {
             Ok(()) => {
                 rows.end_record();
                 inputs.push(index);
@@ -38,7 +50,10 @@ pub fn table(
             }
         }
     }
-    transformed(Arc::new(rows.finish()), batch.len(), inputs, faults)
+    Transformed {
+        stopped_at: (end < batch.len()).then_some(end),
+        ..transformed(Arc::new(rows.finish()), end, inputs, faults)
+    }
 }
 
 /// Every record of `batch` is bad, for the same reason.
@@ -72,13 +87,19 @@ impl Documents {
     /// Any number of documents for each record of `batch`, as `each` pushes them.
     pub fn from_each(
         batch: &Batch,
+        meta: &dyn Meta,
         max_record_bytes: usize,
         mut each: impl FnMut(usize, &mut Self) -> Result<()>,
     ) -> Result<Transformed> {
         let mut documents = Self { arena: Vec::with_capacity(batch.size_bytes()), spans: Vec::new(), max_record_bytes };
         let (mut inputs, mut faults) = (Vec::new(), Vec::new());
+        let mut end = batch.len();
         for index in 0..batch.len() {
             let arena_bytes = documents.arena.len();
+            if arena_bytes >= FULL_BYTES && meta.starts_record(index) {
+                end = index;
+                break;
+            }
             if let Err(error) = each(index, &mut documents) {
                 documents.arena.truncate(arena_bytes);
                 documents.spans.truncate(inputs.len());
@@ -88,7 +109,10 @@ impl Documents {
         }
         let arena = String::from_utf8(documents.arena).expect("JSON is written from UTF-8 text");
         let output = Batch::documents(Cells { arena, spans: documents.spans, kinds: Vec::new() });
-        Ok(transformed(Arc::new(output), batch.len(), inputs, faults))
+        Ok(Transformed {
+            stopped_at: (end < batch.len()).then_some(end),
+            ..transformed(Arc::new(output), end, inputs, faults)
+        })
     }
 
     /// `write` appends one JSON value on one line.
@@ -99,8 +123,8 @@ impl Documents {
             let message = format!("the result is larger than max_record_size ({} bytes)", self.max_record_bytes);
             return Err(Error::bad_record(message).with_help("raise `max_record_size`"));
         }
-        if self.arena.len() > MAX_BATCH_BYTES {
-            return Err(Error::bad_record("the results for one batch of records pass 2 GiB"));
+        if self.arena.len() > FULL_BYTES + MAX_OUTPUT_BYTES.max(self.max_record_bytes) {
+            return Err(too_much());
         }
         self.spans.push(Span { start: start as u32, end: self.arena.len() as u32 });
         Ok(())

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 
 use super::transform::Transform;
 use crate::config::Context;
-use crate::connector::sink::Staged;
+use crate::connector::sink::ExactlyOnceSink;
 use crate::connector::source::Source;
 use crate::error::Result;
 
@@ -12,6 +12,10 @@ pub trait StageSettings: Debug + Send + Sync + 'static {
     /// A wrong setting gives an error of class `Invalid`, with the setting's name as its key.
     fn build(&self, context: &Context) -> Result<Stage>;
 }
+
+/// Where, in its scope, a stateful stage keeps the records that it has taken and not yet given out. A job that has lost
+/// the stage blocks while any are there.
+pub const HELD_RECORDS: &[u8] = b"members/";
 
 pub enum Stage {
     Stateless(Box<dyn Transform>),
@@ -21,7 +25,7 @@ pub enum Stage {
 /// Input is read again after a failure, so state in memory would count it twice. A stateful stage is therefore an
 /// exactly-once sink into the state, and a source out of the same scope, which feeds a pipeline of its own.
 pub struct Stateful {
-    pub sink: Box<dyn Staged>,
+    pub sink: Box<dyn ExactlyOnceSink>,
     pub source: Box<dyn Source>,
     /// What `preview` runs in their place. It touches no state.
     pub preview: Box<dyn Transform>,

@@ -25,6 +25,8 @@ pub trait Meta: Send + Sync {
     fn origin(&self) -> &str;
     fn line(&self, index: usize) -> Option<u64>;
     fn id(&self, index: usize) -> String;
+    /// Whether it comes from another source record than the one before it. A transform may stop only there.
+    fn starts_record(&self, index: usize) -> bool;
 }
 
 pub struct Transformed {
@@ -33,4 +35,6 @@ pub struct Transformed {
     pub inputs: Option<Vec<usize>>,
     /// The inputs that are bad records, in order. They have no output.
     pub faults: Vec<(usize, Error)>,
+    /// The input before which it stopped, because its output had grown large. It is given the rest again.
+    pub stopped_at: Option<usize>,
 }

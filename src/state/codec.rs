@@ -1,17 +1,31 @@
 //! How values are spelled in the state.
 //!
-//! The encoding (postcard) holds no field names. Changing the fields of a stored type, or the order of
-//! an enum's variants, makes a new state format.
+//! A value is MessagePack with its fields' names. So a field may be added, with `#[serde(default)]`, and a variant too;
+//! renaming one, or changing its type, makes a new state format.
 
+use rmp_serde::config::BytesMode;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("stored types have a known length")
+    let mut bytes = Vec::with_capacity(128);
+    let mut out = rmp_serde::Serializer::new(&mut bytes).with_struct_map().with_bytes(BytesMode::ForceIterables);
+    value.serialize(&mut out).expect("stored types have a known length");
+    bytes
 }
 
 pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
+    rmp_serde::from_slice(bytes).map_err(damaged)
+}
+
+/// A spelling without names (postcard), for keys, hashes and bulk data. Whatever is packed into the state can never
+/// gain a field.
+pub fn pack<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("packed types have a known length")
+}
+
+pub fn unpack<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
     postcard::from_bytes(bytes).map_err(damaged)
 }
 

@@ -7,8 +7,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 
-use super::keys::FORMAT_VERSION;
-use super::open::check_format;
+use super::version::FORMAT_VERSION;
+use super::version::check_format;
 use crate::error::{Error, Result};
 
 /// Locked until it is dropped.
@@ -17,6 +17,7 @@ pub struct Folder {
     _lock: File,
     /// Whether it has held a database before, so that a missing one is lost rather than new.
     pub stamped: bool,
+    is_current: bool,
 }
 
 impl Folder {
@@ -29,12 +30,12 @@ impl Folder {
             Err(TryLockError::WouldBlock) => return Ok(None),
             Err(TryLockError::Error(error)) => return Err(unusable(error)),
         }
-        let stamped = match fs::read(path.join("format")) {
-            Ok(format) => check_format(&String::from_utf8_lossy(&format)).map(|()| true)?,
-            Err(error) if error.kind() == io::ErrorKind::NotFound => false,
+        let format = match fs::read(path.join("format")) {
+            Ok(format) => check_format(&String::from_utf8_lossy(&format)).map(Some)?,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             Err(error) => return Err(unusable(error)),
         };
-        let folder = Self { path, _lock: lock, stamped };
+        let folder = Self { path, _lock: lock, stamped: format.is_some(), is_current: format == Some(FORMAT_VERSION) };
         // It holds the token and dead letters, so it is private even inside a folder that is not.
         private_folder(&folder.database()).map_err(unusable)?;
         Ok(Some(folder))
@@ -44,7 +45,20 @@ impl Folder {
         self.path.join("db")
     }
 
-    /// Records that the database exists.
+    /// Copies the database's log files to a new folder beside it, and gives that.
+    pub fn keep_logs(&self) -> Result<PathBuf> {
+        let kept = self.path.join(format!("damaged-log-{}", chrono::Utc::now().format("%Y%m%dT%H%M%S")));
+        private_folder(&kept)?;
+        for entry in fs::read_dir(self.database())? {
+            let entry = entry?;
+            if entry.path().extension().is_some_and(|end| end == "log") {
+                fs::copy(entry.path(), kept.join(entry.file_name()))?;
+            }
+        }
+        Ok(kept)
+    }
+
+    /// Records that the database exists, and that no earlier release may open it. This comes before a migration.
     pub fn stamp(&self) -> Result<()> {
         let write = || {
             let staged = self.path.join(".format");
@@ -56,7 +70,7 @@ impl Folder {
             File::open(&self.path)?.sync_all()?;
             File::open(self.path.join(".."))?.sync_all().or(Ok(()))
         };
-        if !self.stamped {
+        if !self.is_current {
             write().map_err(unusable)?;
         }
         self.hand_back();

@@ -3,11 +3,12 @@
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::codec::{decode, encode, numbered};
+use super::codec::{decode, encode, numbered, pack};
 use super::{Durability, KeyRange, Scope, Txn, keys, queue, random_hex};
 use crate::error::{Class, Error, Result};
 
-/// Every commit of a poll is under its job's fence, so moving the fence ends that poll.
+/// Every commit of a poll is under its job's fence, so moving the fence ends that poll. A guard compares its bytes, so
+/// it can gain no field.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fence {
     /// Raised by a node of a cluster that takes the job over.
@@ -145,7 +146,7 @@ impl JobState {
     /// Only of use in a cluster; a single daemon tells its own jobs.
     pub async fn nudge(&self, nudge: Nudge) -> Result<()> {
         let mut txn = Txn::default();
-        txn.save([keys::section(keys::NUDGES, &self.name), encode(&nudge)].concat(), &(&self.name, nudge));
+        txn.save([keys::section(keys::NUDGES, &self.name), pack(&nudge)].concat(), &(&self.name, nudge));
         self.root.commit(txn, Durability::Logged).await
     }
 

@@ -1,12 +1,11 @@
-//! The layout of the state's keys. Changing any of it makes a new state format.
+//! The layout of the state's keys. Adding a key is harmless; changing one makes a new state format.
 
 use super::codec::numbered;
 
-/// The format that this release writes.
-pub const FORMAT_VERSION: u32 = 1;
-
 // At the root. The built-in queues are under `queue/`.
 pub const FORMAT: &[u8] = b"format";
+/// While a migration is under way: the first key that it has not reached.
+pub const MIGRATING: &[u8] = b"format-migrating";
 pub const UUID: &[u8] = b"uuid";
 pub const TOKEN: &[u8] = b"token";
 /// By job name: its `Identity`.
@@ -54,7 +53,9 @@ pub const LETTER_OUTBOX: &[u8] = b"outbox/letter/";
 pub const ALERT_OUTBOX: &[u8] = b"outbox/alert/";
 
 /// Each sink's name, with the name that its dead letters are kept under.
-pub const GATES: &[u8] = b"gates";
+pub const POINTS: &[u8] = b"gates";
+/// Each sink that the job has had, with the name that its state is kept under.
+pub const SINK_NAMES: &[u8] = b"sink-names";
 pub const SINKS: &[u8] = b"sink/";
 
 /// A sink's own scope.

@@ -7,19 +7,19 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::codec::{decode, encode, numbered};
+use super::codec::{decode, numbered};
 use super::{Durability, JobState, KeyRange, Txn, keys};
 use crate::error::{Class, Error, Result};
 use crate::record::FilePart;
 
 /// Where a record was stopped: before all the sinks of a pipeline, or at one of them.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Gate {
+pub struct FailurePoint {
     pub pipeline: String,
     pub sink: Option<String>,
 }
 
-impl Gate {
+impl FailurePoint {
     pub fn holds(&self) -> Vec<u8> {
         keys::section(&keys::section(keys::HOLDS, &self.pipeline), self.sink.as_deref().unwrap_or(""))
     }
@@ -29,7 +29,7 @@ impl Gate {
 pub struct Letter {
     pub id: u64,
     pub at: DateTime<Utc>,
-    pub gate: Gate,
+    pub point: FailurePoint,
     /// The hash of its ordering key, which it holds back.
     pub key: Option<u64>,
     pub origin: String,
@@ -72,7 +72,7 @@ impl Letter {
             at: self.at,
             origin: self.origin.clone(),
             line: self.line,
-            sink: self.gate.sink.clone(),
+            sink: self.point.sink.clone(),
             error: self.error.clone(),
             record: self.record.clone().and_then(|json| RawValue::from_string(json).ok()),
             raw: self.raw.clone(),
@@ -84,7 +84,7 @@ impl Letter {
         txn.save(numbered(keys::LETTERS, self.id), self);
         txn.add(keys::LETTER_COUNT, 1);
         if let Some(key) = self.key {
-            txn.put(numbered(&self.gate.holds(), key), self.id.to_be_bytes());
+            txn.put(numbered(&self.point.holds(), key), self.id.to_be_bytes());
         }
     }
 }
@@ -162,7 +162,8 @@ impl JobState {
             return Ok(());
         }
         let key = numbered(keys::LETTERS, letter.id);
-        let while_listed = self.scope.guarded(&key, Some(encode(&letter)));
+        let Some(listed) = self.scope.get(&key).await? else { return Ok(()) };
+        let while_listed = self.scope.guarded(&key, Some(listed));
         let mut txn = Txn::default();
         txn.delete(key);
         txn.add(keys::LETTER_COUNT, -1);

@@ -1,19 +1,19 @@
-//! Opens a state, wherever it is kept, and refuses one that this release does not understand.
+//! Opens a state, wherever it is kept, migrates one of an earlier format, and refuses one that this release does not understand.
 
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::folder::Folder;
+use super::migrate;
+use super::random::random_hex;
 use super::store::postgres::PostgresStore;
 use super::store::rocks::RocksStore;
+use super::version::{FORMAT_VERSION, IMPORTING, check_format};
 use super::{Durability, JobState, Scope, Store, Txn, keys};
 use crate::blocking;
 use crate::config::Secret;
 use crate::error::{Class, Error, Result};
-
-/// Stands in for the format while an import is under way, so that half a state is never used.
-pub(super) const IMPORTING: &str = "importing";
 
 #[derive(Clone, Debug)]
 pub enum Location {
@@ -93,14 +93,24 @@ impl State {
         opened.await.map_err(|error| error.at(format!("the state at {location}")))
     }
 
+    /// Opens a folder whose log has a damaged tail, at its last good commit. Gives where the log was copied to first, or
+    /// `None` if nothing was wrong.
+    pub async fn repair(path: PathBuf) -> Result<Option<PathBuf>> {
+        let place = format!("the state at {}", path.display());
+        let busy = || Error::needs_person("another process holds it").with_help("stop that first");
+        blocking::run(move || RocksStore::repair(Folder::lock(path)?.ok_or_else(busy)?))
+            .await
+            .map_err(|error| error.at(place))
+    }
+
     pub async fn on(store: Arc<dyn Store>, clustered: bool) -> Result<Self> {
         let state = Self { store, clustered };
         let mut first = Txn::default();
         first.put(keys::UUID, random_hex::<16>()?);
-        state.get_or_make(keys::FORMAT, keys::FORMAT_VERSION.to_string(), first).await?;
+        state.get_or_make(keys::FORMAT, FORMAT_VERSION.to_string(), first).await?;
         match state.format().await?.as_str() {
             IMPORTING => {}
-            format => check_format(format)?,
+            format => migrate::finish(&state.root(), check_format(format)?).await?,
         }
         Ok(state)
     }
@@ -145,24 +155,4 @@ impl State {
         }
         self.text(key).await
     }
-}
-
-pub(super) fn check_format(format: &str) -> Result<()> {
-    match format.trim().parse::<u32>() {
-        Ok(keys::FORMAT_VERSION) => Ok(()),
-        Ok(newer) if newer > keys::FORMAT_VERSION => Err(Error::needs_person(format!(
-            "it has format {newer}, which is newer than this release's format {}; nothing was changed",
-            keys::FORMAT_VERSION
-        ))
-        .with_help("upgrade tidepoll to the release that wrote it, or a later one")),
-        _ => Err(Error::needs_person("its format version cannot be read; nothing was changed")
-            .with_help("restore it from a backup, or point --state at the right place")),
-    }
-}
-
-/// `BYTES` bytes from the system's secure generator.
-pub fn random_hex<const BYTES: usize>() -> Result<String> {
-    let mut bytes = [0; BYTES];
-    getrandom::fill(&mut bytes).map_err(|error| Error::fatal(format!("the system gives no random bytes: {error}")))?;
-    Ok(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
 }

@@ -11,21 +11,17 @@
 //! | `queue/job/JOB` | The queue that the job reads |
 //! | `queue/end/JOB` | For a broker's queue: the last message that the job has heard of |
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::codec::{decode, numbered, trailing_number};
-use super::{Append, Durability, KeyRange, Scope, Txn};
+use super::{Append, Durability, KeyRange, Scope, Txn, listeners};
 use crate::error::{Error, Result};
 use crate::record::Record;
 
 /// Starts the name of a queue whose messages a broker holds. Only its subscribers are kept here.
 const BROKER_PREFIX: &str = "nats:";
-
-/// Who in this process waits for which log.
-static LISTENERS: Mutex<Vec<(Vec<u8>, Weak<Notify>)>> = Mutex::new(Vec::new());
 
 fn log_key(queue: &str) -> Vec<u8> {
     format!("queue/log/{queue}/").into()
@@ -49,16 +45,7 @@ fn end_key(job: &str) -> Vec<u8> {
 
 /// Wakes `wake` whenever this process has appended to `queue`.
 pub fn listen(queue: &str, wake: &Arc<Notify>) {
-    let mut listeners = LISTENERS.lock();
-    listeners.retain(|(_, wake)| wake.strong_count() > 0);
-    listeners.push((log_key(queue), Arc::downgrade(wake)));
-}
-
-/// An entry of `log` has been committed.
-pub(super) fn announce(log: &[u8]) {
-    let listeners = LISTENERS.lock();
-    let waiting = listeners.iter().filter(|(wanted, _)| wanted == log).filter_map(|(_, wake)| wake.upgrade());
-    waiting.for_each(|wake| wake.notify_one());
+    listeners::add(log_key(queue), wake);
 }
 
 /// Messages on their way into a queue. A block is a line for each: its headers as a JSON object, if it has

@@ -108,7 +108,7 @@ impl Scope {
         whole.merge_under(&self.prefix, txn);
         let logs: Vec<Vec<u8>> = whole.appends.iter().map(|entry| entry.log.clone()).collect();
         self.store.commit(whole, guard, durability).await?;
-        logs.iter().for_each(|log| super::queue::announce(log));
+        logs.iter().for_each(|log| super::listeners::announce(log));
         Ok(())
     }
 

@@ -8,7 +8,9 @@ use tokio::sync::mpsc;
 
 use super::codec::decode;
 use super::job::{Fence, Identity};
-use super::open::{IMPORTING, check_format};
+use super::migrate;
+use super::version::FORMAT_VERSION;
+use super::version::{IMPORTING, check_format};
 use super::{Durability, Entry, KeyRange, State, Txn, keys, queue};
 use crate::error::{Error, Result, nearest};
 
@@ -39,7 +41,7 @@ impl State {
         let mut out = BufWriter::new(out);
         let (sender, mut pages) = mpsc::channel::<Vec<Entry>>(2);
         let copy = async {
-            write_line(&mut out, &Line::Format(keys::FORMAT_VERSION)).await?;
+            write_line(&mut out, &Line::Format(FORMAT_VERSION)).await?;
             let mut entries = 0;
             while let Some(page) = pages.recv().await {
                 for (key, value) in page.into_iter().filter(|(key, _)| !stays_behind(key)) {
@@ -70,7 +72,7 @@ impl State {
         self.empty_with_format(IMPORTING).await?;
         let imported = self.copy_in(input).await;
         if imported.is_err() {
-            self.empty_with_format(&keys::FORMAT_VERSION.to_string()).await?;
+            self.empty_with_format(&FORMAT_VERSION.to_string()).await?;
         }
         imported
     }
@@ -93,7 +95,7 @@ impl State {
                 .with_help("give the whole output of `tidepoll state export` on standard input")
         };
         let (mut lines, mut number) = (input.lines(), 0);
-        let (mut txn, mut entries) = (Txn::default(), None);
+        let (mut txn, mut entries, mut from) = (Txn::default(), None, FORMAT_VERSION);
         while let Some(text) = lines.next_line().await? {
             number += 1;
             let text = text.trim_start_matches('\u{feff}').trim();
@@ -101,7 +103,7 @@ impl State {
             match (serde_json::from_str(text), entries) {
                 _ if text.is_empty() => {}
                 (Ok(Line::Format(format)), None) => {
-                    check_format(&format.to_string()).map_err(|error| error.at("the export"))?;
+                    from = check_format(&format.to_string()).map_err(|error| error.at("the export"))?;
                     entries = Some(0);
                 }
                 (Ok(Line::Entry { key, value }), Some(count)) => {
@@ -109,11 +111,13 @@ impl State {
                     if stays_behind(&key) {
                         return Err(wrong());
                     }
-                    txn.put(key, BASE64_STANDARD.decode(value).map_err(|_| wrong())?);
+                    let value = BASE64_STANDARD.decode(value).map_err(|_| wrong())?;
+                    let value = migrate::value(from, &key, &value).unwrap_or(value);
+                    txn.put(key, value);
                     entries = Some(count + 1);
                 }
                 (Ok(Line::End(expected)), Some(count)) if expected == count => {
-                    txn.put(keys::FORMAT, keys::FORMAT_VERSION.to_string());
+                    txn.put(keys::FORMAT, FORMAT_VERSION.to_string());
                     self.root().commit(txn, Durability::Synced).await?;
                     return Ok(count);
                 }

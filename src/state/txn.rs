@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::codec::encode;
-use super::store::KeyRange;
+use super::range::KeyRange;
 
 /// An entry for a shared log. The store numbers it as it commits, so numbers become visible in order.
 ///

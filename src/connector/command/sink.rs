@@ -19,7 +19,7 @@ use tokio::time::timeout;
 use super::settings::CommandSink;
 use crate::config::{Context, Secret};
 use crate::connector::message;
-use crate::connector::sink::{Built, Direct, Limits, Request, Sink};
+use crate::connector::sink::{AtLeastOnceSink, Built, Limits, Request, Sink};
 use crate::error::{Class, Error, Result};
 use crate::net::redact::Redactor;
 
@@ -42,7 +42,7 @@ pub fn build(config: &CommandSink, context: &Context) -> Result<Built> {
         limits: message::limits(config.batch_size, context)?,
         context: context.clone(),
     };
-    Ok(Built { default_name: format!("command:{}", sink.name), sink: Sink::Direct(Box::new(sink)) })
+    Ok(Built { default_name: format!("command:{}", sink.name), sink: Sink::AtLeastOnce(Box::new(sink)) })
 }
 
 struct Command {
@@ -146,7 +146,7 @@ async fn keep_tail(pipe: Option<ChildStderr>, tail: &mut Vec<u8>) {
 }
 
 #[async_trait]
-impl Direct for Command {
+impl AtLeastOnceSink for Command {
     fn limits(&self) -> Limits {
         self.limits
     }

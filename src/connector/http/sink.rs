@@ -13,7 +13,7 @@ use crate::blocking;
 use crate::config::template::Template;
 use crate::config::{Context, Raw, Scalar};
 use crate::connector::message;
-use crate::connector::sink::{Built, Direct, Limits, Request, Sink};
+use crate::connector::sink::{AtLeastOnceSink, Built, Limits, Request, Sink};
 use crate::error::{Class, Error, Result};
 use crate::jq::Jq;
 use crate::net::http::{Address, Call, Endpoint, Settings, header_name};
@@ -59,7 +59,7 @@ pub fn build(config: &HttpSink, context: &Context) -> Result<Built> {
         verdicts: Verdicts::new(config, address.has_slots())?,
         address,
     };
-    Ok(Built { default_name: format!("http:{}", sink.address.path()), sink: Sink::Direct(Box::new(sink)) })
+    Ok(Built { default_name: format!("http:{}", sink.address.path()), sink: Sink::AtLeastOnce(Box::new(sink)) })
 }
 
 fn method(name: Option<&str>) -> Result<Method> {
@@ -125,13 +125,13 @@ fn array(request: &Request) -> Bytes {
 }
 
 #[async_trait]
-impl Direct for Http {
+impl AtLeastOnceSink for Http {
     fn limits(&self) -> Limits {
         self.limits
     }
 
-    async fn approach(&self) {
-        self.endpoint.approach().await;
+    async fn wait_for_rate_limit(&self) {
+        self.endpoint.wait_for_rate_limit().await;
     }
 
     async fn send(&self, request: &Request) -> Result<()> {

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::settings::StdoutSink;
 use crate::blocking;
 use crate::config::{Context, Raw};
-use crate::connector::sink::{Built, Direct, Limits, Member, Request, Sink};
+use crate::connector::sink::{AtLeastOnceSink, Built, Limits, Member, Request, Sink};
 use crate::error::{Error, Result};
 use crate::format::settings::{Format, WriteFormat};
 use crate::format::{Encoder, Stop, WriteOptions};
@@ -31,7 +31,7 @@ pub fn build(config: &StdoutSink, context: &Context) -> Result<Built> {
         ..WriteFormat::default()
     })?;
     let sink = Stdout { format, raw, options, document: Arc::default() };
-    Ok(Built { default_name: "stdout".into(), sink: Sink::Direct(Box::new(sink)) })
+    Ok(Built { default_name: "stdout".into(), sink: Sink::AtLeastOnce(Box::new(sink)) })
 }
 
 struct Stdout {
@@ -45,7 +45,7 @@ struct Stdout {
 type Run = (Arc<Batch>, Range<usize>);
 
 #[async_trait]
-impl Direct for Stdout {
+impl AtLeastOnceSink for Stdout {
     fn limits(&self) -> Limits {
         Limits { batch_size: if self.raw { 1 } else { 8192 }, whole_batches: false, keyed: false, concurrent: false }
     }

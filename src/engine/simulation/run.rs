@@ -15,7 +15,7 @@ use super::world::{Link, Sabotage, World};
 use super::{sinks, verdict};
 use crate::config::Retry;
 use crate::connector::source::{Operable, ResetTo, Source};
-use crate::engine::{Job, Lane, Pipeline, Settings};
+use crate::engine::{Job, JobSettings, Lane, Pipeline};
 use crate::stage::Transform;
 use crate::state::letters::Action;
 use crate::state::store::memory::MemoryStore;
@@ -89,7 +89,7 @@ async fn job(link: &Link, disk: Arc<MemoryStore>) -> Job {
     let lanes = (0..scenario.sinks.len())
         .map(|n| Lane::new(format!("sink {n}"), transforms(true), sinks::build(link.clone(), n)));
     let pipeline = Pipeline::from_source(Box::new(FakeSource::new(link.clone())), transforms(false), lanes.collect());
-    let settings = Settings {
+    let settings = JobSettings {
         job: "job".into(),
         on_error: scenario.on_error,
         retry: Retry { attempts: 2, backoff: Duration::from_millis(10), max_backoff: Duration::from_millis(200) },

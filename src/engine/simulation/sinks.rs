@@ -7,7 +7,7 @@ use async_trait::async_trait;
 
 use super::source::item_in;
 use super::world::{Item, Link, SinkKind};
-use crate::connector::sink::{Direct, Limits, Readiness, Recovery, Request, Sink, Staged, Written};
+use crate::connector::sink::{AtLeastOnceSink, ExactlyOnceSink, Limits, Readiness, Recovery, Request, Sink, Written};
 use crate::error::{Error, Result};
 use crate::record::Batch;
 use crate::state::codec::{decode, encode};
@@ -19,8 +19,8 @@ pub fn log_of(sink: usize) -> Vec<u8> {
 
 pub fn build(link: Link, index: usize) -> Sink {
     match link.world.scenario.sinks[index] {
-        SinkKind::Requests(batch_size) => Sink::Direct(Box::new(Requests { link, index, batch_size })),
-        kind => Sink::Staged(Box::new(Commits { link, index, kind, epoch: 0, staged: Vec::new(), open: 0 })),
+        SinkKind::Requests(batch_size) => Sink::AtLeastOnce(Box::new(Requests { link, index, batch_size })),
+        kind => Sink::ExactlyOnce(Box::new(Commits { link, index, kind, epoch: 0, staged: Vec::new(), open: 0 })),
     }
 }
 
@@ -31,7 +31,7 @@ struct Requests {
 }
 
 #[async_trait]
-impl Direct for Requests {
+impl AtLeastOnceSink for Requests {
     fn limits(&self) -> Limits {
         Limits { batch_size: self.batch_size, whole_batches: true, keyed: true, concurrent: true }
     }
@@ -83,7 +83,7 @@ impl Commits {
 }
 
 #[async_trait]
-impl Staged for Commits {
+impl ExactlyOnceSink for Commits {
     async fn recover(&mut self, recovery: Recovery<'_>) -> Result<bool> {
         self.link.call().await?;
         self.abandon().await;

@@ -162,15 +162,16 @@ impl Positions for Places {
     }
 }
 
-/// Drops some records, makes several of others, and fails on some.
+/// Drops some records, makes several of others, fails on some, and now and then stops early.
 pub struct FakeTransform(pub Link);
 
 #[async_trait]
 impl Transform for FakeTransform {
-    async fn apply(&mut self, batch: Arc<Batch>, _: Arc<dyn Meta>) -> Result<Transformed> {
+    async fn apply(&mut self, batch: Arc<Batch>, meta: Arc<dyn Meta>) -> Result<Transformed> {
         self.0.call().await?;
         let (mut outputs, mut inputs, mut faults) = (Vec::new(), Vec::new(), Vec::new());
-        for index in 0..batch.len() {
+        let stopped_at = (0..batch.len()).find(|&index| meta.starts_record(index) && self.0.world.below(12) == 0);
+        for index in 0..stopped_at.unwrap_or(batch.len()) {
             let item = item_in(&batch, index);
             if self.0.world.fails_transform(item.id) {
                 faults.push((index, Error::bad_record("cannot be transformed")));
@@ -181,6 +182,6 @@ impl Transform for FakeTransform {
                 inputs.push(index);
             }
         }
-        Ok(Transformed { batch: documents(outputs.into_iter()), inputs: Some(inputs), faults })
+        Ok(Transformed { batch: documents(outputs.into_iter()), inputs: Some(inputs), faults, stopped_at })
     }
 }

@@ -110,7 +110,7 @@ impl Transform for Map {
         let (expression, max_record_bytes) = (self.expression.clone(), self.max_record_bytes);
         crate::blocking::run(move || {
             let run = expression.over(&batch, meta.as_ref());
-            Documents::from_each(&batch, max_record_bytes, |index, documents| {
+            Documents::from_each(&batch, meta.as_ref(), max_record_bytes, |index, documents| {
                 run(index, &mut |value| documents.push(|out| value.write_json(out)))
             })
         })

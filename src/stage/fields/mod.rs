@@ -184,9 +184,9 @@ fn cast<'a>(cast: Option<&Cast>, name: &str, cell: Cell<'a>, scratch: &'a mut St
 }
 
 impl Plan {
-    fn cast_rows(&self, batch: &Batch) -> Transformed {
+    fn cast_rows(&self, batch: &Batch, meta: &dyn Meta) -> Transformed {
         let mut scratch = String::new();
-        output::table(batch, Arc::clone(&self.output), |index, rows| {
+        output::table(batch, meta, Arc::clone(&self.output), |index, rows| {
             for (&column, kind) in self.columns.iter().zip(&self.casts) {
                 let cell = batch.record(index).cell(column);
                 rows.push(&cast(kind.as_ref(), &self.input.names()[column], cell, &mut scratch)?);
@@ -198,7 +198,7 @@ impl Plan {
 
 #[async_trait]
 impl Transform for Fields {
-    async fn apply(&mut self, batch: Arc<Batch>, _meta: Arc<dyn Meta>) -> Result<Transformed> {
+    async fn apply(&mut self, batch: Arc<Batch>, meta: Arc<dyn Meta>) -> Result<Transformed> {
         if let Some(schema) =
             batch.schema().filter(|schema| self.plan.as_ref().is_none_or(|plan| plan.input != **schema))
         {
@@ -211,11 +211,11 @@ impl Transform for Fields {
         if let Some(plan) = plan.as_ref().filter(|_| rules.cast.is_empty())
             && let Some(projected) = batch.project(Arc::clone(&plan.output), &plan.columns)
         {
-            return Ok(Transformed { batch: Arc::new(projected), inputs: None, faults: Vec::new() });
+            return Ok(Transformed { batch: Arc::new(projected), inputs: None, faults: Vec::new(), stopped_at: None });
         }
         crate::blocking::run(move || match plan {
-            Some(plan) => Ok(plan.cast_rows(&batch)),
-            None => Documents::from_each(&batch, rules.max_record_bytes, |index, documents| {
+            Some(plan) => Ok(plan.cast_rows(&batch, meta.as_ref())),
+            None => Documents::from_each(&batch, meta.as_ref(), rules.max_record_bytes, |index, documents| {
                 rules.document(batch.record(index), documents)
             }),
         })

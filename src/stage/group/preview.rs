@@ -47,6 +47,6 @@ impl Transform for Grouping {
         let mut documents = DocumentBuilder::default();
         groups.iter().for_each(|(_, key, members)| documents.push(&shape::document(key, &self.into, members)));
         let inputs = Some(groups.iter().map(|(first, ..)| *first).collect());
-        Ok(Transformed { batch: Arc::new(documents.finish()), inputs, faults: Vec::new() })
+        Ok(Transformed { batch: Arc::new(documents.finish()), inputs, faults: Vec::new(), stopped_at: None })
     }
 }

@@ -13,10 +13,10 @@ use super::shape;
 use super::stored;
 use super::stored::{Head, Members, OpenSet};
 use crate::blocking;
-use crate::connector::sink::{Readiness, Recovery, Staged, Written};
+use crate::connector::sink::{ExactlyOnceSink, Readiness, Recovery, Written};
 use crate::error::{Error, Result};
 use crate::record::Batch;
-use crate::state::codec::{numbered, trailing_number};
+use crate::state::codec::{numbered, pack, trailing_number};
 use crate::state::{Durability, JobState, KeyRange, Scope, Txn};
 
 const RUN_BYTES: usize = 12 << 20;
@@ -69,7 +69,10 @@ impl Sealer {
         let mut txn = Txn::default();
         for (key, json) in members {
             let entry = numbered(&stored::group_prefix(open.set, &key), open.next_run);
-            txn.save(entry, &Members { key: &String::from_utf8_lossy(&key), json: &String::from_utf8_lossy(&json) });
+            txn.put(
+                entry,
+                pack(&Members { key: &String::from_utf8_lossy(&key), json: &String::from_utf8_lossy(&json) }),
+            );
             if txn.size_bytes() >= 1 << 20 {
                 state.commit(std::mem::take(&mut txn), Durability::Logged).await?;
             }
@@ -80,7 +83,7 @@ impl Sealer {
 }
 
 #[async_trait]
-impl Staged for Sealer {
+impl ExactlyOnceSink for Sealer {
     async fn recover(&mut self, recovery: Recovery<'_>) -> Result<bool> {
         let state = recovery.state;
         self.abandon().await;

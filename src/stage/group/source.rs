@@ -13,7 +13,7 @@ use super::stored::{Cursor, Members};
 use crate::connector::source::{Chunk, Naming, Positions, Read, Source};
 use crate::error::{Error, Result};
 use crate::record::{Batch, DocumentBuilder, PartialCopy};
-use crate::state::codec::{decode, numbered, trailing_number};
+use crate::state::codec::{numbered, trailing_number, unpack};
 use crate::state::{Entry, KeyRange, Pages, Scope, Txn};
 
 pub struct Groups {
@@ -74,7 +74,7 @@ impl Set {
     async fn next_group(&mut self, max_bytes: usize) -> Result<Option<Group>> {
         let mut group: Option<Group> = None;
         while let Some((entry, value)) = self.peek().await? {
-            let (prefix, Members { key, json }) = (&entry[..entry.len().saturating_sub(8)], decode(value)?);
+            let (prefix, Members { key, json }) = (&entry[..entry.len().saturating_sub(8)], unpack(value)?);
             match &mut group {
                 None => group = Some(Group { prefix: prefix.to_vec(), key: key.to_owned(), members: json.into() }),
                 Some(group) if group.prefix != prefix => break,

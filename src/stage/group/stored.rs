@@ -8,15 +8,12 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use crate::state::codec::numbered;
 
-/// Starts the name of every lane that seals groups.
-pub const NAME_START: &str = "group ";
-
 pub const HEAD: &[u8] = b"head";
 /// By set: its origin.
 pub const SEALED: &[u8] = b"sealed/";
 /// By set: how far it has been delivered.
 pub const CURSORS: &[u8] = b"cursor/";
-const MEMBERS: &[u8] = b"members/";
+const MEMBERS: &[u8] = crate::stage::HELD_RECORDS;
 
 /// Groups sort by this much of their key. The rest is hashed, so that no store's keys get too long.
 const SORTED_BYTES: usize = 200;

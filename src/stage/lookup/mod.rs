@@ -97,10 +97,20 @@ fn key<'a>(batch: &'a Batch, index: usize, on: &str) -> Option<Cell<'a>> {
 }
 
 /// Each key is asked for once a batch. That it has no row is not remembered for longer, since the row
-/// may be added at any moment.
-async fn query_rows(query: &mut RowQuery, cache: &mut Cache, batch: &Batch, on: &str) -> Result<Answers> {
-    let mut answers = Answers::new();
-    for key in (0..batch.len()).filter_map(|index| key(batch, index, on)) {
+/// may be added at any moment. Gives the record before which it stopped too, if the rows grew large.
+async fn query_rows(
+    query: &mut RowQuery,
+    cache: &mut Cache,
+    batch: &Batch,
+    meta: &dyn Meta,
+    on: &str,
+) -> Result<(Answers, Option<usize>)> {
+    let (mut answers, mut bytes) = (Answers::new(), 0);
+    for index in 0..batch.len() {
+        if bytes >= output::FULL_BYTES && meta.starts_record(index) {
+            return Ok((answers, Some(index)));
+        }
+        let Some(key) = key(batch, index, on) else { continue };
         let text = key.as_text().unwrap_or_default();
         if answers.contains_key(text) {
             continue;
@@ -112,29 +122,35 @@ async fn query_rows(query: &mut RowQuery, cache: &mut Cache, batch: &Batch, on: 
                 answer => answer.map(|row| row.map(|row| cache.insert(text, row.into()))),
             },
         };
+        bytes += answer.iter().flatten().map(|row| row.len()).sum::<usize>();
         answers.insert(text.to_owned(), answer);
     }
-    Ok(answers)
+    Ok((answers, None))
 }
 
 type Answers = HashMap<String, Result<Option<Row>>>;
 
 #[async_trait]
 impl Transform for Lookup {
-    async fn apply(&mut self, batch: Arc<Batch>, _meta: Arc<dyn Meta>) -> Result<Transformed> {
+    async fn apply(&mut self, batch: Arc<Batch>, meta: Arc<dyn Meta>) -> Result<Transformed> {
         let outer = self.on.split('.').next().unwrap_or_default();
         if let Some(schema) =
             batch.schema().filter(|schema| schema.position(&self.on).or(schema.position(outer)).is_none())
         {
             return Ok(output::all_bad(&batch, &output::no_such_field("on", &self.on, schema.names())));
         }
+        let (mut batch, mut stopped_at) = (batch, None);
         let find: Box<dyn Fn(&str) -> Result<Option<Row>> + Send> = match &mut self.rows {
             Rows::File(file) => {
                 let rows = file.rows().await?;
                 Box::new(move |key| Ok(rows.get(key).cloned()))
             }
             Rows::Query(query, cache) => {
-                let answers = query_rows(query, cache, &batch, &self.on).await?;
+                let answers;
+                (answers, stopped_at) = query_rows(query, cache, &batch, meta.as_ref(), &self.on).await?;
+                if let Some(end) = stopped_at {
+                    batch = Arc::new(batch.select(&Vec::from_iter(0..end)));
+                }
                 Box::new(move |key| answers.get(key).cloned().unwrap_or(Ok(None)))
             }
         };
@@ -142,8 +158,8 @@ impl Transform for Lookup {
         crate::blocking::run(move || {
             let row = |index| key(&batch, index, &on).map_or(Ok(None), |key| find(key.as_text().unwrap_or_default()));
             match batch.schema() {
-                Some(schema) => Ok(add_column(&batch, schema, &into, row)),
-                None => Documents::from_each(&batch, max_record_bytes, |index, documents| {
+                Some(schema) => Ok(add_column(&batch, meta.as_ref(), schema, &into, row)),
+                None => Documents::from_each(&batch, meta.as_ref(), max_record_bytes, |index, documents| {
                     let fields = batch.record(index).fields().ok_or_else(|| output::not_an_object("lookup"))?;
                     let row = row(index)?;
                     let added = row.as_deref().map_or(Cell::Null, Cell::Json);
@@ -153,6 +169,7 @@ impl Transform for Lookup {
             }
         })
         .await
+        .map(|made| Transformed { stopped_at: made.stopped_at.or(stopped_at), ..made })
     }
 
     async fn check(&mut self) -> Result<Vec<String>> {
@@ -164,10 +181,16 @@ impl Transform for Lookup {
     }
 }
 
-fn add_column(batch: &Batch, schema: &Schema, into: &str, row: impl Fn(usize) -> Result<Option<Row>>) -> Transformed {
+fn add_column(
+    batch: &Batch,
+    meta: &dyn Meta,
+    schema: &Schema,
+    into: &str,
+    row: impl Fn(usize) -> Result<Option<Row>>,
+) -> Transformed {
     let kept: Vec<usize> = (0..schema.names().len()).filter(|column| schema.names()[*column] != into).collect();
     let names = kept.iter().map(|column| schema.names()[*column].clone()).chain([into.to_owned()]);
-    output::table(batch, Schema::new(names.collect()), |index, rows| {
+    output::table(batch, meta, Schema::new(names.collect()), |index, rows| {
         kept.iter().for_each(|column| rows.push(&batch.record(index).cell(*column)));
         rows.push(&row(index)?.as_deref().map_or(Cell::Null, Cell::Json));
         Ok(())

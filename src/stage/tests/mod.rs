@@ -22,6 +22,10 @@ impl Meta for Places {
         Some(index as u64 + 2)
     }
 
+    fn starts_record(&self, index: usize) -> bool {
+        index > 0
+    }
+
     fn id(&self, index: usize) -> String {
         format!("id{index}")
     }
@@ -44,7 +48,7 @@ async fn apply(transform: &mut dyn Transform, records: &str) -> Result<Vec<Strin
     let options = ReadOptions::new(&Default::default(), &Context::for_test(Path::new("/")))?;
     let mut reader = Reader::open(Box::new(bytes::Bytes::from(records.to_owned())), "a", &options, Start::Beginning)?;
     let Some(Piece::Records { batch, .. }) = reader.next_piece()? else { panic!("no records") };
-    let Transformed { batch, inputs, faults } = transform.apply(Arc::new(batch), Arc::new(Places)).await?;
+    let Transformed { batch, inputs, faults, .. } = transform.apply(Arc::new(batch), Arc::new(Places)).await?;
     let inputs = inputs.unwrap_or_else(|| (0..batch.len()).collect());
     assert_eq!(inputs.len(), batch.len());
     let outputs = inputs.iter().zip(batch.records()).map(|(input, record)| format!("{input} {}", record.to_json()));

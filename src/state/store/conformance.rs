@@ -151,7 +151,7 @@ async fn conforms_and_lasts(location: &Location, second: &Location) {
     assert!(export(&copy).await == exported, "the import differs from its export");
     assert_ne!(copy.token().await.unwrap().expose(), token.expose());
 
-    commit(&state.root(), |txn| txn.put(keys::FORMAT, (keys::FORMAT_VERSION + 1).to_string())).await;
+    commit(&state.root(), |txn| txn.put(keys::FORMAT, (crate::state::version::FORMAT_VERSION + 1).to_string())).await;
     drop(state);
     assert!(State::open(location).await.err().unwrap().message().contains("newer"));
 }

@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 use super::SCAN_BYTES;
 use crate::config::Secret;
 use crate::error::{Error, Result};
-use crate::state::open::{IMPORTING, check_format};
+use crate::state::version::{IMPORTING, check_format};
 use crate::state::{Durability, Entry, Guard, KeyRange, Store, Txn, keys};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -60,15 +60,20 @@ async fn refuse_newer_format(connection: &mut PgConnection) -> Result<()> {
     }
     let format = sqlx::query_scalar::<_, Vec<u8>>("select value from tidepoll_state where key = $1").bind(keys::FORMAT);
     match answer(QUERY_TIMEOUT, format.fetch_optional(connection)).await? {
-        Some(format) if format != IMPORTING.as_bytes() => check_format(&String::from_utf8_lossy(&format)),
+        Some(format) if format != IMPORTING.as_bytes() => check_format(&String::from_utf8_lossy(&format)).map(drop),
         _ => Ok(()),
     }
 }
 
 async fn migrate(connection: &mut PgConnection) -> Result<()> {
-    let sql = include_str!("../../../migrations/state/0001_state.sql").into_sql_str();
-    let mut migrator =
-        Migrator::with_migrations(vec![Migration::new(1, "state".into(), MigrationType::Simple, sql, false)]);
+    let steps = [
+        (1, "state", include_str!("../../../migrations/state/0001_state.sql")),
+        (2, "format 2", include_str!("../../../migrations/state/0002_format_2.sql")),
+    ];
+    let step = |(number, name, sql): (i64, &'static str, &'static str)| {
+        Migration::new(number, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
+    };
+    let mut migrator = Migrator::with_migrations(steps.map(step).into());
     // The database may be an application's too, with migrations of its own.
     migrator.dangerous_set_table_name("tidepoll_migrations");
     migrator.run_direct(None, connection, false).await.map_err(|error| match error {
@@ -90,7 +95,7 @@ fn classed(error: sqlx::Error) -> Error {
     match code.get(..2) {
         // Wrong credentials, no such database or schema, no privilege or table, a key that is too long.
         Some("28" | "3D" | "3F" | "42" | "54") => Error::needs_person(format!("the state's database refuses: {error}"))
-            .with_help("--state needs a database in which its user may create a table and two functions"),
+            .with_help("--state needs a database in which its user may create a table and its functions"),
         _ => Error::outage(format!("the state's database cannot be reached: {error}")),
     }
 }
@@ -126,7 +131,7 @@ impl Store for PostgresStore {
         let (counters, amounts): (Vec<_>, Vec<_>) = txn.counts.into_iter().unzip();
         let (logs, items, entries): (Vec<_>, Vec<_>, Vec<_>) =
             txn.appends.into_iter().map(|entry| (entry.log, entry.items.cast_signed(), entry.value)).collect();
-        let query = sqlx::query_scalar("select tidepoll_commit($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)")
+        let query = sqlx::query_scalar("select tidepoll_commit_2($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)")
             .bind(guard.map(|guard| &guard.key))
             .bind(guard.and_then(|guard| guard.expected.as_ref()))
             .bind(from)

@@ -3,6 +3,7 @@
 //! RocksDB has no compare-and-swap, so a commit locks its guard and its counters until it is written.
 //! Reads and small unsynced commits take microseconds and run in place; the rest go to a thread.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
 use std::thread::JoinHandle;
@@ -11,8 +12,8 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rocksdb::{
-    BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, DBRecoveryMode, LogLevel, Options, ReadOptions,
-    WriteBatch, WriteOptions,
+    BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, DBRecoveryMode, ErrorKind, LogLevel, Options,
+    ReadOptions, WriteBatch, WriteOptions,
 };
 use tokio::sync::mpsc;
 use xxhash_rust::xxh3::xxh3_64;
@@ -45,36 +46,63 @@ struct Database {
 
 impl RocksStore {
     pub fn open(folder: Folder) -> Result<Self> {
-        let mut table = BlockBasedOptions::default();
-        table.set_block_cache(&Cache::new_lru_cache(4 << 20));
-        table.set_block_size(16 * 1024);
-        table.set_bloom_filter(10.0, false);
-        let mut options = Options::default();
-        options.create_if_missing(!folder.stamped);
-        options.set_block_based_table_factory(&table);
-        options.set_compression_type(DBCompressionType::Lz4);
-        options.set_write_buffer_size(4 << 20);
-        options.set_max_write_buffer_number(3);
-        options.set_target_file_size_base(16 << 20);
-        options.set_max_bytes_for_level_base(64 << 20);
-        options.set_max_open_files(256);
-        options.set_max_file_opening_threads(1);
-        options.set_log_level(LogLevel::Warn);
-        options.set_keep_log_file_num(2);
-        options.set_stats_dump_period_sec(0);
-        options.set_stats_persist_period_sec(0);
         // The default would drop, in silence, all that follows damage in the middle of the log.
-        options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
-        let db = DB::open(&options, folder.database()).map_err(|error| {
-            Error::needs_person(format!("it cannot be opened: {error}")).with_help(
-                "check the folder's owner and the disk's free space; if the state is damaged, restore it from a \
-                 backup, or move the folder away to deliver everything again",
-            )
-        })?;
+        let db = open(&folder, DBRecoveryMode::TolerateCorruptedTailRecords).map_err(unopened)?;
         folder.stamp()?;
         let database = Database { compactor: Mutex::default(), db: Arc::new(db), _folder: folder };
         Ok(Self { database: Arc::new(database), locks: (0..LOCKS).map(|_| Arc::default()).collect() })
     }
+
+    /// As `State::repair`.
+    pub fn repair(folder: Folder) -> Result<Option<PathBuf>> {
+        match open(&folder, DBRecoveryMode::TolerateCorruptedTailRecords) {
+            Ok(_) => return Ok(None),
+            Err(error) if error.kind() != ErrorKind::Corruption => return Err(unopened(error)),
+            Err(_) => {}
+        }
+        let kept = folder.keep_logs()?;
+        let beyond = |error| {
+            Error::needs_person(format!("more than its log is damaged: {error}"))
+                .with_help("restore it from a backup, or move the folder away to deliver everything again")
+        };
+        // Opening writes what the log held up to the damage into a table, and starts a new log.
+        open(&folder, DBRecoveryMode::PointInTime).and_then(|db| db.flush()).map_err(beyond)?;
+        open(&folder, DBRecoveryMode::TolerateCorruptedTailRecords).map(|_| Some(kept)).map_err(beyond)
+    }
+}
+
+fn open(folder: &Folder, recovery: DBRecoveryMode) -> Result<DB, rocksdb::Error> {
+    let mut table = BlockBasedOptions::default();
+    table.set_block_cache(&Cache::new_lru_cache(4 << 20));
+    table.set_block_size(16 * 1024);
+    table.set_bloom_filter(10.0, false);
+    let mut options = Options::default();
+    options.create_if_missing(!folder.stamped);
+    options.set_block_based_table_factory(&table);
+    options.set_compression_type(DBCompressionType::Lz4);
+    options.set_write_buffer_size(4 << 20);
+    options.set_max_write_buffer_number(3);
+    options.set_target_file_size_base(16 << 20);
+    options.set_max_bytes_for_level_base(64 << 20);
+    options.set_max_open_files(256);
+    options.set_max_file_opening_threads(1);
+    options.set_log_level(LogLevel::Warn);
+    options.set_keep_log_file_num(2);
+    options.set_stats_dump_period_sec(0);
+    options.set_stats_persist_period_sec(0);
+    options.set_wal_recovery_mode(recovery);
+    DB::open(&options, folder.database())
+}
+
+fn unopened(error: rocksdb::Error) -> Error {
+    let help = match error.kind() {
+        ErrorKind::Corruption => "run `tidepoll state repair`, which goes back to its last good commit",
+        ErrorKind::IOError => {
+            "check the folder's owner, the disk's free space, and the limit on open files (LimitNOFILE)"
+        }
+        _ => "restore it from a backup, or move the folder away to deliver everything again",
+    };
+    Error::needs_person(format!("it cannot be opened: {error}")).with_help(help)
 }
 
 impl Database {

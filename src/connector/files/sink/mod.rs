@@ -21,7 +21,7 @@ use self::publish::{Publisher, Receipt};
 use self::stage::{Settings, Stage};
 use super::settings::{FileSink, IfExists};
 use crate::config::{Context, Raw};
-use crate::connector::sink::{Built, Readiness, Recovery, Sink, Staged, Written};
+use crate::connector::sink::{Built, ExactlyOnceSink, Readiness, Recovery, Sink, Written};
 use crate::error::{Error, Result};
 use crate::format::WriteOptions;
 use crate::format::settings::{Format, WriteFormat};
@@ -66,7 +66,7 @@ pub fn build(protocol: Protocol, config: &FileSink, context: &Context) -> Result
     let (if_exists, compressed) = (config.if_exists, config.compress.is_some());
     let settings = Arc::new(Settings { volume, options, namer, if_exists, max_records, max_bytes, compressed });
     let sink = Files { settings, local: protocol == Protocol::Local, work: None };
-    Ok(Built { default_name, sink: Sink::Staged(Box::new(sink)) })
+    Ok(Built { default_name, sink: Sink::ExactlyOnce(Box::new(sink)) })
 }
 
 /// The absolute path of a file that a local sink might publish.
@@ -108,7 +108,7 @@ impl Files {
 }
 
 #[async_trait]
-impl Staged for Files {
+impl ExactlyOnceSink for Files {
     async fn recover(&mut self, recovery: Recovery<'_>) -> Result<bool> {
         let (settings, state, earlier) = (Arc::clone(&self.settings), recovery.state.clone(), self.work.take());
         let (names, shared) = (StagedNames::new(recovery.owner), recovery.owner.clustered && self.local);

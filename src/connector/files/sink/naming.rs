@@ -8,7 +8,7 @@ use crate::config::Context;
 use crate::config::template::{Piece, Template};
 use crate::connector::sink::Owner;
 use crate::error::{Error, Result};
-use crate::state::codec::encode;
+use crate::state::codec::pack;
 use crate::volume::{Filter, OWN_PREFIX, path};
 
 /// Leaves room in a name for what `file_name` adds.
@@ -106,7 +106,7 @@ pub struct StagedNames {
 
 impl StagedNames {
     pub fn new(owner: &Owner) -> Self {
-        let hash = xxh3_64(&encode(&(&owner.state, &owner.job, &owner.sink)));
+        let hash = xxh3_64(&pack(&(&owner.state, &owner.job, &owner.sink)));
         Self { stem: format!("{OWN_PREFIX}{hash:016x}"), epoch: owner.epoch, run: fastrand::u32(..), count: 0 }
     }
 

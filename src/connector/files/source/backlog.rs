@@ -10,7 +10,7 @@ use std::os::unix::fs::FileExt;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::state::codec::{decode, encode};
+use crate::state::codec::{pack, unpack};
 use crate::volume::Meta;
 
 const RUN_FILES: usize = 64 * 1024;
@@ -60,7 +60,7 @@ impl Backlog {
         let mut sorted: Vec<Candidate> = self.heap.drain().map(|Reverse((candidate, _))| candidate).collect();
         sorted.sort_unstable();
         let mut blocks = Vec::new();
-        for block in sorted.rchunks(BLOCK_FILES).map(encode) {
+        for block in sorted.rchunks(BLOCK_FILES).map(pack) {
             file.write_all(&block)?;
             blocks.push(self.spilled_bytes..self.spilled_bytes + block.len() as u64);
             self.spilled_bytes += block.len() as u64;
@@ -74,7 +74,7 @@ impl Backlog {
         let (Some(block), Some(file)) = (self.runs[run].pop(), &self.spill) else { return Ok(()) };
         let mut bytes = vec![0; (block.end - block.start) as usize];
         file.read_exact_at(&mut bytes, block.start).map_err(spill_failed)?;
-        let mut files: Vec<Candidate> = decode(&bytes)?;
+        let mut files: Vec<Candidate> = unpack(&bytes)?;
         self.heap.extend(files.pop().map(|last| Reverse((last, Some(run)))));
         self.heap.extend(files.into_iter().map(|file| Reverse((file, None))));
         Ok(())

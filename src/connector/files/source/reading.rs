@@ -18,7 +18,7 @@ use crate::error::{Class, Error, Result};
 use crate::format::{Bookmark, Bookmarks, Input, Piece, ReadOptions, Reader, Start};
 use crate::record::{Batch, FilePart, PartialCopy};
 use crate::state::Txn;
-use crate::state::codec::encode;
+use crate::state::codec::pack;
 use crate::volume::{Meta, path};
 
 const PART_BYTES: u64 = 1 << 20;
@@ -130,11 +130,11 @@ impl Reading {
     fn new_version(&self) -> u64 {
         let Entry { stamp, created_ns, round, .. } = self.entry;
         let stamp = (!self.input.folder.append).then_some(stamp);
-        xxh3_64(&encode(&(self.earlier.as_ref().map(|entry| entry.version), round, created_ns, stamp)))
+        xxh3_64(&pack(&(self.earlier.as_ref().map(|entry| entry.version), round, created_ns, stamp)))
     }
 
     fn raw_version(&self) -> u128 {
-        xxh3_128(&encode(&(&*self.input.file, self.entry.stamp, self.entry.version)))
+        xxh3_128(&pack(&(&*self.input.file, self.entry.stamp, self.entry.version)))
     }
 
     fn reader(&mut self, options: &Arc<ReadOptions>) -> Result<Reader> {

@@ -20,7 +20,7 @@ use crate::error::{Error, Result};
 use crate::format::Piece;
 use crate::net::http::shown;
 use crate::record::{Batch, DocumentBuilder, Record, TableBuilder};
-use crate::state::codec::encode;
+use crate::state::codec::pack;
 use crate::state::{Scope, Txn};
 
 pub const CURSOR: &[u8] = b"cursor";
@@ -262,23 +262,23 @@ impl Scan {
     }
 
     fn identity_by_key(&mut self, key: &[String], value: Option<&str>, content: u64) -> u128 {
-        let (bare, valued) = (xxh3_128(&encode(key)), xxh3_128(&encode(&(key, value))));
+        let (bare, valued) = (xxh3_128(&pack(key)), xxh3_128(&pack(&(key, value))));
         self.has_shifted |= self.keys.get(bare).is_some_and(|(page, earlier)| page != self.pages && earlier != content);
         self.keys.insert(bare, (self.pages, content));
         // Records that differ under one key would otherwise pass for each other's change, on every poll.
         let variant = self.variants.get(valued).map_or(0, |(count, latest)| count + u64::from(latest != content));
         self.variants.insert(valued, (variant, content));
-        xxh3_128(&encode(&("key", valued, variant)))
+        xxh3_128(&pack(&("key", valued, variant)))
     }
 
     fn identity_by_content(&mut self, content: u64) -> u128 {
         if self.rules.key.is_empty() && self.rules.field.is_none() {
             // Equal records may well be different events, so only their place tells a repeat.
-            return xxh3_128(&encode(&("place", self.start.round, self.url.as_str(), self.page_records, content)));
+            return xxh3_128(&pack(&("place", self.start.round, self.url.as_str(), self.page_records, content)));
         }
         let twins = self.twins.get(content.into()).unwrap_or(0);
         self.twins.insert(content.into(), twins + 1);
-        xxh3_128(&encode(&("content", content, twins)))
+        xxh3_128(&pack(&("content", content, twins)))
     }
 
     /// The sightings that are to be delivered. For the others it notes that the API still returns them.

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use super::Headers;
-use crate::connector::sink::{Readiness, Recovery, Staged, Written};
+use crate::connector::sink::{ExactlyOnceSink, Readiness, Recovery, Written};
 use crate::error::Result;
 use crate::record::Batch;
 use crate::state::Txn;
@@ -45,7 +45,7 @@ impl Appender {
 }
 
 #[async_trait]
-impl Staged for Appender {
+impl ExactlyOnceSink for Appender {
     async fn recover(&mut self, _recovery: Recovery<'_>) -> Result<bool> {
         self.abandon().await;
         Ok(false)

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::Headers;
 use crate::config::{Context, Raw};
 use crate::connector::message;
-use crate::connector::sink::{Direct, Limits, Member, Request};
+use crate::connector::sink::{AtLeastOnceSink, Limits, Member, Request};
 use crate::error::{Error, Result};
 use crate::net::nats::Broker;
 
@@ -103,7 +103,7 @@ impl Publisher {
 }
 
 #[async_trait]
-impl Direct for Publisher {
+impl AtLeastOnceSink for Publisher {
     fn limits(&self) -> Limits {
         Limits { batch_size: self.batch_size, whole_batches: false, keyed: true, concurrent: false }
     }

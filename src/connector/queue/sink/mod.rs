@@ -17,7 +17,7 @@ pub fn build(config: &QueueSink, context: &Context) -> Result<Built> {
     Ok(match config.server()? {
         Some(server) => {
             let sink = jetstream::Publisher::new(Broker::new(queue, &server, context)?, headers, context);
-            Built { default_name: format!("jetstream:{queue}"), sink: Sink::Direct(Box::new(sink)) }
+            Built { default_name: format!("jetstream:{queue}"), sink: Sink::AtLeastOnce(Box::new(sink)) }
         }
         None if context.raw != Raw::No => {
             return Err(Error::setting("queue", "the built-in queue holds records, not raw files")
@@ -25,7 +25,7 @@ pub fn build(config: &QueueSink, context: &Context) -> Result<Built> {
         }
         None => {
             let sink = built_in::Appender::new(queue, headers);
-            Built { default_name: format!("queue:{queue}"), sink: Sink::Staged(Box::new(sink)) }
+            Built { default_name: format!("queue:{queue}"), sink: Sink::ExactlyOnce(Box::new(sink)) }
         }
     })
 }

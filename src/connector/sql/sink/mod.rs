@@ -21,7 +21,7 @@ use encode::{Load, Shape};
 
 use super::settings::{CheckpointTable, WriteMode};
 use crate::config::{Context, Raw};
-use crate::connector::sink::{Built, Readiness, Recovery, Sink, Staged, Written};
+use crate::connector::sink::{Built, ExactlyOnceSink, Readiness, Recovery, Sink, Written};
 use crate::database::catalog::TableName;
 use crate::database::postgres::Refusal;
 use crate::database::{Database, Dialect, Role, Target, not_a_record};
@@ -70,7 +70,7 @@ pub fn build(config: &super::settings::SqlSink, context: &Context) -> Result<Bui
         search: Search::default(),
         may_be_binary: true,
     };
-    Ok(Built { default_name: format!("sql:{}", config.table), sink: Sink::Staged(Box::new(sink)) })
+    Ok(Built { default_name: format!("sql:{}", config.table), sink: Sink::ExactlyOnce(Box::new(sink)) })
 }
 
 struct SqlSink {
@@ -287,7 +287,7 @@ impl SqlSink {
 }
 
 #[async_trait]
-impl Staged for SqlSink {
+impl ExactlyOnceSink for SqlSink {
     async fn recover(&mut self, recovery: Recovery<'_>) -> Result<bool> {
         self.abandon().await;
         self.landed = recovery.landed;

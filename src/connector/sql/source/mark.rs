@@ -7,7 +7,7 @@ use crate::database::values::{iso, number, parse_time, unhex};
 use crate::database::{Type, Value};
 use crate::error::{Error, Result};
 use crate::record::Kind;
-use crate::state::codec::encode;
+use crate::state::codec::pack;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Scale {
@@ -45,9 +45,9 @@ impl Scale {
             (Self::Number, Value::Number(text)) => order_number(text),
             (Self::Time, Value::Text(text)) => order_time(text),
             (Self::Bytes, Value::Bytes(_)) => [value.to_string().as_bytes(), &[0]].concat(),
-            (Self::Opaque, _) => encode(value),
+            (Self::Opaque, _) => pack(value),
             // NaN and infinity.
-            _ => [&[if value.to_string().starts_with('-') { 0 } else { 4 }][..], &encode(value)].concat(),
+            _ => [&[if value.to_string().starts_with('-') { 0 } else { 4 }][..], &pack(value)].concat(),
         }
     }
 

@@ -12,7 +12,7 @@ use super::stored::{Edge, SEEN, SWEPT, Settled, WINDOW};
 use super::window::{Moment, Window, micros};
 use crate::database::{Database, Dialect, Value};
 use crate::error::{Error, Result};
-use crate::state::codec::decode;
+use crate::state::codec::unpack;
 use crate::state::{Durability, KeyRange, Scope, Txn};
 
 /// A backfill keeps this many of the newest rows unsettled. So does a reset to `now`.
@@ -229,7 +229,7 @@ impl Survey<'_> {
             orders.dedup();
             let mut kept = HashSet::new();
             for orders in orders.chunks(500) {
-                let literals = orders.iter().map(|order| Ok(layout.literal(term, &decode(order)?)));
+                let literals = orders.iter().map(|order| Ok(layout.literal(term, &unpack(order)?)));
                 let among = format!("{} IN ({})", term.sort, literals.collect::<Result<Vec<_>>>()?.join(", "));
                 let rows = layout.rows_where(&[&layout.compare(">=", lowest), &among]);
                 let rows = self.database.rows(&format!("SELECT {} {rows}", term.sort)).await?;

@@ -21,7 +21,7 @@ struct Rig {
     _scratch: Scratch,
 }
 
-type Driven = Box<dyn Staged>;
+type Driven = Box<dyn ExactlyOnceSink>;
 
 impl Rig {
     fn local(keys: &str) -> Self {
@@ -38,7 +38,7 @@ impl Rig {
 
     fn build(&self) -> Result<Driven> {
         let (protocol, config) = parse_keys(&self.keys);
-        let Sink::Staged(sink) = build(protocol, &config, &self.context)?.sink else { unreachable!() };
+        let Sink::ExactlyOnce(sink) = build(protocol, &config, &self.context)?.sink else { unreachable!() };
         Ok(sink)
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::connector::sink::{Owner, Recovery, Sink, Staged};
+use crate::connector::sink::{ExactlyOnceSink, Owner, Recovery, Sink};
 use crate::database::Dialect;
 use crate::database::testing::{Fixture, on_each};
 use crate::error::{Class, Result};
@@ -19,7 +19,7 @@ on_each!([postgres, mariadb, sqlite] [
 ]);
 
 struct Writer {
-    sink: Box<dyn Staged>,
+    sink: Box<dyn ExactlyOnceSink>,
     owner: Owner,
     landed: u64,
 }
@@ -33,7 +33,7 @@ fn batch(lines: &str) -> Arc<Batch> {
 impl Writer {
     fn new(db: &Fixture, keys: &str, epoch: u64) -> Self {
         let config = toml::from_str(&format!("url = '{}'\ntable = 't'\n{keys}", db.url)).unwrap();
-        let Sink::Staged(sink) = super::build(&config, &db.context()).unwrap().sink else { panic!("not staged") };
+        let Sink::ExactlyOnce(sink) = super::build(&config, &db.context()).unwrap().sink else { panic!("not staged") };
         Self {
             sink,
             owner: Owner { state: "state".into(), job: "job".into(), sink: "it's".into(), epoch, clustered: true },

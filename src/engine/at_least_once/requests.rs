@@ -1,0 +1,117 @@
+//! Makes the requests of an at-least-once lane, and their idempotency keys.
+//!
+//! The key of a request with several records covers them all, so its members are stored while it is in
+//! open, and a later poll puts the same ones together again.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::{Xxh3, xxh3_128};
+
+use super::send_queue::Slot;
+use crate::connector::sink::{Limits, Member, Request};
+use crate::engine::pass::context::Pass;
+use crate::engine::pass::identity::record_id;
+use crate::engine::pass::mark_keys;
+use crate::engine::pass::sink_batch::{SinkBatch, SinkRecord};
+use crate::error::Result;
+use crate::state::codec::{pack, unpack};
+use crate::state::{KeyRange, Txn};
+
+pub struct Requests {
+    /// Covers the state, the job, the generation and the sink. `None` if the sink takes no keys.
+    seed: Option<u128>,
+    /// Where requests in flight are stored, if they are.
+    prefix: Option<Vec<u8>>,
+    is_loaded: bool,
+    earlier: Vec<Earlier>,
+    /// By a record's key: which of `earlier` held it.
+    members: HashMap<u128, usize>,
+}
+
+/// A request that was in flight when an earlier poll ended.
+struct Earlier {
+    entry: Vec<u8>,
+    /// How many of its records have not been read again.
+    missing: usize,
+}
+
+impl Requests {
+    pub fn new(pass: &Pass<'_>, sink: &str, limits: Limits) -> Self {
+        let seed = || {
+            let owner = pass.claim.owner(sink);
+            xxh3_128(format!("{}\0{}\0{}\0{sink}", owner.state, owner.job, pass.claim.fence.generation).as_bytes())
+        };
+        let is_stored = limits.keyed && limits.whole_batches && limits.batch_size > 1;
+        let prefix = is_stored.then(|| [&*pass.marks_prefix, &mark_keys::requests(sink)].concat());
+        Self { seed: limits.keyed.then(seed), prefix, is_loaded: false, earlier: Vec::new(), members: HashMap::new() }
+    }
+
+    /// Comes before the first record.
+    pub async fn load(&mut self, pass: &Pass<'_>) -> Result<()> {
+        if let Some(prefix) = self.prefix.clone().filter(|_| !std::mem::replace(&mut self.is_loaded, true)) {
+            for (entry, value) in pass.scope.all(KeyRange::prefix(prefix)).await? {
+                let keys: Vec<u128> = unpack(&value)?;
+                self.members.extend(keys.iter().map(|&key| (key, self.earlier.len())));
+                self.earlier.push(Earlier { entry, missing: keys.len() });
+            }
+        }
+        Ok(())
+    }
+
+    /// The earlier request that a record, which has just been read, was in.
+    pub fn earlier_request_of(&mut self, work: &SinkBatch, unit: &SinkRecord) -> Option<usize> {
+        if self.members.is_empty() {
+            return None;
+        }
+        let earlier = self.members.remove(&self.key_of(work, unit))?;
+        self.earlier[earlier].missing -= 1;
+        Some(earlier)
+    }
+
+    pub fn lacks_members(&self, earlier: usize) -> bool {
+        self.earlier[earlier].missing > 0
+    }
+
+    /// `txn` must be committed before the request is sent.
+    pub fn make(&self, pass: &Pass<'_>, slots: &[&Slot], txn: &mut Txn) -> Request {
+        let member = |slot: &&Slot| {
+            let (batch, index) = (Arc::clone(&slot.work.batch), slot.unit().output.unwrap_or_default());
+            Member { batch, index, key: self.key_of(&slot.work, slot.unit()) }
+        };
+        let members: Vec<Member> = slots.iter().map(member).collect();
+        let key = match members.as_slice() {
+            [only] => only.key,
+            _ if self.seed.is_none() => 0,
+            _ => {
+                let mut hasher = Xxh3::new();
+                members.iter().for_each(|member| hasher.update(&member.key.to_be_bytes()));
+                hasher.digest128()
+            }
+        };
+        if let Some(earlier) = slots.first().and_then(|slot| slot.batching.earlier_request) {
+            txn.delete(self.earlier[earlier].entry.as_slice());
+        }
+        if let Some(entry) = self.entry(key) {
+            pass.note_marks_written();
+            txn.put(entry, pack(&members.iter().map(|member| member.key).collect::<Vec<_>>()));
+        }
+        Request { members, key }
+    }
+
+    /// The request will not be sent again.
+    pub fn forget(&self, request: &Request, txn: &mut Txn) {
+        self.entry(request.key).into_iter().for_each(|entry| txn.delete(entry));
+    }
+
+    fn entry(&self, key: u128) -> Option<Vec<u8>> {
+        Some([self.prefix.as_deref()?, &key.to_be_bytes()].concat())
+    }
+
+    fn key_of(&self, work: &SinkBatch, unit: &SinkRecord) -> u128 {
+        self.seed.map_or(0, |seed| {
+            let id = record_id(&work.records.chunk, unit.input);
+            xxh3_128(&[seed.to_be_bytes().as_slice(), &id.to_be_bytes(), &unit.part.to_be_bytes()].concat())
+        })
+    }
+}

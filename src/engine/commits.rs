@@ -1,0 +1,86 @@
+//! The commits of one pass. After one whose outcome is unknown there is no other, since it could skip over what
+//! that one held.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::claim::Claim;
+use crate::error::{Error, Result};
+use crate::state::{Durability, Txn, keys};
+
+/// Bounds what a loss of power can make an at-least-once sink repeat.
+const SYNC_EVERY: Duration = Duration::from_millis(200);
+
+pub struct Commits<'a> {
+    pub claim: &'a Claim,
+    /// Cancelled when a commit fails.
+    stop: CancellationToken,
+    pub delivered: AtomicU64,
+    pub dead_letters: AtomicU64,
+    /// The place of the first record or boundary. Without one, nothing needs a sync.
+    pub first_record: OnceLock<u64>,
+    unsynced_since: Mutex<Option<Instant>>,
+    broken: Mutex<Option<Error>>,
+}
+
+impl<'a> Commits<'a> {
+    pub fn new(claim: &'a Claim, stop: CancellationToken) -> Self {
+        let (delivered, dead_letters, first_record, unsynced_since, broken) = Default::default();
+        Self { claim, stop, delivered, dead_letters, first_record, unsynced_since, broken }
+    }
+
+    pub async fn commit(&self, txn: Txn, durability: Durability) -> Result<()> {
+        if let Some(error) = self.broken() {
+            return Err(error);
+        }
+        if txn.is_empty() && durability == Durability::Logged {
+            return Ok(());
+        }
+        let overdue = self.unsynced_since.lock().is_some_and(|since| since.elapsed() >= SYNC_EVERY);
+        let durability = if overdue { Durability::Synced } else { durability };
+        let (delivered, dead_letters) = (txn.added(keys::DELIVERED), txn.added(keys::LETTER_COUNT));
+        if durability == Durability::Synced {
+            // Cleared first: a commit that is logged while this one syncs may not be covered by it.
+            *self.unsynced_since.lock() = None;
+        }
+        if let Err(error) = self.claim.scope.commit(txn, durability).await {
+            *self.broken.lock() = Some(error.clone());
+            self.stop.cancel();
+            return Err(error);
+        }
+        if durability == Durability::Logged && self.first_record.get().is_some() {
+            self.unsynced_since.lock().get_or_insert_with(Instant::now);
+        }
+        self.delivered.fetch_add(delivered.unsigned_abs(), Relaxed);
+        self.dead_letters.fetch_add(dead_letters.unsigned_abs(), Relaxed);
+        Ok(())
+    }
+
+    pub async fn sync(&self) -> Result<()> {
+        let unsynced = self.unsynced_since.lock().is_some();
+        self.commit(Txn::default(), if unsynced { Durability::Synced } else { Durability::Logged }).await
+    }
+
+    pub fn broken(&self) -> Option<Error> {
+        self.broken.lock().clone()
+    }
+
+    /// Ids rise, and none is given twice: each block is reserved in the state before it is used.
+    pub async fn next_letter_id(&self) -> Result<u64> {
+        let mut ids = self.claim.letter_ids.lock().await;
+        if ids.is_empty() {
+            let first = self.claim.scope.count(keys::NEXT_LETTER).await? + 1;
+            let mut txn = Txn::default();
+            txn.add(keys::NEXT_LETTER, 100);
+            self.commit(txn, Durability::Logged).await?;
+            *ids = first..first + 100;
+        }
+        ids.start += 1;
+        Ok(ids.start - 1)
+    }
+}

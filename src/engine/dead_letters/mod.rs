@@ -1,0 +1,5 @@
+//! Bad records: keeping them, parking later records of their key, and replaying both.
+
+pub mod outbox;
+pub mod replay;
+pub mod writer;

@@ -1,0 +1,133 @@
+//! Keeps bad records as dead letters, and parks later records of the same key behind them.
+
+use std::collections::HashMap;
+
+use chrono::Utc;
+
+use crate::connector::source::{Chunk, Unreadable};
+use crate::engine::commits::Commits;
+use crate::engine::settings::JobSettings;
+use crate::error::{Class, Error, Result};
+use crate::record::FilePart;
+use crate::state::codec::{numbered, trailing_number};
+use crate::state::letters::{FailurePoint, Letter};
+use crate::state::{KeyRange, Txn, keys};
+
+/// A record that is not going on, and where it came from.
+pub struct StoppedRecord {
+    pub origin: String,
+    pub line: Option<u64>,
+    pub item: String,
+    pub key: Option<u64>,
+    pub record: Option<String>,
+    pub transformed: bool,
+    pub raw: Option<String>,
+    pub file: Option<FilePart>,
+}
+
+impl StoppedRecord {
+    pub fn of(chunk: &Chunk, index: usize, key: Option<u64>) -> Self {
+        Self {
+            origin: chunk.origin.to_string(),
+            line: chunk.batch.line(index),
+            item: chunk.positions.item(&chunk.batch, index).unwrap_or_else(|| chunk.origin.to_string()),
+            key,
+            record: Some(chunk.batch.record(index).to_json()),
+            transformed: false,
+            raw: None,
+            file: chunk.batch.as_file_part().cloned(),
+        }
+    }
+
+    pub fn unreadable(bad: &mut Unreadable) -> Self {
+        let (origin, item, raw) = (bad.origin.to_string(), std::mem::take(&mut bad.item), bad.raw.take());
+        Self { origin, line: bad.line, item, key: None, record: None, transformed: false, raw, file: None }
+    }
+
+    pub fn place(&self) -> String {
+        match self.line {
+            Some(line) => format!("{}, line {line}", self.origin),
+            None if self.item != self.origin && !self.item.is_empty() => format!("{}, key {}", self.origin, self.item),
+            None => self.origin.clone(),
+        }
+    }
+
+    /// Says where the record is and, if it is at fault, the way out.
+    pub fn blocked(&self, error: Error) -> Error {
+        const WAY_OUT: &str = "all before it is delivered, and the job goes on from there once it is mended; \
+                               to keep such records and go on, set on_error = \"dead-letter\"";
+        let error = error.at(self.place());
+        match (error.class(), error.help()) {
+            (Class::BadRecord, Some(own)) => error.clone().with_help(format!("{own}\n  help: {WAY_OUT}")),
+            (Class::BadRecord, None) => error.with_help(WAY_OUT),
+            _ => error,
+        }
+    }
+}
+
+/// Serves one failure point for the length of a pass. It knows the holds that are stored, and those that it has added.
+pub struct DeadLetterWriter<'a> {
+    commits: &'a Commits<'a>,
+    settings: &'a JobSettings,
+    point: FailurePoint,
+    /// The dead letter that holds each key back. Loaded at the first need.
+    holds: Option<HashMap<u64, u64>>,
+}
+
+impl<'a> DeadLetterWriter<'a> {
+    pub fn new(commits: &'a Commits<'a>, settings: &'a JobSettings, point: FailurePoint, has_keys: bool) -> Self {
+        Self { commits, settings, point, holds: (!has_keys).then(HashMap::new) }
+    }
+
+    /// Comes before `holds` is asked.
+    pub async fn load(&mut self) -> Result<()> {
+        if self.holds.is_some() {
+            return Ok(());
+        }
+        let (mut pages, mut holds) =
+            (self.commits.claim.scope.pages(KeyRange::prefix(self.point.holds())), HashMap::new());
+        while let Some(page) = pages.next().await? {
+            for (key, letter) in page {
+                holds.insert(trailing_number(&key)?, trailing_number(&letter)?);
+            }
+        }
+        self.holds = Some(holds);
+        Ok(())
+    }
+
+    pub fn holds_any(&self) -> bool {
+        self.holds.as_ref().is_some_and(|holds| !holds.is_empty())
+    }
+
+    pub fn holds(&self, key: Option<u64>) -> bool {
+        self.holder(key).is_some()
+    }
+
+    fn holder(&self, key: Option<u64>) -> Option<u64> {
+        self.holds.as_ref()?.get(&key?).copied()
+    }
+
+    /// Adds the record to `txn`: behind the dead letter that holds its key, or else as a new one.
+    pub async fn keep(&mut self, draft: StoppedRecord, error: Option<&Error>, txn: &mut Txn) -> Result<()> {
+        let place = draft.place();
+        let StoppedRecord { origin, line, item, key, record, transformed, raw, file } = draft;
+        let (id, at, point) = (self.commits.next_letter_id().await?, Utc::now(), self.point.clone());
+        let error = error.map(|error| error.message().to_owned()).unwrap_or_default();
+        let letter = Letter { id, at, point, key, origin, line, item, error, record, transformed, raw, file };
+        if let Some(holder) = self.holder(key) {
+            txn.save(numbered(&keys::parked(holder), id), &letter);
+
+            return Ok(());
+        }
+        tracing::debug!("dead letter {id} at {place}: {}", letter.error);
+        letter.keep(txn);
+        if self.settings.pushes_letters {
+            let shown = serde_json::to_vec(&letter.shown(&self.settings.job)).map_err(std::io::Error::from)?;
+            txn.put(numbered(keys::LETTER_OUTBOX, id), shown);
+        }
+        if let Some(key) = key {
+            self.holds.get_or_insert_default().insert(key, id);
+        }
+        Ok(())
+    }
+}

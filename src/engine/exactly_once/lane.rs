@@ -1,0 +1,310 @@
+//! The lane of an exactly-once sink: stages records, and decides when to commit them.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::commit::OpenCommit;
+use super::intent::Landed;
+use crate::connector::sink::{ExactlyOnceSink, Readiness};
+use crate::connector::source::Naming;
+use crate::engine::dead_letters::writer::DeadLetterWriter;
+use crate::engine::pass::context::Pass;
+use crate::engine::pass::item::{Body, Inbox, Item, Records};
+use crate::engine::pass::marks;
+use crate::engine::pass::sink_batch::{SinkBatch, SinkRecord};
+use crate::engine::pass::sink_side::SinkSide;
+use crate::error::{Error, Result};
+use crate::record::Batch;
+use crate::state::{Durability, Txn};
+
+/// Commits are grouped for this long while records keep coming.
+const GROUP_FOR: Duration = Duration::from_secs(1);
+/// A commit is made once none has come for this long.
+const LINGER: Duration = Duration::from_millis(50);
+/// Progress and dead letters that wait in memory for a commit. More forces one, even in mid-file.
+const PENDING_BYTES: usize = 6 << 20;
+
+pub struct ExactlyOnceLane<'a, 'p> {
+    pass: &'a Pass<'p>,
+    side: SinkSide<'a>,
+    open: OpenCommit<'a>,
+    letters: DeadLetterWriter<'a>,
+    proof: Proof,
+    uncommitted_since: Option<Instant>,
+    /// Whether all that is staged is whole source files.
+    at_boundary: bool,
+    /// `None` once a record has come since the last cut.
+    unreadable_since_cut: Option<u64>,
+    /// The first place that was passed over.
+    hole: Option<u64>,
+}
+
+/// How the state will show that the sink has the records of a commit.
+#[derive(Clone, Copy)]
+enum Proof {
+    /// The source's progress, which the commit of a pipeline's only lane carries. Marks are needed only where a commit
+    /// falls among the outputs of one source record; `marked_units` is how far those go in the batch at hand.
+    Progress { marked_units: usize },
+    /// A mark for each record, since the watermark waits for another sink, or for a record that was passed over.
+    Marks,
+}
+
+/// Whether the lane goes on.
+enum Flow {
+    On,
+    Blocked(Error),
+}
+
+impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
+    pub fn new(
+        pass: &'a Pass<'p>,
+        side: SinkSide<'a>,
+        sink: &'a mut dyn ExactlyOnceSink,
+        landed: &'a mut Landed,
+    ) -> Self {
+        Self {
+            pass,
+            letters: pass.letters(Some(side.point)),
+            side,
+            open: OpenCommit { sink, landed, kept: Txn::default(), is_staged: false },
+            proof: if pass.has_one_lane { Proof::Progress { marked_units: 0 } } else { Proof::Marks },
+            uncommitted_since: None,
+            at_boundary: false,
+            unreadable_since_cut: Some(0),
+            hole: None,
+        }
+    }
+
+    /// `Ok(Some(_))` if it stopped at a record, with all before it committed. After `Err` the sink must recover.
+    pub async fn run(mut self, inbox: &mut Inbox) -> Result<Option<Error>> {
+        let mut blocked = None;
+        while blocked.is_none() && !self.pass.stop.is_cancelled() {
+            let item = if self.uncommitted_since.is_some() && self.open.sink.readiness() != Readiness::Open {
+                let Ok(item) = tokio::time::timeout(LINGER, inbox.recv()).await else {
+                    self.commit().await?;
+                    continue;
+                };
+                item
+            } else {
+                inbox.recv().await
+            };
+            let Some(item) = item else { break };
+            if let Flow::Blocked(error) = self.take(item).await? {
+                blocked = Some(error);
+            }
+        }
+        self.commit().await?;
+        Ok(blocked)
+    }
+
+    async fn take(&mut self, item: Arc<Item>) -> Result<Flow> {
+        match &item.body {
+            Body::Records(records) => {
+                if let Flow::Blocked(error) = self.take_records(&item, records).await? {
+                    return Ok(Flow::Blocked(error));
+                }
+            }
+            Body::Boundary | Body::Drained => {
+                self.open.sink.cut().await?;
+                (self.at_boundary, self.unreadable_since_cut) = (true, Some(0));
+            }
+            Body::Unreadable => self.unreadable_since_cut = self.unreadable_since_cut.map(|count| count + 1),
+            Body::Step => {}
+        }
+        self.commit_if_due(item.end, matches!(item.body, Body::Drained)).await.map(|()| Flow::On)
+    }
+
+    async fn take_records(&mut self, item: &Arc<Item>, records: &Arc<Records>) -> Result<Flow> {
+        // Finished files should not wait for a large one.
+        if self.at_boundary && records.batch.size_bytes() >= Batch::TARGET_BYTES / 4 {
+            self.commit().await?;
+        }
+        self.at_boundary = false;
+        let mut first = 0;
+        loop {
+            let work = match self.side.prepare(self.pass, item, records, first).await {
+                Ok(work) => work,
+                Err(error) => return Ok(Flow::Blocked(error)),
+            };
+            self.note_fragment(&work);
+            let flow = self.write(&work).await?;
+            if matches!(flow, Flow::Blocked(_)) || !work.has_rest() {
+                return Ok(flow);
+            }
+            first = work.end;
+            self.commit_if_due(item.start + first as u64, false).await?;
+        }
+    }
+
+    /// All before `place` is written or passed over.
+    async fn commit_if_due(&mut self, place: u64, is_drained: bool) -> Result<()> {
+        let held_bytes = self.reach(place).await?;
+        let grouped_enough = self.uncommitted_since.is_some_and(|since| since.elapsed() >= GROUP_FOR);
+        let readiness = self.open.sink.readiness();
+        if readiness == Readiness::Full {
+            self.touch();
+            self.open.is_staged = true;
+        }
+        if readiness == Readiness::Full
+            || (readiness == Readiness::Ready && grouped_enough)
+            || is_drained
+            || held_bytes + self.open.kept.size_bytes() >= PENDING_BYTES
+        {
+            self.commit().await?;
+        }
+        Ok(())
+    }
+
+    fn note_fragment(&mut self, work: &SinkBatch) {
+        let chunk = &work.records.chunk;
+        let is_resumed = self.unreadable_since_cut.take().is_some_and(|unreadable| {
+            matches!(chunk.positions.name(&chunk.batch, 0), Naming::Stream { ordinal, .. } if ordinal > unreadable)
+        });
+        if work.batch.as_file_part().is_none() && (is_resumed || work.is_thinned || work.records.replay.is_some()) {
+            self.open.sink.expect_fragment();
+        }
+    }
+
+    async fn write(&mut self, work: &SinkBatch) -> Result<Flow> {
+        if work.is_early_part {
+            self.stage(work, 0..0).await?;
+        }
+        self.letters.load().await?;
+        let units = work.units.as_slice();
+        let mut at = 0;
+        if let Proof::Progress { marked_units } = &mut self.proof {
+            *marked_units = 0;
+        }
+        while let Some(unit) = units.get(at) {
+            if self.side.stuck.holds(self.pass, unit.key) {
+                self.pass_over(work, at).await?;
+                at += 1;
+                continue;
+            }
+            let mut error = work.fault(unit);
+            if let Some(first) = unit.output.filter(|_| !self.letters.holds(unit.key)) {
+                let plain = |(n, unit): &(usize, &SinkRecord)| {
+                    unit.output == Some(first + n)
+                        && unit.key.is_none_or(|key| !self.letters.holds(Some(key)) && !self.side.stuck.knows(key))
+                };
+                let run = units[at..].iter().enumerate().skip(1).take_while(plain).count() + 1;
+                let (taken, rejected) = self.stage(work, first..first + run).await?;
+                self.prove(work, &units[at..at + taken]).await?;
+                at += taken;
+                error = rejected;
+                if error.is_none() {
+                    if at < units.len() && self.open.sink.readiness() == Readiness::Full {
+                        self.stop_before(work, at).await?;
+                        self.commit().await?;
+                    }
+                    continue;
+                }
+            }
+            let unit = &units[at];
+            match error {
+                Some(error) if !work.keeps_bad_records(self.pass) && !self.letters.holds(unit.key) => {
+                    let error = work.blocked_at(unit, error);
+                    self.pass_over(work, at).await?;
+                    if !self.side.stuck.add(self.pass, unit.key, &error, 1) {
+                        return Ok(Flow::Blocked(error));
+                    }
+                }
+                error => {
+                    self.touch();
+                    self.letters.keep(work.withdraw(unit), error.as_ref(), &mut self.open.kept).await?;
+                    self.prove(work, &units[at..=at]).await?;
+                }
+            }
+            at += 1;
+        }
+        Ok(Flow::On)
+    }
+
+    /// Gives how many of `records` were taken, and why the next one was rejected.
+    async fn stage(&mut self, work: &SinkBatch, records: std::ops::Range<usize>) -> Result<(usize, Option<Error>)> {
+        self.touch();
+        self.open.is_staged = true;
+        let written = self.open.sink.write(&work.batch, records.clone(), &work.records.chunk.origin).await?;
+        if self.side.is_watched {
+            self.pass.monitor.note_sent(&work.batch, records.start..records.start + written.taken);
+        }
+        // The parts of a `raw` file before its last have no record to blame.
+        match written.rejected {
+            Some(error) if records.is_empty() => Err(error),
+            rejected => Ok((written.taken, rejected)),
+        }
+    }
+
+    fn touch(&mut self) {
+        self.uncommitted_since.get_or_insert_with(Instant::now);
+    }
+
+    async fn prove(&mut self, work: &SinkBatch, units: &[SinkRecord]) -> Result<()> {
+        match self.proof {
+            Proof::Progress { .. } => Ok(()),
+            Proof::Marks => self.mark(work, units).await,
+        }
+    }
+
+    /// Marks are stored at once, to keep them out of memory, and come true when the next commit lands.
+    async fn mark(&mut self, work: &SinkBatch, units: &[SinkRecord]) -> Result<()> {
+        if units.is_empty() {
+            return Ok(());
+        }
+        self.touch();
+        let mut txn = Txn::default();
+        marks::add(self.pass, self.side.name, self.open.landed.serial + 1, work, units, &mut txn);
+        self.pass.commits.commit(txn, Durability::Logged).await
+    }
+
+    /// Progress can go only up to the source record of unit `at`, so its earlier outputs need marks.
+    async fn stop_before(&mut self, work: &SinkBatch, at: usize) -> Result<()> {
+        let unit = &work.units[at];
+        if let Proof::Progress { marked_units } = &mut self.proof {
+            let first = work.units[..at].partition_point(|earlier| earlier.input < unit.input);
+            // One that an earlier commit made true must not be tied to this one, which may never land.
+            let first = first.max(std::mem::replace(marked_units, at));
+            self.mark(work, &work.units[first..at]).await?;
+        }
+        self.reach(work.place(unit)).await.map(drop)
+    }
+
+    async fn pass_over(&mut self, work: &SinkBatch, at: usize) -> Result<()> {
+        if self.hole.is_none() {
+            self.stop_before(work, at).await?;
+            let place = work.place(&work.units[at]);
+            (self.hole, self.proof) = (Some(place), Proof::Marks);
+            self.pass.tracker().await.set_hole(place);
+        }
+        Ok(())
+    }
+
+    /// All before `place` is written or passed over. Gives the memory that waits for this lane's commit.
+    async fn reach(&mut self, place: u64) -> Result<usize> {
+        let (mut tracker, place) = (self.pass.tracker().await, self.hole.unwrap_or(place));
+        if self.uncommitted_since.is_some() {
+            tracker.set_written(self.side.index, place);
+        } else {
+            tracker.set_done(self.side.index, place);
+        }
+        self.pass.advance(&mut tracker, Txn::default()).await?;
+        Ok(tracker.bytes_held_by(self.side.index))
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        if self.uncommitted_since.take().is_none() {
+            return Ok(());
+        }
+        let pass = self.pass;
+        self.at_boundary = false;
+        self.open.land(pass, self.side.name).await?;
+        *self.side.has_succeeded = true;
+        pass.shared.advanced.store(true, Relaxed);
+        let mut tracker = pass.tracker().await;
+        tracker.set_durable(self.side.index);
+        pass.advance(&mut tracker, Txn::default()).await
+    }
+}

@@ -1,0 +1,5 @@
+//! Delivery to a sink that can hold records back until a commit.
+
+mod commit;
+pub mod intent;
+pub mod lane;

@@ -1,0 +1,64 @@
+//! Squares the state with a job file that has changed since the last poll, so that nothing in it is stranded.
+
+use super::pipeline::{Pipeline, Role};
+use super::sink_names::unused;
+use crate::engine::exactly_once::intent::Intent;
+use crate::error::{Error, Result};
+use crate::stage::HELD_RECORDS;
+use crate::state::codec::decode;
+use crate::state::{Durability, KeyRange, Scope, Txn, keys};
+
+/// Gives each sink the name that its dead letters are kept under. Where one sink has gone and one has
+/// come, someone has mended its target, and the dead letters are meant for the new one.
+pub async fn name_points(scope: &Scope, pipelines: &mut [Pipeline]) -> Result<()> {
+    let stored: Vec<(String, String)> = scope.load(keys::POINTS).await?.unwrap_or_default();
+    let of_records = pipelines.iter_mut().filter(|pipeline| pipeline.role == Role::Records);
+    let mut lanes: Vec<_> = of_records.flat_map(|pipeline| &mut pipeline.lanes).filter(|lane| lane.delivers).collect();
+    let point_of = |sink: &str| stored.iter().find(|(name, _)| name == sink).map(|(_, point)| point.clone());
+    let gone: Vec<_> = stored.iter().filter(|(name, _)| lanes.iter().all(|lane| lane.name != *name)).collect();
+    let new = lanes.iter().filter(|lane| point_of(&lane.name).is_none()).count();
+    for lane in &mut lanes {
+        lane.point = point_of(&lane.name).unwrap_or_else(|| match gone.as_slice() {
+            [(_, point)] if new == 1 => point.clone(),
+            _ => unused(&lane.name, |name| stored.iter().any(|(_, taken)| taken == name)),
+        });
+    }
+    let present: Vec<_> = lanes.iter().map(|lane| (lane.name.clone(), lane.point.clone())).collect();
+    let mut txn = Txn::default();
+    if present != stored {
+        txn.save(keys::POINTS, &present);
+    }
+    scope.commit(txn, Durability::Logged).await
+}
+
+/// An intent of a sink that the job no longer has where it was cannot be recovered before the source is
+/// read. Its records are read again, so its progress must never be applied.
+pub async fn disown_intents(scope: &Scope, pipelines: &mut [Pipeline]) -> Result<()> {
+    let mut txn = Txn::default();
+    for (key, value) in scope.all(KeyRange::prefix(keys::INTENTS)).await? {
+        let (sink, intent) = (String::from_utf8_lossy(&key[keys::INTENTS.len()..]), decode::<Intent>(&value)?);
+        let pipeline = pipelines.iter().find(|pipeline| *pipeline.name == *intent.pipeline);
+        let is_in_place = pipeline.is_some_and(|pipeline| pipeline.lanes.iter().any(|lane| lane.name == sink));
+        if !is_in_place && !intent.progress.is_empty() {
+            tracing::warn!("sink \"{sink}\" was changed in mid-commit, so that commit's records are delivered again");
+            txn.save(key.clone(), &Intent { progress: Txn::default(), ..intent });
+        }
+    }
+    scope.commit(txn, Durability::Logged).await
+}
+
+/// The refusal to go on while records are held for a stateful stage that the job no longer has.
+pub async fn stranded_stage(scope: &Scope, pipelines: &mut [Pipeline]) -> Result<Option<Error>> {
+    let mut rest = KeyRange::prefix(keys::SINKS);
+    while let Some((key, _)) = scope.scan(&rest, 1).await?.pop() {
+        let name = key[keys::SINKS.len()..].split(|&byte| byte == keys::END_OF_NAME).next().unwrap_or_default();
+        let name = String::from_utf8_lossy(name).into_owned();
+        let is_known = pipelines.iter().any(|pipeline| *pipeline.name == *name);
+        if !is_known && !scope.nested(&keys::sink(&name)).scan(&KeyRange::prefix(HELD_RECORDS), 1).await?.is_empty() {
+            let error = Error::needs_person(format!("records are sealed for \"{name}\", which the job no longer has"));
+            return Ok(Some(error.with_help("put that transform back as it was, until they have been delivered")));
+        }
+        rest.start = KeyRange::prefix(keys::sink(&name)).end;
+    }
+    Ok(None)
+}

@@ -1,0 +1,158 @@
+//! One sink with its own transforms, and what is remembered of it from one pass to the next.
+
+use crate::connector::sink::Sink;
+use crate::engine::at_least_once::lane::AtLeastOnceLane;
+use crate::engine::backoff::Backoff;
+use crate::engine::exactly_once::intent;
+use crate::engine::exactly_once::intent::Landed;
+use crate::engine::exactly_once::lane::ExactlyOnceLane;
+use crate::engine::pass::context::Pass;
+use crate::engine::pass::item::Inbox;
+use crate::engine::pass::sink_side::SinkSide;
+use crate::engine::pass::stuck_keys::StuckKeys;
+use crate::engine::pass::tracker::LaneIndex;
+use crate::error::{Error, Result};
+use crate::stage::Transform;
+use crate::state::Txn;
+
+pub struct Lane {
+    /// What the job file calls it.
+    pub label: String,
+    /// What it would be called if it had no `name`: by its target, and by that with its distinction.
+    pub(super) default_names: Vec<String>,
+    /// The name that its state is kept under, which outlasts a change of its label.
+    pub(super) name: String,
+    /// The name that its dead letters are kept under, which outlasts a change of its target too.
+    pub(super) point: String,
+    pub transforms: Vec<Box<dyn Transform>>,
+    pub sink: Sink,
+    /// False for the lane that feeds a stateful stage: its records are not delivered yet.
+    pub delivers: bool,
+    /// `None` until a staged sink has recovered.
+    pub(super) landed: Option<Landed>,
+    pub(super) down: Option<Backoff>,
+    pub(super) stuck: StuckKeys,
+    /// Whether it is tried in the pass at hand.
+    pub(super) takes_part: bool,
+}
+
+impl Lane {
+    pub fn new(name: String, transforms: Vec<Box<dyn Transform>>, sink: Sink) -> Self {
+        Self {
+            point: name.clone(),
+            label: name.clone(),
+            default_names: Vec::new(),
+            name,
+            transforms,
+            sink,
+            delivers: true,
+            landed: None,
+            down: None,
+            stuck: StuckKeys::default(),
+            takes_part: false,
+        }
+    }
+
+    #[must_use]
+    pub fn with_default_names(self, default_names: Vec<String>) -> Self {
+        Self { default_names, ..self }
+    }
+
+    /// A lane whose sink keeps records in the state, for the pipeline that `Pipeline::after` makes.
+    pub fn inner(name: String, transforms: Vec<Box<dyn Transform>>, sink: Sink) -> Self {
+        Self { delivers: false, ..Self::new(name, transforms, sink) }
+    }
+
+    pub(super) fn is_due(&self) -> bool {
+        self.down.as_ref().is_none_or(Backoff::is_due)
+    }
+
+    pub(super) async fn recover(&mut self, pass: &Pass<'_>) -> Result<()> {
+        if let (Sink::ExactlyOnce(sink), None) = (&mut self.sink, self.landed) {
+            match intent::recover(pass, &self.name, sink.as_mut()).await {
+                Ok(landed) => self.landed = Some(landed),
+                Err(error) => {
+                    sink.abandon().await;
+                    return Err(error);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn run(
+        &mut self,
+        pass: &Pass<'_>,
+        index: LaneIndex,
+        is_watched: bool,
+        mut inbox: Inbox,
+    ) -> Result<()> {
+        if self.takes_part {
+            if pass.is_at_rest && !inbox.has_more().await {
+                return Ok(());
+            }
+            let mut has_succeeded = false;
+            let failure = self.deliver(pass, index, is_watched, &mut has_succeeded, &mut inbox).await;
+            let earlier = self.down.take().filter(|_| !has_succeeded || failure.is_some());
+            match failure {
+                Some((error, tries)) => self.fail(pass, error, earlier.filter(|_| !has_succeeded), tries),
+                None => return Ok(()),
+            }
+        }
+        drop(inbox);
+        self.down.iter().for_each(|wait| pass.note_backoff(wait));
+        let mut tracker = pass.tracker().await;
+        tracker.set_failed(index);
+        pass.advance(&mut tracker, Txn::default()).await
+    }
+
+    pub(super) fn fail(&mut self, pass: &Pass<'_>, error: Error, earlier: Option<Backoff>, tries: u32) {
+        let error = if pass.has_one_lane { error } else { error.at(format!("sink \"{}\"", self.label)) };
+        let failures = earlier.map_or(0, |wait| wait.failures).saturating_add(tries);
+        self.down = Some(Backoff::new(error, failures, &pass.settings.retry));
+    }
+
+    /// Gives the error that stopped it, and how many tries that took.
+    async fn deliver(
+        &mut self,
+        pass: &Pass<'_>,
+        index: LaneIndex,
+        is_watched: bool,
+        has_succeeded: &mut bool,
+        inbox: &mut Inbox,
+    ) -> Option<(Error, u32)> {
+        if let Err(error) = self.recover(pass).await {
+            return Some((error, 1));
+        }
+        self.stuck.begin_pass();
+        let (name, transforms, was_down) = (self.name.as_str(), self.transforms.as_mut_slice(), self.down.is_some());
+        let side = SinkSide {
+            index,
+            name,
+            point: &self.point,
+            transforms,
+            stuck: &mut self.stuck,
+            is_watched,
+            was_down,
+            has_succeeded,
+        };
+        match &mut self.sink {
+            Sink::ExactlyOnce(sink) => {
+                // Stays `None` unless the lane ends well, so that the sink recovers after anything else.
+                let mut landed = self.landed.take().unwrap_or_default();
+                let ended = ExactlyOnceLane::new(pass, side, sink.as_mut(), &mut landed).run(inbox).await;
+                match ended {
+                    Ok(_) => self.landed = Some(landed),
+                    Err(_) => sink.abandon().await,
+                }
+                sink.rest();
+                ended.unwrap_or_else(Some).map(|error| (error, 1))
+            }
+            Sink::AtLeastOnce(sink) => {
+                let ended = AtLeastOnceLane::new(pass, side, sink.as_ref()).run(inbox).await;
+                let rested = sink.rest().await;
+                ended.unwrap_or_else(|error| Some((error, 1))).or(rested.err().map(|error| (error, 1)))
+            }
+        }
+    }
+}

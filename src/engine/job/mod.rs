@@ -1,0 +1,17 @@
+//! A job's polls: its claim, settings that have changed, its pipelines and their back-off, and its report.
+
+mod changes;
+mod lane;
+mod outcome;
+mod pipeline;
+mod poll;
+mod preview;
+mod report;
+mod sink_names;
+
+pub use lane::Lane;
+pub use outcome::Outcome;
+pub use pipeline::Pipeline;
+pub use poll::Job;
+pub use preview::{Previewed, preview};
+pub use report::Event;

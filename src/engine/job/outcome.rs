@@ -1,0 +1,20 @@
+//! How a poll went.
+
+use tokio::time::Instant;
+
+use crate::error::Error;
+
+#[derive(Clone, Debug, Default)]
+pub struct Outcome {
+    pub delivered: u64,
+    pub dead_letters: u64,
+    /// The worst thing that is failing. It has been logged. After `Fatal` the process should exit.
+    pub error: Option<Error>,
+    /// When to poll again at the latest, whatever the schedule. An earlier poll is harmless: whatever is
+    /// still backing off is left out of it.
+    pub retry_at: Option<Instant>,
+    /// Whether any progress was made.
+    pub(super) has_advanced: bool,
+    /// Whether the fence moved, so that the poll has to be made again.
+    pub(super) is_superseded: bool,
+}

@@ -1,0 +1,308 @@
+//! A source, the transforms after it, and a lane for each sink. One pass runs them side by side.
+//!
+//! A lane that fails drops out of the pass, and the others go on. The watermark then stays behind, and a
+//! later pass reads from there again.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use futures_util::future::join_all;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::lane::Lane;
+use crate::config::OnError;
+use crate::connector::sink::Sink;
+use crate::connector::source::Source;
+use crate::engine::backoff::{Backoff, severity};
+use crate::engine::claim::Claim;
+use crate::engine::commits::Commits;
+use crate::engine::dead_letters::outbox::Outbox;
+use crate::engine::dead_letters::replay::{AdmittedReplay, Replayer};
+use crate::engine::exactly_once::intent;
+use crate::engine::monitor::Monitor;
+use crate::engine::pass::context::{Pass, Shared};
+use crate::engine::pass::item::Inbox;
+use crate::engine::pass::reader;
+use crate::engine::pass::reader::SourceReader;
+use crate::engine::pass::stuck_keys::StuckKeys;
+use crate::engine::pass::tracker::LaneIndex;
+use crate::engine::pass::tracker::Tracker;
+use crate::engine::settings::JobSettings;
+use crate::error::{Class, Error, Result};
+use crate::record::PartialCopy;
+use crate::stage::Transform;
+use crate::state::keys;
+use crate::state::letters::FailurePoint;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Records,
+    Letters,
+    Alerts,
+}
+
+pub struct Pipeline {
+    /// Empty for the one that reads the job's source.
+    pub name: Arc<str>,
+    pub source: Box<dyn Source>,
+    pub transforms: Vec<Box<dyn Transform>>,
+    pub lanes: Vec<Lane>,
+    pub(super) role: Role,
+    source_prefix: Arc<[u8]>,
+    marks_prefix: Arc<[u8]>,
+    backs_off: bool,
+    /// Whether it is known that no intent holds progress of the source.
+    has_recovered: bool,
+    /// Whether the last pass came to the source's end with nothing failing.
+    is_at_rest: bool,
+    /// A failure of the source, of a shared transform or of the state.
+    down: Option<Backoff>,
+    /// Until then, a pass that can only read the same backlog again is not worth its cost.
+    reread_at: Option<Instant>,
+}
+
+/// What a pipeline needs of its job.
+pub(super) struct JobContext<'a> {
+    pub settings: &'a JobSettings,
+    pub claim: &'a Claim,
+    pub monitor: &'a Monitor,
+    pub replays: &'a [AdmittedReplay],
+    pub wake: Option<&'a Notify>,
+    pub stop: &'a CancellationToken,
+}
+
+#[derive(Default)]
+pub(super) struct PassOutcome {
+    pub delivered: u64,
+    pub dead_letters: u64,
+    pub has_advanced: bool,
+    /// Why the job's claim can no longer be used.
+    pub broken: Option<Error>,
+}
+
+impl Pipeline {
+    /// The first of a job's pipelines.
+    pub fn from_source(source: Box<dyn Source>, transforms: Vec<Box<dyn Transform>>, lanes: Vec<Lane>) -> Self {
+        Self {
+            name: Arc::default(),
+            source,
+            transforms,
+            lanes,
+            role: Role::Records,
+            source_prefix: keys::SOURCE.into(),
+            marks_prefix: keys::SOURCE_MARKS.into(),
+            backs_off: true,
+            has_recovered: false,
+            is_at_rest: false,
+            down: None,
+            reread_at: None,
+        }
+    }
+
+    /// One whose source reads the scope of the inner lane `name`.
+    pub fn after(name: &str, source: Box<dyn Source>, transforms: Vec<Box<dyn Transform>>, lanes: Vec<Lane>) -> Self {
+        let (source_prefix, marks_prefix) = (keys::sink(name).into(), keys::marks(name).into());
+        Self { name: name.into(), source_prefix, marks_prefix, ..Self::from_source(source, transforms, lanes) }
+    }
+
+    pub fn dead_letters(lane: Lane) -> Self {
+        Self::outbox("dead letters", keys::LETTER_OUTBOX, Role::Letters, lane)
+    }
+
+    pub fn alerts(lane: Lane) -> Self {
+        Self::outbox("alerts", keys::ALERT_OUTBOX, Role::Alerts, lane)
+    }
+
+    fn outbox(name: &str, prefix: &[u8], role: Role, lane: Lane) -> Self {
+        Self {
+            source_prefix: prefix.into(),
+            role,
+            ..Self::after(name, Box::new(Outbox::new(name)), Vec::new(), vec![lane])
+        }
+    }
+
+    /// For a source whose sender waits for the answer and sends again by itself: nothing backs off.
+    #[must_use]
+    pub fn without_backoff(self) -> Self {
+        Self { backs_off: false, ..self }
+    }
+
+    /// The places at which it can stop a record: before all its sinks, and at each.
+    pub(super) fn points(&self) -> impl Iterator<Item = FailurePoint> {
+        let sinks = self.lanes.iter().map(|lane| Some(lane.point.clone()));
+        sinks.chain([None]).map(|sink| FailurePoint { pipeline: self.name.to_string(), sink })
+    }
+
+    /// What is failing, and when each is to be tried again.
+    pub(super) fn backoffs(&self) -> impl Iterator<Item = &Backoff> {
+        let of_lanes = self.lanes.iter().flat_map(|lane| lane.down.iter().chain(lane.stuck.backoffs()));
+        self.down.iter().chain(of_lanes)
+    }
+
+    pub(super) fn retry_at(&self) -> Option<Instant> {
+        let of_lane = |lane: &Lane| {
+            lane.down
+                .as_ref()
+                .map_or_else(|| lane.stuck.backoffs().map(|wait| wait.until).min(), |wait| Some(wait.until))
+        };
+        let Some(own) = &self.down else { return self.lanes.iter().filter_map(of_lane).min() };
+        // A pass also needs one lane that is due.
+        Some(own.until).max(self.lanes.iter().map(|lane| Some(lane.down.as_ref()?.until)).min().flatten())
+    }
+
+    pub(super) fn forget_backoffs(&mut self) {
+        (self.down, self.reread_at) = (None, None);
+        self.lanes.iter_mut().for_each(|lane| (lane.down, lane.stuck) = (None, StuckKeys::default()));
+    }
+
+    /// Under a new claim, nothing that is held in memory can be trusted.
+    pub(super) async fn start_afresh(&mut self) {
+        self.forget_backoffs();
+        (self.has_recovered, self.is_at_rest) = (false, false);
+        for lane in &mut self.lanes {
+            if let (Sink::ExactlyOnce(sink), Some(_)) = (&mut lane.sink, lane.landed.take()) {
+                sink.abandon().await;
+            }
+        }
+    }
+
+    fn is_due(&self) -> bool {
+        let now = Instant::now();
+        let is_worth_it = self.reread_at.is_none_or(|at| at <= now) || self.retry_at().is_none_or(|at| at <= now);
+        self.down.as_ref().is_none_or(Backoff::is_due) && self.lanes.iter().any(Lane::is_due) && is_worth_it
+    }
+
+    /// Makes one pass, unless all that it could try is still backing off. Failures are left in `waits`.
+    pub(super) async fn run(&mut self, job: &JobContext<'_>) -> PassOutcome {
+        if !self.backs_off {
+            self.forget_backoffs();
+        }
+        if !self.is_due() {
+            return PassOutcome::default();
+        }
+        let (pass, began) = (self.new_pass(job), Instant::now());
+        // An intent may hold records that are parked behind a letter to be replayed.
+        self.has_recovered &= job.replays.is_empty();
+        let mut is_open = false;
+        let read = match recover_lanes(&pass, &mut self.lanes, &mut self.has_recovered).await {
+            Ok(()) if self.lanes.iter().any(|lane| lane.takes_part) => self.flow(&pass, job, &mut is_open).await,
+            recovered => recovered.map(|()| false),
+        };
+        let durable = pass.tracker().await.durable();
+        let has_advanced = pass.commits.first_record.get().is_some_and(|&first| first < durable);
+        let released =
+            if is_open { reader::release(&pass, self.source.as_mut()).await } else { pass.commits.sync().await };
+
+        let has_ended = matches!(read, Ok(true)) && !pass.stop.is_cancelled();
+        let earlier = self.down.take().filter(|_| !has_advanced);
+        self.down = read.and(released).err().map(|error| Backoff::after(earlier.as_ref(), error, &job.settings.retry));
+        let broken = self.conclude(&pass, has_ended, is_open, began).await;
+        let (delivered, dead_letters) = (pass.commits.delivered.load(Relaxed), pass.commits.dead_letters.load(Relaxed));
+        PassOutcome { delivered, dead_letters, has_advanced, broken }
+    }
+
+    /// The lane whose deliveries are counted and shown.
+    fn watched_lane(&self) -> Option<LaneIndex> {
+        self.lanes.iter().position(|lane| lane.delivers && self.role == Role::Records).map(LaneIndex)
+    }
+
+    fn new_pass<'a>(&self, job: &JobContext<'a>) -> Pass<'a> {
+        let (settings, of_records, stop) = (job.settings, self.role == Role::Records, job.stop.child_token());
+        Pass {
+            settings,
+            claim: job.claim,
+            commits: Commits::new(job.claim, stop.clone()),
+            monitor: job.monitor,
+            scope: &job.claim.scope,
+            pipeline: Arc::clone(&self.name),
+            marks_prefix: Arc::clone(&self.marks_prefix),
+            on_error: if of_records { settings.on_error } else { OnError::Block },
+            ordering_key: settings.ordering_key.as_deref().filter(|_| of_records),
+            concurrency: if of_records { settings.concurrency } else { 1 },
+            has_one_lane: self.lanes.len() == 1,
+            is_at_rest: self.is_at_rest,
+            stop,
+            tracker: Tracker::new(self.lanes.len(), &self.marks_prefix, self.watched_lane().is_some()).into(),
+            shared: Shared::default(),
+        }
+    }
+
+    /// Runs the reader and the lanes side by side, and says whether the source came to its end.
+    async fn flow(&mut self, pass: &Pass<'_>, job: &JobContext<'_>, is_open: &mut bool) -> Result<bool> {
+        let (wanted, running) = (&pass.stop.child_token(), &AtomicUsize::new(self.lanes.len()));
+        let (senders, inboxes): (Vec<_>, Vec<_>) = self.lanes.iter().map(|_| Inbox::new()).unzip();
+        let (partial, watched) = (common_partial_copy(&self.lanes), self.watched_lane());
+        let reader = SourceReader {
+            pass,
+            wake: job.wake.filter(|_| self.source.is_live()),
+            source: self.source.as_mut(),
+            source_prefix: &self.source_prefix,
+            transforms: &mut self.transforms,
+            lanes: senders,
+            wanted,
+            backs_off: self.backs_off,
+            opened: is_open,
+        };
+        let lanes = self.lanes.iter_mut().zip(inboxes).enumerate().map(|(index, (lane, inbox))| async move {
+            // The only error is that of a commit, which the pass remembers.
+            let _ = lane.run(pass, LaneIndex(index), watched == Some(LaneIndex(index)), inbox).await;
+            if running.fetch_sub(1, Relaxed) == 1 {
+                wanted.cancel();
+            }
+        });
+        let replayer = Replayer::new(pass.scope, job.replays, &self.name);
+        tokio::join!(reader.run(replayer, partial), join_all(lanes)).0
+    }
+
+    /// Closes the source, and notes when the next pass is worth making. Gives why the job's claim is lost, if it is.
+    async fn conclude(&mut self, pass: &Pass<'_>, has_ended: bool, is_open: bool, began: Instant) -> Option<Error> {
+        let mildest = self.backoffs().map(|backoff| &backoff.error).min_by_key(|error| severity(error)).cloned();
+        let worst = self.backoffs().map(|backoff| &backoff.error).max_by_key(|error| severity(error)).cloned();
+        let ends_claim = worst.filter(|error| matches!(error.class(), Class::Superseded | Class::Fatal));
+        let broken = pass.commits.broken().or(ends_claim);
+        self.is_at_rest = has_ended && mildest.is_none();
+        if is_open {
+            // The mildest, so that a sender is never told to drop a record that only met an outage.
+            self.source.close(broken.as_ref().or(mildest.as_ref())).await;
+        }
+        // A live source's pass waits for new records by itself.
+        self.reread_at = mildest.filter(|_| !self.source.is_live()).map(|_| Instant::now() + began.elapsed() * 3);
+        broken
+    }
+}
+
+/// Decides which lanes take part, and recovers their sinks first if what is read may depend on an intent.
+/// Otherwise each lane recovers by itself, so that one whose server is slow to fail delays no other.
+async fn recover_lanes(pass: &Pass<'_>, lanes: &mut [Lane], has_recovered: &mut bool) -> Result<()> {
+    lanes.iter_mut().for_each(|lane| lane.takes_part = lane.is_due());
+    if *has_recovered && !pass.has_one_lane {
+        return Ok(());
+    }
+    for lane in lanes {
+        if let Err(error) = lane.recover(pass).await {
+            if !pass.has_one_lane && intent::holds_progress(pass.scope, &lane.name).await? {
+                return Err(error);
+            }
+            let earlier = lane.down.take();
+            lane.fail(pass, error, earlier, 1);
+            lane.takes_part = false;
+        }
+    }
+    *has_recovered = true;
+    Ok(())
+}
+
+fn common_partial_copy(lanes: &[Lane]) -> Option<PartialCopy> {
+    let copies = lanes.iter().filter(|lane| lane.takes_part).map(|lane| match &lane.sink {
+        Sink::ExactlyOnce(sink) if lane.landed.is_some() => sink.partial_copy(),
+        _ => None,
+    });
+    copies.reduce(|one, other| {
+        Some(PartialCopy {
+            length: one?.length.min(other?.length),
+            ..one.filter(|one| Some(one.version) == other.map(|other| other.version))?
+        })
+    })?
+}

@@ -1,0 +1,313 @@
+//! A job's polls: takes its claim, runs its pipelines in turn, and reports.
+
+use std::collections::HashSet;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chrono::Utc;
+use futures_util::FutureExt;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use super::changes;
+use super::outcome::Outcome;
+use super::pipeline::{JobContext, Pipeline, Role};
+use super::report::{Event, Reporter, add_alert};
+use super::sink_names;
+use crate::engine::backoff::{Backoff, severity};
+use crate::engine::claim::Claim;
+use crate::engine::dead_letters::replay;
+use crate::engine::monitor::Monitor;
+use crate::engine::settings::JobSettings;
+use crate::error::{Class, Error, Result};
+use crate::state::job::Report;
+use crate::state::letters::FailurePoint;
+use crate::state::{Durability, JobState, State, Txn, keys};
+
+pub struct Job {
+    settings: JobSettings,
+    state: State,
+    own: JobState,
+    pipelines: Vec<Pipeline>,
+    points: Vec<FailurePoint>,
+    monitor: Arc<Monitor>,
+    span: tracing::Span,
+    /// The jobs that exist, to tell a renamed job from a new one.
+    siblings: Arc<HashSet<String>>,
+    wake: Option<Arc<Notify>>,
+    /// Taken out during a poll, and put back only if the poll ends in good order.
+    claim: Option<Claim>,
+    epoch: Option<u64>,
+    /// Why the state does not fit the job as it is now.
+    refusal: Option<Error>,
+    /// A failure outside any pipeline: of the state, or a panic.
+    down: Option<Backoff>,
+    reporter: Reporter,
+}
+
+impl Job {
+    /// The first pipeline reads the job's source.
+    pub fn new(settings: JobSettings, pipelines: Vec<Pipeline>, state: &State) -> Self {
+        // Other nodes know of this job's polls only what is stored.
+        let store_every = Duration::from_secs(if state.is_clustered() { 5 } else { 60 });
+        Self {
+            span: tracing::error_span!("job", name = &*settings.job),
+            own: state.job(&settings.job),
+            state: state.clone(),
+            points: Vec::new(),
+            settings,
+            pipelines,
+            monitor: Arc::default(),
+            siblings: Arc::default(),
+            wake: None,
+            claim: None,
+            epoch: None,
+            refusal: None,
+            down: None,
+            reporter: Reporter { report: Report::default(), store_at: Instant::now(), store_every },
+        }
+    }
+
+    pub fn monitor(&self) -> Arc<Monitor> {
+        Arc::clone(&self.monitor)
+    }
+
+    /// Whether it takes records as they come. It should then be polled at once, and whenever it is woken.
+    pub fn is_live(&self) -> bool {
+        self.pipelines[0].source.is_live()
+    }
+
+    /// Comes before the first poll of any job, for every job that is loaded. `siblings` names them all.
+    pub async fn register(&mut self, siblings: Arc<HashSet<String>>) -> Result<()> {
+        self.siblings = siblings;
+        self.pipelines[0].source.register(&self.own.scope().nested(keys::SOURCE)).await
+    }
+
+    /// For the daemon: starts watching the source. Poll whenever the answer is notified.
+    pub fn watch(&mut self) -> Arc<Notify> {
+        let (source, _entered) = (&mut self.pipelines[0].source, self.span.enter());
+        Arc::clone(self.wake.get_or_insert_with(|| {
+            let wake = Arc::default();
+            source.watch(Arc::clone(&wake));
+            wake
+        }))
+    }
+
+    /// For a poll that someone asked for: it tries everything, even what is backing off, and its report is stored.
+    pub fn hurry(&mut self) {
+        self.down = None;
+        self.pipelines.iter_mut().for_each(Pipeline::forget_backoffs);
+        self.reporter.store_at = Instant::now();
+    }
+
+    /// Delivers all that the source has. Once `stop` is cancelled it starts nothing new, finishes what is
+    /// in flight and returns; do that rather than drop it. It catches panics, and does its own logging and
+    /// its own `blocked`, `failing` and `recovered` alerts. It does not look at whether the job is paused.
+    pub async fn poll(&mut self, stop: &CancellationToken) -> Outcome {
+        let span = self.span.clone();
+        Box::pin(self.poll_and_report(stop)).instrument(span).await
+    }
+
+    /// For `--once`: polls again after an outage, until `attempts` tries in a row have failed.
+    pub async fn drain(&mut self, stop: &CancellationToken) -> Outcome {
+        let mut total = Outcome::default();
+        loop {
+            let outcome = self.poll(stop).await;
+            let (delivered, dead_letters) =
+                (total.delivered + outcome.delivered, total.dead_letters + outcome.dead_letters);
+            total = Outcome { delivered, dead_letters, ..outcome };
+            if total.error.is_none() && total.is_superseded && !stop.is_cancelled() {
+                continue;
+            }
+            let may_pass =
+                |wait: &&Backoff| wait.error.class() == Class::Outage && wait.failures < self.settings.retry.attempts;
+            let Some(until) = self.backoffs().filter(may_pass).map(|wait| wait.until).min() else { return total };
+            let until = until.max(total.retry_at.unwrap_or(until));
+            if stop.run_until_cancelled(tokio::time::sleep_until(until)).await.is_none() {
+                return total;
+            }
+        }
+    }
+
+    /// Sends an alert, if the job has an `[alert]` sink. One that cannot be sent now goes with a later poll.
+    pub async fn alert(&mut self, event: Event, message: &str, stop: &CancellationToken) {
+        let span = self.span.clone();
+        let raise = async {
+            let claim = self.take_claim().await?;
+            self.store(claim, Txn::default(), Some((event, message.to_owned())), stop).await
+        };
+        if let Err(error) = caught(raise).instrument(span).await {
+            tracing::warn!(parent: &self.span, "an alert could not be stored: {error}");
+        }
+    }
+
+    async fn poll_and_report(&mut self, stop: &CancellationToken) -> Outcome {
+        let (began, mut outcome) = (Utc::now(), Outcome::default());
+        if self.down.as_ref().is_none_or(Backoff::is_due) {
+            let result = caught(self.run_pipelines(stop, &mut outcome)).await;
+            match result {
+                // A reset. In a cluster it may also be a new owner, whom `stop` tells of before long.
+                Err(error) if error.class() == Class::Superseded => {
+                    self.pipelines.iter_mut().for_each(Pipeline::forget_backoffs);
+                    outcome.retry_at = Some(Instant::now() + self.settings.retry.backoff);
+                    outcome.is_superseded = true;
+                    return outcome;
+                }
+                result => {
+                    self.down =
+                        result.err().map(|error| Backoff::after(self.down.as_ref(), error, &self.settings.retry))
+                }
+            }
+        }
+        self.monitor.set_retrying(None);
+        self.monitor.set_fraction_read(None);
+        let worst = self.backoffs().max_by_key(|wait| (severity(&wait.error), wait.failures));
+        let has_used_attempts = worst.is_some_and(|wait| wait.failures >= self.settings.retry.attempts);
+        outcome.error = worst
+            .map(|wait| wait.error.clone())
+            .filter(|error| severity(error) > 1 || self.refusal.is_none())
+            .or_else(|| self.refusal.clone());
+
+        // A poll that was cut short proves nothing about the trouble before it.
+        if outcome.error.is_some() || !stop.is_cancelled() || outcome.has_advanced {
+            let watermark = if outcome.has_advanced { self.own.watermark().await.unwrap_or_default() } else { None };
+            let (is_due, alert) = self.reporter.note(began, &outcome, watermark, has_used_attempts);
+            self.monitor.set_report(&self.reporter.report);
+            let mut txn = Txn::default();
+            if is_due {
+                txn.save(keys::REPORT, &self.reporter.report);
+            }
+            if let Some(claim) = self.claim.take()
+                && let Err(error) = caught(self.store(claim, txn, alert, stop)).await
+                && error.class() == Class::Fatal
+            {
+                outcome.error = Some(error);
+            }
+        }
+        let of_pipelines = self.pipelines.iter().filter_map(Pipeline::retry_at).min();
+        let of_refusal = self.refusal.as_ref().map(|_| Instant::now() + self.settings.retry.max_backoff);
+        outcome.retry_at = self.down.as_ref().map(|wait| wait.until).or(of_pipelines).or(of_refusal);
+        outcome
+    }
+
+    /// A failing `[alert]` sink is no trouble of the job's, or it would raise alerts about itself.
+    fn backoffs(&self) -> impl Iterator<Item = &Backoff> {
+        let pipelines = self.pipelines.iter().filter(|pipeline| pipeline.role != Role::Alerts);
+        self.down.iter().chain(pipelines.flat_map(Pipeline::backoffs))
+    }
+
+    async fn run_pipelines(&mut self, stop: &CancellationToken, outcome: &mut Outcome) -> Result<()> {
+        let claim = self.take_claim().await?;
+        if self.refusal.is_none() {
+            let points = &self.points;
+            let replays = replay::admit(&claim.scope, |point| points.contains(point)).await?;
+            let (settings, monitor, wake) = (&self.settings, &*self.monitor, self.wake.as_deref());
+            let job = JobContext { settings, claim: &claim, monitor, replays: &replays, wake, stop };
+            for pipeline in self.pipelines.iter_mut().filter(|pipeline| pipeline.role != Role::Alerts) {
+                if stop.is_cancelled() {
+                    break;
+                }
+                let passed = pipeline.run(&job).await;
+                outcome.delivered += passed.delivered;
+                outcome.dead_letters += passed.dead_letters;
+                outcome.has_advanced |= passed.has_advanced;
+                passed.broken.map_or(Ok(()), Err)?;
+            }
+        }
+        self.claim = Some(claim);
+        Ok(())
+    }
+
+    /// Commits `txn` along with `alert`, and sends the alerts that are waiting.
+    async fn store(
+        &mut self,
+        claim: Claim,
+        mut txn: Txn,
+        alert: Option<(Event, String)>,
+        stop: &CancellationToken,
+    ) -> Result<()> {
+        let alerts = self.pipelines.iter_mut().find(|pipeline| pipeline.role == Role::Alerts);
+        if let Some((event, message)) = alert.filter(|_| alerts.is_some()) {
+            add_alert(&self.settings.job, event, &message, &mut txn)?;
+        }
+        claim.scope.commit(txn, Durability::Logged).await?;
+        if let Some(alerts) = alerts {
+            let was_failing = alerts.retry_at().is_some();
+            let job = JobContext {
+                settings: &self.settings,
+                claim: &claim,
+                monitor: &self.monitor,
+                replays: &[],
+                wake: None,
+                stop,
+            };
+            alerts.run(&job).await.broken.map_or(Ok(()), Err)?;
+            if let Some(wait) = alerts.backoffs().next().filter(|_| !was_failing) {
+                tracing::warn!("the [alert] sink fails, and its alerts wait: {}", wait.error);
+            }
+        }
+        self.claim = Some(claim);
+        Ok(())
+    }
+
+    /// The claim in hand if the fence has not moved, and else a new one.
+    async fn take_claim(&mut self) -> Result<Claim> {
+        let (held, fence) = (self.claim.take(), self.own.fence().await?);
+        if let Some(claim) = held.filter(|claim| Some(claim.fence) == fence && self.refusal.is_none()) {
+            return Ok(claim);
+        }
+        let fingerprint = self.pipelines[0].source.fingerprint();
+        let stored = self.own.identity().await?;
+        self.refusal = match &stored {
+            Some(identity) => self.own.check_source(identity, fingerprint.as_deref()).err(),
+            None => self.predecessor(fingerprint.as_deref()).await?,
+        };
+        let is_new = stored.is_none() && self.refusal.is_none();
+        let identity = match stored {
+            Some(identity) => identity,
+            None => crate::state::job::Identity { fingerprint, ..self.own.identity_or_new().await? },
+        };
+        let claim = Claim::take(&self.state, &self.own, fence, identity, is_new, self.epoch).await?;
+        if self.epoch.replace(claim.fence.epoch) != Some(claim.fence.epoch) || is_new {
+            self.reporter.report = claim.scope.load(keys::REPORT).await?.unwrap_or_default();
+        }
+        for pipeline in &mut self.pipelines {
+            pipeline.start_afresh().await;
+        }
+        if self.refusal.is_none() {
+            self.refusal = changes::stranded_stage(&claim.scope, &mut self.pipelines).await?;
+        }
+        if self.refusal.is_none() {
+            sink_names::follow(&claim.scope, &mut self.pipelines).await?;
+            changes::name_points(&claim.scope, &mut self.pipelines).await?;
+            changes::disown_intents(&claim.scope, &mut self.pipelines).await?;
+            self.points = self.pipelines.iter().flat_map(Pipeline::points).collect();
+        }
+        Ok(claim)
+    }
+
+    /// A job file that was renamed would otherwise deliver everything again.
+    async fn predecessor(&mut self, fingerprint: Option<&str>) -> Result<Option<Error>> {
+        let Some(source) = fingerprint else { return Ok(None) };
+        let siblings = &self.siblings;
+        let gone = self.state.job_reading(source, |name| !siblings.contains(name)).await?;
+        let new = &self.settings.job;
+        Ok(gone.map(|old| {
+            Error::needs_person(format!("it has no state yet, but job \"{old}\", which is gone, has state for {source}")).with_help(format!(
+                "if the job was renamed, run `tidepoll state rename {old} {new}`; to start afresh, run `tidepoll state forget {old}`"
+            ))
+        }))
+    }
+}
+
+/// Turns a panic into an error of this job alone. Its claim is lost, so its sinks recover before they go on.
+async fn caught(work: impl Future<Output = Result<()>>) -> Result<()> {
+    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<&str>().copied().or_else(|| panic.downcast_ref::<String>().map(String::as_str));
+        Err(Error::outage(format!("tidepoll itself failed: {}", text.unwrap_or("a panic")))
+            .with_help("nothing is lost, and the job is tried again; please report this as a bug"))
+    })
+}

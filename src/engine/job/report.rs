@@ -1,0 +1,118 @@
+//! Keeps a job's report, and says in the log and to the `[alert]` sink when its health changes.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+use tokio::time::Instant;
+
+use super::outcome::Outcome;
+use crate::error::{Class, Result};
+use crate::state::codec::numbered;
+use crate::state::job::{Position, Report, Trouble};
+use crate::state::{Txn, keys};
+
+const POSITIONS: usize = 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Event {
+    Blocked,
+    Failing,
+    Late,
+    Recovered,
+}
+
+/// Puts an alert in the outbox, in the job's scope.
+pub fn add_alert(job: &str, event: Event, message: &str, txn: &mut Txn) -> Result<()> {
+    let at = Utc::now();
+    let alert = serde_json::json!({ "job": job, "event": event, "message": message, "at": at });
+    let key = numbered(keys::ALERT_OUTBOX, at.timestamp_nanos_opt().unwrap_or_default().unsigned_abs());
+    txn.put(key, serde_json::to_vec(&alert).map_err(std::io::Error::from)?);
+    Ok(())
+}
+
+/// What a message says before its cause, such as the sink, the file and the line.
+fn place(message: &str) -> Vec<&str> {
+    message.split(": ").take(if message.starts_with("sink ") { 2 } else { 1 }).collect()
+}
+
+pub struct Reporter {
+    pub report: Report,
+    /// When a poll that changed nothing else is next worth storing.
+    pub store_at: Instant,
+    pub store_every: Duration,
+}
+
+impl Reporter {
+    /// Takes in a poll. `has_used_attempts`: an outage is worth an alert. Gives whether the report should
+    /// be stored, and the alert to raise.
+    pub fn note(
+        &mut self,
+        began: DateTime<Utc>,
+        outcome: &Outcome,
+        watermark: Option<String>,
+        has_used_attempts: bool,
+    ) -> (bool, Option<(Event, String)>) {
+        let (report, now) = (&mut self.report, Utc::now());
+        report.last_poll = Some(began);
+        let did_work = outcome.delivered > 0 || outcome.dead_letters > 0;
+        if outcome.delivered > 0 {
+            report.last_delivery = Some(now);
+        }
+        if did_work {
+            let (delivered, dead_letters) = (outcome.delivered, outcome.dead_letters);
+            let seconds = format_args!("{:.3}", (now - began).as_seconds_f64()).to_string();
+            if dead_letters > 0 {
+                tracing::warn!(delivered, dead_letters, watermark, %seconds, "polled; `tidepoll dead-letters list` shows the bad records");
+            } else {
+                tracing::info!(delivered, watermark, %seconds, "polled");
+            }
+        }
+        if let Some(watermark) =
+            watermark.filter(|new| report.positions.last().is_none_or(|last| last.watermark != *new))
+        {
+            report.positions.drain(..report.positions.len().saturating_sub(POSITIONS - 1));
+            report.positions.push(Position { at: now, watermark });
+        }
+
+        let before = report.trouble.take();
+        let mut alert = None;
+        if let Some(error) = &outcome.error {
+            let blocked = error.class() != Class::Outage;
+            let same = before.as_ref().filter(|before| before.blocked == blocked);
+            if blocked && same.is_none_or(|before| before.message != error.message()) {
+                tracing::error!("blocked: {error}");
+            } else if same.is_none() {
+                tracing::warn!("retrying: {error}");
+            }
+            // A server's words may differ from try to try, so a block is a new one only at another place, or after work.
+            let is_new_block = |before: &Trouble| {
+                blocked
+                    && before.message != error.message()
+                    && (did_work || place(&before.message) != place(error.message()))
+            };
+            let was_announced = same.is_some_and(|before| before.announced && !is_new_block(before));
+            // A change of kind is told at once, so that the last alert is never out of date.
+            let announced =
+                was_announced || blocked || has_used_attempts || before.as_ref().is_some_and(|before| before.announced);
+            if announced && !was_announced {
+                alert = Some((if blocked { Event::Blocked } else { Event::Failing }, error.message().to_owned()));
+            }
+            let (message, help) = (error.message().to_owned(), error.help().map(str::to_owned));
+            report.trouble =
+                Some(Trouble { blocked, message, help, since: same.map_or(now, |before| before.since), announced });
+        } else if let Some(before) = &before {
+            let lasted = Duration::from_secs((now - before.since).num_seconds().unsigned_abs());
+            let message = format!("recovered after {}", humantime::format_duration(lasted));
+            tracing::info!("{message}");
+            alert = before.announced.then_some((Event::Recovered, message));
+        }
+
+        let is_due = did_work || report.trouble != before || self.store_at <= Instant::now();
+        if is_due {
+            self.store_at = Instant::now() + self.store_every;
+        }
+        (is_due, alert)
+    }
+}

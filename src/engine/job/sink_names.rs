@@ -1,0 +1,100 @@
+//! Keeps a sink's state with the sink when it is given a `name`, or loses or changes one. Its progress, its `{seq}`,
+//! its checkpoint row and its idempotency keys all go by the name that it first had.
+
+use serde::{Deserialize, Serialize};
+
+use super::lane::Lane;
+use super::pipeline::Pipeline;
+use crate::error::Result;
+use crate::state::{Durability, KeyRange, Scope, Txn, keys};
+
+/// Sinks that have gone are remembered too, since they may return. Beyond this many, the oldest are forgotten.
+const MAX_GONE: usize = 100;
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct KnownSink {
+    label: String,
+    /// As `Lane::default_names`.
+    default_names: Vec<String>,
+    kept_as: String,
+    /// Whether the job had it when it last ran.
+    is_present: bool,
+}
+
+impl KnownSink {
+    fn has_target_of(&self, lane: &Lane) -> bool {
+        match self.default_names.last() {
+            Some(fullest) => lane.default_names.last() == Some(fullest),
+            None => lane.default_names.contains(&self.label),
+        }
+    }
+}
+
+/// Gives each lane the name that its state is kept under.
+pub async fn follow(scope: &Scope, pipelines: &mut [Pipeline]) -> Result<()> {
+    let stored: Option<Vec<KnownSink>> = scope.load(keys::SINK_NAMES).await?;
+    let mut unclaimed = match &stored {
+        Some(stored) => stored.clone(),
+        None => named_in_format_1(scope).await?,
+    };
+    let mut lanes: Vec<_> =
+        pipelines.iter_mut().flat_map(|pipeline| &mut pipeline.lanes).filter(|lane| lane.delivers).collect();
+    let rules: [fn(&KnownSink, &Lane) -> bool; 5] = [
+        |known, lane| known.is_present && known.label == lane.label,
+        |known, lane| known.is_present && known.has_target_of(lane),
+        // Its host or format has changed as well, as it may without a new name.
+        |known, lane| {
+            known.is_present && known.default_names.first().is_some_and(|name| lane.default_names.first() == Some(name))
+        },
+        |known, lane| known.label == lane.label,
+        KnownSink::has_target_of,
+    ];
+    let (mut taken, mut found): (Vec<_>, _) =
+        (unclaimed.iter().map(|known| known.kept_as.clone()).collect(), vec![None; lanes.len()]);
+    for fits in rules {
+        for (lane, kept_as) in lanes.iter().zip(&mut found).filter(|(_, kept_as)| kept_as.is_none()) {
+            *kept_as = unclaimed.iter().position(|known| fits(known, lane)).map(|at| unclaimed.remove(at).kept_as);
+        }
+    }
+    let mut known = Vec::new();
+    for (lane, kept_as) in lanes.iter_mut().zip(found) {
+        lane.name = kept_as.unwrap_or_else(|| unused(&lane.label, |name| taken.iter().any(|taken| taken == name)));
+        taken.push(lane.name.clone());
+        let (label, default_names, kept_as) = (lane.label.clone(), lane.default_names.clone(), lane.name.clone());
+        known.push(KnownSink { label, default_names, kept_as, is_present: true });
+    }
+    known.extend(unclaimed.into_iter().take(MAX_GONE).map(|gone| KnownSink { is_present: false, ..gone }));
+    let mut txn = Txn::default();
+    if stored.as_ref() != Some(&known) {
+        txn.save(keys::SINK_NAMES, &known);
+    }
+    scope.commit(txn, Durability::Logged).await
+}
+
+/// `name`, with as many `+` after it as make it new.
+pub fn unused(name: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let mut name = name.to_owned();
+    while is_taken(&name) {
+        name.push('+');
+    }
+    name
+}
+
+/// Format 1 kept only names: of the job's own sinks when it last ran, and of every sink that has committed.
+async fn named_in_format_1(scope: &Scope) -> Result<Vec<KnownSink>> {
+    let present: Vec<(String, String)> = scope.load(keys::POINTS).await?.unwrap_or_default();
+    let mut names: Vec<_> = present.into_iter().map(|(name, _)| (name, true)).collect();
+    for (name, _) in scope.nested(keys::LANDED).all(KeyRange::prefix([])).await? {
+        let name = String::from_utf8_lossy(&name).into_owned();
+        if names.iter().all(|(known, _)| *known != name) {
+            names.push((name, false));
+        }
+    }
+    let known = |(label, is_present): (String, _)| KnownSink {
+        kept_as: label.clone(),
+        label,
+        default_names: Vec::new(),
+        is_present,
+    };
+    Ok(names.into_iter().map(known).collect())
+}

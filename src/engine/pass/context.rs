@@ -1,0 +1,112 @@
+//! What the reader and the lanes share during one pass of a pipeline.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use tokio::sync::{MutexGuard, Notify, OnceCell};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::tracker::Tracker;
+use crate::config::OnError;
+use crate::engine::backoff::Backoff;
+use crate::engine::claim::Claim;
+use crate::engine::commits::Commits;
+use crate::engine::dead_letters::writer::DeadLetterWriter;
+use crate::engine::monitor::Monitor;
+use crate::engine::settings::JobSettings;
+use crate::error::Result;
+use crate::state::letters::FailurePoint;
+use crate::state::{Durability, KeyRange, Scope, Txn};
+
+pub struct Pass<'a> {
+    pub settings: &'a JobSettings,
+    pub claim: &'a Claim,
+    pub commits: Commits<'a>,
+    pub monitor: &'a Monitor,
+    /// The job's, fenced.
+    pub scope: &'a Scope,
+    pub pipeline: Arc<str>,
+    pub marks_prefix: Arc<[u8]>,
+    pub on_error: OnError,
+    pub ordering_key: Option<&'a str>,
+    pub concurrency: usize,
+    /// With a single lane, a commit can carry the source's progress and needs no marks.
+    pub has_one_lane: bool,
+    /// The last pass left nothing to do, so if the source has nothing new, the lanes need not start.
+    pub is_at_rest: bool,
+    /// Nothing new is started once this is cancelled.
+    pub stop: CancellationToken,
+    pub tracker: tokio::sync::Mutex<Tracker>,
+    pub shared: Shared,
+}
+
+#[derive(Default)]
+pub struct Shared {
+    /// Tells the reader that the tracker has moved.
+    pub moved: Notify,
+    /// Whether some progress has been committed since the source last released.
+    pub advanced: AtomicBool,
+    /// Whether the reader waits for room.
+    pub is_pool_full: AtomicBool,
+    retry_at: Mutex<Option<Instant>>,
+    had_marks: OnceCell<bool>,
+    wrote_marks: AtomicBool,
+    warned_of_key: AtomicBool,
+}
+
+impl Pass<'_> {
+    /// For the records that are stopped at `sink`, or before all sinks.
+    pub fn letters(&self, sink: Option<&str>) -> DeadLetterWriter<'_> {
+        let point = FailurePoint { pipeline: self.pipeline.to_string(), sink: sink.map(str::to_owned) };
+        DeadLetterWriter::new(&self.commits, self.settings, point, self.ordering_key.is_some())
+    }
+
+    /// Held across the commit of what it gives out, so that progress is stored in order.
+    pub async fn tracker(&self) -> MutexGuard<'_, Tracker> {
+        let mut tracker = self.tracker.lock().await;
+        tracker.has_marks = self.shared.had_marks.get() == Some(&true) || self.shared.wrote_marks.load(Relaxed);
+        tracker
+    }
+
+    /// Commits `txn`, and with it all the progress that has become safe.
+    pub async fn advance(&self, tracker: &mut Tracker, mut txn: Txn) -> Result<()> {
+        let progress = tracker.take_durable();
+        let advanced = !progress.is_empty();
+        txn.merge(progress);
+        let committed = self.commits.commit(txn, Durability::Logged).await;
+        self.shared.advanced.fetch_or(advanced, Relaxed);
+        self.shared.moved.notify_one();
+        committed
+    }
+
+    /// Whether an earlier pass left marks. Those of this pass are behind the reader, and never asked for.
+    pub async fn had_marks(&self) -> Result<bool> {
+        let look = || async { Ok(!self.scope.scan(&KeyRange::prefix(&*self.marks_prefix), 1).await?.is_empty()) };
+        self.shared.had_marks.get_or_try_init(look).await.copied()
+    }
+
+    pub fn note_marks_written(&self) {
+        self.shared.wrote_marks.store(true, Relaxed);
+    }
+
+    /// Something is left out of this pass until `wait` is over.
+    pub fn note_backoff(&self, wait: &Backoff) {
+        let mut retry_at = self.shared.retry_at.lock();
+        *retry_at = Some(retry_at.map_or(wait.until, |earlier| earlier.min(wait.until)));
+        self.shared.moved.notify_one();
+    }
+
+    pub fn retry_at(&self) -> Option<Instant> {
+        *self.shared.retry_at.lock()
+    }
+
+    pub fn warn_of_missing_key(&self, field: &str) {
+        if !self.shared.warned_of_key.swap(true, Relaxed) {
+            tracing::warn!(
+                "some records have no field \"{field}\", the ordering_key; they are kept in order as one key"
+            );
+        }
+    }
+}

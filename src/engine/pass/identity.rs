@@ -1,0 +1,45 @@
+//! What tells records apart: their identity, and their ordering key.
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+
+use crate::connector::source::{Chunk, Naming};
+use crate::record::Batch;
+
+/// Covers a source record's identity and its version.
+pub fn record_id(chunk: &Chunk, index: usize) -> u128 {
+    let (name, version, ordinal, content) = match chunk.positions.name(&chunk.batch, index) {
+        Naming::Stream { stream, version, ordinal } => {
+            (stream, version, ordinal, chunk.batch.record(index).content_hash())
+        }
+        Naming::Row { key, version } => (key, version, 0, 0),
+    };
+    xxh3_128(
+        &[name.to_be_bytes().as_slice(), &version.to_be_bytes(), &ordinal.to_be_bytes(), &content.to_be_bytes()]
+            .concat(),
+    )
+}
+
+/// The hash of a record's ordering key, by its text, so that `7` and `"7"` are one key. Null is a key like
+/// any other. `None` if the record has no such field.
+pub fn key_in(batch: &Batch, index: usize, field: &str) -> Option<u64> {
+    Some(batch.record(index).field(field)?.as_text().map_or(NULL_KEY, |text| xxh3_64(text.as_bytes())))
+}
+
+pub const NULL_KEY: u64 = 0;
+
+/// Finds a record's ordering key as it is before a sink's own transforms. The reader and the lanes must agree on it.
+#[derive(Clone, Copy)]
+pub struct KeySearch<'a> {
+    pub field: &'a str,
+    pub read: &'a Batch,
+    /// What the shared transforms made of `read`.
+    pub transformed: &'a Batch,
+}
+
+impl KeySearch<'_> {
+    /// A transform may make or drop the key, so it is looked for in `output`, if there is one, and then in `input`.
+    pub fn key(self, input: usize, output: Option<usize>) -> Option<u64> {
+        let made = output.and_then(|output| key_in(self.transformed, output, self.field));
+        made.or_else(|| key_in(self.read, input, self.field))
+    }
+}

@@ -1,0 +1,91 @@
+//! What the reader hands to every lane.
+//!
+//! A pass numbers all that it reads from zero: one place for each record, and one for each step of
+//! progress. "Up to place n" always means all the places before n.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
+
+use super::chain::{Fault, Lineage};
+use crate::connector::source::Chunk;
+use crate::engine::dead_letters::replay::ReplayRoute;
+use crate::record::Batch;
+
+pub struct Item {
+    pub start: u64,
+    pub end: u64,
+    pub body: Body,
+    /// Its share of the pool, which bounds memory.
+    pub _room: OwnedSemaphorePermit,
+}
+
+/// A lane's items, in order. The pool bounds how many there are.
+pub struct Inbox {
+    next: Option<Arc<Item>>,
+    rest: mpsc::UnboundedReceiver<Arc<Item>>,
+}
+
+impl Inbox {
+    pub fn new() -> (mpsc::UnboundedSender<Arc<Item>>, Self) {
+        let (sender, rest) = mpsc::unbounded_channel();
+        (sender, Self { next: None, rest })
+    }
+
+    pub async fn has_more(&mut self) -> bool {
+        self.next = self.recv().await;
+        self.next.is_some()
+    }
+
+    /// May be dropped while it waits.
+    pub async fn recv(&mut self) -> Option<Arc<Item>> {
+        match self.next.take() {
+            None => self.rest.recv().await,
+            item => item,
+        }
+    }
+}
+
+pub enum Body {
+    Records(Arc<Records>),
+    /// Progress that concerns no sink.
+    Step,
+    /// A record that could not be read, and is a dead letter.
+    Unreadable,
+    /// The end of a source file or request.
+    Boundary,
+    /// All that there is for now has been read.
+    Drained,
+}
+
+pub struct Records {
+    pub chunk: Chunk,
+    /// How many of the chunk's records count: all, or those before one that blocks the job or is left for the next item.
+    pub len: usize,
+    /// After the transforms that all sinks share.
+    pub batch: Arc<Batch>,
+    pub lineage: Lineage,
+    /// The chunk's records that were kept as dead letters, or behind one, before any lane saw them.
+    pub kept: BTreeSet<usize>,
+    /// Those that failed a shared transform and block only their own key, which each lane sees to.
+    pub faults: BTreeMap<usize, Fault>,
+    /// Those that a lane has kept as dead letters. They succeed, but are not counted as delivered.
+    pub kept_by_lanes: Mutex<BTreeSet<usize>>,
+    pub replay: Option<ReplayRoute>,
+}
+
+impl Records {
+    pub fn is_transformed(&self) -> bool {
+        self.replay.as_ref().is_some_and(|route| route.transformed)
+    }
+
+    /// How many outputs the chunk's records `inputs` gave that went to the sinks.
+    pub fn delivered(&self, inputs: std::ops::Range<usize>) -> usize {
+        let before = |input| self.lineage.outputs_before(input, self.batch.len());
+        let by_lanes = self.kept_by_lanes.lock();
+        let kept = self.kept.range(inputs.clone()).chain(by_lanes.range(inputs.clone()));
+        before(inputs.end) - before(inputs.start) - kept.map(|&input| before(input + 1) - before(input)).sum::<usize>()
+    }
+}

@@ -1,0 +1,157 @@
+//! Remembers what a sink has ahead of the watermark, so that neither a retry nor a restart sends it again.
+//!
+//! A mark holds a hash of the record, and counts only if the record read again has the same. A file that
+//! was replaced can therefore cause a repeat, but never a loss.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use super::context::Pass;
+use super::mark_keys::{PAGE, STREAM_KEY_BYTES, of_ordinals, owner, row_key, stream_prefix};
+use super::sink_batch::{SinkBatch, SinkRecord};
+use crate::connector::source::Naming;
+use crate::error::Result;
+use crate::state::codec::{numbered, trailing_number};
+use crate::state::{Durability, KeyRange, Scope, Txn};
+
+/// Where a unit is marked, and with what.
+#[derive(Clone, Copy)]
+struct Mark {
+    name: Naming,
+    part: u32,
+    hash: u64,
+}
+
+impl Mark {
+    /// Stands for all the outputs of the source record `input`.
+    fn whole(work: &SinkBatch, input: usize) -> Self {
+        let chunk = &work.records.chunk;
+        let name = chunk.positions.name(&chunk.batch, input);
+        let hash = match name {
+            Naming::Stream { .. } => chunk.batch.record(input).content_hash(),
+            Naming::Row { version, .. } => version,
+        };
+        Self { name, part: 0, hash: hash.max(1) }
+    }
+
+    /// After a change to a transform the same part may be another record, so a part's hash covers the output.
+    fn narrowed(self, work: &SinkBatch, unit: &SinkRecord) -> Self {
+        let Some(output) = unit.output.filter(|_| unit.part > 0) else { return self };
+        Self {
+            part: unit.part,
+            hash: (self.hash ^ work.batch.record(output).content_hash().rotate_left(1)).max(1),
+            ..self
+        }
+    }
+}
+
+/// Adds the marks of `units`, which are in order, to a transaction in the job's scope.
+pub fn add(pass: &Pass<'_>, sink: &str, serial: u64, work: &SinkBatch, units: &[SinkRecord], txn: &mut Txn) {
+    struct Block {
+        stream: u128,
+        first: u64,
+        part: u32,
+        hashes: Vec<u64>,
+    }
+
+    let mut put = |key: Vec<u8>, hashes: &[u64]| {
+        let value: Vec<u8> = [serial].iter().chain(hashes).flat_map(|number| number.to_be_bytes()).collect();
+        pass.note_marks_written();
+        txn.put([&*pass.marks_prefix, &key].concat(), value);
+    };
+    let mut blocks: Vec<Block> = Vec::new();
+    for unit in units {
+        let Mark { name, hash, .. } = Mark::whole(work, unit.input).narrowed(work, unit);
+        match name {
+            Naming::Row { key, .. } => put(row_key(key, unit.part, sink), &[hash]),
+            Naming::Stream { stream, ordinal, .. } => match blocks.last_mut() {
+                Some(block) if block.part == 0 && unit.part == 0 && block.first / PAGE == ordinal / PAGE => {
+                    block.hashes.resize((ordinal - block.first) as usize, 0);
+                    block.hashes.push(hash);
+                }
+                _ => blocks.push(Block { stream, first: ordinal, part: unit.part, hashes: vec![hash] }),
+            },
+        }
+    }
+    for Block { stream, first, part, hashes } in blocks {
+        let head = numbered(&stream_prefix(stream), first + hashes.len() as u64 - 1);
+        let tail = [(hashes.len() as u16).to_be_bytes().as_slice(), &part.to_be_bytes(), sink.as_bytes()].concat();
+        put([head, tail].concat(), &hashes);
+    }
+}
+
+fn hashes(value: &[u8]) -> impl DoubleEndedIterator<Item = u64> {
+    value.as_chunks().0.iter().skip(1).map(|hash| u64::from_be_bytes(*hash))
+}
+
+pub async fn leave_out_marked(pass: &Pass<'_>, sink: &str, work: &mut SinkBatch) -> Result<()> {
+    if !pass.had_marks().await? {
+        return Ok(());
+    }
+    let marks = pass.scope.nested(&pass.marks_prefix);
+    if work.is_early_part {
+        // The record comes with the last part, but a sink that has the file wants none of the others.
+        work.is_early_part = stored(&marks, sink, &[Mark::whole(work, 0)]).await? != [true];
+        return Ok(());
+    }
+    // A record that was kept whole as a dead letter may give several outputs when it is read again.
+    let mut wanted = Vec::with_capacity(work.units.len());
+    for unit in &work.units {
+        let whole = Mark::whole(work, unit.input);
+        wanted.push(whole);
+        wanted.extend((unit.part > 0).then(|| whole.narrowed(work, unit)));
+    }
+    let mut stored = stored(&marks, sink, &wanted).await?.into_iter();
+    work.units.retain(|unit| {
+        stored.by_ref().take(1 + usize::from(unit.part > 0)).filter(|&is_stored| is_stored).count() == 0
+    });
+    Ok(())
+}
+
+/// Which of `wanted`, the marks of one chunk in order, `sink` has.
+async fn stored(marks: &Scope, sink: &str, wanted: &[Mark]) -> Result<Vec<bool>> {
+    let ends = wanted.first().zip(wanted.last()).map(|(first, last)| (first.name, last.name));
+    if let Some((Naming::Stream { stream, ordinal: first, .. }, Naming::Stream { ordinal: last, .. })) = ends {
+        let found = in_stream(marks, sink, stream, first..last + 1).await?;
+        let has = |mark: &Mark| matches!(mark.name, Naming::Stream { ordinal, .. } if found.contains(&(ordinal, mark.part, mark.hash)));
+        return Ok(wanted.iter().map(has).collect());
+    }
+    let key = |mark: &Mark| {
+        let (Naming::Row { key, .. } | Naming::Stream { stream: key, .. }) = mark.name;
+        row_key(key, mark.part, sink)
+    };
+    let values = marks.get_many(wanted.iter().map(key).collect::<Vec<_>>()).await?;
+    let has = |(value, mark): (&Option<Vec<u8>>, &Mark)| {
+        value.as_deref().is_some_and(|value| hashes(value).next() == Some(mark.hash))
+    };
+    Ok(values.iter().zip(wanted).map(has).collect())
+}
+
+/// The (ordinal, part, hash) of each mark that `sink` has among `ordinals`, and perhaps of some more.
+async fn in_stream(marks: &Scope, sink: &str, stream: u128, ordinals: Range<u64>) -> Result<HashSet<(u64, u32, u64)>> {
+    let mut pages = marks.pages(of_ordinals(stream, ordinals.start..ordinals.end.next_multiple_of(PAGE)));
+    let mut found = HashSet::new();
+    while let Some(page) = pages.next().await? {
+        for (key, value) in page.iter().filter(|(key, _)| owner(key) == Some(sink.as_bytes())) {
+            let last = trailing_number(&key[..STREAM_KEY_BYTES - 6])?;
+            let part = trailing_number(&key[..STREAM_KEY_BYTES])? as u32;
+            found.extend((0..=last).rev().zip(hashes(value).rev()).map(|(ordinal, hash)| (ordinal, part, hash)));
+        }
+    }
+    Ok(found)
+}
+
+/// Removes the marks that `sink` wrote for a commit after `serial`, which has not landed.
+pub async fn purge(marks: &Scope, sink: &str, serial: u64) -> Result<()> {
+    let mut pages = marks.pages(KeyRange::prefix([]));
+    while let Some(page) = pages.next().await? {
+        let mut txn = Txn::default();
+        for (key, value) in page {
+            if owner(&key) == Some(sink.as_bytes()) && trailing_number(value.get(..8).unwrap_or_default())? > serial {
+                txn.delete(key);
+            }
+        }
+        marks.commit(txn, Durability::Logged).await?;
+    }
+    Ok(())
+}

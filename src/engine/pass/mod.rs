@@ -1,0 +1,15 @@
+//! One pass of a pipeline: the reader, the shared transforms, the tracker, and what each sink has ahead.
+
+pub mod chain;
+pub mod context;
+pub mod identity;
+pub mod item;
+pub mod mark_keys;
+pub mod marks;
+pub mod reader;
+pub mod sink_batch;
+pub mod sink_side;
+pub mod stuck_keys;
+#[cfg(test)]
+pub mod tests;
+pub mod tracker;

@@ -1,0 +1,135 @@
+//! One chunk as a single sink sees it: transformed for that sink, less what the sink already has.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::chain::{ChainOutput, Fault};
+use super::context::Pass;
+use super::identity::{KeySearch, NULL_KEY, key_in};
+use super::item::{Item, Records};
+use crate::config::OnError;
+use crate::engine::dead_letters::writer::StoppedRecord;
+use crate::error::Error;
+use crate::record::Batch;
+
+pub struct SinkBatch {
+    pub item: Arc<Item>,
+    pub records: Arc<Records>,
+    pub batch: Arc<Batch>,
+    /// What is left to do, in order.
+    pub units: Vec<SinkRecord>,
+    /// The record of the chunk before which it ends.
+    pub end: usize,
+    /// Whether it is a part of a `raw` file before the last, which the sink needs though it has no unit.
+    pub is_early_part: bool,
+    /// Whether some records were left out because the sink has them.
+    pub is_thinned: bool,
+    pub faults: BTreeMap<usize, Fault>,
+}
+
+/// One record for the sink, or one that a transform failed on.
+#[derive(Clone, Copy)]
+pub struct SinkRecord {
+    /// In the chunk.
+    pub input: usize,
+    /// In the sink's batch. `None` for a fault.
+    pub output: Option<usize>,
+    /// Its number from 1 if its input gave several outputs, else 0.
+    pub part: u32,
+    /// The hash of its ordering key.
+    pub key: Option<u64>,
+}
+
+impl SinkBatch {
+    /// `made` is what the sink's own transforms made of the chunk's records from `first` on. Without a `first`, the
+    /// records are replayed for another sink.
+    pub fn new(
+        pass: &Pass<'_>,
+        item: &Arc<Item>,
+        records: &Arc<Records>,
+        made: ChainOutput,
+        first: Option<usize>,
+    ) -> Self {
+        let (end, mut faults) = (made.end.min(records.len), made.faults);
+        let counts = |input: usize| (first.unwrap_or(end)..end).contains(&input) && !records.kept.contains(&input);
+        faults.extend(records.faults.clone());
+
+        let key = |input: usize, shared: usize, output: Option<usize>| {
+            let field = pass.ordering_key?;
+            if let Some(route) = records.replay.as_ref().filter(|route| route.transformed) {
+                return route.key;
+            }
+            let search = KeySearch { field, read: &records.chunk.batch, transformed: &records.batch };
+            let key = records.faults.get(&input).map_or_else(|| search.key(input, Some(shared)), |fault| fault.key);
+            // Only the sink's own transforms may have made it.
+            let key = key.or_else(|| {
+                output.map_or_else(|| faults.get(&input)?.key, |output| key_in(&made.batch, output, field))
+            });
+            Some(key.unwrap_or_else(|| {
+                pass.warn_of_missing_key(field);
+                NULL_KEY
+            }))
+        };
+
+        let mut units: Vec<SinkRecord> = Vec::with_capacity(made.batch.len());
+        for output in 0..made.batch.len() {
+            let shared = made.lineage.input(output);
+            let input = records.lineage.input(shared);
+            if counts(input) && !faults.contains_key(&input) {
+                let part = units.last_mut().filter(|last| last.input == input).map_or(0, |last| {
+                    last.part = last.part.max(1);
+                    last.part + 1
+                });
+                units.push(SinkRecord { input, output: Some(output), part, key: key(input, shared, Some(output)) });
+            }
+        }
+        if !faults.is_empty() {
+            for &input in faults.keys().filter(|&&input| counts(input)) {
+                let shared = records.lineage.outputs_before(input, records.batch.len());
+                units.push(SinkRecord { input, output: None, part: 0, key: key(input, shared, None) });
+            }
+            units.sort_by_key(|unit| unit.input);
+        }
+        let is_early_part = made.batch.as_file_part().is_some_and(|part| !part.last);
+        let (item, records) = (Arc::clone(item), Arc::clone(records));
+        Self { item, records, batch: made.batch, units, end, is_early_part, is_thinned: false, faults }
+    }
+
+    /// Whether the chunk has records after these.
+    pub fn has_rest(&self) -> bool {
+        self.end < self.records.len
+    }
+
+    /// The place of a unit's source record in the pass.
+    pub fn place(&self, unit: &SinkRecord) -> u64 {
+        self.item.start + unit.input as u64
+    }
+
+    pub fn fault(&self, unit: &SinkRecord) -> Option<Error> {
+        unit.output.is_none().then(|| self.faults.get(&unit.input).map(|fault| fault.error.clone())).flatten()
+    }
+
+    /// A replayed record that fails again returns to the list, even if the job now blocks on bad records.
+    pub fn keeps_bad_records(&self, pass: &Pass<'_>) -> bool {
+        // Of a `raw` file that came in parts, only the last is at hand.
+        let is_whole = self.batch.as_file_part().is_none_or(|part| part.offset == 0);
+        is_whole && (pass.on_error == OnError::DeadLetter || self.records.replay.is_some())
+    }
+
+    /// Describes a unit for a dead letter, and takes it out of the count of delivered records.
+    pub fn withdraw(&self, unit: &SinkRecord) -> StoppedRecord {
+        self.records.kept_by_lanes.lock().insert(unit.input);
+        let draft = StoppedRecord::of(&self.records.chunk, unit.input, unit.key);
+        match unit.output {
+            Some(output) => {
+                StoppedRecord { record: Some(self.batch.record(output).to_json()), transformed: true, ..draft }
+            }
+            None => draft,
+        }
+    }
+
+    /// Says where the record that blocks the job is, and the way out.
+    pub fn blocked_at(&self, unit: &SinkRecord, error: Error) -> Error {
+        StoppedRecord::of(&self.records.chunk, unit.input, None).blocked(error)
+    }
+}

@@ -1,0 +1,49 @@
+//! What both kinds of lane do before their sink: its own transforms, and leaving out what it has.
+
+use std::sync::Arc;
+
+use super::chain;
+use super::context::Pass;
+use super::item::{Item, Records};
+use super::marks;
+use super::sink_batch::SinkBatch;
+use super::stuck_keys::StuckKeys;
+use super::tracker::LaneIndex;
+use crate::error::Result;
+use crate::stage::Transform;
+
+/// What both kinds of lane need of their `Lane` during a pass.
+pub struct SinkSide<'a> {
+    pub index: LaneIndex,
+    pub name: &'a str,
+    pub point: &'a str,
+    pub transforms: &'a mut [Box<dyn Transform>],
+    pub stuck: &'a mut StuckKeys,
+    /// Whether the monitor shows what it delivers.
+    pub is_watched: bool,
+    pub was_down: bool,
+    pub has_succeeded: &'a mut bool,
+}
+
+impl SinkSide<'_> {
+    /// The sink's work for `records` from `first` on. It covers at least one, and ends early if it grows large.
+    pub async fn prepare(
+        &mut self,
+        pass: &Pass<'_>,
+        item: &Arc<Item>,
+        records: &Arc<Records>,
+        first: usize,
+    ) -> Result<SinkBatch> {
+        let replayed_for = records.replay.as_ref().and_then(|route| route.sink.as_deref());
+        let is_wanted = replayed_for.is_none_or(|only| only == self.point);
+        let transforms = if is_wanted && !records.is_transformed() { &mut *self.transforms } else { &mut [] };
+        let Records { chunk, batch, lineage, .. } = &**records;
+        let made =
+            chain::apply(transforms, &pass.settings.job, pass.ordering_key, chunk, batch, lineage, first).await?;
+        let mut work = SinkBatch::new(pass, item, records, made, is_wanted.then_some(first));
+        let count = work.units.len();
+        marks::leave_out_marked(pass, self.name, &mut work).await?;
+        work.is_thinned = work.units.len() < count;
+        Ok(work)
+    }
+}

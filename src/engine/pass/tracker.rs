@@ -1,0 +1,210 @@
+//! Turns what the lanes have done into progress that is safe to store.
+//!
+//! The source's progress is folded into a transaction as far as every lane has *written*, so that
+//! batches can be freed. It is given out only as far as every lane is *durable*. The watermark thus never
+//! passes a record that has not succeeded.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::item::{Body, Item, Records};
+use super::mark_keys;
+use crate::connector::source::Naming;
+use crate::state::{KeyRange, Txn, keys};
+
+/// An item, with what its success means for the state.
+pub struct Tracked {
+    pub item: Arc<Item>,
+    /// Where the keys of its positions belong in the job's scope.
+    pub prefix: Arc<[u8]>,
+    /// By place: dead letters and steps of progress, in the job's scope.
+    pub changes: BTreeMap<u64, Txn>,
+    /// Marks that are of no use once it has succeeded.
+    pub spent_marks: Option<KeyRange>,
+}
+
+/// A lane's place among those of its pipeline.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct LaneIndex(pub usize);
+
+#[derive(Clone, Copy, Default)]
+struct Reach {
+    written: u64,
+    durable: u64,
+}
+
+pub struct Tracker {
+    lanes: Vec<Reach>,
+    items: VecDeque<Tracked>,
+    folded: u64,
+    /// Progress up to each place at which some lane has committed, oldest first.
+    closed: VecDeque<(u64, Txn)>,
+    /// Progress since the last of those, up to `folded`.
+    open: Txn,
+    /// The places beyond `folded` at which some lane has committed.
+    cuts: BTreeSet<u64>,
+    /// The first place that cannot succeed in this pass.
+    hole: Option<u64>,
+    marks_prefix: Vec<u8>,
+    counts_deliveries: bool,
+    /// Whether there may be mark_keys, which then have to be removed as they are passed.
+    pub has_marks: bool,
+}
+
+impl Tracker {
+    pub fn new(lanes: usize, marks_prefix: &[u8], counts_deliveries: bool) -> Self {
+        Self {
+            lanes: vec![Reach::default(); lanes],
+            items: VecDeque::new(),
+            folded: 0,
+            closed: VecDeque::new(),
+            open: Txn::default(),
+            cuts: BTreeSet::new(),
+            hole: None,
+            marks_prefix: marks_prefix.to_vec(),
+            counts_deliveries,
+            has_marks: false,
+        }
+    }
+
+    pub fn push(&mut self, tracked: Tracked) {
+        if tracked.item.start < tracked.item.end.min(self.limit()) {
+            self.items.push_back(tracked);
+        }
+    }
+
+    pub fn set_written(&mut self, lane: LaneIndex, place: u64) {
+        self.lanes[lane.0].written = place;
+        self.fold();
+    }
+
+    /// All that `lane` has written is durable.
+    pub fn set_durable(&mut self, lane: LaneIndex) {
+        let place = self.lanes[lane.0].written;
+        self.lanes[lane.0].durable = place;
+        if place <= self.limit() && place > self.durable() {
+            // Others lag, so the progress up to here must be kept apart from what follows.
+            self.cuts.insert(place);
+            self.fold();
+        }
+    }
+
+    /// As `set_written` and `set_durable`, for a lane that never lags behind what it has written.
+    pub fn set_done(&mut self, lane: LaneIndex, place: u64) {
+        self.lanes[lane.0].durable = place;
+        self.set_written(lane, place);
+    }
+
+    /// Nothing from `place` on can succeed in this pass, so there is no need to keep it.
+    pub fn set_hole(&mut self, place: u64) {
+        let limit = place.min(self.limit());
+        self.hole = Some(limit);
+        self.items.retain(|tracked| tracked.item.start < limit);
+        self.cuts.retain(|&cut| cut <= limit);
+        self.closed.retain(|(end, _)| *end <= limit);
+        if self.folded > limit {
+            self.open = Txn::default();
+        }
+    }
+
+    /// `lane` has ended, so all beyond what it has made durable is a hole, if there is any.
+    pub fn set_failed(&mut self, lane: LaneIndex) {
+        self.set_hole(self.lanes[lane.0].durable);
+    }
+
+    pub fn has_hole(&self) -> bool {
+        self.hole.is_some()
+    }
+
+    /// The place up to which every lane is durable.
+    pub fn durable(&self) -> u64 {
+        self.lanes.iter().map(|reach| reach.durable).min().unwrap_or(0).min(self.limit())
+    }
+
+    /// The place up to which `take_durable` has given, or will give, the progress.
+    pub fn safe(&self) -> u64 {
+        if self.folded <= self.durable() { self.folded } else { 0 }
+    }
+
+    /// The memory that progress holds because `lane` has not committed.
+    pub fn bytes_held_by(&self, lane: LaneIndex) -> usize {
+        let durable = self.lanes[lane.0].durable;
+        let closed = self.closed.iter().filter(|(end, _)| *end > durable).map(|(_, txn)| txn.size_bytes());
+        closed.sum::<usize>() + if self.folded > durable { self.open.size_bytes() } else { 0 }
+    }
+
+    pub fn take_durable(&mut self) -> Txn {
+        self.take(self.durable())
+    }
+
+    /// For the intent of a pipeline's only lane: the progress that its commit stands for.
+    pub fn take_written(&mut self) -> Txn {
+        self.take(self.folded)
+    }
+
+    fn take(&mut self, place: u64) -> Txn {
+        let mut taken = Txn::default();
+        while let Some((_, txn)) = self.closed.pop_front_if(|(end, _)| *end <= place) {
+            taken.merge(txn);
+        }
+        if self.folded <= place {
+            taken.merge(std::mem::take(&mut self.open));
+        }
+        taken
+    }
+
+    fn limit(&self) -> u64 {
+        self.hole.unwrap_or(u64::MAX)
+    }
+
+    fn fold(&mut self) {
+        let target = self.lanes.iter().map(|reach| reach.written).min().unwrap_or(0).min(self.limit());
+        while let Some(cut) = self.cuts.first().copied().filter(|&cut| cut <= target.max(self.folded)) {
+            self.cuts.pop_first();
+            self.fold_to(cut);
+            if !self.open.is_empty() {
+                self.closed.push_back((self.folded, std::mem::take(&mut self.open)));
+            }
+        }
+        self.fold_to(target);
+    }
+
+    fn fold_to(&mut self, target: u64) {
+        while self.folded < target {
+            let Some(mut tracked) = self.items.pop_front() else { return };
+            let (start, end) = (tracked.item.start, tracked.item.end);
+            let reached = end.min(target);
+            if let Body::Records(records) = &tracked.item.body {
+                self.advance(records, &tracked.prefix, (self.folded - start) as usize..(reached - start) as usize);
+            }
+            let later = tracked.changes.split_off(&reached);
+            std::mem::replace(&mut tracked.changes, later).into_values().for_each(|txn| self.open.merge(txn));
+            self.folded = reached;
+            if reached < end {
+                self.items.push_front(tracked);
+            } else if let Some(spent) = spent_marks(tracked).filter(|_| self.has_marks) {
+                self.open.clear(spent.under(&self.marks_prefix));
+            }
+        }
+    }
+
+    fn advance(&mut self, records: &Records, prefix: &[u8], inputs: Range<usize>) {
+        let mut own = Txn::default();
+        records.chunk.positions.advance(&records.chunk.batch, inputs.clone(), &mut own);
+        self.open.merge_under(prefix, own);
+        if self.counts_deliveries {
+            self.open.add(keys::DELIVERED, records.delivered(inputs) as i64);
+        }
+    }
+}
+
+fn spent_marks(tracked: Tracked) -> Option<KeyRange> {
+    let Body::Records(records) = &tracked.item.body else { return tracked.spent_marks };
+    match records.chunk.positions.name(&records.chunk.batch, 0) {
+        Naming::Stream { stream, ordinal, .. } => {
+            Some(mark_keys::of_ordinals(stream, ordinal.saturating_sub(mark_keys::PAGE)..ordinal + records.len as u64))
+        }
+        Naming::Row { .. } => None,
+    }
+}
