@@ -131,7 +131,7 @@ impl AtLeastOnceSink for Http {
     }
 
     async fn wait_for_rate_limit(&self) {
-        self.endpoint.wait_for_rate_limit().await;
+        self.endpoint.approach().await;
     }
 
     async fn send(&self, request: &Request) -> Result<()> {
