@@ -1,21 +1,19 @@
 //! `POST /hooks/{job}`, which takes the source's own token and answers 2xx only for what has succeeded.
 
+use axum::Json;
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode, header};
-use axum::routing::post;
-use axum::{Json, Router};
 use serde_json::{Value, json};
 
-use super::Api;
 use super::problem::{Answer, Problem};
 use super::request::{Job, bearer, read_body};
 use crate::error::Class;
 
-pub fn routes() -> Router<Api> {
-    Router::new().route("/hooks/{job}", post(receive))
+pub fn media_types() -> Value {
+    json!({ "application/json": {}, "application/x-ndjson": {}, "text/csv": {}, "application/xml": {} })
 }
 
-async fn receive(job: Answer<Job>, headers: HeaderMap, body: Body) -> Answer<Json<Value>> {
+pub async fn receive(job: Answer<Job>, headers: HeaderMap, body: Body) -> Answer<Json<Value>> {
     // The caller is a stranger so far, and is given no hint of the names of jobs.
     let found = job.ok().and_then(|Job(job)| Some((job.live.as_ref()?.hook.clone()?, job)));
     let (hook, job) = found.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "there is no such webhook"))?;

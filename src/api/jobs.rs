@@ -1,4 +1,4 @@
-//! The routes under `/v1`.
+//! The handlers of the routes that show and steer jobs.
 
 use std::convert::Infallible;
 
@@ -6,13 +6,12 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{AppendHeaders, IntoResponse};
-use axum::routing::{get, post};
-use axum::{Extension, Json, Router};
+use axum::{Extension, Json};
 use futures_util::StreamExt;
 
-use super::Api;
+use super::access::Api;
 use super::client::USER_HEADER;
-use super::problem::Answer;
+use super::problem::{Answer, Problem};
 use super::request::{Job, Parameters};
 use super::server::Caller;
 use crate::control::views::{
@@ -23,52 +22,25 @@ use crate::state::letters::Action;
 
 const MAX_LETTERS: usize = 1000;
 
-pub fn routes() -> Router<Api> {
-    Router::new()
-        .route("/jobs", get(list))
-        .route("/jobs/{job}", get(show))
-        .route("/jobs/{job}/watermark", get(watermark))
-        .route("/jobs/{job}/watermark/reset", post(reset))
-        .route("/jobs/{job}/watermark/history", get(history))
-        .route("/jobs/{job}/explain", get(explain))
-        .route("/jobs/{job}/trigger", post(trigger))
-        .route("/jobs/{job}/pause", post(async |api, job, given| set_paused(api, job, given, true).await))
-        .route("/jobs/{job}/resume", post(async |api, job, given| set_paused(api, job, given, false).await))
-        .route("/jobs/{job}/dead-letters", get(letters))
-        .route(
-            "/jobs/{job}/dead-letters/replay",
-            post(async |api, job, given| handle(api, job, given, Action::Replay).await),
-        )
-        .route(
-            "/jobs/{job}/dead-letters/discard",
-            post(async |api, job, given| handle(api, job, given, Action::Discard).await),
-        )
-        .route("/jobs/{job}/tail", get(tail))
-}
-
-async fn list(State(api): State<Api>, given: Parameters) -> Answer<Json<Vec<JobStatus>>> {
-    given.allow(&[])?;
+pub async fn list(State(api): State<Api>) -> Answer<Json<Vec<JobStatus>>> {
     Ok(Json(api.control.statuses().await?))
 }
 
-async fn show(State(api): State<Api>, Job(job): Job, given: Parameters) -> Answer<Json<JobStatus>> {
-    given.allow(&[])?;
+pub async fn show(State(api): State<Api>, Job(job): Job) -> Answer<Json<JobStatus>> {
     Ok(Json(api.control.status(&job).await?))
 }
 
-async fn watermark(Job(job): Job, given: Parameters) -> Answer<Json<Watermark>> {
-    given.allow(&[])?;
+pub async fn watermark(Job(job): Job) -> Answer<Json<Watermark>> {
     Ok(Json(Watermark { job: job.name().to_owned(), watermark: job.state.watermark().await? }))
 }
 
-async fn reset(
+pub async fn reset(
     State(api): State<Api>,
     Job(job): Job,
     Extension(caller): Extension<Caller>,
     headers: HeaderMap,
     given: Parameters,
 ) -> Answer<Json<ResetOutcome>> {
-    given.allow(&["to", "dry_run"])?;
     let to: String = given.required("to")?;
     if given.flag("dry_run")? {
         return Ok(Json(api.control.dry_run(&job, &to).await?));
@@ -80,29 +52,32 @@ async fn reset(
     Ok(Json(to_the_end(async move { api.control.reset(&job, &to, &who).await }).await?))
 }
 
-async fn history(State(api): State<Api>, Job(job): Job, given: Parameters) -> Answer<Json<History>> {
-    given.allow(&[])?;
+pub async fn history(State(api): State<Api>, Job(job): Job) -> Answer<Json<History>> {
     Ok(Json(api.control.history(&job).await?))
 }
 
-async fn explain(State(api): State<Api>, Job(job): Job, given: Parameters) -> Answer<Json<Explained>> {
-    given.allow(&["item"])?;
+pub async fn explain(State(api): State<Api>, Job(job): Job, given: Parameters) -> Answer<Json<Explained>> {
     Ok(Json(api.control.explain(&job, &given.required::<String>("item")?).await?))
 }
 
-async fn trigger(State(api): State<Api>, Job(job): Job, given: Parameters) -> Answer<(StatusCode, Json<Triggered>)> {
-    given.allow(&["wait"])?;
+pub async fn trigger(
+    State(api): State<Api>,
+    Job(job): Job,
+    given: Parameters,
+) -> Answer<(StatusCode, Json<Triggered>)> {
     let wait = given.flag("wait")?;
     Ok((if wait { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(api.control.trigger(&job, wait).await?)))
 }
 
-async fn set_paused(State(api): State<Api>, Job(job): Job, given: Parameters, paused: bool) -> Answer<Json<Paused>> {
-    given.allow(&[])?;
-    Ok(Json(to_the_end(async move { api.control.set_paused(&job, paused).await }).await?))
+pub async fn pause(State(api): State<Api>, Job(job): Job) -> Answer<Json<Paused>> {
+    Ok(Json(to_the_end(async move { api.control.set_paused(&job, true).await }).await?))
 }
 
-async fn letters(Job(job): Job, given: Parameters) -> Answer<impl IntoResponse> {
-    given.allow(&["after", "limit"])?;
+pub async fn resume(State(api): State<Api>, Job(job): Job) -> Answer<Json<Paused>> {
+    Ok(Json(to_the_end(async move { api.control.set_paused(&job, false).await }).await?))
+}
+
+pub async fn letters(Job(job): Job, given: Parameters) -> Answer<impl IntoResponse> {
     let limit = given.optional("limit")?.unwrap_or(MAX_LETTERS);
     if !(1..=MAX_LETTERS).contains(&limit) {
         return Err(Error::invalid(format!("`limit` must be from 1 to {MAX_LETTERS}")).into());
@@ -117,23 +92,27 @@ async fn letters(Job(job): Job, given: Parameters) -> Answer<impl IntoResponse> 
     Ok((AppendHeaders(next), Json(page.iter().map(|letter| letter.shown(job.name())).collect::<Vec<_>>())))
 }
 
-async fn handle(
-    State(api): State<Api>,
-    Job(job): Job,
-    given: Parameters,
-    action: Action,
-) -> Answer<Json<LettersHandled>> {
-    given.allow(&["id"])?;
+pub async fn replay(State(api): State<Api>, Job(job): Job, given: Parameters) -> Answer<Json<LettersHandled>> {
     let ids = given.list("id")?;
-    Ok(Json(to_the_end(async move { api.control.handle_letters(&job, action, &ids).await }).await?))
+    Ok(Json(to_the_end(async move { api.control.handle_letters(&job, Action::Replay, &ids).await }).await?))
 }
 
-async fn tail(State(api): State<Api>, Job(job): Job, given: Parameters) -> Answer<impl IntoResponse> {
-    given.allow(&[])?;
+pub async fn discard(State(api): State<Api>, Job(job): Job, given: Parameters) -> Answer<Json<LettersHandled>> {
+    let ids = given.list("id")?;
+    Ok(Json(to_the_end(async move { api.control.handle_letters(&job, Action::Discard, &ids).await }).await?))
+}
+
+pub async fn tail(State(api): State<Api>, Job(job): Job) -> Answer<impl IntoResponse> {
     // The comment sends the headers on their way before the first record.
     let opening = futures_util::stream::once(async { Event::default().comment("") });
     let records = api.control.tail(&job)?.map(|record| Event::default().data(record.replace(['\r', '\n'], " ")));
     Ok(Sse::new(opening.chain(records).map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default()))
+}
+
+/// It takes no token, so it does not pass on what the state's database has said.
+pub async fn ready(State(api): State<Api>) -> Answer<&'static str> {
+    let down = || Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the state does not answer");
+    api.control.is_ready().await.then_some("ok\n").ok_or_else(down)
 }
 
 /// A handler is dropped when its client hangs up, which must not leave a change half made.

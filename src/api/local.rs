@@ -10,7 +10,7 @@ use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio_util::io::ReaderStream;
 
-use super::Api;
+use super::access::Api;
 use super::jobs::to_the_end;
 use super::problem::Answer;
 use super::request::Parameters;

@@ -9,7 +9,7 @@ use prometheus_client::encoding::{DescriptorEncoder, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
-use super::Api;
+use super::access::Api;
 use crate::control::views::{JobStatus, Phase};
 
 #[derive(Debug)]

@@ -12,7 +12,7 @@ use bytes::{Bytes, BytesMut};
 use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout_at};
 
-use super::Api;
+use super::access::Api;
 use super::problem::{Answer, Problem};
 use crate::control::Entry;
 use crate::error::{Error, Result};

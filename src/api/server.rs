@@ -139,7 +139,7 @@ impl Server {
         while let Ok(place) = Arc::clone(&room).acquire_owned().await {
             let Some((stream, peer)) = accepted(listener.accept().await).await else { continue };
             let _ = stream.set_nodelay(true);
-            let mut stream = Impatient { stream, stalled: None };
+            let mut stream = WriteTimeout { stream, stalled: None };
             let (server, router) = (self.clone(), router.clone());
             let acceptor = tls.as_ref().map(|tls| tls.acceptor.lock().clone());
             self.tasks.spawn(async move {
@@ -163,8 +163,8 @@ impl Server {
     /// Serves one connection to its end.
     pub(super) async fn answer(self, stream: impl AsyncRead + AsyncWrite + Unpin, router: Router, caller: Caller) {
         let mut http = hyper::server::conn::http1::Builder::new();
-        let patience = matches!(caller, Caller::Network(_)).then_some(HEADER_TIME);
-        http.timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(MAX_HEADER_BYTES);
+        let header_timeout = matches!(caller, Caller::Network(_)).then_some(HEADER_TIME);
+        http.timer(TokioTimer::new()).header_read_timeout(header_timeout).max_buf_size(MAX_HEADER_BYTES);
         let service = TowerToHyperService::new(Router::new().fallback_service(router).layer(Extension(caller)));
         let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service));
         if self.closing.run_until_cancelled(connection.as_mut()).await.is_none() {
@@ -191,18 +191,18 @@ pub(super) async fn accepted<T>(result: io::Result<T>) -> Option<T> {
 }
 
 /// Fails a write that has made no progress for `STALL_TIME`.
-struct Impatient<S> {
+struct WriteTimeout<S> {
     stream: S,
     stalled: Option<Pin<Box<Sleep>>>,
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Impatient<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for WriteTimeout<S> {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_read(context, buffer)
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Impatient<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for WriteTimeout<S> {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         if let Poll::Ready(written) = Pin::new(&mut self.stream).poll_write(context, bytes) {
             self.stalled = None;

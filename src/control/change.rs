@@ -15,7 +15,7 @@ use crate::state::job::Nudge;
 use crate::state::letters::Action;
 
 /// How long `pause` waits for what is in flight.
-const PAUSE_PATIENCE: Duration = Duration::from_secs(5);
+const PAUSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Control {
     pub async fn reset(&self, job: &Entry, to: &str, who: &str) -> Result<ResetOutcome> {
@@ -52,7 +52,7 @@ impl Control {
         if self.mode != Mode::Command {
             tracing::info!(job = job.name(), "{}", if paused { "paused" } else { "resumed" });
         }
-        let until = Instant::now() + PAUSE_PATIENCE;
+        let until = Instant::now() + PAUSE_TIMEOUT;
         while paused && job.held().is_some_and(|live| live.shown().polling.is_some()) && Instant::now() < until {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }

@@ -2,13 +2,11 @@
 
 use std::path::PathBuf;
 
-use futures_util::StreamExt;
-use futures_util::stream::{self, BoxStream};
-use tokio::sync::broadcast::error::RecvError;
+use futures_util::stream::BoxStream;
 
 use super::change::lone_source;
 use super::views::{Explained, History, Preview};
-use super::{Control, Entry, Live, plan, relay};
+use super::{Control, Entry, plan, relay};
 use crate::config::OnError;
 use crate::connector::source::{Explanation, Verdict};
 use crate::engine::Previewed;
@@ -99,23 +97,10 @@ impl Control {
     /// A sample of the records being delivered, as JSON. It ends when the job stops here.
     pub fn tail(&self, job: &Entry) -> Result<BoxStream<'static, String>> {
         Ok(match self.runner(job)? {
-            Some(live) => sample(live),
+            Some(live) => live.sample(),
             None => relay::tail(self.state.clone(), job.name().to_owned()),
         })
     }
-}
-
-pub(super) fn sample(live: &Live) -> BoxStream<'static, String> {
-    let records = stream::unfold(live.monitor.tail(), |mut records| async {
-        loop {
-            match records.recv().await {
-                Ok(record) => return Some((record.to_string(), records)),
-                Err(RecvError::Lagged(_)) => {}
-                Err(RecvError::Closed) => return None,
-            }
-        }
-    });
-    records.take_until(live.retired.clone().cancelled_owned()).boxed()
 }
 
 /// The first of the records under `prefix` that belong to `item`, and their number.

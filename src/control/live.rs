@@ -4,7 +4,10 @@
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
 use parking_lot::Mutex;
+use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 
@@ -18,22 +21,22 @@ pub struct Live {
     pub hook: Option<Arc<dyn Hook>>,
     /// Cancelled when the runner is to end for good.
     pub retired: CancellationToken,
-    /// Rings when something has been asked.
-    pub bell: Notify,
-    desk: Mutex<Desk>,
+    /// Notified when there is a request.
+    pub wake: Notify,
+    exchange: Mutex<Exchange>,
 }
 
 #[derive(Default)]
-struct Desk {
-    shown: Shown,
-    asked: Asked,
+struct Exchange {
+    shown: RunnerStatus,
+    requests: Requests,
     /// Stops the poll under way.
     interrupt: Option<CancellationToken>,
 }
 
 /// The runner's part of a job's status.
 #[derive(Clone, Default)]
-pub struct Shown {
+pub struct RunnerStatus {
     pub is_held: bool,
     /// When the poll under way began, and what the monitor had counted by then.
     pub polling: Option<(DateTime<Utc>, u64)>,
@@ -45,7 +48,7 @@ pub struct Shown {
 }
 
 #[derive(Default)]
-pub struct Asked {
+pub struct Requests {
     /// The state was changed from outside, and has to be read again.
     pub changed: bool,
     pub poll: bool,
@@ -55,53 +58,53 @@ pub struct Asked {
 
 impl Live {
     pub fn new(monitor: Arc<Monitor>, hook: Option<Arc<dyn Hook>>, retired: CancellationToken) -> Arc<Self> {
-        Arc::new(Self { monitor, hook, retired, bell: Notify::new(), desk: Mutex::default() })
+        Arc::new(Self { monitor, hook, retired, wake: Notify::new(), exchange: Mutex::default() })
     }
 
-    pub fn shown(&self) -> Shown {
-        self.desk.lock().shown.clone()
+    pub fn shown(&self) -> RunnerStatus {
+        self.exchange.lock().shown.clone()
     }
 
     pub fn is_held(&self) -> bool {
-        self.desk.lock().shown.is_held
+        self.exchange.lock().shown.is_held
     }
 
     /// Those who wait for a poll here are let go with the job.
     pub fn set_held(&self, is_held: bool) {
-        let mut desk = self.desk.lock();
-        desk.shown.is_held = is_held;
+        let mut exchange = self.exchange.lock();
+        exchange.shown.is_held = is_held;
         if !is_held {
-            desk.shown.next_poll = None;
-            desk.asked.waiters.clear();
+            exchange.shown.next_poll = None;
+            exchange.requests.waiters.clear();
         }
     }
 
     pub fn set_next_poll(&self, time: Option<DateTime<Utc>>) {
-        self.desk.lock().shown.next_poll = time;
+        self.exchange.lock().shown.next_poll = time;
     }
 
     pub fn set_stale(&self, cause: Option<String>) {
-        self.desk.lock().shown.stale = cause;
+        self.exchange.lock().shown.stale = cause;
     }
 
     /// A change also stops the poll under way, which began on the old state.
     pub fn nudge(&self, nudge: Nudge) {
-        let mut desk = self.desk.lock();
+        let mut exchange = self.exchange.lock();
         match nudge {
-            Nudge::Poll => desk.asked.poll = true,
+            Nudge::Poll => exchange.requests.poll = true,
             Nudge::Changed => {
-                desk.asked.changed = true;
-                desk.interrupt.iter().for_each(CancellationToken::cancel);
+                exchange.requests.changed = true;
+                exchange.interrupt.iter().for_each(CancellationToken::cancel);
             }
         }
-        self.bell.notify_one();
+        self.wake.notify_one();
     }
 
     /// Asks for a poll. `None` if the job stopped or was paused before that had ended.
     pub async fn poll_and_wait(&self) -> Option<Outcome> {
         let (waiter, outcome) = oneshot::channel();
         {
-            let waiters = &mut self.desk.lock().asked.waiters;
+            let waiters = &mut self.exchange.lock().requests.waiters;
             waiters.retain(|waiter| !waiter.is_closed());
             waiters.push(waiter);
         }
@@ -113,25 +116,39 @@ impl Live {
         }
     }
 
-    pub fn take_asked(&self) -> Asked {
-        std::mem::take(&mut self.desk.lock().asked)
+    /// Some of the records being delivered, as JSON, until the runner ends.
+    pub(super) fn sample(&self) -> BoxStream<'static, String> {
+        let records = stream::unfold(self.monitor.tail(), |mut records| async {
+            loop {
+                match records.recv().await {
+                    Ok(record) => return Some((record.to_string(), records)),
+                    Err(RecvError::Lagged(_)) => {}
+                    Err(RecvError::Closed) => return None,
+                }
+            }
+        });
+        records.take_until(self.retired.clone().cancelled_owned()).boxed()
+    }
+
+    pub fn take_requests(&self) -> Requests {
+        std::mem::take(&mut self.exchange.lock().requests)
     }
 
     /// Gives the token that stops the poll, or `None` if there is a change to look at first.
     pub fn begin_poll(&self) -> Option<CancellationToken> {
-        let mut desk = self.desk.lock();
-        if desk.asked.changed {
+        let mut exchange = self.exchange.lock();
+        if exchange.requests.changed {
             return None;
         }
-        desk.shown.polling = Some((Utc::now(), self.monitor.sent()));
-        Some(desk.interrupt.insert(self.retired.child_token()).clone())
+        exchange.shown.polling = Some((Utc::now(), self.monitor.sent()));
+        Some(exchange.interrupt.insert(self.retired.child_token()).clone())
     }
 
     pub fn end_poll(&self, has_failed: bool) {
-        let mut desk = self.desk.lock();
-        desk.interrupt = None;
-        desk.shown.polling = None;
-        desk.shown.polls += 1;
-        desk.shown.failed_polls += u64::from(has_failed);
+        let mut exchange = self.exchange.lock();
+        exchange.interrupt = None;
+        exchange.shown.polling = None;
+        exchange.shown.polls += 1;
+        exchange.shown.failed_polls += u64::from(has_failed);
     }
 }

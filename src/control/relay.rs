@@ -1,6 +1,6 @@
 //! In a cluster, carries `trigger --wait` and `tail` to the node that runs the job, through the state.
 //!
-//! The asker leaves a wish. That node takes it, and fills a one-place mailbox whenever the asker has
+//! The asker leaves a request. That node takes it, and fills a one-place mailbox whenever the asker has
 //! emptied it. Each side gives up on one that has gone quiet. No record depends on any of this.
 
 use std::sync::Arc;
@@ -12,44 +12,44 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
 use super::views::Outcome;
-use super::{Control, Live, inspect};
+use super::{Control, Live};
 use crate::error::{Error, Result};
 use crate::state::codec::decode;
 use crate::state::{Durability, KeyRange, Scope, State, Txn, keys, random_hex};
 
-const WISHES: &[u8] = b"wish/";
+const REQUESTS: &[u8] = b"wish/";
 const MAILBOXES: &[u8] = b"mailbox/";
-const PACE: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// Longer than a job takes to move from a dead node.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 const MOST_RECORDS: usize = 30;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-enum Wish {
+enum RelayRequest {
     Poll,
     Tail,
 }
 
 #[derive(Serialize, Deserialize)]
-enum Mail {
-    /// Without records, it says only that the wish is being served.
+enum RelayReply {
+    /// Without records, it says only that the request is being served.
     Sample(Vec<String>),
     Polled(Option<Outcome>),
 }
 
-struct Line {
+struct Mailbox {
     scope: Scope,
     id: String,
 }
 
-impl Line {
+impl Mailbox {
     fn new(state: &State, id: String) -> Self {
         Self { scope: state.root().nested(keys::RELAY), id }
     }
 
-    async fn open(state: &State, job: &str, wish: Wish) -> Result<Self> {
-        let line = Self::new(state, random_hex::<8>()?);
-        line.put(WISHES, &(job, wish)).await.map(|()| line)
+    async fn open(state: &State, job: &str, request: RelayRequest) -> Result<Self> {
+        let mailbox = Self::new(state, random_hex::<8>()?);
+        mailbox.put(REQUESTS, &(job, request)).await.map(|()| mailbox)
     }
 
     async fn put(&self, place: &[u8], value: &impl Serialize) -> Result<()> {
@@ -65,26 +65,26 @@ impl Line {
     }
 
     /// Waits until the mailbox is full or empty, as wanted. `None` if the other side has gone quiet.
-    async fn wait(&self, full: bool) -> Result<Option<Option<Mail>>> {
-        let until = Instant::now() + PATIENCE;
+    async fn wait(&self, full: bool) -> Result<Option<Option<RelayReply>>> {
+        let until = Instant::now() + TIMEOUT;
         while Instant::now() < until {
-            let mail: Option<Mail> = self.scope.load(&keys::named(MAILBOXES, &self.id)).await?;
-            if mail.is_some() == full {
-                return Ok(Some(mail));
+            let reply: Option<RelayReply> = self.scope.load(&keys::named(MAILBOXES, &self.id)).await?;
+            if reply.is_some() == full {
+                return Ok(Some(reply));
             }
-            sleep(PACE / 2).await;
+            sleep(POLL_INTERVAL / 2).await;
         }
         Ok(None)
     }
 
-    async fn receive(&self) -> Result<Option<Mail>> {
-        let mail = self.wait(true).await?.flatten();
-        self.clear(if mail.is_some() { MAILBOXES } else { WISHES }).await.map(|()| mail)
+    async fn receive(&self) -> Result<Option<RelayReply>> {
+        let reply = self.wait(true).await?.flatten();
+        self.clear(if reply.is_some() { MAILBOXES } else { REQUESTS }).await.map(|()| reply)
     }
 
     /// False if the asker has gone.
-    async fn send(&self, mail: &Mail) -> Result<bool> {
-        self.put(MAILBOXES, mail).await?;
+    async fn send(&self, reply: &RelayReply) -> Result<bool> {
+        self.put(MAILBOXES, reply).await?;
         match self.wait(false).await? {
             Some(_) => Ok(true),
             None => self.clear(MAILBOXES).await.map(|()| false),
@@ -93,11 +93,11 @@ impl Line {
 }
 
 pub(super) async fn poll(state: &State, job: &str) -> Result<Outcome> {
-    let line = Line::open(state, job, Wish::Poll).await?;
+    let mailbox = Mailbox::open(state, job, RelayRequest::Poll).await?;
     loop {
-        match line.receive().await? {
-            Some(Mail::Sample(_)) => {}
-            Some(Mail::Polled(Some(outcome))) => return Ok(outcome),
+        match mailbox.receive().await? {
+            Some(RelayReply::Sample(_)) => {}
+            Some(RelayReply::Polled(Some(outcome))) => return Ok(outcome),
             _ => {
                 return Err(Error::outage(format!("no node has finished a poll of job \"{job}\""))
                     .with_help("see `tidepoll status`"));
@@ -109,15 +109,17 @@ pub(super) async fn poll(state: &State, job: &str) -> Result<Outcome> {
 /// Follows the job from node to node, and ends if none runs it.
 pub(super) fn tail(state: State, job: String) -> BoxStream<'static, String> {
     let samples =
-        stream::unfold((state, job, None), |(state, job, mut line): (State, String, Option<Line>)| async move {
+        stream::unfold((state, job, None), |(state, job, mut mailbox): (State, String, Option<Mailbox>)| async move {
             loop {
-                let is_new = line.is_none();
-                let open = match line.take() {
+                let is_new = mailbox.is_none();
+                let open = match mailbox.take() {
                     Some(open) => open,
-                    None => Line::open(&state, &job, Wish::Tail).await.ok()?,
+                    None => Mailbox::open(&state, &job, RelayRequest::Tail).await.ok()?,
                 };
                 match open.receive().await.ok()? {
-                    Some(Mail::Sample(records)) => return Some((stream::iter(records), (state, job, Some(open)))),
+                    Some(RelayReply::Sample(records)) => {
+                        return Some((stream::iter(records), (state, job, Some(open))));
+                    }
                     _ if is_new => return None,
                     _ => {}
                 }
@@ -126,50 +128,50 @@ pub(super) fn tail(state: State, job: String) -> BoxStream<'static, String> {
     samples.flatten().boxed()
 }
 
-/// Serves the wishes for the jobs that this node runs, for as long as it is awaited.
+/// Serves the requests for the jobs that this node runs, for as long as it is awaited.
 pub async fn serve(control: Arc<Control>) {
     while control.state.is_clustered() {
-        if let Err(error) = take_wishes(&control).await {
+        if let Err(error) = take_requests(&control).await {
             tracing::debug!("cannot read what other nodes ask: {error}");
         }
-        sleep(PACE * 2).await;
+        sleep(POLL_INTERVAL * 2).await;
     }
 }
 
-async fn take_wishes(control: &Control) -> Result<()> {
-    for (id, wish) in control.state.root().nested(keys::RELAY).nested(WISHES).all(KeyRange::prefix([])).await? {
-        let (job, wish): (String, Wish) = decode(&wish)?;
+async fn take_requests(control: &Control) -> Result<()> {
+    for (id, request) in control.state.root().nested(keys::RELAY).nested(REQUESTS).all(KeyRange::prefix([])).await? {
+        let (job, request): (String, RelayRequest) = decode(&request)?;
         let Some(live) = control.job(&job).ok().and_then(|job| job.held().cloned()) else { continue };
-        let line = Line::new(&control.state, String::from_utf8_lossy(&id).into_owned());
-        line.clear(WISHES).await?;
-        tokio::spawn(async move { grant(&line, wish, &live).await });
+        let mailbox = Mailbox::new(&control.state, String::from_utf8_lossy(&id).into_owned());
+        mailbox.clear(REQUESTS).await?;
+        tokio::spawn(async move { answer(&mailbox, request, &live).await });
     }
     Ok(())
 }
 
-async fn grant(line: &Line, wish: Wish, live: &Live) -> Result<()> {
+async fn answer(mailbox: &Mailbox, request: RelayRequest, live: &Live) -> Result<()> {
     let mut outcome = None;
-    match wish {
-        Wish::Poll => {
+    match request {
+        RelayRequest::Poll => {
             let mut polled = std::pin::pin!(live.poll_and_wait());
             outcome = loop {
-                match tokio::time::timeout(PATIENCE / 4, &mut polled).await {
+                match tokio::time::timeout(TIMEOUT / 4, &mut polled).await {
                     Ok(outcome) => break outcome,
-                    Err(_) if line.send(&Mail::Sample(Vec::new())).await? => {}
+                    Err(_) if mailbox.send(&RelayReply::Sample(Vec::new())).await? => {}
                     Err(_) => return Ok(()),
                 }
             };
         }
-        Wish::Tail => {
-            let mut records = inspect::sample(live).fuse();
+        RelayRequest::Tail => {
+            let mut records = live.sample().fuse();
             while live.is_held() {
-                sleep(PACE).await;
+                sleep(POLL_INTERVAL).await;
                 let ready = std::iter::from_fn(|| records.next().now_or_never().flatten());
-                if !line.send(&Mail::Sample(ready.take(MOST_RECORDS).collect())).await? {
+                if !mailbox.send(&RelayReply::Sample(ready.take(MOST_RECORDS).collect())).await? {
                     return Ok(());
                 }
             }
         }
     }
-    line.send(&Mail::Polled(outcome)).await.map(drop)
+    mailbox.send(&RelayReply::Polled(outcome)).await.map(drop)
 }

@@ -1,8 +1,7 @@
-//! Sleeps until a time on the wall clock, which a monotonic timer would miss after a suspend or a
-//! change of the clock.
+//! Wakes a runner at a cron time, which is on the wall clock: a monotonic timer would miss it after a suspend.
 //!
-//! tokio-cron-scheduler wakes the sleeper, from a one-shot job. It counts in whole seconds and may be
-//! a second off or drop a job, so the last stretch is timed here, and the clock is always read again.
+//! The trigger is a one-shot job of tokio-cron-scheduler, which fires within half a second after its time, and never
+//! before it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,42 +10,53 @@ use chrono::{DateTime, Utc};
 use tokio::sync::{Notify, OnceCell};
 use tokio_cron_scheduler::{Job, JobScheduler, JobSchedulerError};
 
-const LAST_STRETCH: Duration = Duration::from_secs(3);
-/// Bounds the delay that a dropped job, or a clock that was set back, can cause.
-const LONGEST_NAP: Duration = Duration::from_secs(60);
+/// How often a waiting runner reads the clock, to notice that it was set back, or that the scheduler dropped a job.
+const CLOCK_CHECK: Duration = Duration::from_secs(5);
 
-/// The scheduler starts at the first use, so a daemon without a cron job does not pay for its ticks.
+/// Starts at its first use, so a daemon without a cron job does not pay for its ticks.
 #[derive(Default)]
-pub struct Alarms(OnceCell<JobScheduler>);
+pub struct Scheduler(OnceCell<JobScheduler>);
 
-impl Alarms {
-    /// Rings `bell` shortly before `time`. Nothing happens if the bell has been dropped by then.
-    pub async fn set(&self, time: DateTime<Utc>, bell: &Arc<Notify>) {
-        let Some(wait) = left_until(time).checked_sub(LAST_STRETCH) else { return };
-        let bell = Arc::downgrade(bell);
-        let armed = async {
-            let job =
-                Job::new_one_shot(wait, move |_, _| bell.upgrade().into_iter().for_each(|bell| bell.notify_one()))?;
-            self.0.get_or_try_init(start).await?.add(job).await
+impl Scheduler {
+    async fn add(&self, job: Job) -> Result<(), JobSchedulerError> {
+        let start = async || {
+            let scheduler = JobScheduler::new_with_channel_size(2048).await?;
+            scheduler.start().await.map(|()| scheduler)
         };
-        if let Ok(Err(error)) = tokio::time::timeout(Duration::from_secs(1), armed).await {
-            tracing::debug!("the cron scheduler took no job, so a timer stands in: {error}");
-        }
+        self.0.get_or_try_init(start).await?.add(job).await.map(drop)
     }
 }
 
-async fn start() -> Result<JobScheduler, JobSchedulerError> {
-    let scheduler = JobScheduler::new_with_channel_size(2048).await?;
-    scheduler.start().await?;
-    Ok(scheduler)
+#[derive(Default)]
+pub struct Alarm {
+    time: Option<DateTime<Utc>>,
+    fired: Arc<Notify>,
 }
 
-/// Returns at `time` or before it, so the caller reads the clock again. `bell` is the one that was given
-/// to `Alarms::set`.
-pub async fn nap_towards(time: DateTime<Utc>, bell: &Notify) {
-    let _ = tokio::time::timeout(left_until(time).min(LONGEST_NAP), bell.notified()).await;
+impl Alarm {
+    /// Replaces the time that was set before.
+    pub async fn set(&mut self, scheduler: &Scheduler, time: DateTime<Utc>) {
+        if self.time.replace(time) == Some(time) {
+            return;
+        }
+        self.fired = Arc::default();
+        let fired = Arc::downgrade(&self.fired);
+        let fire = move |_, _| fired.upgrade().into_iter().for_each(|fired| fired.notify_one());
+        // The scheduler adds whole seconds to the start of the current second.
+        let seconds = u64::try_from(time.timestamp() - Utc::now().timestamp()).unwrap_or(0);
+        let added = async { scheduler.add(Job::new_one_shot(Duration::from_secs(seconds), fire)?).await };
+        if let Ok(Err(error)) = tokio::time::timeout(Duration::from_secs(1), added).await {
+            tracing::debug!("the cron scheduler took no job, so this poll may be some seconds late: {error}");
+        }
+    }
+
+    /// May also return before the time, so the caller reads the clock.
+    pub async fn fired(&self) {
+        let _ = tokio::time::timeout(CLOCK_CHECK, self.fired.notified()).await;
+    }
 }
 
-fn left_until(time: DateTime<Utc>) -> Duration {
-    (time - Utc::now()).to_std().unwrap_or_default()
+/// Returns at `time` or before it, so the caller reads the clock.
+pub async fn sleep_towards(time: DateTime<Utc>) {
+    tokio::time::sleep((time - Utc::now()).to_std().unwrap_or_default().min(CLOCK_CHECK)).await;
 }

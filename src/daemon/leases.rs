@@ -27,7 +27,7 @@ const DEAD_AFTER: Duration = Duration::from_secs(8);
 const GIVE_UP_AFTER: Duration = Duration::from_secs(6);
 
 /// The right to run a job. Dropping it hands the job over, so stop the poll first.
-pub struct Tenure {
+pub struct Lease {
     /// Cancelled when the job is to stop here: it is moving to another node, or the state is out of reach.
     pub ended: CancellationToken,
     /// What other nodes and commands ask of the job. Never yields on a RocksDB state.
@@ -45,7 +45,7 @@ impl Drop for WakeOnDrop {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Stay {
+pub enum NodeKind {
     /// Takes its share of the jobs.
     Daemon,
     /// `run --once`: takes only jobs that no live node holds, and is given none.
@@ -54,21 +54,21 @@ pub enum Stay {
 
 /// Cheap to clone.
 #[derive(Clone)]
-pub struct Leases(Option<Arc<Shared>>);
+pub struct Leases(Option<Arc<Membership>>);
 
-struct Shared {
-    jobs: Mutex<BTreeMap<String, Seat>>,
+struct Membership {
+    jobs: Mutex<BTreeMap<String, Slot>>,
     changed: Arc<Notify>,
     leaving: CancellationToken,
     task: Mutex<Option<JoinHandle<()>>>,
 }
 
-enum Seat {
-    Wanted(oneshot::Sender<Option<Tenure>>),
+enum Slot {
+    Wanted(oneshot::Sender<Option<Lease>>),
     Held { ended: CancellationToken, nudges: mpsc::UnboundedSender<Nudge> },
 }
 
-impl Seat {
+impl Slot {
     fn is_in_use(&self) -> bool {
         match self {
             Self::Wanted(answer) => !answer.is_closed(),
@@ -79,11 +79,11 @@ impl Seat {
 
 impl Leases {
     /// Joins the cluster, if the state is a cluster's. Otherwise every job is granted at once and for good.
-    pub fn join(state: &State, stay: Stay) -> Result<Self> {
+    pub fn join(state: &State, kind: NodeKind) -> Result<Self> {
         if !state.is_clustered() {
             return Ok(Self(None));
         }
-        let shared = Arc::new(Shared {
+        let membership = Arc::new(Membership {
             jobs: Mutex::default(),
             changed: Arc::default(),
             leaving: CancellationToken::new(),
@@ -93,38 +93,38 @@ impl Leases {
         let node = Node {
             id: format!("{}-{}", host.trim(), random_hex::<4>()?),
             root: state.root(),
-            shared: Arc::clone(&shared),
-            stay,
+            membership: Arc::clone(&membership),
+            kind,
             beats: 0,
             heard_at: Instant::now(),
             peers: HashMap::new(),
             offered: BTreeMap::new(),
         };
-        *shared.task.lock() = Some(tokio::spawn(node.run()));
-        Ok(Self(Some(shared)))
+        *membership.task.lock() = Some(tokio::spawn(node.run()));
+        Ok(Self(Some(membership)))
     }
 
-    /// Waits until this node is to run `job`; until then the job is `standby`. Ask again as soon as a tenure
-    /// is dropped. May be dropped while it waits. `None` only under `Stay::Once`: a live node runs the job.
-    pub async fn acquire(&self, job: &str) -> Option<Tenure> {
-        let Some(shared) = &self.0 else {
+    /// Waits until this node is to run `job`; until then the job is `standby`. Ask again as soon as a lease
+    /// is dropped. May be dropped while it waits. `None` only under `NodeKind::Once`: a live node runs the job.
+    pub async fn acquire(&self, job: &str) -> Option<Lease> {
+        let Some(membership) = &self.0 else {
             let (sender, nudges) = mpsc::unbounded_channel();
-            return Some(Tenure { ended: CancellationToken::new(), nudges, _local: Some(sender), _wake: None });
+            return Some(Lease { ended: CancellationToken::new(), nudges, _local: Some(sender), _wake: None });
         };
         let (answer, answered) = oneshot::channel();
-        shared.jobs.lock().insert(job.to_owned(), Seat::Wanted(answer));
-        shared.changed.notify_one();
+        membership.jobs.lock().insert(job.to_owned(), Slot::Wanted(answer));
+        membership.changed.notify_one();
         match answered.await {
-            Ok(tenure) => tenure,
+            Ok(lease) => lease,
             Err(_) => std::future::pending().await,
         }
     }
 
-    /// Hands all jobs over at once. Call it when every tenure has been dropped.
+    /// Hands all jobs over at once. Call it when every lease has been dropped.
     pub async fn leave(&self) {
-        let Some(shared) = &self.0 else { return };
-        shared.leaving.cancel();
-        let task = shared.task.lock().take();
+        let Some(membership) = &self.0 else { return };
+        membership.leaving.cancel();
+        let task = membership.task.lock().take();
         if let Some(task) = task {
             let _ = tokio::time::timeout(GIVE_UP_AFTER, task).await;
         }
@@ -148,20 +148,20 @@ struct Peer {
 struct Node {
     id: String,
     root: Scope,
-    shared: Arc<Shared>,
-    stay: Stay,
+    membership: Arc<Membership>,
+    kind: NodeKind,
     beats: u64,
     /// When the last heartbeat that was stored was sent.
     heard_at: Instant,
     peers: HashMap<String, Peer>,
-    /// When each job was last wanted or held. It stays on offer for a moment, between two tenures.
+    /// When each job was last wanted or held. It stays on offer for a moment, between two leases.
     offered: BTreeMap<String, Instant>,
 }
 
 impl Node {
     async fn run(mut self) {
-        let (shared, mut is_failing) = (Arc::clone(&self.shared), false);
-        while !shared.leaving.is_cancelled() {
+        let (membership, mut is_failing) = (Arc::clone(&self.membership), false);
+        while !membership.leaving.is_cancelled() {
             let deadline = (self.heard_at + GIVE_UP_AFTER).max(Instant::now() + BEAT * 4);
             let problem = match tokio::time::timeout_at(deadline, self.round()).await {
                 Ok(result) => result.err().map(|error| error.to_string()),
@@ -177,14 +177,14 @@ impl Node {
                 // The others could not beat either, so their silence proves nothing.
                 self.peers.clear();
                 if self.heard_at.elapsed() >= GIVE_UP_AFTER {
-                    shared.jobs.lock().values().for_each(end);
+                    membership.jobs.lock().values().for_each(end);
                 }
             }
             tokio::select! {
                 () = tokio::time::sleep(BEAT) => {}
                 // A moment for the other jobs that start or stop along with this one.
-                () = shared.changed.notified() => tokio::time::sleep(Duration::from_millis(10)).await,
-                () = shared.leaving.cancelled() => {}
+                () = membership.changed.notified() => tokio::time::sleep(Duration::from_millis(10)).await,
+                () = membership.leaving.cancelled() => {}
             }
         }
         // Leases of a node that is not listed are free.
@@ -212,16 +212,16 @@ impl Node {
         let spread = spread(&offers, &holders);
 
         let mine = holders.iter().filter(|(_, holder)| **holder == self.id).map(|(job, _)| job.clone());
-        let jobs: BTreeSet<String> = self.shared.jobs.lock().keys().cloned().chain(mine).collect();
+        let jobs: BTreeSet<String> = self.membership.jobs.lock().keys().cloned().chain(mine).collect();
         for job in &jobs {
-            let is_due_here = self.stay == Stay::Once || spread.get(job.as_str()) == Some(&self.id.as_str());
-            self.tend(job, holders.get(job).map(String::as_str), is_due_here).await?;
+            let is_due_here = self.kind == NodeKind::Once || spread.get(job.as_str()) == Some(&self.id.as_str());
+            self.assign(job, holders.get(job).map(String::as_str), is_due_here).await?;
         }
 
         for (key, value) in entries.iter().filter(|(key, _)| key.starts_with(keys::NUDGES)) {
             let (job, nudge): (String, Nudge) = decode(value)?;
-            let nudges = match self.shared.jobs.lock().get(&job) {
-                Some(Seat::Held { nudges, ended }) if !ended.is_cancelled() => nudges.clone(),
+            let nudges = match self.membership.jobs.lock().get(&job) {
+                Some(Slot::Held { nudges, ended }) if !ended.is_cancelled() => nudges.clone(),
                 _ => continue,
             };
             // Removed first, so that one which comes meanwhile is covered by this one.
@@ -236,9 +236,9 @@ impl Node {
     async fn beat(&mut self) -> Result<()> {
         let now = Instant::now();
         {
-            let mut jobs = self.shared.jobs.lock();
-            jobs.retain(|_, seat| seat.is_in_use());
-            if self.stay == Stay::Daemon {
+            let mut jobs = self.membership.jobs.lock();
+            jobs.retain(|_, slot| slot.is_in_use());
+            if self.kind == NodeKind::Daemon {
                 self.offered.extend(jobs.keys().map(|job| (job.clone(), now)));
             }
         }
@@ -277,16 +277,16 @@ impl Node {
     }
 
     /// Brings one job a step nearer to where it is due.
-    async fn tend(&self, job: &str, holder: Option<&str>, is_due_here: bool) -> Result<()> {
+    async fn assign(&self, job: &str, holder: Option<&str>, is_due_here: bool) -> Result<()> {
         let is_mine = holder == Some(self.id.as_str());
-        let is_wanted = match self.shared.jobs.lock().get(job).filter(|seat| seat.is_in_use()) {
-            Some(seat @ Seat::Held { .. }) => {
+        let is_wanted = match self.membership.jobs.lock().get(job).filter(|slot| slot.is_in_use()) {
+            Some(slot @ Slot::Held { .. }) => {
                 if !is_mine || !is_due_here {
-                    end(seat);
+                    end(slot);
                 }
                 return Ok(());
             }
-            seat => seat.is_some(),
+            slot => slot.is_some(),
         };
         let other = holder.filter(|_| !is_mine).and_then(|id| self.peers.get(id));
         if is_wanted && is_due_here && other.is_none() {
@@ -295,7 +295,7 @@ impl Node {
             }
         } else if is_mine {
             self.swap(job, holder, None).await?;
-        } else if self.stay == Stay::Once && other.is_some_and(|peer| peer.is_proven) {
+        } else if self.kind == NodeKind::Once && other.is_some_and(|peer| peer.is_proven) {
             self.answer(job, false);
         }
         Ok(())
@@ -315,19 +315,19 @@ impl Node {
     }
 
     fn answer(&self, job: &str, is_granted: bool) {
-        let mut jobs = self.shared.jobs.lock();
-        let Some(Seat::Wanted(answer)) = jobs.remove(job) else { return };
-        let tenure = is_granted.then(|| {
+        let mut jobs = self.membership.jobs.lock();
+        let Some(Slot::Wanted(answer)) = jobs.remove(job) else { return };
+        let lease = is_granted.then(|| {
             let (ended, (sender, nudges)) = (CancellationToken::new(), mpsc::unbounded_channel());
-            jobs.insert(job.to_owned(), Seat::Held { ended: ended.clone(), nudges: sender });
-            Tenure { ended, nudges, _local: None, _wake: Some(WakeOnDrop(Arc::clone(&self.shared.changed))) }
+            jobs.insert(job.to_owned(), Slot::Held { ended: ended.clone(), nudges: sender });
+            Lease { ended, nudges, _local: None, _wake: Some(WakeOnDrop(Arc::clone(&self.membership.changed))) }
         });
-        let _ = answer.send(tenure);
+        let _ = answer.send(lease);
     }
 }
 
-fn end(seat: &Seat) {
-    if let Seat::Held { ended, .. } = seat {
+fn end(slot: &Slot) {
+    if let Slot::Held { ended, .. } = slot {
         ended.cancel();
     }
 }

@@ -7,6 +7,7 @@ mod leases;
 pub mod once;
 mod roster;
 mod runner;
+mod services;
 pub mod signals;
 pub mod systemd;
 mod timetable;
@@ -18,41 +19,26 @@ use std::sync::{Arc, OnceLock};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::alarm::Alarms;
-use self::leases::{Leases, Stay};
+use self::alarm::Scheduler;
+use self::leases::{Leases, NodeKind};
 use self::roster::Ready;
 pub use self::roster::{Roster, Selection};
 use self::runner::Runner;
+use self::services::Services;
 use crate::blocking;
 use crate::control::{Control, Entry, relay};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::job_file;
 use crate::job_file::Loaded;
-
-/// What all runners use.
-struct Shared {
-    leases: Leases,
-    alarms: Alarms,
-    stop: CancellationToken,
-    failure: OnceLock<Error>,
-}
-
-impl Shared {
-    /// The state cannot be written, so the whole daemon stops.
-    fn fail(&self, error: Error) {
-        let _ = self.failure.set(error);
-        self.stop.cancel();
-    }
-}
 
 pub struct Daemon {
     control: Arc<Control>,
     path: PathBuf,
     chosen: Selection,
-    shared: Arc<Shared>,
+    services: Arc<Services>,
     tasks: TaskTracker,
     /// By job name: held by the runner that may poll.
-    seats: HashMap<String, Arc<tokio::sync::Mutex<()>>>,
+    locks: HashMap<String, Arc<tokio::sync::Mutex<()>>>,
 }
 
 impl Daemon {
@@ -66,20 +52,20 @@ impl Daemon {
     ) -> Result<Self> {
         let (entries, ready) = roster.enlist(control.state(), &chosen, &stop).await?;
         control.set_jobs(entries);
-        let leases = Leases::join(control.state(), Stay::Daemon)?;
+        let leases = Leases::join(control.state(), NodeKind::Daemon)?;
         let tasks = TaskTracker::new();
         tasks.spawn(stop.clone().run_until_cancelled_owned(relay::serve(Arc::clone(&control))));
-        let shared = Arc::new(Shared { leases, alarms: Alarms::default(), stop, failure: OnceLock::new() });
-        let mut daemon = Self { control, path, chosen, shared, tasks, seats: HashMap::new() };
+        let services = Arc::new(Services { leases, scheduler: Scheduler::default(), stop, failure: OnceLock::new() });
+        let mut daemon = Self { control, path, chosen, services, tasks, locks: HashMap::new() };
         ready.into_iter().for_each(|job| daemon.spawn(job));
         Ok(daemon)
     }
 
     fn spawn(&mut self, Ready { entry, live, job }: Ready) {
-        let seat = Arc::clone(self.seats.entry(entry.name().to_owned()).or_default());
-        let runner = Runner { entry, live, job, shared: Arc::clone(&self.shared) };
+        let lock = Arc::clone(self.locks.entry(entry.name().to_owned()).or_default());
+        let runner = Runner { entry, live, job, services: Arc::clone(&self.services) };
         self.tasks.spawn(async move {
-            let _seat = seat.lock().await;
+            let _held = lock.lock().await;
             runner.run().await;
         });
     }
@@ -109,7 +95,7 @@ impl Daemon {
         let (started, broken) = (roster.plans.len(), roster.broken.len());
         roster.broken.retain(|file| !kept.values().any(|old| old.file() == file.file));
 
-        let (entries, ready) = roster.enlist(self.control.state(), &self.chosen, &self.shared.stop).await?;
+        let (entries, ready) = roster.enlist(self.control.state(), &self.chosen, &self.services.stop).await?;
         let mut stopped = 0;
         for (name, live) in before.iter().filter_map(|old| Some((old.name(), old.live.as_ref()?))) {
             live.set_stale(stale.remove(name));
@@ -120,7 +106,7 @@ impl Daemon {
         }
         let unchanged = kept.len();
         self.control.set_jobs(entries.into_iter().chain(kept.into_values()));
-        self.seats.retain(|_, seat| Arc::strong_count(seat) > 1);
+        self.locks.retain(|_, lock| Arc::strong_count(lock) > 1);
         ready.into_iter().for_each(|job| self.spawn(job));
         tracing::info!(started, stopped, unchanged, broken, "reloaded the job files");
         Ok(())
@@ -128,11 +114,11 @@ impl Daemon {
 
     /// Finishes what is in flight, and hands a cluster's jobs over.
     pub async fn stop(self) -> Result<()> {
-        self.shared.stop.cancel();
+        self.services.stop.cancel();
         self.tasks.close();
         self.tasks.wait().await;
-        self.shared.leases.leave().await;
-        self.shared.failure.get().cloned().map_or(Ok(()), Err)
+        self.services.leases.leave().await;
+        self.services.failure.get().cloned().map_or(Ok(()), Err)
     }
 }
 

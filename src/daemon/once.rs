@@ -3,9 +3,9 @@
 use futures_util::{StreamExt, stream};
 
 use super::lateness::Lateness;
-use super::leases::{Leases, Stay};
+use super::leases::{Leases, NodeKind};
 use super::roster::Ready;
-use super::runner::{attend, report};
+use super::runner::{drive, report};
 use crate::control::views::Outcome;
 use crate::engine;
 use crate::error::{Error, Result};
@@ -22,7 +22,7 @@ pub enum Ending {
     Elsewhere,
 }
 
-struct Errand {
+struct JobRun {
     ready: Ready,
     total: engine::Outcome,
     skipped: Option<Ending>,
@@ -30,16 +30,16 @@ struct Errand {
 
 /// Gives each job's name and ending, by name.
 pub async fn run(state: &State, jobs: Vec<Ready>) -> Result<Vec<(String, Ending)>> {
-    let leases = Leases::join(state, Stay::Once)?;
-    let errands = jobs.into_iter().map(|ready| Errand { ready, total: engine::Outcome::default(), skipped: None });
+    let leases = Leases::join(state, NodeKind::Once)?;
+    let runs = jobs.into_iter().map(|ready| JobRun { ready, total: engine::Outcome::default(), skipped: None });
     let (mut readers, others): (Vec<_>, Vec<_>) =
-        errands.partition(|errand| errand.is(|job| job.source.kind.settings.reads_queue()));
+        runs.partition(|run| run.is(|job| job.source.kind.settings.reads_queue()));
     // The readers of queues go last, and again while they feed each other, so that one run takes a
     // record to the end of a chain of jobs.
     let others = round(others, &leases).await?;
-    let passed_on = |errands: &[Errand]| -> u64 {
+    let passed_on = |runs: &[JobRun]| -> u64 {
         let feeds_queue = |job: &JobConfig| job.sinks.iter().any(|sink| sink.kind.settings.writes_queue());
-        errands.iter().filter(|errand| errand.is(feeds_queue)).map(|errand| errand.total.delivered).sum()
+        runs.iter().filter(|run| run.is(feeds_queue)).map(|run| run.total.delivered).sum()
     };
     for _ in 0..readers.len() {
         let before = passed_on(&readers);
@@ -51,7 +51,7 @@ pub async fn run(state: &State, jobs: Vec<Ready>) -> Result<Vec<(String, Ending)
     leases.leave().await;
 
     let mut endings = Vec::new();
-    for Errand { ready, total, skipped } in others.into_iter().chain(readers) {
+    for JobRun { ready, total, skipped } in others.into_iter().chain(readers) {
         let polled = Ending::Polled(report(&ready.entry, &total).await);
         endings.push((ready.entry.name().to_owned(), skipped.unwrap_or(polled)));
     }
@@ -59,24 +59,24 @@ pub async fn run(state: &State, jobs: Vec<Ready>) -> Result<Vec<(String, Ending)
     Ok(endings)
 }
 
-async fn round(errands: Vec<Errand>, leases: &Leases) -> Result<Vec<Errand>> {
-    let start = |mut errand: Errand| {
+async fn round(runs: Vec<JobRun>, leases: &Leases) -> Result<Vec<JobRun>> {
+    let start = |mut run: JobRun| {
         let leases = leases.clone();
         tokio::spawn(async move {
-            if errand.total.error.is_none()
-                && let Err(error) = errand.drain(&leases).await
+            if run.total.error.is_none()
+                && let Err(error) = run.drain(&leases).await
             {
-                errand.total.error = Some(error);
+                run.total.error = Some(error);
             }
-            errand.ready.live.set_held(false);
-            errand
+            run.ready.live.set_held(false);
+            run
         })
     };
-    let ended: Vec<_> = stream::iter(errands).map(start).buffer_unordered(JOBS_AT_ONCE).collect().await;
-    ended.into_iter().map(|errand| errand.map_err(Error::fatal)).collect()
+    let ended: Vec<_> = stream::iter(runs).map(start).buffer_unordered(JOBS_AT_ONCE).collect().await;
+    ended.into_iter().map(|run| run.map_err(Error::fatal)).collect()
 }
 
-impl Errand {
+impl JobRun {
     fn is(&self, test: impl Fn(&JobConfig) -> bool) -> bool {
         self.ready.entry.config().is_ok_and(test)
     }
@@ -85,16 +85,16 @@ impl Errand {
         let Ready { entry, live, job } = &mut self.ready;
         let interrupted =
             || Error::outage("it was stopped before its end").with_help("run it again, and it goes on from there");
-        let tenure = live.retired.run_until_cancelled(leases.acquire(entry.name())).await.ok_or_else(interrupted)?;
-        let Some(mut tenure) = tenure else {
+        let lease = live.retired.run_until_cancelled(leases.acquire(entry.name())).await.ok_or_else(interrupted)?;
+        let Some(mut lease) = lease else {
             self.skipped = Some(Ending::Elsewhere);
             return Ok(());
         };
         live.set_held(true);
         // A pause or a reset stops the poll, and after a reset it is made again.
         loop {
-            live.take_asked();
-            if live.retired.is_cancelled() || tenure.ended.is_cancelled() {
+            live.take_requests();
+            if live.retired.is_cancelled() || lease.ended.is_cancelled() {
                 return Err(interrupted());
             }
             if entry.state.is_paused().await? {
@@ -103,7 +103,7 @@ impl Errand {
             }
             let Some(stop) = live.begin_poll() else { continue };
             job.hurry();
-            let outcome = attend(job.drain(&stop), &stop, live, &mut tenure).await;
+            let outcome = drive(job.drain(&stop), &stop, live, &mut lease).await;
             live.end_poll(outcome.error.is_some());
             self.total.delivered += outcome.delivered;
             self.total.dead_letters += outcome.dead_letters;

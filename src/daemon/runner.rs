@@ -1,7 +1,6 @@
 //! One job's task in the daemon: waits for a reason to poll, and polls. Being one task, it never has
 //! two polls under way. While it waits it holds no thread and no buffer.
 
-use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,10 +9,11 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use super::alarm::{self, Alarm};
 use super::lateness::Lateness;
-use super::leases::Tenure;
-use super::timetable::{Appointment, Timetable};
-use super::{Shared, alarm};
+use super::leases::Lease;
+use super::services::Services;
+use super::timetable::{NextCronTime, Timetable};
 use crate::config::Schedule;
 use crate::control::{Entry, Live, views};
 use crate::engine::{Job, Outcome};
@@ -25,38 +25,38 @@ pub struct Runner {
     pub entry: Arc<Entry>,
     pub live: Arc<Live>,
     pub job: Job,
-    pub shared: Arc<Shared>,
+    pub services: Arc<Services>,
 }
 
-/// What the runner knows during one tenure.
-struct Agenda {
+/// What the runner knows during one lease.
+struct Pending {
     timetable: Timetable,
-    /// The appointment that the state holds.
-    kept: Option<Appointment>,
+    /// The cron time that the state holds.
+    kept: Option<NextCronTime>,
     lateness: Option<Lateness>,
     is_paused: bool,
     /// Until then, only a person can start a poll.
     not_before: Instant,
     /// There is a reason to poll that no whole poll has served yet.
-    is_owed: bool,
+    is_due: bool,
     is_asked: bool,
     retry_at: Option<Instant>,
     waiters: Vec<oneshot::Sender<views::Outcome>>,
-    /// The cron time for which the alarm is set, and its bell.
-    alarm: (Option<DateTime<Utc>>, Arc<Notify>),
+    alarm: Alarm,
 }
 
 impl Runner {
     /// Returns once the runner is retired.
     pub async fn run(mut self) {
-        let (entry, live, shared) = (Arc::clone(&self.entry), Arc::clone(&self.live), Arc::clone(&self.shared));
+        let (entry, live, services) = (Arc::clone(&self.entry), Arc::clone(&self.live), Arc::clone(&self.services));
         let Ok(config) = entry.config() else { return };
         let (not_before, wake) = (Instant::now() + config.start_delay, self.job.watch());
-        while let Some(Some(mut tenure)) = live.retired.run_until_cancelled(shared.leases.acquire(entry.name())).await {
+        while let Some(Some(mut lease)) = live.retired.run_until_cancelled(services.leases.acquire(entry.name())).await
+        {
             live.set_held(true);
-            if let Err(error) = self.serve(config, &mut tenure, &wake, not_before).await {
+            if let Err(error) = self.serve(config, &mut lease, &wake, not_before).await {
                 if error.class() == Class::Fatal {
-                    shared.fail(error.at(format!("job \"{}\"", entry.name())));
+                    services.fail(error.at(format!("job \"{}\"", entry.name())));
                 } else {
                     tracing::warn!(job = entry.name(), "its state cannot be read, so it waits: {error}");
                     live.retired.run_until_cancelled(tokio::time::sleep(Duration::from_secs(5))).await;
@@ -66,64 +66,58 @@ impl Runner {
         }
     }
 
-    async fn serve(
-        &mut self,
-        config: &JobConfig,
-        tenure: &mut Tenure,
-        wake: &Notify,
-        not_before: Instant,
-    ) -> Result<()> {
-        let mut agenda = Box::pin(self.agenda(config, not_before)).await?;
-        while !self.live.retired.is_cancelled() && !tenure.ended.is_cancelled() {
-            let asked = self.live.take_asked();
-            agenda.is_asked |= asked.poll;
-            agenda.waiters.extend(asked.waiters);
+    async fn serve(&mut self, config: &JobConfig, lease: &mut Lease, wake: &Notify, not_before: Instant) -> Result<()> {
+        let mut pending = Box::pin(self.load(config, not_before)).await?;
+        while !self.live.retired.is_cancelled() && !lease.ended.is_cancelled() {
+            let asked = self.live.take_requests();
+            pending.is_asked |= asked.poll;
+            pending.waiters.extend(asked.waiters);
             if asked.changed {
-                Box::pin(self.look_again(config, &mut agenda)).await?;
+                Box::pin(self.look_again(config, &mut pending)).await?;
             }
-            if agenda.wants_poll() {
-                Box::pin(self.poll(tenure, &mut agenda)).await?;
+            if pending.wants_poll() {
+                Box::pin(self.poll(lease, &mut pending)).await?;
             }
-            if let Some(lateness) = &mut agenda.lateness {
+            if let Some(lateness) = &mut pending.lateness {
                 Box::pin(lateness.review(&self.entry, &mut self.job)).await;
             }
-            if !agenda.is_paused && (agenda.is_asked || (agenda.is_owed && not_before <= Instant::now())) {
+            if !pending.is_paused && (pending.is_asked || (pending.is_due && not_before <= Instant::now())) {
                 tokio::task::yield_now().await;
             } else {
-                self.rest(tenure, wake, &mut agenda).await;
+                self.wait(lease, wake, &mut pending).await;
             }
         }
         Ok(())
     }
 
-    async fn agenda(&mut self, config: &JobConfig, not_before: Instant) -> Result<Agenda> {
+    async fn load(&mut self, config: &JobConfig, not_before: Instant) -> Result<Pending> {
         let (stored, kept) =
             (self.entry.state.stored().await?, self.entry.state.scope().load(keys::APPOINTMENT).await?);
-        let mut agenda = Agenda {
+        let mut pending = Pending {
             timetable: Timetable::new(&config.schedule, kept.as_ref(), Utc::now()),
             kept,
             lateness: Lateness::load(&self.entry).await?,
             is_paused: stored.paused,
             not_before,
             // Whatever the schedule, a job goes on trying what has failed.
-            is_owed: self.job.is_live() || stored.report.trouble.is_some() || self.has_replays().await?,
+            is_due: self.job.is_live() || stored.report.trouble.is_some() || self.has_replays().await?,
             is_asked: false,
             retry_at: None,
             waiters: Vec::new(),
-            alarm: Default::default(),
+            alarm: Alarm::default(),
         };
-        self.keep_appointment(&mut agenda).await?;
-        Ok(agenda)
+        self.store_cron_time(&mut pending).await?;
+        Ok(pending)
     }
 
     /// After a pause, a resume, a reset or a replay.
-    async fn look_again(&mut self, config: &JobConfig, agenda: &mut Agenda) -> Result<()> {
-        agenda.is_paused = self.entry.state.is_paused().await?;
-        agenda.lateness = Lateness::load(&self.entry).await?;
+    async fn look_again(&mut self, config: &JobConfig, pending: &mut Pending) -> Result<()> {
+        pending.is_paused = self.entry.state.is_paused().await?;
+        pending.lateness = Lateness::load(&self.entry).await?;
         self.job.hurry();
         // A job on a cron or on `manual` keeps to that, unless it has unfinished work.
         let is_eager = self.job.is_live() || matches!(config.schedule, Schedule::Every(_));
-        agenda.is_owed |= is_eager || agenda.retry_at.is_some() || self.has_replays().await?;
+        pending.is_due |= is_eager || pending.retry_at.is_some() || self.has_replays().await?;
         Ok(())
     }
 
@@ -131,15 +125,15 @@ impl Runner {
         Ok(!self.entry.state.scope().scan(&KeyRange::prefix(keys::REPLAYS), 1).await?.is_empty())
     }
 
-    async fn poll(&mut self, tenure: &mut Tenure, agenda: &mut Agenda) -> Result<()> {
+    async fn poll(&mut self, lease: &mut Lease, pending: &mut Pending) -> Result<()> {
         let Some(stop) = self.live.begin_poll() else { return Ok(()) };
-        if agenda.is_asked {
+        if pending.is_asked {
             self.job.hurry();
         }
-        let outcome = attend(self.job.poll(&stop), &stop, &self.live, tenure).await;
+        let outcome = drive(self.job.poll(&stop), &stop, &self.live, lease).await;
         self.live.end_poll(outcome.error.is_some());
-        agenda.retry_at = outcome.retry_at;
-        if let Some(lateness) = agenda.lateness.as_mut().filter(|_| outcome.delivered > 0) {
+        pending.retry_at = outcome.retry_at;
+        if let Some(lateness) = pending.lateness.as_mut().filter(|_| outcome.delivered > 0) {
             lateness.note_delivery();
         }
         if let Some(error) = outcome.error.as_ref().filter(|error| error.class() == Class::Fatal) {
@@ -148,54 +142,55 @@ impl Runner {
         if stop.is_cancelled() {
             return Ok(());
         }
-        (agenda.is_owed, agenda.is_asked) = (false, false);
+        (pending.is_due, pending.is_asked) = (false, false);
         if outcome.error.is_none() {
-            self.keep_appointment(agenda).await?;
+            self.store_cron_time(pending).await?;
         }
-        if !agenda.waiters.is_empty() {
+        if !pending.waiters.is_empty() {
             let shown = report(&self.entry, &outcome).await;
-            agenda.waiters.drain(..).for_each(|waiter| drop(waiter.send(shown.clone())));
+            pending.waiters.drain(..).for_each(|waiter| drop(waiter.send(shown.clone())));
         }
         Ok(())
     }
 
-    async fn keep_appointment(&mut self, agenda: &mut Agenda) -> Result<()> {
-        let appointment = agenda.timetable.appointment();
-        if appointment != agenda.kept {
+    async fn store_cron_time(&mut self, pending: &mut Pending) -> Result<()> {
+        let next_cron_time = pending.timetable.next_cron_time();
+        if next_cron_time != pending.kept {
             let mut txn = Txn::default();
-            match &appointment {
-                Some(appointment) => txn.save(keys::APPOINTMENT, appointment),
+            match &next_cron_time {
+                Some(next_cron_time) => txn.save(keys::APPOINTMENT, next_cron_time),
                 None => txn.delete(keys::APPOINTMENT),
             }
             self.entry.state.scope().commit(txn, Durability::Logged).await?;
-            agenda.kept = appointment;
+            pending.kept = next_cron_time;
         }
         Ok(())
     }
 
     /// Waits until there may be something to do.
-    async fn rest(&mut self, tenure: &mut Tenure, wake: &Notify, agenda: &mut Agenda) {
-        let (instant, cron_time) = agenda.next();
+    async fn wait(&mut self, lease: &mut Lease, wake: &Notify, pending: &mut Pending) {
+        let (instant, cron_time) = pending.next();
         let in_wall_time = |instant: Instant| Utc::now() + instant.saturating_duration_since(Instant::now());
         self.live.set_next_poll(instant.map(in_wall_time).into_iter().chain(cron_time).min());
-        if let Some(time) = cron_time.filter(|time| agenda.alarm.0.replace(*time) != Some(*time)) {
-            Box::pin(self.shared.alarms.set(time, &agenda.alarm.1)).await;
+        if let Some(time) = cron_time {
+            Box::pin(pending.alarm.set(&self.services.scheduler, time)).await;
         }
-        let time = cron_time.into_iter().chain(agenda.lateness.as_ref().and_then(Lateness::next_review)).min();
+        let review = pending.lateness.as_ref().and_then(Lateness::next_review);
         tokio::select! {
             biased;
             () = when(instant.map(sleep_until)) => {}
-            () = when(time.map(|time| alarm::nap_towards(time, &agenda.alarm.1))) => {}
-            () = wake.notified() => agenda.is_owed = true,
-            () = self.live.bell.notified() => {}
-            Some(nudge) = tenure.nudges.recv() => self.live.nudge(nudge),
-            () = tenure.ended.cancelled() => {}
+            () = when(cron_time.map(|_| pending.alarm.fired())) => {}
+            () = when(review.map(alarm::sleep_towards)) => {}
+            () = wake.notified() => pending.is_due = true,
+            () = self.live.wake.notified() => {}
+            Some(nudge) = lease.nudges.recv() => self.live.nudge(nudge),
+            () = lease.ended.cancelled() => {}
             () = self.live.retired.cancelled() => {}
         }
     }
 }
 
-impl Agenda {
+impl Pending {
     fn wants_poll(&mut self) -> bool {
         if self.is_paused {
             self.is_asked = false;
@@ -203,12 +198,12 @@ impl Agenda {
             return false;
         }
         let now = Instant::now();
-        self.is_owed |= self.retry_at.is_some_and(|at| at <= now);
+        self.is_due |= self.retry_at.is_some_and(|at| at <= now);
         if self.not_before > now {
             return self.is_asked;
         }
-        self.is_owed |= self.timetable.take_due(Utc::now());
-        self.is_owed || self.is_asked
+        self.is_due |= self.timetable.take_due(Utc::now());
+        self.is_due || self.is_asked
     }
 
     /// When to look again, by the steady clock and by the wall clock.
@@ -226,24 +221,24 @@ impl Agenda {
 async fn when(event: Option<impl Future<Output = ()>>) {
     match event {
         Some(event) => event.await,
-        None => pending().await,
+        None => std::future::pending().await,
     }
 }
 
-/// Drives a poll to its end. Meanwhile it passes on what other nodes ask, and stops the poll if the tenure ends.
-pub async fn attend(
+/// Drives a poll to its end. Meanwhile it passes on what other nodes ask, and stops the poll if the lease ends.
+pub async fn drive(
     poll: impl Future<Output = Outcome>,
     stop: &CancellationToken,
     live: &Live,
-    tenure: &mut Tenure,
+    lease: &mut Lease,
 ) -> Outcome {
     let mut poll = std::pin::pin!(poll);
     loop {
         tokio::select! {
             biased;
             outcome = &mut poll => return outcome,
-            () = tenure.ended.cancelled(), if !stop.is_cancelled() => stop.cancel(),
-            Some(nudge) = tenure.nudges.recv() => live.nudge(nudge),
+            () = lease.ended.cancelled(), if !stop.is_cancelled() => stop.cancel(),
+            Some(nudge) = lease.nudges.recv() => live.nudge(nudge),
         }
     }
 }

@@ -9,10 +9,10 @@ use tokio::time::Instant;
 
 use crate::config::{Cron, Schedule};
 
-/// A clock that is set back by less than this repeats no cron time.
-const CLOCK_SLACK: Duration = Duration::from_secs(3600);
+/// A clock that is set back by less than this repeats no cron time. After a larger step, the cron follows the clock.
+const CLOCK_SLACK: Duration = Duration::from_secs(60);
 
-/// Jobs on an interval of a second or more wake on a shared beat, since many polls at once cost far less than
+/// Jobs on an interval of a second or more wake on a services beat, since many polls at once cost far less than
 /// each alone.
 const BEAT: Duration = Duration::from_millis(50);
 static FIRST_BEAT: LazyLock<Instant> = LazyLock::new(Instant::now);
@@ -20,7 +20,7 @@ static FIRST_BEAT: LazyLock<Instant> = LazyLock::new(Instant::now);
 /// The first cron time that no poll has served yet. It is kept in the state, so that a time which
 /// passes while no daemon runs is made up, and one that was served is not served again.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Appointment {
+pub struct NextCronTime {
     /// With its zone. Another cron starts afresh.
     cron: String,
     at: Option<DateTime<Utc>>,
@@ -33,7 +33,7 @@ pub enum Timetable {
 }
 
 impl Timetable {
-    pub fn new(schedule: &Schedule, kept: Option<&Appointment>, now: DateTime<Utc>) -> Self {
+    pub fn new(schedule: &Schedule, kept: Option<&NextCronTime>, now: DateTime<Utc>) -> Self {
         match schedule {
             Schedule::Every(period) => Self::Every { period: *period, next: Instant::now() },
             Schedule::Cron(cron) => {
@@ -51,7 +51,7 @@ impl Timetable {
                 *next = Some(*next + *period).filter(|next| *next > Instant::now()).unwrap_or(Instant::now() + *period);
             }
             Self::Cron { cron, next } if next.is_some_and(|next| next <= now) => *next = cron.after(now),
-            // A time that was set under a clock that ran far ahead must not silence the job until then.
+            // A time that was set under a clock that ran ahead must not silence the job until then.
             Self::Cron { cron, next }
                 if cron.after(now + CLOCK_SLACK).zip(*next).is_some_and(|(sane, next)| next > sane) =>
             {
@@ -73,9 +73,9 @@ impl Timetable {
         if let Self::Cron { next, .. } = self { *next } else { None }
     }
 
-    pub fn appointment(&self) -> Option<Appointment> {
+    pub fn next_cron_time(&self) -> Option<NextCronTime> {
         if let Self::Cron { cron, next } = self {
-            Some(Appointment { cron: cron.to_string(), at: *next })
+            Some(NextCronTime { cron: cron.to_string(), at: *next })
         } else {
             None
         }

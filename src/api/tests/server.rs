@@ -9,7 +9,7 @@ async fn after_hanging_up(request: &str) -> String {
     client.write_all(request.as_bytes()).await.unwrap();
     let router = Router::new().route("/", get(async || "x".repeat(10_000)));
     let caller = Caller::Network(([127, 0, 0, 1], 1).into());
-    let served = Server::default().answer(Impatient { stream, stalled: None }, router, caller);
+    let served = Server::default().answer(WriteTimeout { stream, stalled: None }, router, caller);
     timeout(Duration::from_secs(3600), served).await.expect("the server never hung up");
     let mut answer = String::new();
     client.read_to_string(&mut answer).await.unwrap();

@@ -45,10 +45,10 @@ fn days_without_a_daemon_become_one_poll() {
     assert!(!first.take_due(time("2026-06-01T12:00:00Z")));
 
     let back = time("2026-06-05T09:00:00Z");
-    let mut second = Timetable::new(&daily, first.appointment().as_ref(), back);
+    let mut second = Timetable::new(&daily, first.next_cron_time().as_ref(), back);
     assert_eq!((second.take_due(back), second.take_due(back)), (true, false));
-    assert!(!Timetable::new(&daily, second.appointment().as_ref(), back).take_due(back));
-    assert!(!Timetable::new(&schedule("0 3 * * *"), first.appointment().as_ref(), back).take_due(back));
+    assert!(!Timetable::new(&daily, second.next_cron_time().as_ref(), back).take_due(back));
+    assert!(!Timetable::new(&schedule("0 3 * * *"), first.next_cron_time().as_ref(), back).take_due(back));
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn a_daily_job_runs_once_a_day_through_both_clock_changes_and_restarts() {
         let now = time("2026-01-01T00:00:00Z") + Duration::from_secs(step * 1200);
         let mut timetable = Timetable::new(&daily, kept.as_ref(), now);
         polls += u32::from(timetable.take_due(now));
-        kept = timetable.appointment();
+        kept = timetable.next_cron_time();
     }
     assert_eq!(polls, 365);
 }
@@ -66,8 +66,18 @@ fn a_daily_job_runs_once_a_day_through_both_clock_changes_and_restarts() {
 #[test]
 fn a_clock_that_ran_years_ahead_does_not_silence_the_job() {
     let daily = schedule("30 2 * * *");
-    let kept = Timetable::new(&daily, None, time("2036-06-01T12:00:00Z")).appointment();
+    let kept = Timetable::new(&daily, None, time("2036-06-01T12:00:00Z")).next_cron_time();
     let mut mended = Timetable::new(&daily, kept.as_ref(), time("2026-06-01T12:00:00Z"));
     assert!(!mended.take_due(time("2026-06-01T12:00:00Z")));
     assert_eq!(mended.next_time(), Some(time("2026-06-02T00:30:00Z")));
+}
+
+#[test]
+fn a_cron_follows_a_clock_that_is_set_back_an_hour_but_repeats_nothing_after_a_small_step() {
+    let each_minute = schedule("* * * * *");
+    for (corrected, next) in [("12:00:10", "12:01:00"), ("12:55:10", "12:56:00"), ("12:59:50", "13:01:00")] {
+        let mut timetable = Timetable::new(&each_minute, None, time("2026-06-01T13:00:10Z"));
+        assert!(!timetable.take_due(time(&format!("2026-06-01T{corrected}Z"))));
+        assert_eq!(timetable.next_time(), Some(time(&format!("2026-06-01T{next}Z"))));
+    }
 }

@@ -12,9 +12,9 @@ use tokio::time::Instant;
 use url::{Url, form_urlencoded};
 
 use super::address::{parse_fixed, shown};
-use super::settings::Auth;
+use super::headers::secret_header;
+use super::settings::{Auth, Settings};
 use super::transport::{Reply, Transport};
-use super::{Settings, secret_header};
 use crate::config::Secret;
 use crate::error::{Error, Result};
 use crate::net::redact::{Redactor, percent_encode};

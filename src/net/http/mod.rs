@@ -4,39 +4,29 @@
 
 mod address;
 mod auth;
+mod headers;
 mod pace;
 mod settings;
 mod transport;
 
-use std::collections::BTreeMap;
-use std::path::Path;
-
 use bytes::Bytes;
-use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue, LOCATION};
+use reqwest::header::{AUTHORIZATION, HeaderMap, LOCATION};
 use reqwest::{Method, StatusCode};
 use url::Url;
 
 pub use self::address::{Address, shown};
 use self::auth::Credentials;
+pub use self::headers::header_name;
+use self::headers::parse_headers;
 use self::pace::Pace;
-pub use self::settings::Auth;
+pub use self::settings::{Auth, Settings};
 pub use self::transport::Reply;
 use self::transport::Transport;
 use super::redact::Redactor;
-use crate::config::{Context, Secret};
+use crate::config::Context;
 use crate::error::{Error, Result};
 
 const MOST_REDIRECTS: usize = 10;
-
-/// The keys that sources and sinks share.
-pub struct Settings<'a> {
-    pub address: &'a Address,
-    pub password: Option<&'a Secret>,
-    pub headers: &'a BTreeMap<String, Secret>,
-    pub auth: Option<&'a Auth>,
-    pub rate_limit: Option<&'a str>,
-    pub ca_file: Option<&'a Path>,
-}
 
 #[derive(Clone)]
 pub struct Call {
@@ -113,7 +103,7 @@ impl Endpoint {
         let at_home = same_host(&self.home, &call.url);
         let mut renewed = false;
         loop {
-            self.pace.turn().await.map_err(|error| error.at(shown(&call.url)))?;
+            self.pace.wait().await.map_err(|error| error.at(shown(&call.url)))?;
             let mut headers = call.headers.clone();
             if at_home {
                 headers.extend(self.headers.clone());
@@ -190,35 +180,6 @@ fn same_host(home: &Url, url: &Url) -> bool {
     home.host() == url.host()
         && home.port() == url.port()
         && (home.scheme() == url.scheme() || (url.scheme() == "https" && url.port().is_none()))
-}
-
-pub fn header_name(name: &str) -> Result<HeaderName> {
-    let parsed = HeaderName::try_from(name)
-        .map_err(|_| Error::setting("headers", format!("{name:?} cannot be the name of a header")))?;
-    if matches!(parsed.as_str(), "content-length" | "transfer-encoding") {
-        return Err(Error::setting("headers", format!("tidepoll sets {name} itself")));
-    }
-    Ok(parsed)
-}
-
-fn parse_headers(headers: &BTreeMap<String, Secret>, redactor: &mut Redactor) -> Result<HeaderMap> {
-    let mut parsed = HeaderMap::new();
-    for (name, value) in headers {
-        let (key, text) = (header_name(name)?, value.expose().trim());
-        if !matches!(key.as_str(), "accept" | "content-type" | "user-agent") {
-            // A server may echo the token of `Bearer TOKEN` alone.
-            [text, text.rsplit([' ', '=']).next().unwrap_or(text)].into_iter().for_each(|part| redactor.hide(part));
-        }
-        parsed.insert(key, secret_header(text).map_err(|error| error.under(name).under("headers"))?);
-    }
-    Ok(parsed)
-}
-
-fn secret_header(text: &str) -> Result<HeaderValue> {
-    let mut value = HeaderValue::from_bytes(text.as_bytes())
-        .map_err(|_| Error::invalid("a header cannot hold a line break or another control character"))?;
-    value.set_sensitive(true);
-    Ok(value)
 }
 
 #[cfg(test)]

@@ -13,14 +13,14 @@ const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Pace {
     gap: Duration,
-    next: Turnstile,
+    next: NextStart,
     /// Lets requests through at the same rate before they begin, so that they hardly wait at `next`.
-    lobby: Turnstile,
+    early: NextStart,
     held_until: parking_lot::Mutex<Option<Instant>>,
 }
 
 /// When it next opens. Requests queue for the lock, so they pass in the order that they came.
-type Turnstile = tokio::sync::Mutex<Instant>;
+type NextStart = tokio::sync::Mutex<Instant>;
 
 impl Pace {
     pub fn new(rate_limit: Option<&str>) -> Result<Self> {
@@ -30,21 +30,21 @@ impl Pace {
                     .with_help("write it as requests/period, such as \"100/1m\" or \"5/s\"")
             })
         })?;
-        Ok(Self { gap, next: Instant::now().into(), lobby: Instant::now().into(), held_until: None.into() })
+        Ok(Self { gap, next: Instant::now().into(), early: Instant::now().into(), held_until: None.into() })
     }
 
     /// Comes just before a request is sent.
-    pub async fn turn(&self) -> Result<()> {
+    pub async fn wait(&self) -> Result<()> {
         self.pass(&self.next).await
     }
 
-    /// Does the waiting for a later `turn`, at a time when the request can still be called off.
+    /// Does the waiting for a later `wait`, at a time when the request can still be called off.
     pub async fn approach(&self) {
-        // `turn` reports a long hold.
-        let _ = self.pass(&self.lobby).await;
+        // `wait` reports a long hold.
+        let _ = self.pass(&self.early).await;
     }
 
-    async fn pass(&self, turnstile: &Turnstile) -> Result<()> {
+    async fn pass(&self, turnstile: &NextStart) -> Result<()> {
         if self.gap.is_zero() {
             return self.sit_out_hold().await;
         }

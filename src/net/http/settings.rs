@@ -1,11 +1,23 @@
-//! How a job signs in to an HTTP server.
+//! How a job reaches an HTTP server, and signs in.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::address::Address;
 use crate::config::{Names, Secret};
+
+/// The keys that sources and sinks share.
+pub struct Settings<'a> {
+    pub address: &'a Address,
+    pub password: Option<&'a Secret>,
+    pub headers: &'a BTreeMap<String, Secret>,
+    pub auth: Option<&'a Auth>,
+    pub rate_limit: Option<&'a str>,
+    pub ca_file: Option<&'a Path>,
+}
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "lowercase", deny_unknown_fields)]

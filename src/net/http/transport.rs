@@ -18,7 +18,7 @@ use crate::error::{Error, Result};
 use crate::net::redact::Redactor;
 use crate::net::tls;
 
-/// A larger body is sent piece by piece, so that a slow upload is not taken for silence.
+/// A larger body is sent piece by piece, so that a slow upload is not taken for an idle server.
 const PIECE_BYTES: usize = 256 * 1024;
 /// How much of a reply that holds no records is read.
 const SHORT_REPLY_BYTES: usize = 64 * 1024;
@@ -32,13 +32,13 @@ static SHARED: Clients = [const { OnceLock::new() }; 4];
 
 pub struct Transport {
     own: Option<Box<(ClientConfig, Clients)>>,
-    silence: Duration,
+    idle_timeout: Duration,
 }
 
 impl Transport {
-    pub fn new(ca_file: Option<&Path>, silence: Duration) -> Result<Self> {
+    pub fn new(ca_file: Option<&Path>, idle_timeout: Duration) -> Result<Self> {
         let trust = ca_file.map(|path| tls::client_config(Some(path))).transpose()?;
-        Ok(Self { own: trust.map(|trust| Box::new((trust, Clients::default()))), silence })
+        Ok(Self { own: trust.map(|trust| Box::new((trust, Clients::default()))), idle_timeout })
     }
 
     fn client(&self, url: &Url) -> Result<&Client> {
@@ -80,10 +80,10 @@ impl Transport {
         let mut pending = std::pin::pin!(self.client(url)?.execute(request));
         loop {
             let since = *heard.lock();
-            match timeout_at(since + self.silence, &mut pending).await {
-                Ok(Ok(response)) => return Ok(Reply { response, silence: self.silence, signature }),
+            match timeout_at(since + self.idle_timeout, &mut pending).await {
+                Ok(Ok(response)) => return Ok(Reply { response, idle_timeout: self.idle_timeout, signature }),
                 Ok(Err(error)) => return Err(failure(url, error)),
-                Err(_) if *heard.lock() == since => return Err(silent(url, self.silence)),
+                Err(_) if *heard.lock() == since => return Err(silent(url, self.idle_timeout)),
                 Err(_) => {}
             }
         }
@@ -97,8 +97,8 @@ fn in_pieces(body: Bytes, heard: Arc<Mutex<Instant>>) -> Body {
     })))
 }
 
-fn silent(url: &Url, silence: Duration) -> Error {
-    Error::outage(format!("{} was silent for {}", shown(url), humantime::format_duration(silence)))
+fn silent(url: &Url, idle_timeout: Duration) -> Error {
+    Error::outage(format!("{} was silent for {}", shown(url), humantime::format_duration(idle_timeout)))
         .with_help("raise `timeout` if the server is only slow")
 }
 
@@ -117,7 +117,7 @@ fn failure(url: &Url, error: reqwest::Error) -> Error {
 
 pub struct Reply {
     response: Response,
-    silence: Duration,
+    idle_timeout: Duration,
     /// The request's `Authorization`, which the reply may echo.
     signature: Option<HeaderValue>,
 }
@@ -142,15 +142,15 @@ impl Reply {
 
     /// The next piece of the body. A body that is cut short is an error.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>> {
-        match timeout(self.silence, self.response.chunk()).await {
+        match timeout(self.idle_timeout, self.response.chunk()).await {
             Ok(chunk) => chunk.map_err(|error| failure(self.url(), error)),
-            Err(_) => Err(silent(self.url(), self.silence)),
+            Err(_) => Err(silent(self.url(), self.idle_timeout)),
         }
     }
 
-    /// As much of a short body as comes within `patience`. Reading to its end frees the connection.
-    pub async fn short_body(&mut self, patience: Duration) -> Vec<u8> {
-        let (deadline, mut body) = (Instant::now() + patience, Vec::new());
+    /// As much of a short body as comes within `limit`. Reading to its end frees the connection.
+    pub async fn short_body(&mut self, limit: Duration) -> Vec<u8> {
+        let (deadline, mut body) = (Instant::now() + limit, Vec::new());
         while body.len() < SHORT_REPLY_BYTES
             && let Ok(Ok(Some(chunk))) = timeout_at(deadline, self.response.chunk()).await
         {
@@ -160,7 +160,7 @@ impl Reply {
     }
 
     pub(super) fn idle_timeout(&self) -> Duration {
-        self.silence
+        self.idle_timeout
     }
 
     pub(super) fn retry_after(&self) -> Option<Duration> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::Value;
 
-use super::Headers;
+use super::headers::Headers;
 use crate::connector::sink::{ExactlyOnceSink, Readiness, Recovery, Written};
 use crate::error::Result;
 use crate::record::Batch;

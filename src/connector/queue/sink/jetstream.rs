@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::Headers;
+use super::headers::Headers;
 use crate::config::{Context, Raw};
 use crate::connector::message;
 use crate::connector::sink::{AtLeastOnceSink, Limits, Member, Request};

@@ -7,7 +7,8 @@ use async_trait::async_trait;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{CURSOR, Cursor, Inbox, amount_after, reset_position};
+use super::cursor::{CURSOR, Cursor, amount_after, reset_position};
+use super::inbox::Inbox;
 use crate::config::Context;
 use crate::connector::source::{Amount, Operable, Read, ResetTo, Source};
 use crate::error::Result;

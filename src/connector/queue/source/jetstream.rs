@@ -14,7 +14,8 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::consumer::Consumer;
-use super::{CURSOR, Cursor, Inbox, amount_after, reset_position};
+use super::cursor::{CURSOR, Cursor, amount_after, reset_position};
+use super::inbox::Inbox;
 use crate::config::Context;
 use crate::connector::queue::settings::QueueSource;
 use crate::connector::source::{Amount, Operable, Read, ResetTo, Source};

@@ -14,7 +14,7 @@ async fn idle_time_earns_no_burst() {
     let pace = Pace::new(Some("10/1s")).unwrap();
     tokio::time::sleep(Duration::from_secs(60)).await;
     let start = Instant::now();
-    futures_util::future::try_join_all((0..11).map(|_| pace.turn())).await.unwrap();
+    futures_util::future::try_join_all((0..11).map(|_| pace.wait())).await.unwrap();
     assert_eq!(start.elapsed(), Duration::from_secs(1));
 }
 
@@ -24,7 +24,7 @@ async fn a_request_that_has_approached_need_not_wait_again() {
     let request = |_: u32| async {
         pace.approach().await;
         let begun = Instant::now();
-        pace.turn().await.unwrap();
+        pace.wait().await.unwrap();
         begun.elapsed()
     };
     assert_eq!(futures_util::future::join_all((0..4).map(request)).await, [Duration::ZERO; 4]);
@@ -34,8 +34,8 @@ async fn a_request_that_has_approached_need_not_wait_again() {
 async fn a_short_hold_is_sat_out_and_a_long_one_is_handed_back() {
     let (pace, start) = (Pace::new(None).unwrap(), Instant::now());
     pace.hold(Duration::from_secs(2));
-    pace.turn().await.unwrap();
+    pace.wait().await.unwrap();
     assert_eq!(start.elapsed(), Duration::from_secs(2));
     pace.hold(Duration::from_secs(600));
-    assert_eq!(pace.turn().await.unwrap_err().retry_after(), Some(Duration::from_secs(600)));
+    assert_eq!(pace.wait().await.unwrap_err().retry_after(), Some(Duration::from_secs(600)));
 }

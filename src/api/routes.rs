@@ -1,0 +1,60 @@
+//! The one table of routes, from which both the router and the OpenAPI description are made.
+
+use axum::Json;
+use serde_json::Value;
+
+use super::operation::ParameterKind::{Flag, Integer, Integers, Text};
+use super::operation::{Operation, get, json_of, post, text};
+use super::{hooks, jobs, metrics, openapi};
+use crate::control::views::{
+    Explained, History, JobStatus, LettersHandled, Paused, ResetOutcome, Triggered, Watermark,
+};
+
+#[rustfmt::skip]
+pub fn table() -> Vec<Operation> {
+    let ids = "Only these dead letters; all if there is none.";
+    vec![
+        get("/v1/jobs", "listJobs", jobs::list).gives(json_of::<Vec<JobStatus>>, "Every job's status"),
+        get("/v1/jobs/{job}", "getJob", jobs::show).gives(json_of::<JobStatus>, "One job's status"),
+        get("/v1/jobs/{job}/watermark", "getWatermark", jobs::watermark).gives(json_of::<Watermark>, "The watermark"),
+        post("/v1/jobs/{job}/watermark/reset", "resetWatermark", jobs::reset)
+            .gives(json_of::<ResetOutcome>, "Move the watermark, durably")
+            .with("to", Text, "Everything after this value is delivered. Also `start` and `now`.")
+            .with("dry_run", Flag, "Say what would happen, and change nothing."),
+        get("/v1/jobs/{job}/watermark/history", "getHistory", jobs::history)
+            .gives(json_of::<History>, "Resets and recent positions"),
+        get("/v1/jobs/{job}/explain", "explain", jobs::explain)
+            .gives(json_of::<Explained>, "Why a file or row was or was not delivered")
+            .with("item", Text, "A file's relative path, or a row's key."),
+        post("/v1/jobs/{job}/trigger", "trigger", jobs::trigger)
+            .gives(json_of::<Triggered>, "Poll now: 202, or 200 with `wait`")
+            .with("wait", Flag, "Answer when the poll has ended, with its outcome."),
+        post("/v1/jobs/{job}/pause", "pause", jobs::pause).gives(json_of::<Paused>, "Stop polling, also across restarts"),
+        post("/v1/jobs/{job}/resume", "resume", jobs::resume).gives(json_of::<Paused>, "Go on polling"),
+        get("/v1/jobs/{job}/dead-letters", "listDeadLetters", jobs::letters)
+            .gives(json_of::<Vec<Value>>, "Dead letters, oldest first; `Link` names the next page")
+            .with("after", Integer, "Only those with a higher id.")
+            .with("limit", Integer, "At most this many, from 1 to 1000."),
+        post("/v1/jobs/{job}/dead-letters/replay", "replayDeadLetters", jobs::replay)
+            .gives(json_of::<LettersHandled>, "Deliver dead letters again")
+            .with("id", Integers, ids),
+        post("/v1/jobs/{job}/dead-letters/discard", "discardDeadLetters", jobs::discard)
+            .gives(json_of::<LettersHandled>, "Throw dead letters away")
+            .with("id", Integers, ids),
+        get("/v1/jobs/{job}/tail", "tail", jobs::tail)
+            .gives(|_| text("text/event-stream"), "A live sample; each event's data is one record"),
+        post("/hooks/{job}", "feedWebhook", hooks::receive)
+            .gives(json_of::<Value>, "Feed a webhook source, with that source's own token")
+            .with_body(|_| hooks::media_types()),
+        get("/healthz", "health", async || "ok\n").gives(|_| text("text/plain"), "The process is alive"),
+        get("/readyz", "readiness", jobs::ready)
+            .gives(|_| text("text/plain"), "The jobs are loaded and the state answers"),
+        get("/metrics", "metrics", metrics::scrape)
+            .gives(|_| text("application/openmetrics-text"), "Prometheus metrics"),
+        get("/openapi.json", "openapi", describe).gives(json_of::<Value>, "This description"),
+    ]
+}
+
+async fn describe() -> Json<Value> {
+    Json(openapi::document(&table()))
+}

@@ -1,0 +1,120 @@
+//! The messages that a poll has taken in, and not yet handed on.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::xxh3_128_with_seed;
+
+use super::cursor::Cursor;
+use crate::connector::queue::settings::QueueSource;
+use crate::connector::source::{Chunk, Naming, Positions, Read, Unreadable};
+use crate::error::{Error, Result};
+use crate::record::{Batch, DocumentBuilder, json};
+use crate::state::{Scope, Txn};
+
+/// Turns messages into chunks whose numbers have no gaps.
+pub struct Inbox {
+    pub queue: Arc<str>,
+    pub headers_into: Option<String>,
+    /// The last message that was taken in.
+    pub last: Cursor,
+    records: DocumentBuilder,
+    ready: VecDeque<Read>,
+}
+
+impl Inbox {
+    pub fn new(config: &QueueSource) -> Self {
+        Self {
+            queue: config.queue.as_str().into(),
+            headers_into: config.headers_into.clone(),
+            last: Cursor::default(),
+            records: DocumentBuilder::default(),
+            ready: VecDeque::new(),
+        }
+    }
+
+    /// Forgets what was not read.
+    pub fn start_after(&mut self, cursor: Cursor) {
+        (self.last, self.records, self.ready) = (cursor, DocumentBuilder::default(), VecDeque::new());
+    }
+
+    /// `headers` is a JSON object or empty, and `record` is JSON on one line.
+    pub fn push(&mut self, number: u64, headers: &str, record: &str) {
+        let merged = match self.headers_into.as_deref().map(|field| with_headers(record, field, headers)).transpose() {
+            Ok(merged) => merged,
+            Err(error) => return self.push_bad(number, record.as_bytes(), error),
+        };
+        if number != self.last.position + 1 || self.records.is_full() {
+            self.end_chunk();
+        }
+        self.records.push(merged.as_deref().unwrap_or(record));
+        self.last.position = number;
+    }
+
+    pub fn push_bad(&mut self, number: u64, payload: &[u8], error: Error) {
+        self.end_chunk();
+        self.last.position = number;
+        self.ready.push_back(Read::Bad(Unreadable {
+            origin: Arc::clone(&self.queue),
+            line: None,
+            item: number.to_string(),
+            raw: Some(String::from_utf8_lossy(payload).into_owned()),
+            error: error.at(format!("message {number}")),
+            progress: self.last.progress(),
+        }));
+    }
+
+    /// Says that the messages up to `last` were removed before this job got them, and moves past them.
+    pub async fn skip_removed(&mut self, last: u64, state: &Scope) -> Result<()> {
+        let (first, queue) = (self.last.position + 1, &self.queue);
+        let text = format!("messages {first} to {last} were removed from queue \"{queue}\" before this job got them");
+        if state.set_notice("removed", Some(&text)).await? {
+            tracing::warn!("{text}");
+        }
+        self.end_chunk();
+        self.last.position = last;
+        self.ready.push_back(Read::Progress(self.last.progress()));
+        Ok(())
+    }
+
+    pub fn end_chunk(&mut self) {
+        let count = self.records.len() as u64;
+        if count > 0 {
+            let name = xxh3_128_with_seed(self.queue.as_bytes(), self.last.stream);
+            let positions = Numbers { before: Cursor { position: self.last.position - count, ..self.last }, name };
+            let (batch, origin) = (Arc::new(std::mem::take(&mut self.records).finish()), Arc::clone(&self.queue));
+            self.ready.push_back(Read::Records(Chunk { batch, origin, positions: Arc::new(positions) }));
+        }
+    }
+
+    pub fn pop(&mut self) -> Option<Read> {
+        self.end_chunk();
+        self.ready.pop_front()
+    }
+}
+
+fn with_headers(record: &str, field: &str, headers: &str) -> Result<String> {
+    let members = json::members(record).filter(|members| members.iter().all(|(name, _)| name != field));
+    let members = members.ok_or_else(|| {
+        Error::bad_record(format!("`headers_into` needs an object that has no field \"{field}\" of its own"))
+    })?;
+    let open = record.trim_end().strip_suffix('}').unwrap_or(record);
+    let (comma, headers) = (if members.is_empty() { "" } else { "," }, if headers.is_empty() { "{}" } else { headers });
+    Ok(format!("{open}{comma}{}:{headers}}}", serde_json::Value::from(field)))
+}
+
+struct Numbers {
+    before: Cursor,
+    name: u128,
+}
+
+impl Positions for Numbers {
+    fn advance(&self, _batch: &Batch, records: Range<usize>, txn: &mut Txn) {
+        Cursor { position: self.before.position + records.end as u64, ..self.before }.store(txn);
+    }
+
+    fn name(&self, _batch: &Batch, index: usize) -> Naming {
+        Naming::Stream { stream: self.name, version: 0, ordinal: self.before.position + index as u64 }
+    }
+}
