@@ -7,10 +7,13 @@ use jaq_core::load::{self, parse::Def};
 use jaq_core::native::{self, Fun, bome, unary, v};
 use jaq_core::{RunPtr, ValT};
 
+use super::data::JqData;
 use super::number::Number;
 use super::operators::{Failure, Outcome, bounds, position, slice};
+use super::patterns;
+use super::text::Text;
+use super::value::Value;
 use super::value::get;
-use super::{Data, Value};
 
 const LEFT_OUT: [&str; 3] = ["env", "halt", "halt_error"];
 
@@ -32,13 +35,34 @@ def inside(container): . as $part | container | contains($part);
 def index($part): indices($part) | first;
 def rindex($part): indices($part) | last;
 def transpose: . as $rows | [range(map(length) | max // 0) as $column | $rows | map(.[$column])];
+def flatten($depth): if $depth < 0 then error("flatten depth must not be negative")
+  else [.[] | if isarray and $depth > 0 then flatten($depth - 1)[] end] end;
+def pick(f): . as $whole | reduce path(f) as $path (null; setpath($path; $whole | getpath($path)));
 def leaf_paths: paths(scalars);
 def trimstr($part): ltrimstr($part) | rtrimstr($part);
 def IN(values): . as $wanted | any(values; . == $wanted);
 def IN(candidates; values): any(candidates; IN(values));
 def INDEX(rows; key): reduce rows as $row ({}; .[$row | key | tostring] = $row);
 def INDEX(key): INDEX(.[]; key);
-def from_entries: reduce .[] as $entry ({}; .[$entry | .key // .name // .k | tostring] = ($entry | if has("v") then .v else .value end));
+def test($re; $flags): _test($re; $flags);
+def test($re): if $re | isarray then test($re[0]; $re[1]) else test($re; null) end;
+def match($re; $flags): _matches($re; $flags)[];
+def match($re): if $re | isarray then match($re[0]; $re[1]) else match($re; null) end;
+def _named: [.captures[] | select(.name) | {key: .name, value: .string}] | from_entries;
+def capture($re; $flags): match($re; $flags) | _named;
+def capture($re): match($re) | _named;
+def scan($re; $flags): match($re; "g" + $flags) | if .captures == [] then .string else [.captures[].string] end;
+def scan($re): scan($re; null);
+def split($re; $flags): _gaps(_matches($re; "g" + $flags));
+def splits($re; $flags): split($re; $flags)[];
+def splits($re): splits($re; null);
+def sub($re; new; $flags): _matches($re; $flags) as $matches | _gaps($matches) as $gaps
+  | [$matches[] | [_named | new]] as $news | if $news == [] then . else
+  range($news | map(length) | max) as $choice
+  | [$gaps[0], (range($news | length) as $at | "" + $news[$at][$choice], $gaps[$at + 1])] | join("") end;
+def sub($re; new): sub($re; new; null);
+def gsub($re; new; $flags): sub($re; new; "g" + $flags);
+def gsub($re; new): sub($re; new; "g");
 def with_entries(f): to_entries | map(f) | from_entries;
 def @json: tojson;
 def @csv: map(if isstring then "\"" + (split("\"") | join("\"\"")) + "\"" end) | join(",");
@@ -56,12 +80,12 @@ pub fn definitions() -> impl Iterator<Item = Def<&'static str>> {
     ours.into_iter().chain(standard).chain(parse(LATER_DEFINITIONS))
 }
 
-pub fn functions() -> impl Iterator<Item = Fun<Data>> {
+pub fn functions() -> impl Iterator<Item = Fun<JqData>> {
     let standard = jaq_core::funs().chain(jaq_std::funs()).filter(|(name, ..)| !LEFT_OUT.contains(name));
-    own_functions().into_iter().map(native::run::<Data>).chain(standard)
+    own_functions().into_iter().map(native::run::<JqData>).chain(standard)
 }
 
-fn own_functions() -> Vec<native::Filter<RunPtr<Data>>> {
+fn own_functions() -> Vec<native::Filter<RunPtr<JqData>>> {
     vec![
         ("null", v(0), |_| bome(Ok(Value::Null))),
         ("true", v(0), |_| bome(Ok(true.into()))),
@@ -79,6 +103,16 @@ fn own_functions() -> Vec<native::Filter<RunPtr<Data>>> {
         ("indices", v(1), |call| unary(call, indices)),
         ("join", v(1), |call| unary(call, join)),
         ("delpaths", v(1), |call| unary(call, delete_paths)),
+        ("from_entries", v(0), |call| bome(from_entries(call.1))),
+        ("_gaps", v(1), |call| unary(call, patterns::gaps)),
+        ("_test", v(2), |mut call| {
+            let (flags, pattern) = (call.0.pop_var(), call.0.pop_var());
+            bome(patterns::search(&call.1, &pattern, &flags, false))
+        }),
+        ("_matches", v(2), |mut call| {
+            let (flags, pattern) = (call.0.pop_var(), call.0.pop_var());
+            bome(patterns::search(&call.1, &pattern, &flags, true))
+        }),
     ]
 }
 
@@ -119,6 +153,19 @@ fn has(container: Value, key: Value) -> Outcome {
         (Value::Null, _) => Ok(false.into()),
         _ => Err(Failure::index(container, key)),
     }
+}
+
+fn from_entries(entries: Value) -> Outcome {
+    let member = |entry: Outcome| {
+        let entry = entry?;
+        let Value::Object(fields) = &entry else { return Err(Failure::typ(entry, "object")) };
+        let field = |name: &&str| get(fields, &Text::new(name));
+        let name = ["key", "k", "name", "Name", "K", "Key"].iter().filter_map(field).find(|name| name.is_true());
+        let name = name.ok_or_else(|| Failure::typ(entry.clone(), "an entry, which needs a key"))?;
+        let value = ["value", "v", "Value"].iter().find_map(field).cloned().unwrap_or_default();
+        Ok((Text::new(&name.to_plain()), value))
+    };
+    Ok(Value::object(entries.values().map(member).collect::<Outcome<Vec<_>>>()?))
 }
 
 fn contains(whole: &Value, part: &Value) -> bool {

@@ -9,9 +9,11 @@ use jaq_core::load::parse::{BinaryOp, Term};
 use jaq_core::ops::{Cmp, Math};
 use jaq_core::path::Part;
 
+use super::builtins;
 use super::number::Number;
+use super::text::Text;
+use super::value::Value;
 use super::value::{get, set};
-use super::{Text, Value, builtins};
 
 pub enum Node {
     Input,

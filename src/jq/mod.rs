@@ -3,10 +3,13 @@
 //! jaq compiles and runs them, over a value type of our own: jaq's compares and adds decimals as
 //! floats, and reorders an object's fields when one is deleted.
 
+mod budget;
 mod builtins;
+mod data;
 mod direct;
 mod number;
 mod operators;
+mod patterns;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -19,15 +22,14 @@ use jaq_core::compile::Undefined;
 use jaq_core::load::{self, Arena, File, Loader};
 use jaq_core::{Compiler, Ctx, Vars};
 
+use data::{Counted, JqData};
 use direct::{NoValue, Node};
+pub use number::{Fixed, Number};
 pub use text::Text;
 pub use value::Value;
 
 use crate::error::{Error, Result};
 
-type Data = jaq_core::data::JustLut<Value>;
-
-/// Stops an expression that never ends, such as `repeat(1)`, before the memory does.
 const MAX_OUTPUTS: usize = 1_000_000;
 
 /// Compiled once; cheap to clone, and usable from any thread.
@@ -36,7 +38,7 @@ pub struct Jq(Arc<Program>);
 
 struct Program {
     key: String,
-    filter: jaq_core::Filter<Data>,
+    filter: jaq_core::Filter<JqData>,
     direct: Option<Node>,
     has_warned: AtomicBool,
 }
@@ -92,13 +94,20 @@ impl Jq {
             Ok(output) => take(output)?,
             Err(NoValue::Empty) => {}
             Err(NoValue::Unsure) => {
-                let context = Ctx::<Data>::new(&filter.lut, Vars::new(variables.iter().cloned()));
-                for (count, output) in filter.id.run((context, input)).enumerate() {
-                    if count == MAX_OUTPUTS {
-                        return Err(Error::bad_record(format!("`{key}` gives more than {MAX_OUTPUTS} values at once")));
+                let mut given = 0;
+                budget::within(|| {
+                    let context = Ctx::<JqData>::new(Counted(&filter.lut), Vars::new(variables.iter().cloned()));
+                    for output in filter.id.run((context, input.clone())).skip(given) {
+                        if given == MAX_OUTPUTS {
+                            return Err(Error::bad_record(format!(
+                                "`{key}` gives more than {MAX_OUTPUTS} values at once"
+                            )));
+                        }
+                        take(output.map_err(|exception| failure(exception.get_err().ok()))?)?;
+                        given += 1;
                     }
-                    take(output.map_err(|exception| failure(exception.get_err().ok()))?)?;
-                }
+                    Ok(())
+                })?;
             }
         }
         if operators::COMPARED_TEXT_WITH_NUMBER.get() && !has_warned.swap(true, Ordering::Relaxed) {

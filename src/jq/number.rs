@@ -6,7 +6,7 @@ use std::fmt;
 
 use jaq_core::ops::Math;
 
-use super::Text;
+use super::text::Text;
 
 #[derive(Clone, Debug)]
 pub enum Number {
@@ -19,9 +19,9 @@ pub enum Number {
 
 /// `digits` times ten to the power of minus `scale`.
 #[derive(Clone, Copy)]
-struct Fixed {
-    digits: i128,
-    scale: u32,
+pub struct Fixed {
+    pub digits: i128,
+    pub scale: u32,
 }
 
 impl Number {
@@ -81,7 +81,7 @@ impl Number {
         }
     }
 
-    fn fixed(&self) -> Option<Fixed> {
+    pub fn fixed(&self) -> Option<Fixed> {
         let text = match self {
             Self::Int(int) => return Some(Fixed { digits: *int as i128, scale: 0 }),
             Self::Written(text) => text.bytes(),
@@ -191,7 +191,7 @@ impl Fixed {
         Some(Self { digits: digits?, scale })
     }
 
-    fn into_number(self) -> Number {
+    pub fn into_number(self) -> Number {
         if let (0, Ok(int)) = (self.scale, self.digits.try_into()) {
             return Number::Int(int);
         }

@@ -10,14 +10,16 @@ use jaq_core::ops::Math;
 use jaq_core::path::Opt;
 use jaq_core::{Exn, ValX, val};
 
+use super::budget;
 use super::number::Number;
+use super::text::Text;
+use super::value::Value;
 use super::value::{get, set};
-use super::{Text, Value};
 
 pub type Failure = jaq_core::Error<Value>;
 pub type Outcome<T = Value> = Result<T, Failure>;
 
-const MAX_REPEATED_BYTES: usize = 1 << 28;
+const MAX_REPEATED_BYTES: usize = 1 << 27;
 
 thread_local! {
     /// `.amount > 100` on a CSV cell is valid jq and always true. A comparison cannot fail, so it
@@ -27,6 +29,7 @@ thread_local! {
 
 impl Ord for Value {
     fn cmp(&self, other: &Self) -> Ordering {
+        budget::step();
         let rank = |value: &Self| match value {
             Self::Null => 0,
             Self::Bool(value) => 1 + u8::from(*value),
@@ -100,6 +103,10 @@ impl Add for Value {
                 Ok(Self::Array(left))
             }
             (Self::Object(mut left), Self::Object(right)) => {
+                // A search for each name would take quadratic time.
+                if right.len() > 32 {
+                    return Ok(Self::object(left.iter().chain(right.iter()).cloned()));
+                }
                 let members = Rc::make_mut(&mut left);
                 right.iter().cloned().for_each(|(name, value)| set(members, name, value));
                 Ok(Self::Object(left))
@@ -204,7 +211,11 @@ pub fn slice(range: val::Range<&Value>, len: usize) -> Outcome<Range<usize>> {
         Some(other) => Err(Failure::typ(other.clone(), "integer")),
     };
     let start = bound(range.start, 0)?;
-    Ok(start..bound(range.end, len)?.max(start))
+    let end = match range.end {
+        Some(Value::Number(end)) if !end.is_integer() => bound(Some(&end.as_f64().ceil().into()), len)?,
+        end => bound(end, len)?,
+    };
+    Ok(start..end.max(start))
 }
 
 /// A slice in a path is `{"start": …, "end": …}`.
@@ -230,6 +241,7 @@ impl jaq_core::ValT for Value {
     }
 
     fn key_values(self) -> Box<dyn Iterator<Item = Outcome<(Self, Self)>>> {
+        budget::step();
         match self {
             Self::Array(items) => Box::new((0_usize..).map(Self::from).zip(Rc::unwrap_or_clone(items)).map(Ok)),
             Self::Object(members) => {

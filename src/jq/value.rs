@@ -1,10 +1,12 @@
 //! A JSON value as jq sees it. Objects keep the order of their fields.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::rc::Rc;
 
-use super::Text;
+use super::budget;
 use super::number::Number;
+use super::text::Text;
 use crate::error::{Error, Result};
 use crate::record::vector::Stretch;
 use crate::record::{Cell, MAX_DEPTH, Record, Span, json};
@@ -37,8 +39,12 @@ impl Value {
             names.windows(2).any(|pair| pair[0] == pair[1])
         };
         if has_repeats {
+            let mut places = BTreeMap::new();
             for (name, value) in std::mem::take(&mut members) {
-                set(&mut members, name, value);
+                match *places.entry(name.clone()).or_insert(members.len()) {
+                    place if place < members.len() => members[place].1 = value,
+                    _ => members.push((name, value)),
+                }
             }
         }
         Self::Object(Rc::new(members))
@@ -112,6 +118,10 @@ impl Value {
     }
 
     fn write(&self, depth: usize, out: &mut Vec<u8>) -> Result<()> {
+        // Parts that are shared can make a small value endlessly long.
+        if depth > 1 {
+            budget::check()?;
+        }
         let write_text = |text: &Text, out: &mut Vec<u8>| {
             json::write_stretch(Stretch::within(text.bytes(), Span { start: 0, end: text.bytes().len() as u32 }), out);
         };

@@ -177,3 +177,48 @@ fn direct_evaluation_agrees_with_jaq_even_without_the_fields_that_it_does_not_re
         assert_eq!(direct, outputs(&jq), "{expression}");
     }
 }
+
+#[test]
+fn a_runaway_expression_is_a_bad_record_that_names_its_limit() {
+    for (expression, limit) in [
+        ("def f: 1 + f; f", "stack"),
+        ("try (def f: [f]; f) catch 1", "stack"),
+        ("[repeat(\"x\" * 10000)]", "memory"),
+        ("\"x\" | until(false; . + .)", "memory"),
+        ("reduce range(64) as $n (\"x\" * 100000; [., .])", "memory"),
+        ("reduce range(300000) as $n (0; [.])", "nested"),
+        ("until(false; .)", "10 s"),
+    ] {
+        let error = run(expression, "null").unwrap_err();
+        assert!(error.class() == Class::BadRecord && error.message().contains(limit), "{expression}: {error}");
+    }
+}
+
+#[test]
+fn an_expression_that_moves_to_its_own_stack_gives_each_value_once() {
+    gives(&[("def sum: if . == 0 then 0 else . + (. - 1 | sum) end; 1, sum, 2", "3000", "1 4501500 2")]);
+}
+
+#[test]
+fn a_large_object_with_a_repeated_name_keeps_its_order() {
+    let members: String = (0..200_000).map(|n| format!("\"k{n}\":{n},")).collect();
+    gives(&[("length, .k0, first(.[])", &format!("{{{members}\"k0\":7}}"), "200000 7 7")]);
+}
+
+/// Each line has an expression and the list of what jq 1.8.2 gave for it, on the `input` above it.
+#[test]
+fn expressions_give_what_the_jq_program_gives() {
+    let mut input = "";
+    for (expression, expected) in include_str!("like_jq.tsv").lines().map(|line| line.split_once('\t').unwrap()) {
+        if expression == "input" {
+            input = expected;
+            continue;
+        }
+        match run(&format!("[{expression}]"), input) {
+            Ok(given) if expected != "error" => {
+                assert_eq!(Value::parse(&given).unwrap(), Value::parse(expected).unwrap(), "{expression}");
+            }
+            other => assert!(other.is_err() && expected == "error", "{expression}: {other:?}"),
+        }
+    }
+}

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Row;
+/// As JSON.
+pub type Row = std::sync::Arc<str>;
 
 /// What an entry costs beyond its text.
 const ENTRY_BYTES: usize = 128;

@@ -6,8 +6,11 @@ use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::Row;
+use tokio::sync::oneshot;
+
+use super::cache::Row;
 use crate::config::Context;
 use crate::error::{Class, Error, Result};
 use crate::format::settings::{Format, ReadFormat};
@@ -20,12 +23,21 @@ type Rows = HashMap<Box<str>, Row>;
 /// The inode, the size and the time of the last change.
 type Version = (u64, u64, i64, i64);
 
-#[derive(Clone)]
+type Loaded = (Version, Arc<Rows>);
+
 pub struct FileTable {
+    file: TableFile,
+    timeout: Duration,
+    /// A read that has timed out. It is awaited again, so that a file that hangs costs one thread.
+    pending: Option<oneshot::Receiver<Result<Loaded>>>,
+}
+
+#[derive(Clone)]
+struct TableFile {
     path: Arc<Path>,
     key: Arc<str>,
     options: Arc<ReadOptions>,
-    loaded: Option<(Version, Arc<Rows>)>,
+    loaded: Option<Loaded>,
 }
 
 impl FileTable {
@@ -40,26 +52,45 @@ impl FileTable {
             csv: config.csv.clone().unwrap_or_default(),
             ..ReadFormat::default()
         };
-        Ok(Self { path: path.into(), key: key.into(), options: ReadOptions::new(&format, context)?, loaded: None })
+        let options = ReadOptions::new(&format, context)?;
+        let file = TableFile { path: path.into(), key: key.into(), options, loaded: None };
+        Ok(Self { file, timeout: context.call_timeout(), pending: None })
     }
 
     pub async fn rows(&mut self) -> Result<Arc<Rows>> {
-        let table = self.clone();
-        let (version, rows) = crate::blocking::run(move || table.current()).await.map_err(|error| {
+        let (version, rows) = self.read().await.map_err(|error| {
             // A fault in this file is not the fault of the record that is looked up.
             let class = if error.class() == Class::BadRecord { Class::NeedsPerson } else { error.class() };
-            error.with_class(class).at(format_args!("the lookup file {}", self.path.display()))
+            error.with_class(class).at(format_args!("the lookup file {}", self.file.path.display()))
         })?;
-        self.loaded = Some((version, Arc::clone(&rows)));
+        self.file.loaded = Some((version, Arc::clone(&rows)));
         Ok(rows)
     }
 
+    async fn read(&mut self) -> Result<Loaded> {
+        // What an earlier read has found by now may be out of date.
+        self.pending.take_if(|pending| !pending.is_empty());
+        let file = self.file.clone();
+        let pending = match &mut self.pending {
+            Some(pending) => pending,
+            none => none.insert(crate::blocking::detach(move || file.current())?),
+        };
+        let outcome = tokio::time::timeout(self.timeout, pending).await.map_err(|_| {
+            Error::outage(format!("it was not read within {}", humantime::format_duration(self.timeout)))
+                .with_help("check its mount, or raise `timeout`")
+        })?;
+        self.pending = None;
+        outcome.unwrap_or_else(|_| Err(Error::outage("its reader has stopped")))
+    }
+}
+
+impl TableFile {
     fn version(&self) -> Result<Version> {
         let about = fs::metadata(&self.path).map_err(|error| Error::needs_person(error).with_help("check `file`"))?;
         Ok((about.ino(), about.len(), about.ctime(), about.ctime_nsec()))
     }
 
-    fn current(&self) -> Result<(Version, Arc<Rows>)> {
+    fn current(&self) -> Result<Loaded> {
         let version = self.version()?;
         if let Some(loaded) = self.loaded.as_ref().filter(|(loaded, _)| *loaded == version) {
             return Ok(loaded.clone());

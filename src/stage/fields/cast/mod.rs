@@ -2,10 +2,12 @@
 //! two ways rather than pick one.
 
 mod number;
+mod refusal;
 #[cfg(test)]
 mod tests;
 mod time;
 
+use self::refusal::Refusal;
 use super::settings::DecimalMark;
 use crate::error::{Error, Result};
 use crate::record::Cell;
@@ -62,10 +64,6 @@ impl Cast {
         })
     }
 }
-
-/// What is wrong with a value, and the way out.
-#[derive(Clone, Copy)]
-struct Refusal(&'static str, &'static str);
 
 /// Without the space around it, and without `="…"` or `'`, which keep a spreadsheet from changing it.
 fn unwrapped(text: &str) -> &str {

@@ -1,6 +1,6 @@
 //! Numbers as people type them, to JSON numbers. Digits are copied, never calculated.
 
-use super::Refusal;
+use super::refusal::Refusal;
 use crate::stage::fields::settings::DecimalMark;
 
 const NOT_A_NUMBER: Refusal = Refusal("is not a number", "mend the value, or change it first with a `map`");

@@ -5,7 +5,7 @@ use std::fmt::Write as _;
 use chrono::format::{self, Item, Parsed, StrftimeItems};
 use chrono::{Datelike, Month, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Timelike, Weekday};
 
-use super::Refusal;
+use super::refusal::Refusal;
 use crate::error::{Error, Result};
 
 const NOT_A_DATE: Refusal = Refusal("is not a date", "mend the value, or give its pattern, such as \"date:%d.%m.%Y\"");
