@@ -180,4 +180,6 @@ pub enum Verdict {
     Skipped,
     Failed,
     Absent,
+    /// The state does not tell.
+    Unknown,
 }

@@ -1,128 +1,161 @@
-//! How each database spells names, values and limits. Whatever goes through here stays data.
+//! How a database spells names, values and the few statements that differ. No I/O. Whatever goes through here stays data.
 
-use super::values::hex;
-use super::{Type, Value};
+use super::rows::Value;
+use super::values::Type;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Dialect {
-    Postgres,
-    MySql,
-    Sqlite,
-    SqlServer,
-    Oracle,
-    Db2,
-    /// Any other database behind ODBC, taken to follow the SQL standard.
-    Standard,
+pub type Dialect = &'static Syntax;
+
+/// Each database fills in every field, in its own folder.
+pub struct Syntax {
+    pub name: &'static str,
+    /// What opens and closes a name.
+    pub quotes: [char; 2],
+    /// What the database makes of a name that is not quoted.
+    pub fold: fn(&str) -> String,
+    /// A literal that means the same whether or not the server takes `\` as an escape.
+    pub text: fn(&str) -> String,
+    pub bytes: fn(&[u8]) -> String,
+    /// A valid JSON number, to be compared with a column of this type.
+    pub number: fn(&str, &Type) -> String,
+    /// ISO 8601, to be compared with a column of this type.
+    pub time: fn(&str, &Type) -> String,
+    /// What follows `ORDER BY …` to skip so many rows and take so many.
+    pub limit: fn(usize, usize) -> String,
+    /// What follows `SELECT 1` where there is no table.
+    pub from_nothing: &'static str,
+    /// Whether `(a, b) > (1, 2)` is understood, and read from an index.
+    pub compares_rows: bool,
+    /// `None` if ours will do.
+    pub clock: Option<Clock>,
+    /// Selects a list from the first row of a query, in that query's order. The flag says that the list is its columns.
+    pub first_row: fn(&str, &str, bool) -> String,
+    /// Where a key of the wrong type is coerced and not refused: what lists the warnings, and that warning's code.
+    pub coercion_warning: Option<(&'static str, &'static str)>,
+    pub deleting: Deleting,
+    pub lexis: Lexis,
+    /// Present where each value has a type of its own, whatever its column says.
+    pub untyped: Option<Untyped>,
 }
 
-impl Dialect {
-    pub fn quote(self, name: &str) -> String {
-        match self {
-            Self::MySql => format!("`{}`", name.replace('`', "``")),
-            Self::SqlServer => format!("[{}]", name.replace(']', "]]")),
-            _ => format!("\"{}\"", name.replace('"', "\"\"")),
-        }
+pub struct Clock {
+    /// The time that a column with a zone would get now, in UTC.
+    pub zoned: &'static str,
+    /// The time that one without would get.
+    pub local: &'static str,
+    /// The decimals of a second that every kind of time column can be compared with.
+    pub digits: u16,
+}
+
+/// How rows are read so that they are as read when the same transaction deletes them.
+pub struct Deleting {
+    /// Follows the table's name.
+    pub hint: &'static str,
+    /// Ends the `SELECT`.
+    pub lock: &'static str,
+    /// Has the server end the transaction if its client freezes.
+    pub idle_limit: Option<&'static str>,
+    /// Whether `EXPLAIN DELETE` checks the privilege.
+    pub explains: bool,
+}
+
+/// What a user's statement may hold beyond the standard's strings, names and comments.
+pub struct Lexis {
+    /// `#` starts a comment, and `\` escapes in any string.
+    pub hash_and_backslash: bool,
+    /// `E'…'` and `$tag$…$tag$`.
+    pub dollar_strings: bool,
+    /// `[name]`.
+    pub brackets: bool,
+    /// `TOP` limits a query, and a subquery with an order needs it or an `OFFSET`.
+    pub top: bool,
+}
+
+pub struct Untyped {
+    /// Sorts before every other value.
+    pub lowest: &'static str,
+    /// A stored time as ISO 8601 in UTC with all its digits, or NULL if the value is no time.
+    pub sortable_time: fn(&str) -> String,
+    /// The date so many days after that of a stored time.
+    pub days_later: fn(&str, u32) -> String,
+}
+
+impl Syntax {
+    pub fn quote(&self, name: &str) -> String {
+        let [open, close] = self.quotes;
+        format!("{open}{}{close}", name.replace(close, &String::from_iter([close; 2])))
     }
 
-    pub fn quote_path(self, parts: &[String]) -> String {
+    pub fn quote_path(&self, parts: &[String]) -> String {
         parts.iter().map(|part| self.quote(part)).collect::<Vec<_>>().join(".")
     }
 
-    /// What the database makes of a name that is not quoted.
-    pub fn fold(self, name: &str) -> String {
-        match self {
-            Self::Postgres => name.to_ascii_lowercase(),
-            Self::Oracle | Self::Db2 | Self::Standard => name.to_ascii_uppercase(),
-            Self::MySql | Self::Sqlite | Self::SqlServer => name.to_owned(),
-        }
+    pub fn fold(&self, name: &str) -> String {
+        (self.fold)(name)
     }
 
-    /// A text literal that means the same whether or not the server takes `\` as an escape.
-    pub fn text(self, text: &str) -> String {
-        let quoted = || format!("'{}'", text.replace('\'', "''"));
-        match self {
-            // PostgreSQL has no NUL in text. Spelled as an escape, it is refused as a value, and does
-            // not cut the statement short.
-            Self::Postgres if text.contains(['\\', '\0']) => {
-                format!("E{}", quoted().replace('\\', "\\\\").replace('\0', "\\000"))
-            }
-            Self::MySql if text.contains(['\\', '\0']) => format!("_utf8mb4 X'{}'", hex(text.as_bytes())),
-            Self::Sqlite if text.contains('\0') => format!("({})", quoted().replace('\0', "'||char(0)||'")),
-            Self::SqlServer if !text.is_ascii() => format!("N{}", quoted()),
-            _ => quoted(),
-        }
+    pub fn text(&self, text: &str) -> String {
+        (self.text)(text)
     }
 
-    pub fn bytes(self, bytes: &[u8]) -> String {
-        let hex = hex(bytes);
-        match self {
-            Self::Postgres => format!("E'\\\\x{hex}'"),
-            Self::SqlServer => format!("0x{hex}"),
-            Self::Oracle => format!("HEXTORAW('{hex}')"),
-            Self::Db2 => format!("BX'{hex}'"),
-            _ => format!("X'{hex}'"),
-        }
+    pub fn bytes(&self, bytes: &[u8]) -> String {
+        (self.bytes)(bytes)
     }
 
     /// `value`, to be compared with a column of type `kind`.
-    pub fn literal(self, value: &Value, kind: &Type) -> String {
+    pub fn literal(&self, value: &Value, kind: &Type) -> String {
         match value {
             Value::Null => "NULL".into(),
             Value::Bytes(bytes) => self.bytes(bytes),
-            // A bare 0.1 is a numeric, which no `real` equals. In quotes it takes the column's type.
-            Value::Number(number) if self == Self::Postgres && *kind == Type::Float => self.text(number),
-            Value::Number(number) if number.starts_with('-') => format!("({number})"),
-            Value::Number(number) => number.clone(),
-            Value::Text(text) if kind.is_time() => self.time(text, kind),
+            Value::Number(number) => (self.number)(number, kind),
+            Value::Text(text) if kind.is_time() => (self.time)(text, kind),
             Value::Text(text) => self.text(text),
         }
     }
 
-    fn time(self, iso: &str, kind: &Type) -> String {
-        let spaced = || iso.trim_end_matches('Z').replacen('T', " ", 1);
-        match self {
-            Self::Postgres | Self::Sqlite | Self::SqlServer => self.text(iso),
-            Self::MySql => self.text(&spaced()),
-            _ if !iso.contains('T') => format!("DATE {}", self.text(iso)),
-            Self::Oracle | Self::Standard if *kind == Type::Zoned => {
-                format!("TIMESTAMP {}", self.text(&format!("{} +00:00", spaced())))
-            }
-            _ => format!("TIMESTAMP {}", self.text(&spaced())),
-        }
+    pub fn limit(&self, skip: usize, count: usize) -> String {
+        (self.limit)(skip, count)
     }
 
-    /// What follows `ORDER BY …` to take `count` rows after the first `skip`.
-    pub fn limit(self, skip: usize, count: usize) -> String {
-        match self {
-            Self::Postgres | Self::MySql | Self::Sqlite if skip == 0 => format!("LIMIT {count}"),
-            Self::Postgres | Self::MySql | Self::Sqlite => format!("LIMIT {count} OFFSET {skip}"),
-            Self::Oracle | Self::Db2 | Self::Standard if skip == 0 => format!("FETCH FIRST {count} ROWS ONLY"),
-            _ => format!("OFFSET {skip} ROWS FETCH NEXT {count} ROWS ONLY"),
-        }
+    pub fn select_value(&self, expression: &str) -> String {
+        format!("SELECT {expression}{}", self.from_nothing)
     }
 
-    pub fn select_value(self, expression: &str) -> String {
-        match self {
-            Self::Oracle => format!("SELECT {expression} FROM DUAL"),
-            Self::Db2 => format!("SELECT {expression} FROM SYSIBM.SYSDUMMY1"),
-            _ => format!("SELECT {expression}"),
-        }
+    pub fn select_to_delete(&self, list: &str, table: &str, condition: &str) -> String {
+        format!("SELECT {list} FROM {table}{} WHERE {condition}{}", self.deleting.hint, self.deleting.lock)
     }
 
-    /// Inside a transaction: reads rows so that they are as read when the transaction deletes them.
-    /// PostgreSQL and SQLite see to that by the kind of transaction, which needs no UPDATE privilege.
-    pub fn select_to_delete(self, list: &str, table: &str, condition: &str) -> String {
-        let (hint, lock) = match self {
-            Self::Postgres | Self::Sqlite => ("", ""),
-            Self::SqlServer => (" WITH (UPDLOCK)", ""),
-            Self::Db2 => ("", " WITH RS USE AND KEEP UPDATE LOCKS"),
-            Self::MySql | Self::Oracle | Self::Standard => ("", " FOR UPDATE"),
-        };
-        format!("SELECT {list} FROM {table}{hint} WHERE {condition}{lock}")
+    /// The type to decode a column's values by. Untyped text stays as it is stored.
+    pub fn decoded_as<'a>(&self, kind: &'a Type) -> &'a Type {
+        if self.untyped.is_some() { &Type::Text } else { kind }
+    }
+}
+
+/// The spellings that several databases share.
+pub mod common {
+    use crate::database::values::{Type, hex};
+
+    pub fn text(text: &str) -> String {
+        format!("'{}'", text.replace('\'', "''"))
     }
 
-    /// Whether `(a, b) > (1, 2)` is understood, and read from an index.
-    pub fn compares_rows(self) -> bool {
-        matches!(self, Self::Postgres | Self::Sqlite)
+    pub fn bytes(bytes: &[u8]) -> String {
+        format!("X'{}'", hex(bytes))
+    }
+
+    pub fn number(number: &str, _: &Type) -> String {
+        if number.starts_with('-') { format!("({number})") } else { number.to_owned() }
+    }
+
+    /// An ISO time with a space for its `T`, and no `Z`.
+    pub fn spaced(iso: &str) -> String {
+        iso.trim_end_matches('Z').replacen('T', " ", 1)
+    }
+
+    pub fn limit(skip: usize, count: usize) -> String {
+        if skip == 0 { format!("LIMIT {count}") } else { format!("LIMIT {count} OFFSET {skip}") }
+    }
+
+    pub fn first_row(list: &str, query: &str, _is_plain: bool) -> String {
+        format!("SELECT {list} FROM ({query}) q LIMIT 1")
     }
 }

@@ -1,7 +1,6 @@
 //! Gives a database's error its class.
 
-use sqlx::mysql::MySqlDatabaseError;
-use sqlx::postgres::PgDatabaseError;
+use sqlx::error::DatabaseError;
 
 use crate::error::{Class, Error};
 
@@ -17,54 +16,22 @@ pub fn class_of_state(state: &str) -> Class {
     }
 }
 
-fn class_of_mysql(error: &MySqlDatabaseError) -> Class {
-    match error.number() {
-        // Too many connections for this user, or a used-up quota.
-        1203 | 1226 => Class::Outage,
-        // Truncated, no default, a wrong string or number, a failed CHECK, no partition for the value.
-        1265 | 1364 | 1366 | 1411 | 1526 | 3819 | 4025 => Class::BadRecord,
-        // An ambiguous column, a refused host, mixed collations, a broken view, a generated column.
-        1052 | 1130 | 1267 | 1271 | 1356 | 1471 | 1906 | 3105 => Class::NeedsPerson,
-        _ => class_of_state(error.code().unwrap_or("")),
+/// `refusal` reads what the server itself said.
+pub fn classify(error: sqlx::Error, refusal: fn(&dyn DatabaseError) -> Error) -> Error {
+    match error {
+        sqlx::Error::Database(error) => refusal(&*error),
+        sqlx::Error::Io(error) if error.kind() == std::io::ErrorKind::InvalidData => untrusted(error),
+        sqlx::Error::Io(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
+            Error::outage("the server closed the connection")
+        }
+        sqlx::Error::Io(error) => Error::outage(error),
+        sqlx::Error::Tls(error) => untrusted(error),
+        sqlx::Error::Configuration(error) => Error::needs_person(error),
+        other => Error::outage(other),
     }
 }
 
-fn class_of_sqlite(code: &str) -> Class {
-    match code.parse::<u32>().unwrap_or(0) & 0xff {
-        // TOOBIG, CONSTRAINT, MISMATCH
-        18..=20 => Class::BadRecord,
-        // ERROR, PERM, READONLY, CORRUPT, CANTOPEN, NOTADB
-        1 | 3 | 8 | 11 | 14 | 26 => Class::NeedsPerson,
-        _ => Class::Outage,
-    }
-}
-
-pub fn classify(error: sqlx::Error) -> Error {
-    let sqlx::Error::Database(error) = error else {
-        return match error {
-            sqlx::Error::Io(error) if error.kind() == std::io::ErrorKind::InvalidData => untrusted(error),
-            sqlx::Error::Io(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
-                Error::outage("the server closed the connection")
-            }
-            sqlx::Error::Io(error) => Error::outage(error),
-            sqlx::Error::Tls(error) => untrusted(error),
-            sqlx::Error::Configuration(error) => Error::needs_person(error),
-            other => Error::outage(other),
-        };
-    };
-    if let Some(error) = error.try_downcast_ref::<PgDatabaseError>() {
-        let detail = error.detail().map(|detail| format!(" ({})", detail.trim_end_matches('.'))).unwrap_or_default();
-        let ours = Error::new(class_of_state(error.code()), format!("{}{detail}", error.message()));
-        return match error.hint() {
-            Some(hint) => ours.with_help(hint),
-            None => ours,
-        };
-    }
-    match error.try_downcast_ref::<MySqlDatabaseError>() {
-        Some(error) => Error::new(class_of_mysql(error), error.message()),
-        None => Error::new(class_of_sqlite(&error.code().unwrap_or_default()), error.message()),
-    }
-}
+pub const GRANT_SELECT: &str = "grant this user SELECT on it, if it exists";
 
 /// For a statement that holds no record: a value that the database refuses then needs a person.
 pub fn not_a_record(error: Error) -> Error {

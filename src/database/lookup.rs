@@ -2,9 +2,12 @@
 
 use std::path::Path;
 
+use super::rows::Value;
+use super::session::Database;
 use super::statement::Statement;
-use super::values::{decode, number};
-use super::{Column, Database, Dialect, Target, Type, Value};
+use super::table::Column;
+use super::target::Target;
+use super::values::{Type, decode, number};
 use crate::config::{Context, Secret};
 use crate::error::{Class, Error, Result};
 use crate::record::{Cell, Kind, json};
@@ -27,7 +30,7 @@ impl RowQuery {
         context: &Context,
     ) -> Result<Self> {
         let (target, query) = (Target::new(url, password, ca_file, context)?, Statement::new(query));
-        let dialect = target.dialect().unwrap_or(Dialect::Standard);
+        let dialect = target.dialect();
         if !query.uses(KEY, dialect) {
             return Err(Error::setting("query", "the query does not use :key")
                 .with_help("write it as \"select * from cities where code = :key\", without quotes around :key"));
@@ -41,28 +44,21 @@ impl RowQuery {
     pub async fn first_row(&mut self, key: &Cell<'_>) -> Result<Option<String>> {
         self.database.freshen().await;
         let (dialect, columns) = (self.database.dialect().await?, self.columns().await?);
-        // In quotes a key takes the type of what it is compared with. Only SQLite may have none to give.
+        // In quotes a key takes the type of what it is compared with. An untyped column has none to give.
         let key = match key {
             Cell::Null => Value::Null,
-            Cell::Number(text) if dialect == Dialect::Sqlite && number(text, &mut String::new()) == Kind::Number => {
+            Cell::Number(text) if dialect.untyped.is_some() && number(text, &mut String::new()) == Kind::Number => {
                 Value::Number((*text).to_owned())
             }
             other => Value::Text(other.as_text().unwrap_or("").to_owned()),
         };
         let query = self.query.bind(KEY, &dialect.literal(&key, &Type::Other), dialect);
-        // The query's own order chooses the row, and MySQL would drop that of a subquery.
         let list = columns.iter().map(|column| column.read.as_str()).collect::<Vec<_>>().join(", ");
-        let sql = match dialect {
-            Dialect::Postgres | Dialect::Sqlite => format!("SELECT {list} FROM ({query}) q LIMIT 1"),
-            _ if columns.iter().all(|column| column.read == dialect.quote(&column.name)) => query,
-            Dialect::MySql => format!("SELECT {list} FROM (({query}) LIMIT 1) q"),
-            _ => format!("SELECT {list} FROM ({query}) q"),
-        };
-        let rows = self.database.bulk(&sql, 1 << 20).await?;
-        if dialect == Dialect::MySql && self.database.is_connected() {
-            // MySQL compares '12 Main St' with a number as 12, and only warns.
-            let warnings = self.database.rows("SHOW WARNINGS").await?;
-            if let Some([.., message]) = warnings.texts::<3>().find(|[_, code, _]| code == "1292") {
+        let is_plain = columns.iter().all(|column| column.read == dialect.quote(&column.name));
+        let rows = self.database.bulk(&(dialect.first_row)(&list, &query, is_plain), 1 << 20).await?;
+        if let Some((sql, coerced)) = dialect.coercion_warning.filter(|_| self.database.is_connected()) {
+            let warnings = self.database.rows(sql).await?;
+            if let Some([.., message]) = warnings.texts::<3>().find(|[_, code, _]| code == coerced) {
                 return Err(Error::bad_record(message));
             }
         }
@@ -78,7 +74,7 @@ impl RowQuery {
             json::push_string(&column.name, &mut object);
             object.push(':');
             cell.clear();
-            match decode(rows.get(0, at), column.kind.as_decoded(dialect), &mut cell) {
+            match decode(rows.get(0, at), dialect.decoded_as(&column.kind), &mut cell) {
                 None => return Err(Error::bad_record(format!("column \"{}\" is not valid text", column.name))),
                 Some(Kind::Null) => object.push_str("null"),
                 Some(Kind::Text) => json::push_string(&cell, &mut object),
@@ -97,8 +93,8 @@ impl RowQuery {
         if let Some((_, columns)) = self.columns.as_ref().filter(|(asked, _)| asked.elapsed().as_secs() == 0) {
             return Ok(columns.clone());
         }
-        let relation = format!("({}) q", self.query.bind(KEY, "NULL", self.database.dialect().await?));
-        let columns = self.database.columns(&relation).await.map_err(|error| match error.class() {
+        let query = self.query.bind(KEY, "NULL", self.database.dialect().await?);
+        let columns = self.database.query_columns(&query).await.map_err(|error| match error.class() {
             Class::Outage => error,
             _ => error.with_class(Class::NeedsPerson).at("the lookup's query"),
         })?;

@@ -32,9 +32,14 @@ impl std::fmt::Display for Value {
         match self {
             Self::Null => out.write_str("NULL"),
             Self::Number(text) | Self::Text(text) => out.write_str(text),
-            Self::Bytes(bytes) => write!(out, "0x{}", super::values::hex(bytes)),
+            Self::Bytes(bytes) => write!(out, "0x{}", hex(bytes)),
         }
     }
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    let digit = |half: u8| char::from(b"0123456789abcdef"[usize::from(half)]);
+    bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]).collect()
 }
 
 #[derive(Clone, Copy)]
@@ -172,6 +177,11 @@ impl Rows {
             Raw::Null => None,
             Raw::Text(bytes) | Raw::Number(bytes) | Raw::Blob(bytes) => Some(String::from_utf8_lossy(bytes)),
         }
+    }
+
+    /// The text of the first value, unless it is NULL or there is no row.
+    pub fn first_text(&self) -> Option<String> {
+        if self.is_empty() { None } else { self.text(0, 0).map(Into::into) }
     }
 
     /// The text of each row, with NULL as an empty string.

@@ -1,6 +1,6 @@
 //! Just enough of SQL's lexical rules to tell a user's placeholders from strings and comments.
 
-use super::Dialect;
+use super::dialect::Dialect;
 
 /// A statement that a user wrote.
 #[derive(Clone, Debug)]
@@ -36,6 +36,15 @@ impl Statement {
         Some(name.replace(['"', '`', '[', ']'], "").to_lowercase())
     }
 
+    /// Every word that may be a name, as the database reads it.
+    pub fn names(&self, dialect: Dialect) -> Vec<String> {
+        let name = |word: &str| match word.strip_prefix(['"', '`', '[']) {
+            Some(quoted) => Some(quoted.trim_end_matches(['"', '`', ']']).to_owned()),
+            None => word.starts_with(|first: char| first.is_alphabetic() || first == '_').then(|| dialect.fold(word)),
+        };
+        words(&self.0, dialect).filter_map(name).collect()
+    }
+
     /// The text, fit to stand in parentheses, with `literal` for each `placeholder`.
     pub fn bind(&self, placeholder: &str, literal: &str, dialect: Dialect) -> String {
         let mut sql: String = tokens(&self.0, dialect)
@@ -44,7 +53,7 @@ impl Statement {
             .collect();
         // The text may end in a comment.
         sql.push('\n');
-        if dialect == Dialect::SqlServer && self.is_ordered_without_limit(dialect) {
+        if dialect.lexis.top && self.is_ordered_without_limit(dialect) {
             sql.push_str("OFFSET 0 ROWS");
         }
         sql
@@ -52,8 +61,7 @@ impl Statement {
 
     /// Whether the outermost query takes only some of its rows.
     pub fn is_limited(&self, dialect: Dialect) -> bool {
-        self.has_outer(&["limit", "fetch"], dialect)
-            || (dialect == Dialect::SqlServer && self.has_outer(&["top"], dialect))
+        self.has_outer(&["limit", "fetch"], dialect) || (dialect.lexis.top && self.has_outer(&["top"], dialect))
     }
 
     /// SQL Server refuses such a query as a subquery.
@@ -75,7 +83,7 @@ fn words(sql: &str, dialect: Dialect) -> impl Iterator<Item = &str> {
 }
 
 fn is_comment(text: &str, dialect: Dialect) -> bool {
-    text.starts_with("--") || text.starts_with("/*") || (dialect == Dialect::MySql && text.starts_with('#'))
+    text.starts_with("--") || text.starts_with("/*") || (dialect.lexis.hash_and_backslash && text.starts_with('#'))
 }
 
 fn tokens(mut rest: &str, dialect: Dialect) -> impl Iterator<Item = &str> {
@@ -102,15 +110,15 @@ fn token_length(text: &str, dialect: Dialect) -> Option<usize> {
         }
         text.len()
     };
-    let postgres = dialect == Dialect::Postgres;
+    let dollars = dialect.lexis.dollar_strings;
     Some(match text.chars().next()? {
         '/' if text.starts_with("/*") => through(2, "*/"),
         _ if is_comment(text, dialect) => through(1, "\n"),
-        'e' | 'E' if postgres && text[1..].starts_with('\'') => quoted(2, b'\'', true),
-        '\'' | '"' => quoted(1, text.as_bytes()[0], dialect == Dialect::MySql),
+        'e' | 'E' if dollars && text[1..].starts_with('\'') => quoted(2, b'\'', true),
+        '\'' | '"' => quoted(1, text.as_bytes()[0], dialect.lexis.hash_and_backslash),
         '`' => quoted(1, b'`', false),
-        '[' if matches!(dialect, Dialect::SqlServer | Dialect::Sqlite) => quoted(1, b']', false),
-        '$' if postgres && text[word_from(1)..].starts_with('$') => through(word_from(1) + 1, &text[..=word_from(1)]),
+        '[' if dialect.lexis.brackets => quoted(1, b']', false),
+        '$' if dollars && text[word_from(1)..].starts_with('$') => through(word_from(1) + 1, &text[..=word_from(1)]),
         ':' if text.starts_with("::") => 2,
         ':' => word_from(1),
         letter if is_word(letter) => word_from(0),

@@ -1,11 +1,14 @@
 //! One interface to a fresh database of each kind, for the conformance tests of sources and sinks.
 
-use super::{Database, Dialect, Role, Target};
+use super::driver::Role;
+use super::session::Database;
+use super::target::Target;
 use crate::config::{Context, Secret};
 use crate::servers::{self, Scratch};
 
 pub struct Fixture {
-    pub dialect: Dialect,
+    /// That of `url`: `postgres`, `mysql` or `sqlite`.
+    pub scheme: &'static str,
     /// May do everything.
     pub url: String,
     /// How a source reaches it.
@@ -15,27 +18,31 @@ pub struct Fixture {
 }
 
 impl Fixture {
-    fn on(server: servers::Database, dialect: Dialect) -> Self {
+    fn on(server: servers::Database, scheme: &'static str) -> Self {
         let (url, source_url) = (server.url.clone(), server.reader_url.clone());
-        Self { dialect, url, source_url, server: Some(server), folder: Scratch::new() }
+        Self { scheme, url, source_url, server: Some(server), folder: Scratch::new() }
     }
 
     pub fn postgres() -> Self {
-        Self::on(servers::Database::postgres(), Dialect::Postgres)
+        Self::on(servers::Database::postgres(), "postgres")
     }
 
     pub fn mariadb() -> Self {
-        Self::on(servers::Database::mariadb(), Dialect::MySql)
+        Self::on(servers::Database::mariadb(), "mysql")
+    }
+
+    pub fn mysql() -> Self {
+        Self::on(servers::Database::mysql(), "mysql")
     }
 
     pub fn sqlite() -> Self {
         let url = "sqlite:test.db".to_owned();
-        Self { dialect: Dialect::Sqlite, source_url: url.clone(), url, server: None, folder: Scratch::new() }
+        Self { scheme: "sqlite", source_url: url.clone(), url, server: None, folder: Scratch::new() }
     }
 
     pub fn odbc_postgres() -> Self {
         let server = servers::Database::postgres();
-        Self { source_url: server.odbc_url(), ..Self::on(server, Dialect::Postgres) }
+        Self { source_url: server.odbc_url(), ..Self::on(server, "postgres") }
     }
 
     pub fn odbc_sqlite() -> Self {
@@ -56,12 +63,9 @@ impl Fixture {
 
     /// Names are in double quotes whatever the dialect, and `TIME` is a time with microseconds.
     pub async fn run(&self, statements: &str) {
-        let time = if self.dialect == Dialect::MySql { "datetime(6)" } else { "timestamp" };
-        let mode = if self.dialect == Dialect::MySql {
-            "set sql_mode = 'ANSI_QUOTES,NO_BACKSLASH_ESCAPES'"
-        } else {
-            "select 1"
-        };
+        let time = if self.scheme == "mysql" { "datetime(6)" } else { "timestamp" };
+        let mode =
+            if self.scheme == "mysql" { "set sql_mode = 'ANSI_QUOTES,NO_BACKSLASH_ESCAPES'" } else { "select 1" };
         let mut session = self.session();
         session.execute(mode).await.unwrap();
         session.execute(&statements.replace("TIME", time)).await.unwrap();

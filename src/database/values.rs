@@ -4,7 +4,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use chrono::{DateTime, NaiveDate, NaiveDateTime, Timelike};
 
-use super::{Raw, Value};
+pub use super::rows::hex;
+use super::rows::{Raw, Value};
 use crate::record::{Kind, json};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,11 +33,6 @@ pub enum Type {
 impl Type {
     pub fn is_time(&self) -> bool {
         matches!(self, Self::Date | Self::Timestamp | Self::Zoned)
-    }
-
-    /// The type to decode by. Text in SQLite stays as it is stored, whatever its column says.
-    pub fn as_decoded(&self, dialect: super::Dialect) -> &Self {
-        if dialect == super::Dialect::Sqlite { &Self::Text } else { self }
     }
 }
 
@@ -261,11 +257,6 @@ fn array(text: &str, item: &Type, delimiter: u8) -> Option<String> {
         }
     }
     Some(array)
-}
-
-pub fn hex(bytes: &[u8]) -> String {
-    let digit = |half: u8| char::from(b"0123456789abcdef"[usize::from(half)]);
-    bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]).collect()
 }
 
 pub fn unhex(text: &str) -> Option<Vec<u8>> {

@@ -15,6 +15,7 @@ super::suite! {
     vsftpd: "ftp" => |_| server_feed(FileServer::vsftpd()),
     postgres: "sql" => |_| table_feed(Table::on(Database::postgres())),
     mariadb: "sql" => |_| table_feed(Table::on(Database::mariadb())),
+    mysql: "sql" => |_| table_feed(Table::on(Database::mysql())),
     sqlite: "sql" => |site| table_feed(Table::in_sqlite(site)),
     odbc: "sql" => |_| table_feed(Table::through_odbc(Database::postgres())),
     api: "http" => |_| api_feed(),

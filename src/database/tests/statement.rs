@@ -1,17 +1,19 @@
 use super::*;
+use crate::database::odbc::dialects::SQL_SERVER;
+use crate::database::postgres::dialect::DIALECT;
 
 #[test]
 fn a_placeholder_is_bound_only_where_it_is_one() {
     let sql = "select ':key', \":key\", $a$:key$a$, E'\\':key', x::key, :keys, :key::int; -- :key";
-    let bound = Statement::new(sql).bind(":key", "7", Dialect::Postgres);
+    let bound = Statement::new(sql).bind(":key", "7", DIALECT);
     assert_eq!(bound, "select ':key', \":key\", $a$:key$a$, E'\\':key', x::key, :keys, 7::int -- :key\n");
-    assert!(Statement::new(sql).is_one(Dialect::Postgres));
-    assert!(!Statement::new("select 1; select 2").is_one(Dialect::Postgres));
+    assert!(Statement::new(sql).is_one(DIALECT));
+    assert!(!Statement::new("select 1; select 2").is_one(DIALECT));
 }
 
 #[test]
 fn the_first_table_is_that_of_the_outer_query() {
-    let table = |sql| Statement::new(sql).first_table(Dialect::Postgres);
+    let table = |sql| Statement::new(sql).first_table(DIALECT);
     assert_eq!(table("select extract(year from at) from Shop.\"Orders\" o where 1").unwrap(), "shop.orders");
     assert_eq!(table("select * from (select * from a) b").unwrap(), "a");
     assert_eq!(table("select 1"), None);
@@ -19,7 +21,7 @@ fn the_first_table_is_that_of_the_outer_query() {
 
 #[test]
 fn an_ordered_query_can_be_a_subquery_on_sql_server() {
-    let bound = |sql| Statement::new(sql).bind(":watermark", "1", Dialect::SqlServer);
+    let bound = |sql| Statement::new(sql).bind(":watermark", "1", &SQL_SERVER);
     assert!(bound("select * from t order by id").ends_with("OFFSET 0 ROWS"));
     assert!(!bound("select rank() over (order by id) from t").contains("OFFSET"));
 }

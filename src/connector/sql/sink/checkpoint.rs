@@ -6,16 +6,16 @@
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::connector::sink::Owner;
-use crate::database::catalog::TableName;
+use crate::database::table::TableName;
 use crate::database::{Database, Dialect};
 use crate::error::{Class, Error, Result};
 
 pub const DEFAULT_TABLE: &str = "tidepoll_checkpoints";
 
 fn migration(dialect: Dialect) -> &'static str {
-    match dialect {
-        Dialect::Postgres => include_str!("../../../../migrations/postgres/0001_checkpoints.sql"),
-        Dialect::MySql => include_str!("../../../../migrations/mysql/0001_checkpoints.sql"),
+    match dialect.name {
+        "PostgreSQL" => include_str!("../../../../migrations/postgres/0001_checkpoints.sql"),
+        "MySQL" => include_str!("../../../../migrations/mysql/0001_checkpoints.sql"),
         _ => include_str!("../../../../migrations/sqlite/0001_checkpoints.sql"),
     }
 }
@@ -56,8 +56,8 @@ impl Checkpoint {
             true => format!("epoch = CASE WHEN {stored} > {epoch} THEN {stored} ELSE {epoch} END"),
             false => format!("epoch = {epoch}"),
         };
-        let (alias, conflict) = match dialect {
-            Dialect::MySql => ("", format!("ON DUPLICATE KEY UPDATE {}", raised("epoch"))),
+        let (alias, conflict) = match dialect.name {
+            "MySQL" => ("", format!("ON DUPLICATE KEY UPDATE {}", raised("epoch"))),
             _ => ("AS stored", format!("ON CONFLICT (owner) DO UPDATE SET {}", raised("stored.epoch"))),
         };
         super::begin(database).await?;
@@ -90,9 +90,9 @@ impl Checkpoint {
     /// Takes a lock by which a later owner can find this session. It comes before any other lock.
     async fn mark_session(&self, database: &mut Database) -> Result<()> {
         let lock = self.lock();
-        match self.dialect {
-            Dialect::Postgres => database.execute(&format!("SELECT pg_advisory_xact_lock_shared({lock})")).await?,
-            Dialect::MySql => {
+        match self.dialect.name {
+            "PostgreSQL" => database.execute(&format!("SELECT pg_advisory_xact_lock_shared({lock})")).await?,
+            "MySQL" => {
                 database
                     .execute(&format!("DO IF(IS_USED_LOCK({lock}) = CONNECTION_ID(), 1, GET_LOCK({lock}, 5))"))
                     .await?
@@ -119,13 +119,13 @@ impl Checkpoint {
     /// through every time-out of the server.
     async fn end_earlier_session(&self, database: &mut Database) -> Result<()> {
         let lock = self.lock();
-        let end = match self.dialect {
-            Dialect::Postgres => format!(
+        let end = match self.dialect.name {
+            "PostgreSQL" => format!(
                 "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1 \
                  AND (classid::int8 << 32 | objid::int8) = {lock} AND pid <> pg_backend_pid() \
                  AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
             ),
-            Dialect::MySql => {
+            "MySQL" => {
                 let holder = database.text(&format!("SELECT NULLIF(IS_USED_LOCK({lock}), CONNECTION_ID())")).await?;
                 let Some(session) = holder.and_then(|session| session.parse::<u64>().ok()) else { return Ok(()) };
                 format!("KILL CONNECTION {session}")
@@ -144,8 +144,8 @@ impl Checkpoint {
     }
 
     fn lock(&self) -> String {
-        match self.dialect {
-            Dialect::Postgres => (self.id >> 65).to_string(),
+        match self.dialect.name {
+            "PostgreSQL" => (self.id >> 65).to_string(),
             // Such a name is one for the whole server.
             _ => format!("CONCAT('tidepoll {:032x} ', CRC32(COALESCE(DATABASE(), '')))", self.id),
         }

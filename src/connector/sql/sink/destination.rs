@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use crate::database::catalog::{Table, TableName, find_column, missing_column};
+use crate::database::table::{Table, TableName, find_column, missing_column};
 use crate::database::{Database, Dialect, not_a_record};
 use crate::error::{Error, Result};
 use crate::record::{Batch, Cell};
@@ -25,8 +25,13 @@ pub struct Destination {
 impl Destination {
     pub async fn inspect(database: &mut Database, mut table: Table, upsert_key: &[String]) -> Result<Self> {
         let (dialect, owner) = (database.dialect().await?, format!("table {}", table.name()));
-        if dialect == Dialect::Sqlite {
-            database.declared_types(&mut table).await?;
+        if dialect.name == "SQLite" {
+            let sql = format!("SELECT name, type FROM pragma_table_xinfo({})", dialect.text(table.name()));
+            for [name, declared] in database.rows(&sql).await?.texts() {
+                if let Some(column) = table.columns.iter_mut().find(|column| column.name == name) {
+                    column.kind = crate::database::sqlite::type_declared(&declared);
+                }
+            }
         }
         let find = |name: &String| {
             find_column(&table.columns, name).ok_or_else(|| missing_column(&table.columns, name, &owner))
@@ -47,11 +52,11 @@ impl Destination {
         let (takes_copy, integers, most_statement_bytes) = (false, Vec::new(), 900 << 20);
         let mut destination =
             Self { dialect, table, key, takes_copy, types: HashMap::new(), integers, most_statement_bytes };
-        match dialect {
-            Dialect::Postgres => {
+        match dialect.name {
+            "PostgreSQL" => {
                 let sql = format!(
                     "SELECT relkind IN ('r', 'p') AND NOT relhasrules AND NOT relrowsecurity FROM pg_class WHERE oid = {}",
-                    destination.table.regclass()
+                    crate::database::postgres::regclass(&destination.table)
                 );
                 destination.takes_copy =
                     destination.key.is_empty() && database.text(&sql).await?.as_deref() == Some("t");
@@ -59,7 +64,7 @@ impl Destination {
                     destination.types = destination.read_types(database).await?;
                 }
             }
-            Dialect::MySql => destination.inspect_mysql(database).await?,
+            "MySQL" => destination.inspect_mysql(database).await?,
             _ => {}
         }
         Ok(destination)
@@ -71,13 +76,13 @@ impl Destination {
     }
 
     async fn read_types(&self, database: &mut Database) -> Result<HashMap<String, u32>> {
-        let table = self.table.regclass();
+        let table = crate::database::postgres::regclass(&self.table);
         let sql = format!("SELECT attname, atttypid FROM pg_attribute WHERE attrelid = {table} AND attnum > 0");
         Ok(database.rows(&sql).await?.texts().map(|[name, oid]| (name, oid.parse().unwrap_or(0))).collect())
     }
 
     async fn inspect_mysql(&mut self, database: &mut Database) -> Result<()> {
-        let this = self.table.in_mysql_catalog();
+        let this = crate::database::mysql::in_catalog(&self.table);
         let sql = format!(
             "SELECT engine FROM information_schema.tables JOIN information_schema.engines USING (engine) \
              WHERE {this} AND transactions <> 'YES'"
@@ -143,20 +148,20 @@ impl Guess {
 
     /// The widest type of its kind, since later records are yet to be seen.
     fn declared(self, dialect: Dialect, is_key: bool) -> &'static str {
-        match (self, dialect) {
+        match (self, dialect.name) {
             (Self::Bool, _) => "BOOLEAN",
-            (Self::Integer, Dialect::Postgres) if is_key => "BIGINT",
-            (Self::Integer, Dialect::MySql | Dialect::Sqlite) => "BIGINT",
-            (Self::Decimal | Self::Long, Dialect::MySql) => "DECIMAL(65, 30)",
-            (Self::Long, Dialect::Postgres) => "NUMERIC",
+            (Self::Integer, "PostgreSQL") if is_key => "BIGINT",
+            (Self::Integer, "MySQL" | "SQLite") => "BIGINT",
+            (Self::Decimal | Self::Long, "MySQL") => "DECIMAL(65, 30)",
+            (Self::Long, "PostgreSQL") => "NUMERIC",
             (Self::Integer | Self::Decimal, _) => "NUMERIC",
-            (Self::Json, Dialect::Postgres) => "JSONB",
-            (Self::Json, Dialect::MySql) => "JSON",
-            (_, Dialect::MySql) if is_key => {
+            (Self::Json, "PostgreSQL") => "JSONB",
+            (Self::Json, "MySQL") => "JSON",
+            (_, "MySQL") if is_key => {
                 // These tell "a" from "A" and from "a ". Each server reads only its own.
                 "VARCHAR(255) /*M! COLLATE utf8mb4_nopad_bin */ /*!80000 COLLATE utf8mb4_0900_bin */"
             }
-            (_, Dialect::MySql) => "LONGTEXT",
+            (_, "MySQL") => "LONGTEXT",
             _ => "TEXT",
         }
     }
@@ -180,7 +185,7 @@ pub fn create_statement(
         }
     }
     // PostgreSQL would cut a longer name short, and the field would then match no column.
-    let most_bytes = if dialect == Dialect::Postgres { 63 } else { usize::MAX };
+    let most_bytes = if dialect.name == "PostgreSQL" { 63 } else { usize::MAX };
     if let Some((field, _)) =
         columns.iter().find(|(field, _)| field.is_empty() || field.contains('\0') || field.len() > most_bytes)
     {
@@ -198,7 +203,7 @@ pub fn create_statement(
     };
     let mut parts: Vec<String> = columns.iter().map(declare).collect();
     parts.extend((!primary.is_empty()).then(|| format!("PRIMARY KEY ({})", primary.join(", "))));
-    let options = if dialect == Dialect::MySql { " ENGINE = InnoDB CHARACTER SET utf8mb4" } else { "" };
+    let options = if dialect.name == "MySQL" { " ENGINE = InnoDB CHARACTER SET utf8mb4" } else { "" };
     Ok(format!(
         "CREATE TABLE IF NOT EXISTS {} ({}){options}",
         dialect.quote_path(&name.folded(dialect)),

@@ -9,9 +9,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::binary::{self, Form};
 use super::destination::{Destination, is_too_long_for_sqlite};
-use crate::database::catalog::{find_column, missing_column};
+use crate::database::Type;
+use crate::database::table::{find_column, missing_column};
 use crate::database::values::{hex, iso, parse_time, unbase64};
-use crate::database::{Dialect, Type};
 use crate::error::{Error, Result};
 use crate::record::{Batch, Cell, Record, json};
 
@@ -115,10 +115,10 @@ impl Shape {
                 json::push_string(&text, &mut string);
                 Given::Text(string.into())
             }
-            (Cell::Text(text), Type::Timestamp) if dialect == Dialect::Postgres => Given::Text(in_utc(text)),
-            (Cell::Text(text), Type::Timestamp | Type::Zoned) if dialect == Dialect::MySql => Given::Text(in_utc(text)),
+            (Cell::Text(text), Type::Timestamp) if dialect.name == "PostgreSQL" => Given::Text(in_utc(text)),
+            (Cell::Text(text), Type::Timestamp | Type::Zoned) if dialect.name == "MySQL" => Given::Text(in_utc(text)),
             (Cell::Text(text), Type::Number | Type::Bool)
-                if dialect != Dialect::Postgres && (text == "true" || text == "false") =>
+                if dialect.name != "PostgreSQL" && (text == "true" || text == "false") =>
             {
                 Given::Number(if text == "true" { "1" } else { "0" })
             }
@@ -127,7 +127,7 @@ impl Shape {
             (Cell::Bool(value), _) => Given::Text(if value { "true" } else { "false" }.into()),
             (Cell::Number(number), Type::Number | Type::Bool) => Given::Number(number),
             // SQLite keeps a number as one in a column without a type, and as its text in a TEXT column.
-            (Cell::Number(number), _) if dialect == Dialect::Sqlite && number.parse::<i64>().is_ok() => {
+            (Cell::Number(number), _) if dialect.name == "SQLite" && number.parse::<i64>().is_ok() => {
                 Given::Number(number)
             }
             (Cell::Json(items), Type::Array(item, delimiter)) if items.starts_with('[') => {
@@ -139,14 +139,14 @@ impl Shape {
             Given::Null if destination.key.contains(&column) => {
                 return Err(Error::bad_record("an upsert's key cannot be empty"));
             }
-            Given::Text(text) if *kind == Type::Number && dialect != Dialect::Postgres => &**text,
-            Given::Number(text) if *kind == Type::Number && dialect != Dialect::Postgres => *text,
+            Given::Text(text) if *kind == Type::Number && dialect.name != "PostgreSQL" => &**text,
+            Given::Number(text) if *kind == Type::Number && dialect.name != "PostgreSQL" => *text,
             _ => return Ok(given),
         };
         // These two would change the number without a word.
         if destination.integers.contains(&column) && text.parse::<f64>().is_ok_and(|number| number.fract() != 0.0) {
             return Err(Error::bad_record(format!("{text} is not a whole number")));
-        } else if dialect == Dialect::Sqlite && is_too_long_for_sqlite(text) {
+        } else if dialect.name == "SQLite" && is_too_long_for_sqlite(text) {
             return Err(Error::bad_record(format!(
                 "SQLite would round {text}; a TEXT column keeps it, a REAL one rounds it"
             )));
@@ -253,10 +253,10 @@ impl Shape {
             literals.push(match given {
                 Given::Null => "NULL".into(),
                 Given::Bytes(bytes) => dialect.bytes(&bytes),
-                Given::Text(text) if dialect == Dialect::Postgres && text.contains('\0') => return Err(no_nul()),
+                Given::Text(text) if dialect.name == "PostgreSQL" && text.contains('\0') => return Err(no_nul()),
                 Given::Text(text) => dialect.text(&text),
                 // In quotes PostgreSQL reads it as COPY would, and does not round it to a whole number.
-                Given::Number(number) if dialect == Dialect::Postgres => dialect.text(number),
+                Given::Number(number) if dialect.name == "PostgreSQL" => dialect.text(number),
                 Given::Number(number) => number.to_owned(),
             });
             Ok(())
@@ -267,7 +267,7 @@ impl Shape {
     /// The statement, and how many records it holds. Fails only if it can hold none.
     pub fn insert(&self, batch: &Batch, records: Range<usize>) -> Result<(String, usize)> {
         let destination = &*self.destination;
-        let is_postgres = destination.dialect == Dialect::Postgres;
+        let is_postgres = destination.dialect.name == "PostgreSQL";
         let identity = if is_postgres { " OVERRIDING SYSTEM VALUE" } else { "" };
         let mut sql = format!("INSERT INTO {} ({}){identity} VALUES ", destination.table.sql, self.column_list());
         let (conflict, mut count, mut keys) = (self.on_conflict(), 0, HashSet::new());
@@ -305,7 +305,7 @@ impl Shape {
         let key: Vec<String> = self.key_places().map(name).collect();
         let Some(first) = key.first() else { return String::new() };
         let others = (0..self.columns.len()).map(name).filter(|name| !key.contains(name));
-        if self.destination.dialect == Dialect::MySql {
+        if self.destination.dialect.name == "MySQL" {
             // A clash in another unique index must fail, and not overwrite that other row.
             let same: Vec<String> = key.iter().map(|name| format!("{name} <=> VALUES({name})")).collect();
             // An overflow is the one way for an expression to fail, and it must not be a constant.

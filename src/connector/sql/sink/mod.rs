@@ -22,9 +22,9 @@ use encode::{Load, Shape};
 use super::settings::{CheckpointTable, WriteMode};
 use crate::config::{Context, Raw};
 use crate::connector::sink::{Built, ExactlyOnceSink, Readiness, Recovery, Sink, Written};
-use crate::database::catalog::TableName;
-use crate::database::postgres::Refusal;
-use crate::database::{Database, Dialect, Role, Target, not_a_record};
+use crate::database::connection::Refusal;
+use crate::database::table::TableName;
+use crate::database::{Database, Role, Target, not_a_record};
 use crate::error::{Class, Error, Result};
 use crate::record::Batch;
 use crate::state::Txn;
@@ -36,7 +36,7 @@ pub fn build(config: &super::settings::SqlSink, context: &Context) -> Result<Bui
     let target = Target::new(&config.url, config.password.as_ref(), config.ca_file.as_deref(), context)?;
     let key = config.key.as_ref().map(|key| key.distinct("key")).transpose()?.unwrap_or_default();
     let upserts = config.mode == WriteMode::Upsert;
-    if target.dialect().is_none() {
+    if target.scheme() == "odbc" {
         return Err(Error::setting(
             "url",
             "a sql sink writes to PostgreSQL, MySQL, MariaDB or SQLite, not through ODBC",
@@ -118,7 +118,7 @@ impl Search {
 /// Starts a transaction that waits for a row's writer, and then goes on with what that has left.
 async fn begin(database: &mut Database) -> Result<()> {
     database.begin().await?;
-    if database.dialect().await? == Dialect::Postgres {
+    if database.dialect().await?.name == "PostgreSQL" {
         database.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED").await?;
     }
     Ok(())
@@ -165,7 +165,7 @@ impl SqlSink {
         }
         // A constraint that failed only at COMMIT could not be traced to its row.
         let at_once =
-            if self.database.dialect().await? == Dialect::Postgres { "SET CONSTRAINTS ALL IMMEDIATE; " } else { "" };
+            if self.database.dialect().await?.name == "PostgreSQL" { "SET CONSTRAINTS ALL IMMEDIATE; " } else { "" };
         self.database.execute(&format!("{at_once}SAVEPOINT tidepoll")).await?;
         (self.staged, self.may_be_binary) = (Some(0), true);
         Ok(())
@@ -260,12 +260,12 @@ impl SqlSink {
         index: usize,
     ) -> Result<Error> {
         let (dialect, table) = (destination.dialect, &destination.table);
-        if dialect == Dialect::MySql
+        if dialect.name == "MySQL"
             && !destination.key.is_empty()
             && error.message().contains(&format!("exp({}", encode::CLASH))
         {
             return Ok(Error::bad_record("a row with another key has the same value in a unique column"));
-        } else if dialect != Dialect::Postgres || destination.takes_copy {
+        } else if dialect.name != "PostgreSQL" || destination.takes_copy {
             return Ok(error);
         }
         for (at, literal) in shape.literals(batch, index)?.unwrap_or_default().iter().enumerate() {
@@ -355,8 +355,8 @@ impl ExactlyOnceSink for SqlSink {
             return Ok(warnings);
         }
         let destination = self.inspect().await.map_err(not_a_record)?;
-        if self.database.dialect().await? == Dialect::Postgres {
-            let table = destination.map(|destination| destination.table.regclass());
+        if self.database.dialect().await?.name == "PostgreSQL" {
+            let table = destination.map(|destination| crate::database::postgres::regclass(&destination.table));
             let may_write = table.map(|table| format!("SELECT has_any_column_privilege({table}, 'INSERT')"));
             let may_make = "SELECT COALESCE(has_schema_privilege(current_schema(), 'CREATE'), false)";
             if let Some(sql) = may_write

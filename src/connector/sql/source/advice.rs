@@ -3,21 +3,27 @@
 use std::sync::Arc;
 
 use super::layout::{Layout, Term};
-use super::mark::Scale;
 use super::page::Page;
-use super::stored::{Edge, OWED, Settled};
+use super::scale::Scale;
+use super::settings::Start;
+use super::skipped::SkippedRows;
+use super::stored::{Edge, FIRST_NOW, OWED, Settled};
 use crate::connector::source::{Explanation, Verdict};
-use crate::database::catalog::find_column;
-use crate::database::transactions::Lookout;
+use crate::database::table::{Index, Table};
+use crate::database::transactions::Visibility;
 use crate::database::values::unbase64;
-use crate::database::{Database, Dialect, Type, Value};
+use crate::database::{Database, Type, Value};
 use crate::error::{Class, Error, Result};
-use crate::state::{KeyRange, Scope};
+use crate::state::{KeyRange, Scope, Txn};
+
+const LARGE_TIE_ROWS: usize = 10_000;
 
 pub async fn warnings(database: &mut Database, layout: &Layout) -> Result<Vec<String>> {
     let (catalog, origin) = (&layout.catalog, &layout.origin);
     let mut warnings: Vec<String> = missing_index(layout).into_iter().collect();
-    warnings.extend(null_marks(database, layout).await?);
+    warnings.extend(missing_tie_index(database, layout).await?);
+    warnings.extend(database.warnings().await?);
+    warnings.extend(null_watermarks(database, layout).await?);
     if layout.key.is_empty() {
         warnings.push(format!(
             "{origin} has no key, so its rows are told apart by their content, and all rows with one watermark must \
@@ -29,18 +35,17 @@ pub async fn warnings(database: &mut Database, layout: &Layout) -> Result<Vec<St
     {
         return Err(error);
     }
-    if layout.mark.is_none() || layout.settings.deletes {
+    if layout.watermark.is_none() || layout.settings.deletes {
         return Ok(warnings);
     }
     let lookback = humantime::format_duration(layout.lookback());
-    if let Some(sequence) = catalog.sequence.as_ref().filter(|sequence| sequence.cache > 1) {
+    if let Some((name, (cache, fix))) = catalog.counter.as_ref().and_then(|it| Some((&it.name, it.cache.as_ref()?))) {
         warnings.push(format!(
-            "the sequence {0} has CACHE {1}: a session may use an ID long after higher ones, and a row that comes more \
-             than lookback ({lookback}) late is missed; run ALTER SEQUENCE {0} CACHE 1",
-            sequence.name, sequence.cache
+            "{name} has CACHE {cache}: a session may use an ID long after higher ones, and a row that comes more than \
+             lookback ({lookback}) late is missed; run {fix}"
         ));
     }
-    if let Lookout::Blind(reason) = catalog.lookout {
+    if let Visibility::Hidden(reason) = catalog.visibility {
         warnings.push(format!(
             "open transactions are not visible ({reason}), so a row that commits more than lookback ({lookback}) late \
              is missed"
@@ -50,7 +55,7 @@ pub async fn warnings(database: &mut Database, layout: &Layout) -> Result<Vec<St
 }
 
 async fn cannot_delete(database: &mut Database, layout: &Layout) -> Result<Option<Error>> {
-    if !matches!(layout.dialect, Dialect::Postgres | Dialect::MySql) {
+    if !layout.dialect.deleting.explains {
         return Ok(None);
     }
     match database.rows(&format!("EXPLAIN DELETE FROM {} WHERE 1 = 0", layout.from)).await {
@@ -59,38 +64,75 @@ async fn cannot_delete(database: &mut Database, layout: &Layout) -> Result<Optio
     }
 }
 
-fn missing_index(layout: &Layout) -> Option<String> {
-    let (table, (mark, _)) = (layout.catalog.table.as_ref()?, layout.mark.as_ref()?);
-    // The index on a list is one on an expression, which the catalog lists without a name.
-    let first = if layout.settings.watermark.len() == 1 { mark.name.as_str() } else { "" };
-    if layout.catalog.indexes.iter().any(|index| index.columns[0] == first) {
-        return None;
-    }
-    let sort = layout.stored_time.as_ref().unwrap_or(&mark.sort);
-    let first = if first.is_empty() { format!("({sort})") } else { layout.dialect.quote(first) };
+/// The first column of the index that serves the watermark. That on a list is an expression, which has no name.
+fn indexed_name<'a>(layout: &Layout, watermark: &'a Term) -> &'a str {
+    if layout.settings.watermark.len() == 1 { &watermark.name } else { "" }
+}
+
+fn create_index(layout: &Layout, table: &Table, watermark: &Term, suffix: &str) -> String {
+    let first = match indexed_name(layout, watermark) {
+        "" => format!("({})", layout.stored_time.as_ref().unwrap_or(&watermark.sort)),
+        name => layout.dialect.quote(name),
+    };
     let columns: Vec<String> =
         std::iter::once(first).chain(layout.order[1..].iter().map(|term| layout.dialect.quote(&term.name))).collect();
-    let name = layout.dialect.quote(&format!("{}_{}_idx", table.name(), mark.name.replace(", ", "_")));
+    let name = layout.dialect.quote(&format!("{}_{}_{suffix}", table.name(), watermark.name.replace(", ", "_")));
+    format!("CREATE INDEX {name} ON {} ({})", table.sql, columns.join(", "))
+}
+
+fn missing_index(layout: &Layout) -> Option<String> {
+    let (table, (watermark, _)) = (layout.catalog.table.as_ref()?, layout.watermark.as_ref()?);
+    if layout.catalog.indexes.iter().any(|index| index.columns[0] == indexed_name(layout, watermark)) {
+        return None;
+    }
     Some(format!(
         "{} has no index on \"{}\", so every page reads the whole table; run this on it, or on the table behind it if it \
-         is a view: CREATE INDEX {name} ON {} ({})",
+         is a view: {}",
         layout.origin,
-        mark.name,
-        table.sql,
-        columns.join(", ")
+        watermark.name,
+        create_index(layout, table, watermark, "idx")
     ))
 }
 
-pub async fn null_marks(database: &mut Database, layout: &Layout) -> Result<Option<String>> {
-    let Some((mark, _)) = &layout.mark else { return Ok(None) };
-    let count = layout.count(database, &[&format!("{} IS NULL", mark.sort)]).await?;
+/// With an index on the watermark alone, each page of a tie sorts all of it.
+async fn missing_tie_index(database: &mut Database, layout: &Layout) -> Result<Option<String>> {
+    let (Some(table), Some((watermark, _)), Some(next)) =
+        (&layout.catalog.table, &layout.watermark, layout.order.get(1))
+    else {
+        return Ok(None);
+    };
+    let serving: Vec<&Index> =
+        layout.catalog.indexes.iter().filter(|index| index.columns[0] == indexed_name(layout, watermark)).collect();
+    let orders_ties = |index: &&Index| index.columns.get(1).map_or(index.is_unique, |second| *second == next.name);
+    if serving.is_empty() || serving.iter().any(orders_ties) {
+        return Ok(None);
+    }
+    let (rows, limit) = (layout.rows_where(&[&layout.past(&Edge::Start)]), layout.dialect.limit(0, 1));
+    let sql = format!(
+        "SELECT COUNT(*) {rows} GROUP BY {} HAVING COUNT(*) >= {LARGE_TIE_ROWS} ORDER BY 1 DESC {limit}",
+        watermark.sort
+    );
+    Ok(database.text(&sql).await?.map(|count| {
+        format!(
+            "{count} rows of {} share one \"{}\", and its index does not order them, so each page of them reads them all; \
+             run {}",
+            layout.origin,
+            watermark.name,
+            create_index(layout, table, watermark, "key_idx")
+        )
+    }))
+}
+
+pub async fn null_watermarks(database: &mut Database, layout: &Layout) -> Result<Option<String>> {
+    let Some((watermark, _)) = &layout.watermark else { return Ok(None) };
+    let count = layout.count(database, &[&format!("{} IS NULL", watermark.sort)]).await?;
     let or_else = if layout.stored_time.is_some() { ", or no time," } else { "" };
     let (rows, are) = if count == 1 { ("row", "is") } else { ("rows", "are") };
     Ok((count > 0).then(|| {
         format!(
             "{count} {rows} of {} with NULL{or_else} in \"{}\" {are} not delivered; give `watermark` a list that ends in a \
              column that is never NULL, such as [\"updated_at\", \"created_at\"]",
-            layout.origin, mark.name
+            layout.origin, watermark.name
         )
     }))
 }
@@ -103,7 +145,7 @@ pub async fn restarted_ids(
     shown: &str,
 ) -> Result<Option<String>> {
     let Ok(shown) = Scale::Number.parse(shown, &Type::Number) else { return Ok(None) };
-    let is_below = |mark: &Value| Scale::Number.order(mark) < Scale::Number.order(&shown);
+    let is_below = |watermark: &Value| Scale::Number.order(watermark) < Scale::Number.order(&shown);
     if top.is_some_and(|top| !is_below(top)) {
         return Ok(None);
     }
@@ -126,13 +168,13 @@ fn parse_key(layout: &Layout, item: &str) -> Result<Vec<Value>> {
         return Err(Error::invalid(format!("give the key as {}", layout.key_names().join(","))));
     }
     let parse = |(term, part): (&Term, &str)| {
-        let declared = find_column(&layout.catalog.columns, &term.name).map(|at| &layout.catalog.columns[at].kind);
-        match (declared.and_then(Scale::of), layout.dialect) {
+        let declared = layout.catalog.column(&term.name).map(|column| &column.kind);
+        match (declared.and_then(Scale::of), &layout.dialect.untyped) {
             // As in a record.
             (Some(Scale::Bytes), _) if !part.starts_with("0x") => {
                 unbase64(part).map(Value::Bytes).ok_or_else(|| Error::invalid(format!("\"{part}\" is not base64")))
             }
-            (None, _) | (Some(Scale::Time), Dialect::Sqlite) => Ok(Value::Text(part.to_owned())),
+            (None, _) | (Some(Scale::Time), Some(_)) => Ok(Value::Text(part.to_owned())),
             (Some(scale), _) => scale.parse(part, &term.kind),
         }
     };
@@ -148,7 +190,8 @@ pub async fn explain(
 ) -> Result<Explanation> {
     let say = |verdict, reason: String| Ok(Explanation { verdict, reason });
     let this = layout.with_keys(std::iter::once(&*parse_key(layout, item)?));
-    let newest = layout.mark.as_ref().map(|(mark, _)| format!("ORDER BY {} DESC", mark.sort)).unwrap_or_default();
+    let newest =
+        layout.watermark.as_ref().map(|(watermark, _)| format!("ORDER BY {} DESC", watermark.sort)).unwrap_or_default();
     let rows =
         database.bulk(&format!("SELECT {} {} {newest}", layout.list, layout.rows_where(&[&this])), 1 << 20).await?;
     if rows.is_empty() {
@@ -157,39 +200,76 @@ pub async fn explain(
             if layout.settings.deletes { "; after = \"delete\" removes a row once it is delivered" } else { "" };
         return match unfiltered.is_empty() {
             true => say(Verdict::Absent, format!("{} has no committed row with this key{deleted}", layout.origin)),
-            false => say(Verdict::Skipped, "the row does not meet the `where` condition".into()),
+            false => say(
+                Verdict::Unknown,
+                "the row does not meet the `where` condition now; it was delivered only if it once did".into(),
+            ),
         };
     }
     let page = Page::decode(Arc::clone(layout), &rows)?;
-    let Some((term, _)) = &layout.mark else {
+    let Some((term, _)) = &layout.watermark else {
         return say(Verdict::Pending, "watermark = \"none\" delivers every row again on each poll".into());
     };
-    let Some(mark) = page.mark(0) else {
+    let Some(watermark) = page.watermark(0) else {
         return say(
             Verdict::Skipped,
-            format!("its \"{}\" is NULL; give `watermark` a list with a column that is not", term.name),
+            format!(
+                "its \"{}\" is NULL, so it is not delivered as it is now; give `watermark` a list with a column that is not",
+                term.name
+            ),
         );
     };
-    let its = format!("its \"{}\" is {mark}", term.name);
+    let its = format!("its \"{}\" is {watermark}", term.name);
     if layout.count(database, &[&this, &layout.past(&settled.edge)]).await? == 0 {
         return match &settled.floor {
             Some(floor) if layout.count(database, &[&this, &layout.compare(">", floor)]).await? == 0 => {
-                say(Verdict::Skipped, format!("{its}, and start_after or the last reset put the start after {floor}"))
+                match layout.settings.start {
+                    Start::After(ref start)
+                        if layout.scale().and_then(|scale| scale.parse(start, &term.kind).ok()).as_ref()
+                            == Some(floor) =>
+                    {
+                        say(Verdict::Skipped, format!("{its}, and start_after is {floor}"))
+                    }
+                    Start::Now if state.load(FIRST_NOW).await? == Some(Some(floor.clone())) => {
+                        say(Verdict::Skipped, format!("{its}, and start_after = \"now\" put the start after {floor}"))
+                    }
+                    _ => say(
+                        Verdict::Unknown,
+                        format!(
+                            "{its}, and the last reset put the start after {floor}; it may have been delivered before that"
+                        ),
+                    ),
+                }
             }
-            _ => {
-                say(Verdict::Delivered, format!("{its}, which has settled; later changes are seen only if that rises"))
-            }
+            _ => say(
+                Verdict::Unknown,
+                format!(
+                    "{its}, which has settled, and single rows are not remembered there; it was delivered if it was there \
+                     when a poll passed that value, but not if it came or changed later without a higher one"
+                ),
+            ),
         };
     }
     if !state.scan(&KeyRange::prefix([OWED, &page.id(0).to_be_bytes()].concat()), 1).await?.is_empty() {
         return say(Verdict::Delivered, "it is yet to be deleted".into());
     }
-    match page.look_up(state).await?.into_iter().next().flatten() {
+    let mut seen = page.look_up(state).await?;
+    if let Some(skipped) = SkippedRows::load(state, None, &mut Txn::default()).await? {
+        skipped.fill_in(&page, &mut seen);
+    }
+    match seen.into_iter().next().flatten() {
         Some(seen) if !seen.print.matches(&page.print(0)) => {
             say(Verdict::Pending, "it has changed, and the next poll delivers it as it is now".into())
         }
         Some(seen) if seen.skipped => {
-            say(Verdict::Skipped, "it was there when start_after or a reset said \"now\"".into())
+            let was_reset = state.load(FIRST_NOW).await? != Some(settled.floor.clone());
+            match was_reset {
+                true => say(
+                    Verdict::Unknown,
+                    "a reset to \"now\" passed over it; it may have been delivered before that".into(),
+                ),
+                false => say(Verdict::Skipped, "it was there when start_after said \"now\"".into()),
+            }
         }
         Some(_) => say(Verdict::Delivered, format!("{its}, and it has not changed since")),
         None => say(Verdict::Pending, format!("{its}, and the next poll that gets so far delivers it")),

@@ -4,19 +4,21 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::settings::{PLACEHOLDER, Relation, Settings};
-use crate::database::catalog::{Index, Table, find_column};
-use crate::database::transactions::{Lookout, Sequence};
-use crate::database::{Column, Database, Dialect, Type};
-use crate::error::{Error, Result};
+use crate::database::table::{Index, Table, find_column};
+use crate::database::transactions::{Counter, Polled, Visibility};
+use crate::database::{Column, Database, Type};
+use crate::error::{Class, Error, Result};
 
 pub struct Catalog {
     pub table: Option<Table>,
     pub columns: Vec<Column>,
+    /// Columns that a key or a setting names, and that `SELECT *` leaves out.
+    pub invisible: Vec<Column>,
     pub indexes: Vec<Index>,
-    pub sequence: Option<Sequence>,
-    pub lookout: Lookout,
-    /// SQL Server's `rowversion`, which says by itself how far it is final.
-    pub is_rowversion: bool,
+    pub counter: Option<Counter>,
+    pub visibility: Visibility,
+    /// The watermark is a number that a table hands out, one to each row.
+    pub is_id: bool,
     asked: Instant,
 }
 
@@ -25,14 +27,15 @@ impl Catalog {
     pub async fn read(database: &mut Database, settings: &Settings, known: Option<Arc<Self>>) -> Result<Arc<Self>> {
         let dialect = database.dialect().await?;
         let known = known.filter(|known| known.asked.elapsed() < Duration::from_secs(60));
-        let (table, columns) = match &settings.relation {
+        let (table, columns, relation, words) = match &settings.relation {
             Relation::Table(name) => {
                 let table = database.find_table(name).await??;
-                (Some(table.clone()), table.columns)
+                (Some(table.clone()), table.columns, table.sql, Vec::new())
             }
             Relation::Query(query) => {
-                let relation = format!("({}) tp_query", query.bind(PLACEHOLDER, "NULL", dialect));
-                (None, database.columns(&relation).await.map_err(|error| error.at("the query"))?)
+                let sql = query.bind(PLACEHOLDER, "NULL", dialect);
+                let columns = database.query_columns(&sql).await.map_err(|error| error.at("the query"))?;
+                (None, columns, format!("({sql}) tp_query"), query.names(dialect))
             }
         };
         if let Some(known) = known.filter(|known| known.columns == columns && known.table == table) {
@@ -44,31 +47,51 @@ impl Catalog {
             return Err(Error::needs_person(format!("the query has two columns named \"{}\"", twice.name))
                 .with_help("give each a name of its own with AS"));
         }
-        let mark = match &settings.watermark[..] {
-            [name] => find_column(&columns, name).map(|at| &columns[at]),
-            _ => None,
-        };
-        let (mut indexes, mut sequence, mut is_id, mut is_rowversion) = (Vec::new(), None, false, false);
+        let (mut indexes, mut invisible) = (Vec::new(), Vec::new());
         if let Some(table) = &table {
             indexes = database.indexes(table).await?;
+            invisible = invisible_columns(database, settings, table, &indexes).await?;
         }
-        if let (Some(table), Some(mark)) = (&table, mark) {
-            sequence = database.sequence(table, &mark.name).await?;
-            // Any other number may be a time in disguise.
-            let is_key = indexes.iter().any(|index| index.is_unique && index.columns == [mark.name.as_str()]);
-            is_id = mark.kind == Type::Number && (sequence.is_some() || is_key);
-            if dialect == Dialect::SqlServer {
-                let (table, name) = (dialect.text(&table.sql), dialect.text(&mark.name));
-                let sql = format!(
-                    "SELECT 1 FROM sys.columns WHERE object_id = OBJECT_ID({table}) AND name = {name} AND system_type_id = 189"
-                );
-                is_rowversion = database.text(&sql).await?.is_some();
-            }
-        }
-        let lookout = match is_rowversion {
-            true => Lookout::Needless,
-            false => database.lookout(table.as_ref(), is_id.then_some(sequence.as_ref())).await?,
+        let all = [&columns[..], &invisible].concat();
+        let column = match &settings.watermark[..] {
+            [name] => find_column(&all, name).map(|at| &all[at]),
+            _ => None,
         };
-        Ok(Arc::new(Self { table, columns, indexes, sequence, lookout, is_rowversion, asked: Instant::now() }))
+        let number = column.filter(|column| column.kind == Type::Number);
+        let is_key =
+            number.is_some_and(|it| indexes.iter().any(|index| index.is_unique && index.columns == [&*it.name]));
+        let polled = Polled { table: table.as_ref(), relation: &relation, words: &words, column, is_key };
+        let counter = database.counter(&polled).await?;
+        let visibility = database.visibility(&polled, counter.as_ref()).await?;
+        let is_id = is_key || (number.is_some() && counter.is_some());
+        Ok(Arc::new(Self { table, columns, invisible, indexes, counter, visibility, is_id, asked: Instant::now() }))
     }
+
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        [&self.columns, &self.invisible].into_iter().find_map(|columns| Some(&columns[find_column(columns, name)?]))
+    }
+}
+
+async fn invisible_columns(
+    database: &mut Database,
+    settings: &Settings,
+    table: &Table,
+    indexes: &[Index],
+) -> Result<Vec<Column>> {
+    let (dialect, mut found) = (database.dialect().await?, Vec::new());
+    let indexed = indexes.iter().filter(|index| index.is_unique).flat_map(|index| &index.columns);
+    let named = settings.key.iter().chain(&settings.columns).flatten().chain(&settings.watermark);
+    let names: Vec<&String> = indexed.chain(named).collect();
+    for name in names {
+        if find_column(&table.columns, name).or(find_column(&found, name)).is_some() {
+            continue;
+        }
+        // A name in quotes that is no column may be taken for text, unless its table is named too.
+        match database.query_columns(&format!("SELECT t.{0} AS {0} FROM {1} t", dialect.quote(name), table.sql)).await {
+            Ok(columns) => found.extend(columns),
+            Err(error) if error.class() == Class::Outage => return Err(error),
+            Err(_) => {}
+        }
+    }
+    Ok(found)
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 use chrono::TimeDelta;
 
 use super::catalog::Catalog;
-use super::mark::Scale;
+use super::scale::Scale;
 use super::settings::{PLACEHOLDER, Relation, Settings};
 use super::stored::Edge;
-use crate::database::catalog::{Index, find_column, missing_column};
-use crate::database::transactions::Lookout;
+use crate::database::table::{Index, missing_column};
+use crate::database::transactions::Visibility;
 use crate::database::values::{parse_time, value};
 use crate::database::{Column, Database, Dialect, Rows, Type, Value};
 use crate::error::{Error, Result};
@@ -25,6 +25,8 @@ pub struct Term {
     pub kind: Type,
     /// Its place among the selected values.
     pub slot: usize,
+    /// A row version has this many bytes.
+    width_bytes: Option<usize>,
 }
 
 impl Term {
@@ -47,6 +49,18 @@ impl Term {
             kind: finest
                 .unwrap_or_else(|| if columns[0].kind == Type::Single { Type::Float } else { columns[0].kind.clone() }),
             slot: 0,
+            width_bytes: None,
+        }
+    }
+
+    /// A shorter row version is a number without its leading zeros. The server would add them on the right instead, and
+    /// so put it after every row.
+    pub fn padded(&self, value: Value) -> Value {
+        match (value, self.width_bytes) {
+            (Value::Bytes(bytes), Some(width)) => {
+                Value::Bytes([vec![0; width.saturating_sub(bytes.len())], bytes].concat())
+            }
+            (value, _) => value,
         }
     }
 }
@@ -63,13 +77,13 @@ pub struct Layout {
     /// How each selected value is decoded.
     pub kinds: Vec<Type>,
     pub list: String,
-    pub mark: Option<(Term, Scale)>,
+    pub watermark: Option<(Term, Scale)>,
     pub key: Vec<Term>,
-    /// The mark and then the key.
+    /// The watermark and then the key.
     pub order: Vec<Term>,
     /// The database itself sees to it that no two rows share a key, and that none lacks one.
     pub is_unique: bool,
-    /// SQLite's times as they are stored, in any spelling. `mark` is their one sortable spelling.
+    /// Untyped times as they are stored, in any spelling. `watermark` is their one sortable spelling.
     pub stored_time: Option<String>,
 }
 
@@ -91,10 +105,8 @@ impl Layout {
         let (dialect, origin) = (database.dialect().await?, settings.origin());
         let owner = if catalog.table.is_some() { format!("table {origin}") } else { "the query".into() };
         let find = |names: &[String]| -> Result<Vec<&Column>> {
-            let find = |name: &String| {
-                find_column(&catalog.columns, name).ok_or_else(|| missing_column(&catalog.columns, name, &owner))
-            };
-            names.iter().map(|name| Ok(&catalog.columns[find(name)?])).collect()
+            let missing = |name: &String| missing_column(&catalog.columns, name, &owner);
+            names.iter().map(|name| catalog.column(name).ok_or_else(|| missing(name))).collect()
         };
         let delivered = settings.columns.as_deref().map_or_else(|| Ok(catalog.columns.iter().collect()), find)?;
         let usable = || catalog.indexes.iter().filter(|index| index.is_unique && (index.is_total || index.is_primary));
@@ -106,7 +118,7 @@ impl Layout {
                 .with_help("set `key` to the columns that tell its rows apart"));
         }
         let mut key: Vec<Term> = key.iter().map(|column| Term::of(&[column], dialect)).collect();
-        if dialect == Dialect::Sqlite {
+        if dialect.untyped.is_some() {
             key.iter_mut().for_each(|term| term.kind = Type::Other);
         }
 
@@ -114,16 +126,16 @@ impl Layout {
             (Relation::Query(query), _) => format!("({}) tp_query", query.bind(PLACEHOLDER, bound, dialect)),
             (_, table) => table.as_ref().map(|table| table.sql.clone()).unwrap_or_default(),
         };
-        let (mut mark, mut stored_time, mut bound) = (None, None, String::new());
+        let (mut watermark, mut stored_time, mut bound) = (None, None, String::new());
         if !settings.watermark.is_empty() {
             let columns = find(&settings.watermark)?;
             let mut term = Term::of(&columns, dialect);
-            let scale = if dialect == Dialect::Sqlite {
-                // Any number sorts before any text there, so this bound hides nothing.
-                let scale = sqlite_scale(database, &term, &from("-9e999"), hints).await?;
+            term.width_bytes = catalog.counter.as_ref().and_then(|counter| counter.width_bytes);
+            let scale = if let Some(untyped) = &dialect.untyped {
+                let scale = untyped_scale(database, &term, &from(untyped.lowest), hints).await?;
                 term.kind = if scale == Scale::Time { Type::Timestamp } else { Type::Other };
                 if scale == Scale::Time {
-                    term.read = sortable_time(&term.sort);
+                    term.read = (untyped.sortable_time)(&term.sort);
                     stored_time = Some(std::mem::replace(&mut term.sort, term.read.clone()));
                 }
                 scale
@@ -137,29 +149,33 @@ impl Layout {
                 })?
             };
             bound = bound_literal(dialect, &term, scale, hints.bound, stored_time.is_some());
-            mark = Some((term, scale));
+            watermark = Some((term, scale));
         }
 
         let mut selected: Vec<(String, Type)> =
             delivered.iter().map(|column| (column.read.clone(), column.kind.clone())).collect();
-        for term in mark.iter_mut().map(|(term, _)| term).chain(&mut key) {
+        for term in watermark.iter_mut().map(|(term, _)| term).chain(&mut key) {
             term.slot = selected.iter().position(|(read, _)| *read == term.read).unwrap_or_else(|| {
                 selected.push((term.read.clone(), term.kind.clone()));
                 selected.len() - 1
             });
         }
-        let mut order: Vec<Term> = mark.iter().map(|(term, _)| term.clone()).collect();
-        order.extend(key.iter().filter(|term| mark.as_ref().is_none_or(|(mark, _)| mark.sort != term.sort)).cloned());
+        let mut order: Vec<Term> = watermark.iter().map(|(term, _)| term.clone()).collect();
+        order.extend(
+            key.iter()
+                .filter(|term| watermark.as_ref().is_none_or(|(watermark, _)| watermark.sort != term.sort))
+                .cloned(),
+        );
         Ok(Self {
             settings: Arc::clone(settings),
             dialect,
             origin: origin.into(),
             from: from(&bound),
             delivered: Schema::new(delivered.iter().map(|column| column.name.clone()).collect()),
-            kinds: selected.iter().map(|(_, kind)| kind.as_decoded(dialect).clone()).collect(),
+            kinds: selected.iter().map(|(_, kind)| dialect.decoded_as(kind).clone()).collect(),
             list: aliased(selected.iter().map(|(read, _)| read)),
             catalog: Arc::clone(&catalog),
-            mark,
+            watermark,
             key,
             order,
             is_unique,
@@ -168,7 +184,7 @@ impl Layout {
     }
 
     pub fn scale(&self) -> Option<Scale> {
-        self.mark.as_ref().map(|(_, scale)| *scale)
+        self.watermark.as_ref().map(|(_, scale)| *scale)
     }
 
     pub fn key_names(&self) -> Vec<String> {
@@ -176,8 +192,8 @@ impl Layout {
     }
 
     pub fn lookback(&self) -> Duration {
-        let blind = matches!(self.catalog.lookout, Lookout::Blind(_));
-        self.settings.lookback.unwrap_or(Duration::from_secs(if blind { 300 } else { 10 }))
+        let is_hidden = matches!(self.catalog.visibility, Visibility::Hidden(_));
+        self.settings.lookback.unwrap_or(Duration::from_secs(if is_hidden { 300 } else { 10 }))
     }
 
     /// `FROM … WHERE …`, with the job's own condition among the others.
@@ -203,10 +219,10 @@ impl Layout {
     }
 
     pub fn literal(&self, term: &Term, value: &Value) -> String {
-        self.dialect.literal(value, &term.kind)
+        self.dialect.literal(&term.padded(value.clone()), &term.kind)
     }
 
-    /// Compares the first term of the order, which is the mark if there is one, with `value`.
+    /// Compares the first term of the order, which is the watermark if there is one, with `value`.
     pub fn compare(&self, operator: &str, value: &Value) -> String {
         let term = &self.order[0];
         let mut condition = format!("{} {operator} {}", term.sort, self.literal(term, value));
@@ -223,8 +239,10 @@ impl Layout {
     /// The rows from `edge` on.
     pub fn past(&self, edge: &Edge) -> String {
         match edge {
-            Edge::Start => self.mark.as_ref().map(|(term, _)| format!("{} IS NOT NULL", term.sort)).unwrap_or_default(),
-            Edge::From(mark) => self.compare(">=", mark),
+            Edge::Start => {
+                self.watermark.as_ref().map(|(term, _)| format!("{} IS NOT NULL", term.sort)).unwrap_or_default()
+            }
+            Edge::From(watermark) => self.compare(">=", watermark),
             Edge::After(values) => self.compare_all(">", ">", values),
         }
     }
@@ -243,7 +261,7 @@ impl Layout {
             .collect();
         let whole = if let [only] = values {
             self.compare(last, only)
-        } else if self.dialect.compares_rows() {
+        } else if self.dialect.compares_rows {
             let (terms, literals): (Vec<&str>, Vec<&str>) =
                 pairs.iter().map(|(term, literal)| (*term, &**literal)).unzip();
             format!("({}) {last} ({})", terms.join(", "), literals.join(", "))
@@ -254,27 +272,26 @@ impl Layout {
             })
         };
         // A comparison would drop a row whose key is NULL. It must be read, so that it can be reported.
-        let keys = pairs.iter().skip(usize::from(self.mark.is_some())).filter(|_| !self.is_unique);
+        let keys = pairs.iter().skip(usize::from(self.watermark.is_some())).filter(|_| !self.is_unique);
         let nulls: String = keys.map(|(term, _)| format!(" OR {term} IS NULL")).collect();
         let is_indexable =
-            values.len() == 1 || (nulls.is_empty() && self.dialect.compares_rows() && self.stored_time.is_none());
-        if self.mark.is_none() || is_indexable {
+            values.len() == 1 || (nulls.is_empty() && self.dialect.compares_rows && self.stored_time.is_none());
+        if self.watermark.is_none() || is_indexable {
             return format!("({whole}{nulls})");
         }
         format!("{} AND ({whole}{nulls})", self.compare(&format!("{strict}="), &values[0]))
     }
 
-    /// For SQLite's text times: a date that the first `count` rows from `edge` all come before, so that a
+    /// For untyped times: a date that the first `count` rows from `edge` all come before, so that a
     /// page sorts a few days and not the rest of the table.
     pub fn page_horizon(&self, edge: &Edge, count: usize) -> String {
-        let (Some(stored), Some(start)) = (&self.stored_time, edge.first().and_then(|mark| days_from(mark, 2))) else {
+        let start = edge.first().and_then(|watermark| days_from(watermark, 2));
+        let (Some(untyped), Some(stored), Some(start)) = (&self.dialect.untyped, &self.stored_time, start) else {
             return String::new();
         };
         let later = self.rows_where(&[&format!("{stored} >= '{start}'"), &self.past(&Edge::Start)]);
-        format!(
-            "{stored} < COALESCE((SELECT date(substr({stored}, 1, 10), '+3 days') {later} ORDER BY {stored} \
-             LIMIT 1 OFFSET {count}), '9999-99')"
-        )
+        let (date, limit) = ((untyped.days_later)(stored, 3), self.dialect.limit(count, 1));
+        format!("{stored} < COALESCE((SELECT {date} {later} ORDER BY {stored} {limit}), '9999-99')")
     }
 
     /// The rows with any of these keys.
@@ -290,13 +307,13 @@ impl Layout {
 
     /// The value of `term` at `slot` of a row, as it is bound again.
     pub fn value(&self, rows: &Rows, row: usize, slot: usize, term: &Term) -> Result<Value> {
-        value(rows.get(row, slot), term.kind.as_decoded(self.dialect)).ok_or_else(|| {
+        value(rows.get(row, slot), self.dialect.decoded_as(&term.kind)).ok_or_else(|| {
             Error::needs_person(format!("a value of {} in {} is not valid text", term.name, self.origin))
                 .with_help("mend that row, or choose another column as the key or watermark")
         })
     }
 
-    /// The highest mark among the rows that meet `conditions`, once the `skip` highest rows are left out.
+    /// The highest watermark among the rows that meet `conditions`, once the `skip` highest rows are left out.
     pub async fn highest(&self, database: &mut Database, conditions: &[&str], skip: usize) -> Result<Option<Value>> {
         self.highest_in(database, &self.rows_where(conditions), skip).await
     }
@@ -325,18 +342,8 @@ fn days_from(time: &Value, days: i64) -> Option<String> {
     (date.len() == 10).then_some(date)
 }
 
-/// ISO 8601 in UTC with all its digits, or NULL if the value is no time.
-fn sortable_time(stored: &str) -> String {
-    let fraction =
-        format!("substr({stored}, 20, length({stored}) - 19 - length(ltrim(substr({stored}, 21), '0123456789')))");
-    format!(
-        "(CASE WHEN substr({stored}, 5, 1) = '-' THEN strftime('%Y-%m-%dT%H:%M:%S', {stored}) || \
-         CASE WHEN substr({stored}, 20, 1) = '.' THEN rtrim(rtrim({fraction}, '0'), '.') ELSE '' END END)"
-    )
-}
-
 /// What the state was made with, or else what the column holds, or else what it is expected to.
-async fn sqlite_scale(database: &mut Database, term: &Term, from: &str, hints: Hints<'_>) -> Result<Scale> {
+async fn untyped_scale(database: &mut Database, term: &Term, from: &str, hints: Hints<'_>) -> Result<Scale> {
     if let Some(scale) = hints.scale {
         return Ok(scale);
     }
@@ -363,5 +370,5 @@ fn bound_literal(dialect: Dialect, term: &Term, scale: Scale, bound: Option<&str
     let value = bound.and_then(|bound| scale.parse(bound, &term.kind).ok()).unwrap_or_else(lowest);
     // The query compares the text as it is stored, in a spelling that we do not know.
     let earlier = days_from(&value, -1).filter(|_| is_text_time).map(Value::Text);
-    dialect.literal(&earlier.unwrap_or(value), &term.kind)
+    dialect.literal(&term.padded(earlier.unwrap_or(value)), &term.kind)
 }

@@ -2,22 +2,24 @@
 //!
 //! An ID or a time is handed out at insert and becomes visible at commit, so a row can appear below the
 //! watermark. Each poll therefore scans from a lower edge, `settled`, and delivers every row that the
-//! seen map does not hold. The edge moves only over rows below which none can still appear (`window`).
+//! seen map does not hold. The edge moves only over rows below which none can still appear (`settling`).
 
 mod advice;
 mod catalog;
 mod layout;
-mod mark;
 mod outbox;
 mod page;
 mod pager;
 mod plan;
+mod reuse;
+mod scale;
 mod scan;
 mod settings;
+mod settling;
+mod skipped;
 mod stored;
 #[cfg(test)]
 mod tests;
-mod window;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -25,19 +27,21 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use catalog::Catalog;
 use layout::{Hints, Layout};
-use mark::Scale;
 use page::Page;
 use pager::{Pager, Stretch};
 use plan::{Plan, Survey, TAIL_ROWS};
+use reuse::Finding;
+use scale::Scale;
 use scan::Scan;
 use settings::{Settings, Start};
+use skipped::SkippedRows;
 use stored::{Edge, FIRST_NOW, SEEN, SETTLED, Seen, Settled};
 use tokio::sync::{Mutex, Notify};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::config::Context;
 use crate::connector::source::{Amount, Explanation, Operable, Read, ResetTo, Source};
-use crate::database::{Database, Role, Value, not_a_record, postgres};
+use crate::database::{Database, Role, Value, not_a_record};
 use crate::error::{Class, Error, Result};
 use crate::record::PartialCopy;
 use crate::state::{Durability, KeyRange, Scope, Txn};
@@ -90,14 +94,14 @@ impl SqlSource {
     /// The position just after `value`, or the beginning. A value that the column cannot hold is `Invalid`.
     async fn start_after(&mut self, value: Option<&str>) -> Result<(Arc<Layout>, Settled)> {
         let layout = self.layout(Hints { scale: None, bound: value }).await?;
-        let floor = match (value, &layout.mark) {
+        let floor = match (value, &layout.watermark) {
             (None, _) => None,
             (Some(_), None) => {
                 return Err(Error::invalid("with watermark = \"none\" a job can only be reset to start"));
             }
             (Some(value), Some((term, scale))) => {
                 let within = |error: Error| a_wrong_value(error).at(format!("watermark column \"{}\"", term.name));
-                let floor = scale.parse(value, &term.kind).map_err(within)?;
+                let floor = term.padded(scale.parse(value, &term.kind).map_err(within)?);
                 let probe = [layout.compare("=", &floor), "1 = 0".into()];
                 layout.count(&mut *self.reader.lock().await, &[&probe[0], &probe[1]]).await.map_err(within)?;
                 Some(floor)
@@ -129,7 +133,7 @@ impl SqlSource {
     /// edge, so that rows of transactions which are still open can yet arrive among them.
     async fn skip_all(&mut self, state: &Scope) -> Result<(Txn, Option<Value>)> {
         let (layout, mut settled) = self.start_after(None).await?;
-        if layout.mark.is_none() {
+        if layout.watermark.is_none() {
             return Err(Error::invalid("with watermark = \"none\" a job can only be reset to start"));
         }
         let (mut txn, mut stretches) = (Txn::default(), Vec::new());
@@ -138,7 +142,7 @@ impl SqlSource {
             let newest = heights.present.unwrap_or_else(|| heights.top.clone());
             settled.bound = layout.highest(&mut reader, &[&layout.compare("<=", &newest)], TAIL_ROWS).await?;
             settled.edge = settled.bound.clone().map_or(Edge::Start, |tail| Edge::After(vec![tail]));
-            let is_past = heights.clock.zip(mark::end_of_tie(&newest)).is_some_and(|(clock, end)| end <= clock);
+            let is_past = heights.clock.zip(scale::end_of_tie(&newest)).is_some_and(|(clock, end)| end <= clock);
             if settled.bound.as_ref() == Some(&newest) && !is_past {
                 // More rows may yet tie with the newest, as with today's date.
                 settled.edge = Edge::From(newest.clone());
@@ -158,12 +162,19 @@ impl SqlSource {
         }
         drop(reader);
         let mut pager = Pager::start(Arc::clone(&self.reader), Arc::clone(&layout), stretches);
+        let (mut skipped, mut count) = (SkippedRows::default(), 0);
         while let Some(fetched) = pager.next().await? {
             let page = Page::decode(Arc::clone(&layout), &fetched.rows)?;
+            count += page.len();
+            if count > 2 * TAIL_ROWS {
+                skipped.add(&page)?;
+                continue;
+            }
             for row in 0..page.len() {
                 txn.save(page.seen_key(row), &Seen { print: page.print(row), serial: 0, skipped: true });
             }
         }
+        skipped.save(&mut txn);
         Ok((txn, settled.floor))
     }
 
@@ -179,7 +190,7 @@ impl SqlSource {
             settled.key = layout.key_names();
             // Reading some rows twice is the only way to miss none.
             settled.edge = match settled.edge {
-                Edge::After(_) if layout.mark.is_none() => Edge::Start,
+                Edge::After(_) if layout.watermark.is_none() => Edge::Start,
                 Edge::After(mut values) if values.len() > 1 => Edge::From(values.swap_remove(0)),
                 edge => edge,
             };
@@ -189,6 +200,7 @@ impl SqlSource {
     }
 
     async fn begin(&mut self, state: &Scope) -> Result<()> {
+        let known = self.catalog.clone();
         let mut stored: Option<Settled> = state.load(SETTLED).await?;
         let start = if stored.is_none() { self.configured_start(Some(state)).await? } else { None };
         if stored.is_none() && start.is_none() {
@@ -209,8 +221,16 @@ impl SqlSource {
         let mut reader = Arc::clone(&self.reader).lock_owned().await;
         let plan = Survey { database: &mut reader, layout: &layout, state }.plan(&settled).await?;
 
+        let is_thorough = known.is_none_or(|known| !Arc::ptr_eq(&known, &layout.catalog));
+        let mut txn = match reuse::check(&mut reader, &layout, state, &settled.edge, is_thorough).await? {
+            Finding::Nothing(txn) => txn,
+            Finding::Reused(error, _) => return Err(error),
+        };
+        let edge = layout.scale().filter(|scale| *scale != Scale::Opaque).zip(settled.edge.first());
+        let skipped =
+            SkippedRows::load(state, edge.map(|(scale, edge)| scale.order(edge)).as_deref(), &mut txn).await?;
+
         // Until there is a row to go by, nothing is pinned, and a mistyped start_after can be mended.
-        let mut txn = Txn::default();
         let mut watermark = state.watermark().await?;
         if stored.as_ref().is_some_and(|stored| stored.key != settled.key) {
             tracing::warn!(
@@ -229,7 +249,7 @@ impl SqlSource {
         state.commit(txn, Durability::Logged).await?;
         let delivered = watermark.as_deref().filter(|_| !settled.is_backfill);
         self.report(&mut reader, &layout, state, &plan, delivered).await?;
-        self.scan = Some(Scan::start(&self.reader, layout, state.clone(), settled, plan, watermark));
+        self.scan = Some(Scan::start(&self.reader, layout, state.clone(), settled, plan, watermark, skipped));
         Ok(())
     }
 
@@ -241,7 +261,7 @@ impl SqlSource {
         plan: &Plan,
         delivered: Option<&str>,
     ) -> Result<()> {
-        let holder = plan.holder.as_ref().map(|holder| format!("the window is kept open by {holder}"));
+        let holder = plan.holder.as_ref().map(|holder| format!("the range of unsettled rows is kept open by {holder}"));
         state.set_notice("window", holder.as_deref()).await?;
         let mut warnings = Vec::new();
         if let Some(shown) = delivered.filter(|_| layout.scale() == Some(Scale::Number) && !self.settings.deletes) {
@@ -250,7 +270,7 @@ impl SqlSource {
         // Counting gets at most a fiftieth of the time.
         if self.next_null_count.is_none_or(|next| Instant::now() >= next) {
             let started = Instant::now();
-            warnings.push(("nulls", advice::null_marks(reader, layout).await?));
+            warnings.push(("nulls", advice::null_watermarks(reader, layout).await?));
             self.next_null_count = Some(started + (started.elapsed() * 50).max(Duration::from_secs(1)));
         }
         for (topic, warning) in warnings {
@@ -291,8 +311,8 @@ impl Source for SqlSource {
     }
 
     fn watch(&mut self, wake: Arc<Notify>) {
-        let listen = |channel| tokio::spawn(postgres::listen(self.settings.target.clone(), channel, wake));
-        self.listener = self.settings.notify.clone().map(listen).map(AbortOnDropHandle::new);
+        let listening = self.settings.notify.clone().and_then(|channel| self.settings.target.listen(channel, wake));
+        self.listener = listening.map(tokio::spawn).map(AbortOnDropHandle::new);
     }
 
     async fn open(&mut self, state: &Scope, _partial: Option<PartialCopy>) -> Result<()> {

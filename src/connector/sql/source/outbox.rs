@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::layout::Layout;
 use super::page::Page;
 use super::stored::{OWED, Owed};
-use crate::database::{Database, Dialect, Value};
+use crate::database::{Database, Value};
 use crate::error::{Error, Result};
 use crate::state::codec::decode;
 use crate::state::{Durability, KeyRange, Scope, Txn};
@@ -48,27 +48,25 @@ async fn delete(database: &mut Database, layout: &Arc<Layout>, group: &[Owed]) -
     }
     database.begin().await?;
     // If this node freezes, its locks must not hold up the one that takes over.
-    match layout.dialect {
-        Dialect::Postgres => database.execute("SET LOCAL idle_in_transaction_session_timeout = '10s'").await?,
-        Dialect::MySql => database.execute("SET @tidepoll = 0 /*M! , SESSION idle_transaction_timeout = 10 */").await?,
-        _ => 0,
-    };
+    if let Some(sql) = layout.dialect.deleting.idle_limit {
+        database.execute(sql).await?;
+    }
     let condition = layout.with_keys(group.iter().map(|owed| &*owed.key));
     let rows = database.rows(&layout.dialect.select_to_delete(&layout.list, &layout.from, &condition)).await?;
     let page = Page::decode(Arc::clone(layout), &rows)?;
     let mut by_key: HashMap<&[Value], Vec<&Owed>> = HashMap::new();
     group.iter().for_each(|owed| by_key.entry(&owed.key).or_default().push(owed));
     let is_as_read = |row: &usize| {
-        let (mark, print) = (page.order(*row), page.print(*row));
+        let (watermark, print) = (page.order(*row), page.print(*row));
         by_key
             .get(page.key(*row))
-            .is_some_and(|debts| debts.iter().any(|owed| owed.mark == mark && owed.print.matches(&print)))
+            .is_some_and(|debts| debts.iter().any(|owed| owed.watermark == watermark && owed.print.matches(&print)))
     };
     let unchanged: Vec<usize> = (0..page.len()).filter(is_as_read).collect();
     if !unchanged.is_empty() {
         let condition = layout.with_keys(unchanged.iter().map(|row| page.key(*row)));
         let deleted = database.execute(&format!("DELETE FROM {} WHERE {condition}", layout.from)).await?;
-        // SQLite also counts nothing for a view, and a cascade may take a row before its turn.
+        // SQLite also counts nothing for a view, and a cascade may take a row first.
         let left = layout.count(database, &[&condition]).await?;
         if deleted > unchanged.len() as u64 {
             return Err(super::pager::no_key(layout, "has rows that share a key with a delivered one"));

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128, xxh3_128_with_seed};
 
 use super::layout::Layout;
-use super::mark::Scale;
 use super::pager::no_key;
+use super::scale::Scale;
 use super::stored::{OWED, Owed, Print, SEEN, Seen};
 use crate::connector::source::{Chunk, Naming, Positions, Read, Unreadable};
 use crate::database::values::{decode, decode_text, unbase64, unchanged};
@@ -33,6 +33,13 @@ pub struct Page {
 
 impl Page {
     pub fn decode(layout: Arc<Layout>, rows: &Rows) -> Result<Self> {
+        let mut page = Self::unchecked(layout, rows)?;
+        page.tell_apart()?;
+        Ok(page)
+    }
+
+    /// Its rows have values and prints, but no ids.
+    pub fn unchecked(layout: Arc<Layout>, rows: &Rows) -> Result<Self> {
         let width = layout.kinds.len();
         // Most cells stay where they are in a copy of the whole text. The others follow it.
         let text = rows.as_text();
@@ -77,9 +84,7 @@ impl Page {
         let key = |row| layout.key.iter().map(|term| layout.value(rows, row, term.slot, term)).collect();
         let keys = if layout.settings.deletes { (0..rows.len()).map(key).collect::<Result<_>>()? } else { Vec::new() };
         let all = Batch::table(Schema::new((0..width).map(|slot| slot.to_string()).collect()), cells, rows.len());
-        let mut page = Self { layout, all, bad, repeats: Vec::new(), keys };
-        page.tell_apart()?;
-        Ok(page)
+        Ok(Self { layout, all, bad, repeats: Vec::new(), keys })
     }
 
     /// Numbers rows that have no key, and verifies a key that the database does not vouch for.
@@ -121,15 +126,15 @@ impl Page {
         })
     }
 
-    /// The key as `explain` takes it. Without a key, the mark is the best that there is.
+    /// The key as `explain` takes it. Without a key, the watermark is the best that there is.
     fn item(&self, row: usize) -> String {
         let terms = if self.layout.key.is_empty() { &self.layout.order } else { &self.layout.key };
         let cells: Vec<Cell<'_>> = terms.iter().map(|term| self.all.record(row).cell(term.slot)).collect();
         cells.iter().map(|cell| cell.as_text().unwrap_or("NULL")).collect::<Vec<_>>().join(",")
     }
 
-    pub fn mark(&self, row: usize) -> Option<Value> {
-        let (term, scale) = self.layout.mark.as_ref()?;
+    pub fn watermark(&self, row: usize) -> Option<Value> {
+        let (term, scale) = self.layout.watermark.as_ref()?;
         let cell = self.all.record(row).cell(term.slot);
         let text = cell.as_text()?;
         Some(match (&cell, scale) {
@@ -140,7 +145,11 @@ impl Page {
     }
 
     pub fn order(&self, row: usize) -> Vec<u8> {
-        self.layout.scale().zip(self.mark(row)).map(|(scale, mark)| scale.order(&mark)).unwrap_or_default()
+        self.layout
+            .scale()
+            .zip(self.watermark(row))
+            .map(|(scale, watermark)| scale.order(&watermark))
+            .unwrap_or_default()
     }
 
     pub fn seen_key(&self, row: usize) -> Vec<u8> {
@@ -153,7 +162,7 @@ impl Page {
             let cell = self.all.record(row).cell(slot);
             let value = xxh3_64_with_seed(cell.as_text().unwrap_or("").as_bytes(), cell.kind() as u64);
             whole = xxh3_64_with_seed(&value.to_be_bytes(), whole);
-            (xxh3_64(name.as_bytes()) << 32 | value >> 32).to_be_bytes()
+            (u64::from(u32::from_be_bytes(Print::name(name))) << 32 | value >> 32).to_be_bytes()
         };
         let columns = self.layout.delivered.names().iter().enumerate().map(column).collect();
         Print { whole, columns }
@@ -192,7 +201,7 @@ impl Page {
     }
 }
 
-/// The marks that may be shown as the watermark, by their order: it neither falls back for a late row
+/// The watermarks that may be shown as the watermark, by their order: it neither falls back for a late row
 /// nor leaps to one from the future.
 #[derive(Clone, Default)]
 pub struct Shown {
@@ -293,7 +302,7 @@ impl Delivery {
         let page = &self.page;
         let cells = (0..page.layout.kinds.len()).map(|slot| page.all.record(row).cell(slot));
         let size_bytes = cells.map(|cell| cell.as_text().map_or(0, str::len)).sum();
-        let owed = Owed { key: page.key(row).to_vec(), mark: page.order(row), print: page.print(row), size_bytes };
+        let owed = Owed { key: page.key(row).to_vec(), watermark: page.order(row), print: page.print(row), size_bytes };
         txn.save([OWED, &page.id(row).to_be_bytes(), &self.version(row).to_be_bytes()].concat(), &owed);
         if self.entry(row).is_some() {
             txn.delete(page.seen_key(row));
@@ -334,8 +343,8 @@ impl Positions for Run {
             .as_ref()
             .map_or(rows.len(), |last| rows.partition_point(|row| page.order(*row) <= *last));
         let last = rows[..present].last().filter(|row| delivery.shown.admits(&page.order(**row)));
-        if let Some(mark) = last.and_then(|row| page.mark(*row)) {
-            txn.set_watermark(&mark.to_string());
+        if let Some(watermark) = last.and_then(|row| page.watermark(*row)) {
+            txn.set_watermark(&watermark.to_string());
         }
     }
 

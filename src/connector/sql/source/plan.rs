@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use chrono::{NaiveDateTime, SubsecRound, TimeDelta, Utc};
 
 use super::layout::Layout;
-use super::mark::{Scale, end_of_tie, time_value};
 use super::pager::Stretch;
-use super::stored::{Edge, SEEN, SWEPT, Settled, WINDOW};
-use super::window::{Moment, Window, micros};
-use crate::database::{Database, Dialect, Value};
+use super::scale::{Scale, end_of_tie, time_value};
+use super::settling::{Moment, Settling, micros};
+use super::stored::{Edge, SEEN, SETTLING, SWEPT, Settled};
+use crate::database::{Database, Type, Value};
 use crate::error::{Error, Result};
 use crate::state::codec::unpack;
 use crate::state::{Durability, KeyRange, Scope, Txn};
@@ -28,12 +28,12 @@ pub struct Plan {
     pub stretches: Vec<Stretch>,
     /// What holds once the stretch that settles has succeeded.
     pub goal: Option<Settled>,
-    /// The highest mark, and the highest that is not from the future.
+    /// The highest watermark, and the highest that is not from the future.
     pub top: Option<Value>,
     pub present: Option<Value>,
-    /// A mark above this is from the future, and is not shown as the watermark.
+    /// A watermark above this is from the future, and is not shown as the watermark.
     pub last_shown: Option<Value>,
-    /// What keeps the window open.
+    /// What keeps the watermark from settling.
     pub holder: Option<String>,
 }
 
@@ -43,7 +43,7 @@ pub struct Survey<'a> {
     pub state: &'a Scope,
 }
 
-/// The marks that are there at one moment.
+/// The watermarks that are there at one moment.
 pub struct Heights {
     pub top: Value,
     pub present: Option<Value>,
@@ -54,7 +54,7 @@ pub struct Heights {
 impl Survey<'_> {
     pub async fn plan(&mut self, settled: &Settled) -> Result<Plan> {
         let (layout, edge) = (self.layout, &settled.edge);
-        let Some((term, scale)) = &layout.mark else {
+        let Some((term, scale)) = &layout.watermark else {
             let settles = !layout.settings.deletes;
             return Ok(Plan {
                 stretches: vec![Stretch { from: edge.clone(), until: String::new(), settles }],
@@ -63,21 +63,21 @@ impl Survey<'_> {
         };
         let Some(heights) = self.heights(edge).await? else { return Ok(Plan::default()) };
         // A column without a zone may be kept in any of them.
-        let slack = TimeDelta::hours(if term.kind == crate::database::Type::Zoned { 0 } else { 26 });
+        let slack = TimeDelta::hours(if term.kind == Type::Zoned { 0 } else { 26 });
         let last_shown = heights.clock.map(|clock| time_value(clock + slack, &term.kind)).or(heights.present.clone());
         let mut plan =
             Plan { top: Some(heights.top.clone()), present: heights.present.clone(), last_shown, ..Plan::default() };
         // An outbox never settles: whatever is in it has not been delivered.
         let target =
             if layout.settings.deletes { None } else { self.target(settled, &heights, &mut plan.holder).await? };
-        if let Some(sequence) = &layout.catalog.sequence
+        if let Some(counter) = layout.catalog.counter.as_ref().filter(|_| layout.catalog.is_id)
             && plan.present != plan.top
             && !layout.settings.deletes
         {
-            plan.holder = Some(format!("IDs up to {}, which are ahead of the sequence {}", heights.top, sequence.name));
+            plan.holder = Some(format!("IDs up to {}, which are ahead of {}", heights.top, counter.name));
         }
-        if let Some((target, mark)) = target.as_ref().and_then(|target| Some((target, target.first()?))) {
-            let until = layout.compare(if matches!(target, Edge::From(_)) { "<" } else { "<=" }, mark);
+        if let Some((target, watermark)) = target.as_ref().and_then(|target| Some((target, target.first()?))) {
+            let until = layout.compare(if matches!(target, Edge::From(_)) { "<" } else { "<=" }, watermark);
             let mut goal = Settled { edge: target.clone(), ..settled.clone() };
             if layout.catalog.table.is_none() {
                 goal.bound = layout.highest(self.database, &[&until], 0).await?.or(goal.bound);
@@ -97,7 +97,7 @@ impl Survey<'_> {
     /// `None` if no row lies past `edge`.
     pub async fn heights(&mut self, edge: &Edge) -> Result<Option<Heights>> {
         let (layout, past) = (self.layout, self.layout.past(edge));
-        let Some((term, scale)) = &layout.mark else { return Ok(None) };
+        let Some((term, scale)) = &layout.watermark else { return Ok(None) };
         let Some(top) = layout.highest(self.database, &[&past], 0).await? else { return Ok(None) };
         if *scale == Scale::Number && !matches!(top, Value::Number(_)) {
             return Err(Error::needs_person(format!("{} holds \"{top}\", which sorts after every number", term.name))
@@ -106,18 +106,11 @@ impl Survey<'_> {
         let mut clock = None;
         let ceiling = if *scale == Scale::Time {
             let now = self.database.clock(&term.kind).await?;
-            // SQL Server's datetime refuses a literal with more digits than it has.
-            let now = *clock.insert(if layout.dialect == Dialect::SqlServer { now.trunc_subsecs(3) } else { now });
-            Some(("<=", time_value(now, &term.kind)))
-        } else if layout.catalog.is_rowversion {
-            let rows = self.database.rows("SELECT MIN_ACTIVE_ROWVERSION()").await?;
-            Some(("<", layout.value(&rows, 0, 0, term)?))
-        } else if let Some(sequence) =
-            layout.catalog.sequence.as_ref().filter(|it| it.is_readable && *scale == Scale::Number)
-        {
-            // An ID that someone typed may be far ahead of the sequence.
-            let last = self.database.text(&format!("SELECT pg_sequence_last_value({})", sequence.oid)).await?;
-            last.map(|last| ("<=", Value::Number(last)))
+            Some(("<=", time_value(*clock.insert(self.comparable(now)), &term.kind)))
+        } else if let Some((sql, operator)) = layout.catalog.counter.as_ref().and_then(|it| it.ceiling.as_ref()) {
+            // An ID that someone typed may be far ahead of its sequence.
+            let rows = self.database.rows(sql).await?;
+            Some((*operator, layout.value(&rows, 0, 0, term)?)).filter(|(_, ceiling)| *ceiling != Value::Null)
         } else {
             None
         };
@@ -142,80 +135,89 @@ impl Survey<'_> {
         if edge.first() == Some(newest) && (heights.clock.is_none() || !self.is_crowded(newest).await?) {
             return Ok(None);
         }
-        let stored: Window = self.state.load(WINDOW).await?.unwrap_or_default();
-        let mut window = stored.clone();
-        let sampled = window.next_moment(Utc::now().timestamp_micros());
+        let stored: Settling = self.state.load(SETTLING).await?.unwrap_or_default();
+        let mut settling = stored.clone();
+        let sampled = settling.next_moment(Utc::now().timestamp_micros());
         if let Some(present) = &heights.present {
-            window.sample(sampled, present);
+            settling.sample(sampled, present);
         }
-        *holder = self.list(&mut window, sampled).await?;
+        *holder = self.list(&mut settling, sampled).await?;
 
-        let above =
-            |mark: Option<&Value>| mark.map_or_else(|| layout.past(&Edge::Start), |mark| layout.compare(">", mark));
+        let above = |watermark: Option<&Value>| {
+            watermark.map_or_else(|| layout.past(&Edge::Start), |watermark| layout.compare(">", watermark))
+        };
         let mut target = None;
-        if let Some(ripe) = window.ripe(layout.lookback()) {
+        if let Some(ripe) = settling.ripe(layout.lookback()) {
             target = layout.highest(self.database, &[&above(edge.first()), &layout.compare("<=", &ripe)], 0).await?;
         }
         let rest = above(target.as_ref().or(edge.first()));
         let tail_rows = if settled.is_backfill { TAIL_ROWS } else { LATER_TAIL_ROWS };
         let tail = layout.highest(self.database, &[&rest, &layout.compare("<=", newest)], tail_rows).await?;
         let waiting = Instant::now();
-        while tail.is_some() && window.reach() < sampled && waiting.elapsed() < BACKLOG_WAIT && !self.state.is_preview()
+        while tail.is_some()
+            && settling.reach() < sampled
+            && waiting.elapsed() < BACKLOG_WAIT
+            && !self.state.is_preview()
         {
             tokio::time::sleep(Duration::from_millis(20).max(waiting.elapsed() / 4)).await;
-            let now = window.next_moment(Utc::now().timestamp_micros());
-            *holder = self.list(&mut window, now).await?;
+            let now = settling.next_moment(Utc::now().timestamp_micros());
+            *holder = self.list(&mut settling, now).await?;
         }
-        let closed = self.closed_before(heights, &window, sampled);
+        let closed = self.closed_before(heights, &settling, sampled);
         match (tail, closed) {
             (Some(tail), Some(closed)) => {
                 let (in_tail, closed) =
                     (layout.compare("<=", &tail), layout.compare("<=", &time_value(closed, &layout.order[0].kind)));
                 target = layout.highest(self.database, &[&rest, &in_tail, &closed], 0).await?.or(target);
             }
-            (Some(tail), None) if heights.clock.is_none() && window.reach() >= sampled => target = Some(tail),
+            (Some(tail), None) if heights.clock.is_none() && settling.reach() >= sampled => target = Some(tail),
             _ => {}
         }
-        if window.differs_from(&stored) {
+        if settling.differs_from(&stored) {
             let mut txn = Txn::default();
-            txn.save(WINDOW, &window);
+            txn.save(SETTLING, &settling);
             self.state.commit(txn, Durability::Logged).await?;
         }
 
         // Ties stay in the seen map, unless they are a crowd and the clock has left their time behind.
-        if let Some(mark) = target.as_ref().or(edge.first())
-            && closed.zip(end_of_tie(mark)).is_some_and(|(closed, end)| end <= closed)
-            && (target.is_some() || *edge != Edge::After(vec![mark.clone()]))
-            && self.is_crowded(mark).await?
+        if let Some(watermark) = target.as_ref().or(edge.first())
+            && closed.zip(end_of_tie(watermark)).is_some_and(|(closed, end)| end <= closed)
+            && (target.is_some() || *edge != Edge::After(vec![watermark.clone()]))
+            && self.is_crowded(watermark).await?
         {
-            return Ok(Some(Edge::After(vec![mark.clone()])));
+            return Ok(Some(Edge::After(vec![watermark.clone()])));
         }
         Ok(target.map(Edge::From))
     }
 
-    /// Says what keeps the window open, if anything has for longer than a poll.
-    async fn list(&mut self, window: &mut Window, now: Moment) -> Result<Option<String>> {
-        Ok(match self.database.open_transactions(&self.layout.catalog.lookout).await? {
-            Some(open) => window.list(now, &open).map(|open| open.label.clone()),
+    /// Says what keeps the watermark from settling, if anything has for longer than a poll.
+    async fn list(&mut self, settling: &mut Settling, now: Moment) -> Result<Option<String>> {
+        Ok(match self.database.open_transactions(&self.layout.catalog.visibility).await? {
+            Some(open) => settling.list(now, &open).map(|open| open.label.clone()),
             None => Some("another client, which reads innodb_trx so often that it is never refreshed".into()),
         })
     }
 
     /// For a time: the reading of the database's clock before which no row can appear any more.
-    fn closed_before(&self, heights: &Heights, window: &Window, sampled: Moment) -> Option<NaiveDateTime> {
-        let held = sampled.checked_sub(window.reach())?.max(0);
+    fn closed_before(&self, heights: &Heights, settling: &Settling, sampled: Moment) -> Option<NaiveDateTime> {
+        let held = sampled.checked_sub(settling.reach())?.max(0);
         // A local clock may have jumped forward since an open transaction began.
-        let is_local = self.layout.order[0].kind != crate::database::Type::Zoned;
+        let is_local = self.layout.order[0].kind != Type::Zoned;
         let jump = TimeDelta::hours((held > 0 && is_local).into());
         let back = TimeDelta::microseconds(held.checked_add(micros(self.layout.lookback()))?);
-        heights.clock?.checked_sub_signed(back)?.checked_sub_signed(jump)
+        heights.clock?.checked_sub_signed(back)?.checked_sub_signed(jump).map(|time| self.comparable(time))
     }
 
-    async fn is_crowded(&mut self, mark: &Value) -> Result<bool> {
-        Ok(self.layout.highest(self.database, &[&self.layout.compare("=", mark)], TAIL_ROWS).await?.is_some())
+    /// Without the decimals that a column might refuse.
+    fn comparable(&self, time: NaiveDateTime) -> NaiveDateTime {
+        self.layout.dialect.clock.as_ref().map_or(time, |clock| time.trunc_subsecs(clock.digits))
     }
 
-    /// Trims the seen map of an opaque watermark, by asking which of its marks are still past `edge`.
+    async fn is_crowded(&mut self, watermark: &Value) -> Result<bool> {
+        Ok(self.layout.highest(self.database, &[&self.layout.compare("=", watermark)], TAIL_ROWS).await?.is_some())
+    }
+
+    /// Trims the seen map of an opaque watermark, by asking which of its watermarks are still past `edge`.
     async fn sweep(&mut self, edge: &Edge) -> Result<()> {
         let (layout, term) = (self.layout, &self.layout.order[0]);
         let Some(lowest) = edge.first() else { return Ok(()) };

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use tokio::sync::Mutex;
 
 use super::layout::Layout;
-use super::mark::Scale;
 use super::page::{Delivery, Page, Shown};
 use super::pager::{Fetched, Pager};
 use super::plan::Plan;
+use super::scale::Scale;
+use super::skipped::SkippedRows;
 use super::stored::{Edge, SEEN, SETTLED, Settled};
 use crate::blocking;
 use crate::connector::source::Read;
@@ -27,11 +28,12 @@ pub struct Scan {
     settled: Settled,
     goal: Option<Settled>,
     shown: Shown,
+    skipped: Option<SkippedRows>,
     /// The watermark as it was, and as it is at the end of the scan.
     watermark: (Option<String>, Option<Value>),
     has_rows: bool,
     has_records: bool,
-    /// The first mark, the latest and the top, for a progress bar.
+    /// The first watermark, the latest and the top, for a progress bar.
     span: Option<[f64; 3]>,
     top: Option<Value>,
 }
@@ -44,14 +46,15 @@ impl Scan {
         settled: Settled,
         plan: Plan,
         watermark: Option<String>,
+        skipped: Option<SkippedRows>,
     ) -> Self {
-        let shown = match &layout.mark {
+        let shown = match &layout.watermark {
             Some((term, scale)) if *scale != Scale::Opaque => Shown {
                 above: watermark
                     .as_ref()
                     .and_then(|text| scale.parse(text, &term.kind).ok())
-                    .map(|mark| scale.order(&mark)),
-                through: Some(plan.last_shown.map(|mark| scale.order(&mark)).unwrap_or_default()),
+                    .map(|watermark| scale.order(&term.padded(watermark))),
+                through: Some(plan.last_shown.map(|watermark| scale.order(&watermark)).unwrap_or_default()),
             },
             _ => Shown::default(),
         };
@@ -68,6 +71,7 @@ impl Scan {
             settled,
             goal: plan.goal,
             shown,
+            skipped,
             has_rows: false,
             has_records: false,
             span: None,
@@ -103,8 +107,9 @@ impl Scan {
         let decode = move || Page::decode(layout, &rows);
         let page = if is_large { blocking::run(decode).await? } else { decode()? };
         self.measure(&page);
-        let delivery =
-            Delivery { seen: page.look_up(&self.state).await?, page, closing, pass, shown: self.shown.clone() };
+        let mut seen = page.look_up(&self.state).await?;
+        self.skipped.iter().for_each(|skipped| skipped.fill_in(&page, &mut seen));
+        let delivery = Delivery { seen, page, closing, pass, shown: self.shown.clone() };
         let compares = is_large && !delivery.seen.is_empty();
         self.ready = if compares { blocking::run(|| Ok(delivery.reads())).await? } else { delivery.reads() }.into();
         Ok(())
@@ -116,10 +121,10 @@ impl Scan {
         match (next, self.goal.clone()) {
             (Some(next), _) => self.settled.edge = next,
             (None, Some(goal)) => {
-                if let Some((scale, mark)) =
+                if let Some((scale, watermark)) =
                     self.layout.scale().filter(|scale| *scale != Scale::Opaque).zip(goal.edge.first())
                 {
-                    let ties = KeyRange::prefix([SEEN, &scale.order(mark)].concat());
+                    let ties = KeyRange::prefix([SEEN, &scale.order(watermark)].concat());
                     txn.clear(KeyRange::new(
                         SEEN,
                         if matches!(goal.edge, Edge::From(_)) { ties.start } else { ties.end },
@@ -155,13 +160,13 @@ impl Scan {
     }
 
     fn measure(&mut self, page: &Page) {
-        let size = |mark: &Value| match mark {
+        let size = |watermark: &Value| match watermark {
             Value::Number(text) => text.parse().ok(),
             other => crate::database::values::parse_time(&other.to_string())
                 .map(|(time, _)| time.and_utc().timestamp() as f64),
         };
         let Some(last) = page.len().checked_sub(1) else { return };
-        let first = self.span.map(|[first, ..]| first).or_else(|| size(&page.mark(0)?));
-        self.span = (|| Some([first?, size(&page.mark(last)?)?, size(self.top.as_ref()?)?]))();
+        let first = self.span.map(|[first, ..]| first).or_else(|| size(&page.watermark(0)?));
+        self.span = (|| Some([first?, size(&page.watermark(last)?)?, size(self.top.as_ref()?)?]))();
     }
 }

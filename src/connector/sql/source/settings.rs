@@ -1,12 +1,13 @@
 //! A SQL source's keys, checked against each other.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::config::{Context, Names};
 use crate::connector::sql::settings::{AfterRow, SqlSource};
-use crate::database::catalog::TableName;
+use crate::database::Target;
 use crate::database::statement::Statement;
-use crate::database::{Dialect, Target};
+use crate::database::table::TableName;
 use crate::error::{Error, Result};
 
 pub const PLACEHOLDER: &str = ":watermark";
@@ -42,7 +43,7 @@ pub struct Settings {
 impl Settings {
     pub fn new(config: &SqlSource, context: &Context) -> Result<Self> {
         let target = Target::new(&config.url, config.password.as_ref(), config.ca_file.as_deref(), context)?;
-        let dialect = target.dialect().unwrap_or(Dialect::Standard);
+        let dialect = target.dialect();
         let mut watermark = config.watermark.distinct("watermark")?;
         if watermark == ["none"] {
             watermark.clear();
@@ -63,8 +64,9 @@ impl Settings {
         let condition = config.condition.as_deref().map(Statement::new);
         let binds = |text: &Option<Statement>| text.as_ref().is_some_and(|text| text.uses(PLACEHOLDER, dialect));
         let is_odd = |text: &Option<Statement>| text.as_ref().is_some_and(|text| !text.is_one(dialect));
-        let (is_query, unmarked) = (query.is_some(), watermark.is_empty());
+        let (is_query, has_none) = (query.is_some(), watermark.is_empty());
         let is_limited = query.as_ref().is_some_and(|query| query.is_limited(dialect));
+        let can_listen = target.listen(String::new(), Arc::default()).is_some();
         let channel_fits = config.notify.as_ref().is_none_or(|channel| (1..64).contains(&channel.len()));
         let mistakes = [
             (is_query && config.columns.is_some(), "columns", "columns goes with table; a query selects its own"),
@@ -73,13 +75,13 @@ impl Settings {
             (is_odd(&query), "query", "the query must be one SELECT"),
             (is_odd(&condition), "where", "where must be one SQL condition"),
             (binds(&condition), "where", "where cannot use :watermark; tidepoll adds that condition itself"),
-            (binds(&query) && unmarked, "query", "the query uses :watermark, but watermark is \"none\""),
+            (binds(&query) && has_none, "query", "the query uses :watermark, but watermark is \"none\""),
             (binds(&query) && start == Start::Beginning, "query", ":watermark needs start_after as its first value"),
             (binds(&query) && is_limited, "query", "a limit in the query would hold rows back; use page_size instead"),
-            (unmarked && start != Start::Beginning, "start_after", "start_after needs a watermark column"),
-            (unmarked && config.lookback.is_some(), "lookback", "lookback needs a watermark column"),
+            (has_none && start != Start::Beginning, "start_after", "start_after needs a watermark column"),
+            (has_none && config.lookback.is_some(), "lookback", "lookback needs a watermark column"),
             (config.page_size == Some(0), "page_size", "page_size must be at least 1"),
-            (config.notify.is_some() && dialect != Dialect::Postgres, "notify", "notify needs a postgres:// url"),
+            (config.notify.is_some() && !can_listen, "notify", "notify needs a postgres:// url"),
             (!channel_fits, "notify", "a channel's name has 1 to 63 bytes"),
         ];
         if let Some((_, key, message)) = mistakes.into_iter().find(|(is_made, ..)| *is_made) {
@@ -106,9 +108,7 @@ impl Settings {
     pub fn origin(&self) -> String {
         match &self.relation {
             Relation::Table(name) => name.exact().join("."),
-            Relation::Query(query) => {
-                query.first_table(self.target.dialect().unwrap_or(Dialect::Standard)).unwrap_or_else(|| "query".into())
-            }
+            Relation::Query(query) => query.first_table(self.target.dialect()).unwrap_or_else(|| "query".into()),
         }
     }
 

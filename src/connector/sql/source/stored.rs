@@ -1,15 +1,16 @@
 //! What a SQL source keeps in the state.
 
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::mark::Scale;
+use super::scale::Scale;
 use crate::database::Value;
 
 /// A `Settled`. Once it is there, it changes only with what has succeeded.
 pub const SETTLED: &[u8] = b"settled";
-/// A `Window`. It holds only observations, so the source commits it at once.
-pub const WINDOW: &[u8] = b"window";
-/// Followed by the mark's order and the row's id: a `Seen` for each delivered row that is not settled.
+/// A `Settling`. It holds only observations, so the source commits it at once.
+pub const SETTLING: &[u8] = b"window";
+/// Followed by the watermark's order and the row's id: a `Seen` for each delivered row that is not settled.
 pub const SEEN: &[u8] = b"seen/";
 /// Followed by the row's id and version: an `Owed` for each row that is yet to be deleted.
 pub const OWED: &[u8] = b"owed/";
@@ -17,12 +18,18 @@ pub const OWED: &[u8] = b"owed/";
 pub const SWEPT: &[u8] = b"swept";
 /// The `Option<Value>` that `start_after = "now"` stood for.
 pub const FIRST_NOW: &[u8] = b"now";
+/// A sample of the rows, by which IDs that are handed out again are noticed.
+pub const SAMPLE: &[u8] = b"sample";
+/// A `SkippedRows`.
+pub const SKIPPED: &[u8] = b"skipped";
+/// Followed by a number: a block of its hashes.
+pub const SKIPPED_ROWS: &[u8] = b"skipped/";
 
 /// Where a scan starts, in the order of (watermark, key).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Edge {
     Start,
-    /// At the first row with this mark.
+    /// At the first row with this watermark.
     From(Value),
     /// After all rows that start with these values.
     After(Vec<Value>),
@@ -32,7 +39,7 @@ impl Edge {
     pub fn first(&self) -> Option<&Value> {
         match self {
             Self::Start => None,
-            Self::From(mark) => Some(mark),
+            Self::From(watermark) => Some(watermark),
             Self::After(values) => values.first(),
         }
     }
@@ -64,6 +71,10 @@ pub struct Print {
 }
 
 impl Print {
+    pub fn name(column: &str) -> [u8; 4] {
+        (xxh3_64(column.as_bytes()) as u32).to_be_bytes()
+    }
+
     /// After a column was added or dropped, only those that both prints have are compared.
     pub fn matches(&self, other: &Self) -> bool {
         let names = |print: &'_ Self| {
@@ -81,7 +92,7 @@ impl Print {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Seen {
     pub print: Print,
-    /// Counts the row's changes under one mark, so that a change back is a new version too.
+    /// Counts the row's changes under one watermark, so that a change back is a new version too.
     pub serial: u32,
     /// It was there at a reset to `now`, and so was never delivered.
     pub skipped: bool,
@@ -90,7 +101,8 @@ pub struct Seen {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Owed {
     pub key: Vec<Value>,
-    pub mark: Vec<u8>,
+    #[serde(rename = "mark")]
+    pub watermark: Vec<u8>,
     pub print: Print,
     pub size_bytes: usize,
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use crate::connector::sink::{ExactlyOnceSink, Owner, Recovery, Sink};
-use crate::database::Dialect;
 use crate::database::testing::{Fixture, on_each};
 use crate::error::{Class, Result};
 use crate::record::{Batch, DocumentBuilder};
@@ -159,7 +158,7 @@ async fn a_refused_value_names_its_column() {
             {"id":3,"amount":1,"code":"long"}
             {"id":4,"amount":1,"code":"a\u0000"}"#;
         let rejected = Writer::ready(&db, keys).await.deliver(records).await;
-        assert_eq!(rejected.len(), if db.dialect == Dialect::Postgres { 4 } else { 3 });
+        assert_eq!(rejected.len(), if db.scheme == "postgres" { 4 } else { 3 });
         for ((_, error), column) in rejected.iter().zip(["amount", "amount", "code", "code"]) {
             assert!(error.contains(column), "{error}");
         }

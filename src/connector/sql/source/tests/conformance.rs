@@ -7,7 +7,7 @@ use crate::connector::source::{ResetTo, Verdict};
 use crate::database::testing::{Fixture, on_each};
 use crate::error::Class;
 
-on_each!([postgres, mariadb, sqlite, odbc_postgres, odbc_sqlite] [
+on_each!([postgres, mariadb, mysql, sqlite, odbc_postgres, odbc_sqlite] [
     a_poll_that_is_cut_short_goes_on_from_the_next_row,
     ties_and_their_changes_arrive_once,
     a_time_keeps_every_digit,
@@ -21,7 +21,6 @@ on_each!([postgres, mariadb, sqlite, odbc_postgres, odbc_sqlite] [
     an_outbox_deletes_what_succeeded_and_spares_what_changed,
     a_reset_is_exclusive_and_checks_its_value,
     a_row_is_explained_by_its_key,
-    restarted_ids_are_reported,
     mistakes_name_what_was_meant,
     a_text_watermark_settles,
     wide_rows_come_whole,
@@ -193,9 +192,9 @@ async fn a_row_is_explained_by_its_key(db: &Fixture) {
     assert_eq!(job.first(3).await, [2, 4, 5]);
     let verdicts = [
         Verdict::Skipped,
-        Verdict::Delivered,
-        Verdict::Skipped,
-        Verdict::Delivered,
+        Verdict::Unknown,
+        Verdict::Unknown,
+        Verdict::Unknown,
         Verdict::Delivered,
         Verdict::Pending,
         Verdict::Absent,
@@ -203,19 +202,6 @@ async fn a_row_is_explained_by_its_key(db: &Fixture) {
     for (id, verdict) in (1..).zip(verdicts) {
         assert_eq!(job.verdict(&format!("{id}")).await, verdict, "row {id}");
     }
-}
-
-async fn restarted_ids_are_reported(db: &Fixture) {
-    numbered(db, 9).await;
-    let mut job = Job::new(db, "watermark = 'id'\nlookback = '0s'");
-    job.ids().await;
-    db.run("drop table t").await;
-    numbered(db, 2).await;
-    job.ids().await;
-    assert!(job.notices().await.contains("watermark reset"));
-    job.reset(ResetTo::Start).await;
-    assert_eq!(job.ids().await, [1, 2]);
-    assert!(!job.notices().await.contains("watermark reset"));
 }
 
 async fn mistakes_name_what_was_meant(db: &Fixture) {

@@ -1,17 +1,17 @@
-//! The open window under real transactions. `lookback` is zero throughout, so only the window can help.
+//! The open settling under real transactions. `lookback` is zero throughout, so only the settling can help.
 
 use std::collections::HashSet;
 
 use super::{Job, NONE, source};
 use crate::connector::source::ResetTo;
 use crate::connector::sql::source::plan::TAIL_ROWS;
+use crate::database::Database;
 use crate::database::testing::{Fixture, on_each};
-use crate::database::{Database, Dialect};
 use crate::state::KeyRange;
 
 async fn create(db: &Fixture) {
-    let (id, at) = match db.dialect {
-        Dialect::Postgres => ("bigserial", "timestamptz default now()"),
+    let (id, at) = match db.scheme {
+        "postgres" => ("bigserial", "timestamptz default now()"),
         _ => ("bigint auto_increment", "datetime(6) default now(6)"),
     };
     db.run(&format!("create table t(id {id} primary key, at {at}, v int default 0); create index t_at on t(at, id)"))
@@ -24,11 +24,11 @@ async fn slow_insert(db: &Fixture) -> Database {
     slow
 }
 
-on_each!([postgres, mariadb] [a_late_commit_arrives_and_delays_no_other_row, a_reset_to_now_lets_an_open_transaction_arrive]);
+on_each!([postgres, mariadb, mysql] [a_late_commit_arrives_and_delays_no_other_row, a_reset_to_now_lets_an_open_transaction_arrive]);
 
 async fn a_late_commit_arrives_and_delays_no_other_row(db: &Fixture) {
     create(db).await;
-    let mut jobs = ["id", "at"].map(|mark| Job::new(db, &format!("watermark = '{mark}'\nlookback = '0s'")));
+    let mut jobs = ["id", "at"].map(|watermark| Job::new(db, &format!("watermark = '{watermark}'\nlookback = '0s'")));
     let mut slow = slow_insert(db).await;
     for id in 2..=4 {
         db.run("insert into t(v) values (0)").await;
@@ -102,8 +102,8 @@ async fn a_backfill_keeps_only_its_tail_and_an_idle_poll_changes_nothing() {
     let db = Fixture::postgres();
     create(&db).await;
     db.run("insert into t(at) select '2020-03-01' from generate_series(1, 15000)").await;
-    for (mark, kept) in [("id", TAIL_ROWS + 1), ("at", 0)] {
-        let mut job = Job::new(&db, &format!("watermark = '{mark}'\ncolumns = 'id'\nlookback = '1h'"));
+    for (watermark, kept) in [("id", TAIL_ROWS + 1), ("at", 0)] {
+        let mut job = Job::new(&db, &format!("watermark = '{watermark}'\ncolumns = 'id'\nlookback = '1h'"));
         assert_eq!(job.first(700).await, Vec::from_iter(1..=700));
         assert_eq!(job.ids().await, Vec::from_iter(701..=15_000));
         assert_eq!(job.seen().await, kept);
@@ -129,9 +129,9 @@ async fn a_backfill_does_not_settle_past_an_open_transaction() {
 /// chooses. Gives the rows whose last version was never delivered, and panics at a repeat.
 async fn missed_rows(db: &Fixture, seed: u64, steps: usize) -> Vec<String> {
     let mut dice = fastrand::Rng::with_seed(seed);
-    let mark = if seed.is_multiple_of(2) { "id" } else { "at" };
-    let keys = format!("watermark = '{mark}'\nlookback = '0s'\npage_size = {}", dice.usize(1..6));
-    let now = if db.dialect == Dialect::Postgres { "now()" } else { "now(6)" };
+    let watermark = if seed.is_multiple_of(2) { "id" } else { "at" };
+    let keys = format!("watermark = '{watermark}'\nlookback = '0s'\npage_size = {}", dice.usize(1..6));
+    let now = if db.scheme == "postgres" { "now()" } else { "now(6)" };
     db.run("drop table if exists t").await;
     create(db).await;
     let (mut job, mut delivered) = (Job::new(db, &keys), HashSet::new());
@@ -144,7 +144,7 @@ async fn missed_rows(db: &Fixture, seed: u64, steps: usize) -> Vec<String> {
             0..55 if !*is_open => Some("begin".to_owned()),
             0..25 => Some("insert into t(v) values (0)".into()),
             // Only a time rises with an update. Each writer has rows of its own, so none waits for another.
-            25..35 if mark == "at" => {
+            25..35 if watermark == "at" => {
                 let own = writer
                     .text(&format!("select id from t where id % 4 = {number} order by at limit 1"))
                     .await
@@ -206,7 +206,7 @@ async fn no_row_is_missed_or_repeated_on_mariadb() {
     }
 }
 
-/// ODBC sees no open transactions, so with no `lookback` it is the same code with the window off.
+/// ODBC sees no open transactions, so with no `lookback` it is the same code with the settling off.
 #[tokio::test]
 async fn the_same_writers_lose_rows_when_the_window_is_off() {
     let db = Fixture::odbc_postgres();

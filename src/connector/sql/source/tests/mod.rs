@@ -116,7 +116,7 @@ impl Job {
         self.state.all(KeyRange::prefix(SEEN)).await.unwrap().len()
     }
 
-    /// Polls until the window has closed. On a shared MariaDB, other tests' transactions keep it open.
+    /// Polls until the watermark has settled. On a shared MariaDB, other tests' transactions keep it open.
     async fn settle_to(&mut self, seen: usize) {
         for _ in 0..300 {
             assert_eq!(self.records().await, [""; 0]);

@@ -122,5 +122,5 @@ fn order_time(text: &str) -> Vec<u8> {
 }
 
 #[cfg(test)]
-#[path = "tests/mark.rs"]
+#[path = "tests/scale.rs"]
 mod tests;

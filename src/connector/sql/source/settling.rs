@@ -1,16 +1,16 @@
 //! Works out how far the watermark can settle. No I/O.
 //!
-//! A sample is the highest mark that was visible at some moment. Whoever can still commit a row at or
-//! below it had taken that mark by then, so their transaction began no more than `lookback` later.
+//! A sample is the highest watermark that was visible at some moment. Whoever can still commit a row at or
+//! below it had taken that watermark by then, so their transaction began no more than `lookback` later.
 //! Hence a sample is ripe once every transaction that is still open began more than `lookback` after it.
-//! The caller reads the mark, then the time, then the open transactions, and scans only after that.
+//! The caller reads the watermark, then the time, then the open transactions, and scans only after that.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::database::Value;
-use crate::database::transactions::Open;
+use crate::database::transactions::OpenTransaction;
 
 /// Microseconds since 1970, on our own clock.
 pub type Moment = i64;
@@ -23,7 +23,7 @@ pub fn micros(time: Duration) -> i64 {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Window {
+pub struct Settling {
     /// When the open transactions were last listed.
     listed_at: Option<Moment>,
     holders: Vec<Holder>,
@@ -37,15 +37,15 @@ struct Holder {
     since: Moment,
 }
 
-impl Window {
-    /// A moment after all that the window holds, even if the clock was set back.
+impl Settling {
+    /// A moment after all that it holds, even if the clock was set back.
     pub fn next_moment(&self, clock: Moment) -> Moment {
         let latest = self.listed_at.max(self.samples.last().map(|(at, _)| *at));
         latest.map_or(clock, |latest| clock.max(latest + 1))
     }
 
-    pub fn sample(&mut self, now: Moment, mark: &Value) {
-        if self.samples.last().is_some_and(|(_, last)| last == mark) {
+    pub fn sample(&mut self, now: Moment, watermark: &Value) {
+        if self.samples.last().is_some_and(|(_, last)| last == watermark) {
             return;
         }
         if self.samples.len() == MOST_SAMPLES {
@@ -53,13 +53,14 @@ impl Window {
             let gap = |at: &usize| self.samples[at + 1].0 - self.samples[at - 1].0;
             self.samples.remove((1..MOST_SAMPLES - 1).min_by_key(gap).unwrap_or(1));
         }
-        self.samples.push((now, mark.clone()));
+        self.samples.push((now, watermark.clone()));
     }
 
     /// Takes a list that was asked for after `now`. Gives the oldest transaction that was not new in it.
-    pub fn list<'a>(&mut self, now: Moment, open: &'a [Open]) -> Option<&'a Open> {
-        let known = |open: &Open| self.holders.iter().find(|holder| holder.id == open.id).map(|holder| holder.since);
-        let since = |open: &Open| {
+    pub fn list<'a>(&mut self, now: Moment, open: &'a [OpenTransaction]) -> Option<&'a OpenTransaction> {
+        let known =
+            |open: &OpenTransaction| self.holders.iter().find(|holder| holder.id == open.id).map(|holder| holder.since);
+        let since = |open: &OpenTransaction| {
             let former = self
                 .holders
                 .iter()
@@ -99,5 +100,5 @@ impl Window {
 }
 
 #[cfg(test)]
-#[path = "tests/window.rs"]
+#[path = "tests/settling.rs"]
 mod tests;

@@ -3,7 +3,7 @@ use super::*;
 fn assert_ascending(scale: Scale, values: impl IntoIterator<Item = Value>) {
     let orders: Vec<_> = values.into_iter().map(|value| (scale.order(&value), value)).collect();
     for pair in orders.windows(2) {
-        // What follows a mark in a key must not change the order.
+        // What follows a watermark in a key must not change the order.
         assert!([&pair[0].0[..], &[0xff; 16]].concat() < pair[1].0, "{pair:?}");
     }
 }

@@ -1,0 +1,93 @@
+//! One login to one database, before any connection is made.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::BoxFuture;
+use tokio::sync::Notify;
+use url::Url;
+
+use super::connection::Connection;
+use super::dialect::Dialect;
+use crate::config::Context;
+use crate::error::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    /// Only reads, so its transactions never keep a watermark from settling.
+    Reader,
+    /// Changes rows of a database that exists.
+    Writer,
+    /// May also make the database's file.
+    Creator,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Timeouts {
+    /// For a server that says nothing.
+    pub idle: Duration,
+    /// For one statement.
+    pub call: Duration,
+}
+
+/// What a job file says of a database.
+pub struct Login<'a> {
+    pub url: &'a str,
+    pub password: Option<&'a str>,
+    pub ca_file: Option<&'a Path>,
+    pub context: &'a Context,
+}
+
+/// Nothing that a driver gives holds the password.
+#[async_trait]
+pub trait Driver: Send + Sync {
+    /// The one name of this kind of database, whichever the url used.
+    fn scheme(&self) -> &'static str;
+
+    /// The best that is known before connecting. A connection knows for certain.
+    fn dialect(&self) -> Dialect;
+
+    /// Names the server in messages.
+    fn place(&self) -> String;
+
+    /// Tells this database from the others on its server.
+    fn database_name(&self) -> Option<String>;
+
+    /// The file that is the database, if it is one.
+    fn file(&self) -> Option<&Path>;
+
+    async fn connect(&self, role: Role, timeouts: Timeouts) -> Result<Box<dyn Connection>>;
+
+    /// Work that wakes `wake` at each notification on `channel`, and never ends. `None` if there are no notifications.
+    fn listen(&self, channel: String, wake: Arc<Notify>, timeouts: Timeouts) -> Option<BoxFuture<'static, ()>>;
+}
+
+/// Refuses a parameter that is not `known`: sqlx would ignore it, or log its value.
+pub fn parse_url(url: &str, known: &[&str]) -> Result<Url> {
+    let url = Url::parse(url).map_err(|error| {
+        Error::setting("url", format!("the url cannot be read: {error}"))
+            .with_help("write it as scheme://user@host:port/database, and give the password as `password`")
+    })?;
+    if url.fragment().is_some() || url.path().contains('@') || url.query_pairs().any(|(name, _)| name.contains('@')) {
+        return Err(Error::setting("url", "the url holds a /, ?, # or @ that is not percent-encoded")
+            .with_help("give the password as `password`, where it needs no encoding"));
+    }
+    let is_known = |name: &str| known.contains(&name.split('[').next().unwrap_or(name));
+    match url.query_pairs().find(|(name, _)| !is_known(name)) {
+        Some((name, _)) => Err(Error::setting("url", format!("the url has an unknown parameter \"{name}\""))
+            .with_help(format!("the known ones are {}", known.join(", ")))),
+        None => Ok(url),
+    }
+}
+
+pub fn ca_file_without_tls() -> Error {
+    Error::setting("ca_file", "ca_file asks for TLS, which the url switches off")
+        .with_help("remove ca_file, or the url's sslmode")
+}
+
+pub fn ca_file_does_not_apply() -> Error {
+    Error::setting("ca_file", "ca_file applies only to PostgreSQL and MySQL")
+        .with_help("an ODBC driver takes its TLS settings in the connection string")
+}
