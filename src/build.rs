@@ -13,6 +13,7 @@ use crate::connector::source::Operable;
 use crate::engine::{self, Job, JobSettings, Lane, Pipeline, Previewed};
 use crate::error::{Error, Result};
 use crate::job_file::{JobConfig, SinkConfig, StageConfig};
+use crate::stage::deletes::ShowDeletes;
 use crate::stage::{Stage, Stateful, Transform};
 use crate::state::State;
 
@@ -97,6 +98,7 @@ pub async fn preview(job: &JobConfig, state: &State, limit: usize) -> Result<Vec
         Stage::Stateless(preview) | Stage::Stateful(Stateful { preview, .. }) => Ok(preview),
     };
     let mut transforms: Vec<_> = job.transforms.iter().chain(of_sink).map(transform).collect::<Result<_>>()?;
+    transforms.push(Box::new(ShowDeletes));
     engine::preview(source(job)?.as_mut(), &mut transforms, &state.job(&job.name), limit).await
 }
 
@@ -220,10 +222,11 @@ impl Builder<'_> {
         let default_name = format!("{purpose}{}", built.default_name);
         let default_names =
             vec![default_name.clone(), format!("{default_name} {}", config.kind.settings.distinction())];
-        let last = vec![Lane::new(name.clone(), Vec::new(), built.sink).with_default_names(default_names)];
+        let show: Transforms = if config.kind.settings.takes_deletes() { Vec::new() } else { vec![Box::new(ShowDeletes)] };
+        let last = vec![Lane::new(name.clone(), show, built.sink).with_default_names(default_names)];
         let (transforms, mut lanes) = self.stages(&config.transforms, &format!("{table}."), Some(&name), last)?;
         let mut lane = lanes.remove(0);
-        lane.transforms = transforms;
+        lane.transforms.splice(..0, transforms);
         Ok(lane)
     }
 

@@ -24,6 +24,11 @@ pub trait SourceSettings: Debug + Send + Sync + 'static {
         false
     }
 
+    /// Whether each of its files or polls is all that there is, and not just what is new.
+    fn gives_whole_sets(&self) -> bool {
+        false
+    }
+
     /// Whether it would take the local file at this absolute path.
     fn would_take(&self, _context: &Context, _file: &[u8]) -> Result<bool> {
         Ok(false)
@@ -57,6 +62,16 @@ pub trait SinkSettings: Debug + Send + Sync + 'static {
 
     /// Whether it pays so much for each batch that larger ones are worth their memory.
     fn wants_large_batches(&self) -> bool {
+        false
+    }
+
+    /// Whether it knows a delete for what it is. Any other sink gets it with the field `_deleted`.
+    fn takes_deletes(&self) -> bool {
+        false
+    }
+
+    /// Whether each source file or poll takes the place of all that it holds.
+    fn replaces(&self) -> bool {
         false
     }
 

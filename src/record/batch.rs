@@ -7,48 +7,10 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::vector::{self, Appender, Literal};
-use super::{Cell, Cells, Kind, json};
-
-/// Column names, each of them unique.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Schema {
-    names: Vec<String>,
-    /// What comes before each value in JSON, escaped once instead of once a record.
-    json_keys: Vec<Literal>,
-}
-
-impl Schema {
-    pub fn new(names: Vec<String>) -> Arc<Self> {
-        let json_key = |(column, name): (usize, &String)| {
-            let mut key = vec![if column == 0 { b'{' } else { b',' }];
-            json::write_string(name, &mut key);
-            key.push(b':');
-            Literal::new(key)
-        };
-        Arc::new(Self { json_keys: names.iter().enumerate().map(json_key).collect(), names })
-    }
-
-    pub fn names(&self) -> &[String] {
-        &self.names
-    }
-
-    /// Gives `take` the values of a document that has exactly these fields, in order and without
-    /// white space. False, perhaps after some values, if it is any other.
-    #[inline]
-    pub fn each_value_of<'a>(&self, document: &'a str, mut take: impl FnMut(Cell<'a>)) -> bool {
-        let mut cursor = json::Cursor { json: document, at: 0 };
-        let mut follow = |key: &[u8]| {
-            cursor.at += document.as_bytes()[cursor.at..].starts_with(key).then_some(key.len())?;
-            cursor.next().map(&mut take)
-        };
-        self.json_keys.iter().all(|key| follow(key.stretch().bytes()).is_some()) && &document[cursor.at..] == "}"
-    }
-
-    pub fn position(&self, name: &str) -> Option<usize> {
-        self.names.iter().position(|known| known == name)
-    }
-}
+use super::schema::Schema;
+use super::types::SourceTable;
+use super::vector::{self, Appender};
+use super::{Cell, Cells, Kind, Span, json};
 
 /// A stretch of a `raw` file. The file is one record, which its last part carries.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,7 +32,7 @@ pub struct PartialCopy {
     pub length: u64,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Body {
     /// Records that share a schema. Column `n` is cell `columns[n]` of a stored row of `width` cells.
     Table {
@@ -84,38 +46,75 @@ enum Body {
     File(FilePart),
 }
 
-#[derive(Debug)]
+/// A clone shares the cells.
+#[derive(Clone, Debug)]
 pub struct Batch {
     body: Body,
     len: usize,
     /// The line of its file on which each record starts, from 1. Empty if there are no lines.
     lines: Vec<u64>,
+    /// Each record holds the key of a row that is gone.
+    is_deletes: bool,
+    /// Counts where the schema names none, as after a `map`.
+    source_table: Option<Arc<SourceTable>>,
 }
 
 impl Batch {
     /// A source cuts a batch once it is about this large.
     pub const TARGET_BYTES: usize = 512 * 1024;
 
+    fn of(body: Body, len: usize) -> Self {
+        Self { body, len, lines: Vec::new(), is_deletes: false, source_table: None }
+    }
+
     pub fn table(schema: Arc<Schema>, cells: impl Into<Arc<Cells>>, len: usize) -> Self {
         let cells = cells.into();
-        let width = schema.names.len();
+        let width = schema.names().len();
         debug_assert_eq!(cells.spans.len(), width * len);
         let body = Body::Table { cells, width, schema, columns: (0..width).collect() };
-        Self { body, len, lines: Vec::new() }
+        Self::of(body, len)
     }
 
     pub fn documents(cells: impl Into<Arc<Cells>>) -> Self {
         let cells = cells.into();
-        Self { len: cells.spans.len(), body: Body::Documents(cells), lines: Vec::new() }
+        let len = cells.spans.len();
+        Self::of(Body::Documents(cells), len)
     }
 
     pub fn file_part(part: FilePart) -> Self {
-        Self { len: usize::from(part.last), body: Body::File(part), lines: Vec::new() }
+        let len = usize::from(part.last);
+        Self::of(Body::File(part), len)
     }
 
     #[must_use]
     pub fn with_lines(self, lines: Vec<u64>) -> Self {
         Self { lines, ..self }
+    }
+
+    #[must_use]
+    pub fn into_deletes(self) -> Self {
+        Self { is_deletes: true, ..self }
+    }
+
+    /// Whether its records are deletes. No batch holds both kinds.
+    pub fn is_deletes(&self) -> bool {
+        self.is_deletes
+    }
+
+    /// Takes over from `input` whether its records are deletes, and which table they come from.
+    #[must_use]
+    pub fn made_from(self, input: &Self) -> Self {
+        let source_table = self.source_table.or_else(|| input.source_table().cloned());
+        Self { is_deletes: input.is_deletes, source_table, ..self }
+    }
+
+    #[must_use]
+    pub fn with_source_table(self, source_table: Option<Arc<SourceTable>>) -> Self {
+        Self { source_table, ..self }
+    }
+
+    pub fn source_table(&self) -> Option<&Arc<SourceTable>> {
+        self.schema().and_then(|schema| schema.source_table()).or(self.source_table.as_ref())
     }
 
     /// The same rows with only the columns `picked`, under the names of `schema`. Copies no cell.
@@ -124,7 +123,7 @@ impl Batch {
         let Body::Table { cells, width, columns, .. } = &self.body else { return None };
         let columns = picked.iter().map(|&column| columns[column]).collect();
         let body = Body::Table { cells: Arc::clone(cells), width: *width, schema, columns };
-        Some(Self { body, len: self.len, lines: Vec::new() })
+        Some(Self::of(body, self.len).made_from(self))
     }
 
     pub fn len(&self) -> usize {
@@ -184,6 +183,15 @@ impl<'a> Record<'a> {
         }
     }
 
+    /// Whether a null cell of a table is JSON's `null` in a column of JSON, and not SQL's NULL.
+    #[inline]
+    pub fn is_json_null(self, column: usize) -> bool {
+        match &self.batch.body {
+            Body::Table { cells, width, columns, .. } => cells.is_json_null(self.index * width + columns[column]),
+            _ => false,
+        }
+    }
+
     /// A table's cells in column order, in the form that encoders copy fastest. Empty for any other batch.
     #[inline]
     pub fn stored_cells(self) -> impl Iterator<Item = (Kind, vector::Stretch<'a>)> {
@@ -195,7 +203,8 @@ impl<'a> Record<'a> {
             _ => (&[], &[], &[], &[]),
         };
         columns.iter().map(move |&column| {
-            (kinds.get(column).copied().unwrap_or(Kind::Text), vector::Stretch::within(arena, spans[column]))
+            let kind = kinds.get(column).copied().unwrap_or(Kind::Text);
+            (kind, vector::Stretch::within(arena, if kind == Kind::Null { Span::default() } else { spans[column] }))
         })
     }
 
@@ -211,7 +220,7 @@ impl<'a> Record<'a> {
     pub fn fields(self) -> Option<Vec<(Cow<'a, str>, Cell<'a>)>> {
         match self.batch.schema() {
             Some(schema) => {
-                Some(schema.names.iter().enumerate().map(|(n, name)| (name.as_str().into(), self.cell(n))).collect())
+                Some(schema.names().iter().enumerate().map(|(n, name)| (name.as_str().into(), self.cell(n))).collect())
             }
             None => json::members(self.document()?),
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Batch, Cell, Cells, Kind, Schema};
+use super::{Batch, Cell, Cells, Kind, Record, Schema};
 
 /// Takes cells in row order: one for each column, then `end_record`.
 pub struct TableBuilder {
@@ -19,6 +19,19 @@ impl TableBuilder {
     #[inline]
     pub fn push(&mut self, cell: &Cell<'_>) {
         self.push_with(cell.kind(), |arena| arena.push_str(cell.as_text().unwrap_or("")));
+    }
+
+    /// Copies a cell of another table. Unlike `push`, it keeps JSON's `null` apart from NULL.
+    #[inline]
+    pub fn push_from(&mut self, record: Record<'_>, column: usize) {
+        match record.cell(column) {
+            Cell::Null if record.is_json_null(column) => self.push_json_null(),
+            cell => self.push(&cell),
+        }
+    }
+
+    pub fn push_json_null(&mut self) {
+        self.push_with(Kind::Null, |arena| arena.push_str("null"));
     }
 
     /// Adds a cell whose text `write` appends. The text must be valid for `kind`.
@@ -79,13 +92,13 @@ impl Batch {
         let Some(schema) = self.schema() else {
             let mut documents = DocumentBuilder::default();
             indexes.iter().filter_map(|&index| self.record(index).document()).for_each(|json| documents.push(json));
-            return documents.finish();
+            return documents.finish().made_from(self);
         };
         let mut rows = TableBuilder::new(Arc::clone(schema));
         for &index in indexes {
-            (0..schema.names().len()).for_each(|column| rows.push(&self.record(index).cell(column)));
+            (0..schema.names().len()).for_each(|column| rows.push_from(self.record(index), column));
             rows.end_record();
         }
-        rows.finish()
+        rows.finish().made_from(self)
     }
 }

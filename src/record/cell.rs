@@ -41,6 +41,7 @@ impl<'a> Cell<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
+    /// Its text is empty, or `null` where a column of JSON holds that value.
     Null,
     Bool,
     Number,
@@ -76,6 +77,11 @@ impl Cells {
             Kind::Text => Cell::text(text),
             Kind::Json => Cell::Json(text),
         }
+    }
+
+    #[inline]
+    pub fn is_json_null(&self, index: usize) -> bool {
+        self.kinds.get(index) == Some(&Kind::Null) && self.text(index) == "null"
     }
 
     #[inline]

@@ -1,5 +1,6 @@
 //! What changes records on their way: the `[[transform]]`s of a job file, one folder each.
 
+pub mod deletes;
 pub mod expression;
 pub mod fields;
 pub mod group;

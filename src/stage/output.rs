@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Meta, Transformed};
 use crate::error::{Error, Result};
-use crate::record::{Batch, Cell, Cells, Schema, Span, TableBuilder, json};
+use crate::record::{Batch, Cell, Cells, ColumnType, Schema, Span, TableBuilder, json};
 
 /// A transform stops at the next source record once its output is this large.
 pub const FULL_BYTES: usize = 4 << 20;
@@ -23,6 +23,26 @@ pub fn transformed(
 ) -> Transformed {
     let is_one_to_one = inputs.iter().copied().eq(0..input_count);
     Transformed { batch, inputs: (!is_one_to_one).then_some(inputs), faults, stopped_at: None }
+}
+
+pub fn unchanged(batch: Arc<Batch>) -> Transformed {
+    Transformed { batch, inputs: None, faults: Vec::new(), stopped_at: None }
+}
+
+/// The table with one more column, which takes the place of any of its name. `fill` pushes its cell.
+pub fn with_column(
+    batch: &Batch,
+    meta: &dyn Meta,
+    schema: &Schema,
+    (name, column_type): (&str, Option<ColumnType>),
+    fill: impl Fn(usize, &mut TableBuilder) -> Result<()>,
+) -> Transformed {
+    let kept: Vec<usize> = (0..schema.names().len()).filter(|column| schema.names()[*column] != name).collect();
+    let columns = schema.columns().filter(|(known, _)| known != name).chain([(name.to_owned(), column_type)]);
+    table(batch, meta, schema.derive(columns, schema.source_table().cloned()), |index, rows| {
+        kept.iter().for_each(|column| rows.push_from(batch.record(index), *column));
+        fill(index, rows)
+    })
 }
 
 /// One row for each record of `batch`, with the cells that `fill` pushes.
@@ -52,7 +72,7 @@ pub fn table(
     }
     Transformed {
         stopped_at: (end < batch.len()).then_some(end),
-        ..transformed(Arc::new(rows.finish()), end, inputs, faults)
+        ..transformed(Arc::new(rows.finish().made_from(batch)), end, inputs, faults)
     }
 }
 
@@ -108,7 +128,7 @@ impl Documents {
             inputs.resize(documents.spans.len(), index);
         }
         let arena = String::from_utf8(documents.arena).expect("JSON is written from UTF-8 text");
-        let output = Batch::documents(Cells { arena, spans: documents.spans, kinds: Vec::new() });
+        let output = Batch::documents(Cells { arena, spans: documents.spans, kinds: Vec::new() }).made_from(batch);
         Ok(Transformed {
             stopped_at: (end < batch.len()).then_some(end),
             ..transformed(Arc::new(output), end, inputs, faults)

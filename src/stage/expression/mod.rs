@@ -42,7 +42,7 @@ struct Expression {
 
 impl Expression {
     fn new(text: &str) -> Result<Self> {
-        let is_cheap = |after: &str| [".job", ".origin", ".line"].iter().any(|field| after.starts_with(field));
+        let is_cheap = |after: &str| [".job", ".origin", ".line", ".deleted"].iter().any(|field| after.starts_with(field));
         Ok(Self {
             jq: Jq::compile("expr", text, &["meta"])?,
             uses_meta: text.contains("$meta"),
@@ -62,7 +62,8 @@ impl Expression {
         let about = move |index: usize| {
             let id = if self.uses_id { meta.id(index).into() } else { Value::Null };
             let line = meta.line(index).map_or(Value::Null, |line| (line as usize).into());
-            let members = [("job", job.clone()), ("id", id), ("origin", origin.clone()), ("line", line)];
+            let deleted = Value::from(batch.is_deletes());
+            let members = [("job", job.clone()), ("id", id), ("origin", origin.clone()), ("line", line), ("deleted", deleted)];
             Value::object(members.map(|(name, value)| (Text::new(name), value)))
         };
         move |index, take| {
@@ -77,6 +78,9 @@ struct Filter(Expression);
 #[async_trait]
 impl Transform for Filter {
     async fn apply(&mut self, batch: Arc<Batch>, meta: Arc<dyn Meta>) -> Result<Transformed> {
+        if batch.is_deletes() {
+            return Ok(output::unchanged(batch));
+        }
         let expression = self.0.clone();
         crate::blocking::run(move || {
             let run = expression.over(&batch, meta.as_ref());

@@ -15,7 +15,7 @@ use super::output::{self, Documents};
 use super::{Meta, Stage, StageSettings, Transform, Transformed};
 use crate::config::Context;
 use crate::error::{Error, Result};
-use crate::record::{Batch, Cell, Record, Schema, json};
+use crate::record::{Batch, Cell, ColumnType, DataType, Record, Schema, SourceTable, json};
 
 impl StageSettings for settings::Fields {
     fn build(&self, context: &Context) -> Result<Stage> {
@@ -49,6 +49,7 @@ struct Rules {
 
 /// What the rules come to for tables of one schema.
 struct Plan {
+    is_for_deletes: bool,
     input: Arc<Schema>,
     output: Arc<Schema>,
     columns: Vec<usize>,
@@ -113,7 +114,7 @@ impl Rules {
     }
 
     /// `None` if a selected field lies inside a column, so that the rows must be read as documents.
-    fn plan(&self, schema: &Arc<Schema>) -> Result<Option<Plan>> {
+    fn plan(&self, schema: &Arc<Schema>, is_for_deletes: bool) -> Result<Option<Plan>> {
         let mut fields: Vec<_> = schema.names().iter().map(|name| (name.into(), ())).collect();
         self.respell(&mut fields);
         let input = Schema::new(fields.into_iter().map(|(name, ())| name.into_owned()).collect());
@@ -124,25 +125,38 @@ impl Rules {
             match name.split_once('.') {
                 _ if input.position(name).is_some() => {}
                 Some((outer, _)) if self.select.is_some() && input.position(outer).is_some() => is_nested = true,
+                // A delete holds only its key.
+                _ if is_for_deletes || schema.may_lack_fields() => {}
                 _ => return Err(output::no_such_field(key, name, input.names())),
             }
         }
         if is_nested {
             return Ok(None);
         }
-        let kept = || self.select.as_deref().unwrap_or(input.names()).iter().filter(|name| !self.drop.contains(name));
-        self.check_new_names(kept().map(|name| self.new_name(name)))?;
+        let columns: Vec<usize> = match &self.select {
+            Some(names) => names.iter().filter_map(|name| input.position(name)).collect(),
+            None => (0..input.names().len()).filter(|column| !self.drop.contains(&input.names()[*column])).collect(),
+        };
+        let kept = || columns.iter().map(|column| (*column, input.names()[*column].as_str()));
+        self.check_new_names(kept().map(|(_, name)| self.new_name(name)))?;
+        let typed = |(column, name): (usize, &str)| {
+            let column_type = self.cast.get(name).map(type_of).or_else(|| schema.column_type(column).cloned());
+            (self.new_name(name).to_owned(), column_type)
+        };
         Ok(Some(Plan {
+            is_for_deletes,
             input: Arc::clone(schema),
-            output: Schema::new(kept().map(|name| self.new_name(name).to_owned()).collect()),
-            columns: match &self.select {
-                Some(names) => names.iter().filter_map(|name| input.position(name)).collect(),
-                None => {
-                    (0..input.names().len()).filter(|column| !self.drop.contains(&input.names()[*column])).collect()
-                }
-            },
-            casts: kept().map(|name| self.cast.get(name).cloned()).collect(),
+            output: schema.derive(kept().map(typed), schema.source_table().map(|table| self.with_new_key(table))),
+            casts: kept().map(|(_, name)| self.cast.get(name).cloned()).collect(),
+            columns,
         }))
+    }
+
+    fn with_new_key(&self, table: &SourceTable) -> Arc<SourceTable> {
+        let mut key: Vec<_> = table.key.iter().map(|name| (name.into(), ())).collect();
+        self.respell(&mut key);
+        let key = key.iter().map(|(name, ())| self.new_name(name).to_owned()).collect();
+        Arc::new(SourceTable { key, ..table.clone() })
     }
 
     /// A document may lack any field, and then goes on without it.
@@ -173,6 +187,18 @@ impl Rules {
     }
 }
 
+/// A time keeps the zone that its text had, so its cells may end in `Z` though the type says nothing of it.
+fn type_of(cast: &Cast) -> ColumnType {
+    ColumnType::from(match cast {
+        Cast::Int(_) => DataType::BIGINT,
+        Cast::Decimal(_) => DataType::Decimal(None),
+        Cast::Bool => DataType::Bool,
+        Cast::Date(_) => DataType::Date,
+        Cast::Timestamp(_) => DataType::Timestamp { digits: 9 },
+        Cast::Text => DataType::TEXT,
+    })
+}
+
 fn first_repeated<'a>(mut names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let mut seen = HashSet::new();
     names.find(|name| !seen.insert(*name))
@@ -188,8 +214,11 @@ impl Plan {
         let mut scratch = String::new();
         output::table(batch, meta, Arc::clone(&self.output), |index, rows| {
             for (&column, kind) in self.columns.iter().zip(&self.casts) {
-                let cell = batch.record(index).cell(column);
-                rows.push(&cast(kind.as_ref(), &self.input.names()[column], cell, &mut scratch)?);
+                let (record, name) = (batch.record(index), &self.input.names()[column]);
+                match kind {
+                    None => rows.push_from(record, column),
+                    Some(_) => rows.push(&cast(kind.as_ref(), name, record.cell(column), &mut scratch)?),
+                }
             }
             Ok(())
         })
@@ -199,10 +228,9 @@ impl Plan {
 #[async_trait]
 impl Transform for Fields {
     async fn apply(&mut self, batch: Arc<Batch>, meta: Arc<dyn Meta>) -> Result<Transformed> {
-        if let Some(schema) =
-            batch.schema().filter(|schema| self.plan.as_ref().is_none_or(|plan| plan.input != **schema))
-        {
-            match self.rules.plan(schema) {
+        let fits = |plan: &Arc<Plan>| Some(&plan.input) == batch.schema() && plan.is_for_deletes == batch.is_deletes();
+        if let Some(schema) = batch.schema().filter(|_| !self.plan.as_ref().is_some_and(fits)) {
+            match self.rules.plan(schema, batch.is_deletes()) {
                 Ok(plan) => self.plan = plan.map(Arc::new),
                 Err(error) => return Ok(output::all_bad(&batch, &error)),
             }
@@ -211,13 +239,18 @@ impl Transform for Fields {
         if let Some(plan) = plan.as_ref().filter(|_| rules.cast.is_empty())
             && let Some(projected) = batch.project(Arc::clone(&plan.output), &plan.columns)
         {
-            return Ok(Transformed { batch: Arc::new(projected), inputs: None, faults: Vec::new(), stopped_at: None });
+            return Ok(output::unchanged(Arc::new(projected)));
         }
         crate::blocking::run(move || match plan {
             Some(plan) => Ok(plan.cast_rows(&batch, meta.as_ref())),
-            None => Documents::from_each(&batch, meta.as_ref(), rules.max_record_bytes, |index, documents| {
-                rules.document(batch.record(index), documents)
-            }),
+            None => {
+                let each = |index, documents: &mut Documents| rules.document(batch.record(index), documents);
+                let mut made = Documents::from_each(&batch, meta.as_ref(), rules.max_record_bytes, each)?;
+                if let Some(table) = batch.source_table() {
+                    made.batch = Arc::new(Arc::unwrap_or_clone(made.batch).with_source_table(Some(rules.with_new_key(table))));
+                }
+                Ok(made)
+            }
         })
         .await
     }

@@ -19,7 +19,7 @@ use super::{Meta, Stage, StageSettings, Transform, Transformed};
 use crate::config::Context;
 use crate::database::lookup::RowQuery;
 use crate::error::{Class, Error, Result};
-use crate::record::{Batch, Cell, Schema};
+use crate::record::{Batch, Cell};
 
 const DEFAULT_CACHE_BYTES: u64 = 8 << 20;
 const DEFAULT_CACHE_TIME: Duration = Duration::from_secs(60);
@@ -133,9 +133,12 @@ type Answers = HashMap<String, Result<Option<Row>>>;
 #[async_trait]
 impl Transform for Lookup {
     async fn apply(&mut self, batch: Arc<Batch>, meta: Arc<dyn Meta>) -> Result<Transformed> {
+        if batch.is_deletes() {
+            return Ok(output::unchanged(batch));
+        }
         let outer = self.on.split('.').next().unwrap_or_default();
         if let Some(schema) =
-            batch.schema().filter(|schema| schema.position(&self.on).or(schema.position(outer)).is_none())
+            batch.schema().filter(|schema| !schema.may_lack_fields() && schema.position(&self.on).or(schema.position(outer)).is_none())
         {
             return Ok(output::all_bad(&batch, &output::no_such_field("on", &self.on, schema.names())));
         }
@@ -158,7 +161,10 @@ impl Transform for Lookup {
         crate::blocking::run(move || {
             let row = |index| key(&batch, index, &on).map_or(Ok(None), |key| find(key.as_text().unwrap_or_default()));
             match batch.schema() {
-                Some(schema) => Ok(add_column(&batch, meta.as_ref(), schema, &into, row)),
+                Some(schema) => Ok(output::with_column(&batch, meta.as_ref(), schema, (&*into, None), |index, rows| {
+                    rows.push(&row(index)?.as_deref().map_or(Cell::Null, Cell::Json));
+                    Ok(())
+                })),
                 None => Documents::from_each(&batch, meta.as_ref(), max_record_bytes, |index, documents| {
                     let fields = batch.record(index).fields().ok_or_else(|| output::not_an_object("lookup"))?;
                     let row = row(index)?;
@@ -179,20 +185,4 @@ impl Transform for Lookup {
         }
         Ok(Vec::new())
     }
-}
-
-fn add_column(
-    batch: &Batch,
-    meta: &dyn Meta,
-    schema: &Schema,
-    into: &str,
-    row: impl Fn(usize) -> Result<Option<Row>>,
-) -> Transformed {
-    let kept: Vec<usize> = (0..schema.names().len()).filter(|column| schema.names()[*column] != into).collect();
-    let names = kept.iter().map(|column| schema.names()[*column].clone()).chain([into.to_owned()]);
-    output::table(batch, meta, Schema::new(names.collect()), |index, rows| {
-        kept.iter().for_each(|column| rows.push(&batch.record(index).cell(*column)));
-        rows.push(&row(index)?.as_deref().map_or(Cell::Null, Cell::Json));
-        Ok(())
-    })
 }

@@ -1,0 +1,65 @@
+//! What JSON leaves out of a batch, for records that are stored as JSON and read again.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::batch::{Batch, Record};
+use super::builder::TableBuilder;
+use super::cell::Cell;
+use super::schema::Schema;
+use super::types::{ColumnType, SourceTable};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Description {
+    pub is_deletes: bool,
+    /// Empty unless some have a type.
+    pub columns: Vec<(String, Option<ColumnType>)>,
+    pub table: Option<SourceTable>,
+}
+
+impl Description {
+    /// `None` if JSON says all that there is to say of its records.
+    pub fn of(batch: &Batch) -> Option<Self> {
+        let is_typed = |schema: &&Arc<Schema>| (0..schema.names().len()).any(|at| schema.column_type(at).is_some());
+        let columns = batch.schema().filter(is_typed).map(|schema| schema.columns().collect()).unwrap_or_default();
+        // Records that were stored come back in other company than that of their poll.
+        let table = batch.source_table().map(|table| SourceTable { is_whole: false, ..(**table).clone() });
+        Some(Self { is_deletes: batch.is_deletes(), columns, table }).filter(|said| *said != Self::default())
+    }
+
+    /// The columns in which a record of the batch holds JSON's `null`.
+    pub fn json_nulls(&self, record: Record<'_>) -> impl Iterator<Item = usize> {
+        (0..self.columns.len()).filter(move |column| record.is_json_null(*column))
+    }
+
+    /// Makes `documents` what they were. `json_nulls` holds records and columns, in order.
+    pub fn restore(&self, documents: Batch, json_nulls: &[(usize, usize)]) -> Batch {
+        let table = self.table.clone().map(Arc::new);
+        let batch = self.rows(&documents, json_nulls, table.clone()).unwrap_or(documents).with_source_table(table);
+        if self.is_deletes { batch.into_deletes() } else { batch }
+    }
+
+    /// `None` if the documents have other fields, as after someone has edited one.
+    fn rows(&self, documents: &Batch, json_nulls: &[(usize, usize)], table: Option<Arc<SourceTable>>) -> Option<Batch> {
+        if self.columns.is_empty() {
+            return None;
+        }
+        let (names, types) = self.columns.iter().cloned().unzip();
+        let schema = Schema::of_messages(names, types, table);
+        let mut rows = TableBuilder::new(Arc::clone(&schema));
+        for (index, record) in documents.records().enumerate() {
+            let mut column = 0;
+            let push = |cell: Cell<'_>| {
+                match cell {
+                    Cell::Null if json_nulls.binary_search(&(index, column)).is_ok() => rows.push_json_null(),
+                    cell => rows.push(&cell),
+                }
+                column += 1;
+            };
+            schema.each_value_of(record.document()?, push).then(|| rows.end_record())?;
+        }
+        Some(rows.finish())
+    }
+}
