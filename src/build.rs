@@ -222,7 +222,8 @@ impl Builder<'_> {
         let default_name = format!("{purpose}{}", built.default_name);
         let default_names =
             vec![default_name.clone(), format!("{default_name} {}", config.kind.settings.distinction())];
-        let show: Transforms = if config.kind.settings.takes_deletes() { Vec::new() } else { vec![Box::new(ShowDeletes)] };
+        let show: Transforms =
+            if config.kind.settings.takes_deletes() { Vec::new() } else { vec![Box::new(ShowDeletes)] };
         let last = vec![Lane::new(name.clone(), show, built.sink).with_default_names(default_names)];
         let (transforms, mut lanes) = self.stages(&config.transforms, &format!("{table}."), Some(&name), last)?;
         let mut lane = lanes.remove(0);

@@ -57,6 +57,17 @@ pub trait ExactlyOnceSink: Send {
     /// is a replay. It must not take the place of an earlier output.
     fn expect_fragment(&mut self) {}
 
+    /// Comes in place of `write` for a batch without records, which may still describe its columns and its table.
+    /// `was_filtered` says that the source gave records, and the transforms left none.
+    async fn write_none(&mut self, _batch: &Batch, _was_filtered: bool) -> Result<()> {
+        Ok(())
+    }
+
+    /// How the source file or poll that begins with `batch` is to land.
+    fn wholeness(&self, _batch: &Batch) -> Wholeness {
+        Wholeness::Parts
+    }
+
     fn readiness(&self) -> Readiness;
 
     /// Makes all the staged records ready to be published as commit `number`, ending an open file but
@@ -112,6 +123,16 @@ pub struct Written {
     pub taken: usize,
     /// Why the record after those is bad. What was staged before it is still staged.
     pub rejected: Option<Error>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wholeness {
+    /// In any number of commits.
+    Parts,
+    /// In the one commit that follows `cut`. If the poll ends before that, the sink is abandoned and recovers.
+    Whole,
+    /// As `Whole`, and in the place of all that came before. If it is read again, the sink gets all of it again.
+    Replacing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -18,3 +18,6 @@ pub use types::{ColumnType, DataType, NativeType, SourceTable};
 
 /// The deepest that a record may nest.
 pub const MAX_DEPTH: usize = 256;
+
+/// Is true in a delete that leaves for a sink which cannot delete. It never makes a record a delete.
+pub const DELETED_FIELD: &str = "_deleted";

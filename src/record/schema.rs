@@ -29,7 +29,11 @@ impl Schema {
     }
 
     /// For rows that came as messages. Other messages of their queue may have other fields.
-    pub fn of_messages(names: Vec<String>, types: Vec<Option<ColumnType>>, table: Option<Arc<SourceTable>>) -> Arc<Self> {
+    pub fn of_messages(
+        names: Vec<String>,
+        types: Vec<Option<ColumnType>>,
+        table: Option<Arc<SourceTable>>,
+    ) -> Arc<Self> {
         Arc::new(Self { may_lack_fields: true, ..Self::of(names, types, table) })
     }
 

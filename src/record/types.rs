@@ -8,17 +8,32 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DataType {
     Bool,
-    Integer { bits: u8, is_unsigned: bool },
+    Integer {
+        bits: u8,
+        is_unsigned: bool,
+    },
     /// Its precision and scale, unless it takes any number.
     Decimal(Option<(u16, u16)>),
-    Float { bits: u8 },
-    Text { max_chars: Option<u32> },
-    Bytes { max_bytes: Option<u32> },
+    Float {
+        bits: u8,
+    },
+    Text {
+        max_chars: Option<u32>,
+    },
+    Bytes {
+        max_bytes: Option<u32>,
+    },
     Date,
     /// `digits` are those of a second's fraction.
-    Time { digits: u8 },
-    Timestamp { digits: u8 },
-    Zoned { digits: u8 },
+    Time {
+        digits: u8,
+    },
+    Timestamp {
+        digits: u8,
+    },
+    Zoned {
+        digits: u8,
+    },
     Uuid,
     Json,
     Array(Box<DataType>),
@@ -38,7 +53,11 @@ impl DataType {
         let is_as_long = |a: &Option<u32>, b: &Option<u32>| a.unwrap_or(u32::MAX) >= b.unwrap_or(u32::MAX);
         match (self, other) {
             (Self::Integer { bits, is_unsigned }, Self::Integer { bits: theirs, is_unsigned: are_unsigned }) => {
-                if is_unsigned == are_unsigned { bits >= theirs } else { *are_unsigned && bits > theirs }
+                if is_unsigned == are_unsigned {
+                    bits >= theirs
+                } else {
+                    *are_unsigned && bits > theirs
+                }
             }
             (Self::Decimal(None), Self::Integer { .. } | Self::Decimal(_)) => true,
             (Self::Decimal(Some((precision, scale))), Self::Integer { bits, is_unsigned }) => {

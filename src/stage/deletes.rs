@@ -7,9 +7,7 @@ use async_trait::async_trait;
 use super::output::{self, Documents};
 use super::transform::{Meta, Transform, Transformed};
 use crate::error::Result;
-use crate::record::{Batch, Cell, DataType};
-
-pub const DELETED_FIELD: &str = "_deleted";
+use crate::record::{Batch, Cell, DELETED_FIELD, DataType};
 
 pub struct ShowDeletes;
 

@@ -18,7 +18,7 @@ use tokio::sync::Notify;
 use super::codec::{decode, numbered, trailing_number};
 use super::{Append, Durability, KeyRange, Scope, Txn, listeners};
 use crate::error::{Error, Result};
-use crate::record::Record;
+use crate::record::{Description, Record};
 
 /// Starts the name of a queue whose messages a broker holds. Only its subscribers are kept here.
 const BROKER_PREFIX: &str = "nats:";
@@ -49,18 +49,31 @@ pub fn listen(queue: &str, wake: &Arc<Notify>) {
 }
 
 /// Messages on their way into a queue. A block is a line for each: its headers as a JSON object, if it has
-/// any, then a NUL, then its record as JSON. JSON never holds a NUL.
+/// any, then a NUL, then its record as JSON. JSON never holds a NUL. A record with a `Description` goes on with a NUL
+/// and that, or `=` for the block's last one, and then a NUL and a column for each of its JSON nulls.
 #[derive(Default)]
 pub struct BlockWriter {
     text: Vec<u8>,
     messages: u64,
+    described_last: String,
 }
 
 impl BlockWriter {
-    pub fn push(&mut self, headers: &str, record: Record<'_>) {
+    /// `described` is the description of its batch, and the same as JSON.
+    pub fn push(&mut self, headers: &str, record: Record<'_>, described: Option<&(Description, String)>) {
         self.text.extend_from_slice(headers.as_bytes());
         self.text.push(0);
         record.write_json(&mut self.text);
+        if let Some((description, json)) = described {
+            self.text.push(0);
+            if *json == self.described_last {
+                self.text.push(b'=');
+            } else {
+                self.text.extend_from_slice(json.as_bytes());
+                self.described_last.clone_from(json);
+            }
+            description.json_nulls(record).for_each(|column| self.text.extend(format!("\0{column}").bytes()));
+        }
         self.text.push(b'\n');
         self.messages += 1;
     }
@@ -86,6 +99,10 @@ pub struct Message<'a> {
     /// A JSON object, or empty.
     pub headers: &'a str,
     pub record: &'a str,
+    /// A `Description` as JSON, or empty.
+    pub description: &'a str,
+    /// What `Description::json_nulls` gave.
+    pub json_nulls: Vec<usize>,
 }
 
 impl Block {
@@ -99,9 +116,18 @@ impl Block {
     }
 
     pub fn messages(&self) -> impl Iterator<Item = Message<'_>> {
-        self.text.split_terminator('\n').zip(self.first..).map(|(line, number)| {
-            let (headers, record) = line.split_once('\0').unwrap_or(("", line));
-            Message { number, headers, record }
+        let mut described_last = "";
+        self.text.split_terminator('\n').zip(self.first..).map(move |(line, number)| {
+            let (headers, rest) = line.split_once('\0').unwrap_or(("", line));
+            let mut parts = rest.split('\0');
+            let record = parts.next().unwrap_or_default();
+            let description = parts.next().map_or("", |description| {
+                if description != "=" {
+                    described_last = description;
+                }
+                described_last
+            });
+            Message { number, headers, record, description, json_nulls: parts.flat_map(str::parse).collect() }
         })
     }
 }

@@ -31,6 +31,11 @@ impl SinkSettings for QueueSink {
         at_server(self.url.as_ref())
     }
 
+    /// A broker's queue may have other readers, so its messages hold the field too.
+    fn takes_deletes(&self) -> bool {
+        self.url.is_none()
+    }
+
     fn writes_queue(&self) -> bool {
         true
     }

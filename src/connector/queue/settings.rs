@@ -76,3 +76,6 @@ fn name<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
     }
     Err(D::Error::custom("a queue's name is up to 200 letters, digits, `_` and `-`, with `.` between words"))
 }
+
+/// The header that makes a message at a broker a delete.
+pub const DELETED_HEADER: &str = "Tidepoll-Deleted";

@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::commit::OpenCommit;
-use super::intent::Landed;
-use crate::connector::sink::{ExactlyOnceSink, Readiness};
+use super::intent::{self, Landed};
+use crate::connector::sink::{ExactlyOnceSink, Readiness, Wholeness};
 use crate::connector::source::Naming;
 use crate::engine::dead_letters::writer::DeadLetterWriter;
 use crate::engine::pass::context::Pass;
@@ -16,7 +16,7 @@ use crate::engine::pass::item::{Body, Inbox, Item, Records};
 use crate::engine::pass::marks;
 use crate::engine::pass::sink_batch::{SinkBatch, SinkRecord};
 use crate::engine::pass::sink_side::SinkSide;
-use crate::error::{Error, Result};
+use crate::error::{Class, Error, Result};
 use crate::record::Batch;
 use crate::state::{Durability, Txn};
 
@@ -26,6 +26,8 @@ const GROUP_FOR: Duration = Duration::from_secs(1);
 const LINGER: Duration = Duration::from_millis(50);
 /// Progress and dead letters that wait in memory for a commit. More forces one, even in mid-file.
 const PENDING_BYTES: usize = 6 << 20;
+/// The same for a file or poll that must land whole. More blocks the job.
+const WHOLE_PENDING_BYTES: usize = 256 << 20;
 
 pub struct ExactlyOnceLane<'a, 'p> {
     pass: &'a Pass<'p>,
@@ -40,6 +42,8 @@ pub struct ExactlyOnceLane<'a, 'p> {
     unreadable_since_cut: Option<u64>,
     /// The first place that was passed over.
     hole: Option<u64>,
+    /// The place at which a file or poll began that must land whole, until it ends. Nothing is committed meanwhile.
+    whole_from: Option<u64>,
 }
 
 /// How the state will show that the sink has the records of a commit.
@@ -75,6 +79,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
             at_boundary: false,
             unreadable_since_cut: Some(0),
             hole: None,
+            whole_from: None,
         }
     }
 
@@ -82,7 +87,8 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
     pub async fn run(mut self, inbox: &mut Inbox) -> Result<Option<Error>> {
         let mut blocked = None;
         while blocked.is_none() && !self.pass.stop.is_cancelled() {
-            let item = if self.uncommitted_since.is_some() && self.open.sink.readiness() != Readiness::Open {
+            let may_commit = self.whole_from.is_none() && self.open.sink.readiness() != Readiness::Open;
+            let item = if self.uncommitted_since.is_some() && may_commit {
                 let Ok(item) = tokio::time::timeout(LINGER, inbox.recv()).await else {
                     self.commit().await?;
                     continue;
@@ -96,8 +102,44 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
                 blocked = Some(error);
             }
         }
-        self.commit().await?;
+        match self.whole_from {
+            Some(_) => self.roll_back().await?,
+            None => self.commit().await?,
+        }
         Ok(blocked)
+    }
+
+    /// Throws away the start of a file or poll that must land whole, as a crash would.
+    async fn roll_back(&mut self) -> Result<()> {
+        self.open.sink.abandon().await;
+        *self.open.landed = intent::recover(self.pass, self.side.name, self.open.sink).await?;
+        let mut tracker = self.pass.tracker().await;
+        tracker.set_failed(self.side.index);
+        self.pass.advance(&mut tracker, Txn::default()).await
+    }
+
+    async fn begin_whole(&mut self, item: &Item, records: &Records) {
+        let is_empty = records.chunk.batch.len() == 0 && records.batch.as_file_part().is_none();
+        match self.open.sink.wholeness(&records.batch) {
+            Wholeness::Parts => return,
+            Wholeness::Whole if is_empty => return,
+            Wholeness::Whole => {}
+            Wholeness::Replacing => {
+                self.side.takes_all_again = true;
+                self.pass.tracker().await.keep_together(item.start, u64::MAX);
+            }
+        }
+        self.whole_from = Some(item.start);
+        self.touch();
+    }
+
+    async fn end_whole(&mut self, place: u64) -> Result<()> {
+        let Some(start) = self.whole_from.take() else { return Ok(()) };
+        if std::mem::take(&mut self.side.takes_all_again) {
+            self.pass.tracker().await.keep_together(start, place);
+        }
+        self.open.is_staged = true;
+        self.commit_if_due(place, true).await
     }
 
     async fn take(&mut self, item: Arc<Item>) -> Result<Flow> {
@@ -110,6 +152,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
             Body::Boundary | Body::Drained => {
                 self.open.sink.cut().await?;
                 (self.at_boundary, self.unreadable_since_cut) = (true, Some(0));
+                self.end_whole(item.end).await?;
             }
             Body::Unreadable => self.unreadable_since_cut = self.unreadable_since_cut.map(|count| count + 1),
             Body::Step => {}
@@ -123,6 +166,9 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
             self.commit().await?;
         }
         self.at_boundary = false;
+        if self.whole_from.is_none() {
+            self.begin_whole(item, records).await;
+        }
         let mut first = 0;
         loop {
             let work = match self.side.prepare(self.pass, item, records, first).await {
@@ -142,6 +188,16 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
     /// All before `place` is written or passed over.
     async fn commit_if_due(&mut self, place: u64, is_drained: bool) -> Result<()> {
         let held_bytes = self.reach(place).await?;
+        if self.whole_from.is_some() {
+            if held_bytes + self.open.kept.size_bytes() < WHOLE_PENDING_BYTES {
+                return Ok(());
+            }
+            let most = WHOLE_PENDING_BYTES >> 20;
+            return Err(Error::needs_person(format!(
+                "more than {most} MiB of dead letters and progress wait for one commit"
+            ))
+            .with_help("fix the bad records, or let the sink commit in parts"));
+        }
         let grouped_enough = self.uncommitted_since.is_some_and(|since| since.elapsed() >= GROUP_FOR);
         let readiness = self.open.sink.readiness();
         if readiness == Readiness::Full {
@@ -160,6 +216,9 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
 
     fn note_fragment(&mut self, work: &SinkBatch) {
         let chunk = &work.records.chunk;
+        if chunk.batch.len() == 0 && chunk.batch.as_file_part().is_none() {
+            return;
+        }
         let is_resumed = self.unreadable_since_cut.take().is_some_and(|unreadable| {
             matches!(chunk.positions.name(&chunk.batch, 0), Naming::Stream { ordinal, .. } if ordinal > unreadable)
         });
@@ -171,6 +230,8 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
     async fn write(&mut self, work: &SinkBatch) -> Result<Flow> {
         if work.is_early_part {
             self.stage(work, 0..0).await?;
+        } else if work.batch.len() == 0 {
+            self.open.sink.write_none(&work.batch, work.records.len > 0).await?;
         }
         self.letters.load().await?;
         let units = work.units.as_slice();
@@ -197,6 +258,12 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
                 error = rejected;
                 if error.is_none() {
                     if at < units.len() && self.open.sink.readiness() == Readiness::Full {
+                        if self.whole_from.is_some() {
+                            let error = Error::needs_person(
+                                "the sink cannot take this record in the same commit as those before it",
+                            );
+                            return Ok(Flow::Blocked(work.blocked_at(&units[at], error)));
+                        }
                         self.stop_before(work, at).await?;
                         self.commit().await?;
                     }
@@ -206,6 +273,16 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
             let unit = &units[at];
             match error {
                 Some(error) if !work.keeps_bad_records(self.pass) && !self.letters.holds(unit.key) => {
+                    if self.whole_from.is_some() {
+                        let own = error.help().map(|own| format!("{own}\n  help: ")).unwrap_or_default();
+                        let help = format!(
+                            "{own}this sink takes all of a file or poll or none, and gets it once this is fixed"
+                        );
+                        let class = error.class();
+                        // With its own class it would be said that all before it is delivered.
+                        let error = work.blocked_at(unit, error.with_class(Class::NeedsPerson).with_help(help));
+                        return Ok(Flow::Blocked(error.with_class(class)));
+                    }
                     let error = work.blocked_at(unit, error);
                     self.pass_over(work, at).await?;
                     if !self.side.stuck.add(self.pass, unit.key, &error, 1) {
@@ -295,7 +372,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
     }
 
     async fn commit(&mut self) -> Result<()> {
-        if self.uncommitted_since.take().is_none() {
+        if self.whole_from.is_some() || self.uncommitted_since.take().is_none() {
             return Ok(());
         }
         let pass = self.pass;

@@ -134,6 +134,7 @@ impl Lane {
             stuck: &mut self.stuck,
             is_watched,
             was_down,
+            takes_all_again: false,
             has_succeeded,
         };
         match &mut self.sink {

@@ -22,6 +22,8 @@ pub struct SinkSide<'a> {
     /// Whether the monitor shows what it delivers.
     pub is_watched: bool,
     pub was_down: bool,
+    /// Whether the sink gets the records that it already has, too.
+    pub takes_all_again: bool,
     pub has_succeeded: &'a mut bool,
 }
 
@@ -42,7 +44,9 @@ impl SinkSide<'_> {
             chain::apply(transforms, &pass.settings.job, pass.ordering_key, chunk, batch, lineage, first).await?;
         let mut work = SinkBatch::new(pass, item, records, made, is_wanted.then_some(first));
         let count = work.units.len();
-        marks::leave_out_marked(pass, self.name, &mut work).await?;
+        if !self.takes_all_again {
+            marks::leave_out_marked(pass, self.name, &mut work).await?;
+        }
         work.is_thinned = work.units.len() < count;
         Ok(work)
     }

@@ -46,6 +46,8 @@ pub struct Tracker {
     cuts: BTreeSet<u64>,
     /// The first place that cannot succeed in this pass.
     hole: Option<u64>,
+    /// Stretches of places inside which the watermark must not come to rest.
+    undivided: VecDeque<Range<u64>>,
     marks_prefix: Vec<u8>,
     counts_deliveries: bool,
     /// Whether there may be mark_keys, which then have to be removed as they are passed.
@@ -62,6 +64,7 @@ impl Tracker {
             open: Txn::default(),
             cuts: BTreeSet::new(),
             hole: None,
+            undivided: VecDeque::new(),
             marks_prefix: marks_prefix.to_vec(),
             counts_deliveries,
             has_marks: false,
@@ -113,13 +116,22 @@ impl Tracker {
         self.set_hole(self.lanes[lane.0].durable);
     }
 
+    /// Some lane needs all from `start` to `end` if it needs any. Until the end is known, it is given as `u64::MAX`.
+    pub fn keep_together(&mut self, start: u64, end: u64) {
+        match self.undivided.iter_mut().rfind(|stretch| stretch.start == start) {
+            Some(stretch) => stretch.end = stretch.end.min(end),
+            None => self.undivided.push_back(start..end),
+        }
+    }
+
     pub fn has_hole(&self) -> bool {
         self.hole.is_some()
     }
 
     /// The place up to which every lane is durable.
     pub fn durable(&self) -> u64 {
-        self.lanes.iter().map(|reach| reach.durable).min().unwrap_or(0).min(self.limit())
+        let place = self.lanes.iter().map(|reach| reach.durable).min().unwrap_or(0).min(self.limit());
+        self.undivided.iter().find(|stretch| stretch.contains(&place)).map_or(place, |stretch| stretch.start)
     }
 
     /// The place up to which `take_durable` has given, or will give, the progress.
@@ -135,7 +147,9 @@ impl Tracker {
     }
 
     pub fn take_durable(&mut self) -> Txn {
-        self.take(self.durable())
+        let place = self.durable();
+        while self.undivided.pop_front_if(|stretch| stretch.end <= place).is_some() {}
+        self.take(place)
     }
 
     /// For the intent of a pipeline's only lane: the progress that its commit stands for.

@@ -42,7 +42,8 @@ struct Expression {
 
 impl Expression {
     fn new(text: &str) -> Result<Self> {
-        let is_cheap = |after: &str| [".job", ".origin", ".line", ".deleted"].iter().any(|field| after.starts_with(field));
+        let is_cheap =
+            |after: &str| [".job", ".origin", ".line", ".deleted"].iter().any(|field| after.starts_with(field));
         Ok(Self {
             jq: Jq::compile("expr", text, &["meta"])?,
             uses_meta: text.contains("$meta"),
@@ -63,7 +64,8 @@ impl Expression {
             let id = if self.uses_id { meta.id(index).into() } else { Value::Null };
             let line = meta.line(index).map_or(Value::Null, |line| (line as usize).into());
             let deleted = Value::from(batch.is_deletes());
-            let members = [("job", job.clone()), ("id", id), ("origin", origin.clone()), ("line", line), ("deleted", deleted)];
+            let members =
+                [("job", job.clone()), ("id", id), ("origin", origin.clone()), ("line", line), ("deleted", deleted)];
             Value::object(members.map(|(name, value)| (Text::new(name), value)))
         };
         move |index, take| {

@@ -247,7 +247,8 @@ impl Transform for Fields {
                 let each = |index, documents: &mut Documents| rules.document(batch.record(index), documents);
                 let mut made = Documents::from_each(&batch, meta.as_ref(), rules.max_record_bytes, each)?;
                 if let Some(table) = batch.source_table() {
-                    made.batch = Arc::new(Arc::unwrap_or_clone(made.batch).with_source_table(Some(rules.with_new_key(table))));
+                    made.batch =
+                        Arc::new(Arc::unwrap_or_clone(made.batch).with_source_table(Some(rules.with_new_key(table))));
                 }
                 Ok(made)
             }

@@ -114,7 +114,10 @@ impl ExactlyOnceSink for Sealer {
 
     async fn write(&mut self, batch: &Arc<Batch>, records: Range<usize>, origin: &str) -> Result<Written> {
         if batch.is_deletes() {
-            return Ok(Written { taken: 0, rejected: Some(crate::error::Error::bad_record("a delete cannot be grouped")) });
+            return Ok(Written {
+                taken: 0,
+                rejected: Some(crate::error::Error::bad_record("a delete cannot be grouped")),
+            });
         }
         if self.current.is_none_or(|at| self.head.open[at].origin != origin) {
             self.spill().await?;

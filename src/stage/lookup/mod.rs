@@ -137,9 +137,9 @@ impl Transform for Lookup {
             return Ok(output::unchanged(batch));
         }
         let outer = self.on.split('.').next().unwrap_or_default();
-        if let Some(schema) =
-            batch.schema().filter(|schema| !schema.may_lack_fields() && schema.position(&self.on).or(schema.position(outer)).is_none())
-        {
+        if let Some(schema) = batch.schema().filter(|schema| {
+            !schema.may_lack_fields() && schema.position(&self.on).or(schema.position(outer)).is_none()
+        }) {
             return Ok(output::all_bad(&batch, &output::no_such_field("on", &self.on, schema.names())));
         }
         let (mut batch, mut stopped_at) = (batch, None);
@@ -161,10 +161,12 @@ impl Transform for Lookup {
         crate::blocking::run(move || {
             let row = |index| key(&batch, index, &on).map_or(Ok(None), |key| find(key.as_text().unwrap_or_default()));
             match batch.schema() {
-                Some(schema) => Ok(output::with_column(&batch, meta.as_ref(), schema, (&*into, None), |index, rows| {
-                    rows.push(&row(index)?.as_deref().map_or(Cell::Null, Cell::Json));
-                    Ok(())
-                })),
+                Some(schema) => {
+                    Ok(output::with_column(&batch, meta.as_ref(), schema, (&*into, None), |index, rows| {
+                        rows.push(&row(index)?.as_deref().map_or(Cell::Null, Cell::Json));
+                        Ok(())
+                    }))
+                }
                 None => Documents::from_each(&batch, meta.as_ref(), max_record_bytes, |index, documents| {
                     let fields = batch.record(index).fields().ok_or_else(|| output::not_an_object("lookup"))?;
                     let row = row(index)?;

@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::headers::Headers;
 use crate::connector::sink::{ExactlyOnceSink, Readiness, Recovery, Written};
-use crate::error::Result;
-use crate::record::Batch;
+use crate::error::{Error, Result};
+use crate::record::{Batch, Description};
 use crate::state::Txn;
 use crate::state::queue::BlockWriter;
 
@@ -29,10 +29,10 @@ impl Appender {
         Self { queue: queue.to_owned(), headers, block: BlockWriter::default(), staged: Txn::default() }
     }
 
-    fn push(&mut self, batch: &Batch, index: usize) -> Result<()> {
+    fn push(&mut self, batch: &Batch, index: usize, described: Option<&(Description, String)>) -> Result<()> {
         let headers = self.headers.of(batch, index)?;
         let headers = if headers.is_empty() { String::new() } else { Value::from_iter(headers).to_string() };
-        self.block.push(&headers, batch.record(index));
+        self.block.push(&headers, batch.record(index), described);
         if self.block.size_bytes() >= BLOCK_BYTES {
             self.end_block();
         }
@@ -52,8 +52,10 @@ impl ExactlyOnceSink for Appender {
     }
 
     async fn write(&mut self, batch: &Arc<Batch>, records: Range<usize>, _origin: &str) -> Result<Written> {
+        let with_json = |description: Description| serde_json::to_string(&description).map(|json| (description, json));
+        let described = Description::of(batch).map(with_json).transpose().map_err(Error::fatal)?;
         for (taken, index) in records.clone().enumerate() {
-            if let Err(error) = self.push(batch, index) {
+            if let Err(error) = self.push(batch, index, described.as_ref()) {
                 return Ok(Written { taken, rejected: Some(error) });
             }
         }

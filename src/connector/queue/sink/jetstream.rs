@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use super::headers::Headers;
 use crate::config::{Context, Raw};
 use crate::connector::message;
+use crate::connector::queue::settings::DELETED_HEADER;
 use crate::connector::sink::{AtLeastOnceSink, Limits, Member, Request};
 use crate::error::{Error, Result};
 use crate::net::nats::Broker;
@@ -45,6 +46,10 @@ impl Publisher {
         for (name, value) in self.headers.of(&member.batch, member.index)? {
             size += name.len() + value.len() + ": \r\n".len();
             headers.insert(name, value);
+        }
+        if member.batch.is_deletes() {
+            size += DELETED_HEADER.len() + ": true\r\n".len();
+            headers.insert(DELETED_HEADER, "true");
         }
         if size > largest_bytes {
             return Err(Error::bad_record(format!(

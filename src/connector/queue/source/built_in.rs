@@ -94,7 +94,7 @@ impl Source for Reader {
                     self.inbox.skip_removed(message.number - 1, state).await?;
                 }
                 if message.number > self.inbox.last.position {
-                    self.inbox.push(message.number, message.headers, message.record);
+                    self.inbox.push(&message);
                 }
             }
         }

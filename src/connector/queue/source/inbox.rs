@@ -10,7 +10,8 @@ use super::cursor::Cursor;
 use crate::connector::queue::settings::QueueSource;
 use crate::connector::source::{Chunk, Naming, Positions, Read, Unreadable};
 use crate::error::{Error, Result};
-use crate::record::{Batch, DocumentBuilder, json};
+use crate::record::{Batch, Description, DocumentBuilder, json};
+use crate::state::queue::Message;
 use crate::state::{Scope, Txn};
 
 /// Turns messages into chunks whose numbers have no gaps.
@@ -20,6 +21,9 @@ pub struct Inbox {
     /// The last message that was taken in.
     pub last: Cursor,
     records: DocumentBuilder,
+    /// That of `records`, as JSON, or empty.
+    description: String,
+    json_nulls: Vec<(usize, usize)>,
     ready: VecDeque<Read>,
 }
 
@@ -30,6 +34,8 @@ impl Inbox {
             headers_into: config.headers_into.clone(),
             last: Cursor::default(),
             records: DocumentBuilder::default(),
+            description: String::new(),
+            json_nulls: Vec::new(),
             ready: VecDeque::new(),
         }
     }
@@ -37,17 +43,22 @@ impl Inbox {
     /// Forgets what was not read.
     pub fn start_after(&mut self, cursor: Cursor) {
         (self.last, self.records, self.ready) = (cursor, DocumentBuilder::default(), VecDeque::new());
+        self.json_nulls.clear();
     }
 
-    /// `headers` is a JSON object or empty, and `record` is JSON on one line.
-    pub fn push(&mut self, number: u64, headers: &str, record: &str) {
+    /// Its record is JSON on one line.
+    pub fn push(&mut self, message: &Message<'_>) {
+        let Message { number, headers, record, description, .. } = *message;
         let merged = match self.headers_into.as_deref().map(|field| with_headers(record, field, headers)).transpose() {
             Ok(merged) => merged,
             Err(error) => return self.push_bad(number, record.as_bytes(), error),
         };
-        if number != self.last.position + 1 || self.records.is_full() {
+        if number != self.last.position + 1 || self.records.is_full() || description != self.description {
             self.end_chunk();
+            description.clone_into(&mut self.description);
         }
+        let index = self.records.len();
+        self.json_nulls.extend(message.json_nulls.iter().map(|column| (index, *column)));
         self.records.push(merged.as_deref().unwrap_or(record));
         self.last.position = number;
     }
@@ -83,9 +94,19 @@ impl Inbox {
         if count > 0 {
             let name = xxh3_128_with_seed(self.queue.as_bytes(), self.last.stream);
             let positions = Numbers { before: Cursor { position: self.last.position - count, ..self.last }, name };
-            let (batch, origin) = (Arc::new(std::mem::take(&mut self.records).finish()), Arc::clone(&self.queue));
+            let (batch, origin) = (Arc::new(self.take_batch()), Arc::clone(&self.queue));
             self.ready.push_back(Read::Records(Chunk { batch, origin, positions: Arc::new(positions) }));
         }
+    }
+
+    fn take_batch(&mut self) -> Batch {
+        let (documents, json_nulls) =
+            (std::mem::take(&mut self.records).finish(), std::mem::take(&mut self.json_nulls));
+        let Ok(mut description) = serde_json::from_str::<Description>(&self.description) else { return documents };
+        if !description.columns.is_empty() {
+            description.columns.extend(self.headers_into.clone().map(|field| (field, None)));
+        }
+        description.restore(documents, &json_nulls)
     }
 
     pub fn pop(&mut self) -> Option<Read> {

@@ -17,13 +17,13 @@ use super::consumer::Consumer;
 use super::cursor::{CURSOR, Cursor, amount_after, reset_position};
 use super::inbox::Inbox;
 use crate::config::Context;
-use crate::connector::queue::settings::QueueSource;
+use crate::connector::queue::settings::{DELETED_HEADER, QueueSource};
 use crate::connector::source::{Amount, Operable, Read, ResetTo, Source};
 use crate::error::{Error, Result};
 use crate::format::MAX_DEPTH;
 use crate::net::nats::{Broker, Stream};
-use crate::record::PartialCopy;
-use crate::state::queue::Subscription;
+use crate::record::{DELETED_FIELD, PartialCopy, json};
+use crate::state::queue::{self, Subscription};
 use crate::state::{Durability, Scope, Txn};
 
 /// A random number that tells this job's consumers from those of a namesake with another state.
@@ -153,10 +153,14 @@ impl Reader {
             }
             if *number > self.inbox.last.position {
                 match one_line(&message.payload, self.max_record_bytes) {
-                    Ok(record) if self.inbox.headers_into.is_some() => {
-                        self.inbox.push(*number, &headers(message), &record)
+                    Ok(record) => {
+                        let headers = if self.inbox.headers_into.is_some() { headers(message) } else { String::new() };
+                        let is_delete = message.headers.as_ref().is_some_and(|all| all.get(DELETED_HEADER).is_some());
+                        let (record, description) =
+                            if is_delete { (key_of_delete(&record), r#"{"is_deletes":true}"#) } else { (record, "") };
+                        let (headers, record, json_nulls) = (&*headers, &*record, Vec::new());
+                        self.inbox.push(&queue::Message { number: *number, headers, record, description, json_nulls });
                     }
-                    Ok(record) => self.inbox.push(*number, "", &record),
                     Err(error) => self.inbox.push_bad(*number, &message.payload, error),
                 }
             }
@@ -199,6 +203,19 @@ fn one_line(payload: &[u8], max_record_bytes: usize) -> Result<String> {
     Ok(json.get().replace(['\n', '\r'], " "))
 }
 
+/// A delete's message holds `_deleted` for readers that know nothing of the header.
+fn key_of_delete(record: &str) -> String {
+    let Some(members) = json::members(record) else { return record.to_owned() };
+    let mut key = vec![b'{'];
+    for (name, cell) in members.iter().filter(|(name, _)| name != DELETED_FIELD) {
+        key.extend((key.len() > 1).then_some(b','));
+        json::write_string(name, &mut key);
+        key.push(b':');
+        json::write_cell(cell, &mut key);
+    }
+    String::from_utf8_lossy(&key).into_owned() + "}"
+}
+
 fn depth(json: &str) -> usize {
     let (mut open, mut deepest, mut in_text, mut bytes) = (0_usize, 0, false, json.bytes());
     while let Some(byte) = bytes.next() {
@@ -218,7 +235,8 @@ fn headers(message: &Message) -> String {
     let pairs = message.headers.iter().flat_map(|headers| headers.iter()).map(|(name, values)| {
         (name.to_string(), values.iter().map(|value| value.as_str()).collect::<Vec<_>>().join(", "))
     });
-    let mut pairs: Vec<(String, String)> = pairs.filter(|(name, _)| !name.starts_with("Nats-")).collect();
+    let mut pairs: Vec<(String, String)> =
+        pairs.filter(|(name, _)| !name.starts_with("Nats-") && name != DELETED_HEADER).collect();
     pairs.sort();
     Value::from_iter(pairs).to_string()
 }

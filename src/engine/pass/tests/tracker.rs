@@ -68,3 +68,16 @@ fn progress_never_passes_a_hole_or_what_a_failed_lane_had_not_committed() {
     failed.set_failed(SLOW);
     assert_eq!((progress(&failed.take_durable()), failed.durable()), (None, 0));
 }
+
+#[test]
+fn progress_does_not_stop_inside_what_one_lane_needs_whole() {
+    let mut tracker = tracker(2);
+    tracker.keep_together(0, u64::MAX);
+    tracker.keep_together(0, 10);
+    tracker.set_written(FAST, 10);
+    tracker.set_durable(FAST);
+    tracker.set_done(SLOW, 6);
+    assert_eq!(progress(&tracker.take_durable()), None);
+    tracker.set_done(SLOW, 10);
+    assert_eq!(progress(&tracker.take_durable()), Some(("10", 10)));
+}
