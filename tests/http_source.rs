@@ -240,3 +240,79 @@ fn records_that_share_a_key_arrive_once_each() {
     site.once();
     assert_eq!(site.ids(), [1, 2]);
 }
+
+#[test]
+fn another_account_blocks_until_a_reset_but_a_new_secret_or_page_size_does_not() {
+    let (site, api) = (Site::new(), Receiver::start());
+    let job = |target: &str| site.job(&[ONE_TRY, &from(&api, target), "watermark = 'id'", TO_FOLDER]);
+    api.answer(|_| Reply::status(404));
+    job("/accounts/10000000000/orders?shop=1&since={watermark}");
+    site.try_run(&["run", "--once"]).exits(1).says("404");
+    serve(&api, rows([9]));
+    job("/accounts/10000000001/orders?shop=1&since={watermark}&api_key=old-secret&limit=5");
+    site.once();
+    job("/accounts/10000000001/orders?limit=50&shop=1&since={watermark}&api_key=new-secret");
+    site.once();
+    serve(&api, rows([1]));
+    job("/accounts/10000000002/orders?shop=1&since={watermark}");
+    site.try_run(&["run", "--once"]).exits(1).says("part 2 of the path").says("watermark reset job");
+    job("/accounts/10000000001/orders?shop=2&since={watermark}");
+    site.try_run(&["run", "--once"]).exits(1).says("`shop`");
+    site.run(&["watermark", "reset", "job", "--to", "start"]);
+    site.once();
+    assert_eq!(site.ids(), [9, 1]);
+}
+
+#[test]
+fn an_error_with_status_200_is_an_outage_and_no_record() {
+    let (site, api) = (Site::new(), Receiver::start());
+    site.job(&[ONE_TRY, &from(&api, "/?api_key=the-secret"), "key = 'id'", TO_FOLDER]);
+    serve(&api, json!({"error": "the-secret has run out"}));
+    site.try_run(&["run", "--once"]).exits(1).says("*** has run out");
+
+    site.job(&[ONE_TRY, &from(&api, "/"), "key = 'id'\nrecords = 'data.items'\nallow_empty = true", TO_FOLDER]);
+    for data in [json!(null), json!({}), json!({"items": []})] {
+        serve(&api, json!({"data": data, "errors": [{"message": "try again"}]}));
+        site.try_run(&["run", "--once"]).exits(1).says("try again");
+    }
+    for sound in
+        [json!({"data": {"items": [{"id": 1}]}, "errors": ["slow"]}), json!({"data": {}, "error": null, "errors": []})]
+    {
+        serve(&api, sound);
+        site.once();
+    }
+    assert_eq!(site.ids(), [1]);
+}
+
+#[test]
+fn ok_takes_the_place_of_the_rule_for_errors() {
+    let (site, api) = (Site::new(), Receiver::start());
+    site.job(&[ONE_TRY, &from(&api, "/"), "key = 'id'\nok = '.state == \"fine\"'", TO_FOLDER]);
+    serve(&api, json!({"id": 1, "state": "busy"}));
+    site.try_run(&["run", "--once"]).exits(1).says("`ok` is not true");
+    serve(&api, json!({"id": 2, "state": "fine", "error": "part of the record"}));
+    site.once();
+    assert_eq!(site.ids(), [2]);
+}
+
+#[test]
+fn next_page_decodes_a_reply_as_its_records_are_decoded() {
+    let (site, api) = (Site::new(), Receiver::start());
+    api.answer(|request| {
+        let page =
+            if request.target == "/" { r#"{"items":[{"id":1}],"next":"?p=2"}"# } else { r#"{"items":[{"id":2}]}"# };
+        let utf16: String = page.chars().flat_map(|letter| [letter, '\0']).collect();
+        Reply::ok(utf16).with_header("content-type", "application/json; charset=utf-16le")
+    });
+    site.job(&[ONE_TRY, &from(&api, "/"), "records = 'items'\nnext_page = '.next'", TO_FOLDER]);
+    site.once();
+    assert_eq!(site.ids(), [1, 2]);
+}
+
+#[test]
+fn an_api_that_ignores_the_page_number_is_not_read_for_ever() {
+    let (site, api) = (Site::new(), Receiver::start());
+    serve(&api, rows([1, 2]));
+    site.job(&[ONE_TRY, &from(&api, "/"), "key = 'id'\nnext_page = '\"?page=\\($page + 1)\"'", TO_FOLDER]);
+    site.try_run(&["run", "--once"]).exits(1).says("the same page 10 times");
+}

@@ -15,6 +15,7 @@ mod docs;
 mod files;
 mod grouping;
 mod harness;
+mod http_paging;
 mod http_sink;
 mod http_source;
 mod layers;

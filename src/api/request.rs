@@ -90,7 +90,7 @@ pub async fn read_body(mut body: Body, limit_bytes: usize) -> Answer<Bytes> {
     if body.size_hint().lower() > limit_bytes as u64 {
         return Err(too_large());
     }
-    let (start, mut bytes) = (Instant::now(), BytesMut::new());
+    let (start, mut bytes) = (Instant::now(), BytesMut::with_capacity(body.size_hint().lower() as usize));
     loop {
         let deadline = start + Duration::from_secs(10 + bytes.len() as u64 / (16 << 10));
         let frame = match timeout_at(deadline, body.frame()).await {

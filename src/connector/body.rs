@@ -9,7 +9,7 @@ use bytes::Bytes;
 use crate::config::Context;
 use crate::error::{Error, Result};
 use crate::format::settings::{Format, ReadFormat};
-use crate::format::{Input, ReadOptions, Reader, Start};
+use crate::format::{Input, ReadOptions, Reader, Start, decode_text};
 
 #[derive(Clone)]
 pub enum Body {
@@ -48,6 +48,14 @@ impl BodyFormat {
         self.settings.format.is_some() || extension(content_type).is_some()
     }
 
+    /// Whether the job or the content type says that the body is something else than one JSON document.
+    pub fn is_not_json(&self, content_type: Option<&str>) -> bool {
+        match self.settings.format {
+            Some(format) => format != Format::Json,
+            None => extension(content_type).is_some_and(|extension| extension != "json"),
+        }
+    }
+
     /// Whether each record is a line, so that an empty body is a valid one.
     pub fn is_lines(&self, content_type: Option<&str>) -> bool {
         match self.settings.format {
@@ -59,10 +67,19 @@ impl BodyFormat {
     /// Blocks.
     pub fn reader(&self, body: Body, content_type: Option<&str>) -> Result<Reader> {
         let name = extension(content_type).map_or_else(|| "body".to_owned(), |extension| format!("body.{extension}"));
+        Reader::open(Box::new(body), &name, &self.options_for(content_type), Start::Beginning)
+    }
+
+    /// The body, unpacked and decoded as for its records. `None` if that passes `max_bytes`. Blocks.
+    pub fn text(&self, mut body: Body, content_type: Option<&str>, max_bytes: usize) -> Result<Option<String>> {
+        decode_text(&mut body, &self.options_for(content_type), max_bytes)
+    }
+
+    fn options_for(&self, content_type: Option<&str>) -> Arc<ReadOptions> {
         let declared = charset(content_type).filter(|_| self.settings.encoding.is_none()).and_then(|encoding| {
             ReadOptions::new(&ReadFormat { encoding: Some(encoding), ..self.settings.clone() }, &self.context).ok()
         });
-        Reader::open(Box::new(body), &name, declared.as_ref().unwrap_or(&self.options), Start::Beginning)
+        declared.unwrap_or_else(|| Arc::clone(&self.options))
     }
 }
 
@@ -70,7 +87,7 @@ pub fn media_type(content_type: Option<&str>) -> String {
     content_type.and_then(|text| text.split(';').next()).unwrap_or("").trim().to_lowercase()
 }
 
-fn extension(content_type: Option<&str>) -> Option<&'static str> {
+pub fn extension(content_type: Option<&str>) -> Option<&'static str> {
     let media_type = media_type(content_type);
     Some(match media_type.rsplit(['/', '+']).next()?.trim_start_matches("x-") {
         "json" => "json",

@@ -2,9 +2,11 @@
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use tokio::sync::OwnedSemaphorePermit;
 
 use crate::error::Result;
 
+/// A request is `accepts`, `admit`, the reading of its body, and `deliver`.
 #[async_trait]
 pub trait Hook: Send + Sync {
     /// Compares in constant time.
@@ -13,7 +15,26 @@ pub trait Hook: Send + Sync {
     /// The largest body, in bytes.
     fn limit_bytes(&self) -> usize;
 
-    /// Answers once every record has succeeded, with their number. `Invalid`: the body cannot be read;
-    /// `BadRecord`: a record was refused; any other class: the sender should try again.
-    async fn deliver(&self, content_type: Option<&str>, idempotency_key: Option<&str>, body: Bytes) -> Result<u64>;
+    /// Waits until there is memory for a body of up to `bytes`.
+    async fn admit(&self, bytes: usize) -> Result<OwnedSemaphorePermit>;
+
+    /// Answers once every record has succeeded. `Invalid`: the body cannot be read; `BadRecord`: a record was
+    /// refused; any other class: the sender should try again.
+    async fn deliver(&self, request: HookRequest) -> Result<HookAnswer>;
+}
+
+pub struct HookRequest {
+    pub content_type: Option<String>,
+    pub idempotency_key: Option<String>,
+    pub body: Bytes,
+    /// What `admit` gave.
+    pub memory: OwnedSemaphorePermit,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum HookAnswer {
+    /// So many records.
+    Delivered(u64),
+    /// Unpacked, the body passes `limit_bytes`.
+    TooLarge,
 }

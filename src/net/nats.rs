@@ -3,7 +3,6 @@
 //! A connection that breaks is replaced rather than mended, so that nothing buffered in it is sent late.
 
 use std::fmt::Display;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use async_nats::connection::State;
@@ -17,7 +16,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 use url::Url;
 
-use super::tls;
+use super::tls::{self, TlsFiles, TlsKeys};
 use crate::config::{Context, Secret};
 use crate::error::{Error, Result};
 
@@ -28,7 +27,7 @@ const OUR_STREAM: &str = "tidepoll queue ";
 pub struct Server<'a> {
     pub url: &'a Secret,
     pub password: Option<&'a Secret>,
-    pub ca_file: Option<&'a PathBuf>,
+    pub tls: TlsKeys<'a>,
     pub replicas: Option<u8>,
 }
 
@@ -37,15 +36,13 @@ impl<'a> Server<'a> {
     pub fn new(
         url: Option<&'a Secret>,
         password: Option<&'a Secret>,
-        ca_file: Option<&'a PathBuf>,
+        tls: TlsKeys<'a>,
         replicas: Option<u8>,
     ) -> Result<Option<Self>> {
-        let given =
-            [("password", password.is_some()), ("ca_file", ca_file.is_some()), ("replicas", replicas.is_some())];
-        match given.iter().find(|(_, given)| *given) {
-            Some((key, _)) if url.is_none() => Err(Error::setting(key, format!("the built-in queue has no `{key}`"))
+        match password.map(|_| "password").or(tls.first_given()).or(replicas.map(|_| "replicas")) {
+            Some(key) if url.is_none() => Err(Error::setting(key, format!("the built-in queue has no `{key}`"))
                 .with_help("remove it, or set `url` to a NATS server")),
-            _ => Ok(url.map(|url| Self { url, password, ca_file, replicas })),
+            _ => Ok(url.map(|url| Self { url, password, tls, replicas })),
         }
     }
 }
@@ -53,11 +50,12 @@ impl<'a> Server<'a> {
 pub struct Broker {
     /// The subject.
     pub queue: String,
-    pub silence: Duration,
+    pub idle_timeout: Duration,
     /// Without credentials.
     servers: Vec<ServerAddr>,
     user: Option<Secret>,
     password: Option<Secret>,
+    tls: TlsFiles,
     trust: Option<ClientConfig>,
     replicas: u8,
     job: String,
@@ -127,9 +125,11 @@ impl Broker {
         if !(1..=5).contains(&replicas) {
             return Err(Error::setting("replicas", "JetStream keeps from 1 to 5 replicas"));
         }
-        let trust = server.ca_file.map(|path| tls::client_config(Some(&context.path(path)))).transpose()?;
-        let (queue, job, silence) = (queue.to_owned(), context.job.clone(), context.idle_timeout());
-        Ok(Self { queue, silence, servers, user, password, trust, replicas, job, client: Mutex::default() })
+        let tls = server.tls.resolve(context)?;
+        let wants_tls = !tls.is_empty() || servers.iter().any(ServerAddr::tls_required);
+        let trust = wants_tls.then(|| tls.config()).transpose()?;
+        let (queue, job, idle_timeout) = (queue.to_owned(), context.job.clone(), context.idle_timeout());
+        Ok(Self { queue, idle_timeout, servers, user, password, tls, trust, replicas, job, client: Mutex::default() })
     }
 
     pub fn outage(&self, cause: impl Display) -> Error {
@@ -138,7 +138,7 @@ impl Broker {
     }
 
     pub fn silent(&self) -> Error {
-        self.outage(format!("the server was silent for {}", humantime::format_duration(self.silence)))
+        self.outage(format!("the server was silent for {}", humantime::format_duration(self.idle_timeout)))
     }
 
     pub async fn client(&self) -> Result<Client> {
@@ -149,7 +149,7 @@ impl Broker {
         *slot = None;
         let mut options = ConnectOptions::new()
             .name(format!("tidepoll {}", self.job))
-            .connection_timeout(self.silence)
+            .connection_timeout(self.idle_timeout)
             .request_timeout(None)
             .max_reconnects(1);
         options = match (&self.user, &self.password) {
@@ -160,8 +160,12 @@ impl Broker {
         if let Some(trust) = &self.trust {
             options = options.tls_client_config(trust.clone()).require_tls(true);
         }
-        let client = options.connect(self.servers.as_slice()).await;
-        Ok(slot.insert(client.map_err(|error| self.outage(format!("cannot connect: {error}")))?).clone())
+        let (client, was_asked) = tls::noting_request(options.connect(self.servers.as_slice())).await;
+        let client = client.map_err(|error| {
+            let outage = self.outage(format!("cannot connect: {error}"));
+            self.tls.help(&error, was_asked).into_iter().fold(outage, Error::with_help)
+        })?;
+        Ok(slot.insert(client).clone())
     }
 
     /// The next use makes a new connection.
@@ -180,7 +184,7 @@ impl Broker {
         };
         let error = tokio::select! {
             biased;
-            heard = timeout(self.silence, answer) => match heard {
+            heard = timeout(self.idle_timeout, answer) => match heard {
                 Ok(answer) => return Ok(answer),
                 Err(_) => self.silent(),
             },

@@ -152,10 +152,10 @@ impl AtLeastOnceSink for Command {
     }
 
     async fn send(&self, request: &Request) -> Result<()> {
-        let (mut running, patience) = (self.start(request)?, self.context.call_timeout());
-        let Ok(ended) = timeout(patience, running.finish()).await else {
-            let patience = humantime::format_duration(patience);
-            return Err(Error::outage(format!("{} did not end within {patience}, and was killed", self.name))
+        let (mut running, limit) = (self.start(request)?, self.context.call_timeout());
+        let Ok(ended) = timeout(limit, running.finish()).await else {
+            let limit = humantime::format_duration(limit);
+            return Err(Error::outage(format!("{} did not end within {limit}, and was killed", self.name))
                 .with_help("raise the sink's `timeout` if it is only slow"));
         };
         let (status, stderr) = ended.map_err(|error| self.cannot_run(error))?;

@@ -10,7 +10,7 @@ use crate::config::{Names, Scalar, Secret};
 use crate::format::settings::{CsvReading, Format, XmlReading};
 use crate::net::http::Auth;
 
-/// An HTTP API, read with GET.
+/// An HTTP API.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HttpSource {
@@ -18,6 +18,10 @@ pub struct HttpSource {
     pub url: Secret,
     /// The password of the user that `url` names. Default: the one in `url`.
     pub password: Option<Secret>,
+    /// `GET`, `POST` or `QUERY`. Default: `POST` if there is a `body`, else `GET`.
+    pub method: Option<String>,
+    /// jq, giving the first request's JSON. It sees `$watermark`, as text, or null at first. Default: no body.
+    pub body: Option<String>,
     /// Headers to send. Default: none.
     #[serde(default)]
     pub headers: BTreeMap<String, Secret>,
@@ -27,6 +31,10 @@ pub struct HttpSource {
     pub rate_limit: Option<String>,
     /// A PEM file of the authorities to trust. Default: the system's.
     pub ca_file: Option<PathBuf>,
+    /// A PEM file with the certificate to show to a server that asks for one. Default: none.
+    pub client_cert: Option<PathBuf>,
+    /// A PEM file with that certificate's private key. Default: the key is in `client_cert`.
+    pub client_key: Option<PathBuf>,
     /// `json`, `jsonl`, `csv`, `xml` or `lines`. Default: by the reply's content type, else its content.
     pub format: Option<Format>,
     /// The reply's character encoding. Default: the content type's charset, else detected.
@@ -51,8 +59,12 @@ pub struct HttpSource {
     pub key: Option<Names>,
     /// The first watermark. Default: none, which leaves `{watermark}` empty.
     pub start_after: Option<Scalar>,
-    /// jq over each JSON reply, giving the next page's URL, or null at the end. Default: the `Link` header.
+    /// jq over each JSON reply, giving the next page's URL or `{url, body}`, or null at the end. Like `update` and
+    /// `ok`, it sees `$watermark`, `$page`, `$url`, `$body` and `$headers`. Default: the `Link` header.
     pub next_page: Option<String>,
+    /// jq over each JSON reply. Unless it is true, the reply is an outage. Default: a reply that has a non-empty
+    /// `error` or `errors`, and no list of records, is one.
+    pub ok: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -88,6 +100,10 @@ pub struct HttpSink {
     pub auth: Option<Auth>,
     /// A PEM file of the authorities to trust. Default: the system's.
     pub ca_file: Option<PathBuf>,
+    /// A PEM file with the certificate to show to a server that asks for one. Default: none.
+    pub client_cert: Option<PathBuf>,
+    /// A PEM file with that certificate's private key. Default: the key is in `client_cert`.
+    pub client_key: Option<PathBuf>,
     /// The statuses that mean success, such as `["2xx", 409]`. Default: `2xx`.
     pub success_status: Option<Statuses>,
     /// The statuses that blame the record. Default: 400, 409, 410, 413, 422, and 404 if `url` holds a field.

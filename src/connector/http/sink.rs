@@ -17,6 +17,7 @@ use crate::connector::sink::{AtLeastOnceSink, Built, Limits, Request, Sink};
 use crate::error::{Class, Error, Result};
 use crate::jq::Jq;
 use crate::net::http::{Address, Call, Endpoint, Settings, header_name};
+use crate::net::tls::TlsKeys;
 
 pub fn build(config: &HttpSink, context: &Context) -> Result<Built> {
     let address = Address::new(Template::parse("url", config.url.expose())?)?;
@@ -26,7 +27,7 @@ pub fn build(config: &HttpSink, context: &Context) -> Result<Built> {
         headers: &config.headers,
         auth: config.auth.as_ref(),
         rate_limit: config.rate_limit.as_deref(),
-        ca_file: config.ca_file.as_deref(),
+        tls: TlsKeys::new(&config.ca_file, &config.client_cert, &config.client_key),
     };
     let endpoint = Endpoint::new(&settings, context)?;
     let mut field_headers = Vec::new();
@@ -131,7 +132,7 @@ impl AtLeastOnceSink for Http {
     }
 
     async fn wait_for_rate_limit(&self) {
-        self.endpoint.approach().await;
+        self.endpoint.wait_ahead().await;
     }
 
     async fn send(&self, request: &Request) -> Result<()> {

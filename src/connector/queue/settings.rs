@@ -10,6 +10,7 @@ use serde::de::{Deserializer, Error as _};
 use crate::config::{Period, Secret};
 use crate::error::Result;
 use crate::net::nats::Server;
+use crate::net::tls::TlsKeys;
 
 /// A queue, read first in, first out. Each job that reads it gets all of it.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -25,6 +26,10 @@ pub struct QueueSource {
     pub password: Option<Secret>,
     /// JetStream: a PEM file of the authorities to trust, which also makes TLS a must. Default: the system's.
     pub ca_file: Option<PathBuf>,
+    /// A PEM file with the certificate to show to a server that asks for one. Default: none.
+    pub client_cert: Option<PathBuf>,
+    /// A PEM file with that certificate's private key. Default: the key is in `client_cert`.
+    pub client_key: Option<PathBuf>,
     /// JetStream: how many servers keep a stream that tidepoll makes. Default: 1.
     pub replicas: Option<u8>,
     /// How long JetStream waits for a message to succeed before it offers it again. The job still
@@ -48,6 +53,10 @@ pub struct QueueSink {
     pub password: Option<Secret>,
     /// JetStream: a PEM file of the authorities to trust, which also makes TLS a must. Default: the system's.
     pub ca_file: Option<PathBuf>,
+    /// A PEM file with the certificate to show to a server that asks for one. Default: none.
+    pub client_cert: Option<PathBuf>,
+    /// A PEM file with that certificate's private key. Default: the key is in `client_cert`.
+    pub client_key: Option<PathBuf>,
     /// JetStream: how many servers keep a stream that tidepoll makes. Default: 1.
     pub replicas: Option<u8>,
     /// Headers of each message. A value may hold `{field}`. Default: none.
@@ -57,13 +66,15 @@ pub struct QueueSink {
 
 impl QueueSource {
     pub fn server(&self) -> Result<Option<Server<'_>>> {
-        Server::new(self.url.as_ref(), self.password.as_ref(), self.ca_file.as_ref(), self.replicas)
+        let tls = TlsKeys::new(&self.ca_file, &self.client_cert, &self.client_key);
+        Server::new(self.url.as_ref(), self.password.as_ref(), tls, self.replicas)
     }
 }
 
 impl QueueSink {
     pub fn server(&self) -> Result<Option<Server<'_>>> {
-        Server::new(self.url.as_ref(), self.password.as_ref(), self.ca_file.as_ref(), self.replicas)
+        let tls = TlsKeys::new(&self.ca_file, &self.client_cert, &self.client_key);
+        Server::new(self.url.as_ref(), self.password.as_ref(), tls, self.replicas)
     }
 }
 

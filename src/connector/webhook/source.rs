@@ -14,7 +14,7 @@ use chrono::{SecondsFormat, Utc};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
-use tokio::sync::{Notify, Semaphore, oneshot};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, timeout};
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
@@ -22,7 +22,7 @@ use super::settings::WebhookSource;
 use crate::blocking;
 use crate::config::Context;
 use crate::connector::body::{Body, BodyFormat};
-use crate::connector::hook::Hook;
+use crate::connector::hook::{Hook, HookAnswer, HookRequest};
 use crate::connector::settings::BuiltSource;
 use crate::connector::source::{Chunk, Naming, Operable, Positions, Read, ResetTo, Source};
 use crate::error::{Class, Error, Result};
@@ -35,8 +35,8 @@ use crate::state::{Scope, Txn};
 const SUCCEEDED: &[u8] = b"succeeded";
 /// How long a request waits for a job that is not polling: paused, standing by or backing off.
 const GRACE: Duration = Duration::from_secs(2);
-/// The bodies that are held at once, unless one alone is larger.
-const ROOM_BYTES: usize = 32 * 1024 * 1024;
+/// The bodies that are being read at once, and again those that have been parsed, unless one alone is larger.
+const MEMORY_BYTES: usize = 32 * 1024 * 1024;
 
 pub fn build(config: &WebhookSource, context: &Context) -> Result<BuiltSource> {
     let token = config.token.expose().trim();
@@ -57,47 +57,59 @@ pub fn build(config: &WebhookSource, context: &Context) -> Result<BuiltSource> {
         xml: config.xml.clone(),
         ..ReadFormat::default()
     };
-    let shared = Arc::new(Shared {
+    let intake = Arc::new(Intake {
         token_digest: Sha256::digest(token).into(),
         limit_bytes,
         format: BodyFormat::new(settings, context)?,
-        silence: context.idle_timeout(),
-        patience: context.call_timeout(),
-        room: Semaphore::new(ROOM_BYTES),
-        door: Mutex::default(),
+        idle_timeout: context.idle_timeout(),
+        call_timeout: context.call_timeout(),
+        unparsed: Arc::new(Semaphore::new(MEMORY_BYTES)),
+        parsed: Arc::new(Semaphore::new(MEMORY_BYTES)),
+        backlog: Mutex::default(),
     });
-    let source = Webhook { shared: Arc::clone(&shared), state: None, taken: VecDeque::new(), unread: VecDeque::new() };
-    Ok(BuiltSource { source: Box::new(source), hook: Some(Arc::new(Endpoint(shared))) })
+    let source = Webhook { intake: Arc::clone(&intake), state: None, taken: VecDeque::new(), unread: VecDeque::new() };
+    Ok(BuiltSource { source: Box::new(source), hook: Some(Arc::new(WebhookHook(intake))) })
 }
 
-struct Shared {
+struct Intake {
     token_digest: [u8; 32],
     limit_bytes: usize,
     format: Arc<BodyFormat>,
-    silence: Duration,
-    patience: Duration,
-    room: Semaphore,
-    door: Mutex<Door>,
+    idle_timeout: Duration,
+    call_timeout: Duration,
+    /// In bytes. A request takes from the first and then from the second, so none waits for another in a circle.
+    unparsed: Arc<Semaphore>,
+    parsed: Arc<Semaphore>,
+    backlog: Mutex<Backlog>,
+}
+
+impl Intake {
+    async fn reserve(&self, memory: &Arc<Semaphore>, bytes: usize) -> Result<OwnedSemaphorePermit> {
+        let reserved =
+            Arc::clone(memory).acquire_many_owned(u32::try_from(bytes.min(MEMORY_BYTES)).unwrap_or(u32::MAX));
+        timeout(self.idle_timeout, reserved).await.ok().and_then(Result::ok).ok_or_else(busy)
+    }
 }
 
 #[derive(Default)]
-struct Door {
-    waiting: VecDeque<Ticket>,
+struct Backlog {
+    waiting: VecDeque<ParsedRequest>,
     wake: Option<Arc<Notify>>,
     polling: bool,
 }
 
-struct Ticket {
+struct ParsedRequest {
     id: u128,
-    chunks: Vec<(Arc<Batch>, Arc<Names>)>,
+    chunks: Vec<(Arc<Batch>, Arc<RecordNames>)>,
     answer: oneshot::Sender<Result<()>>,
+    _memory: OwnedSemaphorePermit,
 }
 
 /// The API's end of a webhook source.
-struct Endpoint(Arc<Shared>);
+struct WebhookHook(Arc<Intake>);
 
 #[async_trait]
-impl Hook for Endpoint {
+impl Hook for WebhookHook {
     fn accepts(&self, token: &str) -> bool {
         Sha256::digest(token).as_slice().ct_eq(&self.0.token_digest).into()
     }
@@ -106,51 +118,66 @@ impl Hook for Endpoint {
         self.0.limit_bytes
     }
 
-    async fn deliver(&self, content_type: Option<&str>, idempotency_key: Option<&str>, body: Bytes) -> Result<u64> {
-        let shared = &self.0;
-        let is_packed = is_packed(&body);
-        let (weight, most_bytes) =
-            if is_packed { (shared.limit_bytes, shared.limit_bytes) } else { (body.len(), usize::MAX) };
-        let room = shared.room.acquire_many(u32::try_from(weight.min(ROOM_BYTES)).unwrap_or(u32::MAX));
-        let _room = timeout(shared.silence, room).await.map_err(|_| busy())?;
+    async fn admit(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
+        self.0.reserve(&self.0.unparsed, bytes).await
+    }
+
+    async fn deliver(&self, request: HookRequest) -> Result<HookAnswer> {
+        let HookRequest { content_type, idempotency_key, body, memory: mut unparsed } = request;
+        let intake = &self.0;
+        // A body of unknown length was admitted as the largest.
+        drop(unparsed.split(unparsed.num_permits().saturating_sub(body.len())));
+        intake.backlog.lock().waiting.retain(|request| !request.answer.is_closed());
+        let unpacked_limit = is_packed(&body).then_some(intake.limit_bytes);
+        let memory = intake.reserve(&intake.parsed, unpacked_limit.unwrap_or(body.len())).await?;
 
         let id = fastrand::u128(..);
         let request = idempotency_key.map_or(id, |key| xxh3_128(key.as_bytes()));
-        let (format, content_type) = (Arc::clone(&shared.format), content_type.map(str::to_owned));
-        let batches = blocking::run(move || parse(&format, content_type.as_deref(), body, most_bytes)).await?;
+        let format = Arc::clone(&intake.format);
+        // The parse goes on if the sender hangs up, so it holds the reservations.
+        let (batches, memory) = blocking::run(move || {
+            let _unparsed = unparsed;
+            Ok((parse(&format, content_type.as_deref(), body, unpacked_limit)?, memory))
+        })
+        .await?;
+        let Some(batches) = batches else { return Ok(HookAnswer::TooLarge) };
         let count = batches.iter().map(|(batch, _)| batch.len() as u64).sum();
         if count == 0 {
-            return Ok(0);
+            return Ok(HookAnswer::Delivered(0));
         }
-        let named = |(batch, first)| (Arc::new(batch), Arc::new(Names { request, first }));
+        let named = |(batch, first)| (Arc::new(batch), Arc::new(RecordNames { request, first }));
         let (answer, answered) = oneshot::channel();
         {
-            let mut door = shared.door.lock();
-            door.waiting.retain(|ticket| !ticket.answer.is_closed());
-            door.waiting.push_back(Ticket { id, chunks: batches.into_iter().map(named).collect(), answer });
-            door.wake.iter().for_each(|wake| wake.notify_one());
+            let mut backlog = intake.backlog.lock();
+            backlog.waiting.push_back(ParsedRequest {
+                id,
+                chunks: batches.into_iter().map(named).collect(),
+                answer,
+                _memory: memory,
+            });
+            backlog.wake.iter().for_each(|wake| wake.notify_one());
         }
-        self.wait(id, answered).await.map(|()| count)
+        self.wait(id, answered).await.map(|()| HookAnswer::Delivered(count))
     }
 }
 
-impl Endpoint {
+impl WebhookHook {
     async fn wait(&self, id: u128, mut answered: oneshot::Receiver<Result<()>>) -> Result<()> {
-        let (shared, since) = (&self.0, Instant::now());
+        let (intake, since) = (&self.0, Instant::now());
         let mut was_idle = true;
         loop {
             if let Ok(answer) = timeout(GRACE, &mut answered).await {
                 return answer.unwrap_or_else(|_| Err(stopped()));
             }
-            let mut door = shared.door.lock();
-            let place = door.waiting.iter().position(|ticket| ticket.id == id);
-            let idle = place.is_some() && !door.polling;
+            let mut backlog = intake.backlog.lock();
+            let place = backlog.waiting.iter().position(|request| request.id == id);
+            let idle = place.is_some() && !backlog.polling;
             let error = match place {
                 Some(_) if idle && was_idle => {
                     Error::outage("the job is not running: it is paused, standing by or failing")
                 }
-                Some(_) if since.elapsed() >= shared.silence => busy(),
-                None if since.elapsed() >= shared.patience => {
+                Some(_) if since.elapsed() >= intake.idle_timeout => busy(),
+                None if since.elapsed() >= intake.call_timeout => {
                     Error::outage("the records have not all succeeded in time, though they still may")
                 }
                 _ => {
@@ -158,7 +185,7 @@ impl Endpoint {
                     continue;
                 }
             };
-            place.and_then(|place| door.waiting.remove(place));
+            place.and_then(|place| backlog.waiting.remove(place));
             return Err(error);
         }
     }
@@ -172,8 +199,19 @@ fn stopped() -> Error {
     Error::outage("the job stopped before all the records had succeeded")
 }
 
-/// Each batch with its first record's ordinal. One bad record refuses the whole body.
-fn parse(format: &BodyFormat, content_type: Option<&str>, body: Bytes, most_bytes: usize) -> Result<Vec<(Batch, u64)>> {
+/// Each batch with its first record's ordinal. One bad record refuses the whole body. `None` past `unpacked_limit`.
+fn parse(
+    format: &BodyFormat,
+    content_type: Option<&str>,
+    body: Bytes,
+    unpacked_limit: Option<usize>,
+) -> Result<Option<Vec<(Batch, u64)>>> {
+    // Padding, or one endless record, never shows in the size of the batches.
+    if unpacked_limit
+        .is_some_and(|limit| matches!(format.text(Body::Memory(body.clone()), content_type, limit), Ok(None)))
+    {
+        return Ok(None);
+    }
     match body.trim_ascii_start().first() {
         None => return Err(Error::invalid("the body is empty")),
         Some(b'{' | b'[' | b'<') => {}
@@ -192,23 +230,23 @@ fn parse(format: &BodyFormat, content_type: Option<&str>, body: Bytes, most_byte
                 held_bytes += batch.size_bytes();
             }
             match piece {
-                _ if held_bytes > most_bytes => return Err(Error::invalid("unpacked, it is larger than max_size")),
+                _ if unpacked_limit.is_some_and(|limit| held_bytes > limit) => return Ok(None),
                 Piece::Records { batch, first, .. } => batches.push((batch, first)),
                 Piece::Bad { line, error, .. } => return Err(error.at(format!("line {line}"))),
             }
         }
-        Ok(batches)
+        Ok(Some(batches))
     };
-    read().map_err(|error| Error::invalid(format!("the body cannot be read: {}", error.message())))
+    read().map_err(|error: Error| Error::invalid(format!("the body cannot be read: {}", error.message())))
 }
 
-struct Names {
+struct RecordNames {
     /// From the sender's idempotency key if there is one, so that its retry is passed on as a retry.
     request: u128,
     first: u64,
 }
 
-impl Positions for Names {
+impl Positions for RecordNames {
     fn advance(&self, _batch: &Batch, _records: Range<usize>, _txn: &mut Txn) {}
 
     fn name(&self, batch: &Batch, index: usize) -> Naming {
@@ -218,10 +256,10 @@ impl Positions for Names {
 }
 
 struct Webhook {
-    shared: Arc<Shared>,
+    intake: Arc<Intake>,
     state: Option<Scope>,
     /// The requests of this poll that have no answer yet, in order.
-    taken: VecDeque<Ticket>,
+    taken: VecDeque<ParsedRequest>,
     /// The rest of the last of them.
     unread: VecDeque<Read>,
 }
@@ -237,7 +275,7 @@ impl Source for Webhook {
     }
 
     fn watch(&mut self, wake: Arc<Notify>) {
-        self.shared.door.lock().wake = Some(wake);
+        self.intake.backlog.lock().wake = Some(wake);
     }
 
     async fn open(&mut self, state: &Scope, _partial: Option<PartialCopy>) -> Result<()> {
@@ -245,28 +283,28 @@ impl Source for Webhook {
         self.taken.clear();
         self.unread.clear();
         self.state = Some(state.clone());
-        self.shared.door.lock().polling = true;
+        self.intake.backlog.lock().polling = true;
         Ok(())
     }
 
     async fn read(&mut self) -> Result<Read> {
         while self.unread.is_empty() {
-            let Some(ticket) = self.shared.door.lock().waiting.pop_front() else { break };
-            if ticket.answer.is_closed() {
+            let Some(request) = self.intake.backlog.lock().waiting.pop_front() else { break };
+            if request.answer.is_closed() {
                 continue;
             }
             self.unread.extend(
-                ticket
+                request
                     .chunks
                     .iter()
                     .cloned()
                     .map(|(batch, positions)| Read::Records(Chunk { batch, origin: "webhook".into(), positions })),
             );
             let mut progress = Txn::default();
-            progress.save(SUCCEEDED, &ticket.id);
+            progress.save(SUCCEEDED, &request.id);
             progress.set_watermark(&Utc::now().to_rfc3339_opts(SecondsFormat::Millis, true));
             self.unread.push_back(Read::Boundary { progress, stream: None });
-            self.taken.push_back(ticket);
+            self.taken.push_back(request);
         }
         Ok(self.unread.pop_front().unwrap_or(Read::End))
     }
@@ -274,26 +312,26 @@ impl Source for Webhook {
     async fn release(&mut self) -> Result<()> {
         let Some(state) = self.state.as_ref().filter(|_| !self.taken.is_empty()) else { return Ok(()) };
         let last = state.load::<u128>(SUCCEEDED).await?;
-        let succeeded = self.taken.iter().position(|ticket| Some(ticket.id) == last).map_or(0, |place| place + 1);
-        self.taken.drain(..succeeded).for_each(|ticket| drop(ticket.answer.send(Ok(()))));
+        let succeeded = self.taken.iter().position(|request| Some(request.id) == last).map_or(0, |place| place + 1);
+        self.taken.drain(..succeeded).for_each(|request| drop(request.answer.send(Ok(()))));
         Ok(())
     }
 
     async fn close(&mut self, failure: Option<&Error>) {
         (self.state, self.unread) = Default::default();
-        let mut door = self.shared.door.lock();
-        door.polling = false;
+        let mut backlog = self.intake.backlog.lock();
+        backlog.polling = false;
         match failure {
             // The watermark stops at the request that holds the bad record. The others get another poll.
             Some(error) if error.class() == Class::BadRecord => {
-                self.taken.pop_front().into_iter().for_each(|ticket| drop(ticket.answer.send(Err(error.clone()))));
-                self.taken.drain(..).rev().for_each(|ticket| door.waiting.push_front(ticket));
+                self.taken.pop_front().into_iter().for_each(|request| drop(request.answer.send(Err(error.clone()))));
+                self.taken.drain(..).rev().for_each(|request| backlog.waiting.push_front(request));
             }
             // The cause is for the job's owner to read, not for its senders.
             _ => self.taken.clear(),
         }
-        if !door.waiting.is_empty() {
-            door.wake.iter().for_each(|wake| wake.notify_one());
+        if !backlog.waiting.is_empty() {
+            backlog.wake.iter().for_each(|wake| wake.notify_one());
         }
     }
 }

@@ -71,7 +71,8 @@ impl Address {
         Ok(url)
     }
 
-    pub(super) fn sample(&self) -> &Url {
+    /// With `_` in each slot, and without the user.
+    pub fn sample(&self) -> &Url {
         &self.sample
     }
 
@@ -142,7 +143,7 @@ fn shown_path(url: &Url) -> String {
 }
 
 /// Chat services and the like put the secret of a hook in its path.
-fn may_be_token(segment: &str) -> bool {
+pub fn may_be_token(segment: &str) -> bool {
     let has = |wanted: fn(&u8) -> bool| segment.as_bytes().iter().any(wanted);
     (segment.len() > 10 && has(u8::is_ascii_digit)) || (segment.len() >= 20 && has(u8::is_ascii_uppercase))
 }

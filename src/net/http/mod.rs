@@ -14,7 +14,7 @@ use reqwest::header::{AUTHORIZATION, HeaderMap, LOCATION};
 use reqwest::{Method, StatusCode};
 use url::Url;
 
-pub use self::address::{Address, shown};
+pub use self::address::{Address, may_be_token, shown};
 use self::auth::Credentials;
 pub use self::headers::header_name;
 use self::headers::parse_headers;
@@ -64,20 +64,19 @@ impl Endpoint {
             return Err(Error::setting("headers", "the Authorization header would be replaced by the job's sign-in")
                 .with_help("keep one of that header, `auth`, and a user in `url`"));
         }
-        let ca_file = settings.ca_file.map(|path| context.path(path));
         Ok(Self {
             home: settings.address.sample().clone(),
             headers,
             credentials,
             pace: Pace::new(settings.rate_limit)?,
-            transport: Transport::new(ca_file.as_deref(), context.idle_timeout())?,
+            transport: Transport::new(settings.tls.resolve(context)?, context.idle_timeout())?,
             redactor,
         })
     }
 
     /// Waits until `send` would not have to wait for the rate limit. It may be dropped at any point.
-    pub async fn approach(&self) {
-        self.pace.approach().await;
+    pub async fn wait_ahead(&self) {
+        self.pace.wait_ahead().await;
     }
 
     /// Makes one try, and follows redirects other than those that `is_answer` takes for the answer.
@@ -132,6 +131,9 @@ impl Endpoint {
             401 | 403 if !same_host(&self.home, reply.url()) => {
                 Some("credentials are not sent to another host; set `url` to the host that serves the request")
             }
+            400 | 401 | 403 | 496 if self.transport.lacks_certificate() => Some(
+                "check `auth` and `headers`; the server also asks for a certificate: set `client_cert` and `client_key`",
+            ),
             401 | 403 => Some("check `auth` and `headers`"),
             301..=303 => Some("a redirect that would drop the body is not followed; set `url` to the new address"),
             404 | 405 => Some("check `url`"),
@@ -145,6 +147,11 @@ impl Endpoint {
             Some(wait) => error.with_retry_after(wait),
             None => error,
         }
+    }
+
+    /// What the server said, fit for a message.
+    pub fn excerpt(&self, said: &[u8]) -> String {
+        self.redactor.excerpt(said)
     }
 
     /// Reaches the server and signs in, without a request that could change anything.

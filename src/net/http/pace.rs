@@ -39,16 +39,16 @@ impl Pace {
     }
 
     /// Does the waiting for a later `wait`, at a time when the request can still be called off.
-    pub async fn approach(&self) {
+    pub async fn wait_ahead(&self) {
         // `wait` reports a long hold.
         let _ = self.pass(&self.early).await;
     }
 
-    async fn pass(&self, turnstile: &NextStart) -> Result<()> {
+    async fn pass(&self, next_start: &NextStart) -> Result<()> {
         if self.gap.is_zero() {
             return self.sit_out_hold().await;
         }
-        let mut next = turnstile.lock().await;
+        let mut next = next_start.lock().await;
         if *next > Instant::now() {
             sleep_until(*next).await;
         }

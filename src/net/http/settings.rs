@@ -1,13 +1,13 @@
 //! How a job reaches an HTTP server, and signs in.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::address::Address;
 use crate::config::{Names, Secret};
+use crate::net::tls::TlsKeys;
 
 /// The keys that sources and sinks share.
 pub struct Settings<'a> {
@@ -16,7 +16,7 @@ pub struct Settings<'a> {
     pub headers: &'a BTreeMap<String, Secret>,
     pub auth: Option<&'a Auth>,
     pub rate_limit: Option<&'a str>,
-    pub ca_file: Option<&'a Path>,
+    pub tls: TlsKeys<'a>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

@@ -1,6 +1,6 @@
 //! One request and its reply. No wait on the server is longer than the job's `timeout`.
 
-use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
@@ -16,7 +16,7 @@ use url::Url;
 use super::address::{is_local, shown};
 use crate::error::{Error, Result};
 use crate::net::redact::Redactor;
-use crate::net::tls;
+use crate::net::tls::{self, TlsFiles};
 
 /// A larger body is sent piece by piece, so that a slow upload is not taken for an idle server.
 const PIECE_BYTES: usize = 256 * 1024;
@@ -27,18 +27,31 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(86_400);
 /// One for each of: with or without TLS, and for this machine or another.
 type Clients = [OnceLock<Client>; 4];
 
-/// Every job without a `ca_file` uses these, and so shares their connections.
+/// Every job without a `ca_file` or `client_cert` uses these, and so shares their connections.
 static SHARED: Clients = [const { OnceLock::new() }; 4];
 
 pub struct Transport {
     own: Option<Box<(ClientConfig, Clients)>>,
+    tls: TlsFiles,
+    /// Whether a server has asked for a client certificate. A connection that is kept or resumed does not ask again.
+    was_asked: AtomicBool,
     idle_timeout: Duration,
 }
 
 impl Transport {
-    pub fn new(ca_file: Option<&Path>, idle_timeout: Duration) -> Result<Self> {
-        let trust = ca_file.map(|path| tls::client_config(Some(path))).transpose()?;
-        Ok(Self { own: trust.map(|trust| Box::new((trust, Clients::default()))), idle_timeout })
+    pub fn new(tls: TlsFiles, idle_timeout: Duration) -> Result<Self> {
+        let trust = (!tls.is_empty()).then(|| tls.config()).transpose()?;
+        Ok(Self {
+            own: trust.map(|trust| Box::new((trust, Clients::default()))),
+            tls,
+            was_asked: false.into(),
+            idle_timeout,
+        })
+    }
+
+    /// Some servers finish the handshake without the certificate that they asked for, and then refuse each request.
+    pub fn lacks_certificate(&self) -> bool {
+        self.tls.identity.is_none() && self.was_asked.load(Relaxed)
     }
 
     fn client(&self, url: &Url) -> Result<&Client> {
@@ -51,7 +64,7 @@ impl Transport {
         let trust = match &self.own {
             Some(own) => own.0.clone(),
             None if local && !secure => tls::unused_config(),
-            None => tls::client_config(None)?,
+            None => self.tls.config()?,
         };
         let builder = Client::builder()
             .tls_backend_preconfigured(trust)
@@ -61,7 +74,9 @@ impl Transport {
             // Servers commonly close at 5 s, and a request that meets that close fails.
             .pool_idle_timeout(Duration::from_secs(4));
         // A proxy's loopback is not ours.
-        let client = if local { builder.no_proxy() } else { builder }.build().map_err(|error| failure(url, error))?;
+        let client = if local { builder.no_proxy() } else { builder }
+            .build()
+            .map_err(|error| failure(url, &error.without_url()))?;
         Ok(slot.get_or_init(|| client))
     }
 
@@ -77,12 +92,22 @@ impl Transport {
             }
             small => small.map(Body::from),
         };
-        let mut pending = std::pin::pin!(self.client(url)?.execute(request));
+        let mut pending = std::pin::pin!(tls::noting_request(self.client(url)?.execute(request)));
         loop {
             let since = *heard.lock();
             match timeout_at(since + self.idle_timeout, &mut pending).await {
-                Ok(Ok(response)) => return Ok(Reply { response, idle_timeout: self.idle_timeout, signature }),
-                Ok(Err(error)) => return Err(failure(url, error)),
+                Ok((Ok(response), was_asked)) => {
+                    self.was_asked.fetch_or(was_asked, Relaxed);
+                    return Ok(Reply { response, idle_timeout: self.idle_timeout, signature });
+                }
+                Ok((Err(error), was_asked)) => {
+                    let error = error.without_url();
+                    return Err(self
+                        .tls
+                        .help(&error, was_asked)
+                        .into_iter()
+                        .fold(failure(url, &error), Error::with_help));
+                }
                 Err(_) if *heard.lock() == since => return Err(silent(url, self.idle_timeout)),
                 Err(_) => {}
             }
@@ -102,17 +127,12 @@ fn silent(url: &Url, idle_timeout: Duration) -> Error {
         .with_help("raise `timeout` if the server is only slow")
 }
 
-fn failure(url: &Url, error: reqwest::Error) -> Error {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
+/// `error` must be without its URL.
+fn failure(url: &Url, error: &reqwest::Error) -> Error {
+    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
     let cause = causes.last().map(ToString::to_string).unwrap_or_default();
     let what = if error.is_connect() { "cannot connect to" } else { "lost the connection to" };
-    let outage = Error::outage(format!("{what} {}: {cause}", shown(url)));
-    if cause.contains("UnknownIssuer") {
-        outage.with_help("set `ca_file` to the certificate of the server's authority")
-    } else {
-        outage
-    }
+    Error::outage(format!("{what} {}: {cause}", shown(url)))
 }
 
 pub struct Reply {
@@ -143,7 +163,7 @@ impl Reply {
     /// The next piece of the body. A body that is cut short is an error.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>> {
         match timeout(self.idle_timeout, self.response.chunk()).await {
-            Ok(chunk) => chunk.map_err(|error| failure(self.url(), error)),
+            Ok(chunk) => chunk.map_err(|error| failure(self.url(), &error.without_url())),
             Err(_) => Err(silent(self.url(), self.idle_timeout)),
         }
     }

@@ -12,6 +12,8 @@ use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
@@ -93,10 +95,24 @@ impl Receiver {
     }
 
     pub fn start_tls(certificate: &Certificate) -> Self {
+        Self::listen_tls(certificate, WebPkiClientVerifier::no_client_auth())
+    }
+
+    /// Wants a client certificate from its own authority.
+    pub fn start_mutual_tls(certificate: &Certificate) -> Self {
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_file(&certificate.ca_file).unwrap()).unwrap();
+        Self::listen_tls(
+            certificate,
+            WebPkiClientVerifier::builder_with_provider(roots.into(), ring()).build().unwrap(),
+        )
+    }
+
+    fn listen_tls(certificate: &Certificate, clients: Arc<dyn ClientCertVerifier>) -> Self {
         let chain = vec![CertificateDer::from_pem_file(&certificate.cert_file).unwrap()];
         let key = PrivateKeyDer::from_pem_file(&certificate.key_file).unwrap();
         let config = rustls::ServerConfig::builder_with_provider(ring()).with_safe_default_protocol_versions().unwrap();
-        let config = config.with_no_client_auth().with_single_cert(chain, key).unwrap();
+        let config = config.with_client_cert_verifier(clients).with_single_cert(chain, key).unwrap();
         Self::listen(Some(Arc::new(config).into()))
     }
 

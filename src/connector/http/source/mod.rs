@@ -3,40 +3,45 @@
 //! Each poll asks from the watermark and walks every page. It skips only what is known to have succeeded,
 //! and what `start_after` or a reset rules out.
 
+mod account;
+mod expressions;
 mod order;
 mod page;
+mod rules;
 mod scan;
 mod seen;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use url::Url;
 
+use self::account::{ACCOUNT, Account};
+use self::expressions::Expressions;
 use self::page::Pager;
+use self::rules::Rules;
 use self::scan::{CURSOR, Cursor, Scan};
 use super::settings::{HttpSource, Selector};
 use crate::config::Context;
 use crate::config::template::Template;
 use crate::connector::body::BodyFormat;
 use crate::connector::source::{Amount, Operable, Read, ResetTo, Source};
-use crate::error::{Class, Error, Result};
-use crate::format::settings::{Format, ReadFormat};
-use crate::jq::Jq;
+use crate::error::{Error, Result};
+use crate::format::settings::ReadFormat;
 use crate::net::http::{Address, Endpoint, Settings};
+use crate::net::tls::TlsKeys;
 use crate::record::PartialCopy;
 use crate::state::{Durability, Scope, Txn};
 
 pub fn build(config: &HttpSource, context: &Context) -> Result<Box<dyn Operable>> {
     let address = Address::new(Template::parse_with("url", config.url.expose(), &["watermark"])?)?;
-    refuse_contradictions(config, &address)?;
+    let rules = Rules::new(config, address)?;
     let settings = Settings {
-        address: &address,
+        address: &rules.address,
         password: config.password.as_ref(),
         headers: &config.headers,
         auth: config.auth.as_ref(),
         rate_limit: config.rate_limit.as_deref(),
-        ca_file: config.ca_file.as_deref(),
+        tls: TlsKeys::new(&config.ca_file, &config.client_cert, &config.client_key),
     };
     let format = ReadFormat {
         format: config.format,
@@ -47,68 +52,29 @@ pub fn build(config: &HttpSource, context: &Context) -> Result<Box<dyn Operable>
         xml: config.xml.clone(),
         ..ReadFormat::default()
     };
-    let jq = |key, text: &Option<String>| text.as_ref().map(|text| Jq::compile(key, text, &["watermark"])).transpose();
+    let content_type = config.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case("content-type"));
     let pager = Pager {
         endpoint: Endpoint::new(&settings, context)?,
+        method: rules::method(config)?,
+        body_is_text: content_type.is_some_and(|(_, value)| !value.expose().to_lowercase().contains("json")),
         format: BodyFormat::new(format, context)?,
-        next_page: jq("next_page", &config.next_page)?,
-        update: jq("update", &config.update)?,
+        expressions: Expressions::new(config)?,
         jq_bytes: context.max_record_bytes.max(16 * 1024 * 1024),
     };
-    let rules = Rules {
-        origin: address.path().into(),
-        address,
-        field: config.watermark.clone().filter(|field| field != "none"),
-        selector: config.selector.unwrap_or_default(),
-        key: config.key.clone().unwrap_or_default().0,
-    };
+    let (account, job) = (Account::of(rules.address.sample(), config.body.as_deref()), context.job.clone());
     let start = match config.start_after.as_ref().map(|value| value.0.as_str()) {
         None => ResetTo::Start,
         Some("now") => ResetTo::Now,
         Some(value) => ResetTo::Value(value.to_owned()),
     };
-    Ok(Box::new(Api { rules: Arc::new(rules), pager: Arc::new(pager), start, poll: None }))
-}
-
-fn refuse_contradictions(config: &HttpSource, address: &Address) -> Result<()> {
-    let has_field = config.watermark.as_ref().is_some_and(|field| field != "none");
-    let has_watermark = has_field || config.update.is_some();
-    let has_value = config.start_after.as_ref().is_some_and(|value| value.0 != "now");
-    let reads_json = config.format.is_none_or(|format| format == Format::Json);
-    let faults = [
-        (has_field && config.update.is_some(), "update", "`update` and `watermark` both say what the watermark is"),
-        (config.selector.is_some() && !has_field, "selector", "`selector` needs the field that `watermark` names"),
-        (address.has_slots() && !has_watermark, "url", "{watermark} needs `watermark` or `update` to give its value"),
-        (has_value && !has_watermark, "start_after", "`start_after` needs `watermark` or `update`"),
-        (address.has_slots_in_path() && !has_value, "url", "{watermark} in the path needs a value in `start_after`"),
-        (config.update.is_some() && !address.has_slots(), "update", "`update` needs {watermark} in `url`"),
-        (config.update.is_some() && !reads_json, "update", "`update` is jq, and needs JSON replies"),
-        (config.next_page.is_some() && !reads_json, "next_page", "`next_page` is jq, and needs JSON replies"),
-    ];
-    faults.iter().find(|(is_so, ..)| *is_so).map_or(Ok(()), |(_, key, message)| Err(Error::setting(key, message)))
-}
-
-struct Rules {
-    address: Address,
-    origin: Arc<str>,
-    field: Option<String>,
-    selector: Selector,
-    key: Vec<String>,
-}
-
-impl Rules {
-    fn first_url(&self, watermark: Option<&str>) -> Result<Url> {
-        self.address.fill(|_| Ok(watermark.unwrap_or("").to_owned())).map_err(|error| {
-            error
-                .with_class(Class::NeedsPerson)
-                .with_help("give the job another watermark with `tidepoll watermark reset`")
-        })
-    }
+    Ok(Box::new(Api { rules: Arc::new(rules), pager: Arc::new(pager), account, job, start, poll: None }))
 }
 
 struct Api {
     rules: Arc<Rules>,
     pager: Arc<Pager>,
+    account: Account,
+    job: String,
     /// What `start_after` says.
     start: ResetTo,
     poll: Option<(Scan, Scope)>,
@@ -116,7 +82,7 @@ struct Api {
 
 impl Api {
     fn has_watermark(&self) -> bool {
-        self.rules.field.is_some() || self.pager.update.is_some()
+        self.rules.field.is_some() || self.pager.expressions.has_update()
     }
 
     /// The cursor and the whole state from which all after `to` is delivered.
@@ -133,13 +99,32 @@ impl Api {
                 if let Some(current) = current.filter(|current| !order::alike(current, value)) {
                     return Err(Error::invalid(format!("\"{value}\" is not a watermark like {current}")));
                 }
-                self.rules.first_url(Some(value)).map_err(|error| Error::invalid(error.message()))?;
+                self.rules.first_request(Some(value)).await.map_err(|error| Error::invalid(error.message()))?;
                 (cursor.watermark, cursor.floor) = (Some(value.clone()), Some(value.clone()));
             }
             ResetTo::Now => return self.skip_all(state).await,
         }
         cursor.store(&mut txn);
         Ok((cursor, txn))
+    }
+
+    /// A state that names no account, or has nothing that could hide a record, becomes this request's.
+    async fn check_account(&mut self, state: &Scope) -> Result<()> {
+        if let Some(stored) = state.load::<Account>(ACCOUNT).await? {
+            let Some(part) = stored.difference(&self.account) else { return Ok(()) };
+            if state.watermark().await?.is_some() || !state.scan(&seen::everything(), 1).await?.is_empty() {
+                let message =
+                    format!("{part} has changed, so its state may belong to other records than it now asks for");
+                return Err(Error::needs_person(message).with_help(format!(
+                    "change it back, or say where it starts: `tidepoll watermark reset {} --to start` (or `now`, or the \
+                     present watermark if the records are the same)",
+                    self.job
+                )));
+            }
+        }
+        let mut txn = Txn::default();
+        txn.save(ACCOUNT, &self.account);
+        state.commit(txn, Durability::Logged).await
     }
 
     fn is_ordered(&self) -> bool {
@@ -152,12 +137,12 @@ impl Api {
         let mut cursor = Cursor { watermark: state.watermark().await?.or(first), ..Cursor::default() };
         if self.is_ordered() {
             // A floor rules out most records at no cost in memory. Those at it are remembered, since more may tie.
-            let mut scan = Scan::new(&self.rules, &self.pager, None, cursor)?;
+            let mut scan = Scan::new(&self.rules, &self.pager, None, cursor).await?;
             while !matches!(scan.read().await?, Read::End) {}
             let highest = scan.watermark().map(str::to_owned);
             cursor = Cursor { watermark: highest.clone(), floor: highest, ties_pass: true, ..Cursor::default() };
         }
-        let (mut scan, mut txn) = (Scan::new(&self.rules, &self.pager, None, cursor.clone())?, Txn::default());
+        let (mut scan, mut txn) = (Scan::new(&self.rules, &self.pager, None, cursor.clone()).await?, Txn::default());
         loop {
             match scan.read().await? {
                 Read::End => break,
@@ -181,6 +166,9 @@ impl Source for Api {
 
     async fn open(&mut self, state: &Scope, _partial: Option<PartialCopy>) -> Result<()> {
         self.poll = None;
+        if self.fingerprint().is_some() {
+            self.check_account(state).await?;
+        }
         let cursor = if let Some(cursor) = state.load(CURSOR).await? {
             cursor
         } else {
@@ -191,7 +179,7 @@ impl Source for Api {
             }
             cursor
         };
-        self.poll = Some((Scan::new(&self.rules, &self.pager, Some(state.clone()), cursor)?, state.clone()));
+        self.poll = Some((Scan::new(&self.rules, &self.pager, Some(state.clone()), cursor).await?, state.clone()));
         Ok(())
     }
 
@@ -226,7 +214,9 @@ impl Source for Api {
 #[async_trait]
 impl Operable for Api {
     async fn reset(&mut self, state: &Scope, to: &ResetTo) -> Result<Txn> {
-        Ok(self.starting_at(to, state).await?.1)
+        let (_, mut txn) = self.starting_at(to, state).await?;
+        txn.save(ACCOUNT, &self.account);
+        Ok(txn)
     }
 
     async fn count_after(&mut self, _state: &Scope, to: &ResetTo) -> Result<Option<Amount>> {
@@ -235,7 +225,7 @@ impl Operable for Api {
 
     async fn check(&mut self) -> Result<Vec<String>> {
         let first = if let ResetTo::Value(value) = &self.start { Some(value.as_str()) } else { None };
-        self.pager.fetch(&self.rules.first_url(first)?, first, false).await?;
+        self.pager.fetch(&self.rules.first_request(first).await?, first, 1).await?;
         Ok(self.pager.endpoint.warnings())
     }
 }

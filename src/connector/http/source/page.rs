@@ -5,26 +5,32 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::sync::Arc;
 
-use reqwest::header::{CONTENT_TYPE, LINK};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue, LINK};
 use reqwest::{Method, StatusCode};
 use serde_json::Value;
 use url::Url;
+use xxhash_rust::xxh3::Xxh3;
 
+use super::expressions::{Expressions, NextPage, Variables};
+use super::rules::PageRequest;
 use crate::blocking;
-use crate::connector::body::{Body, BodyFormat, media_type};
+use crate::connector::body::{Body, BodyFormat, extension, media_type};
 use crate::error::{Class, Error, Result};
 use crate::format::{Input, Reader};
-use crate::jq::Jq;
 use crate::net::http::{Call, Endpoint, Reply, link, shown};
 
 /// A longer body goes to a temporary file.
 const MEMORY_BYTES: usize = 1024 * 1024;
+/// Keeps a reply that never ends from filling the disk.
+const MAX_REPLY_BYTES: u64 = 64 << 30;
 
 pub struct Pager {
     pub endpoint: Endpoint,
+    pub method: Method,
+    /// Whether the job's `Content-Type` is not JSON, so that a body that is a string is sent without its quotes.
+    pub body_is_text: bool,
     pub format: Arc<BodyFormat>,
-    pub next_page: Option<Jq>,
-    pub update: Option<Jq>,
+    pub expressions: Expressions,
     /// The longest reply that jq is run over.
     pub jq_bytes: usize,
 }
@@ -33,15 +39,28 @@ pub struct Pager {
 pub struct Page {
     /// `None` if the reply has no body.
     pub reader: Option<Reader>,
-    pub next: Option<Url>,
+    pub next: Option<PageRequest>,
     /// What `update` gave.
     pub watermark: Option<String>,
+    /// Of the reply's body.
+    pub digest: u64,
+}
+
+/// A reply that has come whole.
+struct Fetched {
+    request: PageRequest,
+    /// Where it came from, after redirects.
+    base: Url,
+    body: Option<Body>,
+    content_type: Option<String>,
+    linked: Option<String>,
+    variables: Variables,
 }
 
 impl Pager {
-    /// `watermark` is for jq's `$watermark`.
-    pub async fn fetch(self: &Arc<Self>, url: &Url, watermark: Option<&str>, was_linked: bool) -> Result<Page> {
-        let mut reply = self.endpoint.send(Call::new(Method::GET, url.clone()), |_| false).await?;
+    /// `watermark` and `number`, from 1, are for jq's `$watermark` and `$page`.
+    pub async fn fetch(self: &Arc<Self>, request: &PageRequest, watermark: Option<&str>, number: u64) -> Result<Page> {
+        let (mut reply, was_linked) = (self.endpoint.send(self.call(request), |_| false).await?, number > 1);
         if reply.status() == StatusCode::NOT_MODIFIED && !was_linked {
             return Ok(Page::default());
         }
@@ -50,33 +69,76 @@ impl Pager {
         }
         let content_type = reply.header(CONTENT_TYPE).map(str::to_owned);
         let mut links = reply.headers().get_all(LINK).iter().filter_map(|value| value.to_str().ok());
-        let linked = links.find_map(next_link).map(str::to_owned);
-        let (body, base) = (spool(&mut reply).await?, reply.url().clone());
+        let (linked, mut digest) = (links.find_map(next_link).map(str::to_owned), Box::new(Xxh3::new()));
+        let (body, base) = (spool(&mut reply, &mut digest).await?, reply.url().clone());
         let may_be_empty = reply.status() == StatusCode::NO_CONTENT || self.format.is_lines(content_type.as_deref());
         if body.is_none() && was_linked && !may_be_empty {
             // Taking it for the end would move the watermark past the pages that follow.
             return Err(unreadable(Error::outage("it is empty, though another page named it as the next"), &base));
         }
-        let (pager, watermark) = (Arc::clone(self), Value::from(watermark).to_string());
+        let variables = [
+            Value::from(watermark).to_string(),
+            number.to_string(),
+            Value::from(request.url.as_str()).to_string(),
+            request.body.as_deref().unwrap_or("null").to_owned(),
+            headers_as_json(reply.headers()),
+        ];
+        let fetched = Fetched { request: request.clone(), base, body, content_type, linked, variables };
+        let (pager, digest) = (Arc::clone(self), digest.digest());
         blocking::run(move || {
-            let (mut page, mut next) = (Page::default(), linked.filter(|_| pager.next_page.is_none()));
-            if let Some(body) = body {
-                let evaluate = |key, jq: &Option<Jq>| match jq {
-                    Some(jq) => pager.evaluate(jq, body.clone(), &watermark).map_err(|error| error.at(key)),
-                    None => Ok(None),
-                };
-                let mut read = || {
-                    pager.refuse_web_page(&body, content_type.as_deref())?;
-                    next = evaluate("`next_page`", &pager.next_page)?.or(next.take());
-                    page.watermark = evaluate("`update`", &pager.update)?;
-                    pager.format.reader(body.clone(), content_type.as_deref())
-                };
-                page.reader = Some(read().map_err(|error| unreadable(error, &base))?);
+            let (mut page, NextPage { url, body }) =
+                pager.read(&fetched).map_err(|error| unreadable(error, &fetched.base))?;
+            if url.is_some() || body.is_some() {
+                let url = url.map_or(Ok(fetched.request.url), |url| link(&fetched.base, &url))?;
+                page.next = Some(PageRequest { url, body: body.or(fetched.request.body) });
             }
-            page.next = next.map(|next| link(&base, &next)).transpose()?;
-            Ok(page)
+            Ok(Page { digest, ..page })
         })
         .await
+    }
+
+    fn call(&self, request: &PageRequest) -> Call {
+        let mut call = Call::new(self.method.clone(), request.url.clone());
+        if let Some(json) = &request.body {
+            let text = self.body_is_text.then(|| serde_json::from_str::<String>(json).ok()).flatten();
+            call.body = Some(text.unwrap_or_else(|| json.clone()).into());
+            call.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        }
+        call
+    }
+
+    /// Blocks.
+    fn read(&self, fetched: &Fetched) -> Result<(Page, NextPage)> {
+        let Fetched { body, linked, variables, .. } = fetched;
+        let content_type = fetched.content_type.as_deref();
+        let json = body.as_ref().map(|body| self.json_of(body, content_type)).transpose()?.flatten();
+        let json = json.as_deref();
+        if let Some((objection, help)) = self.expressions.objection(json, variables)? {
+            let said = self.endpoint.excerpt(json.unwrap_or("it holds no JSON").as_bytes());
+            return Err(Error::outage(format!("{objection}: {said}")).with_help(help));
+        }
+        let next = self.expressions.next_page(json, variables, linked.clone())?;
+        let watermark = self.expressions.update(json, variables)?;
+        let reader = body.clone().map(|body| self.format.reader(body, content_type)).transpose()?;
+        Ok((Page { reader, watermark, ..Page::default() }, next))
+    }
+
+    /// The reply's text, if an expression needs it, or if it may be the report of an error.
+    fn json_of(&self, body: &Body, content_type: Option<&str>) -> Result<Option<String>> {
+        self.refuse_web_page(body, content_type)?;
+        let is_not_json = self.format.is_not_json(content_type);
+        if self.expressions.need_json(is_not_json) {
+            return self.format.text(body.clone(), content_type, self.jq_bytes)?.map(Some).ok_or_else(|| {
+                Error::needs_person(format!(
+                    "jq needs the whole reply in memory, and it passes {} bytes",
+                    self.jq_bytes
+                ))
+                .with_help("ask the API for smaller pages, or raise max_record_size")
+            });
+        }
+        // An API that gives CSV still reports its errors in JSON. A body that cannot be decoded is left to the reader.
+        let may_be_error = matches!(body, Body::Memory(_)) && (!is_not_json || extension(content_type) == Some("json"));
+        Ok(may_be_error.then(|| self.format.text(body.clone(), content_type, MEMORY_BYTES).ok().flatten()).flatten())
     }
 
     /// A sign-in or maintenance page often comes with status 200, and might pass for XML.
@@ -89,26 +151,16 @@ impl Pager {
         }
         Ok(())
     }
+}
 
-    /// The last value that `jq` gives, unless it is null, false or empty.
-    fn evaluate(&self, jq: &Jq, mut body: Body, watermark: &str) -> Result<Option<String>> {
-        let mut text = String::new();
-        body.open_at(0)?.take(self.jq_bytes as u64 + 1).read_to_string(&mut text)?;
-        if text.len() > self.jq_bytes {
-            return Err(Error::needs_person(format!(
-                "jq needs the whole reply in memory, and it passes {} bytes",
-                self.jq_bytes
-            ))
-            .with_help("ask the API for smaller pages, or raise max_record_size"));
-        }
-        let last = jq.run(text.trim_start_matches('\u{feff}'), &[watermark])?.pop();
-        match last.map_or(Ok(Value::Null), |json| serde_json::from_str(&json)) {
-            Ok(Value::Null | Value::Bool(false)) => Ok(None),
-            Ok(Value::String(text)) => Ok(Some(text).filter(|text| !text.is_empty())),
-            Ok(Value::Number(number)) => Ok(Some(number.to_string())),
-            _ => Err(Error::needs_person("it gave neither text, a number nor null")),
-        }
-    }
+/// By name, in lower case. A header that comes twice has its values joined.
+fn headers_as_json(headers: &HeaderMap) -> String {
+    let joined = headers.keys().map(|name| {
+        let values: Vec<_> =
+            headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes())).collect();
+        (name.as_str(), values.join(", "))
+    });
+    joined.collect::<Value>().to_string()
 }
 
 /// A reply that cannot be read as a whole is the server's failure, and no record's.
@@ -118,9 +170,15 @@ pub fn unreadable(error: Error, url: &Url) -> Error {
 }
 
 /// `None` if the body is empty.
-async fn spool(reply: &mut Reply) -> Result<Option<Body>> {
-    let (mut held, mut file) = (Vec::new(), None);
+async fn spool(reply: &mut Reply, digest: &mut Xxh3) -> Result<Option<Body>> {
+    let (mut held, mut file, mut bytes) = (Vec::new(), None, 0);
     while let Some(chunk) = reply.chunk().await? {
+        bytes += chunk.len() as u64;
+        if bytes > MAX_REPLY_BYTES {
+            let message = format!("the reply of {} passes {} GiB", shown(reply.url()), MAX_REPLY_BYTES >> 30);
+            return Err(Error::needs_person(message).with_help("ask the API for smaller pages"));
+        }
+        digest.update(&chunk);
         held.extend_from_slice(&chunk);
         if held.len() > MEMORY_BYTES {
             file = Some(spill(file, std::mem::take(&mut held)).await?);

@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use url::Url;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
+use super::order;
 use super::page::{Page, Pager, unreadable};
+use super::rules::{PageRequest, Rules};
 use super::seen::{self, Recent, Seen, Sightings};
-use super::{Rules, order};
 use crate::blocking;
 use crate::connector::http::settings::Selector;
 use crate::connector::source::{Chunk, Read, Unreadable};
@@ -25,6 +25,8 @@ use crate::state::{Scope, Txn};
 
 pub const CURSOR: &[u8] = b"cursor";
 const MOST_EMPTY_PAGES: u32 = 1000;
+/// An API that ignores the offset or page number would be read for ever.
+const MOST_SAME_PAGES: u32 = 10;
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
@@ -52,7 +54,7 @@ struct Sighting {
     identity: u128,
     content: u64,
     /// Its own watermark is behind the job's, so it cannot have changed in a way that counts.
-    settled: bool,
+    is_behind: bool,
 }
 
 pub struct Scan {
@@ -63,13 +65,16 @@ pub struct Scan {
     start: Cursor,
     now: DateTime<Utc>,
     watermark: Option<String>,
-    url: Url,
+    request: PageRequest,
+    /// What `PageRequest::name` gives of it.
+    request_name: String,
     page: Page,
     /// How many records the page has given, and how many of them were new.
     page_records: u64,
     page_news: u64,
     page_is_revisit: bool,
     empty_pages: u32,
+    same_pages: u32,
     visited: Recent<()>,
     /// What this poll has read, which the state may not hold yet.
     recent: Recent<Seen>,
@@ -89,8 +94,8 @@ pub struct Scan {
 }
 
 impl Scan {
-    pub fn new(rules: &Arc<Rules>, pager: &Arc<Pager>, state: Option<Scope>, start: Cursor) -> Result<Self> {
-        let url = rules.first_url(start.watermark.as_deref())?;
+    pub async fn new(rules: &Arc<Rules>, pager: &Arc<Pager>, state: Option<Scope>, start: Cursor) -> Result<Self> {
+        let request = rules.first_request(start.watermark.as_deref()).await?;
         Ok(Self {
             rules: Arc::clone(rules),
             pager: Arc::clone(pager),
@@ -98,12 +103,14 @@ impl Scan {
             now: Utc::now(),
             watermark: start.watermark.clone(),
             start,
-            page: Page { next: Some(url.clone()), ..Page::default() },
-            url,
+            page: Page { next: Some(request.clone()), ..Page::default() },
+            request_name: request.name(),
+            request,
             page_records: 0,
             page_news: 0,
             page_is_revisit: false,
             empty_pages: 0,
+            same_pages: 0,
             visited: Recent::default(),
             recent: Recent::default(),
             twins: Recent::default(),
@@ -133,11 +140,11 @@ impl Scan {
     pub async fn read(&mut self) -> Result<Read> {
         while self.ready.is_empty() && !self.finished {
             let Some(mut reader) = self.page.reader.take() else {
-                self.turn_page().await?;
+                self.fetch_next_page().await?;
                 continue;
             };
             let read = blocking::run(move || Ok(reader.next_piece()?.map(|piece| (piece, reader)))).await;
-            if let Some((piece, reader)) = read.map_err(|error| unreadable(error, &self.url))? {
+            if let Some((piece, reader)) = read.map_err(|error| unreadable(error, &self.request.url))? {
                 self.page.reader = Some(reader);
                 self.sift(piece).await?;
             }
@@ -145,8 +152,7 @@ impl Scan {
         Ok(self.ready.pop_front().unwrap_or(Read::End))
     }
 
-    async fn turn_page(&mut self) -> Result<()> {
-        let name = |url: &Url| xxh3_128(url.as_str().as_bytes());
+    async fn fetch_next_page(&mut self) -> Result<()> {
         // Some APIs end with a page that names itself as the next; others give more at the same address.
         let in_a_loop = self.page_is_revisit && self.page_news == 0;
         let Some(next) = self.page.next.take().filter(|_| !in_a_loop) else {
@@ -156,15 +162,26 @@ impl Scan {
         self.empty_pages = if self.page_records == 0 { self.empty_pages + 1 } else { 0 };
         if self.empty_pages > MOST_EMPTY_PAGES {
             let message =
-                format!("{} gave {MOST_EMPTY_PAGES} empty pages in a row, and names yet another", shown(&next));
+                format!("{} gave {MOST_EMPTY_PAGES} empty pages in a row, and names yet another", shown(&next.url));
             return Err(Error::needs_person(message).with_help("make `next_page` give null after the last page"));
         }
-        self.page = self.pager.fetch(&next, self.watermark.as_deref(), self.pages > 0).await?;
+        let page = self.pager.fetch(&next, self.watermark.as_deref(), self.pages + 1).await?;
+        let is_same =
+            self.pager.expressions.has_next_page() && self.page_records > 0 && page.digest == self.page.digest;
+        self.same_pages = if is_same { self.same_pages + 1 } else { 0 };
+        if self.same_pages == MOST_SAME_PAGES {
+            let message = format!("{} gave the same page {MOST_SAME_PAGES} times in a row", shown(&next.url));
+            return Err(
+                Error::needs_person(message).with_help("check that `next_page` uses the names that the API knows")
+            );
+        }
+        (self.page, self.request_name) = (page, next.name());
         self.pages += 1;
         self.watermark = self.page.watermark.take().or(self.watermark.take());
-        self.page_is_revisit = self.visited.get(name(&next)).is_some();
-        self.visited.insert(name(&next), ());
-        (self.url, self.page_records, self.page_news, self.twins) = (next, 0, 0, Recent::default());
+        let name = xxh3_128(self.request_name.as_bytes());
+        self.page_is_revisit = self.visited.get(name).is_some();
+        self.visited.insert(name, ());
+        (self.request, self.page_records, self.page_news, self.twins) = (next, 0, 0, Recent::default());
         Ok(())
     }
 
@@ -177,7 +194,7 @@ impl Scan {
             cursor.withheld = reached;
         }
         let mut txn = Txn::default();
-        let moved_on = self.pager.update.is_none() || cursor.watermark != self.start.watermark;
+        let moved_on = !self.pager.expressions.has_update() || cursor.watermark != self.start.watermark;
         if self.rules.key.is_empty() && self.rules.field.is_none() && moved_on {
             cursor.round += 1;
             txn.clear(seen::everything());
@@ -207,7 +224,7 @@ impl Scan {
             Piece::Bad { line, raw, error, .. } => {
                 self.page_records += 1;
                 let content = xxh3_64(raw.as_bytes());
-                let sighting = Sighting { identity: self.identity_by_content(content), content, settled: false };
+                let sighting = Sighting { identity: self.identity_by_content(content), content, is_behind: false };
                 if let Some((_, (identity, seen))) = self.keep_new(vec![(0, sighting)]).await?.pop() {
                     let (item, mut progress) = (origin.to_string(), Txn::default());
                     seen.store(identity, &mut progress);
@@ -233,30 +250,30 @@ impl Scan {
         let value = rules.field.as_ref().and_then(&mut text);
         let key = rules.key.iter().map(text).collect::<Option<Vec<String>>>().filter(|key| !key.is_empty());
 
-        let against = |mark: &Option<String>| {
-            let (value, mark) = value.as_ref().zip(mark.as_ref()).filter(|_| rules.selector == Selector::Max)?;
-            order::alike(value, mark).then(|| order::compare(value, mark))
+        let against = |held: &Option<String>| {
+            let (value, held) = value.as_ref().zip(held.as_ref()).filter(|_| rules.selector == Selector::Max)?;
+            order::alike(value, held).then(|| order::compare(value, held))
         };
         if against(&self.start.floor).is_some_and(|order| order.is_lt() || (order.is_eq() && !self.start.ties_pass)) {
             return None;
         }
-        let settled = against(&self.start.watermark).is_some_and(Ordering::is_lt);
+        let is_behind = against(&self.start.watermark).is_some_and(Ordering::is_lt);
         value.iter().for_each(|value| self.raise_watermark(value));
         let content = record.content_hash();
         let identity = match key {
             Some(key) => self.identity_by_key(&key, value.as_deref(), content),
             None => self.identity_by_content(content),
         };
-        Some(Sighting { identity, content, settled })
+        Some(Sighting { identity, content, is_behind })
     }
 
     fn raise_watermark(&mut self, value: &str) {
-        let mark = self.watermark.as_deref().filter(|_| self.rules.selector == Selector::Max);
+        let held = self.watermark.as_deref().filter(|_| self.rules.selector == Selector::Max);
         if order::is_future(value, self.now) {
             self.has_shifted = true;
-        } else if mark.is_none_or(|mark| order::follows(value, mark)) {
+        } else if held.is_none_or(|held| order::follows(value, held)) {
             self.watermark = Some(value.to_owned());
-        } else if mark.is_some_and(|mark| !order::alike(value, mark)) {
+        } else if held.is_some_and(|held| !order::alike(value, held)) {
             self.lacking = self.rules.field.clone();
         }
     }
@@ -274,7 +291,13 @@ impl Scan {
     fn identity_by_content(&mut self, content: u64) -> u128 {
         if self.rules.key.is_empty() && self.rules.field.is_none() {
             // Equal records may well be different events, so only their place tells a repeat.
-            return xxh3_128(&pack(&("place", self.start.round, self.url.as_str(), self.page_records, content)));
+            return xxh3_128(&pack(&(
+                "place",
+                self.start.round,
+                self.request_name.as_str(),
+                self.page_records,
+                content,
+            )));
         }
         let twins = self.twins.get(content.into()).unwrap_or(0);
         self.twins.insert(content.into(), twins + 1);
@@ -288,9 +311,9 @@ impl Scan {
             None => vec![None; sightings.len()],
         };
         let (mut news, mut refreshed, day) = (Vec::new(), Txn::default(), self.today());
-        for ((index, Sighting { identity, content, settled }), stored) in sightings.into_iter().zip(stored) {
+        for ((index, Sighting { identity, content, is_behind }), stored) in sightings.into_iter().zip(stored) {
             match self.recent.get(identity).or(stored) {
-                Some(seen) if seen.content == content || settled => {
+                Some(seen) if seen.content == content || is_behind => {
                     if seen.day != day {
                         Seen { day, ..seen }.store(identity, &mut refreshed);
                     }

@@ -83,7 +83,7 @@ impl Publisher {
     /// How many were stored before another publisher's message came between: at least one.
     async fn publish_run(&self, client: &Client, run: &[Message]) -> Result<usize> {
         let mut context = jetstream::new(client.clone());
-        context.set_timeout(self.broker.silence);
+        context.set_timeout(self.broker.idle_timeout);
         let mut answers = Vec::with_capacity(run.len());
         for (index, message) in run.iter().enumerate() {
             let mut headers = message.headers.clone();

@@ -326,7 +326,7 @@ impl Source for Reader {
     }
 
     async fn read(&mut self) -> Result<Read> {
-        let mut patience = 0..10;
+        let mut tries = 0..10;
         loop {
             if let Some(read) = self.inbox.pop() {
                 return Ok(read);
@@ -336,7 +336,7 @@ impl Source for Reader {
                 poll.has_stream_to_itself(&self.broker.queue) && poll.stream.state.last_seq > self.inbox.last.position;
             if !self.fetch().await? {
                 // A consumer learns of a message a moment after its stream.
-                if !known_to_hold_more || patience.next().is_none() {
+                if !known_to_hold_more || tries.next().is_none() {
                     return Ok(Read::End);
                 }
                 sleep(Duration::from_millis(10)).await;

@@ -19,10 +19,10 @@ async fn idle_time_earns_no_burst() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_request_that_has_approached_need_not_wait_again() {
+async fn a_request_that_has_waited_ahead_need_not_wait_again() {
     let pace = Pace::new(Some("1/1h")).unwrap();
     let request = |_: u32| async {
-        pace.approach().await;
+        pace.wait_ahead().await;
         let begun = Instant::now();
         pace.wait().await.unwrap();
         begun.elapsed()

@@ -1,0 +1,155 @@
+//! What `ok`, `next_page` and `update` make of a reply. A reply that reports an error gives nothing else.
+
+use serde_json::Value;
+
+use super::rules::reads_headers;
+use crate::connector::http::settings::HttpSource;
+use crate::error::{Error, Result};
+use crate::jq::Jq;
+
+const VARIABLES: [&str; 5] = ["watermark", "page", "url", "body", "headers"];
+
+/// The JSON of each of `VARIABLES`.
+pub type Variables = [String; 5];
+
+struct Expression {
+    key: &'static str,
+    jq: Jq,
+    reads_headers: bool,
+}
+
+impl Expression {
+    /// Its last value. `None` if the reply has no JSON, and nothing else that it reads.
+    fn evaluate(&self, json: Option<&str>, variables: &Variables) -> Result<Option<Value>> {
+        let Some(json) = json.or(self.reads_headers.then_some("null")) else { return Ok(None) };
+        let outputs = self.jq.run(json, &variables.each_ref().map(String::as_str));
+        let last = outputs.map_err(|error| error.at(format!("`{}`", self.key)))?.pop();
+        last.map_or(Ok(Value::Null), |json| serde_json::from_str(&json)).map(Some).map_err(|error| self.gave(error))
+    }
+
+    /// `None` for null, false and empty text.
+    fn as_text(&self, value: Value) -> Result<Option<String>> {
+        match value {
+            Value::Null | Value::Bool(false) => Ok(None),
+            Value::String(text) => Ok(Some(text).filter(|text| !text.is_empty())),
+            Value::Number(number) => Ok(Some(number.to_string())),
+            _ => Err(self.gave("neither text, a number nor null")),
+        }
+    }
+
+    fn gave(&self, what: impl std::fmt::Display) -> Error {
+        Error::needs_person(format!("`{}`: it gave {what}", self.key))
+    }
+}
+
+pub struct Expressions {
+    ok: Option<Expression>,
+    next_page: Option<Expression>,
+    update: Option<Expression>,
+    /// The steps of `records`.
+    records: Vec<String>,
+}
+
+/// What changes from one request to the next. With neither part, the walk ends.
+#[derive(Default)]
+pub struct NextPage {
+    pub url: Option<String>,
+    /// As JSON.
+    pub body: Option<String>,
+}
+
+/// Each takes the reply's JSON, or `None` if it is empty or in another format.
+impl Expressions {
+    pub fn new(config: &HttpSource) -> Result<Self> {
+        let compile = |key: &'static str, text: &Option<String>| {
+            let compile = |text: &str| -> Result<Expression> {
+                Ok(Expression { key, jq: Jq::compile(key, text, &VARIABLES)?, reads_headers: reads_headers(text) })
+            };
+            text.as_deref().map(compile).transpose()
+        };
+        let steps = config.records.iter().flat_map(|path| path.split('.')).filter(|step| !step.is_empty());
+        Ok(Self {
+            ok: compile("ok", &config.ok)?,
+            next_page: compile("next_page", &config.next_page)?,
+            update: compile("update", &config.update)?,
+            records: steps.map(str::to_owned).collect(),
+        })
+    }
+
+    pub fn has_update(&self) -> bool {
+        self.update.is_some()
+    }
+
+    pub fn has_next_page(&self) -> bool {
+        self.next_page.is_some()
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Expression> {
+        [&self.ok, &self.next_page, &self.update].into_iter().flatten()
+    }
+
+    /// Whether to read a reply as JSON. Some servers label their JSON as something else.
+    pub fn need_json(&self, is_labelled_otherwise: bool) -> bool {
+        self.all().any(|expression| !(is_labelled_otherwise && expression.reads_headers))
+    }
+
+    /// Why the reply is not `ok`, and the help for that.
+    pub fn objection(&self, json: Option<&str>, variables: &Variables) -> Result<Option<(&'static str, &'static str)>> {
+        Ok(match &self.ok {
+            Some(ok) => (ok.evaluate(json, variables)?.is_some_and(|verdict| verdict != true))
+                .then_some(("`ok` is not true of it", "it is asked for again; if the reply is sound, correct `ok`")),
+            None => (json.is_some_and(|json| reports_error(json, &self.records)))
+                .then_some(("it reports an error", "it is asked for again; if such a reply is sound, set `ok`")),
+        })
+    }
+
+    /// `linked` is what the `Link` header names.
+    pub fn next_page(&self, json: Option<&str>, variables: &Variables, linked: Option<String>) -> Result<NextPage> {
+        let Some(next_page) = &self.next_page else { return Ok(NextPage { url: linked, body: None }) };
+        match next_page.evaluate(json, variables)?.unwrap_or_default() {
+            Value::Object(mut parts) => {
+                let url = next_page.as_text(parts.remove("url").unwrap_or_default())?;
+                let body = parts.remove("body").filter(|body| !body.is_null()).map(|body| body.to_string());
+                match parts.keys().next() {
+                    Some(_) => Err(next_page
+                        .gave("an object with other fields than `url` and `body`")
+                        .with_help("to change a field of the body, write {body: ($body + {cursor: .next})}")),
+                    None => Ok(NextPage { url, body }),
+                }
+            }
+            url => Ok(NextPage { url: next_page.as_text(url)?, body: None }),
+        }
+    }
+
+    pub fn update(&self, json: Option<&str>, variables: &Variables) -> Result<Option<String>> {
+        let Some(update) = &self.update else { return Ok(None) };
+        update.as_text(update.evaluate(json, variables)?.unwrap_or_default())
+    }
+}
+
+/// Whether it has a non-empty `error` or `errors`, and no records. An empty list beside an error is no proof that
+/// there are none.
+fn reports_error(json: &str, records: &[String]) -> bool {
+    if !json.trim_start().starts_with('{') || !json.contains("\"error") {
+        return false;
+    }
+    let Ok(reply) = serde_json::from_str::<Value>(json) else { return false };
+    let is_set = |value: &Value| match value {
+        Value::Null => false,
+        Value::Bool(is_true) => *is_true,
+        Value::Number(code) => code.as_u64() != Some(0),
+        Value::String(text) => !text.is_empty(),
+        Value::Array(items) => !items.is_empty(),
+        Value::Object(fields) => !fields.is_empty(),
+    };
+    (is_set(&reply["error"]) || is_set(&reply["errors"])) && !has_records(&reply, records)
+}
+
+fn has_records(value: &Value, path: &[String]) -> bool {
+    match (value, path) {
+        (Value::Array(records), []) => !records.is_empty(),
+        (Value::Array(items), _) => items.iter().any(|item| has_records(item, path)),
+        (_, [step, rest @ ..]) => has_records(&value[step.as_str()], rest),
+        _ => false,
+    }
+}
