@@ -24,10 +24,10 @@ mod stage;
 mod connector;
 
 mod state;
+mod volume;
 
 mod database;
 mod format;
-mod volume;
 
 mod jq;
 mod net;

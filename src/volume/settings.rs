@@ -16,7 +16,7 @@ pub enum Protocol {
 
 /// Where a folder is and how to log in: the keys that a source and a sink share.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Place<'a> {
+pub struct VolumeKeys<'a> {
     pub path: Option<&'a Path>,
     pub url: Option<&'a Secret>,
     pub password: Option<&'a Secret>,
@@ -25,13 +25,14 @@ pub struct Place<'a> {
     pub known_hosts: Option<&'a Path>,
     pub host_key: Option<&'a Names>,
     pub ca_file: Option<&'a Path>,
-    pub tls: Option<Tls>,
+    pub tls: Option<TlsStart>,
     pub connections: Option<usize>,
+    pub max_connections: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Tls {
+pub enum TlsStart {
     /// After `AUTH TLS`, on the plain port.
     Explicit,
     /// From the first byte.

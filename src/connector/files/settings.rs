@@ -7,9 +7,9 @@ use serde::Deserialize;
 
 use crate::config::{Names, Period, Scalar, Secret, Size};
 use crate::format::settings::{Compression, CsvReading, CsvWriting, Format, ReadFormat, WriteFormat, XmlReading};
-use crate::volume::settings::{Place, Tls};
+use crate::volume::settings::{TlsStart, VolumeKeys};
 
-/// Puts the keys of `Place` before a table's own. serde's `flatten` would let unknown keys through.
+/// Puts the keys of `VolumeKeys` before a table's own. serde's `flatten` would let unknown keys through.
 macro_rules! with_place {
     ($(#[$doc:meta])* pub struct $name:ident { $($own:tt)* }) => {
         $(#[$doc])*
@@ -34,15 +34,18 @@ macro_rules! with_place {
             /// FTPS: a PEM file of the authorities to trust. Default: the system's.
             pub ca_file: Option<PathBuf>,
             /// FTPS: when TLS starts. Default: `implicit` on port 990, else `explicit`.
-            pub tls: Option<Tls>,
+            pub tls: Option<TlsStart>,
             /// How many connections may carry small files side by side, from 1 to 16. Default: 4 for SFTP, 1 for FTP.
             pub connections: Option<usize>,
+            /// SFTP and FTP: the most connections that all jobs together keep for this login. The lowest setting counts.
+            /// Default: 8, or `connections` if that is more.
+            pub max_connections: Option<usize>,
             $($own)*
         }
 
         impl $name {
-            pub fn place(&self) -> Place<'_> {
-                Place {
+            pub fn place(&self) -> VolumeKeys<'_> {
+                VolumeKeys {
                     path: self.path.as_deref(),
                     url: self.url.as_ref(),
                     password: self.password.as_ref(),
@@ -53,6 +56,7 @@ macro_rules! with_place {
                     ca_file: self.ca_file.as_deref(),
                     tls: self.tls,
                     connections: self.connections,
+ max_connections: self.max_connections,
                 }
             }
         }
@@ -99,7 +103,8 @@ with_place! {
         /// Local: also poll at once when the folder changes. Default: false.
         #[serde(default)]
         pub watch: bool,
-        /// Read the whole file once before delivering any of it, so that one bad record holds back all. Default: false.
+        /// Parse the whole file before delivering any of it, so that one unreadable record holds back all. A record
+        /// that a transform or sink rejects does not. Default: false.
         #[serde(default)]
         pub atomic: bool,
         /// How bytes become records. Default: by extension, else by content.
@@ -168,7 +173,7 @@ pub enum OnChange {
     /// All its records.
     #[default]
     Reread,
-    /// If it grew, only its new, complete records.
+    /// If it grew, only its new, complete records. A log is followed through its rotations.
     Append,
 }
 

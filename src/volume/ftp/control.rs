@@ -17,9 +17,9 @@ use super::tickets::Tickets;
 use crate::config::Secret;
 use crate::error::{Class, Error, Result};
 use crate::net::tls::{client_config, tls12_config};
-use crate::volume::remote::{Fault, Reply, answered};
-use crate::volume::server::{Server, dial, link_error};
-use crate::volume::settings::Tls;
+use crate::volume::remote::link::{LinkError, LinkResult, answered};
+use crate::volume::remote::server::{ServerAddress, dial, link_error};
+use crate::volume::settings::TlsStart;
 
 /// Servers forget a session after some time, often half an hour or two.
 const SESSION_LIFE: Duration = Duration::from_secs(20 * 60);
@@ -28,14 +28,14 @@ pub type Data = suppaftp::TransferStream<<RustlsConnector as TlsConnector>::Stre
 
 type Configure = fn(Option<&Path>) -> Result<rustls::ClientConfig>;
 
-pub struct Login {
-    pub tls: Option<Tls>,
+pub struct FtpLogin {
+    pub tls: Option<TlsStart>,
     pub ca_file: Option<PathBuf>,
     /// Whether a connection has run out of TLS 1.3 tickets. A TLS 1.2 session can be resumed at will.
     pub lacks_tickets: AtomicBool,
 }
 
-pub struct Control {
+pub struct ControlConnection {
     stream: RustlsFtpStream,
     /// Whether the server has `EPSV`, once that is known.
     extended: Option<bool>,
@@ -43,14 +43,14 @@ pub struct Control {
     session: Option<(Arc<Tickets>, Instant)>,
 }
 
-pub struct Answer {
+pub struct FtpReply {
     pub code: u16,
     /// The whole reply, with its codes.
     pub text: String,
 }
 
-impl Control {
-    pub fn connect(server: &Server, login: &Login) -> Result<(Self, TcpStream)> {
+impl ControlConnection {
+    pub fn connect(server: &ServerAddress, login: &FtpLogin) -> Result<(Self, TcpStream)> {
         if login.lacks_tickets.load(Ordering::Relaxed)
             && let Ok(connected) = Self::connect_with(server, login, tls12_config)
         {
@@ -59,10 +59,10 @@ impl Control {
         Self::connect_with(server, login, client_config)
     }
 
-    fn connect_with(server: &Server, login: &Login, configure: Configure) -> Result<(Self, TcpStream)> {
+    fn connect_with(server: &ServerAddress, login: &FtpLogin, configure: Configure) -> Result<(Self, TcpStream)> {
         let (socket, tickets) = (server.dial()?, Arc::default());
         let stream = log_in(socket.try_clone()?, server, login, configure, &tickets).map_err(|fault| match fault {
-            Fault::Refused(error) if error.class() == Class::NeedsPerson => error.with_help(
+            LinkError::Refused(error) if error.class() == Class::NeedsPerson => error.with_help(
                 "check the user in `url` and the `password`; use ftps:// if the server wants TLS, and ftp:// if it has none",
             ),
             fault => fault.into_error(),
@@ -71,30 +71,30 @@ impl Control {
     }
 
     /// Whether a data connection could no longer count on resuming the session.
-    pub fn is_spent(&self, login: &Login) -> bool {
+    pub fn is_spent(&self, login: &FtpLogin) -> bool {
         let Some((tickets, began)) = &self.session else { return false };
         login.lacks_tickets.fetch_or(tickets.have_run_out(), Ordering::Relaxed);
         tickets.have_run_out() || began.elapsed() > SESSION_LIFE
     }
 
     /// Any answer but one that ends the connection.
-    pub fn ask(&mut self, verb: &str, path: &[u8]) -> Reply<Answer> {
+    pub fn ask(&mut self, verb: &str, path: &[u8]) -> LinkResult<FtpReply> {
         match self.stream.custom_command(command(verb, path), &[]) {
-            Ok(response) => Ok(Answer::new(&response)),
+            Ok(response) => Ok(FtpReply::new(&response)),
             Err(FtpError::UnexpectedResponse(response)) if response.status != Status::NotAvailable => {
-                Ok(Answer::new(&response))
+                Ok(FtpReply::new(&response))
             }
             Err(error) => Err(fault(error)),
         }
     }
 
     /// Fails unless the server agrees.
-    pub fn order(&mut self, verb: &str, path: &[u8]) -> Reply<Answer> {
+    pub fn order(&mut self, verb: &str, path: &[u8]) -> LinkResult<FtpReply> {
         let answer = self.ask(verb, path)?;
         if (200..400).contains(&answer.code) { Ok(answer) } else { Err(answer.refusal()) }
     }
 
-    pub fn open_data(&mut self, verb: &str, path: &[u8], offset: u64) -> Reply<Data> {
+    pub fn open_data(&mut self, verb: &str, path: &[u8], offset: u64) -> LinkResult<Data> {
         let extended = match self.extended {
             Some(known) => known,
             None => self.ask("EPSV", b"")?.code == 229,
@@ -109,11 +109,11 @@ impl Control {
 
 fn log_in(
     socket: TcpStream,
-    server: &Server,
-    login: &Login,
+    server: &ServerAddress,
+    login: &FtpLogin,
     configure: Configure,
     tickets: &Arc<Tickets>,
-) -> Reply<RustlsFtpStream> {
+) -> LinkResult<RustlsFtpStream> {
     let (peer, timeout) = (socket.peer_addr().map_err(link_error)?, server.timeout);
     let tls = || -> Result<RustlsConnector> {
         let mut config = configure(login.ca_file.as_deref()).map_err(|error| error.with_class(Class::NeedsPerson))?;
@@ -122,10 +122,10 @@ fn log_in(
     };
     let stream = match login.tls {
         None => ImplFtpStream::connect_with_stream(socket),
-        Some(Tls::Explicit) => {
+        Some(TlsStart::Explicit) => {
             ImplFtpStream::connect_with_stream(socket).map_err(fault)?.into_secure(tls()?, &server.host)
         }
-        Some(Tls::Implicit) => ImplFtpStream::connect_secure_implicit_with_stream(socket, tls()?, &server.host),
+        Some(TlsStart::Implicit) => ImplFtpStream::connect_secure_implicit_with_stream(socket, tls()?, &server.host),
     };
     let mut stream = stream.map_err(fault)?.passive_stream_builder(move |named: SocketAddr| {
         let mut address = peer;
@@ -136,7 +136,7 @@ fn log_in(
     stream.set_encoding(Bytewise { password });
     let user = if server.user.is_empty() { "anonymous" } else { &server.user };
     stream.login(widen(user.as_bytes()), PASSWORD.into()).map_err(fault)?;
-    if login.tls == Some(Tls::Implicit) {
+    if login.tls == Some(TlsStart::Implicit) {
         for protection in ["PBSZ 0", "PROT P"] {
             // Some servers protect the data anyway, and refuse to be told.
             answered(stream.custom_command(protection, &[Status::CommandOk]).map_err(fault)).map(drop)?;
@@ -146,7 +146,7 @@ fn log_in(
     Ok(stream)
 }
 
-impl Answer {
+impl FtpReply {
     fn new(response: &Response) -> Self {
         let text = widen(response.body.trim_ascii_end());
         let code = text.lines().last().and_then(|last| last.get(..3)?.parse().ok()).unwrap_or(0);
@@ -158,7 +158,7 @@ impl Answer {
         self.text.lines().last().and_then(|last| last.get(4..)).unwrap_or("")
     }
 
-    /// FTP has one code for a missing file and a forbidden one, so the words must tell.
+    /// Whether the file may be missing. FTP has one code for that, a forbidden file and one in use.
     pub fn is_missing(&self) -> bool {
         let words = self.value().to_lowercase();
         // The path that some servers repeat before the colon could hold any word.
@@ -167,30 +167,32 @@ impl Answer {
             && !["denied", "not allowed", "not permitted", "forbidden"].iter().any(|word| words.contains(word))
     }
 
-    pub fn refusal(&self) -> Fault {
+    pub fn refusal(&self) -> LinkError {
         let text = String::from_utf8_lossy(&narrow(&self.text)).replace(char::is_control, " ");
         let message = format!("the server says: {}", &text[..text.floor_char_boundary(300)]);
         match self.code {
             // A busy file, a local error, a full disk.
-            450..=452 | 552 => Fault::Refused(Error::outage(message)),
-            500.. => Fault::Refused(Error::needs_person(message).with_help("check this user's rights on the server")),
-            _ => Fault::Broken(Error::outage(message)),
+            450..=452 | 552 => LinkError::Refused(Error::outage(message)),
+            500.. => {
+                LinkError::Refused(Error::needs_person(message).with_help("check this user's rights on the server"))
+            }
+            _ => LinkError::Broken(Error::outage(message)),
         }
     }
 }
 
-pub fn fault(error: FtpError) -> Fault {
+pub fn fault(error: FtpError) -> LinkError {
     match error {
-        FtpError::UnexpectedResponse(response) => Answer::new(&response).refusal(),
+        FtpError::UnexpectedResponse(response) => FtpReply::new(&response).refusal(),
         FtpError::ConnectionError(error) => {
             match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-                Some(rustls::Error::InvalidCertificate(_)) => Fault::Broken(Error::needs_person(error).with_help(
+                Some(rustls::Error::InvalidCertificate(_)) => LinkError::Broken(Error::needs_person(error).with_help(
                     "give the server's authority as `ca_file`, and use a host name that its certificate holds",
                 )),
-                _ => Fault::Broken(link_error(error)),
+                _ => LinkError::Broken(link_error(error)),
             }
         }
-        other => Fault::Broken(Error::outage(other)),
+        other => LinkError::Broken(Error::outage(other)),
     }
 }
 

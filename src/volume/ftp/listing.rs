@@ -8,7 +8,7 @@ use chrono::NaiveDateTime;
 use crate::volume::SECOND_NS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Line<'a> {
+pub enum ListingLine<'a> {
     File {
         name: &'a [u8],
         size: Option<u64>,
@@ -22,25 +22,25 @@ pub enum Line<'a> {
 }
 
 /// A line of `MLSD` or `MLST`: `type=file;size=5;modify=20260301090000; name`.
-pub fn parse_facts(line: &[u8]) -> Line<'_> {
+pub fn parse_facts(line: &[u8]) -> ListingLine<'_> {
     let Some(end) = memchr::memmem::find(line, b"; ").map(|at| at + 1).or_else(|| memchr::memchr(b' ', line)) else {
-        return if line.is_empty() { Line::Other } else { Line::Unknown };
+        return if line.is_empty() { ListingLine::Other } else { ListingLine::Unknown };
     };
     let (facts, name) = (String::from_utf8_lossy(&line[..end]).to_ascii_lowercase(), &line[end + 1..]);
     let fact = |key: &str| facts.split(';').find_map(|fact| fact.strip_prefix(key)?.strip_prefix('='));
     match fact("type") {
-        None => Line::Unknown,
-        Some(_) if name.is_empty() => Line::Unknown,
+        None => ListingLine::Unknown,
+        Some(_) if name.is_empty() => ListingLine::Unknown,
         Some("file") => {
             // ProFTPD calls a link to a file a file, and gives the link's own size and time. Only its mode shows.
             let size =
                 fact("size").and_then(|size| number(size.as_bytes())).filter(|_| fact("unix.mode") != Some("0777"));
-            Line::File { name, size, modified_ns: fact("modify").and_then(parse_time) }
+            ListingLine::File { name, size, modified_ns: fact("modify").and_then(parse_time) }
         }
         Some("dir") => folder(name),
-        Some(kind) if kind.contains("link") => Line::Link(name),
-        Some(kind) if matches!(kind, "cdir" | "pdir") || kind.starts_with("os.") => Line::Other,
-        Some(_) => Line::Unknown,
+        Some(kind) if kind.contains("link") => ListingLine::Link(name),
+        Some(kind) if matches!(kind, "cdir" | "pdir") || kind.starts_with("os.") => ListingLine::Other,
+        Some(_) => ListingLine::Unknown,
     }
 }
 
@@ -52,15 +52,15 @@ pub fn parse_time(text: &str) -> Option<i64> {
 }
 
 /// A line of `LIST`, in the style of `ls -l` or of DOS.
-pub fn parse_list(line: &[u8]) -> Line<'_> {
+pub fn parse_list(line: &[u8]) -> ListingLine<'_> {
     let words = words(line);
     let parsed = match words.first() {
-        None => Some(Line::Other),
-        Some((first, _)) if words.len() == 2 && first.eq_ignore_ascii_case(b"total") => Some(Line::Other),
+        None => Some(ListingLine::Other),
+        Some((first, _)) if words.len() == 2 && first.eq_ignore_ascii_case(b"total") => Some(ListingLine::Other),
         Some((first, _)) if first[0].is_ascii_digit() => dos(&words),
         Some(_) => unix(&words),
     };
-    parsed.unwrap_or(Line::Unknown)
+    parsed.unwrap_or(ListingLine::Unknown)
 }
 
 /// A word, and all that follows it.
@@ -78,7 +78,7 @@ fn words(mut rest: &[u8]) -> Vec<Word<'_>> {
 }
 
 /// `-rw-r--r--+ 1 owner group 5 Feb 29 09:00 name`. Owner and group may be missing or hold spaces.
-fn unix<'a>(words: &[Word<'a>]) -> Option<Line<'a>> {
+fn unix<'a>(words: &[Word<'a>]) -> Option<ListingLine<'a>> {
     let (kind, mode) = words[0].0.split_first()?;
     if !(9..=10).contains(&mode.len()) || !mode[..9].iter().all(|right| b"rwxsStTlL-".contains(right)) {
         return None;
@@ -86,10 +86,10 @@ fn unix<'a>(words: &[Word<'a>]) -> Option<Line<'a>> {
     let (size, rest) = (1..words.len()).find_map(|at| Some((number(words[at].0)?, after_date(&words[at + 1..])?)))?;
     let name = rest.strip_prefix(b" ").filter(|name| !name.is_empty())?;
     match kind {
-        b'-' => Some(Line::File { name, size: Some(size), modified_ns: None }),
+        b'-' => Some(ListingLine::File { name, size: Some(size), modified_ns: None }),
         b'd' => Some(folder(name)),
-        b'l' => Some(Line::Link(&name[..memchr::memmem::find(name, b" -> ").unwrap_or(name.len())])),
-        b'b' | b'c' | b'p' | b's' => Some(Line::Other),
+        b'l' => Some(ListingLine::Link(&name[..memchr::memmem::find(name, b" -> ").unwrap_or(name.len())])),
+        b'b' | b'c' | b'p' | b's' => Some(ListingLine::Other),
         _ => None,
     }
 }
@@ -113,7 +113,7 @@ fn after_date<'a>(words: &[Word<'a>]) -> Option<&'a [u8]> {
 }
 
 /// `02-29-24  09:00AM  1,234 name`, with `<DIR>` in place of the size for a folder.
-fn dos<'a>(words: &[Word<'a>]) -> Option<Line<'a>> {
+fn dos<'a>(words: &[Word<'a>]) -> Option<ListingLine<'a>> {
     let is_half = |word: &[u8]| word.eq_ignore_ascii_case(b"AM") || word.eq_ignore_ascii_case(b"PM");
     let (date, time, (size, rest)) = match *words {
         [(date, _), (time, _), (half, _), last, ..] if is_half(half) => (date, time, last),
@@ -127,11 +127,11 @@ fn dos<'a>(words: &[Word<'a>]) -> Option<Line<'a>> {
         return Some(folder(name));
     }
     let digits: Vec<u8> = size.iter().copied().filter(|byte| !b",.".contains(byte)).collect();
-    Some(Line::File { name, size: Some(number(&digits)?), modified_ns: None })
+    Some(ListingLine::File { name, size: Some(number(&digits)?), modified_ns: None })
 }
 
-fn folder(name: &[u8]) -> Line<'_> {
-    if matches!(name, b"." | b"..") { Line::Other } else { Line::Folder(name) }
+fn folder(name: &[u8]) -> ListingLine<'_> {
+    if matches!(name, b"." | b"..") { ListingLine::Other } else { ListingLine::Folder(name) }
 }
 
 fn is_numeric_date(word: &[u8]) -> bool {

@@ -8,13 +8,19 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use rustix::fs::{Advice, CWD, RenameFlags};
 use rustix::io::Errno;
 use walkdir::cursor::Cursor;
 
-use super::{Download, Filter, Found, Meta, OWN_PREFIX, Renamed, SECOND_NS, Stamp, Upload, Volume, path};
+use super::by_rename::ByRename;
+use super::interface::{
+    Download, Filter, Found, Meta, Renamed, SECOND_NS, Stamp, Volume, linked_folder, missing_folder,
+};
+use super::path;
+use super::staging::{OWN_PREFIX, Staging, StagingOwner, Upload};
 use crate::error::{Class, Error, Result};
 
 /// Writing to disk starts after each such stretch, so that the last sync has little left to do.
@@ -48,7 +54,7 @@ impl Volume for Local {
     }
 
     /// Syncs that wait side by side share a commit of the file system's journal.
-    fn lanes(&self) -> usize {
+    fn concurrency(&self) -> usize {
         8
     }
 
@@ -69,7 +75,7 @@ impl Volume for Local {
                     let error = io::Error::from(error);
                     match error.kind() {
                         ErrorKind::NotFound if place == self.folder => {
-                            return Err(super::missing_folder(&self.location));
+                            return Err(missing_folder(&self.location));
                         }
                         ErrorKind::NotFound => {}
                         ErrorKind::PermissionDenied if place != self.folder => {
@@ -95,7 +101,7 @@ impl Volume for Local {
                     Ok(Some(it)) if it.is_file() && (!kind.is_symlink() || filter.wants(path)) => {
                         found(Found::File(path, meta(&it)))?;
                     }
-                    Ok(Some(it)) if it.is_dir() && filter.enters(path) => found(super::linked_folder(path))?,
+                    Ok(Some(it)) if it.is_dir() && filter.enters(path) => found(linked_folder(path))?,
                     Ok(_) => {}
                     Err(error) => found(Found::Gap(failed("reach", entry.path())(error).message().to_owned()))?,
                 }
@@ -115,7 +121,7 @@ impl Volume for Local {
         if expected.start > 0 {
             file.seek(SeekFrom::Start(expected.start)).map_err(failed("read", &path))?;
         }
-        Ok(Some(Box::new(Open { file, path, unflushed: 0..0 })))
+        Ok(Some(Box::new(OpenFile { file, path, unflushed: 0..0 })))
     }
 
     fn write(&self, path: &[u8], offset: u64) -> Result<Box<dyn Upload>> {
@@ -128,7 +134,7 @@ impl Volume for Local {
             file.set_len(offset).map(|()| file)
         };
         let file = open().map_err(failed("write", &path))?;
-        Ok(Box::new(Open { file, path, unflushed: offset..offset }))
+        Ok(Box::new(OpenFile { file, path, unflushed: offset..offset }))
     }
 
     fn rename(&self, from: &[u8], to: &[u8], replace: bool) -> Result<Renamed> {
@@ -160,32 +166,40 @@ impl Volume for Local {
         parents.try_for_each(|parent| sync_folder(parent).map_err(failed("sync", parent)))
     }
 
+    fn staging(self: Arc<Self>, owner: StagingOwner) -> Arc<dyn Staging> {
+        ByRename::on(self, owner)
+    }
+
     fn sync_folder(&self, path: &[u8]) -> Result<()> {
         let path = self.resolve(path);
         sync_folder(&path).map_err(failed("sync", &path))
     }
 }
 
-struct Open {
+struct OpenFile {
     file: File,
     path: PathBuf,
     /// What has been written since the kernel was last asked to write back.
     unflushed: Range<u64>,
 }
 
-impl Read for Open {
+impl Read for OpenFile {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         Ok(self.file.read(buffer).map_err(failed("read", &self.path))?)
     }
 }
 
-impl Download for Open {
+impl Download for OpenFile {
+    fn opened(&self) -> Option<Meta> {
+        self.file.metadata().ok().as_ref().map(meta)
+    }
+
     fn finish(self: Box<Self>) -> Result<Option<Meta>> {
         Ok(Some(meta(&self.file.metadata().map_err(failed("read", &self.path))?)))
     }
 }
 
-impl Write for Open {
+impl Write for OpenFile {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
         let written = self.file.write(data).map_err(failed("write", &self.path))?;
         self.unflushed.end += written as u64;
@@ -203,7 +217,7 @@ impl Write for Open {
     }
 }
 
-impl Upload for Open {
+impl Upload for OpenFile {
     fn sync(&mut self) -> Result<()> {
         self.file.sync_data().map_err(failed("sync", &self.path))
     }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use ssh2::{Channel, FileStat};
 
-use super::wire::{Ticket, Wire, not_sftp};
+use super::wire::{RequestId, Wire, not_sftp};
 
 pub struct Bulk<C = Channel> {
     wire: Wire<C>,
@@ -19,11 +19,11 @@ pub struct Bulk<C = Channel> {
     /// What is yet to be asked for, of the file as it was listed.
     unasked: Range<u64>,
     /// In the order of the file, each with its offset and length.
-    asked: VecDeque<(Ticket, u64, u32)>,
-    stage: Stage,
+    asked: VecDeque<(RequestId, u64, u32)>,
+    state: BulkState,
 }
 
-enum Stage {
+enum BulkState {
     Going,
     Ended,
     /// The next reply would leave a gap.
@@ -33,12 +33,12 @@ enum Stage {
 impl<C: Read + Write> Bulk<C> {
     pub fn new(wire: Wire<C>, handle: Bytes, expected: Range<u64>, read_bytes: u32, ahead_bytes: u64) -> Self {
         let depth = (ahead_bytes / u64::from(read_bytes)).clamp(1, 256) as usize;
-        Self { wire, handle, read_bytes, depth, unasked: expected, asked: VecDeque::new(), stage: Stage::Going }
+        Self { wire, handle, read_bytes, depth, unasked: expected, asked: VecDeque::new(), state: BulkState::Going }
     }
 
     /// Gives the wire back, and what the server says of the file after all that was read.
     pub fn finish(mut self) -> io::Result<(Wire<C>, Option<FileStat>)> {
-        self.asked.drain(..).try_for_each(|(ticket, ..)| self.wire.ignore(ticket))?;
+        self.asked.drain(..).try_for_each(|(request, ..)| self.wire.ignore(request))?;
         self.wire.close(&self.handle).map(|stat| (self.wire, stat))
     }
 
@@ -52,8 +52,8 @@ impl<C: Read + Write> Bulk<C> {
             self.asked.push_back((self.wire.ask_for_data(&self.handle, offset, length), offset, length));
             self.unasked.start = offset.saturating_add(length.into());
         }
-        let Some((ticket, offset, length)) = self.asked.pop_front() else { return Ok(0) };
-        let Some(got) = self.wire.data(ticket)? else { return Ok(0) };
+        let Some((request, offset, length)) = self.asked.pop_front() else { return Ok(0) };
+        let Some(got) = self.wire.data(request)? else { return Ok(0) };
         let got = u32::try_from(got).ok().filter(|got| (1..=length).contains(got)).ok_or_else(not_sftp)?;
         // A server may give less than was asked for anywhere, not only at the end.
         if got < length {
@@ -66,14 +66,14 @@ impl<C: Read + Write> Bulk<C> {
 
 impl<C: Read + Write> Read for Bulk<C> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match self.stage {
-            Stage::Failed => Err(io::Error::other("the download has failed")),
-            Stage::Going if !buffer.is_empty() => {
+        match self.state {
+            BulkState::Failed => Err(io::Error::other("the download has failed")),
+            BulkState::Going if !buffer.is_empty() => {
                 let outcome = self.read_on(buffer);
-                self.stage = match outcome {
-                    Ok(0) => Stage::Ended,
-                    Ok(_) => Stage::Going,
-                    Err(_) => Stage::Failed,
+                self.state = match outcome {
+                    Ok(0) => BulkState::Ended,
+                    Ok(_) => BulkState::Going,
+                    Err(_) => BulkState::Failed,
                 };
                 outcome
             }

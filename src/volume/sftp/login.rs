@@ -2,16 +2,19 @@
 
 use std::net::TcpStream;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use ssh2::{ErrorCode, KeyboardInteractivePrompt, MethodType, Prompt, Session};
 
+use super::errors::session_error;
 use super::known_hosts::{KnownKeys, fingerprint, host_name, parse_fingerprint};
-use super::session_error;
 use crate::config::{Context, Secret};
 use crate::error::{Error, Result};
-use crate::volume::server::Server;
-use crate::volume::settings::Place;
+use crate::volume::remote::server::ServerAddress;
+use crate::volume::settings::VolumeKeys;
 
 /// Each type of host key, with the signatures that it can make.
 const KEY_TYPES: [(&str, &str); 5] = [
@@ -25,17 +28,37 @@ const KEY_TYPES: [(&str, &str); 5] = [
 /// libssh2's code for a server with which no algorithm is shared.
 const NO_COMMON_ALGORITHM: ErrorCode = ErrorCode::Session(-5);
 
-pub struct Login {
+pub struct SftpLogin {
     key_file: Option<PathBuf>,
     passphrase: Option<Secret>,
     known_hosts: Vec<PathBuf>,
     pins: Vec<String>,
     /// Which of `KEY_TYPES` last matched a pin. A fingerprint does not tell its key's type.
     pinned_type: AtomicUsize,
+    pub second_channel: Arc<SecondChannel>,
 }
 
-impl Login {
-    pub fn new(place: Place<'_>, server: &Server, context: &Context) -> Result<Self> {
+/// When the server last refused a second channel. Some hang up on it, which looks like any lost link, so it is asked
+/// again after a while.
+#[derive(Default)]
+pub struct SecondChannel(Mutex<Option<Instant>>);
+
+impl SecondChannel {
+    pub fn avoid(&self) {
+        *self.0.lock() = Some(Instant::now());
+    }
+
+    pub fn is_avoided(&self) -> bool {
+        self.0.lock().is_some_and(|failed| failed.elapsed() < Duration::from_secs(3600))
+    }
+
+    pub fn has_just_failed(&self) -> bool {
+        self.0.lock().is_some_and(|failed| failed.elapsed() < Duration::from_secs(5))
+    }
+}
+
+impl SftpLogin {
+    pub fn new(place: VolumeKeys<'_>, server: &ServerAddress, context: &Context) -> Result<Self> {
         if server.user.is_empty() {
             return Err(Error::setting("url", "`url` names no user").with_help("write it as sftp://user@host/folder"));
         }
@@ -56,16 +79,23 @@ impl Login {
             None => vec![context.path("~/.ssh/known_hosts"), "/etc/ssh/ssh_known_hosts".into()],
         };
         let (key_file, passphrase) = (place.key_file.map(|file| context.path(file)), place.key_passphrase.cloned());
-        Ok(Self { key_file, passphrase, known_hosts, pins, pinned_type: AtomicUsize::new(0) })
+        Ok(Self {
+            key_file,
+            passphrase,
+            known_hosts,
+            pins,
+            pinned_type: AtomicUsize::new(0),
+            second_channel: Arc::default(),
+        })
     }
 
-    pub fn connect(&self, server: &Server) -> Result<(Session, TcpStream)> {
+    pub fn connect(&self, server: &ServerAddress) -> Result<(Session, TcpStream)> {
         let (session, socket) = if self.pins.is_empty() { self.meet_known(server) } else { self.meet_pinned(server) }?;
         self.authenticate(&session, server)?;
         Ok((session, socket))
     }
 
-    fn meet_known(&self, server: &Server) -> Result<(Session, TcpStream)> {
+    fn meet_known(&self, server: &ServerAddress) -> Result<(Session, TcpStream)> {
         let host = host_name(&server.host, server.port);
         let known = KnownKeys::load(&self.known_hosts, &host)?;
         // A server has several keys, and must be asked for one that is on file.
@@ -76,7 +106,7 @@ impl Login {
         Ok((session, socket))
     }
 
-    fn meet_pinned(&self, server: &Server) -> Result<(Session, TcpStream)> {
+    fn meet_pinned(&self, server: &ServerAddress) -> Result<(Session, TcpStream)> {
         let (first, mut shown) = (self.pinned_type.load(Ordering::Relaxed), Vec::new());
         for index in (first..KEY_TYPES.len()).chain(0..first) {
             let mut types = KEY_TYPES;
@@ -99,7 +129,7 @@ impl Login {
     }
 
     /// Offers every credential that the job has, since a server may want both a key and a password.
-    fn authenticate(&self, session: &Session, server: &Server) -> Result<()> {
+    fn authenticate(&self, session: &Session, server: &ServerAddress) -> Result<()> {
         let user = &server.user;
         let methods = || session.auth_methods(user).map(str::to_owned).map_err(session_error);
         let (mut offered, mut causes) = (methods(), Vec::new());
@@ -130,7 +160,7 @@ impl Login {
             if !session.authenticated() && offered.split(',').any(|offered| offered == method) {
                 let outcome = match method {
                     "password" => session.userauth_password(user, password.expose()),
-                    _ => session.userauth_keyboard_interactive(user, &mut Typist(password)),
+                    _ => session.userauth_keyboard_interactive(user, &mut PasswordPrompt(password)),
                 };
                 if let Err(error) = outcome {
                     causes.push(format!("{method}: {}", error.message()));
@@ -147,7 +177,7 @@ impl Login {
     }
 }
 
-fn handshake(server: &Server, key_types: &[(&str, &str)]) -> Result<(Session, TcpStream)> {
+fn handshake(server: &ServerAddress, key_types: &[(&str, &str)]) -> Result<(Session, TcpStream)> {
     let socket = server.dial()?;
     let mut session = Session::new().map_err(session_error)?;
     session.set_timeout(u32::try_from(server.timeout.as_millis()).unwrap_or(u32::MAX).max(1));
@@ -178,9 +208,9 @@ fn ask_agent(session: &Session, user: &str) -> Result<(), String> {
     accepted.then_some(()).ok_or_else(|| format!("none of its {} keys was accepted", keys.len()))
 }
 
-struct Typist<'a>(&'a Secret);
+struct PasswordPrompt<'a>(&'a Secret);
 
-impl KeyboardInteractivePrompt for Typist<'_> {
+impl KeyboardInteractivePrompt for PasswordPrompt<'_> {
     /// What the server would show on a screen is not a request for the password.
     fn prompt(&mut self, _user: &str, _instructions: &str, prompts: &[Prompt<'_>]) -> Vec<String> {
         prompts.iter().map(|prompt| if prompt.echo { "" } else { self.0.expose() }.to_owned()).collect()

@@ -1,6 +1,7 @@
 //! SFTP, through libssh2.
 
 mod bulk;
+mod errors;
 mod known_hosts;
 mod login;
 mod wire;
@@ -17,14 +18,17 @@ use std::time::{Duration, Instant};
 use ssh2::{ErrorCode, File, FileStat, FileType, OpenFlags, OpenType, Session};
 
 use self::bulk::Bulk;
-use self::login::Login;
+use self::errors::{fault, session_error};
+use self::login::{SecondChannel, SftpLogin};
 use self::wire::Wire;
-use super::remote::{Fault, Item, Link, Remote, Reply, Wanted, answered};
-use super::server::{Server, link_error, silence};
-use super::{Meta, SECOND_NS, Stamp, Volume, path};
+use super::interface::{Meta, SECOND_NS, Stamp, Volume};
+use super::path;
+use super::remote::Remote;
+use super::remote::link::{Link, LinkResult, Listed, Wanted, answered};
+use super::remote::server::{ServerAddress, link_error};
 use crate::config::Context;
-use crate::error::{Error, Result};
-use crate::volume::settings::Place;
+use crate::error::Result;
+use crate::volume::settings::VolumeKeys;
 
 /// How much of a file is asked for ahead. libssh2 holds the replies in memory.
 const AHEAD_BYTES: Range<u64> = 1 << 20..8 << 20;
@@ -33,15 +37,15 @@ const AHEAD_BYTES_PER_MS: u64 = 200_000;
 /// A smaller file does not pay for the round trips that open a second channel.
 const BULK_BYTES: u64 = 8 << 20;
 
-const TIMED_OUT: ErrorCode = ErrorCode::Session(-9);
 const WOULD_BLOCK: ErrorCode = ErrorCode::Session(-37);
 const END_OF_FOLDER: ErrorCode = ErrorCode::Session(-16);
+const DENIED: ErrorCode = ErrorCode::SFTP(3);
 const UNSUPPORTED: ErrorCode = ErrorCode::SFTP(8);
 
-pub fn open(place: Place<'_>, context: &Context) -> Result<Arc<dyn Volume>> {
-    let server = Server::new(place, &[("sftp", 22)], context.idle_timeout())?;
-    let login = Login::new(place, &server, context)?;
-    Ok(Arc::new(Remote::<Sftp>::new(server, login, place, 4)?))
+pub fn open(place: VolumeKeys<'_>, context: &Context) -> Result<Arc<dyn Volume>> {
+    let server = ServerAddress::new(place, &[("sftp", 22)], context.idle_timeout())?;
+    let login = SftpLogin::new(place, &server, context)?;
+    Ok(Arc::new(Remote::<Sftp>::new(server, login, place, context, 4)?))
 }
 
 struct Sftp {
@@ -49,9 +53,10 @@ struct Sftp {
     session: Session,
     /// Opened when first needed, and away during a bulk download.
     wire: Option<Option<Wire>>,
+    second_channel: Arc<SecondChannel>,
 }
 
-enum Incoming {
+enum SftpDownload {
     Plain(BufReader<File>),
     Bulk(Box<Bulk>),
 }
@@ -60,15 +65,30 @@ impl Sftp {
     fn wire(&mut self) -> io::Result<&mut Option<Wire>> {
         Ok(match &mut self.wire {
             Some(opened) => opened,
-            none => none.insert(Wire::open(&self.session)?),
+            none if self.second_channel.is_avoided() => none.insert(None),
+            none => {
+                let opened = Wire::open(&self.session);
+                if !matches!(opened, Ok(Some(_))) {
+                    self.second_channel.avoid();
+                }
+                none.insert(opened?)
+            }
         })
+    }
+
+    fn is_made_by(&self, maker: &str) -> bool {
+        self.session.banner().and_then(|banner| banner.strip_prefix("SSH-2.0-")).is_some_and(|it| it.starts_with(maker))
+    }
+
+    /// libssh2 does not show what a server offers, and some fail or hang up when asked for what they do not.
+    fn may_have_fsync(&self) -> bool {
+        self.is_made_by("OpenSSH") || self.is_made_by("mod_sftp")
     }
 
     /// `None` if the file is left to libssh2, which also puts a refusal into words.
     fn start_bulk(&mut self, path: &[u8], expected: &Range<u64>) -> io::Result<Option<Bulk>> {
         // Other servers may hang up on a second channel.
-        let is_openssh = self.session.banner().is_some_and(|banner| banner.starts_with("SSH-2.0-OpenSSH"));
-        if !is_openssh || expected.end.saturating_sub(expected.start) < BULK_BYTES {
+        if !self.is_made_by("OpenSSH") || expected.end.saturating_sub(expected.start) < BULK_BYTES {
             return Ok(None);
         }
         let slot = self.wire()?;
@@ -81,7 +101,7 @@ impl Sftp {
     }
 
     /// Follows links.
-    fn attributes(&self, path: &[u8]) -> Reply<Option<FileStat>> {
+    fn attributes(&self, path: &[u8]) -> LinkResult<Option<FileStat>> {
         match self.sftp.stat(os(path)) {
             // No such file, no such path, not a folder.
             Err(error) if matches!(error.code(), ErrorCode::SFTP(2 | 10 | 19)) => Ok(None),
@@ -89,7 +109,7 @@ impl Sftp {
         }
     }
 
-    fn open_at(&self, path: &[u8], flags: OpenFlags, offset: u64) -> Reply<File> {
+    fn open_at(&self, path: &[u8], flags: OpenFlags, offset: u64) -> LinkResult<File> {
         let mut file = self.sftp.open_mode(os(path), flags, 0o664, OpenType::File).map_err(fault)?;
         file.seek(SeekFrom::Start(offset)).map_err(link_error)?;
         Ok(file)
@@ -97,29 +117,39 @@ impl Sftp {
 }
 
 impl Link for Sftp {
-    type Login = Login;
-    type Incoming = Incoming;
+    type Login = SftpLogin;
+    type Incoming = SftpDownload;
     type Outgoing = File;
+    const CAN_STOP_READING: bool = true;
 
-    fn connect(server: &Server, login: &Login) -> Result<(Self, TcpStream)> {
+    fn connect(server: &ServerAddress, login: &SftpLogin) -> Result<(Self, TcpStream)> {
         let (session, socket) = login.connect(server)?;
         let sftp = start_sftp(&session, &socket).map_err(session_error)?;
-        Ok((Self { sftp, session, wire: None }, socket))
+        Ok((Self { sftp, session, wire: None, second_channel: Arc::clone(&login.second_channel) }, socket))
     }
 
     fn can_name(path: &[u8]) -> bool {
         !path.contains(&0)
     }
 
-    fn home(&mut self) -> Reply<Vec<u8>> {
+    fn has_adapted(login: &SftpLogin) -> bool {
+        login.second_channel.has_just_failed()
+    }
+
+    fn home(&mut self) -> LinkResult<Vec<u8>> {
         Ok(self.sftp.realpath(Path::new(".")).map_err(fault)?.into_os_string().into_encoded_bytes())
     }
 
-    fn is_folder(&mut self, path: &[u8]) -> Reply<bool> {
+    fn is_folder(&mut self, path: &[u8]) -> LinkResult<bool> {
         Ok(self.attributes(path)?.is_some_and(|stat| stat.is_dir()))
     }
 
-    fn list(&mut self, folder: &[u8], wanted: &Wanted<'_>, each: &mut dyn FnMut(Item<'_>) -> Result<()>) -> Reply<()> {
+    fn list(
+        &mut self,
+        folder: &[u8],
+        wanted: &Wanted<'_>,
+        each: &mut dyn FnMut(Listed<'_>) -> Result<()>,
+    ) -> LinkResult<()> {
         let mut entries = self.sftp.opendir(os(folder)).map_err(fault)?;
         loop {
             let (name, mut stat) = match entries.readdir() {
@@ -136,29 +166,29 @@ impl Link for Sftp {
                     Ok(Some(target)) => stat = target,
                     Ok(None) => continue,
                     Err(error) => {
-                        each(Item::Gap(format!("cannot reach {:?}: {}", path::text(name), error.message())))?;
+                        each(Listed::Gap(format!("cannot reach {:?}: {}", path::text(name), error.message())))?;
                         continue;
                     }
                 }
             }
             match meta(&stat) {
-                Some(meta) if (wanted.file)(name) => each(Item::File(name, meta))?,
+                Some(meta) if (wanted.file)(name) => each(Listed::File(name, meta))?,
                 None if stat.is_dir() && (wanted.folder)(name) => {
-                    each(if linked { Item::LinkedFolder(name) } else { Item::Folder(name) })?;
+                    each(if linked { Listed::LinkedFolder(name) } else { Listed::Folder(name) })?;
                 }
                 None if stat.size.is_none() && !stat.is_dir() => {
-                    each(Item::Gap(format!("the server gives no size for {:?}", path::text(name))))?;
+                    each(Listed::Gap(format!("the server gives no size for {:?}", path::text(name))))?;
                 }
                 _ => {}
             }
         }
     }
 
-    fn stat(&mut self, path: &[u8]) -> Reply<Option<Meta>> {
+    fn stat(&mut self, path: &[u8]) -> LinkResult<Option<Meta>> {
         Ok(self.attributes(path)?.as_ref().and_then(meta))
     }
 
-    fn rename(&mut self, from: &[u8], to: &[u8], replace: bool) -> Reply<()> {
+    fn rename(&mut self, from: &[u8], to: &[u8], replace: bool) -> LinkResult<()> {
         if replace
             && let Some(wire) = self.wire().map_err(link_error)?
             && wire.replace(from, to).map_err(link_error)?
@@ -168,63 +198,69 @@ impl Link for Sftp {
         self.sftp.rename(os(from), os(to), (!replace).then(ssh2::RenameFlags::empty)).map_err(fault)
     }
 
-    fn remove(&mut self, path: &[u8]) -> Reply<()> {
+    fn remove(&mut self, path: &[u8]) -> LinkResult<()> {
         self.sftp.unlink(os(path)).map_err(fault)
     }
 
-    fn make_folder(&mut self, path: &[u8]) -> Reply<()> {
+    fn make_folder(&mut self, path: &[u8]) -> LinkResult<()> {
         self.sftp.mkdir(os(path), 0o775).map_err(fault)
     }
 
     /// OpenSSH lets a folder be opened and synced like a file. Other servers refuse, and that is all they can do.
-    fn sync_folder(&mut self, path: &[u8]) -> Reply<()> {
+    fn sync_folder(&mut self, path: &[u8]) -> LinkResult<()> {
+        if !self.may_have_fsync() {
+            return Ok(());
+        }
         let synced = self.open_at(path, OpenFlags::READ, 0).and_then(|mut folder| folder.fsync().map_err(fault));
         answered(synced).map(drop)
     }
 
-    fn start_read(&mut self, path: &[u8], expected: Range<u64>) -> Reply<Incoming> {
+    fn start_read(&mut self, path: &[u8], expected: Range<u64>) -> LinkResult<SftpDownload> {
         if let Some(bulk) = self.start_bulk(path, &expected).map_err(link_error)? {
-            return Ok(Incoming::Bulk(Box::new(bulk)));
+            return Ok(SftpDownload::Bulk(Box::new(bulk)));
         }
         let began = Instant::now();
         let file = self.open_at(path, OpenFlags::READ, expected.start)?;
         // Requests past the end cost a reply each, which would slow small files.
         let ahead_bytes = ahead_bytes(began.elapsed()).min(expected.end.saturating_sub(expected.start).max(32 * 1024));
         // libssh2 asks ahead for four times what is read.
-        Ok(Incoming::Plain(BufReader::with_capacity(ahead_bytes as usize / 4, file)))
+        Ok(SftpDownload::Plain(BufReader::with_capacity(ahead_bytes as usize / 4, file)))
     }
 
-    fn read(transfer: &mut Incoming, buffer: &mut [u8]) -> io::Result<usize> {
+    fn read(transfer: &mut SftpDownload, buffer: &mut [u8]) -> io::Result<usize> {
         match transfer {
-            Incoming::Bulk(bulk) => bulk.read(buffer),
+            SftpDownload::Bulk(bulk) => bulk.read(buffer),
             // The buffer's size alone must steer the read-ahead. A read of just that size skips the buffer.
-            Incoming::Plain(file) => {
+            SftpDownload::Plain(file) => {
                 let length = buffer.len().min(file.capacity());
                 file.read(&mut buffer[..length])
             }
         }
     }
 
-    fn end_read(&mut self, transfer: Incoming, path: &[u8], _reached: u64) -> Reply<Option<Meta>> {
+    fn end_read(&mut self, transfer: SftpDownload, path: &[u8], _reached: u64) -> LinkResult<Option<Meta>> {
         let stat = match transfer {
-            Incoming::Bulk(bulk) => {
+            SftpDownload::Bulk(bulk) => {
                 let (wire, stat) = bulk.finish().map_err(link_error)?;
                 self.wire = Some(Some(wire));
                 stat
             }
-            Incoming::Plain(file) => {
+            SftpDownload::Plain(file) => {
                 let mut file = file.into_inner();
                 let stat = answered(file.stat().map_err(fault))?.ok();
                 file.close().map_err(fault)?;
                 stat
             }
         };
-        // Some servers cannot describe an open file.
-        let now = stat.as_ref().and_then(meta);
-        if now.is_some_and(|now| now.stamp.modified_ns.is_some()) { Ok(now) } else { self.stat(path) }
+        // Some servers cannot describe an open file, and a mailbox removes it as it is closed.
+        let now = stat.as_ref().and_then(meta).filter(|now| now.stamp.modified_ns.is_some());
+        match now {
+            Some(_) if self.is_made_by("OpenSSH") => Ok(now),
+            _ => Ok(self.stat(path)?.map(|named| now.unwrap_or(named))),
+        }
     }
 
-    fn start_write(&mut self, path: &[u8], offset: u64) -> Reply<File> {
+    fn start_write(&mut self, path: &[u8], offset: u64) -> LinkResult<File> {
         let flags = if offset == 0 { OpenFlags::WRITE | OpenFlags::TRUNCATE } else { OpenFlags::WRITE };
         self.open_at(path, flags, offset)
     }
@@ -233,11 +269,20 @@ impl Link for Sftp {
         file.write(data)
     }
 
-    fn sync(file: &mut File) -> Reply<()> {
-        file.fsync().or_else(|error| if error.code() == UNSUPPORTED { Ok(()) } else { Err(fault(error)) })
+    fn sync(&mut self, file: &mut File) -> LinkResult<()> {
+        if !self.may_have_fsync() {
+            return Ok(());
+        }
+        let Err(error) = file.fsync() else { return Ok(()) };
+        let was_never_offered = match error.code() {
+            DENIED | UNSUPPORTED => true,
+            ErrorCode::SFTP(_) => self.wire().map_err(link_error)?.as_ref().is_none_or(|wire| !wire.offers_fsync()),
+            ErrorCode::Session(_) => false,
+        };
+        if was_never_offered { Ok(()) } else { Err(fault(error)) }
     }
 
-    fn end_write(&mut self, mut file: File) -> Reply<()> {
+    fn end_write(&mut self, mut file: File) -> LinkResult<()> {
         file.close().map_err(fault)
     }
 }
@@ -265,20 +310,4 @@ fn meta(stat: &FileStat) -> Option<Meta> {
     let modified_ns = stat.mtime.and_then(|seconds| i64::try_from(seconds).ok()?.checked_mul(SECOND_NS));
     let is_file = matches!(stat.file_type(), FileType::RegularFile | FileType::Other(0));
     stat.size.filter(|_| is_file).map(|size| Stamp { size, modified_ns }.into())
-}
-
-fn fault(error: ssh2::Error) -> Fault {
-    match error.code() {
-        // Permission denied, write-protected.
-        ErrorCode::SFTP(3 | 12) => Fault::Refused(
-            Error::needs_person(error.message()).with_help("ask the server's owner to give this user that right"),
-        ),
-        // No connection, connection lost.
-        ErrorCode::SFTP(6 | 7) | ErrorCode::Session(_) => Fault::Broken(session_error(error)),
-        ErrorCode::SFTP(_) => Fault::Refused(Error::outage(format!("the server says: {}", error.message()))),
-    }
-}
-
-fn session_error(error: ssh2::Error) -> Error {
-    if error.code() == TIMED_OUT { silence() } else { Error::outage(error.message()) }
 }

@@ -36,17 +36,17 @@ pub struct Wire<C = Channel> {
     last_id: u32,
     /// Requests go out together, when a reply is next wanted.
     unsent: Vec<u8>,
-    /// Each request whose reply has not been taken, and that reply if it has come out of turn.
+    /// Each request whose reply has not been taken, and that reply if it has come out of order.
     awaited: HashMap<u32, Option<(u8, Bytes)>>,
-    /// What `read_data` has yet to give: from a reply that came out of turn, or straight from the channel.
+    /// What `read_data` has yet to give: from a reply that came out of order, or straight from the channel.
     held: Bytes,
     unread: usize,
 }
 
 /// A request that has been made. Its reply must be taken before the wire is used for anything else.
-pub struct Ticket(u32);
+pub struct RequestId(u32);
 
-enum Field<'a> {
+enum PacketField<'a> {
     Number(u32),
     Offset(u64),
     Text(&'a [u8]),
@@ -75,7 +75,8 @@ impl<C: Read + Write> Wire<C> {
         if !self.offers(REPLACE) {
             return Ok(false);
         }
-        let (kind, mut body) = self.call(EXTENDED, &[Field::Text(REPLACE), Field::Text(from), Field::Text(to)])?;
+        let (kind, mut body) =
+            self.call(EXTENDED, &[PacketField::Text(REPLACE), PacketField::Text(from), PacketField::Text(to)])?;
         Ok(kind == STATUS && body.try_get_u32() == Ok(OK))
     }
 
@@ -84,27 +85,27 @@ impl<C: Read + Write> Wire<C> {
         if !self.offers(LIMITS) {
             return Ok(None);
         }
-        let (EXTENDED_REPLY, mut body) = self.call(EXTENDED, &[Field::Text(LIMITS)])? else { return Ok(None) };
+        let (EXTENDED_REPLY, mut body) = self.call(EXTENDED, &[PacketField::Text(LIMITS)])? else { return Ok(None) };
         let (_packet_limit, read_limit) = (body.try_get_u64()?, body.try_get_u64()?);
         Ok((read_limit > 0).then_some(read_limit.min(MAX_REPLY_BYTES as u64 - 1024) as u32))
     }
 
     /// Gives the file's handle. `None` if the server refuses.
     pub fn open_to_read(&mut self, path: &[u8]) -> io::Result<Option<Bytes>> {
-        let (read_only, no_attributes) = (Field::Number(1), Field::Number(0));
-        match self.call(OPEN, &[Field::Text(path), read_only, no_attributes])? {
+        let (read_only, no_attributes) = (PacketField::Number(1), PacketField::Number(0));
+        match self.call(OPEN, &[PacketField::Text(path), read_only, no_attributes])? {
             (HANDLE, body) => text(body).map(Some),
             _ => Ok(None),
         }
     }
 
-    pub fn ask_for_data(&mut self, handle: &[u8], offset: u64, length: u32) -> Ticket {
-        self.ask(READ, &[Field::Text(handle), Field::Offset(offset), Field::Number(length)])
+    pub fn ask_for_data(&mut self, handle: &[u8], offset: u64, length: u32) -> RequestId {
+        self.ask(READ, &[PacketField::Text(handle), PacketField::Offset(offset), PacketField::Number(length)])
     }
 
     /// How many bytes `read_data` now has. `None` at the end of the file.
-    pub fn data(&mut self, ticket: Ticket) -> io::Result<Option<usize>> {
-        match self.reply(ticket)? {
+    pub fn data(&mut self, request: RequestId) -> io::Result<Option<usize>> {
+        match self.reply(request)? {
             (DATA, _) if self.unread > 0 => return Ok(Some(self.unread)),
             (DATA, body) => self.held = text(body)?,
             reply => return expect_status(END_OF_FILE, reply).map(|()| None),
@@ -124,36 +125,41 @@ impl<C: Read + Write> Wire<C> {
         Ok(count)
     }
 
-    pub fn ignore(&mut self, ticket: Ticket) -> io::Result<()> {
-        self.reply(ticket).map(drop)
+    pub fn ignore(&mut self, request: RequestId) -> io::Result<()> {
+        self.reply(request).map(drop)
     }
 
     /// Gives what the file was like just before, if the server can describe an open file.
     pub fn close(&mut self, handle: &[u8]) -> io::Result<Option<FileStat>> {
-        let (described, closed) = (self.ask(FSTAT, &[Field::Text(handle)]), self.ask(CLOSE, &[Field::Text(handle)]));
+        let (described, closed) =
+            (self.ask(FSTAT, &[PacketField::Text(handle)]), self.ask(CLOSE, &[PacketField::Text(handle)]));
         let (kind, body) = self.reply(described)?;
         expect_status(OK, self.reply(closed)?)?;
         (kind == ATTRIBUTES).then(|| attributes(body)).transpose()
+    }
+
+    pub fn offers_fsync(&self) -> bool {
+        self.offers(b"fsync@openssh.com")
     }
 
     fn offers(&self, extension: &[u8]) -> bool {
         memchr::memmem::find(&self.extensions, extension).is_some()
     }
 
-    fn call(&mut self, kind: u8, fields: &[Field<'_>]) -> io::Result<(u8, Bytes)> {
-        let ticket = self.ask(kind, fields);
-        self.reply(ticket)
+    fn call(&mut self, kind: u8, fields: &[PacketField<'_>]) -> io::Result<(u8, Bytes)> {
+        let request = self.ask(kind, fields);
+        self.reply(request)
     }
 
-    fn ask(&mut self, kind: u8, fields: &[Field<'_>]) -> Ticket {
+    fn ask(&mut self, kind: u8, fields: &[PacketField<'_>]) -> RequestId {
         self.last_id = self.last_id.wrapping_add(1);
         self.put(kind, self.last_id, fields);
         self.awaited.insert(self.last_id, None);
-        Ticket(self.last_id)
+        RequestId(self.last_id)
     }
 
-    /// Data that comes in turn is left in the channel, which spares a copy of it.
-    fn reply(&mut self, Ticket(wanted): Ticket) -> io::Result<(u8, Bytes)> {
+    /// Data that comes in order is left in the channel, which spares a copy of it.
+    fn reply(&mut self, RequestId(wanted): RequestId) -> io::Result<(u8, Bytes)> {
         let unwanted = std::mem::take(&mut self.unread);
         self.receive(unwanted)?;
         self.held.clear();
@@ -170,14 +176,14 @@ impl<C: Read + Write> Wire<C> {
     }
 
     /// A packet is its length, its kind, a number, and its fields.
-    fn put(&mut self, kind: u8, number: u32, fields: &[Field<'_>]) {
+    fn put(&mut self, kind: u8, number: u32, fields: &[PacketField<'_>]) {
         let mut packet = vec![kind];
         packet.put_u32(number);
         for field in fields {
             match field {
-                Field::Number(number) => packet.put_u32(*number),
-                Field::Offset(offset) => packet.put_u64(*offset),
-                Field::Text(text) => put_text(text, &mut packet),
+                PacketField::Number(number) => packet.put_u32(*number),
+                PacketField::Offset(offset) => packet.put_u64(*offset),
+                PacketField::Text(text) => put_text(text, &mut packet),
             }
         }
         put_text(&packet, &mut self.unsent);

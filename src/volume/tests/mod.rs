@@ -1,8 +1,13 @@
 //! One conformance suite for every kind of volume, on real servers, and what only logins and links add.
 
+pub mod quirks;
+mod sharing;
+
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs;
+use std::io::{Read, Write};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::Path;
@@ -130,6 +135,8 @@ fn moves_bytes_unchanged(volume: &dyn Volume, folder: &Path) {
     for offset in [0, 123_457, 700_000] {
         assert!(download(volume, b"big", offset..700_000).unwrap() == bytes[offset as usize..]);
     }
+    assert!(volume.read_range(b"big", 5..4101).unwrap().unwrap() == bytes[5..4101]);
+    assert!(volume.read_range(b"big", 699_000..800_000).unwrap().unwrap() == bytes[699_000..]);
     // A download that is given up must not confuse the next request.
     volume.read(b"big", 0..700_000).unwrap().unwrap().read_exact(&mut [0; 10]).unwrap();
     // More uploads in a row than a TLS session has tickets.
@@ -190,6 +197,8 @@ conformance! {
     openssh_conforms: FileServer::openssh();
     proftpd_sftp_conforms: FileServer::proftpd_sftp();
     sftp_that_cannot_replace_conforms: openssh_with("-P posix-rename");
+    sftp_that_hangs_up_on_a_second_channel_conforms: quirks::sftp_that_hangs_up_on_a_second_channel();
+    sftp_that_fails_an_fsync_that_it_never_offered_conforms: quirks::sftp_that_fails(quirks::is_fsync);
     vsftpd_conforms: FileServer::vsftpd();
     vsftpd_with_tls_conforms: FileServer::vsftpd_tls();
     vsftpd_with_implicit_tls_conforms: FileServer::vsftpd_implicit_tls();
@@ -408,6 +417,19 @@ fn a_pin_may_name_any_of_the_servers_keys() {
 fn an_untrusted_certificate_needs_a_person() {
     let server = FileServer { ca_file: None, ..FileServer::vsftpd_tls() };
     assert!(refusal(&server, "").to_string().contains("ca_file"));
+}
+
+#[test]
+fn a_self_signed_certificate_can_be_its_own_ca_file() {
+    let mut server = FileServer::vsftpd_tls();
+    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=localhost \
+                   -keyout server.key -out server.pem -addext subjectAltName=IP:127.0.0.1";
+    let mut openssl = Command::new(program("openssl"));
+    assert!(openssl.current_dir(&*server.server.dir).args(request.split(' ')).output().unwrap().status.success());
+    server.server.restart();
+    refusal(&server, "");
+    server.ca_file = Some(server.server.dir.join("server.pem"));
+    upload(&*volume(&server.keys()), b"a", 0, b"1").unwrap();
 }
 
 #[test]

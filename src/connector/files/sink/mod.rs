@@ -1,11 +1,12 @@
-//! Files as a sink, exactly-once: staged under dot names, synced, and renamed once their intent is stored.
+//! Files as a sink, exactly-once: staged out of sight, made durable, and published once their intent is stored.
 //!
 //! The logic is written once over `Volume` and blocks, so this module does no more than run it off the
 //! async threads.
 
 mod copy;
 mod naming;
-mod publish;
+mod receipt;
+mod shared_folder;
 mod spool;
 mod stage;
 #[cfg(test)]
@@ -17,8 +18,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use self::naming::{Namer, StagedNames, Subject};
-use self::publish::{Publisher, Receipt};
-use self::stage::{Settings, Stage};
+use self::receipt::Receipt;
+use self::stage::{CommitFiles, SinkOptions};
 use super::settings::{FileSink, IfExists};
 use crate::config::{Context, Raw};
 use crate::connector::sink::{Built, ExactlyOnceSink, Readiness, Recovery, Sink, Written};
@@ -64,8 +65,8 @@ pub fn build(protocol: Protocol, config: &FileSink, context: &Context) -> Result
     }
     let default_name = format!("{}:{}", volume::type_name(protocol), volume::lasting_name(protocol, &*volume, context));
     let (if_exists, compressed) = (config.if_exists, config.compress.is_some());
-    let settings = Arc::new(Settings { volume, options, namer, if_exists, max_records, max_bytes, compressed });
-    let sink = Files { settings, local: protocol == Protocol::Local, work: None };
+    let settings = Arc::new(SinkOptions { volume, options, namer, if_exists, max_records, max_bytes, compressed });
+    let sink = FolderSink { settings, local: protocol == Protocol::Local, work: None };
     Ok(Built { default_name, sink: Sink::ExactlyOnce(Box::new(sink)) })
 }
 
@@ -77,27 +78,22 @@ pub fn sample_path(config: &FileSink, context: &Context) -> Result<Vec<u8>> {
     Ok(volume::path::join(volume::open(Protocol::Local, config.place(), context)?.root(), &name))
 }
 
-struct Files {
-    settings: Arc<Settings>,
+struct FolderSink {
+    settings: Arc<SinkOptions>,
     local: bool,
     /// There after `recover`.
-    work: Option<Box<Work>>,
+    work: Option<Box<CommitFiles>>,
 }
 
-struct Work {
-    stage: Stage,
-    publisher: Publisher,
-}
-
-impl Files {
+impl FolderSink {
     /// Runs `step` here if it is `quick`, and otherwise on a blocking thread. It is told which.
     async fn run<T: Send + 'static>(
         &mut self,
-        quick: impl FnOnce(&Stage) -> bool + Send,
-        step: impl FnOnce(&mut Work, bool) -> Result<T> + Send + 'static,
+        quick: impl FnOnce(&CommitFiles) -> bool + Send,
+        step: impl FnOnce(&mut CommitFiles, bool) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let mut work = self.work.take().ok_or_else(|| Error::outage("the sink has not been recovered"))?;
-        let (outcome, work) = if quick(&work.stage) {
+        let (outcome, work) = if quick(&work) {
             (step(&mut work, false), work)
         } else {
             blocking::run(move || Ok((step(&mut work, true), work))).await?
@@ -108,25 +104,26 @@ impl Files {
 }
 
 #[async_trait]
-impl ExactlyOnceSink for Files {
+impl ExactlyOnceSink for FolderSink {
     async fn recover(&mut self, recovery: Recovery<'_>) -> Result<bool> {
-        let (settings, state, earlier) = (Arc::clone(&self.settings), recovery.state.clone(), self.work.take());
-        let (names, shared) = (StagedNames::new(recovery.owner), recovery.owner.clustered && self.local);
+        let (settings, earlier) = (Arc::clone(&self.settings), self.work.take());
+        let (names, shared) =
+            (StagedNames::new(recovery.owner, recovery.state), recovery.owner.clustered && self.local);
         let intent: Option<Receipt> = recovery.intent.map(decode).transpose()?;
         let work = blocking::run(move || {
             drop(earlier);
             let volume = Arc::clone(&settings.volume);
-            let mut publisher = Publisher::new(settings.if_exists == Some(IfExists::Error));
+            let staging = Arc::clone(&volume).staging(names.owner.clone());
             // The intent comes first, since the marker that a first check leaves would vouch for any folder.
             if let Some(receipt) = &intent {
-                publisher.publish(&*volume, receipt, &names)?;
+                receipt.publish(&*staging, settings.may_number())?;
             }
             if shared {
-                publish::check_shared(&*volume, &state, &names)?;
+                shared_folder::check(&*volume, &names.owner)?;
             }
-            let stage = Stage::new(settings, state, names, intent.as_ref())?;
-            publish::sweep(&*volume, &stage.names, stage.copy.as_ref().map(|copy| &*copy.staged))?;
-            Ok(Work { stage, publisher })
+            let stage = CommitFiles::new(settings, staging, names, intent.as_ref())?;
+            stage.staging.discard_stale(stage.copy.as_ref().map(|copy| &*copy.staged))?;
+            Ok(stage)
         });
         self.work = Some(Box::new(work.await?));
         Ok(recovery.intent.is_some())
@@ -134,26 +131,26 @@ impl ExactlyOnceSink for Files {
 
     async fn write(&mut self, batch: &Arc<Batch>, records: Range<usize>, origin: &str) -> Result<Written> {
         let (owned, origin) = (Arc::clone(batch), origin.to_owned());
-        let write = move |work: &mut Work, may_block| work.stage.write(&owned, records, &origin, may_block);
+        let write = move |work: &mut CommitFiles, may_block| work.write(&owned, records, &origin, may_block);
         self.run(|stage| stage.writes_quickly(batch), write).await
     }
 
     async fn cut(&mut self) -> Result<()> {
-        if self.work.is_none() { Ok(()) } else { self.run(Stage::cuts_quickly, |work, _| work.stage.cut()).await }
+        if self.work.is_none() { Ok(()) } else { self.run(CommitFiles::cuts_quickly, |work, _| work.cut()).await }
     }
 
     fn expect_fragment(&mut self) {
-        self.work.iter_mut().for_each(|work| work.stage.fragment = true);
+        self.work.iter_mut().for_each(|work| work.fragment = true);
     }
 
     fn readiness(&self) -> Readiness {
-        self.work.as_ref().map_or(Readiness::Ready, |work| work.stage.readiness())
+        self.work.as_ref().map_or(Readiness::Ready, |work| work.readiness())
     }
 
     async fn prepare(&mut self, _number: u64, txn: &mut Txn) -> Result<Option<Vec<u8>>> {
-        let prepare = |work: &mut Work, _| {
+        let prepare = |work: &mut CommitFiles, _| {
             let mut changes = Txn::default();
-            Ok((work.stage.prepare(&mut changes)?, changes))
+            Ok((work.prepare(&mut changes)?, changes))
         };
         let (receipt, changes) = self.run(|_| false, prepare).await?;
         txn.merge(changes);
@@ -161,8 +158,8 @@ impl ExactlyOnceSink for Files {
     }
 
     async fn publish(&mut self, receipt: &[u8]) -> Result<()> {
-        let (volume, receipt) = (Arc::clone(&self.settings.volume), decode::<Receipt>(receipt)?);
-        self.run(|_| false, move |work, _| work.publisher.publish(&*volume, &receipt, &work.stage.names)).await
+        let (may_number, receipt) = (self.settings.may_number(), decode::<Receipt>(receipt)?);
+        self.run(|_| false, move |work, _| receipt.publish(&*work.staging, may_number)).await
     }
 
     async fn abandon(&mut self) {
@@ -171,7 +168,7 @@ impl ExactlyOnceSink for Files {
         };
         // This frees a full disk at once. A server that has just failed is left to the next `recover`.
         let _ = blocking::run(move || {
-            let unprepared = work.stage.into_unprepared();
+            let unprepared = work.into_unprepared();
             unprepared.iter().filter(|_| local).try_for_each(|staged| volume.remove(staged.as_bytes()))
         })
         .await;
@@ -179,26 +176,28 @@ impl ExactlyOnceSink for Files {
 
     fn rest(&mut self) {
         if let Some(work) = &mut self.work {
-            work.stage.fragment = false;
-            work.stage.copy.iter_mut().for_each(copy::Copy::close);
+            work.fragment = false;
+            work.copy.iter_mut().for_each(copy::RawCopy::close);
         }
         self.settings.volume.rest();
     }
 
     fn partial_copy(&self) -> Option<PartialCopy> {
-        self.work.as_ref()?.stage.copy.as_ref().map(copy::Copy::partial)
+        self.work.as_ref()?.copy.as_ref().map(copy::RawCopy::partial)
     }
 
     async fn check(&mut self) -> Result<Vec<String>> {
         let volume = Arc::clone(&self.settings.volume);
         blocking::run(move || {
+            let mut warnings = Vec::from_iter(volume::warn_of_braces(&*volume, "`file_name` can make such folders"));
             if volume.identity()?.is_none() {
-                return Ok(vec![format!("the folder {} does not exist yet, and will be made", volume.location())]);
+                warnings.push(format!("the folder {} does not exist yet, and will be made", volume.location()));
+                return Ok(warnings);
             }
             let probe = format!("{}check-{:08x}", volume::OWN_PREFIX, fastrand::u32(..));
             volume.write(probe.as_bytes(), 0)?.finish()?;
-            let visible = publish::expect_visible(&*volume, probe.as_bytes());
-            visible.and(volume.remove(probe.as_bytes())).map(|()| Vec::new())
+            let visible = volume::expect_visible(&*volume, probe.as_bytes());
+            visible.and(volume.remove(probe.as_bytes())).map(|()| warnings)
         })
         .await
     }

@@ -8,8 +8,9 @@ use crate::config::Context;
 use crate::config::template::{Piece, Template};
 use crate::connector::sink::Owner;
 use crate::error::{Error, Result};
+use crate::state::Scope;
 use crate::state::codec::pack;
-use crate::volume::{Filter, OWN_PREFIX, path};
+use crate::volume::{OWN_PREFIX, StagingOwner, path};
 
 /// Leaves room in a name for what `file_name` adds.
 const STEM_BYTES: usize = 180;
@@ -92,45 +93,24 @@ fn plain(bytes: &[u8]) -> String {
     if safe.as_bytes() == bytes { safe } else { format!("{safe}-{:08x}", xxh3_64(bytes) as u32) }
 }
 
-/// Makes the names `.tidepoll-OWNER-EPOCH-RUN-N`, none of them twice. As a filter it picks the staged
-/// files that this owner may throw away: its own, of this epoch or an earlier one.
-#[derive(Default)]
+/// Makes the names `.tidepoll-OWNER-EPOCH-RUN-N`, none of them twice.
 pub struct StagedNames {
-    /// `.tidepoll-OWNER`, which is also the name of the folder's marker.
-    pub stem: String,
-    pub epoch: u64,
+    pub owner: StagingOwner,
     /// Keeps an upload that a dead process left running away from this one's files.
     run: u32,
     count: u64,
 }
 
 impl StagedNames {
-    pub fn new(owner: &Owner) -> Self {
+    pub fn new(owner: &Owner, state: &Scope) -> Self {
         let hash = xxh3_64(&pack(&(&owner.state, &owner.job, &owner.sink)));
-        Self { stem: format!("{OWN_PREFIX}{hash:016x}"), epoch: owner.epoch, run: fastrand::u32(..), count: 0 }
+        let owner =
+            StagingOwner { prefix: format!("{OWN_PREFIX}{hash:016x}"), epoch: owner.epoch, state: state.clone() };
+        Self { owner, run: fastrand::u32(..), count: 0 }
     }
 
     pub fn next(&mut self) -> String {
         self.count += 1;
-        format!("{}-{}-{:08x}-{}", self.stem, self.epoch, self.run, self.count)
-    }
-}
-
-impl Filter for StagedNames {
-    fn enters(&self, _folder: &[u8]) -> bool {
-        false
-    }
-
-    fn wants(&self, file: &[u8]) -> bool {
-        let Some(rest) = file.strip_prefix(self.stem.as_bytes()) else { return false };
-        path::text(rest)
-            .split('-')
-            .nth(1)
-            .and_then(|epoch| epoch.parse().ok())
-            .is_some_and(|epoch: u64| epoch <= self.epoch)
-    }
-
-    fn wants_hidden(&self) -> bool {
-        true
+        format!("{}-{}-{:08x}-{}", self.owner.prefix, self.owner.epoch, self.run, self.count)
     }
 }

@@ -1,11 +1,10 @@
 //! Writes a large file on a thread of its own, so that encoding and writing overlap in bounded memory.
 
-use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
 use std::thread::JoinHandle;
 
 use crate::error::{Error, Result};
-use crate::volume::Volume;
+use crate::volume::Upload;
 
 const BUFFERS_AHEAD: usize = 2;
 
@@ -18,8 +17,7 @@ pub struct Spool {
 }
 
 impl Spool {
-    pub fn start(volume: Arc<dyn Volume>, file: &str) -> Result<Self> {
-        let mut upload = volume.write(file.as_bytes(), 0)?;
+    pub fn start(mut upload: Box<dyn Upload>) -> Result<Self> {
         let ((full, to_write), (written, emptied)) = (sync_channel::<Option<Vec<u8>>>(BUFFERS_AHEAD), channel());
         let thread = std::thread::Builder::new().name("spool".into()).spawn(move || {
             for buffer in to_write {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::copy::{Copy, start_lost};
+use super::copy::{RawCopy, start_lost};
 use super::naming::{Namer, StagedNames, Subject};
-use super::publish::{Move, Receipt, expect_visible};
+use super::receipt::Receipt;
 use super::spool::Spool;
 use crate::connector::files::settings::IfExists;
 use crate::connector::sink::{Readiness, Written};
@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::format::{Encoder, Stop, WriteOptions};
 use crate::record::{Batch, FilePart};
 use crate::state::{Scope, Txn};
-use crate::volume::{Volume, path, side_by_side};
+use crate::volume::{StagedFile, Staging, Volume, path, side_by_side};
 
 /// In the sink's scope.
 const SEQ: &[u8] = b"seq";
@@ -28,7 +28,7 @@ const QUICK_BYTES: usize = 32 * 1024;
 const COMMIT_FILES: usize = 256;
 const COMMIT_HELD_BYTES: usize = 4 << 20;
 
-pub struct Settings {
+pub struct SinkOptions {
     pub volume: Arc<dyn Volume>,
     pub options: Arc<WriteOptions>,
     pub namer: Namer,
@@ -38,22 +38,29 @@ pub struct Settings {
     pub compressed: bool,
 }
 
+impl SinkOptions {
+    pub fn may_number(&self) -> bool {
+        self.if_exists != Some(IfExists::Error)
+    }
+}
+
 /// Lives from one `recover` until the next error.
-pub struct Stage {
-    settings: Arc<Settings>,
+pub struct CommitFiles {
+    settings: Arc<SinkOptions>,
     state: Scope,
-    pub names: StagedNames,
+    pub staging: Arc<dyn Staging>,
+    names: StagedNames,
     /// The last `{seq}` that was given out.
     seq: u64,
     /// Whether what comes until the next `cut` is only part of its source file, and so must replace nothing.
     pub fragment: bool,
-    open: Option<Open>,
-    pub copy: Option<Copy>,
-    ended: Vec<Ended>,
+    open: Option<OpenOutput>,
+    pub copy: Option<RawCopy>,
+    ended: Vec<EndedFile>,
     held_bytes: usize,
 }
 
-struct Open {
+struct OpenOutput {
     origin: String,
     staged: String,
     encoder: Encoder,
@@ -62,7 +69,7 @@ struct Open {
     spool: Option<Spool>,
 }
 
-struct Ended {
+struct EndedFile {
     subject: Subject,
     staged: String,
     /// `None` once it is written and durable.
@@ -71,15 +78,33 @@ struct Ended {
     continues: bool,
 }
 
-impl Stage {
+impl CommitFiles {
     /// Blocks. `landed` is the commit that has just been finished, whose changes `state` lacks so far.
-    pub fn new(settings: Arc<Settings>, state: Scope, names: StagedNames, landed: Option<&Receipt>) -> Result<Self> {
+    pub fn new(
+        settings: Arc<SinkOptions>,
+        staging: Arc<dyn Staging>,
+        names: StagedNames,
+        landed: Option<&Receipt>,
+    ) -> Result<Self> {
+        let state = names.owner.state.clone();
         let seq = match landed {
             Some(receipt) => receipt.seq,
             None => tokio::runtime::Handle::current().block_on(state.load(SEQ))?.unwrap_or(0),
         };
-        let copy = Copy::recover(&*settings.volume, &state, names.epoch)?;
-        Ok(Self { settings, state, names, seq, fragment: false, open: None, copy, ended: Vec::new(), held_bytes: 0 })
+        let copy =
+            if staging.needs_names() { None } else { RawCopy::recover(&*settings.volume, &state, names.owner.epoch)? };
+        Ok(Self {
+            settings,
+            state,
+            staging,
+            names,
+            seq,
+            fragment: false,
+            open: None,
+            copy,
+            ended: Vec::new(),
+            held_bytes: 0,
+        })
     }
 
     /// Whether `write` would neither block nor take long.
@@ -93,7 +118,7 @@ impl Stage {
     /// Whether `cut` would neither block nor take long.
     pub fn cuts_quickly(&self) -> bool {
         self.open.as_ref().is_none_or(|open| open.spool.is_none() && !self.settings.compressed)
-            && !self.copy.as_ref().is_some_and(Copy::is_open)
+            && !self.copy.as_ref().is_some_and(RawCopy::is_open)
     }
 
     fn open_bytes(&self) -> usize {
@@ -108,12 +133,12 @@ impl Stage {
         if self.open.as_ref().is_some_and(|open| open.origin != origin) && self.settings.namer.uses("stem") {
             self.end_file(true)?;
         }
-        let Settings { volume, options, max_records, max_bytes, .. } = &*self.settings;
+        let SinkOptions { options, max_records, max_bytes, .. } = &*self.settings;
         let open = match &mut self.open {
             Some(open) => open,
             none => {
                 let (origin, staged, encoder) = (origin.to_owned(), self.names.next(), Encoder::new(options)?);
-                none.insert(Open { origin, staged, encoder, records: 0, buffer: Vec::new(), spool: None })
+                none.insert(OpenOutput { origin, staged, encoder, records: 0, buffer: Vec::new(), spool: None })
             }
         };
         let room = max_records.map_or(usize::MAX, |most| usize::try_from(most - open.records).unwrap_or(usize::MAX));
@@ -123,10 +148,7 @@ impl Stage {
         if may_block && open.buffer.len() >= HELD_BYTES {
             let spool = match &mut open.spool {
                 Some(spool) => spool,
-                none => {
-                    volume.make_folder(b"")?;
-                    none.insert(Spool::start(Arc::clone(volume), &open.staged)?)
-                }
+                none => none.insert(Spool::start(self.staging.stage(&open.staged, b"")?)?),
             };
             spool.write(&mut open.buffer)?;
         }
@@ -155,13 +177,13 @@ impl Stage {
         self.end_file(true)?;
         // A small file that overtakes an unfinished copy leaves it alone, unless it takes its place.
         let outdated =
-            |copy: &mut Copy| if is_small(part) { copy.file == part.path } else { !copy.is_continued_by(part) };
+            |copy: &mut RawCopy| if is_small(part) { copy.file == part.path } else { !copy.is_continued_by(part) };
         if let Some(staged) = self.copy.take_if(outdated).map(|copy| copy.staged) {
             volume.remove(staged.as_bytes())?;
         }
         if is_small(part) {
             let staged = self.names.next();
-            self.push(Ended { subject, staged, content: Some(part.data.clone()), continues: false });
+            self.push(EndedFile { subject, staged, content: Some(part.data.clone()), continues: false });
             return Ok(Written { taken: records, rejected: None });
         }
         let copy = match &mut self.copy {
@@ -169,12 +191,12 @@ impl Stage {
             None if part.offset > 0 => return Err(start_lost()),
             none => {
                 volume.make_folder(b"")?;
-                none.insert(Copy::new(part, &mut self.names))
+                none.insert(RawCopy::new(part, &mut self.names))
             }
         };
         copy.write(part, &*volume, &self.state)?;
         if let Some(copy) = self.copy.take_if(|_| part.last) {
-            self.push(Ended { subject, staged: copy.staged, content: None, continues: false });
+            self.push(EndedFile { subject, staged: copy.staged, content: None, continues: false });
         }
         Ok(Written { taken: records, rejected: None })
     }
@@ -182,12 +204,12 @@ impl Stage {
     pub fn cut(&mut self) -> Result<()> {
         self.end_file(true)?;
         self.fragment = false;
-        self.copy.as_mut().map_or(Ok(()), |copy| copy.suspend(&self.state))
+        self.copy.as_mut().map_or(Ok(()), |copy| copy.suspend(&*self.settings.volume, &self.state))
     }
 
     /// `whole` says that the file's origin has ended too.
     fn end_file(&mut self, whole: bool) -> Result<()> {
-        let Some(Open { origin, staged, encoder, mut buffer, spool, .. }) =
+        let Some(OpenOutput { origin, staged, encoder, mut buffer, spool, .. }) =
             self.open.take().filter(|it| it.records > 0)
         else {
             return Ok(());
@@ -200,11 +222,11 @@ impl Stage {
         // An origin that is not UTF-8 may stand for several files.
         let continues = self.fragment || origin.contains(char::REPLACEMENT_CHARACTER);
         self.fragment |= !whole;
-        self.push(Ended { subject: Subject::Records(origin), staged, content, continues });
+        self.push(EndedFile { subject: Subject::Records(origin), staged, content, continues });
         Ok(())
     }
 
-    fn push(&mut self, file: Ended) {
+    fn push(&mut self, file: EndedFile) {
         self.held_bytes += file.content.as_ref().map_or(0, Bytes::len);
         self.ended.push(file);
     }
@@ -222,41 +244,29 @@ impl Stage {
     /// Makes every ended file and its staged name durable, and gives it the name that it will have.
     pub fn prepare(&mut self, txn: &mut Txn) -> Result<Option<Receipt>> {
         self.end_file(false)?;
-        self.copy.as_mut().map_or(Ok(()), |copy| copy.checkpoint(&self.state))?;
+        self.copy.as_mut().map_or(Ok(()), |copy| copy.checkpoint(&*self.settings.volume, &self.state))?;
         if self.ended.is_empty() {
             return Ok(None);
         }
-        let Settings { volume, namer, if_exists, .. } = &*self.settings;
-        let held = self.ended.iter().filter_map(|file| Some((file.staged.as_bytes(), file.content.as_ref()?)));
-        let held: Vec<(&[u8], &Bytes)> = held.collect();
-        let store = |(staged, content): &(&[u8], &Bytes)| {
-            let mut upload = volume.write(staged, 0)?;
+        let SinkOptions { volume, namer, if_exists, .. } = &*self.settings;
+        let held = self.ended.iter().filter_map(|file| Some((&*file.staged, file.content.as_ref()?)));
+        let held: Vec<(&str, &Bytes)> = held.collect();
+        let store = |(staged, content): &(&str, &Bytes)| {
+            let mut upload = self.staging.stage(staged, b"")?;
             upload.write_all(content)?;
             upload.finish()
         };
-        volume.make_folder(b"")?;
-        let stored = side_by_side(volume.lanes(), &held, store);
+        let stored = side_by_side(volume.concurrency(), &held, store);
         held.iter().zip(stored).filter(|(_, stored)| stored.is_none()).try_for_each(|(file, _)| store(file))?;
-        // Once there is an intent, a staged file that cannot be seen would pass for published. The small
-        // ones were written just now, so one of them stands for all.
-        let streamed = self.ended.iter().filter(|file| file.content.is_none()).map(|file| file.staged.as_bytes());
-        for staged in streamed.chain(held.first().map(|(staged, _)| *staged)) {
-            if let Err(error) = expect_visible(&**volume, staged) {
-                let _ = self.ended.iter().try_for_each(|file| volume.remove(file.staged.as_bytes()));
-                return Err(error);
-            }
-        }
-        volume.sync_folder(b"")?;
-        let folder = volume.identity()?;
-        folder.ok_or_else(|| Error::outage(format!("the folder {} has gone", volume.location())))?;
 
         let mut files = Vec::new();
-        for Ended { subject, staged, continues, .. } in std::mem::take(&mut self.ended) {
+        for EndedFile { subject, staged, continues, .. } in std::mem::take(&mut self.ended) {
             self.seq += 1;
             let replace = if_exists.map_or(matches!(subject, Subject::Raw(_)), |choice| choice == IfExists::Replace);
             let own_name = !continues || namer.uses("seq");
-            files.push(Move { staged, name: namer.name(&subject, self.seq), replace: replace && own_name });
+            files.push(StagedFile { staged, name: namer.name(&subject, self.seq), replace: replace && own_name });
         }
+        let folder = self.staging.seal(&mut files)?;
         self.held_bytes = 0;
         txn.save(SEQ, &self.seq);
         Ok(Some(Receipt { folder, files, seq: self.seq }))

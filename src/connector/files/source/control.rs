@@ -2,16 +2,20 @@
 
 use std::sync::Arc;
 
-use super::cleanup::{self, OWED, Outcome};
+use super::cleanup::{self, FileOutcome, PENDING};
 use super::folder::Folder;
-use super::ledger::{BEGUN, FLOOR, Known, Ledger, Stage};
-use super::position::{Floor, Position, is_above, now_ns, time_text};
+use super::ledger::{BEGUN, FLOOR, FileStatus, Ledger, LedgerDigests};
+use super::mailbox::{FETCHED, KEPT, Mailbox};
+use super::position::{FilePosition, Floor, is_above, now_ns, time_text};
 use super::reading::passed_over;
 use crate::connector::files::settings::Watermark;
 use crate::connector::source::{Explanation, ResetTo, Verdict};
 use crate::error::Result;
 use crate::state::{KeyRange, Txn};
 use crate::volume::{Meta, path};
+
+const FATES: &str = "a record may have been dropped by a filter, or become a dead letter";
+const BEFORE_RESET: &str = "what was delivered before a reset is not remembered";
 
 /// The whole content of the source's scope after the reset.
 pub fn reset(folder: &Arc<Folder>, ledger: &Ledger, to: &ResetTo) -> Result<Txn> {
@@ -22,7 +26,7 @@ pub fn reset(folder: &Arc<Folder>, ledger: &Ledger, to: &ResetTo) -> Result<Txn>
     }
     let shown = match (to, &folder.start_after) {
         (ResetTo::Value(value), _) => {
-            let floor = Position::parse(value, folder.mode, folder.zone)?;
+            let floor = FilePosition::parse(value, folder.mode, folder.zone)?;
             txn.save(FLOOR, &floor);
             Some(floor)
         }
@@ -30,7 +34,7 @@ pub fn reset(folder: &Arc<Folder>, ledger: &Ledger, to: &ResetTo) -> Result<Txn>
         (ResetTo::Start, Some(Floor::After(floor))) => Some(floor.clone()),
         (ResetTo::Start, Some(Floor::Existing)) => {
             ledger.for_each(|file, entry| {
-                if entry.stage == Stage::Preceded {
+                if entry.stage == FileStatus::Preceded {
                     entry.save(file, &mut txn);
                 }
                 Ok(())
@@ -40,19 +44,26 @@ pub fn reset(folder: &Arc<Folder>, ledger: &Ledger, to: &ResetTo) -> Result<Txn>
         // Entries rather than a floor, so that a file that is moved in later with an old date arrives.
         (ResetTo::Now, _) => {
             let mut last_name = None;
-            folder.list(|file, meta| {
+            folder.list_first(|file, meta| {
                 if folder.mode == Watermark::Name {
-                    last_name = last_name.take().max(Position::of(file, &meta, folder.mode));
+                    last_name = last_name.take().max(FilePosition::of(file, &meta, folder.mode));
                 }
-                passed_over(folder, file, &meta, Stage::Skipped).map(|entry| entry.save(file, &mut txn))
+                passed_over(folder, file, &meta, FileStatus::Skipped).map(|entry| entry.save(file, &mut txn))
             })?;
             ledger
-                .wait(ledger.scope.all(KeyRange::prefix(OWED)))?
+                .wait(ledger.scope.all(KeyRange::prefix(PENDING)))?
                 .into_iter()
-                .for_each(|(key, owed)| txn.put(key, owed));
-            if folder.mode == Watermark::Name { last_name } else { Some(Position::Time(now_ns())) }
+                .for_each(|(key, pending)| txn.put(key, pending));
+            if folder.mode == Watermark::Name { last_name } else { Some(FilePosition::Time(now_ns())) }
         }
     };
+    // The server no longer has these files.
+    for prefix in [FETCHED, KEPT].into_iter().filter(|_| *to != ResetTo::Now) {
+        ledger
+            .wait(ledger.scope.all(KeyRange::prefix(prefix)))?
+            .into_iter()
+            .for_each(|(key, value)| txn.put(key, value));
+    }
     if let Some(shown) = shown {
         txn.set_watermark(&shown.to_string());
     }
@@ -64,11 +75,13 @@ pub fn count_after(folder: &Folder, ledger: &Ledger, to: &ResetTo) -> Result<u64
     let floor = match to {
         ResetTo::Now => return Ok(0),
         ResetTo::Start => folder.start_after.clone(),
-        ResetTo::Value(value) => Some(Floor::After(Position::parse(value, folder.mode, folder.zone)?)),
+        ResetTo::Value(value) => Some(Floor::After(FilePosition::parse(value, folder.mode, folder.zone)?)),
     };
     let mut preceded = match floor {
         Some(Floor::Existing) if ledger.wait(ledger.scope.get(BEGUN))?.is_none() => return Ok(0),
-        Some(Floor::Existing) => Some(Known::load(ledger, folder.mode, 0, |entry| entry.stage == Stage::Preceded)?),
+        Some(Floor::Existing) => {
+            Some(LedgerDigests::load(ledger, folder.mode, 0, |entry| entry.stage == FileStatus::Preceded)?)
+        }
         _ => None,
     };
     let mut count = 0;
@@ -95,36 +108,63 @@ pub fn explain(folder: &Folder, ledger: &Ledger, item: &str) -> Result<Explanati
 
 fn explain_present(folder: &Folder, ledger: &Ledger, file: &[u8], meta: &Meta) -> Result<(Verdict, String)> {
     let entry = ledger.entries([file].into_iter())?.pop().flatten();
-    let (floor, round) = ledger.footing(folder)?;
+    let (floor, round) = ledger.floor_and_round(folder)?;
     let stage = entry.as_ref().map(|entry| (&entry.stage, entry.covers(file, meta, folder.mode, round)));
     let unchanged = entry.as_ref().is_some_and(|entry| entry.stamp == meta.stamp);
-    let refusal = folder.rules.refuse_path(file).or_else(|| folder.rules.refuse_size(meta.stamp.size));
+    let is_followed = entry.is_some() && folder.rules.is_rotated_log(file);
+    let refusal =
+        folder.rules.refuse_path(file).filter(|_| !is_followed).or_else(|| folder.rules.refuse_size(meta.stamp.size));
     let marker = folder.rules.marker.as_ref().map(|marker| marker.of(file));
     let unsettled = folder.time_to_settle(meta, now_ns());
     Ok(match (stage, refusal, floor, marker) {
-        (Some((Stage::Delivered, _)), ..) if unchanged => {
+        (Some((FileStatus::Delivered, _)), ..) if unchanged => {
             let again = if folder.has_rounds() { ", and watermark = \"none\" reads it on every poll" } else { "" };
-            (Verdict::Delivered, format!("all its {} bytes were read{again}", meta.stamp.size))
+            let read = match entry.as_ref().is_some_and(|entry| entry.skipped_start) {
+                true => {
+                    "the whole records that were added since a reset or `start_after` passed over it were read".into()
+                }
+                false if folder.append => format!("the whole records in its {} bytes were read", meta.stamp.size),
+                false => format!("all its {} bytes were read", meta.stamp.size),
+            };
+            (Verdict::Delivered, format!("{read}{again}; {FATES}"))
         }
-        (Some((Stage::Delivered, true)), ..) => {
-            (Verdict::Delivered, "it has changed since, but this `watermark` takes each file once".into())
+        (Some((FileStatus::Delivered, true)), ..) => (
+            Verdict::Delivered,
+            "only as it was earlier: it has changed since, but this `watermark` takes each file once".into(),
+        ),
+        (Some((FileStatus::Failed(why), true)), ..) => {
+            (Verdict::Failed, format!("{why}; it is read again once it changes"))
         }
-        (Some((Stage::Failed(why), true)), ..) => (Verdict::Failed, format!("{why}; it is read again once it changes")),
-        (Some((Stage::DeliveredWithExcerpt, true)), ..) => {
+        (Some((FileStatus::DeliveredWithExcerpt, true)), ..) => {
             (Verdict::Failed, "one of its records is too large for its dead letter, so the file is not deleted".into())
         }
-        (Some((Stage::Skipped, true)), ..) => (Verdict::Skipped, "it was there at a reset to \"now\"".into()),
+        (Some((FileStatus::Skipped, true)), ..) => {
+            (Verdict::Skipped, format!("it was there at a reset to \"now\"; {BEFORE_RESET}"))
+        }
+        (Some((FileStatus::Delivered | FileStatus::DeliveredWithExcerpt, _)), Some(refusal), ..) => {
+            (Verdict::Skipped, format!("it was delivered as it was earlier, but has changed, and now {refusal}"))
+        }
+        (Some((FileStatus::Started | FileStatus::StartedWithExcerpt, _)), Some(refusal), ..) => {
+            (Verdict::Skipped, format!("some of its records may have been delivered, but now {refusal}"))
+        }
         (_, Some(refusal), ..) => (Verdict::Skipped, refusal.to_string()),
-        (Some((Stage::Preceded, true)), ..) | (_, _, Some(Floor::Existing), _) => {
+        (Some((FileStatus::Preceded, true)), ..) | (_, _, Some(Floor::Existing), _) => {
             (Verdict::Skipped, "start_after = \"now\" leaves out what is there at the first poll".into())
         }
         (_, _, Some(ref floor @ Floor::After(ref position)), _) if !is_above(Some(floor), file, meta, folder.mode)? => {
-            (Verdict::Skipped, format!("it does not come after {position}, which `start_after` or a reset set"))
+            let earlier = match stage {
+                Some((FileStatus::Delivered, _)) => "it was delivered as it was earlier",
+                _ => BEFORE_RESET,
+            };
+            (
+                Verdict::Skipped,
+                format!("it does not come after {position}, which `start_after` or a reset set; {earlier}"),
+            )
         }
         (.., Some(marker)) if folder.volume.stat(&marker)?.is_none() => {
             (Verdict::Pending, format!("its `done_file` marker, {}, is not there yet", path::text(&marker)))
         }
-        (Some((Stage::Started | Stage::StartedWithExcerpt, _)), ..) => {
+        (Some((FileStatus::Started | FileStatus::StartedWithExcerpt, _)), ..) => {
             (Verdict::Pending, "it has been begun, and goes on from where it stopped".into())
         }
         (.., None) if !unsettled.is_zero() => {
@@ -139,19 +179,33 @@ fn explain_present(folder: &Folder, ledger: &Ledger, file: &[u8], meta: &Meta) -
 fn explain_missing(folder: &Folder, ledger: &Ledger, file: &[u8]) -> Result<(Verdict, String)> {
     let missing = format!("there is no such file in {}", folder.volume.location());
     let stage = ledger.entries([file].into_iter())?.pop().flatten().map(|entry| entry.stage);
+    let kept = Mailbox::of(folder, ledger).map(|mailbox| mailbox.kept_stamp(file)).transpose()?.flatten();
+    if kept.is_some() && !matches!(stage, Some(FileStatus::Failed(_) | FileStatus::DeliveredWithExcerpt)) {
+        return Ok((
+            Verdict::Pending,
+            "the server removed it once it was fetched, and the next poll reads the state's copy".into(),
+        ));
+    }
     Ok(match (stage, cleanup::gone(ledger, file)?) {
-        (Some(Stage::Delivered), _) => (Verdict::Delivered, "it has since left the folder".into()),
-        (Some(Stage::Failed(why)), _) => (Verdict::Failed, format!("{why}; it has since left the folder")),
-        (Some(Stage::Started), _) => (Verdict::Absent, format!("{missing}; it left before all of it was delivered")),
+        (Some(FileStatus::Delivered), _) => (Verdict::Delivered, format!("it has since left the folder; {FATES}")),
+        (Some(FileStatus::DeliveredWithExcerpt), _) => (
+            Verdict::Failed,
+            "one of its records was too large for its dead letter; it has since left the folder".into(),
+        ),
+        (Some(FileStatus::Failed(why)), _) => (Verdict::Failed, format!("{why}; it has since left the folder")),
+        (Some(FileStatus::Started | FileStatus::StartedWithExcerpt), _) => {
+            (Verdict::Absent, format!("{missing}; it left before all of it was delivered"))
+        }
         (_, Some(gone)) => {
             let fate = gone.moved_to.map_or("deleted".into(), |target| format!("moved to {}", path::text(&target)));
             match (gone.outcome, time_text(gone.at_ns)) {
-                (Outcome::Delivered, at) => (Verdict::Delivered, format!("it was then {fate}, at {at} (`after`)")),
-                (Outcome::Failed, at) => {
+                (FileOutcome::Delivered, at) => (Verdict::Delivered, format!("it was then {fate}, at {at} (`after`)")),
+                (FileOutcome::Failed, at) => {
                     (Verdict::Failed, format!("it was unreadable, and {fate} at {at} (`failed_to`)"))
                 }
             }
         }
-        _ => (Verdict::Absent, missing),
+        (Some(_), _) => (Verdict::Absent, format!("{missing}; it was passed over by a reset or `start_after`")),
+        _ => (Verdict::Absent, format!("{missing}, and the state no longer knows of one, if it ever did")),
     })
 }

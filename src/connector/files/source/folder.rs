@@ -6,7 +6,8 @@ use std::time::Duration;
 use chrono::Utc;
 use chrono_tz::Tz;
 
-use super::position::{Floor, Position};
+use super::backlog::{Backlog, Candidate};
+use super::position::{FilePosition, Floor};
 use super::rules::Rules;
 use crate::config::template::{Piece, Template};
 use crate::config::{Context, OnError, Raw};
@@ -19,22 +20,24 @@ use crate::volume::{self, Found, Meta, SECOND_NS, Volume, path};
 pub struct Folder {
     pub volume: Arc<dyn Volume>,
     pub local: bool,
+    /// Whether a file may go by being fetched.
+    pub may_be_mailbox: bool,
     pub rules: Rules,
     pub mode: Watermark,
     pub start_after: Option<Floor>,
     pub settle: Duration,
     pub append: bool,
     pub atomic: bool,
-    pub content: Content,
+    pub content: FileContent,
     pub after: After,
-    pub move_to: Option<Shelf>,
-    pub failed_to: Option<Shelf>,
+    pub move_to: Option<MoveTarget>,
+    pub failed_to: Option<MoveTarget>,
     /// How many files are deleted or moved side by side.
-    pub cleanup_lanes: usize,
+    pub cleanup_concurrency: usize,
     pub zone: Tz,
 }
 
-pub enum Content {
+pub enum FileContent {
     Records(Arc<ReadOptions>),
     /// Bytes, in parts.
     Raw,
@@ -48,12 +51,15 @@ impl Folder {
         let (local, append) = (protocol == Protocol::Local, config.on_change == OnChange::Append);
         refuse_senseless(config, context, local)?;
 
-        let shelf = |key, text: &Option<String>| text.as_ref().map(|text| Shelf::new(key, text, &*volume)).transpose();
-        let (move_to, failed_to) = (shelf("move_to", &config.move_to)?, shelf("failed_to", &config.failed_to)?);
-        let shelves: Vec<String> = move_to.iter().chain(&failed_to).filter_map(|shelf| shelf.glob.clone()).collect();
+        let move_target =
+            |key, text: &Option<String>| text.as_ref().map(|text| MoveTarget::new(key, text, &*volume)).transpose();
+        let (move_to, failed_to) =
+            (move_target("move_to", &config.move_to)?, move_target("failed_to", &config.failed_to)?);
+        let move_targets: Vec<String> =
+            move_to.iter().chain(&failed_to).filter_map(|move_target| move_target.glob.clone()).collect();
         let start_after = config.start_after.as_ref().map(|value| match value.0.as_str() {
             "now" => Ok(Floor::Existing),
-            value => Position::parse(value, config.watermark, context.time_zone).map(Floor::After),
+            value => FilePosition::parse(value, config.watermark, context.time_zone).map(Floor::After),
         });
         let settle = match config.settle {
             Some(period) => period.0,
@@ -62,21 +68,22 @@ impl Folder {
             None => Duration::from_secs(if local { 5 } else { 30 }),
         };
         let content = match (config.is_raw(), context.raw) {
-            (false, _) => Content::Records(ReadOptions::new(&config.read_format(), context)?),
-            (true, Raw::Whole) => Content::RawWhole(context.max_record_bytes as u64),
-            (true, _) => Content::Raw,
+            (false, _) => FileContent::Records(ReadOptions::new(&config.read_format(), context)?),
+            (true, Raw::Whole) => FileContent::RawWhole(context.max_record_bytes as u64),
+            (true, _) => FileContent::Raw,
         };
-        // Two lanes would both move a shared marker, and on FTP they could both take one free name.
+        // Two threads would both move a shared marker, and on FTP they could both take one free name.
         let deletes_only = move_to.is_none() && failed_to.is_none();
         let may_overlap = !local && (deletes_only || (protocol == Protocol::Sftp && config.done_file.is_none()));
         Ok(Self {
-            cleanup_lanes: if may_overlap { volume.lanes() } else { 1 },
-            rules: Rules::new(config, &shelves)?,
+            cleanup_concurrency: if may_overlap { volume.concurrency() } else { 1 },
+            rules: Rules::new(config, &move_targets)?,
             start_after: start_after.transpose().map_err(|error| error.under("start_after"))?,
             mode: config.watermark,
             atomic: config.atomic,
             after: config.after,
             zone: context.time_zone,
+            may_be_mailbox: !local && !append,
             volume,
             local,
             settle,
@@ -89,6 +96,20 @@ impl Folder {
 
     /// Gives each file that the rules admit. Returns a line on what the listing may lack, if anything.
     pub fn list(&self, mut each: impl FnMut(&[u8], Meta) -> Result<()>) -> Result<Option<String>> {
+        self.list_with_rotated(|file, meta| if self.rules.is_rotated_log(file) { Ok(()) } else { each(file, meta) })
+    }
+
+    /// As `list`, for an `each` that uses the volume.
+    pub fn list_first(&self, mut each: impl FnMut(&[u8], Meta) -> Result<()>) -> Result<Option<String>> {
+        let mut files = Backlog::default();
+        let gap = self.list(|file, meta| files.push(Candidate { order_ns: 0, path: file.to_vec(), meta }))?;
+        while let Some(file) = files.pop()? {
+            each(&file.path, file.meta)?;
+        }
+        Ok(gap)
+    }
+
+    pub fn list_with_rotated(&self, mut each: impl FnMut(&[u8], Meta) -> Result<()>) -> Result<Option<String>> {
         let (mut first_gap, mut more_gaps) = (None, 0_u64);
         self.volume.list(&self.rules, &mut |found| {
             match found {
@@ -148,13 +169,13 @@ fn refuse_senseless(config: &FileSource, context: &Context, local: bool) -> Resu
 }
 
 /// The folder of `move_to` or `failed_to`.
-pub struct Shelf {
+pub struct MoveTarget {
     template: Template,
     /// Matches it on any day, if it lies inside the source's folder.
     glob: Option<String>,
 }
 
-impl Shelf {
+impl MoveTarget {
     fn new(key: &str, text: &str, volume: &dyn Volume) -> Result<Self> {
         let template = Template::parse_with(key, text, &["date"])?;
         if text.starts_with("~/") {

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bytes::Bytes;
 
 use super::folder::Folder;
+use super::mailbox::{MAX_KEPT_BYTES, Mailbox};
 use crate::error::{Error, Result};
 use crate::format::Input;
 use crate::volume::{Download, Meta, Stamp, path};
@@ -24,9 +25,9 @@ pub enum Fetched {
 }
 
 /// Looks at a listed file again, just before it is read. `settled` says that its wait is over.
-pub fn fetch(folder: &Folder, file: &[u8], listed: &Meta, settled: bool) -> Result<Fetched> {
+pub fn fetch(folder: &Folder, mailbox: Option<&Mailbox>, file: &[u8], listed: &Meta, settled: bool) -> Result<Fetched> {
     if let Some(marker) = &folder.rules.marker {
-        let Some(marker) = folder.volume.stat(&marker.of(file))? else { return Ok(Fetched::NotReady) };
+        let Some(marker) = folder.volume.stat_quickly(&marker.of(file))? else { return Ok(Fetched::NotReady) };
         // A marker that is older than its file may be left from an earlier upload, so the file must settle too.
         let time = |meta: &Meta| meta.touched_ns.or(meta.stamp.modified_ns);
         if !settled && !folder.settle.is_zero() && time(&marker) < time(listed) {
@@ -36,10 +37,14 @@ pub fn fetch(folder: &Folder, file: &[u8], listed: &Meta, settled: bool) -> Resu
     let size = listed.stamp.size;
     let (now, content) = if size <= SMALL_BYTES {
         let Some(mut download) = folder.volume.read(file, 0..size)? else { return Ok(Fetched::NotReady) };
+        mailbox.map_or(Ok(()), |mailbox| mailbox.note(file, listed.stamp))?;
         let mut content = Vec::with_capacity(size as usize);
         download.by_ref().take(size).read_to_end(&mut content)?;
-        // Some servers delete a file once it has been downloaded.
-        (download.finish()?.or(Some(*listed)), Some(Bytes::from(content)))
+        let now = download.finish()?;
+        if let Some(mailbox) = mailbox.filter(|_| now.is_none() && content.len() as u64 == size) {
+            mailbox.keep(file, listed.stamp, &content)?;
+        }
+        (now.or(Some(*listed)), Some(Bytes::from(content)))
     } else {
         (folder.volume.stat(file)?, None)
     };
@@ -66,8 +71,17 @@ pub struct FileInput {
     pub file: Arc<[u8]>,
     pub stamp: Stamp,
     pub content: Option<Bytes>,
+    pub mailbox: Option<Mailbox>,
     /// How far the latest stream has come.
     pub position: Arc<AtomicU64>,
+}
+
+impl FileInput {
+    /// For a reading that delivers nothing.
+    pub fn of(folder: &Arc<Folder>, file: &[u8], stamp: Stamp) -> Self {
+        let folder = Arc::clone(folder);
+        Self { folder, file: file.into(), stamp, content: None, mailbox: None, position: Arc::default() }
+    }
 }
 
 impl Input for FileInput {
@@ -76,40 +90,56 @@ impl Input for FileInput {
         if let Some(content) = &self.content {
             return Ok(Box::new(Cursor::new(content.slice(offset as usize..))));
         }
-        let download = self.folder.volume.read(&self.file, offset..self.stamp.size)?.ok_or_else(changed)?;
-        Ok(Box::new(Checked { input: self.clone(), download: Some(download), offset, failure: None }))
+        let Some(download) = self.folder.volume.read(&self.file, offset..self.stamp.size)? else {
+            let kept = self.mailbox.as_ref().map(|mailbox| mailbox.kept(&self.file, self.stamp)).transpose()?;
+            self.content = Some(kept.flatten().ok_or_else(changed)?);
+            return self.open_at(offset);
+        };
+        if download.opened().is_some_and(|now| !still_holds(&self.folder, self.stamp, now.stamp)) {
+            return Err(changed());
+        }
+        self.mailbox.as_ref().map_or(Ok(()), |mailbox| mailbox.note(&self.file, self.stamp))?;
+        let copy = (self.mailbox.is_some() && offset == 0 && self.stamp.size <= MAX_KEPT_BYTES).then(Vec::new);
+        Ok(Box::new(CheckedDownload { input: self.clone(), download: Some(download), offset, copy, failure: None }))
     }
 }
 
-struct Checked {
+struct CheckedDownload {
     input: FileInput,
     download: Option<Box<dyn Download>>,
     offset: u64,
+    /// All that has been read, in case the server removes the file.
+    copy: Option<Vec<u8>>,
     /// Given again on every later read, so that no parser takes a failure for the end.
     failure: Option<Error>,
 }
 
-impl Checked {
+impl CheckedDownload {
     fn advance(&mut self, buffer: &mut [u8]) -> Result<usize> {
-        let FileInput { folder, stamp, position, .. } = &self.input;
+        let FileInput { folder, file, stamp, mailbox, position, .. } = &self.input;
         let Some(download) = self.download.as_mut().filter(|_| !buffer.is_empty()) else { return Ok(0) };
         let room = usize::try_from(stamp.size - self.offset).unwrap_or(usize::MAX).min(buffer.len());
         let count = if room == 0 { 0 } else { download.read(&mut buffer[..room])? };
         self.offset += count as u64;
+        self.copy.iter_mut().for_each(|copy| copy.extend(&buffer[..count]));
         position.store(self.offset, Ordering::Relaxed);
         if let Some(download) = self.download.take_if(|_| count == 0 || self.offset == stamp.size) {
-            if download.finish()?.is_some_and(|now| !still_holds(folder, *stamp, now.stamp)) {
+            let now = download.finish()?;
+            if now.is_some_and(|now| !still_holds(folder, *stamp, now.stamp)) {
                 return Err(changed());
             }
             if self.offset < stamp.size {
                 return Err(cut_short(self.offset, stamp.size));
+            }
+            if let (None, Some(mailbox), Some(copy)) = (now, mailbox, self.copy.take()) {
+                mailbox.keep(file, *stamp, &copy)?;
             }
         }
         Ok(count)
     }
 }
 
-impl Read for Checked {
+impl Read for CheckedDownload {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let outcome = self.failure.clone().map_or_else(|| self.advance(buffer), Err);
         Ok(outcome.inspect_err(|error| self.failure = Some(error.clone()))?)

@@ -2,20 +2,22 @@
 //!
 //! | Key | Value |
 //! |---|---|
-//! | `file/PATH` | Its `Entry` |
-//! | `floor` | The `Position` that a reset set |
+//! | `file/PATH` | Its `LedgerEntry` |
+//! | `floor` | The `FilePosition` that a reset set |
 //! | `begun` | Present once `start_after = "now"` has taken effect |
 //! | `round` | Under `watermark = "none"`, how many polls have been completed |
 //! | `swept` | When entries were last checked for files that have gone |
 //! | `proven` | See `proof` |
+//! | `fetched/…`, `kept/…` | See `mailbox` |
 //! | `owed/…`, `gone/…` | See `cleanup` |
 
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
-use xxhash_rust::xxh3::xxh3_128_with_seed;
+use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
 use super::folder::Folder;
 use super::position::{Floor, now_ns};
+use super::sample::Sample;
 use crate::connector::files::settings::Watermark;
 use crate::error::Result;
 use crate::format::Bookmark;
@@ -34,20 +36,29 @@ pub const DAY_NS: i64 = 86_400 * SECOND_NS;
 pub const KEPT_NS: i64 = 90 * DAY_NS;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Entry {
+pub struct LedgerEntry {
     pub stamp: Stamp,
     pub created_ns: Option<i64>,
-    pub stage: Stage,
+    pub stage: FileStatus,
     /// `Naming::Stream::version`.
     pub version: u64,
     pub round: u64,
     /// How far the file has succeeded, if it is unfinished or may grow.
     pub bookmark: Option<Bookmark>,
     pub absent_since_ns: Option<i64>,
+    /// Under `append`: the file as it was last seen.
+    #[serde(default)]
+    pub sample: Option<Sample>,
+    /// `Naming::Stream::stream`, which stays when a log is rotated. Default: a hash of the path.
+    #[serde(default)]
+    pub stream: Option<u128>,
+    /// Under `append`: whether a reset or `start_after` passed over the records that it had then.
+    #[serde(default)]
+    pub skipped_start: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Stage {
+pub enum FileStatus {
     Started,
     Delivered,
     /// Unreadable for this reason, and kept as a dead letter.
@@ -62,10 +73,25 @@ pub enum Stage {
     DeliveredWithExcerpt,
 }
 
-impl Entry {
-    pub fn new(meta: &Meta, stage: Stage) -> Self {
+impl LedgerEntry {
+    pub fn new(meta: &Meta, stage: FileStatus) -> Self {
         let Meta { stamp, created_ns, .. } = *meta;
-        Self { stamp, created_ns, stage, version: 0, round: 0, bookmark: None, absent_since_ns: None }
+        Self {
+            stamp,
+            created_ns,
+            stage,
+            version: 0,
+            round: 0,
+            bookmark: None,
+            absent_since_ns: None,
+            sample: None,
+            stream: None,
+            skipped_start: false,
+        }
+    }
+
+    pub fn stream(&self, file: &[u8]) -> u128 {
+        self.stream.unwrap_or_else(|| xxh3_128(file))
     }
 
     pub fn save(&self, file: &[u8], txn: &mut Txn) {
@@ -80,10 +106,12 @@ impl Entry {
     /// Stands for the files that this entry covers, if it covers any.
     fn digest(&self, file: &[u8], mode: Watermark, round: u64) -> Option<u128> {
         match self.stage {
-            Stage::Started | Stage::StartedWithExcerpt => None,
-            Stage::Delivered if self.round != round => None,
+            FileStatus::Started | FileStatus::StartedWithExcerpt => None,
+            FileStatus::Delivered if self.round != round => None,
             // A mended file is read again in every mode.
-            Stage::Failed(_) | Stage::DeliveredWithExcerpt => Some(digest(file, self.stamp, None, Watermark::Modified)),
+            FileStatus::Failed(_) | FileStatus::DeliveredWithExcerpt => {
+                Some(digest(file, self.stamp, None, Watermark::Modified))
+            }
             _ => Some(digest(file, self.stamp, self.created_ns, mode)),
         }
     }
@@ -93,10 +121,10 @@ pub fn key(file: &[u8]) -> Vec<u8> {
     [FILES, file].concat()
 }
 
-/// A digest's two lowest bits are free for these marks.
+/// A digest's two lowest bits are free for these flags.
 const SEEN: u128 = 1;
 const ABSENT: u128 = 2;
-const MARKS: u128 = SEEN | ABSENT;
+const FLAGS: u128 = SEEN | ABSENT;
 
 fn digest(file: &[u8], stamp: Stamp, created_ns: Option<i64>, mode: Watermark) -> u128 {
     let (size, time) = match mode {
@@ -105,7 +133,7 @@ fn digest(file: &[u8], stamp: Stamp, created_ns: Option<i64>, mode: Watermark) -
         Watermark::Name => (u64::MAX, None),
     };
     let parts = [xxh3_128_with_seed(file, 0), u128::from(size) << 64 | u128::from(time.unwrap_or(i64::MIN) as u64)];
-    xxh3_128_with_seed(parts.map(u128::to_le_bytes).as_flattened(), 0) & !MARKS
+    xxh3_128_with_seed(parts.map(u128::to_le_bytes).as_flattened(), 0) & !FLAGS
 }
 
 /// The digests of the entries that would cover a file.
@@ -139,12 +167,12 @@ impl Ledger {
         if txn.size_bytes() < 1 << 20 { Ok(()) } else { self.commit(std::mem::take(txn)) }
     }
 
-    pub fn entries<'a>(&self, files: impl Iterator<Item = &'a [u8]>) -> Result<Vec<Option<Entry>>> {
+    pub fn entries<'a>(&self, files: impl Iterator<Item = &'a [u8]>) -> Result<Vec<Option<LedgerEntry>>> {
         let values = self.wait(self.scope.get_many(files.map(key)))?;
         values.into_iter().map(|value| value.map(|bytes| decode(&bytes)).transpose()).collect()
     }
 
-    pub fn for_each(&self, mut each: impl FnMut(&[u8], Entry) -> Result<()>) -> Result<()> {
+    pub fn for_each(&self, mut each: impl FnMut(&[u8], LedgerEntry) -> Result<()>) -> Result<()> {
         let mut pages = self.scope.pages(KeyRange::prefix(FILES));
         while let Some(page) = self.wait(pages.next())? {
             page.iter().try_for_each(|(key, value)| each(&key[FILES.len()..], decode(value)?))?;
@@ -153,7 +181,7 @@ impl Ledger {
     }
 
     /// The floor in force, and the round.
-    pub fn footing(&self, folder: &Folder) -> Result<(Option<Floor>, u64)> {
+    pub fn floor_and_round(&self, folder: &Folder) -> Result<(Option<Floor>, u64)> {
         let values = self.wait(self.scope.get_many([FLOOR, BEGUN, ROUND]))?;
         let floor = match (&values[0], &folder.start_after) {
             (Some(reset), _) => Some(Floor::After(decode(reset)?)),
@@ -165,7 +193,7 @@ impl Ledger {
 }
 
 /// The whole ledger in 16 bytes an entry, so that a listing needs no request for a file that is not new.
-pub struct Known {
+pub struct LedgerDigests {
     /// Sorted.
     digests: Vec<u128>,
     entries: usize,
@@ -173,34 +201,40 @@ pub struct Known {
     round: u64,
 }
 
-impl Known {
-    pub fn load(ledger: &Ledger, mode: Watermark, round: u64, keep: impl Fn(&Entry) -> bool) -> Result<Self> {
+impl LedgerDigests {
+    pub fn load(ledger: &Ledger, mode: Watermark, round: u64, keep: impl Fn(&LedgerEntry) -> bool) -> Result<Self> {
         let mut known = Self { digests: Vec::new(), entries: 0, mode, round };
         ledger.for_each(|file, entry| {
             known.entries += 1;
-            let mark = if entry.absent_since_ns.is_some() { ABSENT } else { 0 };
-            known.digests.extend(entry.digest(file, mode, round).filter(|_| keep(&entry)).map(|digest| digest | mark));
+            let flag = if entry.absent_since_ns.is_some() { ABSENT } else { 0 };
+            known.digests.extend(entry.digest(file, mode, round).filter(|_| keep(&entry)).map(|digest| digest | flag));
             Ok(())
         })?;
         known.digests.sort_unstable();
         Ok(known)
     }
 
-    /// As `Entry::covers`, and notes that the file was seen.
+    /// As `LedgerEntry::covers`, and notes that the file was seen.
     pub fn covers(&mut self, file: &[u8], meta: &Meta) -> bool {
         let found = digests(file, meta, self.mode).find_map(|digest| self.find(digest));
         found.map(|index| self.digests[index] |= SEEN).is_some()
     }
 
+    /// Whether the listing showed the file as this entry has it.
+    pub fn has_seen(&self, file: &[u8], entry: &LedgerEntry) -> bool {
+        let index = entry.digest(file, self.mode, self.round).and_then(|digest| self.find(digest));
+        index.is_some_and(|index| self.digests[index] & SEEN != 0)
+    }
+
     fn find(&self, digest: u128) -> Option<usize> {
-        self.digests.binary_search_by_key(&digest, |known| known & !MARKS).ok()
+        self.digests.binary_search_by_key(&digest, |known| known & !FLAGS).ok()
     }
 
     /// After a complete listing: notes since when each file has been absent, and drops the entries of
     /// those that have been gone for long. It does so once a day, and whenever a file has come back.
     pub fn sweep(&self, ledger: &Ledger, folder: &Folder) -> Result<()> {
         let now = now_ns();
-        let any_returned = self.digests.iter().any(|digest| digest & MARKS == MARKS);
+        let any_returned = self.digests.iter().any(|digest| digest & FLAGS == FLAGS);
         let all_seen = self.digests.iter().filter(|&digest| digest & SEEN != 0).count() == self.entries;
         let recent = |swept: i64| (0..DAY_NS).contains(&(now - swept));
         if !any_returned && (all_seen || ledger.wait(ledger.scope.load(SWEPT))?.is_some_and(recent)) {
@@ -208,14 +242,13 @@ impl Known {
         }
         let mut txn = Txn::default();
         ledger.for_each(|file, entry| {
-            let index = entry.digest(file, self.mode, self.round).and_then(|digest| self.find(digest));
-            match (index.is_some_and(|index| self.digests[index] & SEEN != 0), entry.absent_since_ns) {
+            match (self.has_seen(file, &entry), entry.absent_since_ns) {
                 (true, None) => {}
-                (false, None) => Entry { absent_since_ns: Some(now), ..entry }.save(file, &mut txn),
+                (false, None) => LedgerEntry { absent_since_ns: Some(now), ..entry }.save(file, &mut txn),
                 (false, Some(since)) if now - since < KEPT_NS => {}
                 // A file that the rules only leave out for now keeps its entry.
                 (false, Some(_)) if folder.volume.stat(file)?.is_none() => txn.delete(key(file)),
-                (_, Some(_)) => Entry { absent_since_ns: None, ..entry }.save(file, &mut txn),
+                (_, Some(_)) => LedgerEntry { absent_since_ns: None, ..entry }.save(file, &mut txn),
             }
             ledger.commit_if_large(&mut txn)
         })?;

@@ -9,11 +9,15 @@ mod control;
 mod folder;
 mod input;
 mod ledger;
+mod log_names;
+mod mailbox;
 mod poll;
 mod position;
 mod proof;
 mod reading;
+mod rotation;
 mod rules;
+mod sample;
 #[cfg(test)]
 mod tests;
 mod watch;
@@ -26,7 +30,7 @@ use tokio::sync::Notify;
 
 use self::folder::Folder;
 use self::ledger::Ledger;
-use self::poll::{Poll, Turn};
+use self::poll::{FolderPoll, PollStep};
 use self::watch::Watch;
 use super::settings::{After, FileSource, Watermark};
 use crate::config::Context;
@@ -45,7 +49,7 @@ pub fn build(protocol: Protocol, config: &FileSource, context: &Context) -> Resu
         Watermark::Name => "by name",
         Watermark::None => "on every poll",
     };
-    Ok(Box::new(Files {
+    Ok(Box::new(FolderSource {
         fingerprint: format!("files in {} {order}", volume::lasting_name(protocol, &*folder.volume, context)),
         folder,
         watched: config.watch,
@@ -53,7 +57,7 @@ pub fn build(protocol: Protocol, config: &FileSource, context: &Context) -> Resu
         watch: None,
         state: None,
         poll: None,
-        turn: Turn::default(),
+        step: PollStep::default(),
         may_have_notice: true,
     }))
 }
@@ -65,33 +69,33 @@ pub fn would_take(config: &FileSource, context: &Context, file: &[u8]) -> Result
     Ok(folder.rules.marker.is_none() && inside.is_some_and(|file| folder.rules.refuse_path(file).is_none()))
 }
 
-struct Files {
+struct FolderSource {
     folder: Arc<Folder>,
     fingerprint: String,
     watched: bool,
     recursive: bool,
     watch: Option<Arc<Mutex<Watch>>>,
     state: Option<Scope>,
-    /// Away while a turn runs, and lost with it if the read is dropped.
-    poll: Option<Box<Poll>>,
-    turn: Turn,
+    /// Away while a step runs, and lost with it if the read is dropped.
+    poll: Option<Box<FolderPoll>>,
+    step: PollStep,
     /// Spares an idle poll the request that would clear a notice.
     may_have_notice: bool,
 }
 
-impl Files {
-    async fn take_turn(&mut self) -> Result<()> {
+impl FolderSource {
+    async fn take_step(&mut self) -> Result<()> {
         let mut poll = self.poll.take().ok_or_else(|| Error::outage("the poll was interrupted"))?;
-        let watch = self.watch.clone().filter(|_| self.turn.fraction_read.is_none());
+        let watch = self.watch.clone().filter(|_| self.step.fraction_read.is_none());
         let is_brief = self.folder.local && !poll.has_listed();
         let work = move || {
             watch.inspect(|watch| watch.lock().arm());
-            let turn = poll.turn();
-            Ok((Some(poll), turn))
+            let step = poll.step();
+            Ok((Some(poll), step))
         };
-        (self.poll, self.turn) = if is_brief { blocking::run_brief(work).await } else { blocking::run(work).await }?;
+        (self.poll, self.step) = if is_brief { blocking::run_brief(work).await } else { blocking::run(work).await }?;
 
-        let notice = self.turn.notice.take().filter(|notice| notice.is_some() || self.may_have_notice);
+        let notice = self.step.notice.take().filter(|notice| notice.is_some() || self.may_have_notice);
         if let (Some(notice), Some(state)) = (notice, &self.state) {
             self.may_have_notice = true;
             if state.set_notice("listing", notice.as_deref()).await? {
@@ -113,7 +117,7 @@ impl Files {
 }
 
 #[async_trait]
-impl Source for Files {
+impl Source for FolderSource {
     fn fingerprint(&self) -> Option<String> {
         Some(self.fingerprint.clone())
     }
@@ -128,32 +132,32 @@ impl Source for Files {
     }
 
     async fn open(&mut self, state: &Scope, partial: Option<PartialCopy>) -> Result<()> {
-        self.poll = Some(Box::new(Poll::new(Arc::clone(&self.folder), Ledger::new(state), partial)));
-        (self.state, self.turn) = (Some(state.clone()), Turn::default());
+        self.poll = Some(Box::new(FolderPoll::new(Arc::clone(&self.folder), Ledger::new(state), partial)));
+        (self.state, self.step) = (Some(state.clone()), PollStep::default());
         Ok(())
     }
 
     async fn read(&mut self) -> Result<Read> {
         loop {
-            if let Some(read) = self.turn.reads.pop_front() {
+            if let Some(read) = self.step.reads.pop_front() {
                 return Ok(read);
             }
-            if let Some(failure) = self.turn.failure.take() {
+            if let Some(failure) = self.step.failure.take() {
                 return Err(failure);
             }
-            if let Some(until) = self.turn.pause_until.take() {
+            if let Some(until) = self.step.pause_until.take() {
                 tokio::time::sleep(until.saturating_duration_since(std::time::Instant::now())).await;
             }
-            self.take_turn().await?;
+            self.take_step().await?;
         }
     }
 
     async fn release(&mut self) -> Result<()> {
         let removes = self.folder.after != After::Keep || self.folder.failed_to.is_some();
         let Some(state) = self.state.clone().filter(|state| removes && !state.is_preview()) else { return Ok(()) };
-        let (mut pages, mut refusal) = (state.pages(KeyRange::prefix(cleanup::OWED)), None);
+        let (mut pages, mut refusal) = (state.pages(KeyRange::prefix(cleanup::PENDING)), None);
         while let Some(page) = pages.next().await? {
-            match self.with_ledger(&state, |folder, ledger| cleanup::settle(folder, ledger, page)).await {
+            match self.with_ledger(&state, |folder, ledger| cleanup::carry_out(folder, ledger, page)).await {
                 // A server may allow only the connection that a download is using, so this can wait.
                 Err(error)
                     if error.class() == Class::Outage && self.poll.as_ref().is_some_and(|it| it.is_reading()) =>
@@ -171,17 +175,17 @@ impl Source for Files {
         if let Some(poll) = self.poll.take().filter(|poll| poll.is_reading()) {
             tokio::task::spawn_blocking(move || drop(poll));
         }
-        (self.state, self.turn) = (None, Turn::default());
+        (self.state, self.step) = (None, PollStep::default());
         self.folder.volume.rest();
     }
 
     fn fraction_read(&self) -> Option<f64> {
-        self.turn.fraction_read
+        self.step.fraction_read
     }
 }
 
 #[async_trait]
-impl Operable for Files {
+impl Operable for FolderSource {
     async fn reset(&mut self, state: &Scope, to: &ResetTo) -> Result<Txn> {
         let to = to.clone();
         self.with_ledger(state, move |folder, ledger| control::reset(folder, ledger, &to)).await
@@ -204,6 +208,10 @@ impl Operable for Files {
             folder
                 .list(|file, meta| position::is_above(folder.start_after.as_ref(), file, &meta, folder.mode).map(drop))
         };
-        blocking::run(move || Ok(usable(&folder)?.into_iter().collect())).await
+        let braces = volume::warn_of_braces(&*folder.volume, "pick files with `recursive` and `include`");
+        match (blocking::run(move || usable(&folder)).await, braces) {
+            (Err(error), Some(braces)) => Err(error.with_help(braces)),
+            (gap, braces) => Ok(braces.into_iter().chain(gap?).collect()),
+        }
     }
 }

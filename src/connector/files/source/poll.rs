@@ -1,8 +1,8 @@
 //! One poll: lists the folder once, then reads each new file in order, when it is ready.
 //!
-//! All of it blocks. It works in short turns, each of which may cover many small files.
+//! All of it blocks. It works in short steps, each of which may cover many small files.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -10,10 +10,12 @@ use std::time::{Duration, Instant};
 use super::backlog::{Backlog, Candidate};
 use super::folder::Folder;
 use super::input::{Fetched, FileInput, SMALL_BYTES, fetch};
-use super::ledger::{BEGUN, DAY_NS, Entry, Known, Ledger, ROUND, Stage};
-use super::position::{Floor, Position, is_above, now_ns};
+use super::ledger::{BEGUN, DAY_NS, FileStatus, Ledger, LedgerDigests, LedgerEntry, ROUND};
+use super::mailbox::{Mailbox, UnfinishedFiles};
+use super::position::{FilePosition, Floor, is_above, now_ns};
 use super::proof::PathProof;
 use super::reading::{Reading, passed_over};
+use super::rotation::{self, ChangedFile, FollowedFile, MAX_FOLLOWED};
 use crate::connector::files::settings::Watermark;
 use crate::connector::source::Read;
 use crate::error::{Error, Result};
@@ -21,27 +23,27 @@ use crate::record::{Batch, PartialCopy};
 use crate::state::{Durability, Txn};
 use crate::volume::{Meta, path, side_by_side};
 
-const WINDOW_FILES: usize = 256;
+const UPCOMING_FILES: usize = 256;
 const FETCH_AHEAD_BYTES: u64 = 8 << 20;
-const TURN: Duration = Duration::from_millis(5);
+const STEP_TIME: Duration = Duration::from_millis(5);
 /// How often one poll waits again for a file that keeps changing. Files that came later wait meanwhile.
 const MORE_WAITS: u8 = 3;
 const RESTLESS_FILES: usize = 4096;
 
-/// What one turn gave.
+/// What one step gave.
 #[derive(Default)]
-pub struct Turn {
+pub struct PollStep {
     pub reads: VecDeque<Read>,
     /// Comes after the reads.
     pub failure: Option<Error>,
     /// Nothing more is ready until then.
     pub pause_until: Option<Instant>,
     pub fraction_read: Option<f64>,
-    /// From the turn that listed the folder: what to tell people about it.
+    /// From the step that listed the folder: what to tell people about it.
     pub notice: Option<Option<String>>,
 }
 
-pub struct Poll {
+pub struct FolderPoll {
     folder: Arc<Folder>,
     ledger: Ledger,
     proof: Arc<PathProof>,
@@ -49,41 +51,65 @@ pub struct Poll {
     /// When the listing ended, on both clocks.
     listed: Option<(Instant, i64)>,
     backlog: Backlog,
+    mailbox: Option<Mailbox>,
+    unfinished: UnfinishedFiles,
+    /// Under `append`: the files of the backlog.
+    followed: HashMap<Vec<u8>, FollowedFile>,
     /// The next files of the backlog.
-    window: VecDeque<Waiting>,
+    upcoming: VecDeque<WaitingFile>,
     /// Files that changed after the listing. They come last.
-    restless: VecDeque<Waiting>,
+    restless: VecDeque<WaitingFile>,
     current: Option<Reading>,
-    lanes: usize,
+    concurrency: usize,
     round: u64,
     saw_files: bool,
-    watermark: Option<Position>,
+    watermark: Option<FilePosition>,
     total_bytes: u64,
     finished_bytes: u64,
 }
 
-struct Waiting {
+struct WaitingFile {
     path: Vec<u8>,
     meta: Meta,
-    entry: Option<Entry>,
+    entry: Option<LedgerEntry>,
     ready_at: Instant,
     /// Whether it will have settled by then. With a `done_file` it first gets a try without.
     settled: bool,
     waits: u8,
+    has_only_grown: bool,
     fetched: Option<Fetched>,
 }
 
-impl Poll {
+impl WaitingFile {
+    fn fetch(&self, folder: &Folder, mailbox: Option<&Mailbox>, unfinished: &UnfinishedFiles) -> Result<Fetched> {
+        if let Some(mailbox) = mailbox.filter(|_| unfinished.kept.contains_key(&self.path)) {
+            return Ok(mailbox
+                .kept(&self.path, self.meta.stamp)?
+                .map_or(Fetched::NotReady, |it| Fetched::Ready(Some(it))));
+        }
+        let fetched = fetch(folder, mailbox, &self.path, &self.meta, self.settled)?;
+        // A log that has been rotated since the listing is left to the next poll, which finds where it went.
+        match self.entry.as_ref().and_then(|entry| entry.sample).filter(|_| folder.append) {
+            Some(sample) if !sample.matches_start(&*folder.volume, &self.path)? => Ok(Fetched::NotReady),
+            _ => Ok(fetched),
+        }
+    }
+}
+
+impl FolderPoll {
     pub fn new(folder: Arc<Folder>, ledger: Ledger, partial: Option<PartialCopy>) -> Self {
         Self {
-            lanes: if folder.local { 1 } else { folder.volume.lanes() },
+            concurrency: if folder.local { 1 } else { folder.volume.concurrency() },
             proof: PathProof::new(&ledger),
+            mailbox: Mailbox::of(&folder, &ledger),
+            unfinished: UnfinishedFiles::default(),
+            followed: HashMap::new(),
             folder,
             ledger,
             partial,
             listed: None,
             backlog: Backlog::default(),
-            window: VecDeque::new(),
+            upcoming: VecDeque::new(),
             restless: VecDeque::new(),
             current: None,
             round: 0,
@@ -103,53 +129,53 @@ impl Poll {
         self.current.is_some()
     }
 
-    pub fn turn(&mut self) -> Turn {
-        let mut turn = Turn::default();
-        turn.failure = self.work(&mut turn).err();
+    pub fn step(&mut self) -> PollStep {
+        let mut step = PollStep::default();
+        step.failure = self.work(&mut step).err();
         let position = self.current.as_ref().map_or(0, |reading| reading.input().position.load(Ordering::Relaxed));
         let fraction = (self.finished_bytes + position) as f64 / self.total_bytes as f64;
-        turn.fraction_read = (self.total_bytes > 0).then_some(fraction.min(1.0));
-        turn
+        step.fraction_read = (self.total_bytes > 0).then_some(fraction.min(1.0));
+        step
     }
 
-    fn work(&mut self, turn: &mut Turn) -> Result<()> {
+    fn work(&mut self, step: &mut PollStep) -> Result<()> {
         let listed = match self.listed {
             Some(listed) => listed,
             None => {
-                turn.notice = Some(self.list()?);
+                step.notice = Some(self.list()?);
                 *self.listed.insert((Instant::now(), now_ns()))
             }
         };
         let (began, bytes_before) = (Instant::now(), self.finished_bytes);
-        while began.elapsed() < TURN && self.finished_bytes - bytes_before < Batch::TARGET_BYTES as u64 {
+        while began.elapsed() < STEP_TIME && self.finished_bytes - bytes_before < Batch::TARGET_BYTES as u64 {
             if let Some(reading) = &mut self.current {
-                reading.step(&mut turn.reads)?;
+                reading.step(&mut step.reads)?;
                 if reading.is_done() {
                     self.finished_bytes += reading.input().stamp.size;
                     self.current = None;
-                } else if reading.input().content.is_none() && matches!(turn.reads.back(), Some(Read::Records(_))) {
+                } else if reading.input().content.is_none() && matches!(step.reads.back(), Some(Read::Records(_))) {
                     break;
                 }
                 continue;
             }
-            if self.window.is_empty() {
+            if self.upcoming.is_empty() {
                 self.refill(listed)?;
             }
-            match self.window.front() {
+            match self.upcoming.front() {
                 Some(next) if next.ready_at > Instant::now() => {
-                    turn.pause_until = Some(next.ready_at);
+                    step.pause_until = Some(next.ready_at);
                     break;
                 }
                 // What has been read must not wait for a server.
-                Some(next) if next.fetched.is_none() && !self.folder.local && !turn.reads.is_empty() => break,
+                Some(next) if next.fetched.is_none() && !self.folder.local && !step.reads.is_empty() => break,
                 Some(_) => self.begin_next()?,
                 None => {
                     if self.folder.has_rounds() && std::mem::take(&mut self.saw_files) {
                         let mut txn = Txn::default();
                         txn.save(ROUND, &(self.round + 1));
-                        turn.reads.push_back(Read::Progress(txn));
+                        step.reads.push_back(Read::Progress(txn));
                     }
-                    turn.reads.push_back(Read::End);
+                    step.reads.push_back(Read::End);
                     break;
                 }
             }
@@ -157,40 +183,63 @@ impl Poll {
         Ok(())
     }
 
-    /// Fills the backlog. An empty folder costs no request to the state.
+    /// Fills the backlog. An empty local folder costs no request to the state.
     fn list(&mut self) -> Result<Option<String>> {
-        let Self { folder, ledger, backlog, total_bytes, round, .. } = self;
-        if folder.start_after == Some(Floor::Existing) && ledger.footing(folder)?.0 == Some(Floor::Existing) {
+        let Self { folder, ledger, backlog, total_bytes, round, mailbox, unfinished, followed, .. } = self;
+        if folder.start_after == Some(Floor::Existing) && ledger.floor_and_round(folder)?.0 == Some(Floor::Existing) {
             return self.pass_over_all();
         }
-        let (mut loaded, mut any_new, mut any_undated) = (None, false, false);
-        let gap = folder.list(|file, meta| {
+        if let Some(mailbox) = mailbox {
+            *unfinished = mailbox.unfinished(folder)?;
+        }
+        let (mut loaded, mut changed, mut any_new, mut any_undated) = (None, Vec::new(), false, false);
+        let mut push = |file: &[u8], meta: Meta, age: i64| {
+            any_new = true;
+            *total_bytes = total_bytes.saturating_add(meta.stamp.size);
+            let order_ns = match FilePosition::of(file, &meta, folder.mode) {
+                Some(FilePosition::Time(ns)) => ns,
+                _ => 0,
+            };
+            backlog.push(Candidate { order_ns: order_ns.saturating_sub(age), path: file.to_vec(), meta })
+        };
+        let gap = folder.list_with_rotated(|file, meta| {
             let (floor, known) = match &mut loaded {
                 Some(loaded) => loaded,
                 none => {
                     let floor;
-                    (floor, *round) = ledger.footing(folder)?;
-                    none.insert((floor, Known::load(ledger, folder.mode, *round, |_| true)?))
+                    (floor, *round) = ledger.floor_and_round(folder)?;
+                    none.insert((floor, LedgerDigests::load(ledger, folder.mode, *round, |_| true)?))
                 }
             };
             any_undated |= meta.stamp.modified_ns.is_none();
-            if known.covers(file, &meta) || !is_above(floor.as_ref(), file, &meta, folder.mode)? {
-                return Ok(());
+            unfinished.unseen.remove(file);
+            // A new file under the name of a kept one waits until that is delivered.
+            if known.covers(file, &meta)
+                || unfinished.kept.contains_key(file)
+                || !is_above(floor.as_ref(), file, &meta, folder.mode)?
+            {
+                Ok(())
+            } else if folder.append && changed.len() < MAX_FOLLOWED {
+                changed.push(ChangedFile::new(file, meta));
+                Ok(())
+            } else if folder.rules.is_rotated_log(file) {
+                Ok(())
+            } else {
+                push(file, meta, 0)
             }
-            any_new = true;
-            *total_bytes = total_bytes.saturating_add(meta.stamp.size);
-            let order_ns = match Position::of(file, &meta, folder.mode) {
-                Some(Position::Time(ns)) => ns,
-                _ => 0,
-            };
-            backlog.push(Candidate { order_ns, path: file.to_vec(), meta })
         })?;
         // A folder with no files may be a share that is not mounted, so it never ages an entry.
         if let Some((_, known)) = loaded.as_ref().filter(|_| gap.is_none()) {
             known.sweep(ledger, folder)?;
         }
+        if let Some((_, known)) = loaded.as_ref().filter(|_| !changed.is_empty()) {
+            *followed = rotation::follow(folder, ledger, known, changed)?;
+            followed.iter().try_for_each(|(file, it)| push(file, it.meta, it.age))?;
+        }
+        unfinished.kept.iter().try_for_each(|(file, meta)| push(file, *meta, 0))?;
+        mailbox.as_ref().map_or(Ok(()), |mailbox| mailbox.report_lost(folder, &unfinished.unseen))?;
         if any_new && let Some(shown) = ledger.wait(ledger.scope.watermark())? {
-            self.watermark = Position::parse(&shown, folder.mode, folder.zone).ok();
+            self.watermark = FilePosition::parse(&shown, folder.mode, folder.zone).ok();
         }
         self.saw_files = loaded.is_some();
         let undated = "the server gives no exact times, so a file that is rewritten with the same size is not noticed";
@@ -199,8 +248,8 @@ impl Poll {
 
     fn pass_over_all(&self) -> Result<Option<String>> {
         let mut txn = Txn::default();
-        let gap = self.folder.list(|file, meta| {
-            passed_over(&self.folder, file, &meta, Stage::Preceded)?.save(file, &mut txn);
+        let gap = self.folder.list_first(|file, meta| {
+            passed_over(&self.folder, file, &meta, FileStatus::Preceded)?.save(file, &mut txn);
             self.ledger.commit_if_large(&mut txn)
         })?;
         txn.put(BEGUN, []);
@@ -210,25 +259,31 @@ impl Poll {
     }
 
     fn refill(&mut self, (listed_at, listed_ns): (Instant, i64)) -> Result<()> {
-        let next = std::iter::from_fn(|| self.backlog.pop().transpose()).take(WINDOW_FILES);
+        let next = std::iter::from_fn(|| self.backlog.pop().transpose()).take(UPCOMING_FILES);
         let next = next.collect::<Result<Vec<Candidate>>>()?;
         if next.is_empty() {
-            std::mem::swap(&mut self.window, &mut self.restless);
+            std::mem::swap(&mut self.upcoming, &mut self.restless);
             return Ok(());
         }
         let entries = self.ledger.entries(next.iter().map(|candidate| &*candidate.path))?;
         for (Candidate { path, meta, .. }, entry) in next.into_iter().zip(entries) {
+            // A preview has stored nothing.
+            let followed = self.followed.remove(&path);
+            let has_only_grown = followed.as_ref().is_some_and(|it| it.has_only_grown);
+            let entry = followed.map(|it| it.entry).or(entry);
             // A retry does not wait again for a file that had settled and is still the same.
-            let settled = entry.as_ref().is_some_and(|entry| entry.stamp == meta.stamp);
+            let settled = self.unfinished.kept.contains_key(&path)
+                || entry.as_ref().is_some_and(|entry| entry.stamp == meta.stamp);
             let waits = !settled && self.folder.rules.marker.is_none();
             let ready_at = if waits { listed_at + self.folder.time_to_settle(&meta, listed_ns) } else { listed_at };
-            self.window.push_back(Waiting {
+            self.upcoming.push_back(WaitingFile {
                 path,
                 meta,
                 entry,
                 ready_at,
                 settled: settled || waits,
                 waits: 0,
+                has_only_grown,
                 fetched: None,
             });
         }
@@ -237,24 +292,41 @@ impl Poll {
 
     fn begin_next(&mut self) -> Result<()> {
         self.fetch_ahead();
-        let Some(mut next) = self.window.pop_front() else { return Ok(()) };
-        match next.fetched.take().map_or_else(|| fetch(&self.folder, &next.path, &next.meta, next.settled), Ok)? {
+        let Some(mut next) = self.upcoming.pop_front() else { return Ok(()) };
+        match next
+            .fetched
+            .take()
+            .map_or_else(|| next.fetch(&self.folder, self.mailbox.as_ref(), &self.unfinished), Ok)?
+        {
             Fetched::NotReady => self.finished_bytes += next.meta.stamp.size,
             Fetched::Changed(meta) => {
-                let covered = |entry: &Entry| entry.covers(&next.path, &meta, self.folder.mode, self.round);
+                let covered = |entry: &LedgerEntry| entry.covers(&next.path, &meta, self.folder.mode, self.round);
                 let admitted = self.folder.rules.refuse_size(meta.stamp.size).is_none()
                     && !next.entry.as_ref().is_some_and(covered);
                 if admitted && next.waits < MORE_WAITS && self.restless.len() < RESTLESS_FILES {
                     let ready_at = Instant::now() + self.folder.time_to_settle(&meta, now_ns());
-                    self.restless.push_back(Waiting { meta, ready_at, settled: true, waits: next.waits + 1, ..next });
+                    self.restless.push_back(WaitingFile {
+                        meta,
+                        ready_at,
+                        settled: true,
+                        waits: next.waits + 1,
+                        ..next
+                    });
                 } else {
                     tracing::debug!("{} is still changing, and is left to the next poll", path::text(&next.path));
                 }
             }
             Fetched::Ready(content) => {
                 let watermark = self.raise_watermark(&next.path, &next.meta);
-                let (folder, stamp) = (Arc::clone(&self.folder), next.meta.stamp);
-                let input = FileInput { folder, file: next.path.into(), stamp, content, position: Arc::default() };
+                let stamp = next.meta.stamp;
+                let input = FileInput {
+                    content,
+                    mailbox: self.mailbox.clone(),
+                    ..FileInput::of(&self.folder, &next.path, stamp)
+                };
+                if let Some(entry) = next.entry.as_mut().filter(|_| next.has_only_grown) {
+                    entry.stamp = stamp;
+                }
                 self.current = Some(Reading::new(
                     input,
                     &next.meta,
@@ -271,28 +343,30 @@ impl Poll {
 
     /// Fetches the small files that come next on several connections, which hides their round trips.
     fn fetch_ahead(&mut self) {
-        if self.lanes == 1 || self.window.front().is_none_or(|next| next.fetched.is_some()) {
+        if self.concurrency == 1 || self.upcoming.front().is_none_or(|next| next.fetched.is_some()) {
             return;
         }
         let (now, mut bytes) = (Instant::now(), 0);
-        let due = self.window.iter().take_while(|next| {
+        let due = self.upcoming.iter().take_while(|next| {
             bytes += next.meta.stamp.size.min(FETCH_AHEAD_BYTES);
             next.ready_at <= now && next.meta.stamp.size <= SMALL_BYTES && bytes <= FETCH_AHEAD_BYTES
         });
-        let due: Vec<&Waiting> = due.collect();
-        let fetched = side_by_side(self.lanes, &due, |it| fetch(&self.folder, &it.path, &it.meta, it.settled));
-        if fetched.len() >= 4 * self.lanes && fetched.iter().any(Option::is_none) {
-            self.lanes = 1;
+        let due: Vec<&WaitingFile> = due.collect();
+        let (folder, mailbox, unfinished) = (&*self.folder, self.mailbox.as_ref(), &self.unfinished);
+        let fetched = side_by_side(self.concurrency, &due, |it| it.fetch(folder, mailbox, unfinished));
+        if fetched.len() >= 4 * self.concurrency && fetched.iter().any(Option::is_none) {
+            self.concurrency = 1;
         }
-        self.window.iter_mut().zip(fetched).for_each(|(next, fetched)| next.fetched = fetched);
+        self.upcoming.iter_mut().zip(fetched).for_each(|(next, fetched)| next.fetched = fetched);
     }
 
     /// The watermark only shows progress, so neither an old file nor one from the future moves it.
     fn raise_watermark(&mut self, file: &[u8], meta: &Meta) -> Option<String> {
-        let position = Position::of(file, meta, self.folder.mode).filter(|_| self.folder.mode != Watermark::None)?;
-        if !matches!(position, Position::Time(ns) if ns > now_ns() + DAY_NS) {
+        let position =
+            FilePosition::of(file, meta, self.folder.mode).filter(|_| self.folder.mode != Watermark::None)?;
+        if !matches!(position, FilePosition::Time(ns) if ns > now_ns() + DAY_NS) {
             self.watermark = self.watermark.take().max(Some(position));
         }
-        self.watermark.as_ref().map(Position::to_string)
+        self.watermark.as_ref().map(FilePosition::to_string)
     }
 }

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::volume::{Meta, path};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Position {
+pub enum FilePosition {
     /// Nanoseconds since 1970.
     Time(i64),
     Name(Vec<u8>),
@@ -21,12 +21,12 @@ pub enum Position {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Floor {
     /// Files up to and including this position.
-    After(Position),
+    After(FilePosition),
     /// The files that exist at the first poll, whatever their times.
     Existing,
 }
 
-impl Position {
+impl FilePosition {
     /// A time without an offset is in `zone`.
     pub fn parse(text: &str, mode: Watermark, zone: Tz) -> Result<Self> {
         if mode == Watermark::Name {
@@ -57,7 +57,7 @@ impl Position {
     }
 }
 
-impl fmt::Display for Position {
+impl fmt::Display for FilePosition {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Time(ns) => out.write_str(&time_text(*ns)),
@@ -75,7 +75,7 @@ pub fn is_above(floor: Option<&Floor>, file: &[u8], meta: &Meta, mode: Watermark
         return unknown("created", "this file system keeps no birth times: use watermark = \"name\" or \"modified\"");
     }
     let Some(Floor::After(floor)) = floor else { return Ok(true) };
-    match Position::of(file, meta, mode) {
+    match FilePosition::of(file, meta, mode) {
         Some(position) => Ok(position > *floor),
         None => unknown("modified", "the server gives no exact times: start from \"now\", or use watermark = \"name\""),
     }

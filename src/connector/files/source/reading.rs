@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
-use super::cleanup::{self, Outcome};
-use super::folder::{Content, Folder};
+use super::cleanup::{self, FileOutcome};
+use super::folder::{FileContent, Folder};
 use super::input::FileInput;
-use super::ledger::{Entry, Stage};
+use super::ledger::{FileStatus, LedgerEntry};
 use super::proof::{PathProof, note_empty};
 use crate::connector::files::settings::After;
 use crate::connector::source::{Chunk, Naming, Positions, Read, Unreadable};
@@ -27,19 +27,19 @@ pub struct Reading {
     input: FileInput,
     origin: Arc<str>,
     /// What the ledger holds of it from an earlier poll.
-    earlier: Option<Entry>,
+    earlier: Option<LedgerEntry>,
     /// The entry for this reading, without a bookmark.
-    entry: Entry,
+    entry: LedgerEntry,
     /// The place after all that has succeeded or been given.
     reached: Option<Bookmark>,
     /// What the watermark becomes once the file is delivered, if it moves.
     watermark: Option<String>,
     partial: Option<PartialCopy>,
     proof: Arc<PathProof>,
-    phase: Phase,
+    phase: ReadingPhase,
 }
 
-enum Phase {
+enum ReadingPhase {
     Unopened,
     /// The first pass of `atomic`.
     Checking(Reader, Arc<ReadOptions>),
@@ -55,23 +55,27 @@ impl Reading {
     pub fn new(
         input: FileInput,
         meta: &Meta,
-        earlier: Option<Entry>,
+        earlier: Option<LedgerEntry>,
         round: u64,
         watermark: Option<String>,
         partial: Option<PartialCopy>,
         proof: Arc<PathProof>,
     ) -> Self {
         let origin = path::text(&input.file).into();
-        let entry = Entry { round, ..Entry::new(meta, Stage::Started) };
-        let unfinished = |entry: &&Entry| {
-            input.folder.append || matches!(entry.stage, Stage::Started | Stage::StartedWithExcerpt | Stage::Failed(_))
+        let mut entry = LedgerEntry { round, ..LedgerEntry::new(meta, FileStatus::Started) };
+        if let Some(earlier) = earlier.as_ref().filter(|_| input.folder.append) {
+            (entry.sample, entry.stream, entry.skipped_start) = (earlier.sample, earlier.stream, earlier.skipped_start);
+        }
+        let unfinished = |entry: &&LedgerEntry| {
+            input.folder.append
+                || matches!(entry.stage, FileStatus::Started | FileStatus::StartedWithExcerpt | FileStatus::Failed(_))
         };
         let reached = earlier.as_ref().filter(unfinished).and_then(|entry| entry.bookmark.clone());
-        Self { input, origin, earlier, entry, reached, watermark, partial, proof, phase: Phase::Unopened }
+        Self { input, origin, earlier, entry, reached, watermark, partial, proof, phase: ReadingPhase::Unopened }
     }
 
     pub fn is_done(&self) -> bool {
-        matches!(self.phase, Phase::Done)
+        matches!(self.phase, ReadingPhase::Done)
     }
 
     pub fn input(&self) -> &FileInput {
@@ -80,12 +84,12 @@ impl Reading {
 
     /// Does a bounded piece of work, which may give no read.
     pub fn step(&mut self, out: &mut VecDeque<Read>) -> Result<()> {
-        let next = match std::mem::replace(&mut self.phase, Phase::Done) {
-            Phase::Unopened => self.open(out),
-            Phase::Checking(reader, options) => self.check(reader, options, out),
-            Phase::Parsing(reader) => self.parse(reader, out),
-            Phase::Copying { stream, offset } => self.copy(stream, offset, out),
-            Phase::Done => Ok(Phase::Done),
+        let next = match std::mem::replace(&mut self.phase, ReadingPhase::Done) {
+            ReadingPhase::Unopened => self.open(out),
+            ReadingPhase::Checking(reader, options) => self.check(reader, options, out),
+            ReadingPhase::Parsing(reader) => self.parse(reader, out),
+            ReadingPhase::Copying { stream, offset } => self.copy(stream, offset, out),
+            ReadingPhase::Done => Ok(ReadingPhase::Done),
         };
         self.phase = match next {
             Ok(phase) => phase,
@@ -95,27 +99,27 @@ impl Reading {
         Ok(())
     }
 
-    fn open(&mut self, out: &mut VecDeque<Read>) -> Result<Phase> {
+    fn open(&mut self, out: &mut VecDeque<Read>) -> Result<ReadingPhase> {
         let folder = Arc::clone(&self.input.folder);
         let size = self.entry.stamp.size;
         self.entry.version = self.continued_version().unwrap_or_else(|| self.new_version());
         match &folder.content {
-            Content::Records(options) if folder.atomic => {
-                Ok(Phase::Checking(self.reader(options)?, Arc::clone(options)))
+            FileContent::Records(options) if folder.atomic => {
+                Ok(ReadingPhase::Checking(self.reader(options)?, Arc::clone(options)))
             }
-            Content::Records(options) => self.start_parsing(options, out),
-            Content::RawWhole(limit) if size > *limit => {
+            FileContent::Records(options) => self.start_parsing(options, out),
+            FileContent::RawWhole(limit) if size > *limit => {
                 Err(Error::bad_record(format!("the file has {size} bytes, and `max_record_size` is {limit}"))
                     .with_help("raise `max_record_size`; only sinks that write files take a file of any size"))
             }
-            Content::Raw | Content::RawWhole(_) => {
+            FileContent::Raw | FileContent::RawWhole(_) => {
                 let resumes = |partial: &PartialCopy| {
-                    matches!(folder.content, Content::Raw)
+                    matches!(folder.content, FileContent::Raw)
                         && partial.version == self.raw_version()
                         && partial.length <= size
                 };
                 let offset = self.partial.filter(resumes).map_or(0, |partial| partial.length);
-                Ok(Phase::Copying { stream: self.input.open_at(offset)?, offset })
+                Ok(ReadingPhase::Copying { stream: self.input.open_at(offset)?, offset })
             }
         }
     }
@@ -123,12 +127,12 @@ impl Reading {
     /// The version of the earlier reading, if this one goes on with it.
     fn continued_version(&self) -> Option<u64> {
         let earlier = self.earlier.as_ref()?;
-        (self.reached.is_some() || earlier.stage == Stage::Started).then_some(earlier.version)
+        (self.reached.is_some() || earlier.stage == FileStatus::Started).then_some(earlier.version)
     }
 
     /// Made only of what a retry finds again.
     fn new_version(&self) -> u64 {
-        let Entry { stamp, created_ns, round, .. } = self.entry;
+        let LedgerEntry { stamp, created_ns, round, .. } = self.entry;
         let stamp = (!self.input.folder.append).then_some(stamp);
         xxh3_64(&pack(&(self.earlier.as_ref().map(|entry| entry.version), round, created_ns, stamp)))
     }
@@ -139,7 +143,9 @@ impl Reading {
 
     fn reader(&mut self, options: &Arc<ReadOptions>) -> Result<Reader> {
         // A file may have failed before its bookmark could be checked.
-        let checked = |earlier: &Entry| earlier.stamp == self.entry.stamp && !matches!(earlier.stage, Stage::Failed(_));
+        let checked = |earlier: &LedgerEntry| {
+            earlier.stamp == self.entry.stamp && !matches!(earlier.stage, FileStatus::Failed(_))
+        };
         let unchanged = self.earlier.as_ref().is_some_and(checked);
         let start = self.reached.clone().map_or(Start::Beginning, |bookmark| Start::Resume { bookmark, unchanged });
         let reader = Reader::open(Box::new(self.input.clone()), &self.origin, &self.proof.applied_to(options)?, start)?;
@@ -150,20 +156,25 @@ impl Reading {
         Ok(reader)
     }
 
-    fn start_parsing(&mut self, options: &Arc<ReadOptions>, out: &mut VecDeque<Read>) -> Result<Phase> {
+    fn start_parsing(&mut self, options: &Arc<ReadOptions>, out: &mut VecDeque<Read>) -> Result<ReadingPhase> {
         let reader = self.reader(options)?;
         if self.reached.is_none() {
             // This pins the version, so that it outlives a mend of the very first record.
-            out.push_back(Read::Progress(self.progress(Stage::Started, None)));
-        } else if self.earlier.as_ref().is_some_and(|earlier| earlier.stage == Stage::StartedWithExcerpt) {
-            self.entry.stage = Stage::StartedWithExcerpt;
+            out.push_back(Read::Progress(self.progress(FileStatus::Started, None)));
+        } else if self.earlier.as_ref().is_some_and(|earlier| earlier.stage == FileStatus::StartedWithExcerpt) {
+            self.entry.stage = FileStatus::StartedWithExcerpt;
         }
-        Ok(Phase::Parsing(reader))
+        Ok(ReadingPhase::Parsing(reader))
     }
 
-    fn check(&mut self, mut reader: Reader, options: Arc<ReadOptions>, out: &mut VecDeque<Read>) -> Result<Phase> {
+    fn check(
+        &mut self,
+        mut reader: Reader,
+        options: Arc<ReadOptions>,
+        out: &mut VecDeque<Read>,
+    ) -> Result<ReadingPhase> {
         match reader.next_piece()? {
-            Some(Piece::Records { .. }) => Ok(Phase::Checking(reader, options)),
+            Some(Piece::Records { .. }) => Ok(ReadingPhase::Checking(reader, options)),
             Some(Piece::Bad { line, raw, error, .. }) => {
                 let help = "`atomic` holds back the whole file: mend the record, and the file is read again";
                 Ok(self.give_up(error.with_help(help), Some(line), Some(raw), out))
@@ -175,13 +186,13 @@ impl Reading {
         }
     }
 
-    fn parse(&mut self, mut reader: Reader, out: &mut VecDeque<Read>) -> Result<Phase> {
+    fn parse(&mut self, mut reader: Reader, out: &mut VecDeque<Read>) -> Result<ReadingPhase> {
         match reader.next_piece()? {
             Some(Piece::Records { batch, first, bookmarks }) => {
                 if let Some(last) = batch.len().checked_sub(1) {
                     self.reached = Some(bookmarks.after(last));
                     out.push_back(self.chunk(batch, first, Success::UpTo(bookmarks)));
-                    if let Content::Records(options) = &self.input.folder.content {
+                    if let FileContent::Records(options) = &self.input.folder.content {
                         out.extend(self.proof.prove(options).map(Read::Progress));
                     }
                 }
@@ -190,7 +201,7 @@ impl Reading {
                 self.reached = Some(after);
                 // The reader ends an excerpt with an ellipsis. The file is then the only copy of that record.
                 if raw.ends_with('…') && self.input.folder.after == After::Delete {
-                    self.entry.stage = Stage::StartedWithExcerpt;
+                    self.entry.stage = FileStatus::StartedWithExcerpt;
                 }
                 let progress = self.progress(self.entry.stage.clone(), self.reached.clone());
                 out.push_back(self.bad(error, Some(line), Some(raw), progress));
@@ -202,10 +213,10 @@ impl Reading {
                     note_empty(&self.origin, &mut progress);
                 }
                 out.push_back(self.boundary(progress));
-                return Ok(Phase::Done);
+                return Ok(ReadingPhase::Done);
             }
         }
-        Ok(Phase::Parsing(reader))
+        Ok(ReadingPhase::Parsing(reader))
     }
 
     fn copy(
@@ -213,9 +224,9 @@ impl Reading {
         mut stream: Box<dyn std::io::Read + Send>,
         offset: u64,
         out: &mut VecDeque<Read>,
-    ) -> Result<Phase> {
+    ) -> Result<ReadingPhase> {
         let left = self.entry.stamp.size - offset;
-        let length = if matches!(self.input.folder.content, Content::Raw) { left.min(PART_BYTES) } else { left };
+        let length = if matches!(self.input.folder.content, FileContent::Raw) { left.min(PART_BYTES) } else { left };
         let mut data = vec![0; length as usize];
         stream.read_exact(&mut data)?;
         let last = length == left;
@@ -230,28 +241,32 @@ impl Reading {
         if last {
             out.push_back(self.boundary(Txn::default()));
         }
-        Ok(if last { Phase::Done } else { Phase::Copying { stream, offset: offset + length } })
+        Ok(if last { ReadingPhase::Done } else { ReadingPhase::Copying { stream, offset: offset + length } })
     }
 
     /// The rest of the file cannot be read. It is never deleted, and is read again once it changes.
-    fn give_up(&self, error: Error, line: Option<u64>, raw: Option<String>, out: &mut VecDeque<Read>) -> Phase {
-        let mut progress = self.progress(Stage::Failed(error.message().to_owned()), self.reached.clone());
+    fn give_up(&self, error: Error, line: Option<u64>, raw: Option<String>, out: &mut VecDeque<Read>) -> ReadingPhase {
+        let mut progress = self.progress(FileStatus::Failed(error.message().to_owned()), self.reached.clone());
         if self.input.folder.failed_to.is_some() {
-            cleanup::owe(&self.input.file, &self.entry, Outcome::Failed, &mut progress);
+            cleanup::schedule(&self.input.file, &self.entry, FileOutcome::Failed, &mut progress);
         }
         out.extend([self.bad(error, line, raw, progress), self.boundary(Txn::default())]);
-        Phase::Done
+        ReadingPhase::Done
     }
 
     fn delivered(&self, bookmark: Option<Bookmark>) -> Txn {
         let Folder { after, failed_to, .. } = &*self.input.folder;
-        let (stage, owed) = match self.entry.stage {
-            Stage::StartedWithExcerpt => (Stage::DeliveredWithExcerpt, failed_to.as_ref().map(|_| Outcome::Failed)),
-            _ => (Stage::Delivered, (*after != After::Keep).then_some(Outcome::Delivered)),
+        let (stage, pending) = match self.entry.stage {
+            FileStatus::StartedWithExcerpt => {
+                (FileStatus::DeliveredWithExcerpt, failed_to.as_ref().map(|_| FileOutcome::Failed))
+            }
+            _ => (FileStatus::Delivered, (*after != After::Keep).then_some(FileOutcome::Delivered)),
         };
+        let mailbox = self.input.mailbox.as_ref().filter(|_| stage == FileStatus::Delivered);
         let mut txn = self.progress(stage, bookmark);
-        if let Some(outcome) = owed {
-            cleanup::owe(&self.input.file, &self.entry, outcome, &mut txn);
+        mailbox.inspect(|mailbox| mailbox.forget(&self.input.file, &mut txn));
+        if let Some(outcome) = pending {
+            cleanup::schedule(&self.input.file, &self.entry, outcome, &mut txn);
         }
         if let Some(watermark) = &self.watermark {
             txn.set_watermark(watermark);
@@ -259,9 +274,9 @@ impl Reading {
         txn
     }
 
-    fn progress(&self, stage: Stage, bookmark: Option<Bookmark>) -> Txn {
+    fn progress(&self, stage: FileStatus, bookmark: Option<Bookmark>) -> Txn {
         let mut txn = Txn::default();
-        Entry { stage, bookmark, ..self.entry.clone() }.save(&self.input.file, &mut txn);
+        LedgerEntry { stage, bookmark, ..self.entry.clone() }.save(&self.input.file, &mut txn);
         txn
     }
 
@@ -280,13 +295,13 @@ impl Reading {
     }
 
     fn boundary(&self, progress: Txn) -> Read {
-        Read::Boundary { progress, stream: Some(xxh3_128(&self.input.file)) }
+        Read::Boundary { progress, stream: Some(self.entry.stream(&self.input.file)) }
     }
 }
 
 struct InFile {
     file: Arc<[u8]>,
-    entry: Entry,
+    entry: LedgerEntry,
     first: u64,
     success: Success,
 }
@@ -301,24 +316,29 @@ impl Positions for InFile {
     fn advance(&self, _batch: &Batch, records: Range<usize>, txn: &mut Txn) {
         match &self.success {
             Success::UpTo(bookmarks) => {
-                Entry { bookmark: Some(bookmarks.after(records.end - 1)), ..self.entry.clone() }.save(&self.file, txn);
+                LedgerEntry { bookmark: Some(bookmarks.after(records.end - 1)), ..self.entry.clone() }
+                    .save(&self.file, txn);
             }
             Success::Whole(delivered) => txn.merge(delivered.clone()),
         }
     }
 
     fn name(&self, _batch: &Batch, index: usize) -> Naming {
-        Naming::Stream { stream: xxh3_128(&self.file), version: self.entry.version, ordinal: self.first + index as u64 }
+        Naming::Stream {
+            stream: self.entry.stream(&self.file),
+            version: self.entry.version,
+            ordinal: self.first + index as u64,
+        }
     }
 }
 
 /// The entry that passes over a file as it is now. Under `append` that takes reading it, so that what
 /// is appended later still arrives.
-pub fn passed_over(folder: &Arc<Folder>, file: &[u8], meta: &Meta, stage: Stage) -> Result<Entry> {
-    let mut entry = Entry::new(meta, stage);
-    let (Content::Records(options), true) = (&folder.content, folder.append) else { return Ok(entry) };
-    let (folder, stamp) = (Arc::clone(folder), meta.stamp);
-    let input = FileInput { folder, file: file.into(), stamp, content: None, position: Arc::default() };
+pub fn passed_over(folder: &Arc<Folder>, file: &[u8], meta: &Meta, stage: FileStatus) -> Result<LedgerEntry> {
+    let mut entry = LedgerEntry::new(meta, stage);
+    let (FileContent::Records(options), true) = (&folder.content, folder.append) else { return Ok(entry) };
+    let input = FileInput::of(folder, file, meta.stamp);
+    entry.skipped_start = entry.stage != FileStatus::Delivered;
     let end = Reader::open(Box::new(input), &path::text(file), options, Start::Beginning).and_then(|mut reader| {
         while reader.next_piece()?.is_some() {}
         Ok(reader.bookmark())
@@ -329,4 +349,14 @@ pub fn passed_over(folder: &Arc<Folder>, file: &[u8], meta: &Meta, stage: Stage)
         Err(error) => return Err(error.at(path::text(file))),
     }
     Ok(entry)
+}
+
+/// Whether the file, once unpacked and decoded, starts with all that came before the bookmark.
+pub fn holds_bookmark(folder: &Arc<Folder>, file: &[u8], meta: &Meta, bookmark: &Bookmark) -> Result<bool> {
+    let FileContent::Records(options) = &folder.content else { return Ok(false) };
+    let start = Start::Resume { bookmark: bookmark.clone(), unchanged: false };
+    match Reader::open(Box::new(FileInput::of(folder, file, meta.stamp)), &path::text(file), options, start) {
+        Err(error) if error.class() == Class::BadRecord => Ok(false),
+        opened => opened.map(|reader| reader.resumed()).map_err(|error| error.at(path::text(file))),
+    }
 }

@@ -6,8 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
+use super::log_names;
 use crate::config::template::{Piece, Template};
-use crate::connector::files::settings::FileSource;
+use crate::connector::files::settings::{FileSource, OnChange};
 use crate::error::{Error, Result};
 use crate::volume::{Filter, OWN_PREFIX, path};
 
@@ -16,9 +17,10 @@ pub struct Rules {
     exclude: Option<GlobSet>,
     excluded_folders: Option<GlobSet>,
     /// The folders of `move_to` and `failed_to`.
-    shelves: Option<GlobSet>,
+    move_targets: Option<GlobSet>,
     default_excludes: bool,
     recursive: bool,
+    follows_logs: bool,
     min_size: u64,
     max_size: u64,
     pub marker: Option<Marker>,
@@ -26,10 +28,10 @@ pub struct Rules {
 
 /// Why a file is not data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum SkipReason {
     Own,
     Nested,
-    Shelved,
+    MovedAway,
     Temporary,
     Marker,
     Excluded,
@@ -38,12 +40,12 @@ pub enum Refusal {
     TooLarge,
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for SkipReason {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(match self {
             Self::Own => "it is one of tidepoll's own files",
             Self::Nested => "it is in a subfolder, and `recursive` is false",
-            Self::Shelved => "it is in the folder of `move_to` or `failed_to`",
+            Self::MovedAway => "it is in the folder of `move_to` or `failed_to`",
             Self::Temporary => "its name is that of a hidden or temporary file, and `default_excludes` is true",
             Self::Marker => "it is a `done_file` marker",
             Self::Excluded => "it matches `exclude`",
@@ -55,8 +57,8 @@ impl fmt::Display for Refusal {
 }
 
 impl Rules {
-    /// `shelves` are globs of the folders that files are moved to.
-    pub fn new(config: &FileSource, shelves: &[String]) -> Result<Self> {
+    /// `move_targets` are globs of the folders that files are moved to.
+    pub fn new(config: &FileSource, move_targets: &[String]) -> Result<Self> {
         let (min_size, max_size) = (config.min_size.map_or(0, |it| it.0), config.max_size.map_or(u64::MAX, |it| it.0));
         if min_size > max_size {
             return Err(Error::setting("min_size", "`min_size` is above `max_size`, so no file could match"));
@@ -76,9 +78,10 @@ impl Rules {
             include: compile("include", include.iter().map(|glob| widen(glob)), true)?,
             exclude: compile("exclude", exclude.iter().map(|glob| widen(glob)), true)?,
             excluded_folders: compile("exclude", folders, true)?,
-            shelves: compile("move_to", shelves.iter().cloned(), false)?,
+            move_targets: compile("move_to", move_targets.iter().cloned(), false)?,
             default_excludes: config.default_excludes.unwrap_or(true),
             recursive: config.recursive,
+            follows_logs: config.on_change == OnChange::Append,
             min_size,
             max_size,
             marker: config.done_file.as_deref().map(Marker::new).transpose()?,
@@ -86,32 +89,39 @@ impl Rules {
     }
 
     /// Judges the folders on the way too, which a listing has already done.
-    pub fn refuse_path(&self, file: &[u8]) -> Option<Refusal> {
+    pub fn refuse_path(&self, file: &[u8]) -> Option<SkipReason> {
         let mut folders = memchr::memchr_iter(b'/', file).map(|at| &file[..at]);
         folders.find_map(|folder| self.refuse_folder(folder)).or_else(|| self.refuse_file(file))
     }
 
-    pub fn refuse_size(&self, size: u64) -> Option<Refusal> {
-        first([(size < self.min_size, Refusal::TooSmall), (size > self.max_size, Refusal::TooLarge)])
+    /// Whether the globs leave it out, but it may hold the last lines of a log that they take.
+    pub fn is_rotated_log(&self, file: &[u8]) -> bool {
+        self.follows_logs
+            && matches!(self.refuse_file(file), Some(SkipReason::NotIncluded | SkipReason::Excluded))
+            && log_names::parse(file).is_some_and(|name| self.refuse_file(&name.live).is_none())
     }
 
-    fn refuse_folder(&self, folder: &[u8]) -> Option<Refusal> {
+    pub fn refuse_size(&self, size: u64) -> Option<SkipReason> {
+        first([(size < self.min_size, SkipReason::TooSmall), (size > self.max_size, SkipReason::TooLarge)])
+    }
+
+    fn refuse_folder(&self, folder: &[u8]) -> Option<SkipReason> {
         first([
-            (matches(&self.shelves, folder), Refusal::Shelved),
-            (!self.recursive, Refusal::Nested),
-            (self.default_excludes && path::split(folder).1.starts_with(b"."), Refusal::Temporary),
-            (matches(&self.excluded_folders, folder), Refusal::Excluded),
+            (matches(&self.move_targets, folder), SkipReason::MovedAway),
+            (!self.recursive, SkipReason::Nested),
+            (self.default_excludes && path::split(folder).1.starts_with(b"."), SkipReason::Temporary),
+            (matches(&self.excluded_folders, folder), SkipReason::Excluded),
         ])
     }
 
-    fn refuse_file(&self, file: &[u8]) -> Option<Refusal> {
+    fn refuse_file(&self, file: &[u8]) -> Option<SkipReason> {
         let name = path::split(file).1;
         first([
-            (name.starts_with(OWN_PREFIX.as_bytes()), Refusal::Own),
-            (self.marker.as_ref().is_some_and(|marker| marker.matches(name)), Refusal::Marker),
-            (self.default_excludes && is_temporary(name), Refusal::Temporary),
-            (matches(&self.exclude, file), Refusal::Excluded),
-            (self.include.is_some() && !matches(&self.include, file), Refusal::NotIncluded),
+            (name.starts_with(OWN_PREFIX.as_bytes()), SkipReason::Own),
+            (self.marker.as_ref().is_some_and(|marker| marker.matches(name)), SkipReason::Marker),
+            (self.default_excludes && is_temporary(name), SkipReason::Temporary),
+            (matches(&self.exclude, file), SkipReason::Excluded),
+            (self.include.is_some() && !matches(&self.include, file), SkipReason::NotIncluded),
         ])
     }
 }
@@ -122,7 +132,7 @@ impl Filter for Rules {
     }
 
     fn wants(&self, file: &[u8]) -> bool {
-        self.refuse_file(file).is_none()
+        self.refuse_file(file).is_none() || self.is_rotated_log(file)
     }
 
     fn wants_hidden(&self) -> bool {
@@ -130,7 +140,7 @@ impl Filter for Rules {
     }
 }
 
-fn first<const N: usize>(tests: [(bool, Refusal); N]) -> Option<Refusal> {
+fn first<const N: usize>(tests: [(bool, SkipReason); N]) -> Option<SkipReason> {
     tests.into_iter().find_map(|(applies, refusal)| applies.then_some(refusal))
 }
 

@@ -11,7 +11,7 @@ use notify::{Config, Event, EventKind, EventKindMask, RecommendedWatcher, Recurs
 use tokio::sync::Notify;
 
 use super::folder::Folder;
-use super::rules::Refusal;
+use super::rules::SkipReason;
 use crate::volume::path;
 
 pub struct Watch {
@@ -73,7 +73,8 @@ fn matters(folder: &Folder, event: &Event) -> bool {
     let wanted = |file: &Path| {
         let inside = path::strip_folder(file.as_os_str().as_bytes(), folder.volume.root());
         let refusal = inside.and_then(|file| folder.rules.refuse_path(file));
-        matches!(refusal, None | Some(Refusal::Marker)) || (refusal == Some(Refusal::NotIncluded) && file.is_dir())
+        matches!(refusal, None | Some(SkipReason::Marker))
+            || (refusal == Some(SkipReason::NotIncluded) && file.is_dir())
     };
     event.need_rescan() || (may_be_new && event.paths.iter().any(|file| wanted(file)))
 }

@@ -1,5 +1,7 @@
 //! The sink alone, driven step by step as the engine would. Dropping it stands for a crash.
 
+mod servers;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -137,7 +139,7 @@ async fn a_folder_that_is_missing_or_another_is_not_taken_for_a_landing() {
     assert_eq!(rig.files(), "sub/1=1");
 
     fs::rename(&rig.folder, &away).unwrap();
-    put(rig.folder.join(StagedNames::new(&rig.owner).stem), "");
+    put(rig.folder.join(StagedNames::new(&rig.owner, &rig.state).owner.prefix), "");
     rig.recover(Some(&intent)).await.expect("a person has vouched for the new folder");
 }
 

@@ -1,11 +1,14 @@
 //! The source alone, driven as the engine would: every read succeeds, up to a point that the test picks.
 
+mod mailbox;
+mod rotation;
+
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use super::ledger::{Entry, KEPT_NS};
+use super::ledger::{KEPT_NS, LedgerEntry};
 use super::*;
 use crate::config::{OnError, Raw};
 use crate::connector::source::{Naming, Verdict};
@@ -403,11 +406,11 @@ async fn an_entry_goes_only_when_its_file_has_long_been_absent() {
     rig.put("gone.csv", "1", 1);
     rig.put("stays.csv", "2", 2);
     rig.poll().await;
-    let entry: Entry = rig.state.load(b"file/gone.csv").await.unwrap().unwrap();
+    let entry: LedgerEntry = rig.state.load(b"file/gone.csv").await.unwrap().unwrap();
     fs::rename(rig.folder.join("gone.csv"), rig.folder.join("hidden.csv")).unwrap();
     let mut txn = Txn::default();
     for (file, absent_ns) in [("gone.csv", KEPT_NS), ("hidden.csv", KEPT_NS), ("away.csv", KEPT_NS / 2)] {
-        Entry { absent_since_ns: Some(position::now_ns() - absent_ns), ..entry.clone() }
+        LedgerEntry { absent_since_ns: Some(position::now_ns() - absent_ns), ..entry.clone() }
             .save(file.as_bytes(), &mut txn);
     }
     rig.state.commit(txn, Durability::Logged).await.unwrap();

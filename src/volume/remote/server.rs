@@ -7,12 +7,12 @@ use std::time::Duration;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::path;
 use crate::config::Secret;
 use crate::error::{Error, Result};
-use crate::volume::settings::Place;
+use crate::volume::path;
+use crate::volume::settings::VolumeKeys;
 
-pub struct Server {
+pub struct ServerAddress {
     pub scheme: String,
     /// An IPv6 address has no brackets.
     pub host: String,
@@ -27,9 +27,9 @@ pub struct Server {
     pub timeout: Duration,
 }
 
-impl Server {
+impl ServerAddress {
     /// `schemes` pairs each scheme that is allowed with its default port. No error quotes the URL.
-    pub fn new(place: Place<'_>, schemes: &[(&str, u16)], timeout: Duration) -> Result<Self> {
+    pub fn new(place: VolumeKeys<'_>, schemes: &[(&str, u16)], timeout: Duration) -> Result<Self> {
         let wrong = |why: &dyn std::fmt::Display| {
             Error::setting("url", format!("`url` {why}")).with_help(format!(
                 "write it as {}://user@host/folder, with any password in `password` and with # and ? as %23 and %3F",
@@ -69,6 +69,13 @@ impl Server {
         })
     }
 
+    pub fn failed(&self, error: Error, action: &str, path: &[u8]) -> Error {
+        match path {
+            [] => error.at(format!("cannot {action} {}", self.location)),
+            path => error.at(format!("cannot {action} {:?} in {}", path::text(path), self.location)),
+        }
+    }
+
     pub fn dial(&self) -> Result<TcpStream> {
         let mut outcome = Err(io::Error::other("the name has no address"));
         for address in (self.host.as_str(), self.port).to_socket_addrs().map_err(Error::outage)? {
@@ -92,11 +99,11 @@ pub fn dial(address: SocketAddr, timeout: Duration) -> io::Result<TcpStream> {
 
 pub fn link_error(error: io::Error) -> Error {
     match error.kind() {
-        io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => silence(),
+        io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => timed_out(),
         _ => Error::outage(error),
     }
 }
 
-pub fn silence() -> Error {
+pub fn timed_out() -> Error {
     Error::outage("timed out: the server was silent for longer than `timeout`")
 }

@@ -1,0 +1,164 @@
+//! What every kind of folder does.
+//!
+//! Every method blocks. Paths are bytes, as the server spells them, and start at the volume's folder
+//! unless they start with `/`. "Not there" is an answer only when the server has shown it, never after an error.
+
+use std::io::Read;
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::path;
+use super::staging::{Staging, StagingOwner, Upload};
+use crate::error::{Error, Result};
+
+pub const SECOND_NS: i64 = 1_000_000_000;
+
+/// What tells one state of a file from the next. Times are nanoseconds since 1970.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Stamp {
+    pub size: u64,
+    /// `None` if the server cannot tell it exactly.
+    pub modified_ns: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Meta {
+    pub stamp: Stamp,
+    /// The birth time, where a local file system keeps one.
+    pub created_ns: Option<i64>,
+    /// A local file's ctime, which no writer can set back.
+    pub touched_ns: Option<i64>,
+}
+
+impl From<Stamp> for Meta {
+    fn from(stamp: Stamp) -> Self {
+        Self { stamp, created_ns: None, touched_ns: None }
+    }
+}
+
+/// Says which parts of a folder a listing looks at. It is asked before any costly request.
+pub trait Filter {
+    fn enters(&self, folder: &[u8]) -> bool;
+    fn wants(&self, file: &[u8]) -> bool;
+    /// Whether it may want dot files, which some servers show only on request.
+    fn wants_hidden(&self) -> bool;
+}
+
+pub enum Found<'a> {
+    File(&'a [u8], Meta),
+    /// Why the listing may lack files.
+    Gap(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Renamed {
+    Done,
+    /// There is no file to rename.
+    Gone,
+    /// The file is there, and so is another under the new name.
+    Taken,
+}
+
+pub trait Volume: Send + Sync {
+    /// The folder as people know it, without credentials.
+    fn location(&self) -> &str;
+
+    /// The folder's path, without host or user. On a server, one that is not absolute starts at home.
+    fn root(&self) -> &[u8];
+
+    /// How many calls are worth making side by side.
+    fn concurrency(&self) -> usize;
+
+    /// `None` if the folder is missing. The value changes when another folder takes its place, where
+    /// that can be told.
+    fn identity(&self) -> Result<Option<u128>>;
+
+    /// Gives each wanted file, in any order. Follows links to files but not to folders. A missing
+    /// folder is an error. `found` must not use the volume, which may have no second connection.
+    fn list(&self, filter: &dyn Filter, found: &mut dyn FnMut(Found<'_>) -> Result<()>) -> Result<()>;
+
+    /// `None` unless there is a file at `path`.
+    fn stat(&self, path: &[u8]) -> Result<Option<Meta>>;
+
+    /// As `stat`, where a wrong `None` does no harm, and so is not worth a listing.
+    fn stat_quickly(&self, path: &[u8]) -> Result<Option<Meta>> {
+        self.stat(path)
+    }
+
+    /// Reads from the start of `expected`, up to its end at least. `None` if the file is gone.
+    fn read(&self, path: &[u8], expected: Range<u64>) -> Result<Option<Box<dyn Download>>>;
+
+    /// A short stretch of a file, or as much of it as there is. `None` if the file is gone.
+    fn read_range(&self, path: &[u8], range: Range<u64>) -> Result<Option<Vec<u8>>> {
+        let Some(download) = self.read(path, range.clone())? else { return Ok(None) };
+        let mut bytes = Vec::new();
+        download.take(range.end - range.start).read_to_end(&mut bytes)?;
+        Ok(Some(bytes))
+    }
+
+    /// Makes or empties the file if `offset` is 0, and otherwise goes on after its first `offset` bytes.
+    /// A server may leave the bytes beyond those until they are overwritten.
+    fn write(&self, path: &[u8], offset: u64) -> Result<Box<dyn Upload>>;
+
+    /// Overwrites only if `replace` is set, and then atomically where the server can.
+    fn rename(&self, from: &[u8], to: &[u8], replace: bool) -> Result<Renamed>;
+
+    /// Succeeds if the file is already gone.
+    fn remove(&self, path: &[u8]) -> Result<()>;
+
+    /// Makes the folder and its parents, durably, unless they exist.
+    fn make_folder(&self, path: &[u8]) -> Result<()>;
+
+    /// Makes the folder's names durable, as far as the server allows.
+    fn sync_folder(&self, path: &[u8]) -> Result<()>;
+
+    /// The way in for a sink's files.
+    fn staging(self: Arc<Self>, owner: StagingOwner) -> Arc<dyn Staging>;
+
+    /// Whether a file can be written at this relative path, and would be inside the folder.
+    fn can_name(&self, path: &[u8]) -> bool {
+        path::is_inside(path) && path.split(|&byte| byte == b'/').all(|name| name.len() <= path::NAME_BYTES)
+    }
+
+    /// The poll is over: lets go of all connections but one. Does not block.
+    fn rest(&self) {}
+}
+
+pub trait Download: Read + Send {
+    /// The file that is being read, where that is known without a request.
+    fn opened(&self) -> Option<Meta> {
+        None
+    }
+
+    /// Ends the transfer, and gives the file's state after all that was read. `None` if it is gone.
+    fn finish(self: Box<Self>) -> Result<Option<Meta>>;
+}
+
+/// Renames without overwriting, and adds a number to a name that is taken, trying from `first` on. The
+/// number 0 stands for the plain name. Gives the number used, or `None` if the file is gone.
+pub fn rename_numbered(volume: &dyn Volume, from: &[u8], to: &[u8], first: u64) -> Result<Option<u64>> {
+    let mut number = 0;
+    loop {
+        match volume.rename(from, &path::numbered(to, number), false)? {
+            Renamed::Done => return Ok(Some(number)),
+            Renamed::Gone => return Ok(None),
+            Renamed::Taken => number = first.max(number + 1),
+        }
+    }
+}
+
+pub fn missing_folder(location: &str) -> Error {
+    Error::outage(format!("the folder {location} does not exist"))
+        .with_help("create or mount it, or mend the job's `path` or `url`")
+}
+
+pub fn linked_folder(path: &[u8]) -> Found<'static> {
+    Found::Gap(format!("{:?} is a link to a folder, which is not followed", path::text(path)))
+}
+
+pub fn name_taken(name: &[u8], location: &str) -> Error {
+    Error::needs_person(format!("{} already exists in {location}", path::text(name)))
+        .with_help("move that file away and the job goes on, or set if_exists = \"number\"")
+}

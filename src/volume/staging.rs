@@ -1,0 +1,66 @@
+//! How files get into a folder exactly once: staged out of sight, published, or discarded when stale.
+
+use std::io::Write;
+
+use serde::{Deserialize, Serialize};
+
+use super::path;
+use crate::error::Result;
+use crate::state::Scope;
+
+/// How the names of tidepoll's own files start. No source ever takes them.
+pub const OWN_PREFIX: &str = ".tidepoll-";
+
+/// One sink's staged files, from one recovery to the next. Each commit is `stage` for each file, `seal`, the stored
+/// intent, and `publish`. The process may die between any two. Every method blocks.
+pub trait Staging: Send + Sync {
+    /// Whether a file is given its name as it is staged, and can then be neither renamed nor resumed.
+    fn needs_names(&self) -> bool;
+
+    /// `staged` has never been used before. `name` counts only if `needs_names`.
+    fn stage(&self, staged: &str, name: &[u8]) -> Result<Box<dyn Upload>>;
+
+    /// Makes finished uploads outlive a crash, and adds to each what `publish` needs. Gives the folder's identity.
+    fn seal(&self, files: &mut [StagedFile]) -> Result<Option<u128>>;
+
+    /// Makes the files visible, durably. However often it is called, and by whom, each appears once, even if a
+    /// consumer has taken it since. A name that is taken gets a number if `may_number` and the volume can rename.
+    fn publish(&self, files: &[StagedFile], folder: Option<u128>, may_number: bool) -> Result<()>;
+
+    /// Throws away what this owner staged, in this epoch or an earlier one, except `spared`. No intent may name any of it.
+    fn discard_stale(&self, spared: Option<&str>) -> Result<()>;
+}
+
+pub trait Upload: Write + Send {
+    /// Makes what has been written durable, as far as the server allows.
+    fn sync(&mut self) -> Result<()>;
+
+    /// Syncs and closes. Only its success shows that the server has every byte.
+    fn finish(self: Box<Self>) -> Result<()>;
+}
+
+/// Stored in the intent.
+#[derive(Serialize, Deserialize)]
+pub struct StagedFile {
+    pub staged: String,
+    pub name: Vec<u8>,
+    pub replace: bool,
+}
+
+/// Who stages.
+#[derive(Clone)]
+pub struct StagingOwner {
+    /// `.tidepoll-OWNER`. Staged names go on with `-EPOCH-RUN-N`.
+    pub prefix: String,
+    pub epoch: u64,
+    /// The sink's own scope.
+    pub state: Scope,
+}
+
+impl StagingOwner {
+    /// Whether it is this owner's, of this epoch or an earlier one.
+    pub fn may_discard(&self, staged: &[u8]) -> bool {
+        let Some(rest) = staged.strip_prefix(self.prefix.as_bytes()) else { return false };
+        path::text(rest).split('-').nth(1).and_then(|epoch| epoch.parse().ok()).is_some_and(|it: u64| it <= self.epoch)
+    }
+}
