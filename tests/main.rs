@@ -13,6 +13,7 @@ mod dashboard;
 mod demo;
 mod docs;
 mod files;
+mod formats;
 mod grouping;
 mod harness;
 mod http_paging;

@@ -27,6 +27,13 @@ impl Input for Body {
             }
         }
     }
+
+    fn local_file(&mut self) -> Result<Option<File>> {
+        match self {
+            Self::Memory(_) => Ok(None),
+            Self::File(file) => Ok(Some(file.try_clone()?)),
+        }
+    }
 }
 
 pub struct BodyFormat {
@@ -59,7 +66,7 @@ impl BodyFormat {
     /// Whether each record is a line, so that an empty body is a valid one.
     pub fn is_lines(&self, content_type: Option<&str>) -> bool {
         match self.settings.format {
-            Some(format) => matches!(format, Format::Jsonl | Format::Csv | Format::Lines),
+            Some(format) => matches!(format, Format::Jsonl | Format::Csv | Format::Lines | Format::Fixed),
             None => matches!(extension(content_type), Some("jsonl" | "csv" | "tsv")),
         }
     }
@@ -95,6 +102,9 @@ pub fn extension(content_type: Option<&str>) -> Option<&'static str> {
         "csv" => "csv",
         "tab-separated-values" => "tsv",
         "xml" => "xml",
+        "zip" | "zip-compressed" => "zip",
+        "parquet" | "vnd.apache.parquet" => "parquet",
+        "vnd.openxmlformats-officedocument.spreadsheetml.sheet" | "vnd.oasis.opendocument.spreadsheet" => "xlsx",
         _ => return None,
     })
 }

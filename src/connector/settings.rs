@@ -8,7 +8,7 @@ use super::sink::Built;
 use super::source::Operable;
 use crate::config::{Context, Secret};
 use crate::error::Result;
-use crate::format::settings::Format;
+use crate::format::settings::OutputFormat;
 
 pub trait SourceSettings: Debug + Send + Sync + 'static {
     /// A wrong setting gives an error of class `Invalid`, with the setting's name as its key.
@@ -95,6 +95,6 @@ pub(super) fn at_server(url: Option<&Secret>) -> String {
 }
 
 /// A sink's `distinction` by its format.
-pub(super) fn as_format(format: Option<Format>) -> String {
-    format!("as {:?}", format.unwrap_or(Format::Jsonl)).to_lowercase()
+pub(super) fn as_format(format: Option<OutputFormat>) -> String {
+    format!("as {:?}", format.unwrap_or(OutputFormat::Jsonl)).to_lowercase()
 }

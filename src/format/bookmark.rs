@@ -22,6 +22,21 @@ impl Bookmark {
     pub(super) fn beginning() -> Self {
         Self { place: Place::START, records: 0, storage: Storage::default(), layout: None }
     }
+
+    /// In a format that is not text.
+    pub(super) fn new(layout: &Arc<Layout>, records: u64, offset: u64, checksum: u32) -> Self {
+        let place = Place { offset, checksum, ..Place::START };
+        Self { place, records, storage: Storage::default(), layout: Some(Arc::clone(layout)) }
+    }
+
+    /// The layout of text, and the lines above it.
+    pub(super) fn text_layout(&self) -> Option<(&Layout, Option<&Arc<[String]>>)> {
+        match self.layout.as_deref()? {
+            Layout::Titled { lines, layout } => Some((layout, Some(lines))),
+            Layout::Sheet | Layout::Parquet | Layout::Zip { .. } => None,
+            layout => Some((layout, None)),
+        }
+    }
 }
 
 /// In text, it counts bytes as UTF-8, whatever the file is stored as.
@@ -61,6 +76,21 @@ pub enum Layout {
     JsonLines,
     Lines,
     Xml(XmlPosition),
+    Fixed,
+    /// A format of text, below these `lines`.
+    Titled {
+        lines: Arc<[String]>,
+        layout: Arc<Layout>,
+    },
+    /// The place's checksum is that of the rows before it.
+    Sheet,
+    /// The place has the length and checksum of the whole file.
+    Parquet,
+    /// The place's checksum is that of the members before this one, and its offset a digest of this one.
+    Zip {
+        member: String,
+        inside: Box<Bookmark>,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -73,13 +103,34 @@ pub struct CsvLayout {
     pub header_width: usize,
 }
 
-/// All of these are ASCII, so a cell always starts and ends between two characters.
+/// These are ASCII or whole characters, so a cell always starts and ends between two characters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Dialect {
     pub delimiter: u8,
     pub quote: Option<u8>,
     pub escape: Option<u8>,
     pub trim: bool,
+    /// A delimiter of several bytes, of which `delimiter` is the first. It is only ever set, never detected.
+    #[serde(skip)]
+    pub long_delimiter: Option<ShortText>,
+    #[serde(skip)]
+    pub comment: Option<ShortText>,
+}
+
+/// From 1 to 15 bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ShortText(u8, [u8; 15]);
+
+impl ShortText {
+    pub fn new(text: &str) -> Option<Self> {
+        let mut bytes = [0; 15];
+        bytes.get_mut(..text.len()).filter(|room| !room.is_empty())?.copy_from_slice(text.as_bytes());
+        Some(Self(text.len() as u8, bytes))
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.1[..usize::from(self.0)]
+    }
 }
 
 /// Where a parser stands in the document.

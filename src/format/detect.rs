@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use super::bookmark::{CsvLayout, JsonPosition, Layout, XmlPosition};
 use super::csv::{self, CsvParser};
+use super::fixed::FixedParser;
+use super::header::TitleLines;
 use super::json::{self, JsonLinesParser, JsonParser};
 use super::limits::too_large;
 use super::lines::LinesParser;
@@ -18,7 +20,12 @@ use crate::error::{Error, Result};
 const SAMPLE_BYTES: usize = 64 * 1024;
 
 /// Leaves the buffer where the parser starts. `None` if there is nothing to parse.
-pub fn layout(buffer: &mut TextBuffer, name: &str, options: &ReadOptions) -> Result<Option<Layout>> {
+pub fn layout(
+    buffer: &mut TextBuffer,
+    name: &str,
+    options: &ReadOptions,
+    titles: &mut TitleLines,
+) -> Result<Option<Layout>> {
     buffer.extend_to(SAMPLE_BYTES)?;
     // A file that was converted twice has two byte order marks.
     buffer.skip(buffer.text().len() - buffer.text().trim_start_matches('\u{feff}').len());
@@ -27,29 +34,60 @@ pub fn layout(buffer: &mut TextBuffer, name: &str, options: &ReadOptions) -> Res
         Some(format) => format,
         None => guess(&extension, buffer.view(), options)?,
     };
+    let is_named_binary = options.format.is_none() && matches!(&*extension, "xlsx" | "xls" | "ods" | "parquet" | "zip");
     Ok(match format {
-        Format::Csv => table(buffer, name, &extension, options)?.map(Layout::Csv),
+        Format::Csv => match table(buffer, name, &extension, options, titles)? {
+            // Exports do give tables such names. But what a failed one leaves would pass for a file without records.
+            found if is_named_binary && found.as_ref().is_none_or(|table| table.names.len() < 2) => {
+                return Err(is_not(&format!("the {extension} file that its name says")));
+            }
+            found => found.map(Layout::Csv),
+        },
         Format::Jsonl if options.path.steps.is_empty() => Some(Layout::JsonLines),
         Format::Json | Format::Jsonl => Some(Layout::Json(JsonPosition::default())),
         Format::Xml => Some(Layout::Xml(XmlPosition::default())),
         Format::Lines => Some(Layout::Lines),
+        Format::Fixed => match &options.fixed {
+            Some(fixed) if !skip_lines(buffer, fixed.skip_lines, options, titles)? => {
+                fixed.footer.verify_empty().map(|()| None)?
+            }
+            _ => Some(Layout::Fixed),
+        },
+        Format::Xlsx => return Err(is_not("a workbook")),
+        Format::Parquet => return Err(is_not("a Parquet file")),
         Format::Raw => return Err(Error::setting("format", "a `raw` file has no records to read")),
     })
 }
 
-pub fn parser(layout: &Layout, options: &ReadOptions) -> Box<dyn Parser> {
-    match layout {
+/// `None` if the job no longer has the settings for that layout.
+pub fn parser(layout: &Layout, options: &ReadOptions) -> Option<Box<dyn Parser>> {
+    let ReadOptions { path, xml, text, .. } = options;
+    Some(match layout {
         Layout::Csv(layout) => Box::new(CsvParser::new(layout.clone(), Arc::clone(&options.csv))),
-        Layout::Json(position) => Box::new(JsonParser::new(position.clone(), options.path.clone())),
-        Layout::Xml(position) => Box::new(XmlParser::new(
-            position.clone(),
-            options.path.clone(),
-            options.xml.clone(),
-            options.text.max_record_bytes,
-        )),
+        Layout::Json(position) => Box::new(JsonParser::new(position.clone(), path.clone())),
+        Layout::Xml(position) => {
+            Box::new(XmlParser::new(position.clone(), path.clone(), xml.clone(), text.max_record_bytes))
+        }
         Layout::JsonLines => Box::new(JsonLinesParser),
         Layout::Lines => Box::new(LinesParser),
+        Layout::Fixed => Box::new(FixedParser::new(options.fixed.clone()?)),
+        Layout::Titled { .. } | Layout::Sheet | Layout::Parquet | Layout::Zip { .. } => return None,
+    })
+}
+
+/// False if the file ends first.
+fn skip_lines(buffer: &mut TextBuffer, count: usize, options: &ReadOptions, titles: &mut TitleLines) -> Result<bool> {
+    for _ in 0..count {
+        let Some((end, next)) = in_growing_sample(buffer, options, |view| Ok(view.line(0)))? else { return Ok(false) };
+        titles.push(&buffer.raw(end));
+        buffer.skip(next);
     }
+    Ok(true)
+}
+
+fn is_not(what: &str) -> Error {
+    Error::bad_record(format!("this is text or empty, and not {what}"))
+        .with_help("check that the download or export worked, and `format`")
 }
 
 /// In lower case, and without those that only say how the file is packed.
@@ -85,10 +123,15 @@ fn guess(extension: &str, view: View<'_>, options: &ReadOptions) -> Result<Forma
     })
 }
 
-fn table(buffer: &mut TextBuffer, name: &str, extension: &str, options: &ReadOptions) -> Result<Option<CsvLayout>> {
-    for _ in 0..options.csv.skip_lines.unwrap_or(0) {
-        let Some((_, next)) = in_growing_sample(buffer, options, |view| Ok(view.line(0)))? else { return Ok(None) };
-        buffer.skip(next);
+fn table(
+    buffer: &mut TextBuffer,
+    name: &str,
+    extension: &str,
+    options: &ReadOptions,
+    titles: &mut TitleLines,
+) -> Result<Option<CsvLayout>> {
+    if !skip_lines(buffer, options.csv.skip_lines.unwrap_or(0), options, titles)? {
+        return options.csv.footer.verify_empty().map(|()| None);
     }
     let hint = match extension {
         "tsv" | "tab" => Some(b'\t'),
@@ -97,12 +140,12 @@ fn table(buffer: &mut TextBuffer, name: &str, extension: &str, options: &ReadOpt
         _ => options.format.map(|_| b','),
     };
     let Some(found) = in_growing_sample(buffer, options, |view| csv::sniff(view, hint, &options.csv))? else {
-        if options.csv.footer_check.is_some() {
-            return Err(Error::bad_record("the file is empty, so it has no footer for footer_check")
-                .with_help("it may be cut short: have it sent again"));
-        }
-        return Ok(None);
+        return options.csv.footer.verify_empty().map(|()| None);
     };
+    buffer.text()[found.titles]
+        .split_terminator('\n')
+        .flat_map(|line| line.trim_end_matches('\r').split('\r'))
+        .for_each(|line| titles.push(line));
     buffer.skip(found.header.start);
     let (header_line, header_bytes) = (buffer.place.line, found.header.len());
     if let Some((_, byte)) = buffer.first_flaw().filter(|(at, _)| *at < header_bytes) {

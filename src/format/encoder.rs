@@ -8,47 +8,64 @@ use std::sync::Arc;
 use super::csv::{CsvStyle, CsvWriter};
 use super::json::{JsonArrayWriter, JsonLinesWriter};
 use super::options::no_meaning;
-use super::writing::{Stop, Writer};
+use super::parquet::ParquetWriter;
+use super::settings::{Compression, CsvWriting, OutputFormat, WriteFormat, XmlWriting};
+use super::text::encode::OutputEncoding;
+use super::writing::{Encoded, Stop, Writer};
 use super::xml::{XmlNames, XmlWriter};
 use crate::error::{Error, Result};
-use crate::format::settings::{Compression, CsvWriting, Format, WriteFormat};
-use crate::record::Batch;
+use crate::record::{Batch, Schema};
 
 enum Style {
     JsonLines,
     Json,
     Csv(CsvStyle),
     Xml(XmlNames),
+    Parquet,
 }
 
 /// A checked `WriteFormat`.
 pub struct WriteOptions {
     style: Style,
     compress: Option<Compression>,
+    /// `None` for UTF-8.
+    encoding: Option<OutputEncoding>,
 }
 
 impl WriteOptions {
     pub fn new(config: &WriteFormat) -> Result<Arc<Self>> {
-        let format = config.format.unwrap_or(Format::Jsonl);
+        let format = config.format.unwrap_or(OutputFormat::Jsonl);
         let rules = [
-            ("root", config.root.is_some(), Format::Xml),
-            ("element", config.element.is_some(), Format::Xml),
-            ("csv", config.csv != CsvWriting::default(), Format::Csv),
+            ("root", config.root.is_some(), format == OutputFormat::Xml),
+            ("element", config.element.is_some(), format == OutputFormat::Xml),
+            ("xml", config.xml != XmlWriting::default(), format == OutputFormat::Xml),
+            ("csv", config.csv != CsvWriting::default(), format == OutputFormat::Csv),
+            ("encoding", config.encoding.is_some(), format != OutputFormat::Parquet),
         ];
-        if let Some((key, ..)) = rules.iter().find(|(_, is_set, applies_to)| *is_set && *applies_to != format) {
+        if let Some((key, ..)) = rules.iter().find(|(_, is_set, applies)| *is_set && !applies) {
             return Err(no_meaning(key, format));
         }
+        if config.compress == Some(Compression::Snappy) && format != OutputFormat::Parquet {
+            return Err(snappy_outside_parquet());
+        }
+        let encoding = config.encoding.as_deref().map(OutputEncoding::new).transpose()?.flatten();
+        if config.csv.bom && encoding.as_ref().is_some_and(|encoding| !encoding.is_unicode()) {
+            return Err(Error::setting("encoding", "this encoding has no byte order mark").with_help("remove `bom`"));
+        }
         let style = match format {
-            Format::Jsonl => Style::JsonLines,
-            Format::Json => Style::Json,
-            Format::Csv => Style::Csv(CsvStyle::new(&config.csv).map_err(|error| error.under("csv"))?),
-            Format::Xml => Style::Xml(XmlNames::new(config.root.as_deref(), config.element.as_deref())?),
-            Format::Lines | Format::Raw => {
-                return Err(Error::setting("format", "records cannot be written in this format")
-                    .with_help("use \"jsonl\", \"json\", \"csv\" or \"xml\""));
+            OutputFormat::Jsonl => Style::JsonLines,
+            OutputFormat::Json => Style::Json,
+            OutputFormat::Csv => Style::Csv(CsvStyle::new(&config.csv).map_err(|error| error.under("csv"))?),
+            OutputFormat::Xml => {
+                Style::Xml(XmlNames::new(config, encoding.as_ref().map_or("UTF-8", OutputEncoding::name))?)
+            }
+            OutputFormat::Parquet => Style::Parquet,
+            OutputFormat::Raw => {
+                return Err(Error::setting("format", "only the files of a `raw` source can be written raw")
+                    .with_help("use \"jsonl\", \"json\", \"csv\", \"xml\" or \"parquet\""));
             }
         };
-        Ok(Arc::new(Self { style, compress: config.compress }))
+        Ok(Arc::new(Self { style, compress: config.compress, encoding }))
     }
 
     /// Such as `jsonl` or `csv.gz`.
@@ -58,28 +75,32 @@ impl WriteOptions {
             Style::Json => "json",
             Style::Csv(_) => "csv",
             Style::Xml(_) => "xml",
+            Style::Parquet => return "parquet".into(),
         };
         let packing = match self.compress {
-            None => "",
+            None | Some(Compression::Snappy) => "",
             Some(Compression::Gzip) => ".gz",
             Some(Compression::Zstd) => ".zst",
         };
         format!("{format}{packing}")
     }
+
+    /// Whether even a small file may take long to end.
+    pub fn is_compressed(&self) -> bool {
+        self.compress.is_some() || matches!(self.style, Style::Parquet)
+    }
+}
+
+fn snappy_outside_parquet() -> Error {
+    Error::setting("compress", "\"snappy\" is only for format = \"parquet\"").with_help("use \"gzip\" or \"zstd\"")
 }
 
 /// Writes one file, compression included.
-pub struct Encoder {
-    writer: Box<dyn Writer>,
-    packer: Option<Packer>,
-    /// Before compression.
-    written_bytes: u64,
-}
+pub struct Encoder(Family);
 
-pub struct Encoded {
-    pub taken: usize,
-    /// Why it stopped before the end of the range.
-    pub stop: Option<Stop>,
+enum Family {
+    Text(Box<TextEncoder>),
+    Parquet(Box<ParquetWriter>),
 }
 
 impl Encoder {
@@ -89,11 +110,17 @@ impl Encoder {
             Style::Json => Box::new(JsonArrayWriter),
             Style::Csv(style) => Box::new(CsvWriter::new(style.clone())),
             Style::Xml(names) => Box::new(XmlWriter::new(names.clone())),
+            Style::Parquet => {
+                return Ok(Self(Family::Parquet(Box::new(ParquetWriter::new(
+                    options.compress.unwrap_or(Compression::Zstd),
+                )))));
+            }
         };
-        Ok(Self { writer, packer: options.compress.map(Packer::new).transpose()?, written_bytes: 0 })
+        let packer = options.compress.map(Packer::new).transpose()?;
+        Ok(Self(Family::Text(Box::new(TextEncoder { writer, encoding: options.encoding, packer, written_bytes: 0 }))))
     }
 
-    /// Appends to `out`. `max_bytes` bounds the whole file, before compression.
+    /// Appends to `out`, though perhaps not yet. `max_bytes` bounds the whole file, before compression.
     pub fn encode(
         &mut self,
         batch: &Batch,
@@ -101,13 +128,72 @@ impl Encoder {
         max_bytes: Option<u64>,
         out: &mut Vec<u8>,
     ) -> Result<Encoded> {
-        let room = max_bytes.map_or(u64::MAX, |max| max.saturating_sub(self.writer.ending(false).len() as u64));
+        match &mut self.0 {
+            Family::Text(text) => text.encode(batch, records, max_bytes, out),
+            Family::Parquet(parquet) => parquet.encode(batch, records, max_bytes, out),
+        }
+    }
+
+    /// The records that it holds back, which `flush` would give.
+    pub fn held_bytes(&self) -> usize {
+        match &self.0 {
+            Family::Text(_) => 0,
+            Family::Parquet(parquet) => parquet.held_bytes(),
+        }
+    }
+
+    pub fn flush(&mut self, out: &mut Vec<u8>) -> Result<()> {
+        match &mut self.0 {
+            Family::Text(_) => Ok(()),
+            Family::Parquet(parquet) => parquet.flush(out),
+        }
+    }
+
+    /// Gives a file without records its header or schema. Only `finish` may follow.
+    pub fn set_columns(&mut self, schema: &Arc<Schema>) {
+        match &mut self.0 {
+            Family::Text(text) => text.writer.set_columns(schema.names()),
+            Family::Parquet(parquet) => parquet.set_columns(schema),
+        }
+    }
+
+    pub fn finish(self, out: &mut Vec<u8>) -> Result<()> {
+        match self.0 {
+            Family::Text(text) => text.finish(out),
+            Family::Parquet(parquet) => parquet.finish(out),
+        }
+    }
+}
+
+struct TextEncoder {
+    writer: Box<dyn Writer>,
+    encoding: Option<OutputEncoding>,
+    packer: Option<Packer>,
+    /// Before compression.
+    written_bytes: u64,
+}
+
+impl TextEncoder {
+    fn encode(
+        &mut self,
+        batch: &Batch,
+        records: Range<usize>,
+        max_bytes: Option<u64>,
+        out: &mut Vec<u8>,
+    ) -> Result<Encoded> {
+        let room = match max_bytes {
+            Some(max) => max.saturating_sub(self.ending(false)?.len() as u64),
+            None => u64::MAX,
+        };
         let start = out.len();
         let mut encoded = Encoded { taken: 0, stop: None };
         self.writer.prepare(batch, records.clone());
         for index in records {
             let (before, first) = (out.len(), self.written_bytes == 0);
-            let outcome = self.writer.record(batch.record(index), first, out);
+            let mut outcome = self.writer.record(batch.record(index), first, out);
+            if let (Ok(()), Some(encoding)) = (&outcome, &self.encoding) {
+                outcome = encoding.convert(out, before, first).map_err(Stop::Rejected);
+            }
             let written_bytes = self.written_bytes + (out.len() - before) as u64;
             if outcome.is_err() || (written_bytes > room && !first) {
                 encoded.stop = Some(outcome.err().unwrap_or(Stop::FileFull));
@@ -123,9 +209,19 @@ impl Encoder {
         Ok(encoded)
     }
 
-    pub fn finish(self, out: &mut Vec<u8>) -> Result<()> {
+    fn ending(&self, is_empty: bool) -> Result<Vec<u8>> {
+        let mut ending = self.writer.ending(is_empty);
+        if let Some(encoding) = &self.encoding {
+            encoding
+                .convert(&mut ending, 0, is_empty)
+                .map_err(|error| error.with_class(crate::error::Class::NeedsPerson))?;
+        }
+        Ok(ending)
+    }
+
+    fn finish(self, out: &mut Vec<u8>) -> Result<()> {
         let start = out.len();
-        out.extend(self.writer.ending(self.written_bytes == 0));
+        out.extend(self.ending(self.written_bytes == 0)?);
         if let Some(mut packer) = self.packer {
             packer.pack(start, out)?;
             out.extend(match packer {
@@ -146,6 +242,7 @@ impl Packer {
     fn new(compression: Compression) -> Result<Self> {
         Ok(match compression {
             Compression::Gzip => Self::Gzip(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default())),
+            Compression::Snappy => return Err(snappy_outside_parquet()),
             Compression::Zstd => {
                 let mut encoder = zstd::Encoder::new(Vec::new(), zstd::DEFAULT_COMPRESSION_LEVEL)?;
                 encoder.include_checksum(true)?;

@@ -6,13 +6,37 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
+use std::sync::Arc;
 
+use super::limits::excerpt;
+use crate::error::{Error, Result};
 use crate::record::Batch;
 
 pub const SAMPLE_ROWS: usize = 100;
 /// No more rows are sampled once they have so many cells.
 pub const SAMPLE_CELLS: usize = 256 * 1024;
 pub const MAX_TITLE_ROWS: usize = 20;
+
+/// The lines above a header are stored with each bookmark.
+const MAX_TITLE_BYTES: usize = 64 * 1024;
+
+/// The first lines above a header, for `$meta.header`.
+#[derive(Default)]
+pub struct TitleLines {
+    lines: Vec<String>,
+    bytes: usize,
+}
+
+impl TitleLines {
+    pub fn push(&mut self, line: &str) {
+        self.bytes = self.bytes.saturating_add(line.len() + size_of::<String>());
+        self.lines.extend((self.bytes <= MAX_TITLE_BYTES).then(|| line.to_owned()));
+    }
+
+    pub fn finish(self) -> Option<Arc<[String]>> {
+        (!self.lines.is_empty()).then(|| self.lines.into())
+    }
+}
 
 /// A row that is not blank.
 pub struct Sample<'a> {
@@ -54,6 +78,10 @@ fn doubt(rows: &[Sample<'_>], index: usize) -> Option<bool> {
         return (is_preamble && (header.follows_blank || (is_sure && !is_padded) || first.is_labelled()))
             .then_some(!is_sure);
     }
+    // A title may be centred, or stand at the right.
+    if is_preamble && is_set_apart && titles.iter().all(|title| title.filled() == 1) {
+        return Some(false);
+    }
     let is_caption = first.extent() <= 1;
     let is_prose = first.cells.first().is_none_or(|text| text.trim().contains(' ') || text.starts_with('#'));
     if has_values {
@@ -76,6 +104,27 @@ fn doubt(rows: &[Sample<'_>], index: usize) -> Option<bool> {
     let may_be_groups = stands_out && is_padded && first.filled() * 2 <= width;
     let may_be_titles = is_caption || is_preamble || (index > 1 && !is_padded);
     (is_sure || may_be_groups || (may_be_titles && fitting > 0 && fitting == body.len())).then_some(!is_sure)
+}
+
+/// Stops where the header is in doubt. `shown` is the first row, and `has_header` the setting.
+pub fn confirm(
+    rows: &[Sample<'_>],
+    (header, is_doubtful): (usize, bool),
+    has_header: Option<bool>,
+    shown: &str,
+) -> Result<()> {
+    let (doubt, help) = if is_doubtful {
+        ("could be a title or the header", "set `skip_rows` to the number of lines above the header, or to 0")
+    } else if has_header.is_none() && rows[header].looks_like_data(&rows[header + 1..]) {
+        (
+            "looks like a record rather than a header",
+            "name the `columns`, or set `header` to true or false; if the header comes later, set `skip_rows`",
+        )
+    } else {
+        return Ok(());
+    };
+    Err(Error::bad_record(format!("the first row, {}, {doubt}", excerpt(shown)))
+        .with_help(format!("under [source.csv], {help}")))
 }
 
 /// Whether a row could name columns: it has several cells, and none holds a value.
@@ -130,7 +179,7 @@ impl Sample<'_> {
         self.cells.iter().any(|cell| shape(cell).is_value())
     }
 
-    pub fn looks_like_data(&self, body: &[Self]) -> bool {
+    fn looks_like_data(&self, body: &[Self]) -> bool {
         self.has_values() && !self.contrasts_with(body)
     }
 }

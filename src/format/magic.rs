@@ -3,28 +3,56 @@
 
 use infer::MatcherType;
 
-use super::settings::Compression;
 use crate::error::Error;
 
-pub fn compression(head: &[u8]) -> Option<Compression> {
+#[derive(Clone, Copy, Debug)]
+pub enum Packing {
+    Gzip,
+    Zstd,
+}
+
+/// A file that is read by seeking.
+#[derive(Clone, Copy)]
+pub enum Container {
+    /// An archive, or a document that is stored as one.
+    Zip,
+    /// That of old Office documents, and of encrypted new ones.
+    Compound,
+    Parquet,
+}
+
+pub fn container(head: &[u8]) -> Option<Container> {
+    match head {
+        // The footer of an empty file follows at once. `PARE` starts an encrypted one.
+        [b'P', b'A', b'R', b'1', 0x15, ..] => Some(Container::Parquet),
+        [b'P', b'A', b'R', b'1' | b'E', rest @ ..] if rest.iter().take(8).any(|byte| *byte < b'\t') => {
+            Some(Container::Parquet)
+        }
+        _ if infer::archive::is_zip(head) => Some(Container::Zip),
+        _ if infer::archive::is_msi(head) => Some(Container::Compound),
+        _ => None,
+    }
+}
+
+pub fn packing(head: &[u8]) -> Option<Packing> {
     // `infer` knows a skippable frame only if the frame after it is within `head`.
     let is_skippable_frame = matches!(head, [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..]);
     match () {
-        () if infer::archive::is_gz(head) => Some(Compression::Gzip),
-        () if is_skippable_frame || infer::archive::is_zst(head) => Some(Compression::Zstd),
+        () if infer::archive::is_gz(head) => Some(Packing::Gzip),
+        () if is_skippable_frame || infer::archive::is_zst(head) => Some(Packing::Zstd),
         () => None,
     }
 }
 
 /// Whether the records of a body that starts like this may be far larger than it is.
 pub fn is_packed(head: &[u8]) -> bool {
-    compression(head).is_some()
+    packing(head).is_some() || container(head).is_some()
 }
 
 /// Why a file cannot be read as text, if it cannot. `has_controls` says that it holds more control
 /// characters than text does, and `may_be_wide` that an encoding may account for them.
 pub fn refusal(head: &[u8], has_controls: bool, may_be_wide: bool) -> Option<Error> {
-    const EXPORT: &str = "have it exported as CSV, JSON or XML";
+    const EXPORT: &str = "have it exported as CSV, JSON, XML or a workbook";
     let is_document = |kind: &infer::Type| matches!(kind.extension(), "pdf" | "rtf");
     let starts_with_control = head.iter().take(8).any(|byte| *byte < b'\t');
     let known = infer::get(head).filter(|kind| is_document(kind) || has_controls || starts_with_control);

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use super::csv::CsvOptions;
-use super::settings::{CsvReading, Format, ReadFormat, XmlReading};
+use super::fixed::FixedOptions;
+use super::settings::{CsvReading, Format, ReadFormat, SheetChoice, XmlReading};
 use super::text::charset::Charset;
 use super::text::options::{RecordsPath, TextOptions};
 use super::unpack::DecodeCommand;
+use super::zip::MemberFilter;
 use crate::config::Context;
 use crate::error::{Error, Result};
 use crate::record::Batch;
@@ -24,27 +26,45 @@ pub struct ReadOptions {
     pub(super) path: RecordsPath,
     pub(super) csv: Arc<CsvOptions>,
     pub(super) xml: XmlReading,
+    pub(super) fixed: Option<Arc<FixedOptions>>,
+    pub(super) sheet: Option<SheetChoice>,
+    pub(super) members: MemberFilter,
 }
 
 impl ReadOptions {
     pub fn new(format: &ReadFormat, context: &Context) -> Result<Arc<Self>> {
-        let rules: [(&str, bool, &[Format]); 3] = [
+        let rules: [(&str, bool, &[Format]); 6] = [
             ("records", format.records.is_some(), &[Format::Json, Format::Jsonl, Format::Xml]),
-            ("csv", format.csv != CsvReading::default(), &[Format::Csv]),
+            ("csv", format.csv != CsvReading::default(), &[Format::Csv, Format::Xlsx]),
             ("xml", format.xml != XmlReading::default(), &[Format::Xml]),
+            ("fixed", format.fixed.is_some(), &[Format::Fixed]),
+            ("sheet", format.sheet.is_some(), &[Format::Xlsx]),
+            (
+                "encoding",
+                format.encoding.is_some(),
+                &[Format::Csv, Format::Json, Format::Jsonl, Format::Xml, Format::Lines, Format::Fixed],
+            ),
         ];
         for (key, is_set, applies_to) in rules {
             if let Some(chosen) = format.format.filter(|chosen| is_set && !applies_to.contains(chosen)) {
                 return Err(no_meaning(key, chosen));
             }
         }
-        if format.format == Some(Format::Raw) && format.encoding.is_some() {
-            return Err(no_meaning("encoding", Format::Raw));
+        if (format.format == Some(Format::Fixed)) != format.fixed.is_some() {
+            return Err(Error::setting("format", "format = \"fixed\" and [source.fixed] need each other")
+                .with_help("set both, with `columns` such as { account = \"2-11\" }"));
         }
+        if format.sheet == Some(SheetChoice::Position(0)) {
+            return Err(Error::setting("sheet", "sheets are counted from 1"));
+        }
+        let fixed = format.fixed.as_ref().map(FixedOptions::new).transpose().map_err(|error| error.under("fixed"))?;
         let csv = CsvOptions::new(&format.csv).map_err(|error| error.under("csv"))?;
-        if format.growing && csv.footer_rows > 0 {
-            return Err(Error::setting("csv", "a file that is still growing has no footer yet")
-                .with_help("remove `skip_footer` and `footer_check`, or on_change = \"append\""));
+        if format.growing && fixed.as_ref().map_or(csv.footer.rows, |fixed| fixed.footer.rows) > 0 {
+            return Err(Error::setting(
+                if fixed.is_some() { "fixed" } else { "csv" },
+                "a file that is still growing has no footer yet",
+            )
+            .with_help("remove `skip_footer` and `footer_check`, or on_change = \"append\""));
         }
         if format.allow_empty.is_some() && format.records.is_none() {
             return Err(Error::setting("allow_empty", "`allow_empty` has no meaning without `records`")
@@ -59,7 +79,16 @@ impl ReadOptions {
         };
         let steps = format.records.as_deref().map(path).transpose()?.unwrap_or_default();
         let path = RecordsPath { steps, allow_empty: format.allow_empty, is_proven: false };
-        Ok(Arc::new(Self { format: format.format, text, path, csv: Arc::new(csv), xml: format.xml.clone() }))
+        Ok(Arc::new(Self {
+            format: format.format,
+            text,
+            path,
+            csv: Arc::new(csv),
+            xml: format.xml.clone(),
+            fixed: fixed.map(Arc::new),
+            sheet: format.sheet.clone(),
+            members: MemberFilter::new(&format.members.0)?,
+        }))
     }
 
     /// `records`, if it makes a difference whether that path has given a record.
@@ -73,7 +102,7 @@ impl ReadOptions {
     }
 }
 
-pub(super) fn no_meaning(key: &str, format: Format) -> Error {
+pub(super) fn no_meaning(key: &str, format: impl std::fmt::Debug) -> Error {
     let format = format!("{format:?}").to_lowercase();
     Error::setting(key, format!("`{key}` has no meaning for format = \"{format}\""))
         .with_help("remove it, or change `format`")

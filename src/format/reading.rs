@@ -1,6 +1,8 @@
 //! What each format's reader does. Every record is given exactly once, as good or as bad, and the
 //! same way however the bytes arrive and wherever reading was resumed.
 
+use std::sync::Arc;
+
 use super::bookmark::Bookmark;
 use crate::error::{Error, Result};
 use crate::record::Batch;
@@ -15,6 +17,16 @@ pub trait FormatReader: Send {
 
     /// False if it starts from the beginning, as it does when the file differs before the bookmark.
     fn resumed(&self) -> bool;
+
+    /// The path, inside an archive, of the member that the last piece came from.
+    fn member(&self) -> Option<String> {
+        None
+    }
+
+    /// The lines above the header of the file, or member, that the last piece came from.
+    fn title_lines(&self) -> Option<Arc<[String]>> {
+        None
+    }
 
     /// Whether a document has been taken for empty only because `records` is a proven path.
     fn lacked_records(&self) -> bool {

@@ -1,7 +1,11 @@
 //! The keys that say how bytes become records, and records bytes.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
+
+use crate::config::{Names, Scalar};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -11,6 +15,26 @@ pub enum Format {
     Jsonl,
     Xml,
     Lines,
+    /// Columns at fixed places in a line.
+    Fixed,
+    /// A workbook: xlsx, xls or ods.
+    #[serde(alias = "xls", alias = "ods")]
+    Xlsx,
+    Parquet,
+    Raw,
+}
+
+/// What a sink can write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum OutputFormat {
+    Csv,
+    Json,
+    Jsonl,
+    Xml,
+    Parquet,
+    /// What a `raw` source gives is always copied as it is, so this need not be said.
+    #[schemars(skip)]
     Raw,
 }
 
@@ -21,6 +45,8 @@ pub enum Compression {
     Gzip,
     #[serde(alias = "zst")]
     Zstd,
+    /// Only inside a Parquet file.
+    Snappy,
 }
 
 /// Gathered from a source's own keys of the same names.
@@ -33,6 +59,9 @@ pub struct ReadFormat {
     pub decode_command: Option<Vec<String>>,
     pub csv: CsvReading,
     pub xml: XmlReading,
+    pub fixed: Option<FixedReading>,
+    pub sheet: Option<SheetChoice>,
+    pub members: Names,
     /// `on_change = "append"`: a last record without its line end is not complete yet.
     pub growing: bool,
 }
@@ -41,8 +70,10 @@ pub struct ReadFormat {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CsvReading {
-    /// The character between cells, such as `";"` or `"\t"`. Default: detected.
+    /// What stands between cells, such as `";"`, `"\t"` or `"~|~"`. Default: detected.
     pub delimiter: Option<String>,
+    /// Lines that start with this, such as `"#"`, are not records. Default: none.
+    pub comment: Option<String>,
     /// The character around a cell that holds delimiters or line breaks; `""` for none. Default: `"`.
     pub quote: Option<String>,
     /// A character that takes the special meaning from the next one, such as `'\'`. Default: none.
@@ -77,13 +108,35 @@ pub enum Ragged {
     Keep,
 }
 
+/// `[source.fixed]`
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FixedReading {
+    /// Each field with its first and last character, from 1, such as `{ account = "2-11", kind = 12 }`. Required.
+    pub columns: BTreeMap<String, Scalar>,
+    /// How many lines come before the records. Default: 0.
+    pub skip_rows: Option<usize>,
+    /// How many lines at the end are not records. Default: 0, or 1 with `footer_check`.
+    pub skip_footer: Option<usize>,
+    /// jq over `{footer, count}`, the footer's lines and the number of records. It must give true. Default: none.
+    pub footer_check: Option<String>,
+}
+
+/// A sheet's name, or its position from 1.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a sheet's name, or its position from 1")]
+pub enum SheetChoice {
+    Position(usize),
+    Name(String),
+}
+
 /// `[source.xml]`
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct XmlReading {
     /// Elements that are always a list, even where there is only one. Default: none.
     #[serde(default)]
-    pub arrays: crate::config::Names,
+    pub arrays: Names,
     /// Whether a field is named `ns:item` rather than `item`. Default: false.
     #[serde(default)]
     pub keep_prefixes: bool,
@@ -92,11 +145,23 @@ pub struct XmlReading {
 /// Gathered from a sink's own keys of the same names.
 #[derive(Clone, Debug, Default)]
 pub struct WriteFormat {
-    pub format: Option<Format>,
+    pub format: Option<OutputFormat>,
+    pub encoding: Option<String>,
     pub compress: Option<Compression>,
     pub root: Option<String>,
     pub element: Option<String>,
     pub csv: CsvWriting,
+    pub xml: XmlWriting,
+}
+
+/// `[sink.xml]`
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct XmlWriting {
+    /// Prefixes and their namespaces, declared on the root; `""` is the default one. A field such as `a:Total`
+    /// then keeps its prefix. Default: none.
+    #[serde(default)]
+    pub namespaces: BTreeMap<String, String>,
 }
 
 /// `[sink.csv]`

@@ -15,6 +15,9 @@ pub trait Writer: Send {
     /// an `Err` is taken back.
     fn record(&mut self, record: Record<'_>, first: bool, out: &mut Vec<u8>) -> Result<(), Stop>;
 
+    /// Names the columns of a file that has no record.
+    fn set_columns(&mut self, _names: &[String]) {}
+
     fn ending(&self, is_empty: bool) -> Vec<u8>;
 }
 
@@ -24,4 +27,10 @@ pub enum Stop {
     FileFull,
     /// The next record cannot be written in this format.
     Rejected(Error),
+}
+
+pub struct Encoded {
+    pub taken: usize,
+    /// Why it stopped before the end of the range.
+    pub stop: Option<Stop>,
 }

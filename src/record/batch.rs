@@ -53,6 +53,8 @@ pub struct Batch {
     len: usize,
     /// The line of its file on which each record starts, from 1. Empty if there are no lines.
     lines: Vec<u64>,
+    /// What stands above the header of the records' file.
+    title_lines: Option<Arc<[String]>>,
     /// Each record holds the key of a row that is gone.
     is_deletes: bool,
     /// Counts where the schema names none, as after a `map`.
@@ -64,7 +66,7 @@ impl Batch {
     pub const TARGET_BYTES: usize = 512 * 1024;
 
     fn of(body: Body, len: usize) -> Self {
-        Self { body, len, lines: Vec::new(), is_deletes: false, source_table: None }
+        Self { body, len, lines: Vec::new(), title_lines: None, is_deletes: false, source_table: None }
     }
 
     pub fn table(schema: Arc<Schema>, cells: impl Into<Arc<Cells>>, len: usize) -> Self {
@@ -115,6 +117,15 @@ impl Batch {
 
     pub fn source_table(&self) -> Option<&Arc<SourceTable>> {
         self.schema().and_then(|schema| schema.source_table()).or(self.source_table.as_ref())
+    }
+
+    #[must_use]
+    pub fn with_title_lines(self, lines: Option<Arc<[String]>>) -> Self {
+        Self { title_lines: lines, ..self }
+    }
+
+    pub fn title_lines(&self) -> Option<&Arc<[String]>> {
+        self.title_lines.as_ref()
     }
 
     /// The same rows with only the columns `picked`, under the names of `schema`. Copies no cell.

@@ -122,6 +122,11 @@ pub trait Volume: Send + Sync {
         path::is_inside(path) && path.split(|&byte| byte == b'/').all(|name| name.len() <= path::NAME_BYTES)
     }
 
+    /// Where the file is on this machine, if it is.
+    fn local_path(&self, _path: &[u8]) -> Option<std::path::PathBuf> {
+        None
+    }
+
     /// The poll is over: lets go of all connections but one. Does not block.
     fn rest(&self) {}
 }

@@ -6,7 +6,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::{Names, Period, Scalar, Secret, Size};
-use crate::format::settings::{Compression, CsvReading, CsvWriting, Format, ReadFormat, WriteFormat, XmlReading};
+use crate::format::settings::{
+    Compression, CsvReading, CsvWriting, FixedReading, Format, OutputFormat, ReadFormat, SheetChoice, WriteFormat,
+    XmlReading, XmlWriting,
+};
 use crate::volume::settings::{TlsStart, VolumeKeys};
 
 /// Puts the keys of `VolumeKeys` before a table's own. serde's `flatten` would let unknown keys through.
@@ -124,6 +127,13 @@ with_place! {
         /// How XML is read.
         #[serde(default)]
         pub xml: XmlReading,
+        /// With format = "fixed": where its fields stand.
+        pub fixed: Option<FixedReading>,
+        /// The sheet of a workbook: a name, or a position from 1. Default: the only visible one with data.
+        pub sheet: Option<SheetChoice>,
+        /// Globs of the members of a zip file to read, blind to case. Default: all.
+        #[serde(default)]
+        pub members: Names,
     }
 }
 
@@ -140,8 +150,10 @@ with_place! {
         /// The most bytes in one file, before compression. Default: no limit.
         pub max_size: Option<Size>,
         /// How records are written. Default: `jsonl`.
-        pub format: Option<Format>,
-        /// How files are compressed. Default: not at all.
+        pub format: Option<OutputFormat>,
+        /// The text's encoding, such as `"windows-1252"`. A character that it lacks makes a bad record. Default: UTF-8.
+        pub encoding: Option<String>,
+        /// How files are compressed. Default: not at all; inside a Parquet file, `zstd`.
         pub compress: Option<Compression>,
         /// XML: the name of the root element. Default: `"records"`.
         pub root: Option<String>,
@@ -150,6 +162,9 @@ with_place! {
         /// How CSV is written.
         #[serde(default)]
         pub csv: CsvWriting,
+        /// How XML is written.
+        #[serde(default)]
+        pub xml: XmlWriting,
     }
 }
 
@@ -211,6 +226,9 @@ impl FileSource {
             decode_command: self.decode_command.clone(),
             csv: self.csv.clone(),
             xml: self.xml.clone(),
+            fixed: self.fixed.clone(),
+            sheet: self.sheet.clone(),
+            members: self.members.clone(),
             growing: self.on_change == OnChange::Append,
         }
     }
@@ -220,6 +238,8 @@ impl FileSink {
     pub fn write_format(&self) -> WriteFormat {
         WriteFormat {
             format: self.format,
+            encoding: self.encoding.clone(),
+            xml: self.xml.clone(),
             compress: self.compress,
             root: self.root.clone(),
             element: self.element.clone(),

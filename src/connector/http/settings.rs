@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::{Names, Scalar, Secret};
-use crate::format::settings::{CsvReading, Format, XmlReading};
+use crate::format::settings::{CsvReading, FixedReading, Format, SheetChoice, XmlReading};
 use crate::net::http::Auth;
 
 /// An HTTP API.
@@ -35,7 +35,7 @@ pub struct HttpSource {
     pub client_cert: Option<PathBuf>,
     /// A PEM file with that certificate's private key. Default: the key is in `client_cert`.
     pub client_key: Option<PathBuf>,
-    /// `json`, `jsonl`, `csv`, `xml` or `lines`. Default: by the reply's content type, else its content.
+    /// Any but `raw`. Default: by the reply's content type, else its content.
     pub format: Option<Format>,
     /// The reply's character encoding. Default: the content type's charset, else detected.
     pub encoding: Option<String>,
@@ -49,6 +49,13 @@ pub struct HttpSource {
     /// How XML is read.
     #[serde(default)]
     pub xml: XmlReading,
+    /// With format = "fixed": where its fields stand.
+    pub fixed: Option<FixedReading>,
+    /// The sheet of a workbook: a name, or a position from 1. Default: the only visible one with data.
+    pub sheet: Option<SheetChoice>,
+    /// Globs of the members of a zip file to read, blind to case. Default: all.
+    #[serde(default)]
+    pub members: Names,
     /// The field whose value grows from record to record. Default: none.
     pub watermark: Option<String>,
     /// Which value of that field becomes the watermark. Default: `max`.

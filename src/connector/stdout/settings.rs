@@ -3,14 +3,14 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::format::settings::{CsvWriting, Format};
+use crate::format::settings::{CsvWriting, OutputFormat, XmlWriting};
 
 /// Standard output.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct StdoutSink {
     /// `jsonl`, `json`, `csv` or `xml`. Default: `jsonl`; a `raw` source is copied as it is.
-    pub format: Option<Format>,
+    pub format: Option<OutputFormat>,
     /// XML: the name of the outer element. Default: `records`.
     pub root: Option<String>,
     /// XML: the name of each record's element. Default: `record`.
@@ -18,4 +18,7 @@ pub struct StdoutSink {
     /// How CSV is written.
     #[serde(default)]
     pub csv: CsvWriting,
+    /// How XML is written.
+    #[serde(default)]
+    pub xml: XmlWriting,
 }

@@ -12,22 +12,26 @@ use crate::blocking;
 use crate::config::{Context, Raw};
 use crate::connector::sink::{AtLeastOnceSink, Built, Limits, Member, Request, Sink};
 use crate::error::{Error, Result};
-use crate::format::settings::{Format, WriteFormat};
+use crate::format::settings::{OutputFormat, WriteFormat};
 use crate::format::{Encoder, Stop, WriteOptions};
 use crate::record::Batch;
 
 pub fn build(config: &StdoutSink, context: &Context) -> Result<Built> {
     let raw = context.raw != Raw::No;
-    if config.format.is_some_and(|format| (format == Format::Raw) != raw) {
+    if config.format.is_some_and(|format| (format == OutputFormat::Raw) != raw) {
         return Err(Error::setting("format", "the source and the sink must both be raw, or neither")
             .with_help("remove the sink's format"));
     }
-    let format = config.format.filter(|_| !raw).unwrap_or(Format::Jsonl);
+    if config.format == Some(OutputFormat::Parquet) {
+        return Err(Error::setting("format", "Parquet cannot be streamed to stdout").with_help("use a file sink"));
+    }
+    let format = config.format.filter(|_| !raw).unwrap_or(OutputFormat::Jsonl);
     let options = WriteOptions::new(&WriteFormat {
         format: Some(format),
         root: config.root.clone(),
         element: config.element.clone(),
         csv: config.csv.clone(),
+        xml: config.xml.clone(),
         ..WriteFormat::default()
     })?;
     let sink = Stdout { format, raw, options, document: Arc::default() };
@@ -35,7 +39,7 @@ pub fn build(config: &StdoutSink, context: &Context) -> Result<Built> {
 }
 
 struct Stdout {
-    format: Format,
+    format: OutputFormat,
     raw: bool,
     options: Arc<WriteOptions>,
     /// The document being written: a poll's JSON array or XML, or the CSV rows under one header.
@@ -52,7 +56,7 @@ impl AtLeastOnceSink for Stdout {
 
     async fn send(&self, request: &Request) -> Result<()> {
         let (runs, options, document) = (runs(&request.members), Arc::clone(&self.options), Arc::clone(&self.document));
-        let may_reject = !matches!(self.format, Format::Json | Format::Jsonl);
+        let may_reject = !matches!(self.format, OutputFormat::Json | OutputFormat::Jsonl);
         blocking::run(move || {
             // An encoder cannot take records back, so one that is thrown away meets a bad record first.
             if may_reject {
@@ -65,7 +69,7 @@ impl AtLeastOnceSink for Stdout {
     }
 
     async fn rest(&self) -> Result<()> {
-        if !matches!(self.format, Format::Json | Format::Xml) {
+        if !matches!(self.format, OutputFormat::Json | OutputFormat::Xml) {
             return Ok(());
         }
         let Some(encoder) = self.document.lock().take() else { return Ok(()) };

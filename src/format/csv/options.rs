@@ -3,17 +3,18 @@
 use std::collections::HashSet;
 
 use crate::error::{Error, Result};
-use crate::format::bookmark::Dialect;
+use crate::format::bookmark::{Dialect, ShortText};
+use crate::format::footer::Footer;
 use crate::format::limits::MAX_COLUMNS;
 use crate::format::settings::{CsvReading, Ragged};
-use crate::jq::Jq;
-
-const MAX_FOOTER_ROWS: usize = 1000;
 
 pub struct CsvOptions {
     /// Whether any key is set.
     pub is_set: bool,
+    /// Its first byte.
     pub delimiter: Option<u8>,
+    long_delimiter: Option<ShortText>,
+    comment: Option<ShortText>,
     /// `Some(None)` if quoting is turned off.
     pub quote: Option<Option<u8>>,
     pub escape: Option<u8>,
@@ -21,14 +22,18 @@ pub struct CsvOptions {
     pub header: Option<bool>,
     pub columns: Option<Vec<String>>,
     pub skip_lines: Option<usize>,
-    pub footer_rows: usize,
-    pub footer_check: Option<Jq>,
+    pub footer: Footer,
     pub ragged: Ragged,
 }
 
 impl CsvOptions {
     pub fn new(config: &CsvReading) -> Result<Self> {
-        let delimiter = config.delimiter.as_deref().map(|text| character("delimiter", text)).transpose()?;
+        let (delimiter, long_delimiter) =
+            match config.delimiter.as_deref().map(|text| (text, character("delimiter", text))) {
+                None => (None, None),
+                Some((_, Ok(byte))) => (Some(byte), None),
+                Some((text, Err(_))) => (text.bytes().next(), Some(short_text("delimiter", text)?)),
+            };
         let quote = match config.quote.as_deref() {
             None => None,
             Some("") => Some(None),
@@ -36,16 +41,15 @@ impl CsvOptions {
         };
         let quote_in_use = quote.unwrap_or(Some(b'"'));
         let escape = config.escape.as_deref().map(|text| character("escape", text)).transpose()?;
-        if delimiter.is_some() && (delimiter == quote_in_use || delimiter == escape) {
-            return Err(Error::setting("delimiter", "the delimiter is also the quote or the escape"));
-        }
-        let footer_rows = config.skip_footer.unwrap_or(usize::from(config.footer_check.is_some()));
-        if footer_rows > MAX_FOOTER_ROWS {
-            return Err(Error::setting("skip_footer", format!("a footer has at most {MAX_FOOTER_ROWS} rows")));
+        let signs = long_delimiter.as_ref().map_or(delimiter.as_slice(), ShortText::bytes);
+        if signs.iter().any(|sign| [quote_in_use, escape].contains(&Some(*sign))) {
+            return Err(Error::setting("delimiter", "the delimiter holds the quote or the escape"));
         }
         Ok(Self {
             is_set: *config != CsvReading::default(),
             delimiter,
+            long_delimiter,
+            comment: config.comment.as_deref().map(|text| short_text("comment", text)).transpose()?,
             quote,
             // A doubled quote is always understood.
             escape: escape.filter(|escape| Some(*escape) != quote_in_use),
@@ -53,8 +57,7 @@ impl CsvOptions {
             header: config.header.or(config.columns.as_ref().map(|_| false)),
             columns: config.columns.as_deref().map(columns).transpose()?,
             skip_lines: config.skip_rows,
-            footer_rows,
-            footer_check: config.footer_check.as_deref().map(|jq| Jq::compile("footer_check", jq, &[])).transpose()?,
+            footer: Footer::new(config.skip_footer, config.footer_check.as_deref())?,
             ragged: config.ragged,
         })
     }
@@ -62,12 +65,20 @@ impl CsvOptions {
     /// What is set outweighs what was detected.
     pub fn over(&self, detected: Dialect) -> Dialect {
         Dialect {
-            delimiter: self.delimiter.unwrap_or(detected.delimiter),
+            delimiter: self.delimiter.unwrap_or(if detected.delimiter.is_ascii() { detected.delimiter } else { b',' }),
+            long_delimiter: self.long_delimiter,
+            comment: self.comment,
             quote: self.quote.unwrap_or(detected.quote),
             escape: self.escape,
             trim: self.trim.unwrap_or(detected.trim),
         }
     }
+}
+
+fn short_text(key: &str, text: &str) -> Result<ShortText> {
+    ShortText::new(text)
+        .filter(|_| !text.contains(['\n', '\r']))
+        .ok_or_else(|| Error::setting(key, format!("`{key}` must have from 1 to 15 bytes, and no line break")))
 }
 
 pub fn character(key: &str, text: &str) -> Result<u8> {

@@ -9,7 +9,7 @@ use super::row::{RawCell, Row, is_blank};
 use crate::error::{Error, Result};
 use crate::format::bookmark::{CsvLayout, Dialect, Layout};
 use crate::format::header::{self, MAX_TITLE_ROWS, unique_names};
-use crate::format::limits::{MAX_COLUMNS, excerpt, too_large, too_many_columns};
+use crate::format::limits::{MAX_COLUMNS, too_large, too_many_columns};
 use crate::format::settings::Ragged;
 use crate::format::text::parser::{Parsed, Parser, Passed, Step, View, line_breaks, past_line_end};
 use crate::record::{Batch, Schema};
@@ -103,7 +103,10 @@ impl CsvParser {
 
     /// Those who write tabs or bars seldom quote, and values seldom hold either.
     fn doubts_quotes(&self) -> bool {
-        self.options.quote.is_none() && matches!(self.layout.dialect.delimiter, b'\t' | b'|') && self.layout.width > 1
+        self.options.quote.is_none()
+            && matches!(self.layout.dialect.delimiter, b'\t' | b'|')
+            && self.layout.dialect.long_delimiter.is_none()
+            && self.layout.width > 1
     }
 
     /// Whether a row has several lines, each of which would be a row if quotes meant nothing.
@@ -165,25 +168,17 @@ impl CsvParser {
             footer.extend(self.cells.iter().map(|cell| self.layout.dialect.value(view.text, cell)));
             at = next;
         }
-        let Some(check) = &self.options.footer_check else { return Ok(Step::More) };
-        let input = serde_json::json!({ "footer": footer, "count": count }).to_string();
-        let cause = match check.run(&input, &[]) {
-            Ok(answers) if !answers.is_empty() && answers.iter().all(|answer| answer == "true") => {
-                return Ok(Step::More);
-            }
-            Ok(_) => "it is not true".to_owned(),
-            Err(error) => error.message().to_owned(),
-        };
-        let shown = excerpt(view.text.trim());
-        Err(Error::bad_record(format!("footer_check fails for the footer {shown} after {count} records: {cause}"))
-            .with_help("the file may be cut short: have it sent again"))
+        self.options.footer.verify(&footer, view.text, count).map(|()| Step::More)
     }
 }
 
 impl Parser for CsvParser {
     fn parse(&mut self, view: View<'_>, out: &mut Parsed) -> Result<Step> {
-        let (dialect, footer_rows) = (self.layout.dialect, self.options.footer_rows);
-        let is_ordinary = footer_rows == 0 && !dialect.trim && dialect.escape.is_none();
+        let (dialect, footer_rows) = (self.layout.dialect, self.options.footer.rows);
+        let is_ordinary = footer_rows == 0
+            && !dialect.trim
+            && dialect.escape.is_none()
+            && dialect.long_delimiter.or(dialect.comment).is_none();
         let fast_quote = dialect.quote.filter(|_| is_ordinary && self.layout.width == self.layout.names.len());
         // Stays `footer_rows` rows ahead: a row is a record only if that many more follow it.
         let mut ahead = (0..footer_rows).try_fold(0, |at, _| self.next_filled(view, at));
@@ -235,7 +230,7 @@ impl Parser for CsvParser {
     }
 
     fn pass(&mut self, view: View<'_>) -> Result<Passed> {
-        let Dialect { delimiter, quote, escape, trim } = self.layout.dialect;
+        let dialect @ Dialect { quote, escape, trim, .. } = self.layout.dialect;
         let bytes = view.text.as_bytes();
         let unclosed = || Error::bad_record("a quote in it is never closed").with_help("close or remove that quote");
         let mut at = 0;
@@ -251,7 +246,10 @@ impl Parser for CsvParser {
                 state if Some(byte) == escape => Passing::Escaped { quoted: state == Passing::Quoted },
                 Passing::Quoted => Passing::AfterQuote,
                 Passing::CellStart | Passing::AfterQuote if Some(byte) == quote => Passing::Quoted,
-                _ if byte == delimiter => Passing::CellStart,
+                _ if dialect.delimits(bytes, at) => {
+                    at += dialect.delimiter_bytes() - 1;
+                    Passing::CellStart
+                }
                 _ if byte == b'\n' || byte == b'\r' => {
                     self.passing = Passing::CellStart;
                     return Ok(Passed::End(past_line_end(bytes, at)));
@@ -279,7 +277,7 @@ impl Parser for CsvParser {
 
     /// A row of totals is delivered like any other, since it may be wanted.
     fn review_last(&self, batch: &Batch, file: &str) {
-        if self.options.footer_rows == 0 {
+        if self.options.footer.rows == 0 {
             header::warn_of_totals(batch, file);
         }
     }

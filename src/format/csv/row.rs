@@ -31,7 +31,16 @@ pub enum Row {
 }
 
 impl Dialect {
-    /// Past `MAX_COLUMNS`, one more cell is kept and the rest are not.
+    #[inline]
+    pub fn delimits(&self, bytes: &[u8], at: usize) -> bool {
+        bytes[at] == self.delimiter && self.long_delimiter.is_none_or(|long| bytes[at..].starts_with(long.bytes()))
+    }
+
+    pub fn delimiter_bytes(&self) -> usize {
+        self.long_delimiter.map_or(1, |long| long.bytes().len())
+    }
+
+    /// A comment is a row without cells. Past `MAX_COLUMNS`, one more cell is kept and the rest are not.
     pub fn split(self, view: View<'_>, start: usize, cells: &mut Vec<RawCell>) -> Row {
         let bytes = view.text.as_bytes();
         let is_padding = |byte: &u8| matches!(byte, b' ' | b'\t') && *byte != self.delimiter;
@@ -39,6 +48,9 @@ impl Dialect {
         cells.clear();
         if start == bytes.len() {
             return Row::Partial;
+        }
+        if self.comment.is_some_and(|comment| bytes[start..].starts_with(comment.bytes())) {
+            return view.line(start).map_or(Row::Partial, |(_, next)| Row::Whole(next));
         }
         let mut at = start;
         loop {
@@ -53,7 +65,7 @@ impl Dialect {
                 if at + 1 < bytes.len() && (Some(byte) == self.escape || (closes && bytes[at + 1] == byte)) {
                     cell.escaped = true;
                     at += 2;
-                } else if closes || (!quoted && (byte == self.delimiter || byte == b'\n' || byte == b'\r')) {
+                } else if closes || (!quoted && (self.delimits(bytes, at) || byte == b'\n' || byte == b'\r')) {
                     break;
                 } else {
                     at += 1;
@@ -74,7 +86,7 @@ impl Dialect {
                 None if view.last => return Row::Whole(at),
                 None => return Row::Partial,
                 Some(b'\n' | b'\r') => return Row::Whole(past_line_end(bytes, at)),
-                Some(&byte) if byte == self.delimiter => at += 1,
+                Some(_) if self.delimits(bytes, at) => at += self.delimiter_bytes(),
                 Some(_) => return Row::Stray(at),
             }
         }

@@ -8,7 +8,7 @@ use super::options::CsvOptions;
 use super::row::{Row, is_blank};
 use crate::error::{Error, Result};
 use crate::format::bookmark::{CsvLayout, Dialect};
-use crate::format::header::{SAMPLE_CELLS, SAMPLE_ROWS, Sample, below_titles, unique_names};
+use crate::format::header::{SAMPLE_CELLS, SAMPLE_ROWS, Sample, below_titles, confirm, unique_names};
 use crate::format::limits::{MAX_COLUMNS, excerpt, too_many_columns};
 use crate::format::text::parser::View;
 
@@ -20,6 +20,8 @@ pub struct Sniffed {
     pub layout: CsvLayout,
     /// The records start at its end. It is empty if the file has no header.
     pub header: Range<usize>,
+    /// What stands above it, from the first row that is not blank.
+    pub titles: Range<usize>,
     /// Something other than commas and a header on the first line was detected.
     pub is_remarkable: bool,
 }
@@ -68,19 +70,8 @@ pub fn sniff(view: View<'_>, hint: Option<u8>, options: &CsvOptions) -> Result<O
         let question = format!("the delimiter could be {one:?} or {other:?}: both fit every row");
         return undecided(question, "set `delimiter` under [source.csv]");
     }
-    if best.is_doubtful {
-        return undecided(
-            format!("the first row, {}, could be a title or the header", first_text()),
-            "under [source.csv], set `skip_rows` to the number of lines above the header, or to 0",
-        );
-    }
-    let (header, body) = (&best.rows[best.header], &best.rows[best.header + 1..]);
-    if options.header.is_none() && header.looks_like_data(body) {
-        return undecided(
-            format!("the first row, {}, looks like a record rather than a header", first_text()),
-            "under [source.csv], name the `columns`, or set `header` to true or false; if the header comes later, set `skip_rows`",
-        );
-    }
+    confirm(&best.rows, (best.header, best.is_doubtful), options.header, view.text[first.range.clone()].trim_end())?;
+    let header = &best.rows[best.header];
     if hint.is_none() && !options.is_set && header.cells.len() == 1 && header.cells[0].split(' ').count() > 3 {
         return undecided(
             format!("the file starts with {}, which is not CSV, JSON or XML", first_text()),
@@ -92,7 +83,12 @@ pub fn sniff(view: View<'_>, hint: Option<u8>, options: &CsvOptions) -> Result<O
         || (options.delimiter.is_none() && layout.dialect.delimiter != b',')
         || (options.trim.is_none() && layout.dialect.trim);
     let end = if options.header == Some(false) { header.range.start } else { header.range.end };
-    Ok(Some(Sniffed { layout, header: header.range.start..end, is_remarkable }))
+    Ok(Some(Sniffed {
+        layout,
+        header: header.range.start..end,
+        titles: first.range.start..header.range.start,
+        is_remarkable,
+    }))
 }
 
 /// Excel's `sep=;` line, and where it ends.
@@ -107,7 +103,14 @@ fn announced_delimiter(view: View<'_>) -> Option<(u8, usize)> {
 
 impl<'a> Reading<'a> {
     fn new(view: View<'a>, start: usize, delimiter: u8, options: &CsvOptions) -> Self {
-        let usual = options.over(Dialect { delimiter, quote: Some(b'"'), escape: None, trim: false });
+        let usual = options.over(Dialect {
+            delimiter,
+            quote: Some(b'"'),
+            escape: None,
+            trim: false,
+            long_delimiter: None,
+            comment: None,
+        });
         let reading = Self::split(view, start, usual, options);
         let Some(header) = reading.rows.get(reading.header) else { return reading };
         let trim = header.cells.len() > 1 && header.cells[1..].iter().all(|name| name.starts_with(' '));
@@ -139,7 +142,7 @@ impl<'a> Reading<'a> {
             (at, follows_blank) = (next, false);
         }
         if view.last && at == view.text.len() {
-            rows.truncate(rows.len().saturating_sub(options.footer_rows).max(1));
+            rows.truncate(rows.len().saturating_sub(options.footer.rows).max(1));
         }
         let may_have_titles = options.skip_lines.is_none() && options.header != Some(false);
         let (header, is_doubtful) = may_have_titles.then(|| below_titles(&rows)).flatten().unwrap_or((0, false));

@@ -210,6 +210,12 @@ impl Writer for CsvWriter {
         Ok(())
     }
 
+    fn set_columns(&mut self, names: &[String]) {
+        if !self.is_fixed {
+            (self.names, self.is_fixed) = (names.to_vec(), true);
+        }
+    }
+
     fn ending(&self, is_empty: bool) -> Vec<u8> {
         let mut out = Vec::new();
         if is_empty && self.is_fixed {

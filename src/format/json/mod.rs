@@ -6,5 +6,5 @@ mod scan;
 mod write;
 
 pub use lines::JsonLinesParser;
-pub use read::{JsonParser, may_start_value, nothing_at, skip_space};
+pub use read::{JsonParser, may_start_value, nothing_at, push_line, skip_space};
 pub use write::{JsonArrayWriter, JsonLinesWriter};

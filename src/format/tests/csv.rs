@@ -97,6 +97,27 @@ fn another_delimiter_never_stays_in_the_values() {
 }
 
 #[test]
+fn a_long_delimiter_and_comments_can_be_set() {
+    for delimiter in ["~|~", "||", "¦", " | "] {
+        let text = "# a \"note\nid,v\n1,\"x,y\"\n#2,b\n3,a~|b¨\n".replace(',', delimiter);
+        let format = csv_with(&format!("delimiter = '{delimiter}'\ncomment = '#'"));
+        let first = format!(r#"{{"id":"1","v":"x{delimiter}y"}}"#);
+        read_with("a.csv", &text, &format).is(&[(3, &first), (5, r#"{"id":"3","v":"a~|b¨"}"#)]);
+        resumes_anywhere("a.csv", text.as_bytes(), &format);
+    }
+}
+
+#[test]
+fn the_lines_above_the_header_are_kept_through_a_restart() {
+    let text = format!("Account:,Savings\r\nOwner:,Kim\r\n\r\n{CLEAN}");
+    for format in [ReadFormat::default(), csv_with("skip_rows = 3")] {
+        let whole = read_with("a.csv", &text, &format);
+        let tail = drain(Reader::open(input(&text), "a.csv", &options(&format), resume(&whole.bookmarks[0], true)));
+        assert_eq!([whole.title_lines, tail.title_lines], [["Account:,Savings", "Owner:,Kim", ""]; 2]);
+    }
+}
+
+#[test]
 fn a_stray_quote_in_a_tsv_swallows_no_rows() {
     let text = format!("id\tv\n1\t\"a\n2\tb\n3\t5\"\n4\t\"two\nlines\"\n5\t{}\n", "x".repeat(100));
     read("a.tsv", &text).is(&[
@@ -197,7 +218,8 @@ fn a_file_without_records_is_no_fault() {
 #[test]
 fn senseless_settings_are_refused() {
     let cases = [
-        (csv_with("delimiter = '||'"), "csv.delimiter"),
+        (csv_with("delimiter = ''"), "csv.delimiter"),
+        (csv_with("comment = ''"), "csv.comment"),
         (csv_with("delimiter = '\"'"), "csv.delimiter"),
         (csv_with("columns = ['a', 'a']"), "csv.columns"),
         (csv_with("footer_check = '.count =='"), "csv.footer_check"),

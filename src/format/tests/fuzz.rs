@@ -19,14 +19,15 @@ const SEEDS: [(&str, &str); 11] = [
         "<?xml version='1.0'?><!DOCTYPE r [<!ENTITY e 'x'>]><r><i a='&e;'><b>&#233;</b><b/></i><!--c--><n:i>t</n:i></r>",
     ),
     ("a.xml", "<r>\r\n <x><y/></x>\n <i><![CDATA[<a>]]><_x0031_ x:nil='true'/></i><?p?>\n</r>"),
-    ("a.log", "one\r\ntwo\r\rthree"),
+    ("a.log", "one é and more\r\ntwo and three\r\rthree"),
     ("a", "[1] a\n<b>\n"),
 ];
 const TOKENS: [&str; 24] = [
     "\"", ",", ";", "\n", "\r", "\t", " ", "\\", "[", "]", "{", "}", ":", "<", ">", "</i>", "<i>", "&", "'", "é",
     "\u{feff}", "\0", "null", "0",
 ];
-const CSV_KEYS: [&str; 6] = [
+const CSV_KEYS: [&str; 7] = [
+    "delimiter = ',é'\ncomment = '1'",
     "ragged = 'keep'",
     "escape = '\\'",
     "skip_footer = 1",
@@ -58,13 +59,13 @@ fn check(name: &str, bytes: &[u8], format: &ReadFormat, block_bytes: usize) {
     for json in &good {
         serde_json::from_str::<serde::de::IgnoredAny>(json).unwrap();
         assert!(!json.contains(['\n', '\r']));
-        for format in [Format::Csv, Format::Xml] {
+        for format in [OutputFormat::Csv, OutputFormat::Xml] {
             let (mut encoder, mut out) =
                 (Encoder::new(&WriteOptions::new(&written_as(format)).unwrap()).unwrap(), Vec::new());
             let taken = encoder.encode(&documents(&[json]), 0..1, None, &mut out).unwrap().taken;
             encoder.finish(&mut out).unwrap();
             assert!(
-                format == Format::Csv
+                format == OutputFormat::Csv
                     || read("a.xml", out).records().iter().filter(|text| text.starts_with('{')).count() == taken
             );
         }
@@ -93,13 +94,43 @@ fn no_mutation_breaks_a_parser_or_a_sniffer() {
         };
         (0..random.u8(1..5)).for_each(|_| mutate(&mut random, &mut bytes));
         let format = match random.usize(..12) {
-            choice @ 0..6 if name.contains(".csv") || name.contains(".txt") => csv_with(CSV_KEYS[choice]),
+            choice @ 0..7 if name.contains(".csv") || name.contains(".txt") => csv_with(CSV_KEYS[choice]),
+            0..8 if name.contains(".log") => fixed::fixed("skip_footer = 1"),
             0..4 => at_path("r.i"),
             _ => ReadFormat::default(),
         };
         let block_bytes = random.usize(1..9);
         let outcome = std::panic::catch_unwind(|| check(name, &bytes, &format, block_bytes));
         assert!(outcome.is_ok(), "{name}: b\"{}\" with {:?} {:?}", bytes.escape_ascii(), format.records, format.csv);
+    }
+}
+
+#[test]
+fn no_mutation_of_a_binary_file_gives_anything_but_records_or_a_refusal() {
+    let setting = |name: &str, default: u64| std::env::var(name).map_or(default, |text| text.parse().unwrap());
+    let mut random = fastrand::Rng::with_seed(setting("TIDEPOLL_FUZZ_SEED", 1));
+    let seeds = [
+        zipped(&[("a.csv", b"id\n1\n"), ("b.json", b"[1]")]),
+        parquet::parquet(&[r#"{"a":1,"b":"x","c":[1]}"#, r#"{"a":2,"d":1.5}"#]),
+        workbooks::ODS.into(),
+    ];
+    for round in 0..setting("TIDEPOLL_FUZZ_ROUNDS", 3000) as usize / 3 {
+        let mut bytes = seeds[round % 3].clone();
+        let at = random.usize(4..bytes.len());
+        bytes[at] = random.u8(..);
+        if round % 3 == 2 {
+            mutate(&mut random, &mut bytes);
+            bytes = workbooks::ods(&bytes);
+        }
+        let outcome = read("a", &bytes);
+        assert!(
+            outcome.failure.as_ref().is_none_or(|error| error.class() == Class::BadRecord),
+            "{:?}",
+            outcome.failure
+        );
+        for json in outcome.texts().into_iter().filter(|text| !text.starts_with('!')) {
+            serde_json::from_str::<serde::de::IgnoredAny>(json).unwrap();
+        }
     }
 }
 

@@ -1,11 +1,15 @@
 //! Tests of reading and writing through the module's own interface.
 
+mod archives;
 mod csv;
 mod documents;
+mod fixed;
 mod fuzz;
+mod parquet;
 mod properties;
 mod resuming;
 mod storage;
+mod workbooks;
 mod writing;
 
 use std::io::Write;
@@ -14,11 +18,11 @@ use std::sync::Arc;
 
 use ::bytes::Bytes;
 
-use super::encoder::Encoded;
+use super::writing::Encoded;
 use super::*;
 use crate::config::Context;
 use crate::error::{Class, Result};
-use crate::format::settings::{Compression, CsvReading, Format, ReadFormat, WriteFormat};
+use crate::format::settings::{Compression, CsvReading, Format, OutputFormat, ReadFormat, WriteFormat};
 use crate::record::{Batch, DocumentBuilder};
 
 /// What a reader gave: for each record its line and its JSON, or `! raw text: cause` if it is bad.
@@ -28,6 +32,10 @@ struct Outcome {
     bookmarks: Vec<Bookmark>,
     failure: Option<crate::error::Error>,
     resumed: bool,
+    /// Of each piece.
+    members: Vec<Option<String>>,
+    /// Of the last batch.
+    title_lines: Vec<String>,
 }
 
 impl Outcome {
@@ -94,7 +102,7 @@ fn read_with(name: &str, bytes: impl AsRef<[u8]>, format: &ReadFormat) -> Outcom
 
 /// The bookmark takes the way through the state.
 fn resume(bookmark: &Bookmark, unchanged: bool) -> Start {
-    Start::Resume { bookmark: postcard::from_bytes(&postcard::to_stdvec(bookmark).unwrap()).unwrap(), unchanged }
+    Start::Resume { bookmark: rmp_serde::from_slice(&rmp_serde::to_vec_named(bookmark).unwrap()).unwrap(), unchanged }
 }
 
 fn drain(reader: Result<Reader>) -> Outcome {
@@ -104,9 +112,11 @@ fn drain(reader: Result<Reader>) -> Outcome {
             outcome.resumed = reader.resumed();
             let mut ordinal = reader.bookmark().records;
             while let Some(piece) = reader.next_piece()? {
+                outcome.members.push(reader.member());
                 match piece {
                     Piece::Records { batch, first, bookmarks } => {
                         assert_eq!(first, ordinal);
+                        outcome.title_lines = batch.title_lines().map(|lines| lines.to_vec()).unwrap_or_default();
                         for (index, record) in batch.records().enumerate() {
                             outcome.items.push((batch.line(index).unwrap(), record.to_json()));
                             // Each costs a checksum of the batch so far.
@@ -136,7 +146,7 @@ fn read_in_blocks(name: &str, bytes: &[u8], format: &ReadFormat, block_bytes: us
     let stream = unpack::Stream::open(input(bytes).as_mut(), name, None).ok()?;
     let source = text::decode::Text::open(stream, name, &options.text, None).ok()?;
     let mut buffer = text::buffer::TextBuffer::new(source, bookmark::Place::START, &options.text);
-    let layout = Some(Arc::new(detect::layout(&mut buffer, name, &options).ok()??));
+    let layout = Some(Arc::new(detect::layout(&mut buffer, name, &options, &mut Default::default()).ok()??));
     let start = Bookmark { place: buffer.place, storage: buffer.source.storage(), layout, ..Bookmark::beginning() };
     Arc::get_mut(&mut options).unwrap().text.block_bytes = block_bytes;
     Some(drain(Reader::open(input(bytes), name, &options, resume(&start, true))))
@@ -148,7 +158,7 @@ fn documents(records: &[impl AsRef<str>]) -> Batch {
     builder.finish()
 }
 
-fn written_as(format: Format) -> WriteFormat {
+fn written_as(format: OutputFormat) -> WriteFormat {
     WriteFormat { format: Some(format), ..WriteFormat::default() }
 }
 
@@ -158,6 +168,27 @@ fn write(batch: &Batch, format: &WriteFormat) -> Vec<u8> {
     assert_eq!(encoder.encode(batch, 0..batch.len(), None, &mut out).unwrap().taken, batch.len());
     encoder.finish(&mut out).unwrap();
     out
+}
+
+fn zipped(members: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut archive = ::zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    for (name, content) in members {
+        archive.start_file(*name, ::zip::write::SimpleFileOptions::default()).unwrap();
+        archive.write_all(content).unwrap();
+    }
+    archive.finish().unwrap().into_inner()
+}
+
+/// Resuming after any record gives the rest.
+#[track_caller]
+fn resumes_anywhere(name: &str, bytes: &[u8], format: &ReadFormat) {
+    let whole = read_with(name, bytes, format);
+    assert!(whole.records().len() > 1);
+    for (index, bookmark) in whole.bookmarks.iter().enumerate().take(50) {
+        let tail = drain(Reader::open(input(bytes), name, &options(format), resume(bookmark, index % 2 == 0)));
+        assert!(tail.resumed && tail.failure.is_none(), "after {index}: {:?}", tail.failure);
+        assert_eq!(tail.items, whole.items[index + 1..]);
+    }
 }
 
 fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {

@@ -6,7 +6,7 @@ use proptest::test_runner::{Config, RngSeed};
 use super::*;
 use crate::record::{Cell, Schema, TableBuilder};
 
-fn seeded(cases: u32) -> Config {
+pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Config::default() }
 }
 
@@ -51,10 +51,12 @@ fn table() -> impl Strategy<Value = Batch> {
 }
 
 fn any_format() -> impl Strategy<Value = WriteFormat> {
-    prop::sample::select(&[Format::Csv, Format::Json, Format::Jsonl, Format::Xml][..]).prop_map(|format| {
-        let keys = if format == Format::Csv { "escape_formulas = false" } else { "" };
-        WriteFormat { csv: toml::from_str(keys).unwrap(), ..written_as(format) }
-    })
+    prop::sample::select(&[OutputFormat::Csv, OutputFormat::Json, OutputFormat::Jsonl, OutputFormat::Xml][..]).prop_map(
+        |format| {
+            let keys = if format == OutputFormat::Csv { "escape_formulas = false" } else { "" };
+            WriteFormat { csv: toml::from_str(keys).unwrap(), ..written_as(format) }
+        },
+    )
 }
 
 fn name(format: &WriteFormat) -> String {
@@ -100,7 +102,7 @@ proptest! {
         let bytes = write(&batch, &format);
         prop_assert_eq!(&bytes, &write(&documents(&expected), &format));
         // One column that holds other delimiters is the one table that detection may ask about.
-        let is_column = format.format == Some(Format::Csv) && batch.schema().unwrap().names().len() == 1;
+        let is_column = format.format == Some(OutputFormat::Csv) && batch.schema().unwrap().names().len() == 1;
         let outcome = read_with(&name(&format), bytes, &csv_with(if is_column { "delimiter = ','" } else { "" }));
         prop_assert_eq!(outcome.records(), expected);
     }
@@ -110,19 +112,19 @@ proptest! {
         let rows: Vec<Vec<String>> = batch.records()
             .map(|record| record.fields().unwrap().iter().map(|(_, cell)| cell.as_text().unwrap().to_owned()).collect())
             .collect();
-        let format = WriteFormat { csv: toml::from_str("escape_formulas = false").unwrap(), ..written_as(Format::Csv) };
+        let format = WriteFormat { csv: toml::from_str("escape_formulas = false").unwrap(), ..written_as(OutputFormat::Csv) };
         let bytes = write(&batch, &format);
         let from_csv: Vec<Vec<String>> = ::csv::Reader::from_reader(&bytes[..]).deserialize().map(Result::unwrap).collect();
         prop_assert_eq!(&from_csv, &rows);
         let objects: Vec<std::collections::BTreeMap<String, String>> =
-            serde_json::from_slice(&write(&batch, &written_as(Format::Json))).unwrap();
+            serde_json::from_slice(&write(&batch, &written_as(OutputFormat::Json))).unwrap();
         prop_assert_eq!(objects.into_iter().map(|object| object.into_values().collect()).collect::<Vec<Vec<_>>>(), rows);
     }
 
     #[test]
     fn any_field_name_survives_xml(name in pieces(&["a", "_", "x", "_x", "0020", " ", "1", ":", "@", "é", "😀", "xmlns"], 5)) {
         let record = serde_json::json!({ name: "v" }).to_string();
-        let outcome = read("a.xml", write(&documents(&[&record]), &written_as(Format::Xml)));
+        let outcome = read("a.xml", write(&documents(&[&record]), &written_as(OutputFormat::Xml)));
         prop_assert_eq!(outcome.records(), [record]);
     }
 

@@ -5,7 +5,7 @@ fn text(records: &[&str], format: &WriteFormat) -> String {
 }
 
 fn csv_as(keys: &str) -> WriteFormat {
-    WriteFormat { csv: toml::from_str(keys).unwrap(), ..written_as(Format::Csv) }
+    WriteFormat { csv: toml::from_str(keys).unwrap(), ..written_as(OutputFormat::Csv) }
 }
 
 fn encode(encoder: &mut Encoder, records: &[&str], max_bytes: Option<u64>, out: &mut Vec<u8>) -> Encoded {
@@ -50,7 +50,7 @@ fn a_new_field_ends_a_csv_file_or_is_refused_by_its_columns() {
 #[test]
 fn xml_is_well_formed_whatever_the_names_and_values() {
     let record = r##"{"@id":"\"\n","1st name":"<&>\r","":null,"l":[1,[2,3]],"p":{"#text":"t","@xmlns":"u"}}"##;
-    let format = WriteFormat { root: Some("all".into()), element: Some("one".into()), ..written_as(Format::Xml) };
+    let format = WriteFormat { root: Some("all".into()), element: Some("one".into()), ..written_as(OutputFormat::Xml) };
     let expected = concat!(
         r#"<one id="&quot;&#10;"><_x0031_st_x0020_name>&lt;&amp;&gt;&#13;</_x0031_st_x0020_name><_x_ xsi:nil="true"/>"#,
         "<l>1</l><l><item>2</item><item>3</item></l><p>t<_x0040_xmlns>u</_x0040_xmlns></p></one>\n</all>\n"
@@ -61,7 +61,7 @@ fn xml_is_well_formed_whatever_the_names_and_values() {
 
 #[test]
 fn a_character_that_xml_cannot_hold_is_a_bad_record_that_leaves_no_trace() {
-    let (mut encoder, mut out) = (encoder(&written_as(Format::Xml)), Vec::new());
+    let (mut encoder, mut out) = (encoder(&written_as(OutputFormat::Xml)), Vec::new());
     for record in [r#"{"a":"1","v":"\u0000"}"#, r#"{"v":"\uffff"}"#] {
         let Some(Stop::Rejected(error)) = encode(&mut encoder, &[record], None, &mut out).stop else { panic!() };
         assert!(error.message().contains("the field \"v\" holds the character U+"));
@@ -73,7 +73,7 @@ fn a_character_that_xml_cannot_hold_is_a_bad_record_that_leaves_no_trace() {
 
 #[test]
 fn a_file_stays_within_its_size_but_takes_at_least_one_record() {
-    for format in [Format::Jsonl, Format::Json, Format::Csv, Format::Xml] {
+    for format in [OutputFormat::Jsonl, OutputFormat::Json, OutputFormat::Csv, OutputFormat::Xml] {
         for max_bytes in [1, 200, 201, 202, 203] {
             let (mut encoder, mut out) = (encoder(&written_as(format)), Vec::new());
             let encoded = encode(&mut encoder, &[r#"{"v":"abc"}"#; 100], Some(max_bytes), &mut out);
@@ -87,7 +87,37 @@ fn a_file_stays_within_its_size_but_takes_at_least_one_record() {
 
 #[test]
 fn a_file_without_records_is_still_valid() {
-    for format in [Format::Jsonl, Format::Json, Format::Csv, Format::Xml] {
+    for format in [OutputFormat::Jsonl, OutputFormat::Json, OutputFormat::Csv, OutputFormat::Xml] {
         read("a", text(&[], &written_as(format))).is(&[]);
     }
+}
+
+#[test]
+fn a_character_that_the_encoding_lacks_is_a_bad_record() {
+    let encoded = |label: &str, format| WriteFormat { encoding: Some(label.into()), ..written_as(format) };
+    let batch = documents(&[r#"{"größe":"5 €"}"#]);
+    assert_eq!(write(&batch, &encoded("windows-1252", OutputFormat::Csv)), b"gr\xF6\xDFe\n5 \x80\n");
+    assert_eq!(write(&batch, &encoded("utf-16", OutputFormat::Csv)), utf16("\u{feff}größe\n5 €\n"));
+    for label in ["iso-8859-15", "utf-16be", "gb18030"] {
+        assert_eq!(read("a.xml", write(&batch, &encoded(label, OutputFormat::Xml))).records(), [r#"{"größe":"5 €"}"#]);
+    }
+    for label in ["iso-8859-1", "ascii", "shift_jis"] {
+        let (mut encoder, mut out) = (encoder(&encoded(label, OutputFormat::Jsonl)), Vec::new());
+        let Some(Stop::Rejected(error)) = encode(&mut encoder, &["1", "\"€\""], None, &mut out).stop else {
+            panic!()
+        };
+        assert!(error.message().contains("U+20AC") && out == b"1\n", "{error}");
+    }
+}
+
+#[test]
+fn a_declared_prefix_is_kept() {
+    let xml = toml::from_str("namespaces = { '' = 'urn:o', a = 'urn:a&b' }").unwrap();
+    let format = WriteFormat { xml, root: Some("a:all".into()), ..written_as(OutputFormat::Xml) };
+    let written = text(&[r#"{"@a:id":1,"a:Total":5,"b:x":6}"#], &format);
+    let end = concat!(
+        " xmlns=\"urn:o\" xmlns:a=\"urn:a&amp;b\">\n",
+        "<record a:id=\"1\"><a:Total>5</a:Total><b_x003A_x>6</b_x003A_x></record>\n</a:all>\n"
+    );
+    assert!(written.ends_with(end), "{written}");
 }

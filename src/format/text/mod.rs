@@ -4,6 +4,7 @@
 pub mod buffer;
 pub mod charset;
 pub mod decode;
+pub mod encode;
 pub mod options;
 pub mod parser;
 pub mod reader;

@@ -31,6 +31,7 @@ pub struct TextReader {
     given: Bookmark,
     resumed: bool,
     lacked_records: bool,
+    title_lines: Option<Arc<[String]>>,
     /// Full batches, oldest first. Their memory is used again, which saves the page faults of fresh memory.
     handed_out: VecDeque<Arc<Cells>>,
     spare: Cells,
@@ -58,6 +59,10 @@ impl FormatReader for TextReader {
         self.resumed
     }
 
+    fn title_lines(&self) -> Option<Arc<[String]>> {
+        self.title_lines.clone()
+    }
+
     fn lacked_records(&self) -> bool {
         self.lacked_records
     }
@@ -65,10 +70,16 @@ impl FormatReader for TextReader {
 
 impl TextReader {
     /// `buffer` stands where `parser` starts, which is at `given`.
-    pub fn new(buffer: TextBuffer, parser: Option<Box<dyn Parser>>, given: Bookmark, options: &TextOptions) -> Self {
+    pub fn new(
+        buffer: TextBuffer,
+        parser: Option<Box<dyn Parser>>,
+        given: Bookmark,
+        title_lines: Option<Arc<[String]>>,
+        options: &TextOptions,
+    ) -> Self {
         let (resumed, options) = (given.layout.is_some(), options.clone());
         let (handed_out, spare) = Default::default();
-        Self { buffer, parser, options, given, resumed, lacked_records: false, handed_out, spare }
+        Self { buffer, parser, options, given, resumed, lacked_records: false, title_lines, handed_out, spare }
     }
 
     fn parse(&mut self, parser: &mut dyn Parser) -> Result<Option<Piece>> {
@@ -206,7 +217,10 @@ impl TextReader {
             place: self.buffer.place,
             records: self.given.records + records as u64,
             storage: self.buffer.source.storage(),
-            layout: Some(parser.layout()),
+            layout: Some(match &self.title_lines {
+                Some(lines) => Arc::new(Layout::Titled { lines: Arc::clone(lines), layout: parser.layout() }),
+                None => parser.layout(),
+            }),
         };
         self.given.clone()
     }
@@ -246,7 +260,8 @@ pub fn reach(stream: Stream, name: &str, options: &TextOptions, bookmark: &Bookm
     buffer.extend_to(2)?;
 
     // The last record may have been ended by the end of the file. If it has grown since, it differs.
-    let by_line = matches!(bookmark.layout.as_deref(), Some(Layout::Csv(_) | Layout::JsonLines | Layout::Lines));
+    let by_line =
+        matches!(bookmark.text_layout(), Some((Layout::Csv(_) | Layout::JsonLines | Layout::Lines | Layout::Fixed, _)));
     match (before, buffer.unpadded().as_bytes()) {
         (b'\r', [b'\n', ..]) => {
             buffer.skip(1);

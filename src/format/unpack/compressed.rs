@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use flate2::bufread::GzDecoder;
 
 use crate::error::{Error, Result};
-use crate::format::settings::Compression;
+use crate::format::magic::Packing;
 
 const BLOCK_BYTES: usize = 64 * 1024;
 /// Past this size, a file may unpack to `MAX_RATIO` times its own. One layer of gzip never does.
@@ -16,7 +16,7 @@ const ANY_RATIO_BYTES: u64 = 1 << 30;
 const MAX_RATIO: u64 = 2000;
 
 pub struct Decompressor {
-    compression: Compression,
+    packing: Packing,
     /// `None` at the end.
     part: Option<Part>,
     /// What the outermost layer has read.
@@ -30,24 +30,24 @@ enum Part {
 }
 
 impl Part {
-    fn new(compression: Compression, packed: BufReader<Packed>) -> io::Result<Self> {
-        Ok(match compression {
-            Compression::Gzip => Self::Gzip(Box::new(GzDecoder::new(packed))),
-            Compression::Zstd => Self::Zstd(zstd::Decoder::with_buffer(packed)?.single_frame()),
+    fn new(packing: Packing, packed: BufReader<Packed>) -> io::Result<Self> {
+        Ok(match packing {
+            Packing::Gzip => Self::Gzip(Box::new(GzDecoder::new(packed))),
+            Packing::Zstd => Self::Zstd(zstd::Decoder::with_buffer(packed)?.single_frame()),
         })
     }
 }
 
 impl Decompressor {
     pub fn new(
-        compression: Compression,
+        packing: Packing,
         inner: Box<dyn Read + Send>,
         packed_bytes: Arc<AtomicU64>,
         is_outermost: bool,
     ) -> Result<Self> {
         let packed = Packed { inner, count: if is_outermost { Arc::clone(&packed_bytes) } else { Arc::default() } };
-        let part = Some(Part::new(compression, BufReader::with_capacity(BLOCK_BYTES, packed))?);
-        Ok(Self { compression, part, packed_bytes, unpacked_bytes: 0 })
+        let part = Some(Part::new(packing, BufReader::with_capacity(BLOCK_BYTES, packed))?);
+        Ok(Self { packing, part, packed_bytes, unpacked_bytes: 0 })
     }
 
     fn advance(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -63,7 +63,7 @@ impl Decompressor {
                 Part::Zstd(part) => part.finish(),
             };
             if skip_padding(&mut packed)? {
-                self.part = Some(Part::new(self.compression, packed)?);
+                self.part = Some(Part::new(self.packing, packed)?);
             }
         }
     }
@@ -86,7 +86,7 @@ impl Read for Decompressor {
         // An error that has no class yet is the decompressor's own.
         let length = self.advance(buffer).map_err(|error| {
             error.downcast::<Error>().unwrap_or_else(|error| {
-                let name = format!("{:?}", self.compression).to_lowercase();
+                let name = format!("{:?}", self.packing).to_lowercase();
                 Error::bad_record(format!("the {name} data is cut short or damaged: {error}"))
                     .with_help("have the file sent again")
             })

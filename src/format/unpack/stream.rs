@@ -37,8 +37,8 @@ impl Stream {
         let packed_bytes = Arc::default();
         for layer in 0..=MAX_LAYERS {
             stream.read_head()?;
-            let Some(compression) = magic::compression(&stream.ahead).filter(|_| layer < MAX_LAYERS) else { break };
-            let unpacked = Decompressor::new(compression, stream.into_read(), Arc::clone(&packed_bytes), layer == 0)?;
+            let Some(packing) = magic::packing(&stream.ahead).filter(|_| layer < MAX_LAYERS) else { break };
+            let unpacked = Decompressor::new(packing, stream.into_read(), Arc::clone(&packed_bytes), layer == 0)?;
             stream = Self { plain: false, ..Self::plain(Box::new(unpacked)) };
         }
         Ok(stream)

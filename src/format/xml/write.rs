@@ -6,6 +6,7 @@ use std::ops::Range;
 use super::names::{escape_name, is_name};
 use crate::error::{Error, Result};
 use crate::format::limits::too_deep;
+use crate::format::settings::WriteFormat;
 use crate::format::writing::{Stop, Writer};
 use crate::record::MAX_DEPTH;
 use crate::record::vector::{Appender, ByteSet, Literal, Stretch};
@@ -15,23 +16,57 @@ use crate::record::{Batch, Cell, Kind, Record, json};
 const SPECIAL: ByteSet<4> = ByteSet { equal: [b'<', b'>', b'&', 0xEF], below: b' ' };
 const NIL: &[u8] = b" xsi:nil=\"true\"/>";
 
+const XSI: &str = "http://www.w3.org/2001/XMLSchema-instance";
+
 #[derive(Clone)]
 pub struct XmlNames {
     root: String,
     element: String,
+    /// Those that the root declares.
+    prefixes: Vec<String>,
+    /// The declaration, and the root's start tag.
+    start: Vec<u8>,
 }
 
 impl XmlNames {
-    pub fn new(root: Option<&str>, element: Option<&str>) -> Result<Self> {
-        let checked = |key: &str, name: &str| match is_name(name) {
-            true => Ok(name.to_owned()),
-            false => Err(Error::setting(key, format!("{name:?} is not a name for an XML element"))
-                .with_help("start with a letter, and use only letters, digits, `_`, `-` and `.`")),
+    pub fn new(config: &WriteFormat, encoding: &str) -> Result<Self> {
+        let namespaces = &config.xml.namespaces;
+        let prefixes: Vec<String> = namespaces.keys().filter(|prefix| !prefix.is_empty()).cloned().collect();
+        let checked = |key: &str, name: &str| {
+            let local = name.split_once(':').filter(|(prefix, _)| prefixes.iter().any(|known| known == prefix));
+            match is_name(local.map_or(name, |(_, local)| local)) {
+                true => Ok(name.to_owned()),
+                false => Err(Error::setting(key, format!("{name:?} is not a name for an XML element"))
+                    .with_help("start with a letter, use only letters, digits, `_`, `-` and `.`, and declare a prefix in `xml.namespaces`")),
+            }
         };
-        Ok(Self {
-            root: checked("root", root.unwrap_or("records"))?,
-            element: checked("element", element.unwrap_or("record"))?,
-        })
+        let root = checked("root", config.root.as_deref().unwrap_or("records"))?;
+        let element = checked("element", config.element.as_deref().unwrap_or("record"))?;
+        let mut start =
+            format!("<?xml version=\"1.0\" encoding=\"{encoding}\"?>\n<{root} xmlns:xsi=\"{XSI}\"").into_bytes();
+        for (prefix, uri) in namespaces.iter().filter(|(prefix, uri)| (prefix.as_str(), uri.as_str()) != ("xsi", XSI)) {
+            tag(if prefix.is_empty() { b" xmlns" } else { b" xmlns:" }, prefix, b"=\"", &mut start);
+            let is_free = prefix.is_empty() || (is_name(prefix) && !matches!(prefix.as_str(), "xsi" | "xml" | "xmlns"));
+            if !is_free || uri.is_empty() || escape(uri.as_bytes(), true, &mut start).is_err() {
+                return Err(Error::setting("namespaces", format!("{prefix:?} = {uri:?} cannot be declared"))
+                    .with_help("give a name other than xml, xmlns and xsi, or \"\", and a URI")
+                    .under("xml"));
+            }
+            start.push(b'"');
+        }
+        start.extend_from_slice(b">\n");
+        Ok(Self { root, element, prefixes, start })
+    }
+
+    /// A field's name as an element's or attribute's. It keeps a prefix that is declared.
+    fn of<'a>(&self, field: &'a str) -> Cow<'a, str> {
+        let is_declared = |prefix: &str, local: &str| {
+            self.prefixes.iter().any(|known| known == prefix) && (prefix, local) != ("xsi", "nil")
+        };
+        match field.split_once(':') {
+            Some((prefix, local)) if is_declared(prefix, local) => format!("{prefix}:{}", escape_name(local)).into(),
+            _ => escape_name(field),
+        }
     }
 }
 
@@ -45,11 +80,6 @@ pub struct XmlWriter {
 impl XmlWriter {
     pub fn new(names: XmlNames) -> Self {
         Self { record_tags: tags_of(&names.element), names, tags: None }
-    }
-
-    fn start(&self) -> String {
-        let namespace = "xmlns:xsi=\"http://www.w3.org/2001/XMLSchema-instance\"";
-        format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<{} {namespace}>\n", self.names.root)
     }
 
     /// False if the row holds anything but plain values.
@@ -78,27 +108,27 @@ impl XmlWriter {
 
 impl Writer for XmlWriter {
     fn prepare(&mut self, batch: &Batch, _records: Range<usize>) {
-        let tags = |name: &String| (!name.starts_with(['@', '#'])).then(|| tags_of(&escape_name(name)));
+        let tags = |name: &String| (!name.starts_with(['@', '#'])).then(|| tags_of(&self.names.of(name)));
         self.tags = batch.schema().and_then(|schema| schema.names().iter().map(tags).collect());
     }
 
     fn record(&mut self, record: Record<'_>, first: bool, out: &mut Vec<u8>) -> Result<(), Stop> {
         if first {
-            out.extend_from_slice(self.start().as_bytes());
+            out.extend_from_slice(&self.names.start);
         }
         let start = out.len();
         if !self.flat_row(record, out) {
             out.truncate(start);
             let document = record.document().map_or_else(|| Cow::Owned(record.to_json()), Cow::Borrowed);
             let value = json::cell(document.trim_ascii()).unwrap_or(Cell::Null);
-            element(&self.names.element, &value, 0, out).map_err(Stop::Rejected)?;
+            element(&self.names, &self.names.element, &value, 0, out).map_err(Stop::Rejected)?;
         }
         out.push(b'\n');
         Ok(())
     }
 
     fn ending(&self, is_empty: bool) -> Vec<u8> {
-        format!("{}</{}>\n", if is_empty { self.start() } else { String::new() }, self.names.root).into()
+        [if is_empty { &self.names.start[..] } else { &[] }, b"</", self.names.root.as_bytes(), b">\n"].concat()
     }
 }
 
@@ -114,7 +144,7 @@ fn tag(before: &[u8], name: &str, after: &[u8], out: &mut Vec<u8>) {
 }
 
 /// Writes exactly one element. A list that has no name of its own holds `item` elements.
-fn element(name: &str, value: &Cell<'_>, depth: usize, out: &mut Vec<u8>) -> Result<()> {
+fn element(names: &XmlNames, name: &str, value: &Cell<'_>, depth: usize, out: &mut Vec<u8>) -> Result<()> {
     if depth > MAX_DEPTH {
         return Err(too_deep());
     }
@@ -125,13 +155,13 @@ fn element(name: &str, value: &Cell<'_>, depth: usize, out: &mut Vec<u8>) -> Res
             return Ok(());
         }
         Cell::Json(nested) => match json::members(nested) {
-            Some(members) => content(&members, depth, out)?,
+            Some(members) => content(names, &members, depth, out)?,
             None => {
                 out.push(b'>');
                 json::each_item(nested)
                     .into_iter()
                     .flatten()
-                    .try_for_each(|item| element("item", &item, depth + 1, out))?;
+                    .try_for_each(|item| element(names, "item", &item, depth + 1, out))?;
             }
         },
         plain => {
@@ -144,7 +174,7 @@ fn element(name: &str, value: &Cell<'_>, depth: usize, out: &mut Vec<u8>) -> Res
 }
 
 /// An object's attributes, the end of its start tag, and its children.
-fn content(members: &[(Cow<'_, str>, Cell<'_>)], depth: usize, out: &mut Vec<u8>) -> Result<()> {
+fn content(names: &XmlNames, members: &[(Cow<'_, str>, Cell<'_>)], depth: usize, out: &mut Vec<u8>) -> Result<()> {
     let is_plain = |value: &Cell<'_>| !matches!(value, Cell::Null | Cell::Json(_));
     let attribute = |index: usize| {
         let (name, value) = &members[index];
@@ -153,7 +183,7 @@ fn content(members: &[(Cow<'_, str>, Cell<'_>)], depth: usize, out: &mut Vec<u8>
     };
     for (index, (name, value)) in members.iter().enumerate() {
         if let Some(bare) = attribute(index) {
-            tag(b" ", &escape_name(bare), b"=\"", out);
+            tag(b" ", &names.of(bare), b"=\"", out);
             text(name, value, true, out)?;
             out.push(b'"');
         }
@@ -163,13 +193,13 @@ fn content(members: &[(Cow<'_, str>, Cell<'_>)], depth: usize, out: &mut Vec<u8>
         match value {
             _ if name == "#text" && is_plain(value) => text(name, value, false, out)?,
             Cell::Json(nested) if nested.starts_with('[') => {
-                let name = escape_name(name);
+                let name = names.of(name);
                 json::each_item(nested)
                     .into_iter()
                     .flatten()
-                    .try_for_each(|item| element(&name, &item, depth + 1, out))?;
+                    .try_for_each(|item| element(names, &name, &item, depth + 1, out))?;
             }
-            _ => element(&escape_name(name), value, depth + 1, out)?,
+            _ => element(names, &names.of(name), value, depth + 1, out)?,
         }
     }
     Ok(())

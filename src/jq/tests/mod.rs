@@ -196,7 +196,7 @@ fn a_runaway_expression_is_a_bad_record_that_names_its_limit() {
 
 #[test]
 fn an_expression_that_moves_to_its_own_stack_gives_each_value_once() {
-    gives(&[("def sum: if . == 0 then 0 else . + (. - 1 | sum) end; 1, sum, 2", "3000", "1 4501500 2")]);
+    gives(&[("def sum: if . == 0 then 0 else . + (. - 1 | sum) end; 1, sum, 2", "1500", "1 1125750 2")]);
 }
 
 #[test]

@@ -50,6 +50,9 @@ impl FileTable {
             encoding: config.encoding.clone(),
             records: config.records.clone(),
             csv: config.csv.clone().unwrap_or_default(),
+            fixed: config.fixed.clone(),
+            sheet: config.sheet.clone(),
+            members: config.members.clone(),
             ..ReadFormat::default()
         };
         let options = ReadOptions::new(&format, context)?;
@@ -109,7 +112,9 @@ impl TableFile {
         while let Some(piece) = reader.next_piece()? {
             let batch = match piece {
                 Piece::Records { batch, .. } => batch,
-                Piece::Bad { line, error, .. } => return Err(error.at(format_args!("line {line}"))),
+                Piece::Bad { line, error, .. } => {
+                    return Err(reader.member().iter().fold(error.at(format_args!("line {line}")), Error::at));
+                }
             };
             for (index, record) in batch.records().enumerate() {
                 let Some(key) = record.field(&self.key) else {
@@ -145,5 +150,9 @@ impl Input for LocalFile {
         let mut file = File::open(&self.0)?;
         file.seek(SeekFrom::Start(offset))?;
         Ok(Box::new(file))
+    }
+
+    fn local_file(&mut self) -> Result<Option<File>> {
+        Ok(Some(File::open(&self.0)?))
     }
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use cache::Cache;
+use cache::{Cache, Row};
 use file::FileTable;
 
 use super::output::{self, Documents};
@@ -23,9 +23,6 @@ use crate::record::{Batch, Cell};
 
 const DEFAULT_CACHE_BYTES: u64 = 8 << 20;
 const DEFAULT_CACHE_TIME: Duration = Duration::from_secs(60);
-
-/// As JSON.
-type Row = Arc<str>;
 
 impl StageSettings for settings::Lookup {
     fn build(&self, context: &Context) -> Result<Stage> {
@@ -56,7 +53,13 @@ fn build(config: &settings::Lookup, context: &Context) -> Result<Box<dyn Transfo
             Rows::File(FileTable::new(context.path(path), key, config, context)?)
         }
         (None, Some(url)) => {
-            let reading = [("format", config.format.is_some()), ("encoding", config.encoding.is_some())];
+            let reading = [
+                ("format", config.format.is_some()),
+                ("encoding", config.encoding.is_some()),
+                ("fixed", config.fixed.is_some()),
+                ("sheet", config.sheet.is_some()),
+                ("members", !config.members.0.is_empty()),
+            ];
             refuse(
                 &[("key", config.key.is_some()), ("records", config.records.is_some()), ("csv", config.csv.is_some())],
                 "url",

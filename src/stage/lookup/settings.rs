@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::{Period, Secret, Size};
-use crate::format::settings::{CsvReading, Format};
+use crate::format::settings::{CsvReading, FixedReading, Format, SheetChoice};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -27,6 +27,13 @@ pub struct Lookup {
     pub records: Option<String>,
     /// With `file`: as for a source. Default: detected.
     pub csv: Option<CsvReading>,
+    /// With `file` and format = "fixed": as for a source.
+    pub fixed: Option<FixedReading>,
+    /// With `file`: as for a source. Default: the only visible sheet with data.
+    pub sheet: Option<SheetChoice>,
+    /// With `file`: as for a source. Default: all.
+    #[serde(default)]
+    pub members: crate::config::Names,
     /// A database to ask instead of a file, as for a `sql` source.
     pub url: Option<Secret>,
     /// With `url`: the password. Default: the URL's.

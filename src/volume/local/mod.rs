@@ -115,6 +115,10 @@ impl Volume for Local {
         Ok(present(fs::metadata(&path)).map_err(failed("reach", &path))?.filter(Metadata::is_file).map(|it| meta(&it)))
     }
 
+    fn local_path(&self, path: &[u8]) -> Option<PathBuf> {
+        Some(self.resolve(path))
+    }
+
     fn read(&self, path: &[u8], expected: Range<u64>) -> Result<Option<Box<dyn Download>>> {
         let path = self.resolve(path);
         let Some(mut file) = present(File::open(&path)).map_err(failed("read", &path))? else { return Ok(None) };

@@ -25,7 +25,7 @@ use crate::config::{Context, Raw};
 use crate::connector::sink::{Built, ExactlyOnceSink, Readiness, Recovery, Sink, Written};
 use crate::error::{Error, Result};
 use crate::format::WriteOptions;
-use crate::format::settings::{Format, WriteFormat};
+use crate::format::settings::{OutputFormat, WriteFormat};
 use crate::record::{Batch, PartialCopy};
 use crate::state::Txn;
 use crate::state::codec::{decode, encode};
@@ -41,8 +41,10 @@ pub fn build(protocol: Protocol, config: &FileSink, context: &Context) -> Result
     let one_name = !namer.uses("seq") && (max_records.is_some() || max_bytes.is_some());
     let as_is = "a `raw` file is copied as it is, so this key has no use";
     let conflicts = [
-        ("format", raw && config.format.is_some_and(|format| format != Format::Raw), as_is),
+        ("format", raw && config.format.is_some_and(|format| format != OutputFormat::Raw), as_is),
         ("compress", raw && config.compress.is_some(), as_is),
+        ("encoding", raw && config.encoding.is_some(), as_is),
+        ("xml", raw && !config.xml.namespaces.is_empty(), as_is),
         ("root", raw && config.root.is_some(), as_is),
         ("element", raw && config.element.is_some(), as_is),
         ("max_records", raw && max_records.is_some(), as_is),
@@ -64,7 +66,7 @@ pub fn build(protocol: Protocol, config: &FileSink, context: &Context) -> Result
         return Err(Error::setting(key, why));
     }
     let default_name = format!("{}:{}", volume::type_name(protocol), volume::lasting_name(protocol, &*volume, context));
-    let (if_exists, compressed) = (config.if_exists, config.compress.is_some());
+    let (if_exists, compressed) = (config.if_exists, options.is_compressed());
     let settings = Arc::new(SinkOptions { volume, options, namer, if_exists, max_records, max_bytes, compressed });
     let sink = FolderSink { settings, local: protocol == Protocol::Local, work: None };
     Ok(Built { default_name, sink: Sink::ExactlyOnce(Box::new(sink)) })

@@ -1,5 +1,6 @@
 //! A file's bytes as it was listed. Its end is given only once the file is known not to have changed.
 
+use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -101,6 +102,18 @@ impl Input for FileInput {
         self.mailbox.as_ref().map_or(Ok(()), |mailbox| mailbox.note(&self.file, self.stamp))?;
         let copy = (self.mailbox.is_some() && offset == 0 && self.stamp.size <= MAX_KEPT_BYTES).then(Vec::new);
         Ok(Box::new(CheckedDownload { input: self.clone(), download: Some(download), offset, copy, failure: None }))
+    }
+
+    fn local_file(&mut self) -> Result<Option<File>> {
+        let Some(path) = self.folder.volume.local_path(&self.file).filter(|_| self.content.is_none()) else {
+            return Ok(None);
+        };
+        let file = File::open(path)?;
+        // From here on, the reader watches the open file for changes.
+        match self.folder.volume.stat(&self.file)? {
+            Some(now) if now.stamp == self.stamp => Ok(Some(file)),
+            _ => Err(changed()),
+        }
     }
 }
 

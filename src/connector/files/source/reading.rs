@@ -25,6 +25,9 @@ const PART_BYTES: u64 = 1 << 20;
 
 pub struct Reading {
     input: FileInput,
+    /// The file's path.
+    name: Arc<str>,
+    /// That, and the member of an archive that is being read.
     origin: Arc<str>,
     /// What the ledger holds of it from an earlier poll.
     earlier: Option<LedgerEntry>,
@@ -61,7 +64,7 @@ impl Reading {
         partial: Option<PartialCopy>,
         proof: Arc<PathProof>,
     ) -> Self {
-        let origin = path::text(&input.file).into();
+        let origin: Arc<str> = path::text(&input.file).into();
         let mut entry = LedgerEntry { round, ..LedgerEntry::new(meta, FileStatus::Started) };
         if let Some(earlier) = earlier.as_ref().filter(|_| input.folder.append) {
             (entry.sample, entry.stream, entry.skipped_start) = (earlier.sample, earlier.stream, earlier.skipped_start);
@@ -71,7 +74,18 @@ impl Reading {
                 || matches!(entry.stage, FileStatus::Started | FileStatus::StartedWithExcerpt | FileStatus::Failed(_))
         };
         let reached = earlier.as_ref().filter(unfinished).and_then(|entry| entry.bookmark.clone());
-        Self { input, origin, earlier, entry, reached, watermark, partial, proof, phase: ReadingPhase::Unopened }
+        Self {
+            input,
+            name: Arc::clone(&origin),
+            origin,
+            earlier,
+            entry,
+            reached,
+            watermark,
+            partial,
+            proof,
+            phase: ReadingPhase::Unopened,
+        }
     }
 
     pub fn is_done(&self) -> bool {
@@ -93,8 +107,12 @@ impl Reading {
         };
         self.phase = match next {
             Ok(phase) => phase,
-            Err(error) if error.class() == Class::BadRecord => self.give_up(error, None, None, out),
-            Err(error) => return Err(error.at(&self.origin)),
+            Err(error) if error.class() == Class::BadRecord => {
+                // The error names the member.
+                self.origin = Arc::clone(&self.name);
+                self.give_up(error, None, None, out)
+            }
+            Err(error) => return Err(error.at(&self.name)),
         };
         Ok(())
     }
@@ -148,7 +166,7 @@ impl Reading {
         };
         let unchanged = self.earlier.as_ref().is_some_and(checked);
         let start = self.reached.clone().map_or(Start::Beginning, |bookmark| Start::Resume { bookmark, unchanged });
-        let reader = Reader::open(Box::new(self.input.clone()), &self.origin, &self.proof.applied_to(options)?, start)?;
+        let reader = Reader::open(Box::new(self.input.clone()), &self.name, &self.proof.applied_to(options)?, start)?;
         if self.reached.is_some() && !reader.resumed() {
             tracing::info!("{} cannot go on from where it stopped, so it is read from its start", self.origin);
             (self.reached, self.entry.version) = (None, self.new_version());
@@ -167,13 +185,20 @@ impl Reading {
         Ok(ReadingPhase::Parsing(reader))
     }
 
+    fn next_piece(&mut self, reader: &mut Reader) -> Result<Option<Piece>> {
+        let piece = reader.next_piece()?;
+        self.origin =
+            reader.member().map_or_else(|| Arc::clone(&self.name), |member| format!("{}/{member}", self.name).into());
+        Ok(piece)
+    }
+
     fn check(
         &mut self,
         mut reader: Reader,
         options: Arc<ReadOptions>,
         out: &mut VecDeque<Read>,
     ) -> Result<ReadingPhase> {
-        match reader.next_piece()? {
+        match self.next_piece(&mut reader)? {
             Some(Piece::Records { .. }) => Ok(ReadingPhase::Checking(reader, options)),
             Some(Piece::Bad { line, raw, error, .. }) => {
                 let help = "`atomic` holds back the whole file: mend the record, and the file is read again";
@@ -187,7 +212,7 @@ impl Reading {
     }
 
     fn parse(&mut self, mut reader: Reader, out: &mut VecDeque<Read>) -> Result<ReadingPhase> {
-        match reader.next_piece()? {
+        match self.next_piece(&mut reader)? {
             Some(Piece::Records { batch, first, bookmarks }) => {
                 if let Some(last) = batch.len().checked_sub(1) {
                     self.reached = Some(bookmarks.after(last));
@@ -291,7 +316,7 @@ impl Reading {
 
     fn bad(&self, error: Error, line: Option<u64>, raw: Option<String>, progress: Txn) -> Read {
         let origin = Arc::clone(&self.origin);
-        Read::Bad(Unreadable { item: origin.to_string(), origin, line, raw, error, progress })
+        Read::Bad(Unreadable { item: self.name.to_string(), origin, line, raw, error, progress })
     }
 
     fn boundary(&self, progress: Txn) -> Read {
@@ -321,6 +346,10 @@ impl Positions for InFile {
             }
             Success::Whole(delivered) => txn.merge(delivered.clone()),
         }
+    }
+
+    fn item(&self, _batch: &Batch, _index: usize) -> Option<String> {
+        Some(path::text(&self.file).into_owned())
     }
 
     fn name(&self, _batch: &Batch, index: usize) -> Naming {

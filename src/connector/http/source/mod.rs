@@ -50,6 +50,9 @@ pub fn build(config: &HttpSource, context: &Context) -> Result<Box<dyn Operable>
         allow_empty: config.allow_empty,
         csv: config.csv.clone(),
         xml: config.xml.clone(),
+        fixed: config.fixed.clone(),
+        sheet: config.sheet.clone(),
+        members: config.members.clone(),
         ..ReadFormat::default()
     };
     let content_type = config.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case("content-type"));

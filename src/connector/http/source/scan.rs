@@ -350,5 +350,6 @@ fn pick(batch: Batch, picked: &[usize]) -> Batch {
         records.filter_map(Record::document).for_each(|document| documents.push(document));
         documents.finish()
     };
-    part.with_lines(picked.iter().filter_map(|&index| batch.line(index)).collect())
+    part.with_title_lines(batch.title_lines().cloned())
+        .with_lines(picked.iter().filter_map(|&index| batch.line(index)).collect())
 }

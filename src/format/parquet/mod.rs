@@ -1,0 +1,13 @@
+//! Parquet. The `parquet` crate reads pages and writes the file's frame; values go straight between its
+//! columns and a batch's arena, without Arrow.
+
+mod assemble;
+mod column;
+mod leaf;
+mod read;
+mod spell;
+mod types;
+mod write;
+
+pub use read::ParquetReader;
+pub use write::ParquetWriter;

@@ -1,0 +1,11 @@
+//! Workbooks: xlsx and xls through calamine, and ods, which it would hold whole, by ourselves. Each gives the
+//! rows of one sheet, and `read` makes a table of them.
+
+mod excel;
+mod ods;
+mod read;
+mod rows;
+mod workbook;
+
+pub use read::{SheetOptions, SheetReader};
+pub use workbook::Workbook;

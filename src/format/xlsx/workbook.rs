@@ -1,0 +1,85 @@
+//! Tells a workbook from an archive, and keeps what must be held whole within limits.
+
+use std::io::Read;
+
+use super::rows::RowRun;
+use super::{excel, ods};
+use crate::error::{Error, Result};
+use crate::format::producer::Producer;
+use crate::format::seekable::{Seekable, damaged};
+use crate::format::settings::SheetChoice;
+use crate::format::zip::{Archive, Member, Nesting};
+
+/// Of an xls file, and of the shared strings or the styles of an xlsx file.
+const MAX_HELD_BYTES: u64 = 128 << 20;
+
+#[derive(Clone)]
+pub enum Workbook {
+    Xlsx(Seekable),
+    Xls(Seekable),
+    Ods(Archive, Member),
+}
+
+impl Workbook {
+    /// `None` if the zip file is an archive. Any other Office document is refused.
+    pub fn in_zip(archive: &Archive, nesting: &Nesting) -> Result<Option<Self>> {
+        let has = |end: &str| archive.members.iter().any(|member| member.name.to_ascii_lowercase().ends_with(end));
+        let is_microsoft = archive.find("[Content_Types].xml").is_some();
+        let open_document = archive.find("mimetype").zip(archive.find("content.xml"));
+        if !is_microsoft && open_document.is_none() {
+            return Ok(None);
+        }
+        archive.admit(&archive.members, nesting)?;
+        archive.verify(&archive.members)?;
+        if let Some((mimetype, content)) = open_document {
+            let mut kind = Vec::new();
+            archive.with_content(mimetype, |text| {
+                text.take(100).read_to_end(&mut kind).map_err(|error| damaged("workbook", error))
+            })?;
+            if kind.starts_with(b"application/vnd.oasis.opendocument.spreadsheet") {
+                return Ok(Some(Self::Ods(archive.clone(), content.clone())));
+            }
+        } else if has("workbook.xml") {
+            let is_held = |member: &&Member| {
+                ["strings.xml", "styles.xml", "workbook.xml", ".rels"]
+                    .iter()
+                    .any(|end| member.name.to_ascii_lowercase().ends_with(end))
+            };
+            archive.members.iter().filter(is_held).try_for_each(|member| check_held(member.size, &member.name))?;
+            return Ok(Some(Self::Xlsx(archive.file.at(0))));
+        }
+        let what = if has("workbook.bin") { "a binary workbook (xlsb)" } else { "an Office document, but no workbook" };
+        Err(Error::bad_record(format!("this is {what}"))
+            .with_help("have it saved as xlsx or CSV, or leave it out with `exclude`"))
+    }
+
+    pub fn file(&self) -> &Seekable {
+        match self {
+            Self::Xlsx(file) | Self::Xls(file) => file,
+            Self::Ods(archive, _) => &archive.file,
+        }
+    }
+
+    /// Gives nothing if no sheet has data.
+    pub fn rows(&self, choice: Option<SheetChoice>) -> Result<Producer<RowRun>> {
+        let workbook = self.clone();
+        Producer::start(move |outlet| match workbook {
+            Self::Xlsx(file) => excel::read_xlsx(file, choice.as_ref(), outlet),
+            Self::Xls(file) => {
+                check_held(file.length(), "an xls file")?;
+                excel::read_xls(file, choice.as_ref(), outlet)
+            }
+            Self::Ods(archive, content) => ods::read(&archive, &content, choice.as_ref(), outlet),
+        })
+    }
+}
+
+fn check_held(bytes: u64, what: &str) -> Result<()> {
+    match bytes > MAX_HELD_BYTES {
+        true => {
+            Err(Error::bad_record(format!("{what} must be held in memory, and has over {} MiB", MAX_HELD_BYTES >> 20))
+                .with_help("have it sent as CSV, or in several workbooks"))
+        }
+        false => Ok(()),
+    }
+}

@@ -1,0 +1,7 @@
+//! Zip archives. Workbooks are stored as such too.
+
+mod archive;
+mod read;
+
+pub use archive::{Archive, Member, Nesting};
+pub use read::{MemberFilter, ZipReader};
