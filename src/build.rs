@@ -3,7 +3,6 @@
 //! A stateful stage splits the way in two: one lane writes into the state, and a further pipeline reads from there.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use crate::config::{Context, Raw};
 use crate::connector::BuiltSource;
@@ -93,7 +92,7 @@ pub fn source(job: &JobConfig) -> Result<Box<dyn Operable>> {
 /// A `group` is shown as it comes out of the first batch of records alone.
 pub async fn preview(job: &JobConfig, state: &State, limit: usize) -> Result<Vec<Previewed>> {
     let of_sink = if let [only] = job.sinks.as_slice() { only.transforms.as_slice() } else { &[] };
-    let context = context(job, None);
+    let context = job.context(None);
     let transform = |config| match stage(config, &context)? {
         Stage::Stateless(preview) | Stage::Stateful(Stateful { preview, .. }) => Ok(preview),
     };
@@ -102,29 +101,8 @@ pub async fn preview(job: &JobConfig, state: &State, limit: usize) -> Result<Vec
     engine::preview(source(job)?.as_mut(), &mut transforms, &state.job(&job.name), limit).await
 }
 
-fn context(job: &JobConfig, timeout: Option<Duration>) -> Context {
-    let streams_files = |sink: &SinkConfig| sink.kind.settings.streams_files();
-    // A `timeout` covers a whole statement, so a short one needs short statements.
-    let loads_at_leisure =
-        |sink: &SinkConfig| sink.kind.settings.wants_large_batches() && sink.timeout.or(job.timeout).is_none();
-    Context {
-        job: job.name.clone(),
-        folder: job.folder.clone(),
-        timeout: timeout.or(job.timeout),
-        max_record_bytes: job.max_record_bytes,
-        on_error: job.on_error,
-        raw: match (job.source.kind.settings.is_raw(), job.sinks.iter().all(streams_files)) {
-            (false, _) => Raw::No,
-            (true, true) => Raw::Streamed,
-            (true, false) => Raw::Whole,
-        },
-        wants_large_batches: job.sinks.iter().any(loads_at_leisure),
-        time_zone: job.time_zone,
-    }
-}
-
 fn built_source(job: &JobConfig) -> Result<BuiltSource> {
-    let context = &context(job, job.source.timeout);
+    let context = &job.context(job.source.timeout);
     if context.raw != Raw::No && job.ordering_key.is_some() {
         return Err(Error::setting("ordering_key", "a `raw` file has no fields to be ordered by")
             .with_help("remove ordering_key"));
@@ -144,7 +122,7 @@ fn stage(config: &StageConfig, context: &Context) -> Result<Stage> {
 fn shared_names(job: &JobConfig) -> Vec<String> {
     let unnamed = job.sinks.iter().filter(|config| config.name.is_none() && job.sinks.len() > 1);
     let names: Vec<String> =
-        unnamed.filter_map(|config| Some(config.kind.settings.build(&context(job, None)).ok()?.default_name)).collect();
+        unnamed.filter_map(|config| Some(config.kind.settings.build(&job.context(None)).ok()?.default_name)).collect();
     names.iter().filter(|name| names.iter().filter(|other| other == name).count() > 1).cloned().collect()
 }
 
@@ -168,7 +146,7 @@ impl Builder<'_> {
         sink: Option<&str>,
         mut lanes: Vec<Lane>,
     ) -> Result<(Transforms, Vec<Lane>)> {
-        let context = context(self.job, None);
+        let context = self.job.context(None);
         let mut transforms = Vec::new();
         for (n, config) in configs.iter().enumerate().rev() {
             match stage(config, &context).map_err(|error| error.under(&format!("{table}transform.{n}")))? {
@@ -195,7 +173,7 @@ impl Builder<'_> {
 
     /// `purpose` goes before the sink's name, so that a job's own sink may have the same target.
     fn lane(&mut self, config: &SinkConfig, table: &str, purpose: &str) -> Result<Lane> {
-        let mut context = context(self.job, config.timeout);
+        let mut context = self.job.context(config.timeout);
         if !purpose.is_empty() {
             context.raw = Raw::No;
         }

@@ -153,8 +153,13 @@ impl From<Error> for io::Error {
 pub fn nearest<'a>(wanted: &str, known: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
     let wanted = wanted.to_lowercase();
     let likeness = |name: &str| strsim::jaro_winkler(&wanted, &name.to_lowercase());
-    let mut scored: Vec<(f64, &str)> =
-        known.into_iter().map(|name| (likeness(name), name)).filter(|(score, _)| *score > 0.7).collect();
+    // A few slips of the hand apart, or one name within the other.
+    let is_near = |name: &&str| {
+        let (name, shorter) = (name.to_lowercase(), name.len().min(wanted.len()));
+        strsim::damerau_levenshtein(&wanted, &name) <= shorter.div_ceil(4).max(1)
+            || (shorter >= 3 && (name.contains(&wanted) || wanted.contains(&name)))
+    };
+    let mut scored: Vec<(f64, &str)> = known.into_iter().filter(is_near).map(|name| (likeness(name), name)).collect();
     scored.sort_by(|a, b| b.0.total_cmp(&a.0));
     scored.into_iter().take(3).map(|(_, name)| name).collect()
 }

@@ -109,3 +109,105 @@ fn a_link_signs_in_and_a_dead_letter_is_replayed_in_a_browser() {
     daemon.kill();
     browser.wait_for_text("#connection", "does not answer");
 }
+
+#[test]
+fn a_family_is_one_row_that_opens_and_trouble_comes_first() {
+    let site = Site::new();
+    let members: Vec<_> = (0..60).map(|n| format!("{{ name = 'partner-with-a-long-name-{n:02}' }}")).collect();
+    let source = "[source]\ntype = 'file'\npath = 'in/${each.name}'\nsettle = '0s'";
+    site.named_job(
+        "drops",
+        &[
+            &format!("schedule = '1h'\neach = [{}]", members.join(",")),
+            source,
+            TO_FOLDER,
+            "file_name = '${each.name}-{seq}.jsonl'",
+        ],
+    );
+    (0..60).for_each(|n| {
+        site.put(format!("in/partner-with-a-long-name-{n:02}/a.csv"), if n == 57 { "id\n1,2\n" } else { "id\n1\n" })
+    });
+    site.named_job("a-queue", &["[source]\ntype = 'queue'\nqueue = 'q'\n[sink]\ntype = 'stdout'"]);
+    site.named_job("a-hook", &["[source]\ntype = 'webhook'\ntoken = 't'\n[sink]\ntype = 'stdout'"]);
+    let daemon = site.daemon();
+    wait_until("the block", || daemon.job("drops.partner-with-a-long-name-57")["state"] == "blocked");
+    let browser = signed_in(&daemon);
+    assert_eq!(browser.texts("#jobs a"), ["drops", "a-hook", "a-queue"]);
+    browser.click("#jobs .family a");
+    assert_eq!(browser.texts("#jobs a")[1], "drops.partner-with-a-long-name-57");
+    assert_eq!(browser.evaluate("document.querySelectorAll('#jobs a[tabindex=\"0\"]').length"), 1);
+    browser.evaluate("document.body.style.width = '960px'");
+    assert_eq!(
+        browser.evaluate("[...document.querySelectorAll('#jobs tbody th')].some((e) => e.scrollWidth > e.clientWidth)"),
+        false
+    );
+    assert_eq!(browser.errors(), [""; 0]);
+}
+
+#[test]
+fn dead_letters_are_searched_and_paged_and_a_replay_is_followed() {
+    let (site, receiver) = (Site::new(), Receiver::start());
+    receiver.answer(|_| Reply::status(422));
+    site.job(&[
+        QUICKLY,
+        "on_error = 'dead-letter'\nordering_key = 'id'\nretry = { attempts = 1 }",
+        FROM_FOLDER,
+        &receiver.sink(),
+    ]);
+    site.put("in/a.csv", format!("{}1,parked\n46,{}the end\n", csv(1..=45), "x".repeat(3000)));
+    let mut daemon = site.daemon();
+    wait_until("the dead letters", || daemon.job("job")["dead_letters"] == 46);
+    let browser = signed_in(&daemon);
+    browser.wait_for_text("#letters li:first-child", "xthe end");
+    browser.wait_for_text("#trouble", "parked behind a dead letter");
+    browser.click("#letters-older");
+    browser.wait_for_text("#letters li:first-child", "name 26");
+    browser.click("#letters-search");
+    browser.press("NAME 7");
+    wait_until("the search", || browser.texts("#letters li").len() == 1);
+    let id = browser.texts("#letters li b");
+    browser.click("#pause");
+    browser.wait_for_text("#summary", "1 paused");
+    browser.click("#letters li button");
+    browser.wait_for_text("#letters-waiting", "resumed");
+    browser.click("#pause");
+    wait_until("its return under a new id", || browser.texts("#letters li b").iter().any(|now| *now != id[0]));
+    daemon.kill();
+    browser.wait_for_text("#summary", "does not answer");
+}
+
+#[test]
+fn poll_now_is_one_request_and_its_result_goes_with_the_trouble() {
+    let (site, database) = (Site::new(), Database::postgres());
+    database.sql("create table t(id int primary key); insert into t values (1)");
+    let source = format!("[source]\ntype = 'sql'\nurl = '{}'\ntable = 't'\nwatermark = 'id'", database.url);
+    site.job(&[
+        "schedule = 'manual'\nretry = { max_backoff = '200ms' }",
+        &source,
+        "[sink]\ntype = 'sql'",
+        &format!("url = '{}'\ntable = 'copy'", database.url),
+    ]);
+    let site = site.with_env("TIDEPOLL_STATE", &database.url);
+    let daemon = site.daemon();
+    wait_until("the lease", || daemon.job("job")["state"] != "standby");
+    let browser = signed_in(&daemon);
+    browser.click("#trigger");
+    browser.wait_for_text("#action-result", "failed");
+    database.sql("create table copy(id int)");
+    wait_until("the error to go", || browser.texts("#action-result, #trouble").concat().is_empty());
+
+    let mut holder = database.session();
+    holder.sql("begin; lock table copy");
+    database.sql("insert into t values (2)");
+    (0..5).for_each(|_| browser.click("#trigger"));
+    holder.sql("commit");
+    browser.wait_for_text("#action-result", "The poll delivered 1 record");
+    assert_eq!(
+        browser.evaluate("performance.getEntriesByType('resource').filter((e) => e.name.includes('trigger')).length"),
+        2
+    );
+
+    browser.click("#reset-to");
+    browser.press(&format!("999{ENTER}"));
+    browser.wait_for_text("#reset-result", "will be skipped");
+}

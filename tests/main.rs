@@ -12,6 +12,7 @@ mod daemon;
 mod dashboard;
 mod demo;
 mod docs;
+mod families;
 mod files;
 mod formats;
 mod grouping;

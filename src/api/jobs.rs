@@ -82,13 +82,22 @@ pub async fn letters(Job(job): Job, given: Parameters) -> Answer<impl IntoRespon
     if !(1..=MAX_LETTERS).contains(&limit) {
         return Err(Error::invalid(format!("`limit` must be from 1 to {MAX_LETTERS}")).into());
     }
-    let page = job.state.letters(given.optional("after")?.unwrap_or(0), limit).await?;
-    let next = match page.last() {
-        Some(last) if !job.state.letters(last.id, 1).await?.is_empty() => {
-            Some((header::LINK, format!("<?after={}&limit={limit}>; rel=\"next\"", last.id)))
-        }
-        _ => None,
+    let (page, next) = if given.flag("newest")? {
+        let search = given.optional::<String>("search")?.unwrap_or_default();
+        let (page, has_more) = job.newest_letters(given.optional("before")?, &search, limit).await?;
+        let encoded = percent_encoding::utf8_percent_encode(&search, percent_encoding::NON_ALPHANUMERIC);
+        let search = if search.is_empty() { String::new() } else { format!("&search={encoded}") };
+        let next = page.last().filter(|_| has_more).map(|last| format!("newest=true{search}&before={}", last.id));
+        (page, next)
+    } else if given.optional::<String>("search")?.is_some() || given.optional::<u64>("before")?.is_some() {
+        return Err(Error::invalid("`search` and `before` need `newest=true`").into());
+    } else {
+        let page = job.state.letters(given.optional("after")?.unwrap_or(0), limit).await?;
+        let last = page.last().map(|last| last.id);
+        let has_more = last.is_some() && !job.state.letters(last.unwrap_or(0), 1).await?.is_empty();
+        (page, last.filter(|_| has_more).map(|id| format!("after={id}")))
     };
+    let next = next.map(|query| (header::LINK, format!("<?{query}&limit={limit}>; rel=\"next\"")));
     Ok((AppendHeaders(next), Json(page.iter().map(|letter| letter.shown(job.name())).collect::<Vec<_>>())))
 }
 
@@ -113,6 +122,10 @@ pub async fn tail(State(api): State<Api>, Job(job): Job) -> Answer<impl IntoResp
 pub async fn ready(State(api): State<Api>) -> Answer<&'static str> {
     let down = || Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the state does not answer");
     api.control.is_ready().await.then_some("ok\n").ok_or_else(down)
+}
+
+pub async fn reload(State(api): State<Api>) -> Answer<Json<crate::control::views::Reloaded>> {
+    Ok(Json(api.control.reload().await?))
 }
 
 /// A handler is dropped when its client hangs up, which must not leave a change half made.

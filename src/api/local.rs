@@ -27,6 +27,7 @@ pub fn routes() -> Router<Api> {
     Router::new()
         .route("/local/sign-in", get(sign_in))
         .route("/local/preview", get(preview))
+        .route("/local/select", get(select))
         .route("/local/export", get(export))
         .route("/local/rename", post(rename))
         .route("/local/forget", post(forget))
@@ -42,7 +43,13 @@ async fn sign_in(State(api): State<Api>) -> Answer<Json<SignIn>> {
 
 async fn preview(State(api): State<Api>, given: Parameters) -> Answer<Json<Preview>> {
     let (path, job): (PathBuf, String) = (given.required("config")?, given.required("job")?);
-    Ok(Json(api.control.preview(path, &job, given.required("limit")?).await?))
+    Ok(Json(
+        api.control.preview(path, &job, given.optional::<String>("sink")?.as_deref(), given.required("limit")?).await?,
+    ))
+}
+
+async fn select(State(api): State<Api>, given: Parameters) -> Answer<Json<Vec<String>>> {
+    Ok(Json(api.control.select(&given.list("job")?)?.iter().map(|job| job.name().to_owned()).collect()))
 }
 
 async fn export(State(api): State<Api>) -> Body {

@@ -43,7 +43,7 @@ pub fn document(operations: &[Operation]) -> Value {
 
 fn describe(Parameter { name, kind, description }: &Parameter) -> Value {
     let schema = match kind {
-        ParameterKind::Text => json!({ "type": "string" }),
+        ParameterKind::Text | ParameterKind::OptionalText => json!({ "type": "string" }),
         ParameterKind::Flag => json!({ "type": "boolean" }),
         ParameterKind::Integer => json!({ "type": "integer" }),
         ParameterKind::Integers => json!({ "type": "array", "items": { "type": "integer" } }),

@@ -32,6 +32,7 @@ pub struct Parameter {
 pub enum ParameterKind {
     /// The only kind that is required.
     Text,
+    OptionalText,
     Flag,
     Integer,
     Integers,

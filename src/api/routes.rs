@@ -3,11 +3,11 @@
 use axum::Json;
 use serde_json::Value;
 
-use super::operation::ParameterKind::{Flag, Integer, Integers, Text};
+use super::operation::ParameterKind::{Flag, Integer, Integers, OptionalText, Text};
 use super::operation::{Operation, get, json_of, post, text};
 use super::{hooks, jobs, metrics, openapi};
 use crate::control::views::{
-    Explained, History, JobStatus, LettersHandled, Paused, ResetOutcome, Triggered, Watermark,
+    Explained, History, JobStatus, LettersHandled, Paused, Reloaded, ResetOutcome, Triggered, Watermark,
 };
 
 #[rustfmt::skip]
@@ -32,9 +32,12 @@ pub fn table() -> Vec<Operation> {
         post("/v1/jobs/{job}/pause", "pause", jobs::pause).gives(json_of::<Paused>, "Stop polling, also across restarts"),
         post("/v1/jobs/{job}/resume", "resume", jobs::resume).gives(json_of::<Paused>, "Go on polling"),
         get("/v1/jobs/{job}/dead-letters", "listDeadLetters", jobs::letters)
-            .gives(json_of::<Vec<Value>>, "Dead letters, oldest first; `Link` names the next page")
+            .gives(json_of::<Vec<Value>>, "Dead letters; `Link` names the next page")
             .with("after", Integer, "Only those with a higher id.")
-            .with("limit", Integer, "At most this many, from 1 to 1000."),
+            .with("limit", Integer, "At most this many, from 1 to 1000.")
+            .with("newest", Flag, "Newest first, and not oldest.")
+            .with("before", Integer, "With `newest`: only those with a lower id.")
+            .with("search", OptionalText, "With `newest`: only those that hold this text, in any case."),
         post("/v1/jobs/{job}/dead-letters/replay", "replayDeadLetters", jobs::replay)
             .gives(json_of::<LettersHandled>, "Deliver dead letters again")
             .with("id", Integers, ids),
@@ -43,6 +46,7 @@ pub fn table() -> Vec<Operation> {
             .with("id", Integers, ids),
         get("/v1/jobs/{job}/tail", "tail", jobs::tail)
             .gives(|_| text("text/event-stream"), "A live sample; each event's data is one record"),
+        post("/v1/reload", "reload", jobs::reload).gives(json_of::<Reloaded>, "Read the job files again"),
         post("/hooks/{job}", "feedWebhook", hooks::receive)
             .gives(json_of::<Value>, "Feed a webhook source, with that source's own token")
             .with_body(|_| hooks::media_types()),

@@ -7,7 +7,8 @@ use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 
 use crate::catalog::CATALOG;
 
-const EXIT_STATUS: &str = "Exit status: 0 done, 1 a job failed or is blocked, 2 wrong usage or configuration.";
+const EXIT_STATUS: &str = "A JOB is a job's name, a family's, or a glob such as 'partners.a*'.\n\
+Exit status: 0 done, 1 a job failed or is blocked, 2 wrong usage or configuration.";
 
 /// Polls folders, SFTP, FTP and databases, and delivers each record: never missing, never repeating
 #[derive(Parser)]
@@ -71,6 +72,12 @@ pub enum Command {
         /// How many records
         #[arg(long, default_value_t = 10, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
         limit: u32,
+        /// Run all of this file through the job instead. Needs no state, source or sink
+        #[arg(long, value_name = "FILE", conflicts_with = "limit")]
+        input: Option<PathBuf>,
+        /// Apply this sink's own transforms too
+        #[arg(long, value_name = "NAME")]
+        sink: Option<String>,
     },
     /// Show a table of jobs
     Status {
@@ -113,6 +120,8 @@ pub enum Command {
     /// Back up, move or tidy the state
     #[command(subcommand)]
     State(State),
+    /// Have the daemon read the job files again, and say what changed
+    Reload,
     /// Print the API token
     Token,
     /// Print a link that signs in to the dashboard

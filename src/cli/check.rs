@@ -3,24 +3,25 @@
 use chrono::Utc;
 use futures_util::{StreamExt, stream};
 
-use super::exit::{DONE, FAILED, WRONG_USAGE};
+use super::exit::{FAILED, WRONG_USAGE};
 use super::output::{self, print};
 use super::places::Places;
-use super::session;
+use super::session::{self, Listing};
 use crate::build::Finding;
 use crate::config::Schedule;
-use crate::daemon::Selection;
 use crate::error::{Class, Result};
 use crate::job_file::JobConfig;
+use crate::job_file::Selection;
 
 const RUNS_SHOWN: usize = 3;
 const JOBS_AT_ONCE: usize = 8;
 
 pub async fn check(places: &Places, names: &[String], connect: bool) -> Result<u8> {
     let chosen = Selection(names.to_vec());
-    let roster = session::roster(places, &chosen)?;
-    let mut status = if session::complain_of(&roster, &chosen) { WRONG_USAGE } else { DONE };
-    let plans = roster.plans.into_iter().filter(|(job, _)| chosen.has(&job.name));
+    let (_, mut roster) =
+        session::roster(places, &chosen, if connect { Listing::Chosen } else { Listing::None }).await?;
+    let mut status = session::complain_of(&roster);
+    let plans = std::mem::take(&mut roster.plans).into_iter().filter(|(job, _)| roster.is_chosen(&job.name));
     let tried = |(job, plan): (JobConfig, crate::build::Plan)| async move {
         let findings = if connect { plan.check(&job).await } else { Vec::new() };
         (job, findings)

@@ -3,12 +3,12 @@
 use std::io;
 
 use super::args::{DEFAULT_LISTEN, DeadLetters, Letters, State, Watermark};
-use super::exit::{DONE, FAILED};
+use super::exit::{DONE, FAILED, WRONG_USAGE};
 use super::output::{self, counted, local_time, or_dash, print, table, tame, tell};
 use super::places::Places;
-use super::session::{self, Session};
+use super::session::{self, Listing, Session};
 use crate::api::{Route, SignIn};
-use crate::control::views::{self, Explained, History, LettersHandled, Paused, Preview, ResetOutcome, Triggered};
+use crate::control::views::{self, Explained, History, LettersHandled, Paused, Reloaded, ResetOutcome, Triggered};
 use crate::error::{Error, Result};
 use crate::state::Location;
 use crate::state::letters::Shown;
@@ -16,37 +16,55 @@ use crate::state::letters::Shown;
 pub async fn watermark(places: &Places, command: Watermark) -> Result<()> {
     match command {
         Watermark::Show { job } => {
-            let shown: views::Watermark = session::get(places, Route::job(&job, "/watermark")).await?;
-            print(shown.watermark.unwrap_or_default())
+            let answers =
+                session::for_each(places, &job, async |client, job| client.get(Route::job(job, "/watermark")).await);
+            answers.await?.show(|_, label, shown: views::Watermark| {
+                print(format!("{label}{}", shown.watermark.unwrap_or_default()))
+            })
         }
         Watermark::Reset { job, to, dry_run } => {
-            let route = Route::job(&job, "/watermark/reset").with("to", to).with("dry_run", dry_run);
-            let reset: ResetOutcome = session::post(places, route).await?;
-            let [from, to] = [reset.previous, reset.watermark].map(|mark| tame(mark.as_deref().unwrap_or("(none)")));
-            if !dry_run {
-                return changed(places, &format!("moved the watermark of job \"{job}\" from {from} to {to}"));
-            }
-            let amount = reset.would_deliver.map(|amount| counted(amount.count, amount.unit.trim_end_matches('s')));
-            let amount = amount.as_deref().unwrap_or("what follows it (this source cannot count that)");
-            print(format!("the watermark of job \"{job}\" would move from {from} to {to}"))?;
-            print(format!("{amount} would be delivered; nothing was changed"))
+            let route = |job: &str| Route::job(job, "/watermark/reset").with("to", &to).with("dry_run", dry_run);
+            let answers = session::for_each(places, &job, async |client, job| client.post(route(job)).await).await?;
+            answers.show(|_, _, reset| show_reset(places, reset, &to))
         }
         Watermark::History { job, json } => {
-            let history: History = session::get(places, Route::job(&job, "/watermark/history")).await?;
-            if json {
-                return print(serde_json::to_string(&history).map_err(io::Error::from)?);
-            }
-            let resets = history.resets.into_iter().map(|reset| {
-                (reset.at, format!("reset to {} by {}", reset.asked, reset.who), or_dash(reset.from), or_dash(reset.to))
-            });
-            let polls =
-                history.positions.into_iter().map(|poll| (poll.at, "poll".into(), String::new(), poll.watermark));
-            let mut events: Vec<_> = resets.chain(polls).collect();
-            events.sort_by_key(|event| event.0);
-            let rows = events.into_iter().map(|(at, what, from, to)| [local_time(at), what, from, to]);
-            print(table(["WHEN", "WHAT", "FROM", "TO"], rows).join("\n"))
+            let route = |job: &str| Route::job(job, "/watermark/history");
+            let answers = session::for_each(places, &job, async |client, job| client.get(route(job)).await).await?;
+            answers.show(|_, label, history| show_positions(label, history, json))
         }
     }
+}
+
+fn show_reset(places: &Places, reset: ResetOutcome, asked: &str) -> Result<()> {
+    let job = reset.job;
+    let [from, to] = [reset.previous, reset.watermark].map(|mark| tame(mark.as_deref().unwrap_or("(none)")));
+    if !reset.dry_run {
+        return changed(places, &format!("moved the watermark of job \"{job}\" from {from} to {to}"));
+    }
+    if reset.would_deliver.as_ref().is_some_and(|amount| amount.count == 0)
+        && from != to
+        && !["start", "now"].contains(&asked)
+    {
+        output::warn("nothing follows that value now, and whatever arrives later up to it would be skipped");
+    }
+    let amount = reset.would_deliver.map(|amount| counted(amount.count, amount.unit.trim_end_matches('s')));
+    let amount = amount.as_deref().unwrap_or("what follows it (this source cannot count that)");
+    print(format!("the watermark of job \"{job}\" would move from {from} to {to}"))?;
+    print(format!("{amount} would be delivered; nothing was changed"))
+}
+
+fn show_positions(label: &str, history: History, json: bool) -> Result<()> {
+    if json {
+        return print(serde_json::to_string(&history).map_err(io::Error::from)?);
+    }
+    let resets = history.resets.into_iter().map(|reset| {
+        (reset.at, format!("reset to {} by {}", reset.asked, reset.who), or_dash(reset.from), or_dash(reset.to))
+    });
+    let polls = history.positions.into_iter().map(|poll| (poll.at, "poll".into(), String::new(), poll.watermark));
+    let mut events: Vec<_> = resets.chain(polls).collect();
+    events.sort_by_key(|event| event.0);
+    let rows = events.into_iter().map(|(at, what, from, to)| [local_time(at), what, from, to]);
+    table(["WHEN", "WHAT", "FROM", "TO"], rows).iter().try_for_each(|line| print(format!("{label}{line}")))
 }
 
 /// A command that changes a state names it, since a wrong `-c` or `--state` is easy to miss.
@@ -56,44 +74,67 @@ fn changed(places: &Places, what: &str) -> Result<()> {
 }
 
 pub async fn set_paused(places: &Places, job: &str, paused: bool) -> Result<()> {
-    let _: Paused = session::post(places, Route::job(job, if paused { "/pause" } else { "/resume" })).await?;
-    changed(places, &format!("{} job \"{job}\"", if paused { "paused" } else { "resumed" }))
+    let route = |job: &str| Route::job(job, if paused { "/pause" } else { "/resume" });
+    let answers = session::for_each(places, job, async |client, job| client.post(route(job)).await).await?;
+    answers.show(|job, _, _: Paused| {
+        changed(places, &format!("{} job \"{job}\"", if paused { "paused" } else { "resumed" }))
+    })
 }
 
 /// With no daemon to ask, the poll is run here.
 pub async fn trigger(places: &Places, job: String, wait: bool) -> Result<u8> {
-    let mut session = Session::open(places).await?;
-    if session.alone {
-        session.client.close().await;
+    let session = Session::open(places).await?;
+    let is_alone = session.alone;
+    session.client.close().await;
+    if is_alone {
         return super::once::run(places, &[job], true).await;
     }
-    let triggered: Triggered = session.client.post(Route::job(&job, "/trigger").with("wait", wait)).await?;
-    let Some(outcome) = triggered.outcome else {
-        return changed(places, &format!("asked job \"{job}\" to poll")).map(|()| DONE);
-    };
-    tell(super::once::summary(&job, &outcome));
-    super::once::failure(&job, outcome).map_or(Ok(DONE), Err)
+    let route = |job: &str| Route::job(job, "/trigger").with("wait", wait);
+    let answers = session::for_each(places, &job, async |client, job| client.post(route(job)).await).await?;
+    let mut status = DONE;
+    answers.show(|job, _, triggered: Triggered| {
+        let Some(outcome) = triggered.outcome else { return changed(places, &format!("asked job \"{job}\" to poll")) };
+        tell(super::once::summary(job, &outcome));
+        if let Some(error) = super::once::failure(job, outcome) {
+            output::complain(&error);
+            status = FAILED;
+        }
+        Ok(())
+    })?;
+    Ok(status)
 }
 
 pub async fn explain(places: &Places, job: &str, item: &str) -> Result<()> {
-    let explained: Explained = session::get(places, Route::job(job, "/explain").with("item", item)).await?;
-    print(format!("{}: {}", explained.verdict, tame(&explained.reason)))
+    let route = |job: &str| Route::job(job, "/explain").with("item", item);
+    let answers = session::for_each(places, job, async |client, job| client.get(route(job)).await).await?;
+    answers.show(|_, label, explained: Explained| {
+        print(format!("{label}{}: {}", explained.verdict, tame(&explained.reason)))
+    })
 }
 
-pub async fn preview(places: &Places, job: &str, limit: u32) -> Result<u8> {
-    let route =
-        Route::new("/local/preview").with("config", places.jobs.display()).with("job", job).with("limit", limit);
-    let preview: Preview = session::get(places, route).await?;
-    preview.records.iter().try_for_each(print)?;
-    preview.problems.iter().for_each(output::warn);
-    if preview.records.is_empty() && preview.problems.is_empty() {
-        tell(format!("job \"{job}\" has nothing new to deliver"));
+/// With no daemon, it only says whether the files would load.
+pub async fn reload(places: &Places) -> Result<u8> {
+    let session = if session::require_state(places).is_ok() { Some(Session::open(places).await?) } else { None };
+    let Some(mut session) = session.filter(|session| !session.alone) else {
+        tell(format!(
+            "No daemon is running on the state at {}; the next reads the files when it starts.",
+            places.state
+        ));
+        return Ok(session::complain_of(&session::roster(places, &Default::default(), Listing::None).await?.1));
+    };
+    let Reloaded { added, changed, removed, unchanged, broken } = session.client.post(Route::new("/v1/reload")).await?;
+    for (what, jobs) in [("added", added), ("changed", changed), ("removed", removed)] {
+        jobs.iter().try_for_each(|job| print(format!("{what}: {}", tame(job))))?;
     }
-    Ok(if preview.would_block { FAILED } else { DONE })
+    print(format!("{} unchanged", counted(unchanged as u64, "job")))?;
+    let status = if broken.is_empty() { DONE } else { WRONG_USAGE };
+    session::show_mistakes(broken);
+    Ok(status)
 }
 
 pub async fn tail(places: &Places, job: &str) -> Result<()> {
     let mut session = Session::open(places).await?;
+    let job = &session::only_job(&mut session, job).await?;
     let mut pending = Vec::new();
     let each = |piece: &[u8]| {
         pending.extend_from_slice(piece);
@@ -113,32 +154,47 @@ pub async fn dead_letters(places: &Places, command: DeadLetters) -> Result<()> {
         DeadLetters::Replay(letters) => (letters, "/dead-letters/replay", "queued for delivery"),
         DeadLetters::Discard(letters) => (letters, "/dead-letters/discard", "discarded"),
     };
-    let route = ids.iter().fold(Route::job(&job, action), |route, id| route.with("id", id));
-    let handled: LettersHandled = session::post(places, route).await?;
-    if handled.unreadable > 0 {
-        let unreadable = counted(handled.unreadable, "dead letter");
-        output::warn(format!(
-            "kept {unreadable} with only raw text, and no record to replay\n  \
-             help: deliver the mended text as a new file, then discard the dead letter"
-        ));
+    // An id means something in one job only.
+    if !ids.is_empty() {
+        let mut session = Session::open(places).await?;
+        session::only_job(&mut session, &job).await?;
+        session.client.close().await;
     }
-    changed(places, &format!("{} of job \"{job}\" {done}", counted(handled.count, "dead letter")))
+    let route = |job: &str| ids.iter().fold(Route::job(job, action), |route, id| route.with("id", id));
+    let answers = session::for_each(places, &job, async |client, job| client.post(route(job)).await).await?;
+    answers.show(|job, label, handled: LettersHandled| {
+        if handled.unreadable > 0 {
+            let unreadable = counted(handled.unreadable, "dead letter");
+            output::warn(format!(
+                "{label}kept {unreadable} with only raw text, and no record to replay\n  \
+                 help: deliver the fixed text as a new file, then discard the dead letter"
+            ));
+        }
+        changed(places, &format!("{} of job \"{job}\" {done}", counted(handled.count, "dead letter")))
+    })
 }
 
-async fn list_letters(places: &Places, Letters { job, ids }: &Letters, json: bool) -> Result<()> {
-    let mut session = Session::open(places).await?;
-    let (mut after, mut shown) = (0, 0);
-    loop {
-        let page: Vec<Shown> = session.client.get(Route::job(job, "/dead-letters").with("after", after)).await?;
-        let Some(last) = page.last() else { break };
-        after = last.id;
-        for letter in page.iter().filter(|letter| ids.is_empty() || ids.contains(&letter.id)) {
-            print(if json { serde_json::to_string(letter).map_err(io::Error::from)? } else { describe(letter) })?;
-            shown += 1;
+async fn list_letters(places: &Places, Letters { job: word, ids }: &Letters, json: bool) -> Result<()> {
+    let (mut session, mut shown) = (Session::open(places).await?, 0);
+    let jobs = session.select(std::slice::from_ref(word)).await?;
+    for job in &jobs {
+        let (label, mut after) = (if jobs.len() > 1 { format!("{job}: ") } else { String::new() }, 0);
+        loop {
+            let page: Vec<Shown> = session.client.get(Route::job(job, "/dead-letters").with("after", after)).await?;
+            let Some(last) = page.last() else { break };
+            after = last.id;
+            for letter in page.iter().filter(|letter| ids.is_empty() || ids.contains(&letter.id)) {
+                print(if json {
+                    serde_json::to_string(letter).map_err(io::Error::from)?
+                } else {
+                    label.clone() + &describe(letter)
+                })?;
+                shown += 1;
+            }
         }
     }
     if shown == 0 && !json {
-        tell(format!("job \"{job}\" has no {}dead letters", if ids.is_empty() { "" } else { "such " }));
+        tell(format!("job \"{word}\" has no {}dead letters", if ids.is_empty() { "" } else { "such " }));
     }
     Ok(())
 }

@@ -9,6 +9,7 @@ mod logging;
 mod once;
 mod output;
 mod places;
+mod preview;
 mod serve;
 mod session;
 mod status;
@@ -52,7 +53,10 @@ fn tune_malloc() {
 }
 
 fn start(cli: Cli) -> Result<u8> {
-    let polls_once = matches!(cli.command, Command::Run(Run { once: true, .. }) | Command::Trigger { .. });
+    let polls_once = matches!(
+        cli.command,
+        Command::Run(Run { once: true, .. }) | Command::Trigger { .. } | Command::Preview { input: Some(_), .. }
+    );
     logging::start(&cli.global, polls_once)?;
     let _ = output::MANNER.set(Manner { quiet: cli.global.quiet, json: cli.global.log_format == LogFormat::Json });
     // Many jobs need more files than the usual soft limit of 1,024.
@@ -74,7 +78,11 @@ async fn dispatch(Cli { command, global }: Cli) -> Result<u8> {
         Command::Run(run) => return serve::run(places, run).await,
         Command::Check { jobs, connect } => return check::check(places, &jobs, connect).await,
         Command::Trigger { job, wait } => return commands::trigger(places, job, wait).await,
-        Command::Preview { job, limit } => return commands::preview(places, &job, limit).await,
+        Command::Preview { job, input: Some(file), sink, .. } => {
+            return preview::sample(places, &job, &file, sink.as_deref()).await;
+        }
+        Command::Preview { job, limit, sink, .. } => return preview::next_records(places, &job, sink, limit).await,
+        Command::Reload => return commands::reload(places).await,
         Command::Init { kind } => generate::init(&kind, global.config.as_deref()),
         Command::Status { jobs, json, watch } => status::status(places, &jobs, json, watch).await,
         Command::Watermark(command) => commands::watermark(places, command).await,

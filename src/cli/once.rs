@@ -7,17 +7,18 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::exit::{DONE, FAILED, WRONG_USAGE};
+use super::exit::{FAILED, WRONG_USAGE};
 use super::logging::BARS;
 use super::output::{self, counted, number, tame, tell};
 use super::places::Places;
-use super::session;
+use super::session::{self, Listing};
 use crate::api::{Api, Server};
 use crate::control::views::Outcome;
 use crate::control::{self, Control, Mode};
 use crate::daemon::once::{self, Ending};
-use crate::daemon::{Selection, signals};
+use crate::daemon::signals;
 use crate::error::{Error, Result};
+use crate::job_file::Selection;
 use crate::state::Location;
 
 const MOST_BARS: usize = 12;
@@ -26,9 +27,13 @@ const BAR_STEPS: u64 = 1000;
 /// `is_trigger`: a paused job is a failure, rather than something to pass over.
 pub async fn run(places: &Places, names: &[String], is_trigger: bool) -> Result<u8> {
     let chosen = Selection(names.to_vec());
-    let Some(roster) = session::sound_roster(places, &chosen)? else { return Ok(WRONG_USAGE) };
+    let (_, roster) = session::roster(places, &chosen, Listing::Chosen).await?;
+    let mut status = session::complain_of(&roster);
+    if status == WRONG_USAGE {
+        return Ok(status);
+    }
     let state = session::own(&places.state, false).await?;
-    let (entries, ready) = roster.enlist(&state, &chosen, &signals::stop_token()?).await?;
+    let (entries, ready) = roster.enlist(&state, &signals::stop_token()?).await?;
     let (control, server) = (Control::new(state.clone(), Mode::Once), Server::default());
     control.set_jobs(entries);
     if let Location::Folder(folder) = &places.state {
@@ -42,7 +47,7 @@ pub async fn run(places: &Places, names: &[String], is_trigger: bool) -> Result<
     let took = start.elapsed();
     server.close().await;
 
-    let (mut status, mut delivered) = (DONE, 0);
+    let mut delivered = 0;
     for (job, ending) in endings {
         match ending {
             Ending::Paused if is_trigger => return Err(control::paused(&job)),

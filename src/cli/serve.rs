@@ -8,20 +8,28 @@ use super::args::Run;
 use super::exit::{DONE, WRONG_USAGE};
 use super::output::counted;
 use super::places::Places;
-use super::session;
+use super::session::{self, Listing};
 use crate::api::{Api, Port, Server, Tls};
 use crate::control::{Control, Mode};
-use crate::daemon::{Daemon, Selection, signals, systemd};
+use crate::daemon::{Daemon, signals, systemd};
 use crate::error::{Class, Result};
+use crate::job_file::Selection;
 use crate::state::{Location, State};
 
 const SHORT_TOKEN_BYTES: usize = 16;
+const FIND_MEMBERS_EVERY: std::time::Duration = std::time::Duration::from_secs(10);
 
 pub async fn run(places: &Places, options: Run) -> Result<u8> {
     let (stop, mut hangups) = (signals::stop_token()?, signals::hangups()?);
     let chosen = Selection(options.jobs);
-    let Some(roster) = session::sound_roster(places, &chosen)? else { return Ok(WRONG_USAGE) };
-    let jobs = counted(roster.plans.iter().filter(|(job, _)| chosen.has(&job.name)).count() as u64, "job");
+    let Some(read) = stop.run_until_cancelled(session::roster(places, &chosen, Listing::All)).await else {
+        return Ok(DONE);
+    };
+    let (files, roster) = read?;
+    if session::complain_of(&roster) == WRONG_USAGE {
+        return Ok(WRONG_USAGE);
+    }
+    let jobs = counted(roster.plans.iter().filter(|(job, _)| roster.is_chosen(&job.name)).count() as u64, "job");
     let tls =
         options.tls_cert.zip(options.tls_key).map(|(chain, key)| Tls::read(chain, key).map(Arc::new)).transpose()?;
 
@@ -46,7 +54,9 @@ pub async fn run(places: &Places, options: Run) -> Result<u8> {
         places.jobs.display(),
         places.state
     );
-    let mut daemon = Daemon::start(Arc::clone(&control), places.jobs.clone(), roster, chosen, stop.clone()).await?;
+    let mut daemon =
+        Daemon::start(Arc::clone(&control), places.jobs.clone(), (files, roster), chosen, stop.clone()).await?;
+    let mut reloads = control.take_reloads();
     let serving = async {
         if let Location::Folder(folder) = &places.state {
             server.serve_socket(folder, api.local())?;
@@ -56,19 +66,28 @@ pub async fn run(places: &Places, options: Run) -> Result<u8> {
         systemd::notify(&[NotifyState::Ready]);
         tokio::spawn(systemd::feed_watchdog());
         tokio::spawn(systemd::report_status(control));
-        while stop.run_until_cancelled(hangups.recv()).await.is_some() {
+        loop {
+            let request = tokio::select! {
+                () = stop.cancelled() => break,
+                _ = hangups.recv() => None,
+                request = reloads.recv() => request,
+                () = tokio::time::sleep(FIND_MEMBERS_EVERY) => {
+                    daemon.find_members().await.unwrap_or_else(|error| tracing::error!("no new job was started: {error}"));
+                    continue;
+                }
+            };
             systemd::reloading();
             if let Some(Err(error)) = tls.as_ref().map(|tls| tls.reload()) {
                 tracing::error!("the last good certificate is still served: {error}");
             }
-            if let Err(error) = daemon.reload().await {
-                tracing::error!("no job was reloaded: {error}");
-            }
+            let outcome = daemon.reload().await.inspect_err(|error| tracing::error!("no job was reloaded: {error}"));
+            request.map(|request| request.send(outcome));
             systemd::notify(&[NotifyState::Ready]);
         }
         Ok(DONE)
     };
     let served: Result<u8> = serving.await;
+    drop(reloads);
     systemd::notify(&[NotifyState::Stopping]);
     // The API goes last: commands must reach the state for as long as it is held, and webhooks get their answers.
     let stopped = daemon.stop().await;

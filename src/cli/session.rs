@@ -4,13 +4,15 @@ use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 
+use super::exit::{DONE, FAILED, WRONG_USAGE};
 use super::output;
 use super::places::Places;
 use crate::api::{Api, Client, Route, socket};
-use crate::control::{Control, unknown_job};
-use crate::daemon::{Roster, Selection};
+use crate::control::Control;
+use crate::control::views::Mistake;
+use crate::daemon::Roster;
 use crate::error::{Class, Error, Result};
-use crate::job_file;
+use crate::job_file::{self, JobFiles, Selection};
 use crate::state::{Location, Opened, State};
 
 /// How long another command may hold the state before this one gives up.
@@ -35,18 +37,68 @@ impl Session {
             return Ok(Self { client: Client::over(stream).await?, alone: false });
         }
         // A state can be exported or tidied without its jobs, but a slip in `-c` must not make a new one.
-        let loaded = match job_file::load(&places.jobs) {
+        let mut loaded = match job_file::load(&places.jobs).await {
             Err(error) if require_state(places).is_err() => return Err(error),
             loaded => loaded.inspect_err(|error| output::warn(error.message())).unwrap_or_default(),
         };
         match reach(&places.state, false).await? {
             Reached::Elsewhere(stream) => Ok(Self { client: Client::over(stream).await?, alone: false }),
             Reached::Here(state) => {
+                if loaded.broken.iter().any(job_file::Broken::is_unlisted) {
+                    loaded.add_unlisted(&state.catalog().await?.into_iter().map(|(name, _)| name).collect::<Vec<_>>());
+                }
                 let control = Control::for_command(state, loaded);
                 let alone = !control.has_nodes().await?;
                 Ok(Self { client: Client::in_process(Api::new(control).local()).await?, alone })
             }
         }
+    }
+
+    /// The names of the jobs that these names, families and globs mean.
+    pub async fn select(&mut self, words: &[String]) -> Result<Vec<String>> {
+        self.client.get(words.iter().fold(Route::new("/local/select"), |route, word| route.with("job", word))).await
+    }
+}
+
+/// The name of the one job that `word` means.
+pub async fn only_job(session: &mut Session, word: &str) -> Result<String> {
+    match <[String; 1]>::try_from(session.select(&[word.to_owned()]).await?) {
+        Ok([job]) => Ok(job),
+        Err(jobs) => Err(Error::invalid(format!("\"{word}\" means {} jobs, and this takes one", jobs.len()))
+            .with_help(format!("name one, such as \"{}\"", jobs.first().map_or("", String::as_str)))),
+    }
+}
+
+/// Asks the same of each job that `word` means, and lets go of the state before the answers are printed.
+pub async fn for_each<T>(
+    places: &Places,
+    word: &str,
+    mut ask: impl AsyncFnMut(&mut Client, &str) -> Result<T>,
+) -> Result<Answers<T>> {
+    let (mut session, mut answers) = (Session::open(places).await?, Vec::new());
+    for job in session.select(&[word.to_owned()]).await? {
+        answers.push((ask(&mut session.client, &job).await, job));
+    }
+    session.client.close().await;
+    Ok(Answers(answers))
+}
+
+pub struct Answers<T>(Vec<(Result<T>, String)>);
+
+impl<T> Answers<T> {
+    /// `show` is given each job's name, what to put before its lines to tell it from the others, and its answer. One
+    /// job's failure stops no other.
+    pub fn show(self, mut show: impl FnMut(&str, &str, T) -> Result<()>) -> Result<()> {
+        let (is_only, mut failure) = (self.0.len() == 1, None);
+        for (answer, job) in self.0 {
+            let label = if is_only { String::new() } else { format!("{job}: ") };
+            match answer {
+                Ok(answer) => show(&job, &label, answer)?,
+                Err(error) if is_only => return Err(error),
+                Err(error) => failure.replace(error.at(format!("job \"{job}\""))).iter().for_each(output::complain),
+            }
+        }
+        failure.map_or(Ok(()), Err)
     }
 }
 
@@ -110,27 +162,44 @@ async fn reach(location: &Location, for_import: bool) -> Result<Reached> {
     }
 }
 
+/// Which servers are asked for the members of their families.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Listing {
+    All,
+    Chosen,
+    None,
+}
+
 /// Reads and builds the jobs, and makes sure that each chosen one exists.
-pub fn roster(places: &Places, chosen: &Selection) -> Result<Roster> {
-    let loaded = job_file::load(&places.jobs)?;
-    if let Some(name) = chosen.0.iter().find(|name| !loaded.names().any(|known| known == *name)) {
-        return Err(unknown_job(name, loaded.names()));
+pub async fn roster(places: &Places, chosen: &Selection, listing: Listing) -> Result<(JobFiles, Roster)> {
+    let mut files = JobFiles::read(&places.jobs).await?;
+    match listing {
+        Listing::None => files.use_samples(),
+        _ => drop(files.list(|family| listing == Listing::All || chosen.may_reach(family)).await),
     }
-    if loaded.names().next().is_none() {
-        return Err(Error::invalid(format!("there is no job file (*.toml) in {}", places.jobs.display()))
+    let loaded = files.jobs();
+    chosen.check(&loaded.names())?;
+    if loaded.names().is_empty() && !files.has_listed_families() {
+        return Err(Error::invalid(format!("there is no job file (*.toml) with a job in {}", places.jobs.display()))
             .with_help("write one with `tidepoll init`, or name another place with -c"));
     }
-    Ok(Roster::build(loaded))
+    Ok((files, Roster::build(loaded, chosen)))
 }
 
-/// As `roster`, but `None` once it has shown a mistake in a chosen job.
-pub fn sound_roster(places: &Places, chosen: &Selection) -> Result<Option<Roster>> {
-    roster(places, chosen).map(|roster| (!complain_of(&roster, chosen)).then_some(roster))
+/// Shows each mistake in the chosen jobs, and gives the exit status that they call for.
+pub fn complain_of(roster: &Roster) -> u8 {
+    let broken = || roster.broken.iter().filter(|job| roster.is_chosen(&job.name));
+    show_mistakes(Mistake::list(broken()));
+    broken().map(|job| if job.is_unlisted() { FAILED } else { WRONG_USAGE }).max().unwrap_or(DONE)
 }
 
-/// Shows each mistake in the chosen jobs, and says whether there was one.
-pub fn complain_of(roster: &Roster, chosen: &Selection) -> bool {
-    let mistakes: Vec<_> = roster.broken.iter().filter(|file| chosen.has(&file.name)).collect();
-    mistakes.iter().for_each(|file| output::complain(&file.error));
-    !mistakes.is_empty()
+pub fn show_mistakes(mistakes: Vec<Mistake>) {
+    for Mistake { jobs, error, help } in mistakes {
+        let reach = match jobs.as_slice() {
+            [only] if only.contains('.') && !error.contains(only) => format!(" (in job \"{only}\")"),
+            [first, _, ..] => format!(" (in job \"{first}\" and {} more)", jobs.len() - 1),
+            _ => String::new(),
+        };
+        output::complain(&help.into_iter().fold(Error::invalid(error + &reach), Error::with_help));
+    }
 }

@@ -46,8 +46,8 @@ pub async fn status(places: &Places, names: &[String], json: bool, watch: bool) 
 async fn fetch(places: &Places, names: &[String]) -> Result<(Vec<JobStatus>, bool)> {
     let mut session = Session::open(places).await?;
     let mut jobs = if names.is_empty() { session.client.get(Route::new("/v1/jobs")).await? } else { Vec::new() };
-    for name in names {
-        jobs.push(session.client.get(Route::job(name, "")).await?);
+    for name in if names.is_empty() { Vec::new() } else { session.select(names).await? } {
+        jobs.push(session.client.get(Route::job(&name, "")).await?);
     }
     let alone = session.alone;
     session.client.close().await;

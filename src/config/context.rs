@@ -49,6 +49,11 @@ impl Context {
 
     #[cfg(test)]
     pub fn for_test(folder: &Path) -> Self {
+        Self::in_folder(folder)
+    }
+
+    /// For work outside any job, with every default.
+    pub fn in_folder(folder: &Path) -> Self {
         Self {
             job: "job".into(),
             folder: folder.to_owned(),

@@ -1,18 +1,18 @@
 //! A parsed job file that remembers where each key stands, and hands out its tables as typed values.
 
 use std::ops::Range;
-use std::path::Path;
 
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::text::{Environment, Filler};
-use super::{Origin, wording};
+use super::each::Each;
+use super::origin::{Origin, Place};
+use super::shared::{self, Files, Part, Value};
+use super::text::{Environment, Filler, Spot};
+use super::wording;
 use crate::error::{Error, Result};
-
-pub type Value<'t> = Spanned<DeValue<'t>>;
 
 /// A table, with what messages call it.
 pub struct Table<'t> {
@@ -21,8 +21,13 @@ pub struct Table<'t> {
     pub entries: DeTable<'t>,
 }
 
+/// Changes a job's keys before variables are filled in.
+pub type Narrow<'a> = &'a dyn Fn(&mut DeTable) -> Result<()>;
+
 pub struct Document<'t> {
-    text: &'t str,
+    files: &'t Files,
+    filler: Filler<'t>,
+    digest: Xxh3,
     pub origin: Origin,
     /// The last part of each key, with the span of its value.
     keys: Vec<(String, Range<usize>)>,
@@ -31,68 +36,127 @@ pub struct Document<'t> {
 }
 
 impl<'t> Document<'t> {
-    /// Gives the top table too, with every `${...}` filled in.
-    pub fn parse(text: &'t str, file: &Path, folder: &Path, environment: Environment) -> Result<(Self, Table<'t>)> {
-        let mut document = Self { text, origin: Origin::new(file), keys: Vec::new(), filled: Vec::new() };
-        let top = DeTable::parse(text).map_err(|error| {
-            let line = error.span().map(|span| document.line(&span));
-            let content = line.and_then(|line| text.lines().nth(line - 1)).unwrap_or_default();
-            document.origin.at_line(line, &wording::syntax(error.message(), content))
-        })?;
-        let mut top = Spanned::new(0..0, DeValue::Table(top.into_inner()));
-        let (mut filler, mut digest) = (Filler { environment, folder, fillings: Vec::new() }, Xxh3::new());
-        digest.update(folder.as_os_str().as_encoded_bytes());
-        let visited = document.visit("", &mut top, &mut filler, &mut digest);
-        document.origin.hide(filler.fillings);
-        document.origin.digest = digest.digest128();
-        visited.map_err(|error| document.origin.locate(&error))?;
-        let top = document.table("the job", top)?;
-        Ok((document, top))
+    fn new(files: &'t Files, environment: Environment, each: &'t Each) -> Self {
+        let filler = Filler { environment, each, fillings: Vec::new(), open: Vec::new() };
+        let origin = Origin::new(&files.job().path);
+        Self { files, filler, digest: Xxh3::new(), origin, keys: Vec::new(), filled: Vec::new() }
     }
 
-    fn visit(&mut self, path: &str, value: &mut Value<'t>, filler: &mut Filler, digest: &mut Xxh3) -> Result<()> {
+    /// Only `name` and `each`, which say what jobs the file stands for.
+    pub fn head(files: &'t Files, environment: Environment, each: &'t Each) -> Result<(Self, Table<'t>)> {
+        let mut document = Self::new(files, environment, each);
+        let mut top = files.top().map_err(|(span, error)| document.mistake(&span, &error))?;
+        let shared = top.get("use").and_then(|name| name.get_ref().as_str());
+        if shared.is_some_and(|name| !name.contains("${each.")) {
+            document.take_shared(&mut top, Part::JobAlone)?;
+        }
+        document.fill(top.into_iter().filter(|(key, _)| key.get_ref() == "name" || key.get_ref() == "each").collect())
+    }
+
+    /// The top table of one job, with the keys of each `use`, and with every `${...}` filled in.
+    pub fn job(
+        files: &'t Files,
+        environment: Environment,
+        each: &'t Each,
+        narrow: Narrow,
+    ) -> Result<(Self, Table<'t>)> {
+        let mut document = Self::new(files, environment, each);
+        let mut top = files.top().map_err(|(span, error)| document.mistake(&span, &error))?;
+        document.take_shared(&mut top, Part::Job)?;
+        top.remove("each");
+        narrow(&mut top)?;
+        document.fill(top)
+    }
+
+    /// Refuses a `${each.FIELD}` that had no value, unless it is one of those that a server will give.
+    pub fn check_each(&self, to_come: &[&str]) -> Result<()> {
+        let Some((field, key)) = self.filler.open.iter().find(|(field, _)| !to_come.contains(&field.as_str())) else {
+            return Ok(());
+        };
+        let known: Vec<&str> =
+            self.filler.each.listed.keys().map(String::as_str).chain(to_come.iter().copied()).collect();
+        let help =
+            if known.is_empty() { "list the jobs with `each`".to_owned() } else { wording::choices(field, &known) };
+        Err(self.origin.locate(&Error::setting(key, format!("${{each.{field}}} has no value")).with_help(help)))
+    }
+
+    fn take_shared(&mut self, top: &mut DeTable<'t>, part: Part) -> Result<()> {
+        let mut fill =
+            |text: &str, file: &shared::File| self.filler.fill(text, Spot { key: "use", folder: file.folder() });
+        let taken = self.files.take_shared(top, part, &mut fill);
+        self.origin.hide(std::mem::take(&mut self.filler.fillings));
+        taken.map_err(|(span, error)| self.mistake(&span, &error))
+    }
+
+    fn fill(mut self, top: DeTable<'t>) -> Result<(Self, Table<'t>)> {
+        let mut top = Spanned::new(0..0, DeValue::Table(top));
+        self.digest.update(self.files.job().folder().as_os_str().as_encoded_bytes());
+        let visited = self.visit("", Some((Part::Job, 0)), &mut top);
+        self.origin.hide(std::mem::take(&mut self.filler.fillings));
+        self.origin.digest = self.digest.digest128();
+        visited.map_err(|error| self.origin.locate(&error))?;
+        let top = self.table("the job", top)?;
+        Ok((self, top))
+    }
+
+    /// `within` is the job, source, sink or transform that `value` is or stands directly in, with the length of its path.
+    fn visit(&mut self, path: &str, within: Option<(Part, usize)>, value: &mut Value<'t>) -> Result<()> {
         let span = value.span();
         let below = |part: &str| if path.is_empty() { part.to_owned() } else { format!("{path}.{part}") };
+        let is_part = within.is_some_and(|(_, length)| length == path.len());
         match value.get_mut() {
             DeValue::Table(table) if !table.is_empty() => {
                 for (key, value) in table.iter_mut() {
                     let mut path = below(key.get_ref());
-                    self.origin.lines.push((path.clone(), self.line(&key.span())));
+                    self.origin.places.push((path.clone(), self.place(&key.span())));
                     self.keys.push((key.get_ref().to_string(), value.span()));
                     // `[sink]` stands for a list of one.
                     if matches!(key.get_ref().as_ref(), "sink" | "transform") && value.get_ref().is_table() {
                         path.push_str(".0");
                     }
-                    self.visit(&path, value, filler, digest)?;
+                    let within = within.filter(|_| is_part);
+                    let inner = within.and_then(|(part, _)| part.below(key.get_ref())).map(|part| (part, path.len()));
+                    self.visit(&path, inner.or(within), value)?;
                 }
             }
             DeValue::Array(items) if !items.is_empty() => {
                 for (index, item) in items.iter_mut().enumerate() {
                     let path = below(&index.to_string());
-                    self.origin.lines.push((path.clone(), self.line(&item.span())));
-                    self.visit(&path, item, filler, digest)?;
+                    self.origin.places.push((path.clone(), self.place(&item.span())));
+                    self.visit(
+                        &path,
+                        within.map(|(part, length)| (part, if is_part { path.len() } else { length })),
+                        item,
+                    )?;
                 }
             }
             leaf => {
-                if let DeValue::String(text) = leaf
-                    && text.contains("${")
-                {
-                    *text = filler.fill(text).map_err(|error| error.under(path))?.into();
-                    self.filled.push(span);
+                if let DeValue::String(text) = leaf {
+                    let file = self.files.holder(&span);
+                    if text.contains("${") {
+                        let filled = self.filler.fill(text, Spot { key: path, folder: file.folder() });
+                        *text = filled.map_err(|error| error.under(path))?.into();
+                        self.filled.push(span);
+                    }
+                    let key = within.map(|(_, length)| path[length..].trim_start_matches('.'));
+                    if let Some(moved) = key.and_then(|key| shared::rebase(key, text, file)) {
+                        *text = moved.into();
+                    }
                 }
-                digest.update(format!("{path}={leaf:?}\n").as_bytes());
+                self.digest.update(format!("{path}={leaf:?}\n").as_bytes());
             }
         }
         Ok(())
     }
 
-    fn line(&self, span: &Range<usize>) -> usize {
-        1 + self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count()
+    fn place(&self, span: &Range<usize>) -> Place {
+        let file = &self.files.holder(span).path;
+        Place { shared_file: (*file != self.origin.file).then(|| file.clone()), line: self.files.line(span) }
     }
 
-    /// An empty span at the start stands for the file as a whole.
+    /// An empty span at the start stands for the job file as a whole.
     pub fn mistake(&self, span: &Range<usize>, error: &Error) -> Error {
-        self.origin.at_line((span.end > 0).then(|| self.line(span)), error)
+        self.origin.at(&self.place(span), error)
     }
 
     pub fn table(&self, title: &str, value: Value<'t>) -> Result<Table<'t>> {

@@ -2,11 +2,13 @@
 
 mod context;
 pub mod document;
+pub mod each;
 mod failures;
 mod origin;
 pub mod schedule;
 pub mod schema;
 pub mod settings;
+pub mod shared;
 pub mod template;
 pub mod text;
 mod values;

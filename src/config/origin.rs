@@ -12,9 +12,16 @@ pub struct Origin {
     pub file: PathBuf,
     /// Equal for equal settings, whatever their comments and layout. For this process only.
     pub digest: u128,
-    /// Dotted paths, such as `sink.0.url`, with their lines.
-    pub(super) lines: Vec<(String, usize)>,
+    /// Dotted paths, such as `sink.0.url`, with their places.
+    pub(super) places: Vec<(String, Place)>,
     hidden: Vec<(Secret, String)>,
+}
+
+/// A line of the job file, or of a file that it shares.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Place {
+    pub shared_file: Option<PathBuf>,
+    pub line: Option<usize>,
 }
 
 impl Origin {
@@ -31,14 +38,14 @@ impl Origin {
     /// Gives an error from reading or building the job the file and line of its `key`.
     pub fn locate(&self, error: &Error) -> Error {
         let mut paths = std::iter::successors(error.key(), |key| key.rsplit_once('.').map(|(table, _)| table));
-        let line = paths.find_map(|key| self.lines.iter().find(|(path, _)| path == key)).map(|(_, line)| *line);
-        self.at_line(line, error)
+        let place = paths.find_map(|key| self.places.iter().find(|(path, _)| path == key));
+        self.at(&place.map(|(_, place)| place.clone()).unwrap_or_default(), error)
     }
 
-    pub(super) fn at_line(&self, line: Option<usize>, error: &Error) -> Error {
-        let place = line.map_or_else(String::new, |line| format!(", line {line}"));
-        let located =
-            Error::new(Class::Invalid, self.redact(error.message())).at(format!("{}{place}", self.file.display()));
+    pub(super) fn at(&self, place: &Place, error: &Error) -> Error {
+        let line = place.line.map_or_else(String::new, |line| format!(", line {line}"));
+        let file = place.shared_file.as_ref().unwrap_or(&self.file).display();
+        let located = Error::new(Class::Invalid, self.redact(error.message())).at(format!("{file}{line}"));
         match error.help() {
             Some(help) => located.with_help(self.redact(help)),
             None => located,

@@ -5,6 +5,7 @@ pub mod command;
 pub mod files;
 pub mod hook;
 pub mod http;
+mod member;
 mod message;
 pub mod queue;
 mod settings;
@@ -15,4 +16,5 @@ pub mod stdout;
 pub mod tick;
 pub mod webhook;
 
-pub use settings::{BuiltSource, SinkSettings, SourceSettings};
+pub use member::Member;
+pub use settings::{BuiltSource, Family, SinkSettings, SourceSettings};

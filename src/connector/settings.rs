@@ -3,7 +3,10 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
+use async_trait::async_trait;
+
 use super::hook::Hook;
+use super::member::Member;
 use super::sink::Built;
 use super::source::Operable;
 use crate::config::{Context, Secret};
@@ -13,6 +16,11 @@ use crate::format::settings::OutputFormat;
 pub trait SourceSettings: Debug + Send + Sync + 'static {
     /// A wrong setting gives an error of class `Invalid`, with the setting's name as its key.
     fn build(&self, context: &Context) -> Result<BuiltSource>;
+
+    /// `Some` if it stands for many sources. It is then never built itself.
+    fn family(&self) -> Option<&dyn Family> {
+        None
+    }
 
     /// Whether it gives files as they are, and no records.
     fn is_raw(&self) -> bool {
@@ -33,6 +41,21 @@ pub trait SourceSettings: Debug + Send + Sync + 'static {
     fn would_take(&self, _context: &Context, _file: &[u8]) -> Result<bool> {
         Ok(false)
     }
+}
+
+/// A source whose server lists its members. The daemon asks again every few seconds.
+#[async_trait]
+pub trait Family: Send + Sync {
+    /// The keys of each member's `variables`.
+    fn variables(&self) -> &'static [&'static str];
+
+    /// In the same order each time.
+    async fn members(&self, context: &Context) -> Result<Vec<Member>>;
+
+    /// A made-up member, with which `check` can try the job without a server.
+    fn sample(&self) -> Member;
+
+    fn settings_of(&self, member: &Member) -> Arc<dyn SourceSettings>;
 }
 
 pub struct BuiltSource {

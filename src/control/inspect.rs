@@ -7,15 +7,15 @@ use futures_util::stream::BoxStream;
 use super::change::lone_source;
 use super::views::{Explained, History, Preview};
 use super::{Control, Entry, plan, relay};
+use crate::build;
 use crate::config::OnError;
 use crate::connector::source::{Explanation, Verdict};
 use crate::engine::Previewed;
 use crate::error::{Error, Result};
-use crate::job_file;
+use crate::job_file::{self, JobConfig};
 use crate::state::codec::decode;
 use crate::state::letters::{Letter, Replay};
 use crate::state::{JobState, KeyRange, keys};
-use crate::{blocking, build};
 
 impl Control {
     pub async fn history(&self, job: &Entry) -> Result<History> {
@@ -72,8 +72,8 @@ impl Control {
     }
 
     /// Reads the job from `path` anew, so that an edit can be tried before the daemon is reloaded.
-    pub async fn preview(&self, path: PathBuf, name: &str, limit: usize) -> Result<Preview> {
-        let (loaded, running) = (blocking::run(move || job_file::load(&path)).await, self.job(name));
+    pub async fn preview(&self, path: PathBuf, name: &str, sink: Option<&str>, limit: usize) -> Result<Preview> {
+        let (loaded, running) = (job_file::load(&path).await, self.job(name));
         let config = match &loaded {
             Ok(loaded) if let Some(config) = loaded.jobs.iter().find(|job| job.name == name) => config,
             Ok(loaded) if let Some(file) = loaded.broken.iter().find(|file| file.name == name) => {
@@ -83,7 +83,12 @@ impl Control {
             _ => running.as_ref().map_err(Error::clone)?.config()?,
         };
         plan(config)?;
-        let mut preview = Preview { records: Vec::new(), problems: Vec::new(), would_block: false };
+        let config = &match sink {
+            Some(name) => JobConfig { sinks: vec![config.sink(name)?.clone()], ..config.clone() },
+            None => config.clone(),
+        };
+        let has_left_out = config.sinks.len() > 1 && config.sinks.iter().any(|sink| !sink.transforms.is_empty());
+        let mut preview = Preview { records: Vec::new(), problems: Vec::new(), would_block: false, has_left_out };
         for shown in build::preview(config, &self.state, limit).await? {
             match shown {
                 Previewed::Record(json) => preview.records.push(json),

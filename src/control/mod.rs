@@ -4,6 +4,7 @@
 mod change;
 pub mod expectation;
 mod inspect;
+mod letters;
 mod live;
 pub mod relay;
 mod status;
@@ -12,18 +13,19 @@ pub mod views;
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::RwLock;
+use tokio::sync::{mpsc, oneshot};
 
 pub use self::change::paused;
 pub use self::live::Live;
 use crate::build::Plan;
 use crate::config::Secret;
-use crate::error::{Error, Result, nearest};
+use crate::error::{Error, Result};
 use crate::job_file::JobConfig;
-use crate::job_file::{Broken, Loaded};
+use crate::job_file::{Broken, Loaded, Named, Selection, unknown_job};
 use crate::state::{JobState, KeyRange, State, keys};
 
 /// What this process is.
@@ -41,21 +43,38 @@ pub struct Entry {
     /// Or why the file cannot be used. Its state can still be looked at.
     config: Result<JobConfig>,
     file: PathBuf,
+    family: Option<String>,
     /// `None` if this process does not run the job.
     pub live: Option<Arc<Live>>,
 }
 
 impl Entry {
     pub fn new(state: &State, config: JobConfig, live: Option<Arc<Live>>) -> Arc<Self> {
-        Arc::new(Self { state: state.job(&config.name), file: config.origin.file.clone(), config: Ok(config), live })
+        Arc::new(Self {
+            state: state.job(&config.name),
+            file: config.origin.file.clone(),
+            family: config.family.clone(),
+            config: Ok(config),
+            live,
+        })
     }
 
     pub fn broken(state: &State, file: Broken) -> Arc<Self> {
-        Arc::new(Self { state: state.job(&file.name), config: Err(file.error), file: file.file, live: None })
+        Arc::new(Self {
+            state: state.job(&file.name),
+            config: Err(file.error),
+            file: file.file,
+            family: file.family,
+            live: None,
+        })
     }
 
     pub fn name(&self) -> &str {
         self.state.name()
+    }
+
+    pub fn family(&self) -> Option<&str> {
+        self.family.as_deref()
     }
 
     pub fn file(&self) -> &Path {
@@ -72,15 +91,19 @@ impl Entry {
     }
 }
 
+/// Where the outcome of a reload is wanted.
+pub type ReloadRequest = oneshot::Sender<Result<views::Reloaded>>;
+
 pub struct Control {
     state: State,
     mode: Mode,
     jobs: RwLock<BTreeMap<String, Arc<Entry>>>,
+    reloads: OnceLock<mpsc::Sender<ReloadRequest>>,
 }
 
 impl Control {
     pub fn new(state: State, mode: Mode) -> Arc<Self> {
-        Arc::new(Self { state, mode, jobs: RwLock::default() })
+        Arc::new(Self { state, mode, jobs: RwLock::default(), reloads: OnceLock::new() })
     }
 
     /// For a command, which builds a job only if it has to.
@@ -110,10 +133,35 @@ impl Control {
         jobs.get(name).cloned().ok_or_else(|| {
             let error = unknown_job(name, jobs.keys().map(String::as_str));
             if error.help().is_none() && self.mode == Mode::Daemon {
-                return error.with_help("the daemon reads a new job file when it is reloaded, with SIGHUP");
+                return error.with_help("the daemon reads a new job file at `tidepoll reload`, or SIGHUP");
             }
             error
         })
+    }
+
+    /// The jobs that these names, families and globs mean, by name. No word means all.
+    pub fn select(&self, words: &[String]) -> Result<Vec<Arc<Entry>>> {
+        let (jobs, selection) = (self.jobs(), Selection(words.to_vec()));
+        let names: Vec<Named> = jobs.iter().map(|job| (job.name(), job.family())).collect();
+        selection.check(&names)?;
+        selection.of(&names).into_iter().map(|name| self.job(name)).collect()
+    }
+
+    /// Called once, by the daemon.
+    pub fn take_reloads(&self) -> mpsc::Receiver<ReloadRequest> {
+        let (sender, requests) = mpsc::channel(1);
+        let _ = self.reloads.set(sender);
+        requests
+    }
+
+    pub async fn reload(&self) -> Result<views::Reloaded> {
+        let (request, outcome) = oneshot::channel();
+        let none = || {
+            Error::needs_person("this process is no daemon, and has nothing to reload")
+                .with_help("in a cluster, send each node SIGHUP, or POST /v1/reload")
+        };
+        let _ = self.reloads.get().ok_or_else(none)?.send(request).await;
+        outcome.await.map_err(|_| Error::outage("the daemon is stopping"))?
     }
 
     /// Whether any node of a cluster is listed. One that has died stays listed until another sees that.
@@ -133,11 +181,6 @@ impl Control {
                 .with_help("set it to a long random text, or unset it to have a token made")
         })
     }
-}
-
-pub fn unknown_job<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
-    let error = Error::invalid(format!("there is no job \"{name}\""));
-    nearest(name, known).first().iter().fold(error, |error, near| error.with_help(format!("did you mean \"{near}\"?")))
 }
 
 /// Builds a job. A failure, even a panic, is a mistake in its file, and is shown with its line.

@@ -8,7 +8,7 @@ use super::views::{JobStatus, Phase};
 use super::{Control, Entry, Mode};
 use crate::error::Result;
 use crate::job_file::JobConfig;
-use crate::state::{keys, queue};
+use crate::state::{KeyRange, keys, queue};
 
 impl Control {
     pub async fn statuses(&self) -> Result<Vec<JobStatus>> {
@@ -50,6 +50,9 @@ impl Control {
         let unselected = (self.mode == Mode::Daemon && job.live.is_none() && config.is_some())
             .then(|| "this daemon was not asked to run it".to_owned());
         let late = missed.map(|deadline| describe_late(deadline, last_delivery));
+        let has_any = |prefix: &'static [u8]| async move {
+            job.state.scope().scan(&KeyRange::prefix(prefix), 1).await.map(|found| !found.is_empty())
+        };
         Ok(JobStatus {
             name: job.name().to_owned(),
             state,
@@ -79,6 +82,9 @@ impl Control {
                 .map(|sink| sink.name.as_deref().unwrap_or(sink.kind.name).to_owned())
                 .collect(),
             node: self.node_of(job).await?,
+            family: job.family().map(str::to_owned),
+            parked: config.is_some_and(|config| config.ordering_key.is_some()) && has_any(keys::PARKED).await?,
+            replaying: has_any(keys::REPLAYS).await?,
         })
     }
 

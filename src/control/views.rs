@@ -73,6 +73,15 @@ pub struct JobStatus {
     pub sinks: Vec<String>,
     /// In a cluster, the node that runs it.
     pub node: Option<String>,
+    /// The name of its file's jobs together, if that stands for many.
+    #[serde(default)]
+    pub family: Option<String>,
+    /// Whether records wait behind a dead letter of their ordering key.
+    #[serde(default)]
+    pub parked: bool,
+    /// Whether dead letters were replayed or discarded, and wait for a poll.
+    #[serde(default)]
+    pub replaying: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -152,6 +161,40 @@ pub struct LettersHandled {
     pub unreadable: u64,
 }
 
+/// What a reload did, by the jobs' names.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Reloaded {
+    pub added: Vec<String>,
+    pub changed: Vec<String>,
+    pub removed: Vec<String>,
+    /// With the broken jobs that keep their last good settings.
+    pub unchanged: usize,
+    pub broken: Vec<Mistake>,
+}
+
+/// One mistake, with every job that it stops.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Mistake {
+    pub jobs: Vec<String>,
+    pub error: String,
+    pub help: Option<String>,
+}
+
+impl Mistake {
+    pub fn list<'a>(broken: impl IntoIterator<Item = &'a crate::job_file::Broken>) -> Vec<Self> {
+        let mut mistakes = Vec::<Self>::new();
+        for job in broken {
+            let (name, error, help) =
+                (job.name.clone(), job.error.message().to_owned(), job.error.help().map(str::to_owned));
+            match mistakes.iter_mut().find(|known| known.error == error) {
+                Some(known) => known.jobs.push(name),
+                None => mistakes.push(Self { jobs: vec![name], error, help }),
+            }
+        }
+        mistakes
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Preview {
     /// Each is a line of JSON.
@@ -160,4 +203,7 @@ pub struct Preview {
     pub problems: Vec<String>,
     /// Whether the job would stop at the first of them.
     pub would_block: bool,
+    /// Whether the sinks have transforms of their own, which were not applied.
+    #[serde(default)]
+    pub has_left_out: bool,
 }

@@ -12,7 +12,7 @@ pub mod signals;
 pub mod systemd;
 mod timetable;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
@@ -22,18 +22,19 @@ use tokio_util::task::TaskTracker;
 use self::alarm::Scheduler;
 use self::leases::{Leases, NodeKind};
 use self::roster::Ready;
-pub use self::roster::{Roster, Selection};
+pub use self::roster::Roster;
 use self::runner::Runner;
 use self::services::Services;
 use crate::blocking;
+use crate::control::views::{Mistake, Reloaded};
 use crate::control::{Control, Entry, relay};
 use crate::error::Result;
-use crate::job_file;
-use crate::job_file::Loaded;
+use crate::job_file::{Broken, JobFiles, Loaded, Selection, is_member};
 
 pub struct Daemon {
     control: Arc<Control>,
     path: PathBuf,
+    files: JobFiles,
     chosen: Selection,
     services: Arc<Services>,
     tasks: TaskTracker,
@@ -42,21 +43,21 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    /// `roster` was read from `path`. Every job stops once `stop` is cancelled, which a fatal error does too.
+    /// `files` were read from `path`, and gave `roster`. Every job stops once `stop` is cancelled, which a fatal error does too.
     pub async fn start(
         control: Arc<Control>,
         path: PathBuf,
-        roster: Roster,
+        (files, roster): (JobFiles, Roster),
         chosen: Selection,
         stop: CancellationToken,
     ) -> Result<Self> {
-        let (entries, ready) = roster.enlist(control.state(), &chosen, &stop).await?;
+        let (entries, ready) = roster.enlist(control.state(), &stop).await?;
         control.set_jobs(entries);
         let leases = Leases::join(control.state(), NodeKind::Daemon)?;
         let tasks = TaskTracker::new();
         tasks.spawn(stop.clone().run_until_cancelled_owned(relay::serve(Arc::clone(&control))));
         let services = Arc::new(Services { leases, scheduler: Scheduler::default(), stop, failure: OnceLock::new() });
-        let mut daemon = Self { control, path, chosen, services, tasks, locks: HashMap::new() };
+        let mut daemon = Self { control, path, files, chosen, services, tasks, locks: HashMap::new() };
         ready.into_iter().for_each(|job| daemon.spawn(job));
         Ok(daemon)
     }
@@ -71,45 +72,77 @@ impl Daemon {
     }
 
     /// Reads the job files again. On an error, nothing has changed.
-    pub async fn reload(&mut self) -> Result<()> {
-        let (path, before) = (self.path.clone(), self.control.jobs());
-        let known = before.clone();
-        let (mut roster, mut kept) = blocking::run(move || Ok(compare(job_file::load(&path)?, &known))).await?;
+    pub async fn reload(&mut self) -> Result<Reloaded> {
+        let mut files = JobFiles::read(&self.path).await?;
+        self.services.stop.run_until_cancelled(files.list(|_| true)).await;
+        let reloaded = self.apply(files.jobs()).await?;
+        self.files = files;
+        let Reloaded { added, changed, removed, unchanged, broken } = &reloaded;
+        let (started, stopped) = (added.len() + changed.len(), changed.len() + removed.len());
+        tracing::info!(started, stopped, unchanged, broken = broken.len(), "reloaded the job files");
+        Ok(reloaded)
+    }
 
-        // A file that has gone wrong keeps its last good job, even against another file that takes the name.
-        let mut stale = HashMap::new();
-        for file in &roster.broken {
-            let is_named_elsewhere = || roster.plans.iter().any(|(job, _)| job.name == file.name);
-            let good = || before.iter().filter(|old| old.config().is_ok());
-            let by_name = || good().find(|old| old.name() == file.name && !is_named_elsewhere());
-            match good().find(|old| old.file() == file.file).or_else(by_name) {
-                Some(old) => {
-                    tracing::error!(job = old.name(), "it keeps its last good settings: {}", file.error);
-                    stale.insert(old.name().to_owned(), file.error.message().to_owned());
-                    kept.insert(old.name().to_owned(), Arc::clone(old));
-                }
-                None => tracing::error!(job = file.name, "it is not started: {}", file.error),
+    /// Asks the servers that list a family's members again. The job files are not read.
+    pub async fn find_members(&mut self) -> Result<()> {
+        let mut files = self.files.clone();
+        if files.has_listed_families()
+            && self.services.stop.run_until_cancelled(files.list(|_| true)).await == Some(true)
+        {
+            let Reloaded { added, removed, .. } = self.apply(files.jobs()).await?;
+            self.files = files;
+            if !added.is_empty() || !removed.is_empty() {
+                tracing::info!(added = added.len(), removed = removed.len(), "the members of a family have changed");
             }
         }
-        roster.plans.retain(|(job, _)| !kept.contains_key(&job.name));
-        let (started, broken) = (roster.plans.len(), roster.broken.len());
-        roster.broken.retain(|file| !kept.values().any(|old| old.file() == file.file));
+        Ok(())
+    }
 
-        let (entries, ready) = roster.enlist(self.control.state(), &self.chosen, &self.services.stop).await?;
-        let mut stopped = 0;
+    async fn apply(&mut self, loaded: Loaded) -> Result<Reloaded> {
+        let (before, chosen) = (self.control.jobs(), self.chosen.clone());
+        let known = before.clone();
+        let (mut roster, mut kept) = blocking::run(move || Ok(compare(loaded, &chosen, &known))).await?;
+        let mut reloaded = Reloaded { broken: Mistake::list(&roster.broken), ..Reloaded::default() };
+
+        // A file that has gone wrong keeps its last good jobs, even against another file that takes a name.
+        let (mut stale, mut logged) = (HashMap::new(), HashSet::new());
+        for job in std::mem::take(&mut roster.broken) {
+            let is_named_elsewhere = roster.plans.iter().any(|(other, _)| other.name == job.name);
+            let last_good = last_good(&job, &before, is_named_elsewhere);
+            if logged.insert(job.error.to_string()) {
+                let outcome =
+                    if last_good.is_empty() { "it is not started" } else { "it keeps its last good settings" };
+                tracing::error!(job = job.name, "{outcome}: {}", job.error);
+            }
+            stale.extend(last_good.iter().map(|old| (old.name().to_owned(), job.error.message().to_owned())));
+            kept.extend(last_good.iter().map(|old| (old.name().to_owned(), Arc::clone(old))));
+            roster.broken.extend(last_good.is_empty().then_some(job));
+        }
+        roster.plans.retain(|(job, _)| !kept.contains_key(&job.name));
+        let was_good: HashSet<&str> = before.iter().filter(|old| old.config().is_ok()).map(|old| old.name()).collect();
+        (reloaded.changed, reloaded.added) =
+            roster.plans.iter().map(|(job, _)| job.name.clone()).partition(|name| was_good.contains(name.as_str()));
+        let is_gone =
+            |name: &&str| !kept.contains_key(*name) && !reloaded.changed.iter().any(|changed| changed == name);
+        reloaded.removed = before
+            .iter()
+            .map(|old| old.name())
+            .filter(|name| was_good.contains(name) && is_gone(name))
+            .map(str::to_owned)
+            .collect();
+        reloaded.unchanged = kept.len();
+
+        let (entries, ready) = roster.enlist(self.control.state(), &self.services.stop).await?;
         for (name, live) in before.iter().filter_map(|old| Some((old.name(), old.live.as_ref()?))) {
             live.set_stale(stale.remove(name));
             if !kept.contains_key(name) {
                 live.retired.cancel();
-                stopped += 1;
             }
         }
-        let unchanged = kept.len();
         self.control.set_jobs(entries.into_iter().chain(kept.into_values()));
         self.locks.retain(|_, lock| Arc::strong_count(lock) > 1);
         ready.into_iter().for_each(|job| self.spawn(job));
-        tracing::info!(started, stopped, unchanged, broken, "reloaded the job files");
-        Ok(())
+        Ok(reloaded)
     }
 
     /// Finishes what is in flight, and hands a cluster's jobs over.
@@ -122,10 +155,22 @@ impl Daemon {
     }
 }
 
+/// The running jobs that `broken` stands for: all of its file's, unless it is one member of a family.
+fn last_good<'a>(broken: &Broken, running: &'a [Arc<Entry>], is_named_elsewhere: bool) -> Vec<&'a Arc<Entry>> {
+    let good = || running.iter().filter(|old| old.config().is_ok());
+    let is_covered = |name: &str| broken.family.is_none() || name == broken.name || is_member(name, &broken.name);
+    let of_file: Vec<_> = good().filter(|old| old.file() == broken.file && is_covered(old.name())).collect();
+    if of_file.is_empty() && !is_named_elsewhere {
+        good().filter(|old| old.name() == broken.name).collect()
+    } else {
+        of_file
+    }
+}
+
 /// Builds the jobs that are new or have changed, and gives the others by name.
-fn compare(loaded: Loaded, known: &[Arc<Entry>]) -> (Roster, HashMap<String, Arc<Entry>>) {
+fn compare(loaded: Loaded, chosen: &Selection, known: &[Arc<Entry>]) -> (Roster, HashMap<String, Arc<Entry>>) {
     let (known, mut kept): (HashMap<_, _>, _) = (known.iter().map(|old| (old.name(), old)).collect(), HashMap::new());
-    let roster = Roster::build_only(loaded, |new| {
+    let roster = Roster::build_only(loaded, chosen, |new| {
         let is_same = |old: &&&Arc<Entry>| old.config().is_ok_and(|old| old.origin.digest == new.origin.digest);
         let same = known.get(new.name.as_str()).filter(is_same);
         kept.extend(same.map(|old| (new.name.clone(), Arc::clone(old))));

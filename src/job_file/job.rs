@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::catalog::Configured;
-use crate::config::{Expect, OnError, Origin, Retry, Schedule};
+use crate::config::{Context, Expect, OnError, Origin, Raw, Retry, Schedule, wording};
 use crate::connector::{SinkSettings, SourceSettings};
+use crate::error::{Class, Error, Result};
 use crate::stage::StageSettings;
 
 pub type StageConfig = Configured<dyn StageSettings>;
@@ -13,6 +14,8 @@ pub type StageConfig = Configured<dyn StageSettings>;
 #[derive(Clone, Debug)]
 pub struct JobConfig {
     pub name: String,
+    /// The name of its file's jobs together, if that stands for many.
+    pub family: Option<String>,
     /// The job file's folder, absolute.
     pub folder: PathBuf,
     pub origin: Origin,
@@ -34,6 +37,70 @@ pub struct JobConfig {
     pub sinks: Vec<SinkConfig>,
     pub dead_letter: Option<SinkConfig>,
     pub alert: Option<SinkConfig>,
+}
+
+impl JobConfig {
+    pub fn sink(&self, wanted: &str) -> Result<&SinkConfig> {
+        let names: Vec<&str> = self.sinks.iter().map(|sink| sink.name.as_deref().unwrap_or(sink.kind.name)).collect();
+        find_sink(&names, wanted).map(|index| &self.sinks[index])
+    }
+
+    pub fn broken(&self, error: Error) -> Broken {
+        Broken { file: self.origin.file.clone(), name: self.name.clone(), family: self.family.clone(), error }
+    }
+
+    /// `timeout` is that of the source or sink which it is for.
+    pub fn context(&self, timeout: Option<Duration>) -> Context {
+        let streams_files = |sink: &SinkConfig| sink.kind.settings.streams_files();
+        // A `timeout` covers a whole statement, so a short one needs short statements.
+        let loads_at_leisure =
+            |sink: &SinkConfig| sink.kind.settings.wants_large_batches() && sink.timeout.or(self.timeout).is_none();
+        Context {
+            job: self.name.clone(),
+            folder: self.folder.clone(),
+            timeout: timeout.or(self.timeout),
+            max_record_bytes: self.max_record_bytes,
+            on_error: self.on_error,
+            raw: match (self.source.kind.settings.is_raw(), self.sinks.iter().all(streams_files)) {
+                (false, _) => Raw::No,
+                (true, true) => Raw::Streamed,
+                (true, false) => Raw::Whole,
+            },
+            wants_large_batches: self.sinks.iter().any(loads_at_leisure),
+            time_zone: self.time_zone,
+        }
+    }
+}
+
+/// `names` has each sink's `name`, or else its `type`.
+pub(super) fn find_sink(names: &[&str], wanted: &str) -> Result<usize> {
+    let mut matching = (0..names.len()).filter(|index| names[*index] == wanted);
+    match (matching.next(), matching.next()) {
+        (Some(only), None) => Ok(only),
+        (Some(_), Some(_)) => {
+            Err(Error::invalid(format!("several sinks are of type \"{wanted}\"")).with_help("give each a `name`"))
+        }
+        (None, _) => {
+            Err(Error::invalid(format!("the job has no sink \"{wanted}\"")).with_help(wording::choices(wanted, names)))
+        }
+    }
+}
+
+/// A job, or a whole file, that cannot be run. Its error is of class `Invalid`, unless a server could not list it.
+#[derive(Clone, Debug)]
+pub struct Broken {
+    pub file: PathBuf,
+    /// As far as that can be told.
+    pub name: String,
+    pub family: Option<String>,
+    pub error: Error,
+}
+
+impl Broken {
+    /// Whether nothing is wrong with its file, and only a server's list of its members is missing.
+    pub fn is_unlisted(&self) -> bool {
+        self.error.class() != Class::Invalid
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -1,12 +1,17 @@
 //! Job files: TOML in, validated jobs out.
 
+mod family;
 mod job;
 mod load;
 mod parse;
+mod sample;
 pub mod schema;
+mod selection;
 #[cfg(test)]
 mod tests;
 
-pub use job::{JobConfig, SinkConfig, StageConfig};
-pub use load::{Broken, Loaded, load};
+pub use job::{Broken, JobConfig, SinkConfig, StageConfig};
+pub use load::{JobFiles, Loaded, load};
 pub use parse::check_name;
+pub use sample::sample;
+pub use selection::{Named, Selection, is_member, unknown_job};

@@ -1,6 +1,6 @@
 //! Turns a job file's tables into a `JobConfig`, refusing what makes no sense.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -8,26 +8,51 @@ use chrono_tz::Tz;
 
 use super::job::{JobConfig, SinkConfig, SourceConfig, StageConfig};
 use crate::catalog::{CATALOG, Configured, Kind};
-use crate::config::document::{Document, Table};
+use crate::config::document::{Document, Narrow, Table};
+use crate::config::each::Each;
 use crate::config::schedule::host_zone;
 use crate::config::settings::{ExpectSettings, RetrySettings, Settings};
-use crate::config::text::Environment;
+use crate::config::shared::Files;
+use crate::config::text::{self, Environment};
 use crate::config::{Cron, Expect, OnError, Period, Retry, Schedule, wording};
 use crate::error::{Error, Result, nearest};
 
 const MAX_CONCURRENCY: usize = 4096;
-const MAX_NAME_BYTES: usize = 128;
+pub const MAX_NAME_BYTES: usize = 128;
 
-/// `file` is absolute.
-pub fn parse(text: &str, file: &Path, environment: Environment) -> Result<JobConfig> {
+#[derive(Debug)]
+pub struct JobFile {
+    /// Absolute.
+    pub path: PathBuf,
+    pub text: String,
+    pub environment: Environment,
+}
+
+impl JobFile {
+    pub fn read(path: &Path) -> Result<Self> {
+        Ok(Self { path: path.to_owned(), text: text::read(path)?, environment: |name| std::env::var(name).ok() })
+    }
+}
+
+pub fn default_name(file: &Path) -> String {
+    file.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// The file's job, or the member of its family that `each` describes.
+pub fn job(file: &JobFile, each: &Each) -> Result<JobConfig> {
+    narrowed(file, each, &|_| Ok(()))
+}
+
+pub fn narrowed(file: &JobFile, each: &Each, narrow: Narrow) -> Result<JobConfig> {
     static HOST_ZONE: LazyLock<Tz> = LazyLock::new(host_zone);
-    let folder = file.parent().unwrap_or(file);
-    let (document, mut top) = Document::parse(text, file, folder, environment)?;
+    let files = Files::new(&file.path, &file.text);
+    let (document, mut top) = Document::job(&files, file.environment, each, narrow)?;
     let mut single =
         |key: &str| top.entries.remove(key).map(|value| document.table(&format!("[{key}]"), value)).transpose();
     let (source, dead_letter, alert) = (single("source")?, single("dead_letter")?, single("alert")?);
     let (transforms, sinks) = (document.transforms(&mut top)?, document.tables(&mut top, "sink")?);
-    let settings: Settings = document.rest(top, &["source", "transform", "sink", "dead_letter", "alert"])?;
+    let settings: Settings =
+        document.rest(top, &["source", "transform", "sink", "dead_letter", "alert", "each", "use"])?;
 
     let located = |error: Error| document.origin.locate(&error);
     let missing = |table: &str| {
@@ -37,9 +62,14 @@ pub fn parse(text: &str, file: &Path, environment: Environment) -> Result<JobCon
     };
     let time_zone = settings.time_zone.as_deref().map_or(Ok(*HOST_ZONE), zone).map_err(located)?;
     let schedule = Schedule::parse(settings.schedule.as_ref().map_or("10s", |text| &text.0), time_zone);
+    let source = document.source(source.ok_or_else(|| missing("[source]"))?)?;
+    let family = source.kind.settings.family();
+    document.check_each(family.map_or(&[], |family| family.variables()))?;
+    let name = settings.name.unwrap_or_else(|| default_name(&file.path));
     let job = JobConfig {
-        name: settings.name.unwrap_or_else(|| file.file_stem().unwrap_or_default().to_string_lossy().into_owned()),
-        folder: folder.to_owned(),
+        name: name.clone() + &each.suffix,
+        family: (family.is_some() || !each.suffix.is_empty()).then_some(name),
+        folder: files.job().folder().to_owned(),
         schedule: schedule.map_err(|error| located(error.under("schedule")))?,
         start_delay: settings.start_delay.map_or(Duration::ZERO, |delay| delay.0),
         expect: settings.expect.map(|settings| expect(settings, time_zone)).transpose().map_err(located)?,
@@ -50,7 +80,7 @@ pub fn parse(text: &str, file: &Path, environment: Environment) -> Result<JobCon
         ordering_key: settings.ordering_key,
         timeout: settings.timeout.map(|timeout| timeout.0),
         max_record_bytes: settings.max_record_size.map_or(16 << 20, |size| size.0.try_into().unwrap_or(usize::MAX)),
-        source: document.source(source.ok_or_else(|| missing("[source]"))?)?,
+        source,
         transforms,
         sinks: sinks.into_iter().map(|table| document.sink(table)).collect::<Result<_>>()?,
         dead_letter: dead_letter.map(|table| document.sink(table)).transpose()?,
@@ -152,20 +182,20 @@ fn expect(settings: ExpectSettings, zone: Tz) -> Result<Expect> {
 impl<'t> Document<'t> {
     fn source(&self, mut table: Table<'t>) -> Result<SourceConfig> {
         let timeout = self.take::<Period>(&mut table, "timeout")?.map(|timeout| timeout.0);
-        Ok(SourceConfig { timeout, kind: self.by_type(table, &CATALOG.sources, &["type", "timeout"])? })
+        Ok(SourceConfig { timeout, kind: self.by_type(table, &CATALOG.sources, &["type", "use", "timeout"])? })
     }
 
     fn sink(&self, mut table: Table<'t>) -> Result<SinkConfig> {
         let name = self.take(&mut table, "name")?;
         let timeout = self.take::<Period>(&mut table, "timeout")?.map(|timeout| timeout.0);
         let transforms = self.transforms(&mut table)?;
-        let kind = self.by_type(table, &CATALOG.sinks, &["type", "name", "timeout", "transform"])?;
+        let kind = self.by_type(table, &CATALOG.sinks, &["type", "use", "name", "timeout", "transform"])?;
         Ok(SinkConfig { name, timeout, transforms, kind })
     }
 
     fn transforms(&self, owner: &mut Table<'t>) -> Result<Vec<StageConfig>> {
         let tables = self.tables(owner, "transform")?;
-        tables.into_iter().map(|table| self.by_type(table, &CATALOG.stages, &["type"])).collect()
+        tables.into_iter().map(|table| self.by_type(table, &CATALOG.stages, &["type", "use"])).collect()
     }
 
     /// Reads the rest of `table` as the kind that its `type` names. `shared` are the keys that every kind has.

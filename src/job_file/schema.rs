@@ -12,22 +12,31 @@ pub fn job_file() -> Value {
         "type": "string",
         "description": "The name under which the sink's state is kept. Default: made from its type and target.",
     });
+    let shared = json!({
+        "type": "string",
+        "description": "A TOML file, in a subfolder, whose keys this table starts from. Default: none.",
+    });
     let sink_transform = one_or_more("transform", "Transforms for this sink alone, after the job's.");
 
     let mut job = of::<Settings>();
     job["$schema"] = "https://json-schema.org/draft/2020-12/schema".into();
     job["title"] = "tidepoll job".into();
-    job["required"] = json!(["source", "sink"]);
+    job["anyOf"] = json!([{ "required": ["source", "sink"] }, { "required": ["use"] }]);
     let keys = &mut job["properties"];
+    keys["each"] = json!({
+        "type": ["array", "string"],
+        "description": "A list of tables, or a file of rows: one job for each, named by its `name`. Default: one job.",
+    });
+    keys["use"] = shared.clone();
     keys["source"] = one("source", "Where records come from.");
     keys["transform"] = one_or_more("transform", "Changes to each record, in order.");
     keys["sink"] = one_or_more("sink", "Where records go. Each sink gets all of them.");
     keys["dead_letter"] = one("sink", "A sink that also gets each dead letter. Needs `on_error = \"dead-letter\"`.");
     keys["alert"] = one("sink", "A sink that is told when the job becomes blocked, failing, late or recovered.");
     job["$defs"] = json!({
-        "source": by_type(&CATALOG.sources, &[("timeout", &timeout)]),
-        "transform": by_type(&CATALOG.stages, &[]),
-        "sink": by_type(&CATALOG.sinks, &[("name", &name), ("timeout", &timeout), ("transform", &sink_transform)]),
+        "source": by_type(&CATALOG.sources, &[("use", &shared), ("timeout", &timeout)]),
+        "transform": by_type(&CATALOG.stages, &[("use", &shared)]),
+        "sink": by_type(&CATALOG.sinks, &[("use", &shared), ("name", &name), ("timeout", &timeout), ("transform", &sink_transform)]),
     });
     job
 }
@@ -49,11 +58,16 @@ fn by_type<S: ?Sized>(kinds: &[Kind<S>], shared: &[(&str, &Value)]) -> Value {
     json!({ "oneOf": kinds.iter().map(tagged).collect::<Vec<_>>() })
 }
 
+/// With `use`, any key may stand in the other file.
+fn choices(definition: &str) -> Value {
+    json!([{ "$ref": format!("#/$defs/{definition}") }, { "type": "object", "required": ["use"] }])
+}
+
 fn one(definition: &str, description: &str) -> Value {
-    json!({ "description": description, "$ref": format!("#/$defs/{definition}") })
+    json!({ "description": description, "anyOf": choices(definition) })
 }
 
 fn one_or_more(definition: &str, description: &str) -> Value {
-    let item = json!({ "$ref": format!("#/$defs/{definition}") });
+    let item = json!({ "anyOf": choices(definition) });
     json!({ "description": description, "anyOf": [{ "type": "array", "items": item }, item] })
 }

@@ -1,7 +1,7 @@
 // The only way to the daemon. The token stays in this tab's storage, and travels only in a header.
 
 const KEY = "tidepoll-token";
-const PATIENCE_MS = 10_000;
+const TIMEOUT_MS = 10_000;
 
 export const token = {
   get: () => sessionStorage.getItem(KEY),
@@ -31,6 +31,6 @@ export async function send(method, path, parameters = {}, signal = undefined) {
 }
 
 export const route = (job, rest) => `jobs/${encodeURIComponent(job)}/${rest}`;
-export const jobs = async () => (await send("GET", "jobs", {}, AbortSignal.timeout(PATIENCE_MS))).json();
+export const jobs = async () => (await send("GET", "jobs", {}, AbortSignal.timeout(TIMEOUT_MS))).json();
 export const get = async (job, rest, parameters) => (await send("GET", route(job, rest), parameters)).json();
-export const post = async (job, rest, parameters) => (await send("POST", route(job, rest), parameters)).json();
+export const post = async (job, rest, parameters, signal) => (await send("POST", route(job, rest), parameters, signal)).json();

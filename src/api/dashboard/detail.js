@@ -1,14 +1,20 @@
 // The chosen job. Choosing another clears every answer and form, so that none can be taken for the new job's.
 
 import * as api from "./api.js";
-import { stateBadge } from "./jobs.js";
+import { concerns, stateBadge } from "./jobs.js";
 import * as letters from "./letters.js";
 import * as live from "./live.js";
 import * as rates from "./rates.js";
 import * as reset from "./reset.js";
 import { amount, badge, byId, clear, code, duration, element, fill, moment, report, span } from "./view.js";
 
+const RESULT_SHOWN_MS = 8000;
+
 let job;
+/** The request of “Poll now” that is under way. A browser has few connections to one host, so there is only one. */
+let polling;
+/** When the last action's result was first seen beside the job's state, and what that state was. */
+let resultSeen;
 
 export function show(status) {
   const changed = status?.name !== job?.name;
@@ -19,8 +25,10 @@ export function show(status) {
   if (changed) {
     byId("explain").reset();
     for (const id of ["action-result", "explain-result"]) clear(byId(id));
+    polling?.abort();
     reset.choose(job.name);
   }
+  expireResult();
   letters.show(job);
 
   fill(byId("job-name"), job.name);
@@ -29,8 +37,7 @@ export function show(status) {
   fill(
     byId("trouble"),
     job.last_error && notice(job.state === "blocked" ? "bad" : "warn", job.last_error, job.help),
-    job.late ? notice("warn", "Nothing was delivered by the time that “expect” sets.") : null,
-    ...job.notices.map((text) => notice("warn", text)),
+    ...concerns({ ...job, last_error: null }).map((text) => notice("warn", text)),
   );
   fill(byId("rate"), rates.chart(job.name));
   fill(byId("rate-note"), `${rates.now(job.name)} now, ${rates.peak(job.name)} at most in ${duration(rates.chartedSeconds(job.name))}`);
@@ -50,15 +57,38 @@ function notice(tone, ...paragraphs) {
   return element("div", { className: `notice ${tone}` }, ...paragraphs.map((text) => text && element("p", {}, text)));
 }
 
+/** A result says how things were, so it goes once they change. */
+function expireResult() {
+  if (!resultSeen) return;
+  const state = [job.state.replace("running", "idle"), job.last_error].join();
+  resultSeen.state ??= state;
+  if (resultSeen.state === state && Date.now() - resultSeen.at < RESULT_SHOWN_MS) return;
+  resultSeen = undefined;
+  clear(byId("action-result"));
+}
+
+async function act(action) {
+  resultSeen = undefined;
+  await report(byId("action-result"), action);
+  resultSeen = { at: Date.now() };
+}
+
 byId("trigger").onclick = () =>
-  report(byId("action-result"), async () => {
-    const { outcome } = await api.post(job.name, "trigger", { wait: true });
-    if (!outcome) return "A poll was asked for.";
-    return outcome.error ? span("bad", outcome.error) : `The poll delivered ${amount(outcome.delivered, "records")}.`;
+  polling ??
+  act(async () => {
+    polling = new AbortController();
+    byId("trigger").ariaDisabled = true;
+    const { outcome } = await api.post(job.name, "trigger", { wait: true }, polling.signal).finally(() => {
+      polling = undefined;
+      byId("trigger").ariaDisabled = false;
+    });
+    if (outcome.error) return span("bad", "The poll failed.");
+    const letters = outcome.dead_letters ? span("bad", ` It kept ${amount(outcome.dead_letters, "dead letters")}.`) : null;
+    return [`The poll delivered ${amount(outcome.delivered, "records")}.`, letters];
   });
 
 byId("pause").onclick = () =>
-  report(byId("action-result"), async () => {
+  act(async () => {
     const { paused } = await api.post(job.name, job.state === "paused" ? "resume" : "pause");
     return paused ? "Paused until it is resumed, also across restarts." : "Resumed.";
   });

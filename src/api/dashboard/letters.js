@@ -1,22 +1,30 @@
-// The chosen job's dead letters, oldest first. They are fetched again whenever their number changes.
+// The chosen job's dead letters, newest first, a page at a time. They are fetched again after each poll, since a
+// replay that fails again changes an id and not the count.
 
 import * as api from "./api.js";
 import { amount, byId, clear, code, count, element, fill, record, report, span } from "./view.js";
 
 const PAGE = 20;
-const MOST = 1000;
+const [list, search] = [byId("letters"), byId("letters-search")];
 
-let job, total, limit;
+let job, loadedAt, shownIds;
+/** The id below which each page that was opened starts. The first has none. */
+let pages = [];
 let loads = 0;
 
 export function show(status) {
-  if (status.name !== job) {
-    [job, total, limit] = [status.name, undefined, PAGE];
+  if (status.name !== job?.name) {
+    [pages, loadedAt, shownIds, search.value] = [[], undefined, undefined, ""];
     clear(byId("letters-result"));
-    byId("letters").replaceChildren();
+    list.replaceChildren();
   }
-  if (status.dead_letters !== total) {
-    total = status.dead_letters;
+  job = status;
+  const waiting = job.state === "paused" ? "are waiting for the job to be resumed" : "are waiting for the job’s next poll";
+  fill(byId("letters-waiting"), job.replaying ? `Replayed dead letters ${waiting}.` : null);
+  // A search may read every dead letter, so it is not made again for a mere poll.
+  const now = [job.dead_letters, job.replaying, job.dead_letters && !search.value && job.last_poll].join();
+  if (now !== loadedAt) {
+    loadedAt = now;
     load();
   }
 }
@@ -29,21 +37,32 @@ function exact(_name, value, context) {
 async function load() {
   const turn = ++loads;
   try {
-    const reply = await api.send("GET", api.route(job, "dead-letters"), { limit });
+    const which = { newest: true, limit: PAGE, ...(search.value && { search: search.value }), ...(pages.length && { before: pages.at(-1) }) };
+    const reply = await api.send("GET", api.route(job.name, "dead-letters"), which);
     const letters = JSON.parse(await reply.text(), exact);
     if (turn !== loads) return;
-    const hadFocus = byId("letters").contains(document.activeElement);
-    fill(byId("letters"), ...letters.map(item));
-    if (hadFocus && document.activeElement === document.body) byId("letters-title").focus();
-    const more = letters.length === limit && total > limit;
-    fill(byId("letters-note"), more ? `The oldest ${count(limit)} of ${count(total)}.` : letters.length ? null : "None.");
-    byId("letters-more").hidden = !more || limit === MOST;
-    byId("replay-all").hidden = !letters.length;
+    if (!letters.length && pages.pop()) return load();
+    draw(letters, reply.headers.has("link"));
   } catch (problem) {
     if (turn !== loads) return;
-    total = undefined; // so that the next refresh tries again
+    loadedAt = undefined; // so that the next refresh tries again
     fill(byId("letters-note"), problem.message);
   }
+}
+
+function draw(letters, hasOlder) {
+  const ids = letters.map(({ id }) => id);
+  if (ids.join() !== shownIds?.join()) {
+    const hadFocus = list.contains(document.activeElement);
+    list.replaceChildren(...letters.map(item));
+    if (hadFocus) byId("letters-title").focus();
+  }
+  shownIds = ids;
+  const none = search.value ? "None matches." : "None.";
+  fill(byId("letters-note"), letters.length ? `Page ${pages.length + 1}, newest first. ${count(job.dead_letters)} in all.` : none);
+  byId("letters-older").hidden = !hasOlder;
+  byId("letters-newer").hidden = !pages.length;
+  byId("replay-all").hidden = !letters.length || search.value !== "";
 }
 
 function item(letter) {
@@ -57,22 +76,31 @@ function item(letter) {
     "record" in letter ? element("button", { ariaLabel: `Replay ${id}`, onclick: () => handle("replay", { id }) }, "Replay") : null,
     element("button", { ariaLabel: `Discard ${id}`, onclick: discard }, "Discard"),
   );
-  const content = "record" in letter ? record(JSON.stringify(letter.record)) : code(raw?.slice(0, 2000) ?? "");
+  const content = "record" in letter ? record(JSON.stringify(letter.record), Infinity) : code(raw ?? "");
   return element("li", {}, heading, element("p", { className: "bad" }, error), content);
 }
 
 function handle(action, which) {
-  const name = job;
+  const { name } = job;
   report(byId("letters-result"), async () => {
     const handled = await api.post(name, `dead-letters/${action}`, which);
+    [loadedAt, pages] = [undefined, "id" in which ? pages : []];
     load();
     const left = handled.unreadable ? ` ${count(handled.unreadable)} could not be read as records, and stay.` : "";
-    return `${action === "replay" ? "Replayed" : "Discarded"} ${amount(handled.count, "dead letters")}.${left}`;
+    const done = amount(handled.count, "dead letters");
+    return action === "replay" ? `Queued ${done}. One that fails again comes back under a new id.${left}` : `Discarded ${done}.`;
   });
 }
 
-byId("replay-all").onclick = () => handle("replay", {});
-byId("letters-more").onclick = () => {
-  limit = Math.min(2 * limit, MOST);
+function turnTo(starts) {
+  pages = starts;
   load();
+}
+
+byId("replay-all").onclick = () => handle("replay", {});
+byId("letters-older").onclick = () => turnTo([...pages, shownIds.at(-1)]);
+byId("letters-newer").onclick = () => turnTo(pages.slice(0, -1));
+search.oninput = () => {
+  clearTimeout(search.timer);
+  search.timer = setTimeout(() => turnTo([]), 250);
 };

@@ -11,14 +11,18 @@ const REFRESH_MS_PER_JOB = 5;
 
 let jobs = [];
 let refreshes = 0;
+/** Shown until a job is chosen. It stays, so that a button never acts on another job than the one that was seen. */
+let firstShown;
 
 const address = () => new URLSearchParams(location.hash.slice(1));
 
 function draw() {
   const wanted = address().get("job");
-  const chosen = wanted === null ? jobs[0] : jobs.find(({ name }) => name === wanted);
-  table.show(jobs, chosen?.name);
+  const chosen = wanted === null ? (jobs.find(({ name }) => name === firstShown) ?? table.worstFirst(jobs)[0]) : jobs.find(({ name }) => name === wanted);
+  firstShown ??= chosen?.name;
+  table.show(jobs, chosen);
   detail.show(chosen);
+  if (byId("signed-in").classList.contains("stale")) table.showUnreachable();
 }
 
 function showSignedIn(signedIn) {
@@ -45,7 +49,8 @@ async function refresh() {
     fill(byId("connection"), failed && answer.status !== 401 ? `${answer.message} Trying again…` : null);
     if (answer.status === 401) return askForToken("The daemon does not accept that token.");
     byId("signed-in").classList.toggle("stale", failed);
-    if (!failed) {
+    if (failed) table.showUnreachable();
+    else {
       jobs = answer;
       rates.sample(jobs);
       showSignedIn(true);

@@ -1,4 +1,5 @@
-// Each job's rate over time, worked out from its count of delivered records since the page was opened.
+// Each job's rate over time, worked out from its counts since the page was opened. `sent` moves while a large file is
+// written, and `delivered` is all that a node knows of another's job.
 
 const KEPT_S = 300;
 const SHORTEST_CHART_S = 20;
@@ -8,11 +9,13 @@ let samples = new Map();
 
 export function sample(jobs) {
   const at = Date.now() / 1000;
-  const extend = ({ name, delivered }) => {
-    const kept = (samples.get(name) ?? []).filter((old) => old.at > at - KEPT_S);
+  const extend = ({ name, state, sent, delivered }) => {
+    const isElsewhere = state === "standby";
+    const total = isElsewhere ? delivered : sent;
+    const kept = (samples.get(name) ?? []).filter((old) => old.at > at - KEPT_S && old.isElsewhere === isElsewhere);
     const base = kept.findLast((old) => old.at <= at - SMOOTHING_S) ?? kept[0];
-    const rate = base && at > base.at ? Math.max(0, delivered - base.delivered) / (at - base.at) : null;
-    return [name, [...kept, { at, delivered, rate }]];
+    const rate = base && at > base.at ? Math.max(0, total - base.total) / (at - base.at) : null;
+    return [name, [...kept, { at, total, isElsewhere, rate }]];
   };
   samples = new Map(jobs.map(extend));
 }
@@ -21,7 +24,7 @@ const series = (job) => (samples.get(job) ?? []).filter(({ rate }) => rate !== n
 const highest = (points) => Math.max(0, ...points.map(({ rate }) => rate));
 const words = (rate) => rate.toLocaleString(undefined, { notation: "compact", maximumFractionDigits: rate < 10 || rate >= 1000 ? 1 : 0 });
 
-export const now = (job) => words(series(job).at(-1)?.rate ?? 0);
+export const now = (...jobs) => words(jobs.reduce((sum, job) => sum + (samples.get(job)?.at(-1).rate ?? 0), 0));
 export const peak = (job) => words(highest(series(job)));
 
 export function chartedSeconds(job) {

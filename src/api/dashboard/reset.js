@@ -1,7 +1,7 @@
 // The reset form. Only the job and value whose dry run is on the screen can be confirmed.
 
 import * as api from "./api.js";
-import { amount, byId, clear, code, element, fill, report } from "./view.js";
+import { amount, byId, clear, code, element, fill, report, span } from "./view.js";
 
 const RESETS_SHOWN = 5;
 const [form, input, result, button] = ["reset", "reset-to", "reset-result", "reset-confirm"].map(byId);
@@ -44,7 +44,9 @@ form.onsubmit = (event) => {
       button.hidden = false;
     }
     const effect = would_deliver ? `${amount(would_deliver.count, would_deliver.unit)} would be delivered.` : "This source cannot tell how much would be delivered.";
-    return ["The watermark would go from ", code(previous), " to ", code(watermark), ". ", element("b", {}, effect)];
+    const skips = would_deliver?.count === 0 && watermark !== previous && !["start", "now"].includes(asked.to);
+    const warning = span("warn", " Nothing follows that value now, and whatever arrives later up to it will be skipped. “now” skips only what exists.");
+    return ["The watermark would go from ", code(previous), " to ", code(watermark), ". ", element("b", {}, effect), skips ? warning : null];
   });
 };
 

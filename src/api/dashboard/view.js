@@ -1,6 +1,6 @@
 // Builds the page's elements. Whatever comes from the API enters as a text node, never as markup.
 
-const LONGEST_RECORD = 2000;
+const MOST_COLOURED = 2000;
 const TONES = { idle: "good", running: "accent", retrying: "warn", late: "warn", blocked: "bad", delivered: "good", pending: "accent", failed: "bad" };
 
 export const byId = (id) => document.getElementById(id);
@@ -36,10 +36,10 @@ export function clear(output) {
 }
 
 /** Colours JSON without parsing it, which would round its long numbers. */
-export function record(json) {
-  const shown = json.length > LONGEST_RECORD ? `${json.slice(0, LONGEST_RECORD)}…` : json;
-  const pieces = shown.split(/("(?:[^"\\]|\\.)*":?)/);
-  return element("code", {}, ...pieces.map((piece, at) => (at % 2 ? span(piece.endsWith(":") ? "quiet" : "string", piece) : piece)));
+export function record(json, longest = MOST_COLOURED) {
+  const rest = json.length > longest ? "…" : json.slice(MOST_COLOURED);
+  const pieces = json.slice(0, MOST_COLOURED).split(/("(?:[^"\\]|\\.)*":?)/);
+  return element("code", {}, ...pieces.map((piece, at) => (at % 2 ? span(piece.endsWith(":") ? "quiet" : "string", piece) : piece)), rest);
 }
 
 export const count = (number) => number.toLocaleString();

@@ -1,8 +1,8 @@
 use std::fs;
-use std::path::Path;
 use std::time::Duration;
 
-use super::{load, parse as job};
+use super::load;
+use super::parse::{self, JobFile};
 use crate::config::Schedule;
 use crate::config::text;
 use crate::error::{Error, Result};
@@ -17,7 +17,7 @@ fn parse(text: &str) -> Result<JobConfig> {
         "EMPTY" => Some(String::new()),
         _ => None,
     };
-    job::parse(text, Path::new("/jobs/orders.toml"), &environment)
+    parse::job(&JobFile { path: "/jobs/orders.toml".into(), text: text.into(), environment }, &Default::default())
 }
 
 fn refusal(top: &str) -> String {
@@ -111,8 +111,8 @@ fn a_file_reads_the_same_however_it_was_saved() {
     }
 }
 
-#[test]
-fn a_broken_file_leaves_the_others_loaded() {
+#[tokio::test]
+async fn a_broken_file_leaves_the_others_loaded() {
     let folder = tempfile::tempdir().unwrap();
     let write = |name: &str, text: &str| fs::write(folder.path().join(name), text).unwrap();
     write("key.txt", "id\r\n");
@@ -120,7 +120,25 @@ fn a_broken_file_leaves_the_others_loaded() {
     write("b.TOML", &format!("name = 'a'\n{ENDS}"));
     write("c.toml", "name = 'third'\nnot TOML");
     write(".#a.toml", "an editor's lock");
-    let loaded = load(folder.path()).unwrap();
+    let loaded = load(folder.path()).await.unwrap();
     assert_eq!(loaded.jobs.iter().map(|job| job.ordering_key.as_deref()).collect::<Vec<_>>(), [Some("id")]);
     assert_eq!(loaded.broken.iter().map(|file| file.name.as_str()).collect::<Vec<_>>(), ["a", "third"]);
+}
+
+#[test]
+fn a_name_from_a_server_stays_a_name_wherever_it_is_filled_in() {
+    use crate::config::each::Each;
+    use crate::config::text::{Filler, Spot};
+
+    let each = Each { found: [("table".into(), "../o'b \"x\"/{y}".into())].into(), ..Each::default() };
+    let fill = |key, text| {
+        let mut filler = Filler { environment: |_| None, each: &each, fillings: Vec::new(), open: Vec::new() };
+        filler.fill(text, Spot { key, folder: "/".as_ref() }).map_err(|error| error.message().to_owned())
+    };
+    assert_eq!(fill("sink.0.path", "out/${each.table}").unwrap(), "out/%2E.%2Fo'b \"x\"%2F%7By%7D");
+    assert_eq!(fill("sink.0.url", "/${each.table}").unwrap(), "/%2E%2E%2Fo%27b%20%22x%22%2F%7By%7D");
+    assert_eq!(fill("sink.0.table", "${each.table}").unwrap(), "___o_b _x___y_");
+    assert_eq!(fill("source.where", "t = '${each.table}'").unwrap(), "t = '../o''b \"x\"/{y}'");
+    assert_eq!(fill("transform.0.expr", ".t = \"${each.table}\"").unwrap(), r#".t = "../o'b \"x\"/{y}""#);
+    assert!(fill("source.where", "t = ${each.table}").unwrap_err().contains("as code"));
 }

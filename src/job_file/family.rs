@@ -1,0 +1,200 @@
+//! One file that stands for many jobs: a member for each row of `each`, and for each that its source's server lists.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::Value;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::job::{Broken, JobConfig};
+use super::parse::{self, JobFile, MAX_NAME_BYTES};
+use crate::config::document::Document;
+use crate::config::each::{self, Each};
+use crate::config::shared::Files;
+use crate::config::{Context, Scalar, text};
+use crate::connector::Member;
+use crate::error::{Class, Error, Result};
+use crate::format::{Piece, ReadOptions, Reader, Start};
+
+const MAX_MEMBERS: usize = 10_000;
+
+type Row = BTreeMap<String, String>;
+
+#[derive(Deserialize)]
+#[serde(
+    untagged,
+    expecting = "expected a file's path, or a list of tables of plain values, such as [{ name = \"a\" }]"
+)]
+enum List {
+    File(PathBuf),
+    Rows(Vec<BTreeMap<String, Field>>),
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Field {
+    Truth(bool),
+    Other(Scalar),
+}
+
+impl Field {
+    fn into_text(self) -> String {
+        match self {
+            Self::Truth(truth) => truth.to_string(),
+            Self::Other(text) => text.0,
+        }
+    }
+}
+
+/// The file's name for its jobs, and what each of them adds to it. A file without `each` has one job, which adds nothing.
+pub fn rows(file: &JobFile) -> Result<(String, Vec<Each>)> {
+    let (files, no_member) = (Files::new(&file.path, &file.text), Each::default());
+    let (document, mut head) = Document::head(&files, file.environment, &no_member)?;
+    let name = document.take(&mut head, "name")?.unwrap_or_else(|| parse::default_name(&file.path));
+    let rows = match document.take(&mut head, "each")? {
+        None => return Ok((name, vec![Each::default()])),
+        Some(List::Rows(rows)) => Ok(rows
+            .into_iter()
+            .map(|row| row.into_iter().map(|(key, value)| (key, value.into_text())).collect())
+            .collect()),
+        Some(List::File(path)) => read_rows(&path, &Context::in_folder(files.job().folder())),
+    };
+    let members = rows.and_then(named).map_err(|error| document.origin.locate(&error.under("each")))?;
+    Ok((name, members))
+}
+
+fn read_rows(path: &Path, context: &Context) -> Result<Vec<Row>> {
+    let path = context.path(path);
+    let input = Box::new(bytes::Bytes::from(text::read_bytes(&path)?));
+    let read = || {
+        let options = ReadOptions::new(&Default::default(), context)?;
+        let (mut reader, mut rows) =
+            (Reader::open(input, &path.to_string_lossy(), &options, Start::Beginning)?, Vec::new());
+        while let Some(piece) = reader.next_piece()?.filter(|_| rows.len() <= MAX_MEMBERS) {
+            match piece {
+                Piece::Records { batch, .. } => rows.extend(batch.records().map(|record| row(&record.to_json()))),
+                Piece::Bad { line, error, .. } => return Err(error.at(format_args!("line {line}"))),
+            }
+        }
+        Ok(rows)
+    };
+    read().map_err(|error| Error::invalid(error.message()).at(path.display()))
+}
+
+/// A record that is no object has only a name.
+fn row(json: &str) -> Row {
+    let text = |value: Value| match value {
+        Value::String(text) => text,
+        Value::Null => String::new(),
+        other => other.to_string(),
+    };
+    match serde_json::from_str(json).unwrap_or_default() {
+        Value::Object(fields) => fields.into_iter().map(|(key, value)| (key, text(value))).collect(),
+        name => Row::from([("name".to_owned(), text(name))]),
+    }
+}
+
+fn named(rows: Vec<Row>) -> Result<Vec<Each>> {
+    if rows.len() > MAX_MEMBERS {
+        return Err(Error::invalid(format!("`each` may have {MAX_MEMBERS} rows")));
+    }
+    let member = |(index, listed): (usize, Row)| {
+        let Some(name) = each::field_of(&listed, "name").map(|name| name.trim()).filter(|name| !name.is_empty()) else {
+            return Err(Error::invalid(format!("row {} of `each` has no `name`", index + 1))
+                .with_help("give each row a `name`, which its job is named by"));
+        };
+        Ok(Each { suffix: format!(".{name}"), listed, found: Row::new() })
+    };
+    rows.into_iter().enumerate().map(member).collect()
+}
+
+/// A job whose source lists its members, with the last list that it gave.
+#[derive(Clone, Debug)]
+pub struct Listed {
+    file: Arc<JobFile>,
+    each: Each,
+    /// Read with no member's values in it.
+    pattern: JobConfig,
+    /// `Err` until the server has answered once.
+    members: Result<Vec<(Member, Result<JobConfig, Broken>)>>,
+}
+
+impl Listed {
+    pub fn new(file: Arc<JobFile>, each: Each, pattern: JobConfig) -> Self {
+        Self { file, each, pattern, members: Err(Error::outage("its server has not been asked yet")) }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.pattern.name
+    }
+
+    /// Asks the server, and says whether anything has changed. After a failure the last list still counts.
+    pub async fn list(&mut self) -> bool {
+        let Some(family) = self.pattern.source.kind.settings.family() else { return false };
+        let listed = family.members(&self.pattern.context(self.pattern.source.timeout)).await.and_then(|members| {
+            let too_many = || Error::needs_person(format!("it would have more than {MAX_MEMBERS} jobs"));
+            if members.len() > MAX_MEMBERS { Err(too_many().with_help("choose fewer tables")) } else { Ok(members) }
+        });
+        match (listed, &self.members) {
+            (Ok(members), Ok(known)) if members.iter().eq(known.iter().map(|(member, _)| member)) => return false,
+            (Ok(members), known) => {
+                let known = known.as_deref().unwrap_or_default();
+                let job = |member: Member| match known.iter().find(|(known, _)| *known == member) {
+                    Some(same) => same.clone(),
+                    None => (member.clone(), self.job(&member, &suffix(self.name(), &member.name))),
+                };
+                self.members = Ok(members.into_iter().map(job).collect());
+            }
+            (Err(error), Ok(_)) => {
+                tracing::debug!(job = self.name(), "no new members can be found: {error}");
+                return false;
+            }
+            (Err(error), Err(known)) => {
+                let is_new = error.message() != known.message();
+                self.members = Err(error);
+                return is_new;
+            }
+        }
+        true
+    }
+
+    /// Stands one made-up member, under the family's own name, in the place of the server's list.
+    pub fn use_sample(&mut self) {
+        if let Some(member) = self.pattern.source.kind.settings.family().map(|family| family.sample()) {
+            self.members = Ok(vec![(member.clone(), self.job(&member, ""))]);
+        }
+    }
+
+    pub fn jobs(&self) -> Vec<Result<JobConfig, Broken>> {
+        match &self.members {
+            Ok(members) => members.iter().map(|(_, job)| job.clone()).collect(),
+            Err(error) if error.class() == Class::Invalid => {
+                vec![Err(self.pattern.broken(self.pattern.origin.locate(&error.clone().under("source"))))]
+            }
+            Err(error) => vec![Err(self.pattern.broken(error.clone().at(format!("job \"{}\"", self.name()))))],
+        }
+    }
+
+    fn job(&self, member: &Member, suffix: &str) -> Result<JobConfig, Broken> {
+        let each =
+            Each { suffix: self.each.suffix.clone() + suffix, found: member.variables.clone(), ..self.each.clone() };
+        let broken = |error| Broken { name: self.name().to_owned() + suffix, ..self.pattern.broken(error) };
+        let mut job = parse::job(&self.file, &each).map_err(broken)?;
+        if let Some(family) = job.source.kind.settings.family() {
+            job.source.kind.settings = family.settings_of(member);
+        }
+        job.origin.digest ^= u128::from(xxh3_64(member.detail.as_bytes()));
+        Ok(job)
+    }
+}
+
+/// What a member adds to its family's name. One that is too long for a job's name ends in its hash.
+fn suffix(family: &str, member: &str) -> String {
+    let (name, room) = (each::as_one_name(member), MAX_NAME_BYTES.saturating_sub(family.len() + 1));
+    if name.len() <= room {
+        return format!(".{name}");
+    }
+    format!(".{}-{:016x}", &name[..name.floor_char_boundary(room.saturating_sub(17))], xxh3_64(member.as_bytes()))
+}
