@@ -49,7 +49,7 @@ impl Plan {
         }
         let settings = JobSettings {
             job: job.name.as_str().into(),
-            on_error: job.on_error,
+            on_error: job.context(None).on_error,
             retry: job.retry,
             concurrency: job.concurrency,
             ordering_key: job.ordering_key.clone(),
@@ -99,6 +99,22 @@ pub async fn preview(job: &JobConfig, state: &State, limit: usize) -> Result<Vec
     let mut transforms: Vec<_> = job.transforms.iter().chain(of_sink).map(transform).collect::<Result<_>>()?;
     transforms.push(Box::new(ShowDeletes));
     engine::preview(source(job)?.as_mut(), &mut transforms, &state.job(&job.name), limit).await
+}
+
+/// Refuses a sink that replaces all its rows with what is only some of them.
+fn check_replacing(job: &JobConfig, sink: &SinkConfig, is_own: bool) -> Result<()> {
+    let is_stateful = |config| matches!(stage(config, &job.context(None)), Ok(Stage::Stateful(_)));
+    let cause = match () {
+        () if !sink.kind.settings.replaces() => return Ok(()),
+        () if !is_own => "dead letters and alerts come a few at a time",
+        () if !job.source.kind.settings.gives_whole_sets() => "this source gives only what is new",
+        () if job.transforms.iter().chain(&sink.transforms).any(is_stateful) => {
+            "a transform that keeps state splits the records anew"
+        }
+        () => return Ok(()),
+    };
+    Err(Error::setting("mode", format!("`replace` needs all the rows in each file or poll, but {cause}"))
+        .with_help("read whole files, or a table or an API without a watermark; else use `upsert` or `mirror`"))
 }
 
 fn built_source(job: &JobConfig) -> Result<BuiltSource> {
@@ -178,6 +194,7 @@ impl Builder<'_> {
             context.raw = Raw::No;
         }
         let built = config.kind.settings.build(&context).map_err(|error| error.under(table))?;
+        check_replacing(self.job, config, purpose.is_empty()).map_err(|error| error.under(table))?;
         if let Some(file) = config.kind.settings.sample_file(&context)?
             && self.job.source.kind.settings.would_take(&context, &file)?
         {

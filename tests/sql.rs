@@ -1,5 +1,8 @@
 //! Databases through the real binary: crashes, outages and NOTIFY.
 
+mod odbc;
+mod sink;
+
 use crate::support::*;
 
 fn source(url: &str, extra: &str) -> String {

@@ -55,12 +55,14 @@ impl RowQuery {
         let query = self.query.bind(KEY, &dialect.literal(&key, &Type::Other), dialect);
         let list = columns.iter().map(|column| column.read.as_str()).collect::<Vec<_>>().join(", ");
         let is_plain = columns.iter().all(|column| column.read == dialect.quote(&column.name));
-        let rows = self.database.bulk(&(dialect.first_row)(&list, &query, is_plain), 1 << 20).await?;
-        if let Some((sql, coerced)) = dialect.coercion_warning.filter(|_| self.database.is_connected()) {
-            let warnings = self.database.rows(sql).await?;
-            if let Some([.., message]) = warnings.texts::<3>().find(|[_, code, _]| code == coerced) {
-                return Err(Error::bad_record(message));
-            }
+        let (sql, (list_warnings, coerced)) =
+            ((dialect.first_row)(&list, &query, is_plain), dialect.coercion_warning.unzip());
+        let (rows, warnings) =
+            self.database.bulk_then(&sql, super::rows::Rows::with_budget(1 << 20), list_warnings).await?;
+        if let Some([.., message]) =
+            warnings.iter().flat_map(|rows| rows.texts::<3>()).find(|[_, code, _]| Some(&**code) == coerced)
+        {
+            return Err(Error::bad_record(message));
         }
         if rows.is_empty() {
             return Ok(None);

@@ -1,7 +1,8 @@
 //! Connections, dialects and values of the databases.
 //!
 //! Every value travels as the database's own text, in both directions, so none passes through a narrower type.
-//! All that is particular to a database lies in its folder: a `Syntax`, a `Driver` and a `Connection`.
+//! All that is particular to a database lies in its folder: a `Syntax`, a `Driver` and a `Connection`, and
+//! for one that can be written to, a `Writer`.
 
 pub mod connection;
 pub mod dialect;
@@ -10,6 +11,7 @@ mod failure;
 pub mod lookup;
 pub mod mysql;
 mod odbc;
+mod pool;
 pub mod postgres;
 mod rows;
 mod session;
@@ -21,6 +23,7 @@ mod target;
 pub mod testing;
 pub mod transactions;
 pub mod values;
+pub mod write;
 
 pub use dialect::Dialect;
 pub use driver::Role;

@@ -1,11 +1,13 @@
 //! One session with a database, under time limits. A connection whose call was dropped or timed out is never used again.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use chrono::{NaiveDateTime, Utc};
+use tokio::time::timeout;
 
 use super::connection::{Connection, Refusal, query};
 use super::dialect::Dialect;
+use super::pool::Slot;
 use super::rows::Rows;
 use super::table::{Column, Identity, Index, Listed, Table, TableName};
 use super::target::Target;
@@ -13,13 +15,23 @@ use super::transactions::{Counter, OpenTransaction, Polled, Visibility};
 use super::values::{Type, parse_time};
 use crate::error::{Class, Error, Result, nearest};
 
-/// It connects at first use, and again after `disconnect` or a failure, but never by itself in the middle of a
-/// transaction.
+/// It has a connection to itself only in a transaction. Each other call may run on another of its pool's.
 pub struct Database {
     target: Target,
-    connection: Option<Box<dyn Connection>>,
+    /// In a transaction, or to a file.
+    held: Option<Held>,
     in_transaction: bool,
-    last_used: Instant,
+    /// Its transactions wait for other work of its job.
+    has_long_transactions: bool,
+    dialect: Option<Dialect>,
+}
+
+struct Held {
+    connection: Box<dyn Connection>,
+    /// `None` for a file.
+    slot: Option<Slot>,
+    /// The rest of a result could be of any size, and hanging up is the only way to refuse it.
+    is_in_mid_result: bool,
 }
 
 /// A connection that has rested this long may have been closed by the server or a firewall.
@@ -28,29 +40,33 @@ const REST: Duration = Duration::from_secs(2);
 /// The connection is out of the session during the work, so that it is dropped if the work is.
 macro_rules! call {
     ($session:ident, |$connection:ident| $work:expr) => {{
-        let mut $connection = $session.take().await?;
-        let outcome = tokio::time::timeout($session.target.timeouts.call, $work).await.ok();
-        $session.put_back($connection, outcome)
+        let mut held = $session.take(false).await?;
+        let $connection = &mut held.connection;
+        let outcome = timeout($session.target.timeouts.call, $work).await.ok();
+        $session.put_back(held, outcome)
     }};
+}
+
+async fn close(connection: Box<dyn Connection>) {
+    let _ = timeout(Duration::from_secs(1), connection.close()).await;
 }
 
 impl Database {
     pub fn new(target: Target) -> Self {
-        Self { target, connection: None, in_transaction: false, last_used: Instant::now() }
+        Self { target, held: None, in_transaction: false, has_long_transactions: false, dialect: None }
     }
 
     pub fn target(&self) -> &Target {
         &self.target
     }
 
-    pub fn is_connected(&self) -> bool {
-        self.connection.is_some()
-    }
-
     pub async fn dialect(&mut self) -> Result<Dialect> {
-        let connection = self.take().await?;
-        let dialect = connection.dialect();
-        self.put_back(connection, Some(Ok(dialect)))
+        if let Some(dialect) = self.dialect {
+            return Ok(dialect);
+        }
+        let held = self.take(false).await?;
+        let dialect = *self.dialect.insert(held.connection.dialect());
+        self.put_back(held, Some(Ok(dialect)))
     }
 
     pub async fn execute(&mut self, sql: &str) -> Result<u64> {
@@ -71,13 +87,26 @@ impl Database {
 
     /// The first rows of a `SELECT`, up to the one that passes `budget_bytes`.
     pub async fn bulk(&mut self, sql: &str, budget_bytes: usize) -> Result<Rows> {
-        let mut rows = Rows::with_budget(budget_bytes);
-        call!(self, |connection| connection.fetch_bulk(sql, &mut rows))?;
-        // The rest of a result could be of any size, and hanging up is the only way to refuse it.
-        if rows.is_over_budget() {
-            self.connection = None;
-        }
-        Ok(rows)
+        self.bulk_into(sql, Rows::with_budget(budget_bytes)).await
+    }
+
+    pub async fn bulk_into(&mut self, sql: &str, rows: Rows) -> Result<Rows> {
+        Ok(self.bulk_then(sql, rows, None).await?.0)
+    }
+
+    /// As `bulk_into`, and then asks `next` on the same connection, unless the result was cut short.
+    pub async fn bulk_then(&mut self, sql: &str, mut rows: Rows, next: Option<&str>) -> Result<(Rows, Option<Rows>)> {
+        let mut held = self.take(false).await?;
+        let work = async {
+            held.connection.fetch_bulk(sql, &mut rows).await?;
+            match next.filter(|_| !rows.is_over_budget()) {
+                Some(next) => query(&mut *held.connection, next).await.map(Some),
+                None => Ok(None),
+            }
+        };
+        let outcome = timeout(self.target.timeouts.call, work).await.ok();
+        held.is_in_mid_result = rows.is_over_budget();
+        Ok((rows, self.put_back(held, outcome)?))
     }
 
     /// Each piece is made while the server works on the one before it.
@@ -89,72 +118,112 @@ impl Database {
         call!(self, |connection| connection.copy_in(sql, Box::new(pieces)))
     }
 
+    /// Says whether the next transactions may stay open while their job waits for another connection.
+    pub fn expect_long_transactions(&mut self, are_long: bool) {
+        self.has_long_transactions = are_long;
+    }
+
     pub async fn begin(&mut self) -> Result<()> {
-        call!(self, |connection| connection.begin())?;
+        let mut held = self.take(self.has_long_transactions).await?;
+        let outcome = timeout(self.target.timeouts.call, held.connection.begin()).await.ok();
         self.in_transaction = true;
-        Ok(())
+        self.put_back(held, outcome).inspect_err(|_| (self.held, self.in_transaction) = (None, false))
     }
 
     pub async fn commit(&mut self) -> Result<()> {
         call!(self, |connection| connection.commit())?;
-        self.in_transaction = false;
+        self.end_transaction();
         Ok(())
     }
 
     pub async fn rollback(&mut self) -> Result<()> {
         call!(self, |connection| connection.rollback())?;
-        self.in_transaction = false;
+        self.end_transaction();
         Ok(())
+    }
+
+    fn end_transaction(&mut self) {
+        self.in_transaction = false;
+        if let Some(held) = self.held.take() {
+            self.keep(held);
+        }
     }
 
     /// Rolls back what is open.
     pub async fn disconnect(&mut self) {
         self.in_transaction = false;
-        if let Some(connection) = self.connection.take() {
-            let _ = tokio::time::timeout(Duration::from_secs(1), connection.close()).await;
+        if let Some(Held { connection, slot: _kept_until_closed, .. }) = self.held.take() {
+            close(connection).await;
         }
     }
 
-    /// Before a new piece of work: lets go of a connection that died while it rested, which is no outage.
+    /// Before a new piece of work: gives up a transaction that an earlier one left open.
     pub async fn freshen(&mut self) {
         if self.in_transaction {
             self.disconnect().await;
-        } else if let Some(mut connection) = self.connection.take_if(|_| self.last_used.elapsed() > REST) {
-            let ping = connection.dialect().select_value("1");
-            if let Ok(Ok(_)) = tokio::time::timeout(self.target.timeouts.idle, query(&mut *connection, &ping)).await {
-                (self.connection, self.last_used) = (Some(connection), Instant::now());
-            }
         }
     }
 
     /// After a piece of work. A connection to a file is a thread, and would miss a file that is replaced.
     pub fn rest(&mut self) {
-        if !self.in_transaction && self.target.file().is_some() {
-            self.connection = None;
+        if !self.in_transaction {
+            self.held = None;
         }
     }
 
-    async fn take(&mut self) -> Result<Box<dyn Connection>> {
-        match self.connection.take() {
-            Some(connection) => Ok(connection),
-            None if self.in_transaction => Err(Error::outage("the connection was lost in a transaction")),
-            None => self.target.connect().await,
+    async fn take(&mut self, is_long: bool) -> Result<Held> {
+        if let Some(held) = self.held.take() {
+            return Ok(held);
+        } else if self.in_transaction {
+            return Err(Error::outage("the connection was lost in a transaction"));
         }
+        let target = &self.target;
+        let Some(pool) = &target.pool else {
+            return Ok(Held { connection: target.connect().await?, slot: None, is_in_mid_result: false });
+        };
+        let slot = pool.slot(&target.job, is_long).await;
+        let (mut found, surplus) = slot.take_idle((target.role, target.timeouts));
+        for idle in surplus {
+            close(idle.connection).await;
+        }
+        // One that died while it rested is no outage.
+        if let Some(idle) = found.as_mut().filter(|idle| idle.since.elapsed() > REST) {
+            let ping = idle.connection.dialect().select_value("1");
+            if !matches!(timeout(target.timeouts.idle, query(&mut *idle.connection, &ping)).await, Ok(Ok(_))) {
+                found = None;
+                pool.forget_idle();
+            }
+        }
+        let connection = match found {
+            Some(idle) => idle.connection,
+            None => target.connect().await?,
+        };
+        Ok(Held { connection, slot: Some(slot), is_in_mid_result: false })
     }
 
     /// `outcome` is `None` after a timeout.
-    fn put_back<T>(&mut self, connection: Box<dyn Connection>, outcome: Option<Result<T>>) -> Result<T> {
+    fn put_back<T>(&mut self, held: Held, outcome: Option<Result<T>>) -> Result<T> {
         let result = outcome.unwrap_or_else(|| {
             Err(Error::outage(format!("no answer within {}", humantime::format_duration(self.target.timeouts.call)))
                 .with_help("if the query is only slow, raise `timeout`, or run `tidepoll check --connect` for advice"))
         });
-        self.last_used = Instant::now();
         match result {
-            Err(error) if error.class() == Class::Outage => Err(error.at(&self.target.place)),
+            Err(error) if error.class() == Class::Outage => {
+                self.target.pool.iter().for_each(|pool| pool.forget_idle());
+                Err(error.at(&self.target.place))
+            }
+            result if held.is_in_mid_result || held.connection.is_spent() => result,
             result => {
-                self.connection = Some(connection).filter(|connection| !connection.is_spent());
+                self.keep(held);
                 result
             }
+        }
+    }
+
+    fn keep(&mut self, mut held: Held) {
+        match held.slot.take_if(|_| !self.in_transaction) {
+            Some(slot) => slot.give_back(held.connection, (self.target.role, self.target.timeouts)),
+            None => self.held = Some(held),
         }
     }
 }

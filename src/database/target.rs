@@ -10,6 +10,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::connection::Connection;
 use super::dialect::Dialect;
 use super::driver::{Driver, Login, Role, Timeouts};
+use super::pool::{MOST_CONNECTIONS, Pool};
 use super::{mysql, odbc, postgres, sqlite};
 use crate::config::{Context, Secret};
 use crate::error::{Error, Result};
@@ -30,6 +31,11 @@ const DRIVERS: &[(&str, Open)] = &[
 pub struct Target {
     driver: Arc<dyn Driver>,
     login_id: u128,
+    /// `None` for a file, which has no connections to spare.
+    pub(super) pool: Option<Arc<Pool>>,
+    /// This job's `max_connections`, which counts for as long as it is kept.
+    _limit: Option<Arc<usize>>,
+    pub(super) job: Arc<str>,
     pub role: Role,
     /// Names the server in messages.
     pub place: String,
@@ -49,8 +55,12 @@ impl Target {
                 .with_help("start it with postgres://, mysql://, mariadb://, sqlite: or odbc:")
         })?;
         let driver = open(&Login { url, password, ca_file: ca_file.as_deref(), context })?;
+        let login_id = xxh3_128(format!("{:?}", (url, password, &ca_file, driver.file())).as_bytes());
         Ok(Self {
-            login_id: xxh3_128(format!("{:?}", (url, password, &ca_file, driver.file())).as_bytes()),
+            login_id,
+            pool: driver.file().is_none().then(|| Pool::of(login_id)),
+            _limit: None,
+            job: context.job.as_str().into(),
             role: Role::Reader,
             place: driver.place(),
             timeouts: Timeouts { idle: context.idle_timeout(), call: context.call_timeout() },
@@ -61,6 +71,16 @@ impl Target {
     #[must_use]
     pub fn with_role(self, role: Role) -> Self {
         Self { role, ..self }
+    }
+
+    pub fn with_max_connections(self, most: Option<usize>) -> Result<Self> {
+        let wrong = |message: String| Err(Error::setting("max_connections", message));
+        match (most, &self.pool) {
+            (None, _) => Ok(self),
+            (Some(_), None) => wrong("max_connections applies to a server, and not to a file".into()),
+            (Some(most @ 1..=MOST_CONNECTIONS), Some(pool)) => Ok(Self { _limit: Some(pool.limit_to(most)), ..self }),
+            (Some(_), Some(_)) => wrong(format!("max_connections must be from 1 to {MOST_CONNECTIONS}")),
+        }
     }
 
     pub fn scheme(&self) -> &'static str {

@@ -193,7 +193,8 @@ fn nested(text: &str, out: &mut String) -> Option<Kind> {
     let text = text.trim();
     if !text.starts_with(['[', '{']) {
         let cell = json::cell(text)?;
-        out.push_str(cell.as_text().unwrap_or(""));
+        // A null cell with this text is JSON's `null`.
+        out.push_str(cell.as_text().unwrap_or("null"));
         return Some(cell.kind());
     }
     let (mut in_string, mut escaped, mut start) = (false, false, 0);

@@ -60,7 +60,11 @@ impl JobConfig {
             folder: self.folder.clone(),
             timeout: timeout.or(self.timeout),
             max_record_bytes: self.max_record_bytes,
-            on_error: self.on_error,
+            // A table that is replaced by all but the bad records would lack their rows.
+            on_error: match self.sinks.iter().any(|sink| sink.kind.settings.replaces()) {
+                true => OnError::Block,
+                false => self.on_error,
+            },
             raw: match (self.source.kind.settings.is_raw(), self.sinks.iter().all(streams_files)) {
                 (false, _) => Raw::No,
                 (true, true) => Raw::Streamed,

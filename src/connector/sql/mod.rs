@@ -1,10 +1,10 @@
 //! Tables and queries.
 
 pub mod settings;
-mod sink;
+pub mod sink;
 mod source;
 
-use self::settings::{SqlSink, SqlSource};
+use self::settings::{SqlSink, SqlSource, WriteMode};
 use super::settings::{BuiltSource, SinkSettings, SourceSettings, at_server};
 use super::sink::Built;
 use crate::config::Context;
@@ -16,6 +16,10 @@ impl SourceSettings for SqlSource {
     fn build(&self, context: &Context) -> Result<BuiltSource> {
         source::build(self, context).map(BuiltSource::from)
     }
+
+    fn gives_whole_sets(&self) -> bool {
+        self.watermark.0 == ["none"]
+    }
 }
 
 impl SinkSettings for SqlSink {
@@ -26,6 +30,14 @@ impl SinkSettings for SqlSink {
     fn distinction(&self) -> String {
         let database = url::Url::parse(self.url.expose()).map(|url| url.path().to_owned()).unwrap_or_default();
         at_server(Some(&self.url)) + &database
+    }
+
+    fn takes_deletes(&self) -> bool {
+        true
+    }
+
+    fn replaces(&self) -> bool {
+        self.mode == WriteMode::Replace
     }
 
     fn wants_large_batches(&self) -> bool {

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::config::{Names, Period, Scalar, Secret};
+use crate::config::{Context, Names, Period, Scalar, Secret};
+use crate::database::Target;
+use crate::error::Result;
 
 /// Polls a table or a query.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -17,6 +19,8 @@ pub struct SqlSource {
     pub password: Option<Secret>,
     /// A PEM file with the authority of the server's certificate. It makes TLS required and verified.
     pub ca_file: Option<PathBuf>,
+    /// The most connections that all jobs of this process open for this login. The lowest setting counts. Default: 16.
+    pub max_connections: Option<usize>,
     /// The table or view, with its schema if need be. Give this or `query`.
     pub table: Option<String>,
     /// The table's columns to deliver. Default: all, also those added later.
@@ -63,16 +67,27 @@ pub struct SqlSink {
     pub password: Option<Secret>,
     /// A PEM file with the authority of the server's certificate. It makes TLS required and verified.
     pub ca_file: Option<PathBuf>,
-    /// The table, with its schema if need be.
-    pub table: String,
-    /// `upsert` updates the row that has the record's `key`, if there is one. Default: `insert`.
+    /// The most connections that all jobs of this process open for this login. The lowest setting counts. Default: 16.
+    pub max_connections: Option<usize>,
+    /// The table, with its schema if need be. Only a mirror may leave it out, and then takes its source's name.
+    pub table: Option<String>,
+    /// What a record does to the table. Default: `insert`.
     #[serde(default)]
     pub mode: WriteMode,
-    /// The column or columns that an upsert matches by, and the primary key of a table that `create` makes.
+    /// The column or columns that find a record's row, and the primary key of a table that is made. Default for a
+    /// mirror: the source's key.
     pub key: Option<Names>,
     /// Make the table from the first records if it is missing. Default: false.
     #[serde(default)]
     pub create: bool,
+    /// For `insert` and `upsert`: a new field becomes a column. Default: false.
+    #[serde(default)]
+    pub add_columns: bool,
+    /// What a delete does to its row. Default: `delete`.
+    pub on_delete: Option<OnDelete>,
+    /// Each source file or poll lands in one transaction, or not at all. Default: false.
+    #[serde(default)]
+    pub whole: bool,
     /// The table that makes delivery exactly-once, made if it is missing. `false` gives at-least-once. Default:
     /// `"tidepoll_checkpoints"`.
     pub checkpoint_table: Option<CheckpointTable>,
@@ -81,9 +96,33 @@ pub struct SqlSink {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum WriteMode {
+    /// Add a row.
     #[default]
     Insert,
+    /// Update the row that has the record's `key`, or add one.
     Upsert,
+    /// Update the row that has the record's `key`. Without one, the record is bad.
+    Update,
+    /// Each source file, or poll that finds rows, takes the place of all rows, in one transaction.
+    Replace,
+    /// Keep a copy of the source's table, with its types and key, and follow its columns.
+    Mirror,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum OnDelete {
+    /// Remove the row.
+    Delete,
+    /// Set its column `_deleted_at`. A key that returns clears it.
+    Mark,
+}
+
+impl SqlSink {
+    pub fn target(&self, context: &Context) -> Result<Target> {
+        Target::new(&self.url, self.password.as_ref(), self.ca_file.as_deref(), context)?
+            .with_max_connections(self.max_connections)
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

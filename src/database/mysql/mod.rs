@@ -5,5 +5,5 @@ mod connection;
 pub(super) mod dialect;
 pub(super) mod driver;
 mod transactions;
-
-pub use dialect::in_catalog;
+mod types;
+pub(super) mod write;

@@ -89,6 +89,15 @@ fn manager() -> Result<&'static Manager> {
 /// Tells the manager that a text ends at its NUL.
 const TERMINATED: i16 = -3;
 
+/// The most that is read of one value: the largest `max_record_size`, in UTF-16.
+const MOST_VALUE_BYTES: usize = 2 << 30;
+
+/// A length or count that a driver has written over a zero. Db2's `libdb2.so` writes only its lower 32 bits, so that
+/// NULL's -1 would read as 4,294,967,295.
+fn signed(written: isize) -> isize {
+    u32::try_from(written).map_or(written, |lower| lower.cast_signed() as isize)
+}
+
 fn wide(text: &str) -> Result<Vec<u16>> {
     if text.contains('\0') {
         return Err(Error::bad_record("ODBC cannot send a NUL character"));
@@ -257,7 +266,7 @@ impl Outcome<'_> {
     pub fn rows_changed(&self) -> Result<u64> {
         let (handle, mut count) = (&self.statement, 0);
         handle.check(unsafe { (handle.manager.row_count)(handle.raw, &raw mut count) })?;
-        Ok(u64::try_from(count).unwrap_or(0))
+        Ok(u64::try_from(signed(count)).unwrap_or(0))
     }
 
     pub fn columns(&self) -> Result<Vec<Described>> {
@@ -325,11 +334,18 @@ impl Outcome<'_> {
             if !handle.check(status)? {
                 return Ok(true);
             }
+            let left = signed(left);
             if left == NULL_DATA {
                 return Ok(false);
             }
             // Any other negative length means that the driver does not know how much is left.
             let last = usize::try_from(left).ok().filter(|left| *left <= room);
+            if whole.len() > MOST_VALUE_BYTES {
+                return Err(Error::needs_person(format!(
+                    "the driver gives more than 2 GiB as the value of column {column}"
+                ))
+                .with_help("leave the column out with `columns`"));
+            }
             whole.extend(piece.iter().flat_map(|unit| unit.to_ne_bytes()).take(last.unwrap_or(room)));
             if last.is_some() {
                 return Ok(true);

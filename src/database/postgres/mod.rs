@@ -1,10 +1,13 @@
 //! PostgreSQL. Rows are read in bulk as COPY text, which is the fastest form that is exact for every type.
 
+mod binary;
 mod catalog;
 mod connection;
+mod copy;
 pub(super) mod dialect;
 pub(super) mod driver;
 mod transactions;
+mod types;
+pub(super) mod write;
 
-pub use dialect::regclass;
 pub use driver::options;

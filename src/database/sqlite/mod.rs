@@ -3,5 +3,5 @@
 mod connection;
 pub(super) mod dialect;
 pub(super) mod driver;
-
-pub use dialect::type_declared;
+mod types;
+pub(super) mod write;

@@ -5,74 +5,82 @@
 
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::plan::DEFAULT_CHECKPOINT_TABLE;
 use crate::connector::sink::Owner;
+use crate::database::Database;
 use crate::database::table::TableName;
-use crate::database::{Database, Dialect};
+use crate::database::write::destination::Destination;
+use crate::database::write::writer::Writer;
 use crate::error::{Class, Error, Result};
 
-pub const DEFAULT_TABLE: &str = "tidepoll_checkpoints";
-
-fn migration(dialect: Dialect) -> &'static str {
-    match dialect.name {
-        "PostgreSQL" => include_str!("../../../../migrations/postgres/0001_checkpoints.sql"),
-        "MySQL" => include_str!("../../../../migrations/mysql/0001_checkpoints.sql"),
-        _ => include_str!("../../../../migrations/sqlite/0001_checkpoints.sql"),
-    }
-}
-
 pub struct Checkpoint {
-    dialect: Dialect,
+    writer: &'static dyn Writer,
     table: String,
     id: u128,
-    epoch: u64,
+    owner: Owner,
+    /// The copies that are known to be this job's.
+    copies: Vec<u128>,
 }
 
 fn replaced() -> Error {
     Error::new(Class::Superseded, "another node has taken over this sink")
 }
 
+fn condition(id: u128) -> String {
+    format!("owner = '{id:032x}'")
+}
+
 impl Checkpoint {
     /// Takes the row for `owner`, and gives the number of the last commit that landed. A new row starts
     /// at `landed`.
-    pub async fn claim(database: &mut Database, name: &TableName, owner: &Owner, landed: u64) -> Result<(Self, u64)> {
-        let dialect = database.dialect().await?;
-        let names = [&owner.state, &owner.job, &owner.sink];
-        let id = xxh3_128(names.map(String::as_str).join("\0").as_bytes());
-        let checkpoint = Self { dialect, table: find_or_make(database, name).await?, id, epoch: owner.epoch };
-        let (table, epoch, ours) = (&checkpoint.table, owner.epoch, checkpoint.condition());
-        let read = format!("SELECT epoch, commit_number FROM {table} WHERE {ours}");
-        let before = numbers(database, &read).await?;
+    pub async fn claim(
+        database: &mut Database,
+        writer: &'static dyn Writer,
+        name: &TableName,
+        owner: &Owner,
+        landed: u64,
+    ) -> Result<(Self, u64)> {
+        let names = [&*owner.state, &owner.job, &owner.sink];
+        let (id, epoch) = (xxh3_128(names.join("\0").as_bytes()), owner.epoch);
+        let table = find_or_make(database, writer, name).await?;
+        let checkpoint = Self { writer, table, id, owner: owner.clone(), copies: Vec::new() };
+        let before = checkpoint.read(database).await?;
         if before.is_some_and(|(stored, _)| stored > epoch && owner.clustered) {
             return Err(replaced());
         } else if before.is_none() && landed > 0 {
-            tracing::warn!("{table} has no row for this sink; it goes on from commit {landed}");
+            tracing::warn!("{} has no row for this sink; it goes on from commit {landed}", checkpoint.table);
         }
-        checkpoint.end_earlier_session(database).await?;
+        // A session that stalls in a transaction, because its node froze or lost power, keeps its locks through every
+        // timeout of the server. It may have ended by itself, or be another user's. Then the upsert waits for it.
+        if let Some(kill) = writer.kill_marked(database, id).await?
+            && let Err(error) = database.execute(&kill).await
+        {
+            tracing::debug!("cannot end the sink's earlier session: {error}");
+        }
 
         // An upsert waits for a COMMIT that is under way. Outside a cluster there is no other owner, and
         // a higher epoch is that of a cluster which the state has left.
-        let values = format!("'{id:032x}', {}, {epoch}, {landed}", names.map(|name| dialect.text(name)).join(", "));
         let raised = |stored: &str| match owner.clustered {
-            true => format!("epoch = CASE WHEN {stored} > {epoch} THEN {stored} ELSE {epoch} END"),
-            false => format!("epoch = {epoch}"),
+            true => format!("CASE WHEN {stored} > {epoch} THEN {stored} ELSE {epoch} END"),
+            false => epoch.to_string(),
         };
-        let (alias, conflict) = match dialect.name {
-            "MySQL" => ("", format!("ON DUPLICATE KEY UPDATE {}", raised("epoch"))),
-            _ => ("AS stored", format!("ON CONFLICT (owner) DO UPDATE SET {}", raised("stored.epoch"))),
-        };
-        super::begin(database).await?;
-        checkpoint.mark_session(database).await?;
-        let columns = "owner, state, job, sink, epoch, commit_number";
-        database.execute(&format!("INSERT INTO {table} {alias} ({columns}) VALUES ({values}) {conflict}")).await?;
-        let after = numbers(database, &read).await?;
-        database.commit().await?;
+        let upsert = writer.upsert_checkpoint(&checkpoint.table, &checkpoint.row(id, names, epoch, landed), &raised);
+        writer.begin(database).await?;
+        writer.mark_session(database, id).await?;
+        database.execute(&upsert).await?;
+        let after = checkpoint.read(database).await?;
+        writer.end(database, true, Some(id)).await?;
         after.filter(|(stored, _)| *stored == epoch).map(|(_, number)| (checkpoint, number)).ok_or_else(replaced)
+    }
+
+    pub fn id(&self) -> u128 {
+        self.id
     }
 
     /// In a new transaction: makes it commit `landed + 1`.
     pub async fn swap(&self, database: &mut Database, landed: u64) -> Result<()> {
-        let (table, epoch, ours) = (&self.table, self.epoch, self.condition());
-        self.mark_session(database).await?;
+        let (table, epoch, ours) = (&self.table, self.owner.epoch, condition(self.id));
+        self.writer.mark_session(database, self.id).await?;
         let swap = format!(
             "UPDATE {table} SET commit_number = {} WHERE {ours} AND epoch = {epoch} AND commit_number = {landed}",
             landed + 1
@@ -80,30 +88,42 @@ impl Checkpoint {
         if database.execute(&swap).await? == 1 {
             return Ok(());
         }
-        Err(match numbers(database, &format!("SELECT epoch, commit_number FROM {table} WHERE {ours}")).await? {
+        Err(match self.read(database).await? {
             Some((stored, _)) if stored > epoch => replaced(),
             Some((_, number)) => self.unexplained(number, landed),
             None => Error::outage(format!("this sink's row in {table} is gone")),
         })
     }
 
-    /// Takes a lock by which a later owner can find this session. It comes before any other lock.
-    async fn mark_session(&self, database: &mut Database) -> Result<()> {
-        let lock = self.lock();
-        match self.dialect.name {
-            "PostgreSQL" => database.execute(&format!("SELECT pg_advisory_xact_lock_shared({lock})")).await?,
-            "MySQL" => {
-                database
-                    .execute(&format!("DO IF(IS_USED_LOCK({lock}) = CONNECTION_ID(), 1, GET_LOCK({lock}, 5))"))
-                    .await?
-            }
-            _ => 0,
-        };
+    /// Two mirrors into one table would overwrite and delete each other's rows, so the first leaves its name in a row
+    /// of its own. It is known by either name: the job file's, which outlasts the state, and the state's.
+    pub async fn claim_copy(&mut self, database: &mut Database, copy: &Destination, job: &str) -> Result<()> {
+        let name = copy.table.name();
+        let id = xxh3_128(["mirror", copy.schema.as_deref().unwrap_or(""), name].join("\0").as_bytes());
+        if self.copies.contains(&id) {
+            return Ok(());
+        }
+        let (table, row) = (&self.table, self.row(id, ["mirror", job, &self.owner.job], 0, 0));
+        let claim = self.writer.upsert_checkpoint(table, &row, &str::to_owned);
+        let read = format!("SELECT job, sink FROM {table} WHERE {}", condition(id));
+        let mut holder: Option<[String; 2]> = database.rows(&read).await?.texts().next();
+        if holder.is_none() {
+            database.execute(&claim).await?;
+            holder = database.rows(&read).await?.texts().next();
+        }
+        if let Some([other, _]) = holder.filter(|[by_file, by_state]| by_file != job && *by_state != self.owner.job) {
+            return Err(Error::needs_person(format!("table {name} is already the mirror of job \"{other}\""))
+                .with_help(format!(
+                    "give this sink another `table`; if that job is gone: DELETE FROM {table} WHERE {}",
+                    condition(id)
+                )));
+        }
+        self.copies.push(id);
         Ok(())
     }
 
     pub fn unexplained(&self, stored: u64, landed: u64) -> Error {
-        let (table, ours) = (&self.table, self.condition());
+        let (table, ours) = (&self.table, condition(self.id));
         let cause = if stored > landed {
             "The state may be an older copy, or in use twice, and going on may repeat rows"
         } else {
@@ -115,55 +135,25 @@ impl Checkpoint {
         .with_help(format!("{cause}. To go on all the same: DELETE FROM {table} WHERE {ours}"))
     }
 
-    /// A session that stalls in a transaction, because its node froze or lost power, keeps its locks
-    /// through every time-out of the server.
-    async fn end_earlier_session(&self, database: &mut Database) -> Result<()> {
-        let lock = self.lock();
-        let end = match self.dialect.name {
-            "PostgreSQL" => format!(
-                "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1 \
-                 AND (classid::int8 << 32 | objid::int8) = {lock} AND pid <> pg_backend_pid() \
-                 AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
-            ),
-            "MySQL" => {
-                let holder = database.text(&format!("SELECT NULLIF(IS_USED_LOCK({lock}), CONNECTION_ID())")).await?;
-                let Some(session) = holder.and_then(|session| session.parse::<u64>().ok()) else { return Ok(()) };
-                format!("KILL CONNECTION {session}")
-            }
-            _ => return Ok(()),
-        };
-        // It may have ended by itself, or be another user's. Then the upsert waits for it.
-        if let Err(error) = database.execute(&end).await {
-            tracing::debug!("cannot end the sink's earlier session: {error}");
-        }
-        Ok(())
+    fn row(&self, id: u128, names: [&str; 3], epoch: u64, landed: u64) -> String {
+        let names = names.map(|name| self.writer.dialect().text(name)).join(", ");
+        format!("(owner, state, job, sink, epoch, commit_number) VALUES ('{id:032x}', {names}, {epoch}, {landed})")
     }
 
-    fn condition(&self) -> String {
-        format!("owner = '{:032x}'", self.id)
-    }
-
-    fn lock(&self) -> String {
-        match self.dialect.name {
-            "PostgreSQL" => (self.id >> 65).to_string(),
-            // Such a name is one for the whole server.
-            _ => format!("CONCAT('tidepoll {:032x} ', CRC32(COALESCE(DATABASE(), '')))", self.id),
-        }
+    /// The stored epoch and commit number.
+    async fn read(&self, database: &mut Database) -> Result<Option<(u64, u64)>> {
+        let sql = format!("SELECT epoch, commit_number FROM {} WHERE {}", self.table, condition(self.id));
+        let row = database.rows(&sql).await?.texts().next();
+        Ok(row.and_then(|[epoch, number]| epoch.parse().ok().zip(number.parse().ok())))
     }
 }
 
-async fn numbers(database: &mut Database, sql: &str) -> Result<Option<(u64, u64)>> {
-    let row = database.rows(sql).await?.texts().next();
-    Ok(row.and_then(|[epoch, number]| epoch.parse().ok().zip(number.parse().ok())))
-}
-
-async fn find_or_make(database: &mut Database, name: &TableName) -> Result<String> {
+async fn find_or_make(database: &mut Database, writer: &dyn Writer, name: &TableName) -> Result<String> {
     if let Ok(table) = database.find_table(name).await? {
         return Ok(table.sql);
     }
-    let dialect = database.dialect().await?;
-    let made =
-        database.execute(&migration(dialect).replace(DEFAULT_TABLE, &dialect.quote_path(&name.folded(dialect)))).await;
+    let quoted = writer.dialect().quote_path(&name.folded(writer.dialect()));
+    let made = database.execute(&writer.checkpoint_migration().replace(DEFAULT_CHECKPOINT_TABLE, &quoted)).await;
     // Another job may have made it at the same moment.
     match (database.find_table(name).await?, made) {
         (Ok(table), _) => Ok(table.sql),

@@ -1,298 +1,188 @@
 //! Tables as a sink.
 //!
-//! A commit is one transaction, which holds its rows and its number in the checkpoint table. Rows go in
-//! many at a time behind a savepoint, so a bad one costs only a search among its neighbours.
+//! A commit is one transaction, which holds its rows and its number in the checkpoint table.
 
-mod binary;
+mod advice;
 mod checkpoint;
-mod destination;
-mod encode;
+mod definition;
+pub mod plan;
+mod rows;
+mod search;
+mod table;
 #[cfg(test)]
 mod tests;
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
-use checkpoint::Checkpoint;
-use destination::Destination;
-use encode::{Load, Shape};
 
-use super::settings::{CheckpointTable, WriteMode};
-use crate::config::{Context, Raw};
-use crate::connector::sink::{Built, ExactlyOnceSink, Readiness, Recovery, Sink, Written};
-use crate::database::connection::Refusal;
-use crate::database::table::TableName;
-use crate::database::{Database, Role, Target, not_a_record};
+use self::checkpoint::Checkpoint;
+use self::plan::Plan;
+use self::rows::{RowSender, Rows};
+use self::table::Fitted;
+use super::settings::SqlSink;
+use crate::config::Context;
+use crate::connector::sink::{Built, ExactlyOnceSink, Readiness, Recovery, Sink, Wholeness, Written};
+use crate::database::write::destination::Destination;
+use crate::database::write::shape::{Change, Shape, fields_of};
+use crate::database::{Database, not_a_record};
 use crate::error::{Class, Error, Result};
 use crate::record::Batch;
 use crate::state::Txn;
 
-/// Fewer rows do not pay for the look at the catalog that follows a binary COPY.
-const LEAST_BINARY_ROWS: usize = 100;
-
-pub fn build(config: &super::settings::SqlSink, context: &Context) -> Result<Built> {
-    let target = Target::new(&config.url, config.password.as_ref(), config.ca_file.as_deref(), context)?;
-    let key = config.key.as_ref().map(|key| key.distinct("key")).transpose()?.unwrap_or_default();
-    let upserts = config.mode == WriteMode::Upsert;
-    if target.scheme() == "odbc" {
-        return Err(Error::setting(
-            "url",
-            "a sql sink writes to PostgreSQL, MySQL, MariaDB or SQLite, not through ODBC",
-        ));
-    } else if context.raw != Raw::No {
-        return Err(Error::setting("type", "a sql sink takes records, not raw files"));
-    } else if upserts && key.is_empty() {
-        return Err(Error::setting("mode", "an upsert needs `key`, the columns that find the row to update"));
-    } else if !upserts && !config.create && !key.is_empty() {
-        return Err(
-            Error::setting("key", "key does nothing for an insert").with_help("add mode = \"upsert\", or remove it")
-        );
-    }
-    let checkpoint_table = match &config.checkpoint_table {
-        Some(CheckpointTable::Wanted(false)) => None,
-        Some(CheckpointTable::Named(name)) => Some(TableName::parse("checkpoint_table", name)?),
-        _ => Some(TableName::parse("checkpoint_table", checkpoint::DEFAULT_TABLE)?),
-    };
-    let sink = SqlSink {
-        database: Database::new(target.with_role(if config.create { Role::Creator } else { Role::Writer })),
-        table: TableName::parse("table", &config.table)?,
-        key,
-        upserts,
-        creates: config.create,
-        checkpoint_table,
+pub fn build(config: &SqlSink, context: &Context) -> Result<Built> {
+    let plan = Plan::new(config, context)?;
+    let sink = TableSink {
+        database: Database::new(plan.target.clone()),
+        plan,
         checkpoint: None,
-        destination: None,
+        fitted: None,
+        sender: RowSender::default(),
         landed: 0,
         staged: None,
         must_commit: false,
-        search: Search::default(),
-        may_be_binary: true,
+        old_rows: OldRows::Stay,
+        is_fragment: false,
     };
-    Ok(Built { default_name: format!("sql:{}", config.table), sink: Sink::ExactlyOnce(Box::new(sink)) })
+    let default_name = format!("sql:{}", config.table.as_deref().unwrap_or("mirror"));
+    Ok(Built { default_name, sink: Sink::ExactlyOnce(Box::new(sink)) })
 }
 
-struct SqlSink {
+struct TableSink {
+    plan: Plan,
     database: Database,
-    table: TableName,
-    key: Vec<String>,
-    upserts: bool,
-    creates: bool,
-    checkpoint_table: Option<TableName>,
     checkpoint: Option<Checkpoint>,
-    destination: Option<Arc<Destination>>,
+    fitted: Option<Fitted>,
+    sender: RowSender,
     landed: u64,
     /// How many rows the open transaction holds, if there is one.
     staged: Option<usize>,
     must_commit: bool,
-    search: Search,
-    /// False once binary COPY has not served in the open transaction.
-    may_be_binary: bool,
+    old_rows: OldRows,
+    /// The records until the next `cut` are not all of their file.
+    is_fragment: bool,
 }
 
-/// Chooses how many rows to try at once. Few after a refusal and more with each success, so that the
-/// work is in step with the rows however many are bad.
-#[derive(Default)]
-struct Search {
-    most: Option<usize>,
-    /// The database refused one of this many next rows.
-    suspects: usize,
+/// What the file or poll at hand does to the rows that the table had.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum OldRows {
+    Stay,
+    AreToGo,
+    /// In the open transaction.
+    AreGone,
 }
 
-impl Search {
-    fn refused(&mut self, tried: usize, row: Option<usize>) {
-        self.suspects = row.map_or(tried, |row| tried.min(row + 1));
-        self.most = Some(if row.is_some() { self.suspects - 1 } else { self.suspects / 2 }.max(1));
-    }
-
-    fn took(&mut self, rows: usize) {
-        self.suspects = self.suspects.saturating_sub(rows);
-        self.most = match self.suspects {
-            0 => self.most.map(|most| most.max(4) * 4).filter(|most| *most < 100_000),
-            suspects => Some((suspects / 2).max(1)),
-        };
-    }
-}
-
-/// Starts a transaction that waits for a row's writer, and then goes on with what that has left.
-async fn begin(database: &mut Database) -> Result<()> {
-    database.begin().await?;
-    if database.dialect().await?.name == "PostgreSQL" {
-        database.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED").await?;
-    }
-    Ok(())
-}
-
-impl SqlSink {
-    /// `None` if the table is yet to be made.
-    async fn inspect(&mut self) -> Result<Option<Destination>> {
-        match self.database.find_table(&self.table).await? {
-            Ok(table) => Destination::inspect(&mut self.database, table, if self.upserts { &self.key } else { &[] })
-                .await
-                .map(Some),
-            Err(_) if self.creates => Ok(None),
-            Err(missing) => {
-                let help = format!("to have it made, set create = true; else {}", missing.help().unwrap_or(""));
-                Err(missing.with_help(help))
-            }
-        }
-    }
-
-    async fn destination(&mut self, batch: &Batch, records: Range<usize>) -> Result<Arc<Destination>> {
-        if let Some(destination) = &self.destination {
-            return Ok(Arc::clone(destination));
-        }
-        let mut found = self.inspect().await?;
-        if found.is_none() {
-            let sql =
-                destination::create_statement(self.database.dialect().await?, &self.table, &self.key, batch, records)?;
-            let made = self.database.execute(&sql).await;
-            // Another job may have made it at the same moment.
-            found = self.inspect().await?;
-            if found.is_none() {
-                made.map_err(|error| error.at(format!("cannot make table {}", self.table)))?;
-            }
-        }
-        let found = found.ok_or_else(|| Error::outage(format!("table {} was dropped as it was made", self.table)))?;
-        Ok(Arc::clone(self.destination.insert(Arc::new(found))))
-    }
-
-    async fn open_transaction(&mut self) -> Result<()> {
-        begin(&mut self.database).await?;
-        if let Some(checkpoint) = &self.checkpoint {
-            checkpoint.swap(&mut self.database, self.landed).await?;
-        }
-        // A constraint that failed only at COMMIT could not be traced to its row.
-        let at_once =
-            if self.database.dialect().await?.name == "PostgreSQL" { "SET CONSTRAINTS ALL IMMEDIATE; " } else { "" };
-        self.database.execute(&format!("{at_once}SAVEPOINT tidepoll")).await?;
-        (self.staged, self.may_be_binary) = (Some(0), true);
+impl TableSink {
+    async fn fit(&mut self, batch: &Batch, records: Range<usize>) -> Result<()> {
+        let fitted = table::fit(&mut self.database, &self.plan, self.checkpoint.as_mut(), batch, records).await;
+        self.fitted = fitted.map_err(not_a_record)?;
         Ok(())
     }
 
-    /// Gives how many records it sent, and the server's refusal if there was one.
-    async fn copy(
-        &mut self,
-        destination: &Destination,
-        shape: &Arc<Shape>,
-        batch: &Arc<Batch>,
-        run: Range<usize>,
-    ) -> Result<(usize, Option<Refusal>)> {
-        loop {
-            let types = Some(&destination.types).filter(|_| self.may_be_binary && run.len() >= LEAST_BINARY_ROWS);
-            let Load { sql, pieces, sent, is_binary } = shape.copy(batch, run.clone(), types)?;
-            let refusal = self.database.copy_in(&sql, pieces).await.map_err(not_a_record)?;
-            let sent = sent.load(Ordering::Relaxed);
-            if !is_binary {
-                return Ok((sent, refusal));
-            }
-            // Bytes that met another type were misread. Only now does a lock keep the types as the COPY found them.
-            let stands = refusal.is_none() && destination.has_same_types(&mut self.database).await?;
-            // Text takes every spelling, so it is not cut short again and again.
-            self.may_be_binary = stands && sent == run.len();
-            if stands {
-                return Ok((sent, None));
-            }
-            self.undo().await?;
+    async fn open_transaction(&mut self, destination: &Destination) -> Result<()> {
+        let (writer, database) = (self.plan.writer, &mut self.database);
+        database.expect_long_transactions(self.plan.is_whole || self.old_rows != OldRows::Stay);
+        writer.begin(database).await?;
+        database.expect_long_transactions(false);
+        if let Some(checkpoint) = &self.checkpoint {
+            checkpoint.swap(database, self.landed).await?;
         }
+        if self.old_rows == OldRows::AreToGo {
+            // Unlike TRUNCATE, this shows readers the old rows until the commit, on every database.
+            database.execute(&format!("DELETE FROM {}", destination.table.sql)).await?;
+            self.old_rows = OldRows::AreGone;
+        }
+        database.execute(writer.savepoint()).await?;
+        (self.staged, self.sender.lessons.needs_text) = (Some(0), false);
+        Ok(())
+    }
+
+    async fn end_transaction(&mut self, commits: bool) -> Result<()> {
+        let id = self.checkpoint.as_ref().map(Checkpoint::id);
+        self.plan.writer.end(&mut self.database, commits, id).await.map_err(not_a_record)?;
+        self.staged = None;
+        Ok(())
+    }
+
+    /// The shape of the first record. `None` if the table has to be looked at for it.
+    fn shape(&self, batch: &Batch, index: usize, change: Change) -> Option<Result<Shape>> {
+        let fitted = self.fitted.as_ref().filter(|fitted| fitted.serves(&self.plan, batch))?;
+        let shape = Shape::of(batch, index, &fitted.destination, change, self.plan.is_exact());
+        Some(shape).filter(|shape| !shape.as_ref().is_err_and(|error| error.class() == Class::NeedsPerson))
     }
 
     /// Gives how many records it staged. An error of class `BadRecord` blames the first.
     async fn stage(&mut self, batch: &Arc<Batch>, records: Range<usize>) -> Result<usize> {
-        encode::fields_of(batch.record(records.start))?;
+        let (index, replaces) = (records.start, self.plan.replaces(batch));
+        fields_of(batch.record(index))?;
+        let change = match self.plan.change_for(batch) {
+            Err(error) if self.is_fragment => return Err(error.with_class(Class::BadRecord)),
+            change => change?,
+        };
+        if replaces && self.is_fragment {
+            return Err(Error::bad_record("only part of a file or poll is at hand, which cannot replace the table")
+                .with_help("have all of it read again, with `tidepoll redeliver` or a reset"));
+        } else if replaces && self.old_rows == OldRows::Stay {
+            self.old_rows = OldRows::AreToGo;
+        }
         if self.staged.is_none() {
             self.database.freshen().await;
         }
-        let destination = self.destination(batch, records.clone()).await.map_err(not_a_record)?;
-        let shape = match Shape::of(batch.record(records.start), &destination) {
-            // An unknown field blocks the job, but the rows before it land first.
-            Err(error) if error.class() == Class::NeedsPerson && self.staged.is_some() => {
+        let shape = match self.shape(batch, index, change) {
+            Some(shape) => shape?,
+            None if self.staged.is_some() && self.wholeness(batch) == Wholeness::Parts => {
+                // An unknown field may block the job, but the rows before it land first.
                 self.must_commit = true;
                 return Ok(0);
             }
-            shape => Arc::new(shape?),
+            None => {
+                let had_begun = self.staged.is_some();
+                if had_begun {
+                    self.end_transaction(false).await?;
+                }
+                self.fit(batch, records.clone()).await?;
+                // Without a table there is no row to delete.
+                let Some(fitted) = &self.fitted else { return Ok(records.len()) };
+                let shape = Shape::of(batch, index, &fitted.destination, change, self.plan.is_exact());
+                if had_begun && !shape.as_ref().is_err_and(|error| error.class() == Class::NeedsPerson) {
+                    return Err(match fitted.was_altered {
+                        true => Error::outage("the table had to be altered, so the file or poll is read again"),
+                        false => Error::needs_person("the rows of several tables cannot land whole")
+                            .with_help("remove `whole`"),
+                    });
+                }
+                shape?
+            }
         };
+        let destination = Arc::clone(&shape.destination);
         if self.staged.is_none() {
-            self.open_transaction().await.map_err(not_a_record)?;
+            self.open_transaction(&destination).await.map_err(not_a_record)?;
         }
-        loop {
-            let run =
-                records.start..records.start + self.search.most.map_or(records.len(), |most| most.min(records.len()));
-            let (tried, refusal) = if destination.takes_copy {
-                self.copy(&destination, &shape, batch, run).await?
-            } else {
-                let (sql, count) = shape.insert(batch, run)?;
-                match self.database.execute(&sql).await {
-                    Err(error) if error.class() != Class::BadRecord => return Err(error),
-                    result => (count, result.err().map(|error| Refusal { row: None, error })),
-                }
-            };
-            let Some(Refusal { row, error }) = refusal else {
-                self.database.execute("RELEASE SAVEPOINT tidepoll; SAVEPOINT tidepoll").await.map_err(not_a_record)?;
-                self.search.took(tried);
-                self.staged = self.staged.map(|staged| staged + tried);
-                return Ok(tried);
-            };
-            // A trigger can roll back the whole transaction, and then this fails.
-            self.undo().await.map_err(|failure| {
-                if failure.class() == Class::Outage { failure } else { not_a_record(error.clone()) }
-            })?;
-            if tried == 1 {
-                self.search = Search { most: Some(4), suspects: 0 };
-                return Err(self.blame(error, &destination, &shape, batch, records.start).await?);
-            }
-            self.search.refused(tried, row);
-        }
-    }
-
-    async fn undo(&mut self) -> Result<()> {
-        self.database.execute("ROLLBACK TO SAVEPOINT tidepoll").await.map(drop).map_err(not_a_record)
-    }
-
-    /// Says more of a refused row, where the database's own words leave out the column or mislead.
-    async fn blame(
-        &mut self,
-        error: Error,
-        destination: &Destination,
-        shape: &Shape,
-        batch: &Batch,
-        index: usize,
-    ) -> Result<Error> {
-        let (dialect, table) = (destination.dialect, &destination.table);
-        if dialect.name == "MySQL"
-            && !destination.key.is_empty()
-            && error.message().contains(&format!("exp({}", encode::CLASH))
-        {
-            return Ok(Error::bad_record("a row with another key has the same value in a unique column"));
-        } else if dialect.name != "PostgreSQL" || destination.takes_copy {
-            return Ok(error);
-        }
-        for (at, literal) in shape.literals(batch, index)?.unwrap_or_default().iter().enumerate() {
-            let name = shape.column_name(at);
-            let alone = format!("json_build_object({}, {literal}::text)", dialect.text(name));
-            match self.database.rows(&format!("SELECT json_populate_record(NULL::{}, {alone})", table.sql)).await {
-                Ok(_) => {}
-                Err(failure) if failure.class() == Class::Outage => return Err(failure),
-                Err(refusal) => {
-                    self.undo().await?;
-                    if refusal.message() == error.message() {
-                        return Ok(error.at(format!("column \"{name}\"")));
-                    }
-                }
-            }
-        }
-        Ok(error)
+        let as_update = (change == Change::Upsert && shape.is_partial())
+            .then(|| Shape::of(batch, index, &destination, Change::Update, self.plan.is_exact()).map(Arc::new));
+        let rows = Rows {
+            writer: self.plan.writer,
+            batch,
+            records,
+            shape: Arc::new(shape),
+            as_update: as_update.transpose()?,
+        };
+        let taken = self.sender.send(&mut self.database, &rows).await?;
+        self.staged = self.staged.map(|staged| staged + taken);
+        Ok(taken)
     }
 }
 
 #[async_trait]
-impl ExactlyOnceSink for SqlSink {
+impl ExactlyOnceSink for TableSink {
     async fn recover(&mut self, recovery: Recovery<'_>) -> Result<bool> {
         self.abandon().await;
         self.landed = recovery.landed;
-        let Some(name) = &self.checkpoint_table else { return Ok(false) };
-        let claimed = Checkpoint::claim(&mut self.database, name, recovery.owner, recovery.landed).await;
+        let Some(name) = &self.plan.checkpoint_table else { return Ok(false) };
+        self.database.freshen().await;
+        let claimed =
+            Checkpoint::claim(&mut self.database, self.plan.writer, name, recovery.owner, recovery.landed).await;
         let (checkpoint, stored) = claimed.map_err(not_a_record)?;
         let has_landed = recovery.intent.is_some() && stored == recovery.landed + 1;
         if stored != recovery.landed && !has_landed {
@@ -306,13 +196,46 @@ impl ExactlyOnceSink for SqlSink {
         match self.stage(batch, records).await {
             Ok(taken) => Ok(Written { taken, rejected: None }),
             Err(error) if error.class() == Class::BadRecord => {
-                if self.staged == Some(0) {
-                    self.database.rollback().await.map_err(not_a_record)?;
-                    self.staged = None;
+                if self.staged == Some(0) && self.old_rows == OldRows::Stay {
+                    self.end_transaction(false).await?;
                 }
                 Ok(Written { taken: 0, rejected: Some(error) })
             }
             Err(error) => Err(error),
+        }
+    }
+
+    async fn write_none(&mut self, batch: &Batch, was_filtered: bool) -> Result<()> {
+        // A poll that finds no rows leaves the table of `replace` alone, but a mirror shows that its source is empty.
+        let empties = self.plan.replaces(batch) && (was_filtered || self.plan.is_mirror()) && !self.is_fragment;
+        if empties && self.old_rows == OldRows::Stay {
+            self.old_rows = OldRows::AreToGo;
+        }
+        let is_fit = self.fitted.as_ref().is_some_and(|fitted| fitted.serves(&self.plan, batch));
+        if self.staged.is_none() && !is_fit && (empties || (self.plan.is_mirror() && batch.source_table().is_some())) {
+            self.database.freshen().await;
+            self.fit(batch, 0..0).await?;
+        }
+        Ok(())
+    }
+
+    async fn cut(&mut self) -> Result<()> {
+        if let (OldRows::AreToGo, Some(fitted)) = (self.old_rows, &self.fitted) {
+            self.open_transaction(&Arc::clone(&fitted.destination)).await.map_err(not_a_record)?;
+        }
+        (self.old_rows, self.is_fragment) = (OldRows::Stay, false);
+        Ok(())
+    }
+
+    fn expect_fragment(&mut self) {
+        self.is_fragment = true;
+    }
+
+    fn wholeness(&self, batch: &Batch) -> Wholeness {
+        match self.plan.replaces(batch) {
+            true => Wholeness::Replacing,
+            false if self.plan.is_whole => Wholeness::Whole,
+            false => Wholeness::Parts,
         }
     }
 
@@ -328,50 +251,28 @@ impl ExactlyOnceSink for SqlSink {
     }
 
     async fn publish(&mut self, _receipt: &[u8]) -> Result<()> {
-        self.database.commit().await.map_err(not_a_record)?;
-        (self.staged, self.must_commit, self.landed) = (None, false, self.landed + 1);
+        self.end_transaction(true).await?;
+        (self.must_commit, self.landed) = (false, self.landed + 1);
         Ok(())
     }
 
     async fn abandon(&mut self) {
         self.database.disconnect().await;
-        (self.staged, self.must_commit, self.destination, self.search) = (None, false, None, Search::default());
+        (self.staged, self.must_commit, self.old_rows) = (None, false, OldRows::Stay);
+        self.rest();
     }
 
     fn rest(&mut self) {
         if self.staged.is_none() {
             // The table may have changed by the next poll.
-            self.destination = None;
+            (self.fitted, self.sender, self.is_fragment) = (None, RowSender::default(), false);
             self.database.rest();
         }
     }
 
     async fn check(&mut self) -> Result<Vec<String>> {
-        let mut warnings = Vec::new();
-        if self.checkpoint_table.is_none() {
-            warnings.push("checkpoint_table is false, so a crash can write rows twice".into());
-        }
-        if self.creates && self.database.target().is_missing_file() {
-            return Ok(warnings);
-        }
-        let destination = self.inspect().await.map_err(not_a_record)?;
-        if self.database.dialect().await?.name == "PostgreSQL" {
-            let table = destination.map(|destination| crate::database::postgres::regclass(&destination.table));
-            let may_write = table.map(|table| format!("SELECT has_any_column_privilege({table}, 'INSERT')"));
-            let may_make = "SELECT COALESCE(has_schema_privilege(current_schema(), 'CREATE'), false)";
-            if let Some(sql) = may_write
-                && self.database.text(&sql).await?.as_deref() == Some("f")
-            {
-                return Err(Error::needs_person(format!("this user may not insert into {}", self.table)));
-            } else if let Some(name) = self.checkpoint_table.as_ref().filter(|name| name.exact().len() == 1)
-                && self.database.find_table(name).await?.is_err()
-                && self.database.text(may_make).await?.as_deref() == Some("f")
-            {
-                return Err(Error::needs_person(format!("there is no table {name}, and this user may not make it"))
-                    .with_help("have it made from the file in migrations/, or name another with `checkpoint_table`"));
-            }
-        }
+        let warnings = advice::of_settings(&mut self.database, &self.plan).await.map_err(not_a_record);
         self.database.disconnect().await;
-        Ok(warnings)
+        warnings
     }
 }

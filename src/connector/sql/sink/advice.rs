@@ -1,0 +1,113 @@
+//! What `check --connect` says of a sink. It changes nothing.
+
+use std::sync::Arc;
+
+use super::plan::Plan;
+use super::{definition, table};
+use crate::connector::sql::settings::WriteMode;
+use crate::database::Database;
+use crate::database::write::convert::Conversion;
+use crate::database::write::destination::{Destination, TargetColumn};
+use crate::database::write::shape::Shape;
+use crate::error::{Class, Error, Result};
+use crate::record::{Batch, DataType};
+
+pub async fn of_settings(database: &mut Database, plan: &Plan) -> Result<Vec<String>> {
+    let mut warnings = Vec::new();
+    if plan.checkpoint_table.is_none() {
+        warnings.push("checkpoint_table is false, so a crash can write rows twice".into());
+    }
+    let braces =
+        plan.table.as_ref().filter(|table| table.to_string().contains('{')).map(|table| {
+            format!("the braces in table {table} are part of its name: no field or date is filled in there")
+        });
+    warnings.extend(braces.clone());
+    if plan.creates && database.target().is_missing_file() {
+        return Ok(warnings);
+    }
+    database.dialect().await?;
+    if let Some(name) = &plan.table {
+        let found = table::look_at(database, plan, None).await;
+        let found = found.map_err(|error| braces.into_iter().fold(error, |error, braces| error.with_help(braces)))?;
+        if let Some(destination) = found
+            && plan.mode != WriteMode::Update
+            && !plan.writer.may_insert(database, &destination.table).await?
+        {
+            return Err(Error::needs_person(format!("this user may not insert into {name}")));
+        }
+    }
+    if let Some(name) = plan.checkpoint_table.as_ref().filter(|name| name.exact().len() == 1)
+        && database.find_table(name).await?.is_err()
+        && !plan.writer.may_make_tables(database).await?
+    {
+        return Err(Error::needs_person(format!("there is no table {name}, and this user may not make it"))
+            .with_help("have it made from the file in migrations/, or name another with `checkpoint_table`"));
+    }
+    Ok(warnings)
+}
+
+/// `sample` is the first records that the source holds, as the sink would get them.
+pub async fn of_records(database: &mut Database, plan: &Plan, sample: &Batch) -> Result<Vec<String>> {
+    let (change, source) = (plan.change_for(sample)?, sample.source_table().map(|source| &**source));
+    plan.table_for(source)?;
+    if database.target().is_missing_file() {
+        return Ok(Vec::new());
+    }
+    let Some(destination) = table::look_at(database, plan, source).await? else { return Ok(Vec::new()) };
+    let (destination, mut warnings) = (Arc::new(destination), Vec::new());
+    if plan.adds_columns {
+        definition::changes(plan, &destination, &definition::wanted(plan, sample, 0..sample.len()))?;
+    } else if sample.len() > 0
+        && let Err(error) = Shape::of(sample, 0, &destination, change, false)
+    {
+        // A file may be an old one that will not be read again.
+        if source.is_some() && error.class() == Class::NeedsPerson {
+            return Err(error);
+        }
+        warnings.push(format!("the source's first record would not be taken: {}", error.message()));
+    }
+    if !plan.is_mirror() {
+        warnings.extend(destination.columns.iter().filter_map(|column| rounding(plan, &destination, column, sample)));
+    }
+    Ok(warnings)
+}
+
+fn rounding(plan: &Plan, destination: &Destination, column: &TargetColumn, sample: &Batch) -> Option<String> {
+    let (name, target) = (&column.declared.name, &column.declared.column_type.data);
+    let is_its = |field: &str| destination.find(field).is_ok_and(|at| destination.columns[at].declared.name == *name);
+    let start = format!("column \"{name}\" is {}", column.declared.spelling);
+    let source =
+        sample.schema().and_then(|schema| schema.column_type(schema.names().iter().position(|field| is_its(field))?));
+    if let Some(source) = source.filter(|source| source.native.is_some()) {
+        let warning = format!("{start}, which rounds what the source's can hold; such a value will be a bad record");
+        return rounds(target, &source.data).then_some(warning);
+    }
+    let [exact, loose] = [true, false].map(|is_exact| Conversion::new(None, column, destination.database, is_exact));
+    let fields = sample.records().take(1000).filter_map(|record| record.fields()).flatten();
+    let mut cells = fields.filter(|(field, _)| field.eq_ignore_ascii_case(name)).map(|(_, cell)| cell);
+    let cell =
+        cells.find(|cell| exact.apply(cell.clone(), column).is_err() && loose.apply(cell.clone(), column).is_ok())?;
+    let outcome = if plan.is_exact() { "; such a value will be a bad record" } else { " without an error" };
+    Some(format!("{start}, which rounds {}{outcome}", cell.as_text()?))
+}
+
+/// Whether `target` keeps fewer digits than `source` may have.
+fn rounds(target: &DataType, source: &DataType) -> bool {
+    use DataType::{Date, Decimal, Float, Integer, Time, Timestamp, Zoned};
+    match (target, source) {
+        (Decimal(Some((_, scale))), Decimal(Some((_, theirs)))) => scale < theirs,
+        (Integer { .. }, Decimal(Some((_, scale)))) => *scale > 0,
+        (Decimal(Some(_)), Decimal(None) | Float { .. }) | (Integer { .. }, Float { .. }) => true,
+        (Float { bits }, Float { bits: theirs }) => bits < theirs,
+        (Float { bits }, Decimal(digits)) => {
+            digits.is_none_or(|(precision, _)| precision > if *bits == 32 { 6 } else { 15 })
+        }
+        (Float { bits }, Integer { bits: theirs, .. }) => theirs >= bits,
+        (Date, Timestamp { .. } | Zoned { .. }) => true,
+        (
+            Time { digits } | Timestamp { digits } | Zoned { digits },
+            Time { digits: theirs } | Timestamp { digits: theirs } | Zoned { digits: theirs },
+        ) => digits < theirs,
+        _ => false,
+    }
+}

@@ -1,0 +1,162 @@
+//! Finds the table for a batch, and makes or alters it where the settings allow. All of it happens outside the sink's
+//! transactions: a statement that fails would end one, and on MySQL one that succeeds would commit it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::checkpoint::Checkpoint;
+use super::definition::{self, DELETED_AT, Wanted};
+use super::plan::Plan;
+use crate::connector::sql::settings::WriteMode;
+use crate::database::Database;
+use crate::database::table::TableName;
+use crate::database::write::destination::Destination;
+use crate::database::write::inspect::inspect;
+use crate::error::{Class, Error, Result};
+use crate::record::{Batch, Schema, SourceTable};
+
+/// A table that takes the records of one source table.
+pub struct Fitted {
+    pub destination: Arc<Destination>,
+    source: Option<Arc<SourceTable>>,
+    /// The columns that it has last been made to follow.
+    schema: Option<Arc<Schema>>,
+    pub was_altered: bool,
+}
+
+impl Fitted {
+    /// Whether it is known to be fit for the records of `batch`, new fields aside.
+    pub fn serves(&self, plan: &Plan, batch: &Batch) -> bool {
+        let needs_nothing = || {
+            let columns = definition::wanted(plan, batch, 0..0);
+            definition::changes(plan, &self.destination, &columns).is_ok_and(|changes| changes.is_empty())
+        };
+        let follows = |schema| batch.is_deletes() || self.schema.as_ref() == Some(schema) || needs_nothing();
+        let (ours, theirs) =
+            (self.source.as_deref().map(identity), batch.source_table().map(|source| identity(source)));
+        !plan.is_mirror() || (ours == theirs && batch.schema().is_none_or(follows))
+    }
+}
+
+fn identity(source: &SourceTable) -> (&Option<String>, &str, &[String]) {
+    (&source.schema, &source.name, &source.key)
+}
+
+/// The table as it is. `None` if it is yet to be made.
+pub async fn look_at(
+    database: &mut Database,
+    plan: &Plan,
+    source: Option<&SourceTable>,
+) -> Result<Option<Destination>> {
+    let table = match database.find_table(&plan.table_for(source)?).await? {
+        Ok(table) => table,
+        Err(_) if plan.creates => return Ok(None),
+        Err(missing) if plan.mode == WriteMode::Update => return Err(missing),
+        Err(missing) => {
+            let help = format!("to have it made, set create = true; else {}", missing.help().unwrap_or(""));
+            return Err(missing.with_help(help));
+        }
+    };
+    let mut found = inspect(database, plan.writer, table, plan.key_for(source)).await?;
+    let (name, dialect) = (found.table.name().to_owned(), plan.writer.dialect());
+    let is_source = source.is_some_and(|source| !source.place.is_empty() && source.place == found.place);
+    if is_source && matches!(plan.mode, WriteMode::Mirror | WriteMode::Replace) {
+        return Err(Error::needs_person(format!("table {name} is the job's own source"))
+            .with_help("give the sink the url of another database, or another `table`"));
+    } else if !found.key.is_empty() && !found.is_key_unique && plan.mode != WriteMode::Update {
+        let (index, columns) = (dialect.quote(&format!("{name}_key")), found.quoted_key().join(", "));
+        return Err(Error::needs_person(format!("table {name} has no unique index on the upsert's key"))
+            .with_help(format!("run CREATE UNIQUE INDEX {index} ON {} ({columns})", found.table.sql)));
+    }
+    found.deleted_at = found.find(DELETED_AT).ok().filter(|_| plan.marks_deletes);
+    if plan.marks_deletes && found.deleted_at.is_none() && !plan.creates && !plan.adds_columns {
+        return Err(Error::needs_person(format!(
+            "table {name} has no column \"{DELETED_AT}\" for on_delete = \"mark\""
+        ))
+        .with_help(format!("run {}", definition::add_deleted_at(plan, &found)?)));
+    }
+    Ok(Some(found))
+}
+
+/// `None` if there is no table, and the records say too little to make it.
+pub async fn fit(
+    database: &mut Database,
+    plan: &Plan,
+    checkpoint: Option<&mut Checkpoint>,
+    batch: &Batch,
+    records: Range<usize>,
+) -> Result<Option<Fitted>> {
+    let source = batch.source_table().map(|source| &**source);
+    let found = look_at(database, plan, source).await?;
+    let is_typed =
+        batch.schema().is_some_and(|schema| (0..schema.names().len()).all(|at| schema.column_type(at).is_some()));
+    let describes = !batch.is_deletes() && (!records.is_empty() || (plan.is_mirror() && is_typed));
+    let columns = match describes && (found.is_none() || plan.adds_columns) {
+        true => definition::wanted(plan, batch, records),
+        false => Vec::new(),
+    };
+    let mut destination = match found {
+        Some(found) => found,
+        None if columns.is_empty() => return Ok(None),
+        None => make(database, plan, source, &columns).await?,
+    };
+    if let Some(checkpoint) = checkpoint.filter(|_| plan.is_mirror()) {
+        checkpoint.claim_copy(database, &destination, &plan.job).await?;
+    }
+    let mut changes = definition::changes(plan, &destination, if plan.adds_columns { &columns } else { &[] })?;
+    let has_own = changes.iter().any(|change| change.contains(&plan.writer.dialect().quote(DELETED_AT)));
+    if plan.marks_deletes && destination.deleted_at.is_none() && !has_own {
+        changes.push(definition::add_deleted_at(plan, &destination)?);
+    }
+    for change in &changes {
+        database.execute(change).await.map_err(|error| error.at(format!("cannot run {change}")))?;
+        tracing::info!("ran {change}");
+    }
+    if !changes.is_empty() {
+        destination = look_at(database, plan, source).await?.ok_or_else(|| dropped(destination.table.name()))?;
+    }
+    let schema = batch.schema().filter(|_| describes).cloned();
+    Ok(Some(Fitted {
+        destination: Arc::new(destination),
+        source: batch.source_table().cloned(),
+        schema,
+        was_altered: !changes.is_empty(),
+    }))
+}
+
+async fn make(
+    database: &mut Database,
+    plan: &Plan,
+    source: Option<&SourceTable>,
+    columns: &[Wanted],
+) -> Result<Destination> {
+    let name = plan.table_for(source)?;
+    let sql = definition::create(plan, &name, plan.primary_key(source), columns)?;
+    let mut made = database.execute(&sql).await;
+    if made.as_ref().is_err_and(|error| error.class() != Class::Outage) && make_schema(database, plan, &name).await? {
+        made = database.execute(&sql).await;
+    }
+    // Another job may have made it at the same moment.
+    match (look_at(database, plan, source).await?, made) {
+        (Some(found), _) => Ok(found),
+        (None, Err(error)) => Err(error.at(format!("cannot make table {name}"))),
+        (None, Ok(_)) => Err(dropped(&name.to_string())),
+    }
+}
+
+/// Whether it has tried. If it may not, the table's own error says enough.
+async fn make_schema(database: &mut Database, plan: &Plan, name: &TableName) -> Result<bool> {
+    let dialect = plan.writer.dialect();
+    let path = name.folded(dialect);
+    let ([schema, _], true) = (path.as_slice(), plan.is_mirror() && plan.writer.has_schemas()) else {
+        return Ok(false);
+    };
+    match database.execute(&format!("CREATE SCHEMA IF NOT EXISTS {}", dialect.quote(schema))).await {
+        Err(error) if error.class() == Class::Outage => Err(error),
+        _ => Ok(true),
+    }
+}
+
+fn dropped(table: &str) -> Error {
+    Error::outage(format!("table {table} was dropped as it was made"))
+}

@@ -1,0 +1,106 @@
+//! Writing to SQLite. One writer at a time holds the file, so no session has to be marked or ended.
+
+use async_trait::async_trait;
+
+use super::dialect::DIALECT;
+pub use super::types::Sqlite;
+use crate::database::dialect::Dialect;
+use crate::database::session::Database;
+use crate::database::table::Table;
+use crate::database::values::Type;
+use crate::database::write::convert::Given;
+use crate::database::write::declared::DeclaredColumn;
+use crate::database::write::destination::{Capacity, Habits};
+use crate::database::write::shape::Shape;
+use crate::database::write::statements::{bare_literal, on_conflict_do};
+use crate::database::write::writer::{Attempt, Load, Writer};
+use crate::error::{Error, Result};
+use crate::record::Batch;
+
+#[async_trait]
+impl Writer for Sqlite {
+    fn dialect(&self) -> Dialect {
+        DIALECT
+    }
+
+    fn habits(&self, column: &DeclaredColumn) -> Habits {
+        Habits {
+            lacks_booleans: true,
+            has_only_64_bits: column.kind == Type::Number,
+            keeps_integers: true,
+            keeps_any_type: column.spelling.is_empty() || column.kind == Type::Bytes,
+            ..Habits::default()
+        }
+    }
+
+    async fn capacity(&self, _: &mut Database, _: &Table) -> Result<Capacity> {
+        Ok(Capacity::default())
+    }
+
+    async fn may_insert(&self, _: &mut Database, _: &Table) -> Result<bool> {
+        Ok(true)
+    }
+
+    async fn may_make_tables(&self, _: &mut Database) -> Result<bool> {
+        Ok(true)
+    }
+
+    async fn begin(&self, database: &mut Database) -> Result<()> {
+        database.begin().await
+    }
+
+    async fn mark_session(&self, _: &mut Database, _: u128) -> Result<()> {
+        Ok(())
+    }
+
+    fn savepoint(&self) -> &'static str {
+        "SAVEPOINT tidepoll"
+    }
+
+    async fn end(&self, database: &mut Database, commits: bool, _id: Option<u128>) -> Result<()> {
+        if commits { database.commit().await } else { database.rollback().await }
+    }
+
+    async fn kill_marked(&self, _: &mut Database, _: u128) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    fn checkpoint_migration(&self) -> &'static str {
+        include_str!("../../../migrations/sqlite/0001_checkpoints.sql")
+    }
+
+    fn upsert_checkpoint(&self, table: &str, row: &str, epoch: &dyn Fn(&str) -> String) -> String {
+        format!(
+            "INSERT INTO {table} AS stored {row} ON CONFLICT (owner) DO UPDATE SET epoch = {}",
+            epoch("stored.epoch")
+        )
+    }
+
+    fn literal(&self, given: &Given<'_>) -> Result<String> {
+        Ok(bare_literal(DIALECT, given))
+    }
+
+    fn before_rows(&self) -> &'static str {
+        ""
+    }
+
+    fn on_conflict(&self, key: &[&str], changed: &[&str], cleared: Option<&str>) -> String {
+        on_conflict_do(key, changed, cleared)
+    }
+
+    fn takes_repeated_keys(&self) -> bool {
+        true
+    }
+
+    fn now(&self) -> &'static str {
+        "strftime('%Y-%m-%dT%H:%M:%fZ', 'now')"
+    }
+
+    async fn load(&self, _: &mut Database, _: Load<'_>) -> Result<Option<Attempt>> {
+        Ok(None)
+    }
+
+    async fn explain(&self, _: &mut Database, error: Error, _: &Shape, _: &Batch, _: usize) -> Result<Error> {
+        Ok(error)
+    }
+}

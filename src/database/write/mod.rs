@@ -1,0 +1,12 @@
+//! Writing records to tables, as far as it is the same on every database. What differs is behind [`writer::Writer`].
+
+pub mod choice;
+pub mod convert;
+pub mod declared;
+pub mod destination;
+mod exact;
+pub mod guess;
+pub mod inspect;
+pub mod shape;
+pub mod statements;
+pub mod writer;
