@@ -248,6 +248,7 @@ async fn repair(places: &Places) -> Result<()> {
     }
     output::warn(format!(
         "what a job delivered after that may be delivered again, and a SQL sink that is ahead blocks and says so. \
+         What only the state held since then is lost: queued messages, open groups and windows, dead letters and resets. \
          The damaged log is kept in {}",
         kept.display()
     ));

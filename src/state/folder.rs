@@ -53,8 +53,10 @@ impl Folder {
             let entry = entry?;
             if entry.path().extension().is_some_and(|end| end == "log") {
                 fs::copy(entry.path(), kept.join(entry.file_name()))?;
+                File::open(kept.join(entry.file_name()))?.sync_all()?;
             }
         }
+        [&kept, &self.path].into_iter().try_for_each(|folder| File::open(folder)?.sync_all())?;
         Ok(kept)
     }
 
