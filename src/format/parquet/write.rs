@@ -27,7 +27,7 @@ use crate::record::{Batch, Cell, DataType, Record, Schema};
 /// Each column ends a page once all together have so many bytes.
 const PAGES_BYTES: usize = 4 << 20;
 /// Compressed.
-const GROUP_BYTES: usize = 12 << 20;
+const GROUP_BYTES: usize = 8 << 20;
 const GROUP_ROWS: u64 = 1 << 20;
 const MAX_THREADS: usize = 4;
 
