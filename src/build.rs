@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crate::config::{Context, Raw};
 use crate::connector::BuiltSource;
+use crate::connector::channel::Channel;
 use crate::connector::hook::Hook;
 use crate::connector::sink::Sink;
 use crate::connector::source::Operable;
@@ -13,6 +14,7 @@ use crate::engine::{self, Job, JobSettings, Lane, Pipeline, Previewed};
 use crate::error::{Error, Result};
 use crate::job_file::{JobConfig, SinkConfig, StageConfig};
 use crate::stage::deletes::ShowDeletes;
+use crate::stage::otherwise::Otherwise;
 use crate::stage::{Stage, Stateful, Transform};
 use crate::state::State;
 
@@ -35,12 +37,12 @@ impl Plan {
     pub fn new(job: &JobConfig) -> Result<Self> {
         let BuiltSource { source, hook } = built_source(job)?;
         let mut builder = Builder { job, later: Vec::new(), names: Vec::new(), shared_names: shared_names(job) };
-        let lane = |(n, sink)| builder.lane(sink, &format!("sink.{n}"), "");
-        let lanes = job.sinks.iter().enumerate().map(lane).collect::<Result<_>>()?;
+        let (lanes, of_followers) = builder.sinks()?;
         let (transforms, lanes) = builder.stages(&job.transforms, "", None, lanes)?;
         let first = Pipeline::from_source(source, transforms, lanes);
         let mut pipelines = vec![if hook.is_some() { first.without_backoff() } else { first }];
         pipelines.extend(builder.later.drain(..).rev());
+        pipelines.extend(of_followers);
         if let Some(sink) = &job.dead_letter {
             pipelines.push(Pipeline::dead_letters(builder.side_lane(sink, "dead_letter")?));
         }
@@ -107,6 +109,7 @@ fn check_replacing(job: &JobConfig, sink: &SinkConfig, is_own: bool) -> Result<(
     let cause = match () {
         () if !sink.kind.settings.replaces() => return Ok(()),
         () if !is_own => "dead letters and alerts come a few at a time",
+        () if sink.follows.is_some() => "a sink that follows another gets them as that one succeeds",
         () if !job.source.kind.settings.gives_whole_sets() => "this source gives only what is new",
         () if job.transforms.iter().chain(&sink.transforms).any(is_stateful) => {
             "a transform that keeps state splits the records anew"
@@ -115,6 +118,35 @@ fn check_replacing(job: &JobConfig, sink: &SinkConfig, is_own: bool) -> Result<(
     };
     Err(Error::setting("mode", format!("`replace` needs all the rows in each file or poll, but {cause}"))
         .with_help("read whole files, or a table or an API without a watermark; else use `upsert` or `mirror`"))
+}
+
+/// Where a job may be fed by others, and where it may feed them.
+#[derive(Default)]
+pub struct Channels {
+    pub read: Option<Channel>,
+    pub written: Vec<Channel>,
+}
+
+pub fn channels(job: &JobConfig) -> Channels {
+    let (context, sinks) = (job.context(None), job.sinks.iter().chain(&job.dead_letter).chain(&job.alert));
+    let written = sinks.filter_map(|sink| sink.kind.settings.channel(&context)).collect();
+    Channels { read: job.source.kind.settings.channel(&context), written }
+}
+
+/// For `check`: what is allowed, but is probably not meant.
+pub fn warnings(job: &JobConfig) -> Vec<String> {
+    let context = job.context(None);
+    let warning = |sink: &SinkConfig| {
+        let (leader, written) = (sink.follows.as_ref()?, sink.kind.settings.channel(&context)?);
+        job.source.kind.settings.would_read_again(&context, &written).then(|| {
+            format!(
+                "the sink that follows {leader:?} writes to the source's own table. If that raises a row's watermark, the \
+                 row is delivered again, without end. Give the source a `where` that leaves such rows out, such as \
+                 \"remote_id is null\""
+            )
+        })
+    };
+    job.sinks.iter().filter_map(warning).collect()
 }
 
 fn built_source(job: &JobConfig) -> Result<BuiltSource> {
@@ -153,6 +185,45 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
+    /// The lanes of the sinks that follow none, and the pipelines of those that do, each after its leader's.
+    fn sinks(&mut self) -> Result<(Vec<Lane>, Vec<Pipeline>)> {
+        let job = self.job;
+        let mut leaders: Vec<_> =
+            job.sinks.iter().filter(|sink| job.sinks.iter().any(|other| sink.leads(other))).collect();
+        leaders.sort_by_key(|leader| job.leaders_of(leader).count());
+        let mut pipelines = Vec::new();
+        for leader in leaders.into_iter().filter_map(|leader| leader.name.as_deref()) {
+            self.names.push(engine::followers_name(leader));
+            pipelines.push(Pipeline::followers(&engine::followers_name(leader), self.lanes_after(Some(leader))?));
+            pipelines.extend(self.later.drain(..).rev());
+        }
+        pipelines.iter_mut().for_each(|pipeline| pipeline.is_counted = false);
+        Ok((self.lanes_after(None)?, pipelines))
+    }
+
+    fn lanes_after(&mut self, leader: Option<&str>) -> Result<Vec<Lane>> {
+        let sinks = self.job.sinks.iter().enumerate().filter(|(_, sink)| sink.follows.as_deref() == leader);
+        sinks.map(|(n, sink)| self.lane(sink, &format!("sink.{n}"), "")).collect()
+    }
+
+    fn otherwise(&self) -> Result<Otherwise> {
+        let (context, mut routes) = (self.job.context(None), Vec::new());
+        for (index, sink) in self.job.sinks.iter().enumerate().filter(|(_, sink)| sink.is_routed()) {
+            let transform = |(n, config): (usize, &StageConfig)| {
+                let built = stage(config, &context).and_then(|stage| match stage {
+                    Stage::Stateless(transform) => Ok(transform),
+                    Stage::Stateful(_) => Err(Error::invalid(format!(
+                        "another sink has `otherwise`, so this one's filters must come before the `{}`",
+                        config.name
+                    ))),
+                });
+                built.map_err(|error| error.under(&format!("sink.{index}.transform.{n}")))
+            };
+            routes.push(sink.route().iter().enumerate().map(transform).collect::<Result<_>>()?);
+        }
+        Ok(Otherwise { routes })
+    }
+
     /// Builds `configs`, which stand in the job file's `table`, in front of `lanes`. Gives the transforms up to the
     /// first stateful stage, and the lanes that take their output. `sink` is the sink whose own they are.
     fn stages(
@@ -169,7 +240,11 @@ impl Builder<'_> {
                 Stage::Stateless(transform) => transforms.insert(0, transform),
                 Stage::Stateful(Stateful { sink: into_state, source, .. }) => {
                     let name = self.stage_name(&configs[..n], config.name, sink);
-                    self.later.push(Pipeline::after(&name, source, std::mem::take(&mut transforms), lanes));
+                    let mut pipeline = Pipeline::after(&name, source, std::mem::take(&mut transforms), lanes);
+                    let owner = sink.filter(|_| self.is_in_several_sinks(config.name));
+                    pipeline.named_after =
+                        owner.and_then(|label| Some((name.strip_suffix(label)?.to_owned(), label.to_owned())));
+                    self.later.push(pipeline);
                     lanes = vec![Lane::inner(name, Vec::new(), Sink::ExactlyOnce(into_state))];
                 }
             }
@@ -182,9 +257,13 @@ impl Builder<'_> {
     /// name, and so follows a mended target.
     fn stage_name(&self, before: &[StageConfig], kind: &str, sink: Option<&str>) -> String {
         let is_same = |config: &StageConfig| config.name == kind;
-        let is_shared = self.job.sinks.iter().filter(|sink| sink.transforms.iter().any(is_same)).count() > 1;
+        let is_shared = self.is_in_several_sinks(kind);
         let owner = sink.map(|sink| format!(" of {}", if is_shared { sink } else { "a sink" })).unwrap_or_default();
         format!("{kind} {}{owner}", 1 + before.iter().filter(|config| is_same(config)).count())
+    }
+
+    fn is_in_several_sinks(&self, kind: &str) -> bool {
+        self.job.sinks.iter().filter(|sink| sink.transforms.iter().any(|config| config.name == kind)).count() > 1
     }
 
     /// `purpose` goes before the sink's name, so that a job's own sink may have the same target.
@@ -193,6 +272,7 @@ impl Builder<'_> {
         if !purpose.is_empty() {
             context.raw = Raw::No;
         }
+        context.is_followed = purpose.is_empty() && self.job.sinks.iter().any(|other| config.leads(other));
         let built = config.kind.settings.build(&context).map_err(|error| error.under(table))?;
         check_replacing(self.job, config, purpose.is_empty()).map_err(|error| error.under(table))?;
         if let Some(file) = config.kind.settings.sample_file(&context)?
@@ -219,10 +299,15 @@ impl Builder<'_> {
             vec![default_name.clone(), format!("{default_name} {}", config.kind.settings.distinction())];
         let show: Transforms =
             if config.kind.settings.takes_deletes() { Vec::new() } else { vec![Box::new(ShowDeletes)] };
-        let last = vec![Lane::new(name.clone(), show, built.sink).with_default_names(default_names)];
-        let (transforms, mut lanes) = self.stages(&config.transforms, &format!("{table}."), Some(&name), last)?;
+        let mut last = Lane::new(name.clone(), show, built.sink).with_default_names(default_names);
+        last.followers = context.is_followed.then(|| engine::followers_name(&name));
+        let (transforms, mut lanes) = self.stages(&config.transforms, &format!("{table}."), Some(&name), vec![last])?;
         let mut lane = lanes.remove(0);
         lane.transforms.splice(..0, transforms);
+        lane.is_otherwise = config.otherwise;
+        if config.otherwise {
+            lane.transforms.insert(0, Box::new(self.otherwise()?));
+        }
         Ok(lane)
     }
 

@@ -21,8 +21,9 @@ struct Snapshot {
 type Reading<T> = fn(&JobStatus) -> Option<T>;
 
 #[rustfmt::skip]
-const COUNTERS: [(&str, &str, Reading<u64>); 4] = [
+const COUNTERS: [(&str, &str, Reading<u64>); 5] = [
     ("records_delivered", "Records delivered since the job's state began.", |job| Some(job.delivered)),
+    ("records_filtered", "Records that reached no sink since the job's state began.", |job| Some(job.filtered)),
     ("records_sent", "Records that this process has handed to the first sink.", |job| Some(job.sent)),
     ("polls", "Polls that this process has ended.", |job| Some(job.polls)),
     ("poll_failures", "Polls of this process that failed.", |job| Some(job.failed_polls)),

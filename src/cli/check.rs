@@ -30,6 +30,9 @@ pub async fn check(places: &Places, names: &[String], connect: bool) -> Result<u
     while let Some((job, findings)) = checked.next().await {
         let is_sound = findings.iter().all(|finding| finding.result.is_ok());
         print(describe(&job, is_sound))?;
+        crate::build::warnings(&job)
+            .iter()
+            .for_each(|warning| output::warn(format!("job \"{}\": {warning}", job.name)));
         for Finding { part, result } in findings {
             let place = format!("job \"{}\", {part}", job.name);
             match result {

@@ -39,6 +39,9 @@ pub async fn run(places: &Places, names: &[String], is_trigger: bool) -> Result<
     if let Location::Folder(folder) = &places.state {
         server.serve_socket(folder, Api::new(Arc::clone(&control)).local())?;
     }
+    for job in control.jobs().iter().filter(|job| is_trigger && job.live.is_some()) {
+        job.state.allow_resending().await?;
+    }
     let start = Instant::now();
     let endings = tokio::select! {
         endings = once::run(&state, ready) => endings?,
@@ -75,7 +78,9 @@ pub fn summary(job: &str, outcome: &Outcome) -> String {
         (outcome.dead_letters > 0).then(|| format!(", {} kept", counted(outcome.dead_letters, "dead letter")));
     let watermark = outcome.watermark.as_ref().map(|watermark| format!("; watermark {}", tame(watermark)));
     let (records, letters) = (counted(outcome.delivered, "record"), letters.unwrap_or_default());
-    format!("{job}: {records} delivered{letters}{}", watermark.unwrap_or_default())
+    let filtered = (outcome.filtered > 0).then(|| format!(", {} filtered out", number(outcome.filtered)));
+    let filtered = filtered.unwrap_or_default();
+    format!("{job}: {records} delivered{filtered}{letters}{}", watermark.unwrap_or_default())
 }
 
 pub fn failure(job: &str, outcome: Outcome) -> Option<Error> {

@@ -17,6 +17,8 @@ pub struct Context {
     pub raw: Raw,
     /// Whether a sink pays so much for each batch that larger ones are worth their memory.
     pub wants_large_batches: bool,
+    /// For a sink: whether another follows it, and so wants its replies.
+    pub is_followed: bool,
     /// The zone of `{date}`.
     pub time_zone: chrono_tz::Tz,
 }
@@ -62,6 +64,7 @@ impl Context {
             on_error: OnError::Block,
             raw: Raw::No,
             wants_large_batches: false,
+            is_followed: false,
             time_zone: chrono_tz::UTC,
         }
     }

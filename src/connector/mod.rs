@@ -1,6 +1,7 @@
 //! Where records come from and where they go. Each connector is one folder, and knows no other.
 
 mod body;
+pub mod channel;
 pub mod command;
 pub mod files;
 pub mod hook;

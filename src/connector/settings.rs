@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use super::channel::Channel;
 use super::hook::Hook;
 use super::member::Member;
 use super::sink::Built;
@@ -34,6 +35,16 @@ pub trait SourceSettings: Debug + Send + Sync + 'static {
 
     /// Whether each of its files or polls is all that there is, and not just what is new.
     fn gives_whole_sets(&self) -> bool {
+        false
+    }
+
+    /// The folder or queue that it reads, through which another job may feed it.
+    fn channel(&self, _context: &Context) -> Option<Channel> {
+        None
+    }
+
+    /// Whether it would deliver a row again that a sink has changed there.
+    fn would_read_again(&self, _context: &Context, _written: &Channel) -> bool {
         false
     }
 
@@ -98,8 +109,9 @@ pub trait SinkSettings: Debug + Send + Sync + 'static {
         false
     }
 
-    fn writes_queue(&self) -> bool {
-        false
+    /// Where it writes, if a source could read there.
+    fn channel(&self, _context: &Context) -> Option<Channel> {
+        None
     }
 
     /// The absolute path of a file such as it writes, if it writes on this machine.

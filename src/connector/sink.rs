@@ -70,6 +70,12 @@ pub trait ExactlyOnceSink: Send {
 
     fn readiness(&self) -> Readiness;
 
+    /// The fields by which a record of `batch` takes the place of an earlier one, if it does. A replayed dead letter
+    /// comes in a batch of documents.
+    fn key_fields(&self, _batch: &Batch) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Makes all the staged records ready to be published as commit `number`, ending an open file but
     /// leaving out an unfinished `raw` one. What it adds to `txn`, in its own scope, is applied once
     /// the commit has landed. Gives the receipt for `publish` and `recover`, or `None` if `txn` is the
@@ -152,9 +158,14 @@ pub trait AtLeastOnceSink: Send + Sync {
     /// Comes before each `send`, and does any waiting for a rate limit. Its future is dropped when the job stops.
     async fn wait_for_rate_limit(&self) {}
 
-    /// Delivers the request whole, or fails. After a `BadRecord` error the engine sends the records
+    /// Delivers the request, or fails as a whole. After a `BadRecord` error the engine sends the records
     /// again in smaller requests, to find the one at fault. Up to `concurrency` calls run side by side.
-    async fn send(&self, request: &Request) -> Result<()>;
+    async fn send(&self, request: &Request) -> Result<Answer>;
+
+    /// Whether an answer may accept some records of a request and refuse others.
+    fn judges_records(&self) -> bool {
+        false
+    }
 
     /// The poll is over.
     async fn rest(&self) -> Result<()> {
@@ -182,6 +193,17 @@ pub struct Request {
     pub members: Vec<Member>,
     /// The idempotency key: the same for a retry, and different after a reset or a replay.
     pub key: u128,
+}
+
+/// What the target said of a request that it took.
+#[derive(Debug)]
+pub enum Answer {
+    /// Every record has succeeded.
+    Accepted,
+    /// For each member, in order: its item of the reply as JSON, or why it is a bad record.
+    Each(Vec<Result<Arc<str>>>),
+    /// Why it is unknown what became of the records. Only a person may have them sent again.
+    Unreadable(Error),
 }
 
 pub struct Member {

@@ -13,6 +13,7 @@ use tokio::sync::Notify;
 
 use crate::error::{Error, Result};
 use crate::record::{Batch, PartialCopy};
+use crate::state::carried::Carried;
 use crate::state::{Scope, Txn};
 
 /// A poll is `open`, `read` until the end or a failure, `release`, `close`.
@@ -133,6 +134,11 @@ pub trait Positions: Send + Sync {
 
     /// What `explain` would be asked for, if that is not the origin: a row's key.
     fn item(&self, _batch: &Batch, _index: usize) -> Option<String> {
+        None
+    }
+
+    /// For a record that has waited in the state: what it brings with it.
+    fn carried(&self, _index: usize) -> Option<&Carried> {
         None
     }
 }

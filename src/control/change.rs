@@ -64,7 +64,11 @@ impl Control {
         if job.state.is_paused().await? {
             return Err(paused(name));
         }
-        let outcome = match self.runner(job)? {
+        let runner = self.runner(job)?;
+        if self.mode != Mode::Once {
+            job.state.allow_resending().await?;
+        }
+        let outcome = match runner {
             _ if self.mode == Mode::Once => {
                 return Err(
                     Error::needs_person("`tidepoll run --once` holds the state").with_help("wait for it to end")

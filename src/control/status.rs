@@ -58,6 +58,7 @@ impl Control {
             state,
             watermark: stored.watermark,
             delivered: stored.delivered,
+            filtered: stored.filtered,
             sent: job.live.as_ref().map_or(0, |live| live.monitor.sent()),
             dead_letters: stored.dead_letters,
             last_error,

@@ -38,6 +38,9 @@ pub struct JobStatus {
     pub watermark: Option<String>,
     /// Records delivered since the job's state began.
     pub delivered: u64,
+    /// Records that reached no sink, since the job's state began: filters dropped them.
+    #[serde(default)]
+    pub filtered: u64,
     /// Records that the process which answers has handed to the first sink. Unlike `delivered`, it moves
     /// while a large file is written, and counts a record again if it is sent again.
     pub sent: u64,
@@ -139,6 +142,9 @@ pub struct Triggered {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Outcome {
     pub delivered: u64,
+    /// Records that reached no sink.
+    #[serde(default)]
+    pub filtered: u64,
     pub dead_letters: u64,
     pub watermark: Option<String>,
     /// Null if the poll succeeded.

@@ -2,6 +2,7 @@
 //! new runner starts only after its old one has ended.
 
 mod alarm;
+mod feeding;
 mod lateness;
 mod leases;
 pub mod once;

@@ -2,14 +2,15 @@
 
 use futures_util::{StreamExt, stream};
 
+use super::feeding::FeedingOrder;
 use super::lateness::Lateness;
 use super::leases::{Leases, NodeKind};
 use super::roster::Ready;
 use super::runner::{drive, report};
+use crate::build;
 use crate::control::views::Outcome;
 use crate::engine;
 use crate::error::{Error, Result};
-use crate::job_file::JobConfig;
 use crate::state::State;
 
 /// Bounds memory and connections when there are many jobs.
@@ -23,6 +24,8 @@ pub enum Ending {
 }
 
 struct JobRun {
+    /// Its place in the `FeedingOrder`.
+    index: usize,
     ready: Ready,
     total: engine::Outcome,
     skipped: Option<Ending>,
@@ -31,27 +34,25 @@ struct JobRun {
 /// Gives each job's name and ending, by name.
 pub async fn run(state: &State, jobs: Vec<Ready>) -> Result<Vec<(String, Ending)>> {
     let leases = Leases::join(state, NodeKind::Once)?;
-    let runs = jobs.into_iter().map(|ready| JobRun { ready, total: engine::Outcome::default(), skipped: None });
-    let (mut readers, others): (Vec<_>, Vec<_>) =
-        runs.partition(|run| run.is(|job| job.source.kind.settings.reads_queue()));
-    // The readers of queues go last, and again while they feed each other, so that one run takes a
-    // record to the end of a chain of jobs.
-    let others = round(others, &leases).await?;
-    let passed_on = |runs: &[JobRun]| -> u64 {
-        let feeds_queue = |job: &JobConfig| job.sinks.iter().any(|sink| sink.kind.settings.writes_queue());
-        runs.iter().filter(|run| run.is(feeds_queue)).map(|run| run.total.delivered).sum()
-    };
-    for _ in 0..readers.len() {
-        let before = passed_on(&readers);
-        readers = round(readers, &leases).await?;
-        if passed_on(&readers) == before {
-            break;
+    let channels: Vec<_> = jobs.iter().map(|job| job.entry.config().map(build::channels).unwrap_or_default()).collect();
+    let mut order = FeedingOrder::new(&channels);
+    let new_run = |(index, ready)| JobRun { index, ready, total: engine::Outcome::default(), skipped: None };
+    let mut runs: Vec<_> = jobs.into_iter().enumerate().map(new_run).collect();
+    let mut written = vec![0; runs.len()];
+    while let Some(chosen) = order.next_round() {
+        let due = runs.extract_if(.., |run| chosen.contains(&run.index)).collect();
+        for run in round(due, &leases).await? {
+            let now = run.total.delivered + run.total.dead_letters;
+            if std::mem::replace(&mut written[run.index], now) < now {
+                order.note_work(run.index);
+            }
+            runs.push(run);
         }
     }
     leases.leave().await;
 
     let mut endings = Vec::new();
-    for JobRun { ready, total, skipped } in others.into_iter().chain(readers) {
+    for JobRun { ready, total, skipped, .. } in runs {
         let polled = Ending::Polled(report(&ready.entry, &total).await);
         endings.push((ready.entry.name().to_owned(), skipped.unwrap_or(polled)));
     }
@@ -77,10 +78,6 @@ async fn round(runs: Vec<JobRun>, leases: &Leases) -> Result<Vec<JobRun>> {
 }
 
 impl JobRun {
-    fn is(&self, test: impl Fn(&JobConfig) -> bool) -> bool {
-        self.ready.entry.config().is_ok_and(test)
-    }
-
     async fn drain(&mut self, leases: &Leases) -> Result<()> {
         let Ready { entry, live, job } = &mut self.ready;
         let interrupted =
@@ -106,6 +103,7 @@ impl JobRun {
             let outcome = drive(job.drain(&stop), &stop, live, &mut lease).await;
             live.end_poll(outcome.error.is_some());
             self.total.delivered += outcome.delivered;
+            self.total.filtered += outcome.filtered;
             self.total.dead_letters += outcome.dead_letters;
             if !stop.is_cancelled() {
                 self.total.error = outcome.error;

@@ -246,6 +246,7 @@ pub async fn drive(
 pub async fn report(entry: &Entry, outcome: &Outcome) -> views::Outcome {
     views::Outcome {
         delivered: outcome.delivered,
+        filtered: outcome.filtered,
         dead_letters: outcome.dead_letters,
         watermark: entry.state.watermark().await.unwrap_or_default(),
         error: outcome.error.as_ref().map(|error| error.message().to_owned()),

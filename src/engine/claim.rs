@@ -1,6 +1,7 @@
 //! The right to commit for a job, which lasts until someone moves the job's fence.
 
 use std::ops::Range;
+use std::sync::atomic::AtomicU64;
 
 use crate::connector::sink::Owner;
 use crate::error::Result;
@@ -14,6 +15,8 @@ pub struct Claim {
     pub identity: Identity,
     /// Reserved, and not used yet.
     pub letter_ids: tokio::sync::Mutex<Range<u64>>,
+    /// How many passes have begun under it.
+    pub passes: AtomicU64,
     state_uuid: String,
     clustered: bool,
 }
@@ -41,6 +44,7 @@ impl Claim {
             scope: job.fenced(Some(fence)),
             identity,
             letter_ids: tokio::sync::Mutex::default(),
+            passes: AtomicU64::default(),
             state_uuid: state.uuid().await?,
             clustered: state.is_clustered(),
         })

@@ -2,7 +2,7 @@
 //! that one held.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -21,7 +21,10 @@ pub struct Commits<'a> {
     /// Cancelled when a commit fails.
     stop: CancellationToken,
     pub delivered: AtomicU64,
+    pub filtered: AtomicU64,
     pub dead_letters: AtomicU64,
+    /// Whether a dead letter has been made, committed or not.
+    pub has_kept_letter: AtomicBool,
     /// The place of the first record or boundary. Without one, nothing needs a sync.
     pub first_record: OnceLock<u64>,
     unsynced_since: Mutex<Option<Instant>>,
@@ -30,8 +33,9 @@ pub struct Commits<'a> {
 
 impl<'a> Commits<'a> {
     pub fn new(claim: &'a Claim, stop: CancellationToken) -> Self {
-        let (delivered, dead_letters, first_record, unsynced_since, broken) = Default::default();
-        Self { claim, stop, delivered, dead_letters, first_record, unsynced_since, broken }
+        let (delivered, filtered, dead_letters, has_kept_letter, first_record, unsynced_since, broken) =
+            Default::default();
+        Self { claim, stop, delivered, filtered, dead_letters, has_kept_letter, first_record, unsynced_since, broken }
     }
 
     pub async fn commit(&self, txn: Txn, durability: Durability) -> Result<()> {
@@ -43,7 +47,7 @@ impl<'a> Commits<'a> {
         }
         let overdue = self.unsynced_since.lock().is_some_and(|since| since.elapsed() >= SYNC_EVERY);
         let durability = if overdue { Durability::Synced } else { durability };
-        let (delivered, dead_letters) = (txn.added(keys::DELIVERED), txn.added(keys::LETTER_COUNT));
+        let added = [keys::DELIVERED, keys::FILTERED, keys::LETTER_COUNT].map(|counter| txn.added(counter));
         if durability == Durability::Synced {
             // Cleared first: a commit that is logged while this one syncs may not be covered by it.
             *self.unsynced_since.lock() = None;
@@ -56,8 +60,9 @@ impl<'a> Commits<'a> {
         if durability == Durability::Logged && self.first_record.get().is_some() {
             self.unsynced_since.lock().get_or_insert_with(Instant::now);
         }
-        self.delivered.fetch_add(delivered.unsigned_abs(), Relaxed);
-        self.dead_letters.fetch_add(dead_letters.unsigned_abs(), Relaxed);
+        for (total, added) in [&self.delivered, &self.filtered, &self.dead_letters].into_iter().zip(added) {
+            total.fetch_add(added.unsigned_abs(), Relaxed);
+        }
         Ok(())
     }
 

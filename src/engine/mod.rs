@@ -9,6 +9,8 @@ mod job;
 mod at_least_once;
 mod exactly_once;
 
+mod followers;
+
 mod pass;
 
 mod dead_letters;
@@ -22,6 +24,7 @@ mod settings;
 #[cfg(test)]
 mod simulation;
 
+pub use followers::pipeline_name as followers_name;
 pub use job::{Event, Job, Lane, Outcome, Pipeline, Previewed, preview};
 pub use monitor::Monitor;
 pub use settings::JobSettings;

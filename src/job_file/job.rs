@@ -45,13 +45,19 @@ impl JobConfig {
         find_sink(&names, wanted).map(|index| &self.sinks[index])
     }
 
+    /// The sink that `sink` follows, the one that that follows, and so on. A circle ends after a while.
+    pub fn leaders_of<'a>(&'a self, sink: &'a SinkConfig) -> impl Iterator<Item = &'a SinkConfig> {
+        let leader = |sink: &&'a SinkConfig| self.sinks.iter().find(|other| other.leads(sink));
+        std::iter::successors(Some(sink), leader).skip(1).take(self.sinks.len())
+    }
+
     pub fn broken(&self, error: Error) -> Broken {
         Broken { file: self.origin.file.clone(), name: self.name.clone(), family: self.family.clone(), error }
     }
 
     /// `timeout` is that of the source or sink which it is for.
     pub fn context(&self, timeout: Option<Duration>) -> Context {
-        let streams_files = |sink: &SinkConfig| sink.kind.settings.streams_files();
+        let streams_files = |sink: &SinkConfig| sink.kind.settings.streams_files() && sink.follows.is_none();
         // A `timeout` covers a whole statement, so a short one needs short statements.
         let loads_at_leisure =
             |sink: &SinkConfig| sink.kind.settings.wants_large_batches() && sink.timeout.or(self.timeout).is_none();
@@ -71,6 +77,7 @@ impl JobConfig {
                 (true, false) => Raw::Whole,
             },
             wants_large_batches: self.sinks.iter().any(loads_at_leisure),
+            is_followed: false,
             time_zone: self.time_zone,
         }
     }
@@ -116,7 +123,27 @@ pub struct SourceConfig {
 #[derive(Clone, Debug)]
 pub struct SinkConfig {
     pub name: Option<String>,
+    /// The `name` of its leader.
+    pub follows: Option<String>,
+    pub otherwise: bool,
     pub timeout: Option<Duration>,
     pub transforms: Vec<StageConfig>,
     pub kind: Configured<dyn SinkSettings>,
+}
+
+impl SinkConfig {
+    pub fn leads(&self, other: &Self) -> bool {
+        self.name.is_some() && self.name == other.follows
+    }
+
+    /// Whether it is offered every record, so that its filters decide what is left for `otherwise`.
+    pub fn is_routed(&self) -> bool {
+        self.follows.is_none() && !self.otherwise
+    }
+
+    /// Its transforms up to and with its last filter.
+    pub fn route(&self) -> &[StageConfig] {
+        let filters = self.transforms.iter().rposition(|stage| stage.settings.is_filter());
+        &self.transforms[..filters.map_or(0, |last| last + 1)]
+    }
 }

@@ -4,6 +4,7 @@ mod family;
 mod job;
 mod load;
 mod parse;
+mod routing;
 mod sample;
 pub mod schema;
 mod selection;

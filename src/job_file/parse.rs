@@ -128,7 +128,7 @@ fn validate(job: &JobConfig) -> Result<()> {
         let checked = check_timeout(sink.timeout).and_then(|()| sink.name.as_deref().map_or(Ok(()), check_name));
         checked.map_err(|error| error.under(&table))?;
     }
-    Ok(())
+    super::routing::validate(job)
 }
 
 fn check_timeout(timeout: Option<Duration>) -> Result<()> {
@@ -187,10 +187,16 @@ impl<'t> Document<'t> {
 
     fn sink(&self, mut table: Table<'t>) -> Result<SinkConfig> {
         let name = self.take(&mut table, "name")?;
+        let follows = self.take(&mut table, "follows")?;
+        let otherwise = self.take(&mut table, "otherwise")?.unwrap_or(false);
         let timeout = self.take::<Period>(&mut table, "timeout")?.map(|timeout| timeout.0);
         let transforms = self.transforms(&mut table)?;
-        let kind = self.by_type(table, &CATALOG.sinks, &["type", "use", "name", "timeout", "transform"])?;
-        Ok(SinkConfig { name, timeout, transforms, kind })
+        let kind = self.by_type(
+            table,
+            &CATALOG.sinks,
+            &["type", "use", "name", "follows", "otherwise", "timeout", "transform"],
+        )?;
+        Ok(SinkConfig { name, follows, otherwise, timeout, transforms, kind })
     }
 
     fn transforms(&self, owner: &mut Table<'t>) -> Result<Vec<StageConfig>> {

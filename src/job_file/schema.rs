@@ -16,6 +16,15 @@ pub fn job_file() -> Value {
         "type": "string",
         "description": "A TOML file, in a subfolder, whose keys this table starts from. Default: none.",
     });
+    let follows = json!({
+        "type": "string",
+        "description": "Another sink's `name`. This one gets a record only after that one has succeeded with it, and its \
+                        transforms see the reply as `$meta.reply`. Default: none.",
+    });
+    let otherwise = json!({
+        "type": "boolean",
+        "description": "Take only the records that every other sink's filters dropped. Default: false.",
+    });
     let sink_transform = one_or_more("transform", "Transforms for this sink alone, after the job's.");
 
     let mut job = of::<Settings>();
@@ -36,7 +45,7 @@ pub fn job_file() -> Value {
     job["$defs"] = json!({
         "source": by_type(&CATALOG.sources, &[("use", &shared), ("timeout", &timeout)]),
         "transform": by_type(&CATALOG.stages, &[("use", &shared)]),
-        "sink": by_type(&CATALOG.sinks, &[("use", &shared), ("name", &name), ("timeout", &timeout), ("transform", &sink_transform)]),
+        "sink": by_type(&CATALOG.sinks, &[("use", &shared), ("name", &name), ("follows", &follows), ("otherwise", &otherwise), ("timeout", &timeout), ("transform", &sink_transform)]),
     });
     job
 }

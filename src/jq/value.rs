@@ -158,7 +158,7 @@ impl Value {
         Ok(())
     }
 
-    pub(super) fn to_json(&self) -> Result<String> {
+    pub fn to_json(&self) -> Result<String> {
         let mut out = Vec::new();
         self.write_json(&mut out)?;
         Ok(String::from_utf8(out).expect("JSON is written from UTF-8 text"))

@@ -5,6 +5,7 @@ pub mod expression;
 pub mod fields;
 pub mod group;
 pub mod lookup;
+pub mod otherwise;
 mod output;
 mod settings;
 #[cfg(test)]

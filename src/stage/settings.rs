@@ -11,6 +11,11 @@ use crate::error::Result;
 pub trait StageSettings: Debug + Send + Sync + 'static {
     /// A wrong setting gives an error of class `Invalid`, with the setting's name as its key.
     fn build(&self, context: &Context) -> Result<Stage>;
+
+    /// Whether what it drops is left for an `otherwise` sink.
+    fn is_filter(&self) -> bool {
+        false
+    }
 }
 
 /// Where, in its scope, a stateful stage keeps the records that it has taken and not yet given out. A job that has lost

@@ -25,6 +25,10 @@ pub trait Meta: Send + Sync {
     fn origin(&self) -> &str;
     fn line(&self, index: usize) -> Option<u64>;
     fn id(&self, index: usize) -> String;
+    /// For a sink that follows another: what that one's target said of the record, as JSON.
+    fn reply(&self, _index: usize) -> Option<&str> {
+        None
+    }
     /// Whether it comes from another source record than the one before it. A transform may stop only there.
     fn starts_record(&self, index: usize) -> bool;
 }

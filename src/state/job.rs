@@ -70,6 +70,7 @@ pub struct Reset {
 pub struct Stored {
     pub watermark: Option<String>,
     pub delivered: u64,
+    pub filtered: u64,
     pub dead_letters: u64,
     pub paused: bool,
     pub report: Report,
@@ -112,12 +113,13 @@ impl JobState {
     }
 
     pub async fn stored(&self) -> Result<Stored> {
-        let wanted = [keys::DELIVERED, keys::LETTER_COUNT, keys::PAUSED, keys::REPORT];
+        let wanted = [keys::DELIVERED, keys::LETTER_COUNT, keys::PAUSED, keys::REPORT, keys::FILTERED];
         let values = self.scope.get_many(wanted).await?;
         let count = |n: usize| values[n].as_deref().map_or(Ok(0), super::codec::trailing_number);
         Ok(Stored {
             watermark: self.watermark().await?,
             delivered: count(0)?,
+            filtered: count(4)?,
             dead_letters: count(1)?,
             paused: values[2].is_some(),
             report: values[3].as_deref().map(decode).transpose()?.unwrap_or_default(),
@@ -141,6 +143,15 @@ impl JobState {
             txn.delete(keys::PAUSED)
         }
         self.scope.commit(txn, Durability::Synced).await
+    }
+
+    /// For `trigger`: lets the requests whose replies could not be read be sent again.
+    pub async fn allow_resending(&self) -> Result<()> {
+        let mut txn = Txn::default();
+        for (key, _) in self.scope.all(KeyRange::prefix(keys::UNREADABLE_REPLIES)).await? {
+            txn.delete(key);
+        }
+        self.scope.commit(txn, Durability::Logged).await
     }
 
     /// Only of use in a cluster; a single daemon tells its own jobs.

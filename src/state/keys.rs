@@ -26,6 +26,7 @@ pub const FENCE: &[u8] = b"fence";
 pub const PAUSED: &[u8] = b"paused";
 pub const REPORT: &[u8] = b"report";
 pub const DELIVERED: &[u8] = b"delivered";
+pub const FILTERED: &[u8] = b"filtered";
 /// The next time of a cron schedule, and what `expect` has seen.
 pub const APPOINTMENT: &[u8] = b"appointment";
 pub const EXPECTATION: &[u8] = b"expectation";
@@ -46,6 +47,12 @@ pub const REPLAYS: &[u8] = b"replay/";
 pub const PARKED: &[u8] = b"parked/";
 pub const LETTER_COUNT: &[u8] = b"letter-count";
 pub const NEXT_LETTER: &[u8] = b"letter-next";
+/// Raised by each commit that takes dead letters out of the list, so that two people never take the same one.
+pub const LETTERS_HANDLED: &[u8] = b"letter-handled";
+/// By sink name and row key: when the last record of that key was read. Kept while there are dead letters.
+pub const NEWER_ROWS: &[u8] = b"newer/";
+/// By sink name: why it sends nothing until the job is triggered.
+pub const UNREADABLE_REPLIES: &[u8] = b"unreadable-reply/";
 /// By pipeline, sink and ordering key: the number of the dead letter that holds that key back.
 pub const HOLDS: &[u8] = b"hold/";
 /// By number: what still has to reach the `[dead_letter]` and `[alert]` sinks.

@@ -7,6 +7,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::carried::{Carried, Form};
 use super::codec::{decode, numbered};
 use super::{Durability, JobState, KeyRange, Txn, keys};
 use crate::error::{Class, Error, Result};
@@ -45,6 +46,11 @@ pub struct Letter {
     pub raw: Option<String>,
     /// A `raw` file, whole. `record` then only describes it.
     pub file: Option<FilePart>,
+    /// Of `record`.
+    #[serde(default)]
+    pub form: Form,
+    #[serde(default)]
+    pub carried: Carried,
 }
 
 /// What `dead-letters list --json`, the API and the `[dead_letter]` sink show.
@@ -62,6 +68,9 @@ pub struct Shown {
     pub record: Option<Box<RawValue>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub raw: Option<String>,
+    /// Whether `record` is the key of a row that is gone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub deleted: bool,
 }
 
 impl Letter {
@@ -76,6 +85,7 @@ impl Letter {
             error: self.error.clone(),
             record: self.record.clone().and_then(|json| RawValue::from_string(json).ok()),
             raw: self.raw.clone(),
+            deleted: self.form.description.as_ref().is_some_and(|description| description.is_deletes),
         }
     }
 
@@ -120,31 +130,36 @@ impl JobState {
     /// Replays or discards the dead letters `ids`, or all of them if there are none. The job's next poll
     /// delivers them, and the records behind them. An unknown id changes nothing, and is `Invalid`.
     pub async fn handle_letters(&self, action: Action, ids: &[u64]) -> Result<Handled> {
-        let mut handled = Handled::default();
-        if ids.is_empty() {
-            // A record that fails again gets a higher id, and must not be replayed a second time.
-            let (mut after, newest) = (0, self.newest_letter().await?);
-            while after < newest {
-                let page = self.letters(after, 1024).await?;
-                after = page.last().map_or(newest, |letter| letter.id);
-                for letter in page.into_iter().filter(|letter| letter.id <= newest) {
-                    self.handle(action, letter, &mut handled).await?;
-                }
+        let (mut handled, mut after) = (Handled::default(), 0);
+        // A record that fails again gets a higher id, and must not be replayed a second time.
+        let newest = if ids.is_empty() { self.newest_letter().await? } else { 1 };
+        while after < newest {
+            let guarded = self.scope.guarded(keys::LETTERS_HANDLED, self.scope.get(keys::LETTERS_HANDLED).await?);
+            let mut page =
+                if ids.is_empty() { self.letters(after, 4096).await? } else { self.named_letters(ids).await? };
+            page.retain(|letter| !ids.is_empty() || letter.id <= newest);
+            let last = page.last().map_or(newest, |letter| letter.id);
+            let (txn, taken) = take_out(action, page);
+            match guarded.commit(txn, Durability::Logged).await {
+                Err(error) if error.class() == Class::Superseded => continue,
+                committed => committed?,
             }
-        } else {
-            let mut letters = Vec::new();
-            for id in ids {
-                letters.push(self.scope.load(&numbered(keys::LETTERS, *id)).await?.ok_or_else(|| {
-                    Error::invalid(format!("job \"{}\" has no dead letter {id}", self.name))
-                        .with_help(format!("`tidepoll dead-letters list {}` shows the ids", self.name))
-                })?);
-            }
-            for letter in letters {
-                self.handle(action, letter, &mut handled).await?;
-            }
+            handled = Handled { count: handled.count + taken.count, unreadable: handled.unreadable + taken.unreadable };
+            after = last;
         }
         self.scope.commit(Txn::default(), Durability::Synced).await?;
         Ok(handled)
+    }
+
+    async fn named_letters(&self, ids: &[u64]) -> Result<Vec<Letter>> {
+        let mut letters = Vec::new();
+        for id in ids.iter().collect::<std::collections::BTreeSet<_>>() {
+            letters.push(self.scope.load(&numbered(keys::LETTERS, *id)).await?.ok_or_else(|| {
+                Error::invalid(format!("job \"{}\" has no dead letter {id}", self.name))
+                    .with_help(format!("`tidepoll dead-letters list {}` shows the ids", self.name))
+            })?);
+        }
+        Ok(letters)
     }
 
     async fn newest_letter(&self) -> Result<u64> {
@@ -154,27 +169,25 @@ impl JobState {
         }
         Ok(newest)
     }
+}
 
-    async fn handle(&self, action: Action, letter: Letter, handled: &mut Handled) -> Result<()> {
-        let deliver = action == Action::Replay;
+/// What takes `letters` out of the list.
+fn take_out(action: Action, letters: Vec<Letter>) -> (Txn, Handled) {
+    let (mut txn, mut handled, deliver) = (Txn::default(), Handled::default(), action == Action::Replay);
+    for letter in letters {
         if deliver && letter.record.is_none() {
             handled.unreadable += 1;
-            return Ok(());
+            continue;
         }
-        let key = numbered(keys::LETTERS, letter.id);
-        let Some(listed) = self.scope.get(&key).await? else { return Ok(()) };
-        let while_listed = self.scope.guarded(&key, Some(listed));
-        let mut txn = Txn::default();
-        txn.delete(key);
-        txn.add(keys::LETTER_COUNT, -1);
+        handled.count += 1;
+        txn.delete(numbered(keys::LETTERS, letter.id));
         if deliver || letter.key.is_some() {
             txn.save(numbered(keys::REPLAYS, letter.id), &Replay { letter, deliver });
         }
-        match while_listed.commit(txn, Durability::Logged).await {
-            Ok(()) => handled.count += 1,
-            Err(error) if error.class() == Class::Superseded => {}
-            Err(error) => return Err(error),
-        }
-        Ok(())
     }
+    if handled.count > 0 {
+        txn.add(keys::LETTER_COUNT, -handled.count.cast_signed());
+        txn.add(keys::LETTERS_HANDLED, 1);
+    }
+    (txn, handled)
 }

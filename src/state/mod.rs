@@ -1,5 +1,6 @@
 //! All that tidepoll remembers: the stores, and what lives in them.
 
+pub mod carried;
 pub mod codec;
 mod folder;
 pub mod job;

@@ -19,7 +19,7 @@ use tokio::time::timeout;
 use super::settings::CommandSink;
 use crate::config::{Context, Secret};
 use crate::connector::message;
-use crate::connector::sink::{AtLeastOnceSink, Built, Limits, Request, Sink};
+use crate::connector::sink::{Answer, AtLeastOnceSink, Built, Limits, Request, Sink};
 use crate::error::{Class, Error, Result};
 use crate::net::redact::Redactor;
 
@@ -151,7 +151,7 @@ impl AtLeastOnceSink for Command {
         self.limits
     }
 
-    async fn send(&self, request: &Request) -> Result<()> {
+    async fn send(&self, request: &Request) -> Result<Answer> {
         let (mut running, limit) = (self.start(request)?, self.context.call_timeout());
         let Ok(ended) = timeout(limit, running.finish()).await else {
             let limit = humantime::format_duration(limit);
@@ -159,7 +159,7 @@ impl AtLeastOnceSink for Command {
                 .with_help("raise the sink's `timeout` if it is only slow"));
         };
         let (status, stderr) = ended.map_err(|error| self.cannot_run(error))?;
-        if status.success() { Ok(()) } else { Err(self.failure(status, &stderr)) }
+        if status.success() { Ok(Answer::Accepted) } else { Err(self.failure(status, &stderr)) }
     }
 
     async fn check(&self) -> Result<Vec<String>> {

@@ -4,12 +4,17 @@ pub mod settings;
 mod sink;
 mod source;
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
 use self::settings::{FileSink, FileSource};
+use super::channel::Channel;
 use super::settings::{BuiltSource, SinkSettings, SourceSettings, as_format, at_server};
 use super::sink::Built;
 use crate::config::Context;
 use crate::error::Result;
-use crate::volume::settings::Protocol;
+use crate::volume::settings::{Protocol, VolumeKeys};
 
 pub const FILE_STARTER: &str = include_str!("starters/file.toml");
 pub const SFTP_STARTER: &str = include_str!("starters/sftp.toml");
@@ -39,6 +44,10 @@ impl SourceSettings for OnVolume<FileSource> {
         self.keys.is_raw()
     }
 
+    fn channel(&self, context: &Context) -> Option<Channel> {
+        folder(self.protocol, self.keys.place(), self.keys.recursive, context)
+    }
+
     fn would_take(&self, context: &Context, file: &[u8]) -> Result<bool> {
         Ok(self.protocol == Protocol::Local && source::would_take(&self.keys, context, file)?)
     }
@@ -58,6 +67,12 @@ impl SinkSettings for OnVolume<FileSink> {
         }
     }
 
+    fn channel(&self, context: &Context) -> Option<Channel> {
+        let makes_folders =
+            self.keys.file_name.as_ref().is_some_and(|name| name.contains('/') || name.contains("{dir"));
+        folder(self.protocol, self.keys.place(), makes_folders, context)
+    }
+
     fn streams_files(&self) -> bool {
         true
     }
@@ -65,4 +80,14 @@ impl SinkSettings for OnVolume<FileSink> {
     fn sample_file(&self, context: &Context) -> Result<Option<Vec<u8>>> {
         (self.protocol == Protocol::Local).then(|| sink::sample_path(&self.keys, context)).transpose()
     }
+}
+
+fn folder(protocol: Protocol, place: VolumeKeys<'_>, is_deep: bool, context: &Context) -> Option<Channel> {
+    let server = at_server(place.url);
+    let path = PathBuf::from(OsStr::from_bytes(crate::volume::open(protocol, place, context).ok()?.root()));
+    Some(if protocol == Protocol::Local {
+        Channel::local_folder(&path, is_deep)
+    } else {
+        Channel::Folder { server, path, is_deep }
+    })
 }

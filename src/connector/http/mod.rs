@@ -1,5 +1,6 @@
 //! HTTP APIs and endpoints.
 
+mod reply;
 pub mod settings;
 mod sink;
 mod source;

@@ -115,6 +115,17 @@ pub struct HttpSink {
     pub success_status: Option<Statuses>,
     /// The statuses that blame the record. Default: 400, 409, 410, 413, 422, and 404 if `url` holds a field.
     pub bad_record_status: Option<Statuses>,
+    /// How a reply with a status of success tells what became of each record. Default: all have succeeded.
+    pub reply: Option<ReplySettings>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReplySettings {
+    /// jq over the reply's body, giving a list with one item for each record, in order. Default: the whole body, for each.
+    pub items: Option<String>,
+    /// jq over an item. Unless it is true, that record is bad, with the item as its error. Default: true.
+    pub ok: Option<String>,
 }
 
 /// A status such as `404`, a class such as `"2xx"`, a range such as `"200-204"`, or a list of those.

@@ -1,6 +1,7 @@
 //! An HTTP endpoint as a sink. Only a status that the job calls success counts as delivery.
 
 use std::ops::RangeInclusive;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -8,12 +9,13 @@ use bytes::Bytes;
 use reqwest::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use reqwest::{Method, StatusCode};
 
+use super::reply::ReplyReader;
 use super::settings::{HttpSink, Statuses};
 use crate::blocking;
 use crate::config::template::Template;
 use crate::config::{Context, Raw, Scalar};
 use crate::connector::message;
-use crate::connector::sink::{AtLeastOnceSink, Built, Limits, Request, Sink};
+use crate::connector::sink::{Answer, AtLeastOnceSink, Built, Limits, Request, Sink};
 use crate::error::{Class, Error, Result};
 use crate::jq::Jq;
 use crate::net::http::{Address, Call, Endpoint, Settings, header_name};
@@ -58,6 +60,8 @@ pub fn build(config: &HttpSink, context: &Context) -> Result<Built> {
         body: config.body.as_deref().map(|body| Jq::compile("body", body, &[])).transpose()?,
         body_is_text: content_type.is_some_and(|(_, value)| !value.expose().to_lowercase().contains("json")),
         verdicts: Verdicts::new(config, address.has_slots())?,
+        replies: ReplyReader::new(config.reply.as_ref(), context)?,
+        multi_status_warning: Once::new(),
         address,
     };
     Ok(Built { default_name: format!("http:{}", sink.address.path()), sink: Sink::AtLeastOnce(Box::new(sink)) })
@@ -81,6 +85,8 @@ struct Http {
     /// The job's content type is not JSON, so a string from `body` is sent without its quotes.
     body_is_text: bool,
     verdicts: Verdicts,
+    replies: Option<Arc<ReplyReader>>,
+    multi_status_warning: Once,
 }
 
 impl Http {
@@ -135,13 +141,32 @@ impl AtLeastOnceSink for Http {
         self.endpoint.wait_ahead().await;
     }
 
-    async fn send(&self, request: &Request) -> Result<()> {
+    fn judges_records(&self) -> bool {
+        self.replies.as_ref().is_some_and(|replies| replies.judges())
+    }
+
+    async fn send(&self, request: &Request) -> Result<Answer> {
         let call = self.call(request).await?;
         let mut reply = self.endpoint.send(call, |status| self.verdicts.of(status) != Some(Class::Outage)).await?;
         match self.verdicts.of(reply.status()) {
             None => {
-                reply.short_body(Duration::from_millis(200)).await;
-                Ok(())
+                if reply.status() == StatusCode::MULTI_STATUS && !self.judges_records() {
+                    self.multi_status_warning.call_once(|| {
+                        tracing::warn!(
+                            "the server answered 207, which may refuse some records, but all count as delivered; set the \
+                             sink's `reply`, with `items` and `ok`, to tell them apart"
+                        );
+                    });
+                }
+                let Some(replies) = &self.replies else {
+                    reply.short_body(Duration::from_millis(200)).await;
+                    return Ok(Answer::Accepted);
+                };
+                let redactor = self.endpoint.redactor_for(&reply);
+                Ok(replies
+                    .verdicts(reply, request.members.len(), redactor)
+                    .await
+                    .map_or_else(Answer::Unreadable, Answer::Each))
             }
             Some(Class::Outage) => Err(self.endpoint.refusal(reply).await),
             Some(class) => {

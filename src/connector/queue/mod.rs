@@ -5,6 +5,7 @@ mod sink;
 mod source;
 
 use self::settings::{QueueSink, QueueSource};
+use super::channel::Channel;
 use super::settings::{BuiltSource, SinkSettings, SourceSettings, at_server};
 use super::sink::Built;
 use crate::config::Context;
@@ -15,6 +16,10 @@ pub const STARTER: &str = include_str!("starter.toml");
 impl SourceSettings for QueueSource {
     fn build(&self, context: &Context) -> Result<BuiltSource> {
         source::build(self, context).map(BuiltSource::from)
+    }
+
+    fn channel(&self, _context: &Context) -> Option<Channel> {
+        Some(Channel::Queue(self.queue.clone()))
     }
 
     fn reads_queue(&self) -> bool {
@@ -36,7 +41,7 @@ impl SinkSettings for QueueSink {
         self.url.is_none()
     }
 
-    fn writes_queue(&self) -> bool {
-        true
+    fn channel(&self, _context: &Context) -> Option<Channel> {
+        Some(Channel::Queue(self.queue.clone()))
     }
 }

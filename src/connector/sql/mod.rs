@@ -5,14 +5,27 @@ pub mod sink;
 mod source;
 
 use self::settings::{SqlSink, SqlSource, WriteMode};
+use super::channel::Channel;
 use super::settings::{BuiltSource, SinkSettings, SourceSettings, at_server};
 use super::sink::Built;
 use crate::config::Context;
+use crate::config::Secret;
+use crate::database::Target;
 use crate::error::Result;
 
 pub const STARTER: &str = include_str!("starter.toml");
 
+fn table(url: &Secret, name: &str, context: &Context) -> Option<Channel> {
+    let target = Target::new(url, None, None, context).ok()?;
+    Some(Channel::Table { database: format!("{}/{}", target.place, target.database_name()?), name: name.to_owned() })
+}
+
 impl SourceSettings for SqlSource {
+    fn would_read_again(&self, context: &Context, written: &Channel) -> bool {
+        let read = self.table.as_ref().and_then(|name| table(&self.url, name, context));
+        self.condition.is_none() && read.is_some_and(|read| read.meets(written))
+    }
+
     fn build(&self, context: &Context) -> Result<BuiltSource> {
         source::build(self, context).map(BuiltSource::from)
     }
@@ -38,6 +51,10 @@ impl SinkSettings for SqlSink {
 
     fn replaces(&self) -> bool {
         self.mode == WriteMode::Replace
+    }
+
+    fn channel(&self, context: &Context) -> Option<Channel> {
+        table(&self.url, self.table.as_ref()?, context)
     }
 
     fn wants_large_batches(&self) -> bool {

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::settings::StdoutSink;
 use crate::blocking;
 use crate::config::{Context, Raw};
-use crate::connector::sink::{AtLeastOnceSink, Built, Limits, Member, Request, Sink};
+use crate::connector::sink::{Answer, AtLeastOnceSink, Built, Limits, Member, Request, Sink};
 use crate::error::{Error, Result};
 use crate::format::settings::{OutputFormat, WriteFormat};
 use crate::format::{Encoder, Stop, WriteOptions};
@@ -54,7 +54,7 @@ impl AtLeastOnceSink for Stdout {
         Limits { batch_size: if self.raw { 1 } else { 8192 }, whole_batches: false, keyed: false, concurrent: false }
     }
 
-    async fn send(&self, request: &Request) -> Result<()> {
+    async fn send(&self, request: &Request) -> Result<Answer> {
         let (runs, options, document) = (runs(&request.members), Arc::clone(&self.options), Arc::clone(&self.document));
         let may_reject = !matches!(self.format, OutputFormat::Json | OutputFormat::Jsonl);
         blocking::run(move || {
@@ -66,6 +66,7 @@ impl AtLeastOnceSink for Stdout {
             encode(&mut document, &options, &runs).and_then(|bytes| print(&bytes)).inspect_err(|_| *document = None)
         })
         .await
+        .map(|()| Answer::Accepted)
     }
 
     async fn rest(&self) -> Result<()> {

@@ -11,7 +11,9 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::time::Instant;
 
+use super::unreadable_reply;
 use crate::engine::dead_letters::writer::DeadLetterWriter;
+use crate::engine::followers::writer::FollowerLog;
 use crate::engine::pass::context::Pass;
 use crate::engine::pass::item::{Body, Inbox, Item, Records};
 use crate::engine::pass::marks;
@@ -20,7 +22,7 @@ use crate::engine::pass::sink_side::SinkSide;
 
 use super::requests::Requests;
 use super::send_queue::{Batching, SendQueue, Serial, Slot};
-use crate::connector::sink::{AtLeastOnceSink, Limits, Request};
+use crate::connector::sink::{Answer, AtLeastOnceSink, Limits, Member, Request};
 use crate::engine::backoff::Backoff;
 use crate::error::{Class, Error, Result};
 use crate::failpoint;
@@ -31,6 +33,8 @@ use crate::state::Txn;
 const LOOK_AHEAD: usize = 16 * 1024;
 /// What the sink's own transforms have made, and the lane holds. The reader's pool does not count it.
 const TRANSFORMED_BYTES: usize = 8 << 20;
+/// The same, while it looks for the rest of a request that is being made again.
+const REBUILD_BYTES: usize = 128 << 20;
 /// How long a request that is not full waits for more records.
 const LINGER: Duration = Duration::from_millis(50);
 
@@ -47,7 +51,7 @@ struct OpenRequest {
 }
 
 enum Event {
-    Answered(OpenRequest, Result<()>),
+    Answered(OpenRequest, Result<Answer>),
     BackedOff(OpenRequest),
     /// The pass stopped while the request waited under a rate limit.
     CalledOff,
@@ -66,6 +70,9 @@ pub struct AtLeastOnceLane<'a, 'p> {
     /// Have backed off, and wait to be sent again.
     retries: VecDeque<OpenRequest>,
     requests: Requests,
+    /// Whether the state has been read, which comes before the first record.
+    is_loaded: bool,
+    followers: Option<FollowerLog>,
 
     /// What has succeeded since the last commit, and the dead letters among it.
     succeeded: Vec<Slot>,
@@ -90,11 +97,14 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
         let concurrency = if limits.concurrent { pass.concurrency } else { 1 };
         Self {
             letters: pass.letters(Some(side.point)),
-            queue: SendQueue::new(concurrency == 1 || pass.ordering_key.is_some()),
+            queue: SendQueue::new(concurrency == 1 || pass.ordering_key.is_some())
+                .with_one_of_each_key(sink.judges_records() && pass.ordering_key.is_some()),
             events: FuturesUnordered::new(),
             sending: 0,
             retries: VecDeque::new(),
             requests: Requests::new(pass, side.name, limits),
+            is_loaded: false,
+            followers: None,
 
             succeeded: Vec::new(),
             txn: Txn::default(),
@@ -150,7 +160,13 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
 
     fn has_room(&self) -> bool {
         let held = self.transformed.iter().filter(|(work, _)| work.strong_count() > 0).map(|(_, bytes)| bytes);
-        self.queue.waiting() < LOOK_AHEAD.max(2 * self.limits.batch_size) && held.sum::<usize>() < TRANSFORMED_BYTES
+        // A request must come out the same after a crash, or its records would be repeated under another key.
+        let is_filling = self.limits.whole_batches && self.queue.waiting() < self.limits.batch_size;
+        let earlier = self.next_serial().and_then(|head| self.queue.slot(head).batching.earlier_request);
+        let is_rebuilding = earlier.is_some_and(|earlier| self.requests.lacks_members(earlier));
+        let max_bytes = if is_rebuilding { REBUILD_BYTES } else { TRANSFORMED_BYTES };
+        self.queue.waiting() < LOOK_AHEAD.max(2 * self.limits.batch_size)
+            && (is_filling || held.sum::<usize>() < max_bytes)
     }
 
     /// Takes in `item` from the record `first` of its chunk.
@@ -170,8 +186,9 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
     }
 
     async fn enqueue(&mut self, item: &Arc<Item>, records: &Arc<Records>, first: usize) -> Result<Arc<SinkBatch>> {
-        self.letters.load().await?;
-        self.requests.load(self.pass).await?;
+        if !std::mem::replace(&mut self.is_loaded, true) {
+            self.load().await?;
+        }
         let work = Arc::new(self.side.prepare(self.pass, item, records, first).await?);
         if !Arc::ptr_eq(&work.batch, &records.batch) {
             self.transformed.retain(|(work, _)| work.strong_count() > 0);
@@ -185,6 +202,15 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
             self.queue.push(Slot { work: Arc::clone(&work), index, batching });
         }
         Ok(work)
+    }
+
+    async fn load(&mut self) -> Result<()> {
+        unreadable_reply::check(self.pass, self.side.name).await?;
+        if let Some(pipeline) = self.side.followers {
+            self.followers = Some(FollowerLog::open(self.pass.scope, pipeline).await?);
+        }
+        self.letters.load().await?;
+        self.requests.load(self.pass).await
     }
 
     fn expect_no_more(&mut self) {
@@ -286,10 +312,7 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
         };
         self.sending -= 1;
         match answer {
-            Ok(()) => {
-                failpoint::reach("after-send");
-                self.succeed(&open);
-            }
+            Ok(answer) => return self.take_answer(open, answer).await,
             Err(error) if error.class() == Class::BadRecord && open.serials.len() > 1 => {
                 self.requests.forget(&open.request, &mut self.txn);
                 self.queue.put_back(&open.serials, open.serials.len().div_ceil(2));
@@ -299,20 +322,55 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
         Ok(())
     }
 
-    fn succeed(&mut self, open: &OpenRequest) {
-        self.requests.forget(&open.request, &mut self.txn);
+    async fn take_answer(&mut self, open: OpenRequest, answer: Answer) -> Result<()> {
+        failpoint::reach("after-send");
         if open.failures > 0 {
             self.pass.monitor.set_retrying(None);
         }
-        (*self.side.has_succeeded, self.lost_keys) = (true, 0);
-        for (&serial, member) in open.serials.iter().zip(&open.request.members) {
-            if self.side.is_watched {
-                self.pass.monitor.note_sent(&member.batch, member.index..member.index + 1);
+        let mut verdicts = match answer {
+            Answer::Accepted => Vec::new().into_iter(),
+            Answer::Each(verdicts) => verdicts.into_iter(),
+            Answer::Unreadable(cause) => {
+                let head = self.queue.slot(open.serials[0]);
+                let cause = head.work.blocked_at(head.unit(), cause.with_class(Class::NeedsPerson));
+                let error = unreadable_reply::block(self.pass, self.side.name, &cause, &mut self.txn);
+                self.halt(0, error, 1);
+                return Ok(());
             }
-            let slot = self.queue.resolve(serial);
-            self.side.stuck.clear(slot.unit().key);
-            self.succeeded.push(slot);
+        };
+        self.requests.forget(&open.request, &mut self.txn);
+        let mut accepted = Vec::new();
+        for (&serial, member) in open.serials.iter().zip(&open.request.members) {
+            match verdicts.next().transpose() {
+                Ok(reply) => {
+                    let slot = self.queue.slot(serial);
+                    accepted.extend(self.followers.is_some().then(|| (Arc::clone(&slot.work), *slot.unit(), reply)));
+                    self.succeed(serial, member);
+                }
+                Err(error) => {
+                    if !self.queue.slot(serial).work.keeps_bad_records(self.pass) {
+                        self.requests.set_apart(member, &mut self.txn);
+                    }
+                    self.give_up(&[serial], error, 1).await?;
+                }
+            }
         }
+        if let Some(log) = &mut self.followers {
+            for run in accepted.chunk_by(|one, other| Arc::ptr_eq(&one.0, &other.0)) {
+                log.write(&run[0].0, run.iter().map(|(_, unit, reply)| (unit, reply.as_deref())), &mut self.txn);
+            }
+        }
+        Ok(())
+    }
+
+    fn succeed(&mut self, serial: Serial, member: &Member) {
+        (*self.side.has_succeeded, self.lost_keys) = (true, 0);
+        if self.side.is_watched {
+            self.pass.monitor.note_sent(&member.batch, member.index..member.index + 1);
+        }
+        let slot = self.queue.resolve(serial);
+        self.side.stuck.clear(slot.unit().key);
+        self.succeeded.push(slot);
     }
 
     async fn fail(&mut self, mut open: OpenRequest, error: Error) -> Result<()> {
@@ -380,7 +438,7 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
 
     async fn keep(&mut self, serial: Serial, error: Option<&Error>) -> Result<()> {
         let slot = self.queue.resolve(serial);
-        self.letters.keep(slot.work.withdraw(slot.unit()), error, &mut self.txn).await?;
+        self.letters.keep(slot.work.withdraw(self.pass, slot.unit()), error, &mut self.txn).await?;
         self.succeeded.push(slot);
         Ok(())
     }
@@ -404,6 +462,7 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
         ahead.retain(|slot| slot.work.place(slot.unit()) >= safe);
         ahead.sort_by_key(|slot| (slot.work.item.start, slot.work.end, slot.index));
         let mut txn = std::mem::take(&mut self.txn);
+        self.followers.iter_mut().for_each(|log| log.publish(&mut txn));
         for slots in ahead.chunk_by(|one, other| Arc::ptr_eq(&one.work, &other.work)) {
             let units: Vec<SinkRecord> = slots.iter().map(|slot| *slot.unit()).collect();
             marks::add(self.pass, self.side.name, 0, &slots[0].work, &units, &mut txn);

@@ -5,3 +5,4 @@ mod requests;
 mod send_queue;
 #[cfg(test)]
 mod tests;
+mod unreadable_reply;

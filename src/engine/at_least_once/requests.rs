@@ -23,7 +23,6 @@ pub struct Requests {
     seed: Option<u128>,
     /// Where requests in flight are stored, if they are.
     prefix: Option<Vec<u8>>,
-    is_loaded: bool,
     earlier: Vec<Earlier>,
     /// By a record's key: which of `earlier` held it.
     members: HashMap<u128, usize>,
@@ -44,12 +43,12 @@ impl Requests {
         };
         let is_stored = limits.keyed && limits.whole_batches && limits.batch_size > 1;
         let prefix = is_stored.then(|| [&*pass.marks_prefix, &mark_keys::requests(sink)].concat());
-        Self { seed: limits.keyed.then(seed), prefix, is_loaded: false, earlier: Vec::new(), members: HashMap::new() }
+        Self { seed: limits.keyed.then(seed), prefix, earlier: Vec::new(), members: HashMap::new() }
     }
 
     /// Comes before the first record.
     pub async fn load(&mut self, pass: &Pass<'_>) -> Result<()> {
-        if let Some(prefix) = self.prefix.clone().filter(|_| !std::mem::replace(&mut self.is_loaded, true)) {
+        if let Some(prefix) = self.prefix.clone() {
             for (entry, value) in pass.scope.all(KeyRange::prefix(prefix)).await? {
                 let keys: Vec<u128> = unpack(&value)?;
                 self.members.extend(keys.iter().map(|&key| (key, self.earlier.len())));
@@ -102,6 +101,11 @@ impl Requests {
     /// The request will not be sent again.
     pub fn forget(&self, request: &Request, txn: &mut Txn) {
         self.entry(request.key).into_iter().for_each(|entry| txn.delete(entry));
+    }
+
+    /// Has a record that blocks be tried alone from now on, so that no later one gets past it in the same request.
+    pub fn set_apart(&self, member: &Member, txn: &mut Txn) {
+        self.entry(member.key).into_iter().for_each(|entry| txn.put(entry, pack([member.key].as_slice())));
     }
 
     fn entry(&self, key: u128) -> Option<Vec<u8>> {

@@ -51,11 +51,27 @@ pub struct SendQueue {
     waiting: usize,
     /// False if there is no order to keep, and all records stand in one line that never waits.
     ordered: bool,
+    /// The most records of one line in a request.
+    max_of_line: usize,
 }
 
 impl SendQueue {
     pub fn new(ordered: bool) -> Self {
-        Self { slots: VecDeque::new(), first: 0, lines: HashMap::new(), ready: BTreeSet::new(), waiting: 0, ordered }
+        Self {
+            slots: VecDeque::new(),
+            first: 0,
+            lines: HashMap::new(),
+            ready: BTreeSet::new(),
+            waiting: 0,
+            ordered,
+            max_of_line: usize::MAX,
+        }
+    }
+
+    /// For a target that may refuse a record and take the next of the same request, which would then overtake it.
+    #[must_use]
+    pub fn with_one_of_each_key(self, is_wanted: bool) -> Self {
+        Self { max_of_line: if is_wanted { 1 } else { usize::MAX }, ..self }
     }
 
     /// How many records are not under way.
@@ -99,7 +115,7 @@ impl SendQueue {
                 serial == head || (slot.batching == batching && fits(serial, slot))
             };
             let before = taken.len();
-            taken.extend(self.lines[&key].waiting.iter().take(limit - before).take_while(joins));
+            taken.extend(self.lines[&key].waiting.iter().take(self.max_of_line.min(limit - before)).take_while(joins));
             counts.push((key, taken.len() - before));
             if taken.len() == limit {
                 break;

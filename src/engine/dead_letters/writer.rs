@@ -1,6 +1,7 @@
 //! Keeps bad records as dead letters, and parks later records of the same key behind them.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
 
 use chrono::Utc;
 
@@ -9,6 +10,7 @@ use crate::engine::commits::Commits;
 use crate::engine::settings::JobSettings;
 use crate::error::{Class, Error, Result};
 use crate::record::FilePart;
+use crate::state::carried::{Carried, Form, ReadOrder};
 use crate::state::codec::{numbered, trailing_number};
 use crate::state::letters::{FailurePoint, Letter};
 use crate::state::{KeyRange, Txn, keys};
@@ -23,6 +25,8 @@ pub struct StoppedRecord {
     pub transformed: bool,
     pub raw: Option<String>,
     pub file: Option<FilePart>,
+    pub form: Form,
+    pub carried: Carried,
 }
 
 impl StoppedRecord {
@@ -36,12 +40,32 @@ impl StoppedRecord {
             transformed: false,
             raw: None,
             file: chunk.batch.as_file_part().cloned(),
+            form: Form::of(&chunk.batch, index),
+            carried: chunk.positions.carried(index).cloned().unwrap_or_default(),
         }
     }
 
     pub fn unreadable(bad: &mut Unreadable) -> Self {
         let (origin, item, raw) = (bad.origin.to_string(), std::mem::take(&mut bad.item), bad.raw.take());
-        Self { origin, line: bad.line, item, key: None, record: None, transformed: false, raw, file: None }
+        Self {
+            origin,
+            line: bad.line,
+            item,
+            key: None,
+            record: None,
+            transformed: false,
+            raw,
+            file: None,
+            form: Form::default(),
+            carried: Carried::default(),
+        }
+    }
+
+    /// One that fails again stays as old as it was.
+    #[must_use]
+    pub fn read_at(mut self, now: ReadOrder) -> Self {
+        self.carried.read_at.get_or_insert(now);
+        self
     }
 
     pub fn place(&self) -> String {
@@ -110,10 +134,12 @@ impl<'a> DeadLetterWriter<'a> {
     /// Adds the record to `txn`: behind the dead letter that holds its key, or else as a new one.
     pub async fn keep(&mut self, draft: StoppedRecord, error: Option<&Error>, txn: &mut Txn) -> Result<()> {
         let place = draft.place();
-        let StoppedRecord { origin, line, item, key, record, transformed, raw, file } = draft;
+        let StoppedRecord { origin, line, item, key, record, transformed, raw, file, form, carried } = draft;
+        self.commits.has_kept_letter.store(true, Relaxed);
         let (id, at, point) = (self.commits.next_letter_id().await?, Utc::now(), self.point.clone());
         let error = error.map(|error| error.message().to_owned()).unwrap_or_default();
-        let letter = Letter { id, at, point, key, origin, line, item, error, record, transformed, raw, file };
+        let letter =
+            Letter { id, at, point, key, origin, line, item, error, record, transformed, raw, file, form, carried };
         if let Some(holder) = self.holder(key) {
             txn.save(numbered(&keys::parked(holder), id), &letter);
 

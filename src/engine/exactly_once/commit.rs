@@ -11,7 +11,7 @@ use crate::state::{Durability, Txn, keys};
 pub struct OpenCommit<'a> {
     pub sink: &'a mut dyn ExactlyOnceSink,
     pub landed: &'a mut Landed,
-    /// Dead letters, which are stored with the commit.
+    /// What is stored with the commit: dead letters, the end of the followers' log, and newer rows.
     pub kept: Txn,
     /// Whether the sink has been written to since its last commit.
     pub is_staged: bool,

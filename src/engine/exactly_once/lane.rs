@@ -8,9 +8,11 @@ use tokio::time::Instant;
 
 use super::commit::OpenCommit;
 use super::intent::{self, Landed};
+use super::newer_rows::{NewerRows, Noted};
 use crate::connector::sink::{ExactlyOnceSink, Readiness, Wholeness};
 use crate::connector::source::Naming;
 use crate::engine::dead_letters::writer::DeadLetterWriter;
+use crate::engine::followers::writer::FollowerLog;
 use crate::engine::pass::context::Pass;
 use crate::engine::pass::item::{Body, Inbox, Item, Records};
 use crate::engine::pass::marks;
@@ -34,6 +36,9 @@ pub struct ExactlyOnceLane<'a, 'p> {
     side: SinkSide<'a>,
     open: OpenCommit<'a>,
     letters: DeadLetterWriter<'a>,
+    /// Opened at the first need, as is `newer_rows`.
+    followers: Option<FollowerLog>,
+    newer_rows: Option<NewerRows>,
     proof: Proof,
     uncommitted_since: Option<Instant>,
     /// Whether all that is staged is whole source files.
@@ -75,6 +80,8 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
             side,
             open: OpenCommit { sink, landed, kept: Txn::default(), is_staged: false },
             proof: if pass.has_one_lane { Proof::Progress { marked_units: 0 } } else { Proof::Marks },
+            followers: None,
+            newer_rows: None,
             uncommitted_since: None,
             at_boundary: false,
             unreadable_since_cut: Some(0),
@@ -171,12 +178,13 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
         }
         let mut first = 0;
         loop {
-            let work = match self.side.prepare(self.pass, item, records, first).await {
+            let mut work = match self.side.prepare(self.pass, item, records, first).await {
                 Ok(work) => work,
                 Err(error) => return Ok(Flow::Blocked(error)),
             };
+            let key_fields = self.compare_with_newer_rows(&mut work).await?;
             self.note_fragment(&work);
-            let flow = self.write(&work).await?;
+            let flow = self.write(&work, &key_fields).await?;
             if matches!(flow, Flow::Blocked(_)) || !work.has_rest() {
                 return Ok(flow);
             }
@@ -222,12 +230,49 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
         let is_resumed = self.unreadable_since_cut.take().is_some_and(|unreadable| {
             matches!(chunk.positions.name(&chunk.batch, 0), Naming::Stream { ordinal, .. } if ordinal > unreadable)
         });
-        if work.batch.as_file_part().is_none() && (is_resumed || work.is_thinned || work.records.replay.is_some()) {
+        if work.batch.as_file_part().is_none()
+            && (is_resumed || !work.left_out.is_empty() || work.records.replay.is_some())
+        {
             self.open.sink.expect_fragment();
         }
     }
 
-    async fn write(&mut self, work: &SinkBatch) -> Result<Flow> {
+    /// Gives the fields that the sink writes its rows by, if it does.
+    async fn compare_with_newer_rows(&mut self, work: &mut SinkBatch) -> Result<Vec<String>> {
+        let (pass, fields, txn) = (self.pass, self.open.sink.key_fields(&work.batch), &mut self.open.kept);
+        if !fields.is_empty() {
+            let rows = match &mut self.newer_rows {
+                Some(rows) => rows,
+                none => none.insert(NewerRows::open(pass, self.side.name, txn).await?),
+            };
+            rows.note(pass, &fields, work, Noted::ReadAgain, &work.left_out, txn);
+            rows.drop_outdated(pass, &fields, work, txn).await?;
+            if !txn.is_empty() {
+                self.touch();
+            }
+        }
+        Ok(fields)
+    }
+
+    /// The followers' entries are stored at once, to keep them out of memory, and are seen when the next commit lands.
+    async fn note_staged(&mut self, work: &SinkBatch, units: &[SinkRecord], key_fields: &[String]) -> Result<()> {
+        if let Some(rows) = &self.newer_rows {
+            rows.note(self.pass, key_fields, work, Noted::Written, units, &mut self.open.kept);
+        }
+        if let Some(pipeline) = self.side.followers {
+            let log = match &mut self.followers {
+                Some(log) => log,
+                none => none.insert(FollowerLog::open(self.pass.scope, pipeline).await?),
+            };
+            let mut entries = Txn::default();
+            log.write(work, units.iter().map(|unit| (unit, None)), &mut entries);
+            self.pass.commits.commit(entries, Durability::Logged).await?;
+            log.publish(&mut self.open.kept);
+        }
+        self.prove(work, units).await
+    }
+
+    async fn write(&mut self, work: &SinkBatch, key_fields: &[String]) -> Result<Flow> {
         if work.is_early_part {
             self.stage(work, 0..0).await?;
         } else if work.batch.len() == 0 {
@@ -253,7 +298,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
                 };
                 let run = units[at..].iter().enumerate().skip(1).take_while(plain).count() + 1;
                 let (taken, rejected) = self.stage(work, first..first + run).await?;
-                self.prove(work, &units[at..at + taken]).await?;
+                self.note_staged(work, &units[at..at + taken], key_fields).await?;
                 at += taken;
                 error = rejected;
                 if error.is_none() {
@@ -291,7 +336,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
                 }
                 error => {
                     self.touch();
-                    self.letters.keep(work.withdraw(unit), error.as_ref(), &mut self.open.kept).await?;
+                    self.letters.keep(work.withdraw(self.pass, unit), error.as_ref(), &mut self.open.kept).await?;
                     self.prove(work, &units[at..=at]).await?;
                 }
             }

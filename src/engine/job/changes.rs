@@ -47,7 +47,7 @@ pub async fn disown_intents(scope: &Scope, pipelines: &mut [Pipeline]) -> Result
     scope.commit(txn, Durability::Logged).await
 }
 
-/// The refusal to go on while records are held for a stateful stage that the job no longer has.
+/// The refusal to go on while records are held for a stateful stage, or for followers, that the job no longer has.
 pub async fn stranded_stage(scope: &Scope, pipelines: &mut [Pipeline]) -> Result<Option<Error>> {
     let mut rest = KeyRange::prefix(keys::SINKS);
     while let Some((key, _)) = scope.scan(&rest, 1).await?.pop() {
@@ -55,8 +55,10 @@ pub async fn stranded_stage(scope: &Scope, pipelines: &mut [Pipeline]) -> Result
         let name = String::from_utf8_lossy(name).into_owned();
         let is_known = pipelines.iter().any(|pipeline| *pipeline.name == *name);
         if !is_known && !scope.nested(&keys::sink(&name)).scan(&KeyRange::prefix(HELD_RECORDS), 1).await?.is_empty() {
-            let error = Error::needs_person(format!("records are sealed for \"{name}\", which the job no longer has"));
-            return Ok(Some(error.with_help("put that transform back as it was, until they have been delivered")));
+            let error = Error::needs_person(format!("records wait for \"{name}\", which the job no longer has"));
+            return Ok(Some(
+                error.with_help("put that transform or sink back as it was, until they have been delivered"),
+            ));
         }
         rest.start = KeyRange::prefix(keys::sink(&name)).end;
     }

@@ -28,6 +28,10 @@ pub struct Lane {
     pub sink: Sink,
     /// False for the lane that feeds a stateful stage: its records are not delivered yet.
     pub delivers: bool,
+    /// The name of the pipeline of the sinks that follow it.
+    pub followers: Option<String>,
+    /// Whether it gets what the other lanes' filters drop.
+    pub is_otherwise: bool,
     /// `None` until a staged sink has recovered.
     pub(super) landed: Option<Landed>,
     pub(super) down: Option<Backoff>,
@@ -46,6 +50,8 @@ impl Lane {
             transforms,
             sink,
             delivers: true,
+            followers: None,
+            is_otherwise: false,
             landed: None,
             down: None,
             stuck: StuckKeys::default(),
@@ -133,6 +139,8 @@ impl Lane {
             transforms,
             stuck: &mut self.stuck,
             is_watched,
+            followers: self.followers.as_deref(),
+            is_otherwise: self.is_otherwise,
             was_down,
             takes_all_again: false,
             has_succeeded,

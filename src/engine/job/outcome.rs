@@ -7,6 +7,8 @@ use crate::error::Error;
 #[derive(Clone, Debug, Default)]
 pub struct Outcome {
     pub delivered: u64,
+    /// Records that reached no sink.
+    pub filtered: u64,
     pub dead_letters: u64,
     /// The worst thing that is failing. It has been logged. After `Fatal` the process should exit.
     pub error: Option<Error>,

@@ -19,14 +19,16 @@ use crate::engine::backoff::{Backoff, severity};
 use crate::engine::claim::Claim;
 use crate::engine::commits::Commits;
 use crate::engine::dead_letters::outbox::Outbox;
-use crate::engine::dead_letters::replay::{AdmittedReplay, Replayer};
+use crate::engine::dead_letters::replay::{Admitted, Replayer};
 use crate::engine::exactly_once::intent;
+use crate::engine::followers::source::FollowerSource;
 use crate::engine::monitor::Monitor;
 use crate::engine::pass::context::{Pass, Shared};
 use crate::engine::pass::item::Inbox;
 use crate::engine::pass::reader;
 use crate::engine::pass::reader::SourceReader;
 use crate::engine::pass::stuck_keys::StuckKeys;
+use crate::engine::pass::tracker::Counted;
 use crate::engine::pass::tracker::LaneIndex;
 use crate::engine::pass::tracker::Tracker;
 use crate::engine::settings::JobSettings;
@@ -49,10 +51,14 @@ pub struct Pipeline {
     pub source: Box<dyn Source>,
     pub transforms: Vec<Box<dyn Transform>>,
     pub lanes: Vec<Lane>,
+    /// If its name ends in a sink's label: what comes before that, and the label.
+    pub named_after: Option<(String, String)>,
     pub(super) role: Role,
     source_prefix: Arc<[u8]>,
     marks_prefix: Arc<[u8]>,
     backs_off: bool,
+    /// False behind a sink that is followed, where each record has been counted already.
+    pub is_counted: bool,
     /// Whether it is known that no intent holds progress of the source.
     has_recovered: bool,
     /// Whether the last pass came to the source's end with nothing failing.
@@ -68,7 +74,7 @@ pub(super) struct JobContext<'a> {
     pub settings: &'a JobSettings,
     pub claim: &'a Claim,
     pub monitor: &'a Monitor,
-    pub replays: &'a [AdmittedReplay],
+    pub replays: &'a Admitted,
     pub wake: Option<&'a Notify>,
     pub stop: &'a CancellationToken,
 }
@@ -76,6 +82,7 @@ pub(super) struct JobContext<'a> {
 #[derive(Default)]
 pub(super) struct PassOutcome {
     pub delivered: u64,
+    pub filtered: u64,
     pub dead_letters: u64,
     pub has_advanced: bool,
     /// Why the job's claim can no longer be used.
@@ -90,10 +97,12 @@ impl Pipeline {
             source,
             transforms,
             lanes,
+            named_after: None,
             role: Role::Records,
             source_prefix: keys::SOURCE.into(),
             marks_prefix: keys::SOURCE_MARKS.into(),
             backs_off: true,
+            is_counted: true,
             has_recovered: false,
             is_at_rest: false,
             down: None,
@@ -103,8 +112,20 @@ impl Pipeline {
 
     /// One whose source reads the scope of the inner lane `name`.
     pub fn after(name: &str, source: Box<dyn Source>, transforms: Vec<Box<dyn Transform>>, lanes: Vec<Lane>) -> Self {
-        let (source_prefix, marks_prefix) = (keys::sink(name).into(), keys::marks(name).into());
-        Self { name: name.into(), source_prefix, marks_prefix, ..Self::from_source(source, transforms, lanes) }
+        let mut pipeline = Self::from_source(source, transforms, lanes);
+        pipeline.rename(name);
+        pipeline
+    }
+
+    /// Of one that `after` made.
+    pub(super) fn rename(&mut self, name: &str) {
+        (self.name, self.source_prefix, self.marks_prefix) =
+            (name.into(), keys::sink(name).into(), keys::marks(name).into());
+    }
+
+    /// One for the sinks that follow the lane whose `followers` is `name`.
+    pub fn followers(name: &str, lanes: Vec<Lane>) -> Self {
+        Self { is_counted: false, ..Self::after(name, Box::<FollowerSource>::default(), Vec::new(), lanes) }
     }
 
     pub fn dead_letters(lane: Lane) -> Self {
@@ -119,6 +140,7 @@ impl Pipeline {
         Self {
             source_prefix: prefix.into(),
             role,
+            is_counted: false,
             ..Self::after(name, Box::new(Outbox::new(name)), Vec::new(), vec![lane])
         }
     }
@@ -200,16 +222,19 @@ impl Pipeline {
         self.down = read.and(released).err().map(|error| Backoff::after(earlier.as_ref(), error, &job.settings.retry));
         let broken = self.conclude(&pass, has_ended, is_open, began).await;
         let (delivered, dead_letters) = (pass.commits.delivered.load(Relaxed), pass.commits.dead_letters.load(Relaxed));
-        PassOutcome { delivered, dead_letters, has_advanced, broken }
+        PassOutcome { delivered, filtered: pass.commits.filtered.load(Relaxed), dead_letters, has_advanced, broken }
     }
 
     /// The lane whose deliveries are counted and shown.
     fn watched_lane(&self) -> Option<LaneIndex> {
-        self.lanes.iter().position(|lane| lane.delivers && self.role == Role::Records).map(LaneIndex)
+        self.lanes.iter().position(|lane| lane.delivers && self.is_counted).map(LaneIndex)
     }
 
     fn new_pass<'a>(&self, job: &JobContext<'a>) -> Pass<'a> {
         let (settings, of_records, stop) = (job.settings, self.role == Role::Records, job.stop.child_token());
+        let counted = Counted { delivered: self.watched_lane().is_some(), filtered: self.is_counted };
+        let has_otherwise = self.lanes.iter().any(|lane| lane.is_otherwise);
+        let routed = self.lanes.iter().filter(|lane| has_otherwise && !lane.is_otherwise);
         Pass {
             settings,
             claim: job.claim,
@@ -218,13 +243,15 @@ impl Pipeline {
             scope: &job.claim.scope,
             pipeline: Arc::clone(&self.name),
             marks_prefix: Arc::clone(&self.marks_prefix),
+            number: job.claim.passes.fetch_add(1, Relaxed),
+            routed_points: routed.map(|lane| lane.point.clone()).collect(),
             on_error: if of_records { settings.on_error } else { OnError::Block },
             ordering_key: settings.ordering_key.as_deref().filter(|_| of_records),
             concurrency: if of_records { settings.concurrency } else { 1 },
             has_one_lane: self.lanes.len() == 1,
             is_at_rest: self.is_at_rest,
             stop,
-            tracker: Tracker::new(self.lanes.len(), &self.marks_prefix, self.watched_lane().is_some()).into(),
+            tracker: Tracker::new(self.lanes.len(), &self.marks_prefix, counted).into(),
             shared: Shared::default(),
         }
     }
@@ -252,7 +279,7 @@ impl Pipeline {
                 wanted.cancel();
             }
         });
-        let replayer = Replayer::new(pass.scope, job.replays, &self.name);
+        let replayer = Replayer::new(pass.scope, job.replays, &self.name, &pass.marks_prefix);
         tokio::join!(reader.run(replayer, partial), join_all(lanes)).0
     }
 

@@ -118,7 +118,7 @@ impl Job {
             let outcome = self.poll(stop).await;
             let (delivered, dead_letters) =
                 (total.delivered + outcome.delivered, total.dead_letters + outcome.dead_letters);
-            total = Outcome { delivered, dead_letters, ..outcome };
+            total = Outcome { delivered, filtered: total.filtered + outcome.filtered, dead_letters, ..outcome };
             if total.error.is_none() && total.is_superseded && !stop.is_cancelled() {
                 continue;
             }
@@ -212,6 +212,7 @@ impl Job {
                 }
                 let passed = pipeline.run(&job).await;
                 outcome.delivered += passed.delivered;
+                outcome.filtered += passed.filtered;
                 outcome.dead_letters += passed.dead_letters;
                 outcome.has_advanced |= passed.has_advanced;
                 passed.broken.map_or(Ok(()), Err)?;
@@ -240,7 +241,7 @@ impl Job {
                 settings: &self.settings,
                 claim: &claim,
                 monitor: &self.monitor,
-                replays: &[],
+                replays: &replay::Admitted::default(),
                 wake: None,
                 stop,
             };

@@ -56,17 +56,18 @@ impl Reporter {
     ) -> (bool, Option<(Event, String)>) {
         let (report, now) = (&mut self.report, Utc::now());
         report.last_poll = Some(began);
-        let did_work = outcome.delivered > 0 || outcome.dead_letters > 0;
+        let did_work = outcome.delivered > 0 || outcome.filtered > 0 || outcome.dead_letters > 0;
         if outcome.delivered > 0 {
             report.last_delivery = Some(now);
         }
         if did_work {
             let (delivered, dead_letters) = (outcome.delivered, outcome.dead_letters);
             let seconds = format_args!("{:.3}", (now - began).as_seconds_f64()).to_string();
+            let filtered = Some(outcome.filtered).filter(|&count| count > 0);
             if dead_letters > 0 {
-                tracing::warn!(delivered, dead_letters, watermark, %seconds, "polled; `tidepoll dead-letters list` shows the bad records");
+                tracing::warn!(delivered, filtered, dead_letters, watermark, %seconds, "polled; `tidepoll dead-letters list` shows the bad records");
             } else {
-                tracing::info!(delivered, watermark, %seconds, "polled");
+                tracing::info!(delivered, filtered, watermark, %seconds, "polled");
             }
         }
         if let Some(watermark) =

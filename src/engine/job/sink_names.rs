@@ -39,21 +39,19 @@ pub async fn follow(scope: &Scope, pipelines: &mut [Pipeline]) -> Result<()> {
     };
     let mut lanes: Vec<_> =
         pipelines.iter_mut().flat_map(|pipeline| &mut pipeline.lanes).filter(|lane| lane.delivers).collect();
-    let rules: [fn(&KnownSink, &Lane) -> bool; 5] = [
-        |known, lane| known.is_present && known.label == lane.label,
-        |known, lane| known.is_present && known.has_target_of(lane),
-        // Its host or format has changed as well, as it may without a new name.
-        |known, lane| {
-            known.is_present && known.default_names.first().is_some_and(|name| lane.default_names.first() == Some(name))
-        },
-        |known, lane| known.label == lane.label,
+    let rules: [fn(&KnownSink, &Lane) -> bool; 3] = [
+        |known, lane| known.label == lane.label && known.has_target_of(lane),
         KnownSink::has_target_of,
+        |known, lane| known.label == lane.label,
     ];
     let (mut taken, mut found): (Vec<_>, _) =
         (unclaimed.iter().map(|known| known.kept_as.clone()).collect(), vec![None; lanes.len()]);
-    for fits in rules {
+    for (is_present, fits) in [true, false].into_iter().flat_map(|is_present| rules.map(|fits| (is_present, fits))) {
         for (lane, kept_as) in lanes.iter().zip(&mut found).filter(|(_, kept_as)| kept_as.is_none()) {
-            *kept_as = unclaimed.iter().position(|known| fits(known, lane)).map(|at| unclaimed.remove(at).kept_as);
+            *kept_as = unclaimed
+                .iter()
+                .position(|known| known.is_present == is_present && fits(known, lane))
+                .map(|at| unclaimed.remove(at).kept_as);
         }
     }
     let mut known = Vec::new();
@@ -63,12 +61,30 @@ pub async fn follow(scope: &Scope, pipelines: &mut [Pipeline]) -> Result<()> {
         let (label, default_names, kept_as) = (lane.label.clone(), lane.default_names.clone(), lane.name.clone());
         known.push(KnownSink { label, default_names, kept_as, is_present: true });
     }
+    name_stages(pipelines, &known);
     known.extend(unclaimed.into_iter().take(MAX_GONE).map(|gone| KnownSink { is_present: false, ..gone }));
     let mut txn = Txn::default();
     if stored.as_ref() != Some(&known) {
         txn.save(keys::SINK_NAMES, &known);
     }
     scope.commit(txn, Durability::Logged).await
+}
+
+/// A stateful stage whose name holds its sink's goes by the name that the sink's state is kept under.
+fn name_stages(pipelines: &mut [Pipeline], sinks: &[KnownSink]) {
+    for at in 0..pipelines.len() {
+        let Some((stem, label)) = pipelines[at].named_after.clone() else { continue };
+        let Some(sink) = sinks.iter().find(|sink| sink.label == label) else { continue };
+        let (given, name) = (format!("{stem}{label}"), format!("{stem}{}", sink.kept_as));
+        pipelines[at].rename(&name);
+        for lane in pipelines
+            .iter_mut()
+            .flat_map(|pipeline| &mut pipeline.lanes)
+            .filter(|lane| !lane.delivers && lane.label == given)
+        {
+            (lane.name, lane.point) = (name.clone(), name.clone());
+        }
+    }
 }
 
 /// `name`, with as many `+` after it as make it new.

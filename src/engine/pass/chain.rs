@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::record::Batch;
 use crate::stage::{Meta, Transform};
 use crate::state::Txn;
+use crate::state::carried::Carried;
 
 /// For each output, the index of its input.
 #[derive(Clone, Default)]
@@ -19,6 +20,10 @@ impl Lineage {
     #[inline]
     pub fn input(&self, output: usize) -> usize {
         self.0.as_ref().map_or(output, |inputs| inputs[output])
+    }
+
+    pub fn is_one_to_one(&self) -> bool {
+        self.0.is_none()
     }
 
     /// How many of `outputs` outputs come from inputs before `input`.
@@ -109,6 +114,10 @@ impl Meta for ChunkMeta {
         self.chunk.batch.line(self.lineage.input(index))
     }
 
+    fn reply(&self, index: usize) -> Option<&str> {
+        self.chunk.positions.carried(self.lineage.input(index))?.reply.as_deref()
+    }
+
     fn starts_record(&self, index: usize) -> bool {
         index > 0 && self.lineage.input(index) != self.lineage.input(index - 1)
     }
@@ -139,6 +148,10 @@ impl Positions for Shifted {
 
     fn name(&self, _: &Batch, index: usize) -> Naming {
         self.whole.positions.name(&self.whole.batch, self.first + index)
+    }
+
+    fn carried(&self, index: usize) -> Option<&Carried> {
+        self.whole.positions.carried(self.first + index)
     }
 
     fn item(&self, _: &Batch, index: usize) -> Option<String> {

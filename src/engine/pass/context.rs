@@ -17,6 +17,7 @@ use crate::engine::dead_letters::writer::DeadLetterWriter;
 use crate::engine::monitor::Monitor;
 use crate::engine::settings::JobSettings;
 use crate::error::Result;
+use crate::state::carried::ReadOrder;
 use crate::state::letters::FailurePoint;
 use crate::state::{Durability, KeyRange, Scope, Txn};
 
@@ -29,6 +30,10 @@ pub struct Pass<'a> {
     pub scope: &'a Scope,
     pub pipeline: Arc<str>,
     pub marks_prefix: Arc<[u8]>,
+    /// Its number among the passes of its claim.
+    pub number: u64,
+    /// The failure points of the sinks whose filters decide what an `otherwise` sink gets.
+    pub routed_points: Vec<String>,
     pub on_error: OnError,
     pub ordering_key: Option<&'a str>,
     pub concurrency: usize,
@@ -61,6 +66,10 @@ impl Pass<'_> {
     pub fn letters(&self, sink: Option<&str>) -> DeadLetterWriter<'_> {
         let point = FailurePoint { pipeline: self.pipeline.to_string(), sink: sink.map(str::to_owned) };
         DeadLetterWriter::new(&self.commits, self.settings, point, self.ordering_key.is_some())
+    }
+
+    pub fn read_order(&self, place: u64) -> ReadOrder {
+        ReadOrder { turn: self.claim.fence.turn, pass: self.number, place }
     }
 
     /// Held across the commit of what it gives out, so that progress is stored in order.

@@ -4,6 +4,7 @@
 //! progress. "Up to place n" always means all the places before n.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -73,6 +74,7 @@ pub struct Records {
     pub faults: BTreeMap<usize, Fault>,
     /// Those that a lane has kept as dead letters. They succeed, but are not counted as delivered.
     pub kept_by_lanes: Mutex<BTreeSet<usize>>,
+    pub taken: Mutex<Taken>,
     pub replay: Option<ReplayRoute>,
 }
 
@@ -81,11 +83,53 @@ impl Records {
         self.replay.as_ref().is_some_and(|route| route.transformed)
     }
 
-    /// How many outputs the chunk's records `inputs` gave that went to the sinks.
-    pub fn delivered(&self, inputs: std::ops::Range<usize>) -> usize {
-        let before = |input| self.lineage.outputs_before(input, self.batch.len());
-        let by_lanes = self.kept_by_lanes.lock();
-        let kept = self.kept.range(inputs.clone()).chain(by_lanes.range(inputs.clone()));
-        before(inputs.end) - before(inputs.start) - kept.map(|&input| before(input + 1) - before(input)).sum::<usize>()
+    /// What became of the chunk's records `inputs`, which every lane has seen. Dead letters are in neither count.
+    pub fn counts(&self, inputs: Range<usize>) -> Counts {
+        let (by_lanes, taken) = (self.kept_by_lanes.lock(), self.taken.lock());
+        let is_kept = |input| self.kept.contains(&input) || by_lanes.contains(&input);
+        let is_plain = taken.all && self.lineage.is_one_to_one() && inputs.end <= self.batch.len();
+        if is_plain && self.kept.is_empty() && by_lanes.is_empty() {
+            return Counts { delivered: inputs.len(), filtered: 0 };
+        }
+        let (mut counts, mut next) = (Counts::default(), self.lineage.outputs_before(inputs.start, self.batch.len()));
+        for input in inputs {
+            let first = next;
+            while next < self.batch.len() && self.lineage.input(next) == input {
+                next += 1;
+            }
+            if !is_kept(input) {
+                let delivered = (first..next).filter(|&output| taken.has(output)).count();
+                counts.delivered += delivered;
+                counts.filtered += (next - first).max(1) - delivered;
+            }
+        }
+        counts
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub delivered: usize,
+    /// Reached no sink.
+    pub filtered: usize,
+}
+
+/// Which outputs of the shared transforms have come through the own transforms of some sink.
+#[derive(Default)]
+pub struct Taken {
+    pub all: bool,
+    some: Vec<bool>,
+}
+
+impl Taken {
+    pub fn add(&mut self, output: usize) {
+        if self.some.len() <= output {
+            self.some.resize(output + 1, false);
+        }
+        self.some[output] = true;
+    }
+
+    fn has(&self, output: usize) -> bool {
+        self.all || self.some.get(output) == Some(&true)
     }
 }

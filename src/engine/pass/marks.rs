@@ -65,7 +65,12 @@ pub fn add(pass: &Pass<'_>, sink: &str, serial: u64, work: &SinkBatch, units: &[
         match name {
             Naming::Row { key, .. } => put(row_key(key, unit.part, sink), &[hash]),
             Naming::Stream { stream, ordinal, .. } => match blocks.last_mut() {
-                Some(block) if block.part == 0 && unit.part == 0 && block.first / PAGE == ordinal / PAGE => {
+                Some(block)
+                    if block.stream == stream
+                        && block.part == 0
+                        && unit.part == 0
+                        && block.first / PAGE == ordinal / PAGE =>
+                {
                     block.hashes.resize((ordinal - block.first) as usize, 0);
                     block.hashes.push(hash);
                 }
@@ -102,14 +107,27 @@ pub async fn leave_out_marked(pass: &Pass<'_>, sink: &str, work: &mut SinkBatch)
         wanted.extend((unit.part > 0).then(|| whole.narrowed(work, unit)));
     }
     let mut stored = stored(&marks, sink, &wanted).await?.into_iter();
-    work.units.retain(|unit| {
-        stored.by_ref().take(1 + usize::from(unit.part > 0)).filter(|&is_stored| is_stored).count() == 0
-    });
+    let is_marked = |unit: &mut SinkRecord| {
+        stored.by_ref().take(1 + usize::from(unit.part > 0)).filter(|&is_stored| is_stored).count() > 0
+    };
+    work.left_out = work.units.extract_if(.., is_marked).collect();
     Ok(())
 }
 
 /// Which of `wanted`, the marks of one chunk in order, `sink` has.
 async fn stored(marks: &Scope, sink: &str, wanted: &[Mark]) -> Result<Vec<bool>> {
+    // Each replayed dead letter is a stream of its own.
+    let stream = |mark: &Mark| if let Naming::Stream { stream, .. } = mark.name { Some(stream) } else { None };
+    let runs: Vec<&[Mark]> = wanted.chunk_by(|one, other| stream(one) == stream(other)).collect();
+    let mut found = Vec::with_capacity(wanted.len());
+    for run in runs {
+        found.extend(stored_in_run(marks, sink, run).await?);
+    }
+    Ok(found)
+}
+
+/// As `stored`, for rows, or for the records of one stream.
+async fn stored_in_run(marks: &Scope, sink: &str, wanted: &[Mark]) -> Result<Vec<bool>> {
     let ends = wanted.first().zip(wanted.last()).map(|(first, last)| (first.name, last.name));
     if let Some((Naming::Stream { stream, ordinal: first, .. }, Naming::Stream { ordinal: last, .. })) = ends {
         let found = in_stream(marks, sink, stream, first..last + 1).await?;

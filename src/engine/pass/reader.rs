@@ -60,7 +60,7 @@ struct Feed<'a> {
 
 impl<'a> SourceReader<'a, '_> {
     /// Whether it came to the end. An error ends the reading; what was read before it is still delivered.
-    pub async fn run(mut self, mut replayer: Replayer, partial: Option<PartialCopy>) -> Result<bool> {
+    pub async fn run(mut self, mut replayer: Replayer<'_>, partial: Option<PartialCopy>) -> Result<bool> {
         let mut feed = Feed { pool: Arc::new(Semaphore::new(POOL_BYTES)), place: 0, letters: self.pass.letters(None) };
         let job_scope = Arc::default();
         while let Some((read, route)) = replayer.next().await? {
@@ -251,7 +251,9 @@ impl<'a> SourceReader<'a, '_> {
                 }
                 error => {
                     let txn = changes.entry(feed.place + index as u64).or_default();
-                    letters.keep(StoppedRecord::of(&chunk, index, key), error.as_ref(), txn).await?;
+                    let stopped =
+                        StoppedRecord::of(&chunk, index, key).read_at(pass.read_order(feed.place + index as u64));
+                    letters.keep(stopped, error.as_ref(), txn).await?;
                     kept.insert(index);
                 }
             }
@@ -259,8 +261,8 @@ impl<'a> SourceReader<'a, '_> {
         let added = if Arc::ptr_eq(&chunk.batch, &made.batch) { 0 } else { made.batch.size_bytes() };
         let bytes = chunk.batch.size_bytes() + added + changes.values().map(Txn::size_bytes).sum::<usize>();
         let (batch, lineage) = (made.batch, made.lineage);
-        let records =
-            Records { chunk, len, batch, lineage, kept, faults, kept_by_lanes: parking_lot::Mutex::default(), replay };
+        let (kept_by_lanes, taken) = Default::default();
+        let records = Records { chunk, len, batch, lineage, kept, faults, kept_by_lanes, taken, replay };
         self.push(feed, len as u64, bytes, Body::Records(Arc::new(records)), |item| Tracked {
             item,
             prefix: Arc::clone(prefix),

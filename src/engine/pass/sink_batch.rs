@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::chain::{ChainOutput, Fault};
+use super::chain::{ChainOutput, Fault, Lineage};
 use super::context::Pass;
 use super::identity::{KeySearch, NULL_KEY, key_in};
 use super::item::{Item, Records};
@@ -11,6 +11,7 @@ use crate::config::OnError;
 use crate::engine::dead_letters::writer::StoppedRecord;
 use crate::error::Error;
 use crate::record::Batch;
+use crate::state::carried::{ReadOrder, StoredRecord};
 
 pub struct SinkBatch {
     pub item: Arc<Item>,
@@ -22,8 +23,10 @@ pub struct SinkBatch {
     pub end: usize,
     /// Whether it is a part of a `raw` file before the last, which the sink needs though it has no unit.
     pub is_early_part: bool,
-    /// Whether some records were left out because the sink has them.
-    pub is_thinned: bool,
+    /// What the sink has already.
+    pub left_out: Vec<SinkRecord>,
+    /// From `batch` to the batch of `records`.
+    pub lineage: Lineage,
     pub faults: BTreeMap<usize, Fault>,
 }
 
@@ -57,7 +60,7 @@ impl SinkBatch {
         let key = |input: usize, shared: usize, output: Option<usize>| {
             let field = pass.ordering_key?;
             if let Some(route) = records.replay.as_ref().filter(|route| route.transformed) {
-                return route.key;
+                return route.keys[input];
             }
             let search = KeySearch { field, read: &records.chunk.batch, transformed: &records.batch };
             let key = records.faults.get(&input).map_or_else(|| search.key(input, Some(shared)), |fault| fault.key);
@@ -90,9 +93,22 @@ impl SinkBatch {
             }
             units.sort_by_key(|unit| unit.input);
         }
+        if first.is_some() {
+            note_taken(records, &made.lineage, made.batch.len(), faults.keys().copied());
+        }
         let is_early_part = made.batch.as_file_part().is_some_and(|part| !part.last);
         let (item, records) = (Arc::clone(item), Arc::clone(records));
-        Self { item, records, batch: made.batch, units, end, is_early_part, is_thinned: false, faults }
+        Self {
+            item,
+            records,
+            batch: made.batch,
+            units,
+            end,
+            is_early_part,
+            left_out: Vec::new(),
+            lineage: made.lineage,
+            faults,
+        }
     }
 
     /// Whether the chunk has records after these.
@@ -103,6 +119,22 @@ impl SinkBatch {
     /// The place of a unit's source record in the pass.
     pub fn place(&self, unit: &SinkRecord) -> u64 {
         self.item.start + unit.input as u64
+    }
+
+    /// When a unit's source record was first read.
+    pub fn read_order(&self, pass: &Pass<'_>, unit: &SinkRecord) -> ReadOrder {
+        let earlier = self.records.chunk.positions.carried(unit.input).and_then(|carried| carried.read_at);
+        earlier.unwrap_or_else(|| pass.read_order(self.place(unit)))
+    }
+
+    /// In the batch of `records`: what the sink's own transforms made the unit of, which is what its followers get.
+    pub fn shared_index(&self, unit: &SinkRecord) -> usize {
+        self.lineage.input(unit.output.unwrap_or_default())
+    }
+
+    /// What they get in its place, if it is replayed as those transforms had made it.
+    pub fn kept_for_followers(&self, unit: &SinkRecord) -> Option<&StoredRecord> {
+        self.records.chunk.positions.carried(unit.input)?.for_followers.as_ref()
     }
 
     pub fn fault(&self, unit: &SinkRecord) -> Option<Error> {
@@ -117,19 +149,34 @@ impl SinkBatch {
     }
 
     /// Describes a unit for a dead letter, and takes it out of the count of delivered records.
-    pub fn withdraw(&self, unit: &SinkRecord) -> StoppedRecord {
+    pub fn withdraw(&self, pass: &Pass<'_>, unit: &SinkRecord) -> StoppedRecord {
         self.records.kept_by_lanes.lock().insert(unit.input);
-        let draft = StoppedRecord::of(&self.records.chunk, unit.input, unit.key);
-        match unit.output {
-            Some(output) => {
-                StoppedRecord { record: Some(self.batch.record(output).to_json()), transformed: true, ..draft }
+        let mut stopped =
+            StoppedRecord::of(&self.records.chunk, unit.input, unit.key).read_at(pass.read_order(self.place(unit)));
+        if let Some(output) = unit.output {
+            let record = StoredRecord::of(&self.batch, output);
+            if !Arc::ptr_eq(&self.batch, &self.records.batch) {
+                let before = StoredRecord::of(&self.records.batch, self.shared_index(unit));
+                stopped.carried.for_followers = Some(before).filter(|before| *before != record);
             }
-            None => draft,
+            (stopped.record, stopped.form, stopped.transformed) = (Some(record.json), record.form, true);
         }
+        stopped
     }
 
     /// Says where the record that blocks the job is, and the way out.
     pub fn blocked_at(&self, unit: &SinkRecord, error: Error) -> Error {
         StoppedRecord::of(&self.records.chunk, unit.input, None).blocked(error)
+    }
+}
+
+/// Notes which of `records` gave the sink one of its `outputs`, or are among its `faults`.
+fn note_taken(records: &Records, lineage: &Lineage, outputs: usize, faults: impl Iterator<Item = usize>) {
+    let mut taken = records.taken.lock();
+    taken.all |= lineage.is_one_to_one() && outputs == records.batch.len();
+    if !taken.all {
+        let before = |input| records.lineage.outputs_before(input, records.batch.len());
+        let failed = faults.flat_map(|input| before(input)..before(input + 1));
+        (0..outputs).map(|output| lineage.input(output)).chain(failed).for_each(|shared| taken.add(shared));
     }
 }

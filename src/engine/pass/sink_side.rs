@@ -21,6 +21,9 @@ pub struct SinkSide<'a> {
     pub stuck: &'a mut StuckKeys,
     /// Whether the monitor shows what it delivers.
     pub is_watched: bool,
+    /// The name of the pipeline of the sinks that follow it.
+    pub followers: Option<&'a str>,
+    pub is_otherwise: bool,
     pub was_down: bool,
     /// Whether the sink gets the records that it already has, too.
     pub takes_all_again: bool,
@@ -37,17 +40,19 @@ impl SinkSide<'_> {
         first: usize,
     ) -> Result<SinkBatch> {
         let replayed_for = records.replay.as_ref().and_then(|route| route.sink.as_deref());
-        let is_wanted = replayed_for.is_none_or(|only| only == self.point);
+        // A filter that failed on a record may now drop it, which leaves it to an `otherwise` sink.
+        let may_be_dropped =
+            |point: &str| !records.is_transformed() && pass.routed_points.iter().any(|routed| routed == point);
+        let is_wanted =
+            replayed_for.is_none_or(|only| only == self.point || (self.is_otherwise && may_be_dropped(only)));
         let transforms = if is_wanted && !records.is_transformed() { &mut *self.transforms } else { &mut [] };
         let Records { chunk, batch, lineage, .. } = &**records;
         let made =
             chain::apply(transforms, &pass.settings.job, pass.ordering_key, chunk, batch, lineage, first).await?;
         let mut work = SinkBatch::new(pass, item, records, made, is_wanted.then_some(first));
-        let count = work.units.len();
         if !self.takes_all_again {
             marks::leave_out_marked(pass, self.name, &mut work).await?;
         }
-        work.is_thinned = work.units.len() < count;
         Ok(work)
     }
 }

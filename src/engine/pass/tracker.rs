@@ -34,6 +34,13 @@ struct Reach {
     durable: u64,
 }
 
+/// Which of the job's counts a pipeline adds to.
+#[derive(Clone, Copy)]
+pub struct Counted {
+    pub delivered: bool,
+    pub filtered: bool,
+}
+
 pub struct Tracker {
     lanes: Vec<Reach>,
     items: VecDeque<Tracked>,
@@ -49,13 +56,13 @@ pub struct Tracker {
     /// Stretches of places inside which the watermark must not come to rest.
     undivided: VecDeque<Range<u64>>,
     marks_prefix: Vec<u8>,
-    counts_deliveries: bool,
-    /// Whether there may be mark_keys, which then have to be removed as they are passed.
+    counted: Counted,
+    /// Whether there may be marks, which then have to be removed as they are passed.
     pub has_marks: bool,
 }
 
 impl Tracker {
-    pub fn new(lanes: usize, marks_prefix: &[u8], counts_deliveries: bool) -> Self {
+    pub fn new(lanes: usize, marks_prefix: &[u8], counted: Counted) -> Self {
         Self {
             lanes: vec![Reach::default(); lanes],
             items: VecDeque::new(),
@@ -66,7 +73,7 @@ impl Tracker {
             hole: None,
             undivided: VecDeque::new(),
             marks_prefix: marks_prefix.to_vec(),
-            counts_deliveries,
+            counted,
             has_marks: false,
         }
     }
@@ -207,8 +214,12 @@ impl Tracker {
         let mut own = Txn::default();
         records.chunk.positions.advance(&records.chunk.batch, inputs.clone(), &mut own);
         self.open.merge_under(prefix, own);
-        if self.counts_deliveries {
-            self.open.add(keys::DELIVERED, records.delivered(inputs) as i64);
+        let counts = records.counts(inputs);
+        if self.counted.delivered {
+            self.open.add(keys::DELIVERED, counts.delivered as i64);
+        }
+        if self.counted.filtered && counts.filtered > 0 {
+            self.open.add(keys::FILTERED, counts.filtered as i64);
         }
     }
 }

@@ -9,17 +9,19 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::source::{FakeSource, FakeTransform};
+use super::source::{FakeSource, FakeTransform, FollowerCheck};
 use super::store::FakeStore;
 use super::world::{Link, Sabotage, World};
 use super::{sinks, verdict};
 use crate::config::Retry;
 use crate::connector::source::{Operable, ResetTo, Source};
 use crate::engine::{Job, JobSettings, Lane, Pipeline};
-use crate::stage::Transform;
+use crate::stage::{HELD_RECORDS, Transform};
 use crate::state::letters::Action;
 use crate::state::store::memory::MemoryStore;
 use crate::state::{JobState, KeyRange, State, keys};
+
+const FOLLOWERS: &str = "followers";
 
 /// What went wrong, if anything, and which situations came about.
 pub fn simulate(seed: u64, sabotage: Option<Sabotage>) -> (Result<(), String>, BTreeSet<&'static str>) {
@@ -86,9 +88,16 @@ async fn job(link: &Link, disk: Arc<MemoryStore>) -> Job {
             Vec::new()
         }
     };
-    let lanes = (0..scenario.sinks.len())
-        .map(|n| Lane::new(format!("sink {n}"), transforms(true), sinks::build(link.clone(), n)));
-    let pipeline = Pipeline::from_source(Box::new(FakeSource::new(link.clone())), transforms(false), lanes.collect());
+    let lane = |n| {
+        let own =
+            if scenario.is_follower(n) { vec![Box::new(FollowerCheck(link.clone())) as _] } else { transforms(true) };
+        Lane::new(format!("sink {n}"), own, sinks::build(link.clone(), n))
+    };
+    let mut lanes: Vec<Lane> = (0..scenario.sinks.len()).map(lane).collect();
+    let followers = lanes.split_off(lanes.len() - scenario.followers);
+    lanes[0].followers = (scenario.followers > 0).then(|| FOLLOWERS.to_owned());
+    let mut pipelines = vec![Pipeline::from_source(Box::new(FakeSource::new(link.clone())), transforms(false), lanes)];
+    pipelines.extend((scenario.followers > 0).then(|| Pipeline::followers(FOLLOWERS, followers)));
     let settings = JobSettings {
         job: "job".into(),
         on_error: scenario.on_error,
@@ -97,7 +106,7 @@ async fn job(link: &Link, disk: Arc<MemoryStore>) -> Job {
         ordering_key: scenario.is_keyed.then(|| "key".to_owned()),
         pushes_letters: false,
     };
-    Job::new(settings, vec![pipeline], &state)
+    Job::new(settings, pipelines, &state)
 }
 
 async fn replay(world: &World, job: &JobState, only_some: bool) -> u64 {
@@ -174,7 +183,9 @@ async fn live(world: &Arc<World>) -> Result<(), String> {
         sleep(Duration::from_millis(500)).await;
         let is_read = job.watermark().await.unwrap() == Some(world.records().to_string());
         let is_replayed = job.scope().scan(&KeyRange::prefix(keys::REPLAYS), 1).await.unwrap().is_empty();
-        if replay(world, &job, false).await == 0 && is_read && is_replayed {
+        let held = KeyRange::prefix(HELD_RECORDS).under(&keys::sink(FOLLOWERS));
+        let is_followed = job.scope().scan(&held, 1).await.unwrap().is_empty();
+        if replay(world, &job, false).await == 0 && is_read && is_replayed && is_followed {
             break;
         }
         if Instant::now() > deadline {

@@ -7,7 +7,9 @@ use async_trait::async_trait;
 
 use super::source::item_in;
 use super::world::{Item, Link, SinkKind};
-use crate::connector::sink::{AtLeastOnceSink, ExactlyOnceSink, Limits, Readiness, Recovery, Request, Sink, Written};
+use crate::connector::sink::{
+    Answer, AtLeastOnceSink, ExactlyOnceSink, Limits, Readiness, Recovery, Request, Sink, Written,
+};
 use crate::error::{Error, Result};
 use crate::record::Batch;
 use crate::state::codec::{decode, encode};
@@ -20,6 +22,7 @@ pub fn log_of(sink: usize) -> Vec<u8> {
 pub fn build(link: Link, index: usize) -> Sink {
     match link.world.scenario.sinks[index] {
         SinkKind::Requests(batch_size) => Sink::AtLeastOnce(Box::new(Requests { link, index, batch_size })),
+        SinkKind::Verdicts(batch_size) => Sink::AtLeastOnce(Box::new(Requests { link, index, batch_size })),
         kind => Sink::ExactlyOnce(Box::new(Commits { link, index, kind, epoch: 0, staged: Vec::new(), open: 0 })),
     }
 }
@@ -36,16 +39,34 @@ impl AtLeastOnceSink for Requests {
         Limits { batch_size: self.batch_size, whole_batches: true, keyed: true, concurrent: true }
     }
 
-    async fn send(&self, request: &Request) -> Result<()> {
+    async fn send(&self, request: &Request) -> Result<Answer> {
         self.link.call().await?;
         let world = &self.link.world;
         let items: Vec<_> =
             request.members.iter().map(|member| (item_in(&member.batch, member.index), member.key)).collect();
-        if items.iter().any(|(item, _)| world.is_refused(self.index, *item)) {
-            return Err(Error::bad_record("refused"));
+        let verdict = |(item, _): &(Item, u128)| match world.is_refused(self.index, *item) {
+            true => Err(Error::bad_record("refused")),
+            false => Ok(item.id.to_string().into()),
+        };
+        let verdicts: Vec<_> = items.iter().map(verdict).collect();
+        if verdicts.iter().any(Result::is_err) {
+            if !self.judges_records() {
+                return Err(Error::bad_record("refused"));
+            } else if verdicts.iter().any(Result::is_ok) {
+                world.mark("a reply refused a part of a request");
+            }
         }
-        world.facts().targets[self.index].got.extend(items);
-        self.link.call().await.inspect_err(|_| world.facts().targets[self.index].unanswered += request.members.len())
+        let accepted = items.into_iter().zip(&verdicts).filter(|(_, verdict)| verdict.is_ok()).map(|(item, _)| item);
+        world.facts().targets[self.index].got.extend(accepted);
+        self.link
+            .call()
+            .await
+            .inspect_err(|_| world.facts().targets[self.index].unanswered += request.members.len())?;
+        Ok(if self.judges_records() { Answer::Each(verdicts) } else { Answer::Accepted })
+    }
+
+    fn judges_records(&self) -> bool {
+        matches!(self.link.world.scenario.sinks[self.index], SinkKind::Verdicts(_))
     }
 
     async fn check(&self) -> Result<Vec<String>> {

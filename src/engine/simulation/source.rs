@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::Notify;
 
-use super::world::{Item, Link, Sabotage};
+use super::world::{Item, Link, Sabotage, SinkKind};
 use crate::connector::source::{Chunk, Naming, Operable, Positions, Read, ResetTo, Source, Unreadable};
 use crate::error::{Error, Result};
 use crate::record::{Batch, DocumentBuilder, PartialCopy};
@@ -183,5 +183,28 @@ impl Transform for FakeTransform {
             }
         }
         Ok(Transformed { batch: documents(outputs.into_iter()), inputs: Some(inputs), faults, stopped_at })
+    }
+}
+
+/// Comes first before a follower, and notes a fault unless the leader has accepted the record and its reply is at hand.
+pub struct FollowerCheck(pub Link);
+
+#[async_trait]
+impl Transform for FollowerCheck {
+    async fn apply(&mut self, batch: Arc<Batch>, meta: Arc<dyn Meta>) -> Result<Transformed> {
+        let (world, leader) = (&self.0.world, self.0.world.scenario.sinks[0]);
+        for index in 0..batch.len() {
+            let item = item_in(&batch, index);
+            let wanted = matches!(leader, SinkKind::Verdicts(_)).then(|| item.id.to_string());
+            // A queue's records are in the state, and in the very commit that gives them to its followers.
+            let is_accepted =
+                leader == SinkKind::Queue || world.facts().targets[0].got.iter().any(|(got, _)| *got == item);
+            if !is_accepted || meta.reply(index) != wanted.as_deref() {
+                world.facts().faults.push(format!("a follower got {item:?} too soon, or with {:?}", meta.reply(index)));
+            } else if wanted.is_some() {
+                world.mark("a follower got a reply");
+            }
+        }
+        Ok(Transformed { batch, inputs: None, faults: Vec::new(), stopped_at: None })
     }
 }

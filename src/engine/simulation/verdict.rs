@@ -21,7 +21,7 @@ pub async fn judge(world: &World, state: &State) -> Result<(), String> {
     if unreadable.len() != letters.len() || job.stored().await.unwrap().dead_letters != letters.len() as u64 {
         return Err(format!("dead letters are repeated or miscounted: {letters:?}"));
     }
-    for left in ["parked", "hold/", "intent/", "replay/", "source-marks/s"] {
+    for left in ["parked", "hold/", "intent/", "replay/", "source-marks/s", "marks/followers"] {
         if let Some((key, _)) = job.scope().scan(&KeyRange::prefix(left), 1).await.unwrap().pop() {
             return Err(format!("the state still holds {}", key.escape_ascii()));
         }
@@ -46,9 +46,14 @@ pub async fn judge(world: &World, state: &State) -> Result<(), String> {
 
 fn judge_sink(world: &World, sink: usize, got: &[(Item, u128)], wanted: &BTreeSet<Item>) -> Result<(), String> {
     let scenario = &world.scenario;
-    let batch_size = if let SinkKind::Requests(size) = scenario.sinks[sink] { Some(size) } else { None };
+    let batch_size = scenario.sinks[sink].batch_size();
     let skips_bad_records = scenario.on_error == OnError::DeadLetter && scenario.has_bad_records;
-    let is_ordered = scenario.is_keyed || (!skips_bad_records && (batch_size.is_none() || scenario.concurrency == 1));
+    let keeps_order = |kind: SinkKind| match kind {
+        SinkKind::Verdicts(_) if scenario.has_bad_records => false,
+        kind => !skips_bad_records && (kind.batch_size().is_none() || scenario.concurrency == 1),
+    };
+    let leader = scenario.sinks[if scenario.is_follower(sink) { 0 } else { sink }];
+    let is_ordered = scenario.is_keyed || (keeps_order(scenario.sinks[sink]) && keeps_order(leader));
     let (mut keys, mut latest, mut repeats) = (BTreeMap::new(), BTreeMap::new(), 0);
     for &(item, key) in got {
         match keys.insert(item, key) {

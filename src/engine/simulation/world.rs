@@ -13,7 +13,7 @@ use crate::config::OnError;
 use crate::error::{Error, Result};
 
 /// Situations that must come about under some seed.
-pub const MARKS: [&str; 11] = [
+pub const MARKS: [&str; 13] = [
     "an intent had landed",
     "an intent had not landed",
     "a sink refused an old owner",
@@ -24,6 +24,8 @@ pub const MARKS: [&str; 11] = [
     "a request was repeated",
     "a dead letter was replayed",
     "a record was parked",
+    "a reply refused a part of a request",
+    "a follower got a reply",
     "a file was full in the middle of a record's outputs",
 ];
 
@@ -45,12 +47,23 @@ pub enum SinkKind {
     Queue,
     /// At-least-once, with this batch size.
     Requests(usize),
+    /// As `Requests`, with a verdict for each record.
+    Verdicts(usize),
+}
+
+impl SinkKind {
+    /// `None` for an exactly-once sink.
+    pub fn batch_size(self) -> Option<usize> {
+        if let Self::Requests(size) | Self::Verdicts(size) = self { Some(size) } else { None }
+    }
 }
 
 #[derive(Clone, Debug)]
 pub struct Scenario {
     pub sabotage: Option<Sabotage>,
     pub sinks: Vec<SinkKind>,
+    /// How many of the last sinks follow the first.
+    pub followers: usize,
     pub on_error: OnError,
     pub is_keyed: bool,
     pub concurrency: usize,
@@ -64,6 +77,12 @@ pub struct Scenario {
     pub transform_in_lanes: Option<bool>,
     /// The chance that a call fails, in percent.
     pub faults: u8,
+}
+
+impl Scenario {
+    pub fn is_follower(&self, sink: usize) -> bool {
+        sink >= self.sinks.len() - self.followers
+    }
 }
 
 /// One record as a sink gets it.
@@ -119,11 +138,14 @@ impl World {
             SinkKind::Queue,
             SinkKind::Requests(1),
             SinkKind::Requests(5),
+            SinkKind::Verdicts(5),
         ];
         let is_clustered = dice.u8(..3) == 0;
+        let followers = [0, 0, 0, 1, 1, 2][dice.usize(..6)];
         let scenario = Scenario {
             sabotage,
-            sinks: (0..[1, 1, 2, 3][dice.usize(..4)]).map(|_| kinds[dice.usize(..kinds.len())]).collect(),
+            sinks: (0..[1, 1, 2, 3][dice.usize(..4)] + followers).map(|_| kinds[dice.usize(..kinds.len())]).collect(),
+            followers,
             on_error: if dice.bool() { OnError::Block } else { OnError::DeadLetter },
             is_keyed: dice.bool(),
             concurrency: [1, 4][dice.usize(..2)],
@@ -136,6 +158,9 @@ impl World {
             transform_in_lanes: [None, Some(false), Some(true)][dice.usize(..3)],
             faults: [0, 3, 15][dice.usize(..3)],
         };
+        // Followers get a record as it was before their leader's own transforms, so those would hide which one it is.
+        let transform_in_lanes = scenario.transform_in_lanes.map(|in_lanes| in_lanes && followers == 0);
+        let scenario = Scenario { transform_in_lanes, ..scenario };
         let facts = Facts {
             dice,
             files: Vec::new(),

@@ -154,6 +154,11 @@ impl Endpoint {
         self.redactor.excerpt(said)
     }
 
+    /// For quoting several parts of `reply`.
+    pub fn redactor_for(&self, reply: &Reply) -> Redactor {
+        reply.hiding_signature(self.redactor.clone())
+    }
+
     /// Reaches the server and signs in, without a request that could change anything.
     pub async fn probe(&self) -> Result<()> {
         self.credentials.authorization(&self.transport, &self.redactor).await?;

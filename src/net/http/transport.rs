@@ -187,13 +187,17 @@ impl Reply {
         retry_after(self.header(RETRY_AFTER)?, self.header(DATE))
     }
 
-    pub(super) async fn into_error(mut self, redactor: &Redactor) -> Error {
-        let body = self.short_body(Duration::from_secs(1)).await;
-        let mut redactor = redactor.clone();
+    /// `redactor`, which also hides the token that the request was signed with.
+    pub(super) fn hiding_signature(&self, mut redactor: Redactor) -> Redactor {
         if let Some((_, token)) = self.signature.as_ref().and_then(|value| value.to_str().ok()?.split_once(' ')) {
             redactor.hide(token);
         }
-        let said = redactor.excerpt(&body);
+        redactor
+    }
+
+    pub(super) async fn into_error(mut self, redactor: &Redactor) -> Error {
+        let body = self.short_body(Duration::from_secs(1)).await;
+        let said = self.hiding_signature(redactor.clone()).excerpt(&body);
         let (code, reason) = (self.status().as_u16(), self.status().canonical_reason().unwrap_or("(unknown)"));
         let colon = if said.is_empty() { "" } else { ": " };
         Error::outage(format!("{} answered {code} {reason}{colon}{said}", shown(self.url())))

@@ -17,6 +17,10 @@ use crate::record::Batch;
 pub struct FilterSettings(pub settings::Expression);
 
 impl StageSettings for FilterSettings {
+    fn is_filter(&self) -> bool {
+        true
+    }
+
     fn build(&self, _context: &Context) -> Result<Stage> {
         Ok(Stage::Stateless(Box::new(Filter(Expression::new(&self.0.expr)?))))
     }
@@ -42,8 +46,9 @@ struct Expression {
 
 impl Expression {
     fn new(text: &str) -> Result<Self> {
-        let is_cheap =
-            |after: &str| [".job", ".origin", ".line", ".deleted"].iter().any(|field| after.starts_with(field));
+        let is_cheap = |after: &str| {
+            [".job", ".origin", ".line", ".reply", ".deleted"].iter().any(|field| after.starts_with(field))
+        };
         Ok(Self {
             jq: Jq::compile("expr", text, &["meta"])?,
             uses_meta: text.contains("$meta"),
@@ -66,10 +71,13 @@ impl Expression {
             let deleted = Value::from(batch.is_deletes());
             let members =
                 [("job", job.clone()), ("id", id), ("origin", origin.clone()), ("line", line), ("deleted", deleted)];
-            Value::object(members.map(|(name, value)| (Text::new(name), value)))
+            let reply = meta.reply(index).map(Value::parse).transpose()?.map(|reply| ("reply", reply));
+            Result::<_>::Ok(Value::object(
+                members.into_iter().chain(reply).map(|(name, value)| (Text::new(name), value)),
+            ))
         };
         move |index, take| {
-            let about = if self.uses_meta { about(index) } else { Value::Null };
+            let about = if self.uses_meta { about(index)? } else { Value::Null };
             self.jq.each_output(Value::from_record(batch.record(index), &columns)?, &[about], take)
         }
     }

@@ -9,7 +9,10 @@ fn sink(folder: &Path, command: &[&str], timeout: Option<Duration>) -> Box<dyn A
 }
 
 async fn run(folder: &Path, script: &str) -> Result<()> {
-    sink(folder, &["sh", "-c", script, "sh", "hunter2secret"], None).send(&request(&["1", "\"$(x)\""], 1)).await
+    sink(folder, &["sh", "-c", script, "sh", "hunter2secret"], None)
+        .send(&request(&["1", "\"$(x)\""], 1))
+        .await
+        .map(drop)
 }
 
 #[tokio::test]

@@ -13,7 +13,7 @@ use super::headers::Headers;
 use crate::config::{Context, Raw};
 use crate::connector::message;
 use crate::connector::queue::settings::DELETED_HEADER;
-use crate::connector::sink::{AtLeastOnceSink, Limits, Member, Request};
+use crate::connector::sink::{Answer, AtLeastOnceSink, Limits, Member, Request};
 use crate::error::{Error, Result};
 use crate::net::nats::Broker;
 
@@ -113,9 +113,9 @@ impl AtLeastOnceSink for Publisher {
         Limits { batch_size: self.batch_size, whole_batches: false, keyed: true, concurrent: false }
     }
 
-    async fn send(&self, request: &Request) -> Result<()> {
+    async fn send(&self, request: &Request) -> Result<Answer> {
         // The stream may have been deleted, or its limits changed.
-        self.publish_all(request).await.inspect_err(|_| *self.largest_bytes.lock() = None)
+        self.publish_all(request).await.inspect_err(|_| *self.largest_bytes.lock() = None).map(|()| Answer::Accepted)
     }
 
     async fn check(&self) -> Result<Vec<String>> {

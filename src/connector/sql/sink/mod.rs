@@ -239,6 +239,10 @@ impl ExactlyOnceSink for TableSink {
         }
     }
 
+    fn key_fields(&self, batch: &Batch) -> Vec<String> {
+        self.plan.key_for(batch.source_table().map(|source| &**source)).to_vec()
+    }
+
     fn readiness(&self) -> Readiness {
         if self.must_commit { Readiness::Full } else { Readiness::Ready }
     }

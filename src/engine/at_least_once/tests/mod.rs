@@ -17,7 +17,8 @@ fn queue(is_ordered: bool, keys: &str, batch_size: usize) -> SendQueue {
         units,
         end: keys.len(),
         is_early_part: false,
-        is_thinned: false,
+        left_out: Vec::new(),
+        lineage: Default::default(),
         faults,
     });
     let (mut queue, batching) = (SendQueue::new(is_ordered), Batching { limit: batch_size, earlier_request: None });
@@ -62,4 +63,12 @@ fn a_refused_request_goes_again_in_halves_before_what_followed_it() {
         assert_eq!(take(&mut queue), expected);
         expected.into_iter().for_each(|serial| drop(queue.resolve(serial)));
     }
+}
+
+#[test]
+fn a_target_that_judges_each_record_gets_one_of_a_key_at_a_time() {
+    let mut queue = queue(true, "aabc", 4).with_one_of_each_key(true);
+    assert_eq!(take(&mut queue), [0, 2, 3]);
+    queue.resolve(0);
+    assert_eq!(take(&mut queue), [1]);
 }

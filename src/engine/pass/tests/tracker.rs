@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::records_at;
-use crate::engine::pass::tracker::{LaneIndex, Tracked, Tracker};
+use crate::engine::pass::tracker::{Counted, LaneIndex, Tracked, Tracker};
 use crate::state::{Txn, keys};
 
 const FAST: LaneIndex = LaneIndex(0);
@@ -10,7 +10,7 @@ const SLOW: LaneIndex = LaneIndex(1);
 
 /// With the places 0 to 10, in two items.
 fn tracker(lanes: usize) -> Tracker {
-    let mut tracker = Tracker::new(lanes, b"marks/", true);
+    let mut tracker = Tracker::new(lanes, b"marks/", Counted { delivered: true, filtered: true });
     for places in [0..4, 4..10] {
         let item = records_at(places).0;
         tracker.push(Tracked { item, prefix: Arc::default(), changes: BTreeMap::new(), spent_marks: None });

@@ -1,0 +1,42 @@
+//! A target has taken a request, and its reply does not say what became of the records. To send them again could
+//! make each twice, so the sink stays blocked, across restarts, until someone triggers the job or resets it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::engine::pass::context::Pass;
+use crate::error::{Error, Result};
+use crate::state::{Txn, keys};
+
+#[derive(Serialize, Deserialize)]
+struct UnreadableReply {
+    generation: u64,
+    message: String,
+    help: Option<String>,
+}
+
+impl UnreadableReply {
+    fn into_error(self, pass: &Pass<'_>) -> Error {
+        let own = self.help.map(|help| format!("{help}\n  help: ")).unwrap_or_default();
+        Error::needs_person(self.message).with_help(format!(
+            "{own}the server may have taken these records, so nothing more is sent until `tidepoll trigger {}`, which \
+             sends them again",
+            pass.settings.job
+        ))
+    }
+}
+
+/// Adds the block to `txn`, and gives its error.
+pub fn block(pass: &Pass<'_>, sink: &str, cause: &Error, txn: &mut Txn) -> Error {
+    let (message, help) = (cause.message().to_owned(), cause.help().map(str::to_owned));
+    let stored = UnreadableReply { generation: pass.claim.fence.generation, message, help };
+    txn.save(keys::named(keys::UNREADABLE_REPLIES, sink), &stored);
+    stored.into_error(pass)
+}
+
+/// Fails if the sink is blocked.
+pub async fn check(pass: &Pass<'_>, sink: &str) -> Result<()> {
+    match pass.scope.load::<UnreadableReply>(&keys::named(keys::UNREADABLE_REPLIES, sink)).await? {
+        Some(stored) if stored.generation == pass.claim.fence.generation => Err(stored.into_error(pass)),
+        _ => Ok(()),
+    }
+}

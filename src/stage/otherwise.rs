@@ -1,0 +1,79 @@
+//! What comes before the transforms of a sink with `otherwise`: it passes the records that every other sink's filters
+//! drop. A record that fails on its way through those is that sink's bad record, and does not pass.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::output;
+use super::transform::{Meta, Transform, Transformed};
+use crate::error::Result;
+use crate::record::Batch;
+
+pub struct Otherwise {
+    /// For each other sink, a copy of its transforms up to its last filter.
+    pub routes: Vec<Vec<Box<dyn Transform>>>,
+}
+
+#[async_trait]
+impl Transform for Otherwise {
+    async fn apply(&mut self, batch: Arc<Batch>, meta: Arc<dyn Meta>) -> Result<Transformed> {
+        // No filter drops a delete, and the row that it removes may have come here.
+        if batch.is_deletes() {
+            return Ok(output::unchanged(batch));
+        }
+        let mut is_taken = vec![false; batch.len()];
+        for route in &mut self.routes {
+            // How many transforms each batch has been through, and the input that each of its records comes from.
+            let mut work = vec![(0, Arc::clone(&batch), (0..batch.len()).collect::<Arc<[usize]>>())];
+            while let Some((step, records, inputs)) = work.pop() {
+                let Some(transform) = route.get_mut(step) else {
+                    inputs.iter().for_each(|&input| is_taken[input] = true);
+                    continue;
+                };
+                let traced = TracedMeta { of_inputs: Arc::clone(&meta), inputs: Arc::clone(&inputs) };
+                let made = transform.apply(Arc::clone(&records), Arc::new(traced)).await?;
+                made.faults.iter().for_each(|(index, _)| is_taken[inputs[*index]] = true);
+                if let Some(stop) = made.stopped_at {
+                    let rest: Vec<usize> = (stop..records.len()).collect();
+                    work.push((step, Arc::new(records.select(&rest)), inputs[stop..].into()));
+                }
+                let input_of = |output| inputs[made.inputs.as_ref().map_or(output, |indexes| indexes[output])];
+                work.push((step + 1, Arc::clone(&made.batch), (0..made.batch.len()).map(input_of).collect()));
+            }
+        }
+        let left: Vec<usize> = (0..batch.len()).filter(|&input| !is_taken[input]).collect();
+        Ok(output::transformed(Arc::new(batch.select(&left)), batch.len(), left, Vec::new()))
+    }
+}
+
+struct TracedMeta {
+    of_inputs: Arc<dyn Meta>,
+    inputs: Arc<[usize]>,
+}
+
+impl Meta for TracedMeta {
+    fn job(&self) -> &str {
+        self.of_inputs.job()
+    }
+
+    fn origin(&self) -> &str {
+        self.of_inputs.origin()
+    }
+
+    fn line(&self, index: usize) -> Option<u64> {
+        self.of_inputs.line(self.inputs[index])
+    }
+
+    fn id(&self, index: usize) -> String {
+        self.of_inputs.id(self.inputs[index])
+    }
+
+    fn reply(&self, index: usize) -> Option<&str> {
+        self.of_inputs.reply(self.inputs[index])
+    }
+
+    fn starts_record(&self, index: usize) -> bool {
+        index > 0 && self.inputs[index] != self.inputs[index - 1]
+    }
+}

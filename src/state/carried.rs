@@ -1,0 +1,77 @@
+//! What a record that waits in the state needs later, besides its fields.
+
+use serde::{Deserialize, Serialize};
+
+use crate::record::{Batch, Description, DocumentBuilder, Record};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Carried {
+    /// `$meta.reply`, as JSON.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reply: Option<String>,
+    /// What the followers of the sink that stopped it get, if that sink's own transforms changed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub for_followers: Option<StoredRecord>,
+    /// When a dead letter's record was first read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read_at: Option<ReadOrder>,
+}
+
+/// Rises with each record that a job reads, whatever the clock does. Fields compare in this order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ReadOrder {
+    /// The fence's.
+    pub turn: u64,
+    /// Counts the passes of that turn.
+    pub pass: u64,
+    pub place: u64,
+}
+
+/// A record that is stored by itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StoredRecord {
+    pub json: String,
+    pub form: Form,
+}
+
+impl StoredRecord {
+    pub fn of(batch: &Batch, index: usize) -> Self {
+        Self { json: batch.record(index).to_json(), form: Form::of(batch, index) }
+    }
+}
+
+/// What a record's JSON leaves out: its types, its table, and whether it is a delete.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Form {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub description: Option<Description>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub json_nulls: Vec<usize>,
+}
+
+impl Form {
+    pub fn of(batch: &Batch, index: usize) -> Self {
+        let description = Description::of(batch);
+        Self { json_nulls: json_nulls(description.as_ref(), batch.record(index)), description }
+    }
+}
+
+pub fn json_nulls(description: Option<&Description>, record: Record<'_>) -> Vec<usize> {
+    description.map(|description| description.json_nulls(record).collect()).unwrap_or_default()
+}
+
+/// The batch that stored records once were. Each is its JSON, and the columns that hold JSON's `null`.
+pub fn restore<'a>(description: Option<&Description>, records: impl Iterator<Item = (String, &'a [usize])>) -> Batch {
+    let (mut documents, mut nulls) = (DocumentBuilder::default(), Vec::new());
+    for (index, (json, columns)) in records.enumerate() {
+        documents.push(&json);
+        nulls.extend(columns.iter().map(|&column| (index, column)));
+    }
+    match description {
+        Some(description) => description.restore(documents.finish(), &nulls),
+        None => documents.finish(),
+    }
+}

@@ -1,0 +1,80 @@
+//! Replays in bulk, and replays into a table that is written by key.
+
+use crate::support::*;
+
+const KEEP_GOING: &str = "on_error = 'dead-letter'\nretry = { attempts = 1 }";
+const AS_NUMBER: &str = "[[transform]]\ntype = 'map'\nexpr = '{ID: .id, v: (.v | tonumber)}'";
+const AS_TEXT: &str = "[[transform]]\ntype = 'map'\nexpr = '{ID: .id, v}'";
+
+fn table(check: &str) -> (Database, String) {
+    let database = Database::postgres();
+    database.sql(&format!("create table t (id int primary key, v text, constraint fits check ({check}))"));
+    let sink = format!("[[sink]]\ntype = 'sql'\nurl = '{}'\ntable = 't'\nmode = 'upsert'\nkey = 'id'", database.url);
+    (database, sink)
+}
+
+fn rows(database: &Database) -> Vec<String> {
+    database.column("select id || '=' || v from t order by id")
+}
+
+#[test]
+fn a_replay_is_dropped_only_if_its_key_has_had_a_newer_row() {
+    let (site, (database, sink)) = (Site::new(), table("length(v) < 3"));
+    site.job(&[KEEP_GOING, FROM_FOLDER, &sink]);
+    site.put("in/a.csv", "id,v\n1,long\n1,ok\n2,ok\n2,long\n3,long\n4,long\n4,longer\n");
+    site.once();
+    site.put("in/b.csv", "id,v\n3,ok\n");
+    site.once();
+    // Each fails again, or is dropped, and none grows newer by it.
+    site.run(&["dead-letters", "replay", "job"]);
+    site.once().says("newer record of its key: a.csv, line 2, and 1 more");
+    assert_eq!(site.dead_letters("job").len(), 3);
+
+    database.sql("alter table t drop constraint fits");
+    site.run(&["dead-letters", "replay", "job", &site.dead_letters("job")[2]["id"].to_string()]);
+    site.once();
+    site.run(&["dead-letters", "replay", "job"]);
+    site.once().says("1 record delivered");
+    assert_eq!(rows(&database), ["1=ok", "2=long", "3=ok", "4=longer"]);
+}
+
+#[test]
+fn that_holds_for_a_record_that_failed_a_transform_while_another_sink_was_down() {
+    let (site, (database, sink), receiver) = (Site::new(), table("true"), Receiver::start());
+    receiver.answer(|_| Reply::status(503));
+    site.job(&[KEEP_GOING, FROM_FOLDER, AS_NUMBER, &sink, &receiver.sink()]);
+    site.put("in/a.csv", "id,v\n2,1\n1,old\n1,7\n2,new\n");
+    site.try_run(&["run", "--once"]).exits(1);
+    receiver.answer(|_| Reply::status(200));
+    site.once();
+
+    site.job(&[KEEP_GOING, FROM_FOLDER, AS_TEXT, &sink, &receiver.sink()]);
+    site.run(&["dead-letters", "replay", "job"]);
+    site.once();
+    assert_eq!(rows(&database), ["1=7", "2=new"]);
+    assert_eq!(receiver.records().len(), 4, "a sink without a key gets them all");
+}
+
+#[test]
+fn thousands_of_replays_reach_each_sink_once_through_kills() {
+    for order in ["", "ordering_key = 'id'"] {
+        let site = Site::new();
+        let job = |expression: &str| {
+            let transform = format!("[[transform]]\ntype = 'map'\nexpr = '{expression}'");
+            let other = "[[sink]]\ntype = 'file'\npath = 'other'";
+            site.job(&[KEEP_GOING, order, FROM_FOLDER, &transform, TO_FOLDER, "max_records = 1500", other]);
+        };
+        site.put("in/a.csv", csv(1..=5000));
+        job("error");
+        site.once();
+        job(".");
+        site.run(&["dead-letters", "replay", "job"]);
+        site.once_killed_at("after-publish:2");
+        site.once();
+        for path in ["out", "other"] {
+            let mut got = ids(&site.records(path));
+            got.sort_unstable();
+            assert!(got.into_iter().eq(1..=5000), "{path} with {order:?}");
+        }
+    }
+}
