@@ -23,6 +23,7 @@ pub static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog {
         ]),
         source("sftp", files::source_on(Protocol::Sftp), files::SFTP_STARTER),
         source("ftp", files::source_on(Protocol::Ftp), files::FTP_STARTER),
+        source("s3", files::source_on(Protocol::S3), files::S3_STARTER).also_called(&["minio", "bucket"]),
         source("sql", plain::<sql::settings::SqlSource>, sql::STARTER).also_called(&[
             "postgres",
             "postgresql",
@@ -49,12 +50,20 @@ pub static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog {
         sink("file", files::sink_on(Protocol::Local)),
         sink("sftp", files::sink_on(Protocol::Sftp)),
         sink("ftp", files::sink_on(Protocol::Ftp)),
+        sink("s3", files::sink_on(Protocol::S3)),
         sink("http", plain::<http::settings::HttpSink>),
         sink("sql", plain::<sql::settings::SqlSink>),
         sink("command", plain::<command::settings::CommandSink>),
         sink("queue", plain::<queue::settings::QueueSink>),
     ],
 });
+
+/// The starters that come with a sink of their own.
+pub const WHOLE_JOBS: [(&str, &str); 3] = [
+    ("bank-drop", include_str!("../config/examples/bank-drop.toml")),
+    ("partner-export", include_str!("../config/examples/partner-export.toml")),
+    ("table-to-lake", include_str!("../config/examples/table-to-lake.toml")),
+];
 
 pub struct Catalog {
     pub sources: Vec<Kind<dyn SourceSettings>>,

@@ -62,6 +62,7 @@ install_servers() {
     vsftpd nats-server libodbc2 odbc-postgresql libsqliteodbc openssl curl
   # Debian has only MariaDB, and MySQL differs from it.
   from_conda_forge "$cache/mysql" 'mysql-server=9'
+  from_conda_forge "$cache/minio" minio-server
   [[ -d $cache/proftpd ]] || unpack_proftpd
   local libraries
   mapfile -t libraries <"$cache/proftpd/libraries"

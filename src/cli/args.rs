@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 
-use crate::catalog::CATALOG;
+use crate::catalog::{CATALOG, WHOLE_JOBS};
 
 const EXIT_STATUS: &str = "A JOB is a job's name, a family's, or a glob such as 'partners.a*'.\n\
 Exit status: 0 done, 1 a job failed or is blocked, 2 wrong usage or configuration.";
@@ -53,7 +53,7 @@ pub enum Command {
     Run(Run),
     /// Write a commented starter job
     Init {
-        /// The kind of source
+        /// The kind of source, or a whole job
         #[arg(default_value = "file", value_parser = starters())]
         kind: String,
     },
@@ -158,9 +158,8 @@ pub struct Run {
 }
 
 fn starters() -> PossibleValuesParser {
-    PossibleValuesParser::new(
-        CATALOG.sources.iter().map(|kind| PossibleValue::new(kind.name).aliases(kind.other_names)),
-    )
+    let sources = CATALOG.sources.iter().map(|kind| PossibleValue::new(kind.name).aliases(kind.other_names));
+    PossibleValuesParser::new(sources.chain(WHOLE_JOBS.map(|(name, _)| PossibleValue::new(name))))
 }
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:8471";

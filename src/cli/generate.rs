@@ -9,14 +9,15 @@ use clap::CommandFactory;
 use super::args::Cli;
 use super::output::{print, tell};
 use super::places::LOCAL_JOBS;
-use crate::catalog::CATALOG;
+use crate::catalog::{CATALOG, WHOLE_JOBS};
 use crate::error::{Error, Result};
 
 /// `place` is a folder, or a file ending in `.toml`. An existing file is never replaced.
 pub fn init(kind: &str, place: Option<&Path>) -> Result<()> {
     let folder_or_file = place.unwrap_or(Path::new(LOCAL_JOBS));
-    let kind = CATALOG.source_called(kind).ok_or_else(|| Error::invalid(format!("there is no starter for {kind}")))?;
-    let name = kind.name;
+    let whole_job = WHOLE_JOBS.iter().find(|(name, _)| *name == kind).map(|(name, text)| (*name, (*text).to_owned()));
+    let found = whole_job.or_else(|| CATALOG.source_called(kind).map(|kind| (kind.name, starter(kind.starter))));
+    let (name, text) = found.ok_or_else(|| Error::invalid(format!("there is no starter for {kind}")))?;
     let file: PathBuf = match folder_or_file.extension() {
         Some(end) if end == "toml" && !folder_or_file.is_dir() => folder_or_file.to_owned(),
         _ => folder_or_file.join(format!("{name}.toml")),
@@ -24,7 +25,7 @@ pub fn init(kind: &str, place: Option<&Path>) -> Result<()> {
     let folder = file.parent().unwrap_or(Path::new(""));
     let write = || {
         fs::create_dir_all(folder)?;
-        File::create_new(&file)?.write_all(starter(kind.starter).as_bytes())?;
+        File::create_new(&file)?.write_all(text.as_bytes())?;
         if name == "file" { fs::create_dir_all(folder.join("in")) } else { Ok(()) }
     };
     write().map_err(|error: io::Error| match error.kind() {

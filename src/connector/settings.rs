@@ -89,6 +89,11 @@ pub trait SinkSettings: Debug + Send + Sync + 'static {
     /// under this, so its spelling never changes.
     fn distinction(&self) -> String;
 
+    /// Whether every poll makes an output, even with no records.
+    fn writes_empty(&self) -> bool {
+        false
+    }
+
     /// Whether it takes a `raw` file part by part.
     fn streams_files(&self) -> bool {
         false

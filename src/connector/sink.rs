@@ -63,6 +63,15 @@ pub trait ExactlyOnceSink: Send {
         Ok(())
     }
 
+    /// Whether a poll that has given it no record ends with `write_empty`, and a commit.
+    fn writes_empty(&self) -> bool {
+        false
+    }
+
+    async fn write_empty(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// How the source file or poll that begins with `batch` is to land.
     fn wholeness(&self, _batch: &Batch) -> Wholeness {
         Wholeness::Parts

@@ -117,7 +117,13 @@ impl Encoder {
             }
         };
         let packer = options.compress.map(Packer::new).transpose()?;
-        Ok(Self(Family::Text(Box::new(TextEncoder { writer, encoding: options.encoding, packer, written_bytes: 0 }))))
+        Ok(Self(Family::Text(Box::new(TextEncoder {
+            writer,
+            encoding: options.encoding,
+            packer,
+            written_bytes: 0,
+            has_looked: false,
+        }))))
     }
 
     /// Appends to `out`, though perhaps not yet. `max_bytes` bounds the whole file, before compression.
@@ -131,6 +137,17 @@ impl Encoder {
         match &mut self.0 {
             Family::Text(text) => text.encode(batch, records, max_bytes, out),
             Family::Parquet(parquet) => parquet.encode(batch, records, max_bytes, out),
+        }
+    }
+
+    /// Before the first `encode`: takes the columns from these records, rather than from the few that it will be given.
+    pub fn look_ahead(&mut self, records: &Batch) {
+        match &mut self.0 {
+            Family::Text(text) => {
+                text.writer.prepare(records, 0..records.len());
+                text.has_looked = true;
+            }
+            Family::Parquet(parquet) => parquet.look_ahead(records),
         }
     }
 
@@ -171,6 +188,7 @@ struct TextEncoder {
     packer: Option<Packer>,
     /// Before compression.
     written_bytes: u64,
+    has_looked: bool,
 }
 
 impl TextEncoder {
@@ -187,7 +205,9 @@ impl TextEncoder {
         };
         let start = out.len();
         let mut encoded = Encoded { taken: 0, stop: None };
-        self.writer.prepare(batch, records.clone());
+        if !mem::take(&mut self.has_looked) {
+            self.writer.prepare(batch, records.clone());
+        }
         for index in records {
             let (before, first) = (out.len(), self.written_bytes == 0);
             let mut outcome = self.writer.record(batch.record(index), first, out);

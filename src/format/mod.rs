@@ -38,6 +38,7 @@ pub use magic::is_packed;
 pub use options::ReadOptions;
 pub use reader::{Reader, decode_text};
 pub use reading::{Bookmarks, Piece, Start};
+pub use unpack::FilterCommand;
 pub use writing::Stop;
 
 pub use crate::record::MAX_DEPTH;

@@ -7,7 +7,7 @@ use super::fixed::FixedOptions;
 use super::settings::{CsvReading, Format, ReadFormat, SheetChoice, XmlReading};
 use super::text::charset::Charset;
 use super::text::options::{RecordsPath, TextOptions};
-use super::unpack::DecodeCommand;
+use super::unpack::FilterCommand;
 use super::zip::MemberFilter;
 use crate::config::Context;
 use crate::error::{Error, Result};
@@ -72,7 +72,11 @@ impl ReadOptions {
         }
         let text = TextOptions {
             charset: format.encoding.as_deref().map(charset).transpose()?,
-            command: format.decode_command.as_deref().map(|words| DecodeCommand::new(words, context)).transpose()?,
+            command: format
+                .decode_command
+                .as_deref()
+                .map(|words| FilterCommand::new("decode_command", words, context))
+                .transpose()?,
             growing: format.growing,
             max_record_bytes: context.max_record_bytes,
             block_bytes: if context.wants_large_batches { LARGE_BLOCK_BYTES } else { BLOCK_BYTES },

@@ -112,6 +112,14 @@ impl Staging for ByRename {
         folders.iter().rev().try_for_each(|folder| volume.sync_folder(folder))
     }
 
+    fn is_staged(&self, file: &StagedFile) -> Result<bool> {
+        Ok(self.volume.stat(file.staged.as_bytes())?.is_some())
+    }
+
+    fn discard(&self, staged: &str) -> Result<()> {
+        self.volume.remove(staged.as_bytes())
+    }
+
     fn discard_stale(&self, spared: Option<&str>) -> Result<()> {
         if self.volume.identity()?.is_none() {
             return Ok(());

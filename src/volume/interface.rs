@@ -16,14 +16,36 @@ use crate::error::{Error, Result};
 pub const SECOND_NS: i64 = 1_000_000_000;
 
 /// What tells one state of a file from the next. Times are nanoseconds since 1970.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Stamp {
     pub size: u64,
     /// `None` if the server cannot tell it exactly.
     pub modified_ns: Option<i64>,
+    /// A hash of an object's ETag, which counts instead of its time.
+    #[serde(default)]
+    pub tag: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+impl Stamp {
+    pub fn new(size: u64, modified_ns: Option<i64>) -> Self {
+        Self { size, modified_ns, tag: None }
+    }
+
+    /// What is compared.
+    pub fn essence(&self) -> (u64, Option<i64>) {
+        (self.size, self.tag.map(u64::cast_signed).or(self.modified_ns))
+    }
+}
+
+impl PartialEq for Stamp {
+    fn eq(&self, other: &Self) -> bool {
+        self.essence() == other.essence()
+    }
+}
+
+impl Eq for Stamp {}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Meta {
     pub stamp: Stamp,
     /// The birth time, where a local file system keeps one.

@@ -7,6 +7,7 @@ mod local;
 mod parallel;
 pub mod path;
 mod remote;
+mod s3;
 pub mod settings;
 mod sftp;
 mod staging;
@@ -28,22 +29,31 @@ use crate::error::{Error, Result};
 /// Checks the keys, and connects to nothing.
 pub fn open(protocol: Protocol, place: VolumeKeys<'_>, context: &Context) -> Result<Arc<dyn Volume>> {
     let (local, sftp, ftp) = (protocol == Protocol::Local, protocol == Protocol::Sftp, protocol == Protocol::Ftp);
+    let (s3, certificates) = (protocol == Protocol::S3, place.certificates.first_given());
     let keys = [
         ("path", place.path.is_some(), local),
         ("url", place.url.is_some(), !local),
-        ("password", place.password.is_some(), !local),
+        ("password", place.password.is_some(), sftp || ftp),
         ("connections", place.connections.is_some(), !local),
         ("max_connections", place.max_connections.is_some(), sftp || ftp),
         ("key_file", place.key_file.is_some(), sftp),
         ("key_passphrase", place.key_passphrase.is_some(), sftp),
         ("known_hosts", place.known_hosts.is_some(), sftp),
         ("host_key", place.host_key.is_some(), sftp),
-        ("ca_file", place.ca_file.is_some(), ftp),
+        (certificates.unwrap_or_default(), certificates.is_some(), ftp || s3),
+        ("endpoint", place.endpoint.is_some(), s3),
+        ("region", place.region.is_some(), s3),
+        ("access_key_id", place.access_key_id.is_some(), s3),
+        ("secret_access_key", place.secret_access_key.is_some(), s3),
+        ("session_token", place.session_token.is_some(), s3),
+        ("credentials", place.credentials.is_some(), s3),
         ("tls", place.tls.is_some(), ftp),
     ];
     if let Some((key, ..)) = keys.iter().find(|(_, given, fits)| *given && !fits) {
         return Err(Error::setting(key, format!("`{key}` does not go with type = \"{}\"", type_name(protocol)))
-            .with_help("type = \"file\" takes a `path`; \"sftp\" and \"ftp\" take a `url` and the keys to log in"));
+            .with_help(
+                "type = \"file\" takes a `path`; \"sftp\", \"ftp\" and \"s3\" take a `url` and the keys to log in",
+            ));
     }
     match protocol {
         Protocol::Local => {
@@ -52,6 +62,7 @@ pub fn open(protocol: Protocol, place: VolumeKeys<'_>, context: &Context) -> Res
             Ok(Arc::new(local::Local::new(&context.path(path))))
         }
         Protocol::Sftp => sftp::open(place, context),
+        Protocol::S3 => s3::open(place, context),
         Protocol::Ftp => ftp::open(place, context),
     }
 }
@@ -70,6 +81,7 @@ pub fn type_name(protocol: Protocol) -> &'static str {
         Protocol::Local => "file",
         Protocol::Sftp => "sftp",
         Protocol::Ftp => "ftp",
+        Protocol::S3 => "s3",
     }
 }
 
@@ -78,6 +90,7 @@ pub fn lasting_name(protocol: Protocol, volume: &dyn Volume, context: &Context) 
     let root = volume.root();
     let within = match protocol {
         Protocol::Local => path::strip_folder(root, &path::normalize(context.folder.as_os_str().as_encoded_bytes())),
+        Protocol::S3 => volume.location().strip_prefix("s3://").map(str::as_bytes),
         _ if !root.starts_with(b"/") => return path::text(&path::join(b"~", root)).into_owned(),
         _ => None,
     };

@@ -6,12 +6,15 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::{Names, Secret};
+use crate::error::{Error, Result};
+use crate::net::tls::TlsKeys;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
     Local,
     Sftp,
     Ftp,
+    S3,
 }
 
 /// Where a folder is and how to log in: the keys that a source and a sink share.
@@ -24,10 +27,32 @@ pub struct VolumeKeys<'a> {
     pub key_passphrase: Option<&'a Secret>,
     pub known_hosts: Option<&'a Path>,
     pub host_key: Option<&'a Names>,
-    pub ca_file: Option<&'a Path>,
+    pub certificates: TlsKeys<'a>,
     pub tls: Option<TlsStart>,
     pub connections: Option<usize>,
     pub max_connections: Option<usize>,
+    pub endpoint: Option<&'a str>,
+    pub region: Option<&'a str>,
+    pub access_key_id: Option<&'a Secret>,
+    pub secret_access_key: Option<&'a Secret>,
+    pub session_token: Option<&'a Secret>,
+    pub credentials: Option<CredentialSource>,
+}
+
+impl VolumeKeys<'_> {
+    pub fn connections(&self, default: usize) -> Result<usize> {
+        let connections = Some(self.connections.unwrap_or(default)).filter(|count| (1..=16).contains(count));
+        connections.ok_or_else(|| Error::setting("connections", "`connections` must be from 1 to 16"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum CredentialSource {
+    /// The job's keys, or the `AWS_*` variables.
+    Keys,
+    /// The role of the EC2 instance, from its metadata service.
+    Instance,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]

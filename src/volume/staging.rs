@@ -23,9 +23,15 @@ pub trait Staging: Send + Sync {
     /// Makes finished uploads outlive a crash, and adds to each what `publish` needs. Gives the folder's identity.
     fn seal(&self, files: &mut [StagedFile]) -> Result<Option<u128>>;
 
+    /// Whether a sealed file has yet to be published.
+    fn is_staged(&self, file: &StagedFile) -> Result<bool>;
+
     /// Makes the files visible, durably. However often it is called, and by whom, each appears once, even if a
     /// consumer has taken it since. A name that is taken gets a number if `may_number` and the volume can rename.
     fn publish(&self, files: &[StagedFile], folder: Option<u128>, may_number: bool) -> Result<()>;
+
+    /// Throws away a file that no intent names, if it is there.
+    fn discard(&self, staged: &str) -> Result<()>;
 
     /// Throws away what this owner staged, in this epoch or an earlier one, except `spared`. No intent may name any of it.
     fn discard_stale(&self, spared: Option<&str>) -> Result<()>;
@@ -45,6 +51,19 @@ pub struct StagedFile {
     pub staged: String,
     pub name: Vec<u8>,
     pub replace: bool,
+    #[serde(default)]
+    pub upload: Option<Multipart>,
+}
+
+/// An upload to a bucket that lacks only its completion.
+#[derive(Serialize, Deserialize)]
+pub struct Multipart {
+    pub key: String,
+    pub id: String,
+    /// Their ETags.
+    pub parts: Vec<String>,
+    /// Seconds since 1970.
+    pub begun_s: i64,
 }
 
 /// Who stages.

@@ -10,6 +10,7 @@ super::suite! {
     folder: "file" => |_| files("type = 'file'\npath = 'out'".into(), |site| site.records("out")),
     openssh: "sftp" => |_| server(FileServer::openssh()),
     vsftpd: "ftp" => |_| server(FileServer::vsftpd()),
+    minio: "s3" => |_| bucket(Minio::start()),
     postgres: "sql" => |_| table(Table::on(Database::postgres())),
     mariadb: "sql" => |_| table(Table::on(Database::mariadb())),
     mysql: "sql" => |_| table(Table::on(Database::mysql())),
@@ -48,6 +49,10 @@ fn server(server: FileServer) -> Target {
         let whole_server = &server;
         site.records(&whole_server.folder)
     })
+}
+
+fn bucket(minio: Minio) -> Target {
+    files(minio.keys("out"), move |_| json_lines(&minio.text()))
 }
 
 fn table(table: Table) -> Target {

@@ -13,6 +13,7 @@ super::suite! {
     folder: "file" => folder_feed,
     openssh: "sftp" => |_| server_feed(FileServer::openssh()),
     vsftpd: "ftp" => |_| server_feed(FileServer::vsftpd()),
+    minio: "s3" => |_| bucket_feed(Minio::start()),
     postgres: "sql" => |_| table_feed(Table::on(Database::postgres())),
     mariadb: "sql" => |_| table_feed(Table::on(Database::mariadb())),
     mysql: "sql" => |_| table_feed(Table::on(Database::mysql())),
@@ -42,6 +43,13 @@ fn folder_feed(_: &Site) -> Feed {
 
 fn server_feed(server: FileServer) -> Feed {
     Feed { keys: server.keys() + "settle = '0s'", add: Box::new(move |_, ids| server.put(file_name(&ids), csv(ids))) }
+}
+
+fn bucket_feed(minio: Minio) -> Feed {
+    Feed {
+        keys: minio.keys("in"),
+        add: Box::new(move |_, ids| minio.put(&format!("in/{}", file_name(&ids)), csv(ids))),
+    }
 }
 
 fn table_feed(table: Table) -> Feed {

@@ -1,5 +1,6 @@
 //! Files in a folder, on any kind of volume.
 
+mod marker;
 pub mod settings;
 mod sink;
 mod source;
@@ -8,7 +9,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use self::settings::{FileSink, FileSource};
+use self::settings::{FileSink, FileSource, OnChange};
 use super::channel::Channel;
 use super::settings::{BuiltSource, SinkSettings, SourceSettings, as_format, at_server};
 use super::sink::Built;
@@ -18,6 +19,7 @@ use crate::volume::settings::{Protocol, VolumeKeys};
 
 pub const FILE_STARTER: &str = include_str!("starters/file.toml");
 pub const SFTP_STARTER: &str = include_str!("starters/sftp.toml");
+pub const S3_STARTER: &str = include_str!("starters/s3.toml");
 pub const FTP_STARTER: &str = include_str!("starters/ftp.toml");
 
 /// The keys of a source or sink, with the protocol that its `type` names.
@@ -48,6 +50,10 @@ impl SourceSettings for OnVolume<FileSource> {
         folder(self.protocol, self.keys.place(), self.keys.recursive, context)
     }
 
+    fn gives_whole_sets(&self) -> bool {
+        self.keys.on_change != OnChange::Append
+    }
+
     fn would_take(&self, context: &Context, file: &[u8]) -> Result<bool> {
         Ok(self.protocol == Protocol::Local && source::would_take(&self.keys, context, file)?)
     }
@@ -71,6 +77,10 @@ impl SinkSettings for OnVolume<FileSink> {
         let makes_folders =
             self.keys.file_name.as_ref().is_some_and(|name| name.contains('/') || name.contains("{dir"));
         folder(self.protocol, self.keys.place(), makes_folders, context)
+    }
+
+    fn writes_empty(&self) -> bool {
+        self.keys.write_empty
     }
 
     fn streams_files(&self) -> bool {

@@ -10,7 +10,8 @@ use crate::format::settings::{
     Compression, CsvReading, CsvWriting, FixedReading, Format, OutputFormat, ReadFormat, SheetChoice, WriteFormat,
     XmlReading, XmlWriting,
 };
-use crate::volume::settings::{TlsStart, VolumeKeys};
+use crate::net::tls::TlsKeys;
+use crate::volume::settings::{CredentialSource, TlsStart, VolumeKeys};
 
 /// Puts the keys of `VolumeKeys` before a table's own. serde's `flatten` would let unknown keys through.
 macro_rules! with_place {
@@ -22,7 +23,7 @@ macro_rules! with_place {
             /// For `file`: the folder. Required.
             pub path: Option<PathBuf>,
             /// For `sftp` and `ftp`: the folder, as `sftp://user@host:22/dir`, `ftp://…` or `ftps://…`. `/~/dir` is
-            /// under the user's home. Required.
+            /// under the user's home. For `s3`: `s3://bucket/prefix`. Required.
             pub url: Option<Secret>,
             /// The user's password. Default: the one in `url`.
             pub password: Option<Secret>,
@@ -34,15 +35,32 @@ macro_rules! with_place {
             pub known_hosts: Option<PathBuf>,
             /// SFTP: the `SHA256:…` fingerprint to trust instead, or a list of them. Default: none.
             pub host_key: Option<Names>,
-            /// FTPS: a PEM file of the authorities to trust. Default: the system's.
+            /// FTPS and S3: a PEM file of the authorities to trust. Default: the system's.
             pub ca_file: Option<PathBuf>,
+            /// FTPS and S3: a PEM file with the certificate to show to the server. Default: none.
+            pub client_cert: Option<PathBuf>,
+            /// FTPS and S3: a PEM file with that certificate's key. Default: the key in `client_cert`.
+            pub client_key: Option<PathBuf>,
             /// FTPS: when TLS starts. Default: `implicit` on port 990, else `explicit`.
             pub tls: Option<TlsStart>,
-            /// How many connections may carry small files side by side, from 1 to 16. Default: 4 for SFTP, 1 for FTP.
+            /// How many connections may carry small files side by side, from 1 to 16. Default: 4 for SFTP, 1 for FTP,
+            /// 16 for S3.
             pub connections: Option<usize>,
             /// SFTP and FTP: the most connections that all jobs together keep for this login. The lowest setting counts.
             /// Default: 8, or `connections` if that is more.
             pub max_connections: Option<usize>,
+            /// S3: the server's URL. The bucket then goes in the path. Default: `AWS_ENDPOINT_URL`, else Amazon's.
+            pub endpoint: Option<String>,
+            /// S3: the bucket's region. Default: `AWS_REGION` or `AWS_DEFAULT_REGION`, else `"us-east-1"`.
+            pub region: Option<String>,
+            /// S3: the key's ID. Default: `AWS_ACCESS_KEY_ID`.
+            pub access_key_id: Option<Secret>,
+            /// S3: the key's secret. Default: `AWS_SECRET_ACCESS_KEY`.
+            pub secret_access_key: Option<Secret>,
+            /// S3: the token of a temporary key. Default: `AWS_SESSION_TOKEN`.
+            pub session_token: Option<Secret>,
+            /// S3: where the keys come from. Default: `keys`.
+            pub credentials: Option<CredentialSource>,
             $($own)*
         }
 
@@ -56,10 +74,16 @@ macro_rules! with_place {
                     key_passphrase: self.key_passphrase.as_ref(),
                     known_hosts: self.known_hosts.as_deref(),
                     host_key: self.host_key.as_ref(),
-                    ca_file: self.ca_file.as_deref(),
+                    certificates: TlsKeys::new(&self.ca_file, &self.client_cert, &self.client_key),
+                    endpoint: self.endpoint.as_deref(),
+                    region: self.region.as_deref(),
+                    access_key_id: self.access_key_id.as_ref(),
+                    secret_access_key: self.secret_access_key.as_ref(),
+                    session_token: self.session_token.as_ref(),
+                    credentials: self.credentials,
                     tls: self.tls,
                     connections: self.connections,
- max_connections: self.max_connections,
+                    max_connections: self.max_connections,
                 }
             }
         }
@@ -89,7 +113,8 @@ with_place! {
         pub watermark: Watermark,
         /// Only files after this time (or name) are taken; `"now"` skips what the first poll finds. Default: none.
         pub start_after: Option<Scalar>,
-        /// A file is ready once unchanged this long. Default: `"5s"` local, `"30s"` remote, `"0s"` with `append`.
+        /// A file is ready once unchanged this long. Default: `"5s"` local, `"30s"` remote, `"0s"` with `append`
+        /// and on S3.
         pub settle: Option<Period>,
         /// Instead, a file is ready once this marker exists, such as `"{name}.done"` or `"{stem}.ok"`. Default: none.
         pub done_file: Option<String>,
@@ -140,9 +165,20 @@ with_place! {
 with_place! {
     /// Writes files into a folder.
     pub struct FileSink {
-        /// May hold `{job}`, `{seq}`, `{stem}`, `{date}` and `{ext}`. Default: `"{job}-{seq}.{ext}"`; a `raw` file
-        /// keeps its name.
+        /// May hold `{job}`, `{seq}`, `{stem}`, `{ext}`, `{date}`, `{date-1d:%Y%m%d}`, a field as `{.shop}` or
+        /// `{.at:%Y-%m-%d}`, and folders. Default: `"{job}-{seq}.{ext}"`; a `raw` file keeps its name.
         pub file_name: Option<String>,
+        /// An empty marker that appears after each file, such as `"{name}.done"` or `"{stem}.ok"`. Default: none.
+        pub done_file: Option<String>,
+        /// Whether each source file or poll lands in one commit, or not at all. Default: false.
+        #[serde(default)]
+        pub whole: bool,
+        /// Whether a poll that gives this sink no record still writes a file. Default: false.
+        #[serde(default)]
+        pub write_empty: bool,
+        /// A filter that each finished file passes through, such as `["gpg", "--batch", "-e", "-r", "partner"]`.
+        /// Default: none.
+        pub encode_command: Option<Vec<String>>,
         /// What to do when the name is taken. Default: `replace` for a `raw` file, else `number`.
         pub if_exists: Option<IfExists>,
         /// The most records in one file. Default: no limit.

@@ -49,6 +49,8 @@ pub struct ExactlyOnceLane<'a, 'p> {
     hole: Option<u64>,
     /// The place at which a file or poll began that must land whole, until it ends. Nothing is committed meanwhile.
     whole_from: Option<u64>,
+    /// Whether the sink has records of this poll, from this pass or an earlier try.
+    has_output: bool,
 }
 
 /// How the state will show that the sink has the records of a commit.
@@ -87,6 +89,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
             unreadable_since_cut: Some(0),
             hole: None,
             whole_from: None,
+            has_output: false,
         }
     }
 
@@ -158,6 +161,9 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
             }
             Body::Boundary | Body::Drained => {
                 self.open.sink.cut().await?;
+                if matches!(item.body, Body::Drained) {
+                    self.write_empty().await?;
+                }
                 (self.at_boundary, self.unreadable_since_cut) = (true, Some(0));
                 self.end_whole(item.end).await?;
             }
@@ -165,6 +171,15 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
             Body::Step => {}
         }
         self.commit_if_due(item.end, matches!(item.body, Body::Drained)).await.map(|()| Flow::On)
+    }
+
+    async fn write_empty(&mut self) -> Result<()> {
+        if !self.open.sink.writes_empty() || self.hole.is_some() || std::mem::replace(&mut self.has_output, true) {
+            return Ok(());
+        }
+        self.touch();
+        self.open.is_staged = true;
+        self.open.sink.write_empty().await
     }
 
     async fn take_records(&mut self, item: &Arc<Item>, records: &Arc<Records>) -> Result<Flow> {
@@ -184,6 +199,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
             };
             let key_fields = self.compare_with_newer_rows(&mut work).await?;
             self.note_fragment(&work);
+            self.has_output |= !work.left_out.is_empty();
             let flow = self.write(&work, &key_fields).await?;
             if matches!(flow, Flow::Blocked(_)) || !work.has_rest() {
                 return Ok(flow);
@@ -350,6 +366,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
         self.touch();
         self.open.is_staged = true;
         let written = self.open.sink.write(&work.batch, records.clone(), &work.records.chunk.origin).await?;
+        self.has_output |= written.taken > 0;
         if self.side.is_watched {
             self.pass.monitor.note_sent(&work.batch, records.start..records.start + written.taken);
         }

@@ -289,7 +289,8 @@ impl Pipeline {
         let worst = self.backoffs().map(|backoff| &backoff.error).max_by_key(|error| severity(error)).cloned();
         let ends_claim = worst.filter(|error| matches!(error.class(), Class::Superseded | Class::Fatal));
         let broken = pass.commits.broken().or(ends_claim);
-        self.is_at_rest = has_ended && mildest.is_none();
+        let writes_empty = |lane: &Lane| matches!(&lane.sink, Sink::ExactlyOnce(sink) if sink.writes_empty());
+        self.is_at_rest = has_ended && mildest.is_none() && !self.lanes.iter().any(writes_empty);
         if is_open {
             // The mildest, so that a sender is never told to drop a record that only met an outage.
             self.source.close(broken.as_ref().or(mildest.as_ref())).await;

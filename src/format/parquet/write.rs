@@ -45,6 +45,7 @@ pub struct ParquetWriter {
     total_bytes: u64,
     packed_bytes: usize,
     group_rows: u64,
+    has_looked: bool,
 }
 
 impl ParquetWriter {
@@ -61,6 +62,7 @@ impl ParquetWriter {
             total_bytes: 0,
             packed_bytes: 0,
             group_rows: 0,
+            has_looked: false,
         }
     }
 
@@ -73,6 +75,11 @@ impl ParquetWriter {
         if self.total_bytes == 0 {
             self.choose_columns(&Batch::table(Arc::clone(schema), crate::record::Cells::default(), 0), 0..0);
         }
+    }
+
+    pub fn look_ahead(&mut self, records: &Batch) {
+        self.choose_columns(records, 0..records.len());
+        self.has_looked = true;
     }
 
     fn choose_columns(&mut self, batch: &Batch, records: Range<usize>) {
@@ -108,7 +115,7 @@ impl ParquetWriter {
         max_bytes: Option<u64>,
         out: &mut Vec<u8>,
     ) -> Result<Encoded> {
-        if self.total_bytes == 0 {
+        if !std::mem::take(&mut self.has_looked) && self.total_bytes == 0 {
             self.choose_columns(batch, records.clone());
         }
         let names = batch.schema().map_or(&[][..], |schema| schema.names());

@@ -1,12 +1,12 @@
 //! The settings that hold for every format of text.
 
 use super::charset::Charset;
-use crate::format::unpack::DecodeCommand;
+use crate::format::unpack::FilterCommand;
 
 #[derive(Clone)]
 pub struct TextOptions {
     pub charset: Option<Charset>,
-    pub command: Option<DecodeCommand>,
+    pub command: Option<FilterCommand>,
     /// A last record without its line end is not complete yet.
     pub growing: bool,
     pub max_record_bytes: usize,

@@ -1,4 +1,4 @@
-//! Passes a file through `decode_command`. Its output counts as complete only if all the input could
+//! Passes a file through `decode_command` or `encode_command`. Its output counts as complete only if all the input could
 //! be read and the command exited with 0.
 
 use std::io::{self, Cursor, Read, Write};
@@ -23,7 +23,9 @@ const STDERR_BYTES: usize = 64 * 1024;
 const STDERR_WAIT: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
-pub struct DecodeCommand {
+pub struct FilterCommand {
+    /// The setting that names it.
+    key: &'static str,
     program: PathBuf,
     arguments: Vec<String>,
     folder: PathBuf,
@@ -31,14 +33,15 @@ pub struct DecodeCommand {
     timeout: Duration,
 }
 
-impl DecodeCommand {
-    pub fn new(words: &[String], context: &Context) -> Result<Self> {
+impl FilterCommand {
+    pub fn new(key: &'static str, words: &[String], context: &Context) -> Result<Self> {
         let Some((program, arguments)) = words.split_first().filter(|(program, _)| !program.is_empty()) else {
-            return Err(Error::setting("decode_command", "the command is empty")
+            return Err(Error::setting(key, "the command is empty")
                 .with_help("list the program and its arguments, such as [\"gpg\", \"--decrypt\"]"));
         };
         let program = if program.contains('/') { context.path(program) } else { program.into() };
         Ok(Self {
+            key,
             program,
             arguments: arguments.to_vec(),
             folder: context.folder.clone(),
@@ -50,7 +53,7 @@ impl DecodeCommand {
     /// `file` is for the log.
     pub fn start(&self, mut input: Box<dyn Read + Send>, file: &str) -> Result<Running> {
         // The arguments may hold a passphrase, so messages name only the program.
-        let name = format!("decode_command `{}`", self.program.display());
+        let name = format!("{} `{}`", self.key, self.program.display());
         let (stdin, mut feed) = io::pipe()?;
         let (mut output, stdout) = io::pipe()?;
         let (mut messages, stderr) = io::pipe()?;

@@ -4,5 +4,5 @@ mod command;
 mod compressed;
 mod stream;
 
-pub use command::DecodeCommand;
+pub use command::FilterCommand;
 pub use stream::Stream;

@@ -5,7 +5,7 @@ use std::io::{Cursor, ErrorKind, Read};
 use std::mem;
 use std::sync::Arc;
 
-use super::command::DecodeCommand;
+use super::command::FilterCommand;
 use super::compressed::Decompressor;
 use crate::error::Result;
 use crate::format::input::Input;
@@ -29,7 +29,7 @@ impl Stream {
     }
 
     /// Compression is known by its first bytes, whatever the file is called. `name` is for the log.
-    pub fn open(input: &mut dyn Input, name: &str, command: Option<&DecodeCommand>) -> Result<Self> {
+    pub fn open(input: &mut dyn Input, name: &str, command: Option<&FilterCommand>) -> Result<Self> {
         let mut stream = Self::plain(input.open_at(0)?);
         if let Some(command) = command {
             stream = Self { plain: false, ..Self::plain(Box::new(command.start(stream.inner, name)?)) };

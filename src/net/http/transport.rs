@@ -24,11 +24,11 @@ const PIECE_BYTES: usize = 256 * 1024;
 const SHORT_REPLY_BYTES: usize = 64 * 1024;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(86_400);
 
-/// One for each of: with or without TLS, and for this machine or another.
-type Clients = [OnceLock<Client>; 4];
+/// One for each of: unpacking or not, with or without TLS, and for this machine or another.
+type Clients = [OnceLock<Client>; 8];
 
 /// Every job without a `ca_file` or `client_cert` uses these, and so shares their connections.
-static SHARED: Clients = [const { OnceLock::new() }; 4];
+static SHARED: Clients = [const { OnceLock::new() }; 8];
 
 pub struct Transport {
     own: Option<Box<(ClientConfig, Clients)>>,
@@ -36,6 +36,7 @@ pub struct Transport {
     /// Whether a server has asked for a client certificate. A connection that is kept or resumed does not ask again.
     was_asked: AtomicBool,
     idle_timeout: Duration,
+    unpacks: bool,
 }
 
 impl Transport {
@@ -46,7 +47,13 @@ impl Transport {
             tls,
             was_asked: false.into(),
             idle_timeout,
+            unpacks: true,
         })
+    }
+
+    /// Gives each body as it is sent, whatever its `Content-Encoding`.
+    pub fn verbatim(tls: TlsFiles, idle_timeout: Duration) -> Result<Self> {
+        Ok(Self { unpacks: false, ..Self::new(tls, idle_timeout)? })
     }
 
     /// Some servers finish the handshake without the certificate that they asked for, and then refuse each request.
@@ -57,7 +64,7 @@ impl Transport {
     fn client(&self, url: &Url) -> Result<&Client> {
         let (secure, local) = (url.scheme() == "https", is_local(url));
         let clients = self.own.as_ref().map_or(&SHARED, |own| &own.1);
-        let slot = &clients[usize::from(secure) * 2 + usize::from(local)];
+        let slot = &clients[usize::from(self.unpacks) * 4 + usize::from(secure) * 2 + usize::from(local)];
         if let Some(client) = slot.get() {
             return Ok(client);
         }
@@ -70,6 +77,7 @@ impl Transport {
             .tls_backend_preconfigured(trust)
             .user_agent(concat!("tidepoll/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
+            .gzip(self.unpacks)
             .http1_title_case_headers()
             // Servers commonly close at 5 s, and a request that meets that close fails.
             .pool_idle_timeout(Duration::from_secs(4));

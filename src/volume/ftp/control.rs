@@ -5,18 +5,18 @@
 use std::fmt;
 use std::io;
 use std::net::{SocketAddr, TcpStream};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use rustls::AlertDescription::{BadCertificate, CertificateRequired, UnknownCA};
 use suppaftp::types::{FileType, Response};
 use suppaftp::{Encoding, FtpError, ImplFtpStream, Mode, RustlsConnector, RustlsFtpStream, Status, TlsConnector};
 
 use super::tickets::Tickets;
 use crate::config::Secret;
 use crate::error::{Class, Error, Result};
-use crate::net::tls::{client_config, tls12_config};
+use crate::net::tls::TlsFiles;
 use crate::volume::remote::link::{LinkError, LinkResult, answered};
 use crate::volume::remote::server::{ServerAddress, dial, link_error};
 use crate::volume::settings::TlsStart;
@@ -26,11 +26,11 @@ const SESSION_LIFE: Duration = Duration::from_secs(20 * 60);
 
 pub type Data = suppaftp::TransferStream<<RustlsConnector as TlsConnector>::Stream>;
 
-type Configure = fn(Option<&Path>) -> Result<rustls::ClientConfig>;
+type Configure = fn(&TlsFiles) -> Result<rustls::ClientConfig>;
 
 pub struct FtpLogin {
     pub tls: Option<TlsStart>,
-    pub ca_file: Option<PathBuf>,
+    pub certificates: TlsFiles,
     /// Whether a connection has run out of TLS 1.3 tickets. A TLS 1.2 session can be resumed at will.
     pub lacks_tickets: AtomicBool,
 }
@@ -52,11 +52,11 @@ pub struct FtpReply {
 impl ControlConnection {
     pub fn connect(server: &ServerAddress, login: &FtpLogin) -> Result<(Self, TcpStream)> {
         if login.lacks_tickets.load(Ordering::Relaxed)
-            && let Ok(connected) = Self::connect_with(server, login, tls12_config)
+            && let Ok(connected) = Self::connect_with(server, login, TlsFiles::tls12_config)
         {
             return Ok(connected);
         }
-        Self::connect_with(server, login, client_config)
+        Self::connect_with(server, login, TlsFiles::config)
     }
 
     fn connect_with(server: &ServerAddress, login: &FtpLogin, configure: Configure) -> Result<(Self, TcpStream)> {
@@ -116,7 +116,7 @@ fn log_in(
 ) -> LinkResult<RustlsFtpStream> {
     let (peer, timeout) = (socket.peer_addr().map_err(link_error)?, server.timeout);
     let tls = || -> Result<RustlsConnector> {
-        let mut config = configure(login.ca_file.as_deref()).map_err(|error| error.with_class(Class::NeedsPerson))?;
+        let mut config = configure(&login.certificates).map_err(|error| error.with_class(Class::NeedsPerson))?;
         config.resumption = rustls::client::Resumption::store(Arc::clone(tickets) as _);
         Ok(Arc::new(config).into())
     };
@@ -184,14 +184,18 @@ impl FtpReply {
 pub fn fault(error: FtpError) -> LinkError {
     match error {
         FtpError::UnexpectedResponse(response) => FtpReply::new(&response).refusal(),
-        FtpError::ConnectionError(error) => {
-            match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-                Some(rustls::Error::InvalidCertificate(_)) => LinkError::Broken(Error::needs_person(error).with_help(
+        FtpError::ConnectionError(error) => match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+            Some(rustls::Error::InvalidCertificate(_)) => {
+                LinkError::Broken(Error::needs_person(error).with_help(
                     "give the server's authority as `ca_file`, and use a host name that its certificate holds",
-                )),
-                _ => LinkError::Broken(link_error(error)),
+                ))
             }
-        }
+            Some(rustls::Error::AlertReceived(CertificateRequired | BadCertificate | UnknownCA)) => LinkError::Broken(
+                Error::needs_person(error)
+                    .with_help("the server wants a certificate that it trusts in `client_cert` and `client_key`"),
+            ),
+            _ => LinkError::Broken(link_error(error)),
+        },
         other => LinkError::Broken(Error::outage(other)),
     }
 }

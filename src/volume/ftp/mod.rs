@@ -34,19 +34,15 @@ const LISTING_LIMITS: [usize; 2] = [10_000, 2_000];
 pub fn open(place: VolumeKeys<'_>, context: &Context) -> Result<Arc<dyn Volume>> {
     let tls_port = if place.tls == Some(TlsStart::Implicit) { 990 } else { 21 };
     let server = ServerAddress::new(place, &[("ftp", 21), ("ftps", tls_port)], context.idle_timeout())?;
-    let ca_file = place.ca_file.map(|file| context.path(file));
-    let tls = match (server.scheme.as_str(), place.tls) {
-        ("ftp", None) if ca_file.is_none() => None,
-        ("ftp", tls) => {
-            let key = if tls.is_some() { "tls" } else { "ca_file" };
+    let tls = match (server.scheme.as_str(), place.tls.map(|_| "tls").or(place.certificates.first_given())) {
+        ("ftp", None) => None,
+        ("ftp", Some(key)) => {
             return Err(Error::setting(key, format!("`{key}` needs a `url` that starts with ftps://")));
         }
-        (_, tls) => Some(tls.unwrap_or(if server.port == 990 { TlsStart::Implicit } else { TlsStart::Explicit })),
+        _ => Some(place.tls.unwrap_or(if server.port == 990 { TlsStart::Implicit } else { TlsStart::Explicit })),
     };
-    if let Some(file) = &ca_file {
-        crate::net::tls::client_config(Some(file))?;
-    }
-    Ok(Arc::new(Remote::<Ftp>::new(server, FtpLogin { tls, ca_file, lacks_tickets: false.into() }, place, context, 1)?))
+    let login = FtpLogin { tls, certificates: place.certificates.resolve(context)?, lacks_tickets: false.into() };
+    Ok(Arc::new(Remote::<Ftp>::new(server, login, place, context, 1)?))
 }
 
 struct Ftp {
@@ -227,7 +223,7 @@ impl Link for Ftp {
             Ok(ListingLine::File { name, size: Some(size), modified_ns: modified_ns @ Some(_) })
                 if (wanted.file)(name) =>
             {
-                each(Listed::File(name, Stamp { size, modified_ns }.into()))
+                each(Listed::File(name, Stamp::new(size, modified_ns).into()))
             }
             Ok(ListingLine::File { .. } | ListingLine::Link(_)) if unclear.len() == MAX_UNDATED_FILES => {
                 each(Listed::Gap(format!("it has more than {MAX_UNDATED_FILES} files without exact times")))
@@ -256,7 +252,7 @@ impl Link for Ftp {
             } else if let Some(size) = listed_size
                 && let modified_ns @ Some(_) = self.modified(&path)?
             {
-                each(Listed::File(&name, Stamp { size, modified_ns }.into()))?;
+                each(Listed::File(&name, Stamp::new(size, modified_ns).into()))?;
             } else if let Some(meta) = self.stat_quickly(&path)? {
                 if (wanted.file)(&name) {
                     each(Listed::File(&name, meta))?;
@@ -294,14 +290,14 @@ impl Link for Ftp {
             let facts = narrow(answer.text.lines().nth(1).unwrap_or("").trim_start());
             match parse_facts(&facts) {
                 ListingLine::File { size: Some(size), modified_ns: modified_ns @ Some(_), .. } => {
-                    return Ok(Some(Stamp { size, modified_ns }.into()));
+                    return Ok(Some(Stamp::new(size, modified_ns).into()));
                 }
                 ListingLine::Folder(_) => return Ok(None),
                 _ => {}
             }
         }
         let Some(size) = self.size(path)? else { return Ok(None) };
-        Ok(Some(Stamp { size, modified_ns: self.modified(path)? }.into()))
+        Ok(Some(Stamp::new(size, self.modified(path)?).into()))
     }
 
     fn rename(&mut self, from: &[u8], to: &[u8], _replace: bool) -> LinkResult<()> {

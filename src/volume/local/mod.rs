@@ -287,7 +287,7 @@ fn meta(metadata: &Metadata) -> Meta {
     let nanos = |seconds: i64, nanos: i64| Some(seconds.saturating_mul(SECOND_NS).saturating_add(nanos));
     let born = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
     Meta {
-        stamp: Stamp { size: metadata.len(), modified_ns: nanos(metadata.mtime(), metadata.mtime_nsec()) },
+        stamp: Stamp::new(metadata.len(), nanos(metadata.mtime(), metadata.mtime_nsec())),
         created_ns: born.and_then(|since| i64::try_from(since.as_nanos()).ok()),
         touched_ns: nanos(metadata.ctime(), metadata.ctime_nsec()),
     }

@@ -21,6 +21,7 @@ use super::settings::VolumeKeys;
 use super::staging::{Staging, StagingOwner, Upload};
 use crate::config::{Context, Secret};
 use crate::error::{Error, Result};
+use crate::net::tls::TlsKeys;
 
 /// Fetching this much of a file that nobody wants is quicker than logging in again.
 const DRAINED_BYTES: u64 = 1 << 20;
@@ -35,15 +36,14 @@ impl<L: Link> Remote<L> {
         context: &Context,
         connections: usize,
     ) -> Result<Self> {
-        let (connections, max_connections) = (place.connections.unwrap_or(connections), place.max_connections);
-        if !(1..=16).contains(&connections) {
-            return Err(Error::setting("connections", "`connections` must be from 1 to 16"));
-        }
+        let (connections, max_connections) = (place.connections(connections)?, place.max_connections);
         if max_connections == Some(0) {
             return Err(Error::setting("max_connections", "`max_connections` must be at least 1"));
         }
         let secrets = [server.password.as_ref(), place.key_passphrase].map(|secret| secret.map(Secret::expose));
-        let files = [place.key_file, place.known_hosts, place.ca_file].map(|file| file.map(|file| context.path(file)));
+        let TlsKeys { ca_file, client_cert, client_key } = place.certificates;
+        let files = [place.key_file, place.known_hosts, ca_file, client_cert, client_key]
+            .map(|file| file.map(|file| context.path(file)));
         let all = format!("{:?}", (&server.scheme, server.timeout, secrets, files, place.host_key, place.tls));
         let demand = Demand { credentials: xxhash_rust::xxh3::xxh3_128(all.as_bytes()), connections, max_connections };
         Ok(Self(Arc::new(ConnectionPool::new(server, login, demand))))

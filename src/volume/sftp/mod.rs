@@ -309,5 +309,5 @@ fn os(path: &[u8]) -> &Path {
 fn meta(stat: &FileStat) -> Option<Meta> {
     let modified_ns = stat.mtime.and_then(|seconds| i64::try_from(seconds).ok()?.checked_mul(SECOND_NS));
     let is_file = matches!(stat.file_type(), FileType::RegularFile | FileType::Other(0));
-    stat.size.filter(|_| is_file).map(|size| Stamp { size, modified_ns }.into())
+    stat.size.filter(|_| is_file).map(|size| Stamp::new(size, modified_ns).into())
 }

@@ -1,9 +1,10 @@
 //! One conformance suite for every kind of volume, on real servers, and what only logins and links add.
 
+mod bucket;
 pub mod quirks;
 mod sharing;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs;
 use std::io::{Read, Write};
@@ -23,7 +24,7 @@ use crate::servers::{Direction, FileServer, Proxy, Scratch, program, put};
 pub fn parse_keys<T: serde::de::DeserializeOwned>(keys: &str) -> (Protocol, T) {
     let mut table: toml::Table = keys.parse().unwrap();
     let kind = table.remove("type").unwrap();
-    let protocols = [Protocol::Local, Protocol::Sftp, Protocol::Ftp];
+    let protocols = [Protocol::Local, Protocol::Sftp, Protocol::Ftp, Protocol::S3];
     (protocols.into_iter().find(|it| Some(type_name(*it)) == kind.as_str()).unwrap(), table.try_into().unwrap())
 }
 
@@ -132,13 +133,7 @@ fn moves_bytes_unchanged(volume: &dyn Volume, folder: &Path) {
     upload(volume, b"big", 0, &bytes[..400_000]).unwrap();
     upload(volume, b"big", 300_000, &bytes[300_000..]).unwrap();
     assert!(fs::read(folder.join("big")).unwrap() == bytes);
-    for offset in [0, 123_457, 700_000] {
-        assert!(download(volume, b"big", offset..700_000).unwrap() == bytes[offset as usize..]);
-    }
-    assert!(volume.read_range(b"big", 5..4101).unwrap().unwrap() == bytes[5..4101]);
-    assert!(volume.read_range(b"big", 699_000..800_000).unwrap().unwrap() == bytes[699_000..]);
-    // A download that is given up must not confuse the next request.
-    volume.read(b"big", 0..700_000).unwrap().unwrap().read_exact(&mut [0; 10]).unwrap();
+    reads_from_any_offset(volume, &bytes);
     // More uploads in a row than a TLS session has tickets.
     for length in (0..12).rev() {
         upload(volume, b"big", 0, &bytes[..length]).unwrap();
@@ -147,10 +142,20 @@ fn moves_bytes_unchanged(volume: &dyn Volume, folder: &Path) {
     assert_eq!(download(volume, b"big", 0..0).unwrap(), b"");
 }
 
-fn renames_and_removes(volume: &dyn Volume, folder: &Path) {
-    let text = |name: &str| fs::read_to_string(folder.join(name)).unwrap();
-    ["a", "b", "c"].iter().for_each(|name| put(folder.join(name), name));
-    assert!(volume.rename(b"a", b"new/er/a", false).is_err(), "a missing target folder is not a missing file");
+fn reads_from_any_offset(volume: &dyn Volume, bytes: &[u8]) {
+    for offset in [0, 123_457, 700_000] {
+        assert!(download(volume, b"big", offset..700_000).unwrap() == bytes[offset as usize..]);
+    }
+    assert!(volume.read_range(b"big", 5..4101).unwrap().unwrap() == bytes[5..4101]);
+    assert!(volume.read_range(b"big", 699_000..800_000).unwrap().unwrap() == bytes[699_000..]);
+    // A download that is given up must not confuse the next request.
+    volume.read(b"big", 0..700_000).unwrap().unwrap().read_exact(&mut [0; 10]).unwrap();
+}
+
+/// `make` gives a file its name as content.
+fn renames_without_loss(volume: &dyn Volume, make: &dyn Fn(&str), read: &dyn Fn(&str) -> Vec<u8>) {
+    let text = |name: &str| String::from_utf8(read(name)).unwrap();
+    ["a", "b", "c"].into_iter().for_each(make);
     (0..2).for_each(|_| volume.make_folder(b"new/er").unwrap());
     assert_eq!(volume.rename(b"a", b"new/er/a", false).unwrap(), Renamed::Done);
     volume.sync_folder(b"new/er").unwrap();
@@ -163,6 +168,12 @@ fn renames_and_removes(volume: &dyn Volume, folder: &Path) {
     assert_eq!(rename_numbered(volume, b"c", b"new/er/a", 1).unwrap(), Some(1));
     assert_eq!([text("new/er/a"), text("new/er/a-1")], ["b", "c"]);
     (0..2).for_each(|_| volume.remove(b"new/er/a").unwrap());
+}
+
+fn renames_and_removes(volume: &dyn Volume, folder: &Path) {
+    put(folder.join("a"), "a");
+    assert!(volume.rename(b"a", b"new/er/a", false).is_err(), "a missing target folder is not a missing file");
+    renames_without_loss(volume, &|name| put(folder.join(name), name), &|name| fs::read(folder.join(name)).unwrap());
     assert_eq!(fs::read_dir(folder.join("new/er")).unwrap().count(), 1);
     assert!(!list(volume).unwrap().0.keys().any(|name| name.starts_with(OWN_PREFIX.as_bytes())));
 }
@@ -254,7 +265,7 @@ fn uploads_that_earn_no_tls_tickets_need_only_one_more_login() {
 fn a_server_without_times_sizes_or_restarts_gives_no_guess() {
     let server = FileServer::vsftpd_with("cmds_denied=MDTM,SIZE,REST");
     server.put("a", "12345");
-    let (volume, meta) = (volume(&server.keys()), Meta::from(Stamp { size: 5, modified_ns: None }));
+    let (volume, meta) = (volume(&server.keys()), Meta::from(Stamp::new(5, None)));
     assert_eq!(list(&*volume).unwrap(), (BTreeMap::from([(b"a".to_vec(), meta)]), Vec::new()));
     assert_eq!((volume.stat(b"a").unwrap(), volume.stat(b"b").unwrap()), (Some(meta), None));
     assert_eq!(download(&*volume, b"a", 2..5).unwrap(), b"345");

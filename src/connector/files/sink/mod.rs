@@ -3,12 +3,16 @@
 //! The logic is written once over `Volume` and blocks, so this module does no more than run it off the
 //! async threads.
 
+mod commit;
 mod copy;
+mod ended;
+mod name_parts;
 mod naming;
+mod options;
+mod overflow;
 mod receipt;
 mod shared_folder;
 mod spool;
-mod stage;
 #[cfg(test)]
 mod tests;
 
@@ -17,15 +21,15 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use self::naming::{Namer, StagedNames, Subject};
+use self::commit::CommitFiles;
+use self::naming::{Namer, StagedNames};
+use self::options::SinkOptions;
 use self::receipt::Receipt;
-use self::stage::{CommitFiles, SinkOptions};
-use super::settings::{FileSink, IfExists};
-use crate::config::{Context, Raw};
-use crate::connector::sink::{Built, ExactlyOnceSink, Readiness, Recovery, Sink, Written};
+use super::settings::FileSink;
+use crate::config::Context;
+use crate::connector::sink::{Built, ExactlyOnceSink, Readiness, Recovery, Sink, Wholeness, Written};
 use crate::error::{Error, Result};
 use crate::format::WriteOptions;
-use crate::format::settings::{OutputFormat, WriteFormat};
 use crate::record::{Batch, PartialCopy};
 use crate::state::Txn;
 use crate::state::codec::{decode, encode};
@@ -33,41 +37,9 @@ use crate::volume::settings::Protocol;
 use crate::{blocking, volume};
 
 pub fn build(protocol: Protocol, config: &FileSink, context: &Context) -> Result<Built> {
-    let volume = volume::open(protocol, config.place(), context)?;
-    let raw = context.raw != Raw::No;
-    let options = WriteOptions::new(&if raw { WriteFormat::default() } else { config.write_format() })?;
-    let namer = Namer::new(config.file_name.as_deref(), options.extension(), context)?;
-    let (max_records, max_bytes) = (config.max_records, config.max_size.map(|size| size.0));
-    let one_name = !namer.uses("seq") && (max_records.is_some() || max_bytes.is_some());
-    let as_is = "a `raw` file is copied as it is, so this key has no use";
-    let conflicts = [
-        ("format", raw && config.format.is_some_and(|format| format != OutputFormat::Raw), as_is),
-        ("compress", raw && config.compress.is_some(), as_is),
-        ("encoding", raw && config.encoding.is_some(), as_is),
-        ("xml", raw && !config.xml.namespaces.is_empty(), as_is),
-        ("root", raw && config.root.is_some(), as_is),
-        ("element", raw && config.element.is_some(), as_is),
-        ("max_records", raw && max_records.is_some(), as_is),
-        ("max_size", raw && max_bytes.is_some(), as_is),
-        ("max_records", max_records == Some(0), "`max_records` must be at least 1"),
-        ("max_size", max_bytes == Some(0), "`max_size` must be above 0"),
-        (
-            "file_name",
-            one_name && config.if_exists == Some(IfExists::Replace),
-            "each file would replace the one before it: put {seq} in `file_name`",
-        ),
-        (
-            "file_name",
-            raw && config.if_exists.is_none() && !namer.uses("seq") && !namer.uses("stem"),
-            "each file would replace the one before it: put {stem} or {seq} in `file_name`, or set `if_exists`",
-        ),
-    ];
-    if let Some((key, _, why)) = conflicts.iter().find(|(_, applies, _)| *applies) {
-        return Err(Error::setting(key, why));
-    }
-    let default_name = format!("{}:{}", volume::type_name(protocol), volume::lasting_name(protocol, &*volume, context));
-    let (if_exists, compressed) = (config.if_exists, options.is_compressed());
-    let settings = Arc::new(SinkOptions { volume, options, namer, if_exists, max_records, max_bytes, compressed });
+    let settings = Arc::new(SinkOptions::new(protocol, config, context)?);
+    let default_name =
+        format!("{}:{}", volume::type_name(protocol), volume::lasting_name(protocol, &*settings.volume, context));
     let sink = FolderSink { settings, local: protocol == Protocol::Local, work: None };
     Ok(Built { default_name, sink: Sink::ExactlyOnce(Box::new(sink)) })
 }
@@ -76,7 +48,7 @@ pub fn build(protocol: Protocol, config: &FileSink, context: &Context) -> Result
 pub fn sample_path(config: &FileSink, context: &Context) -> Result<Vec<u8>> {
     let extension =
         WriteOptions::new(&config.write_format()).map_or_else(|_| "bin".into(), |options| options.extension());
-    let name = Namer::new(config.file_name.as_deref(), extension, context)?.name(&Subject::Records("a".into()), 1);
+    let name = Namer::new(config.file_name.as_deref(), extension, context)?.sample();
     Ok(volume::path::join(volume::open(Protocol::Local, config.place(), context)?.root(), &name))
 }
 
@@ -118,7 +90,7 @@ impl ExactlyOnceSink for FolderSink {
             let staging = Arc::clone(&volume).staging(names.owner.clone());
             // The intent comes first, since the marker that a first check leaves would vouch for any folder.
             if let Some(receipt) = &intent {
-                receipt.publish(&*staging, settings.may_number())?;
+                receipt.publish(&settings, &*staging)?;
             }
             if shared {
                 shared_folder::check(&*volume, &names.owner)?;
@@ -145,6 +117,26 @@ impl ExactlyOnceSink for FolderSink {
         self.work.iter_mut().for_each(|work| work.fragment = true);
     }
 
+    async fn write_none(&mut self, batch: &Batch, _was_filtered: bool) -> Result<()> {
+        if let (Some(work), Some(schema)) = (&mut self.work, batch.schema().filter(|_| !batch.is_deletes())) {
+            work.described = Some(Arc::clone(schema));
+        }
+        Ok(())
+    }
+
+    fn wholeness(&self, batch: &Batch) -> Wholeness {
+        // A `raw` file is one record, and is never published in part.
+        if self.settings.whole && batch.as_file_part().is_none() { Wholeness::Whole } else { Wholeness::Parts }
+    }
+
+    fn writes_empty(&self) -> bool {
+        self.settings.write_empty
+    }
+
+    async fn write_empty(&mut self) -> Result<()> {
+        self.run(|_| false, |work, _| work.write_empty()).await
+    }
+
     fn readiness(&self) -> Readiness {
         self.work.as_ref().map_or(Readiness::Ready, |work| work.readiness())
     }
@@ -160,25 +152,21 @@ impl ExactlyOnceSink for FolderSink {
     }
 
     async fn publish(&mut self, receipt: &[u8]) -> Result<()> {
-        let (may_number, receipt) = (self.settings.may_number(), decode::<Receipt>(receipt)?);
-        self.run(|_| false, move |work, _| receipt.publish(&*work.staging, may_number)).await
+        let (settings, receipt) = (Arc::clone(&self.settings), decode::<Receipt>(receipt)?);
+        self.run(|_| false, move |work, _| receipt.publish(&settings, &*work.staging)).await
     }
 
     async fn abandon(&mut self) {
-        let (Some(work), volume, local) = (self.work.take(), Arc::clone(&self.settings.volume), self.local) else {
-            return;
-        };
-        // This frees a full disk at once. A server that has just failed is left to the next `recover`.
-        let _ = blocking::run(move || {
-            let unprepared = work.into_unprepared();
-            unprepared.iter().filter(|_| local).try_for_each(|staged| volume.remove(staged.as_bytes()))
-        })
-        .await;
+        let (Some(work), local) = (self.work.take(), self.local) else { return };
+        // This frees a full disk at once, and leaves no upload open. Other servers are left to the next `recover`.
+        let _ =
+            blocking::run(move || if local || work.staging.needs_names() { work.discard_unprepared() } else { Ok(()) })
+                .await;
     }
 
     fn rest(&mut self) {
         if let Some(work) = &mut self.work {
-            work.fragment = false;
+            (work.fragment, work.has_just_landed) = (false, false);
             work.copy.iter_mut().for_each(copy::RawCopy::close);
         }
         self.settings.volume.rest();

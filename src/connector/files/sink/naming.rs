@@ -1,13 +1,13 @@
-//! The names of a sink's files, staged and published. No name from a source leads out of the folder.
+//! The names of a sink's files, staged and published. No name or value from a source leads out of the folder.
 
-use chrono::Utc;
 use chrono_tz::Tz;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::name_parts::{self, FieldSlot, NamePart};
 use crate::config::Context;
-use crate::config::template::{Piece, Template};
 use crate::connector::sink::Owner;
 use crate::error::{Error, Result};
+use crate::record::Record;
 use crate::state::Scope;
 use crate::state::codec::pack;
 use crate::volume::{OWN_PREFIX, StagingOwner, path};
@@ -18,15 +18,15 @@ const STEM_BYTES: usize = 180;
 /// What a file holds, as far as its name goes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Subject {
-    /// Records from this origin.
-    Records(String),
+    /// `partition` is what their fields put in the name, each value ended by a NUL.
+    Records { origin: String, partition: String },
     /// The `raw` file at this relative path.
     Raw(Vec<u8>),
 }
 
 /// Makes the names that files are published under.
 pub struct Namer {
-    template: Template,
+    parts: Vec<NamePart>,
     /// Whether the job sets `file_name`. If not, a `raw` file keeps its name.
     chosen: bool,
     job: String,
@@ -37,12 +37,13 @@ pub struct Namer {
 impl Namer {
     pub fn new(file_name: Option<&str>, extension: String, context: &Context) -> Result<Self> {
         let text = file_name.unwrap_or("{job}-{seq}.{ext}");
-        let template = Template::parse_with("file_name", text, &["job", "seq", "stem", "date", "ext"])?;
         let (job, chosen) = (plain(context.job.as_bytes()), file_name.is_some());
-        let namer = Self { template, chosen, job, extension, zone: context.time_zone };
-        let sample = namer.name(&Subject::Records("a".into()), 1);
+        let namer = Self { parts: name_parts::parse(text)?, chosen, job, extension, zone: context.time_zone };
+        let sample = namer.sample();
         let unfit = |name: &[u8]| name.starts_with(b".") || name.len() > path::NAME_BYTES;
-        if !path::is_inside(&sample) || sample.split(|&byte| byte == b'/').any(unfit) || text.contains(char::is_control)
+        if !path::is_inside(&sample)
+            || sample.split(|&byte| byte == b'/').any(unfit)
+            || path::text(&sample).contains(char::is_control)
         {
             return Err(Error::setting("file_name", "`file_name` must name a file inside the sink's folder")
                 .with_help(
@@ -52,34 +53,65 @@ impl Namer {
         Ok(namer)
     }
 
-    pub fn uses(&self, slot: &str) -> bool {
-        self.template.slots().any(|used| used == slot)
+    pub fn uses(&self, part: &NamePart) -> bool {
+        self.parts.contains(part)
+    }
+
+    pub fn job(&self) -> &str {
+        &self.job
+    }
+
+    pub fn uses_fields(&self) -> bool {
+        self.fields().next().is_some()
+    }
+
+    fn fields(&self) -> impl Iterator<Item = &FieldSlot> {
+        self.parts.iter().filter_map(|part| if let NamePart::Field(slot) = part { Some(slot) } else { None })
+    }
+
+    /// Puts the record's `Subject::Records::partition` in the place of what `out` holds.
+    pub fn partition(&self, record: Record<'_>, out: &mut String) -> Result<()> {
+        out.clear();
+        self.fields().try_for_each(|slot| slot.write(record, self.zone, out).map(|()| out.push('\0')))
+    }
+
+    pub fn sample(&self) -> Vec<u8> {
+        let mut partition = String::new();
+        for slot in self.fields() {
+            slot.write_sample(self.zone, &mut partition);
+            partition.push('\0');
+        }
+        self.name(&Subject::Records { origin: "a".into(), partition }, 1)
     }
 
     pub fn name(&self, subject: &Subject, seq: u64) -> Vec<u8> {
-        let (folder, stem, extension) = match subject {
+        let (folder, stem, extension, partition) = match subject {
             Subject::Raw(file) if !self.chosen => return file.clone(),
             Subject::Raw(file) => {
                 let (folder, name) = path::split(file);
                 let (stem, extension) = path::split_extension(name);
-                (folder, stem, plain(extension.get(1..).unwrap_or_default()))
+                (folder, stem, plain(extension.get(1..).unwrap_or_default()), "")
             }
-            Subject::Records(origin) => {
-                (&b""[..], path::split_extension(path::split(origin.as_bytes()).1).0, self.extension.clone())
+            Subject::Records { origin, partition } => (
+                &b""[..],
+                path::split_extension(path::split(origin.as_bytes()).1).0,
+                self.extension.clone(),
+                &**partition,
+            ),
+        };
+        let (mut name, mut values) = (String::new(), partition.split('\0'));
+        for part in &self.parts {
+            match part {
+                NamePart::Text(text) => name += text,
+                NamePart::Job => name += &self.job,
+                NamePart::Seq => name += &format!("{seq:012}"),
+                NamePart::Stem if stem.is_empty() => name += "_",
+                NamePart::Stem => name += &plain(stem),
+                NamePart::Ext => name += &extension,
+                NamePart::Date { shift, pattern } => pattern.write_now(*shift, self.zone, &mut name),
+                NamePart::Field(_) => name += values.next().unwrap_or_default(),
             }
-        };
-        let part = |piece: &Piece| match piece {
-            Piece::Text(text) => text.clone(),
-            Piece::Slot(slot) => match slot.as_str() {
-                "job" => self.job.clone(),
-                "seq" => format!("{seq:012}"),
-                "stem" if stem.is_empty() => "_".into(),
-                "stem" => plain(stem),
-                "date" => Utc::now().with_timezone(&self.zone).date_naive().to_string(),
-                _ => extension.clone(),
-            },
-        };
-        let name: String = self.template.pieces().iter().map(part).collect();
+        }
         path::join(folder, name.strip_suffix('.').filter(|_| extension.is_empty()).unwrap_or(&name).as_bytes())
     }
 }
@@ -107,6 +139,10 @@ impl StagedNames {
         let owner =
             StagingOwner { prefix: format!("{OWN_PREFIX}{hash:016x}"), epoch: owner.epoch, state: state.clone() };
         Self { owner, run: fastrand::u32(..), count: 0 }
+    }
+
+    pub fn count(&self) -> u64 {
+        self.count
     }
 
     pub fn next(&mut self) -> String {

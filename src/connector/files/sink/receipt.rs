@@ -1,21 +1,51 @@
 //! What the intent holds of a commit: all that is needed to publish it, after a crash too.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
+use super::options::SinkOptions;
 use crate::error::Result;
-use crate::volume::{StagedFile, Staging};
+use crate::volume::{StagedFile, Staging, Volume, path};
 
 #[derive(Serialize, Deserialize)]
 pub struct Receipt {
     /// `Volume::identity` when the files were staged.
     pub folder: Option<u128>,
     pub files: Vec<StagedFile>,
+    /// Those of `done_file`, each once.
+    #[serde(default)]
+    pub markers: Vec<StagedFile>,
+    /// For each file, the index of its marker.
+    #[serde(default)]
+    pub marker_of: Vec<usize>,
     /// What the commit stores in the sink's scope, which recovery needs before it is there.
     pub seq: u64,
 }
 
 impl Receipt {
-    pub fn publish(&self, staging: &dyn Staging, may_number: bool) -> Result<()> {
-        staging.publish(&self.files, self.folder, may_number)
+    /// Each step is durable before the next, and can be repeated.
+    pub fn publish(&self, options: &SinkOptions, staging: &dyn Staging) -> Result<()> {
+        if self.markers.is_empty() {
+            return staging.publish(&self.files, self.folder, options.may_number());
+        }
+        self.remove_old_markers(&*options.volume, staging)?;
+        staging.publish(&self.files, self.folder, false)?;
+        staging.publish(&self.markers, self.folder, false)
+    }
+
+    /// Left in place, one would vouch for the new file before the commit does.
+    fn remove_old_markers(&self, volume: &dyn Volume, staging: &dyn Staging) -> Result<()> {
+        let mut folders = BTreeSet::new();
+        for (file, marker) in self.files.iter().zip(self.marker_of.iter().filter_map(|&index| self.markers.get(index)))
+        {
+            let old = if file.replace { volume.stat(&marker.name) } else { volume.stat_quickly(&marker.name) }?;
+            // A file that stays in the way keeps its marker.
+            if old.is_some() && staging.is_staged(file)? && (file.replace || volume.stat(&file.name)?.is_none()) {
+                volume.remove(&marker.name)?;
+                folders.insert(path::split(&marker.name).0);
+            }
+        }
+        folders.into_iter().try_for_each(|folder| volume.sync_folder(folder))
     }
 }

@@ -1,6 +1,6 @@
 //! Puts a poll's new files in order, in bounded memory: what does not fit is sorted in runs on disk.
 
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
 use std::fs::File;
 use std::io::{self, Write};
@@ -17,12 +17,24 @@ const RUN_FILES: usize = 64 * 1024;
 const BLOCK_FILES: usize = 128;
 
 /// Sorts in the order of delivery.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Candidate {
     /// The time that the watermark goes by, if any.
     pub order_ns: i64,
     pub path: Vec<u8>,
     pub meta: Meta,
+}
+
+impl Ord for Candidate {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (self.order_ns, &self.path).cmp(&(other.order_ns, &other.path))
+    }
+}
+
+impl PartialOrd for Candidate {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 /// All pushes come before the first pop.

@@ -95,10 +95,10 @@ pub fn carry_out(folder: &Folder, ledger: &Ledger, page: Vec<state::Entry>) -> R
 fn markers_still_needed(folder: &Folder, page: &[(Vec<u8>, PendingCleanup)]) -> Result<HashSet<Vec<u8>>> {
     let mut needed = HashSet::new();
     let Some(marker) = folder.rules.marker.as_ref().filter(|marker| marker.is_shared()) else { return Ok(needed) };
-    let leaving: HashSet<(&[u8], Stamp)> = page.iter().map(|(_, pending)| (&*pending.file, pending.stamp)).collect();
+    let leaving: HashSet<_> = page.iter().map(|(_, pending)| (&*pending.file, pending.stamp.essence())).collect();
     let markers: HashSet<Vec<u8>> = page.iter().map(|(_, pending)| marker.of(&pending.file)).collect();
     folder.list(|file, meta| {
-        if !leaving.contains(&(file, meta.stamp)) {
+        if !leaving.contains(&(file, meta.stamp.essence())) {
             needed.extend(markers.get(&marker.of(file)).cloned());
         }
         Ok(())

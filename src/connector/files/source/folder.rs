@@ -64,7 +64,7 @@ impl Folder {
         let settle = match config.settle {
             Some(period) => period.0,
             // A busy log would never settle, and only its complete records are taken anyway.
-            None if append => Duration::ZERO,
+            None if append || protocol == Protocol::S3 => Duration::ZERO,
             None => Duration::from_secs(if local { 5 } else { 30 }),
         };
         let content = match (config.is_raw(), context.raw) {
@@ -74,7 +74,7 @@ impl Folder {
         };
         // Two threads would both move a shared marker, and on FTP they could both take one free name.
         let deletes_only = move_to.is_none() && failed_to.is_none();
-        let may_overlap = !local && (deletes_only || (protocol == Protocol::Sftp && config.done_file.is_none()));
+        let may_overlap = !local && (deletes_only || (protocol != Protocol::Ftp && config.done_file.is_none()));
         Ok(Self {
             cleanup_concurrency: if may_overlap { volume.concurrency() } else { 1 },
             rules: Rules::new(config, &move_targets)?,
@@ -83,7 +83,7 @@ impl Folder {
             atomic: config.atomic,
             after: config.after,
             zone: context.time_zone,
-            may_be_mailbox: !local && !append,
+            may_be_mailbox: matches!(protocol, Protocol::Sftp | Protocol::Ftp) && !append,
             volume,
             local,
             settle,

@@ -128,7 +128,7 @@ const FLAGS: u128 = SEEN | ABSENT;
 
 fn digest(file: &[u8], stamp: Stamp, created_ns: Option<i64>, mode: Watermark) -> u128 {
     let (size, time) = match mode {
-        Watermark::Modified | Watermark::None => (stamp.size, stamp.modified_ns),
+        Watermark::Modified | Watermark::None => stamp.essence(),
         Watermark::Created => (u64::MAX, created_ns),
         Watermark::Name => (u64::MAX, None),
     };

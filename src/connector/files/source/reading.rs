@@ -19,7 +19,7 @@ use crate::format::{Bookmark, Bookmarks, Input, Piece, ReadOptions, Reader, Star
 use crate::record::{Batch, FilePart, PartialCopy};
 use crate::state::Txn;
 use crate::state::codec::pack;
-use crate::volume::{Meta, path};
+use crate::volume::{Meta, Stamp, path};
 
 const PART_BYTES: u64 = 1 << 20;
 
@@ -151,12 +151,12 @@ impl Reading {
     /// Made only of what a retry finds again.
     fn new_version(&self) -> u64 {
         let LedgerEntry { stamp, created_ns, round, .. } = self.entry;
-        let stamp = (!self.input.folder.append).then_some(stamp);
+        let stamp = (!self.input.folder.append).then(|| hashed_form(stamp));
         xxh3_64(&pack(&(self.earlier.as_ref().map(|entry| entry.version), round, created_ns, stamp)))
     }
 
     fn raw_version(&self) -> u128 {
-        xxh3_128(&pack(&(&*self.input.file, self.entry.stamp, self.entry.version)))
+        xxh3_128(&pack(&(&*self.input.file, hashed_form(self.entry.stamp), self.entry.version)))
     }
 
     fn reader(&mut self, options: &Arc<ReadOptions>) -> Result<Reader> {
@@ -322,6 +322,12 @@ impl Reading {
     fn boundary(&self, progress: Txn) -> Read {
         Read::Boundary { progress, stream: Some(self.entry.stream(&self.input.file)) }
     }
+}
+
+/// Idempotency keys are made of this, so its packing never changes. An object's time tells one that is put again, as it
+/// was, from the one that was deleted.
+fn hashed_form(stamp: Stamp) -> (u64, Option<i64>) {
+    (stamp.size ^ stamp.tag.unwrap_or(0), stamp.modified_ns)
 }
 
 struct InFile {

@@ -6,6 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::*;
+use crate::config::Raw;
 use crate::connector::sink::Owner;
 use crate::error::Class;
 use crate::record::{DocumentBuilder, FilePart};

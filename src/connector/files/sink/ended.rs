@@ -1,0 +1,208 @@
+//! The finished files of the commit under way: their names, and their way to the volume.
+
+use std::collections::{HashMap, HashSet};
+use std::io::{self, BufReader, Read};
+use std::sync::Arc;
+
+use super::naming::{StagedNames, Subject};
+use super::options::SinkOptions;
+use super::overflow::HeldContent;
+use super::receipt::Receipt;
+use crate::error::{Class, Error, Result};
+use crate::format::settings::Compression;
+use crate::volume::{StagedFile, Staging, path, side_by_side};
+
+const COPY_BYTES: usize = 1 << 20;
+/// An upload may hold this much of a file in memory, or more, so larger ones go only two at a time.
+const LARGE_BYTES: u64 = 2 << 20;
+
+/// A file's name, with its `{seq}`.
+pub struct OutputName {
+    pub name: Vec<u8>,
+    replace: bool,
+    /// Whether it has its number already, if it needs one.
+    is_final: bool,
+}
+
+struct EndedFile {
+    staged: String,
+    output: OutputName,
+    /// `None` once it is staged and durable.
+    content: Option<HeldContent>,
+}
+
+pub struct EndedFiles {
+    options: Arc<SinkOptions>,
+    staging: Arc<dyn Staging>,
+    files: Vec<EndedFile>,
+    pub held_bytes: usize,
+    /// The last `{seq}` that was given out.
+    seq: u64,
+    /// The names of this commit that are final.
+    reserved: HashSet<Vec<u8>>,
+    /// The last name that needed a number, and that number, so that a fixed name is not counted up anew.
+    numbered: (Vec<u8>, u64),
+}
+
+impl EndedFiles {
+    pub fn new(options: &Arc<SinkOptions>, staging: &Arc<dyn Staging>, seq: u64) -> Self {
+        let (options, staging) = (Arc::clone(options), Arc::clone(staging));
+        Self {
+            options,
+            staging,
+            files: Vec::new(),
+            held_bytes: 0,
+            seq,
+            reserved: HashSet::new(),
+            numbered: Default::default(),
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.files.len()
+    }
+
+    /// The name that the next file gets, before any number.
+    pub fn peek_name(&self, subject: &Subject) -> Vec<u8> {
+        self.options.namer.name(subject, self.seq + 1)
+    }
+
+    pub fn next_name(&mut self, subject: &Subject, replace: bool) -> OutputName {
+        let name = self.peek_name(subject);
+        self.seq += 1;
+        OutputName { name, replace, is_final: replace || !self.options.may_number() }
+    }
+
+    /// For a file that is staged before it has ended, where that takes its name. Blocks.
+    pub fn early_name(&mut self, subject: &Subject, replace: bool) -> Result<Option<OutputName>> {
+        if !self.staging.needs_names() {
+            return Ok(None);
+        }
+        let mut output = self.next_name(subject, replace);
+        self.make_final(&mut output, false).map(|()| Some(output))
+    }
+
+    /// `replace` may have been withdrawn since an early name was given.
+    pub fn push(&mut self, staged: String, mut output: OutputName, replace: bool, content: Option<HeldContent>) {
+        output.replace &= replace;
+        self.held_bytes += content.as_ref().map_or(0, |content| content.rest.len());
+        self.files.push(EndedFile { staged, output, content });
+    }
+
+    fn make_final(&mut self, output: &mut OutputName, seemed_free: bool) -> Result<()> {
+        let mut number = 0;
+        while !output.is_final {
+            let name = path::numbered(&output.name, number);
+            if self.reserved.contains(&name)
+                || ((number > 0 || !seemed_free) && self.options.volume.stat_quickly(&name)?.is_some())
+            {
+                number = 1 + if self.numbered.0 == output.name { number.max(self.numbered.1) } else { number };
+            } else {
+                self.numbered = (std::mem::replace(&mut output.name, name), number);
+                output.is_final = true;
+            }
+        }
+        self.reserved.insert(output.name.clone());
+        Ok(())
+    }
+
+    /// Makes every file, its marker and their staged names durable.
+    pub fn seal(&mut self, names: &mut StagedNames) -> Result<Option<Receipt>> {
+        if self.files.is_empty() {
+            return Ok(None);
+        }
+        let (options, mut files) = (Arc::clone(&self.options), std::mem::take(&mut self.files));
+        let sealed = self.seal_files(&options, &mut files, names);
+        match sealed {
+            Ok(_) => (self.held_bytes, self.reserved) = Default::default(),
+            Err(_) => self.files = files,
+        }
+        sealed.map(Some)
+    }
+
+    fn seal_files(
+        &mut self,
+        options: &SinkOptions,
+        files: &mut Vec<EndedFile>,
+        names: &mut StagedNames,
+    ) -> Result<Receipt> {
+        let SinkOptions { volume, marker, .. } = options;
+        // A marker's name follows from its file's, which recovery could not tell if it were numbered later.
+        if self.staging.needs_names() || marker.is_some() {
+            let is_free =
+                |file: &EndedFile| Ok(file.output.is_final || volume.stat_quickly(&file.output.name)?.is_none());
+            let free = side_by_side(volume.concurrency(), files, is_free);
+            files
+                .iter_mut()
+                .zip(free)
+                .try_for_each(|(file, free)| self.make_final(&mut file.output, free == Some(true)))?;
+        }
+        let (count, mut marker_of, mut markers) = (files.len(), Vec::new(), HashMap::new());
+        for name in marker
+            .iter()
+            .flat_map(|marker| files.iter().map(move |file| marker.of(&file.output.name)))
+            .collect::<Vec<_>>()
+        {
+            let next = markers.len();
+            marker_of.push(*markers.entry(name.clone()).or_insert_with(|| {
+                let output = OutputName { name, replace: true, is_final: true };
+                files.push(EndedFile { staged: names.next(), output, content: Some(HeldContent::default()) });
+                next
+            }));
+        }
+
+        let held: Vec<_> = files.iter().enumerate().filter(|(_, file)| file.content.is_some()).collect();
+        let store = |(index, file): &(usize, &EndedFile)| self.store(file, *index < count);
+        let any_large = files.iter().any(|file| file.content.as_ref().is_some_and(|it| it.size() > LARGE_BYTES));
+        let threads = volume.concurrency().min(if any_large { 2 } else { usize::MAX });
+        for (file, _) in held.iter().zip(side_by_side(threads, &held, store)).filter(|(_, done)| done.is_none()) {
+            if held.len() > 1 && self.staging.needs_names() {
+                self.staging.discard(&file.1.staged)?;
+            }
+            store(file)?;
+        }
+        let staged = |EndedFile { staged, output, .. }: &EndedFile| StagedFile {
+            staged: staged.clone(),
+            name: output.name.clone(),
+            replace: output.replace,
+            upload: None,
+        };
+        let mut files: Vec<StagedFile> = files.iter().map(staged).collect();
+        let (folder, markers) = (self.staging.seal(&mut files)?, files.split_off(count));
+        Ok(Receipt { folder, files, markers, marker_of, seq: self.seq })
+    }
+
+    fn store(&self, file: &EndedFile, is_data: bool) -> Result<()> {
+        let SinkOptions { compress_later, command, .. } = &*self.options;
+        let content = file.content.clone().unwrap_or_default();
+        let size = content.size();
+        let mut bytes: Box<dyn Read + Send> = match compress_later.filter(|_| is_data) {
+            None => Box::new(content),
+            Some(Compression::Gzip) => Box::new(flate2::read::GzEncoder::new(content, flate2::Compression::default())),
+            Some(_) => {
+                let mut packer = zstd::stream::read::Encoder::new(content, zstd::DEFAULT_COMPRESSION_LEVEL)?;
+                packer.include_checksum(true)?;
+                Box::new(packer)
+            }
+        };
+        if let Some(command) = command.as_ref().filter(|_| is_data) {
+            bytes = Box::new(command.start(bytes, &path::text(&file.output.name))?);
+        }
+        let mut upload = self.staging.stage(&file.staged, &file.output.name)?;
+        let buffer_bytes = usize::try_from(size).unwrap_or(COPY_BYTES).clamp(8192, COPY_BYTES);
+        let copied = io::copy(&mut BufReader::with_capacity(buffer_bytes, bytes), &mut upload).map_err(Error::from);
+        match copied {
+            // No record is to blame for a command that fails.
+            Err(error) if error.class() == Class::BadRecord => Err(error.with_class(Class::NeedsPerson)),
+            Ok(0) if is_data && command.is_some() && size > 0 => {
+                Err(Error::needs_person("`encode_command` wrote nothing")
+                    .with_help("it must write the encoded file to its standard output"))
+            }
+            copied => copied.and_then(|_| upload.finish()),
+        }
+    }
+
+    pub fn into_staged(self) -> impl Iterator<Item = String> {
+        self.files.into_iter().map(|file| file.staged)
+    }
+}

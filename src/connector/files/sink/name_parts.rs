@@ -1,0 +1,156 @@
+//! The slots of `file_name`, and how a time or a record's value is spelled in a name.
+
+use std::fmt::Write;
+
+use chrono::format::{Item, StrftimeItems};
+use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeDelta, TimeZone, Utc};
+use chrono_tz::Tz;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::config::template::{Piece, Template};
+use crate::error::{Error, Result};
+use crate::record::{Cell, Record};
+
+/// What Hive, Spark and DuckDB read as null.
+const NULL_NAME: &str = "__HIVE_DEFAULT_PARTITION__";
+/// A longer value is cut short, and told from others by a hash.
+const VALUE_BYTES: usize = 120;
+
+#[derive(PartialEq)]
+pub enum NamePart {
+    Text(String),
+    Job,
+    Seq,
+    Stem,
+    Ext,
+    Date { shift: TimeDelta, pattern: TimePattern },
+    Field(FieldSlot),
+}
+
+#[derive(PartialEq)]
+pub struct FieldSlot {
+    field: String,
+    pattern: Option<TimePattern>,
+}
+
+#[derive(PartialEq)]
+pub struct TimePattern(Vec<Item<'static>>);
+
+pub fn parse(text: &str) -> Result<Vec<NamePart>> {
+    let part = |piece: &Piece| {
+        match piece {
+        Piece::Text(text) => Ok(NamePart::Text(text.clone())),
+        Piece::Slot(slot) => parse_slot(slot).ok_or_else(|| {
+            Error::setting("file_name", format!("`file_name` cannot hold {{{slot}}}")).with_help(
+                "it may hold {job}, {seq}, {stem}, {ext}, {date}, {date-1d:%Y%m%d}, and a field as {.shop} or {.at:%Y-%m-%d}",
+            )
+        }),
+    }
+    };
+    Template::parse("file_name", text)?.pieces().iter().map(part).collect()
+}
+
+fn parse_slot(slot: &str) -> Option<NamePart> {
+    let (name, pattern) = slot.split_once(':').map_or((slot, None), |(name, pattern)| (name, Some(pattern)));
+    if let Some(field) = name.strip_prefix('.').filter(|field| !field.is_empty()) {
+        let pattern = if let Some(pattern) = pattern { Some(TimePattern::new(pattern)?) } else { None };
+        return Some(NamePart::Field(FieldSlot { field: field.into(), pattern }));
+    }
+    if let Some(shift) = name.strip_prefix("date") {
+        let shift = if shift.is_empty() { TimeDelta::zero() } else { parse_shift(shift)? };
+        return Some(NamePart::Date { shift, pattern: TimePattern::new(pattern.unwrap_or("%Y-%m-%d"))? });
+    }
+    let plain = [("job", NamePart::Job), ("seq", NamePart::Seq), ("stem", NamePart::Stem), ("ext", NamePart::Ext)];
+    plain.into_iter().find_map(|(known, part)| (known == slot).then_some(part))
+}
+
+/// As `-1d` or `+2h`.
+fn parse_shift(text: &str) -> Option<TimeDelta> {
+    let units = [('m', 1), ('h', 60), ('d', 24 * 60), ('w', 7 * 24 * 60)];
+    let (count, minutes) = units.into_iter().find_map(|(unit, minutes)| Some((text.strip_suffix(unit)?, minutes)))?;
+    let count: i16 = count.parse().ok().filter(|_| count.starts_with(['+', '-']))?;
+    Some(TimeDelta::minutes(i64::from(count) * minutes))
+}
+
+impl TimePattern {
+    fn new(text: &str) -> Option<Self> {
+        StrftimeItems::new(text).parse_to_owned().ok().filter(|items| !items.is_empty()).map(Self)
+    }
+
+    /// The shift moves the wall clock, so that a day ago is yesterday even when the clocks have changed.
+    pub fn write_now(&self, shift: TimeDelta, zone: Tz, out: &mut String) {
+        self.write(on_wall_clock(Utc::now().with_timezone(&zone).naive_local() + shift, zone), out);
+    }
+
+    fn write(&self, time: DateTime<FixedOffset>, out: &mut String) {
+        // Only a slot that is for parsing alone fails, and it then adds nothing.
+        let _ = write!(out, "{}", time.format_with_items(self.0.iter()));
+    }
+}
+
+fn on_wall_clock(time: NaiveDateTime, zone: Tz) -> DateTime<FixedOffset> {
+    let offset =
+        zone.offset_from_local_datetime(&time).earliest().unwrap_or_else(|| zone.offset_from_utc_datetime(&time));
+    time.and_local_timezone(offset.fix()).single().unwrap_or_else(|| time.and_utc().fixed_offset())
+}
+
+impl FieldSlot {
+    pub fn write(&self, record: Record<'_>, zone: Tz, out: &mut String) -> Result<()> {
+        let unfit = |why: &str| Error::bad_record(format!("the field {:?}, which `file_name` uses, {why}", self.field));
+        let cell = record.field(&self.field).ok_or_else(|| unfit("is missing"))?;
+        if matches!(cell, Cell::Json(_)) {
+            return Err(unfit("is a list or an object"));
+        }
+        match (cell.as_text().filter(|text| !text.is_empty()), &self.pattern) {
+            (None, _) => out.push_str(NULL_NAME),
+            (Some(text), None) => write_safely(text, out),
+            (Some(text), Some(pattern)) => {
+                let help = "make it a date or timestamp with `cast`";
+                pattern.write(
+                    parse_time(text.trim(), zone).ok_or_else(|| unfit("is not an ISO 8601 time").with_help(help))?,
+                    out,
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// As a record might fill it.
+    pub fn write_sample(&self, zone: Tz, out: &mut String) {
+        match &self.pattern {
+            Some(pattern) => pattern.write_now(TimeDelta::zero(), zone, out),
+            None => out.push('a'),
+        }
+    }
+}
+
+/// A time without an offset is in `zone` already.
+fn parse_time(text: &str, zone: Tz) -> Option<DateTime<FixedOffset>> {
+    if let Ok(date) = text.parse::<NaiveDate>() {
+        return Some(on_wall_clock(date.and_time(NaiveTime::MIN), zone));
+    }
+    let iso = text.replacen(' ', "T", 1);
+    let zoned =
+        DateTime::parse_from_rfc3339(&iso).or_else(|_| DateTime::parse_from_str(&iso, "%Y-%m-%dT%H:%M:%S%.f%#z"));
+    if let Ok(time) = zoned {
+        return Some(time.with_timezone(&zone).fixed_offset());
+    }
+    let local = iso.parse().or_else(|_| NaiveDateTime::parse_from_str(&iso, "%Y-%m-%dT%H:%M"));
+    local.ok().map(|time| on_wall_clock(time, zone))
+}
+
+/// As one visible name, on Windows too. It is escaped as Hive does it, so a lake's readers get the value back.
+fn write_safely(value: &str, out: &mut String) {
+    let start = out.len();
+    for (at, char) in value.char_indices() {
+        if out.len() - start > VALUE_BYTES {
+            let _ = write!(out, "-{:016x}", xxh3_64(value.as_bytes()));
+            return;
+        }
+        if char.is_control() || "/\\%:*?\"<>|=#".contains(char) || (at == 0 && char == '.') {
+            char.encode_utf8(&mut [0; 4]).bytes().for_each(|byte| out.push_str(&format!("%{byte:02X}")));
+        } else {
+            out.push(char);
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! A sink's checked settings.
+
+use std::sync::Arc;
+
+use super::name_parts::NamePart;
+use super::naming::{Namer, Subject};
+use crate::config::{Context, Raw};
+use crate::connector::files::marker::Marker;
+use crate::connector::files::settings::{FileSink, IfExists};
+use crate::error::{Error, Result};
+use crate::format::settings::{Compression, OutputFormat, WriteFormat};
+use crate::format::{FilterCommand, WriteOptions};
+use crate::volume::settings::Protocol;
+use crate::volume::{self, Volume, path};
+
+pub struct SinkOptions {
+    pub volume: Arc<dyn Volume>,
+    pub format: Arc<WriteOptions>,
+    pub namer: Namer,
+    pub marker: Option<Marker>,
+    pub if_exists: Option<IfExists>,
+    pub max_records: Option<u64>,
+    pub max_bytes: Option<u64>,
+    pub whole: bool,
+    pub write_empty: bool,
+    /// Whether ending a file may take long.
+    pub is_packed: bool,
+    /// What `format` leaves to be done as a file is stored, since thousands of compressors would not fit in memory.
+    pub compress_later: Option<Compression>,
+    pub command: Option<FilterCommand>,
+}
+
+impl SinkOptions {
+    pub fn new(protocol: Protocol, config: &FileSink, context: &Context) -> Result<Self> {
+        let volume = volume::open(protocol, config.place(), context)?;
+        let raw = context.raw != Raw::No;
+        let mut format = WriteOptions::new(&if raw { WriteFormat::default() } else { config.write_format() })?;
+        let extension = format.extension();
+        let namer = Namer::new(config.file_name.as_deref(), extension.clone(), context)?;
+        refuse_senseless(config, &namer, raw)?;
+        let compress_later = config.compress.filter(|_| namer.uses_fields() && extension.contains('.'));
+        if compress_later.is_some() {
+            format = WriteOptions::new(&WriteFormat { compress: None, ..config.write_format() })?;
+        }
+        let marker = config.done_file.as_deref().map(Marker::new).transpose()?;
+        if marker.as_ref().is_some_and(|marker| marker.of(&namer.sample()) == namer.sample()) {
+            return Err(Error::setting("done_file", "`done_file` names the file itself"));
+        }
+        let command = config.encode_command.as_ref().map(|words| FilterCommand::new("encode_command", words, context));
+        Ok(Self {
+            volume,
+            is_packed: format.is_compressed(),
+            format,
+            namer,
+            marker,
+            if_exists: config.if_exists,
+            max_records: config.max_records,
+            max_bytes: config.max_size.map(|size| size.0),
+            whole: config.whole,
+            write_empty: config.write_empty,
+            compress_later,
+            command: command.transpose()?,
+        })
+    }
+
+    pub fn may_number(&self) -> bool {
+        self.if_exists != Some(IfExists::Error)
+    }
+
+    /// Whether files grow on this machine, and go to the volume only at the commit.
+    pub fn stores_late(&self) -> bool {
+        self.command.is_some() || self.namer.uses_fields()
+    }
+
+    /// `is_fragment` says that an earlier file of the same name may hold records that this one lacks.
+    pub fn replaces(&self, subject: &Subject, is_fragment: bool) -> bool {
+        let replace = self.if_exists.map_or(matches!(subject, Subject::Raw(_)), |choice| choice == IfExists::Replace);
+        replace && (!is_fragment || self.namer.uses(&NamePart::Seq))
+    }
+
+    /// A bad record unless the file and its marker can be made.
+    pub fn check_name(&self, subject: &Subject) -> Result<()> {
+        let name = self.namer.name(subject, 0);
+        let is_inside = !matches!(subject, Subject::Raw(file) if !path::is_inside(file));
+        if is_inside
+            && self
+                .marker
+                .iter()
+                .map(|marker| marker.of(&name))
+                .chain([name.clone()])
+                .all(|it| self.volume.can_name(&it))
+        {
+            return Ok(());
+        }
+        let (shown, help) = match subject {
+            Subject::Raw(file) => (file, "rename the file"),
+            Subject::Records { .. } => (&name, "shorten the values that `file_name` uses"),
+        };
+        let why = format!("{:?} cannot be the name of a file in {}", path::text(shown), self.volume.location());
+        Err(Error::bad_record(why).with_help(help))
+    }
+}
+
+fn refuse_senseless(config: &FileSink, namer: &Namer, raw: bool) -> Result<()> {
+    let (max_records, max_bytes) = (config.max_records, config.max_size.map(|size| size.0));
+    let (has_seq, has_fields) = (namer.uses(&NamePart::Seq), namer.uses_fields());
+    let is_split = max_records.is_some() || max_bytes.is_some();
+    let as_is = "a `raw` file is copied as it is, so this key has no use";
+    let conflicts = [
+        ("format", raw && config.format.is_some_and(|format| format != OutputFormat::Raw), as_is),
+        ("encoding", raw && config.encoding.is_some(), as_is),
+        ("xml", raw && !config.xml.namespaces.is_empty(), as_is),
+        ("compress", raw && config.compress.is_some(), as_is),
+        ("root", raw && config.root.is_some(), as_is),
+        ("element", raw && config.element.is_some(), as_is),
+        ("max_records", raw && max_records.is_some(), as_is),
+        ("max_size", raw && max_bytes.is_some(), as_is),
+        ("write_empty", raw && config.write_empty, as_is),
+        ("file_name", raw && has_fields, "a `raw` file has no fields"),
+        ("max_records", max_records == Some(0), "`max_records` must be at least 1"),
+        ("max_size", max_bytes == Some(0), "`max_size` must be above 0"),
+        (
+            "whole",
+            config.whole && is_split,
+            "`whole` makes one file, and `max_records` or `max_size` would make several",
+        ),
+        ("whole", config.whole && has_fields, "`whole` makes one file, and a field in `file_name` would make several"),
+        (
+            "write_empty",
+            config.write_empty && has_fields,
+            "an empty file has no record to fill the fields of `file_name`",
+        ),
+        (
+            "file_name",
+            is_split && !has_seq && config.if_exists == Some(IfExists::Replace),
+            "each file would replace the one before it: put {seq} in `file_name`",
+        ),
+        (
+            "file_name",
+            raw && config.if_exists.is_none() && !has_seq && !namer.uses(&NamePart::Stem),
+            "each file would replace the one before it: put {stem} or {seq} in `file_name`, or set `if_exists`",
+        ),
+    ];
+    conflicts.iter().find(|(_, applies, _)| *applies).map_or(Ok(()), |(key, _, why)| Err(Error::setting(key, why)))
+}
