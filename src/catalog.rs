@@ -9,7 +9,7 @@ use crate::config::document::{Document, Table};
 use crate::config::schema;
 use crate::connector::{SinkSettings, SourceSettings, command, files, http, queue, sql, stdout, tick, webhook};
 use crate::error::Result;
-use crate::stage::{StageSettings, expression, fields, group, lookup};
+use crate::stage::{self, StageSettings, dedupe, expression, fields, group, lookup};
 use crate::volume::settings::Protocol;
 
 pub static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog {
@@ -44,6 +44,8 @@ pub static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog {
         stage("map", expression::MapSettings),
         stage("lookup", plain::<lookup::settings::Lookup>),
         stage("group", plain::<group::settings::Group>),
+        stage("dedupe", plain::<dedupe::settings::Dedupe>),
+        stage("sql", plain::<stage::sql::settings::Sql>),
     ],
     sinks: vec![
         sink("stdout", plain::<stdout::settings::StdoutSink>),

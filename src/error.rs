@@ -35,11 +35,19 @@ struct Details {
     help: Option<String>,
     key: Option<String>,
     retry_after: Option<Duration>,
+    is_past_mending: bool,
 }
 
 impl Error {
     pub fn new(class: Class, message: impl fmt::Display) -> Self {
-        Self(Box::new(Details { class, message: message.to_string(), help: None, key: None, retry_after: None }))
+        Self(Box::new(Details {
+            class,
+            message: message.to_string(),
+            help: None,
+            key: None,
+            retry_after: None,
+            is_past_mending: false,
+        }))
     }
 
     pub fn outage(message: impl fmt::Display) -> Self {
@@ -91,6 +99,17 @@ impl Error {
     pub fn with_retry_after(mut self, wait: Duration) -> Self {
         self.0.retry_after = Some(wait);
         self
+    }
+
+    /// For a bad record that nobody can fix, such as a late row. It becomes a dead letter whatever `on_error` says.
+    #[must_use]
+    pub fn past_mending(mut self) -> Self {
+        self.0.is_past_mending = true;
+        self
+    }
+
+    pub fn is_past_mending(&self) -> bool {
+        self.0.is_past_mending
     }
 
     /// Says where it happened: `place: message`.

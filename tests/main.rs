@@ -32,4 +32,5 @@ mod s3;
 mod sink_names;
 mod sql;
 mod stored_state;
+mod streaming_sql;
 mod webhook;

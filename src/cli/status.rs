@@ -92,6 +92,10 @@ fn render(jobs: &[JobStatus], before: Option<&(Instant, Vec<JobStatus>)>) -> Str
         lines.extend(
             job.help.iter().flat_map(|help| help.split("\n  help: ")).map(|help| format!("  help: {}", tame(help))),
         );
+        lines.extend(job.open_windows.map(|open| {
+            let frontier = or_dash(job.frontier.map(|time| format!("{time:?}")));
+            format!("\n{}: frontier {frontier}, open windows {}", job.name, number(open))
+        }));
         lines.extend(job.notices.iter().map(|notice| format!("\n{}: note: {}", job.name, tame(notice))));
     }
     lines.join("\n")

@@ -19,6 +19,8 @@ pub struct Context {
     pub wants_large_batches: bool,
     /// For a sink: whether another follows it, and so wants its replies.
     pub is_followed: bool,
+    /// The column that is the source's watermark, if the job may have windows that go by it.
+    pub watermark_field: Option<String>,
     /// The zone of `{date}`.
     pub time_zone: chrono_tz::Tz,
 }
@@ -65,6 +67,7 @@ impl Context {
             raw: Raw::No,
             wants_large_batches: false,
             is_followed: false,
+            watermark_field: None,
             time_zone: chrono_tz::UTC,
         }
     }

@@ -28,6 +28,11 @@ pub trait SourceSettings: Debug + Send + Sync + 'static {
         false
     }
 
+    /// The field of each record that is its watermark, if one is.
+    fn watermark_field(&self) -> Option<&str> {
+        None
+    }
+
     /// Whether another job's sink can feed it through a queue.
     fn reads_queue(&self) -> bool {
         false

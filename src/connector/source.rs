@@ -57,6 +57,15 @@ pub trait Source: Send {
     /// Ends the poll. `failure` is why not all that was read has succeeded, if that is known.
     async fn close(&mut self, _failure: Option<&Error>) {}
 
+    /// For a watermark that is a time: no row before this, in microseconds since 1970, can appear after the last poll.
+    /// `i64::MIN` if that poll could not tell.
+    fn settled_micros(&self) -> Option<i64> {
+        None
+    }
+
+    /// For the source of a stateful stage, before each poll.
+    fn set_upstream(&mut self, _upstream: Upstream) {}
+
     /// How much of this poll has been read, from 0 to 1, if that is known.
     fn fraction_read(&self) -> Option<f64> {
         None
@@ -84,6 +93,16 @@ pub trait Operable: Source {
     async fn check(&mut self) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
+}
+
+/// How far the pipelines before a stateful stage's source have come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Upstream {
+    Unfinished,
+    /// All that the job's source has is committed in the stage.
+    AtRest {
+        settled_micros: Option<i64>,
+    },
 }
 
 pub enum Read {

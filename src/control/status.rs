@@ -8,6 +8,7 @@ use super::views::{JobStatus, Phase};
 use super::{Control, Entry, Mode};
 use crate::error::Result;
 use crate::job_file::JobConfig;
+use crate::stage::sql;
 use crate::state::{KeyRange, keys, queue};
 
 impl Control {
@@ -53,6 +54,12 @@ impl Control {
         let has_any = |prefix: &'static [u8]| async move {
             job.state.scope().scan(&KeyRange::prefix(prefix), 1).await.map(|found| !found.is_empty())
         };
+        let windows = match config.is_some_and(JobConfig::may_have_windows) {
+            true => {
+                sql::status::of_job(job.state.scope(), job.state.fence().await?.unwrap_or_default().generation).await?
+            }
+            false => None,
+        };
         Ok(JobStatus {
             name: job.name().to_owned(),
             state,
@@ -75,6 +82,8 @@ impl Control {
                 }
                 _ => None,
             },
+            frontier: windows.and_then(|windows| windows.frontier),
+            open_windows: windows.map(|windows| windows.open),
             polls: shown.polls,
             failed_polls: shown.failed_polls,
             schedule: config.map(|config| config.schedule.to_string()),

@@ -65,6 +65,13 @@ pub struct JobStatus {
     pub notices: Vec<String>,
     /// Messages that wait for it in the built-in queue. Null if it reads none.
     pub queue_depth: Option<u64>,
+    /// The event time up to which the windows of its `sql` transforms have closed. Null if it has none, or no row yet.
+    #[schemars(with = "Option<String>")]
+    #[serde(default)]
+    pub frontier: Option<DateTime<Utc>>,
+    /// Windows, sessions and sliding rows that have not come out, counted up to 1,000. Null if it has no windows.
+    #[serde(default)]
+    pub open_windows: Option<u64>,
     /// Polls that the process which answers has ended, and how many of them failed.
     pub polls: u64,
     pub failed_polls: u64,

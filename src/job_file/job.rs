@@ -40,6 +40,11 @@ pub struct JobConfig {
 }
 
 impl JobConfig {
+    pub fn may_have_windows(&self) -> bool {
+        let of_sinks = self.sinks.iter().flat_map(|sink| &sink.transforms);
+        self.transforms.iter().chain(of_sinks).any(|stage| stage.settings.may_have_windows())
+    }
+
     pub fn sink(&self, wanted: &str) -> Result<&SinkConfig> {
         let names: Vec<&str> = self.sinks.iter().map(|sink| sink.name.as_deref().unwrap_or(sink.kind.name)).collect();
         find_sink(&names, wanted).map(|index| &self.sinks[index])
@@ -78,6 +83,13 @@ impl JobConfig {
             },
             wants_large_batches: self.sinks.iter().any(loads_at_leisure),
             is_followed: false,
+            watermark_field: self
+                .source
+                .kind
+                .settings
+                .watermark_field()
+                .filter(|_| self.may_have_windows())
+                .map(str::to_owned),
             time_zone: self.time_zone,
         }
     }

@@ -116,7 +116,7 @@ fn validate(job: &JobConfig) -> Result<()> {
     if job.ordering_key.as_deref() == Some("") {
         return Err(Error::setting("ordering_key", "`ordering_key` must name a field"));
     }
-    if job.dead_letter.is_some() && job.on_error != OnError::DeadLetter {
+    if job.dead_letter.is_some() && job.on_error != OnError::DeadLetter && !job.may_have_windows() {
         return Err(Error::setting("dead_letter", "[dead_letter] would never get a record")
             .with_help("set on_error = \"dead-letter\" above the first [table], or remove it"));
     }

@@ -1,13 +1,19 @@
 //! What changes records on their way: the `[[transform]]`s of a job file, one folder each.
 
+mod commit;
+pub mod dedupe;
 pub mod deletes;
 pub mod expression;
 pub mod fields;
 pub mod group;
+mod keyed;
 pub mod lookup;
+mod off_thread;
 pub mod otherwise;
+mod outbox;
 mod output;
 mod settings;
+pub mod sql;
 #[cfg(test)]
 mod tests;
 mod transform;

@@ -12,6 +12,11 @@ pub trait StageSettings: Debug + Send + Sync + 'static {
     /// A wrong setting gives an error of class `Invalid`, with the setting's name as its key.
     fn build(&self, context: &Context) -> Result<Stage>;
 
+    /// If so, it may want the source's settled time, and makes dead letters of late rows under any `on_error`.
+    fn may_have_windows(&self) -> bool {
+        false
+    }
+
     /// Whether what it drops is left for an `otherwise` sink.
     fn is_filter(&self) -> bool {
         false

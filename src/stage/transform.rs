@@ -13,6 +13,11 @@ pub trait Transform: Send {
     /// is no record's fault, and ends the poll. A batch is never a `raw` file's.
     async fn apply(&mut self, batch: Arc<Batch>, meta: Arc<dyn Meta>) -> Result<Transformed>;
 
+    /// For the preview of a stateful stage, once the input has ended: what it still holds.
+    fn finish(&mut self) -> Result<Option<Batch>> {
+        Ok(None)
+    }
+
     /// For `check --connect`.
     async fn check(&mut self) -> Result<Vec<String>> {
         Ok(Vec::new())

@@ -30,6 +30,10 @@ impl SourceSettings for SqlSource {
         source::build(self, context).map(BuiltSource::from)
     }
 
+    fn watermark_field(&self) -> Option<&str> {
+        self.watermark.0.first().map(String::as_str).filter(|name| *name != "none")
+    }
+
     fn gives_whole_sets(&self) -> bool {
         self.watermark.0 == ["none"]
     }

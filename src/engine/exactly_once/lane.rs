@@ -11,7 +11,7 @@ use super::intent::{self, Landed};
 use super::newer_rows::{NewerRows, Noted};
 use crate::connector::sink::{ExactlyOnceSink, Readiness, Wholeness};
 use crate::connector::source::Naming;
-use crate::engine::dead_letters::writer::DeadLetterWriter;
+use crate::engine::dead_letters::writer::{DeadLetterWriter, StoppedRecord};
 use crate::engine::followers::writer::FollowerLog;
 use crate::engine::pass::context::Pass;
 use crate::engine::pass::item::{Body, Inbox, Item, Records};
@@ -333,6 +333,12 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
             }
             let unit = &units[at];
             match error {
+                Some(error) if error.is_past_mending() => {
+                    self.touch();
+                    let record = StoppedRecord { key: None, ..work.withdraw(self.pass, unit) };
+                    self.letters.keep(record, Some(&error), &mut self.open.kept).await?;
+                    self.prove(work, &units[at..=at]).await?;
+                }
                 Some(error) if !work.keeps_bad_records(self.pass) && !self.letters.holds(unit.key) => {
                     if self.whole_from.is_some() {
                         let own = error.help().map(|own| format!("{own}\n  help: ")).unwrap_or_default();

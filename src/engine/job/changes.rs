@@ -4,8 +4,9 @@ use super::pipeline::{Pipeline, Role};
 use super::sink_names::unused;
 use crate::engine::exactly_once::intent::Intent;
 use crate::error::{Error, Result};
-use crate::stage::HELD_RECORDS;
+use crate::stage::{HELD_RECORDS, sql};
 use crate::state::codec::decode;
+use crate::state::job::Fence;
 use crate::state::{Durability, KeyRange, Scope, Txn, keys};
 
 /// Gives each sink the name that its dead letters are kept under. Where one sink has gone and one has
@@ -47,6 +48,12 @@ pub async fn disown_intents(scope: &Scope, pipelines: &mut [Pipeline]) -> Result
     scope.commit(txn, Durability::Logged).await
 }
 
+async fn has_open_windows(scope: &Scope, stage: &str) -> Result<bool> {
+    let fence: Fence = scope.load(keys::FENCE).await?.unwrap_or_default();
+    let windows = sql::status::of_stage(&scope.nested(&keys::sink(stage)), fence.generation).await?;
+    Ok(windows.is_some_and(|windows| windows.open > 0))
+}
+
 /// The refusal to go on while records are held for a stateful stage, or for followers, that the job no longer has.
 pub async fn stranded_stage(scope: &Scope, pipelines: &mut [Pipeline]) -> Result<Option<Error>> {
     let mut rest = KeyRange::prefix(keys::SINKS);
@@ -59,6 +66,10 @@ pub async fn stranded_stage(scope: &Scope, pipelines: &mut [Pipeline]) -> Result
             return Ok(Some(
                 error.with_help("put that transform or sink back as it was, until they have been delivered"),
             ));
+        }
+        if !is_known && has_open_windows(scope, &name).await? {
+            let error = Error::needs_person(format!("windows are open for \"{name}\", which the job no longer has"));
+            return Ok(Some(error.with_help("put that transform back, or drop them with `tidepoll watermark reset`")));
         }
         rest.start = KeyRange::prefix(keys::sink(&name)).end;
     }

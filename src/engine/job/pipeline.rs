@@ -62,7 +62,7 @@ pub struct Pipeline {
     /// Whether it is known that no intent holds progress of the source.
     has_recovered: bool,
     /// Whether the last pass came to the source's end with nothing failing.
-    is_at_rest: bool,
+    pub(super) is_at_rest: bool,
     /// A failure of the source, of a shared transform or of the state.
     down: Option<Backoff>,
     /// Until then, a pass that can only read the same backlog again is not worth its cost.

@@ -17,6 +17,7 @@ use super::outcome::Outcome;
 use super::pipeline::{JobContext, Pipeline, Role};
 use super::report::{Event, Reporter, add_alert};
 use super::sink_names;
+use crate::connector::source::Upstream;
 use crate::engine::backoff::{Backoff, severity};
 use crate::engine::claim::Claim;
 use crate::engine::dead_letters::replay;
@@ -206,11 +207,19 @@ impl Job {
             let replays = replay::admit(&claim.scope, |point| points.contains(point)).await?;
             let (settings, monitor, wake) = (&self.settings, &*self.monitor, self.wake.as_deref());
             let job = JobContext { settings, claim: &claim, monitor, replays: &replays, wake, stop };
+            let mut upstream = Upstream::AtRest { settled_micros: None };
             for pipeline in self.pipelines.iter_mut().filter(|pipeline| pipeline.role != Role::Alerts) {
                 if stop.is_cancelled() {
                     break;
                 }
+                pipeline.source.set_upstream(upstream);
                 let passed = pipeline.run(&job).await;
+                upstream = match upstream {
+                    Upstream::AtRest { settled_micros } if pipeline.is_at_rest => {
+                        Upstream::AtRest { settled_micros: settled_micros.or(pipeline.source.settled_micros()) }
+                    }
+                    _ => Upstream::Unfinished,
+                };
                 outcome.delivered += passed.delivered;
                 outcome.filtered += passed.filtered;
                 outcome.dead_letters += passed.dead_letters;

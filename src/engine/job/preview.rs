@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use crate::connector::source::{Read, Source};
+use crate::connector::source::{Chunk, Naming, Positions, Read, Source};
 use crate::engine::dead_letters::writer::StoppedRecord;
 use crate::engine::pass::chain;
 use crate::engine::pass::chain::Lineage;
 use crate::error::{Error, Result};
+use crate::record::Batch;
 use crate::stage::Transform;
-use crate::state::JobState;
+use crate::state::{JobState, Txn};
 
 pub enum Previewed {
     /// As JSON on one line.
@@ -38,28 +39,13 @@ async fn gather(
     job: &JobState,
     limit: usize,
 ) -> Result<Vec<Previewed>> {
-    let (name, mut shown) = (Arc::from(job.name()), Vec::new());
+    let (name, mut shown, mut origin) = (Arc::from(job.name()), Vec::new(), Arc::<str>::default());
     source.open(&job.source_view(), None).await?;
     while shown.len() < limit {
         match source.read().await? {
             Read::Records(chunk) => {
-                let mut first = 0;
-                while first < chunk.batch.len() && shown.len() < limit {
-                    let mut made =
-                        chain::apply(transforms, &name, None, &chunk, &chunk.batch, &Lineage::default(), first).await?;
-                    let before = |input| made.lineage.outputs_before(input, made.batch.len());
-                    for input in std::mem::replace(&mut first, made.end)..made.end {
-                        match made.faults.remove(&input) {
-                            _ if shown.len() >= limit => break,
-                            Some(fault) => shown
-                                .push(Previewed::Bad(fault.error.at(StoppedRecord::of(&chunk, input, None).place()))),
-                            None => shown.extend(
-                                (before(input)..before(input + 1))
-                                    .map(|output| Previewed::Record(made.batch.record(output).to_json())),
-                            ),
-                        }
-                    }
-                }
+                show(&chunk, transforms, &name, limit, &mut shown).await?;
+                origin = chunk.origin;
             }
             Read::Bad(mut bad) => {
                 let place = StoppedRecord::unreadable(&mut bad).place();
@@ -69,6 +55,52 @@ async fn gather(
             Read::End => break,
         }
     }
+    for stage in 0..transforms.len() {
+        if shown.len() < limit
+            && let Some(held) = transforms[stage].finish()?
+        {
+            let chunk = Chunk { batch: Arc::new(held), origin: Arc::clone(&origin), positions: Arc::new(Nowhere) };
+            show(&chunk, &mut transforms[stage + 1..], &name, limit, &mut shown).await?;
+        }
+    }
     shown.truncate(limit);
     Ok(shown)
+}
+
+async fn show(
+    chunk: &Chunk,
+    transforms: &mut [Box<dyn Transform>],
+    name: &Arc<str>,
+    limit: usize,
+    shown: &mut Vec<Previewed>,
+) -> Result<()> {
+    let mut first = 0;
+    while first < chunk.batch.len() && shown.len() < limit {
+        let mut made = chain::apply(transforms, name, None, chunk, &chunk.batch, &Lineage::default(), first).await?;
+        let before = |input| made.lineage.outputs_before(input, made.batch.len());
+        for input in std::mem::replace(&mut first, made.end)..made.end {
+            match made.faults.remove(&input) {
+                _ if shown.len() >= limit => break,
+                Some(fault) => {
+                    shown.push(Previewed::Bad(fault.error.at(StoppedRecord::of(chunk, input, None).place())))
+                }
+                None => shown.extend(
+                    (before(input)..before(input + 1))
+                        .map(|output| Previewed::Record(made.batch.record(output).to_json())),
+                ),
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The place of records that a stage has made.
+struct Nowhere;
+
+impl Positions for Nowhere {
+    fn advance(&self, _: &Batch, _: std::ops::Range<usize>, _: &mut Txn) {}
+
+    fn name(&self, _: &Batch, index: usize) -> Naming {
+        Naming::Stream { stream: 0, version: 0, ordinal: index as u64 }
+    }
 }

@@ -6,13 +6,14 @@
 mod run;
 mod sinks;
 mod source;
+mod stages;
 mod store;
 mod verdict;
 mod world;
 
 use std::collections::BTreeSet;
 
-use world::Sabotage;
+use world::{Sabotage, World};
 
 fn number(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().unwrap())
@@ -38,6 +39,14 @@ fn no_seed_loses_repeats_or_reorders_a_record() {
         &every_other(0) | &odd.join().unwrap()
     });
     assert_eq!(reached, world::MARKS.into(), "some situation never came about");
+}
+
+#[test]
+fn no_seed_makes_a_stateful_stage_lose_or_repeat_a_record() {
+    let seeds = number("TIDEPOLL_SEED").map_or(0..number("TIDEPOLL_SEEDS").unwrap_or(60), |seed| seed..seed + 1);
+    for seed in seeds {
+        run::simulate_in(&World::with_stages(seed)).0.unwrap_or_else(|fault| panic!("TIDEPOLL_SEED={seed}: {fault}"));
+    }
 }
 
 fn is_caught(sabotage: Sabotage) -> bool {

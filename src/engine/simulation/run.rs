@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::source::{FakeSource, FakeTransform, FollowerCheck};
 use super::store::FakeStore;
 use super::world::{Link, Sabotage, World};
-use super::{sinks, verdict};
+use super::{sinks, stages, verdict};
 use crate::config::Retry;
 use crate::connector::source::{Operable, ResetTo, Source};
 use crate::engine::{Job, JobSettings, Lane, Pipeline};
@@ -25,9 +25,12 @@ const FOLLOWERS: &str = "followers";
 
 /// What went wrong, if anything, and which situations came about.
 pub fn simulate(seed: u64, sabotage: Option<Sabotage>) -> (Result<(), String>, BTreeSet<&'static str>) {
-    let world = World::new(seed, sabotage);
+    simulate_in(&World::new(seed, sabotage))
+}
+
+pub fn simulate_in(world: &Arc<World>) -> (Result<(), String>, BTreeSet<&'static str>) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    let verdict = runtime.block_on(live(&world)).map_err(|fault| format!("{fault}\n{:?}", world.scenario));
+    let verdict = runtime.block_on(live(world)).map_err(|fault| format!("{fault}\n{:?}", world.scenario));
     let marks = std::mem::take(&mut world.facts().marks);
     (verdict, marks)
 }
@@ -96,7 +99,11 @@ async fn job(link: &Link, disk: Arc<MemoryStore>) -> Job {
     let mut lanes: Vec<Lane> = (0..scenario.sinks.len()).map(lane).collect();
     let followers = lanes.split_off(lanes.len() - scenario.followers);
     lanes[0].followers = (scenario.followers > 0).then(|| FOLLOWERS.to_owned());
-    let mut pipelines = vec![Pipeline::from_source(Box::new(FakeSource::new(link.clone())), transforms(false), lanes)];
+    let source = Box::new(FakeSource::new(link.clone()));
+    let mut pipelines = match scenario.has_stages {
+        true => stages::pipelines(source, lanes),
+        false => vec![Pipeline::from_source(source, transforms(false), lanes)],
+    };
     pipelines.extend((scenario.followers > 0).then(|| Pipeline::followers(FOLLOWERS, followers)));
     let settings = JobSettings {
         job: "job".into(),
@@ -185,7 +192,12 @@ async fn live(world: &Arc<World>) -> Result<(), String> {
         let is_replayed = job.scope().scan(&KeyRange::prefix(keys::REPLAYS), 1).await.unwrap().is_empty();
         let held = KeyRange::prefix(HELD_RECORDS).under(&keys::sink(FOLLOWERS));
         let is_followed = job.scope().scan(&held, 1).await.unwrap().is_empty();
-        if replay(world, &job, false).await == 0 && is_read && is_replayed && is_followed {
+        if replay(world, &job, false).await == 0
+            && is_read
+            && is_replayed
+            && is_followed
+            && stages::are_empty(&job).await
+        {
             break;
         }
         if Instant::now() > deadline {

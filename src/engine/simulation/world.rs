@@ -72,6 +72,8 @@ pub struct Scenario {
     pub is_clustered: bool,
     pub loses_power: bool,
     pub has_resets: bool,
+    /// Whether stateful stages stand before the sinks.
+    pub has_stages: bool,
     pub has_bad_records: bool,
     /// Whether the transform is each sink's own, or shared, or there is none.
     pub transform_in_lanes: Option<bool>,
@@ -154,6 +156,7 @@ impl World {
             is_clustered,
             loses_power: !is_clustered && dice.bool(),
             has_resets: dice.u8(..4) == 0,
+            has_stages: false,
             has_bad_records: dice.u8(..3) > 0,
             transform_in_lanes: [None, Some(false), Some(true)][dice.usize(..3)],
             faults: [0, 3, 15][dice.usize(..3)],
@@ -174,6 +177,16 @@ impl World {
             faults: Vec::new(),
         };
         Arc::new(Self { scenario, facts: Mutex::new(facts) })
+    }
+
+    /// Without what would change the stages' counts: bad records, resets and a transform.
+    pub fn with_stages(seed: u64) -> Arc<Self> {
+        let mut world = Arc::into_inner(Self::new(seed, None)).unwrap();
+        let scenario = &mut world.scenario;
+        (scenario.has_stages, scenario.has_bad_records, scenario.has_resets) = (true, false, false);
+        (scenario.transform_in_lanes, scenario.followers) = (None, 0);
+        world.facts().is_mended = true;
+        Arc::new(world)
     }
 
     pub fn facts(&self) -> MutexGuard<'_, Facts> {

@@ -1,7 +1,7 @@
 //! Picks, casts and renames fields. No value is overwritten by another, and on a table, all but a
 //! cast only changes the map of its columns.
 
-mod cast;
+pub mod cast;
 pub mod settings;
 
 use std::borrow::Cow;

@@ -6,6 +6,7 @@ mod conformance;
 pub mod memory;
 pub(super) mod postgres;
 pub(super) mod rocks;
+pub mod scratch;
 
 use async_trait::async_trait;
 use tokio::sync::mpsc;

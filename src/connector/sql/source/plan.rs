@@ -94,6 +94,19 @@ impl Survey<'_> {
         Ok(plan)
     }
 
+    /// For windows: the time before which no row can appear once a scan that is planned after this has ended. It moves
+    /// with the database's clock, rows or none. `None` unless the watermark is a time.
+    pub async fn settled_micros(&mut self, settling: &mut Settling) -> Result<Option<i64>> {
+        let Some((term, Scale::Time)) = &self.layout.watermark else { return Ok(None) };
+        let clock = self.database.clock(&term.kind).await?;
+        let sampled = settling.next_moment(Utc::now().timestamp_micros());
+        self.list(settling, sampled).await?;
+        let closed = self.closed_before(Some(clock), settling, sampled);
+        // Rows with today's date may come all day.
+        let closed = closed.map(|time| if term.kind == Type::Date { time.date().into() } else { time });
+        Ok(Some(closed.map_or(i64::MIN, |time| time.and_utc().timestamp_micros())))
+    }
+
     /// `None` if no row lies past `edge`.
     pub async fn heights(&mut self, edge: &Edge) -> Result<Option<Heights>> {
         let (layout, past) = (self.layout, self.layout.past(edge));
@@ -163,7 +176,7 @@ impl Survey<'_> {
             let now = settling.next_moment(Utc::now().timestamp_micros());
             *holder = self.list(&mut settling, now).await?;
         }
-        let closed = self.closed_before(heights, &settling, sampled);
+        let closed = self.closed_before(heights.clock, &settling, sampled);
         match (tail, closed) {
             (Some(tail), Some(closed)) => {
                 let (in_tail, closed) =
@@ -199,13 +212,18 @@ impl Survey<'_> {
     }
 
     /// For a time: the reading of the database's clock before which no row can appear any more.
-    fn closed_before(&self, heights: &Heights, settling: &Settling, sampled: Moment) -> Option<NaiveDateTime> {
+    fn closed_before(
+        &self,
+        clock: Option<NaiveDateTime>,
+        settling: &Settling,
+        sampled: Moment,
+    ) -> Option<NaiveDateTime> {
         let held = sampled.checked_sub(settling.reach())?.max(0);
         // A local clock may have jumped forward since an open transaction began.
         let is_local = self.layout.order[0].kind != Type::Zoned;
         let jump = TimeDelta::hours((held > 0 && is_local).into());
         let back = TimeDelta::microseconds(held.checked_add(micros(self.layout.lookback()))?);
-        heights.clock?.checked_sub_signed(back)?.checked_sub_signed(jump).map(|time| self.comparable(time))
+        clock?.checked_sub_signed(back)?.checked_sub_signed(jump).map(|time| self.comparable(time))
     }
 
     /// Without the decimals that a column might refuse.

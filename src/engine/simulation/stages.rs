@@ -1,0 +1,54 @@
+//! A chain of real stateful stages. It gives out each record as it came, unless a stage has missed one or counted one twice.
+
+use std::path::Path;
+use std::time::Duration;
+
+use crate::config::{Context, Names, Period};
+use crate::connector::sink::Sink;
+use crate::connector::source::Source;
+use crate::engine::{Lane, Pipeline};
+use crate::stage::dedupe::settings::Dedupe;
+use crate::stage::sql::settings::Sql;
+use crate::stage::sql::status;
+use crate::stage::{HELD_RECORDS, Stage, StageSettings};
+use crate::state::{JobState, KeyRange, keys};
+
+const NAMES: [&str; 3] = ["sql 1", "sql 2", "dedupe 1"];
+const TIMED: &str = "SELECT *, TIMESTAMP '2020-01-01 00:00:00' + id * INTERVAL '1' SECOND AS at FROM input";
+const SLIDING: &str = "SELECT *, COUNT(*) OVER () - 1 - id AS part FROM input";
+const TUMBLING: &str = "SELECT round, id, SUM(part) + COUNT(*) - 1 AS part, key FROM input
+    GROUP BY round, id, key, STEP(ROWTIME BY INTERVAL '1' SECOND)";
+
+pub fn pipelines(mut source: Box<dyn Source>, lanes: Vec<Lane>) -> Vec<Pipeline> {
+    let context = Context::for_test(Path::new("/"));
+    let sql = |query: &str, event_time: Option<&str>| {
+        let (event_time, idle) = (event_time.map(str::to_owned), Some(Period(Duration::ZERO)));
+        Sql { query: query.to_owned(), event_time, lateness: None, idle }.build(&context).unwrap()
+    };
+    let dedupe = Dedupe { key: Names(vec!["id".to_owned()]), keep_for: None }.build(&context).unwrap();
+    let Stage::Stateless(timed) = sql(TIMED, None) else { panic!("a query without a window keeps state") };
+    let (mut pipelines, mut transforms) = (Vec::new(), vec![timed]);
+    for (place, stage) in [sql(SLIDING, Some("at")), sql(TUMBLING, Some("at")), dedupe].into_iter().enumerate() {
+        let Stage::Stateful(stage) = stage else { panic!("{} keeps no state", NAMES[place]) };
+        let into_stage = vec![Lane::inner(NAMES[place].to_owned(), Vec::new(), Sink::ExactlyOnce(stage.sink))];
+        let (before, transforms) = (std::mem::replace(&mut source, stage.source), std::mem::take(&mut transforms));
+        pipelines.push(match place {
+            0 => Pipeline::from_source(before, transforms, into_stage),
+            _ => Pipeline::after(NAMES[place - 1], before, transforms, into_stage),
+        });
+    }
+    pipelines.push(Pipeline::after(NAMES[2], source, Vec::new(), lanes));
+    pipelines
+}
+
+/// They are asked in the order in which records pass them, so none is overlooked on its way.
+pub async fn are_empty(job: &JobState) -> bool {
+    for name in NAMES {
+        let state = job.scope().nested(&keys::sink(name));
+        let has_windows = status::of_stage(&state, 0).await.unwrap().is_some_and(|windows| windows.open > 0);
+        if has_windows || !state.scan(&KeyRange::prefix(HELD_RECORDS), 1).await.unwrap().is_empty() {
+            return false;
+        }
+    }
+    true
+}

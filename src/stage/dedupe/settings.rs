@@ -1,0 +1,15 @@
+//! The keys of `dedupe`.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config::{Names, Period};
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Dedupe {
+    /// The field, or the fields, whose values tell a record from another. Only the first record of each key passes.
+    pub key: Names,
+    /// How long a key is remembered after its first record. Default: `90d`.
+    pub keep_for: Option<Period>,
+}

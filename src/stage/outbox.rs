@@ -1,0 +1,215 @@
+//! What a stateful stage has given out, until its sinks have it. A reset leaves it alone.
+//!
+//! Entries are numbered. The records of one source file, or of one closing of windows, are a stream, which an entry ends.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::settings::HELD_RECORDS;
+use crate::connector::source::{Chunk, Naming, Positions, Read, Source, Unreadable};
+use crate::error::{Error, Result};
+use crate::record::{Batch, Description, DocumentBuilder, PartialCopy, Schema, TableBuilder};
+use crate::state::codec::{decode, numbered};
+use crate::state::{Entry, KeyRange, Scope, Txn};
+
+const TAIL: &[u8] = b"outbox-tail";
+/// How many records of the first entry have succeeded.
+const CURSOR: &[u8] = b"outbox-cursor";
+
+#[derive(Serialize, Deserialize)]
+enum Stored {
+    Records { origin: String, stream: u64, first: u64, records: Records },
+    Bad { origin: String, raw: String, message: String, help: Option<String> },
+    End { stream: u64 },
+}
+
+/// Records as JSON, with what that leaves out.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Records {
+    /// One on each line.
+    json: String,
+    description: Option<Description>,
+    json_nulls: Vec<(usize, usize)>,
+    /// The columns of a table that has no description.
+    names: Option<Vec<String>>,
+    lines: Vec<u64>,
+}
+
+impl Records {
+    /// `json` has one record on each line.
+    pub fn of_json(json: String) -> Self {
+        Self { json, ..Self::default() }
+    }
+
+    pub fn of(batch: &Batch, indexes: &[usize]) -> Self {
+        let (description, mut json, mut json_nulls) = (Description::of(batch), Vec::new(), Vec::new());
+        for (place, record) in indexes.iter().map(|&index| batch.record(index)).enumerate() {
+            record.write_json(&mut json);
+            json.push(b'\n');
+            json_nulls.extend(description.iter().flat_map(|it| it.json_nulls(record)).map(|column| (place, column)));
+        }
+        Self {
+            json: String::from_utf8(json).expect("JSON is written from UTF-8 cells"),
+            names: batch.schema().filter(|_| description.is_none()).map(|schema| schema.names().to_vec()),
+            description,
+            json_nulls,
+            lines: indexes.iter().filter_map(|&index| batch.line(index)).collect(),
+        }
+    }
+
+    /// Without the first `skipped`.
+    fn into_batch(self, skipped: usize) -> Batch {
+        let table = self.names.map(Schema::new).and_then(|schema| {
+            let mut rows = TableBuilder::new(Arc::clone(&schema));
+            for json in self.json.lines() {
+                schema.each_value_of(json, |cell| rows.push(&cell)).then(|| rows.end_record())?;
+            }
+            Some(rows.finish())
+        });
+        let mut batch = table.unwrap_or_else(|| {
+            let mut documents = DocumentBuilder::default();
+            self.json.lines().for_each(|json| documents.push(json));
+            documents.finish()
+        });
+        if let Some(description) = &self.description {
+            batch = description.restore(batch, &self.json_nulls);
+        }
+        if skipped > 0 {
+            batch = batch.select(&(skipped..batch.len()).collect::<Vec<_>>());
+        }
+        batch.with_lines(self.lines.into_iter().skip(skipped).collect())
+    }
+}
+
+/// Where the next entries go. What it adds to a transaction must land, or it must be loaded again.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct OutboxWriter {
+    next_entry: u64,
+    stream: u64,
+    /// How many records that stream has.
+    records: u64,
+    origin: String,
+}
+
+impl OutboxWriter {
+    pub async fn load(state: &Scope) -> Result<Self> {
+        Ok(state.load(TAIL).await?.unwrap_or_default())
+    }
+
+    fn push(&mut self, entry: &Stored, txn: &mut Txn) {
+        txn.save(numbered(HELD_RECORDS, self.next_entry), entry);
+        self.next_entry += 1;
+        txn.save(TAIL, self);
+    }
+
+    pub fn records(&mut self, origin: &str, records: Records, txn: &mut Txn) {
+        if records.json.is_empty() {
+            return;
+        }
+        if self.origin != origin {
+            self.end(txn);
+            self.origin = origin.to_owned();
+        }
+        let (origin, stream, first) = (origin.to_owned(), self.stream, self.records);
+        self.records += records.json.lines().count() as u64;
+        self.push(&Stored::Records { origin, stream, first, records }, txn);
+    }
+
+    /// A result that could not be computed from `raw`.
+    pub fn bad(&mut self, origin: &str, raw: String, error: &Error, txn: &mut Txn) {
+        let (message, help) = (error.message().to_owned(), error.help().map(str::to_owned));
+        self.push(&Stored::Bad { origin: origin.to_owned(), raw, message, help }, txn);
+    }
+
+    /// Ends the stream, if it has any record.
+    pub fn end(&mut self, txn: &mut Txn) {
+        if std::mem::take(&mut self.records) > 0 {
+            self.stream += 1;
+            self.push(&Stored::End { stream: self.stream - 1 }, txn);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct OutboxReader {
+    /// With the entries that this poll has not reached.
+    poll: Option<(Scope, KeyRange)>,
+    entries: VecDeque<Entry>,
+    skipped: usize,
+}
+
+#[async_trait]
+impl Source for OutboxReader {
+    fn fingerprint(&self) -> Option<String> {
+        None
+    }
+
+    async fn open(&mut self, state: &Scope, _: Option<PartialCopy>) -> Result<()> {
+        self.skipped = state.load(CURSOR).await?.unwrap_or(0);
+        (self.poll, self.entries) = (Some((state.clone(), KeyRange::prefix(HELD_RECORDS))), VecDeque::new());
+        Ok(())
+    }
+
+    async fn read(&mut self) -> Result<Read> {
+        let Some((state, rest)) = &mut self.poll else { return Ok(Read::End) };
+        if self.entries.is_empty() {
+            self.entries = state.scan(rest, 256).await?.into();
+        }
+        let Some((key, value)) = self.entries.pop_front() else { return Ok(Read::End) };
+        *rest = rest.clone().after(&key);
+        let mut progress = Txn::default();
+        progress.delete(key.clone());
+        Ok(match decode(&value)? {
+            Stored::Records { origin, stream, first, records } => {
+                let skipped = std::mem::take(&mut self.skipped);
+                let batch = Arc::new(records.into_batch(skipped));
+                let positions = Arc::new(Places { key, stream, first, skipped, count: batch.len() });
+                Read::Records(Chunk { batch, origin: origin.into(), positions })
+            }
+            Stored::Bad { origin, raw, message, help } => {
+                let error = help.into_iter().fold(Error::bad_record(message), Error::with_help);
+                let item = origin.clone();
+                Read::Bad(Unreadable { origin: origin.into(), line: None, item, raw: Some(raw), error, progress })
+            }
+            Stored::End { stream } => Read::Boundary { progress, stream: Some(stream_name(stream)) },
+        })
+    }
+
+    async fn close(&mut self, _: Option<&Error>) {
+        *self = Self::default();
+    }
+}
+
+fn stream_name(stream: u64) -> u128 {
+    xxh3_128(&numbered(TAIL, stream))
+}
+
+struct Places {
+    key: Vec<u8>,
+    stream: u64,
+    first: u64,
+    skipped: usize,
+    count: usize,
+}
+
+impl Positions for Places {
+    fn advance(&self, _: &Batch, records: Range<usize>, txn: &mut Txn) {
+        if records.end < self.count {
+            txn.save(CURSOR, &(self.skipped + records.end));
+        } else {
+            txn.delete(self.key.clone());
+            txn.delete(CURSOR);
+        }
+    }
+
+    fn name(&self, _: &Batch, index: usize) -> Naming {
+        let ordinal = self.first + (self.skipped + index) as u64;
+        Naming::Stream { stream: stream_name(self.stream), version: 0, ordinal }
+    }
+}

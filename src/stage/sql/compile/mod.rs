@@ -1,0 +1,16 @@
+//! The text of a query in, its plans out. Whatever cannot run is refused here, with its place in the text.
+
+mod calls;
+mod clauses;
+mod expression;
+mod literals;
+mod place;
+mod relation;
+mod select;
+mod slots;
+mod tokens;
+mod window_table;
+
+pub use relation::Setting;
+pub use select::compile;
+pub use tokens::MAX_QUERY_BYTES;

@@ -1,0 +1,9 @@
+//! Values, and what computes them from one row. Nothing here keeps state or does I/O.
+
+pub mod aggregate;
+pub mod expr;
+pub mod functions;
+pub mod row;
+pub mod time;
+mod total;
+pub mod value;

@@ -1,0 +1,112 @@
+//! Finds the fields that a query names in each record of a batch. Names match in any case, and an exact match wins.
+
+use std::borrow::Cow;
+
+use super::time::Time;
+use super::value::{Owned, Value};
+use crate::error::{Error, Result};
+use crate::record::{Batch, Cell, Record, json};
+use crate::stage::output::{no_such_field, not_an_object};
+
+/// The fields that a query reads.
+#[derive(Clone, Debug, Default)]
+pub struct Fields {
+    /// `a.b` is the field of that name, or else the field `b` inside the field `a`.
+    pub names: Vec<String>,
+    /// Which of them `ROWTIME` stands for. Without one, it is the time of arrival.
+    pub event_time: Option<usize>,
+}
+
+/// What an expression can see: a record before its window, and slots after it.
+#[derive(Default)]
+pub struct Row<'a> {
+    pub record: Option<Record<'a>>,
+    pub cells: &'a [Cell<'a>],
+    pub slots: &'a [Owned],
+    event_time: Option<usize>,
+    arrival: Option<Time>,
+}
+
+impl<'a> Row<'a> {
+    pub fn of_slots(slots: &'a [Owned]) -> Self {
+        Self { slots, ..Self::default() }
+    }
+
+    #[inline]
+    pub fn time(&self) -> Result<Option<Time>> {
+        self.event_time.map_or(Ok(self.arrival), |field| Value::of(&self.cells[field]).time())
+    }
+}
+
+pub struct Rows<'b> {
+    fields: &'b Fields,
+    batch: &'b Batch,
+    /// For a table: each field's column, and the path inside that.
+    columns: Result<Vec<Option<(usize, Option<&'b str>)>>>,
+    cells: Vec<Cell<'b>>,
+    arrival: Time,
+}
+
+impl<'b> Rows<'b> {
+    pub fn new(fields: &'b Fields, batch: &'b Batch, arrival: Time) -> Self {
+        let columns = batch.schema().map_or(Ok(Vec::new()), |schema| {
+            let known = schema.names();
+            let find =
+                |name: &str| schema.position(name).or_else(|| known.iter().position(|it| is_same_name(it, name)));
+            let place = |(n, name): (usize, &'b String)| {
+                let nested = || name.split_once('.').and_then(|(outer, inner)| Some((find(outer)?, Some(inner))));
+                let key = if fields.event_time == Some(n) { "event_time" } else { "query" };
+                match find(name).map(|column| (column, None)).or_else(nested) {
+                    None if !schema.may_lack_fields() => Err(no_such_field(key, name, known)),
+                    place => Ok(place),
+                }
+            };
+            fields.names.iter().enumerate().map(place).collect()
+        });
+        Self { fields, batch, columns, cells: Vec::new(), arrival }
+    }
+
+    pub fn arrival(&self) -> Time {
+        self.arrival
+    }
+
+    #[inline]
+    pub fn row(&mut self, index: usize) -> Result<Row<'_>> {
+        let record = self.batch.record(index);
+        self.cells.clear();
+        if let Some(document) = record.document() {
+            let members = json::members(document).ok_or_else(|| not_an_object("sql"))?;
+            self.cells.extend(self.fields.names.iter().map(|name| among(&members, name)));
+        } else {
+            let columns = self.columns.as_ref().map_err(Error::clone)?;
+            self.cells.extend(columns.iter().map(|place| match *place {
+                Some((column, None)) => record.cell(column),
+                Some((column, Some(path))) => inside(&record.cell(column), path),
+                None => Cell::Null,
+            }));
+        }
+        let (event_time, arrival) = (self.fields.event_time, Some(self.arrival));
+        Ok(Row { record: Some(record), cells: &self.cells, slots: &[], event_time, arrival })
+    }
+}
+
+pub fn is_same_name(one: &str, other: &str) -> bool {
+    one.eq_ignore_ascii_case(other) || (!one.is_ascii() && one.to_lowercase() == other.to_lowercase())
+}
+
+/// NULL unless `cell` is an object that has `path`.
+pub fn inside<'a>(cell: &Cell<'a>, path: &str) -> Cell<'a> {
+    match cell {
+        Cell::Json(nested) => json::members(nested).map_or(Cell::Null, |members| among(&members, path)),
+        _ => Cell::Null,
+    }
+}
+
+fn among<'a>(members: &[(Cow<'a, str>, Cell<'a>)], path: &str) -> Cell<'a> {
+    let find = |wanted: &str| {
+        let exact = members.iter().rfind(|(name, _)| name == wanted);
+        exact.or_else(|| members.iter().find(|(name, _)| is_same_name(name, wanted))).map(|(_, cell)| cell)
+    };
+    let nested = || path.split_once('.').and_then(|(outer, inner)| Some(inside(find(outer)?, inner)));
+    find(path).cloned().or_else(nested).unwrap_or(Cell::Null)
+}

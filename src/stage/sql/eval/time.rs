@@ -1,0 +1,197 @@
+//! Times and intervals, to the microsecond. A time without a zone is placed as if it were in UTC.
+
+use std::fmt;
+
+use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveDateTime, Timelike};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::record::Cell;
+use crate::stage::fields::cast::Cast;
+
+pub const SECOND: i64 = 1_000_000;
+pub const DAY: i64 = 86_400 * SECOND;
+/// The years 1 to 9999.
+const VALID: std::ops::Range<i64> = -719_162 * DAY..2_932_897 * DAY;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Time {
+    /// Since 1970.
+    pub micros: i64,
+    pub form: Form,
+    /// The fewest digits of a second to write.
+    digits: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Form {
+    Date,
+    Local,
+    Utc,
+}
+
+/// One of the two is zero, since a month has no fixed length.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Interval {
+    pub months: i32,
+    pub micros: i64,
+}
+
+fn out_of_range() -> Error {
+    Error::bad_record("a time falls outside the years 1 to 9999")
+}
+
+impl Time {
+    pub fn new(micros: i64, form: Form) -> Self {
+        Self { micros, form, digits: 0 }
+    }
+
+    /// Reads what `cast` reads as a timestamp. `None` for empty text.
+    #[inline]
+    pub fn parse(text: &str) -> Result<Option<Self>> {
+        if let Some(time) = Self::from_iso(text.as_bytes()) {
+            return Ok(Some(time));
+        }
+        let mut iso = String::new();
+        let cast = Cast::Timestamp(None).apply(&Cell::text(text), &mut iso)?;
+        cast.as_text().map(|iso| Self::from_iso(iso.as_bytes()).ok_or_else(out_of_range)).transpose()
+    }
+
+    #[inline]
+    fn from_iso(text: &[u8]) -> Option<Self> {
+        let (head, rest) = text.split_first_chunk::<19>()?;
+        let number = |digits: &[u8]| {
+            digits.iter().try_fold(0, |sum, digit| digit.is_ascii_digit().then(|| sum * 10 + u32::from(digit & 15)))
+        };
+        if !matches!([head[4], head[7], head[10], head[13], head[16]], [b'-', b'-', b'T' | b' ', b':', b':']) {
+            return None;
+        }
+        let date =
+            NaiveDate::from_ymd_opt(number(&head[..4])?.cast_signed(), number(&head[5..7])?, number(&head[8..10])?)?;
+        let whole = date.and_hms_opt(number(&head[11..13])?, number(&head[14..16])?, number(&head[17..])?)?;
+        let (rest, form) = rest.strip_suffix(b"Z").map_or((rest, Form::Local), |rest| (rest, Form::Utc));
+        let (fraction, digits) = match rest {
+            [] => (0, 0),
+            [b'.', digits @ ..] if (1..=9).contains(&digits.len()) => {
+                (number(digits)? * 10_u32.pow(9 - digits.len() as u32) / 1000, digits.len().min(6) as u8)
+            }
+            _ => return None,
+        };
+        let micros = whole.and_utc().timestamp() * SECOND + i64::from(fraction);
+        VALID.contains(&micros).then_some(Self { micros, form, digits })
+    }
+
+    pub fn civil(self) -> NaiveDateTime {
+        DateTime::from_timestamp_micros(self.micros).unwrap_or_default().naive_utc()
+    }
+
+    pub fn plus(self, interval: Interval) -> Result<Self> {
+        let (civil, months) = (self.civil(), Months::new(interval.months.unsigned_abs()));
+        let moved =
+            if interval.months < 0 { civil.checked_sub_months(months) } else { civil.checked_add_months(months) };
+        let micros = moved.and_then(|moved| moved.and_utc().timestamp_micros().checked_add(interval.micros));
+        let form = if self.form == Form::Date && interval.micros % DAY != 0 { Form::Local } else { self.form };
+        Ok(Self { micros: micros.filter(|micros| VALID.contains(micros)).ok_or_else(out_of_range)?, form, ..self })
+    }
+
+    /// The last multiple of `size`, counted from 1970, that is not later. `size` is positive.
+    #[inline]
+    pub fn floor(self, size: Interval) -> Result<Self> {
+        if size.months == 0 {
+            return Ok(Self::new(self.micros - self.micros.rem_euclid(size.micros), self.form));
+        }
+        let civil = self.civil();
+        let months = (civil.year() - 1970) * 12 + civil.month0().cast_signed();
+        Self::new(0, self.form).plus(Interval { months: months - months.rem_euclid(size.months), micros: 0 })
+    }
+}
+
+impl fmt::Display for Time {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let civil = self.civil();
+        if self.form == Form::Date {
+            return write!(out, "{:?}", civil.date());
+        }
+        write!(out, "{:?}", civil.with_nanosecond(0).unwrap_or(civil))?;
+        let fraction = self.micros.rem_euclid(SECOND);
+        let holds_it = |digits: &u8| *digits >= self.digits && fraction % 10_i64.pow(6 - u32::from(*digits)) == 0;
+        let digits = [self.digits, 3].into_iter().find(holds_it).unwrap_or(6);
+        if digits > 0 {
+            write!(out, ".{:01$}", fraction / 10_i64.pow(6 - u32::from(digits)), usize::from(digits))?;
+        }
+        out.write_str(if self.form == Form::Utc { "Z" } else { "" })
+    }
+}
+
+impl Interval {
+    pub const UNITS: &str = "MILLISECOND, SECOND, MINUTE, HOUR, DAY, WEEK, MONTH, QUARTER or YEAR";
+
+    pub fn of_micros(micros: i64) -> Self {
+        Self { months: 0, micros }
+    }
+
+    /// One of the unit with this name, in any case, singular or plural.
+    pub fn unit(name: &str) -> Option<Self> {
+        let (months, micros) = match name.to_ascii_lowercase().trim_end_matches('s') {
+            "microsecond" => (0, 1),
+            "millisecond" => (0, 1000),
+            "second" | "sec" => (0, SECOND),
+            "minute" | "min" => (0, 60 * SECOND),
+            "hour" => (0, 3600 * SECOND),
+            "day" => (0, DAY),
+            "week" => (0, 7 * DAY),
+            "month" => (1, 0),
+            "quarter" => (3, 0),
+            "year" => (12, 0),
+            _ => return None,
+        };
+        Some(Self { months, micros })
+    }
+
+    pub fn times(self, factor: f64) -> Result<Self> {
+        let months = f64::from(self.months) * factor;
+        if months.fract() != 0.0 {
+            return Err(Error::bad_record("an interval cannot hold part of a month"));
+        }
+        let micros = match factor.fract() == 0.0 {
+            true => self.micros.saturating_mul(factor as i64),
+            false => (self.micros as f64 * factor).round() as i64,
+        };
+        Self { months: months as i32, micros }.checked()
+    }
+
+    pub fn plus(self, other: Self) -> Result<Self> {
+        Self { months: self.months + other.months, micros: self.micros + other.micros }.checked()
+    }
+
+    #[must_use]
+    pub fn negated(self) -> Self {
+        Self { months: -self.months, micros: -self.micros }
+    }
+
+    pub fn is_positive(self) -> bool {
+        self.months > 0 || self.micros > 0
+    }
+
+    fn checked(self) -> Result<Self> {
+        if self.months != 0 && self.micros != 0 {
+            return Err(Error::bad_record("an interval holds either months or days and less, not both"));
+        }
+        if self.months.unsigned_abs() > 120_000 || self.micros.unsigned_abs() > (VALID.end - VALID.start).unsigned_abs()
+        {
+            return Err(Error::bad_record("an interval is longer than 10,000 years"));
+        }
+        Ok(self)
+    }
+}
+
+/// As an ISO 8601 duration.
+impl fmt::Display for Interval {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.months {
+            0 if self.micros == 0 => out.write_str("PT0S"),
+            0 => chrono::TimeDelta::microseconds(self.micros).fmt(out),
+            months => write!(out, "{}P{}M", if months < 0 { "-" } else { "" }, months.abs()),
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Streaming SQL: the `sql` transform, and queries in memory over a table or a stream.
+//!
+//! `compile` makes a `plan`, whose expressions `eval` computes and whose `windows` live in the state. A job runs it as
+//! a `sink` and a `source`; `run` runs it on a state that is thrown away.
+
+mod compile;
+mod eval;
+mod plan;
+mod run;
+pub mod settings;
+mod sink;
+mod source;
+pub mod status;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod transform;
+mod windows;
+
+use std::sync::Arc;
+
+pub use compile::MAX_QUERY_BYTES;
+pub use run::{Query, Run};
+
+use self::settings::Sql;
+use self::stream::{Program, Stream};
+use self::windows::stored::Definition;
+use super::settings::{Stage, StageSettings, Stateful};
+use crate::config::{Context, Period};
+use crate::error::{Error, Result};
+
+impl StageSettings for Sql {
+    fn build(&self, context: &Context) -> Result<Stage> {
+        if self.event_time.as_deref() == Some("") {
+            return Err(Error::setting("event_time", "`event_time` must name a field"));
+        }
+        let (query, event_time) = (self.query.clone(), self.event_time.clone());
+        let definition = Definition { query, event_time, source_watermark: context.watermark_field.clone() };
+        let program = Program::new(&definition).map_err(|error| error.under("query"))?;
+        let plan = Arc::clone(&program.plan);
+        if plan.operator.is_none() {
+            return Ok(Stage::Stateless(Box::new(transform::RowByRow {
+                plan,
+                max_record_bytes: context.max_record_bytes,
+            })));
+        }
+        let micros = |period: Period| period.0.as_micros() as i64;
+        let (lateness_micros, idle_micros) = (self.lateness.map_or(0, micros), self.idle.map(micros));
+        let preview = Query::of_stream(plan, lateness_micros).start();
+        let stream = Arc::new(Stream { job: context.job.clone(), definition, program, lateness_micros, idle_micros });
+        Ok(Stage::Stateful(Stateful {
+            sink: Box::new(sink::WindowSink::new(Arc::clone(&stream))),
+            source: Box::new(source::WindowSource::new(stream)),
+            preview: Box::new(transform::WindowPreview(preview)),
+        }))
+    }
+
+    fn may_have_windows(&self) -> bool {
+        true
+    }
+}

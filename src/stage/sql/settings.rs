@@ -1,0 +1,19 @@
+//! The keys of the `sql` transform.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config::Period;
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Sql {
+    /// A `SELECT STREAM` over the job's records, which are `FROM input`. The word `STREAM` may be left out.
+    pub query: String,
+    /// The field that `ROWTIME` stands for, which windows need. Default: a `sql` source's watermark.
+    pub event_time: Option<String>,
+    /// How far out of order rows may come. A window closes once a row is this far past its end. Default: `0s`.
+    pub lateness: Option<Period>,
+    /// All windows close once no record has come for this long; with `0s`, at the end of each poll. Default: never.
+    pub idle: Option<Period>,
+}

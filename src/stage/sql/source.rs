@@ -1,0 +1,120 @@
+//! The second half of a `sql` transform with windows: moves the frontier where records do not, closes what is due, and
+//! reads the outbox.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use chrono::Utc;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
+
+use super::eval::time::SECOND;
+use super::stream::Stream;
+use super::windows::stored::{CLOSED, Closed, HEAD, Head, closed_at, has_any};
+use crate::connector::source::{Read, Source, Upstream};
+use crate::error::{Error, Result};
+use crate::record::PartialCopy;
+use crate::stage::outbox::OutboxReader;
+use crate::stage::{commit, off_thread};
+use crate::state::{Durability, JobState, Scope, Txn};
+
+/// A frontier that closes nothing is stored only once it has moved this far, so that an idle poll seldom writes.
+const WORTH_STORING: i64 = 5 * SECOND;
+
+pub struct WindowSource {
+    stream: Arc<Stream>,
+    upstream: Upstream,
+    outbox: OutboxReader,
+    /// A task of its own, since `open` may be dropped while a commit is on its way, which must not land after a later one.
+    closing: Option<(AbortOnDropHandle<Result<()>>, CancellationToken)>,
+}
+
+impl WindowSource {
+    pub fn new(stream: Arc<Stream>) -> Self {
+        Self { stream, upstream: Upstream::Unfinished, outbox: OutboxReader::default(), closing: None }
+    }
+
+    /// Time without records counts only when the poll has read all there is: an outage closes no window.
+    fn frontier(&self, head: &Head) -> Option<i64> {
+        let (stream, Upstream::AtRest { settled_micros }) = (&self.stream, self.upstream) else { return head.frontier };
+        // A column may keep whole seconds, so a row may still come for the second that is under way.
+        let settled = settled_micros.map(|micros| micros.saturating_sub(micros.rem_euclid(SECOND))).or(head.highest);
+        let of_source =
+            settled.and_then(|micros| micros.checked_sub(stream.lateness_micros)).filter(|it| *it > i64::MIN);
+        let quiet = head.last_arrival.map_or(0, |last| Utc::now().timestamp_micros().saturating_sub(last).max(0));
+        let when_idle = head.last_due.filter(|_| stream.idle_micros.is_some_and(|idle| quiet >= idle));
+        head.frontier.max(of_source.filter(|_| stream.program.follows_source)).max(when_idle)
+    }
+
+    async fn start_closing(&mut self, state: &Scope) -> Result<()> {
+        let Some(head) = state.load::<Head>(HEAD).await? else { return Ok(()) };
+        let generation = JobState::new(state.shared(), &self.stream.job).fence().await?.unwrap_or_default().generation;
+        // The first half sees to the windows of another query, or from before a reset.
+        if head.definition != self.stream.definition || head.generation != generation {
+            return Ok(());
+        }
+        let stored: Closed = state.load(CLOSED).await?.unwrap_or_default();
+        let Some(frontier) = self.frontier(&head).max(stored.frontier) else { return Ok(()) };
+        let is_due = has_any(state, &closed_at(frontier)).await?;
+        let has_moved =
+            stored.frontier.max(head.frontier).is_none_or(|known| frontier.saturating_sub(known) >= WORTH_STORING);
+        if !is_due && !has_moved {
+            return Ok(());
+        }
+        let closed = Closed { frontier: Some(frontier), ..stored };
+        let (stream, state, stop) = (Arc::clone(&self.stream), state.clone(), CancellationToken::new());
+        let stopped = stop.clone();
+        let work = async move {
+            if is_due {
+                return stream.program.close(&state, closed, &stopped).await;
+            }
+            let mut txn = Txn::default();
+            txn.save(CLOSED, &closed);
+            commit::alone(&state, txn, Durability::Logged).await
+        };
+        self.closing = Some((AbortOnDropHandle::new(tokio::spawn(off_thread::run(work).in_current_span())), stop));
+        Ok(())
+    }
+
+    async fn await_closing(&mut self) -> Result<()> {
+        let Some((task, _)) = &mut self.closing else { return Ok(()) };
+        let ended = task.await;
+        self.closing = None;
+        ended.unwrap_or_else(|error| match error.try_into_panic() {
+            Ok(panic) => std::panic::resume_unwind(panic),
+            Err(_) => Err(Error::outage("tidepoll is shutting down")),
+        })
+    }
+}
+
+#[async_trait]
+impl Source for WindowSource {
+    fn fingerprint(&self) -> Option<String> {
+        None
+    }
+
+    fn set_upstream(&mut self, upstream: Upstream) {
+        self.upstream = upstream;
+    }
+
+    async fn open(&mut self, state: &Scope, _: Option<PartialCopy>) -> Result<()> {
+        self.start_closing(state).await?;
+        self.await_closing().await?;
+        self.outbox.open(state, None).await
+    }
+
+    async fn read(&mut self) -> Result<Read> {
+        self.outbox.read().await
+    }
+
+    async fn release(&mut self) -> Result<()> {
+        self.closing.iter().for_each(|(_, stop)| stop.cancel());
+        self.await_closing().await
+    }
+
+    async fn close(&mut self, failure: Option<&Error>) {
+        let _ = self.release().await;
+        self.outbox.close(failure).await;
+    }
+}

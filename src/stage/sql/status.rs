@@ -1,0 +1,54 @@
+//! What the state says of a job's windows, for `status` and for a job that has lost its `sql` transform.
+
+use chrono::{DateTime, Utc};
+
+use super::windows::stored::{CLOSED, Closed, HEAD, Head, WINDOWS, closed_at, due_time};
+use crate::error::Result;
+use crate::state::{KeyRange, Scope, keys};
+
+/// Counting stops here.
+const MAX_COUNTED: u64 = 1000;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Windows {
+    pub frontier: Option<DateTime<Utc>>,
+    /// Windows, sessions or sliding rows that have not come out.
+    pub open: u64,
+}
+
+/// Over all the `sql` transforms with windows in the scope of `job`: the lowest frontier, and the sum of the open windows.
+pub async fn of_job(job: &Scope, generation: u64) -> Result<Option<Windows>> {
+    let (mut rest, mut all) = (KeyRange::prefix(keys::named(keys::SINKS, "sql ")), None::<Windows>);
+    while let Some((key, _)) = job.scan(&rest, 1).await?.pop() {
+        let scope: Vec<u8> = key.split_inclusive(|&byte| byte == keys::END_OF_NAME).next().unwrap_or_default().to_vec();
+        if let Some(own) = of_stage(&job.nested(&scope), generation).await? {
+            let earlier = all.unwrap_or(Windows { open: 0, ..own });
+            all = Some(Windows { frontier: earlier.frontier.min(own.frontier), open: earlier.open + own.open });
+        }
+        rest.start = KeyRange::prefix(scope).end;
+    }
+    Ok(all)
+}
+
+/// `None` unless `state` is the scope of such a transform. What was open before a reset does not count.
+pub async fn of_stage(state: &Scope, generation: u64) -> Result<Option<Windows>> {
+    let Some(head) = state.load::<Head>(HEAD).await? else { return Ok(None) };
+    if head.generation != generation {
+        return Ok(Some(Windows::default()));
+    }
+    let frontier = state.load::<Closed>(CLOSED).await?.and_then(|closed| closed.frontier).max(head.frontier);
+    let (mut rest, mut open) = (KeyRange::prefix(WINDOWS), 0);
+    while open < MAX_COUNTED {
+        let page = state.scan(&rest, 250).await?;
+        let Some((last, _)) = page.last() else { break };
+        let mut dues = page.iter().map(|(key, _)| due_time(key)).collect::<Result<Vec<_>>>()?;
+        if head.shares_windows {
+            dues.dedup();
+            rest.start = closed_at(due_time(last)?).end;
+        } else {
+            rest = rest.after(last);
+        }
+        open += dues.len() as u64;
+    }
+    Ok(Some(Windows { frontier: frontier.and_then(DateTime::from_timestamp_micros), open: open.min(MAX_COUNTED) }))
+}

@@ -1,0 +1,84 @@
+//! A job's query with its settings, and what both halves of its stage do with it.
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+use super::compile::{Setting, compile};
+use super::eval::row::is_same_name;
+use super::plan::Plan;
+use super::windows::closing::Closing;
+use super::windows::stored::{Closed, Definition};
+use crate::error::Result;
+use crate::record::Batch;
+use crate::stage::commit;
+use crate::stage::outbox::{OutboxWriter, Records};
+use crate::state::{Durability, Scope, Txn};
+
+/// The origin of the rows that come out of windows.
+const ORIGIN: &str = "windows";
+
+pub struct Stream {
+    pub job: String,
+    pub definition: Definition,
+    pub program: Program,
+    pub lateness_micros: i64,
+    pub idle_micros: Option<i64>,
+}
+
+pub struct Program {
+    pub plan: Arc<Plan>,
+    normal_form: String,
+    /// Whether the event time is the source's watermark, so that the source says how far it is complete.
+    pub follows_source: bool,
+}
+
+impl Program {
+    pub fn new(definition: &Definition) -> Result<Self> {
+        let watermark = definition.source_watermark.as_deref();
+        let setting =
+            Setting { is_transform: true, event_time: definition.event_time.as_deref(), default_event_time: watermark };
+        let mut compiled = compile(&definition.query, setting)?;
+        let plan = Arc::new(compiled.plans.pop().unwrap_or_default());
+        let event_time = plan.fields.event_time.map_or("", |field| &plan.fields.names[field]);
+        let normal_form = format!("{} by {}", compiled.normal_form, event_time.to_lowercase());
+        Ok(Self { follows_source: watermark.is_some_and(|name| is_same_name(name, event_time)), normal_form, plan })
+    }
+
+    /// Whether it can go on with the windows that `other` opened.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.normal_form == other.normal_form
+    }
+
+    /// Moves the rows of all that is closed at `closed.frontier` to the outbox. Each step is one commit, and is synced
+    /// before a sink can see it: a window that a loss of power opened again could come out twice.
+    pub async fn close(&self, state: &Scope, closed: Closed, stop: &CancellationToken) -> Result<()> {
+        let mut outbox = OutboxWriter::load(state).await?;
+        let mut closing = Closing::new(Arc::clone(&self.plan), state.clone(), closed);
+        while !stop.is_cancelled() {
+            let step = closing.step().await?;
+            let (mut txn, mut json) = (step.changes, String::new());
+            let flush = |outbox: &mut OutboxWriter, json: &mut String, txn: &mut Txn| {
+                outbox.records(ORIGIN, Records::of_json(std::mem::take(json)), txn);
+            };
+            for row in step.rows {
+                if row.is_err() || json.len() >= Batch::TARGET_BYTES {
+                    flush(&mut outbox, &mut json, &mut txn);
+                }
+                match row {
+                    Ok(row) => json.extend([row.json.as_str(), "\n"]),
+                    Err(failed) => outbox.bad(ORIGIN, failed.raw, &failed.error, &mut txn),
+                }
+            }
+            flush(&mut outbox, &mut json, &mut txn);
+            if step.is_last {
+                outbox.end(&mut txn);
+            }
+            commit::alone(state, txn, Durability::Synced).await?;
+            if step.is_last {
+                break;
+            }
+        }
+        Ok(())
+    }
+}

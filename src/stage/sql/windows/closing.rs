@@ -1,0 +1,233 @@
+//! Turns closed windows into rows, in order of their due time and a bounded step at a time.
+//!
+//! A step's rows and its changes must land together. If they do not, the `Closing` must be dropped.
+
+use std::sync::Arc;
+
+use super::histories::History;
+use super::stored::{CLOSED, Closed, Group, Waiting, closed_at, due_time, has_any};
+use crate::error::{Error, Result};
+use crate::record::Batch;
+use crate::stage::keyed::Keyed;
+use crate::stage::sql::eval::row::Row;
+use crate::stage::sql::eval::time::{Form, Time};
+use crate::stage::sql::eval::value::{Owned, Value};
+use crate::stage::sql::plan::{Frame, Grouping, Operator, Output, Plan, Sliding, Window};
+use crate::state::codec::unpack;
+use crate::state::{Entry, KeyRange, Scope, Txn};
+
+/// A step ends once it has about this much output.
+const STEP_BYTES: usize = 4 * Batch::TARGET_BYTES;
+
+pub struct Closing {
+    plan: Arc<Plan>,
+    state: Scope,
+    closed: Closed,
+    /// The closed entries that no step has taken.
+    rest: KeyRange,
+    histories: Keyed<History>,
+    /// The most entries that are read at once. It is lower in tests.
+    pub page_entries: usize,
+}
+
+#[derive(Default)]
+pub struct Step {
+    pub rows: Vec<Result<Output, Failed>>,
+    pub changes: Txn,
+    /// Whether nothing that is closed is left.
+    pub is_last: bool,
+    output_bytes: usize,
+}
+
+/// A row that could not be computed.
+pub struct Failed {
+    /// The window's values, as a JSON array.
+    pub raw: String,
+    pub error: Error,
+}
+
+impl Step {
+    /// `computed` says whether all of `slots` could be.
+    fn push(&mut self, plan: &Plan, slots: &[Owned], computed: Result<()>) {
+        let row = computed.and_then(|()| plan.output(&Row::of_slots(slots))).map_err(|error| {
+            let mut raw = Vec::new();
+            for slot in slots {
+                raw.push(if raw.is_empty() { b'[' } else { b',' });
+                slot.write_json(&mut raw);
+            }
+            let raw = format!("{}]", String::from_utf8_lossy(&raw));
+            Failed { error: error.at(format!("the result for {}", &raw[..raw.floor_char_boundary(200)])), raw }
+        });
+        self.output_bytes += match &row {
+            Ok(row) => row.as_ref().map_or(16, |row| row.json.len() + 64),
+            Err(failed) => failed.raw.len() + 512,
+        };
+        self.rows.extend(row.transpose());
+    }
+
+    /// Whether it met any group or row, even one that `HAVING` dropped.
+    pub fn has_taken_any(&self) -> bool {
+        self.output_bytes > 0
+    }
+
+    pub fn push_group(&mut self, plan: &Plan, grouping: &Grouping, group: Group) {
+        let form = if group.has_zone { Form::Utc } else { Form::Local };
+        let edge =
+            |micros| if grouping.window == Window::Whole { Value::Null } else { Value::Time(Time::new(micros, form)) };
+        let mut slots = vec![edge(group.start), edge(group.end)];
+        slots.extend(group.keys);
+        let mut results = grouping.aggregates.iter().zip(&group.partials);
+        let computed =
+            results.try_for_each(|(aggregate, partial)| aggregate.result(partial).map(|value| slots.push(value)));
+        self.push(plan, &slots, computed);
+    }
+}
+
+impl Closing {
+    /// `closed` is as it is stored in `state`, but for its frontier, which may have been raised.
+    pub fn new(plan: Arc<Plan>, state: Scope, closed: Closed) -> Self {
+        let rest = closed_at(closed.frontier.unwrap_or(i64::MIN));
+        Self { plan, state, closed, rest, histories: Keyed::default(), page_entries: 4096 }
+    }
+
+    /// Goes on to a later frontier.
+    pub fn raise_frontier(&mut self, frontier: Option<i64>) {
+        self.closed.frontier = self.closed.frontier.max(frontier);
+        self.rest.end = closed_at(self.closed.frontier.unwrap_or(i64::MIN)).end;
+    }
+
+    pub async fn step(&mut self) -> Result<Step> {
+        let (plan, start, mut step) = (Arc::clone(&self.plan), self.rest.start.clone(), Step::default());
+        match &plan.operator {
+            Some(Operator::Grouping(grouping)) => self.close_groups(&plan, grouping, &mut step).await?,
+            Some(Operator::Sliding(sliding)) => self.close_rows(&plan, sliding, &mut step).await?,
+            None => step.is_last = true,
+        }
+        step.changes.clear(KeyRange::new(start, self.rest.start.clone()));
+        step.changes.save(CLOSED, &self.closed);
+        Ok(step)
+    }
+
+    async fn page(&self, range: &KeyRange) -> Result<Vec<Entry>> {
+        if range.is_empty() { Ok(Vec::new()) } else { self.state.scan(range, self.page_entries).await }
+    }
+
+    fn is_enough(&self, step: &Step) -> bool {
+        step.output_bytes >= STEP_BYTES || step.rows.len() >= 16 * self.page_entries || self.histories.is_full()
+    }
+
+    async fn close_groups(&mut self, plan: &Plan, grouping: &Grouping, step: &mut Step) -> Result<()> {
+        // With the key of its last entry, which differs from those of its other runs only in the last eight bytes.
+        let mut current: Option<(Vec<u8>, Group)> = None;
+        loop {
+            let page = self.page(&self.rest).await?;
+            if page.is_empty() {
+                current.into_iter().for_each(|(_, group)| step.push_group(plan, grouping, group));
+                step.is_last = true;
+                return Ok(());
+            }
+            for (key, value) in page {
+                let (part, without_run): (Group, _) = (unpack(&value)?, key.len().saturating_sub(8));
+                let is_other = |(last, _): &mut (Vec<u8>, Group)| {
+                    last.len() != key.len() || last[..without_run] != key[..without_run]
+                };
+                if let Some((_, group)) = current.take_if(is_other) {
+                    step.push_group(plan, grouping, group);
+                    if self.is_enough(step) {
+                        return Ok(());
+                    }
+                }
+                self.rest.start = [&key[..], &[0]].concat();
+                match &mut current {
+                    Some((_, group)) => group.add(part.has_zone, &part.partials),
+                    None => current = Some((key, part)),
+                }
+            }
+        }
+    }
+
+    async fn close_rows(&mut self, plan: &Plan, sliding: &Sliding, step: &mut Step) -> Result<()> {
+        let has_ranges = sliding.calls.iter().any(|call| matches!(call.frame, Frame::Range(_)));
+        let mut now = i64::MIN;
+        while !self.is_enough(step) && !step.is_last {
+            // A tie that is longer than a page is read twice: to be added to its ranges, and then to come out.
+            let unadded = self.rest_of_tie()?;
+            if has_ranges && has_any(&self.state, &unadded).await? {
+                let page = self.waiting(&unadded).await?;
+                self.add_to_ranges(sliding, &page)?;
+                continue;
+            }
+            let page = self.waiting(&self.rest.clone()).await?;
+            step.is_last = page.is_empty();
+            let mut ties = page.chunk_by(|one, other| one.micros == other.micros).peekable();
+            while let Some(tie) = ties.next() {
+                let is_new = has_ranges && self.add_to_ranges(sliding, tie)?;
+                if is_new && ties.peek().is_none() && has_any(&self.state, &self.rest_of_tie()?).await? {
+                    break;
+                }
+                for row in tie {
+                    self.emit(plan, sliding, row, step)?;
+                    now = row.micros;
+                }
+            }
+        }
+        self.histories.store(&self.state, now, &mut step.changes, |_, _| {}).await
+    }
+
+    /// The rows that tie with the last one that was added to the ranges, and come after it.
+    fn rest_of_tie(&self) -> Result<KeyRange> {
+        if self.closed.added.is_empty() {
+            return Ok(KeyRange::new([], []));
+        }
+        Ok(closed_at(due_time(&self.closed.added)?).after(&self.closed.added))
+    }
+
+    /// A page of rows, with their histories loaded.
+    async fn waiting(&mut self, range: &KeyRange) -> Result<Vec<DueRow>> {
+        let read = |(key, value): Entry| Ok(DueRow { micros: due_time(&key)? - 1, key, row: unpack(&value)? });
+        let page = self.page(range).await?.into_iter().map(read).collect::<Result<Vec<_>>>()?;
+        let keys = page.iter().flat_map(|it| &it.row.inputs).map(|(key, _)| *key).collect();
+        self.histories.load(&self.state, keys).await?;
+        Ok(page)
+    }
+
+    /// Says whether any of `rows` had not been added.
+    fn add_to_ranges(&mut self, sliding: &Sliding, rows: &[DueRow]) -> Result<bool> {
+        let new = &rows[rows.partition_point(|row| row.key <= self.closed.added)..];
+        for row in new {
+            self.add(sliding, row, true)?;
+        }
+        Ok(new.last().map(|last| self.closed.added.clone_from(&last.key)).is_some())
+    }
+
+    fn add(&mut self, sliding: &Sliding, row: &DueRow, to_ranges: bool) -> Result<()> {
+        for (call, (key, partial)) in sliding.calls.iter().zip(&row.row.inputs) {
+            if matches!(call.frame, Frame::Range(_)) == to_ranges
+                && self.histories.change(*key).add(call.frame, row.micros, partial)?
+            {
+                self.histories.charge(2 * partial.size_bytes());
+            }
+        }
+        Ok(())
+    }
+
+    fn emit(&mut self, plan: &Plan, sliding: &Sliding, row: &DueRow, step: &mut Step) -> Result<()> {
+        self.add(sliding, row, false)?;
+        let (mut slots, mut computed) = (Vec::with_capacity(sliding.calls.len() + sliding.kept.len()), Ok(()));
+        for (call, (key, _)) in sliding.calls.iter().zip(&row.row.inputs) {
+            let result = call.aggregate.result(&self.histories.change(*key).merged());
+            slots.push(result.map_err(|error| computed = Err(error)).unwrap_or(Value::Null));
+        }
+        slots.extend(row.row.kept.iter().cloned());
+        step.push(plan, &slots, computed);
+        self.rest.start = [&row.key[..], &[0]].concat();
+        Ok(())
+    }
+}
+
+/// A sliding row as it was read from the state.
+struct DueRow {
+    key: Vec<u8>,
+    micros: i64,
+    row: Waiting,
+}

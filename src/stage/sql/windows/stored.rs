@@ -1,0 +1,109 @@
+//! What a `sql` transform keeps in its scope.
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::stage::keyed::{Key, key_of, time_in, timed};
+use crate::stage::sql::eval::aggregate::Partial;
+use crate::stage::sql::eval::value::{Owned, Value};
+use crate::state::{KeyRange, Scope};
+
+pub const HEAD: &[u8] = b"sql/head";
+pub const CLOSED: &[u8] = b"sql/closed";
+/// By due time, then by group and run, or by a sliding row's number.
+pub const WINDOWS: &[u8] = b"sql/window/";
+
+/// Groups sort by this much of their key. The rest is hashed, so that no store's keys get too long.
+const SORTED_BYTES: usize = 200;
+
+/// Written with the records that intake has taken.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Head {
+    /// The job's, when the windows were opened.
+    pub generation: u64,
+    /// What they were opened for.
+    pub definition: Definition,
+    /// Whether the entries of one due time are one window, and not each a session or a sliding row.
+    pub shares_windows: bool,
+    pub frontier: Option<i64>,
+    /// The highest event time, and the highest due time, of the rows that were not from the future.
+    pub highest: Option<i64>,
+    pub last_due: Option<i64>,
+    /// On our clock.
+    pub last_arrival: Option<i64>,
+    /// A group that has left memory starts again from nothing, under a higher run. Closing merges the runs.
+    pub run: u64,
+    pub next_row: u64,
+}
+
+/// All that is needed to compile a job's query again.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Definition {
+    pub query: String,
+    pub event_time: Option<String>,
+    pub source_watermark: Option<String>,
+}
+
+/// Written by closing.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Closed {
+    /// Ahead of the head's where `idle`, or the source's settled time, has moved it.
+    pub frontier: Option<i64>,
+    /// The last sliding row that `RANGE` windows hold. They take all the ties of a row before it comes out.
+    pub added: Vec<u8>,
+}
+
+/// Some of the rows of one group in one window. Stored without names.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Group {
+    pub start: i64,
+    pub end: i64,
+    pub has_zone: bool,
+    pub keys: Vec<Owned>,
+    pub partials: Vec<Partial>,
+}
+
+/// A sliding row that waits for the frontier. Stored without names.
+#[derive(Serialize, Deserialize)]
+pub struct Waiting {
+    pub kept: Vec<Owned>,
+    /// For each call: the row's partition, and what it adds there.
+    pub inputs: Vec<(Key, Partial)>,
+}
+
+impl Group {
+    #[inline]
+    pub fn add(&mut self, has_zone: bool, partials: &[Partial]) {
+        self.has_zone |= has_zone;
+        self.partials.iter_mut().zip(partials).for_each(|(own, later)| own.merge(later));
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        let keys: usize = self.keys.iter().map(Value::size_bytes).sum();
+        size_of::<Self>() + keys + self.partials.iter().map(Partial::size_bytes).sum::<usize>()
+    }
+}
+
+/// `group` is made by `Value::write_key`.
+pub fn entry_key(due: i64, group: &[u8], run: u64) -> Vec<u8> {
+    let mut key = timed(WINDOWS, due);
+    key.extend(group.iter().take(SORTED_BYTES));
+    if group.len() >= SORTED_BYTES {
+        key.extend(key_of(group).to_be_bytes());
+    }
+    key.extend(run.to_be_bytes());
+    key
+}
+
+pub fn due_time(key: &[u8]) -> Result<i64> {
+    time_in(key, WINDOWS)
+}
+
+/// The entries that are closed at `frontier`.
+pub fn closed_at(frontier: i64) -> KeyRange {
+    KeyRange::new(WINDOWS, KeyRange::prefix(timed(WINDOWS, frontier)).end)
+}
+
+pub async fn has_any(state: &Scope, range: &KeyRange) -> Result<bool> {
+    Ok(!range.is_empty() && !state.scan(range, 1).await?.is_empty())
+}
