@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crate::config::{Context, Raw};
 use crate::connector::BuiltSource;
+use crate::connector::audit::{AuditedSink, AuditedSource};
 use crate::connector::channel::Channel;
 use crate::connector::hook::Hook;
 use crate::connector::sink::Sink;
@@ -16,6 +17,7 @@ use crate::job_file::{JobConfig, SinkConfig, StageConfig};
 use crate::stage::deletes::ShowDeletes;
 use crate::stage::otherwise::Otherwise;
 use crate::stage::{Stage, Stateful, Transform};
+use crate::state::Scope;
 use crate::state::State;
 
 /// A job that has been checked and put together, but has no state yet.
@@ -36,6 +38,7 @@ impl Plan {
     /// A wrong setting gives an error of class `Invalid`, with the setting's path as its key.
     pub fn new(job: &JobConfig) -> Result<Self> {
         let BuiltSource { source, hook } = built_source(job)?;
+        check_deletes(job)?;
         let mut builder = Builder { job, later: Vec::new(), names: Vec::new(), shared_names: shared_names(job) };
         let (lanes, of_followers) = builder.sinks()?;
         let (transforms, lanes) = builder.stages(&job.transforms, "", None, lanes)?;
@@ -147,6 +150,56 @@ pub fn warnings(job: &JobConfig) -> Vec<String> {
         })
     };
     job.sinks.iter().filter_map(warning).collect()
+}
+
+/// What an audit of one sink reads, and what lies between the two ends.
+pub struct AuditParts {
+    pub name: String,
+    pub source: Box<dyn AuditedSource>,
+    pub transforms: Vec<Box<dyn Transform>>,
+    pub sink: Box<dyn AuditedSink>,
+}
+
+/// `None` unless both the source and the job's `n`th sink can be audited. `state` is the source's, and only to be read.
+pub fn audited(job: &JobConfig, n: usize, state: &Scope) -> Result<Option<AuditParts>> {
+    let config = &job.sinks[n];
+    // What such a sink gets depends on other sinks, and not only on the source.
+    if !config.is_routed() {
+        return Ok(None);
+    }
+    let (settings, own) = (&config.kind.settings, job.context(config.timeout));
+    let source = job.source.kind.settings.audited(&job.context(job.source.timeout), state);
+    let Some((source, sink)) = source.map_err(|error| error.under("source"))?.zip(settings.audited(&own, state)?)
+    else {
+        return Ok(None);
+    };
+    let transform = |config: &StageConfig| match stage(config, &job.context(None))? {
+        Stage::Stateless(transform) => Ok(transform),
+        Stage::Stateful(_) => {
+            Err(Error::invalid(format!("a job with a `{}` transform cannot be audited", config.name))
+                .with_help("what that gives depends on earlier polls, and not only on the source as it is now"))
+        }
+    };
+    let transforms = job.transforms.iter().chain(&config.transforms).map(transform).collect::<Result<_>>()?;
+    let name = config.name.clone().map_or_else(|| settings.build(&own).map(|built| built.default_name), Ok)?;
+    Ok(Some(AuditParts { name, source, transforms, sink }))
+}
+
+/// A source that compares gives deletes and changed rows, which a sum or an insert would take for further records.
+fn check_deletes(job: &JobConfig) -> Result<()> {
+    if !job.source.kind.settings.compares() {
+        return Ok(());
+    }
+    let mut stages = job.transforms.iter().chain(job.sinks.iter().flat_map(|sink| &sink.transforms));
+    let (what, way_out) = match stages.find(|stage| matches!(stage.name, "group" | "sql")) {
+        Some(stage) => (format!("a `{}` transform", stage.name), "remove that transform"),
+        None if job.sinks.iter().any(|sink| sink.kind.settings.refuses_deletes()) => {
+            ("a sink that only inserts rows".to_owned(), "give the sink the mode mirror, upsert or update")
+        }
+        None => return Ok(()),
+    };
+    Err(Error::setting("source.compare", format!("compare delivers deletes, which {what} cannot take"))
+        .with_help(format!("{way_out}, or set compare = false")))
 }
 
 fn built_source(job: &JobConfig) -> Result<BuiltSource> {

@@ -14,6 +14,7 @@ use super::client::USER_HEADER;
 use super::problem::{Answer, Problem};
 use super::request::{Job, Parameters};
 use super::server::Caller;
+use crate::connector::audit::Audited;
 use crate::control::views::{
     Explained, History, JobStatus, LettersHandled, Paused, ResetOutcome, Triggered, Watermark,
 };
@@ -65,8 +66,15 @@ pub async fn trigger(
     Job(job): Job,
     given: Parameters,
 ) -> Answer<(StatusCode, Json<Triggered>)> {
-    let wait = given.flag("wait")?;
-    Ok((if wait { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(api.control.trigger(&job, wait).await?)))
+    let (wait, allows_deletes) = (given.flag("wait")?, given.flag("allow_deletes")?);
+    Ok((
+        if wait { StatusCode::OK } else { StatusCode::ACCEPTED },
+        Json(api.control.trigger(&job, wait, allows_deletes).await?),
+    ))
+}
+
+pub async fn audit(State(api): State<Api>, Job(job): Job, given: Parameters) -> Answer<Json<Vec<Audited>>> {
+    Ok(Json(api.control.audit(&job, given.flag("repair")?, &|_, _| {}).await?))
 }
 
 pub async fn pause(State(api): State<Api>, Job(job): Job) -> Answer<Json<Paused>> {

@@ -14,6 +14,7 @@ use super::access::Api;
 use super::jobs::to_the_end;
 use super::problem::Answer;
 use super::request::Parameters;
+use crate::control::views::AuditStep;
 use crate::control::views::Preview;
 
 #[derive(Serialize, Deserialize)]
@@ -28,6 +29,8 @@ pub fn routes() -> Router<Api> {
         .route("/local/sign-in", get(sign_in))
         .route("/local/preview", get(preview))
         .route("/local/select", get(select))
+        .route("/local/audit", get(audit))
+        .route("/local/allow-deletes", post(allow_deletes))
         .route("/local/export", get(export))
         .route("/local/rename", post(rename))
         .route("/local/forget", post(forget))
@@ -50,6 +53,32 @@ async fn preview(State(api): State<Api>, given: Parameters) -> Answer<Json<Previ
 
 async fn select(State(api): State<Api>, given: Parameters) -> Answer<Json<Vec<String>>> {
     Ok(Json(api.control.select(&given.list("job")?)?.iter().map(|job| job.name().to_owned()).collect()))
+}
+
+/// Gives `AuditStep`s, one on each line. The audit ends if the client hangs up.
+async fn audit(State(api): State<Api>, given: Parameters) -> Answer<Body> {
+    let (job, repairs) = (api.control.job(&given.required::<String>("job")?)?, given.flag("repair")?);
+    let (steps, mut receiver) = tokio::sync::mpsc::channel(16);
+    tokio::spawn(async move {
+        let progress = |rows, of| drop(steps.try_send(AuditStep::Read { rows, of }));
+        let last = tokio::select! {
+            () = steps.closed() => return,
+            result = api.control.audit(&job, repairs, &progress) => result.map_or_else(
+                |error| AuditStep::Failed { error: error.message().to_owned(), help: error.help().map(str::to_owned) },
+                AuditStep::Done,
+            ),
+        };
+        // A command's state is let go before its last answer.
+        drop((api, job));
+        let _ = steps.send(last).await;
+    });
+    let steps = stream::poll_fn(move |context| receiver.poll_recv(context));
+    Ok(Body::from_stream(steps.map(|step| serde_json::to_string(&step).map(|line| line + "\n"))))
+}
+
+async fn allow_deletes(State(api): State<Api>, given: Parameters) -> Answer<Json<()>> {
+    let job = api.control.job(&given.required::<String>("job")?)?;
+    Ok(Json(api.control.ask_to_compare(&job, true).await?))
 }
 
 async fn export(State(api): State<Api>) -> Body {

@@ -30,7 +30,7 @@ const COUNTERS: [(&str, &str, Reading<u64>); 5] = [
 ];
 
 #[rustfmt::skip]
-const GAUGES: [(&str, &str, Reading<f64>); 7] = [
+const GAUGES: [(&str, &str, Reading<f64>); 12] = [
     ("dead_letters", "Dead letters that are kept now.", |job| Some(job.dead_letters as f64)),
     ("queue_depth", "Messages that wait for the job in the built-in queue.", |job| Some(job.queue_depth? as f64)),
     ("lag_seconds", "How long the job has been busy, in trouble or paused.", |job| job.lag_seconds),
@@ -38,6 +38,11 @@ const GAUGES: [(&str, &str, Reading<f64>); 7] = [
     ("notices", "Warnings that status shows for the job.", |job| Some(job.notices.len() as f64)),
     ("last_poll_timestamp_seconds", "When the last poll began.", |job| job.last_poll.map(unix_time)),
     ("last_delivery_timestamp_seconds", "When a record was last delivered.", |job| job.last_delivery.map(unix_time)),
+    ("last_comparison_timestamp_seconds", "When its table was last compared.", |job| Some(unix_time(job.last_comparison.as_ref()?.at))),
+    ("last_comparison_duration_seconds", "How long that kept the source busy.", |job| Some(job.last_comparison.as_ref()?.seconds)),
+    ("last_comparison_changed_rows", "Rows that it delivered.", |job| Some(job.last_comparison.as_ref()?.changed as f64)),
+    ("last_comparison_deleted_rows", "Rows that it found to be gone.", |job| Some(job.last_comparison.as_ref()?.deleted as f64)),
+    ("last_audit_faulty_rows", "Missing, extra and different rows.", |job| Some(job.last_audit.as_ref()?.iter().map(|sink| sink.faults() as f64).sum())),
 ];
 
 fn unix_time(time: DateTime<Utc>) -> f64 {

@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::operation::ParameterKind::{Flag, Integer, Integers, OptionalText, Text};
 use super::operation::{Operation, get, json_of, post, text};
 use super::{hooks, jobs, metrics, openapi};
+use crate::connector::audit::Audited;
 use crate::control::views::{
     Explained, History, JobStatus, LettersHandled, Paused, Reloaded, ResetOutcome, Triggered, Watermark,
 };
@@ -28,7 +29,11 @@ pub fn table() -> Vec<Operation> {
             .with("item", Text, "A file's relative path, or a row's key."),
         post("/v1/jobs/{job}/trigger", "trigger", jobs::trigger)
             .gives(json_of::<Triggered>, "Poll now: 202, or 200 with `wait`")
-            .with("wait", Flag, "Answer when the poll has ended, with its outcome."),
+            .with("wait", Flag, "Answer when the poll has ended, with its outcome.")
+            .with("allow_deletes", Flag, "Let this comparison delete more than `max_deletes`."),
+        post("/v1/jobs/{job}/audit", "audit", jobs::audit)
+            .gives(json_of::<Vec<Audited>>, "Compare each SQL sink that has a key with the source")
+            .with("repair", Flag, "Also fix the rows that differ."),
         post("/v1/jobs/{job}/pause", "pause", jobs::pause).gives(json_of::<Paused>, "Stop polling, also across restarts"),
         post("/v1/jobs/{job}/resume", "resume", jobs::resume).gives(json_of::<Paused>, "Go on polling"),
         get("/v1/jobs/{job}/dead-letters", "listDeadLetters", jobs::letters)

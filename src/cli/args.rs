@@ -100,6 +100,20 @@ pub enum Command {
         /// Wait for the poll, and report its outcome
         #[arg(long)]
         wait: bool,
+        /// Let this comparison delete more rows than max_deletes allows
+        #[arg(long)]
+        allow_deletes: bool,
+    },
+    /// Compare each SQL sink that has a key with the job's source. Exits 1 if a row is missing, extra or different
+    Audit {
+        #[arg(value_name = "JOB", required = true)]
+        jobs: Vec<String>,
+        /// Print one JSON object a line, for each job and sink
+        #[arg(long)]
+        json: bool,
+        /// Fix those rows
+        #[arg(long)]
+        repair: bool,
     },
     /// Stop polling, also across restarts
     Pause { job: String },

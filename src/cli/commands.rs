@@ -82,14 +82,23 @@ pub async fn set_paused(places: &Places, job: &str, paused: bool) -> Result<()> 
 }
 
 /// With no daemon to ask, the poll is run here.
-pub async fn trigger(places: &Places, job: String, wait: bool) -> Result<u8> {
-    let session = Session::open(places).await?;
+pub async fn trigger(places: &Places, job: String, wait: bool, allow_deletes: bool) -> Result<u8> {
+    let mut session = Session::open(places).await?;
     let is_alone = session.alone;
+    if is_alone && allow_deletes {
+        for job in session.select(std::slice::from_ref(&job)).await? {
+            session.client.post::<()>(Route::new("/local/allow-deletes").with("job", job)).await?;
+        }
+    }
     session.client.close().await;
     if is_alone {
         return super::once::run(places, &[job], true).await;
     }
-    let route = |job: &str| Route::job(job, "/trigger").with("wait", wait);
+    let route = |job: &str| {
+        let route = Route::job(job, "/trigger").with("wait", wait);
+        // A daemon from before this parameter would refuse it.
+        if allow_deletes { route.with("allow_deletes", true) } else { route }
+    };
     let answers = session::for_each(places, &job, async |client, job| client.post(route(job)).await).await?;
     let mut status = DONE;
     answers.show(|job, _, triggered: Triggered| {

@@ -1,6 +1,7 @@
 //! The command line: reads the arguments, runs one command, and gives its exit status.
 
 mod args;
+mod audit;
 mod check;
 mod commands;
 mod exit;
@@ -77,7 +78,10 @@ async fn dispatch(Cli { command, global }: Cli) -> Result<u8> {
         Command::Run(run) if run.once => return once::run(places, &run.jobs, false).await,
         Command::Run(run) => return serve::run(places, run).await,
         Command::Check { jobs, connect } => return check::check(places, &jobs, connect).await,
-        Command::Trigger { job, wait } => return commands::trigger(places, job, wait).await,
+        Command::Trigger { job, wait, allow_deletes } => {
+            return commands::trigger(places, job, wait, allow_deletes).await;
+        }
+        Command::Audit { jobs, json, repair } => return audit::audit(places, &jobs, json, repair).await,
         Command::Preview { job, input: Some(file), sink, .. } => {
             return preview::sample(places, &job, &file, sink.as_deref()).await;
         }

@@ -76,13 +76,26 @@ fn render(jobs: &[JobStatus], before: Option<&(Instant, Vec<JobStatus>)>) -> Str
             or_dash(job.queue_depth.map(number)),
             ago(job.last_delivery),
             ago(job.last_poll),
+            job.last_comparison.as_ref().map(|compared| ago(Some(compared.at))).unwrap_or_default(),
             or_dash(job.next_poll.map(|time| format!("in {}", between(now, time)))),
             job.node.clone().unwrap_or_default(),
         ]
     };
+    let compared = if jobs.iter().any(|job| job.last_comparison.is_some()) { "COMPARED" } else { "" };
     let node = if jobs.iter().any(|job| job.node.is_some()) { "NODE" } else { "" };
-    let header =
-        ["JOB", "STATE", "WATERMARK", "DELIVERED", "DEAD", "QUEUED", "LAST DELIVERY", "LAST POLL", "NEXT", node];
+    let header = [
+        "JOB",
+        "STATE",
+        "WATERMARK",
+        "DELIVERED",
+        "DEAD",
+        "QUEUED",
+        "LAST DELIVERY",
+        "LAST POLL",
+        compared,
+        "NEXT",
+        node,
+    ];
     let colours = std::iter::once("1").chain(jobs.iter().map(colour));
     let wanted = wants_colour(&io::stdout());
     let rows = table(header, jobs.iter().map(row));

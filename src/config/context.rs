@@ -21,6 +21,8 @@ pub struct Context {
     pub is_followed: bool,
     /// The column that is the source's watermark, if the job may have windows that go by it.
     pub watermark_field: Option<String>,
+    /// A sink of the job may take a poll for all that there is, so a source must not leave out what it sent before.
+    pub may_be_replaced: bool,
     /// The zone of `{date}`.
     pub time_zone: chrono_tz::Tz,
 }
@@ -68,6 +70,7 @@ impl Context {
             wants_large_batches: false,
             is_followed: false,
             watermark_field: None,
+            may_be_replaced: false,
             time_zone: chrono_tz::UTC,
         }
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use super::audit::{AuditedSink, AuditedSource};
 use super::channel::Channel;
 use super::hook::Hook;
 use super::member::Member;
@@ -13,6 +14,7 @@ use super::source::Operable;
 use crate::config::{Context, Secret};
 use crate::error::Result;
 use crate::format::settings::OutputFormat;
+use crate::state::Scope;
 
 pub trait SourceSettings: Debug + Send + Sync + 'static {
     /// A wrong setting gives an error of class `Invalid`, with the setting's name as its key.
@@ -21,6 +23,16 @@ pub trait SourceSettings: Debug + Send + Sync + 'static {
     /// `Some` if it stands for many sources. It is then never built itself.
     fn family(&self) -> Option<&dyn Family> {
         None
+    }
+
+    /// Whether it compares its rows with those that it has delivered, and so gives deletes.
+    fn compares(&self) -> bool {
+        false
+    }
+
+    /// All its records, for an audit. `state` is its scope, and only to be read. `None` if it cannot be audited.
+    fn audited(&self, _context: &Context, _state: &Scope) -> Result<Option<Box<dyn AuditedSource>>> {
+        Ok(None)
     }
 
     /// Whether it gives files as they are, and no records.
@@ -99,6 +111,11 @@ pub trait SinkSettings: Debug + Send + Sync + 'static {
         false
     }
 
+    /// What it holds, for an audit. `None` if that cannot be read back. It does not use `state`.
+    fn audited(&self, _context: &Context, _state: &Scope) -> Result<Option<Box<dyn AuditedSink>>> {
+        Ok(None)
+    }
+
     /// Whether it takes a `raw` file part by part.
     fn streams_files(&self) -> bool {
         false
@@ -111,6 +128,16 @@ pub trait SinkSettings: Debug + Send + Sync + 'static {
 
     /// Whether it knows a delete for what it is. Any other sink gets it with the field `_deleted`.
     fn takes_deletes(&self) -> bool {
+        false
+    }
+
+    /// As `replaces`, but perhaps only for a table without a key.
+    fn may_replace(&self) -> bool {
+        self.replaces()
+    }
+
+    /// Whether it only adds rows, and has no way to show a delete.
+    fn refuses_deletes(&self) -> bool {
         false
     }
 

@@ -7,12 +7,13 @@ use tokio::time::Instant;
 use super::views::{Amount, LettersHandled, Paused, ResetOutcome, Triggered};
 use super::{Control, Entry, Mode, relay};
 use crate::build;
+use crate::connector::comparison;
 use crate::connector::source::{Operable, ResetTo};
 use crate::error::{Error, Result};
 use crate::job_file::check_name;
-use crate::state::JobState;
 use crate::state::job::Nudge;
 use crate::state::letters::Action;
+use crate::state::{Durability, JobState, Txn, keys};
 
 /// How long `pause` waits for what is in flight.
 const PAUSE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -59,7 +60,7 @@ impl Control {
         Ok(Paused { job: job.name().to_owned(), paused })
     }
 
-    pub async fn trigger(&self, job: &Entry, wait: bool) -> Result<Triggered> {
+    pub async fn trigger(&self, job: &Entry, wait: bool, allows_deletes: bool) -> Result<Triggered> {
         let name = job.name();
         if job.state.is_paused().await? {
             return Err(paused(name));
@@ -68,6 +69,7 @@ impl Control {
         if self.mode != Mode::Once {
             job.state.allow_resending().await?;
         }
+        self.ask_to_compare(job, allows_deletes).await?;
         let outcome = match runner {
             _ if self.mode == Mode::Once => {
                 return Err(
@@ -83,6 +85,17 @@ impl Control {
             None => Some(relay::poll(&self.state, name).await?),
         };
         Ok(Triggered { job: name.to_owned(), outcome })
+    }
+
+    /// Has the job's next poll compare its table, if it is one that does.
+    pub async fn ask_to_compare(&self, job: &Entry, allows_deletes: bool) -> Result<()> {
+        if !job.config()?.source.kind.settings.compares() {
+            return Ok(());
+        }
+        let mut txn = Txn::default();
+        txn.add(comparison::REQUESTS, 1);
+        txn.add(comparison::ALLOWANCES, allows_deletes.into());
+        job.state.scope().nested(keys::SOURCE).commit(txn, Durability::Synced).await
     }
 
     pub async fn handle_letters(&self, job: &Entry, action: Action, ids: &[u64]) -> Result<LettersHandled> {

@@ -1,6 +1,7 @@
 //! What people ask of jobs: status, reset, pause, explain, replay. Each is written once, for the API and
 //! the command line. A change is made in the state first, and only then is the job's runner told.
 
+mod audit;
 mod change;
 pub mod expectation;
 mod inspect;

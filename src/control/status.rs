@@ -6,6 +6,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::expectation::{Expectation, describe_late};
 use super::views::{JobStatus, Phase};
 use super::{Control, Entry, Mode};
+use crate::connector::comparison;
 use crate::error::Result;
 use crate::job_file::JobConfig;
 use crate::stage::sql;
@@ -92,6 +93,8 @@ impl Control {
                 .map(|sink| sink.name.as_deref().unwrap_or(sink.kind.name).to_owned())
                 .collect(),
             node: self.node_of(job).await?,
+            last_comparison: job.state.source_view().load(comparison::LAST).await?,
+            last_audit: job.state.scope().load(keys::LAST_AUDIT).await?,
             family: job.family().map(str::to_owned),
             parked: config.is_some_and(|config| config.ordering_key.is_some()) && has_any(keys::PARKED).await?,
             replaying: has_any(keys::REPLAYS).await?,

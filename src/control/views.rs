@@ -4,6 +4,9 @@ use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::connector::audit::Audited;
+use crate::connector::comparison::Compared;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Phase {
@@ -83,6 +86,10 @@ pub struct JobStatus {
     pub sinks: Vec<String>,
     /// In a cluster, the node that runs it.
     pub node: Option<String>,
+    /// Null unless its source has compared its table.
+    pub last_comparison: Option<Compared>,
+    /// What the last audit left at each sink.
+    pub last_audit: Option<Vec<Audited>>,
     /// The name of its file's jobs together, if that stands for many.
     #[serde(default)]
     pub family: Option<String>,
@@ -219,4 +226,12 @@ pub struct Preview {
     /// Whether the sinks have transforms of their own, which were not applied.
     #[serde(default)]
     pub has_left_out: bool,
+}
+
+/// A line of an audit's answer to the command line.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum AuditStep {
+    Read { rows: u64, of: u64 },
+    Done(Vec<Audited>),
+    Failed { error: String, help: Option<String> },
 }

@@ -1,10 +1,14 @@
 //! A result as it came from the driver, in one arena.
 
 use std::borrow::Cow;
+use std::fs::File;
+use std::io::{self, Write};
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::{Error, Result};
 use crate::record::vector::ByteSet;
 
 /// One value, undecoded. `Number` is for SQLite, whose values carry their own types.
@@ -42,7 +46,7 @@ pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]).collect()
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 enum Tag {
     Null,
     Text,
@@ -50,6 +54,7 @@ enum Tag {
     Blob,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Rows {
     /// A byte of ASCII follows each value, so a line of COPY text can be stored as it is.
     data: Vec<u8>,
@@ -58,11 +63,80 @@ pub struct Rows {
     len: usize,
     width: usize,
     budget_bytes: usize,
+    /// Where the rows go whenever they are over their budget.
+    #[serde(skip)]
+    spool: Option<Box<Spool>>,
+}
+
+/// A result of any size, as pages in a temporary file without a name.
+pub struct Spool {
+    file: File,
+    /// Where each page ends.
+    ends: Vec<u64>,
+    rows: u64,
+    failure: Option<io::Error>,
+}
+
+fn spool_failed(cause: impl std::fmt::Display) -> Error {
+    Error::outage(format!("cannot keep rows in a temporary file: {cause}")).with_help("make room in $TMPDIR, or set it")
+}
+
+impl Spool {
+    /// In pages.
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.rows
+    }
+
+    /// Blocks.
+    pub fn page(&self, page: usize) -> Result<Rows> {
+        let start = page.checked_sub(1).map_or(0, |before| self.ends[before]);
+        let mut bytes = vec![0; (self.ends[page] - start) as usize];
+        self.file.read_exact_at(&mut bytes, start).map_err(spool_failed)?;
+        postcard::from_bytes(&bytes).map_err(spool_failed)
+    }
+
+    fn add(&mut self, page: &Rows) -> io::Result<()> {
+        let bytes = postcard::to_stdvec(page).map_err(io::Error::other)?;
+        self.file.write_all(&bytes)?;
+        self.ends.push(self.ends.last().unwrap_or(&0) + bytes.len() as u64);
+        self.rows += page.len as u64;
+        Ok(())
+    }
 }
 
 impl Rows {
     pub fn with_budget(budget_bytes: usize) -> Self {
-        Self { data: Vec::new(), ends: Vec::new(), len: 0, width: 0, budget_bytes }
+        Self { data: Vec::new(), ends: Vec::new(), len: 0, width: 0, budget_bytes, spool: None }
+    }
+
+    /// Rows that are over their budget only if the file cannot be written.
+    pub(super) fn spooling(page_bytes: usize) -> Result<Self> {
+        let spool =
+            Spool { file: tempfile::tempfile().map_err(spool_failed)?, ends: Vec::new(), rows: 0, failure: None };
+        Ok(Self { spool: Some(Box::new(spool)), ..Self::with_budget(page_bytes) })
+    }
+
+    pub(super) fn into_spool(mut self) -> Result<Spool> {
+        let mut spool = *self.spool.take().ok_or_else(|| spool_failed("there is none"))?;
+        let written = spool.failure.take().map_or_else(|| if self.is_empty() { Ok(()) } else { spool.add(&self) }, Err);
+        written.map(|()| spool).map_err(spool_failed)
+    }
+
+    /// Says whether that has made room.
+    #[cold]
+    fn spill(&mut self) -> bool {
+        let Some(mut spool) = self.spool.take() else { return false };
+        spool.failure = spool.add(self).err();
+        if spool.failure.is_none() {
+            self.data.clear();
+            self.ends.clear();
+            self.len = 0;
+        }
+        self.spool.insert(spool).failure.is_none()
     }
 
     #[inline]
@@ -117,7 +191,7 @@ impl Rows {
             self.width = self.ends.len();
         }
         self.len += 1;
-        !self.is_over_budget()
+        !self.is_over_budget() || self.spill()
     }
 
     pub fn len(&self) -> usize {

@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use super::connection::{Connection, Refusal, query};
 use super::dialect::Dialect;
 use super::pool::Slot;
-use super::rows::Rows;
+use super::rows::{Rows, Spool};
 use super::table::{Column, Identity, Index, Listed, Table, TableName};
 use super::target::Target;
 use super::transactions::{Counter, OpenTransaction, Polled, Visibility};
@@ -107,6 +107,11 @@ impl Database {
         let outcome = timeout(self.target.timeouts.call, work).await.ok();
         held.is_in_mid_result = rows.is_over_budget();
         Ok((rows, self.put_back(held, outcome)?))
+    }
+
+    /// All the rows of a `SELECT`, in a temporary file.
+    pub async fn spool(&mut self, sql: &str) -> Result<Spool> {
+        self.bulk_into(sql, Rows::spooling(1 << 20)?).await?.into_spool()
     }
 
     /// Each piece is made while the server works on the one before it.

@@ -4,6 +4,7 @@
 //! the tracker commits the source's progress behind the slowest of them. All of a job runs in one task and on tokio's
 //! clock, which is what lets `simulation` replay it from a seed.
 
+mod audit;
 mod job;
 
 mod at_least_once;
@@ -24,6 +25,7 @@ mod settings;
 #[cfg(test)]
 mod simulation;
 
+pub use audit::Audit;
 pub use followers::pipeline_name as followers_name;
 pub use job::{Event, Job, Lane, Outcome, Pipeline, Previewed, preview};
 pub use monitor::Monitor;

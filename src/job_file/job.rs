@@ -90,6 +90,7 @@ impl JobConfig {
                 .watermark_field()
                 .filter(|_| self.may_have_windows())
                 .map(str::to_owned),
+            may_be_replaced: self.sinks.iter().any(|sink| sink.kind.settings.may_replace()),
             time_zone: self.time_zone,
         }
     }

@@ -177,7 +177,9 @@ impl JobState {
             let from = self.watermark().await?;
             let reset = Reset { at: Utc::now(), who: who.to_owned(), asked: asked.to_owned(), from, to: to.clone() };
             let mut own = Txn::default();
-            own.clear(KeyRange::prefix(keys::SOURCE));
+            let (all, kept) = (KeyRange::prefix(keys::SOURCE), KeyRange::prefix(keys::KEPT).under(keys::SOURCE));
+            own.clear(KeyRange::new(all.start, kept.start));
+            own.clear(KeyRange::new(kept.end, all.end));
             own.clear(KeyRange::new(keys::SOURCE_MARKS, keys::REPLAY_MARKS));
             own.merge_under(keys::SOURCE, fresh.clone());
             own.save(numbered(keys::RESETS, raised.generation), &reset);

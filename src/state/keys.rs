@@ -27,6 +27,8 @@ pub const PAUSED: &[u8] = b"paused";
 pub const REPORT: &[u8] = b"report";
 pub const DELIVERED: &[u8] = b"delivered";
 pub const FILTERED: &[u8] = b"filtered";
+/// What the last audit found at each sink.
+pub const LAST_AUDIT: &[u8] = b"last-audit";
 /// The next time of a cron schedule, and what `expect` has seen.
 pub const APPOINTMENT: &[u8] = b"appointment";
 pub const EXPECTATION: &[u8] = b"expectation";
@@ -83,6 +85,8 @@ pub fn parked(letter: u64) -> Vec<u8> {
 // In a source's scope.
 pub const WATERMARK: &[u8] = b"watermark";
 pub const NOTICES: &[u8] = b"notice/";
+/// What a reset leaves alone: what the source knows of the rows that sinks hold.
+pub const KEPT: &[u8] = b"~kept/";
 
 pub fn named(prefix: &[u8], name: &str) -> Vec<u8> {
     [prefix, name.as_bytes()].concat()

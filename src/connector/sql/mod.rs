@@ -1,17 +1,29 @@
 //! Tables and queries.
 
+mod same_value;
 pub mod settings;
 pub mod sink;
 mod source;
+mod tables;
+mod target_rows;
 
-use self::settings::{SqlSink, SqlSource, WriteMode};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use self::settings::{CheckpointTable, Compare, SqlSink, SqlSource, WriteMode};
+use self::sink::plan::Plan;
+use self::target_rows::TargetRows;
+use super::audit::{AuditedSink, AuditedSource};
 use super::channel::Channel;
-use super::settings::{BuiltSource, SinkSettings, SourceSettings, at_server};
-use super::sink::Built;
+use super::member::Member;
+use super::settings::{BuiltSource, Family, SinkSettings, SourceSettings, at_server};
+use super::sink::{Built, Sink};
 use crate::config::Context;
 use crate::config::Secret;
 use crate::database::Target;
 use crate::error::Result;
+use crate::state::Scope;
 
 pub const STARTER: &str = include_str!("starter.toml");
 
@@ -27,15 +39,47 @@ impl SourceSettings for SqlSource {
     }
 
     fn build(&self, context: &Context) -> Result<BuiltSource> {
+        self.family.as_deref().map_or(Ok(()), tables::check)?;
         source::build(self, context).map(BuiltSource::from)
     }
 
     fn watermark_field(&self) -> Option<&str> {
-        self.watermark.0.first().map(String::as_str).filter(|name| *name != "none")
+        self.watermark.as_ref()?.0.first().map(String::as_str).filter(|name| *name != "none")
+    }
+
+    fn family(&self) -> Option<&dyn Family> {
+        self.tables.as_ref().map(|_| self as &dyn Family)
+    }
+
+    fn compares(&self) -> bool {
+        self.compare.as_ref().is_some_and(|compare| !matches!(compare, Compare::Wanted(false)))
+    }
+
+    fn audited(&self, context: &Context, state: &Scope) -> Result<Option<Box<dyn AuditedSource>>> {
+        source::audited(self, context, state).map(Some)
     }
 
     fn gives_whole_sets(&self) -> bool {
-        self.watermark.0 == ["none"]
+        self.watermark.as_ref().is_some_and(|names| names.0 == ["none"]) && !self.compares()
+    }
+}
+
+#[async_trait]
+impl Family for SqlSource {
+    fn variables(&self) -> &'static [&'static str] {
+        &["table", "schema"]
+    }
+
+    async fn members(&self, context: &Context) -> Result<Vec<Member>> {
+        tables::members(self, context).await
+    }
+
+    fn sample(&self) -> Member {
+        tables::sample()
+    }
+
+    fn settings_of(&self, member: &Member) -> Arc<dyn SourceSettings> {
+        Arc::new(tables::settings_of(self, member))
     }
 }
 
@@ -51,6 +95,20 @@ impl SinkSettings for SqlSink {
 
     fn takes_deletes(&self) -> bool {
         true
+    }
+
+    fn may_replace(&self) -> bool {
+        matches!(self.mode, WriteMode::Replace | WriteMode::Mirror)
+    }
+
+    fn refuses_deletes(&self) -> bool {
+        matches!(self.mode, WriteMode::Insert | WriteMode::Replace)
+    }
+
+    fn audited(&self, context: &Context, state: &Scope) -> Result<Option<Box<dyn AuditedSink>>> {
+        let unchecked = Self { checkpoint_table: Some(CheckpointTable::Wanted(false)), ..self.clone() };
+        let Sink::ExactlyOnce(writer) = sink::build(&unchecked, context)?.sink else { return Ok(None) };
+        Ok(Some(Box::new(TargetRows::new(Plan::new(self, context)?, writer, state.clone()))))
     }
 
     fn replaces(&self) -> bool {

@@ -1,6 +1,8 @@
 //! The keys of SQL sources and sinks.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -21,8 +23,15 @@ pub struct SqlSource {
     pub ca_file: Option<PathBuf>,
     /// The most connections that all jobs of this process open for this login. The lowest setting counts. Default: 16.
     pub max_connections: Option<usize>,
-    /// The table or view, with its schema if need be. Give this or `query`.
+    /// The table or view, with its schema if need be. Give this, `query` or `tables`.
     pub table: Option<String>,
+    /// Globs such as `"*"` (the default schema) or `"sales.*"`. Each table that matches becomes a job of its own.
+    pub tables: Option<Names>,
+    /// Globs for the tables to leave out.
+    pub exclude: Option<Names>,
+    /// Under `tables`: keys for one table, by its name.
+    #[serde(default)]
+    pub per_table: BTreeMap<String, PerTable>,
     /// The table's columns to deliver. Default: all, also those added later.
     pub columns: Option<Names>,
     /// A SQL condition that the table's rows must meet.
@@ -31,8 +40,21 @@ pub struct SqlSource {
     /// A `SELECT`, which needs no order or paging. With `start_after` it may use `:watermark`.
     pub query: Option<String>,
     /// An ID, time or other ordered column. A list means the first that is not NULL. `"none"` delivers all rows on
-    /// every poll.
-    pub watermark: Names,
+    /// every poll. With `compare` it may be left out. Under `tables`, a table without that column goes by its key if
+    /// that is one integer, and else by `compare` alone.
+    pub watermark: Option<Names>,
+    /// Set for one of `tables` whose watermark is not its own.
+    #[serde(skip)]
+    pub may_lack_watermark: bool,
+    /// For one of `tables`: the keys as they were written.
+    #[serde(skip)]
+    pub family: Option<Arc<SqlSource>>,
+    /// How often to look for deleted rows, and for changes that the watermark does not show: an interval, a cron
+    /// expression, `false`, or `"auto"` for at most about 1% of the time. Default: `"auto"` under `tables`, else `false`.
+    pub compare: Option<Compare>,
+    /// A comparison that would delete more than this share of the rows, and more than 100, blocks instead. Default:
+    /// `"50%"`.
+    pub max_deletes: Option<String>,
     /// The column or columns that tell rows apart. Default: the primary key.
     pub key: Option<Names>,
     /// Deliver only rows after this value, or `"now"`. Default: all rows.
@@ -47,6 +69,33 @@ pub struct SqlSource {
     pub after: AfterRow,
     /// PostgreSQL: also poll at once on a NOTIFY to this channel.
     pub notify: Option<String>,
+}
+
+/// What one of `tables` has in place of the source's keys.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PerTable {
+    /// Its watermark column, which it must have.
+    pub watermark: Option<Names>,
+    /// The column or columns that tell its rows apart.
+    pub key: Option<Names>,
+    /// Its columns to deliver.
+    pub columns: Option<Names>,
+    /// A SQL condition that its rows must meet.
+    #[serde(rename = "where")]
+    pub condition: Option<String>,
+    /// How late its rows may appear.
+    pub lookback: Option<Period>,
+    /// How often it is compared.
+    pub compare: Option<Compare>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected an interval, a cron expression, \"auto\" or false")]
+#[schemars(inline)]
+pub enum Compare {
+    When(String),
+    Wanted(bool),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]

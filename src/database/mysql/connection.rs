@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use sqlx::mysql::{MySqlColumn, MySqlConnectOptions, MySqlConnection, MySqlDatabaseError};
-use sqlx::{AssertSqlSafe, Column as _, ConnectOptions, Connection as _, Executor, Row, SqlSafeStr, Statement};
+use sqlx::{AssertSqlSafe, Column as _, Connection as _, Executor, Row, SqlSafeStr, Statement};
 
 use super::catalog::{self, type_of};
 use super::dialect::DIALECT;
@@ -51,9 +51,14 @@ fn number_of(error: &sqlx::Error) -> Option<u16> {
 }
 
 impl MySqlSession {
-    pub async fn open(options: &MySqlConnectOptions, role: Role, call_timeout: Duration) -> Result<Self> {
+    pub async fn open(
+        connected: sqlx::Result<MySqlConnection>,
+        options: &MySqlConnectOptions,
+        role: Role,
+        call_timeout: Duration,
+    ) -> Result<Self> {
         let server = format!("{}:{} {:?}", options.get_host(), options.get_port(), options.get_socket());
-        let connection = options.connect().await.map_err(classify)?;
+        let connection = connected.map_err(classify)?;
         let mut mysql = Self { connection, server, is_mariadb: false, is_spent: false };
         let [version, sort_bytes] =
             query(&mut mysql, "SELECT VERSION(), @@max_sort_length").await?.texts().next().unwrap_or_default();

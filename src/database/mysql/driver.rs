@@ -1,19 +1,24 @@
 //! Logging in to MySQL or MariaDB.
 
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
+use percent_encoding::percent_decode_str;
 use sqlx::ConnectOptions;
-use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
+use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlSslMode};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Notify;
 
 use super::connection::MySqlSession;
 use super::dialect::DIALECT;
+use crate::config::Secret;
 use crate::database::connection::Connection;
 use crate::database::dialect::Dialect;
 use crate::database::driver::{Driver, Login, Role, Timeouts, ca_file_without_tls, parse_url};
+use crate::database::relay::{Relay, Socket, no_tls, pass_on};
 use crate::error::{Error, Result};
 
 const PARAMETERS: &[&str] = &["ssl-mode", "sslmode", "ssl-ca", "ssl-cert", "ssl-key", "tls-sni-servername", "socket"];
@@ -36,10 +41,72 @@ pub fn open(login: &Login<'_>) -> Result<Arc<dyn Driver>> {
         (None, _) => options,
     };
     // A user's query means here what it means in their own client.
-    Ok(Arc::new(MySqlDriver(options.pipes_as_concat(false).disable_statement_logging())))
+    let options = options.pipes_as_concat(false).disable_statement_logging();
+    let in_url = percent_decode_str(url.password().unwrap_or("")).decode_utf8_lossy();
+    let password = Secret::new(login.password.unwrap_or(&in_url));
+    Ok(Arc::new(MySqlDriver { relay: Relay::new(login, options.get_host(), options.get_port())?, options, password }))
 }
 
-struct MySqlDriver(MySqlConnectOptions);
+struct MySqlDriver {
+    options: MySqlConnectOptions,
+    relay: Option<Arc<Relay>>,
+    password: Secret,
+}
+
+impl MySqlDriver {
+    async fn reach(&self) -> sqlx::Result<MySqlConnection> {
+        let Some(relay) = &self.relay else { return self.options.connect().await };
+        let relayed = async {
+            let socket = Socket::bind("mysql")?;
+            let options = self.options.clone().socket(&socket.path).ssl_mode(MySqlSslMode::Disabled);
+            let serve = async { relay_login(relay, &socket, self.password.expose()).await.map_err(sqlx::Error::Io) };
+            tokio::try_join!(biased; serve, options.connect()).map(|((), connection)| connection)
+        };
+        relay.either(self.options.connect(), relayed).await
+    }
+}
+
+/// Its sequence number and its payload.
+async fn read_packet(from: &mut (impl AsyncRead + Unpin)) -> io::Result<(u8, Vec<u8>)> {
+    let header = from.read_u32_le().await?;
+    let mut payload = vec![0; (header & 0xff_ffff) as usize];
+    from.read_exact(&mut payload).await.map(|_| ((header >> 24) as u8, payload))
+}
+
+async fn write_packet(to: &mut (impl AsyncWrite + Unpin), number: u8, payload: &[u8]) -> io::Result<()> {
+    to.write_all(&[&(payload.len() as u32 | u32::from(number) << 24).to_le_bytes()[..], payload].concat()).await?;
+    to.flush().await
+}
+
+/// TLS begins in the middle of the login, and changes how a password is sent.
+async fn relay_login(relay: &Relay, socket: &Socket, password: &str) -> io::Result<()> {
+    let (mut client, mut server) = (socket.accept().await?, relay.dial().await?);
+    let (number, greeting) = read_packet(&mut server).await?;
+    write_packet(&mut client, number, &greeting).await?;
+    // Its first 32 bytes, with the capability CLIENT_SSL, are the request for TLS.
+    let (number, mut answer) = read_packet(&mut client).await?;
+    let request = answer.first_chunk_mut::<32>().ok_or_else(no_tls)?;
+    request[1] |= 0x08;
+    write_packet(&mut server, number, &request[..]).await?;
+    let mut server = relay.secure(server).await?;
+    write_packet(&mut server, number.wrapping_add(1), &answer).await?;
+    loop {
+        let (number, packet) = read_packet(&mut server).await?;
+        // caching_sha2_password asks for the password itself, which sqlx would encrypt once more.
+        if packet == [1, 4] {
+            write_packet(&mut server, number.wrapping_add(1), &[password.as_bytes(), &[0]].concat()).await?;
+            continue;
+        }
+        write_packet(&mut client, number, &packet).await?;
+        // Anything but a switch to another method needs no more help.
+        if packet.first() != Some(&0xfe) {
+            pass_on(client, server);
+            return Ok(());
+        }
+        let (number, answer) = read_packet(&mut client).await?;
+        write_packet(&mut server, number, &answer).await?;
+    }
+}
 
 #[async_trait]
 impl Driver for MySqlDriver {
@@ -52,11 +119,11 @@ impl Driver for MySqlDriver {
     }
 
     fn place(&self) -> String {
-        format!("MySQL at {}:{}", self.0.get_host(), self.0.get_port())
+        format!("MySQL at {}:{}", self.options.get_host(), self.options.get_port())
     }
 
     fn database_name(&self) -> Option<String> {
-        self.0.get_database().map(str::to_owned)
+        self.options.get_database().map(str::to_owned)
     }
 
     fn file(&self) -> Option<&Path> {
@@ -64,7 +131,7 @@ impl Driver for MySqlDriver {
     }
 
     async fn connect(&self, role: Role, timeouts: Timeouts) -> Result<Box<dyn Connection>> {
-        Ok(Box::new(MySqlSession::open(&self.0, role, timeouts.call).await?))
+        Ok(Box::new(MySqlSession::open(self.reach().await, &self.options, role, timeouts.call).await?))
     }
 
     fn listen(&self, _: String, _: Arc<Notify>, _: Timeouts) -> Option<BoxFuture<'static, ()>> {

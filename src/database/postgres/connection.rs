@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
-use sqlx::postgres::{PgConnectOptions, PgConnection, PgDatabaseError};
-use sqlx::{AssertSqlSafe, Column as _, ConnectOptions, Connection as _, Executor, Row};
+use sqlx::postgres::{PgConnection, PgDatabaseError};
+use sqlx::{AssertSqlSafe, Column as _, Connection as _, Executor, Row};
 use tracing::Dispatch;
 use tracing::instrument::WithSubscriber;
 
@@ -41,8 +41,8 @@ fn classify(error: sqlx::Error) -> Error {
 }
 
 impl PostgresConnection {
-    pub async fn open(options: &PgConnectOptions, call_timeout: Duration) -> Result<Self> {
-        let connection = options.connect().await.map_err(classify)?;
+    pub async fn open(connected: sqlx::Result<PgConnection>, call_timeout: Duration) -> Result<Self> {
+        let connection = connected.map_err(classify)?;
         let (types, local_settings) = (HashMap::new(), String::new());
         let mut this = Self { connection, types, local_settings, in_transaction: false, is_spent: false };
         // What we sent at login has the source `client` only if the server itself got it.

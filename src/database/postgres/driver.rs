@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions, PgSslMode};
 use sqlx::{ConnectOptions, Executor};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Notify;
 
 use super::connection::PostgresConnection;
@@ -16,6 +17,7 @@ use super::transactions::READER;
 use crate::database::connection::Connection;
 use crate::database::dialect::Dialect;
 use crate::database::driver::{Driver, Login, Role, Timeouts, ca_file_without_tls, parse_url};
+use crate::database::relay::{Relay, Socket, no_tls, pass_on};
 use crate::error::{Error, Result};
 
 const PARAMETERS: &[&str] = &[
@@ -51,17 +53,52 @@ pub fn open(login: &Login<'_>) -> Result<Arc<dyn Driver>> {
     // PgBouncer refuses this parameter at login, so it is set with the others.
     let options = options(login.url, login.password)?.extra_float_digits(None);
     let names_authority = parse_url(login.url, PARAMETERS)?.query_pairs().any(|(name, _)| name == "sslrootcert");
-    Ok(Arc::new(PostgresDriver(match (login.ca_file, options.get_ssl_mode()) {
+    let relay = Relay::new(login, options.get_host(), options.get_port())?;
+    let options = match (login.ca_file, options.get_ssl_mode()) {
         (Some(_), PgSslMode::Disable) => return Err(ca_file_without_tls()),
         (Some(path), PgSslMode::VerifyCa) => options.ssl_root_cert(path),
         (Some(path), _) => options.ssl_root_cert(path).ssl_mode(PgSslMode::VerifyFull),
         // As in libpq.
         (None, PgSslMode::Require) if names_authority => options.ssl_mode(PgSslMode::VerifyCa),
         (None, _) => options,
-    })))
+    };
+    Ok(Arc::new(PostgresDriver { options, relay }))
 }
 
-struct PostgresDriver(PgConnectOptions);
+#[derive(Clone)]
+struct PostgresDriver {
+    options: PgConnectOptions,
+    relay: Option<Arc<Relay>>,
+}
+
+/// The length and the code of a request for TLS.
+const TLS_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f];
+
+impl PostgresDriver {
+    /// `connect` makes one connection with the options that it is given.
+    async fn reach<T, F: Future<Output = sqlx::Result<T>>>(
+        &self,
+        connect: impl Fn(PgConnectOptions) -> F,
+    ) -> sqlx::Result<T> {
+        let Some(relay) = &self.relay else { return connect(self.options.clone()).await };
+        let relayed = async {
+            let mut server = relay.dial().await?;
+            server.write_all(&TLS_REQUEST).await?;
+            if server.read_u8().await? != b'S' {
+                return Err(no_tls().into());
+            }
+            let (server, socket) =
+                (relay.secure(server).await?, Socket::bind(&format!(".s.PGSQL.{}", self.options.get_port()))?);
+            let options = self.options.clone().socket(socket.folder.path()).ssl_mode(PgSslMode::Disable);
+            let serve = async {
+                pass_on(socket.accept().await?, server);
+                Ok::<(), sqlx::Error>(())
+            };
+            tokio::try_join!(serve, connect(options)).map(|((), connected)| connected)
+        };
+        relay.either(connect(self.options.clone()), relayed).await
+    }
+}
 
 #[async_trait]
 impl Driver for PostgresDriver {
@@ -74,11 +111,11 @@ impl Driver for PostgresDriver {
     }
 
     fn place(&self) -> String {
-        format!("PostgreSQL at {}:{}", self.0.get_host(), self.0.get_port())
+        format!("PostgreSQL at {}:{}", self.options.get_host(), self.options.get_port())
     }
 
     fn database_name(&self) -> Option<String> {
-        Some(self.0.get_database().unwrap_or(self.0.get_username()).to_owned())
+        Some(self.options.get_database().unwrap_or(self.options.get_username()).to_owned())
     }
 
     fn file(&self) -> Option<&Path> {
@@ -86,26 +123,29 @@ impl Driver for PostgresDriver {
     }
 
     async fn connect(&self, role: Role, timeouts: Timeouts) -> Result<Box<dyn Connection>> {
-        let mut options = self.0.clone();
-        if role == Role::Reader && options.get_application_name() == Some("tidepoll") {
-            options = options.application_name(READER);
-        }
-        Ok(Box::new(PostgresConnection::open(&options, timeouts.call).await?))
+        let is_named_reader = role == Role::Reader && self.options.get_application_name() == Some("tidepoll");
+        let connect = |options: PgConnectOptions| async move {
+            let options = if is_named_reader { options.application_name(READER) } else { options };
+            options.connect().await
+        };
+        Ok(Box::new(PostgresConnection::open(self.reach(connect).await, timeouts.call).await?))
     }
 
     fn listen(&self, channel: String, wake: Arc<Notify>, timeouts: Timeouts) -> Option<BoxFuture<'static, ()>> {
-        Some(Box::pin(listen(self.0.clone(), channel, wake, timeouts.idle)))
+        Some(Box::pin(listen(self.clone(), channel, wake, timeouts.idle)))
     }
 }
 
 /// Also wakes `wake` after each new connection, since a NOTIFY may have been missed before it.
-async fn listen(options: PgConnectOptions, channel: String, wake: Arc<Notify>, idle_timeout: Duration) {
+async fn listen(driver: PostgresDriver, channel: String, wake: Arc<Notify>, idle_timeout: Duration) {
     let mut pause = Duration::ZERO;
     loop {
-        let pool = PgPoolOptions::new().max_connections(1).acquire_timeout(idle_timeout);
-        let pool = pool.max_lifetime(None).idle_timeout(None).connect_lazy_with(options.clone());
+        let connect = |options: PgConnectOptions| async move {
+            let pool = PgPoolOptions::new().max_connections(1).acquire_timeout(idle_timeout);
+            PgListener::connect_with(&pool.max_lifetime(None).idle_timeout(None).connect_lazy_with(options)).await
+        };
         let session = async {
-            let mut listener = PgListener::connect_with(&pool).await.ok()?;
+            let mut listener = tokio::time::timeout(idle_timeout, driver.reach(connect)).await.ok()?.ok()?;
             listener.eager_reconnect(false);
             tokio::time::timeout(idle_timeout, listener.listen(&channel)).await.ok()?.ok()?;
             pause = Duration::ZERO;

@@ -24,7 +24,9 @@ pub async fn warnings(database: &mut Database, layout: &Layout) -> Result<Vec<St
     warnings.extend(missing_tie_index(database, layout).await?);
     warnings.extend(database.warnings().await?);
     warnings.extend(null_watermarks(database, layout).await?);
-    if layout.key.is_empty() {
+    if layout.key.is_empty() && layout.settings.compare.is_some() {
+        warnings.push(format!("{origin} has no key, so all its rows are delivered again whenever one has changed"));
+    } else if layout.key.is_empty() {
         warnings.push(format!(
             "{origin} has no key, so its rows are told apart by their content, and all rows with one watermark must \
              fit in memory; set `key` to the columns that tell them apart"
@@ -66,7 +68,7 @@ async fn cannot_delete(database: &mut Database, layout: &Layout) -> Result<Optio
 
 /// The first column of the index that serves the watermark. That on a list is an expression, which has no name.
 fn indexed_name<'a>(layout: &Layout, watermark: &'a Term) -> &'a str {
-    if layout.settings.watermark.len() == 1 { &watermark.name } else { "" }
+    if layout.catalog.watermark.len() == 1 { &watermark.name } else { "" }
 }
 
 fn create_index(layout: &Layout, table: &Table, watermark: &Term, suffix: &str) -> String {
@@ -124,7 +126,9 @@ async fn missing_tie_index(database: &mut Database, layout: &Layout) -> Result<O
 }
 
 pub async fn null_watermarks(database: &mut Database, layout: &Layout) -> Result<Option<String>> {
-    let Some((watermark, _)) = &layout.watermark else { return Ok(None) };
+    let Some((watermark, _)) = layout.watermark.as_ref().filter(|_| layout.settings.compare.is_none()) else {
+        return Ok(None);
+    };
     let count = layout.count(database, &[&format!("{} IS NULL", watermark.sort)]).await?;
     let or_else = if layout.stored_time.is_some() { ", or no time," } else { "" };
     let (rows, are) = if count == 1 { ("row", "is") } else { ("rows", "are") };
@@ -207,6 +211,14 @@ pub async fn explain(
         };
     }
     let page = Page::decode(Arc::clone(layout), &rows)?;
+    let is_scanned =
+        layout.watermark.is_some() && layout.count(database, &[&this, &layout.past(&settled.edge)]).await? > 0;
+    if layout.settings.compare.is_some() && !is_scanned {
+        return say(
+            Verdict::Unknown,
+            "it was delivered if it was as it is now at the last comparison; `tidepoll audit` tells".into(),
+        );
+    }
     let Some((term, _)) = &layout.watermark else {
         return say(Verdict::Pending, "watermark = \"none\" delivers every row again on each poll".into());
     };
@@ -220,7 +232,7 @@ pub async fn explain(
         );
     };
     let its = format!("its \"{}\" is {watermark}", term.name);
-    if layout.count(database, &[&this, &layout.past(&settled.edge)]).await? == 0 {
+    if !is_scanned {
         return match &settled.floor {
             Some(floor) if layout.count(database, &[&this, &layout.compare(">", floor)]).await? == 0 => {
                 match layout.settings.start {

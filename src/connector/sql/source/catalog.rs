@@ -15,6 +15,9 @@ pub struct Catalog {
     /// Columns that a key or a setting names, and that `SELECT *` leaves out.
     pub invisible: Vec<Column>,
     pub indexes: Vec<Index>,
+    /// The names of the key's and the watermark's columns: those of the settings, or what stands in for them.
+    pub key: Vec<String>,
+    pub watermark: Vec<String>,
     pub counter: Option<Counter>,
     pub visibility: Visibility,
     /// The watermark is a number that a table hands out, one to each row.
@@ -53,7 +56,11 @@ impl Catalog {
             invisible = invisible_columns(database, settings, table, &indexes).await?;
         }
         let all = [&columns[..], &invisible].concat();
-        let column = match &settings.watermark[..] {
+        let key =
+            settings.key.clone().or_else(|| indexes.iter().find(|index| is_usable(index)).map(|it| it.columns.clone()));
+        let key = key.unwrap_or_default();
+        let watermark = watermark_of(settings, &all, &key)?;
+        let column = match &watermark[..] {
             [name] => find_column(&all, name).map(|at| &all[at]),
             _ => None,
         };
@@ -64,11 +71,47 @@ impl Catalog {
         let counter = database.counter(&polled).await?;
         let visibility = database.visibility(&polled, counter.as_ref()).await?;
         let is_id = is_key || (number.is_some() && counter.is_some());
-        Ok(Arc::new(Self { table, columns, invisible, indexes, counter, visibility, is_id, asked: Instant::now() }))
+        Ok(Arc::new(Self {
+            table,
+            columns,
+            invisible,
+            indexes,
+            key,
+            watermark,
+            counter,
+            visibility,
+            is_id,
+            asked: Instant::now(),
+        }))
     }
 
     pub fn column(&self, name: &str) -> Option<&Column> {
         [&self.columns, &self.invisible].into_iter().find_map(|columns| Some(&columns[find_column(columns, name)?]))
+    }
+}
+
+/// Whether it can be the key.
+pub fn is_usable(index: &Index) -> bool {
+    index.is_unique && (index.is_total || index.is_primary)
+}
+
+fn watermark_of(settings: &Settings, columns: &[Column], key: &[String]) -> Result<Vec<String>> {
+    let column = |name: &String| find_column(columns, name).map(|at| &columns[at]);
+    if key.is_empty() && settings.compare.is_some() {
+        return Ok(Vec::new());
+    } else if !settings.may_lack_watermark {
+        return Ok(settings.watermark.clone());
+    }
+    let present: Vec<String> = settings.watermark.iter().filter(|name| column(name).is_some()).cloned().collect();
+    match key {
+        _ if !present.is_empty() => Ok(present),
+        [only] if column(only).is_some_and(|it| it.kind == Type::Number) => Ok(key.to_vec()),
+        _ if settings.compare.is_some() => Ok(Vec::new()),
+        _ => Err(Error::needs_person(format!(
+            "{} has no watermark column, and no key that is one integer",
+            settings.origin()
+        ))
+        .with_help("give it a `watermark` under [source.per_table], leave it out with `exclude`, or let `compare` be")),
     }
 }
 

@@ -4,17 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::TimeDelta;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::catalog::Catalog;
+use super::catalog::{Catalog, is_usable};
 use super::scale::Scale;
 use super::settings::{PLACEHOLDER, Relation, Settings};
 use super::stored::Edge;
 use crate::database::table::{Index, missing_column};
 use crate::database::transactions::Visibility;
 use crate::database::values::{parse_time, value};
+use crate::database::write::choice::typed_schema;
 use crate::database::{Column, Database, Dialect, Rows, Type, Value};
 use crate::error::{Error, Result};
-use crate::record::Schema;
+use crate::record::{Schema, SourceTable};
 
 /// The watermark, or a column of the key.
 #[derive(Clone)]
@@ -65,6 +67,7 @@ impl Term {
     }
 }
 
+#[derive(Clone)]
 pub struct Layout {
     pub settings: Arc<Settings>,
     pub catalog: Arc<Catalog>,
@@ -108,11 +111,19 @@ impl Layout {
             let missing = |name: &String| missing_column(&catalog.columns, name, &owner);
             names.iter().map(|name| catalog.column(name).ok_or_else(|| missing(name))).collect()
         };
-        let delivered = settings.columns.as_deref().map_or_else(|| Ok(catalog.columns.iter().collect()), find)?;
-        let usable = || catalog.indexes.iter().filter(|index| index.is_unique && (index.is_total || index.is_primary));
-        let key = find(settings.key.as_deref().or(usable().next().map(|index| &*index.columns)).unwrap_or_default())?;
+        let mut delivered = settings.columns.as_deref().map_or_else(|| Ok(catalog.columns.iter().collect()), find)?;
+        let key = find(&catalog.key)?;
+        // A delete is a record of the key, so the rows must have it too.
+        for column in key.iter().filter(|_| settings.compare.is_some()) {
+            if !delivered.contains(column) {
+                delivered.push(*column);
+            }
+        }
         let covers = |index: &Index| index.columns.iter().all(|name| key.iter().any(|column| column.name == *name));
-        let is_unique = usable().any(|index| index.is_total && covers(index) && index.columns.len() == key.len());
+        let is_unique = catalog
+            .indexes
+            .iter()
+            .any(|index| is_usable(index) && index.is_total && covers(index) && index.columns.len() == key.len());
         if settings.deletes && key.is_empty() {
             return Err(Error::needs_person(format!("{owner} has no primary key to delete its rows by"))
                 .with_help("set `key` to the columns that tell its rows apart"));
@@ -127,8 +138,8 @@ impl Layout {
             (_, table) => table.as_ref().map(|table| table.sql.clone()).unwrap_or_default(),
         };
         let (mut watermark, mut stored_time, mut bound) = (None, None, String::new());
-        if !settings.watermark.is_empty() {
-            let columns = find(&settings.watermark)?;
+        if !catalog.watermark.is_empty() {
+            let columns = find(&catalog.watermark)?;
             let mut term = Term::of(&columns, dialect);
             term.width_bytes = catalog.counter.as_ref().and_then(|counter| counter.width_bytes);
             let scale = if let Some(untyped) = &dialect.untyped {
@@ -166,12 +177,18 @@ impl Layout {
                 .filter(|term| watermark.as_ref().is_none_or(|(watermark, _)| watermark.sort != term.sort))
                 .cloned(),
         );
+        let table = SourceTable {
+            key: key.iter().map(|term| term.name.clone()).collect(),
+            is_whole: watermark.is_none() && !settings.deletes && (key.is_empty() || settings.compare.is_none()),
+            ..SourceTable::default()
+        };
+        let delivered = typed_schema(database, catalog.table.as_ref(), &delivered, table).await?;
         Ok(Self {
             settings: Arc::clone(settings),
             dialect,
             origin: origin.into(),
             from: from(&bound),
-            delivered: Schema::new(delivered.iter().map(|column| column.name.clone()).collect()),
+            delivered,
             kinds: selected.iter().map(|(_, kind)| dialect.decoded_as(kind).clone()).collect(),
             list: aliased(selected.iter().map(|(read, _)| read)),
             catalog: Arc::clone(&catalog),
@@ -181,6 +198,29 @@ impl Layout {
             is_unique,
             stored_time,
         })
+    }
+
+    /// The same rows in the order of their key. With a watermark, each ends in whether it lies past `edge`.
+    pub fn by_key(&self, edge: &Edge) -> Self {
+        let flag =
+            self.watermark.as_ref().map(|_| format!(", CASE WHEN {} THEN 1 ELSE 0 END AS tp_past", self.past(edge)));
+        let list = format!("{}{}", self.list, flag.unwrap_or_default());
+        Self { list, watermark: None, order: self.key.clone(), stored_time: None, ..self.clone() }
+    }
+
+    /// Of a row of `by_key`: whether it lies past the edge.
+    pub fn is_past(&self, rows: &Rows, row: usize) -> bool {
+        rows.width() > self.kinds.len() && rows.text(row, self.kinds.len()).as_deref() == Some("1")
+    }
+
+    /// Changes when a column is added, dropped or renamed.
+    pub fn columns_hash(&self) -> u64 {
+        self.delivered.names().iter().fold(0, |hash, name| xxh3_64_with_seed(name.as_bytes(), hash))
+    }
+
+    /// Selects the values of the key alone.
+    pub fn key_list(&self) -> String {
+        aliased(self.key.iter().map(|term| &term.read))
     }
 
     pub fn scale(&self) -> Option<Scale> {

@@ -1,30 +1,27 @@
-//! Turns a page of rows into records, leaves out those that were delivered, and says what the success
-//! of the others stands for.
+//! Turns a page of rows into cells, and tells its rows apart.
 
 use std::collections::{HashMap, HashSet};
-use std::ops::Range;
 use std::sync::Arc;
 
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128, xxh3_128_with_seed};
+use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128, xxh3_128_with_seed};
 
-use super::layout::Layout;
+use super::layout::{Layout, Term};
 use super::pager::no_key;
 use super::scale::Scale;
-use super::stored::{OWED, Owed, Print, SEEN, Seen};
-use crate::connector::source::{Chunk, Naming, Positions, Read, Unreadable};
+use super::stored::{Print, SEEN, Seen};
 use crate::database::values::{decode, decode_text, unbase64, unchanged};
 use crate::database::{Raw, Rows, Value};
 use crate::error::{Error, Result};
 use crate::record::{Batch, Cell, Cells, Kind, Schema, Span, TableBuilder};
 use crate::state::codec::decode as decode_entry;
-use crate::state::{KeyRange, Scope, Txn};
+use crate::state::{KeyRange, Scope};
 
 pub struct Page {
-    layout: Arc<Layout>,
+    pub layout: Arc<Layout>,
     /// Every selected value, of which the delivered columns are the first.
-    all: Batch,
+    pub all: Batch,
     /// Rows that cannot be delivered, in order, and why.
-    bad: Vec<(usize, String)>,
+    pub bad: Vec<(usize, String)>,
     /// Without a key: how many rows just like it come before each row.
     repeats: Vec<u32>,
     /// In an outbox: each row's key.
@@ -127,7 +124,7 @@ impl Page {
     }
 
     /// The key as `explain` takes it. Without a key, the watermark is the best that there is.
-    fn item(&self, row: usize) -> String {
+    pub fn item(&self, row: usize) -> String {
         let terms = if self.layout.key.is_empty() { &self.layout.order } else { &self.layout.key };
         let cells: Vec<Cell<'_>> = terms.iter().map(|term| self.all.record(row).cell(term.slot)).collect();
         cells.iter().map(|cell| cell.as_text().unwrap_or("NULL")).collect::<Vec<_>>().join(",")
@@ -186,173 +183,30 @@ impl Page {
         state.get_many(keys).await?.iter().map(|entry| entry.as_deref().map(decode_entry).transpose()).collect()
     }
 
+    /// The key of each row, as deletes.
+    pub fn deletes(&self) -> Batch {
+        let (all, key) = (&self.layout.delivered, &self.layout.key);
+        let column =
+            |term: &Term| (term.name.clone(), all.position(&term.name).and_then(|at| all.column_type(at)).cloned());
+        let mut builder = TableBuilder::new(all.derive(key.iter().map(column), all.source_table().cloned()));
+        for record in self.all.records() {
+            key.iter().for_each(|term| builder.push_from(record, term.slot));
+            builder.end_record();
+        }
+        builder.finish().into_deletes()
+    }
+
     /// The delivered columns of `rows`, which are in order.
-    fn batch(&self, rows: &[usize]) -> Batch {
+    pub fn batch(&self, rows: &[usize]) -> Batch {
         let (schema, width) = (&self.layout.delivered, self.layout.delivered.names().len());
         let whole = (rows.len() == self.len()).then(|| self.all.project(Arc::clone(schema), &Vec::from_iter(0..width)));
         whole.flatten().unwrap_or_else(|| {
             let mut builder = TableBuilder::new(Arc::clone(schema));
             for row in rows {
-                (0..width).for_each(|slot| builder.push(&self.all.record(*row).cell(slot)));
+                (0..width).for_each(|slot| builder.push_from(self.all.record(*row), slot));
                 builder.end_record();
             }
             builder.finish()
         })
-    }
-}
-
-/// The watermarks that may be shown as the watermark, by their order: it neither falls back for a late row
-/// nor leaps to one from the future.
-#[derive(Clone, Default)]
-pub struct Shown {
-    pub above: Option<Vec<u8>>,
-    pub through: Option<Vec<u8>>,
-}
-
-impl Shown {
-    pub fn admits(&self, order: &Vec<u8>) -> bool {
-        self.above.as_ref().is_none_or(|above| order > above) && self.through.as_ref().is_none_or(|last| order <= last)
-    }
-}
-
-/// A page on its way to the sinks.
-pub struct Delivery {
-    pub page: Page,
-    /// What `Page::look_up` gave.
-    pub seen: Vec<Option<Seen>>,
-    /// For a page that settles: moves the edge past it, in place of entries in the seen map.
-    pub closing: Option<Txn>,
-    pub pass: u64,
-    pub shown: Shown,
-}
-
-impl Delivery {
-    pub fn reads(self) -> Vec<Read> {
-        let (mut fresh, mut reprinted) = (Vec::with_capacity(self.page.len()), Txn::default());
-        for row in 0..self.page.len() {
-            match self.entry(row).map(|seen| (seen, self.page.print(row))) {
-                Some((seen, print)) if seen.print == print => {}
-                // From now on a change in the new column counts too.
-                Some((seen, print)) if seen.print.matches(&print) => {
-                    reprinted.save(self.page.seen_key(row), &Seen { print, ..seen.clone() });
-                }
-                _ => fresh.push(row),
-            }
-        }
-        let (delivery, mut reads) = (Arc::new(self), Vec::new());
-        let (page, origin) = (&delivery.page, &delivery.page.layout.origin);
-        let fault = |row: &usize| page.bad.binary_search_by_key(row, |(bad, _)| *bad).ok().map(|at| &page.bad[at].1);
-        let is_whole = fresh.len() == page.len() && page.bad.is_empty();
-        for run in fresh.chunk_by(|a, b| is_whole || (fault(a).is_none() && fault(b).is_none())) {
-            reads.push(match fault(&run[0]) {
-                None => {
-                    let positions = Run { delivery: Arc::clone(&delivery), rows: run.to_vec(), is_whole };
-                    Read::Records(Chunk {
-                        batch: Arc::new(page.batch(run)),
-                        origin: Arc::clone(origin),
-                        positions: Arc::new(positions),
-                    })
-                }
-                Some(fault) => {
-                    // Its dead letter may be cut short, so an outbox keeps the row.
-                    let (mut progress, item) = (Txn::default(), page.item(run[0]));
-                    delivery.remember(run[0], &mut progress);
-                    let mut raw = page.batch(run).record(0).to_json();
-                    raw.truncate(raw.floor_char_boundary(64 * 1024));
-                    let error = Error::bad_record(format!("row {item}: {fault}"));
-                    Read::Bad(Unreadable {
-                        origin: Arc::clone(origin),
-                        line: None,
-                        item,
-                        raw: Some(raw),
-                        error,
-                        progress,
-                    })
-                }
-            });
-        }
-        if !is_whole || fresh.is_empty() {
-            delivery.close(true, &mut reprinted);
-            reads.extend((!reprinted.is_empty()).then_some(Read::Progress(reprinted)));
-        }
-        reads
-    }
-
-    fn entry(&self, row: usize) -> Option<&Seen> {
-        self.seen.get(row)?.as_ref()
-    }
-
-    fn serial(&self, row: usize) -> u32 {
-        self.entry(row).map_or(0, |seen| seen.serial.wrapping_add(1))
-    }
-
-    fn version(&self, row: usize) -> u64 {
-        let parts = [self.page.all.record(row).content_hash(), self.serial(row).into(), self.pass];
-        xxh3_64(parts.map(u64::to_be_bytes).as_flattened())
-    }
-
-    fn remember(&self, row: usize, txn: &mut Txn) {
-        txn.save(
-            self.page.seen_key(row),
-            &Seen { print: self.page.print(row), serial: self.serial(row), skipped: false },
-        );
-    }
-
-    fn owe(&self, row: usize, txn: &mut Txn) {
-        let page = &self.page;
-        let cells = (0..page.layout.kinds.len()).map(|slot| page.all.record(row).cell(slot));
-        let size_bytes = cells.map(|cell| cell.as_text().map_or(0, str::len)).sum();
-        let owed = Owed { key: page.key(row).to_vec(), watermark: page.order(row), print: page.print(row), size_bytes };
-        txn.save([OWED, &page.id(row).to_be_bytes(), &self.version(row).to_be_bytes()].concat(), &owed);
-        if self.entry(row).is_some() {
-            txn.delete(page.seen_key(row));
-        }
-    }
-
-    fn close(&self, has_entries: bool, txn: &mut Txn) {
-        let Some(closing) = &self.closing else { return };
-        if has_entries {
-            (0..self.page.len()).for_each(|row| txn.delete(self.page.seen_key(row)));
-        }
-        txn.merge(closing.clone());
-    }
-}
-
-/// The rows of one chunk.
-struct Run {
-    delivery: Arc<Delivery>,
-    rows: Vec<usize>,
-    /// They are all the rows of their page.
-    is_whole: bool,
-}
-
-impl Positions for Run {
-    fn advance(&self, _: &Batch, records: Range<usize>, txn: &mut Txn) {
-        let (delivery, page) = (&self.delivery, &self.delivery.page);
-        let rows = &self.rows[records.clone()];
-        if self.is_whole && delivery.closing.is_some() && records.end == self.rows.len() {
-            delivery.close(records.start > 0 || !delivery.seen.is_empty(), txn);
-        } else if page.layout.settings.deletes {
-            rows.iter().for_each(|row| delivery.owe(*row, txn));
-        } else {
-            rows.iter().for_each(|row| delivery.remember(*row, txn));
-        }
-        let present = delivery
-            .shown
-            .through
-            .as_ref()
-            .map_or(rows.len(), |last| rows.partition_point(|row| page.order(*row) <= *last));
-        let last = rows[..present].last().filter(|row| delivery.shown.admits(&page.order(**row)));
-        if let Some(watermark) = last.and_then(|row| page.watermark(*row)) {
-            txn.set_watermark(&watermark.to_string());
-        }
-    }
-
-    fn name(&self, _: &Batch, index: usize) -> Naming {
-        Naming::Row { key: self.delivery.page.id(self.rows[index]), version: self.delivery.version(self.rows[index]) }
-    }
-
-    fn item(&self, _: &Batch, index: usize) -> Option<String> {
-        Some(self.delivery.page.item(self.rows[index]))
     }
 }

@@ -19,7 +19,7 @@ const PAGE_BYTES: usize = 1792 * 1024;
 const MOST_PAGE_BYTES: usize = 6 << 20;
 /// For rows that nothing tells apart, which must come in one page.
 const MOST_TIE_BYTES: usize = 24 << 20;
-const FIRST_PAGE_ROWS: usize = 500;
+pub const FIRST_PAGE_ROWS: usize = 500;
 
 pub struct Stretch {
     pub from: Edge,
@@ -73,7 +73,7 @@ impl Pager {
 }
 
 /// `tuned` is how many rows should make a page, going by the pages so far.
-async fn fetch(database: &mut Database, layout: &Layout, stretch: &Stretch, tuned: &mut usize) -> Result<Fetched> {
+pub async fn fetch(database: &mut Database, layout: &Layout, stretch: &Stretch, tuned: &mut usize) -> Result<Fetched> {
     let (past, order_by) = (layout.past(&stretch.from), layout.order_by());
     loop {
         let count = layout.settings.page_size.map_or(*tuned, |size| size.min(*tuned));

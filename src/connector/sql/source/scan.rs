@@ -5,10 +5,13 @@ use std::sync::Arc;
 
 use tokio::sync::Mutex;
 
+use super::compare::progress::Progress;
+use super::delivery::{Delivery, Purpose, Shown};
 use super::layout::Layout;
-use super::page::{Delivery, Page, Shown};
+use super::page::Page;
 use super::pager::{Fetched, Pager};
 use super::plan::Plan;
+use super::row_hashes::{Entries, PageHashes};
 use super::scale::Scale;
 use super::skipped::SkippedRows;
 use super::stored::{Edge, SEEN, SETTLED, Settled};
@@ -16,7 +19,7 @@ use crate::blocking;
 use crate::connector::source::Read;
 use crate::database::{Database, Value};
 use crate::error::Result;
-use crate::state::{KeyRange, Scope, Txn};
+use crate::state::{Durability, KeyRange, Scope, Txn};
 
 pub struct Scan {
     layout: Arc<Layout>,
@@ -29,6 +32,8 @@ pub struct Scan {
     goal: Option<Settled>,
     shown: Shown,
     skipped: Option<SkippedRows>,
+    /// If the job compares, which must know what the scan delivers.
+    compared: Option<Progress>,
     /// The watermark as it was, and as it is at the end of the scan.
     watermark: (Option<String>, Option<Value>),
     has_rows: bool,
@@ -72,11 +77,17 @@ impl Scan {
             goal: plan.goal,
             shown,
             skipped,
+            compared: None,
             has_rows: false,
             has_records: false,
             span: None,
             top: plan.top,
         }
+    }
+
+    #[must_use]
+    pub fn beside(self, compared: Option<Progress>) -> Self {
+        Self { compared, ..self }
     }
 
     pub async fn read(&mut self) -> Result<Read> {
@@ -104,14 +115,22 @@ impl Scan {
         let closing = settles.then(|| self.settle(next));
         // A few rows are not worth the trip to another thread.
         let (layout, is_large) = (Arc::clone(&self.layout), rows.size_bytes() > 32 * 1024);
-        let decode = move || Page::decode(layout, &rows);
-        let page = if is_large { blocking::run(decode).await? } else { decode()? };
+        let compared = self.compared.as_ref().map(|progress| (progress.seed, progress.walk));
+        let decode = move || {
+            let hashes = compared.map(|(seed, walk)| PageHashes::new(&Entries::of(&layout, &rows, seed), walk));
+            Ok((Page::decode(layout, &rows)?, hashes))
+        };
+        let (page, hashes) = if is_large { blocking::run(decode).await? } else { decode()? };
         self.measure(&page);
         let mut seen = page.look_up(&self.state).await?;
         self.skipped.iter().for_each(|skipped| skipped.fill_in(&page, &mut seen));
-        let delivery = Delivery { seen, page, closing, pass, shown: self.shown.clone() };
-        let compares = is_large && !delivery.seen.is_empty();
-        self.ready = if compares { blocking::run(|| Ok(delivery.reads())).await? } else { delivery.reads() }.into();
+        let is_slow = is_large && (!seen.is_empty() || hashes.is_some());
+        let delivery =
+            Delivery { page, closing, pass, purpose: Purpose::Scan { seen, shown: self.shown.clone(), hashes } };
+        let (announced, reads) =
+            if is_slow { blocking::run(|| Ok(delivery.unseen())).await? } else { delivery.unseen() };
+        self.state.commit(announced, Durability::Logged).await?;
+        self.ready = reads.into();
         Ok(())
     }
 

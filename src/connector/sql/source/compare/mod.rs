@@ -1,0 +1,11 @@
+//! Finds what a watermark cannot show: deleted rows, and changes that leave it as it was.
+//!
+//! A comparison walks the table in key order and hashes each row. Its part of a poll comes before the watermark's scan,
+//! and leaves to that scan every row that the scan will deliver, so no row goes out twice or after a newer version.
+
+mod context;
+mod deletes;
+pub(super) mod progress;
+pub(super) mod run;
+mod walk;
+mod whole;

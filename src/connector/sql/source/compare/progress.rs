@@ -1,0 +1,54 @@
+//! How far a job's comparisons have come, and when the next is due.
+
+use chrono::{DateTime, TimeDelta, Utc};
+use serde::{Deserialize, Serialize};
+
+use crate::connector::comparison::Compared;
+use crate::connector::sql::source::settings::When;
+use crate::connector::sql::source::stored::Edge;
+
+/// A `Progress`.
+pub const PROGRESS: &[u8] = b"comparison";
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Progress {
+    /// Of the rows' hashes.
+    pub seed: u64,
+    /// The first comparison only takes note of the rows, because they were delivered or skipped before it.
+    pub is_silent: bool,
+    /// How many have ended.
+    pub ended: u64,
+    /// The hash of the columns' names when the last one began.
+    pub columns: u64,
+    /// How many requests and allowances have been used.
+    pub requests: u64,
+    pub allowances: u64,
+    /// Names the latest walk. One that starts over is another.
+    pub walk: u64,
+    pub cursor: Option<Cursor>,
+}
+
+/// A comparison that is under way.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Cursor {
+    /// The next block and where its range starts. `None` once only the deletes are left.
+    pub next: Option<(u64, Edge)>,
+    /// At least as many rows as the sinks had when it began, if that is known.
+    pub rows_before: Option<u64>,
+    pub rows: u64,
+    pub changed: u64,
+    pub seconds: f64,
+}
+
+impl When {
+    pub fn is_due(&self, last: &Compared, now: DateTime<Utc>) -> bool {
+        let after = |wait: Option<TimeDelta>| wait.and_then(|wait| last.at.checked_add_signed(wait));
+        let next = match self {
+            Self::Auto => after(TimeDelta::try_milliseconds((last.seconds * 99_000.0) as i64)),
+            Self::Every(period) => after(TimeDelta::from_std(*period).ok()),
+            Self::Cron(cron) => cron.after(last.at),
+        };
+        // The clock may have been set back.
+        now < last.at || next.is_some_and(|next| next <= now)
+    }
+}

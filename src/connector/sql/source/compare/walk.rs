@@ -1,0 +1,186 @@
+//! Reads a table's rows block by block, and delivers those whose hash is not the known one.
+//!
+//! Only the server compares keys: a block's range ends at a key that it once gave. Before a page's rows are sent, its
+//! block is stored with those rows as unsure, and the rows that the range no longer has become loose entries, which
+//! `deletes` asks for once more. An unchanged block is not written.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::context::Comparing;
+use super::progress::Cursor;
+use crate::blocking;
+use crate::connector::sql::source::delivery::{Delivery, Purpose};
+use crate::connector::sql::source::layout::Layout;
+use crate::connector::sql::source::page::Page;
+use crate::connector::sql::source::pager::{self, FIRST_PAGE_ROWS, Stretch, no_key};
+use crate::connector::sql::source::row_hashes::{Block, Entries, LOOSE, Link, Loose, PageHashes, UNSURE};
+use crate::connector::sql::source::stored::{Edge, Seen};
+use crate::database::Rows;
+use crate::error::Result;
+use crate::state::codec::decode;
+use crate::state::{KeyRange, Scope, Txn};
+
+/// Neighbours that have fewer rows than this together become one block.
+const SMALL_BLOCK_ROWS: usize = 250;
+const MOST_INDEXED: usize = 2_000_000;
+
+/// Tells which rows have no loose entry, without asking the state for each.
+pub struct LooseIndex {
+    pub count: u64,
+    /// The first half of each key's hash, in order. `None` if there are too many.
+    hashes: Option<Vec<u64>>,
+}
+
+impl LooseIndex {
+    pub async fn load(state: &Scope) -> Result<Self> {
+        let (mut index, mut pages) =
+            (Self { count: 0, hashes: Some(Vec::new()) }, state.pages(KeyRange::prefix(LOOSE)));
+        while let Some(entries) = pages.next().await? {
+            index.count += entries.len() as u64;
+            index.hashes.take_if(|hashes| hashes.len() > MOST_INDEXED);
+            let halves = entries.iter().filter_map(|(place, _)| place.get(LOOSE.len()..)?.first_chunk().copied());
+            if let Some(hashes) = &mut index.hashes {
+                hashes.extend(halves.map(u64::from_be_bytes));
+            }
+        }
+        Ok(index)
+    }
+
+    /// The hash of each of `entries` that has a loose entry, by its key.
+    async fn find(&self, state: &Scope, entries: &Entries) -> Result<HashMap<Vec<u8>, u64>> {
+        if self.count == 0 {
+            return Ok(HashMap::new());
+        }
+        let may_have = |key: &[u8]| {
+            self.hashes.as_ref().is_none_or(|hashes| hashes.binary_search(&((xxh3_128(key) >> 64) as u64)).is_ok())
+        };
+        let places: Vec<Vec<u8>> =
+            entries.iter().filter(|(key, _)| may_have(key)).map(|(key, _)| Loose::place(key)).collect();
+        let found = state.get_many(places).await?;
+        found.iter().flatten().map(|bytes| Loose::read(bytes).map(|loose| (loose.key.to_vec(), loose.hash))).collect()
+    }
+}
+
+pub struct Walk {
+    /// Orders by the key. With a watermark, each row ends in whether this poll's scan will read it.
+    by_key: Layout,
+    loose: LooseIndex,
+    page_rows: usize,
+}
+
+impl Walk {
+    pub fn new(layout: &Layout, edge: &Edge, loose: LooseIndex) -> Self {
+        Self { by_key: layout.by_key(edge), loose, page_rows: FIRST_PAGE_ROWS }
+    }
+
+    /// Compares one page, and moves `cursor` past it.
+    pub async fn step(&mut self, it: &mut Comparing<'_>, cursor: &mut Cursor) -> Result<()> {
+        let Some((number, from)) = cursor.next.clone() else { return Ok(()) };
+        let mut noted = Txn::default();
+        let old = load_merged(it, number, &mut noted).await?;
+        // With room to grow, or every block would be split at once.
+        let old_rows = old.entries.iter().count();
+        self.page_rows = self.page_rows.max(old_rows + old_rows / 4 + 1);
+        let until = old.link.as_ref().map(|link| self.by_key.through(&link.last)).unwrap_or_default();
+        let stretch = Stretch { from, until, settles: false };
+        let fetched = pager::fetch(it.database, &self.by_key, &stretch, &mut self.page_rows).await?;
+        let (link, is_split) = match fetched.next {
+            Some(Edge::After(last)) if old.link.as_ref().is_none_or(|link| link.last != last) => {
+                (Some(Link { last, next: fastrand::u64(1..) }), true)
+            }
+            _ => (old.link.clone(), false),
+        };
+        cursor.next = link.as_ref().map(|link| (link.next, Edge::After(link.last.clone())));
+        cursor.rows += fetched.rows.len() as u64;
+
+        let (layout, seed, rows) = (Arc::clone(&it.layout), it.progress.seed, fetched.rows);
+        let (entries, rows) = blocking::run(move || Ok((Entries::of(&layout, &rows, seed), rows))).await?;
+        let (now, loose) = (Block { link, entries }, &self.loose);
+        let loose = loose.find(&it.state, &now.entries).await?;
+        if now == old && loose.is_empty() && noted.is_empty() {
+            return Ok(());
+        }
+
+        let mut known: HashMap<&[u8], u64> = old.entries.iter().collect();
+        let (mut announced, mut changed, mut previous) =
+            (Block { link: now.link.clone(), ..Block::default() }, Vec::new(), None);
+        for (row, (key, hash)) in now.entries.iter().enumerate() {
+            if previous.replace(key) == Some(key) {
+                return Err(no_key(&it.layout, "has two rows with one key"));
+            }
+            let in_block = known.remove(key);
+            let is_known = loose.get(key).copied().or(in_block) == Some(hash) || it.progress.is_silent;
+            announced.entries.push(key, if is_known { hash } else { UNSURE });
+            changed.extend((!is_known).then_some(row));
+        }
+        loose.keys().for_each(|key| noted.delete(Loose::place(key)));
+        announced.save(number, &mut noted);
+        let mut unmet = Entries::default();
+        old.entries.iter().filter(|(key, _)| known.contains_key(key)).for_each(|(key, hash)| unmet.push(key, hash));
+        if let Some(link) = now.link.as_ref().filter(|_| is_split) {
+            Block { link: old.link.clone(), entries: unmet }.save(link.next, &mut noted);
+        } else {
+            let newer = self.loose.find(&it.state, &unmet).await?;
+            for (key, hash) in unmet.iter().filter(|(key, _)| !newer.contains_key(*key)) {
+                Loose { key, hash, walk: 0 }.save(&mut noted);
+            }
+        }
+        it.note(noted).await?;
+        if !changed.is_empty() {
+            cursor.changed += deliver(it, number, &now, rows, changed).await?;
+        }
+        Ok(())
+    }
+}
+
+/// A block, with those after it for as long as they are all small.
+async fn load_merged(it: &mut Comparing<'_>, number: u64, noted: &mut Txn) -> Result<Block> {
+    let small = it.layout.settings.page_size.map_or(SMALL_BLOCK_ROWS, |size| SMALL_BLOCK_ROWS.min(size / 2 + 1));
+    let rows = |block: &Block| block.entries.iter().take(small).count();
+    let mut block = Block::load(&it.state, number).await?;
+    while let Some(next_number) = block.link.as_ref().map(|link| link.next).filter(|_| rows(&block) < small) {
+        let next = Block::load(&it.state, next_number).await?;
+        if rows(&block) + rows(&next) >= small && rows(&block) > 0 {
+            break;
+        }
+        Block::delete(next_number, noted);
+        block.entries.append(&next.entries);
+        block.link = next.link;
+    }
+    Ok(block)
+}
+
+/// Sends those of the `changed` rows that the scan will not, and says how many they are.
+async fn deliver(
+    it: &mut Comparing<'_>,
+    number: u64,
+    block: &Block,
+    rows: Rows,
+    mut changed: Vec<usize>,
+) -> Result<u64> {
+    let layout = Arc::clone(&it.layout);
+    let scanned: Vec<usize> = changed.iter().copied().filter(|row| layout.is_past(&rows, *row)).collect();
+    let page = blocking::run(move || Page::decode(layout, &rows)).await?;
+
+    // The scan passes over a row that the seen map has, though a delete may have followed it.
+    let places: Vec<Vec<u8>> = scanned.iter().map(|row| page.seen_key(*row)).collect();
+    let mut left = Vec::new();
+    for (row, entry) in scanned.iter().zip(it.state.get_many(places).await?) {
+        let seen: Option<Seen> = entry.as_deref().map(decode).transpose()?;
+        left.extend(seen.is_none_or(|seen| !seen.print.matches(&page.print(*row))).then_some(*row));
+    }
+    changed.retain(|row| left.binary_search(row).is_err());
+
+    let closing = (changed.len() == page.len()).then(|| {
+        let mut txn = Txn::default();
+        block.save(number, &mut txn);
+        txn
+    });
+    let (purpose, count) = (Purpose::Walk(PageHashes::new(&block.entries, it.progress.walk)), changed.len() as u64);
+    let delivery = Delivery { page, closing, pass: it.pass(), purpose };
+    it.send(delivery.reads(changed, Txn::default())).await?;
+    Ok(count)
+}

@@ -1,0 +1,82 @@
+//! Compares a table that has no key. It is read by one query into a temporary file, and delivered whole if the sum of its
+//! rows' hashes has changed.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::context::Comparing;
+use super::progress::Cursor;
+use crate::blocking;
+use crate::connector::source::Read;
+use crate::connector::sql::source::delivery::{self, Delivery, Purpose};
+use crate::connector::sql::source::page::Page;
+use crate::connector::sql::source::row_hashes::hash_row;
+use crate::connector::sql::source::stored::WHOLE_SENT;
+use crate::error::Result;
+use crate::state::Txn;
+
+/// A `Content`: what the sinks have.
+const CONTENT: &[u8] = b"~kept/content";
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+struct Content {
+    rows: u64,
+    /// Does not depend on the rows' order. 0 while the sinks may have anything.
+    sum: u64,
+}
+
+/// Gives by how many rows the table has shrunk.
+pub async fn compare(it: &mut Comparing<'_>, cursor: &mut Cursor) -> Result<u64> {
+    let layout = Arc::clone(&it.layout);
+    let spool = Arc::new(it.database.spool(&format!("SELECT {} {}", layout.list, layout.rows_where(&[]))).await?);
+    let (pages, seed) = (Arc::clone(&spool), it.progress.seed ^ layout.columns_hash());
+    let (now, order) = blocking::run(move || {
+        let (mut content, mut order) = (Content { rows: 0, sum: seed }, 0);
+        for page in 0..pages.len() {
+            let rows = pages.page(page)?;
+            for hash in (0..rows.len()).map(|row| hash_row(&rows, row, rows.width(), seed)) {
+                content = Content { rows: content.rows + 1, sum: content.sum.wrapping_add(hash) };
+                order = xxh3_64_with_seed(&hash.to_be_bytes(), order);
+            }
+        }
+        Ok((content, order))
+    })
+    .await?;
+    cursor.rows = now.rows;
+    let before: Content = it.state.load(CONTENT).await?.unwrap_or_default();
+    if now == before {
+        return Ok(0);
+    }
+    let mut progress = Txn::default();
+    progress.save(CONTENT, &now);
+    progress.delete(WHOLE_SENT);
+    if it.progress.is_silent {
+        return it.note(progress).await.map(|()| 0);
+    }
+    let fewer = before.rows.saturating_sub(now.rows);
+    it.check_deletes(fewer, before.rows)?;
+    let mut noted = Txn::default();
+    noted.save(CONTENT, &Content { sum: 0, ..before });
+    it.note(noted).await?;
+
+    let sent = it
+        .state
+        .load::<(u64, u64)>(WHOLE_SENT)
+        .await?
+        .filter(|(of, _)| *of == order && !layout.settings.may_be_replaced)
+        .map_or(0, |(_, sent)| sent);
+    let (pass, mut first) = (it.pass(), 0);
+    it.send(vec![delivery::no_rows(&layout)]).await?;
+    for page in 0..spool.len() {
+        let (layout, spool) = (Arc::clone(&layout), Arc::clone(&spool));
+        let page = blocking::run(move || Page::unchecked(layout, &spool.page(page)?)).await?;
+        let (unsent, purpose) =
+            ((sent.saturating_sub(first) as usize..page.len()).collect(), Purpose::Whole { order, first });
+        first += page.len() as u64;
+        it.send(Delivery { page, closing: None, pass, purpose }.reads(unsent, Txn::default())).await?;
+    }
+    cursor.changed = now.rows;
+    it.send(vec![Read::Boundary { progress, stream: None }]).await.map(|()| fewer)
+}
