@@ -6,6 +6,7 @@ use super::dialect::Dialect;
 use super::rows::Rows;
 use super::values::Type;
 use crate::error::{Error, Result, nearest};
+use crate::record::DataType;
 
 /// A column of a table or of a query's result.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,11 +17,13 @@ pub struct Column {
     pub read: String,
     /// The expression that sorts and compares alike, and whose text can be bound again without loss.
     pub sort: String,
+    /// What the driver tells of its type beyond `kind`.
+    pub data_type: Option<DataType>,
 }
 
 impl Column {
     pub(super) fn plain(dialect: Dialect, name: &str, kind: Type) -> Self {
-        Self { name: name.to_owned(), kind, read: dialect.quote(name), sort: dialect.quote(name) }
+        Self { name: name.to_owned(), kind, read: dialect.quote(name), sort: dialect.quote(name), data_type: None }
     }
 }
 

@@ -15,6 +15,7 @@ use crate::database::table::{Column, Identity, Index, Listed, Table, gather_inde
 use crate::database::transactions::{Counter, OpenTransaction, Polled, Visibility};
 use crate::database::values::Type;
 use crate::database::{mysql, postgres, sqlite};
+use crate::record::DataType;
 use crate::error::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -93,6 +94,23 @@ fn keeps(session: &mut Session, dialect: Dialect, letters: &str) -> bool {
     fetched.is_ok() && !rows.is_empty() && rows.text(0, 0).as_deref() == Some(letters)
 }
 
+/// Drivers make up a precision for a decimal that has none, so a decimal's is not asked for.
+fn data_type(product: Product, described: &Described, kind: &Type) -> Option<DataType> {
+    let name = described.type_name.to_lowercase();
+    let integer = |bits| Some(DataType::Integer { bits, is_unsigned: name.contains("unsigned") });
+    match (kind, described.code) {
+        (Type::Bytes, _) => Some(DataType::BYTES),
+        (Type::Float, _) if product == Product::Sqlite => Some(DataType::Float { bits: 64 }),
+        (Type::Number, _) if product == Product::Sqlite => name.contains("int").then_some(DataType::BIGINT),
+        // SQL Server's TINYINT has no sign, and others' has.
+        (Type::Number, -6 | 5) => integer(16),
+        (Type::Number, 4) => integer(32),
+        (Type::Number, -5) => integer(64),
+        (Type::Other, -11) => Some(DataType::Uuid),
+        _ => None,
+    }
+}
+
 fn column(product: Product, described: &Described) -> Column {
     let name = described.type_name.to_lowercase();
     let kind = match described.code {
@@ -113,6 +131,7 @@ fn column(product: Product, described: &Described) -> Column {
         _ => Type::Other,
     };
     let mut column = Column::plain(product.dialect(), &described.name, kind);
+    column.data_type = data_type(product, described, &column.kind);
     // These drivers would round a fraction, drop an offset or turn infinity into a date.
     column.read = match (product, &column.kind) {
         (Product::Postgres, kind) if kind.is_time() => format!("CAST({} AS text)", column.read),

@@ -42,7 +42,8 @@ pub async fn typed_schema(
     let type_of = |column: &&Column| match declared.iter().find(|known| known.name == column.name) {
         Some(known) => known.column_type.clone(),
         None => {
-            let data = if is_untyped { DataType::Any } else { data_type_of(&column.kind) };
+            let coarse = || if is_untyped { DataType::Any } else { data_type_of(&column.kind) };
+            let data = column.data_type.clone().unwrap_or_else(coarse);
             ColumnType { data, is_required: false, native: Some(native.clone()) }
         }
     };
