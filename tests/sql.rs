@@ -1,5 +1,6 @@
 //! Databases through the real binary: crashes, outages and NOTIFY.
 
+mod mirror;
 mod odbc;
 mod sink;
 

@@ -65,6 +65,11 @@ pub trait SourceSettings: Debug + Send + Sync + 'static {
         false
     }
 
+    /// Whether reading its first records is sure to change nothing, so that `check --connect` may.
+    fn can_be_sampled(&self) -> bool {
+        false
+    }
+
     /// Whether it would take the local file at this absolute path.
     fn would_take(&self, _context: &Context, _file: &[u8]) -> Result<bool> {
         Ok(false)
@@ -123,6 +128,11 @@ pub trait SinkSettings: Debug + Send + Sync + 'static {
 
     /// Whether it pays so much for each batch that larger ones are worth their memory.
     fn wants_large_batches(&self) -> bool {
+        false
+    }
+
+    /// Whether it has columns that a record may not fit, and so has something to say of a sample.
+    fn has_columns(&self) -> bool {
         false
     }
 

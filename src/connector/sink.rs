@@ -106,6 +106,11 @@ pub trait ExactlyOnceSink: Send {
     }
 
     async fn check(&mut self) -> Result<Vec<String>>;
+
+    /// For `check --connect`: what it would make of the source's first records. It writes none of them.
+    async fn check_records(&mut self, _sample: &Batch) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
 }
 
 pub struct Recovery<'a> {

@@ -5,32 +5,17 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use tokio::sync::Notify;
-use xxhash_rust::xxh3::xxh3_128;
 
 use super::connection::Connection;
 use super::dialect::Dialect;
-use super::driver::{Driver, Login, Role, Timeouts};
+use super::driver::{Driver, Role, Timeouts};
 use super::pool::{MOST_CONNECTIONS, Pool};
-use super::{mysql, odbc, postgres, sqlite};
-use crate::config::{Context, Secret};
+use crate::config::Context;
 use crate::error::{Error, Result};
-
-type Open = fn(&Login<'_>) -> Result<Arc<dyn Driver>>;
-
-/// How a url starts, and its driver. A new database is a folder, and a row here.
-const DRIVERS: &[(&str, Open)] = &[
-    ("postgres", postgres::driver::open),
-    ("postgresql", postgres::driver::open),
-    ("mysql", mysql::driver::open),
-    ("mariadb", mysql::driver::open),
-    ("sqlite", sqlite::driver::open),
-    ("odbc", odbc::driver::open),
-];
 
 #[derive(Clone)]
 pub struct Target {
     driver: Arc<dyn Driver>,
-    login_id: u128,
     /// `None` for a file, which has no connections to spare.
     pub(super) pool: Option<Arc<Pool>>,
     /// This job's `max_connections`, which counts for as long as it is kept.
@@ -43,21 +28,9 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn new(url: &Secret, password: Option<&Secret>, ca_file: Option<&Path>, context: &Context) -> Result<Self> {
-        let (url, password) = (url.expose().trim(), password.map(Secret::expose));
-        let ca_file = ca_file.map(|path| context.path(path));
-        if let Some(path) = &ca_file {
-            crate::net::tls::client_config(Some(path))?;
-        }
-        let scheme = url.split_once(':').unwrap_or_default().0;
-        let (_, open) = DRIVERS.iter().find(|(name, _)| name.eq_ignore_ascii_case(scheme)).ok_or_else(|| {
-            Error::setting("url", "the url names no known kind of database")
-                .with_help("start it with postgres://, mysql://, mariadb://, sqlite: or odbc:")
-        })?;
-        let driver = open(&Login { url, password, ca_file: ca_file.as_deref(), context })?;
-        let login_id = xxh3_128(format!("{:?}", (url, password, &ca_file, driver.file())).as_bytes());
-        Ok(Self {
-            login_id,
+    /// `login_id` is the same for targets that log in to one database in one way.
+    pub(super) fn of(driver: Arc<dyn Driver>, login_id: u128, context: &Context) -> Self {
+        Self {
             pool: driver.file().is_none().then(|| Pool::of(login_id)),
             _limit: None,
             job: context.job.as_str().into(),
@@ -65,7 +38,7 @@ impl Target {
             place: driver.place(),
             timeouts: Timeouts { idle: context.idle_timeout(), call: context.call_timeout() },
             driver,
-        })
+        }
     }
 
     #[must_use]
@@ -85,11 +58,6 @@ impl Target {
 
     pub fn scheme(&self) -> &'static str {
         self.driver.scheme()
-    }
-
-    /// The same for targets that log in to one database in one way.
-    pub fn login_id(&self) -> u128 {
-        self.login_id
     }
 
     /// The best that is known before connecting.

@@ -12,6 +12,7 @@ mod off_thread;
 pub mod otherwise;
 mod outbox;
 mod output;
+pub mod sample;
 mod settings;
 pub mod sql;
 #[cfg(test)]

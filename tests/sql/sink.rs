@@ -206,3 +206,22 @@ fn jobs_share_their_connections_and_the_lowest_limit_counts() {
     // The server may still show one that has just been closed.
     assert!((1..=4).contains(&most), "{most}");
 }
+
+#[test]
+fn check_tells_of_a_field_without_a_column_of_rounding_and_of_braces() {
+    let (site, database) = (Site::new(), Database::postgres());
+    database.sql(
+        "create table s as select 1 as id, 1.5::numeric(9,4) as v, 2 as extra; create table t(id int, v numeric(9,2))",
+    );
+    let check = || site.try_run(&["check", "--connect"]);
+    site.job(&[&all_of(&database, "s"), &sink(&database, "")]);
+    check().exits(1).says("has no column \"extra\"");
+    site.job(&[&all_of(&database, "s"), &sink(&database, "transform = [{ type = 'fields', drop = ['extra'] }]")]);
+    check().exits(0).says("which rounds what the source's can hold");
+    site.put("in/a.csv", "id,v\n1,1.255\n");
+    site.job(&[FROM_FOLDER, &sink(&database, "")]);
+    check().exits(0).says("rounds 1.255");
+    site.job(&[FROM_FOLDER, &sink(&database, "create = true").replace("\"t\"", "\"t_{date}\"")]);
+    check().exits(0).says("braces");
+    assert_eq!(database.value("select count(*) from t"), "0");
+}

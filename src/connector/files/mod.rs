@@ -54,6 +54,11 @@ impl SourceSettings for OnVolume<FileSource> {
         self.keys.on_change != OnChange::Append
     }
 
+    /// A server may remove a file once it has been fetched.
+    fn can_be_sampled(&self) -> bool {
+        self.protocol == Protocol::Local
+    }
+
     fn would_take(&self, context: &Context, file: &[u8]) -> Result<bool> {
         Ok(self.protocol == Protocol::Local && source::would_take(&self.keys, context, file)?)
     }

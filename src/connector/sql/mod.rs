@@ -26,6 +26,7 @@ use crate::error::Result;
 use crate::state::Scope;
 
 pub const STARTER: &str = include_str!("starter.toml");
+pub const MIRROR_STARTER: &str = include_str!("mirror.toml");
 
 fn table(url: &Secret, name: &str, context: &Context) -> Option<Channel> {
     let target = Target::new(url, None, None, context).ok()?;
@@ -57,6 +58,10 @@ impl SourceSettings for SqlSource {
 
     fn audited(&self, context: &Context, state: &Scope) -> Result<Option<Box<dyn AuditedSource>>> {
         source::audited(self, context, state).map(Some)
+    }
+
+    fn can_be_sampled(&self) -> bool {
+        true
     }
 
     fn gives_whole_sets(&self) -> bool {
@@ -91,6 +96,10 @@ impl SinkSettings for SqlSink {
     fn distinction(&self) -> String {
         let database = url::Url::parse(self.url.expose()).map(|url| url.path().to_owned()).unwrap_or_default();
         at_server(Some(&self.url)) + &database
+    }
+
+    fn has_columns(&self) -> bool {
+        true
     }
 
     fn takes_deletes(&self) -> bool {

@@ -15,8 +15,8 @@ use crate::database::table::{Column, Identity, Index, Listed, Table, gather_inde
 use crate::database::transactions::{Counter, OpenTransaction, Polled, Visibility};
 use crate::database::values::Type;
 use crate::database::{mysql, postgres, sqlite};
-use crate::record::DataType;
 use crate::error::{Error, Result};
+use crate::record::DataType;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Product {

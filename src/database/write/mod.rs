@@ -1,6 +1,5 @@
 //! Writing records to tables, as far as it is the same on every database. What differs is behind [`writer::Writer`].
 
-pub mod choice;
 pub mod convert;
 pub mod declared;
 pub mod destination;

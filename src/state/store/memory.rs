@@ -1,4 +1,4 @@
-//! A store in memory for tests. It can lose power: what was not synced is then thrown away.
+//! A store in memory, for dry runs and tests. It can lose power: what was not synced is then thrown away.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -30,6 +30,7 @@ impl MemoryStore {
     }
 
     /// Keeps only the first `kept(n)` of the n commits that were not synced.
+    #[cfg(test)]
     pub fn lose_power(&self, kept: impl FnOnce(usize) -> usize) {
         let mut disk = self.0.lock();
         let kept = kept(disk.unsynced.len());
@@ -47,7 +48,7 @@ impl Disk {
 
 fn apply(map: &mut Map, txn: Txn) {
     fn add(map: &mut Map, key: Vec<u8>, amount: i64) -> u64 {
-        let total = map.get(&key).map_or(0, |bytes| trailing_number(bytes).unwrap()).saturating_add_signed(amount);
+        let total = map.get(&key).map_or(0, |bytes| trailing_number(bytes).unwrap_or(0)).saturating_add_signed(amount);
         map.insert(key, total.to_be_bytes().to_vec());
         total
     }

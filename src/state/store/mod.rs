@@ -2,7 +2,6 @@
 
 #[cfg(test)]
 mod conformance;
-#[cfg(test)]
 pub mod memory;
 pub(super) mod postgres;
 pub(super) mod rocks;

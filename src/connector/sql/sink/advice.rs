@@ -8,7 +8,7 @@ use crate::connector::sql::settings::WriteMode;
 use crate::database::Database;
 use crate::database::write::convert::Conversion;
 use crate::database::write::destination::{Destination, TargetColumn};
-use crate::database::write::shape::Shape;
+use crate::database::write::shape::{Change, Shape};
 use crate::error::{Class, Error, Result};
 use crate::record::{Batch, DataType};
 
@@ -57,9 +57,7 @@ pub async fn of_records(database: &mut Database, plan: &Plan, sample: &Batch) ->
     let (destination, mut warnings) = (Arc::new(destination), Vec::new());
     if plan.adds_columns {
         definition::changes(plan, &destination, &definition::wanted(plan, sample, 0..sample.len()))?;
-    } else if sample.len() > 0
-        && let Err(error) = Shape::of(sample, 0, &destination, change, false)
-    {
+    } else if let Err(error) = fits(sample, &destination, change) {
         // A file may be an old one that will not be read again.
         if source.is_some() && error.class() == Class::NeedsPerson {
             return Err(error);
@@ -70,6 +68,13 @@ pub async fn of_records(database: &mut Database, plan: &Plan, sample: &Batch) ->
         warnings.extend(destination.columns.iter().filter_map(|column| rounding(plan, &destination, column, sample)));
     }
     Ok(warnings)
+}
+
+fn fits(sample: &Batch, destination: &Arc<Destination>, change: Change) -> Result<()> {
+    if sample.len() > 0 {
+        return Shape::of(sample, 0, destination, change, false).map(drop);
+    }
+    sample.schema().iter().flat_map(|schema| schema.names()).try_for_each(|name| destination.find(name).map(drop))
 }
 
 fn rounding(plan: &Plan, destination: &Destination, column: &TargetColumn, sample: &Batch) -> Option<String> {

@@ -280,4 +280,10 @@ impl ExactlyOnceSink for TableSink {
         self.database.disconnect().await;
         warnings
     }
+
+    async fn check_records(&mut self, sample: &Batch) -> Result<Vec<String>> {
+        let warnings = advice::of_records(&mut self.database, &self.plan, sample).await.map_err(not_a_record);
+        self.database.disconnect().await;
+        warnings
+    }
 }

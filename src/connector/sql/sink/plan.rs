@@ -2,8 +2,8 @@
 
 use crate::config::{Context, Raw};
 use crate::connector::sql::settings::{CheckpointTable, OnDelete, SqlSink, WriteMode};
+use crate::database::kinds::writer_of;
 use crate::database::table::TableName;
-use crate::database::write::choice::writer_of;
 use crate::database::write::shape::Change;
 use crate::database::write::writer::Writer;
 use crate::database::{Role, Target};

@@ -1,21 +1,13 @@
-//! Which databases can be written to, and the types of any database's columns.
+//! The types of any database's columns, as the schema of its records.
 
 use std::sync::Arc;
 
-use super::declared::data_type_of;
-use super::writer::Writer;
-use crate::database::session::Database;
-use crate::database::table::{Column, Table};
-use crate::database::target::Target;
-use crate::database::{mysql, postgres, sqlite};
+use super::kinds::writer_of;
+use super::session::Database;
+use super::table::{Column, Table};
+use super::write::declared::data_type_of;
 use crate::error::{Class, Result};
 use crate::record::{ColumnType, DataType, NativeType, Schema, SourceTable};
-
-const WRITERS: [&dyn Writer; 3] = [&postgres::write::Postgres, &mysql::write::MySql, &sqlite::write::Sqlite];
-
-pub fn writer_of(target: &Target) -> Option<&'static dyn Writer> {
-    WRITERS.into_iter().find(|writer| writer.name() == target.scheme())
-}
 
 /// The schema of records with these `columns`, which are those of `table` or else of a query. Only `key` and
 /// `is_whole` of `source` need be set.

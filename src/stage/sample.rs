@@ -1,0 +1,75 @@
+//! A source's first records as a sink would get them, for `check --connect`. No state is read or kept.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::transform::{Meta, Transform};
+use crate::connector::source::{Read, Source};
+use crate::record::Batch;
+use crate::state::store::memory::MemoryStore;
+
+/// A source that needs longer is not sampled.
+const READ_WITHIN: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Sample {
+    pub batch: Arc<Batch>,
+    job: Arc<str>,
+    origin: Arc<str>,
+}
+
+impl Sample {
+    /// The first batch with records, or else one that only has columns. What goes wrong is for other checks to say.
+    pub async fn of(source: &mut dyn Source, job: &str) -> Option<Self> {
+        let mut sample = None;
+        let read = async {
+            source.open(&MemoryStore::scope().preview(), None).await.ok()?;
+            loop {
+                match source.read().await.ok()? {
+                    Read::Records(chunk) => {
+                        let has_records = chunk.batch.len() > 0;
+                        sample = Some(Self { batch: chunk.batch, job: job.into(), origin: chunk.origin });
+                        if has_records {
+                            return Some(());
+                        }
+                    }
+                    Read::Progress(_) | Read::Boundary { .. } => {}
+                    Read::Bad(_) | Read::End => return None,
+                }
+            }
+        };
+        let _ = tokio::time::timeout(READ_WITHIN, read).await;
+        source.close(None).await;
+        sample
+    }
+
+    pub async fn through(mut self, transforms: &mut [Box<dyn Transform>]) -> Option<Self> {
+        for transform in transforms {
+            let meta = Arc::new(self.clone());
+            self.batch = transform.apply(self.batch, meta).await.ok()?.batch;
+        }
+        Some(self)
+    }
+}
+
+impl Meta for Sample {
+    fn job(&self) -> &str {
+        &self.job
+    }
+
+    fn origin(&self) -> &str {
+        &self.origin
+    }
+
+    fn line(&self, index: usize) -> Option<u64> {
+        self.batch.line(index)
+    }
+
+    fn id(&self, index: usize) -> String {
+        format!("{index:032x}")
+    }
+
+    fn starts_record(&self, index: usize) -> bool {
+        index > 0
+    }
+}
