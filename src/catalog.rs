@@ -61,7 +61,8 @@ pub static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog {
 });
 
 /// The starters that come with a sink of their own.
-pub const WHOLE_JOBS: [(&str, &str); 3] = [
+pub const WHOLE_JOBS: [(&str, &str); 4] = [
+    ("mirror", include_str!("../config/examples/mirror.toml")),
     ("bank-drop", include_str!("../config/examples/bank-drop.toml")),
     ("partner-export", include_str!("../config/examples/partner-export.toml")),
     ("table-to-lake", include_str!("../config/examples/table-to-lake.toml")),

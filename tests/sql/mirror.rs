@@ -119,3 +119,18 @@ fn the_starter_passes_check() {
     site.run(&["init", "mirror"]);
     assert!(site.run(&["check"]).stdout.contains("mirror"));
 }
+
+#[test]
+fn a_bad_record_takes_no_row_from_the_copy_of_a_table_without_a_key() {
+    let (site, from, to) = (Site::new(), Database::postgres(), Database::postgres());
+    from.sql("create table t(v text); insert into t values ('1'), ('2')");
+    let cast = "[[transform]]\ntype = \"fields\"\ncast = { v = \"int\" }";
+    site.job(&["on_error = \"dead-letter\"", ONE_TRY, &source(&from.reader_url, "t"), cast, &mirror(&to.url)]);
+    site.once();
+    from.sql("update t set v = 'two' where v = '2'");
+    site.try_run(&["run", "--once"]).exits(1);
+    assert_eq!(to.column("select v from t order by v"), ["1", "2"]);
+    from.sql("delete from t");
+    site.once();
+    assert_eq!(to.value("select count(*) from t"), "0");
+}

@@ -26,7 +26,6 @@ use crate::error::Result;
 use crate::state::Scope;
 
 pub const STARTER: &str = include_str!("starter.toml");
-pub const MIRROR_STARTER: &str = include_str!("mirror.toml");
 
 fn table(url: &Secret, name: &str, context: &Context) -> Option<Channel> {
     let target = Target::new(url, None, None, context).ok()?;

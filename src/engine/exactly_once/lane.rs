@@ -63,6 +63,11 @@ enum Proof {
     Marks,
 }
 
+fn incomplete_replacement() -> Error {
+    Error::bad_record("a record cannot be read or transformed, and the others cannot replace the table without it")
+        .with_help("`tidepoll preview` shows it; the table stays as it was until that is fixed")
+}
+
 /// Whether the lane goes on.
 enum Flow {
     On,
@@ -128,6 +133,11 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
         self.pass.advance(&mut tracker, Txn::default()).await
     }
 
+    /// A dead letter would leave the sink without a row that it had, and its source still has.
+    fn needs_every_record(&self, records: &Records) -> bool {
+        self.side.takes_all_again && records.replay.is_none()
+    }
+
     async fn begin_whole(&mut self, item: &Item, records: &Records) {
         let is_empty = records.chunk.batch.len() == 0 && records.batch.as_file_part().is_none();
         match self.open.sink.wholeness(&records.batch) {
@@ -167,6 +177,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
                 (self.at_boundary, self.unreadable_since_cut) = (true, Some(0));
                 self.end_whole(item.end).await?;
             }
+            Body::Unreadable if self.side.takes_all_again => return Ok(Flow::Blocked(incomplete_replacement())),
             Body::Unreadable => self.unreadable_since_cut = self.unreadable_since_cut.map(|count| count + 1),
             Body::Step => {}
         }
@@ -190,6 +201,9 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
         self.at_boundary = false;
         if self.whole_from.is_none() {
             self.begin_whole(item, records).await;
+        }
+        if self.needs_every_record(records) && !records.kept.is_empty() {
+            return Ok(Flow::Blocked(incomplete_replacement()));
         }
         let mut first = 0;
         loop {
@@ -332,6 +346,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
                 }
             }
             let unit = &units[at];
+            let blocks = self.needs_every_record(&work.records) || !work.keeps_bad_records(self.pass);
             match error {
                 Some(error) if error.is_past_mending() => {
                     self.touch();
@@ -339,7 +354,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
                     self.letters.keep(record, Some(&error), &mut self.open.kept).await?;
                     self.prove(work, &units[at..=at]).await?;
                 }
-                Some(error) if !work.keeps_bad_records(self.pass) && !self.letters.holds(unit.key) => {
+                Some(error) if blocks && !self.letters.holds(unit.key) => {
                     if self.whole_from.is_some() {
                         let own = error.help().map(|own| format!("{own}\n  help: ")).unwrap_or_default();
                         let help = format!(

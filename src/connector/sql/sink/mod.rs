@@ -74,6 +74,10 @@ enum OldRows {
     AreGone,
 }
 
+fn several_tables() -> Error {
+    Error::needs_person("the rows of several tables cannot land whole").with_help("remove `whole`")
+}
+
 impl TableSink {
     async fn fit(&mut self, batch: &Batch, records: Range<usize>) -> Result<()> {
         let fitted = table::fit(&mut self.database, &self.plan, self.checkpoint.as_mut(), batch, records).await;
@@ -143,14 +147,17 @@ impl TableSink {
                     self.end_transaction(false).await?;
                 }
                 self.fit(batch, records.clone()).await?;
-                // Without a table there is no row to delete.
-                let Some(fitted) = &self.fitted else { return Ok(records.len()) };
+                let fitted = match &self.fitted {
+                    Some(fitted) => fitted,
+                    None if had_begun => return Err(several_tables()),
+                    // Without a table there is no row to delete.
+                    None => return Ok(records.len()),
+                };
                 let shape = Shape::of(batch, index, &fitted.destination, change, self.plan.is_exact());
                 if had_begun && !shape.as_ref().is_err_and(|error| error.class() == Class::NeedsPerson) {
                     return Err(match fitted.was_altered {
                         true => Error::outage("the table had to be altered, so the file or poll is read again"),
-                        false => Error::needs_person("the rows of several tables cannot land whole")
-                            .with_help("remove `whole`"),
+                        false => several_tables(),
                     });
                 }
                 shape?
