@@ -59,9 +59,17 @@ impl Plan {
             retry: job.retry,
             concurrency: job.concurrency,
             ordering_key: job.ordering_key.clone(),
+            keep_history: job.keep_history,
+            trace: job.trace.clone(),
+            expect: job.expect.clone(),
             pushes_letters: job.dead_letter.is_some(),
         };
         Ok(Self { settings, pipelines, hook })
+    }
+
+    /// Refuses to deliver a file or row again where the job cannot take it. `is_newest`: nothing has come since.
+    pub fn check_redelivery(&self, sink: Option<&str>, is_newest: bool) -> Result<()> {
+        engine::check_redelivery(&self.pipelines, sink, is_newest)
     }
 
     pub fn into_job(self, state: &State) -> Job {
@@ -232,6 +240,9 @@ fn built_source(job: &JobConfig) -> Result<BuiltSource> {
     if context.raw != Raw::No && job.ordering_key.is_some() {
         return Err(Error::setting("ordering_key", "a `raw` file has no fields to be ordered by")
             .with_help("remove ordering_key"));
+    }
+    if job.trace.is_some() && (context.raw != Raw::No || job.keep_history.is_zero()) {
+        return Err(Error::setting("trace", "`trace` needs records with fields, and a `keep_history` above 0s"));
     }
     job.source.kind.settings.build(context).map_err(|error| error.under("source"))
 }

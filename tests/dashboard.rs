@@ -211,3 +211,24 @@ fn poll_now_is_one_request_and_its_result_goes_with_the_trouble() {
     browser.press(&format!("999{ENTER}"));
     browser.wait_for_text("#reset-result", "will be skipped");
 }
+
+#[test]
+fn history_is_paged_a_record_is_traced_and_a_file_delivered_again() {
+    let site = Site::new();
+    site.job(&[QUICKLY, "trace = 'id'", FROM_FOLDER, TO_FOLDER]);
+    (1..=60).for_each(|id| site.put(format!("in/{id:02}.csv"), csv([id])));
+    let daemon = site.daemon();
+    wait_until("the files", || daemon.job("job")["delivered"] == 60);
+    let browser = signed_in(&daemon);
+    browser.wait_for_text("#past li:first-child", "60.csv");
+    browser.click("#past-older");
+    browser.wait_for_text("#past li:first-child", "50.csv");
+    browser.click("#trace-value");
+    browser.press(&format!("7{ENTER}"));
+    browser.wait_for_text("#trace-result", "07.csv, line 2");
+    browser.evaluate("void (window.confirm = () => true)");
+    browser.click("#redeliver-item");
+    browser.press(&format!("07.csv{ENTER}"));
+    wait_until("the second delivery", || site.ids().len() == 61);
+    assert_eq!(browser.errors(), [""; 0]);
+}

@@ -19,6 +19,7 @@ mod files_out;
 mod formats;
 mod grouping;
 mod harness;
+mod history;
 mod http_paging;
 mod http_sink;
 mod http_source;

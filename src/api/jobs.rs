@@ -54,7 +54,7 @@ pub async fn reset(
 }
 
 pub async fn history(State(api): State<Api>, Job(job): Job) -> Answer<Json<History>> {
-    Ok(Json(api.control.history(&job).await?))
+    Ok(Json(api.control.positions(&job).await?))
 }
 
 pub async fn explain(State(api): State<Api>, Job(job): Job, given: Parameters) -> Answer<Json<Explained>> {

@@ -3,6 +3,7 @@
 mod access;
 mod client;
 mod dashboard;
+mod history;
 mod hooks;
 mod jobs;
 mod local;
@@ -20,3 +21,4 @@ pub use self::access::Api;
 pub use self::client::{Client, Route};
 pub use self::local::SignIn;
 pub use self::server::{Port, Server, Tls};
+pub use history::MAX_LINES;

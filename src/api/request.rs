@@ -73,6 +73,11 @@ impl Parameters {
         self.values(name).flat_map(|list| list.split(',')).map(|text| parse(name, text)).collect()
     }
 
+    /// For a parameter that may be repeated, and whose values may hold commas.
+    pub fn texts(&self, name: &str) -> Result<Vec<String>> {
+        self.values(name).map(|text| parse(name, text)).collect()
+    }
+
     fn values(&self, name: &str) -> impl Iterator<Item = &str> {
         self.0.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_str())
     }

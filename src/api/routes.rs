@@ -5,15 +5,18 @@ use serde_json::Value;
 
 use super::operation::ParameterKind::{Flag, Integer, Integers, OptionalText, Text};
 use super::operation::{Operation, get, json_of, post, text};
-use super::{hooks, jobs, metrics, openapi};
+use super::{history, hooks, jobs, metrics, openapi};
 use crate::connector::audit::Audited;
+use crate::control::views::Redelivered;
 use crate::control::views::{
     Explained, History, JobStatus, LettersHandled, Paused, Reloaded, ResetOutcome, Triggered, Watermark,
 };
+use crate::state::history::{HistoryLine, Traced};
 
 #[rustfmt::skip]
 pub fn table() -> Vec<Operation> {
     let ids = "Only these dead letters; all if there is none.";
+    let chosen = "A job, a family or a glob; all jobs if there is none. It may be repeated.";
     vec![
         get("/v1/jobs", "listJobs", jobs::list).gives(json_of::<Vec<JobStatus>>, "Every job's status"),
         get("/v1/jobs/{job}", "getJob", jobs::show).gives(json_of::<JobStatus>, "One job's status"),
@@ -51,6 +54,22 @@ pub fn table() -> Vec<Operation> {
             .with("id", Integers, ids),
         get("/v1/jobs/{job}/tail", "tail", jobs::tail)
             .gives(|_| text("text/event-stream"), "A live sample; each event's data is one record"),
+        get("/v1/history", "listHistory", history::lines)
+            .gives(json_of::<Vec<HistoryLine>>, "The files and polls that did work, oldest first")
+            .with("job", OptionalText, chosen)
+            .with("since", OptionalText, "Only from this time on, in RFC 3339.")
+            .with("until", OptionalText, "Only before this time.")
+            .with("limit", Integer, "At most this many, from 1 to 10,000.")
+            .with("newest", Flag, "The last lines, and not the first."),
+        get("/v1/trace", "trace", history::trace)
+            .gives(json_of::<Vec<Traced>>, "Each time that a record was read, oldest first")
+            .with("value", Text, "The value of the job's `trace` field.")
+            .with("job", OptionalText, chosen)
+            .with("limit", Integer, "At most this many, from 1 to 10,000."),
+        post("/v1/jobs/{job}/redeliver", "redeliver", history::redeliver)
+            .gives(json_of::<Redelivered>, "Read files or rows afresh, and deliver them again: 202")
+            .with("item", Text, "A file's relative path, or a row's key. It may be repeated.")
+            .with("sink", OptionalText, "Only to this sink."),
         post("/v1/reload", "reload", jobs::reload).gives(json_of::<Reloaded>, "Read the job files again"),
         post("/hooks/{job}", "feedWebhook", hooks::receive)
             .gives(json_of::<Value>, "Feed a webhook source, with that source's own token")

@@ -128,6 +128,43 @@ pub enum Command {
         #[arg(allow_negative_numbers = true)]
         item: String,
     },
+    /// List the files and polls that did work
+    History {
+        /// Only these jobs
+        #[arg(value_name = "JOB")]
+        jobs: Vec<String>,
+        /// From this time on: 2026-03-01, '2026-03-01 07:00', RFC 3339, or how long ago, such as 7d
+        #[arg(long, value_name = "T")]
+        since: Option<String>,
+        /// Before this time
+        #[arg(long, value_name = "T")]
+        until: Option<String>,
+        /// Print one object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Say when a record was read, and what became of it
+    Trace {
+        /// The value of the field that the job names in `trace`
+        #[arg(allow_negative_numbers = true)]
+        value: String,
+        /// Only these jobs
+        #[arg(value_name = "JOB")]
+        jobs: Vec<String>,
+        /// Print one object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Read files or rows afresh, and deliver them again. The watermark does not move
+    Redeliver {
+        job: String,
+        /// A file's relative path, or a row's key
+        #[arg(value_name = "ITEM", required = true, allow_negative_numbers = true)]
+        items: Vec<String>,
+        /// Only to this sink
+        #[arg(long, value_name = "NAME")]
+        sink: Option<String>,
+    },
     /// List, replay or discard the records that a job has set aside
     #[command(subcommand)]
     DeadLetters(DeadLetters),

@@ -6,6 +6,7 @@ mod check;
 mod commands;
 mod exit;
 mod generate;
+mod history;
 mod logging;
 mod once;
 mod output;
@@ -56,7 +57,10 @@ fn tune_malloc() {
 fn start(cli: Cli) -> Result<u8> {
     let polls_once = matches!(
         cli.command,
-        Command::Run(Run { once: true, .. }) | Command::Trigger { .. } | Command::Preview { input: Some(_), .. }
+        Command::Run(Run { once: true, .. })
+            | Command::Trigger { .. }
+            | Command::Redeliver { .. }
+            | Command::Preview { input: Some(_), .. }
     );
     logging::start(&cli.global, polls_once)?;
     let _ = output::MANNER.set(Manner { quiet: cli.global.quiet, json: cli.global.log_format == LogFormat::Json });
@@ -86,6 +90,9 @@ async fn dispatch(Cli { command, global }: Cli) -> Result<u8> {
             return preview::sample(places, &job, &file, sink.as_deref()).await;
         }
         Command::Preview { job, limit, sink, .. } => return preview::next_records(places, &job, sink, limit).await,
+        Command::Redeliver { job, items, sink } => return history::redeliver(places, &job, &items, sink).await,
+        Command::History { jobs, since, until, json } => history::lines(places, &jobs, [since, until], json).await,
+        Command::Trace { value, jobs, json } => history::trace(places, &value, &jobs, json).await,
         Command::Reload => return commands::reload(places).await,
         Command::Init { kind } => generate::init(&kind, global.config.as_deref()),
         Command::Status { jobs, json, watch } => status::status(places, &jobs, json, watch).await,

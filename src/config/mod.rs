@@ -3,6 +3,7 @@
 mod context;
 pub mod document;
 pub mod each;
+mod expect;
 mod failures;
 mod origin;
 pub mod schedule;
@@ -15,7 +16,8 @@ mod values;
 pub mod wording;
 
 pub use context::{Context, Raw};
+pub use expect::Expect;
 pub use failures::{OnError, Retry};
 pub use origin::Origin;
-pub use schedule::{Cron, Expect, Schedule};
+pub use schedule::{Cron, Schedule};
 pub use values::{Names, Period, Scalar, Secret, Size};

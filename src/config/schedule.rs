@@ -1,4 +1,4 @@
-//! When a job polls, and by when it should have delivered.
+//! When a job polls.
 //! A cron time is always worked out in the job's own zone, so it follows daylight saving time.
 
 use std::fmt;
@@ -80,32 +80,21 @@ impl Cron {
         let start = time.trunc_subsecs(0).with_timezone(&self.zone);
         self.pattern.find_next_occurrence(&start, false).ok().map(|next| next.to_utc())
     }
+
+    /// The last time up to and with `time`.
+    pub fn until(&self, time: DateTime<Utc>) -> Option<DateTime<Utc>> {
+        let start = time.trunc_subsecs(0).with_timezone(&self.zone);
+        self.pattern.find_previous_occurrence(&start, true).ok().map(|last| last.to_utc())
+    }
+
+    pub fn day_of(&self, time: DateTime<Utc>) -> chrono::NaiveDate {
+        time.with_timezone(&self.zone).date_naive()
+    }
 }
 
 impl fmt::Display for Cron {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{} ({})", self.text, self.zone)
-    }
-}
-
-/// How often a job is expected to deliver.
-#[derive(Clone, Debug)]
-pub enum Expect {
-    Every(Duration),
-    /// Something is due between each of these times and the one before it.
-    By(Cron),
-}
-
-impl Expect {
-    /// When the job turns late, unless it delivers. `since` is its last delivery or, if there was
-    /// none (`delivered` is false), the time from which it has been watched.
-    pub fn deadline(&self, since: DateTime<Utc>, delivered: bool) -> Option<DateTime<Utc>> {
-        match self {
-            Self::Every(period) => since.checked_add_signed(chrono::Duration::from_std(*period).ok()?),
-            // A delivery meets the first time that follows it.
-            Self::By(cron) if delivered => cron.after(cron.after(since)?),
-            Self::By(cron) => cron.after(since),
-        }
     }
 }
 

@@ -30,6 +30,10 @@ pub struct Settings {
     pub max_record_size: Option<Size>,
     /// The job is late if it has delivered nothing by then. Default: never late.
     pub expect: Option<ExpectSettings>,
+    /// How long `history` and `trace` remember. `0s` turns them off. Default: `90d`.
+    pub keep_history: Option<Period>,
+    /// The field by whose value `tidepoll trace` finds a record. Default: none.
+    pub trace: Option<String>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -50,4 +54,8 @@ pub struct ExpectSettings {
     pub every: Option<Period>,
     /// A cron expression. A delivery is due between each of its times and the one before it.
     pub by: Option<String>,
+    /// With `by`: only what arrives within this time before a deadline counts for it.
+    pub after: Option<Period>,
+    /// With `by`: only a file whose name matches this glob counts. `{date}` is the deadline's day.
+    pub file: Option<String>,
 }

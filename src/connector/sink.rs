@@ -77,6 +77,19 @@ pub trait ExactlyOnceSink: Send {
         Wholeness::Parts
     }
 
+    /// What old records would do to the target if they came again.
+    fn redelivery(&self) -> RedeliveryEffect {
+        RedeliveryEffect::Adds
+    }
+
+    /// Comes before each batch, and says whether someone has asked for its records again.
+    fn expect_redelivery(&mut self, _is_redelivered: bool) {}
+
+    /// After `prepare`: the files of that commit, each as the origin of its records and its name.
+    fn take_outputs(&mut self) -> Vec<(String, String)> {
+        Vec::new()
+    }
+
     fn readiness(&self) -> Readiness;
 
     /// The fields by which a record of `batch` takes the place of an earlier one, if it does. A replayed dead letter
@@ -136,6 +149,15 @@ pub struct Owner {
     pub epoch: u64,
     /// Whether the state is a cluster's, so that another node may have to finish this one's commits.
     pub clustered: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RedeliveryEffect {
+    Adds,
+    /// They take the place of the rows with their keys, which may be newer.
+    ReplacesRows,
+    /// What would go wrong.
+    Harms(&'static str),
 }
 
 pub struct Written {

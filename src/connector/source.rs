@@ -66,6 +66,12 @@ pub trait Source: Send {
     /// For the source of a stateful stage, before each poll.
     fn set_upstream(&mut self, _upstream: Upstream) {}
 
+    /// For `redeliver`, between polls: all of one file (by relative path) or row (by key), as it is now. One that is
+    /// not there, or is larger than `Afresh::MAX_BYTES`, is an error of class `Invalid`. `state` is only to be read.
+    async fn read_afresh(&mut self, _state: &Scope, _item: &str) -> Result<Afresh> {
+        Err(Error::invalid("only a file, by its relative path, or a row, by its key, can be delivered again"))
+    }
+
     /// How much of this poll has been read, from 0 to 1, if that is known.
     fn fraction_read(&self) -> Option<f64> {
         None
@@ -127,6 +133,17 @@ pub struct Chunk {
     /// The file's relative path, or the name of the table, queue or endpoint.
     pub origin: Arc<str>,
     pub positions: Arc<dyn Positions>,
+}
+
+pub struct Afresh {
+    pub origin: Arc<str>,
+    pub is_row: bool,
+    pub batches: Vec<Batch>,
+    pub unreadable: Vec<Unreadable>,
+}
+
+impl Afresh {
+    pub const MAX_BYTES: usize = 256 << 20;
 }
 
 pub struct Unreadable {

@@ -139,7 +139,7 @@ impl Control {
         }
     }
 
-    async fn tell(&self, job: &JobState, nudge: Nudge) -> Result<()> {
+    pub(super) async fn tell(&self, job: &JobState, nudge: Nudge) -> Result<()> {
         let here = self.job(job.name()).ok();
         match here.as_ref().and_then(|entry| entry.live.as_ref()) {
             Some(live) if live.is_held() || !self.state.is_clustered() => live.nudge(nudge),

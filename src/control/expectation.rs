@@ -13,6 +13,9 @@ pub struct Expectation {
     pub since: DateTime<Utc>,
     /// Whether `late` has been announced, and `recovered` not yet.
     pub is_announced: bool,
+    /// Whether `since` is the start of a watch under `after` or `file`.
+    #[serde(default)]
+    pub is_strict: bool,
 }
 
 impl Expectation {
@@ -26,12 +29,38 @@ impl Expectation {
         job.scope().commit(txn, Durability::Logged).await
     }
 
-    pub fn deadline(&self, expect: &Expect, last_delivery: Option<DateTime<Utc>>) -> Option<DateTime<Utc>> {
-        expect.deadline(last_delivery.unwrap_or(self.since), last_delivery.is_some())
+    /// The last arrival that counts, and when the job turns late.
+    pub async fn standing(
+        &self,
+        job: &JobState,
+        expect: &Expect,
+        last_delivery: Option<DateTime<Utc>>,
+    ) -> Result<Standing> {
+        let arrived: Option<DateTime<Utc>> = job.scope().load(keys::ARRIVED).await?;
+        if !expect.is_strict() {
+            let last = arrived.max(last_delivery);
+            return Ok(Standing { last, deadline: expect.deadline(last.unwrap_or(self.since), last.is_some()) });
+        }
+        let met: Option<DateTime<Utc>> = job.scope().load(keys::DEADLINE_MET).await?;
+        let settled = arrived.max(met).map_or(self.since, |settled| settled.max(self.since));
+        Ok(Standing { last: arrived, deadline: expect.deadline(settled, true).filter(|_| self.is_strict) })
     }
 }
 
-pub fn describe_late(deadline: DateTime<Utc>, last_delivery: Option<DateTime<Utc>>) -> String {
+#[derive(Clone, Copy, Default)]
+pub struct Standing {
+    pub last: Option<DateTime<Utc>>,
+    pub deadline: Option<DateTime<Utc>>,
+}
+
+impl Standing {
+    /// What to say of the job, if it is late.
+    pub fn lateness(&self) -> Option<String> {
+        self.deadline.filter(|deadline| *deadline <= Utc::now()).map(|deadline| describe_late(deadline, self.last))
+    }
+}
+
+fn describe_late(deadline: DateTime<Utc>, last_delivery: Option<DateTime<Utc>>) -> String {
     let shown = |time: DateTime<Utc>| time.to_rfc3339_opts(SecondsFormat::Secs, true);
     let last = last_delivery
         .map_or_else(|| "there has been none".to_owned(), |time| format!("the last was at {}", shown(time)));

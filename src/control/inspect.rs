@@ -1,4 +1,4 @@
-//! The operations that only look: history, explain, preview and the tail.
+//! The operations that only look: a watermark's past, explain, preview and the tail.
 
 use std::path::PathBuf;
 
@@ -18,7 +18,7 @@ use crate::state::letters::{Letter, Replay};
 use crate::state::{JobState, KeyRange, keys};
 
 impl Control {
-    pub async fn history(&self, job: &Entry) -> Result<History> {
+    pub async fn positions(&self, job: &Entry) -> Result<History> {
         let positions = job.state.stored().await?.report.positions;
         Ok(History { job: job.name().to_owned(), resets: job.state.resets().await?, positions })
     }

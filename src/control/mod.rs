@@ -4,6 +4,7 @@
 mod audit;
 mod change;
 pub mod expectation;
+mod history;
 mod inspect;
 mod letters;
 mod live;

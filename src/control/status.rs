@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::expectation::{Expectation, describe_late};
+use super::expectation::Expectation;
 use super::views::{JobStatus, Phase};
 use super::{Control, Entry, Mode};
 use crate::connector::comparison;
@@ -47,11 +47,10 @@ impl Control {
         let last_delivery = if is_delivering && state == Phase::Running { Some(now) } else { report.last_delivery };
 
         let config = config.ok();
-        let missed = self.missed_deadline(job, config, last_delivery).await?;
+        let late = self.lateness(job, config, last_delivery).await?;
         let stale = shown.stale.map(|cause| format!("it runs on its last good settings: {cause}"));
         let unselected = (self.mode == Mode::Daemon && job.live.is_none() && config.is_some())
             .then(|| "this daemon was not asked to run it".to_owned());
-        let late = missed.map(|deadline| describe_late(deadline, last_delivery));
         let has_any = |prefix: &'static [u8]| async move {
             job.state.scope().scan(&KeyRange::prefix(prefix), 1).await.map(|found| !found.is_empty())
         };
@@ -97,19 +96,20 @@ impl Control {
             last_audit: job.state.scope().load(keys::LAST_AUDIT).await?,
             family: job.family().map(str::to_owned),
             parked: config.is_some_and(|config| config.ordering_key.is_some()) && has_any(keys::PARKED).await?,
-            replaying: has_any(keys::REPLAYS).await?,
+            replaying: job.state.has_replays().await?,
+            trace: config.and_then(|config| config.trace.clone()),
         })
     }
 
-    async fn missed_deadline(
+    async fn lateness(
         &self,
         job: &Entry,
         config: Option<&JobConfig>,
         last_delivery: Option<DateTime<Utc>>,
-    ) -> Result<Option<DateTime<Utc>>> {
+    ) -> Result<Option<String>> {
         let Some(expect) = config.and_then(|config| config.expect.as_ref()) else { return Ok(None) };
-        let deadline = Expectation::load(&job.state).await?.and_then(|known| known.deadline(expect, last_delivery));
-        Ok(deadline.filter(|deadline| *deadline <= Utc::now()))
+        let Some(known) = Expectation::load(&job.state).await? else { return Ok(None) };
+        Ok(known.standing(&job.state, expect, last_delivery).await?.lateness())
     }
 
     async fn node_of(&self, job: &Entry) -> Result<Option<String>> {

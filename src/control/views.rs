@@ -99,6 +99,9 @@ pub struct JobStatus {
     /// Whether dead letters were replayed or discarded, and wait for a poll.
     #[serde(default)]
     pub replaying: bool,
+    /// The field by which its records can be traced.
+    #[serde(default)]
+    pub trace: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -234,4 +237,12 @@ pub enum AuditStep {
     Read { rows: u64, of: u64 },
     Done(Vec<Audited>),
     Failed { error: String, help: Option<String> },
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Redelivered {
+    pub job: String,
+    pub items: Vec<String>,
+    /// How many records they have now. The job's next poll reads them again, and delivers them.
+    pub records: u64,
 }

@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 
 use crate::config::Expect;
 use crate::control::Entry;
-use crate::control::expectation::{Expectation, describe_late};
+use crate::control::expectation::{Expectation, Standing};
 use crate::engine::{Event, Job};
 use crate::error::Result;
 
@@ -12,7 +12,7 @@ pub struct Lateness {
     expect: Expect,
     known: Expectation,
     last_delivery: Option<DateTime<Utc>>,
-    deadline: Option<DateTime<Utc>>,
+    standing: Standing,
     /// Whether a delivery has come since the last review.
     has_delivered: bool,
 }
@@ -22,15 +22,16 @@ impl Lateness {
     pub async fn load(entry: &Entry) -> Result<Option<Self>> {
         let Some(expect) = entry.config()?.expect.clone() else { return Ok(None) };
         let known = match Expectation::load(&entry.state).await? {
-            Some(known) => known,
-            None => {
-                let first = Expectation { since: Utc::now(), is_announced: false };
+            Some(known) if known.is_strict == expect.is_strict() => known,
+            earlier => {
+                let is_announced = earlier.is_some_and(|earlier| earlier.is_announced);
+                let first = Expectation { since: Utc::now(), is_announced, is_strict: expect.is_strict() };
                 first.store(&entry.state).await.map(|()| first)?
             }
         };
         let last_delivery = entry.state.stored().await?.report.last_delivery;
         Ok(Some(Self {
-            deadline: known.deadline(&expect, last_delivery),
+            standing: known.standing(&entry.state, &expect, last_delivery).await?,
             expect,
             known,
             last_delivery,
@@ -38,21 +39,24 @@ impl Lateness {
         }))
     }
 
-    pub fn note_delivery(&mut self) {
-        (self.last_delivery, self.has_delivered) = (Some(Utc::now()), true);
-        self.deadline = self.known.deadline(&self.expect, self.last_delivery);
+    /// After a poll that has read something.
+    pub async fn note_poll(&mut self, entry: &Entry, has_delivered: bool) -> Result<()> {
+        self.last_delivery = has_delivered.then(Utc::now).or(self.last_delivery);
+        let standing = self.known.standing(&entry.state, &self.expect, self.last_delivery).await?;
+        self.has_delivered |= std::mem::replace(&mut self.standing, standing).last != standing.last;
+        Ok(())
     }
 
     /// When to review again.
     pub fn next_review(&self) -> Option<DateTime<Utc>> {
-        self.deadline.filter(|_| !self.known.is_announced)
+        self.standing.deadline.filter(|_| !self.known.is_announced)
     }
 
     pub async fn review(&mut self, entry: &Entry, job: &mut Job) {
         let has_delivered = std::mem::take(&mut self.has_delivered);
-        let missed = self.deadline.filter(|deadline| *deadline <= Utc::now());
-        let (event, message) = match (self.known.is_announced, missed) {
-            (false, Some(deadline)) => (Event::Late, describe_late(deadline, self.last_delivery)),
+        let missed = self.standing.lateness();
+        let (event, message) = match (self.known.is_announced, &missed) {
+            (false, Some(message)) => (Event::Late, message.clone()),
             (true, _) if has_delivered || missed.is_none() => (Event::Recovered, "it is no longer late".to_owned()),
             _ => return,
         };

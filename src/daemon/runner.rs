@@ -19,7 +19,7 @@ use crate::control::{Entry, Live, views};
 use crate::engine::{Job, Outcome};
 use crate::error::{Class, Result};
 use crate::job_file::JobConfig;
-use crate::state::{Durability, KeyRange, Txn, keys};
+use crate::state::{Durability, Txn, keys};
 
 pub struct Runner {
     pub entry: Arc<Entry>,
@@ -122,7 +122,7 @@ impl Runner {
     }
 
     async fn has_replays(&mut self) -> Result<bool> {
-        Ok(!self.entry.state.scope().scan(&KeyRange::prefix(keys::REPLAYS), 1).await?.is_empty())
+        self.entry.state.has_replays().await
     }
 
     async fn poll(&mut self, lease: &mut Lease, pending: &mut Pending) -> Result<()> {
@@ -133,8 +133,10 @@ impl Runner {
         let outcome = drive(self.job.poll(&stop), &stop, &self.live, lease).await;
         self.live.end_poll(outcome.error.is_some());
         pending.retry_at = outcome.retry_at;
-        if let Some(lateness) = pending.lateness.as_mut().filter(|_| outcome.delivered > 0) {
-            lateness.note_delivery();
+        if let Some(lateness) = pending.lateness.as_mut().filter(|_| outcome.has_advanced) {
+            if let Err(error) = lateness.note_poll(&self.entry, outcome.delivered > 0).await {
+                tracing::debug!(job = self.entry.name(), "`expect` may have missed an arrival: {error}");
+            }
         }
         if let Some(error) = outcome.error.as_ref().filter(|error| error.class() == Class::Fatal) {
             return Err(error.clone());

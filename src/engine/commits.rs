@@ -88,4 +88,14 @@ impl<'a> Commits<'a> {
         ids.start += 1;
         Ok(ids.start - 1)
     }
+
+    /// A block of ids that are higher than any so far.
+    pub async fn reserve_letter_ids(&self, count: u64) -> Result<std::ops::Range<u64>> {
+        let mut ids = self.claim.letter_ids.lock().await;
+        let (first, mut txn) = (self.claim.scope.count(keys::NEXT_LETTER).await? + 1, Txn::default());
+        txn.add(keys::NEXT_LETTER, count.cast_signed());
+        *ids = 0..0;
+        self.commit(txn, Durability::Logged).await?;
+        Ok(first..first + count)
+    }
 }

@@ -27,6 +27,6 @@ mod simulation;
 
 pub use audit::Audit;
 pub use followers::pipeline_name as followers_name;
-pub use job::{Event, Job, Lane, Outcome, Pipeline, Previewed, preview};
+pub use job::{Event, Job, Lane, Outcome, Pipeline, Previewed, check_redelivery, preview};
 pub use monitor::Monitor;
 pub use settings::JobSettings;

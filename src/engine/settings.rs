@@ -1,8 +1,9 @@
 //! What the engine needs of a job file.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::config::{OnError, Retry};
+use crate::config::{Expect, OnError, Retry};
 
 pub struct JobSettings {
     pub job: Arc<str>,
@@ -10,6 +11,9 @@ pub struct JobSettings {
     pub retry: Retry,
     pub concurrency: usize,
     pub ordering_key: Option<String>,
+    pub keep_history: Duration,
+    pub trace: Option<String>,
+    pub expect: Option<Expect>,
     /// Whether there is a `[dead_letter]` sink.
     pub pushes_letters: bool,
 }

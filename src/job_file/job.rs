@@ -28,6 +28,8 @@ pub struct JobConfig {
     /// At least 1.
     pub concurrency: usize,
     pub ordering_key: Option<String>,
+    pub keep_history: Duration,
+    pub trace: Option<String>,
     pub timeout: Option<Duration>,
     /// At most 1 GiB.
     pub max_record_bytes: usize,

@@ -11,10 +11,10 @@ use crate::catalog::{CATALOG, Configured, Kind};
 use crate::config::document::{Document, Narrow, Table};
 use crate::config::each::Each;
 use crate::config::schedule::host_zone;
-use crate::config::settings::{ExpectSettings, RetrySettings, Settings};
+use crate::config::settings::{RetrySettings, Settings};
 use crate::config::shared::Files;
 use crate::config::text::{self, Environment};
-use crate::config::{Cron, Expect, OnError, Period, Retry, Schedule, wording};
+use crate::config::{Expect, OnError, Period, Retry, Schedule, wording};
 use crate::error::{Error, Result, nearest};
 
 const MAX_CONCURRENCY: usize = 4096;
@@ -72,12 +72,14 @@ pub fn narrowed(file: &JobFile, each: &Each, narrow: Narrow) -> Result<JobConfig
         folder: files.job().folder().to_owned(),
         schedule: schedule.map_err(|error| located(error.under("schedule")))?,
         start_delay: settings.start_delay.map_or(Duration::ZERO, |delay| delay.0),
-        expect: settings.expect.map(|settings| expect(settings, time_zone)).transpose().map_err(located)?,
+        expect: settings.expect.map(|settings| Expect::new(settings, time_zone)).transpose().map_err(located)?,
         time_zone,
         on_error: settings.on_error.unwrap_or_default(),
         retry: retry(settings.retry.unwrap_or_default()).map_err(|error| located(error.under("retry")))?,
         concurrency: settings.concurrency.unwrap_or(1),
         ordering_key: settings.ordering_key,
+        keep_history: settings.keep_history.map_or(Duration::from_secs(90 * 86_400), |keep| keep.0),
+        trace: settings.trace,
         timeout: settings.timeout.map(|timeout| timeout.0),
         max_record_bytes: settings.max_record_size.map_or(16 << 20, |size| size.0.try_into().unwrap_or(usize::MAX)),
         source,
@@ -166,16 +168,6 @@ fn retry(settings: RetrySettings) -> Result<Retry> {
     } else {
         // No wait at all would never double, and an outage would be tried in a tight loop.
         Ok(Retry { attempts, backoff: backoff.max(Duration::from_millis(1)), max_backoff })
-    }
-}
-
-fn expect(settings: ExpectSettings, zone: Tz) -> Result<Expect> {
-    match (settings.every, settings.by) {
-        (Some(Period(Duration::ZERO)), None) => Err(Error::setting("expect.every", "`every` must be longer than 0s")),
-        (Some(every), None) => Ok(Expect::Every(every.0)),
-        (None, Some(by)) => Cron::parse(&by, zone).map(Expect::By).map_err(|error| error.under("expect.by")),
-        _ => Err(Error::setting("expect", "`expect` takes either `every` or `by`")
-            .with_help("write expect = { every = \"26h\" } or expect = { by = \"0 7 * * MON-FRI\" }")),
     }
 }
 

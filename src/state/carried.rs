@@ -16,6 +16,9 @@ pub struct Carried {
     /// When a dead letter's record was first read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub read_at: Option<ReadOrder>,
+    /// Whether it was read afresh for `redeliver`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_redelivered: bool,
 }
 
 /// Rises with each record that a job reads, whatever the clock does. Fields compare in this order.

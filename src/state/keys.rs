@@ -61,6 +61,15 @@ pub const HOLDS: &[u8] = b"hold/";
 pub const LETTER_OUTBOX: &[u8] = b"outbox/letter/";
 pub const ALERT_OUTBOX: &[u8] = b"outbox/alert/";
 
+/// By time: what was read, and the files that were made of it. `state::history` has the layout.
+pub const HISTORY: &[u8] = b"history/";
+pub const TRACES: &[u8] = b"trace/";
+/// For `expect`: when something last arrived, and the last deadline that an arrival has met.
+pub const ARRIVED: &[u8] = b"arrived";
+pub const DEADLINE_MET: &[u8] = b"deadline-met";
+/// By time: the files and rows that someone wants delivered again.
+pub const REDELIVERIES: &[u8] = b"redeliver/";
+
 /// Each sink's name, with the name that its dead letters are kept under.
 pub const POINTS: &[u8] = b"gates";
 /// Each sink that the job has had, with the name that its state is kept under.
@@ -84,6 +93,8 @@ pub fn parked(letter: u64) -> Vec<u8> {
 
 // In a source's scope.
 pub const WATERMARK: &[u8] = b"watermark";
+/// The name of the last file that was read to its end.
+pub const ENDED_FILE: &[u8] = b"ended-file";
 pub const NOTICES: &[u8] = b"notice/";
 /// What a reset leaves alone: what the source knows of the rows that sinks hold.
 pub const KEPT: &[u8] = b"~kept/";

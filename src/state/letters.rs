@@ -169,6 +169,16 @@ impl JobState {
         }
         Ok(newest)
     }
+
+    /// Whether the next poll has dead letters to replay, or something to deliver again.
+    pub async fn has_replays(&self) -> Result<bool> {
+        for prefix in [keys::REPLAYS, keys::REDELIVERIES] {
+            if !self.scope.scan(&KeyRange::prefix(prefix), 1).await?.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
 }
 
 /// What takes `letters` out of the list.
@@ -190,4 +200,14 @@ fn take_out(action: Action, letters: Vec<Letter>) -> (Txn, Handled) {
         txn.add(keys::LETTERS_HANDLED, 1);
     }
     (txn, handled)
+}
+
+/// Someone's wish that a file or row be read afresh and delivered again. The job's next poll makes replays of it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Redelivery {
+    pub item: String,
+    /// The only sink that is to get it, as the job file names it.
+    pub sink: Option<String>,
+    /// The ids of the replays that an interrupted try has begun to store.
+    pub begun: Option<std::ops::Range<u64>>,
 }

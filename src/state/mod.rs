@@ -3,6 +3,7 @@
 pub mod carried;
 pub mod codec;
 mod folder;
+pub mod history;
 pub mod job;
 pub mod keys;
 pub mod letters;

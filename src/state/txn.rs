@@ -80,6 +80,11 @@ impl Txn {
         self.put([super::keys::NOTICES, topic.as_bytes()].concat(), text);
     }
 
+    /// In the transaction of a source's boundary: the file that has been read to its end, with or without records.
+    pub fn set_ended_file(&mut self, name: &str) {
+        self.put(super::keys::ENDED_FILE, name);
+    }
+
     /// In a source's transaction: the watermark that people see.
     pub fn set_watermark(&mut self, watermark: &str) {
         self.put(super::keys::WATERMARK, watermark);

@@ -4,9 +4,10 @@ import * as api from "./api.js";
 import { concerns, stateBadge } from "./jobs.js";
 import * as letters from "./letters.js";
 import * as live from "./live.js";
+import * as past from "./past.js";
 import * as rates from "./rates.js";
 import * as reset from "./reset.js";
-import { amount, badge, byId, clear, code, duration, element, fill, moment, report, span } from "./view.js";
+import { amount, badge, byId, clear, code, count, duration, element, fill, moment, report, span } from "./view.js";
 
 const RESULT_SHOWN_MS = 8000;
 
@@ -30,6 +31,7 @@ export function show(status) {
   }
   expireResult();
   letters.show(job);
+  past.show(job);
 
   fill(byId("job-name"), job.name);
   fill(byId("job-state"), stateBadge(job));
@@ -49,8 +51,15 @@ export function show(status) {
     ["Next poll", job.next_poll && moment(job.next_poll)],
     ["Queue", job.queue_depth === null ? null : amount(job.queue_depth, "messages")],
     ["Node", job.node],
+    ["Last comparison", job.last_comparison && finding(job.last_comparison, ["rows", "changed", "deleted"])],
+    ...[job.last_audit ?? []].flat().map((audit) => [`Last audit of ${audit.sink}`, finding(audit, ["missing", "extra", "different"])]),
   ];
   fill(byId("facts"), ...facts.flatMap(([name, value]) => (value ? [element("dt", {}, name), element("dd", {}, value)] : [])));
+}
+
+function finding(found, counts) {
+  const words = counts.map((name) => `${count(found[name])} ${name}`).join(", ");
+  return element("span", {}, moment(found.at), `: ${words}${found.repaired ? "; repaired" : ""}`);
 }
 
 function notice(tone, ...paragraphs) {

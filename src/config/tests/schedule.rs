@@ -1,4 +1,5 @@
 use super::*;
+use crate::config::Expect;
 
 fn time(text: &str) -> DateTime<Utc> {
     text.parse().unwrap()

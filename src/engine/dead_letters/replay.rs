@@ -228,8 +228,11 @@ impl<'a> Replayer<'a> {
 }
 
 fn go_together(one: &Letter, other: &Letter) -> bool {
+    let is_asked_for = |letter: &Letter| letter.carried.is_redelivered && letter.carried.read_at.is_none();
     one.file.is_none()
         && other.file.is_none()
+        && is_asked_for(one) == is_asked_for(other)
+        && one.carried.is_redelivered == other.carried.is_redelivered
         && one.form.description == other.form.description
         && (&one.point, one.transformed, &one.origin, one.line.is_some())
             == (&other.point, other.transformed, &other.origin, other.line.is_some())
@@ -237,7 +240,7 @@ fn go_together(one: &Letter, other: &Letter) -> bool {
 
 /// `letters` is not empty, and they go together.
 fn chunk(mut letters: Vec<Letter>, stored: Stored) -> (Read, Option<ReplayRoute>) {
-    for letter in &mut letters {
+    for letter in letters.iter_mut().filter(|letter| !letter.carried.is_redelivered) {
         // One from before this was kept is older than all that have it.
         letter.carried.read_at.get_or_insert(ReadOrder { place: letter.id, ..ReadOrder::default() });
     }

@@ -1,6 +1,7 @@
 //! One commit of an exactly-once sink: prepare, intent, publish, apply. The process may die between any two.
 
 use super::intent::{Intent, Landed, landed_key};
+use super::outputs::OutputLog;
 use crate::connector::sink::ExactlyOnceSink;
 use crate::engine::pass::context::Pass;
 use crate::error::Result;
@@ -15,6 +16,7 @@ pub struct OpenCommit<'a> {
     pub kept: Txn,
     /// Whether the sink has been written to since its last commit.
     pub is_staged: bool,
+    pub outputs: OutputLog<'a>,
 }
 
 impl OpenCommit<'_> {
@@ -31,6 +33,7 @@ impl OpenCommit<'_> {
             Landed { number: self.landed.number + u64::from(receipt.is_some()), serial: self.landed.serial + 1 };
         let mut own = std::mem::take(&mut self.kept);
         own.merge_under(&keys::sink(name), sinks_own);
+        self.outputs.store(pass, name, landed.serial, self.sink.take_outputs(), &mut own);
         own.save(landed_key(name), &landed);
         let progress = if pass.has_one_lane { pass.tracker().await.take_written() } else { Txn::default() };
 

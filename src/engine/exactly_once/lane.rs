@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::commit::OpenCommit;
 use super::intent::{self, Landed};
 use super::newer_rows::{NewerRows, Noted};
+use super::outputs::OutputLog;
 use crate::connector::sink::{ExactlyOnceSink, Readiness, Wholeness};
 use crate::connector::source::Naming;
 use crate::engine::dead_letters::writer::{DeadLetterWriter, StoppedRecord};
@@ -84,8 +85,14 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
         Self {
             pass,
             letters: pass.letters(Some(side.point)),
+            open: OpenCommit {
+                sink,
+                landed,
+                kept: Txn::default(),
+                is_staged: false,
+                outputs: OutputLog::new(side.target),
+            },
             side,
-            open: OpenCommit { sink, landed, kept: Txn::default(), is_staged: false },
             proof: if pass.has_one_lane { Proof::Progress { marked_units: 0 } } else { Proof::Marks },
             followers: None,
             newer_rows: None,
@@ -254,6 +261,8 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
 
     fn note_fragment(&mut self, work: &SinkBatch) {
         let chunk = &work.records.chunk;
+        let carried = work.units.first().and_then(|unit| chunk.positions.carried(unit.input));
+        self.open.sink.expect_redelivery(carried.is_some_and(|carried| carried.is_redelivered));
         if chunk.batch.len() == 0 && chunk.batch.as_file_part().is_none() {
             return;
         }
@@ -386,6 +395,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
     async fn stage(&mut self, work: &SinkBatch, records: std::ops::Range<usize>) -> Result<(usize, Option<Error>)> {
         self.touch();
         self.open.is_staged = true;
+        self.open.outputs.note_staged(&work.item.trail);
         let written = self.open.sink.write(&work.batch, records.clone(), &work.records.chunk.origin).await?;
         self.has_output |= written.taken > 0;
         if self.side.is_watched {

@@ -4,3 +4,4 @@ mod commit;
 pub mod intent;
 pub mod lane;
 mod newer_rows;
+mod outputs;

@@ -136,6 +136,8 @@ impl Lane {
             index,
             name,
             point: &self.point,
+            label: &self.label,
+            target: self.default_names.first().unwrap_or(&self.label),
             transforms,
             stuck: &mut self.stuck,
             is_watched,

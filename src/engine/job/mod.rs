@@ -6,6 +6,7 @@ mod outcome;
 mod pipeline;
 mod poll;
 mod preview;
+mod redeliver;
 mod report;
 mod sink_names;
 
@@ -14,4 +15,5 @@ pub use outcome::Outcome;
 pub use pipeline::Pipeline;
 pub use poll::Job;
 pub use preview::{Previewed, preview};
+pub use redeliver::check as check_redelivery;
 pub use report::Event;

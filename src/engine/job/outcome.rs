@@ -16,7 +16,7 @@ pub struct Outcome {
     /// still backing off is left out of it.
     pub retry_at: Option<Instant>,
     /// Whether any progress was made.
-    pub(super) has_advanced: bool,
+    pub has_advanced: bool,
     /// Whether the fence moved, so that the poll has to be made again.
     pub(super) is_superseded: bool,
 }

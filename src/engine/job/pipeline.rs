@@ -24,6 +24,7 @@ use crate::engine::exactly_once::intent;
 use crate::engine::followers::source::FollowerSource;
 use crate::engine::monitor::Monitor;
 use crate::engine::pass::context::{Pass, Shared};
+use crate::engine::pass::history::HistoryWriter;
 use crate::engine::pass::item::Inbox;
 use crate::engine::pass::reader;
 use crate::engine::pass::reader::SourceReader;
@@ -235,6 +236,8 @@ impl Pipeline {
         let counted = Counted { delivered: self.watched_lane().is_some(), filtered: self.is_counted };
         let has_otherwise = self.lanes.iter().any(|lane| lane.is_otherwise);
         let routed = self.lanes.iter().filter(|lane| has_otherwise && !lane.is_otherwise);
+        let mut tracker = Tracker::new(self.lanes.len(), &self.marks_prefix, counted);
+        tracker.history = HistoryWriter::new(settings);
         Pass {
             settings,
             claim: job.claim,
@@ -251,7 +254,8 @@ impl Pipeline {
             has_one_lane: self.lanes.len() == 1,
             is_at_rest: self.is_at_rest,
             stop,
-            tracker: Tracker::new(self.lanes.len(), &self.marks_prefix, counted).into(),
+            tracker: tracker.into(),
+            keeps_outputs: of_records && !settings.keep_history.is_zero(),
             shared: Shared::default(),
         }
     }

@@ -15,6 +15,7 @@ use tracing::Instrument;
 use super::changes;
 use super::outcome::Outcome;
 use super::pipeline::{JobContext, Pipeline, Role};
+use super::redeliver;
 use super::report::{Event, Reporter, add_alert};
 use super::sink_names;
 use crate::connector::source::Upstream;
@@ -24,6 +25,7 @@ use crate::engine::dead_letters::replay;
 use crate::engine::monitor::Monitor;
 use crate::engine::settings::JobSettings;
 use crate::error::{Class, Error, Result};
+use crate::state::history;
 use crate::state::job::Report;
 use crate::state::letters::FailurePoint;
 use crate::state::{Durability, JobState, State, Txn, keys};
@@ -47,6 +49,8 @@ pub struct Job {
     /// A failure outside any pipeline: of the state, or a panic.
     down: Option<Backoff>,
     reporter: Reporter,
+    /// When old history is next removed.
+    prune_at: Instant,
 }
 
 impl Job {
@@ -68,6 +72,7 @@ impl Job {
             epoch: None,
             refusal: None,
             down: None,
+            prune_at: Instant::now(),
             reporter: Reporter { report: Report::default(), store_at: Instant::now(), store_every },
         }
     }
@@ -203,6 +208,13 @@ impl Job {
     async fn run_pipelines(&mut self, stop: &CancellationToken, outcome: &mut Outcome) -> Result<()> {
         let claim = self.take_claim().await?;
         if self.refusal.is_none() {
+            redeliver::store_as_replays(&self.own, &claim, &self.settings, &mut self.pipelines).await?;
+            if self.prune_at <= Instant::now() {
+                history::prune(&claim.scope, self.settings.keep_history).await?;
+                let every =
+                    (self.settings.keep_history / 10).clamp(Duration::from_secs(1), Duration::from_secs(6 * 3600));
+                self.prune_at = Instant::now() + every;
+            }
             let points = &self.points;
             let replays = replay::admit(&claim.scope, |point| points.contains(point)).await?;
             let (settings, monitor, wake) = (&self.settings, &*self.monitor, self.wake.as_deref());

@@ -37,6 +37,8 @@ pub struct Pass<'a> {
     pub on_error: OnError,
     pub ordering_key: Option<&'a str>,
     pub concurrency: usize,
+    /// Whether the files that its sinks make are named in the history.
+    pub keeps_outputs: bool,
     /// With a single lane, a commit can carry the source's progress and needs no marks.
     pub has_one_lane: bool,
     /// The last pass left nothing to do, so if the source has nothing new, the lanes need not start.
@@ -84,6 +86,7 @@ impl Pass<'_> {
         let progress = tracker.take_durable();
         let advanced = !progress.is_empty();
         txn.merge(progress);
+        txn.merge(std::mem::take(&mut tracker.history.early));
         let committed = self.commits.commit(txn, Durability::Logged).await;
         self.shared.advanced.fetch_or(advanced, Relaxed);
         self.shared.moved.notify_one();

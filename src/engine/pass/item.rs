@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
 use super::chain::{Fault, Lineage};
+use super::trail::Trail;
 use crate::connector::source::Chunk;
 use crate::engine::dead_letters::replay::ReplayRoute;
 use crate::record::Batch;
@@ -19,6 +20,7 @@ pub struct Item {
     pub start: u64,
     pub end: u64,
     pub body: Body,
+    pub trail: Trail,
     /// Its share of the pool, which bounds memory.
     pub _room: OwnedSemaphorePermit,
 }

@@ -2,6 +2,7 @@
 
 pub mod chain;
 pub mod context;
+pub mod history;
 pub mod identity;
 pub mod item;
 pub mod mark_keys;
@@ -13,3 +14,4 @@ pub mod stuck_keys;
 #[cfg(test)]
 pub mod tests;
 pub mod tracker;
+pub mod trail;

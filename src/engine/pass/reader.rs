@@ -16,6 +16,7 @@ use super::identity::KeySearch;
 use super::item::{Body, Item, Records};
 use super::mark_keys;
 use super::tracker::Tracked;
+use super::trail::{Lines, OpenLine, Trail};
 use crate::config::OnError;
 use crate::connector::source::{Chunk, Read, Source};
 use crate::engine::dead_letters::replay::ReplayRoute;
@@ -25,7 +26,7 @@ use crate::error::Result;
 use crate::failpoint;
 use crate::record::PartialCopy;
 use crate::stage::Transform;
-use crate::state::{KeyRange, Txn};
+use crate::state::{KeyRange, Txn, keys};
 
 const POOL_BYTES: usize = 6 << 20;
 /// What an item costs at the least, which bounds their number.
@@ -56,12 +57,21 @@ struct Feed<'a> {
     pool: Arc<Semaphore>,
     place: u64,
     letters: DeadLetterWriter<'a>,
+    lines: Lines,
+    /// That of the items being made of one read.
+    line: Option<Arc<OpenLine>>,
 }
 
 impl<'a> SourceReader<'a, '_> {
     /// Whether it came to the end. An error ends the reading; what was read before it is still delivered.
     pub async fn run(mut self, mut replayer: Replayer<'_>, partial: Option<PartialCopy>) -> Result<bool> {
-        let mut feed = Feed { pool: Arc::new(Semaphore::new(POOL_BYTES)), place: 0, letters: self.pass.letters(None) };
+        let mut feed = Feed {
+            pool: Arc::new(Semaphore::new(POOL_BYTES)),
+            place: 0,
+            letters: self.pass.letters(None),
+            lines: Lines::default(),
+            line: None,
+        };
         let job_scope = Arc::default();
         while let Some((read, route)) = replayer.next().await? {
             if !self.feed(&mut feed, read, route, &job_scope).await? {
@@ -72,6 +82,7 @@ impl<'a> SourceReader<'a, '_> {
             self.step(&mut feed, Body::Boundary, Txn::default(), None).await;
         }
 
+        feed.lines.end();
         *self.opened = true;
         let (wanted, prefix, state) = (self.wanted, self.source_prefix, self.pass.scope.nested(self.source_prefix));
         let Some(opened) = wanted.run_until_cancelled(self.source.open(&state, partial)).await else {
@@ -153,7 +164,7 @@ impl<'a> SourceReader<'a, '_> {
     async fn feed(
         &mut self,
         feed: &mut Feed<'a>,
-        read: Read,
+        mut read: Read,
         route: Option<ReplayRoute>,
         prefix: &Arc<[u8]>,
     ) -> Result<bool> {
@@ -166,6 +177,7 @@ impl<'a> SourceReader<'a, '_> {
             self.pass.commits.first_record.get_or_init(|| feed.place);
             self.pass.had_marks().await?;
         }
+        feed.line = self.line_of(&mut feed.lines, &mut read, route.is_some()).await?;
         match read {
             Read::Records(whole) => {
                 let mut done = self.records(feed, whole.clone(), route.clone(), prefix).await?;
@@ -190,7 +202,30 @@ impl<'a> SourceReader<'a, '_> {
             }
             Read::End => {}
         }
+        feed.line = None;
         Ok(!self.wanted.is_cancelled())
+    }
+
+    /// Only what the job's own source has given is history.
+    async fn line_of(
+        &mut self,
+        lines: &mut Lines,
+        read: &mut Read,
+        is_replayed: bool,
+    ) -> Result<Option<Arc<OpenLine>>> {
+        let origin = match read {
+            _ if !self.pass.pipeline.is_empty() => None,
+            Read::Records(chunk) => Some(chunk.origin.as_bytes()),
+            Read::Bad(bad) => Some(bad.origin.as_bytes()),
+            Read::Boundary { progress, .. } => progress.value(keys::ENDED_FILE),
+            Read::Progress(_) | Read::End => None,
+        };
+        let Some(origin) = origin.map(String::from_utf8_lossy) else { return Ok(None) };
+        let line = lines.of(&origin, self.source.is_live() && !is_replayed, self.pass.scope).await?;
+        if matches!(read, Read::Boundary { .. }) {
+            lines.end();
+        }
+        Ok(Some(line))
     }
 
     /// Gives how many of the records it has passed on: fewer than all if their transformed form grew large.
@@ -292,7 +327,8 @@ impl<'a> SourceReader<'a, '_> {
         let room = self.wanted.run_until_cancelled(room).await;
         self.pass.shared.is_pool_full.store(false, Relaxed);
         let Some(Ok(room)) = room else { return };
-        let item = Arc::new(Item { start: feed.place, end: feed.place + places, body, _room: room });
+        let trail = Trail { line: feed.line.clone(), ..Trail::default() };
+        let item = Arc::new(Item { start: feed.place, end: feed.place + places, body, trail, _room: room });
         feed.place = item.end;
         self.pass.tracker().await.push(track(Arc::clone(&item)));
         for lane in &self.lanes {

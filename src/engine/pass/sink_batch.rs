@@ -7,6 +7,7 @@ use super::chain::{ChainOutput, Fault, Lineage};
 use super::context::Pass;
 use super::identity::{KeySearch, NULL_KEY, key_in};
 use super::item::{Item, Records};
+use super::trail::Reached;
 use crate::config::OnError;
 use crate::engine::dead_letters::writer::StoppedRecord;
 use crate::error::Error;
@@ -28,6 +29,7 @@ pub struct SinkBatch {
     /// From `batch` to the batch of `records`.
     pub lineage: Lineage,
     pub faults: BTreeMap<usize, Fault>,
+    pub reached: Option<Arc<Reached>>,
 }
 
 /// One record for the sink, or one that a transform failed on.
@@ -106,6 +108,7 @@ impl SinkBatch {
             end,
             is_early_part,
             left_out: Vec::new(),
+            reached: None,
             lineage: made.lineage,
             faults,
         }
@@ -151,6 +154,11 @@ impl SinkBatch {
     /// Describes a unit for a dead letter, and takes it out of the count of delivered records.
     pub fn withdraw(&self, pass: &Pass<'_>, unit: &SinkRecord) -> StoppedRecord {
         self.records.kept_by_lanes.lock().insert(unit.input);
+        if let Some(mut inputs) = self.reached.as_ref().map(|reached| reached.inputs.lock()) {
+            let of_unit = inputs.partition_point(|&input| input < unit.input)
+                ..inputs.partition_point(|&input| input <= unit.input);
+            inputs.drain(of_unit);
+        }
         let mut stopped =
             StoppedRecord::of(&self.records.chunk, unit.input, unit.key).read_at(pass.read_order(self.place(unit)));
         if let Some(output) = unit.output {

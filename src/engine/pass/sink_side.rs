@@ -9,6 +9,7 @@ use super::marks;
 use super::sink_batch::SinkBatch;
 use super::stuck_keys::StuckKeys;
 use super::tracker::LaneIndex;
+use super::trail::Reached;
 use crate::error::Result;
 use crate::stage::Transform;
 
@@ -17,6 +18,9 @@ pub struct SinkSide<'a> {
     pub index: LaneIndex,
     pub name: &'a str,
     pub point: &'a str,
+    pub label: &'a str,
+    /// Its type and what it writes to.
+    pub target: &'a str,
     pub transforms: &'a mut [Box<dyn Transform>],
     pub stuck: &'a mut StuckKeys,
     /// Whether the monitor shows what it delivers.
@@ -40,9 +44,12 @@ impl SinkSide<'_> {
         first: usize,
     ) -> Result<SinkBatch> {
         let replayed_for = records.replay.as_ref().and_then(|route| route.sink.as_deref());
+        let carried = (records.len > 0).then(|| records.chunk.positions.carried(0)).flatten();
+        let is_asked_for = carried.is_some_and(|carried| carried.is_redelivered && carried.read_at.is_none());
         // A filter that failed on a record may now drop it, which leaves it to an `otherwise` sink.
-        let may_be_dropped =
-            |point: &str| !records.is_transformed() && pass.routed_points.iter().any(|routed| routed == point);
+        let may_be_dropped = |point: &str| {
+            !records.is_transformed() && !is_asked_for && pass.routed_points.iter().any(|routed| routed == point)
+        };
         let is_wanted =
             replayed_for.is_none_or(|only| only == self.point || (self.is_otherwise && may_be_dropped(only)));
         let transforms = if is_wanted && !records.is_transformed() { &mut *self.transforms } else { &mut [] };
@@ -51,6 +58,12 @@ impl SinkSide<'_> {
             chain::apply(transforms, &pass.settings.job, pass.ordering_key, chunk, batch, lineage, first).await?;
         let mut work = SinkBatch::new(pass, item, records, made, is_wanted.then_some(first));
         if !self.takes_all_again {
+            if item.trail.line.is_some() && work.units.iter().any(|unit| unit.output.is_some()) {
+                let traced = work.units.iter().take_while(|_| pass.settings.trace.is_some());
+                let inputs = traced.map(|unit| unit.input).collect::<Vec<_>>().into();
+                let reached = Reached { label: self.label.to_owned(), target: self.target.to_owned(), inputs };
+                item.trail.reached.lock().push(Arc::clone(work.reached.insert(Arc::new(reached))));
+            }
             marks::leave_out_marked(pass, self.name, &mut work).await?;
         }
         Ok(work)

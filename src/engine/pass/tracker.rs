@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::history::HistoryWriter;
 use super::item::{Body, Item, Records};
 use super::mark_keys;
 use crate::connector::source::Naming;
@@ -59,6 +60,7 @@ pub struct Tracker {
     counted: Counted,
     /// Whether there may be marks, which then have to be removed as they are passed.
     pub has_marks: bool,
+    pub history: HistoryWriter,
 }
 
 impl Tracker {
@@ -75,6 +77,7 @@ impl Tracker {
             marks_prefix: marks_prefix.to_vec(),
             counted,
             has_marks: false,
+            history: HistoryWriter::default(),
         }
     }
 
@@ -199,6 +202,11 @@ impl Tracker {
             if let Body::Records(records) = &tracked.item.body {
                 self.advance(records, &tracked.prefix, (self.folded - start) as usize..(reached - start) as usize);
             }
+            self.history.note(
+                &tracked.item,
+                (self.folded - start) as usize..(reached - start) as usize,
+                &mut self.open,
+            );
             let later = tracked.changes.split_off(&reached);
             std::mem::replace(&mut tracked.changes, later).into_values().for_each(|txn| self.open.merge(txn));
             self.folded = reached;

@@ -111,6 +111,9 @@ async fn job(link: &Link, disk: Arc<MemoryStore>) -> Job {
         retry: Retry { attempts: 2, backoff: Duration::from_millis(10), max_backoff: Duration::from_millis(200) },
         concurrency: scenario.concurrency,
         ordering_key: scenario.is_keyed.then(|| "key".to_owned()),
+        keep_history: std::time::Duration::ZERO,
+        trace: None,
+        expect: None,
         pushes_letters: false,
     };
     Job::new(settings, pipelines, &state)

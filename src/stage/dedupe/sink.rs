@@ -46,6 +46,8 @@ struct Open {
     staged: Txn,
     /// Whether the engine will make a commit, as it has written since the last.
     is_written: bool,
+    /// Whether someone has asked for the records at hand again, so that they pass.
+    is_redelivered: bool,
 }
 
 impl DedupeSink {
@@ -62,7 +64,10 @@ impl Open {
     fn pass(&mut self, batch: &Batch, keys: impl Iterator<Item = (usize, Key)>, keep_micros: i64, origin: &str) {
         let (now, mut passed) = (Utc::now().timestamp_micros(), Vec::new());
         for (index, key) in keys {
-            if batch.is_deletes() || self.seen.get(key).0.is_none_or(|first| first <= now - keep_micros) {
+            if self.is_redelivered
+                || batch.is_deletes()
+                || self.seen.get(key).0.is_none_or(|first| first <= now - keep_micros)
+            {
                 self.seen.change(key).0 = Some(if batch.is_deletes() { i64::MIN } else { now });
                 passed.push(index);
             }
@@ -83,8 +88,14 @@ impl ExactlyOnceSink for DedupeSink {
             commit::alone(&state, txn, Durability::Logged).await?;
         }
         let outbox = OutboxWriter::load(&state).await?;
-        self.open =
-            Some(Box::new(Open { state, seen: Keyed::default(), outbox, staged: Txn::default(), is_written: false }));
+        self.open = Some(Box::new(Open {
+            state,
+            seen: Keyed::default(),
+            outbox,
+            staged: Txn::default(),
+            is_written: false,
+            is_redelivered: false,
+        }));
         Ok(false)
     }
 
@@ -111,6 +122,10 @@ impl ExactlyOnceSink for DedupeSink {
     async fn cut(&mut self) -> Result<()> {
         self.open.iter_mut().for_each(|open| open.outbox.end(&mut open.staged));
         Ok(())
+    }
+
+    fn expect_redelivery(&mut self, is_redelivered: bool) {
+        self.open.iter_mut().for_each(|open| open.is_redelivered = is_redelivered);
     }
 
     fn readiness(&self) -> Readiness {

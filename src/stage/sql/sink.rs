@@ -11,6 +11,7 @@ use super::plan::{Grouping, Operator, Window};
 use super::stream::{Program, Stream};
 use super::windows::intake::Intake;
 use super::windows::stored::{CLOSED, Closed, HEAD, Head, WINDOWS, has_any};
+use crate::connector::sink::RedeliveryEffect;
 use crate::connector::sink::{ExactlyOnceSink, Readiness, Recovery, Written};
 use crate::error::{Error, Result};
 use crate::record::Batch;
@@ -110,6 +111,10 @@ impl ExactlyOnceSink for WindowSink {
         let (intake, written) = off_thread::run(work).await?;
         self.intake = Some(intake);
         Ok(written)
+    }
+
+    fn redelivery(&self) -> RedeliveryEffect {
+        RedeliveryEffect::Harms("would count its records twice, or find their windows closed")
     }
 
     fn readiness(&self) -> Readiness {

@@ -19,6 +19,8 @@ const LARGE_BYTES: u64 = 2 << 20;
 /// A file's name, with its `{seq}`.
 pub struct OutputName {
     pub name: Vec<u8>,
+    /// The source file or table that it is made of.
+    origin: String,
     replace: bool,
     /// Whether it has its number already, if it needs one.
     is_final: bool,
@@ -70,7 +72,11 @@ impl EndedFiles {
     pub fn next_name(&mut self, subject: &Subject, replace: bool) -> OutputName {
         let name = self.peek_name(subject);
         self.seq += 1;
-        OutputName { name, replace, is_final: replace || !self.options.may_number() }
+        let origin = match subject {
+            Subject::Records { origin, .. } => origin.clone(),
+            Subject::Raw(file) => path::text(file).into_owned(),
+        };
+        OutputName { name, origin, replace, is_final: replace || !self.options.may_number() }
     }
 
     /// For a file that is staged before it has ended, where that takes its name. Blocks.
@@ -145,7 +151,7 @@ impl EndedFiles {
         {
             let next = markers.len();
             marker_of.push(*markers.entry(name.clone()).or_insert_with(|| {
-                let output = OutputName { name, replace: true, is_final: true };
+                let output = OutputName { name, origin: String::new(), replace: true, is_final: true };
                 files.push(EndedFile { staged: names.next(), output, content: Some(HeldContent::default()) });
                 next
             }));
@@ -167,9 +173,10 @@ impl EndedFiles {
             replace: output.replace,
             upload: None,
         };
+        let origins = files[..count].iter().map(|file| file.output.origin.clone()).collect();
         let mut files: Vec<StagedFile> = files.iter().map(staged).collect();
         let (folder, markers) = (self.staging.seal(&mut files)?, files.split_off(count));
-        Ok(Receipt { folder, files, markers, marker_of, seq: self.seq })
+        Ok(Receipt { folder, files, origins, markers, marker_of, seq: self.seq })
     }
 
     fn store(&self, file: &EndedFile, is_data: bool) -> Result<()> {

@@ -40,7 +40,7 @@ pub fn build(protocol: Protocol, config: &FileSink, context: &Context) -> Result
     let settings = Arc::new(SinkOptions::new(protocol, config, context)?);
     let default_name =
         format!("{}:{}", volume::type_name(protocol), volume::lasting_name(protocol, &*settings.volume, context));
-    let sink = FolderSink { settings, local: protocol == Protocol::Local, work: None };
+    let sink = FolderSink { settings, local: protocol == Protocol::Local, work: None, outputs: Vec::new() };
     Ok(Built { default_name, sink: Sink::ExactlyOnce(Box::new(sink)) })
 }
 
@@ -57,6 +57,8 @@ struct FolderSink {
     local: bool,
     /// There after `recover`.
     work: Option<Box<CommitFiles>>,
+    /// The origin and the name of each file of the commit that was last prepared.
+    outputs: Vec<(String, String)>,
 }
 
 impl FolderSink {
@@ -148,7 +150,14 @@ impl ExactlyOnceSink for FolderSink {
         };
         let (receipt, changes) = self.run(|_| false, prepare).await?;
         txn.merge(changes);
+        let files = receipt.iter().flat_map(|receipt| receipt.origins.iter().zip(&receipt.files));
+        self.outputs =
+            files.map(|(origin, file)| (origin.clone(), crate::volume::path::text(&file.name).into_owned())).collect();
         Ok(receipt.as_ref().map(encode))
+    }
+
+    fn take_outputs(&mut self) -> Vec<(String, String)> {
+        std::mem::take(&mut self.outputs)
     }
 
     async fn publish(&mut self, receipt: &[u8]) -> Result<()> {

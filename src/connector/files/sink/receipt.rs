@@ -13,6 +13,9 @@ pub struct Receipt {
     /// `Volume::identity` when the files were staged.
     pub folder: Option<u128>,
     pub files: Vec<StagedFile>,
+    /// For each file, what it is made of. Only the history needs that.
+    #[serde(skip)]
+    pub origins: Vec<String>,
     /// Those of `done_file`, each once.
     #[serde(default)]
     pub markers: Vec<StagedFile>,

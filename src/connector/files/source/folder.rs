@@ -198,6 +198,10 @@ impl MoveTarget {
     }
 
     pub fn today(&self, zone: Tz) -> Result<Vec<u8>> {
-        self.template.fill(|_| Ok(Utc::now().with_timezone(&zone).date_naive().to_string())).map(String::into_bytes)
+        self.on(Utc::now().with_timezone(&zone).date_naive())
+    }
+
+    pub fn on(&self, day: chrono::NaiveDate) -> Result<Vec<u8>> {
+        self.template.fill(|_| Ok(day.to_string())).map(String::into_bytes)
     }
 }

@@ -3,6 +3,7 @@
 //! The ledger decides what is new; the watermark only shows progress. The logic is written once over
 //! `Volume` and blocks, so this module does no more than run it off the async threads.
 
+mod afresh;
 mod backlog;
 mod cleanup;
 mod control;
@@ -34,7 +35,7 @@ use self::poll::{FolderPoll, PollStep};
 use self::watch::Watch;
 use super::settings::{After, FileSource, Watermark};
 use crate::config::Context;
-use crate::connector::source::{Amount, Explanation, Operable, Read, ResetTo, Source};
+use crate::connector::source::{Afresh, Amount, Explanation, Operable, Read, ResetTo, Source};
 use crate::error::{Class, Error, Result};
 use crate::record::PartialCopy;
 use crate::state::{KeyRange, Scope, Txn};
@@ -177,6 +178,13 @@ impl Source for FolderSource {
         }
         (self.state, self.step) = (None, PollStep::default());
         self.folder.volume.rest();
+    }
+
+    async fn read_afresh(&mut self, state: &Scope, item: &str) -> Result<Afresh> {
+        let item = item.to_owned();
+        let read = self.with_ledger(state, move |folder, ledger| afresh::read(folder, ledger, &item)).await;
+        self.folder.volume.rest();
+        read
     }
 
     fn fraction_read(&self) -> Option<f64> {

@@ -237,7 +237,7 @@ impl Reading {
                 if reader.lacked_records() {
                     note_empty(&self.origin, &mut progress);
                 }
-                out.push_back(self.boundary(progress));
+                out.push_back(self.end(progress));
                 return Ok(ReadingPhase::Done);
             }
         }
@@ -264,7 +264,7 @@ impl Reading {
         let success = Success::Whole(if last { self.delivered(None) } else { Txn::default() });
         out.push_back(self.chunk(Batch::file_part(part), 0, success));
         if last {
-            out.push_back(self.boundary(Txn::default()));
+            out.push_back(self.end(Txn::default()));
         }
         Ok(if last { ReadingPhase::Done } else { ReadingPhase::Copying { stream, offset: offset + length } })
     }
@@ -317,6 +317,12 @@ impl Reading {
     fn bad(&self, error: Error, line: Option<u64>, raw: Option<String>, progress: Txn) -> Read {
         let origin = Arc::clone(&self.origin);
         Read::Bad(Unreadable { item: self.name.to_string(), origin, line, raw, error, progress })
+    }
+
+    /// The boundary of a file that has been read to its end.
+    fn end(&self, mut progress: Txn) -> Read {
+        progress.set_ended_file(&self.origin);
+        self.boundary(progress)
     }
 
     fn boundary(&self, progress: Txn) -> Read {

@@ -24,7 +24,9 @@ use self::rows::{RowSender, Rows};
 use self::table::Fitted;
 use super::settings::SqlSink;
 use crate::config::Context;
+use crate::connector::sink::RedeliveryEffect;
 use crate::connector::sink::{Built, ExactlyOnceSink, Readiness, Recovery, Sink, Wholeness, Written};
+use crate::connector::sql::settings::WriteMode;
 use crate::database::write::destination::Destination;
 use crate::database::write::shape::{Change, Shape, fields_of};
 use crate::database::{Database, not_a_record};
@@ -249,6 +251,14 @@ impl ExactlyOnceSink for TableSink {
 
     fn key_fields(&self, batch: &Batch) -> Vec<String> {
         self.plan.key_for(batch.source_table().map(|source| &**source)).to_vec()
+    }
+
+    fn redelivery(&self) -> RedeliveryEffect {
+        match self.plan.mode {
+            WriteMode::Insert => RedeliveryEffect::Adds,
+            WriteMode::Replace => RedeliveryEffect::Harms("would replace the whole table, which may be newer"),
+            _ => RedeliveryEffect::ReplacesRows,
+        }
     }
 
     fn readiness(&self) -> Readiness {

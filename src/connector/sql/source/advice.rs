@@ -164,7 +164,7 @@ pub async fn restarted_ids(
     }))
 }
 
-fn parse_key(layout: &Layout, item: &str) -> Result<Vec<Value>> {
+pub fn parse_key(layout: &Layout, item: &str) -> Result<Vec<Value>> {
     let parts: Vec<&str> = item.splitn(layout.key.len(), ',').collect();
     if layout.key.is_empty() {
         return Err(Error::invalid(format!("{} has no key to find a row by", layout.origin)).with_help("set `key`"));

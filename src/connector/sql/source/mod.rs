@@ -5,6 +5,7 @@
 //! seen map does not hold. The edge moves only over rows below which none can still appear (`settling`).
 
 mod advice;
+mod afresh;
 mod audit;
 mod catalog;
 mod compare;
@@ -48,6 +49,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::config::Context;
 use crate::connector::audit::AuditedSource;
 use crate::connector::comparison::REQUESTS;
+use crate::connector::source::Afresh;
 use crate::connector::source::{Amount, Explanation, Operable, Read, ResetTo, Source};
 use crate::database::{Database, Role, Value, not_a_record};
 use crate::error::{Error, Result};
@@ -301,6 +303,15 @@ impl Source for SqlSource {
 
     fn fraction_read(&self) -> Option<f64> {
         self.scan.as_ref()?.fraction_read()
+    }
+
+    async fn read_afresh(&mut self, _state: &Scope, item: &str) -> Result<Afresh> {
+        let work = async {
+            let layout = self.reader.layout(Hints::default()).await?;
+            afresh::read(&mut *self.reader.database.lock().await, &layout, item).await.map_err(a_wrong_value)
+        };
+        let result = work.await;
+        self.rested(result).await
     }
 }
 

@@ -36,5 +36,5 @@ pub fn records_at(places: Range<u64>) -> (Arc<Item>, Arc<Records>) {
         Arc::new(Records { chunk, len: batch.len(), batch, lineage, kept, faults, kept_by_lanes, taken, replay: None });
     records.taken.lock().all = true;
     let (body, room) = (Body::Records(Arc::clone(&records)), Arc::new(Semaphore::new(1)).try_acquire_owned().unwrap());
-    (Arc::new(Item { start: places.start, end: places.end, body, _room: room }), records)
+    (Arc::new(Item { start: places.start, end: places.end, body, trail: Default::default(), _room: room }), records)
 }

@@ -1,0 +1,99 @@
+//! By when a job should have delivered, and what counts for that.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use chrono_tz::Tz;
+use globset::{GlobBuilder, GlobMatcher};
+
+use super::schedule::Cron;
+use super::settings::ExpectSettings;
+use crate::error::{Error, Result};
+
+#[derive(Clone, Debug)]
+pub enum Expect {
+    Every(Duration),
+    /// Something is due between each of these times and the one before it.
+    By(Cron),
+    /// As `By`, but only some arrivals count.
+    Strictly {
+        by: Cron,
+        after: Option<Duration>,
+        file: Option<String>,
+    },
+}
+
+/// What an arrival is good for.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Answered {
+    /// Whether it makes up for the deadlines before it.
+    pub past: bool,
+    /// The deadline ahead, if it meets that.
+    pub next: Option<DateTime<Utc>>,
+}
+
+impl Expect {
+    pub fn new(ExpectSettings { every, by, after, file }: ExpectSettings, zone: Tz) -> Result<Self> {
+        let after = after.map(|after| after.0);
+        for (key, period) in [("every", every.map(|every| every.0)), ("after", after)] {
+            if period.is_some_and(|period| period.is_zero()) {
+                return Err(Error::setting(&format!("expect.{key}"), format!("`{key}` must be longer than 0s")));
+            }
+        }
+        file.iter().try_for_each(|file| matcher(file, "2000-01-01").map(drop))?;
+        let is_strict = after.is_some() || file.is_some();
+        match (every, by) {
+            (Some(_), None) if is_strict => {
+                Err(Error::setting("expect", "`after` and `file` go with `by`, not with `every`"))
+            }
+            (Some(every), None) => Ok(Self::Every(every.0)),
+            (None, Some(by)) => {
+                let by = Cron::parse(&by, zone).map_err(|error| error.under("expect.by"))?;
+                Ok(if is_strict { Self::Strictly { by, after, file } } else { Self::By(by) })
+            }
+            _ => Err(Error::setting("expect", "`expect` takes either `every` or `by`")
+                .with_help("write expect = { every = \"26h\" } or expect = { by = \"0 7 * * MON-FRI\" }")),
+        }
+    }
+
+    pub fn is_strict(&self) -> bool {
+        matches!(self, Self::Strictly { .. })
+    }
+
+    /// When the job turns late, unless something arrives. `since` is the last arrival or, if there was none
+    /// (`has_arrived` is false), the time from which the job has been watched.
+    pub fn deadline(&self, since: DateTime<Utc>, has_arrived: bool) -> Option<DateTime<Utc>> {
+        match self {
+            Self::Every(period) => since.checked_add_signed(chrono::Duration::from_std(*period).ok()?),
+            // A delivery meets the first time that follows it.
+            Self::By(cron) if has_arrived => cron.after(cron.after(since)?),
+            Self::By(by) | Self::Strictly { by, .. } => by.after(since),
+        }
+    }
+
+    /// `name` is that of a whole file, and `None` for any other delivery.
+    pub fn answered_by(&self, name: Option<&str>, at: DateTime<Utc>) -> Answered {
+        let Self::Strictly { by, after, file } = self else { return Answered { past: name.is_some(), next: None } };
+        let is_for = |deadline: &DateTime<Utc>| {
+            file.as_ref().is_none_or(|file| {
+                let glob = matcher(file, &by.day_of(*deadline).to_string());
+                let (Ok(glob), Some(name)) = (glob, name) else { return false };
+                glob.is_match(if file.contains('/') { name } else { name.rsplit('/').next().unwrap_or(name) })
+            })
+        };
+        let is_near =
+            |next: &DateTime<Utc>| after.is_none_or(|after| (*next - at).to_std().is_ok_and(|left| left <= after));
+        Answered { past: by.until(at).as_ref().is_some_and(is_for), next: by.after(at).filter(is_near).filter(is_for) }
+    }
+}
+
+fn matcher(file: &str, date: &str) -> Result<GlobMatcher> {
+    let glob = GlobBuilder::new(&file.replace("{date}", date)).literal_separator(true).case_insensitive(true).build();
+    let glob =
+        glob.map_err(|error| Error::setting("expect.file", format!("\"{file}\" is not a glob: {}", error.kind())))?;
+    Ok(glob.compile_matcher())
+}
+
+#[cfg(test)]
+#[path = "tests/expect.rs"]
+mod tests;

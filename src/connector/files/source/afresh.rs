@@ -1,0 +1,113 @@
+//! Finds a file that was delivered, also where it was moved to, and reads all of it again.
+
+use std::io::Read as _;
+use std::sync::Arc;
+
+use chrono::Utc;
+
+use super::control;
+use super::folder::{FileContent, Folder};
+use super::input::FileInput;
+use super::ledger::Ledger;
+use super::proof::PathProof;
+use crate::connector::source::{Afresh, Unreadable, Verdict};
+use crate::error::{Error, Result};
+use crate::format::{Input, Piece, Reader, Start};
+use crate::record::{Batch, FilePart};
+use crate::state::Txn;
+use crate::volume::{Meta, path};
+
+/// How far back the folders of a `move_to` with `{date}` are searched.
+const MOVED_DAYS: usize = 400;
+
+pub fn read(folder: &Arc<Folder>, ledger: &Ledger, item: &str) -> Result<Afresh> {
+    let file = path::normalize(item.as_bytes());
+    if !path::is_inside(&file) {
+        return Err(Error::invalid(format!("that is not the path of a file inside {}", folder.volume.location())));
+    }
+    if let Some(refusal) = folder.rules.refuse_path(&file) {
+        return Err(Error::invalid(format!("the job does not take that file: {refusal}")));
+    }
+    let (place, meta) = match folder.volume.stat(&file)? {
+        Some(meta) => match control::explain(folder, ledger, item)? {
+            story if story.verdict == Verdict::Pending => {
+                return Err(Error::invalid(format!("it has not been delivered as it is now: {}", story.reason)));
+            }
+            _ => (file.clone(), meta),
+        },
+        None => last_moved(folder, &file)?.ok_or_else(|| {
+            let moved = if folder.move_to.is_some() { ", or in `move_to`" } else { "" };
+            Error::invalid(format!("there is no such file in {}{moved}", folder.volume.location()))
+        })?,
+    };
+    let mut input = FileInput::of(folder, &place, meta.stamp);
+    let mut afresh =
+        Afresh { origin: path::text(&file).into(), is_row: false, batches: Vec::new(), unreadable: Vec::new() };
+    let FileContent::Records(options) = &folder.content else {
+        let mut data = Vec::new();
+        refuse_large(usize::try_from(meta.stamp.size).unwrap_or(usize::MAX))?;
+        input.open_at(0)?.read_to_end(&mut data)?;
+        afresh.batches.push(Batch::file_part(FilePart {
+            path: file,
+            version: fastrand::u128(..),
+            offset: 0,
+            data: data.into(),
+            last: true,
+        }));
+        return Ok(afresh);
+    };
+    let options = PathProof::new(ledger).applied_to(options)?;
+    let (mut reader, mut bytes) = (Reader::open(Box::new(input), &afresh.origin, &options, Start::Beginning)?, 0);
+    while let Some(piece) = reader.next_piece()? {
+        match piece {
+            Piece::Records { batch, .. } => {
+                bytes += batch.size_bytes();
+                afresh.batches.push(batch);
+            }
+            Piece::Bad { line, raw, error, .. } => {
+                bytes += raw.len() + 1024;
+                let (origin, item) = (Arc::clone(&afresh.origin), afresh.origin.to_string());
+                afresh.unreadable.push(Unreadable {
+                    origin,
+                    line: Some(line),
+                    item,
+                    raw: Some(raw),
+                    error,
+                    progress: Txn::default(),
+                });
+            }
+        }
+        refuse_large(bytes)?;
+    }
+    Ok(afresh)
+}
+
+fn refuse_large(bytes: usize) -> Result<()> {
+    if bytes <= Afresh::MAX_BYTES {
+        return Ok(());
+    }
+    let error = Error::invalid(format!(
+        "it takes more than the {} MiB that can be delivered again at once",
+        Afresh::MAX_BYTES >> 20
+    ));
+    Err(error.with_help("copy it into the source's folder under a new name"))
+}
+
+/// On the last day that has a file of this name, the one with the highest number.
+fn last_moved(folder: &Folder, file: &[u8]) -> Result<Option<(Vec<u8>, Meta)>> {
+    let Some(move_to) = &folder.move_to else { return Ok(None) };
+    let days = Utc::now().with_timezone(&folder.zone).date_naive().iter_days().rev().take(MOVED_DAYS);
+    let mut targets = days.map(|day| Ok(path::join(&move_to.on(day)?, file))).collect::<Result<Vec<_>>>()?;
+    targets.dedup();
+    for target in targets {
+        let mut last = None;
+        for place in (0..).map(|number| path::numbered(&target, number)) {
+            let Some(meta) = folder.volume.stat(&place)? else { break };
+            last = Some((place, meta));
+        }
+        if last.is_some() {
+            return Ok(last);
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,98 @@
+//! Adds to a pass's progress what history, `trace` and `expect` will want to know of it.
+
+use std::ops::Range;
+
+use chrono::Utc;
+
+use super::item::{Body, Item, Records};
+use super::trail::OpenLine;
+use crate::config::Expect;
+use crate::engine::settings::JobSettings;
+use crate::state::history::{self, RecordOutcome, Trace};
+use crate::state::{Txn, keys};
+
+#[derive(Default)]
+pub struct HistoryWriter {
+    keeps_lines: bool,
+    trace: Option<String>,
+    expect: Option<Expect>,
+    /// The line whose first delivery `expect` has been told of.
+    announced: u64,
+    /// Traces that need not wait for their progress. Held with it, they would force commits in mid-file.
+    pub early: Txn,
+}
+
+impl HistoryWriter {
+    pub fn new(settings: &JobSettings) -> Self {
+        let (trace, expect) = (settings.trace.clone(), settings.expect.clone());
+        Self { keeps_lines: !settings.keep_history.is_zero(), trace, expect, ..Self::default() }
+    }
+
+    /// Every lane has seen the places `inputs` of `item`, counted from its start.
+    pub fn note(&mut self, item: &Item, inputs: Range<usize>, progress: &mut Txn) {
+        let Some(line) = &item.trail.line else { return };
+        let (mut so_far, reached) = (line.so_far.lock(), item.trail.reached.lock());
+        match &item.body {
+            Body::Records(records) => {
+                let by_lanes = records.kept_by_lanes.lock();
+                let only_by_lanes = by_lanes.range(inputs.clone()).filter(|input| !records.kept.contains(input));
+                so_far.dead_letters += (records.kept.range(inputs.clone()).count() + only_by_lanes.count()) as u64;
+                for sink in reached.iter() {
+                    if !so_far.targets.contains(&sink.target) {
+                        so_far.targets.insert(sink.target.clone());
+                    }
+                }
+                for (ordinal, input) in (so_far.records..).zip(inputs.clone()).take_while(|_| self.trace.is_some()) {
+                    let took = reached.iter().filter(|sink| sink.inputs.lock().binary_search(&input).is_ok());
+                    let sinks: Vec<String> = took.map(|sink| sink.label.clone()).collect();
+                    let outcome = match sinks.is_empty() {
+                        _ if records.kept.contains(&input) || by_lanes.contains(&input) => RecordOutcome::DeadLetter,
+                        true => RecordOutcome::Filtered,
+                        false => RecordOutcome::Delivered,
+                    };
+                    let trace = Trace { line: records.chunk.batch.line(input), outcome, sinks };
+                    for value in self.values(records, input) {
+                        // A later pass would count an early trace of a shared line that never succeeded.
+                        let txn = if line.is_shared { &mut *progress } else { &mut self.early };
+                        txn.save(history::trace_key(&value, line.id, ordinal), &trace);
+                    }
+                }
+                so_far.records += inputs.len() as u64;
+                if !reached.is_empty()
+                    && records.replay.is_none()
+                    && std::mem::replace(&mut self.announced, line.id) != line.id
+                {
+                    self.note_arrival(None, progress);
+                }
+            }
+            Body::Unreadable => (so_far.records, so_far.dead_letters) = (so_far.records + 1, so_far.dead_letters + 1),
+            Body::Boundary => self.note_arrival(Some(line), progress),
+            Body::Step | Body::Drained => {}
+        }
+        if self.keeps_lines {
+            progress.save(history::line_key(line.id), &*so_far);
+        }
+    }
+
+    /// The traced field as it was read or, if the record had none, as the shared transforms made it.
+    fn values(&self, records: &Records, input: usize) -> Vec<String> {
+        let field = self.trace.as_deref().unwrap_or_default();
+        let value =
+            |batch: &crate::record::Batch, index| Some(batch.record(index).field(field)?.as_text()?.to_string());
+        let before = |input| records.lineage.outputs_before(input, records.batch.len());
+        match value(&records.chunk.batch, input) {
+            Some(read) => vec![read],
+            None => (before(input)..before(input + 1)).filter_map(|output| value(&records.batch, output)).collect(),
+        }
+    }
+
+    fn note_arrival(&self, file: Option<&OpenLine>, progress: &mut Txn) {
+        let Some(expect) = &self.expect else { return };
+        let now = Utc::now();
+        let answered = expect.answered_by(file.map(|file| &*file.origin), now);
+        if answered.past || answered.next.is_some() {
+            progress.save(keys::ARRIVED, &now);
+        }
+        answered.next.iter().for_each(|deadline| progress.save(keys::DEADLINE_MET, deadline));
+    }
+}

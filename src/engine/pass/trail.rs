@@ -1,0 +1,73 @@
+//! What an item carries for the job's history: its line, and the sinks that it has reached.
+
+use std::sync::Arc;
+
+use chrono::Utc;
+use parking_lot::Mutex;
+
+use crate::error::Result;
+use crate::state::Scope;
+use crate::state::history::{self, Line};
+
+/// A live source may be polled many times a second, so it gets one line for each of these.
+const LIVE_LINE_NS: u64 = 60_000_000_000;
+
+#[derive(Default)]
+pub struct Trail {
+    /// `None` for an item that history does not speak of.
+    pub line: Option<Arc<OpenLine>>,
+    pub reached: Mutex<Vec<Arc<Reached>>>,
+}
+
+pub struct OpenLine {
+    pub id: u64,
+    pub origin: Arc<str>,
+    /// Whether later passes go on with it.
+    pub is_shared: bool,
+    pub so_far: Mutex<Line>,
+}
+
+/// A sink that has been given some of an item's records.
+pub struct Reached {
+    pub label: String,
+    pub target: String,
+    /// Which of the chunk's records, in order. Empty unless the job traces.
+    pub inputs: Mutex<Vec<usize>>,
+}
+
+/// Gives the reader's items their lines.
+#[derive(Default)]
+pub struct Lines {
+    open: Option<Arc<OpenLine>>,
+    last_id: u64,
+    has_shared: bool,
+}
+
+impl Lines {
+    pub async fn of(&mut self, origin: &str, is_live: bool, scope: &Scope) -> Result<Arc<OpenLine>> {
+        if let Some(open) = self.open.as_ref().filter(|open| *open.origin == *origin) {
+            return Ok(Arc::clone(open));
+        }
+        self.last_id = history::id_at(Utc::now()).max(self.last_id + 1);
+        let (mut id, mut so_far) = (self.last_id, Line { origin: origin.to_owned(), ..Line::default() });
+        let mut is_shared = false;
+        if is_live && !std::mem::replace(&mut self.has_shared, true) {
+            let minute = id - id % LIVE_LINE_NS;
+            let stored: Line = scope.load(&history::line_key(minute)).await?.unwrap_or_else(|| so_far.clone());
+            if stored.origin == origin {
+                (id, so_far, is_shared) = (minute, stored, true);
+            }
+        }
+        Ok(Arc::clone(self.open.insert(Arc::new(OpenLine {
+            id,
+            origin: origin.into(),
+            is_shared,
+            so_far: so_far.into(),
+        }))))
+    }
+
+    /// What is read next is another file, even under the same name.
+    pub fn end(&mut self) {
+        self.open = None;
+    }
+}

@@ -1,0 +1,240 @@
+//! What a job has read, and what became of single records.
+//!
+//! `history/ID` is the `Line` of one file or poll; the id is the time in nanoseconds. It is stored with the progress that
+//! it describes. `history/ID SINK COMMIT` has the files that a sink made of it, and is stored with that sink's commit.
+//! `trace/DAY VALUE ID ORDINAL` is one record. It may be stored early, and counts once its line has reached its ordinal.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+
+use super::codec::{decode, numbered, trailing_number};
+use super::{Durability, JobState, KeyRange, Scope, Txn, keys};
+use crate::error::Result;
+
+const DAY_NS: u64 = 86_400_000_000_000;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Line {
+    pub origin: String,
+    pub records: u64,
+    pub dead_letters: u64,
+    /// The targets of the sinks that got any.
+    pub targets: BTreeSet<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Outputs {
+    pub origin: String,
+    pub target: String,
+    pub files: Vec<String>,
+    /// Whether they were made behind a stateful stage or another sink, and so after their line.
+    pub are_later: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Trace {
+    pub line: Option<u64>,
+    pub outcome: RecordOutcome,
+    pub sinks: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum RecordOutcome {
+    Delivered,
+    Filtered,
+    DeadLetter,
+}
+
+/// A source file, or a poll, that did work.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct HistoryLine {
+    pub job: String,
+    #[schemars(with = "String")]
+    pub at: DateTime<Utc>,
+    pub origin: String,
+    /// Those that were read.
+    pub records: u64,
+    pub dead_letters: u64,
+    /// The files, tables and endpoints that were written.
+    pub outputs: Vec<String>,
+}
+
+/// One time that a record was read.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Traced {
+    pub job: String,
+    #[schemars(with = "String")]
+    pub at: DateTime<Utc>,
+    pub origin: String,
+    pub line: Option<u64>,
+    pub outcome: RecordOutcome,
+    /// Those that took it.
+    pub sinks: Vec<String>,
+}
+
+pub fn id_at(time: DateTime<Utc>) -> u64 {
+    if time.timestamp() < 0 { 0 } else { time.timestamp_nanos_opt().unwrap_or(i64::MAX).unsigned_abs() }
+}
+
+/// The id of the oldest line that is kept.
+pub fn oldest_id(keep: Duration) -> u64 {
+    id_at(Utc::now()).saturating_sub(keep.as_nanos().try_into().unwrap_or(u64::MAX))
+}
+
+fn time_of(id: u64) -> DateTime<Utc> {
+    DateTime::from_timestamp_nanos(id.cast_signed())
+}
+
+pub fn line_key(id: u64) -> Vec<u8> {
+    numbered(keys::HISTORY, id)
+}
+
+pub fn outputs_key(id: u64, sink: &str, commit: u64) -> Vec<u8> {
+    numbered(&numbered(&line_key(id), xxh3_64(sink.as_bytes())), commit)
+}
+
+pub fn trace_key(value: &str, id: u64, ordinal: u64) -> Vec<u8> {
+    numbered(&numbered(&traces_of(value, id / DAY_NS), id), ordinal)
+}
+
+fn traces_of(value: &str, day: u64) -> Vec<u8> {
+    [&numbered(keys::TRACES, day)[..], &xxh3_128(value.as_bytes()).to_be_bytes()].concat()
+}
+
+/// The number that follows `prefix` in `key`.
+fn number_after(prefix: &[u8], key: &[u8]) -> Result<u64> {
+    trailing_number(key.get(prefix.len()..prefix.len() + 8).unwrap_or_default())
+}
+
+/// Removes what is older than `keep`. Traces go by whole days.
+pub async fn prune(scope: &Scope, keep: Duration) -> Result<()> {
+    let (oldest, mut txn) = (oldest_id(keep), Txn::default());
+    let traces = KeyRange::new(keys::TRACES, numbered(keys::TRACES, oldest / DAY_NS));
+    for old in [KeyRange::new(keys::HISTORY, line_key(oldest)), traces] {
+        if !scope.scan(&old, 1).await?.is_empty() {
+            txn.clear(old);
+        }
+    }
+    if txn.is_empty() { Ok(()) } else { scope.commit(txn, Durability::Logged).await }
+}
+
+impl JobState {
+    /// The first `limit` lines among `ids`.
+    pub async fn history(&self, ids: Range<u64>, limit: usize) -> Result<Vec<HistoryLine>> {
+        let mut pages = self.scope.pages(KeyRange::new(line_key(ids.start), line_key(ids.end.max(ids.start))));
+        let mut lines = Lines::default();
+        while let Some(page) = pages.next().await? {
+            for (key, value) in page {
+                let at = time_of(number_after(keys::HISTORY, &key)?);
+                if key.len() > keys::HISTORY.len() + 8 {
+                    lines.add_outputs(at, decode(&value)?);
+                } else if lines.shown.len() < limit {
+                    lines.add(&self.name, at, decode(&value)?);
+                } else {
+                    return Ok(lines.shown);
+                }
+            }
+        }
+        Ok(lines.shown)
+    }
+
+    /// The last `limit` lines among `ids`, oldest first. The state is read forwards only, so this halves the time left.
+    pub async fn latest_history(&self, mut ids: Range<u64>, limit: usize) -> Result<Vec<HistoryLine>> {
+        ids.end = ids.end.min(id_at(Utc::now()) + DAY_NS);
+        let mut later = Vec::new();
+        let mut middle = ids.start;
+        while later.len() < limit && !ids.is_empty() {
+            let mut lines = self.history(middle..ids.end, 4 * limit).await?;
+            if lines.len() == 4 * limit {
+                middle = id_at(lines[3 * limit].at).midpoint(ids.end);
+                continue;
+            }
+            lines.append(&mut later);
+            (later, ids.end, middle) = (lines, middle, ids.start);
+        }
+        later.drain(..later.len().saturating_sub(limit));
+        Ok(later)
+    }
+
+    /// Whether this is the last file that any sink has had records of.
+    pub async fn is_newest_file(&self, origin: &str) -> Result<bool> {
+        let ended = self.source_view().get(keys::ENDED_FILE).await?;
+        let marks = self.scope.scan(&KeyRange::new(keys::SOURCE_MARKS, keys::REPLAY_MARKS), 1).await?;
+        // A later file may have been begun.
+        let begun = self.latest_history(0..u64::MAX, 1).await?.pop().filter(|line| line.origin != origin);
+        Ok(ended.as_deref() == Some(origin.as_bytes()) && marks.is_empty() && begun.is_none())
+    }
+
+    /// The first `limit` times, from the line `oldest` on, that a record was read with this value.
+    pub async fn traces(&self, value: &str, oldest: u64, limit: usize) -> Result<Vec<Traced>> {
+        let (mut rest, mut found) = (KeyRange::prefix(keys::TRACES), Vec::new());
+        rest.start = numbered(keys::TRACES, oldest / DAY_NS);
+        while let Some((first, _)) = self.scope.scan(&rest, 1).await?.pop() {
+            let day = number_after(keys::TRACES, &first)?;
+            let prefix = traces_of(value, day);
+            let mut pages = self.scope.pages(KeyRange::prefix(prefix.clone()));
+            while let Some(page) = pages.next().await? {
+                for (key, trace) in page {
+                    let (id, ordinal) = (number_after(&prefix, &key)?, trailing_number(&key)?);
+                    let stored = self.scope.load::<Line>(&line_key(id)).await?;
+                    let Some(Line { origin, .. }) = stored.filter(|line| id >= oldest && ordinal < line.records) else {
+                        continue;
+                    };
+                    let Trace { line, outcome, sinks } = decode(&trace)?;
+                    found.push(Traced { job: self.name.clone(), at: time_of(id), origin, line, outcome, sinks });
+                    if found.len() >= limit {
+                        return Ok(found);
+                    }
+                }
+            }
+            rest.start = numbered(keys::TRACES, day + 1);
+        }
+        Ok(found)
+    }
+}
+
+/// Puts lines and their outputs together.
+#[derive(Default)]
+struct Lines {
+    shown: Vec<HistoryLine>,
+    /// By origin: the index of its last line.
+    last: HashMap<String, usize>,
+    /// By origin: what a sink made while another was down. The line comes with the poll that both get through.
+    early: HashMap<String, Vec<Outputs>>,
+}
+
+impl Lines {
+    fn add(&mut self, job: &str, at: DateTime<Utc>, Line { origin, records, dead_letters, targets }: Line) {
+        let early = self.early.remove(&origin).unwrap_or_default();
+        let mut line =
+            HistoryLine { job: job.to_owned(), at, origin, records, dead_letters, outputs: Vec::from_iter(targets) };
+        early.into_iter().for_each(|outputs| name_files(&mut line, outputs));
+        self.last.insert(line.origin.clone(), self.shown.len());
+        self.shown.push(line);
+    }
+
+    fn add_outputs(&mut self, at: DateTime<Utc>, outputs: Outputs) {
+        let newest = self.shown.len().checked_sub(1);
+        let index = match outputs.are_later {
+            true => self.last.get(&outputs.origin).copied().or(newest),
+            false => newest.filter(|&index| self.shown[index].at == at),
+        };
+        match index {
+            Some(index) => name_files(&mut self.shown[index], outputs),
+            None if outputs.are_later => {}
+            None => self.early.entry(outputs.origin.clone()).or_default().push(outputs),
+        }
+    }
+}
+
+fn name_files(line: &mut HistoryLine, Outputs { target, files, .. }: Outputs) {
+    line.outputs.retain(|output| *output != target);
+    line.outputs.extend(files.iter().map(|file| format!("{target}/{file}")));
+}
