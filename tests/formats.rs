@@ -83,3 +83,22 @@ pq.write_table(pa.table({
                    print(pq.read_table(glob.glob('out/*.parquet')[0]).equals(pq.read_table('flat.parquet')))";
     assert_eq!(python(&site, compare), "True\n");
 }
+
+#[test]
+fn a_replayed_record_still_knows_its_member_and_the_lines_above_its_header() {
+    let site = Site::new();
+    python(
+        &site,
+        "import zipfile\nwith zipfile.ZipFile('in/a.zip', 'w') as z: z.writestr('b.csv', 'Day 7\\nid\\n1\\n')",
+    );
+    let job = |expr: &str| {
+        let map = format!("[[transform]]\ntype = \"map\"\nexpr = '{expr}'");
+        site.job(&["on_error = \"dead-letter\"", FROM_FOLDER, "csv.skip_rows = 1", &map, TO_FOLDER]);
+    };
+    job("error");
+    site.try_run(&["run", "--once"]);
+    job("{id, from: $meta.origin, above: $meta.header}");
+    site.run(&["dead-letters", "replay", "job"]);
+    site.once();
+    assert_eq!(site.records("out"), [json!({"id": "1", "from": "a.zip/b.csv", "above": ["Day 7"]})]);
+}

@@ -28,6 +28,10 @@ pub trait Transform: Send {
 pub trait Meta: Send + Sync {
     fn job(&self) -> &str;
     fn origin(&self) -> &str;
+    /// The lines above the header of the file.
+    fn header(&self) -> &[String] {
+        &[]
+    }
     fn line(&self, index: usize) -> Option<u64>;
     fn id(&self, index: usize) -> String;
     /// For a sink that follows another: what that one's target said of the record, as JSON.

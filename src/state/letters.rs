@@ -46,6 +46,9 @@ pub struct Letter {
     pub raw: Option<String>,
     /// A `raw` file, whole. `record` then only describes it.
     pub file: Option<FilePart>,
+    /// For `$meta.header`.
+    #[serde(default)]
+    pub title_lines: Option<std::sync::Arc<[String]>>,
     /// Of `record`.
     #[serde(default)]
     pub form: Form,

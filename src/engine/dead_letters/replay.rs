@@ -234,8 +234,8 @@ fn go_together(one: &Letter, other: &Letter) -> bool {
         && is_asked_for(one) == is_asked_for(other)
         && one.carried.is_redelivered == other.carried.is_redelivered
         && one.form.description == other.form.description
-        && (&one.point, one.transformed, &one.origin, one.line.is_some())
-            == (&other.point, other.transformed, &other.origin, other.line.is_some())
+        && (&one.point, one.transformed, &one.origin, &one.title_lines, one.line.is_some())
+            == (&other.point, other.transformed, &other.origin, &other.title_lines, other.line.is_some())
 }
 
 /// `letters` is not empty, and they go together.
@@ -245,11 +245,11 @@ fn chunk(mut letters: Vec<Letter>, stored: Stored) -> (Read, Option<ReplayRoute>
         letter.carried.read_at.get_or_insert(ReadOrder { place: letter.id, ..ReadOrder::default() });
     }
     let (file, lines) = (letters[0].file.take(), letters.iter().filter_map(|letter| letter.line).collect());
-    let description = letters[0].form.description.clone();
+    let (description, title_lines) = (letters[0].form.description.clone(), letters[0].title_lines.clone());
     let records = letters.iter_mut().map(|Letter { record, form, .. }| {
         (record.take().unwrap_or_else(|| "null".to_owned()), form.json_nulls.as_slice())
     });
-    let documents = carried::restore(description.as_ref(), records).with_lines(lines);
+    let documents = carried::restore(description.as_ref(), records).with_lines(lines).with_title_lines(title_lines);
     let batch = Arc::new(file.map_or(documents, Batch::file_part));
     let (first, keys) = (&letters[0], letters.iter().map(|letter| letter.key).collect());
     let route = ReplayRoute { sink: first.point.sink.clone(), transformed: first.transformed, keys };

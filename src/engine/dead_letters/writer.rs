@@ -1,6 +1,7 @@
 //! Keeps bad records as dead letters, and parks later records of the same key behind them.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use chrono::Utc;
@@ -25,6 +26,7 @@ pub struct StoppedRecord {
     pub transformed: bool,
     pub raw: Option<String>,
     pub file: Option<FilePart>,
+    pub title_lines: Option<Arc<[String]>>,
     pub form: Form,
     pub carried: Carried,
 }
@@ -40,6 +42,7 @@ impl StoppedRecord {
             transformed: false,
             raw: None,
             file: chunk.batch.as_file_part().cloned(),
+            title_lines: chunk.batch.title_lines().cloned(),
             form: Form::of(&chunk.batch, index),
             carried: chunk.positions.carried(index).cloned().unwrap_or_default(),
         }
@@ -56,6 +59,7 @@ impl StoppedRecord {
             transformed: false,
             raw,
             file: None,
+            title_lines: None,
             form: Form::default(),
             carried: Carried::default(),
         }
@@ -82,6 +86,8 @@ impl StoppedRecord {
                                to keep such records and go on, set on_error = \"dead-letter\"";
         let error = error.at(self.place());
         match (error.class(), error.help()) {
+            // A dead letter would hold nothing of a file that cannot be read at all.
+            (Class::BadRecord, Some(_)) if self.record.is_none() && self.raw.is_none() => error,
             (Class::BadRecord, Some(own)) => error.clone().with_help(format!("{own}\n  help: {WAY_OUT}")),
             (Class::BadRecord, None) => error.with_help(WAY_OUT),
             _ => error,
@@ -134,12 +140,28 @@ impl<'a> DeadLetterWriter<'a> {
     /// Adds the record to `txn`: behind the dead letter that holds its key, or else as a new one.
     pub async fn keep(&mut self, draft: StoppedRecord, error: Option<&Error>, txn: &mut Txn) -> Result<()> {
         let place = draft.place();
-        let StoppedRecord { origin, line, item, key, record, transformed, raw, file, form, carried } = draft;
+        let StoppedRecord { origin, line, item, key, record, transformed, raw, title_lines, file, form, carried } =
+            draft;
         self.commits.has_kept_letter.store(true, Relaxed);
         let (id, at, point) = (self.commits.next_letter_id().await?, Utc::now(), self.point.clone());
         let error = error.map(|error| error.message().to_owned()).unwrap_or_default();
-        let letter =
-            Letter { id, at, point, key, origin, line, item, error, record, transformed, raw, file, form, carried };
+        let letter = Letter {
+            id,
+            at,
+            point,
+            key,
+            origin,
+            line,
+            item,
+            error,
+            record,
+            transformed,
+            raw,
+            title_lines,
+            file,
+            form,
+            carried,
+        };
         if let Some(holder) = self.holder(key) {
             txn.save(numbered(&keys::parked(holder), id), &letter);
 

@@ -47,7 +47,7 @@ struct Expression {
 impl Expression {
     fn new(text: &str) -> Result<Self> {
         let is_cheap = |after: &str| {
-            [".job", ".origin", ".line", ".reply", ".deleted"].iter().any(|field| after.starts_with(field))
+            [".job", ".origin", ".header", ".line", ".reply", ".deleted"].iter().any(|field| after.starts_with(field))
         };
         Ok(Self {
             jq: Jq::compile("expr", text, &["meta"])?,
@@ -65,12 +65,19 @@ impl Expression {
         let names = batch.schema().into_iter().flat_map(|schema| schema.names()).map(|name| Text::new(name));
         let columns: Vec<_> = names.enumerate().filter(|(_, name)| self.jq.may_read(name)).collect();
         let (job, origin) = (Value::text(meta.job()), Value::text(meta.origin()));
+        let header: Value = meta.header().iter().filter(|_| self.uses_meta).map(|line| Value::text(line)).collect();
         let about = move |index: usize| {
             let id = if self.uses_id { meta.id(index).into() } else { Value::Null };
             let line = meta.line(index).map_or(Value::Null, |line| (line as usize).into());
             let deleted = Value::from(batch.is_deletes());
-            let members =
-                [("job", job.clone()), ("id", id), ("origin", origin.clone()), ("line", line), ("deleted", deleted)];
+            let members = [
+                ("job", job.clone()),
+                ("id", id),
+                ("origin", origin.clone()),
+                ("line", line),
+                ("header", header.clone()),
+                ("deleted", deleted),
+            ];
             let reply = meta.reply(index).map(Value::parse).transpose()?.map(|reply| ("reply", reply));
             Result::<_>::Ok(Value::object(
                 members.into_iter().chain(reply).map(|(name, value)| (Text::new(name), value)),

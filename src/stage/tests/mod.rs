@@ -95,7 +95,7 @@ async fn a_map_gives_any_number_of_records_but_none_of_a_failed_one() {
     assert_eq!(once("map", keys, "[[1,2],[],[3,0],[4]]").await, ["0 1", "0 2", "3 4", "2 ! zero"]);
     assert_eq!(
         once("map", "expr = '$meta'", TABLE).await[1],
-        r#"1 {"job":"job","id":"id1","origin":"a.csv","line":3}"#
+        r#"1 {"job":"job","id":"id1","origin":"a.csv","line":3,"header":[],"deleted":false}"#
     );
 }
 
