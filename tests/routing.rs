@@ -190,3 +190,26 @@ fn one_run_takes_records_through_a_chain_of_folders_and_queues() {
     site.once();
     assert_eq!(site.ids(), [1, 2, 3]);
 }
+
+#[test]
+fn the_manuals_write_back_stores_each_id_through_kills_and_a_replay() {
+    let (site, database, receiver) = (Site::new(), Database::postgres(), Receiver::start());
+    database.sql("create table employees (id int primary key, name text not null, remote_id text)");
+    database.sql("insert into employees select n, 'e' || n from generate_series(1, 120) n");
+    receiver.answer(verdicts);
+    let (_, recipe) = include_str!("../docs/http.md").split_once("### Writing the reply back").unwrap();
+    let recipe = recipe.split("```").nth(1).unwrap().trim_start_matches("toml");
+    let recipe = recipe.replace("postgres://hr@db.example.com/hr", &database.url);
+    site.job(&[&recipe.replace("https://people.example.com", &receiver.url)]);
+    for step in ["after-send:2", "after-intent", "after-publish"] {
+        site.once_killed_at(step);
+    }
+    site.once();
+    let unwritten = || database.column("select id from employees where remote_id is distinct from 'R' || id order by id");
+    assert_eq!(unwritten(), (3..120).step_by(10).map(|id| id.to_string()).collect::<Vec<_>>());
+
+    receiver.answer(|_| Reply::ok(json!({ "results": [{ "status": 201, "id": "R3" }] })));
+    site.run(&["dead-letters", "replay", "job", &site.dead_letters("job")[0]["id"].to_string()]);
+    site.once();
+    assert_eq!(unwritten().first().unwrap(), "13");
+}
