@@ -283,7 +283,9 @@ impl Builder<'_> {
         let mut pipelines = Vec::new();
         for leader in leaders.into_iter().filter_map(|leader| leader.name.as_deref()) {
             self.names.push(engine::followers_name(leader));
-            pipelines.push(Pipeline::followers(&engine::followers_name(leader), self.lanes_after(Some(leader))?));
+            let mut pipeline = Pipeline::followers(&engine::followers_name(leader), self.lanes_after(Some(leader))?);
+            pipeline.named_after = Some((engine::followers_name(""), leader.to_owned()));
+            pipelines.push(pipeline);
             pipelines.extend(self.later.drain(..).rev());
         }
         pipelines.iter_mut().for_each(|pipeline| pipeline.is_counted = false);

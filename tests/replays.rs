@@ -78,3 +78,22 @@ fn thousands_of_replays_reach_each_sink_once_through_kills() {
         }
     }
 }
+
+#[test]
+fn a_delete_stays_one_as_a_dead_letter_and_for_a_follower() {
+    let (site, from, (to, sink)) = (Site::new(), Database::postgres(), table("true"));
+    from.sql("create table t (id int primary key, v text); insert into t values (1, 'a'), (2, 'b'), (3, 'c')");
+    let source = format!("[source]\ntype = 'sql'\nurl = '{}'\ntable = 't'\ncompare = '1h'", from.reader_url);
+    site.job(&[KEEP_GOING, &source, &sink, "name = 'copy'", TO_FOLDER, "follows = 'copy'"]);
+    site.once();
+    to.sql("create table child (id int references t); insert into child values (1)");
+    from.sql("delete from t where id < 3");
+    site.once();
+    assert_eq!(site.dead_letters("job")[0]["deleted"], true);
+
+    to.sql("drop table child");
+    site.run(&["dead-letters", "replay", "job"]);
+    site.once();
+    assert_eq!(rows(&to), ["3=c"]);
+    assert_eq!(site.records("out")[3..], [2, 1].map(|id| serde_json::json!({ "id": id, "_deleted": true })));
+}

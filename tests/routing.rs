@@ -91,9 +91,10 @@ fn records_wait_for_a_follower_that_is_down_and_are_not_stranded() {
     site.job(&whole[..4]);
     site.try_run(&["run", "--once"]).exits(1).says("the followers of first");
     receiver.answer(|_| Reply::status(200));
-    site.job(&whole);
+    site.put("in/b.csv", csv([4]));
+    site.job(&[&whole.join("\n").replace("'first'", "'renamed'")]);
     site.once();
-    assert_eq!(ids(&receiver.records()), [1, 2, 3]);
+    assert_eq!(ids(&receiver.records()), [1, 2, 3, 4]);
     site.job(&whole[..4]);
     site.once();
 }
@@ -205,7 +206,8 @@ fn the_manuals_write_back_stores_each_id_through_kills_and_a_replay() {
         site.once_killed_at(step);
     }
     site.once();
-    let unwritten = || database.column("select id from employees where remote_id is distinct from 'R' || id order by id");
+    let unwritten =
+        || database.column("select id from employees where remote_id is distinct from 'R' || id order by id");
     assert_eq!(unwritten(), (3..120).step_by(10).map(|id| id.to_string()).collect::<Vec<_>>());
 
     receiver.answer(|_| Reply::ok(json!({ "results": [{ "status": 201, "id": "R3" }] })));

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::lane::Lane;
 use super::pipeline::Pipeline;
+use crate::engine::followers;
 use crate::error::Result;
 use crate::state::{Durability, KeyRange, Scope, Txn, keys};
 
@@ -70,19 +71,19 @@ pub async fn follow(scope: &Scope, pipelines: &mut [Pipeline]) -> Result<()> {
     scope.commit(txn, Durability::Logged).await
 }
 
-/// A stateful stage whose name holds its sink's goes by the name that the sink's state is kept under.
+/// A stateful stage or a followers' log whose name holds a sink's goes by the name that the sink's state is kept under.
 fn name_stages(pipelines: &mut [Pipeline], sinks: &[KnownSink]) {
     for at in 0..pipelines.len() {
         let Some((stem, label)) = pipelines[at].named_after.clone() else { continue };
         let Some(sink) = sinks.iter().find(|sink| sink.label == label) else { continue };
         let (given, name) = (format!("{stem}{label}"), format!("{stem}{}", sink.kept_as));
         pipelines[at].rename(&name);
-        for lane in pipelines
-            .iter_mut()
-            .flat_map(|pipeline| &mut pipeline.lanes)
-            .filter(|lane| !lane.delivers && lane.label == given)
-        {
-            (lane.name, lane.point) = (name.clone(), name.clone());
+        for lane in pipelines.iter_mut().flat_map(|pipeline| &mut pipeline.lanes) {
+            if !lane.delivers && lane.label == given {
+                (lane.name, lane.point) = (name.clone(), name.clone());
+            } else if lane.delivers && followers::pipeline_name(&lane.label) == given {
+                lane.followers = Some(name.clone());
+            }
         }
     }
 }
