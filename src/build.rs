@@ -142,6 +142,12 @@ pub async fn preview(job: &JobConfig, state: &State, limit: usize) -> Result<Vec
 /// Refuses a sink that replaces all its rows with what is only some of them.
 fn check_replacing(job: &JobConfig, sink: &SinkConfig, is_own: bool) -> Result<()> {
     let is_stateful = |config| matches!(stage(config, &job.context(None)), Ok(Stage::Stateful(_)));
+    let has_sibling = job.sinks.iter().filter(|other| other.follows.is_none()).count() > 1;
+    if is_own && sink.kind.settings.replaces() && has_sibling && job.sinks.iter().any(|other| sink.leads(other)) {
+        let why =
+            "`replace` writes all its rows again at each retry of another sink, so its followers would get them twice";
+        return Err(Error::setting("mode", why).with_help("let the job's other sinks follow this one too"));
+    }
     let cause = match () {
         () if !sink.kind.settings.replaces() => return Ok(()),
         () if !is_own => "dead letters and alerts come a few at a time",

@@ -102,7 +102,9 @@ fn records_wait_for_a_follower_that_is_down_and_are_not_stranded() {
 #[test]
 fn check_refuses_what_could_not_work() {
     let late = filtered("a", "true").replace("[{", "[{ type = 'group', by = 'id' }, {");
+    let replacing = "[[sink]]\nname = 'a'\ntype = 'sql'\nurl = 'sqlite:a.db'\ntable = 't'\nmode = 'replace'".to_owned();
     let cases = [
+        (vec![replacing, folder("b", ""), folder("c", "follows = 'a'")], "would get them twice"),
         (vec![folder("a", "name = 'people'"), folder("b", "follows = 'peple'")], "did you mean"),
         (vec![folder("a", "name = 'a'\nfollows = 'a'")], "a follows a"),
         (

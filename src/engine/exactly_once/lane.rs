@@ -209,6 +209,12 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
         if self.whole_from.is_none() {
             self.begin_whole(item, records).await;
         }
+        if self.side.takes_all_again && self.side.followers.is_some() && !self.pass.has_one_lane {
+            let error = Error::needs_person(
+                "this sink replaces all its rows, so its followers would get them again at each retry of another sink",
+            );
+            return Ok(Flow::Blocked(error.with_help("let the job's other sinks follow this one too")));
+        }
         if self.needs_every_record(records) && !records.kept.is_empty() {
             return Ok(Flow::Blocked(incomplete_replacement()));
         }
