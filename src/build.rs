@@ -11,7 +11,7 @@ use crate::connector::channel::Channel;
 use crate::connector::hook::Hook;
 use crate::connector::sink::Sink;
 use crate::connector::source::Operable;
-use crate::engine::{self, Job, JobSettings, Lane, Pipeline, Previewed};
+use crate::engine::{self, Job, JobSettings, Lane, Pipeline, Previewed, SourceScan};
 use crate::error::{Error, Result};
 use crate::job_file::{JobConfig, SinkConfig, StageConfig};
 use crate::stage::deletes::ShowDeletes;
@@ -42,10 +42,13 @@ impl Plan {
         check_deletes(job)?;
         let mut builder = Builder { job, later: Vec::new(), names: Vec::new(), shared_names: shared_names(job) };
         let (lanes, of_followers) = builder.sinks()?;
+        let of_sinks = builder.later.len();
         let (transforms, lanes) = builder.stages(&job.transforms, "", None, lanes)?;
+        let stateful_stages = builder.later.len() - of_sinks;
         let first = Pipeline::from_source(source, transforms, lanes);
         let mut pipelines = vec![if hook.is_some() { first.without_backoff() } else { first }];
         pipelines.extend(builder.later.drain(..).rev());
+        pipelines[stateful_stages].is_queried = true;
         pipelines.extend(of_followers);
         if let Some(sink) = &job.dead_letter {
             pipelines.push(Pipeline::dead_letters(builder.side_lane(sink, "dead_letter")?));
@@ -239,6 +242,22 @@ fn check_deletes(job: &JobConfig) -> Result<()> {
     };
     Err(Error::setting("source.compare", format!("compare delivers deletes, which {what} cannot take"))
         .with_help(format!("{way_out}, or set compare = false")))
+}
+
+/// All that the source holds, through the job's transforms.
+pub fn scan(job: &JobConfig) -> Result<SourceScan> {
+    let context = job.context(None);
+    let transform = |config: &StageConfig| match stage(config, &context)? {
+        Stage::Stateless(transform) => Ok(transform),
+        Stage::Stateful(_) => {
+            let message = format!("the records of job \"{}\" depend on the state of its `{}`", job.name, config.name);
+            Err(Error::invalid(message)
+                .with_help("use SELECT STREAM, or query a copy of the job without that transform"))
+        }
+    };
+    let of_source = Context { ignores_start_after: true, ..job.context(job.source.timeout) };
+    let source = job.source.kind.settings.build(&of_source)?.source;
+    Ok(SourceScan::new(&job.name, source, job.transforms.iter().map(transform).collect::<Result<_>>()?))
 }
 
 fn built_source(job: &JobConfig) -> Result<BuiltSource> {

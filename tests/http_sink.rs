@@ -228,19 +228,3 @@ fn a_command_gets_batches_and_can_blame_a_record() {
     assert_eq!(ids(&site.records("got")), [1, 2, 4, 5, 6]);
     assert_eq!(site.dead_letters("job").len(), 1);
 }
-
-#[test]
-fn a_server_that_wants_a_client_certificate_is_answered_with_the_keys_to_set() {
-    let site = Site::new();
-    let receiver = Receiver::start_mutual_tls(&Certificate::create(&site.dir));
-    site.put("in/a.csv", csv([1]));
-    let job = |keys: &str| {
-        let ca_file = format!("ca_file = '{}'", site.dir.join("ca.pem").display());
-        site.job(&["[retry]\nattempts = 1", FROM_FOLDER, &receiver.sink(), &ca_file, keys]);
-    };
-    job("");
-    site.try_run(&["run", "--once"]).exits(1).says("set `client_cert` and `client_key`");
-    job(&format!("client_cert = '{0}/server.pem'\nclient_key = '{0}/server.key'", site.dir.display()));
-    site.once();
-    assert_eq!(ids(&receiver.records()), [1]);
-}

@@ -4,16 +4,18 @@
 use axum::Router;
 use axum::http::{Method, Request, header};
 use bytes::Bytes;
-use http_body_util::{BodyExt, Empty};
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinHandle;
 
 use super::problem::Problem;
+use super::query::EVENTS;
 use super::server::{Caller, Server};
 use crate::error::{Error, Result};
 
@@ -39,7 +41,7 @@ impl Route {
 }
 
 pub struct Client {
-    sender: SendRequest<Empty<Bytes>>,
+    sender: SendRequest<Full<Bytes>>,
     own_server: Option<JoinHandle<()>>,
 }
 
@@ -73,17 +75,28 @@ impl Client {
     }
 
     /// Hands each piece of the answer to `each` as it comes.
-    pub async fn stream(&mut self, route: Route, mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        let mut body = self.send(Method::GET, route).await?;
-        while let Some(frame) = body.frame().await {
-            frame.map_err(broken)?.data_ref().map_or(Ok(()), |data| each(data))?;
-        }
-        Ok(())
+    pub async fn stream(&mut self, route: Route, each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        pieces(self.send(Method::GET, route).await?, each).await
+    }
+
+    /// Posts `body`, and is then as `stream`, with server-sent events.
+    pub async fn events(
+        &mut self,
+        route: Route,
+        body: &impl Serialize,
+        each: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let request = Request::post(route.0).header(header::ACCEPT, EVENTS);
+        pieces(self.exchange(request, serde_json::to_vec(body).map_err(Error::invalid)?).await?, each).await
     }
 
     async fn send(&mut self, method: Method, route: Route) -> Result<Incoming> {
-        let request = Request::builder().method(method).uri(route.0).header(header::HOST, "localhost");
-        let request = request.header(USER_HEADER, user()).body(Empty::new()).map_err(Error::invalid)?;
+        self.exchange(Request::builder().method(method).uri(route.0), Vec::new()).await
+    }
+
+    async fn exchange(&mut self, request: axum::http::request::Builder, body: Vec<u8>) -> Result<Incoming> {
+        let request = request.header(header::HOST, "localhost").header(USER_HEADER, user());
+        let request = request.body(Full::new(Bytes::from(body))).map_err(Error::invalid)?;
         self.sender.ready().await.map_err(broken)?;
         let response = self.sender.send_request(request).await.map_err(broken)?;
         if response.status().is_success() {
@@ -91,6 +104,13 @@ impl Client {
         }
         Err(json::<Problem>(response.into_body()).await?.into())
     }
+}
+
+async fn pieces(mut body: Incoming, mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    while let Some(frame) = body.frame().await {
+        frame.map_err(broken)?.data_ref().map_or(Ok(()), |data| each(data))?;
+    }
+    Ok(())
 }
 
 async fn json<T: DeserializeOwned>(body: Incoming) -> Result<T> {

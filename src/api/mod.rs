@@ -11,14 +11,17 @@ mod metrics;
 mod openapi;
 mod operation;
 mod problem;
+mod query;
 mod request;
 mod router;
 mod routes;
 mod server;
 pub mod socket;
+mod sql;
 
 pub use self::access::Api;
 pub use self::client::{Client, Route};
 pub use self::local::SignIn;
+pub use self::problem::Problem;
 pub use self::server::{Port, Server, Tls};
 pub use history::MAX_LINES;

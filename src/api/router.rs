@@ -17,8 +17,8 @@ use super::server::Caller;
 use super::{dashboard, local, routes};
 use crate::error::Error;
 
-/// Of a request under `/v1`.
-const MAX_BODY_BYTES: usize = 64 << 10;
+/// Of a request under `/v1`. The longest query fits, also with its escapes.
+const MAX_BODY_BYTES: usize = 256 << 10;
 
 impl Api {
     /// For `--listen`.

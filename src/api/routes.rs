@@ -5,11 +5,11 @@ use serde_json::Value;
 
 use super::operation::ParameterKind::{Flag, Integer, Integers, OptionalText, Text};
 use super::operation::{Operation, get, json_of, post, text};
-use super::{history, hooks, jobs, metrics, openapi};
+use super::{history, hooks, jobs, metrics, openapi, query};
 use crate::connector::audit::Audited;
 use crate::control::views::Redelivered;
 use crate::control::views::{
-    Explained, History, JobStatus, LettersHandled, Paused, Reloaded, ResetOutcome, Triggered, Watermark,
+    Explained, History, JobStatus, LettersHandled, Paused, QueryRequest, Reloaded, ResetOutcome, Triggered, Watermark,
 };
 use crate::state::history::{HistoryLine, Traced};
 
@@ -71,6 +71,9 @@ pub fn table() -> Vec<Operation> {
             .with("item", Text, "A file's relative path, or a row's key. It may be repeated.")
             .with("sink", OptionalText, "Only to this sink."),
         post("/v1/reload", "reload", jobs::reload).gives(json_of::<Reloaded>, "Read the job files again"),
+        post("/v1/query", "query", query::run)
+            .gives(|_| query::media_types(), "Query what a job's source holds, or with `STREAM` what the job delivers")
+            .with_body(json_of::<QueryRequest>),
         post("/hooks/{job}", "feedWebhook", hooks::receive)
             .gives(json_of::<Value>, "Feed a webhook source, with that source's own token")
             .with_body(|_| hooks::media_types()),

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{Sleep, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
@@ -25,7 +25,7 @@ use tokio_util::task::TaskTracker;
 use crate::error::{Error, Result};
 
 /// For the TLS handshake, and for each request's headers. It also ends an idle connection.
-const HEADER_TIME: Duration = Duration::from_secs(10);
+pub(super) const HEADER_TIME: Duration = Duration::from_secs(10);
 /// How long a client may leave an answer unread.
 const STALL_TIME: Duration = Duration::from_secs(30);
 const LINGER_TIME: Duration = Duration::from_secs(2);
@@ -123,27 +123,11 @@ pub struct Server {
 
 impl Server {
     pub fn serve(&self, port: Port, router: Router) -> Result<()> {
-        let listener = port.socket.listen(1024);
-        let listener =
-            listener.map_err(|error| Error::invalid(format!("cannot listen on {}: {error}", port.address)))?;
-        self.until_closed(self.clone().accept(listener, port.tls, router));
-        Ok(())
-    }
-
-    pub(super) fn until_closed(&self, work: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(self.closing.clone().run_until_cancelled_owned(work));
-    }
-
-    async fn accept(self, listener: TcpListener, tls: Option<Arc<Tls>>, router: Router) {
-        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        while let Ok(place) = Arc::clone(&room).acquire_owned().await {
-            let Some((stream, peer)) = accepted(listener.accept().await).await else { continue };
-            let _ = stream.set_nodelay(true);
-            let mut stream = WriteTimeout { stream, stalled: None };
-            let (server, router) = (self.clone(), router.clone());
-            let acceptor = tls.as_ref().map(|tls| tls.acceptor.lock().clone());
-            self.tasks.spawn(async move {
-                let (_place, closing, caller) = (place, server.closing.clone(), Caller::Network(peer));
+        let server = self.clone();
+        self.listen(port, move |mut stream, peer, acceptor| {
+            let (server, router) = (server.clone(), router.clone());
+            async move {
+                let (closing, caller) = (server.closing.clone(), Caller::Network(peer));
                 match acceptor {
                     None => server.answer(&mut stream, router, caller).await,
                     Some(acceptor) => match timeout(HEADER_TIME, acceptor.accept(&mut stream)).await {
@@ -156,8 +140,37 @@ impl Server {
                 let _ = stream.shutdown().await;
                 let mut nowhere = tokio::io::sink();
                 closing.run_until_cancelled(timeout(LINGER_TIME, tokio::io::copy(&mut stream, &mut nowhere))).await;
-            });
-        }
+            }
+        })
+    }
+
+    /// Gives each connection to `serve`, in a task of its own.
+    pub(super) fn listen<F: Future<Output = ()> + Send + 'static>(
+        &self,
+        port: Port,
+        serve: impl Fn(WriteTimeout<TcpStream>, SocketAddr, Option<TlsAcceptor>) -> F + Send + 'static,
+    ) -> Result<()> {
+        let Port { socket, address, tls } = port;
+        let listener =
+            socket.listen(1024).map_err(|error| Error::invalid(format!("cannot listen on {address}: {error}")))?;
+        let (tasks, room) = (self.tasks.clone(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        self.until_closed(async move {
+            while let Ok(place) = Arc::clone(&room).acquire_owned().await {
+                let Some((stream, peer)) = accepted(listener.accept().await).await else { continue };
+                let _ = stream.set_nodelay(true);
+                let acceptor = tls.as_ref().map(|tls| tls.acceptor.lock().clone());
+                let connection = serve(WriteTimeout { stream, stalled: None }, peer, acceptor);
+                tasks.spawn(async move {
+                    connection.await;
+                    drop(place);
+                });
+            }
+        });
+        Ok(())
+    }
+
+    pub(super) fn until_closed(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.closing.clone().run_until_cancelled_owned(work));
     }
 
     /// Serves one connection to its end.
@@ -191,7 +204,7 @@ pub(super) async fn accepted<T>(result: io::Result<T>) -> Option<T> {
 }
 
 /// Fails a write that has made no progress for `STALL_TIME`.
-struct WriteTimeout<S> {
+pub(super) struct WriteTimeout<S> {
     stream: S,
     stalled: Option<Pin<Box<Sleep>>>,
 }

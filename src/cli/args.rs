@@ -121,6 +121,17 @@ pub enum Command {
     Resume { job: String },
     /// Print a live sample of the records being delivered
     Tail { job: String },
+    /// Run SQL over what a job's source holds, or with SELECT STREAM over what the job delivers. Prints JSON Lines
+    Query {
+        /// Such as "SELECT STREAM * FROM orders WHERE total > 100"
+        query: String,
+        /// The field that ROWTIME stands for [default: the time of delivery]
+        #[arg(long, value_name = "FIELD")]
+        event_time: Option<String>,
+        /// How far out of order event times may come [default: 0s]
+        #[arg(long, value_name = "DURATION")]
+        lateness: Option<String>,
+    },
     /// Say why a file or row was or was not delivered
     Explain {
         job: String,
@@ -200,6 +211,9 @@ pub struct Run {
     /// A further address that serves /hooks/{job} alone
     #[arg(long, env = "TIDEPOLL_HOOKS_LISTEN", value_name = "ADDR")]
     pub hooks_listen: Option<String>,
+    /// An address at which psql and JDBC can query the jobs, with the API token as the password
+    #[arg(long, env = "TIDEPOLL_SQL_LISTEN", value_name = "ADDR")]
+    pub sql_listen: Option<String>,
     /// Serve HTTPS, with the certificate chain in this PEM file
     #[arg(long, env = "TIDEPOLL_TLS_CERT", value_name = "FILE", requires = "tls_key")]
     pub tls_cert: Option<PathBuf>,

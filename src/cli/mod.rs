@@ -12,6 +12,7 @@ mod once;
 mod output;
 mod places;
 mod preview;
+mod query;
 mod serve;
 mod session;
 mod status;
@@ -26,6 +27,7 @@ use self::args::{Cli, Command, LogFormat, Run};
 use self::exit::{DONE, FAILED, WRONG_USAGE};
 use self::output::Manner;
 use self::places::Places;
+use crate::control::views::QueryRequest;
 use crate::error::{Class, Error, Result};
 
 pub fn main() -> ExitCode {
@@ -100,6 +102,9 @@ async fn dispatch(Cli { command, global }: Cli) -> Result<u8> {
         Command::Pause { job } => commands::set_paused(places, &job, true).await,
         Command::Resume { job } => commands::set_paused(places, &job, false).await,
         Command::Tail { job } => commands::tail(places, &job).await,
+        Command::Query { query, event_time, lateness } => {
+            query::query(places, &QueryRequest { query, event_time, lateness }).await
+        }
         Command::Explain { job, item } => commands::explain(places, &job, &item).await,
         Command::DeadLetters(command) => commands::dead_letters(places, command).await,
         Command::State(command) => commands::state(places, command).await,

@@ -46,6 +46,10 @@ pub async fn run(places: &Places, options: Run) -> Result<u8> {
         Some(address) => Some(Port::bind("--hooks-listen", address, tls.clone()).await?),
         None => None,
     };
+    let sql_port = match &options.sql_listen {
+        Some(address) => Some(Port::bind("--sql-listen", address, tls.clone()).await?),
+        None => None,
+    };
     let (url, server) = (port.url(), Server::default());
     let api = Api::new(Arc::clone(&control)).listening(url.clone(), token);
 
@@ -62,6 +66,7 @@ pub async fn run(places: &Places, options: Run) -> Result<u8> {
             server.serve_socket(folder, api.local())?;
         }
         hooks_port.map_or(Ok(()), |port| server.serve(port, api.hooks()))?;
+        sql_port.map_or(Ok(()), |port| server.serve_sql(port, api.clone()))?;
         server.serve(port, api.public())?;
         systemd::notify(&[NotifyState::Ready]);
         tokio::spawn(systemd::feed_watchdog());

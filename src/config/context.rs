@@ -15,6 +15,8 @@ pub struct Context {
     pub max_record_bytes: usize,
     pub on_error: OnError,
     pub raw: Raw,
+    /// For a query, which reads all that a source holds.
+    pub ignores_start_after: bool,
     /// Whether a sink pays so much for each batch that larger ones are worth their memory.
     pub wants_large_batches: bool,
     /// For a sink: whether another follows it, and so wants its replies.
@@ -67,6 +69,7 @@ impl Context {
             max_record_bytes: 16 << 20,
             on_error: OnError::Block,
             raw: Raw::No,
+            ignores_start_after: false,
             wants_large_batches: false,
             is_followed: false,
             watermark_field: None,

@@ -1,7 +1,7 @@
 //! Where records come from and where they go. Each connector is one folder, and knows no other.
 
 pub mod audit;
-mod body;
+pub mod body;
 pub mod channel;
 pub mod command;
 pub mod comparison;

@@ -8,6 +8,7 @@ mod history;
 mod inspect;
 mod letters;
 mod live;
+mod query;
 pub mod relay;
 mod status;
 pub mod views;
@@ -23,6 +24,7 @@ use tokio::sync::{mpsc, oneshot};
 
 pub use self::change::paused;
 pub use self::live::Live;
+pub use self::query::{QueryEvent, QueryResult};
 use crate::build::Plan;
 use crate::config::Secret;
 use crate::error::{Error, Result};

@@ -170,6 +170,17 @@ pub struct Outcome {
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct QueryRequest {
+    /// SQL, with a job's name after `FROM`.
+    pub query: String,
+    /// The field that `ROWTIME` stands for. Default: the time of delivery.
+    pub event_time: Option<String>,
+    /// How far out of order event times may come, such as `5s`. Default: `0s`.
+    pub lateness: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Paused {
     pub job: String,
     pub paused: bool,

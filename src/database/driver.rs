@@ -13,6 +13,7 @@ use super::connection::Connection;
 use super::dialect::Dialect;
 use crate::config::Context;
 use crate::error::{Error, Result};
+use crate::net::tls::TlsFiles;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
@@ -36,7 +37,7 @@ pub struct Timeouts {
 pub struct Login<'a> {
     pub url: &'a str,
     pub password: Option<&'a str>,
-    pub ca_file: Option<&'a Path>,
+    pub tls: &'a TlsFiles,
     pub context: &'a Context,
 }
 
@@ -82,12 +83,18 @@ pub fn parse_url(url: &str, known: &[&str]) -> Result<Url> {
     }
 }
 
-pub fn ca_file_without_tls() -> Error {
-    Error::setting("ca_file", "ca_file asks for TLS, which the url switches off")
-        .with_help("remove ca_file, or the url's sslmode")
+/// Refuses the keys for TLS under a url that switches it off.
+pub fn refuse_tls_switched_off(tls: &TlsFiles) -> Result<()> {
+    tls.first_given().map_or(Ok(()), |key| {
+        Err(Error::setting(key, format!("{key} asks for TLS, which the url switches off"))
+            .with_help(format!("remove {key}, or the url's sslmode")))
+    })
 }
 
-pub fn ca_file_does_not_apply() -> Error {
-    Error::setting("ca_file", "ca_file applies only to PostgreSQL and MySQL")
-        .with_help("an ODBC driver takes its TLS settings in the connection string")
+/// Refuses them for a driver that has no TLS of ours.
+pub fn refuse_tls(tls: &TlsFiles) -> Result<()> {
+    tls.first_given().map_or(Ok(()), |key| {
+        Err(Error::setting(key, format!("{key} applies only to PostgreSQL and MySQL"))
+            .with_help("an ODBC driver takes its TLS settings in the connection string"))
+    })
 }

@@ -3,6 +3,7 @@
 use sqlx::error::DatabaseError;
 
 use crate::error::{Class, Error};
+use crate::net::tls;
 
 /// By the standard's SQLSTATE, and PostgreSQL's additions to it.
 pub fn class_of_state(state: &str) -> Class {
@@ -28,6 +29,20 @@ pub fn classify(error: sqlx::Error, refusal: fn(&dyn DatabaseError) -> Error) ->
         sqlx::Error::Tls(error) => untrusted(error),
         sqlx::Error::Configuration(error) => Error::needs_person(error),
         other => Error::outage(other),
+    }
+}
+
+/// As `classify` gives it, for a failure to log in. A server that misses a certificate refuses like a wrong user.
+pub fn classify_login(error: sqlx::Error, classify: fn(sqlx::Error) -> Error) -> Error {
+    let is_refused = error.as_database_error().and_then(DatabaseError::code).is_some_and(|state| state == "28000");
+    let is_alert = matches!(tls::cause(&error), Some(rustls::Error::AlertReceived(_)));
+    let error = classify(error);
+    if is_refused || is_alert {
+        error.with_help(
+            "check the user and password; if the server wants a certificate, check `client_cert` and `client_key`",
+        )
+    } else {
+        error
     }
 }
 

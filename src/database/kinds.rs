@@ -1,6 +1,5 @@
 //! The databases that there are. A new one is a folder, a row in `DRIVERS`, and one in `WRITERS` if it can be a sink.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_128;
@@ -11,6 +10,7 @@ use super::write::writer::Writer;
 use super::{mysql, odbc, postgres, sqlite};
 use crate::config::{Context, Secret};
 use crate::error::{Error, Result};
+use crate::net::tls::TlsKeys;
 
 type Open = fn(&Login<'_>) -> Result<Arc<dyn Driver>>;
 
@@ -31,19 +31,16 @@ pub fn writer_of(target: &Target) -> Option<&'static dyn Writer> {
 }
 
 impl Target {
-    pub fn new(url: &Secret, password: Option<&Secret>, ca_file: Option<&Path>, context: &Context) -> Result<Self> {
+    pub fn new(url: &Secret, password: Option<&Secret>, tls: TlsKeys<'_>, context: &Context) -> Result<Self> {
         let (url, password) = (url.expose().trim(), password.map(Secret::expose));
-        let ca_file = ca_file.map(|path| context.path(path));
-        if let Some(path) = &ca_file {
-            crate::net::tls::client_config(Some(path))?;
-        }
+        let tls = tls.resolve(context)?;
         let scheme = url.split_once(':').unwrap_or_default().0;
         let (_, open) = DRIVERS.iter().find(|(name, _)| name.eq_ignore_ascii_case(scheme)).ok_or_else(|| {
             Error::setting("url", "the url names no known kind of database")
                 .with_help("start it with postgres://, mysql://, mariadb://, sqlite: or odbc:")
         })?;
-        let driver = open(&Login { url, password, ca_file: ca_file.as_deref(), context })?;
-        let login_id = xxh3_128(format!("{:?}", (url, password, &ca_file, driver.file())).as_bytes());
+        let driver = open(&Login { url, password, tls: &tls, context })?;
+        let login_id = xxh3_128(format!("{:?}", (url, password, &tls, driver.file())).as_bytes());
         Ok(Self::of(driver, login_id, context))
     }
 }

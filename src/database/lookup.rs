@@ -1,7 +1,5 @@
 //! One row by key, for the `lookup` transform.
 
-use std::path::Path;
-
 use super::rows::Value;
 use super::session::Database;
 use super::statement::Statement;
@@ -10,6 +8,7 @@ use super::target::Target;
 use super::values::{Type, decode, number};
 use crate::config::{Context, Secret};
 use crate::error::{Class, Error, Result};
+use crate::net::tls::TlsKeys;
 use crate::record::{Cell, Kind, json};
 
 const KEY: &str = ":key";
@@ -25,11 +24,11 @@ impl RowQuery {
     pub fn new(
         url: &Secret,
         password: Option<&Secret>,
-        ca_file: Option<&Path>,
+        tls: TlsKeys<'_>,
         query: &str,
         context: &Context,
     ) -> Result<Self> {
-        let (target, query) = (Target::new(url, password, ca_file, context)?, Statement::new(query));
+        let (target, query) = (Target::new(url, password, tls, context)?, Statement::new(query));
         let dialect = target.dialect();
         if !query.uses(KEY, dialect) {
             return Err(Error::setting("query", "the query does not use :key")

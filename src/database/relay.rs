@@ -47,8 +47,10 @@ impl Socket {
 impl Relay {
     /// `None` without a `ca_file`.
     pub fn new(login: &Login<'_>, host: &str, port: u16) -> Result<Option<Arc<Self>>> {
-        let Some(ca_file) = login.ca_file else { return Ok(None) };
-        let tls = TlsConnector::from(Arc::new(crate::net::tls::client_config(Some(ca_file))?));
+        if login.tls.ca_file.is_none() {
+            return Ok(None);
+        }
+        let tls = TlsConnector::from(Arc::new(login.tls.config()?));
         Ok(Some(Arc::new(Self {
             host: host.trim_matches(['[', ']']).to_owned(),
             port,

@@ -57,7 +57,9 @@ impl Fixture {
     /// A session of its own.
     pub fn session(&self) -> Database {
         Database::new(
-            Target::new(&Secret::new(&self.url), None, None, &self.context()).unwrap().with_role(Role::Creator),
+            Target::new(&Secret::new(&self.url), None, Default::default(), &self.context())
+                .unwrap()
+                .with_role(Role::Creator),
         )
     }
 

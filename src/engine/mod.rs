@@ -21,12 +21,14 @@ mod claim;
 mod commits;
 mod monitor;
 mod settings;
+mod tap;
 
 #[cfg(test)]
 mod simulation;
 
 pub use audit::Audit;
 pub use followers::pipeline_name as followers_name;
-pub use job::{Event, Job, Lane, Outcome, Pipeline, Previewed, check_redelivery, preview};
+pub use job::{Event, Job, Lane, Outcome, Pipeline, Previewed, SourceScan, check_redelivery, preview};
 pub use monitor::Monitor;
 pub use settings::JobSettings;
+pub use tap::{Delivery, TapReader};

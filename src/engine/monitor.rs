@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::broadcast;
 use tokio::time::Instant;
 
+use super::tap::Tap;
 use crate::record::Batch;
 use crate::state::job::Report;
 
@@ -17,6 +18,7 @@ const SAMPLE_BYTES: usize = 16 * 1024;
 
 #[derive(Default)]
 pub struct Monitor {
+    pub tap: Arc<Tap>,
     sent: AtomicU64,
     live: Mutex<Figures>,
     tail: OnceLock<Tail>,

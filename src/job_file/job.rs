@@ -78,6 +78,7 @@ impl JobConfig {
                 true => OnError::Block,
                 false => self.on_error,
             },
+            ignores_start_after: false,
             raw: match (self.source.kind.settings.is_raw(), self.sinks.iter().all(streams_files)) {
                 (false, _) => Raw::No,
                 (true, true) => Raw::Streamed,

@@ -87,7 +87,12 @@ pub struct TlsFiles {
 
 impl TlsFiles {
     pub fn is_empty(&self) -> bool {
-        self.ca_file.is_none() && self.identity.is_none()
+        self.first_given().is_none()
+    }
+
+    /// As `TlsKeys::first_given`.
+    pub fn first_given(&self) -> Option<&'static str> {
+        self.ca_file.as_ref().map(|_| "ca_file").or(self.identity.as_ref().map(|_| "client_cert"))
     }
 
     /// Trusts the certificates in `ca_file`, or else the system's. Each config has a session cache of its own.
@@ -157,15 +162,6 @@ impl TlsFiles {
     }
 }
 
-/// For a client that has no certificate of its own.
-pub fn client_config(ca_file: Option<&Path>) -> Result<ClientConfig> {
-    TlsFiles { ca_file: ca_file.map(Path::to_owned), identity: None }.config()
-}
-
-pub fn tls12_config(ca_file: Option<&Path>) -> Result<ClientConfig> {
-    TlsFiles { ca_file: ca_file.map(Path::to_owned), identity: None }.tls12_config()
-}
-
 /// For a client that is not going to speak TLS: loading the system's roots takes longer than a short run.
 pub fn unused_config() -> ClientConfig {
     builder(rustls::DEFAULT_VERSIONS).with_root_certificates(RootCertStore::empty()).with_no_client_auth()
@@ -174,11 +170,6 @@ pub fn unused_config() -> ClientConfig {
 /// Also says whether a server asked for a client certificate meanwhile. One that gets none often just hangs up.
 pub async fn noting_request<T>(connect: impl Future<Output = T>) -> (T, bool) {
     WAS_ASKED.scope(Cell::new(false), async { (connect.await, WAS_ASKED.with(Cell::get)) }).await
-}
-
-/// As `noting_request`, for a client that blocks.
-pub fn noting_request_blocking<T>(connect: impl FnOnce() -> T) -> (T, bool) {
-    WAS_ASKED.sync_scope(Cell::new(false), || (connect(), WAS_ASKED.with(Cell::get)))
 }
 
 /// The TLS error behind `error`. An I/O error's `source` skips the error that it wraps.

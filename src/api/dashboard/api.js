@@ -18,10 +18,11 @@ export class Problem extends Error {
 }
 
 /** Paths are relative, so that the page works under a reverse proxy's prefix. */
-export async function send(method, path, parameters = {}, signal = undefined) {
+export async function send(method, path, parameters = {}, signal = undefined, more = {}) {
   if (/[^ -~]/.test(token.get())) throw new Problem(401, "A token holds only ASCII.");
   const query = String(new URLSearchParams(parameters));
-  const options = { method, signal, cache: "no-store", headers: { Authorization: `Bearer ${token.get()}` } };
+  const headers = { ...more.headers, Authorization: `Bearer ${token.get()}` };
+  const options = { method, signal, cache: "no-store", headers, body: more.body };
   const reply = await fetch(`v1/${path}${query && `?${query}`}`, options).catch(() => {
     throw new Problem(0, "The daemon does not answer.");
   });

@@ -17,6 +17,10 @@ impl SourceSettings for HttpSource {
     fn build(&self, context: &Context) -> Result<BuiltSource> {
         source::build(self, context).map(BuiltSource::from)
     }
+
+    fn gives_whole_sets(&self) -> bool {
+        self.watermark.as_ref().is_none_or(|field| field == "none") && self.update.is_none() && self.key.is_none()
+    }
 }
 
 impl SinkSettings for HttpSink {

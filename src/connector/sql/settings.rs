@@ -10,6 +10,7 @@ use serde::Deserialize;
 use crate::config::{Context, Names, Period, Scalar, Secret};
 use crate::database::Target;
 use crate::error::Result;
+use crate::net::tls::TlsKeys;
 
 /// Polls a table or a query.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -21,6 +22,10 @@ pub struct SqlSource {
     pub password: Option<Secret>,
     /// A PEM file with the authority of the server's certificate. It makes TLS required and verified.
     pub ca_file: Option<PathBuf>,
+    /// A PEM file with the certificate to show to a server that asks for one. Default: none.
+    pub client_cert: Option<PathBuf>,
+    /// A PEM file with that certificate's private key. Default: the key is in `client_cert`.
+    pub client_key: Option<PathBuf>,
     /// The most connections that all jobs of this process open for this login. The lowest setting counts. Default: 16.
     pub max_connections: Option<usize>,
     /// The table or view, with its schema if need be. Give this, `query` or `tables`.
@@ -116,6 +121,10 @@ pub struct SqlSink {
     pub password: Option<Secret>,
     /// A PEM file with the authority of the server's certificate. It makes TLS required and verified.
     pub ca_file: Option<PathBuf>,
+    /// A PEM file with the certificate to show to a server that asks for one. Default: none.
+    pub client_cert: Option<PathBuf>,
+    /// A PEM file with that certificate's private key. Default: the key is in `client_cert`.
+    pub client_key: Option<PathBuf>,
     /// The most connections that all jobs of this process open for this login. The lowest setting counts. Default: 16.
     pub max_connections: Option<usize>,
     /// The table, with its schema if need be. Only a mirror may leave it out, and then takes its source's name.
@@ -169,8 +178,8 @@ pub enum OnDelete {
 
 impl SqlSink {
     pub fn target(&self, context: &Context) -> Result<Target> {
-        Target::new(&self.url, self.password.as_ref(), self.ca_file.as_deref(), context)?
-            .with_max_connections(self.max_connections)
+        let tls = TlsKeys::new(&self.ca_file, &self.client_cert, &self.client_key);
+        Target::new(&self.url, self.password.as_ref(), tls, context)?.with_max_connections(self.max_connections)
     }
 }
 

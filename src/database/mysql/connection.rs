@@ -13,7 +13,7 @@ use super::transactions;
 use crate::database::connection::{Connection, Pieces, Refusal, no_bulk_load, query};
 use crate::database::dialect::Dialect;
 use crate::database::driver::Role;
-use crate::database::failure::{self, GRANT_SELECT, class_of_state};
+use crate::database::failure::{self, GRANT_SELECT, class_of_state, classify_login};
 use crate::database::rows::{Raw, Rows};
 use crate::database::table::{Column, Identity, Index, Listed, Table};
 use crate::database::transactions::{Counter, OpenTransaction, Polled, Visibility};
@@ -58,7 +58,7 @@ impl MySqlSession {
         call_timeout: Duration,
     ) -> Result<Self> {
         let server = format!("{}:{} {:?}", options.get_host(), options.get_port(), options.get_socket());
-        let connection = connected.map_err(classify)?;
+        let connection = connected.map_err(|error| classify_login(error, classify))?;
         let mut mysql = Self { connection, server, is_mariadb: false, is_spent: false };
         let [version, sort_bytes] =
             query(&mut mysql, "SELECT VERSION(), @@max_sort_length").await?.texts().next().unwrap_or_default();

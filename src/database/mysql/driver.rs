@@ -17,7 +17,7 @@ use super::dialect::DIALECT;
 use crate::config::Secret;
 use crate::database::connection::Connection;
 use crate::database::dialect::Dialect;
-use crate::database::driver::{Driver, Login, Role, Timeouts, ca_file_without_tls, parse_url};
+use crate::database::driver::{Driver, Login, Role, Timeouts, parse_url, refuse_tls_switched_off};
 use crate::database::relay::{Relay, Socket, no_tls, pass_on};
 use crate::error::{Error, Result};
 
@@ -31,8 +31,15 @@ pub fn open(login: &Login<'_>) -> Result<Arc<dyn Driver>> {
         options = options.password(password);
     }
     let names_authority = url.query_pairs().any(|(name, _)| name == "ssl-ca");
-    let options = match (login.ca_file, options.get_ssl_mode()) {
-        (Some(_), MySqlSslMode::Disabled) => return Err(ca_file_without_tls()),
+    let options = match (&login.tls.identity, options.get_ssl_mode()) {
+        (_, MySqlSslMode::Disabled) => refuse_tls_switched_off(login.tls).map(|()| options)?,
+        (Some((cert, key)), MySqlSslMode::Preferred) => {
+            options.ssl_client_cert(cert).ssl_client_key(key).ssl_mode(MySqlSslMode::Required)
+        }
+        (Some((cert, key)), _) => options.ssl_client_cert(cert).ssl_client_key(key),
+        (None, _) => options,
+    };
+    let options = match (&login.tls.ca_file, options.get_ssl_mode()) {
         (Some(path), MySqlSslMode::VerifyCa) => options.ssl_ca(path),
         (Some(path), _) => options.ssl_ca(path).ssl_mode(MySqlSslMode::VerifyIdentity),
         (None, MySqlSslMode::Preferred | MySqlSslMode::Required) if names_authority => {

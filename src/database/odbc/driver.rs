@@ -13,13 +13,11 @@ use crate::blocking;
 use crate::config::Secret;
 use crate::database::connection::Connection;
 use crate::database::dialect::Dialect;
-use crate::database::driver::{Driver, Login, Role, Timeouts, ca_file_does_not_apply};
+use crate::database::driver::{Driver, Login, Role, Timeouts, refuse_tls};
 use crate::error::{Error, Result};
 
 pub fn open(login: &Login<'_>) -> Result<Arc<dyn Driver>> {
-    if login.ca_file.is_some() {
-        return Err(ca_file_does_not_apply());
-    }
+    refuse_tls(login.tls)?;
     Ok(Arc::new(OdbcDriver::new(login.url.split_once(':').unwrap_or_default().1, login.password)?))
 }
 

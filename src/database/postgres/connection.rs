@@ -15,7 +15,7 @@ use super::dialect::{DIALECT, row_of_nulls};
 use super::{catalog, transactions};
 use crate::database::connection::{Connection, Pieces, Refusal, query};
 use crate::database::dialect::Dialect;
-use crate::database::failure::{self, class_of_state};
+use crate::database::failure::{self, class_of_state, classify_login};
 use crate::database::rows::{Raw, Rows};
 use crate::database::table::{Column, Identity, Index, Listed, Table};
 use crate::database::transactions::{Counter, OpenTransaction, Polled, Visibility};
@@ -42,7 +42,7 @@ fn classify(error: sqlx::Error) -> Error {
 
 impl PostgresConnection {
     pub async fn open(connected: sqlx::Result<PgConnection>, call_timeout: Duration) -> Result<Self> {
-        let connection = connected.map_err(classify)?;
+        let connection = connected.map_err(|error| classify_login(error, classify))?;
         let (types, local_settings) = (HashMap::new(), String::new());
         let mut this = Self { connection, types, local_settings, in_transaction: false, is_spent: false };
         // What we sent at login has the source `client` only if the server itself got it.

@@ -16,7 +16,7 @@ use super::dialect::DIALECT;
 use super::transactions::READER;
 use crate::database::connection::Connection;
 use crate::database::dialect::Dialect;
-use crate::database::driver::{Driver, Login, Role, Timeouts, ca_file_without_tls, parse_url};
+use crate::database::driver::{Driver, Login, Role, Timeouts, parse_url, refuse_tls_switched_off};
 use crate::database::relay::{Relay, Socket, no_tls, pass_on};
 use crate::error::{Error, Result};
 
@@ -54,8 +54,15 @@ pub fn open(login: &Login<'_>) -> Result<Arc<dyn Driver>> {
     let options = options(login.url, login.password)?.extra_float_digits(None);
     let names_authority = parse_url(login.url, PARAMETERS)?.query_pairs().any(|(name, _)| name == "sslrootcert");
     let relay = Relay::new(login, options.get_host(), options.get_port())?;
-    let options = match (login.ca_file, options.get_ssl_mode()) {
-        (Some(_), PgSslMode::Disable) => return Err(ca_file_without_tls()),
+    let options = match (&login.tls.identity, options.get_ssl_mode()) {
+        (_, PgSslMode::Disable) => refuse_tls_switched_off(login.tls).map(|()| options)?,
+        (Some((cert, key)), PgSslMode::Allow | PgSslMode::Prefer) => {
+            options.ssl_client_cert(cert).ssl_client_key(key).ssl_mode(PgSslMode::Require)
+        }
+        (Some((cert, key)), _) => options.ssl_client_cert(cert).ssl_client_key(key),
+        (None, _) => options,
+    };
+    let options = match (&login.tls.ca_file, options.get_ssl_mode()) {
         (Some(path), PgSslMode::VerifyCa) => options.ssl_root_cert(path),
         (Some(path), _) => options.ssl_root_cert(path).ssl_mode(PgSslMode::VerifyFull),
         // As in libpq.

@@ -11,15 +11,14 @@ use super::connection::SqliteSession;
 use super::dialect::DIALECT;
 use crate::database::connection::Connection;
 use crate::database::dialect::Dialect;
-use crate::database::driver::{Driver, Login, Role, Timeouts, ca_file_does_not_apply};
+use crate::database::driver::{Driver, Login, Role, Timeouts, refuse_tls};
 use crate::error::{Error, Result};
 
 pub fn open(login: &Login<'_>) -> Result<Arc<dyn Driver>> {
     let rest = login.url.split_once(':').unwrap_or_default().1;
     let path = rest.strip_prefix("//").unwrap_or(rest);
-    if login.ca_file.is_some() {
-        return Err(ca_file_does_not_apply());
-    } else if login.password.is_some() {
+    refuse_tls(login.tls)?;
+    if login.password.is_some() {
         return Err(Error::setting("password", "a SQLite file has no password"));
     } else if path.is_empty() || path == ":memory:" || path.contains("?mode=") {
         return Err(Error::setting("url", "sqlite: takes the path of a file, as in \"sqlite:shop.db\""));

@@ -8,6 +8,7 @@ mod poll;
 mod preview;
 mod redeliver;
 mod report;
+mod scan;
 mod sink_names;
 
 pub use lane::Lane;
@@ -17,3 +18,4 @@ pub use poll::Job;
 pub use preview::{Previewed, preview};
 pub use redeliver::check as check_redelivery;
 pub use report::Event;
+pub use scan::SourceScan;

@@ -47,6 +47,8 @@ pub(super) enum Role {
 }
 
 pub struct Pipeline {
+    /// Whether its records are the job's own, which queries read.
+    pub is_queried: bool,
     /// Empty for the one that reads the job's source.
     pub name: Arc<str>,
     pub source: Box<dyn Source>,
@@ -105,6 +107,7 @@ impl Pipeline {
             backs_off: true,
             is_counted: true,
             has_recovered: false,
+            is_queried: false,
             is_at_rest: false,
             down: None,
             reread_at: None,
@@ -206,6 +209,7 @@ impl Pipeline {
             return PassOutcome::default();
         }
         let (pass, began) = (self.new_pass(job), Instant::now());
+        pass.tracker().await.tap = self.is_queried.then(|| Arc::clone(&job.monitor.tap));
         // An intent may hold records that are parked behind a letter to be replayed.
         self.has_recovered &= job.replays.is_empty();
         let mut is_open = false;

@@ -81,6 +81,22 @@ pub struct Records {
 }
 
 impl Records {
+    /// The stretches of `batch` that come from the chunk's records `inputs`, without dead letters and deletes.
+    pub fn outputs_not_kept(&self, inputs: std::ops::Range<usize>) -> Vec<std::ops::Range<usize>> {
+        if self.batch.is_deletes() {
+            return Vec::new();
+        }
+        let before = |input| self.lineage.outputs_before(input, self.batch.len());
+        let by_lanes = self.kept_by_lanes.lock();
+        let kept: BTreeSet<usize> =
+            self.kept.range(inputs.clone()).chain(by_lanes.range(inputs.clone())).copied().collect();
+        let mut start = inputs.start;
+        kept.into_iter()
+            .chain([inputs.end])
+            .map(|end| before(std::mem::replace(&mut start, end + 1))..before(end))
+            .collect()
+    }
+
     pub fn is_transformed(&self) -> bool {
         self.replay.as_ref().is_some_and(|route| route.transformed)
     }

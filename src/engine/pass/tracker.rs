@@ -12,6 +12,7 @@ use super::history::HistoryWriter;
 use super::item::{Body, Item, Records};
 use super::mark_keys;
 use crate::connector::source::Naming;
+use crate::engine::tap::Tap;
 use crate::state::{KeyRange, Txn, keys};
 
 /// An item, with what its success means for the state.
@@ -43,6 +44,10 @@ pub struct Counted {
 }
 
 pub struct Tracker {
+    /// Is shown each record once every lane has written it.
+    pub tap: Option<Arc<Tap>>,
+    /// The place up to which some reader of the tap has had the records.
+    shown: u64,
     lanes: Vec<Reach>,
     items: VecDeque<Tracked>,
     folded: u64,
@@ -66,6 +71,8 @@ pub struct Tracker {
 impl Tracker {
     pub fn new(lanes: usize, marks_prefix: &[u8], counted: Counted) -> Self {
         Self {
+            tap: None,
+            shown: 0,
             lanes: vec![Reach::default(); lanes],
             items: VecDeque::new(),
             folded: 0,
@@ -200,7 +207,15 @@ impl Tracker {
             let (start, end) = (tracked.item.start, tracked.item.end);
             let reached = end.min(target);
             if let Body::Records(records) = &tracked.item.body {
-                self.advance(records, &tracked.prefix, (self.folded - start) as usize..(reached - start) as usize);
+                let inputs = (self.folded - start) as usize..(reached - start) as usize;
+                if self
+                    .tap
+                    .as_ref()
+                    .is_some_and(|tap| tap.show(&records.batch, || records.outputs_not_kept(inputs.clone())))
+                {
+                    self.shown = reached;
+                }
+                self.advance(records, &tracked.prefix, inputs);
             }
             self.history.note(
                 &tracked.item,
@@ -229,6 +244,12 @@ impl Tracker {
         if self.counted.filtered && counts.filtered > 0 {
             self.open.add(keys::FILTERED, counts.filtered as i64);
         }
+    }
+}
+
+impl Drop for Tracker {
+    fn drop(&mut self) {
+        self.tap.iter().filter(|_| self.shown > self.durable()).for_each(|tap| tap.take_back());
     }
 }
 

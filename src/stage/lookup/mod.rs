@@ -3,9 +3,9 @@
 
 mod cache;
 mod file;
+mod http;
 pub mod settings;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,12 +13,14 @@ use async_trait::async_trait;
 
 use cache::{Cache, Row};
 use file::FileTable;
+use http::{Answers, HttpRows, is_http};
 
 use super::output::{self, Documents};
 use super::{Meta, Stage, StageSettings, Transform, Transformed};
 use crate::config::Context;
 use crate::database::lookup::RowQuery;
 use crate::error::{Class, Error, Result};
+use crate::net::tls::TlsKeys;
 use crate::record::{Batch, Cell};
 
 const DEFAULT_CACHE_BYTES: u64 = 8 << 20;
@@ -32,9 +34,29 @@ impl StageSettings for settings::Lookup {
 
 fn build(config: &settings::Lookup, context: &Context) -> Result<Box<dyn Transform>> {
     let refuse = |keys: &[(&str, bool)], other: &str| match keys.iter().find(|(_, is_set)| *is_set) {
-        Some((key, _)) => Err(Error::setting(key, format!("`{key}` has no meaning in a lookup with `{other}`"))),
+        Some((key, _)) => Err(Error::setting(key, format!("`{key}` has no meaning in a lookup with {other}"))),
         None => Ok(()),
     };
+    let of_api = [
+        ("headers", !config.headers.is_empty()),
+        ("auth", config.auth.is_some()),
+        ("rate_limit", config.rate_limit.is_some()),
+        ("concurrency", config.concurrency.is_some()),
+        ("ok", config.ok.is_some()),
+    ];
+    let of_file = [
+        ("key", config.key.is_some()),
+        ("records", config.records.is_some()),
+        ("csv", config.csv.is_some()),
+        ("format", config.format.is_some()),
+        ("fixed", config.fixed.is_some()),
+        ("sheet", config.sheet.is_some()),
+        ("members", !config.members.0.is_empty()),
+    ];
+    let cache = Cache::new(
+        config.cache_size.map_or(DEFAULT_CACHE_BYTES, |size| size.0),
+        config.cache_for.map_or(DEFAULT_CACHE_TIME, |time| time.0),
+    );
     let rows = match (&config.file, &config.url) {
         (Some(path), _) => {
             let keys = [
@@ -42,41 +64,47 @@ fn build(config: &settings::Lookup, context: &Context) -> Result<Box<dyn Transfo
                 ("query", config.query.is_some()),
                 ("password", config.password.is_some()),
                 ("ca_file", config.ca_file.is_some()),
+                ("client_cert", config.client_cert.is_some()),
+                ("client_key", config.client_key.is_some()),
                 ("cache_size", config.cache_size.is_some()),
                 ("cache_for", config.cache_for.is_some()),
             ];
-            refuse(&keys, "file")?;
+            refuse(&keys, "`file`")?;
+            refuse(&of_api, "`file`")?;
             let key = config.key.as_ref().ok_or_else(|| {
                 Error::setting("file", "`key` is missing")
                     .with_help("set it to the file's field that `on` is matched against")
             })?;
             Rows::File(FileTable::new(context.path(path), key, config, context)?)
         }
+        (None, Some(url)) if is_http(url) => {
+            refuse(&of_file, "an API")?;
+            refuse(&[("query", config.query.is_some())], "an API")?;
+            Rows::Api(Box::new(HttpRows::new(url, config, cache, context)?))
+        }
         (None, Some(url)) => {
-            let reading = [
-                ("format", config.format.is_some()),
-                ("encoding", config.encoding.is_some()),
-                ("fixed", config.fixed.is_some()),
-                ("sheet", config.sheet.is_some()),
-                ("members", !config.members.0.is_empty()),
-            ];
-            refuse(
-                &[("key", config.key.is_some()), ("records", config.records.is_some()), ("csv", config.csv.is_some())],
-                "url",
-            )?;
-            refuse(&reading, "url")?;
+            refuse(&of_file, "`url`")?;
+            refuse(&[("encoding", config.encoding.is_some())], "a database")?;
+            refuse(&of_api, "a database")?;
             let query = config.query.as_ref().ok_or_else(|| {
                 Error::setting("url", "`query` is missing")
                     .with_help("such as \"select * from cities where code = :key\"")
             })?;
-            let query = RowQuery::new(url, config.password.as_ref(), config.ca_file.as_deref(), query, context)?;
-            let max_bytes = config.cache_size.map_or(DEFAULT_CACHE_BYTES, |size| size.0);
-            Rows::Query(
-                Box::new(query),
-                Cache::new(max_bytes, config.cache_for.map_or(DEFAULT_CACHE_TIME, |time| time.0)),
-            )
+            let query = RowQuery::new(
+                url,
+                config.password.as_ref(),
+                TlsKeys::new(&config.ca_file, &config.client_cert, &config.client_key),
+                query,
+                context,
+            )?;
+            Rows::Query(Box::new(query), cache)
         }
-        (None, None) => return Err(Error::setting("on", "a lookup needs `file` with `key`, or `url` with `query`")),
+        (None, None) => {
+            return Err(Error::setting(
+                "on",
+                "a lookup needs `file` with `key`, a database's `url` with `query`, or an API's `url`",
+            ));
+        }
     };
     let (on, into) = (config.on.clone(), config.into.as_str().into());
     Ok(Box::new(Lookup { on, into, rows, max_record_bytes: context.max_record_bytes }))
@@ -85,6 +113,7 @@ fn build(config: &settings::Lookup, context: &Context) -> Result<Box<dyn Transfo
 enum Rows {
     File(FileTable),
     Query(Box<RowQuery>, Cache),
+    Api(Box<HttpRows>),
 }
 
 struct Lookup {
@@ -131,7 +160,7 @@ async fn query_rows(
     Ok((answers, None))
 }
 
-type Answers = HashMap<String, Result<Option<Row>>>;
+type Find = Box<dyn Fn(&str) -> Result<Option<Row>> + Send>;
 
 #[async_trait]
 impl Transform for Lookup {
@@ -145,20 +174,24 @@ impl Transform for Lookup {
         }) {
             return Ok(output::all_bad(&batch, &output::no_such_field("on", &self.on, schema.names())));
         }
-        let (mut batch, mut stopped_at) = (batch, None);
-        let find: Box<dyn Fn(&str) -> Result<Option<Row>> + Send> = match &mut self.rows {
+        let answered = |(answers, stopped_at): (Answers, Option<usize>)| -> (Find, Option<usize>) {
+            (Box::new(move |key| answers.get(key).cloned().unwrap_or(Ok(None))), stopped_at)
+        };
+        let (find, stopped_at) = match &mut self.rows {
             Rows::File(file) => {
                 let rows = file.rows().await?;
-                Box::new(move |key| Ok(rows.get(key).cloned()))
+                (Box::new(move |key: &str| Ok(rows.get(key).cloned())) as Find, None)
             }
-            Rows::Query(query, cache) => {
-                let answers;
-                (answers, stopped_at) = query_rows(query, cache, &batch, meta.as_ref(), &self.on).await?;
-                if let Some(end) = stopped_at {
-                    batch = Arc::new(batch.select(&Vec::from_iter(0..end)));
-                }
-                Box::new(move |key| answers.get(key).cloned().unwrap_or(Ok(None)))
+            Rows::Query(query, cache) => answered(query_rows(query, cache, &batch, meta.as_ref(), &self.on).await?),
+            Rows::Api(api) => {
+                let keys =
+                    (0..batch.len()).map(|index| Some(key(&batch, index, &self.on)?.as_text()?.to_owned())).collect();
+                answered(api.rows(keys, meta.as_ref()).await?)
             }
+        };
+        let batch = match stopped_at {
+            Some(end) => Arc::new(batch.select(&Vec::from_iter(0..end))),
+            None => batch,
         };
         let (on, into, max_record_bytes) = (self.on.clone(), Arc::clone(&self.into), self.max_record_bytes);
         crate::blocking::run(move || {
@@ -187,6 +220,7 @@ impl Transform for Lookup {
         match &mut self.rows {
             Rows::File(file) => drop(file.rows().await?),
             Rows::Query(query, _) => query.check().await?,
+            Rows::Api(api) => return api.check().await,
         }
         Ok(Vec::new())
     }

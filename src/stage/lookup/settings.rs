@@ -1,5 +1,6 @@
 //! The keys of `lookup`.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
@@ -7,6 +8,7 @@ use serde::Deserialize;
 
 use crate::config::{Period, Secret, Size};
 use crate::format::settings::{CsvReading, FixedReading, Format, SheetChoice};
+use crate::net::http::Auth;
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -21,7 +23,7 @@ pub struct Lookup {
     pub key: Option<String>,
     /// With `file`: as for a source. Default: by extension, else content.
     pub format: Option<Format>,
-    /// With `file`: as for a source. Default: detected.
+    /// With `file` or an API: as for a source. Default: detected.
     pub encoding: Option<String>,
     /// With `file`: as for a source. Default: the top array, or the root's children.
     pub records: Option<String>,
@@ -34,13 +36,29 @@ pub struct Lookup {
     /// With `file`: as for a source. Default: all.
     #[serde(default)]
     pub members: crate::config::Names,
-    /// A database to ask instead of a file, as for a `sql` source.
+    /// Instead of a file: a database, as for a `sql` source, or an API, such as `https://example.com/customers/{key}`.
     pub url: Option<Secret>,
     /// With `url`: the password. Default: the URL's.
     pub password: Option<Secret>,
     /// With `url`: the certificates to trust. Default: the system's.
     pub ca_file: Option<PathBuf>,
-    /// With `url`: a query that uses `:key`. Its first row counts.
+    /// With `url`: a PEM file with the certificate to show to a server that asks for one. Default: none.
+    pub client_cert: Option<PathBuf>,
+    /// With `url`: a PEM file with that certificate's private key. Default: the key is in `client_cert`.
+    pub client_key: Option<PathBuf>,
+    /// With an API: headers to send. Default: none.
+    #[serde(default)]
+    pub headers: BTreeMap<String, Secret>,
+    /// With an API: how to sign in. Default: not at all.
+    pub auth: Option<Auth>,
+    /// With an API: the most requests in a period, such as `100/1m`. Default: no limit.
+    pub rate_limit: Option<String>,
+    /// With an API: the most requests at a time, up to 256. Default: 8.
+    pub concurrency: Option<usize>,
+    /// With an API: jq over each reply. Unless it is true, the reply is an outage. Default: a reply that has a
+    /// non-empty `error` or `errors` is one.
+    pub ok: Option<String>,
+    /// With a database: a query that uses `:key`. Its first row counts.
     pub query: Option<String>,
     /// With `url`: the most memory for rows that were found. Default: `8MiB`.
     pub cache_size: Option<Size>,

@@ -47,6 +47,7 @@ impl MySql {
             server.args(["--bind-address=127.0.0.1", "--skip-name-resolve", "--max-connections=300"]).args([
                 format!("--port={port}"),
                 format!("--socket={}/socket", dir.display()),
+                format!("--ssl-ca={}", certificate.ca_file.display()),
                 format!("--ssl-cert={}", certificate.cert_file.display()),
                 format!("--ssl-key={}", certificate.key_file.display()),
             ]);

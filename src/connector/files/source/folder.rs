@@ -57,10 +57,11 @@ impl Folder {
             (move_target("move_to", &config.move_to)?, move_target("failed_to", &config.failed_to)?);
         let move_targets: Vec<String> =
             move_to.iter().chain(&failed_to).filter_map(|move_target| move_target.glob.clone()).collect();
-        let start_after = config.start_after.as_ref().map(|value| match value.0.as_str() {
-            "now" => Ok(Floor::Existing),
-            value => FilePosition::parse(value, config.watermark, context.time_zone).map(Floor::After),
-        });
+        let start_after =
+            config.start_after.as_ref().filter(|_| !context.ignores_start_after).map(|value| match value.0.as_str() {
+                "now" => Ok(Floor::Existing),
+                value => FilePosition::parse(value, config.watermark, context.time_zone).map(Floor::After),
+            });
         let settle = match config.settle {
             Some(period) => period.0,
             // A busy log would never settle, and only its complete records are taken anyway.

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::rules::reads_headers;
+use crate::connector::body::reports_error;
 use crate::connector::http::settings::HttpSource;
 use crate::error::{Error, Result};
 use crate::jq::Jq;
@@ -124,32 +125,5 @@ impl Expressions {
     pub fn update(&self, json: Option<&str>, variables: &Variables) -> Result<Option<String>> {
         let Some(update) = &self.update else { return Ok(None) };
         update.as_text(update.evaluate(json, variables)?.unwrap_or_default())
-    }
-}
-
-/// Whether it has a non-empty `error` or `errors`, and no records. An empty list beside an error is no proof that
-/// there are none.
-fn reports_error(json: &str, records: &[String]) -> bool {
-    if !json.trim_start().starts_with('{') || !json.contains("\"error") {
-        return false;
-    }
-    let Ok(reply) = serde_json::from_str::<Value>(json) else { return false };
-    let is_set = |value: &Value| match value {
-        Value::Null => false,
-        Value::Bool(is_true) => *is_true,
-        Value::Number(code) => code.as_u64() != Some(0),
-        Value::String(text) => !text.is_empty(),
-        Value::Array(items) => !items.is_empty(),
-        Value::Object(fields) => !fields.is_empty(),
-    };
-    (is_set(&reply["error"]) || is_set(&reply["errors"])) && !has_records(&reply, records)
-}
-
-fn has_records(value: &Value, path: &[String]) -> bool {
-    match (value, path) {
-        (Value::Array(records), []) => !records.is_empty(),
-        (Value::Array(items), _) => items.iter().any(|item| has_records(item, path)),
-        (_, [step, rest @ ..]) => has_records(&value[step.as_str()], rest),
-        _ => false,
     }
 }

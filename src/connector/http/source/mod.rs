@@ -67,6 +67,7 @@ pub fn build(config: &HttpSource, context: &Context) -> Result<Box<dyn Operable>
     let (account, job) = (Account::of(rules.address.sample(), config.body.as_deref()), context.job.clone());
     let start = match config.start_after.as_ref().map(|value| value.0.as_str()) {
         None => ResetTo::Start,
+        Some("now") if context.ignores_start_after => ResetTo::Start,
         Some("now") => ResetTo::Now,
         Some(value) => ResetTo::Value(value.to_owned()),
     };

@@ -9,6 +9,7 @@ use crate::database::Target;
 use crate::database::statement::Statement;
 use crate::database::table::TableName;
 use crate::error::{Error, Result};
+use crate::net::tls::TlsKeys;
 
 pub const PLACEHOLDER: &str = ":watermark";
 
@@ -81,8 +82,8 @@ pub struct Settings {
 }
 
 pub fn target(config: &SqlSource, context: &Context) -> Result<Target> {
-    Target::new(&config.url, config.password.as_ref(), config.ca_file.as_deref(), context)?
-        .with_max_connections(config.max_connections)
+    let tls = TlsKeys::new(&config.ca_file, &config.client_cert, &config.client_key);
+    Target::new(&config.url, config.password.as_ref(), tls, context)?.with_max_connections(config.max_connections)
 }
 
 impl Settings {
@@ -100,11 +101,12 @@ impl Settings {
                 "name an ID or a time column, or \"none\" to deliver all rows on every poll, or set `compare`",
             ));
         }
-        let start = match config.start_after.as_ref().map(|value| value.0.as_str()) {
-            None => Start::Beginning,
-            Some("now") => Start::Now,
-            Some(value) => Start::After(value.to_owned()),
-        };
+        let start =
+            match config.start_after.as_ref().filter(|_| !context.ignores_start_after).map(|value| value.0.as_str()) {
+                None => Start::Beginning,
+                Some("now") => Start::Now,
+                Some(value) => Start::After(value.to_owned()),
+            };
         let relation = match (&config.table, &config.query) {
             (Some(table), None) => Relation::Table(TableName::parse("table", table)?),
             (None, Some(query)) => Relation::Query(Statement::new(query)),

@@ -1,0 +1,282 @@
+//! Answers a signed-in client, in the simple protocol of `psql` and the extended one of JDBC.
+//!
+//! A transaction changes nothing, and only keeps cursors open. An error or a cancel ends all of a session's queries.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+
+use pgwire::messages::PgWireFrontendMessage as Received;
+use pgwire::messages::data::{NoData, ParameterDescription};
+use pgwire::messages::extendedquery::{
+    BindComplete, CloseComplete, ParseComplete, PortalSuspended, TARGET_TYPE_BYTE_STATEMENT,
+};
+use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus};
+use tokio::sync::Notify;
+
+use super::command::{self, PARAMETERS, SqlCommand};
+use super::cursor::{RowCursor, SqlFailure, description, row_of};
+use super::wire::{Wire, code_of};
+use crate::control::Control;
+use crate::control::views::QueryRequest;
+use crate::error::{Error, Result};
+
+/// Of prepared statements, of portals and of cursors, in one session. JDBC keeps 256 statements.
+const MAX_NAMED: usize = 512;
+
+/// A prepared statement, or the portal that is made from one.
+struct Prepared {
+    command: SqlCommand,
+    /// What the client was told of a statement, and so expects of each portal.
+    columns: Option<Vec<String>>,
+    rows: Option<RowCursor>,
+}
+
+impl Prepared {
+    fn new(command: SqlCommand) -> Self {
+        Self { command, columns: None, rows: None }
+    }
+}
+
+pub struct SqlSession {
+    wire: Wire,
+    control: Arc<Control>,
+    statements: HashMap<String, Prepared>,
+    portals: HashMap<String, Prepared>,
+    cursors: HashMap<String, RowCursor>,
+    event_time: Option<String>,
+    lateness: Option<String>,
+    in_transaction: bool,
+}
+
+impl SqlSession {
+    pub fn new(wire: Wire, control: Arc<Control>) -> Self {
+        let (statements, portals, cursors) = Default::default();
+        Self { wire, control, statements, portals, cursors, event_time: None, lateness: None, in_transaction: false }
+    }
+
+    pub async fn run(mut self, cancel: &Notify) -> io::Result<()> {
+        self.send_ready()?;
+        // After an error, the extended protocol skips all up to the next Sync.
+        let mut has_failed = false;
+        loop {
+            let message = self.wire.receive().await?;
+            let is_last = matches!(message, Received::Sync(_) | Received::Query(_));
+            if matches!(message, Received::Terminate(_)) {
+                return Ok(());
+            } else if !has_failed {
+                let failure = tokio::select! {
+                    biased;
+                    () = cancel.notified() => Some(("57014", Error::invalid("the query was cancelled"))),
+                    answered = self.answer(message) => match answered {
+                        Ok(()) => None,
+                        Err(SqlFailure::Statement(error)) => Some((code_of(&error), error)),
+                        Err(SqlFailure::Connection(error)) => return Err(error),
+                    },
+                };
+                if let Some((code, error)) = failure {
+                    self.wire.send_error("ERROR", code, &error)?;
+                    self.end_queries();
+                    has_failed = true;
+                }
+            }
+            if is_last {
+                has_failed = false;
+                self.send_ready()?;
+            }
+        }
+    }
+
+    fn send_ready(&mut self) -> io::Result<()> {
+        if !self.in_transaction {
+            self.portals.clear();
+        }
+        let status = if self.in_transaction { TransactionStatus::Transaction } else { TransactionStatus::Idle };
+        self.wire.send(ReadyForQuery::new(status))
+    }
+
+    fn end_queries(&mut self) {
+        self.portals.clear();
+        self.cursors.clear();
+    }
+
+    async fn answer(&mut self, message: Received) -> Result<(), SqlFailure> {
+        match message {
+            Received::Query(query) => {
+                let mut commands = command::split(&query.query);
+                commands.extend(commands.is_empty().then_some(SqlCommand::Empty));
+                for command in commands {
+                    let mut portal = Prepared::new(command);
+                    if let Some(columns) = self.columns(&mut portal).await? {
+                        self.wire.send(description(&columns))?;
+                    }
+                    self.execute(&mut portal, usize::MAX).await?;
+                }
+            }
+            Received::Parse(parse) => {
+                let mut commands = command::split(&parse.query);
+                if commands.len() > 1 || !parse.type_oids.is_empty() {
+                    return Err(Error::invalid("a prepared statement must be one statement, without parameters").into());
+                }
+                let statement = Prepared::new(commands.pop().unwrap_or(SqlCommand::Empty));
+                keep(&mut self.statements, parse.name.unwrap_or_default(), statement)?;
+                self.wire.send(ParseComplete::new())?;
+            }
+            Received::Bind(bind) => {
+                let name = bind.statement_name.unwrap_or_default();
+                let statement = self.statements.get_mut(&name).ok_or_else(|| unknown("statement", &name))?;
+                let portal = Prepared {
+                    columns: statement.columns.clone(),
+                    rows: statement.rows.take(),
+                    command: statement.command.clone(),
+                };
+                keep(&mut self.portals, bind.portal_name.unwrap_or_default(), portal)?;
+                self.wire.send(BindComplete::new())?;
+            }
+            Received::Describe(describe) => {
+                self.describe(describe.target_type, describe.name.unwrap_or_default()).await?
+            }
+            Received::Execute(execute) => {
+                let name = execute.name.unwrap_or_default();
+                let mut portal = self.portals.remove(&name).ok_or_else(|| unknown("portal", &name))?;
+                let limit = usize::try_from(execute.max_rows).ok().filter(|rows| *rows > 0);
+                self.execute(&mut portal, limit.unwrap_or(usize::MAX)).await?;
+                self.portals.insert(name, portal);
+            }
+            Received::Close(close) => {
+                self.named(close.target_type).remove(&close.name.unwrap_or_default());
+                self.wire.send(CloseComplete::new())?;
+            }
+            Received::Flush(_) => self.wire.flush().await?,
+            Received::Sync(_) => {}
+            _ => return Err(io::Error::other("the client sent a message that has no meaning here").into()),
+        }
+        Ok(self.wire.flush_if_full().await?)
+    }
+
+    fn named(&mut self, kind: u8) -> &mut HashMap<String, Prepared> {
+        if kind == TARGET_TYPE_BYTE_STATEMENT { &mut self.statements } else { &mut self.portals }
+    }
+
+    async fn describe(&mut self, kind: u8, name: String) -> Result<(), SqlFailure> {
+        let mut described = self.named(kind).remove(&name).ok_or_else(|| unknown("statement or portal", &name))?;
+        let columns = self.columns(&mut described).await;
+        // A query that waits for its Bind has lost no row meanwhile, but a finite one would give stale rows.
+        if kind == TARGET_TYPE_BYTE_STATEMENT && described.rows.as_ref().is_some_and(|rows| !rows.is_stream()) {
+            described.rows = None;
+        }
+        self.named(kind).insert(name, described);
+        let columns = columns?;
+        if kind == TARGET_TYPE_BYTE_STATEMENT {
+            self.wire.send(ParameterDescription::new(Vec::new()))?;
+        }
+        match columns {
+            Some(columns) => Ok(self.wire.send(description(&columns))?),
+            None => Ok(self.wire.send(NoData::new())?),
+        }
+    }
+
+    /// `None` if it gives no rows. Starts a query.
+    async fn columns(&mut self, portal: &mut Prepared) -> Result<Option<Vec<String>>, SqlFailure> {
+        match &portal.command {
+            SqlCommand::Query(query) => {
+                let rows = match portal.rows.take() {
+                    Some(rows) => rows,
+                    None => self.start(query, portal.columns.take()).await?,
+                };
+                portal.columns = Some(portal.rows.insert(rows).describe(&mut self.wire).await?);
+                Ok(portal.columns.clone())
+            }
+            SqlCommand::Fetch { cursor, .. } => {
+                let rows = self.cursors.get_mut(cursor).ok_or_else(|| unknown("cursor", cursor))?;
+                rows.describe(&mut self.wire).await.map(Some)
+            }
+            SqlCommand::Show(name) => Ok(Some(vec![name.clone()])),
+            _ => Ok(None),
+        }
+    }
+
+    async fn start(&mut self, query: &str, columns: Option<Vec<String>>) -> Result<RowCursor> {
+        let request = QueryRequest {
+            query: query.to_owned(),
+            event_time: self.event_time.clone(),
+            lateness: self.lateness.clone(),
+        };
+        let mut rows = RowCursor::new(self.control.query(request).await?);
+        rows.columns = columns.or(rows.columns.take());
+        Ok(rows)
+    }
+
+    async fn execute(&mut self, portal: &mut Prepared, limit: usize) -> Result<(), SqlFailure> {
+        self.columns(portal).await?;
+        let tag = match (&portal.command, &mut portal.rows) {
+            (_, Some(rows)) => match rows.send(&mut self.wire, limit).await? {
+                sent if sent == limit => return Ok(self.wire.send(PortalSuspended::new())?),
+                sent => format!("SELECT {sent}"),
+            },
+            (SqlCommand::Empty | SqlCommand::Query(_), None) => return Ok(self.wire.send(EmptyQueryResponse::new())?),
+            (SqlCommand::Begin, _) => {
+                self.in_transaction = true;
+                "BEGIN".into()
+            }
+            (SqlCommand::EndTransaction(tag), _) => {
+                self.in_transaction = false;
+                self.end_queries();
+                (*tag).into()
+            }
+            (SqlCommand::Set { name, value }, _) => {
+                match name.as_str() {
+                    "event_time" => self.event_time.clone_from(value),
+                    "lateness" => self.lateness.clone_from(value),
+                    "all" => (self.event_time, self.lateness) = (None, None),
+                    _ => {}
+                }
+                "SET".into()
+            }
+            (SqlCommand::Show(name), _) => {
+                let value = self.setting(name)?;
+                self.wire.send(row_of(&[value.as_deref()]))?;
+                "SHOW".into()
+            }
+            (SqlCommand::Declare { cursor, query }, _) => {
+                let rows = self.start(query, None).await?;
+                keep(&mut self.cursors, cursor.clone(), rows)?;
+                "DECLARE CURSOR".into()
+            }
+            (SqlCommand::Fetch { cursor, rows: wanted }, _) => {
+                let rows = self.cursors.get_mut(cursor).ok_or_else(|| unknown("cursor", cursor))?;
+                format!("FETCH {}", rows.send(&mut self.wire, *wanted).await?)
+            }
+            (SqlCommand::Close(cursor), _) => {
+                self.cursors.retain(|name, _| name != cursor && cursor != "all");
+                "CLOSE CURSOR".into()
+            }
+            (SqlCommand::Ignored(tag), _) => (*tag).into(),
+        };
+        Ok(self.wire.send(CommandComplete::new(tag))?)
+    }
+
+    fn setting(&self, name: &str) -> Result<Option<String>> {
+        match name {
+            "event_time" => Ok(self.event_time.clone()),
+            "lateness" => Ok(self.lateness.clone()),
+            _ => (PARAMETERS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)))
+                .map(|(_, value)| Some((*value).to_owned()))
+                .ok_or_else(|| unknown("setting", name)),
+        }
+    }
+}
+
+fn keep<T>(named: &mut HashMap<String, T>, name: String, value: T) -> Result<()> {
+    if named.len() >= MAX_NAMED && !named.contains_key(&name) {
+        return Err(Error::invalid(format!(
+            "a session may hold {MAX_NAMED} statements, portals or cursors; close some"
+        )));
+    }
+    named.insert(name, value);
+    Ok(())
+}
+
+fn unknown(kind: &str, name: &str) -> Error {
+    Error::invalid(format!("there is no {kind} \"{name}\""))
+}
