@@ -79,8 +79,7 @@ impl SinkSettings for OnVolume<FileSink> {
     }
 
     fn channel(&self, context: &Context) -> Option<Channel> {
-        let makes_folders =
-            self.keys.file_name.as_ref().is_some_and(|name| name.contains('/') || name.contains("{dir"));
+        let makes_folders = self.keys.file_name.as_ref().is_some_and(|name| name.contains('/'));
         folder(self.protocol, self.keys.place(), makes_folders, context)
     }
 
