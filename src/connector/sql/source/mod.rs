@@ -72,6 +72,8 @@ pub fn build(config: &super::settings::SqlSource, context: &Context) -> Result<B
         next_null_count: None,
         logged: Vec::new(),
         listener: None,
+        for_windows: context.watermark_field.is_some().then(settling::Settling::default),
+        settled_micros: None,
     }))
 }
 
@@ -105,6 +107,9 @@ struct SqlSource {
     /// The topics whose warning this process has logged.
     logged: Vec<&'static str>,
     listener: Option<AbortOnDropHandle<()>>,
+    /// The open transactions as of the last poll, if the job has windows that wait for them.
+    for_windows: Option<settling::Settling>,
+    settled_micros: Option<i64>,
 }
 
 /// A scan is planned only when the comparison before it has ended.
@@ -160,7 +165,11 @@ impl SqlSource {
         let (Some(start), Some((layout, state))) = (self.waiting.take(), self.poll.clone()) else { return Ok(()) };
         let (ScanStart { stored, settled, is_thorough, compared }, state) = (start, &state);
         let mut reader = Arc::clone(&self.reader.database).lock_owned().await;
-        let plan = Survey { database: &mut reader, layout: &layout, state }.plan(&settled).await?;
+        let mut survey = Survey { database: &mut reader, layout: &layout, state };
+        if let Some(settling) = &mut self.for_windows {
+            self.settled_micros = survey.settled_micros(settling).await?;
+        }
+        let plan = survey.plan(&settled).await?;
         let mut txn = match reuse::check(&mut reader, &layout, state, &settled.edge, is_thorough).await? {
             Finding::Nothing(txn) => txn,
             Finding::Reused(error, _) if compared.is_none() => return Err(error),
@@ -299,6 +308,10 @@ impl Source for SqlSource {
             self.reader.catalog = None;
         }
         let _ = self.rested(Ok(())).await;
+    }
+
+    fn settled_micros(&self) -> Option<i64> {
+        self.settled_micros
     }
 
     fn fraction_read(&self) -> Option<f64> {
