@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::transform::{Meta, Transform};
 use crate::connector::source::{Read, Source};
 use crate::record::Batch;
+use crate::state::Scope;
 use crate::state::store::memory::MemoryStore;
 
 /// A source that needs longer is not sampled.
@@ -23,7 +24,7 @@ impl Sample {
     pub async fn of(source: &mut dyn Source, job: &str) -> Option<Self> {
         let mut sample = None;
         let read = async {
-            source.open(&MemoryStore::scope().preview(), None).await.ok()?;
+            source.open(&Scope::root(Arc::new(MemoryStore::default())).preview(), None).await.ok()?;
             loop {
                 match source.read().await.ok()? {
                     Read::Records(chunk) => {

@@ -1,7 +1,6 @@
 //! A store in memory, for dry runs and tests. It can lose power: what was not synced is then thrown away.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -9,7 +8,7 @@ use parking_lot::Mutex;
 use super::SCAN_BYTES;
 use crate::error::Result;
 use crate::state::codec::{numbered, trailing_number};
-use crate::state::{Durability, Entry, Guard, KeyRange, Scope, Store, Txn};
+use crate::state::{Durability, Entry, Guard, KeyRange, Store, Txn};
 
 type Map = BTreeMap<Vec<u8>, Vec<u8>>;
 
@@ -23,14 +22,14 @@ struct Disk {
     unsynced: Vec<Txn>,
 }
 
+#[cfg(test)]
 impl MemoryStore {
     /// The root of a new, empty store.
-    pub fn scope() -> Scope {
-        Scope::root(Arc::new(Self::default()))
+    pub fn scope() -> crate::state::Scope {
+        crate::state::Scope::root(std::sync::Arc::new(Self::default()))
     }
 
     /// Keeps only the first `kept(n)` of the n commits that were not synced.
-    #[cfg(test)]
     pub fn lose_power(&self, kept: impl FnOnce(usize) -> usize) {
         let mut disk = self.0.lock();
         let kept = kept(disk.unsynced.len());

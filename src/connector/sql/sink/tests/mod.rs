@@ -9,7 +9,7 @@ use crate::record::{Batch, DocumentBuilder};
 use crate::state::Txn;
 use crate::state::store::memory::MemoryStore;
 
-on_each!([postgres, mariadb, sqlite] [
+on_each!([postgres, mariadb, mysql, sqlite] [
     recovery_tells_whether_a_commit_landed,
     bad_rows_are_found_and_the_others_land,
     an_upsert_keeps_the_last_version_and_spares_other_rows,
