@@ -139,6 +139,7 @@ async fn store(
                 transformed: false,
                 raw: None,
                 file: batch.as_file_part().cloned(),
+                title_lines: batch.title_lines().cloned(),
                 form: Form::of(&batch, index),
                 carried: Carried { is_redelivered: true, ..Carried::default() },
             };
