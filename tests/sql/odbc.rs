@@ -62,6 +62,8 @@ fn each_kind_of_job_runs_in_the_words_of_sql_server() {
         ("text", "table = 't'\nwatermark = 'part'", 3),
         ("version", "table = 't'\nwatermark = 'version'", 3),
         ("all", "table = 't'\nwatermark = 'none'", 3),
+        ("compared", "table = 't'\ncompare = '1h'", 3),
+        ("tables", "tables = ['heap']", 3),
         ("heap", "table = 'heap'\nwatermark = 'id'", 3),
         ("outbox", "table = 'outbox'\nwatermark = 'id'\nafter = 'delete'", 3),
         (
@@ -85,6 +87,8 @@ fn each_kind_of_job_runs_in_the_words_of_sql_server() {
     site.run(&["explain", "id", "2,é'2"]);
     site.run(&["watermark", "reset", "id", "--to", "1"]);
     site.run(&["watermark", "reset", "version", "--to", "now"]);
+    database.sql("delete from t where id = 1");
     site.once();
+    assert_eq!(site.records("out/compared")[3..], [json!({"id": 1, "part": "é'1", "_deleted": true})]);
     assert_eq!((site.records("out/id").len(), database.value("select count(*) from outbox")), (5, "0".into()));
 }
