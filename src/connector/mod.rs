@@ -20,4 +20,4 @@ pub mod tick;
 pub mod webhook;
 
 pub use member::Member;
-pub use settings::{BuiltSource, Family, SinkSettings, SourceSettings};
+pub use settings::{BuiltSource, SinkSettings, SourceSettings};
