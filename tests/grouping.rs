@@ -62,7 +62,7 @@ fn sealed_groups_follow_a_mended_target_and_block_the_removal_of_their_group() {
     site.put("in/a.csv", PEOPLE);
     site.try_run(&["run", "--once"]).exits(1);
     site.job(&[FROM_FOLDER, TO_FOLDER]);
-    site.try_run(&["run", "--once"]).exits(1).says("records are sealed");
+    site.try_run(&["run", "--once"]).exits(1).says("records wait for \"group 1");
     site.job(&[FROM_FOLDER, TO_FOLDER, &by_city]);
     site.once();
     assert_eq!(shape(&site.records("out")), ["Bern [2, 4]", "Lima [5]", "Oslo [1, 3]"]);

@@ -1,8 +1,8 @@
 //! State that a release stored opens, whole, in every later one.
 //!
-//! | In `tests/fixtures` | Made by format 1's release |
+//! | In `tests/fixtures` | Made by a release of that format |
 //! |---|---|
-//! | `format-1` | A site as `leave_work_unfinished` left it |
+//! | `format-1`, `format-2` | A site as `leave_work_unfinished` left it |
 //! | `format-1.jsonl`, `format-1.sql` | Its state as an export, and that imported into PostgreSQL and dumped |
 //! | `format-1-midway` | Six jobs, each killed once it had sent its seventh record of ten |
 //!
@@ -222,6 +222,12 @@ fn a_state_of_today_opens_whole() {
 fn a_state_of_format_1_opens_whole() {
     let receiver = Receiver::start();
     finish_the_work(&fixture(&receiver), &receiver);
+}
+
+#[test]
+fn a_state_of_format_2_opens_whole() {
+    let receiver = Receiver::start();
+    finish_the_work(&site_from("format-2", &receiver), &receiver);
 }
 
 #[test]
