@@ -23,8 +23,9 @@ mod stage;
 
 mod connector;
 
-mod state;
 mod volume;
+
+mod state;
 
 mod database;
 mod format;

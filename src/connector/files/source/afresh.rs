@@ -96,7 +96,8 @@ fn refuse_large(bytes: usize) -> Result<()> {
 /// On the last day that has a file of this name, the one with the highest number.
 fn last_moved(folder: &Folder, file: &[u8]) -> Result<Option<(Vec<u8>, Meta)>> {
     let Some(move_to) = &folder.move_to else { return Ok(None) };
-    let days = Utc::now().with_timezone(&folder.zone).date_naive().iter_days().rev().take(MOVED_DAYS);
+    let today = Utc::now().with_timezone(&folder.zone).date_naive();
+    let days = std::iter::successors(Some(today), |day| day.pred_opt()).take(MOVED_DAYS);
     let mut targets = days.map(|day| Ok(path::join(&move_to.on(day)?, file))).collect::<Result<Vec<_>>>()?;
     targets.dedup();
     for target in targets {
