@@ -7,6 +7,8 @@ use parking_lot::Mutex;
 
 use super::SCAN_BYTES;
 use crate::error::Result;
+#[cfg(test)]
+use crate::state::Scope;
 use crate::state::codec::{numbered, trailing_number};
 use crate::state::{Durability, Entry, Guard, KeyRange, Store, Txn};
 
@@ -25,8 +27,8 @@ struct Disk {
 #[cfg(test)]
 impl MemoryStore {
     /// The root of a new, empty store.
-    pub fn scope() -> crate::state::Scope {
-        crate::state::Scope::root(std::sync::Arc::new(Self::default()))
+    pub fn scope() -> Scope {
+        Scope::root(std::sync::Arc::new(Self::default()))
     }
 
     /// Keeps only the first `kept(n)` of the n commits that were not synced.
