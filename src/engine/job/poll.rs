@@ -300,10 +300,11 @@ impl Job {
             pipeline.start_afresh().await;
         }
         if self.refusal.is_none() {
+            // First, since a pipeline's name may depend on a sink's.
+            sink_names::follow(&claim.scope, &mut self.pipelines).await?;
             self.refusal = changes::stranded_stage(&claim.scope, &mut self.pipelines).await?;
         }
         if self.refusal.is_none() {
-            sink_names::follow(&claim.scope, &mut self.pipelines).await?;
             changes::name_points(&claim.scope, &mut self.pipelines).await?;
             changes::disown_intents(&claim.scope, &mut self.pipelines).await?;
             self.points = self.pipelines.iter().flat_map(Pipeline::points).collect();
