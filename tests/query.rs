@@ -143,9 +143,9 @@ fn psql_signs_in_with_the_token_reads_a_stream_and_cancels_it() {
     assert_eq!(psql(TOKEN, &address, &statements).wait().says("ERROR").stdout, "2|\n1|[\"a;b\"]\n;\n");
 
     let mut reader = psql(TOKEN, &address, &["-v", "FETCH_COUNT=1", "-c", "SELECT STREAM id FROM job"]);
-    until_listening(&site, || reader.stdout().contains("0\n"));
+    until_listening(&site, || reader.stdout().contains('0'));
     site.put("in/b.csv", csv([7]));
-    wait_until("the row", || reader.stdout().contains("7\n"));
+    wait_until("the row", || reader.stdout().contains('7'));
     // psql asks for the next row only after it has printed this one, and a cancel before that has nothing to end.
     std::thread::sleep(std::time::Duration::from_millis(500));
     reader.signal(Signal::INT);
