@@ -133,10 +133,10 @@ impl Runner {
         let outcome = drive(self.job.poll(&stop), &stop, &self.live, lease).await;
         self.live.end_poll(outcome.error.is_some());
         pending.retry_at = outcome.retry_at;
-        if let Some(lateness) = pending.lateness.as_mut().filter(|_| outcome.has_advanced) {
-            if let Err(error) = lateness.note_poll(&self.entry, outcome.delivered > 0).await {
-                tracing::debug!(job = self.entry.name(), "`expect` may have missed an arrival: {error}");
-            }
+        if let Some(lateness) = pending.lateness.as_mut().filter(|_| outcome.has_advanced)
+            && let Err(error) = lateness.note_poll(&self.entry, outcome.delivered > 0).await
+        {
+            tracing::debug!(job = self.entry.name(), "`expect` may have missed an arrival: {error}");
         }
         if let Some(error) = outcome.error.as_ref().filter(|error| error.class() == Class::Fatal) {
             return Err(error.clone());

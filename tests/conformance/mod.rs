@@ -38,10 +38,12 @@ fn up_to(last: i64) -> Vec<i64> {
     (1..=last).collect()
 }
 
+type RunSql = dyn Fn(&str) -> Vec<String>;
+
 /// A database with the table `t(id, name)`.
 struct Table {
     url: String,
-    run: Box<dyn Fn(&str) -> Vec<String>>,
+    run: Box<RunSql>,
 }
 
 impl Table {

@@ -19,7 +19,6 @@ mod windows;
 
 use std::sync::Arc;
 
-pub use compile::MAX_QUERY_BYTES;
 pub use run::{Query, Run};
 
 use self::settings::Sql;

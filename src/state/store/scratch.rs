@@ -13,9 +13,11 @@ use crate::state::txn::Txn;
 /// What an entry costs in memory beyond its bytes.
 const ENTRY_BYTES: usize = 96;
 
+type Map = BTreeMap<Vec<u8>, Vec<u8>>;
+
 pub struct ScratchStore {
     /// With the memory that it takes.
-    map: Mutex<(BTreeMap<Vec<u8>, Vec<u8>>, usize)>,
+    map: Mutex<(Map, usize)>,
     max_bytes: usize,
     refusal: Error,
 }

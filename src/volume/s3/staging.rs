@@ -117,7 +117,8 @@ impl ByUpload {
         };
         let is_first_try = self.untried.lock().remove(&file.staged);
         // Garage ignores the condition, and some servers refuse it.
-        let is_taken = !file.replace && !(was_checked && is_first_try) && self.token(key)?.is_some();
+        let is_known_free = was_checked && is_first_try;
+        let is_taken = !file.replace && !is_known_free && self.token(key)?.is_some();
         if !is_taken {
             let outcome = match send(if file.replace { &[] } else { &[("if-none-match", "*")] })? {
                 Err(refusal) if refusal.status == 501 => send(&[])?,

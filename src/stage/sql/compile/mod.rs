@@ -13,4 +13,3 @@ mod window_table;
 
 pub use relation::Setting;
 pub use select::compile;
-pub use tokens::MAX_QUERY_BYTES;

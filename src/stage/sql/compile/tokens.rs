@@ -9,7 +9,7 @@ use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 use super::place::wrong;
 use crate::error::{Error, Result};
 
-pub const MAX_QUERY_BYTES: usize = 64 << 10;
+const MAX_QUERY_BYTES: usize = 64 << 10;
 const MAX_BRACKETS: usize = 32;
 pub const WINDOW_TABLES: [&str; 3] = ["TUMBLE", "HOP", "SESSION"];
 

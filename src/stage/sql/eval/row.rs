@@ -8,6 +8,9 @@ use crate::error::{Error, Result};
 use crate::record::{Batch, Cell, Record, json};
 use crate::stage::output::{no_such_field, not_an_object};
 
+/// A column, and the path inside it.
+type FieldPlace<'b> = (usize, Option<&'b str>);
+
 /// The fields that a query reads.
 #[derive(Clone, Debug, Default)]
 pub struct Fields {
@@ -41,8 +44,8 @@ impl<'a> Row<'a> {
 pub struct Rows<'b> {
     fields: &'b Fields,
     batch: &'b Batch,
-    /// For a table: each field's column, and the path inside that.
-    columns: Result<Vec<Option<(usize, Option<&'b str>)>>>,
+    /// For a table: where each field is.
+    columns: Result<Vec<Option<FieldPlace<'b>>>>,
     cells: Vec<Cell<'b>>,
     arrival: Time,
 }
