@@ -24,7 +24,7 @@ pub enum Format {
     Raw,
 }
 
-/// What a sink can write.
+/// What a sink can write. `raw` is only for the files of a `raw` source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum OutputFormat {
@@ -33,8 +33,6 @@ pub enum OutputFormat {
     Jsonl,
     Xml,
     Parquet,
-    /// What a `raw` source gives is always copied as it is, so this need not be said.
-    #[schemars(skip)]
     Raw,
 }
 
