@@ -7,7 +7,7 @@
 mod servers;
 
 use serde_json::{Value, json};
-use servers::{FileServer, MySql, Nats, Postgres, Server};
+use servers::{ACCESS_KEY, FileServer, Minio, MySql, Nats, Postgres, Server};
 
 fn main() {
     let (mut server, mut details) = start(&std::env::args().nth(1).expect("the kind of server"));
@@ -32,10 +32,15 @@ fn start(kind: &str) -> (Server, Value) {
                 json!({ "url": database.url, "reader_url": database.reader_url, "odbc_url": database.odbc_url() });
             (postgres.server, details)
         }
-        "mariadb" => {
-            let mariadb = MySql::start_mariadb();
-            let database = mariadb.database();
-            (mariadb.server, json!({ "url": database.url, "reader_url": database.reader_url, "name": database.name }))
+        "mariadb" | "mysql" => {
+            let mysql = if kind == "mysql" { MySql::start() } else { MySql::start_mariadb() };
+            let database = mysql.database();
+            (mysql.server, json!({ "url": database.url, "reader_url": database.reader_url, "name": database.name }))
+        }
+        "minio" => {
+            let minio = Minio::start();
+            let (keys, endpoint, secret) = (minio.keys("files"), minio.endpoint, minio.secret);
+            (minio.server, json!({ "keys": keys, "endpoint": endpoint, "access_key": ACCESS_KEY, "secret": secret }))
         }
         "nats" => {
             let Nats { url, server } = Nats::start();

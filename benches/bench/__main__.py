@@ -12,7 +12,7 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
-from . import conversions, databases, idle, live, transfers
+from . import conversions, databases, idle, live, stages, tables, transfers
 from .race import Plan, Result
 
 Benchmark = Callable[[Plan], Result]
@@ -24,11 +24,26 @@ SCALING: list[Benchmark] = [
     conversions.json_csv,
     conversions.xml_jsonl,
     conversions.jq_map,
+    conversions.csv_parquet,
+    conversions.parquet_jsonl,
+    stages.group,
+    stages.windows,
+    stages.replay,
     databases.postgres_jsonl,
     databases.csv_postgres,
+    tables.mirror,
+    tables.compare,
+    tables.upsert,
+    tables.ties,
+    tables.open_transaction,
     transfers.sftp_large,
     transfers.sftp_small,
+    transfers.s3_in_large,
+    transfers.s3_in_small,
+    transfers.s3_out_large,
+    transfers.s3_out_small,
     idle.idle_poll,
+    idle.log_tail,
     live.queue,
 ]
 OTHERS: list[Benchmark] = [

@@ -70,6 +70,16 @@ def jq_map(plan: Plan) -> Result:
     return convert(plan, plan.memory, "A jq `map` over JSON Lines", "jsonl", 500_000, job, peers, reshape)
 
 
+def csv_parquet(plan: Plan) -> Result:
+    peers = {"polars": python(POLARS_CSV.replace("ndjson", "parquet").replace("jsonl", "parquet"))}
+    return convert(plan, plan.memory, "CSV to Parquet", "csv", 5_000_000, f'{TO_FOLDER}\nformat = "parquet"', peers)
+
+
+def parquet_jsonl(plan: Plan) -> Result:
+    peers = {"polars": python("import polars; polars.scan_parquet('in/orders.parquet').sink_ndjson('out/orders.jsonl')")}
+    return convert(plan, plan.memory, "Parquet to JSON Lines", "parquet", 5_000_000, TO_FOLDER, peers)
+
+
 def convert(
     plan: Plan,
     place: Path,

@@ -1,7 +1,6 @@
 """Into and out of PostgreSQL, beside its own COPY."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from rig.servers import Server
 from rig.site import FROM_FOLDER, TO_FOLDER, Site
@@ -22,6 +21,21 @@ def start_postgres() -> Server:
     return postgres
 
 
+def load_orders(site: Site, postgres: Server, rows: int) -> None:
+    source = site.dir / "orders.csv"
+    orders.write(source, rows)
+    load = f"\\copy orders from '{source}' (format csv, header, freeze)"
+    postgres.sql("begin", CREATE.replace(" primary key", ""), load, "commit")
+    postgres.sql("alter table orders add primary key (id)", "analyze", "checkpoint")
+    source.unlink()
+
+
+def check_table(site: Site, postgres: Server, rows: int) -> None:
+    dump = site.outbox / "table.csv"
+    postgres.sql(f"\\o {dump}", COPY_OUT)
+    orders.check([dump], rows)
+
+
 def postgres_jsonl(plan: Plan) -> Result:
     return poll_table(plan, plan.rows(2_000_000))
 
@@ -32,12 +46,7 @@ def postgres_first_poll(plan: Plan) -> Result:
 
 def poll_table(plan: Plan, rows: int) -> Result:
     with Site(plan.memory) as site, start_postgres() as postgres:
-        source = site.dir / "orders.csv"
-        orders.write(source, rows)
-        load = f"\\copy orders from '{source}' (format csv, header, freeze)"
-        postgres.sql("begin", CREATE.replace(" primary key", ""), load, "commit")
-        postgres.sql("alter table orders add primary key (id)", "analyze", "checkpoint")
-        source.unlink()
+        load_orders(site, postgres, rows)
         site.job(
             f'[source]\ntype = "sql"\nurl = "{postgres["reader_url"]}"\ntable = "orders"\nwatermark = "id"', TO_FOLDER
         )
@@ -58,10 +67,6 @@ def csv_postgres(plan: Plan) -> Result:
             start_afresh(site)
             postgres.sql("drop table if exists orders, tidepoll_checkpoints", CREATE, "checkpoint")
 
-        def check(_: list[Path]) -> None:
-            dump = site.outbox / "table.csv"
-            postgres.sql(f"\\o {dump}", COPY_OUT)
-            orders.check([dump], rows)
-
         peers = {"`psql` COPY": [*postgres.psql(), "--command=\\copy orders from in/orders.csv csv header"]}
-        return race(plan, site, f"CSV into PostgreSQL, exactly-once: {rows:,} rows", peers, check, reset, rows)
+        work = f"CSV into PostgreSQL, exactly-once: {rows:,} rows"
+        return race(plan, site, work, peers, lambda _: check_table(site, postgres, rows), reset, rows)

@@ -1,11 +1,13 @@
 """What it costs to find nothing new."""
 
+import json
 import time
 from pathlib import Path
 
 from rig.site import FROM_FOLDER, TO_FOLDER, Site, finished_files, put, wait_until
 
-from .race import Plan, Result, race, timed
+from . import orders
+from .race import Plan, Result, megabytes, race, timed
 
 WATCHED_S = 10
 
@@ -25,6 +27,22 @@ def idle_poll(plan: Plan) -> Result:
 
         peers = {"`find`": ["find", "in", "-printf", "%p %s %T@\n"]}
         return race(plan, site, f"A poll of {count:,} files with nothing new", peers, check, reset=lambda: None)
+
+
+def log_tail(plan: Plan) -> Result:
+    rows = plan.rows(8_000_000)
+    with Site(plan.memory) as site:
+        log = site.inbox / "orders.csv"
+        orders.write(log, rows)
+        site.job(FROM_FOLDER, 'on_change = "append"', TO_FOLDER)
+        timed(site, site.command("run", "--once"))
+        with log.open("a") as file:
+            file.write("1,,,,,,,,,\n")
+        seconds, mib = timed(site, site.command("run", "--once"))
+        *earlier, last = finished_files(site.outbox)
+        orders.check(earlier, rows)
+        assert json.loads(last.read_text())["id"] == "1"
+        return Result(f"One line added to a log of {megabytes(log)}", f"{seconds:.2f} s", mib, seconds=seconds)
 
 
 def idle_jobs(plan: Plan) -> Result:

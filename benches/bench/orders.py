@@ -18,6 +18,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.sax.saxutils import escape
 
+import polars
+
 Order = dict[str, str]
 
 BLOCK = 10_000
@@ -68,6 +70,10 @@ def _block() -> list[Order]:
 
 def write(path: Path, rows: int) -> None:
     """Writes the orders in the format that the file's extension names."""
+    if path.suffix == ".parquet":
+        write(plain := path.with_suffix(".csv"), rows)
+        polars.scan_csv(plain, infer_schema=False).sink_parquet(path)
+        return plain.unlink()
     objects = [json.dumps(order, ensure_ascii=False, separators=(",", ":")) for order in _block()]
     head, between, tail = "", "", ""
     match path.suffix:
@@ -93,6 +99,9 @@ def write(path: Path, rows: int) -> None:
 def check(files: list[Path], rows: int, reshape: Callable[[Order], Order] = dict) -> None:
     """Fails unless the files, end to end, hold every order once and in order, as `reshape` leaves it."""
     assert files, "there is no output"
+    if files[0].suffix == ".parquet":
+        polars.scan_parquet(files).sink_ndjson(plain := files[0].with_suffix(".jsonl"))
+        files = [plain]
     last = rows // BLOCK
     with subprocess.Popen(["cat", *files], stdout=subprocess.PIPE) as cat:
         assert cat.stdout

@@ -1,5 +1,6 @@
 """How a benchmark is timed and reported."""
 
+import resource
 import shutil
 import statistics
 import subprocess
@@ -49,6 +50,12 @@ def timed(site: Site, command: Sequence[str]) -> tuple[float, float]:
         seconds = time.monotonic() - start
     assert done.returncode == 0, f"{command[0]} failed: {done.stderr[-2000:]}"
     return seconds, int(peak.read_text()) / 1024
+
+
+def cpu_seconds() -> float:
+    """Of all the child processes that have ended."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def race(

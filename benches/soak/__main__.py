@@ -17,6 +17,7 @@ from pathlib import Path
 from rig.servers import Server
 from rig.site import Site
 
+from .count import Route
 from .jobs import Jobs
 
 KILLS_PER_FAULT = 15
@@ -83,11 +84,24 @@ def torment(jobs: Jobs, kills: int, disks: list[Path], dice: random.Random) -> t
     return done, complaints
 
 
+def watch(site: Site, minutes: int) -> list[str]:
+    """Prints the daemon's memory and state through ten periods, and complains if the memory does not stay level."""
+    print("| Minute | Memory | State on disk |\n|---|---|---|")
+    memory = []
+    for period in range(1, 11):
+        time.sleep(minutes * 6)
+        memory.append(site.memory_mib())
+        state = subprocess.run(["du", "-sk", site.state], capture_output=True, text=True).stdout.split()[0]
+        print(f"| {minutes * period / 10:g} | {memory[-1]:.0f} MiB | {int(state) / 1024:.1f} MiB |", flush=True)
+    print()
+    return ["The memory keeps growing."] if min(memory[7:]) > 1.1 * max(memory[:4]) else []
+
+
 def drain(jobs: Jobs) -> None:
     """Waits until nothing is missing, or nothing more has come for long."""
     least, since = sys.maxsize, time.monotonic()
     while least and time.monotonic() < since + STALLED_S:
-        if (missing := sum(route.tally().lost for route in jobs.routes)) < least:
+        if (missing := sum(tally.lost + tally.unknown for tally in map(Route.tally, jobs.routes))) < least:
             least, since = missing, time.monotonic()
         time.sleep(2)  # at the end too, for a repeat to show itself
 
@@ -109,18 +123,22 @@ def other_complaints(jobs: Jobs) -> list[str]:
     return complaints
 
 
-def soak(jobs: Jobs, kills: int, disks: list[Path], seed: int) -> bool:
+def soak(jobs: Jobs, kills: int, minutes: int, disks: list[Path], seed: int) -> bool:
     site, start = jobs.site, time.monotonic()
     subprocess.run(site.command("check"), check=True, stdout=subprocess.DEVNULL)
     site.start()  # a queue keeps messages only for the subscribers that it knows
     jobs.feeds.start()
     time.sleep(1)
-    site.kill()
-    done, complaints = torment(jobs, kills, disks, random.Random(seed))
+    if minutes:
+        done, complaints = Counter(kills=0), watch(site, minutes)
+    else:
+        site.kill()
+        done, complaints = torment(jobs, kills, disks, random.Random(seed))
     early = [len(set(route.arrived())) for route in jobs.routes]
     sent_early = [len(route.sent()) for route in jobs.routes]
 
-    site.start()
+    if not minutes:
+        site.start()
     time.sleep(CALM_S)
     jobs.feeds.stop()
     drain(jobs)
@@ -145,6 +163,7 @@ def soak(jobs: Jobs, kills: int, disks: list[Path], seed: int) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
     parser.add_argument("--kills", type=int, default=1000, help="default: 1000")
+    parser.add_argument("--minutes", type=int, default=0, help="run one daemon for this long, without faults")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="for the order and times of faults")
     parser.add_argument("--disks", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--evidence", type=Path, required=True, help=argparse.SUPPRESS)
@@ -156,7 +175,7 @@ def main() -> int:
     with Site(Path(tempfile.gettempdir()), state / "tidepoll") as site, ExitStack() as stack:
         held = False
         try:
-            held = soak(Jobs(site, out, stack), options.kills, [out, state], options.seed)
+            held = soak(Jobs(site, out, stack), options.kills, options.minutes, [out, state], options.seed)
         finally:
             site.kill()
             if not held:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import polars
 from rig.site import finished_files
 
 
@@ -63,6 +64,13 @@ def parse(line: bytes) -> Record:
 
 def in_folder(folder: Path) -> Reader:
     return lambda: [parse(line) for file in finished_files(folder) for line in file.read_bytes().splitlines()]
+
+
+def in_parquet(folder: Path) -> Reader:
+    def rows(file: Path) -> Iterable[tuple[int | str, str]]:
+        return polars.read_parquet(file, columns=["id", "part"]).rows()
+
+    return lambda: [Record(int(number), part) for file in finished_files(folder) for number, part in rows(file)]
 
 
 def in_stream(file: Path) -> Reader:

@@ -1,13 +1,16 @@
 """Writers that keep putting new records into each kind of source."""
 
+import io
 import json
 import random
 import threading
 import time
+import zipfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+import polars
 from rig.site import Site, put
 
 from .count import Record
@@ -57,11 +60,13 @@ class Feeds:
         def write(batch: list[Record]) -> None:
             objects = [record._asdict() for record in batch]
             elements = "".join(f"<r><id>{record.id}</id><part>{record.part}</part></r>" for record in batch)
-            formats = {
+            formats: dict[str, str | bytes] = {
                 "csv": "id,part\n" + _csv(batch),
                 "json": json.dumps(objects),
                 "jsonl": "".join(json.dumps(fields) + "\n" for fields in objects),
                 "xml": f"<rs>{elements}</rs>",
+                "zip": _zip(batch),
+                "parquet": _parquet(batch),
             }
             extension = random.choice(list(formats))
             put(folder / f"{batch[0].id:09}.{extension}", formats[extension])
@@ -93,3 +98,15 @@ class Feeds:
 
 def _csv(batch: list[Record]) -> str:
     return "".join(f"{record.id},{record.part}\n" for record in batch)
+
+
+def _zip(batch: list[Record]) -> bytes:
+    with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for start in range(0, len(batch), 100):
+            archive.writestr(f"{start:04}.csv", "id,part\n" + _csv(batch[start : start + 100]))
+    return data.getvalue()
+
+
+def _parquet(batch: list[Record]) -> bytes:
+    polars.DataFrame([record._asdict() for record in batch]).write_parquet(data := io.BytesIO(), row_group_size=100)
+    return data.getvalue()

@@ -14,7 +14,7 @@ from rig.loopback import Endpoint
 from rig.servers import Server
 from rig.site import Site, finished_files
 
-from .count import Reader, Route, in_folder, in_rows, in_stream, parse
+from .count import Reader, Record, Route, in_folder, in_parquet, in_rows, in_stream, parse
 from .feeds import PARTS, Feeds
 
 Sql = Callable[..., list[str]]
@@ -42,7 +42,7 @@ class Jobs:
     stack: ExitStack
 
     def __post_init__(self) -> None:
-        kinds = ("postgres", "mariadb", "nats", "openssh", "vsftpd", "proftpd-tls")
+        kinds = ("postgres", "mariadb", "mysql", "minio", "nats", "openssh", "vsftpd", "proftpd-tls")
         self.servers = {kind: self.stack.enter_context(Server(kind)) for kind in kinds}
         self.feeds = Feeds(self.site)
         self.routes: list[Route] = []
@@ -63,6 +63,14 @@ class Jobs:
         job("odbc", self._from_table("postgres", "id", "odbc_url"), self._to_stdout())
         self._through_queue("built-in queue", "", self._from_table("mariadb", "made_at"))
         self._through_queue("JetStream", f'url = "{self.servers["nats"]["url"]}"', self._from_table("sqlite", "id"))
+        job("mysql", self._from_table("mysql", "id"), self._to_parquet())
+        self._through_bucket(self._from_folder("folder", 'after = "delete"'))
+        self._mirror()
+        self._windows()
+        leader, follower = self._to_table("mysql"), to_file()
+        leader = leader._replace(keys=f'{leader.keys}\nname = "leader"')
+        follower = follower._replace(label="folder, following mysql", keys=f'{follower.keys}\nfollows = "leader"')
+        job("followed", self._from_folder("folder", 'after = "delete"'), leader, follower)
         job("http", self._from_http(), to_file())
         hook = f'type = "webhook"\ntoken = "{self.site.token}"'
         job("webhook", Source("webhook", hook, self.feeds.webhook("webhook").copy, exactly_once=False), to_file())
@@ -86,6 +94,41 @@ class Jobs:
         self._job(
             f"from-{name}", Source(f"{source.label}, through {label}", keys, source.sent, not url), self._to_file()
         )
+
+    def _through_bucket(self, source: Source) -> None:
+        keys = self.servers["minio"]["keys"]
+        self.site.job(PACE, f"[source]\n{source.keys}", f"[[sink]]\n{keys}", name="to-s3")
+        taken = Source(f"{source.label}, through S3", f'{keys}after = "delete"', source.sent)
+        self._job("from-s3", taken, self._to_file())
+
+    def _mirror(self) -> None:
+        """Rows are deleted, and changed without a word to the watermark. The two tables must end equal."""
+        source, target = self.servers["postgres"], self.servers["mysql"]
+        source.sql("create table mirrored (id serial primary key, part varchar(9))")
+        some = "id in (select id from mirrored order by random() limit {})"
+        for statement in (
+            "insert into mirrored (part) select 'a' from generate_series(1, 20)",
+            f"update mirrored set part = left(md5(random()::text), 8) where {some.format(5)}",
+            f"delete from mirrored where {some.format(15)}",
+        ):
+            self.feeds.repeat(1, partial(source.sql, statement))
+        keys = f'type = "sql"\nurl = "{source["reader_url"]}"\ntables = ["mirrored"]\ncompare = "1s"\nmax_deletes = "100%"'
+        rows = "select id, part from mirrored order by id"
+        copy = Sink("mysql", f'type = "sql"\nurl = "{target["url"]}"\nmode = "mirror"', in_rows(partial(target.sql, rows)))
+        self._job("mirror", Source("postgres, mirrored with deletes", keys, in_rows(partial(source.sql, rows))), copy)
+
+    def _windows(self) -> None:
+        """An ID is a second. Each window of ten comes out as the sum of its IDs, and the last stays open."""
+        source = self._from_growing_file()
+        timed = "SELECT STREAM id, TIMESTAMP '2020-01-01 00:00:00' + id * INTERVAL '1' SECOND AS at FROM input"
+        summed = "SELECT STREAM SUM(id) AS id, 'sum' AS part FROM input GROUP BY STEP(ROWTIME BY INTERVAL '10' SECOND)"
+        keys = f'{source.keys}\n[[transform]]\ntype = "sql"\nquery = "{timed}"'
+        keys += f'\n[[transform]]\ntype = "sql"\nevent_time = "at"\nquery = "{summed}"'
+
+        def sums() -> list[Record]:
+            return [Record(sum(range(start, start + 10)), "sum") for start in range(0, len(source.sent()) - 9, 10)]
+
+        self._job("windows", Source("growing file, in windows", keys, sums), self._to_file())
 
     def _from_folder(self, label: str, more: str) -> Source:
         folder = self.site.dir / next(self._names)
@@ -145,6 +188,10 @@ class Jobs:
     def _to_file(self) -> Sink:
         folder = self.out / next(self._names)
         return Sink("folder", f'type = "file"\npath = "{folder}"', in_folder(folder))
+
+    def _to_parquet(self) -> Sink:
+        folder = self.out / next(self._names)
+        return Sink("folder, Parquet", f'type = "file"\npath = "{folder}"\nformat = "parquet"', in_parquet(folder))
 
     def _to_server(self, kind: str) -> Sink:
         folder, keys = self._remote_folder(kind)

@@ -194,6 +194,16 @@ impl Rows {
         !self.is_over_budget() || self.spill()
     }
 
+    /// Only these rows.
+    pub fn select(&self, rows: &[usize]) -> Self {
+        let mut selected = Self::with_budget(usize::MAX);
+        for row in rows {
+            (0..self.width).for_each(|column| selected.push(self.get(*row, column)));
+            selected.end_row();
+        }
+        selected
+    }
+
     pub fn len(&self) -> usize {
         self.len
     }

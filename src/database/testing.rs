@@ -56,11 +56,9 @@ impl Fixture {
 
     /// A session of its own.
     pub fn session(&self) -> Database {
-        Database::new(
-            Target::new(&Secret::new(&self.url), None, Default::default(), &self.context())
-                .unwrap()
-                .with_role(Role::Creator),
-        )
+        let mut target = Target::new(&Secret::new(&self.url), None, Default::default(), &self.context()).unwrap();
+        target.pool = None;
+        Database::new(target.with_role(Role::Creator))
     }
 
     /// Names are in double quotes whatever the dialect, and `TIME` is a time with microseconds.

@@ -70,7 +70,12 @@ pub struct DocumentBuilder {
 impl DocumentBuilder {
     /// `json` must be one valid JSON value on one line.
     pub fn push(&mut self, json: &str) {
-        self.cells.push_with(Kind::Json, |arena| arena.push_str(json));
+        self.push_with(|arena| arena.push_str(json));
+    }
+
+    /// As `push`, for the text that `write` appends.
+    pub fn push_with(&mut self, write: impl FnOnce(&mut String)) {
+        self.cells.push_with(Kind::Json, write);
     }
 
     pub fn len(&self) -> usize {

@@ -210,7 +210,7 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
             self.followers = Some(FollowerLog::open(self.pass.scope, pipeline).await?);
         }
         self.letters.load().await?;
-        self.requests.load(self.pass).await
+        self.requests.load(self.pass, self.side.name).await
     }
 
     fn expect_no_more(&mut self) {

@@ -16,7 +16,7 @@ use crate::engine::pass::mark_keys;
 use crate::engine::pass::sink_batch::{SinkBatch, SinkRecord};
 use crate::error::Result;
 use crate::state::codec::{pack, unpack};
-use crate::state::{KeyRange, Txn};
+use crate::state::{KeyRange, Txn, keys};
 
 pub struct Requests {
     /// Covers the state, the job, the generation and the sink. `None` if the sink takes no keys.
@@ -35,19 +35,27 @@ struct Earlier {
     missing: usize,
 }
 
+fn seed(pass: &Pass<'_>, sink: &str, generation: u64) -> u128 {
+    let owner = pass.claim.owner(sink);
+    xxh3_128(format!("{}\0{}\0{generation}\0{sink}", owner.state, owner.job).as_bytes())
+}
+
 impl Requests {
     pub fn new(pass: &Pass<'_>, sink: &str, limits: Limits) -> Self {
-        let seed = || {
-            let owner = pass.claim.owner(sink);
-            xxh3_128(format!("{}\0{}\0{}\0{sink}", owner.state, owner.job, pass.claim.fence.generation).as_bytes())
-        };
+        let seed = limits.keyed.then(|| seed(pass, sink, pass.claim.fence.generation));
         let is_stored = limits.keyed && limits.whole_batches && limits.batch_size > 1;
         let prefix = is_stored.then(|| [&*pass.marks_prefix, &mark_keys::requests(sink)].concat());
-        Self { seed: limits.keyed.then(seed), prefix, earlier: Vec::new(), members: HashMap::new() }
+        Self { seed, prefix, earlier: Vec::new(), members: HashMap::new() }
     }
 
     /// Comes before the first record.
-    pub async fn load(&mut self, pass: &Pass<'_>) -> Result<()> {
+    pub async fn load(&mut self, pass: &Pass<'_>, sink: &str) -> Result<()> {
+        if self.seed.is_some()
+            && !pass.pipeline.is_empty()
+            && let Some(generation) = pass.scope.load(keys::HELD_GENERATION).await?
+        {
+            self.seed = Some(seed(pass, sink, generation));
+        }
         if let Some(prefix) = self.prefix.clone() {
             for (entry, value) in pass.scope.all(KeyRange::prefix(prefix)).await? {
                 let keys: Vec<u128> = unpack(&value)?;

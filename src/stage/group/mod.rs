@@ -1,11 +1,15 @@
 //! `group`: one record for each value of some fields, holding the records that have it.
 
+mod merge;
 mod preview;
+mod run;
 pub mod settings;
 mod shape;
 mod sink;
 mod source;
 pub mod stored;
+#[cfg(test)]
+mod tests;
 
 use self::settings::Group;
 use super::{Stage, StageSettings, Stateful};

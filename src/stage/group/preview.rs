@@ -36,7 +36,8 @@ impl Transform for Grouping {
     async fn apply(&mut self, batch: Arc<Batch>, _: Arc<dyn Meta>) -> Result<Transformed> {
         let (mut places, mut groups) = (HashMap::new(), Vec::<(usize, Vec<u8>, Vec<u8>)>::new());
         for (index, record) in batch.records().enumerate() {
-            let key = shape::key(record, &self.by);
+            let mut key = Vec::new();
+            shape::write_key(record, &self.by, &mut key);
             let place = *places.entry(key.clone()).or_insert(groups.len());
             match groups.get_mut(place) {
                 Some((_, _, members)) => members.push(b','),
@@ -45,7 +46,10 @@ impl Transform for Grouping {
             record.write_json(&mut groups[place].2);
         }
         let mut documents = DocumentBuilder::default();
-        groups.iter().for_each(|(_, key, members)| documents.push(&shape::document(key, &self.into, members)));
+        for (_, key, members) in &groups {
+            let (key, members) = (String::from_utf8_lossy(key), String::from_utf8_lossy(members));
+            documents.push_with(|out| shape::write_document(&key, &self.into, &members, out));
+        }
         let inputs = Some(groups.iter().map(|(first, ..)| *first).collect());
         Ok(Transformed { batch: Arc::new(documents.finish()), inputs, faults: Vec::new(), stopped_at: None })
     }

@@ -3,31 +3,22 @@
 //! Runs are written as they fill, and count only once a commit has moved the head past them. A set is
 //! sealed at the end of its file or poll, so a poll that stops half-way splits no group.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::shape;
+use super::run::{Blocks, Run};
 use super::stored;
-use super::stored::{Head, Members, OpenSet};
+use super::stored::{Head, OpenSet};
 use crate::blocking;
 use crate::connector::sink::{ExactlyOnceSink, Readiness, Recovery, Written};
 use crate::error::{Error, Result};
 use crate::record::Batch;
-use crate::state::codec::{numbered, pack, trailing_number};
-use crate::state::{Durability, JobState, KeyRange, Scope, Txn};
-
-const RUN_BYTES: usize = 12 << 20;
-/// What a group costs in memory beyond its text.
-const GROUP_BYTES: usize = 128;
-
-#[derive(Default)]
-struct Run {
-    members: HashMap<Vec<u8>, Vec<u8>>,
-    bytes: usize,
-}
+use crate::stage::commit;
+use crate::state::codec::{numbered, trailing_number};
+use crate::state::{Durability, JobState, Scope, Txn};
 
 pub struct Sealer {
     by: Arc<[String]>,
@@ -37,6 +28,8 @@ pub struct Sealer {
     /// Which of the open sets `run` belongs to.
     current: Option<usize>,
     run: Run,
+    /// The run before it, which is being sorted meanwhile.
+    sorting: Option<AbortOnDropHandle<Result<Blocks>>>,
     /// The seals that the next commit makes.
     seals: Txn,
 }
@@ -50,6 +43,7 @@ impl Sealer {
             state: None,
             head: Head::default(),
             run: Run::default(),
+            sorting: None,
             seals: Txn::default(),
         }
     }
@@ -58,27 +52,32 @@ impl Sealer {
         self.head.open.drain(sets).for_each(|open| self.seals.put(numbered(stored::SEALED, open.set), open.origin));
     }
 
-    async fn spill(&mut self) -> Result<()> {
+    /// Has the run sorted, and stores the one before it.
+    async fn end_run(&mut self) -> Result<()> {
         let run = std::mem::take(&mut self.run);
-        let Some(open) = self.current.filter(|_| !run.members.is_empty()).map(|at| &mut self.head.open[at]) else {
-            return Ok(());
-        };
+        let sorted = self.sorting.take();
+        if let Some(open) = self.current.filter(|_| !run.is_empty()).map(|at| &mut self.head.open[at]) {
+            let (set, number) = (open.set, open.next_run);
+            open.next_run += 1;
+            let sorting = blocking::run(move || run.into_blocks(set, number));
+            self.sorting = Some(AbortOnDropHandle::new(tokio::spawn(sorting)));
+        }
+        let Some(sorted) = sorted else { return Ok(()) };
         let state = self.state.as_ref().ok_or_else(|| Error::outage("a group was written before it recovered"))?;
-        let mut members: Vec<_> = run.members.into_iter().collect();
-        members.sort_unstable_by(|one, other| one.0.cmp(&other.0));
         let mut txn = Txn::default();
-        for (key, json) in members {
-            let entry = numbered(&stored::group_prefix(open.set, &key), open.next_run);
-            txn.put(
-                entry,
-                pack(&Members { key: &String::from_utf8_lossy(&key), json: &String::from_utf8_lossy(&json) }),
-            );
+        for (place, block) in sorted.await.map_err(|error| Error::outage(format!("sorting stopped: {error}")))?? {
+            txn.put(place, block);
             if txn.size_bytes() >= 1 << 20 {
-                state.commit(std::mem::take(&mut txn), Durability::Logged).await?;
+                commit::alone(state, std::mem::take(&mut txn), Durability::Logged).await?;
             }
         }
-        open.next_run += 1;
-        state.commit(txn, Durability::Logged).await
+        commit::alone(state, txn, Durability::Logged).await
+    }
+
+    /// Stores all that is in memory.
+    async fn spill(&mut self) -> Result<()> {
+        self.end_run().await?;
+        self.end_run().await
     }
 }
 
@@ -88,8 +87,10 @@ impl ExactlyOnceSink for Sealer {
         let state = recovery.state;
         self.abandon().await;
         self.head = state.load(stored::HEAD).await?.unwrap_or_default();
+        let mut later = Txn::default();
         for open in &self.head.open {
-            let mut pages = state.pages(KeyRange::prefix(stored::set_prefix(open.set)));
+            later.clear(stored::runs_from(open.set, open.next_run));
+            let mut pages = state.pages(stored::single_entries(open.set));
             while let Some(page) = pages.next().await? {
                 let mut txn = Txn::default();
                 for (key, _) in page {
@@ -100,7 +101,6 @@ impl ExactlyOnceSink for Sealer {
                 state.commit(txn, Durability::Logged).await?;
             }
         }
-        let mut later = Txn::default();
         later.clear(stored::sets_from(self.head.next_set));
         state.commit(later, Durability::Logged).await?;
         // After a reset, the rest of an open set's file will not follow on from where it stopped.
@@ -114,10 +114,7 @@ impl ExactlyOnceSink for Sealer {
 
     async fn write(&mut self, batch: &Arc<Batch>, records: Range<usize>, origin: &str) -> Result<Written> {
         if batch.is_deletes() {
-            return Ok(Written {
-                taken: 0,
-                rejected: Some(crate::error::Error::bad_record("a delete cannot be grouped")),
-            });
+            return Ok(Written { taken: 0, rejected: Some(Error::bad_record("a delete cannot be grouped")) });
         }
         if self.current.is_none_or(|at| self.head.open[at].origin != origin) {
             self.spill().await?;
@@ -131,23 +128,12 @@ impl ExactlyOnceSink for Sealer {
         let (batch, by, mut run, taken) =
             (Arc::clone(batch), Arc::clone(&self.by), std::mem::take(&mut self.run), records.len());
         let add = move || {
-            for record in records.map(|index| batch.record(index)) {
-                let members = run.members.entry(shape::key(record, &by)).or_insert_with_key(|key| {
-                    run.bytes += key.len() + GROUP_BYTES;
-                    Vec::new()
-                });
-                let before = members.len();
-                if before > 0 {
-                    members.push(b',');
-                }
-                record.write_json(members);
-                run.bytes += members.len() - before;
-            }
+            records.for_each(|index| run.add(batch.record(index), &by));
             Ok(run)
         };
         self.run = blocking::run(add).await?;
-        if self.run.bytes >= RUN_BYTES {
-            self.spill().await?;
+        if self.run.is_full() {
+            self.end_run().await?;
         }
         Ok(Written { taken, rejected: None })
     }
@@ -182,7 +168,7 @@ impl ExactlyOnceSink for Sealer {
     }
 
     async fn abandon(&mut self) {
-        (self.current, self.run, self.seals) = Default::default();
+        (self.current, self.run, self.sorting, self.seals) = Default::default();
     }
 
     async fn check(&mut self) -> Result<Vec<String>> {

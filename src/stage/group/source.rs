@@ -1,20 +1,20 @@
 //! The second half of `group`: reads sealed sets from the state, one record for each group.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::merge::{Group, Merge};
 use super::shape;
 use super::stored;
-use super::stored::{Cursor, Members};
+use super::stored::Cursor;
 use crate::connector::source::{Chunk, Naming, Positions, Read, Source};
 use crate::error::{Error, Result};
 use crate::record::{Batch, DocumentBuilder, PartialCopy};
-use crate::state::codec::{numbered, trailing_number, unpack};
-use crate::state::{Entry, KeyRange, Pages, Scope, Txn};
+use crate::state::codec::{numbered, trailing_number};
+use crate::state::{KeyRange, Scope, Txn};
 
 pub struct Groups {
     into: String,
@@ -30,17 +30,9 @@ pub struct Groups {
 struct Set {
     number: u64,
     origin: Arc<str>,
-    pages: Pages,
-    entries: VecDeque<Entry>,
+    merge: Merge,
     /// How many groups have been read, in all polls.
     groups: u64,
-}
-
-struct Group {
-    prefix: Vec<u8>,
-    key: String,
-    /// Cut short once it is too large.
-    members: Vec<u8>,
 }
 
 impl Groups {
@@ -54,38 +46,14 @@ impl Groups {
         self.seals = self.seals.clone().after(&key);
         let number = trailing_number(&key)?;
         let cursor: Option<Cursor> = state.load(&numbered(stored::CURSORS, number)).await?;
-        let mut rest = KeyRange::prefix(stored::set_prefix(number));
-        if let Some(cursor) = &cursor {
-            rest.start = KeyRange::prefix(cursor.group.as_slice()).end;
-        }
+        let last = cursor.as_ref().and_then(|cursor| cursor.group.strip_prefix(&*stored::set_prefix(number)));
+        let merge = Merge::start(state, number, last).await?;
         let (origin, groups) = (String::from_utf8_lossy(&origin).into(), cursor.map_or(0, |cursor| cursor.groups));
-        Ok(Some(Set { number, origin, pages: state.pages(rest), entries: VecDeque::new(), groups }))
+        Ok(Some(Set { number, origin, merge, groups }))
     }
 }
 
 impl Set {
-    async fn peek(&mut self) -> Result<Option<&Entry>> {
-        if self.entries.is_empty() {
-            self.entries = self.pages.next().await?.unwrap_or_default().into();
-        }
-        Ok(self.entries.front())
-    }
-
-    async fn next_group(&mut self, max_bytes: usize) -> Result<Option<Group>> {
-        let mut group: Option<Group> = None;
-        while let Some((entry, value)) = self.peek().await? {
-            let (prefix, Members { key, json }) = (&entry[..entry.len().saturating_sub(8)], unpack(value)?);
-            match &mut group {
-                None => group = Some(Group { prefix: prefix.to_vec(), key: key.to_owned(), members: json.into() }),
-                Some(group) if group.prefix != prefix => break,
-                Some(group) if group.members.len() > max_bytes => {}
-                Some(group) => group.members.extend([b",", json.as_bytes()].concat()),
-            }
-            self.entries.pop_front();
-        }
-        Ok(group)
-    }
-
     /// Never a dead letter, which could not hold the group's records and so would lose them.
     fn too_large(&self, group: &Group, max_bytes: usize) -> Error {
         Error::needs_person(format!(
@@ -115,17 +83,16 @@ impl Source for Groups {
             self.set = self.next_set().await?;
         }
         let Some(set) = &mut self.set else { return Ok(Read::End) };
-        let (mut documents, mut prefixes) = (DocumentBuilder::default(), Vec::new());
-        while !documents.is_full() {
-            let Some(group) = set.next_group(self.max_record_bytes).await? else { break };
+        let (mut documents, mut group, mut keys) = (DocumentBuilder::default(), Group::default(), Vec::new());
+        while !documents.is_full() && set.merge.next(&mut group, self.max_record_bytes).await? {
             if group.members.len() > self.max_record_bytes {
                 self.refusal = Some(set.too_large(&group, self.max_record_bytes));
                 break;
             }
-            documents.push(&shape::document(group.key.as_bytes(), &self.into, &group.members));
-            prefixes.push(group.prefix);
+            documents.push_with(|out| shape::write_document(&group.key, &self.into, &group.members, out));
+            keys.push(group.key.clone());
         }
-        if prefixes.is_empty() {
+        if keys.is_empty() {
             if let Some(error) = self.refusal.take() {
                 return Err(error);
             }
@@ -137,8 +104,8 @@ impl Source for Groups {
             return Ok(Read::Boundary { progress, stream: Some(stream(number)) });
         }
         let first = set.groups;
-        set.groups += prefixes.len() as u64;
-        let positions = Arc::new(Places { set: set.number, first, prefixes });
+        set.groups += keys.len() as u64;
+        let positions = Arc::new(Places { set: set.number, first, keys });
         Ok(Read::Records(Chunk { batch: Arc::new(documents.finish()), origin: Arc::clone(&set.origin), positions }))
     }
 
@@ -154,12 +121,13 @@ fn stream(set: u64) -> u128 {
 struct Places {
     set: u64,
     first: u64,
-    prefixes: Vec<Vec<u8>>,
+    keys: Vec<String>,
 }
 
 impl Positions for Places {
     fn advance(&self, _: &Batch, records: Range<usize>, txn: &mut Txn) {
-        let cursor = Cursor { group: self.prefixes[records.end - 1].clone(), groups: self.first + records.end as u64 };
+        let group = [stored::set_prefix(self.set), stored::order(self.keys[records.end - 1].as_bytes())].concat();
+        let cursor = Cursor { group, groups: self.first + records.end as u64 };
         txn.save(numbered(stored::CURSORS, self.set), &cursor);
     }
 

@@ -9,7 +9,7 @@ use super::settings::Start;
 use super::skipped::SkippedRows;
 use super::stored::{Edge, FIRST_NOW, OWED, Settled};
 use crate::connector::source::{Explanation, Verdict};
-use crate::database::table::{Index, Table};
+use crate::database::table::Table;
 use crate::database::transactions::Visibility;
 use crate::database::values::unbase64;
 use crate::database::{Database, Type, Value};
@@ -66,15 +66,10 @@ async fn cannot_delete(database: &mut Database, layout: &Layout) -> Result<Optio
     }
 }
 
-/// The first column of the index that serves the watermark. That on a list is an expression, which has no name.
-fn indexed_name<'a>(layout: &Layout, watermark: &'a Term) -> &'a str {
-    if layout.catalog.watermark.len() == 1 { &watermark.name } else { "" }
-}
-
 fn create_index(layout: &Layout, table: &Table, watermark: &Term, suffix: &str) -> String {
-    let first = match indexed_name(layout, watermark) {
-        "" => format!("({})", layout.stored_time.as_ref().unwrap_or(&watermark.sort)),
-        name => layout.dialect.quote(name),
+    let first = match layout.catalog.watermark.len() {
+        1 => layout.dialect.quote(&watermark.name),
+        _ => format!("({})", layout.stored_time.as_ref().unwrap_or(&watermark.sort)),
     };
     let columns: Vec<String> =
         std::iter::once(first).chain(layout.order[1..].iter().map(|term| layout.dialect.quote(&term.name))).collect();
@@ -84,7 +79,7 @@ fn create_index(layout: &Layout, table: &Table, watermark: &Term, suffix: &str) 
 
 fn missing_index(layout: &Layout) -> Option<String> {
     let (table, (watermark, _)) = (layout.catalog.table.as_ref()?, layout.watermark.as_ref()?);
-    if layout.catalog.indexes.iter().any(|index| index.columns[0] == indexed_name(layout, watermark)) {
+    if layout.watermark_indexes().next().is_some() {
         return None;
     }
     Some(format!(
@@ -96,17 +91,10 @@ fn missing_index(layout: &Layout) -> Option<String> {
     ))
 }
 
-/// With an index on the watermark alone, each page of a tie sorts all of it.
+/// With an index on the watermark alone, each query for a part of a tie may sort all of it.
 async fn missing_tie_index(database: &mut Database, layout: &Layout) -> Result<Option<String>> {
-    let (Some(table), Some((watermark, _)), Some(next)) =
-        (&layout.catalog.table, &layout.watermark, layout.order.get(1))
-    else {
-        return Ok(None);
-    };
-    let serving: Vec<&Index> =
-        layout.catalog.indexes.iter().filter(|index| index.columns[0] == indexed_name(layout, watermark)).collect();
-    let orders_ties = |index: &&Index| index.columns.get(1).map_or(index.is_unique, |second| *second == next.name);
-    if serving.is_empty() || serving.iter().any(orders_ties) {
+    let (Some(table), Some((watermark, _))) = (&layout.catalog.table, &layout.watermark) else { return Ok(None) };
+    if layout.watermark_indexes().next().is_none() || layout.ties_are_indexed() {
         return Ok(None);
     }
     let (rows, limit) = (layout.rows_where(&[&layout.past(&Edge::Start)]), layout.dialect.limit(0, 1));
@@ -116,7 +104,7 @@ async fn missing_tie_index(database: &mut Database, layout: &Layout) -> Result<O
     );
     Ok(database.text(&sql).await?.map(|count| {
         format!(
-            "{count} rows of {} share one \"{}\", and its index does not order them, so each page of them reads them all; \
+            "{count} rows of {} share one \"{}\", and its index does not order them, so the server sorts them several times; \
              run {}",
             layout.origin,
             watermark.name,

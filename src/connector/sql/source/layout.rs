@@ -208,6 +208,25 @@ impl Layout {
         Self { list, watermark: None, order: self.key.clone(), stored_time: None, ..self.clone() }
     }
 
+    /// The order of rows that share a watermark.
+    pub fn within_tie(&self) -> Self {
+        Self { watermark: None, order: self.order[1..].to_vec(), stored_time: None, ..self.clone() }
+    }
+
+    /// The indexes that start with the watermark. That on a list is an expression, which has no name.
+    pub fn watermark_indexes(&self) -> impl Iterator<Item = &Index> {
+        let name =
+            self.watermark.as_ref().map(|(term, _)| if self.catalog.watermark.len() == 1 { &*term.name } else { "" });
+        self.catalog.indexes.iter().filter(move |index| Some(&*index.columns[0]) == name)
+    }
+
+    /// Whether rows that share a watermark, if any can, are read from an index in order.
+    pub fn ties_are_indexed(&self) -> bool {
+        let Some(next) = self.order.get(1) else { return true };
+        self.watermark_indexes()
+            .any(|index| index.columns.get(1).map_or(index.is_unique, |second| *second == next.name))
+    }
+
     /// Of a row of `by_key`: whether it lies past the edge.
     pub fn is_past(&self, rows: &Rows, row: usize) -> bool {
         rows.width() > self.kinds.len() && rows.text(row, self.kinds.len()).as_deref() == Some("1")

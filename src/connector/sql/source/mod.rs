@@ -26,6 +26,7 @@ mod skipped;
 mod stored;
 #[cfg(test)]
 mod tests;
+mod unchanged;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -42,9 +43,10 @@ use scan::Scan;
 pub(super) use settings::target;
 use settings::{Settings, Start};
 use skipped::SkippedRows;
-use stored::{FIRST_NOW, SEEN, SETTLED, Settled};
+use stored::{FIRST_NOW, SEEN, SETTLED, Settled, UNCHANGED};
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
+use unchanged::UnchangedRows;
 
 use crate::config::Context;
 use crate::connector::audit::AuditedSource;
@@ -191,6 +193,7 @@ impl SqlSource {
                 layout.origin
             );
             txn.clear(KeyRange::prefix(SEEN));
+            txn.delete(UNCHANGED);
             txn.save(SETTLED, &settled);
         } else if stored.as_ref() != Some(&settled) && plan.top.is_some() {
             txn.save(SETTLED, &settled);
@@ -202,8 +205,9 @@ impl SqlSource {
         state.commit(txn, Durability::Logged).await?;
         let delivered = watermark.as_deref().filter(|_| !settled.is_backfill && compared.is_none());
         self.report(&mut reader, &layout, state, &plan, delivered).await?;
+        let unchanged = if self.settings.deletes { None } else { Some(UnchangedRows::load(state).await?) };
         let scan = Scan::start(&self.reader.database, layout, state.clone(), settled, plan, watermark, skipped);
-        self.scan = Some(scan.beside(compared));
+        self.scan = Some(scan.beside(compared, unchanged));
         Ok(())
     }
 

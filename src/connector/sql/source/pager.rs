@@ -4,6 +4,7 @@
 //! never ends between two rows that the order cannot tell apart.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use tokio::sync::{Mutex, mpsc};
 use tokio_util::task::AbortOnDropHandle;
@@ -11,6 +12,7 @@ use tracing::Instrument;
 
 use super::layout::Layout;
 use super::stored::Edge;
+use crate::blocking;
 use crate::database::{Database, Rows, Value};
 use crate::error::{Error, Result};
 
@@ -20,6 +22,8 @@ const MOST_PAGE_BYTES: usize = 6 << 20;
 /// For rows that nothing tells apart, which must come in one page.
 const MOST_TIE_BYTES: usize = 24 << 20;
 pub const FIRST_PAGE_ROWS: usize = 500;
+/// How many pages of a large tie one query takes: at first, and at most.
+const TIE_PAGES: (usize, usize) = (8, 128);
 
 pub struct Stretch {
     pub from: Edge,
@@ -50,12 +54,13 @@ impl Pager {
             for mut stretch in stretches {
                 loop {
                     let page = fetch(&mut database, &layout, &stretch, &mut count).await?;
-                    let next = page.next.clone();
-                    if sender.send(page).await.is_err() {
-                        return Ok(());
-                    }
+                    let (next, tie) = (page.next.clone(), unordered_tie(&layout, &page)?);
+                    send(&sender, page).await?;
                     let Some(next) = next else { break };
                     stretch.from = next;
+                    if let Some(watermark) = tie {
+                        read_tie(&mut database, &layout, &mut stretch, watermark, count, &sender).await?;
+                    }
                 }
             }
             Ok(())
@@ -72,6 +77,54 @@ impl Pager {
     }
 }
 
+async fn send(sender: &mpsc::Sender<Fetched>, page: Fetched) -> Result<()> {
+    sender.send(page).await.map_err(|_| Error::outage("the poll has ended"))
+}
+
+/// The watermark of a full page whose rows all tie, unless an index has such rows in order.
+fn unordered_tie(layout: &Layout, page: &Fetched) -> Result<Option<Value>> {
+    let (Some((term, _)), Some(Edge::After(last))) = (&layout.watermark, &page.next) else { return Ok(None) };
+    if !layout.is_unique || layout.ties_are_indexed() {
+        return Ok(None);
+    }
+    Ok(Some(layout.value(&page.rows, 0, term.slot, term)?).filter(|first| *first == last[0]))
+}
+
+/// Reads the rest of a tie, and moves `stretch` past it. The server may go through all of the tie for each query, so one
+/// takes many pages, which wait in a temporary file.
+async fn read_tie(
+    database: &mut Database,
+    layout: &Layout,
+    stretch: &mut Stretch,
+    watermark: Value,
+    page_rows: usize,
+    sender: &mpsc::Sender<Fetched>,
+) -> Result<()> {
+    let (by_key, mut pages) = (layout.within_tie(), TIE_PAGES.0);
+    while let Edge::After(last) = &stretch.from {
+        let count = layout.settings.page_size.unwrap_or(pages * page_rows);
+        let rest = by_key.past(&Edge::After(last[1..].to_vec()));
+        let rest = layout.rows_where(&[&layout.compare("=", &watermark), &rest, &stretch.until]);
+        let sql = format!("SELECT {} {rest} {} {}", layout.list, by_key.order_by(), layout.dialect.limit(0, count));
+        let began = Instant::now();
+        let spool = Arc::new(database.spool(&sql).await?);
+        if began.elapsed() < database.target().timeouts.call / 8 {
+            pages = TIE_PAGES.1.min(pages * 4);
+        }
+        for number in 0..spool.len() {
+            let spool = Arc::clone(&spool);
+            let rows = blocking::run(move || spool.page(number)).await?;
+            stretch.from = after_last(layout, stretch, &rows)?;
+            send(sender, Fetched { rows, settles: stretch.settles, next: Some(stretch.from.clone()) }).await?;
+        }
+        if spool.rows() < count as u64 {
+            break;
+        }
+    }
+    stretch.from = Edge::After(vec![watermark]);
+    Ok(())
+}
+
 /// `tuned` is how many rows should make a page, going by the pages so far.
 pub async fn fetch(database: &mut Database, layout: &Layout, stretch: &Stretch, tuned: &mut usize) -> Result<Fetched> {
     let (past, order_by) = (layout.past(&stretch.from), layout.order_by());
@@ -83,8 +136,7 @@ pub async fn fetch(database: &mut Database, layout: &Layout, stretch: &Stretch, 
             let rows = database.bulk(&sql, MOST_PAGE_BYTES).await?;
             let mut next = None;
             if rows.len() == count || rows.is_over_budget() {
-                let last = layout.order.iter().map(|term| layout.value(&rows, rows.len() - 1, term.slot, term));
-                next = Some(moved_on(layout, stretch, last.collect::<Result<_>>()?)?);
+                next = Some(after_last(layout, stretch, &rows)?);
                 *tuned = retuned(&rows);
             }
             return Ok(Fetched { rows, settles: stretch.settles, next });
@@ -118,6 +170,12 @@ pub async fn fetch(database: &mut Database, layout: &Layout, stretch: &Stretch, 
 
 fn retuned(rows: &Rows) -> usize {
     (PAGE_BYTES / (rows.size_bytes() / rows.len()).max(64)).max(1)
+}
+
+/// `rows` is not empty.
+fn after_last(layout: &Layout, stretch: &Stretch, rows: &Rows) -> Result<Edge> {
+    let last = layout.order.iter().map(|term| layout.value(rows, rows.len() - 1, term.slot, term));
+    moved_on(layout, stretch, last.collect::<Result<_>>()?)
 }
 
 fn moved_on(layout: &Layout, stretch: &Stretch, last: Vec<Value>) -> Result<Edge> {

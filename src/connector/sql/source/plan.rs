@@ -9,7 +9,7 @@ use super::layout::Layout;
 use super::pager::Stretch;
 use super::scale::{Scale, end_of_tie, time_value};
 use super::settling::{Moment, Settling, micros};
-use super::stored::{Edge, SEEN, SETTLING, SWEPT, Settled};
+use super::stored::{Edge, SEEN, SETTLING, SWEPT, Settled, UNCHANGED};
 use crate::database::{Database, Type, Value};
 use crate::error::{Error, Result};
 use crate::state::codec::unpack;
@@ -258,6 +258,7 @@ impl Survey<'_> {
                 }
             }
             let mut txn = Txn::default();
+            txn.delete(UNCHANGED);
             entries.into_iter().filter(|(key, _)| !kept.contains(&order(key))).for_each(|(key, _)| txn.delete(key));
             self.state.commit(txn, Durability::Logged).await?;
         }

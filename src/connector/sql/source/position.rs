@@ -13,7 +13,9 @@ use super::plan::{Heights, Survey, TAIL_ROWS};
 use super::scale::end_of_tie;
 use super::settings::{Settings, Start};
 use super::skipped::SkippedRows;
-use super::stored::{CHOSEN, Edge, FIRST_NOW, SAMPLE, SEEN, SETTLED, SETTLING, SKIPPED, SWEPT, Seen, Settled};
+use super::stored::{
+    CHOSEN, Edge, FIRST_NOW, SAMPLE, SEEN, SETTLED, SETTLING, SKIPPED, SWEPT, Seen, Settled, UNCHANGED,
+};
 use crate::connector::source::ResetTo;
 use crate::database::{Database, Value, not_a_record};
 use crate::error::{Class, Error, Result};
@@ -195,7 +197,7 @@ impl TableReader {
         }
         let mut txn = Txn::default();
         if before.is_some() {
-            [SETTLED, SETTLING, SWEPT, SAMPLE, keys::WATERMARK].into_iter().for_each(|key| txn.delete(key));
+            [SETTLED, SETTLING, SWEPT, SAMPLE, UNCHANGED, keys::WATERMARK].into_iter().for_each(|key| txn.delete(key));
             [SEEN, SKIPPED].into_iter().for_each(|prefix| txn.clear(KeyRange::prefix(prefix)));
         }
         txn.save(CHOSEN, &catalog.watermark);

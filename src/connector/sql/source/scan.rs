@@ -15,6 +15,7 @@ use super::row_hashes::{Entries, PageHashes};
 use super::scale::Scale;
 use super::skipped::SkippedRows;
 use super::stored::{Edge, SEEN, SETTLED, Settled};
+use super::unchanged::UnchangedRows;
 use crate::blocking;
 use crate::connector::source::Read;
 use crate::database::{Database, Value};
@@ -32,6 +33,8 @@ pub struct Scan {
     goal: Option<Settled>,
     shown: Shown,
     skipped: Option<SkippedRows>,
+    /// `None` for an outbox, which has no seen map.
+    unchanged: Option<UnchangedRows>,
     /// If the job compares, which must know what the scan delivers.
     compared: Option<Progress>,
     /// The watermark as it was, and as it is at the end of the scan.
@@ -77,6 +80,7 @@ impl Scan {
             goal: plan.goal,
             shown,
             skipped,
+            unchanged: None,
             compared: None,
             has_rows: false,
             has_records: false,
@@ -86,8 +90,8 @@ impl Scan {
     }
 
     #[must_use]
-    pub fn beside(self, compared: Option<Progress>) -> Self {
-        Self { compared, ..self }
+    pub fn beside(self, compared: Option<Progress>, unchanged: Option<UnchangedRows>) -> Self {
+        Self { compared, unchanged, ..self }
     }
 
     pub async fn read(&mut self) -> Result<Read> {
@@ -116,19 +120,28 @@ impl Scan {
         // A few rows are not worth the trip to another thread.
         let (layout, is_large) = (Arc::clone(&self.layout), rows.size_bytes() > 32 * 1024);
         let compared = self.compared.as_ref().map(|progress| (progress.seed, progress.walk));
+        let mut unchanged = self.unchanged.take_if(|_| !settles);
         let decode = move || {
+            let rows = match &mut unchanged {
+                Some(unchanged) => unchanged.leave_out(&layout, rows),
+                None => rows,
+            };
             let hashes = compared.map(|(seed, walk)| PageHashes::new(&Entries::of(&layout, &rows, seed), walk));
-            Ok((Page::decode(layout, &rows)?, hashes))
+            Ok((Page::decode(layout, &rows)?, hashes, unchanged))
         };
-        let (page, hashes) = if is_large { blocking::run(decode).await? } else { decode()? };
+        let (page, hashes, unchanged) = if is_large { blocking::run(decode).await? } else { decode()? };
+        self.unchanged = unchanged.or(self.unchanged.take());
         self.measure(&page);
         let mut seen = page.look_up(&self.state).await?;
         self.skipped.iter().for_each(|skipped| skipped.fill_in(&page, &mut seen));
         let is_slow = is_large && (!seen.is_empty() || hashes.is_some());
         let delivery =
             Delivery { page, closing, pass, purpose: Purpose::Scan { seen, shown: self.shown.clone(), hashes } };
-        let (announced, reads) =
+        let (mut announced, reads) =
             if is_slow { blocking::run(|| Ok(delivery.unseen())).await? } else { delivery.unseen() };
+        if let Some(unchanged) = self.unchanged.as_mut().filter(|_| !reads.is_empty()) {
+            unchanged.drop_stored(&mut announced);
+        }
         self.state.commit(announced, Durability::Logged).await?;
         self.ready = reads.into();
         Ok(())
@@ -165,6 +178,9 @@ impl Scan {
     fn end(&mut self) {
         self.pager = None;
         let (mut txn, before) = (Txn::default(), self.settled.clone());
+        if let Some(unchanged) = self.unchanged.take() {
+            unchanged.save(&mut txn);
+        }
         self.settled.is_backfill &= self.top.is_none();
         self.settled.pass += u64::from(self.layout.settings.deletes && self.has_records);
         if self.settled != before {

@@ -24,6 +24,8 @@ pub const SAMPLE: &[u8] = b"sample";
 pub const SKIPPED: &[u8] = b"skipped";
 /// Followed by a number: a block of its hashes.
 pub const SKIPPED_ROWS: &[u8] = b"skipped/";
+/// The digests of an `UnchangedRows`. Whatever takes entries out of the seen map above the edge deletes it.
+pub const UNCHANGED: &[u8] = b"unchanged";
 /// Of a table without a key: a hash of its rows in order, and how many of them have succeeded.
 pub const WHOLE_SENT: &[u8] = b"whole-sent";
 /// The names of the watermark's columns, where they depend on the table.

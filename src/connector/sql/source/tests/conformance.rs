@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::{Job, NONE};
 use crate::connector::source::{ResetTo, Verdict};
+use crate::connector::sql::source::stored::UNCHANGED;
 use crate::database::testing::{Fixture, on_each};
 use crate::error::Class;
 
@@ -24,6 +25,8 @@ on_each!([postgres, mariadb, mysql, sqlite, odbc_postgres, odbc_sqlite] [
     mistakes_name_what_was_meant,
     a_text_watermark_settles,
     wide_rows_come_whole,
+    large_ties_come_whole_and_in_order,
+    a_change_among_many_unsettled_rows_is_found,
 ]);
 
 fn values(ids: std::ops::RangeInclusive<i64>, rest: &str) -> String {
@@ -195,13 +198,14 @@ async fn a_row_is_explained_by_its_key(db: &Fixture) {
         Verdict::Unknown,
         Verdict::Unknown,
         Verdict::Unknown,
-        Verdict::Delivered,
+        Verdict::Unknown,
         Verdict::Pending,
         Verdict::Absent,
     ];
     for (id, verdict) in (1..).zip(verdicts) {
         assert_eq!(job.verdict(&format!("{id}")).await, verdict, "row {id}");
     }
+    assert_eq!((job.ids().await, job.verdict("6").await), (vec![6], Verdict::Delivered));
 }
 
 async fn mistakes_name_what_was_meant(db: &Fixture) {
@@ -234,4 +238,30 @@ async fn wide_rows_come_whole(db: &Fixture) {
     let records = Job::new(db, "watermark = 'id'").records().await;
     assert_eq!(records.len(), 16);
     assert!(records.iter().zip(1..).all(|(record, id)| record["id"] == id && record["v"] == wide.as_str()));
+}
+
+async fn large_ties_come_whole_and_in_order(db: &Fixture) {
+    db.run("create table t(id integer primary key, n int); create index t_n on t(n)").await;
+    db.run(&format!("insert into t values {}; update t set n = id % 2", values(1..=2400, ", 0"))).await;
+    let in_order: Vec<i64> = (2..=2400).step_by(2).chain((1..2400).step_by(2)).collect();
+    for page_size in ["", "page_size = 300"] {
+        let mut job = Job::new(db, &format!("watermark = 'n'\nlookback = '0s'\n{page_size}"));
+        assert_eq!([job.first(700).await, job.first(1100).await, job.ids().await].concat(), in_order);
+        assert_eq!(job.ids().await, NONE);
+    }
+}
+
+async fn a_change_among_many_unsettled_rows_is_found(db: &Fixture) {
+    numbered(db, 3000).await;
+    db.run("delete from t where id = 1500").await;
+    let mut job = Job::new(db, "watermark = 'id'\nlookback = '1h'");
+    assert_eq!((job.ids().await.len(), job.ids().await), (2999, vec![]));
+    assert!(job.state.get(UNCHANGED).await.unwrap().is_some());
+    db.run("insert into t values (1500, 0); update t set v = null where id = 7").await;
+    assert_eq!((job.ids().await, job.ids().await), (vec![7, 1500], vec![]));
+    // A change is undone after a poll that delivered it, and did not end.
+    db.run("update t set v = 1 where id in (10, 2900)").await;
+    assert_eq!(job.first(1).await, [10]);
+    db.run("update t set v = 0 where id in (10, 2900)").await;
+    assert_eq!((job.ids().await, job.ids().await), (vec![10], vec![]));
 }

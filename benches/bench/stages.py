@@ -1,0 +1,86 @@
+"""Transforms that keep state, and the replay of dead letters."""
+
+import csv
+import json
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from rig.site import FROM_FOLDER, TO_FOLDER, Site, finished_files
+
+from . import orders
+from .conversions import duckdb
+from .race import Plan, Result, race, timed
+
+WINDOWS = """SELECT STREAM ticker, FLOOR(ROWTIME TO MINUTE) AS m, COUNT(*) AS n, SUM(price) AS total,
+MAX(CAST(price AS DECIMAL(9,2))) AS top FROM input GROUP BY ticker, FLOOR(ROWTIME TO MINUTE)"""
+BATCH = """copy (select ticker, date_trunc('minute', t) m, count(*) n, sum(price) total, max(price) top
+from read_csv('in/bids.csv', header = true, columns = {id: 'bigint', t: 'timestamp', ticker: 'text', price: 'decimal(9,2)'})
+group by all order by m) to 'out/bids.json'"""
+
+
+def records(files: list[Path]) -> Iterator[Any]:
+    for file in files:
+        with file.open("rb") as lines:
+            yield from map(json.loads, lines)
+
+
+def group(plan: Plan) -> Result:
+    rows = plan.rows(2_000_000)
+    with Site(plan.memory) as site:
+        orders.write(site.inbox / "orders.csv", rows)
+        site.job(FROM_FOLDER, '[[transform]]\ntype = "group"\nby = ["sku"]', TO_FOLDER)
+
+        def check(files: list[Path]) -> None:
+            if files[0].suffix == ".csv":  # sort takes a line for a row, so only its size tells
+                assert files[0].stat().st_size == (site.inbox / "orders.csv").stat().st_size
+                return
+            sizes = Counter[str]()
+            for one in records(files):
+                ids = [int(member["id"]) for member in one["records"] if member["sku"] == one["sku"]]
+                assert ids == sorted(set(ids)) and one["sku"] not in sizes, "a group is split or out of order"
+                sizes[one["sku"]] = len(ids)
+            assert sizes.total() == rows
+
+        sort = ["env", "LC_ALL=C", "sort", "-st,", "-k6,6", "-S64M", "-T.", "-oout/orders.csv", "in/orders.csv"]
+        return race(plan, site, f"`group`: {rows:,} rows", {"`sort` in 64 MiB": sort}, check, rows=rows)
+
+
+def windows(plan: Plan) -> Result:
+    rows = plan.rows(5_000_000)
+    with Site(plan.memory) as site:
+        expected = Counter[str]()
+        with (site.inbox / "bids.csv").open("w", newline="") as file:
+            out = csv.writer(file, lineterminator="\n")
+            out.writerow(["id", "at", "ticker", "price"])
+            for second in range(rows // 100):
+                at = (datetime(2026, 3, 1) + timedelta(seconds=second)).isoformat()
+                for n in range(100):
+                    ticker, cents = f"T{(second * 7 + n * 13) % 500}", (second * 31 + n * 17) % 9999 * 100 + n
+                    out.writerow([second * 100 + n, at, ticker, f"{cents / 100:.2f}"])
+                    expected[f"{ticker} {at[8:10]} {at[11:16]}"] += cents
+        transform = f'[[transform]]\ntype = "sql"\nevent_time = "at"\nidle = "0s"\nquery = """{WINDOWS}"""'
+        site.job(FROM_FOLDER, transform, TO_FOLDER)
+
+        def check(files: list[Path]) -> None:
+            totals = [(f"{r['ticker']} {r['m'][8:10]} {r['m'][11:16]}", round(r["total"] * 100)) for r in records(files)]
+            assert len(totals) == len(expected) and dict(totals) == expected, "a window is wrong"
+
+        work = f"Tumbling windows: {rows:,} CSV rows into {len(expected):,}"
+        return race(plan, site, work, {"DuckDB, as a batch": duckdb(BATCH)}, check, rows=rows)
+
+
+def replay(plan: Plan) -> Result:
+    rows = plan.rows(1_000_000)
+    with Site(plan.disk) as site:
+        orders.write(site.inbox / "orders.csv", rows)
+        refusing = '[[transform]]\ntype = "map"\nexpr = \'error("not yet")\''
+        site.job('on_error = "dead-letter"', FROM_FOLDER, refusing, TO_FOLDER)
+        timed(site, ["sh", "-c", '"$@" 2>/dev/null || true', "sh", *site.command("run", "--once")])
+        assert not finished_files(site.outbox)
+        site.job('on_error = "dead-letter"', FROM_FOLDER, '[[transform]]\ntype = "map"\nexpr = "."', TO_FOLDER)
+        seconds, mib = timed(site, site.command("dead-letters", "replay", "job"))
+        orders.check(finished_files(site.outbox), rows)
+        return Result(f"Replaying {rows:,} dead letters", f"{seconds:.2f} s", mib, seconds=seconds)

@@ -1,0 +1,65 @@
+//! Gathers records in memory, and sorts them into the blocks of a run.
+
+use super::shape;
+use super::stored::{self, compare};
+use crate::error::Result;
+use crate::record::Record;
+
+const RUN_BYTES: usize = 8 << 20;
+
+pub type Blocks = Vec<crate::state::Entry>;
+
+#[derive(Default)]
+pub struct Run {
+    /// Each record's key, and then its JSON.
+    text: Vec<u8>,
+    members: Vec<Member>,
+}
+
+/// Places in the text.
+#[derive(Clone, Copy)]
+struct Member {
+    key: usize,
+    json: usize,
+    end: usize,
+}
+
+impl Run {
+    pub fn add(&mut self, record: Record<'_>, by: &[String]) {
+        let key = self.text.len();
+        shape::write_key(record, by, &mut self.text);
+        let json = self.text.len();
+        record.write_json(&mut self.text);
+        self.members.push(Member { key, json, end: self.text.len() });
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.members.is_empty()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.text.len() + self.members.len() * size_of::<Member>() >= RUN_BYTES
+    }
+
+    /// The entries of the state that hold it as run `number` of `set`.
+    pub fn into_blocks(mut self, set: u64, number: u64) -> Result<Blocks> {
+        let key = |member: &Member| &self.text[member.key..member.json];
+        self.members.sort_by(|one, other| compare(key(one), key(other)));
+        let (mut blocks, mut lines, block_bytes) = (Vec::new(), Vec::new(), stored::block_bytes(number));
+        let mut groups = self.members.chunk_by(|one, other| key(one) == key(other)).peekable();
+        while let Some(group) = groups.next() {
+            lines.extend_from_slice(key(&group[0]));
+            for (place, member) in group.iter().enumerate() {
+                lines.push(if place == 0 { b'\n' } else { b',' });
+                lines.extend_from_slice(&self.text[member.json..member.end]);
+            }
+            lines.push(b'\n');
+            if lines.len() >= block_bytes || groups.peek().is_none() {
+                let place = [stored::run_prefix(set, number), stored::order(key(&group[0]))].concat();
+                blocks.push((place, stored::pack_block(&lines)?));
+                lines.clear();
+            }
+        }
+        Ok(blocks)
+    }
+}
