@@ -40,6 +40,23 @@ fn values_and_times_name_files_inside_the_folder() {
 }
 
 #[test]
+fn values_that_spell_one_name_share_its_file() {
+    let site = Site::new();
+    site.job(&[
+        FROM_FOLDER,
+        TO_FOLDER,
+        "file_name = '{.a}-{.b}_{stem}_{.a}.csv'\nformat = 'csv'\nif_exists = 'replace'",
+    ]);
+    site.put("in/s.csv", "a,b\nx,y\n");
+    site.once();
+    site.job(&[FROM_FOLDER, TO_FOLDER, "file_name = '{.a}-{.b}.csv'\nformat = 'csv'\nif_exists = 'replace'"]);
+    site.put("in/t.csv", "a,b\nx-y,z\nx,y-z\n");
+    site.once();
+    assert_eq!(names(&site), ["x-y-z.csv", "x-y_s_x.csv"]);
+    assert_eq!(read(&site, "x-y-z.csv"), "a,b\nx-y,z\nx,y-z\n");
+}
+
+#[test]
 fn interleaved_partitions_make_one_file_each_through_a_kill() {
     let site = Site::new();
     site.job(&[FROM_FOLDER, TO_FOLDER, "file_name = '{.shop}-{seq}.{ext}'\ncompress = 'gzip'"]);

@@ -49,6 +49,32 @@ fn a_link_that_breaks_or_stalls_in_mid_page_loses_and_repeats_nothing() {
 }
 
 #[test]
+fn ranges_that_are_read_side_by_side_miss_no_row_however_the_keys_lie() {
+    let database = Database::postgres();
+    let ids: Vec<i64> = ((-9000..0).step_by(3).chain(0..4000))
+        .chain((1 << 40..).step_by(1000).take(2000))
+        .chain(i64::MAX - 3000..=i64::MAX)
+        .collect();
+    database.sql(&format!(
+        "create table t(id bigint primary key, v text); create role {0} login connection limit 1; grant select on t to {0};
+         insert into t select unnest(array{ids:?}::bigint[]), repeat('x', 1900)",
+        database.name
+    ));
+    for (round, url) in
+        [database.reader_url.clone(), database.reader_url.replace("reader", &database.name)].iter().enumerate()
+    {
+        let site = Site::new();
+        site.job(&[&source(url, "lookback = '0s'\ncompare = '1h'"), TO_FOLDER]);
+        site.once();
+        assert_eq!(site.ids(), ids, "{url}");
+        let changed = [-8997, 2000, i64::MAX];
+        database.sql(&format!("update t set v = '{round}' where id = any(array{changed:?}::bigint[])"));
+        site.once();
+        assert_eq!(site.ids()[ids.len()..], changed, "{url}");
+    }
+}
+
+#[test]
 fn notify_starts_a_poll_also_after_the_listener_was_cut_off() {
     let (site, database) = (Site::new(), Database::postgres());
     database.sql("create table t(id int primary key)");

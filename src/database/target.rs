@@ -56,6 +56,11 @@ impl Target {
         }
     }
 
+    /// False for a file, which each user opens for itself.
+    pub fn has_pool(&self) -> bool {
+        self.pool.is_some()
+    }
+
     pub fn scheme(&self) -> &'static str {
         self.driver.scheme()
     }

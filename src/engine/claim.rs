@@ -52,7 +52,8 @@ impl Claim {
 
     /// Fails as a commit would, if the fence has moved.
     pub async fn verify(&self) -> Result<()> {
-        if self.scope.load(keys::FENCE).await? == Some(self.fence) { Ok(()) } else { Err(Guard::refusal()) }
+        let holds = !self.scope.is_in_doubt() && self.scope.load(keys::FENCE).await? == Some(self.fence);
+        if holds { Ok(()) } else { Err(Guard::refusal()) }
     }
 
     pub fn owner(&self, sink: &str) -> Owner {

@@ -35,7 +35,16 @@ impl Number {
     }
 
     /// Also takes what JSON does not: space around it, a plus sign, leading zeros, `.5` and `5.`.
+    #[inline]
     pub fn parse(text: &str) -> Option<Self> {
+        match Fixed::of_short(text.as_bytes()) {
+            Some(short @ Fixed { scale: 0, .. }) => Some(short.into_number()),
+            Some(_) => Some(Self::Written(Text::new(text))),
+            None => Self::parse_loosely(text),
+        }
+    }
+
+    fn parse_loosely(text: &str) -> Option<Self> {
         let text = text.trim_ascii();
         if let Ok(int) = text.parse() {
             return Some(Self::Int(int));
@@ -81,30 +90,13 @@ impl Number {
         }
     }
 
+    #[inline]
     pub fn fixed(&self) -> Option<Fixed> {
-        let text = match self {
-            Self::Int(int) => return Some(Fixed { digits: *int as i128, scale: 0 }),
-            Self::Written(text) => text.bytes(),
-            Self::Float(_) => return None,
-        };
-        let (mut digits, mut scale, mut in_fraction) = (0_i128, 0_i32, false);
-        for (at, &byte) in text.iter().enumerate() {
-            match byte {
-                b'-' => {}
-                b'.' => in_fraction = true,
-                b'e' | b'E' => {
-                    scale = scale.checked_sub(str::from_utf8(&text[at + 1..]).ok()?.parse().ok()?)?;
-                    break;
-                }
-                digit => {
-                    digits = digits.checked_mul(10)?.checked_add((digit - b'0').into())?;
-                    scale += i32::from(in_fraction);
-                }
-            }
+        match self {
+            Self::Int(int) => Some(Fixed { digits: *int as i128, scale: 0 }),
+            Self::Written(text) => Fixed::of_short(text.bytes()).or_else(|| Fixed::of_json(text.bytes())),
+            Self::Float(_) => None,
         }
-        let digits = if text[0] == b'-' { -digits } else { digits };
-        let digits = digits.checked_mul(10_i128.checked_pow(scale.min(0).unsigned_abs())?)?;
-        (scale <= 76).then_some(Fixed { digits, scale: scale.max(0).unsigned_abs() })
     }
 
     /// `None` for a division by zero.
@@ -128,6 +120,7 @@ impl Number {
     }
 
     /// NaN is less than any other number, as in jq, and equal to itself, so that sorting is sound.
+    #[inline]
     pub fn compare(&self, other: &Self) -> Ordering {
         if let Some((left, right, _)) = self.fixed().zip(other.fixed()).and_then(|(left, right)| left.aligned(right)) {
             return left.cmp(&right);
@@ -165,7 +158,50 @@ fn compare_written(left: &str, right: &str) -> Ordering {
 }
 
 impl Fixed {
+    /// Reads the usual number: valid JSON of up to 18 characters, with no exponent.
+    #[inline]
+    pub fn of_short(text: &[u8]) -> Option<Self> {
+        let unsigned = text.strip_prefix(b"-").unwrap_or(text);
+        if !matches!(unsigned, [b'0'] | [b'0', b'.', ..] | [b'1'..=b'9', ..]) || unsigned.len() > 18 {
+            return None;
+        }
+        let (mut digits, mut scale) = (0_i64, 0);
+        for (at, &byte) in unsigned.iter().enumerate() {
+            match byte {
+                b'0'..=b'9' => digits = digits * 10 + i64::from(byte - b'0'),
+                b'.' if scale == 0 && at + 1 < unsigned.len() => scale = (unsigned.len() - at - 1) as u32,
+                _ => return None,
+            }
+        }
+        Some(Self { digits: (if unsigned.len() < text.len() { -digits } else { digits }).into(), scale })
+    }
+
+    fn of_json(text: &[u8]) -> Option<Self> {
+        let (mut digits, mut scale, mut in_fraction) = (0_i128, 0_i32, false);
+        for (at, &byte) in text.iter().enumerate() {
+            match byte {
+                b'-' => {}
+                b'.' => in_fraction = true,
+                b'e' | b'E' => {
+                    scale = scale.checked_sub(str::from_utf8(&text[at + 1..]).ok()?.parse().ok()?)?;
+                    break;
+                }
+                digit => {
+                    digits = digits.checked_mul(10)?.checked_add((digit - b'0').into())?;
+                    scale += i32::from(in_fraction);
+                }
+            }
+        }
+        let digits = if text[0] == b'-' { -digits } else { digits };
+        let digits = digits.checked_mul(10_i128.checked_pow(scale.min(0).unsigned_abs())?)?;
+        (scale <= 76).then_some(Fixed { digits, scale: scale.max(0).unsigned_abs() })
+    }
+
+    #[inline]
     fn aligned(self, other: Self) -> Option<(i128, i128, u32)> {
+        if self.scale == other.scale {
+            return Some((self.digits, other.digits, self.scale));
+        }
         let scale = self.scale.max(other.scale);
         let scaled = |number: Self| number.digits.checked_mul(10_i128.checked_pow(scale - number.scale)?);
         Some((scaled(self)?, scaled(other)?, scale))
@@ -195,6 +231,9 @@ impl Fixed {
         if let (0, Ok(int)) = (self.scale, self.digits.try_into()) {
             return Number::Int(int);
         }
+        if let (1..=18, Ok(size)) = (self.scale, u64::try_from(self.digits.unsigned_abs())) {
+            return Number::Written(spell_short(self.digits < 0, size, self.scale as usize));
+        }
         let (mut buffer, scale) = (itoa::Buffer::new(), self.scale as usize);
         let digits = buffer.format(self.digits.unsigned_abs());
         let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale));
@@ -202,6 +241,18 @@ impl Fixed {
         let (whole, point) = (if whole.is_empty() { "0" } else { whole }, if scale > 0 { "." } else { "" });
         Number::Written(Text::new(&[sign, whole, point, &"0".repeat(scale - fraction.len()), fraction].concat()))
     }
+}
+
+/// `scale` is from 1 to 18.
+#[inline]
+fn spell_short(is_negative: bool, mut size: u64, scale: usize) -> Text {
+    let mut text = [b'-'; 22];
+    let (mut start, point) = (text.len(), text.len() - scale - 1);
+    while size > 0 || start >= point {
+        start -= 1;
+        (text[start], size) = if start == point { (b'.', size) } else { (b'0' + (size % 10) as u8, size / 10) };
+    }
+    Text::from_utf8(&text[start - usize::from(is_negative)..])
 }
 
 impl fmt::Display for Number {

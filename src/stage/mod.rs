@@ -1,6 +1,5 @@
 //! What changes records on their way: the `[[transform]]`s of a job file, one folder each.
 
-mod commit;
 pub mod dedupe;
 pub mod deletes;
 pub mod expression;

@@ -39,7 +39,7 @@ pub fn numbered(prefix: &[u8], number: u64) -> Vec<u8> {
     [prefix, &number.to_be_bytes()].concat()
 }
 
-fn damaged(cause: impl std::fmt::Display) -> Error {
+pub fn damaged(cause: impl std::fmt::Display) -> Error {
     Error::needs_person(format!("an entry of the state cannot be read: {cause}"))
         .with_help("restore the state from a backup with `tidepoll state import`, or run `tidepoll state forget JOB`")
 }

@@ -183,9 +183,6 @@ impl JobState {
             own.clear(KeyRange::new(keys::SOURCE_MARKS, keys::REPLAY_MARKS));
             own.merge_under(keys::SOURCE, fresh.clone());
             own.save(numbered(keys::RESETS, raised.generation), &reset);
-            if self.scope.get(keys::HELD_GENERATION).await?.is_none() {
-                own.save(keys::HELD_GENERATION, &(raised.generation - 1));
-            }
             let identity = Identity { fingerprint: fingerprint.clone(), ..self.identity_or_new().await? };
             let mut txn = Txn::default();
             txn.merge_under(&keys::job(&self.name), own);

@@ -34,9 +34,8 @@ pub const APPOINTMENT: &[u8] = b"appointment";
 pub const EXPECTATION: &[u8] = b"expectation";
 /// By generation: the `Reset` that began it.
 pub const RESETS: &[u8] = b"reset/";
-/// The generation in the idempotency keys of records that the state holds, which a reset does not read again. Until a reset
-/// sets it, it is the fence's.
-pub const HELD_GENERATION: &[u8] = b"held-generation";
+/// By pipeline: the generation in its idempotency keys, if it reads from the state, which a reset does not read again.
+pub const HELD_GENERATIONS: &[u8] = b"held-generation/";
 /// The source's scope, which a reset empties.
 pub const SOURCE: &[u8] = b"source/";
 /// What sinks have ahead of the watermark. A reset empties it up to `REPLAY_MARKS`.

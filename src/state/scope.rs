@@ -1,12 +1,13 @@
 //! One owner's part of the state: its keys are relative, and its commits are under its job's fence.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use serde::de::DeserializeOwned;
 
 use super::codec::{decode, trailing_number};
 use super::{Durability, Entry, Guard, KeyRange, Store, Txn, keys};
-use crate::error::Result;
+use crate::error::{Class, Result};
 
 #[derive(Clone)]
 pub struct Scope {
@@ -18,8 +19,14 @@ pub struct Scope {
 #[derive(Clone)]
 enum Access {
     Free,
-    Fenced(Arc<Guard>),
+    Fenced(Arc<Fenced>),
     Preview,
+}
+
+struct Fenced {
+    guard: Guard,
+    /// A commit has met an outage, and may yet land on top of later ones.
+    is_in_doubt: AtomicBool,
 }
 
 impl Scope {
@@ -39,10 +46,11 @@ impl Scope {
         Self { prefix: Arc::default(), ..self.clone() }
     }
 
-    /// Commits go through only while `key`, in this scope, holds `expected`.
+    /// Commits go through only while `key`, in this scope, holds `expected`, and none has an unknown outcome.
     #[must_use]
     pub fn guarded(&self, key: &[u8], expected: Option<Vec<u8>>) -> Self {
-        Self { access: Access::Fenced(Arc::new(Guard { key: self.key(key), expected })), ..self.clone() }
+        let fenced = Fenced { guard: Guard { key: self.key(key), expected }, is_in_doubt: AtomicBool::new(false) };
+        Self { access: Access::Fenced(Arc::new(fenced)), ..self.clone() }
     }
 
     /// A view whose commits are thrown away.
@@ -54,6 +62,11 @@ impl Scope {
     /// If so, a source must change nothing outside the state either.
     pub fn is_preview(&self) -> bool {
         matches!(self.access, Access::Preview)
+    }
+
+    /// If so, it refuses all commits, as if its fence had moved.
+    pub fn is_in_doubt(&self) -> bool {
+        matches!(&self.access, Access::Fenced(fenced) if fenced.is_in_doubt.load(Relaxed))
     }
 
     pub async fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
@@ -98,16 +111,20 @@ impl Scope {
     }
 
     pub async fn commit(&self, txn: Txn, durability: Durability) -> Result<()> {
-        let guard = match &self.access {
+        let fenced = match &self.access {
             Access::Preview => return Ok(()),
             _ if txn.is_empty() && durability == Durability::Logged => return Ok(()),
             Access::Free => None,
-            Access::Fenced(guard) => Some(&**guard),
+            Access::Fenced(_) if self.is_in_doubt() => return Err(Guard::refusal()),
+            Access::Fenced(fenced) => Some(&**fenced),
         };
         let mut whole = Txn::default();
         whole.merge_under(&self.prefix, txn);
         let logs: Vec<Vec<u8>> = whole.appends.iter().map(|entry| entry.log.clone()).collect();
-        self.store.commit(whole, guard, durability).await?;
+        if let Err(error) = self.store.commit(whole, fenced.map(|fenced| &fenced.guard), durability).await {
+            fenced.inspect(|fenced| _ = fenced.is_in_doubt.fetch_or(error.class() == Class::Outage, Relaxed));
+            return Err(error);
+        }
         logs.iter().for_each(|log| super::listeners::announce(log));
         Ok(())
     }

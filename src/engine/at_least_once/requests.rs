@@ -16,7 +16,7 @@ use crate::engine::pass::mark_keys;
 use crate::engine::pass::sink_batch::{SinkBatch, SinkRecord};
 use crate::error::Result;
 use crate::state::codec::{pack, unpack};
-use crate::state::{KeyRange, Txn, keys};
+use crate::state::{Durability, KeyRange, Txn, keys};
 
 pub struct Requests {
     /// Covers the state, the job, the generation and the sink. `None` if the sink takes no keys.
@@ -40,6 +40,17 @@ fn seed(pass: &Pass<'_>, sink: &str, generation: u64) -> u128 {
     xxh3_128(format!("{}\0{}\0{generation}\0{sink}", owner.state, owner.job).as_bytes())
 }
 
+/// The one in which the pipeline first sent something.
+async fn held_generation(pass: &Pass<'_>) -> Result<u64> {
+    let key = keys::named(keys::HELD_GENERATIONS, &pass.pipeline);
+    if let Some(generation) = pass.scope.load(&key).await? {
+        return Ok(generation);
+    }
+    let (mut txn, generation) = (Txn::default(), pass.claim.fence.generation);
+    txn.save(key, &generation);
+    pass.commits.commit(txn, Durability::Logged).await.map(|()| generation)
+}
+
 impl Requests {
     pub fn new(pass: &Pass<'_>, sink: &str, limits: Limits) -> Self {
         let seed = limits.keyed.then(|| seed(pass, sink, pass.claim.fence.generation));
@@ -50,11 +61,8 @@ impl Requests {
 
     /// Comes before the first record.
     pub async fn load(&mut self, pass: &Pass<'_>, sink: &str) -> Result<()> {
-        if self.seed.is_some()
-            && !pass.pipeline.is_empty()
-            && let Some(generation) = pass.scope.load(keys::HELD_GENERATION).await?
-        {
-            self.seed = Some(seed(pass, sink, generation));
+        if self.seed.is_some() && !pass.pipeline.is_empty() {
+            self.seed = Some(seed(pass, sink, held_generation(pass).await?));
         }
         if let Some(prefix) = self.prefix.clone() {
             for (entry, value) in pass.scope.all(KeyRange::prefix(prefix)).await? {

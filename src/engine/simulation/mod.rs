@@ -12,8 +12,12 @@ mod verdict;
 mod world;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use world::{Sabotage, World};
+use world::{Link, Sabotage, World};
+
+use crate::error::Class;
+use crate::state::{Durability, Scope, Txn};
 
 fn number(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().unwrap())
@@ -47,6 +51,17 @@ fn no_seed_makes_a_stateful_stage_lose_or_repeat_a_record() {
     for seed in seeds {
         run::simulate_in(&World::with_stages(seed)).0.unwrap_or_else(|fault| panic!("TIDEPOLL_SEED={seed}: {fault}"));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_commit_follows_one_whose_outcome_is_unknown() {
+    let is_shaky = |world: &Arc<World>| world.scenario.is_clustered && world.scenario.faults > 0;
+    let world = (0..).map(|seed| World::new(seed, None)).find(is_shaky).unwrap();
+    let link = Link { world: Arc::clone(&world), frozen: tokio::sync::watch::channel(false).1 };
+    let scope = Scope::root(Arc::new(store::FakeStore { link, disk: Arc::default() })).guarded(b"fence", None);
+    while scope.nested(b"source/").commit(Txn::default(), Durability::Synced).await.is_ok() {}
+    world.facts().is_calm = true;
+    assert_eq!(scope.commit(Txn::default(), Durability::Synced).await.unwrap_err().class(), Class::Superseded);
 }
 
 fn is_caught(sabotage: Sabotage) -> bool {

@@ -44,6 +44,24 @@ fn sums_and_products_of_decimals_are_exact() {
 }
 
 #[test]
+fn decimals_of_every_length_read_and_print_as_they_were_spelled() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..5000 {
+        let (digits, scale) = (random.i128(..) % 10_i128.pow(random.u32(1..=24)), random.usize(0..=21));
+        let padded = format!("{:0width$}", digits.abs(), width = scale + 1);
+        let (whole, fraction) = padded.split_at(padded.len() - scale);
+        let text =
+            format!("{}{whole}{}{fraction}", if digits < 0 { "-" } else { "" }, if scale > 0 { "." } else { "" });
+        let fixed = Number::parse(&text).unwrap().fixed().unwrap();
+        assert_eq!((fixed.digits, fixed.scale as usize), (digits, scale), "{text}");
+        assert_eq!(fixed.into_number().to_string(), text);
+    }
+    for text in ["", "-", ".", "1.2.3", "1-2", "--1", "1,5"] {
+        assert!(Number::parse(text).is_none(), "{text}");
+    }
+}
+
+#[test]
 fn objects_keep_their_order() {
     let input = r#"{"a":1,"b":2,"c":3,"d":4}"#;
     gives(&[

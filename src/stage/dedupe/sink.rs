@@ -12,8 +12,8 @@ use crate::connector::sink::{ExactlyOnceSink, Readiness, Recovery, Written};
 use crate::error::{Error, Result};
 use crate::record::Batch;
 use crate::stage::keyed::{self, FULL_BYTES, Key, Keyed, KeyedValue};
+use crate::stage::off_thread;
 use crate::stage::outbox::{OutboxWriter, Records};
-use crate::stage::{commit, off_thread};
 use crate::state::{Durability, JobState, Scope, Txn};
 
 /// The job's, when the keys were seen.
@@ -85,7 +85,7 @@ impl ExactlyOnceSink for DedupeSink {
             let mut txn = Txn::default();
             keyed::clear(&mut txn);
             txn.save(GENERATION, &generation);
-            commit::alone(&state, txn, Durability::Logged).await?;
+            state.commit(txn, Durability::Logged).await?;
         }
         let outbox = OutboxWriter::load(&state).await?;
         self.open = Some(Box::new(Open {

@@ -16,7 +16,6 @@ use crate::blocking;
 use crate::connector::sink::{ExactlyOnceSink, Readiness, Recovery, Written};
 use crate::error::{Error, Result};
 use crate::record::Batch;
-use crate::stage::commit;
 use crate::state::codec::{numbered, trailing_number};
 use crate::state::{Durability, JobState, Scope, Txn};
 
@@ -68,10 +67,10 @@ impl Sealer {
         for (place, block) in sorted.await.map_err(|error| Error::outage(format!("sorting stopped: {error}")))?? {
             txn.put(place, block);
             if txn.size_bytes() >= 1 << 20 {
-                commit::alone(state, std::mem::take(&mut txn), Durability::Logged).await?;
+                state.commit(std::mem::take(&mut txn), Durability::Logged).await?;
             }
         }
-        commit::alone(state, txn, Durability::Logged).await
+        state.commit(txn, Durability::Logged).await
     }
 
     /// Stores all that is in memory.

@@ -15,7 +15,7 @@ use crate::connector::sink::RedeliveryEffect;
 use crate::connector::sink::{ExactlyOnceSink, Readiness, Recovery, Written};
 use crate::error::{Error, Result};
 use crate::record::Batch;
-use crate::stage::{commit, keyed, off_thread};
+use crate::stage::{keyed, off_thread};
 use crate::state::{Durability, JobState, KeyRange, Scope, Txn};
 
 pub struct WindowSink {
@@ -68,7 +68,7 @@ async fn adopt(stream: &Stream, state: &Scope) -> Result<Head> {
         }
     }
     txn.save(HEAD, &head);
-    commit::alone(state, txn, Durability::Logged).await.map(|()| head)
+    state.commit(txn, Durability::Logged).await.map(|()| head)
 }
 
 fn changed(stored: &Head, job: &str) -> Error {

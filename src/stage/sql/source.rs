@@ -15,8 +15,8 @@ use super::windows::stored::{CLOSED, Closed, HEAD, Head, closed_at, has_any};
 use crate::connector::source::{Read, Source, Upstream};
 use crate::error::{Error, Result};
 use crate::record::PartialCopy;
+use crate::stage::off_thread;
 use crate::stage::outbox::OutboxReader;
-use crate::stage::{commit, off_thread};
 use crate::state::{Durability, JobState, Scope, Txn};
 
 /// A frontier that closes nothing is stored only once it has moved this far, so that an idle poll seldom writes.
@@ -71,7 +71,7 @@ impl WindowSource {
             }
             let mut txn = Txn::default();
             txn.save(CLOSED, &closed);
-            commit::alone(&state, txn, Durability::Logged).await
+            state.commit(txn, Durability::Logged).await
         };
         self.closing = Some((AbortOnDropHandle::new(tokio::spawn(off_thread::run(work).in_current_span())), stop));
         Ok(())

@@ -11,7 +11,6 @@ use super::windows::closing::Closing;
 use super::windows::stored::{Closed, Definition};
 use crate::error::Result;
 use crate::record::Batch;
-use crate::stage::commit;
 use crate::stage::outbox::{OutboxWriter, Records};
 use crate::state::{Durability, Scope, Txn};
 
@@ -74,7 +73,7 @@ impl Program {
             if step.is_last {
                 outbox.end(&mut txn);
             }
-            commit::alone(state, txn, Durability::Synced).await?;
+            state.commit(txn, Durability::Synced).await?;
             if step.is_last {
                 break;
             }

@@ -14,6 +14,7 @@ use std::time::UNIX_EPOCH;
 use rustix::fs::{Advice, CWD, RenameFlags};
 use rustix::io::Errno;
 use walkdir::cursor::Cursor;
+use walkdir::os::unix::MetadataExt as _;
 
 use super::by_rename::ByRename;
 use super::interface::{
@@ -25,6 +26,19 @@ use crate::error::{Class, Error, Result};
 
 /// Writing to disk starts after each such stretch, so that the last sync has little left to do.
 const WRITE_BACK_BYTES: u64 = 8 << 20;
+
+/// A macro, because the standard library and `walkdir` each have a `Metadata`, with the same methods.
+macro_rules! meta {
+    ($metadata:expr) => {{
+        let (it, nanos) = ($metadata, |seconds: i64, nanos| seconds.saturating_mul(SECOND_NS).saturating_add(nanos));
+        let born = it.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        Meta {
+            stamp: Stamp::new(it.len(), Some(nanos(it.mtime(), it.mtime_nsec()))),
+            created_ns: born.and_then(|since| i64::try_from(since.as_nanos()).ok()),
+            touched_ns: Some(nanos(it.ctime(), it.ctime_nsec())),
+        }
+    }};
+}
 
 pub struct Local {
     /// As the user wrote it: `..` after a link means something else than it seems to.
@@ -61,15 +75,16 @@ impl Volume for Local {
     fn identity(&self) -> Result<Option<u128>> {
         let folder = present(fs::metadata(&self.folder)).map_err(failed("reach", &self.folder))?;
         // The device's number is left out, since it changes from one mount to the next.
-        let identity = |it: Metadata| u128::from(it.ino()) << 64 | u128::from(meta(&it).created_ns.unwrap_or(0) as u64);
+        let identity =
+            |it: Metadata| u128::from(it.ino()) << 64 | u128::from(meta!(&it).created_ns.unwrap_or(0) as u64);
         Ok(folder.filter(Metadata::is_dir).map(identity))
     }
 
     fn list(&self, filter: &dyn Filter, found: &mut dyn FnMut(Found<'_>) -> Result<()>) -> Result<()> {
         let mut cursor = Cursor::builder().build(&self.folder);
         while let Some(entry) = cursor.next() {
-            let entry = match entry {
-                Ok(entry) => entry.into_dir_entry(),
+            let listed = match entry {
+                Ok(listed) => listed,
                 Err(error) => {
                     let place = error.path().unwrap_or(&self.folder).to_owned();
                     let error = io::Error::from(error);
@@ -86,6 +101,7 @@ impl Volume for Local {
                     continue;
                 }
             };
+            let entry = listed.dir_entry();
             let (path, kind) = (entry.relative_path().as_os_str().as_bytes(), entry.file_type());
             if entry.depth() == 0 {
                 if kind.is_file() {
@@ -97,9 +113,14 @@ impl Volume for Local {
                     cursor.skip_current_dir();
                 }
             } else if filter.wants(path) || (kind.is_symlink() && filter.enters(path)) {
-                match present(fs::metadata(entry.path())) {
+                // Asking the open folder spares the kernel a walk down the path.
+                let metadata = match listed.parent() {
+                    Some(folder) => folder.metadata(entry.file_name()),
+                    None => walkdir::metadata(entry.path()),
+                };
+                match present(metadata) {
                     Ok(Some(it)) if it.is_file() && (!kind.is_symlink() || filter.wants(path)) => {
-                        found(Found::File(path, meta(&it)))?;
+                        found(Found::File(path, meta!(&it)))?;
                     }
                     Ok(Some(it)) if it.is_dir() && filter.enters(path) => found(linked_folder(path))?,
                     Ok(_) => {}
@@ -112,7 +133,7 @@ impl Volume for Local {
 
     fn stat(&self, path: &[u8]) -> Result<Option<Meta>> {
         let path = self.resolve(path);
-        Ok(present(fs::metadata(&path)).map_err(failed("reach", &path))?.filter(Metadata::is_file).map(|it| meta(&it)))
+        Ok(present(fs::metadata(&path)).map_err(failed("reach", &path))?.filter(Metadata::is_file).map(|it| meta!(&it)))
     }
 
     fn local_path(&self, path: &[u8]) -> Option<PathBuf> {
@@ -195,11 +216,11 @@ impl Read for OpenFile {
 
 impl Download for OpenFile {
     fn opened(&self) -> Option<Meta> {
-        self.file.metadata().ok().as_ref().map(meta)
+        self.file.metadata().ok().map(|it| meta!(it))
     }
 
     fn finish(self: Box<Self>) -> Result<Option<Meta>> {
-        Ok(Some(meta(&self.file.metadata().map_err(failed("read", &self.path))?)))
+        Ok(Some(meta!(self.file.metadata().map_err(failed("read", &self.path))?)))
     }
 }
 
@@ -280,16 +301,6 @@ fn sync_folder(folder: &Path) -> io::Result<()> {
         // SMB and some FUSE mounts cannot sync a folder.
         Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => Ok(()),
         outcome => outcome,
-    }
-}
-
-fn meta(metadata: &Metadata) -> Meta {
-    let nanos = |seconds: i64, nanos: i64| Some(seconds.saturating_mul(SECOND_NS).saturating_add(nanos));
-    let born = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-    Meta {
-        stamp: Stamp::new(metadata.len(), nanos(metadata.mtime(), metadata.mtime_nsec())),
-        created_ns: born.and_then(|since| i64::try_from(since.as_nanos()).ok()),
-        touched_ns: nanos(metadata.ctime(), metadata.ctime_nsec()),
     }
 }
 

@@ -115,17 +115,23 @@ impl ByUpload {
                 S3Request { method: Method::POST, key, query: &[("uploadId", id)], headers, body: body.clone() };
             self.client.document(request, "CompleteMultipartUploadResult")
         };
-        let is_first_try = self.untried.lock().remove(&file.staged);
+        let is_first_try = self.untried.lock().contains(&file.staged);
+        let note_abort = || {
+            let aborted = OpenUpload { key: key.clone(), id: Some(id.clone()), begun_s: *begun_s, was_aborted: true };
+            if is_first_try { self.note(&file.staged, &aborted, Durability::Synced) } else { Ok(()) }
+        };
         // Garage ignores the condition, and some servers refuse it.
         let is_known_free = was_checked && is_first_try;
         let is_taken = !file.replace && !is_known_free && self.token(key)?.is_some();
         if !is_taken {
+            self.untried.lock().remove(&file.staged);
             let outcome = match send(if file.replace { &[] } else { &[("if-none-match", "*")] })? {
                 Err(refusal) if refusal.status == 501 => send(&[])?,
                 outcome => outcome,
             };
             match outcome {
-                Err(refusal) if refusal.status == 412 || refusal.is_missing_upload() => {}
+                Err(refusal) if refusal.is_missing_upload() => note_abort()?,
+                Err(refusal) if refusal.status == 412 => {}
                 outcome => return Ok(outcome.map(|_| true)?),
             }
         }
@@ -136,10 +142,7 @@ impl ByUpload {
             return Err(name_taken(&file.name, &self.client.address.location)
                 .with_help("move that object away, and the job goes on"));
         }
-        if is_first_try {
-            let aborted = OpenUpload { key: key.clone(), id: Some(id.clone()), begun_s: *begun_s, was_aborted: true };
-            self.note(&file.staged, &aborted, Durability::Synced)?;
-        }
+        note_abort()?;
         let was_aborted = self.noted(&file.staged)?.is_some_and(|noted| noted.was_aborted);
         Ok(!was_aborted && folder == self.identity() && Utc::now().timestamp() - begun_s < DAY_S)
     }

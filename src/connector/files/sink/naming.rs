@@ -1,5 +1,7 @@
 //! The names of a sink's files, staged and published. No name or value from a source leads out of the folder.
 
+use std::ops::Range;
+
 use chrono_tz::Tz;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -18,7 +20,8 @@ const STEM_BYTES: usize = 180;
 /// What a file holds, as far as its name goes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Subject {
-    /// `partition` is what their fields put in the name, each value ended by a NUL.
+    /// `partition` is the name from its first field to its last, with a NUL for each part that is neither field nor text.
+    /// So values that spell the same name share a file.
     Records { origin: String, partition: String },
     /// The `raw` file at this relative path.
     Raw(Vec<u8>),
@@ -62,25 +65,38 @@ impl Namer {
     }
 
     pub fn uses_fields(&self) -> bool {
-        self.fields().next().is_some()
-    }
-
-    fn fields(&self) -> impl Iterator<Item = &FieldSlot> {
-        self.parts.iter().filter_map(|part| if let NamePart::Field(slot) = part { Some(slot) } else { None })
+        !self.partition_parts().is_empty()
     }
 
     /// Puts the record's `Subject::Records::partition` in the place of what `out` holds.
     pub fn partition(&self, record: Record<'_>, out: &mut String) -> Result<()> {
         out.clear();
-        self.fields().try_for_each(|slot| slot.write(record, self.zone, out).map(|()| out.push('\0')))
+        self.write_partition(out, |slot, out| slot.write(record, self.zone, out))
+    }
+
+    fn write_partition(&self, out: &mut String, write: impl Fn(&FieldSlot, &mut String) -> Result<()>) -> Result<()> {
+        for part in &self.parts[self.partition_parts()] {
+            match part {
+                NamePart::Field(slot) => write(slot, out)?,
+                NamePart::Text(text) => out.push_str(text),
+                _ => out.push('\0'),
+            }
+        }
+        Ok(())
+    }
+
+    fn partition_parts(&self) -> Range<usize> {
+        let is_field = |part: &NamePart| matches!(part, NamePart::Field(_));
+        let (first, last) = (self.parts.iter().position(is_field), self.parts.iter().rposition(is_field));
+        first.zip(last).map_or(0..0, |(first, last)| first..last + 1)
     }
 
     pub fn sample(&self) -> Vec<u8> {
         let mut partition = String::new();
-        for slot in self.fields() {
-            slot.write_sample(self.zone, &mut partition);
-            partition.push('\0');
-        }
+        let _ = self.write_partition(&mut partition, |slot, out| {
+            slot.write_sample(self.zone, out);
+            Ok(())
+        });
         self.name(&Subject::Records { origin: "a".into(), partition }, 1)
     }
 
@@ -99,9 +115,11 @@ impl Namer {
                 &**partition,
             ),
         };
-        let (mut name, mut values) = (String::new(), partition.split('\0'));
-        for part in &self.parts {
+        let (mut name, mut stretches, inside) = (String::new(), partition.split('\0'), self.partition_parts());
+        for (place, part) in self.parts.iter().enumerate() {
             match part {
+                NamePart::Text(_) | NamePart::Field(_) if inside.contains(&place) && place > inside.start => continue,
+                NamePart::Field(_) => {}
                 NamePart::Text(text) => name += text,
                 NamePart::Job => name += &self.job,
                 NamePart::Seq => name += &format!("{seq:012}"),
@@ -109,7 +127,9 @@ impl Namer {
                 NamePart::Stem => name += &plain(stem),
                 NamePart::Ext => name += &extension,
                 NamePart::Date { shift, pattern } => pattern.write_now(*shift, self.zone, &mut name),
-                NamePart::Field(_) => name += values.next().unwrap_or_default(),
+            }
+            if inside.contains(&place) {
+                name += stretches.next().unwrap_or_default();
             }
         }
         path::join(folder, name.strip_suffix('.').filter(|_| extension.is_empty()).unwrap_or(&name).as_bytes())

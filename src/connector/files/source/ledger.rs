@@ -42,19 +42,26 @@ pub struct LedgerEntry {
     pub stage: FileStatus,
     /// `Naming::Stream::version`.
     pub version: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub round: u64,
     /// How far the file has succeeded, if it is unfinished or may grow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bookmark: Option<Bookmark>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub absent_since_ns: Option<i64>,
     /// Under `append`: the file as it was last seen.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sample: Option<Sample>,
     /// `Naming::Stream::stream`, which stays when a log is rotated. Default: a hash of the path.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stream: Option<u128>,
     /// Under `append`: whether a reset or `start_after` passed over the records that it had then.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub skipped_start: bool,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::Mutex;
 
+use super::fetch::{FIRST_PAGE_ROWS, Stretch, fetch};
 use super::layout::{Hints, Layout};
 use super::page::Page;
-use super::pager::{self, FIRST_PAGE_ROWS, Stretch};
 use super::position::TableReader;
 use super::row_hashes::hash_row;
 use super::stored::{Edge, SETTLED, Seen};
@@ -131,7 +131,7 @@ impl Reading {
             }
             Place::After(from) => {
                 let mut stretch = Stretch { from, until: String::new(), settles: false };
-                let fetched = pager::fetch(&mut database, &self.by_key, &stretch, &mut self.page_rows).await?;
+                let fetched = fetch(&mut database, &self.by_key, &stretch, &mut self.page_rows).await?;
                 if let Some(Edge::After(last)) = fetched.next {
                     stretch.until = self.by_key.through(&last);
                     self.place = Place::After(Edge::After(last));
@@ -153,7 +153,7 @@ impl Reading {
             (Stretch { from: stretch.from.clone(), until: stretch.until.clone(), settles: false }, HashSet::new());
         let (mut database, mut page_rows) = (self.database.lock().await, self.page_rows);
         loop {
-            let fetched = pager::fetch(&mut database, &self.by_key, &stretch, &mut page_rows).await?;
+            let fetched = fetch(&mut database, &self.by_key, &stretch, &mut page_rows).await?;
             hashes.extend((0..fetched.rows.len()).map(|row| hash_row(&fetched.rows, row, self.layout.kinds.len(), 0)));
             let Some(next) = fetched.next else { return Ok(hashes) };
             stretch.from = next;

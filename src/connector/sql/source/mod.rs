@@ -6,10 +6,12 @@
 
 mod advice;
 mod afresh;
+mod ahead;
 mod audit;
 mod catalog;
 mod compare;
 mod delivery;
+mod fetch;
 mod layout;
 mod outbox;
 mod page;

@@ -69,7 +69,7 @@ async fn delete(database: &mut Database, layout: &Arc<Layout>, group: &[Owed]) -
         // SQLite also counts nothing for a view, and a cascade may take a row first.
         let left = layout.count(database, &[&condition]).await?;
         if deleted > unchanged.len() as u64 {
-            return Err(super::pager::no_key(layout, "has rows that share a key with a delivered one"));
+            return Err(super::fetch::no_key(layout, "has rows that share a key with a delivered one"));
         } else if left > 0 {
             return Err(Error::needs_person(format!("{left} rows were still there after the DELETE"))
                 .with_help("look for a trigger, rule or row security policy that keeps them"));

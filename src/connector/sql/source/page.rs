@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128, xxh3_128_with_seed};
 
+use super::fetch::no_key;
 use super::layout::{Layout, Term};
-use super::pager::no_key;
 use super::scale::Scale;
 use super::stored::{Print, SEEN, Seen};
 use crate::database::values::{decode, decode_text, unbase64, unchanged};

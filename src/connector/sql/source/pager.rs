@@ -1,7 +1,6 @@
 //! Reads stretches of rows page by page, a page ahead of whoever takes them.
 //!
-//! Each page is a query of its own, so nothing stays open on the server while a sink is slow. A page
-//! never ends between two rows that the order cannot tell apart.
+//! Each page is a query of its own, so nothing stays open on the server while a sink is slow.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -10,35 +9,18 @@ use tokio::sync::{Mutex, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
+use super::ahead::Ahead;
+use super::fetch::{FIRST_PAGE_ROWS, Fetched, INEXACT, PAGE_BYTES, Stretch, after_last, fetch, no_key};
 use super::layout::Layout;
 use super::stored::Edge;
 use crate::blocking;
-use crate::database::{Database, Rows, Value};
+use crate::database::{Database, Value};
 use crate::error::{Error, Result};
 
-const PAGE_BYTES: usize = 1792 * 1024;
-/// A page whose rows are much wider than those before it is cut off here.
-const MOST_PAGE_BYTES: usize = 6 << 20;
-/// For rows that nothing tells apart, which must come in one page.
-const MOST_TIE_BYTES: usize = 24 << 20;
-pub const FIRST_PAGE_ROWS: usize = 500;
 /// How many pages of a large tie one query takes: at first, and at most.
-const TIE_PAGES: (usize, usize) = (8, 128);
-
-pub struct Stretch {
-    pub from: Edge,
-    /// The condition that ends it.
-    pub until: String,
-    /// No other row can appear in it, so the edge can follow the scan.
-    pub settles: bool,
-}
-
-pub struct Fetched {
-    pub rows: Rows,
-    pub settles: bool,
-    /// Where the stretch goes on. `None` at its end.
-    pub next: Option<Edge>,
-}
+const TIE_PAGES: (usize, usize) = (8, 256);
+/// Ranges that are read side by side end in pages that are thrown away, so they must first have gained this many.
+const PAGES_WORTH_A_TRY: usize = 16;
 
 pub struct Pager {
     pages: mpsc::Receiver<Fetched>,
@@ -50,16 +32,28 @@ impl Pager {
         let (sender, pages) = mpsc::channel(1);
         let work = async move {
             let mut database = database.lock().await;
-            let mut count = FIRST_PAGE_ROWS;
+            let (mut count, mut may_read_ahead) = (FIRST_PAGE_ROWS, Ahead::is_allowed(&database, &layout));
             for mut stretch in stretches {
+                let (mut last_tie, mut credit) = (None, PAGES_WORTH_A_TRY - 2);
                 loop {
                     let page = fetch(&mut database, &layout, &stretch, &mut count).await?;
                     let (next, tie) = (page.next.clone(), unordered_tie(&layout, &page)?);
+                    if tie.is_some() && std::mem::replace(&mut last_tie, tie.clone()) == tie {
+                        return Err(no_key(&layout, INEXACT));
+                    }
+                    let span = whole_span(&layout, &page).filter(|_| may_read_ahead);
                     send(&sender, page).await?;
                     let Some(next) = next else { break };
                     stretch.from = next;
                     if let Some(watermark) = tie {
                         read_tie(&mut database, &layout, &mut stretch, watermark, count, &sender).await?;
+                    }
+                    credit += 1;
+                    if let Some(span) = span.filter(|_| credit >= PAGES_WORTH_A_TRY) {
+                        match read_ranges(&database, &layout, &mut stretch, span, &sender).await? {
+                            Some(pages) => credit = credit + pages - PAGES_WORTH_A_TRY,
+                            None => may_read_ahead = false,
+                        }
                     }
                 }
             }
@@ -79,6 +73,63 @@ impl Pager {
 
 async fn send(sender: &mpsc::Sender<Fetched>, page: Fetched) -> Result<()> {
     sender.send(page).await.map_err(|_| Error::outage("the poll has ended"))
+}
+
+/// The whole numbers that a full page has covered.
+#[derive(Clone, Copy)]
+struct Span {
+    last: i64,
+    width: i64,
+    rows: usize,
+}
+
+/// Only where no row can still appear, so that it does not matter which of two ranges the server reads first.
+fn whole_span(layout: &Layout, page: &Fetched) -> Option<Span> {
+    let ([term], Some(_), true) = (&layout.order[..], &page.next, page.settles) else { return None };
+    let number = |row| match layout.value(&page.rows, row, term.slot, term) {
+        Ok(Value::Number(digits)) => digits.parse::<i64>().ok(),
+        _ => None,
+    };
+    let (first, last) = (number(0)?, number(page.rows.len() - 1)?);
+    Some(Span { last, width: last.checked_sub(first)?.checked_add(1)?, rows: page.rows.len() })
+}
+
+/// Reads two ranges as wide as `span` at a time, for as long as each holds about as many rows. Moves `stretch` to the
+/// last row that it has sent, and says how many pages those were. `None` if a read failed.
+async fn read_ranges(
+    database: &Database,
+    layout: &Arc<Layout>,
+    stretch: &mut Stretch,
+    span: Span,
+    sender: &mpsc::Sender<Fetched>,
+) -> Result<Option<usize>> {
+    let (bound, until) = (|number: i64| vec![Value::Number(number.to_string())], stretch.until.clone());
+    let mut last = span.last;
+    let mut start_next = move |database: &Database| {
+        let from = Edge::After(bound(last));
+        last = last.checked_add(span.width)?;
+        let ends = [layout.through(&bound(last)), until.clone()];
+        let until = ends.into_iter().filter(|end| !end.is_empty()).collect::<Vec<_>>().join(" AND ");
+        Some(Ahead::start(database, layout, Stretch { from, until, settles: true }, span.rows * 2))
+    };
+    let (mut next, mut after_next, mut pages) = (start_next(database), start_next(database), Some(0));
+    while let Some(ahead) = next.take() {
+        let outcome = ahead.finish().await;
+        pages = pages.filter(|_| outcome.is_some());
+        let Some((page, _)) = outcome.filter(|(page, _)| !page.rows.is_empty()) else { break };
+        let is_like_span = page.next.is_none() && page.rows.len() >= span.rows / 2;
+        if is_like_span && page.rows.size_bytes() <= 2 * PAGE_BYTES {
+            (next, after_next) = (after_next, start_next(database));
+        }
+        stretch.from = after_last(layout, stretch, &page.rows)?;
+        send(sender, Fetched { next: Some(stretch.from.clone()), ..page }).await?;
+        pages = pages.map(|pages| pages + 1);
+    }
+    // To drop it would cost its connection.
+    if let Some(ahead) = after_next {
+        ahead.finish().await;
+    }
+    Ok(pages)
 }
 
 /// The watermark of a full page whose rows all tie, unless an index has such rows in order.
@@ -123,73 +174,4 @@ async fn read_tie(
     }
     stretch.from = Edge::After(vec![watermark]);
     Ok(())
-}
-
-/// `tuned` is how many rows should make a page, going by the pages so far.
-pub async fn fetch(database: &mut Database, layout: &Layout, stretch: &Stretch, tuned: &mut usize) -> Result<Fetched> {
-    let (past, order_by) = (layout.past(&stretch.from), layout.order_by());
-    loop {
-        let count = layout.settings.page_size.map_or(*tuned, |size| size.min(*tuned));
-        let rest = layout.rows_where(&[&past, &stretch.until, &layout.page_horizon(&stretch.from, count)]);
-        if layout.is_unique {
-            let sql = format!("SELECT {} {rest} {order_by} {}", layout.list, layout.dialect.limit(0, count));
-            let rows = database.bulk(&sql, MOST_PAGE_BYTES).await?;
-            let mut next = None;
-            if rows.len() == count || rows.is_over_budget() {
-                next = Some(after_last(layout, stretch, &rows)?);
-                *tuned = retuned(&rows);
-            }
-            return Ok(Fetched { rows, settles: stretch.settles, next });
-        }
-
-        // Only the server knows which rows tie with the last, so it is asked where the page ends.
-        let mut last: Option<Vec<Value>> = None;
-        if !layout.order.is_empty() {
-            let sql =
-                format!("SELECT {} {rest} {order_by} {}", layout.order_list(), layout.dialect.limit(count - 1, 1));
-            let rows = database.rows(&sql).await?;
-            let values = layout.order.iter().enumerate().map(|(slot, term)| layout.value(&rows, 0, slot, term));
-            last = (!rows.is_empty()).then(|| values.collect()).transpose()?;
-        }
-        let next = last.clone().map(|last| moved_on(layout, stretch, last)).transpose()?;
-        let through = last.map(|last| layout.through(&last)).unwrap_or_default();
-        let sql =
-            format!("SELECT {} {} {order_by}", layout.list, layout.rows_where(&[&past, &stretch.until, &through]));
-        let is_least = count == 1 || layout.order.is_empty();
-        let budget = if is_least { MOST_TIE_BYTES + layout.settings.max_record_bytes } else { MOST_PAGE_BYTES };
-        let rows = database.bulk(&sql, budget).await?;
-        if !rows.is_over_budget() {
-            *tuned = if rows.is_empty() { *tuned } else { retuned(&rows) };
-            return Ok(Fetched { rows, settles: stretch.settles, next });
-        } else if is_least {
-            return Err(no_key(layout, "has too many rows that cannot be told apart to read them at once"));
-        }
-        *tuned = (count.min(rows.len()) / 4).max(1);
-    }
-}
-
-fn retuned(rows: &Rows) -> usize {
-    (PAGE_BYTES / (rows.size_bytes() / rows.len()).max(64)).max(1)
-}
-
-/// `rows` is not empty.
-fn after_last(layout: &Layout, stretch: &Stretch, rows: &Rows) -> Result<Edge> {
-    let last = layout.order.iter().map(|term| layout.value(rows, rows.len() - 1, term.slot, term));
-    moved_on(layout, stretch, last.collect::<Result<_>>()?)
-}
-
-fn moved_on(layout: &Layout, stretch: &Stretch, last: Vec<Value>) -> Result<Edge> {
-    if last.contains(&Value::Null) {
-        return Err(no_key(layout, "has a row whose key is NULL"));
-    }
-    let next = Edge::After(last);
-    if next == stretch.from {
-        return Err(no_key(layout, "has a key or watermark whose text does not equal its value"));
-    }
-    Ok(next)
-}
-
-pub fn no_key(layout: &Layout, trouble: &str) -> Error {
-    Error::needs_person(format!("{} {trouble}", layout.origin))
-        .with_help("set `key` to the column or columns that tell its rows apart and are never NULL")
 }

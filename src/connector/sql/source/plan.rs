@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use chrono::{NaiveDateTime, SubsecRound, TimeDelta, Utc};
 
+use super::fetch::Stretch;
 use super::layout::Layout;
-use super::pager::Stretch;
 use super::scale::{Scale, end_of_tie, time_value};
 use super::settling::{Moment, Settling, micros};
 use super::stored::{Edge, SEEN, SETTLING, SWEPT, Settled, UNCHANGED};

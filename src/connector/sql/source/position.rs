@@ -6,9 +6,10 @@ use tokio::sync::Mutex;
 
 use super::catalog::Catalog;
 use super::compare::progress::{PROGRESS, Progress};
+use super::fetch::Stretch;
 use super::layout::{Hints, Layout};
 use super::page::Page;
-use super::pager::{Pager, Stretch};
+use super::pager::Pager;
 use super::plan::{Heights, Survey, TAIL_ROWS};
 use super::scale::end_of_tie;
 use super::settings::{Settings, Start};

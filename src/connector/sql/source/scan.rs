@@ -7,9 +7,10 @@ use tokio::sync::Mutex;
 
 use super::compare::progress::Progress;
 use super::delivery::{Delivery, Purpose, Shown};
+use super::fetch::Fetched;
 use super::layout::Layout;
 use super::page::Page;
-use super::pager::{Fetched, Pager};
+use super::pager::Pager;
 use super::plan::Plan;
 use super::row_hashes::{Entries, PageHashes};
 use super::scale::Scale;

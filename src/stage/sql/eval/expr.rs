@@ -12,6 +12,16 @@ use crate::error::{Error, Result};
 use crate::jq::Number;
 use crate::record::Cell;
 
+/// For each precision that a `DECIMAL` may have.
+const POWERS_OF_TEN: [u128; 39] = {
+    let (mut powers, mut power) = ([1; 39], 1);
+    while power < powers.len() {
+        powers[power] = powers[power - 1] * 10;
+        power += 1;
+    }
+    powers
+};
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Expr {
     Literal(Owned),
@@ -94,7 +104,7 @@ impl Expr {
         Ok(self.eval(row)?.truth()? == Some(true))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn eval<'a>(&'a self, row: &Row<'a>) -> Result<Value<'a>> {
         Ok(match self {
             Self::Literal(value) => value.borrowed(),
@@ -118,6 +128,7 @@ pub fn all_hold(conditions: &[Expr], row: &Row<'_>) -> Result<bool> {
     Ok(true)
 }
 
+#[inline(never)]
 fn call<'a>(op: &Op, args: &'a [Expr], row: &Row<'a>) -> Result<Value<'a>> {
     let arg = |n: usize| args[n].eval(row);
     let truth = |truth: Option<bool>| truth.map_or(Value::Null, Value::Bool);
@@ -226,7 +237,7 @@ fn cast(value: &Value<'_>, to: Type) -> Result<Owned> {
         Type::Decimal { precision, scale } => {
             let Some(number) = number()? else { return Ok(Value::Null) };
             let rounded = exact(&number).and_then(|it| functions::round(it, scale.cast_signed(), Rounding::Nearest));
-            let fitting = rounded.filter(|it| it.digits.unsigned_abs() < 10_u128.pow(precision));
+            let fitting = rounded.filter(|it| it.digits.unsigned_abs() < POWERS_OF_TEN[precision as usize]);
             let fitting = fitting.ok_or_else(|| value.is_not(&format!("within DECIMAL({precision},{scale})")))?;
             Some(Value::Number(fitting.into_number()))
         }

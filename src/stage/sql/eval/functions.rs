@@ -251,7 +251,9 @@ pub enum Rounding {
 #[inline]
 pub fn round(number: Fixed, places: i32, rounding: Rounding) -> Option<Fixed> {
     let (dropped, scale) = (number.scale.cast_signed() - places, places.max(0).unsigned_abs());
-    if dropped <= 0 {
+    if dropped == 0 && places >= 0 {
+        return Some(number);
+    } else if dropped <= 0 {
         return Some(Fixed { digits: number.digits.checked_mul(10_i128.checked_pow(dropped.unsigned_abs())?)?, scale });
     }
     let unit = 10_i128.checked_pow(dropped.unsigned_abs()).unwrap_or(i128::MAX);

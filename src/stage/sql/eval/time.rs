@@ -109,10 +109,21 @@ impl Time {
 impl fmt::Display for Time {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let civil = self.civil();
-        if self.form == Form::Date {
-            return write!(out, "{:?}", civil.date());
+        let (year, mut text) = (civil.year().unsigned_abs(), *b"0000-00-00T00:00:00");
+        let pairs = [year / 100, year, civil.month(), civil.day(), civil.hour(), civil.minute(), civil.second()];
+        for (at, pair) in [0, 2, 5, 8, 11, 14, 17].into_iter().zip(pairs) {
+            text[at..at + 2].copy_from_slice(&[b'0' + (pair / 10 % 10) as u8, b'0' + (pair % 10) as u8]);
         }
-        write!(out, "{:?}", civil.with_nanosecond(0).unwrap_or(civil))?;
+        let text = str::from_utf8(&text).map_err(|_| fmt::Error)?;
+        // A window's edge can lie outside the years of four digits.
+        match VALID.contains(&self.micros) {
+            true => out.write_str(&text[..10])?,
+            false => write!(out, "{:?}", civil.date())?,
+        }
+        if self.form == Form::Date {
+            return Ok(());
+        }
+        out.write_str(&text[10..])?;
         let fraction = self.micros.rem_euclid(SECOND);
         let holds_it = |digits: &u8| *digits >= self.digits && fraction % 10_i64.pow(6 - u32::from(*digits)) == 0;
         let digits = [self.digits, 3].into_iter().find(holds_it).unwrap_or(6);

@@ -242,6 +242,8 @@ impl<'a> Value<'a> {
         let _ = match self {
             Self::Null => out.write_all(b"null"),
             Self::Bool(truth) => write!(out, "{truth}"),
+            Self::Number(Number::Int(int)) => out.write_all(itoa::Buffer::new().format(*int).as_bytes()),
+            Self::Number(Number::Written(digits)) => out.write_all(digits.bytes()),
             Self::Number(number) => write!(out, "{number}"),
             Self::Json(json) => out.write_all(json.as_bytes()),
             Self::Time(time) => write!(out, "\"{time}\""),

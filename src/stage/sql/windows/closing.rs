@@ -5,15 +5,14 @@
 use std::sync::Arc;
 
 use super::histories::History;
-use super::stored::{CLOSED, Closed, Group, Waiting, closed_at, due_time, has_any};
+use super::stored::{CLOSED, Closed, FINISHED, Group, Waiting, closed_at, due_time, has_any};
 use crate::error::{Error, Result};
 use crate::record::Batch;
 use crate::stage::keyed::Keyed;
 use crate::stage::sql::eval::row::Row;
-use crate::stage::sql::eval::time::{Form, Time};
 use crate::stage::sql::eval::value::{Owned, Value};
-use crate::stage::sql::plan::{Frame, Grouping, Operator, Output, Plan, Sliding, Window};
-use crate::state::codec::unpack;
+use crate::stage::sql::plan::{Frame, Grouping, Operator, Output, Plan, Sliding};
+use crate::state::codec::{damaged, trailing_number, unpack};
 use crate::state::{Entry, KeyRange, Scope, Txn};
 
 /// A step ends once it has about this much output.
@@ -71,15 +70,14 @@ impl Step {
     }
 
     pub fn push_group(&mut self, plan: &Plan, grouping: &Grouping, group: Group) {
-        let form = if group.has_zone { Form::Utc } else { Form::Local };
-        let edge =
-            |micros| if grouping.window == Window::Whole { Value::Null } else { Value::Time(Time::new(micros, form)) };
-        let mut slots = vec![edge(group.start), edge(group.end)];
-        slots.extend(group.keys);
-        let mut results = grouping.aggregates.iter().zip(&group.partials);
-        let computed =
-            results.try_for_each(|(aggregate, partial)| aggregate.result(partial).map(|value| slots.push(value)));
+        let mut slots = Vec::new();
+        let computed = group.fill(grouping, &mut slots);
         self.push(plan, &slots, computed);
+    }
+
+    fn push_finished(&mut self, lines: &str) {
+        self.output_bytes += lines.len() * 2;
+        self.rows.extend(lines.lines().map(|json| Ok(Output { json: json.to_owned(), sort: Vec::new() })));
     }
 }
 
@@ -127,7 +125,7 @@ impl Closing {
                 return Ok(());
             }
             for (key, value) in page {
-                let (part, without_run): (Group, _) = (unpack(&value)?, key.len().saturating_sub(8));
+                let without_run = key.len().saturating_sub(8);
                 let is_other = |(last, _): &mut (Vec<u8>, Group)| {
                     last.len() != key.len() || last[..without_run] != key[..without_run]
                 };
@@ -138,6 +136,14 @@ impl Closing {
                     }
                 }
                 self.rest.start = [&key[..], &[0]].concat();
+                if trailing_number(&key)? == FINISHED {
+                    step.push_finished(str::from_utf8(&value).map_err(damaged)?);
+                    if self.is_enough(step) {
+                        return Ok(());
+                    }
+                    continue;
+                }
+                let part: Group = unpack(&value)?;
                 match &mut current {
                     Some((_, group)) => group.add(part.has_zone, &part.partials),
                     None => current = Some((key, part)),

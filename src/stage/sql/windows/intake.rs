@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::finished;
 use super::sessions::Sessions;
 use super::stored::{CLOSED, Closed, Group, HEAD, Head, Waiting, entry_key};
 use crate::connector::sink::Written;
@@ -123,11 +124,16 @@ impl Intake {
             self.sessions.store(&self.state, frontier, &mut txn, Sessions::store_changed).await?;
         }
         let (run, mut kept_bytes, is_crowded) = (self.head.run, 0, self.groups_bytes >= self.full_bytes);
+        if let Some(Operator::Grouping(grouping)) = &self.plan.operator {
+            let closed = self.groups.iter().filter(|(_, (group, is_changed))| *is_changed && group.end <= frontier);
+            let closed = closed.map(|(key, (group, _))| (&key[..key.len() - 8], group)).collect();
+            finished::store((&self.plan, grouping), closed, run, &self.state, &mut txn).await?;
+        }
         self.groups.retain(|key, (group, is_changed)| {
-            if std::mem::take(is_changed) {
+            let is_open = group.end > frontier;
+            if std::mem::take(is_changed) && is_open {
                 txn.put(entry_key(group.end, &key[..key.len() - 8], run), pack(group));
             }
-            let is_open = group.end > frontier;
             kept_bytes += if is_open { group.size_bytes() + key.len() + GROUP_BYTES } else { 0 };
             is_open
         });

@@ -4,6 +4,7 @@
 //! has not reached, and closing only those that it has, so neither needs to know what the other holds in memory.
 
 pub mod closing;
+mod finished;
 mod histories;
 pub mod intake;
 mod sessions;

@@ -1,17 +1,24 @@
 //! What a `sql` transform keeps in its scope.
 
+use std::cmp::Ordering;
+
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::stage::keyed::{Key, key_of, time_in, timed};
 use crate::stage::sql::eval::aggregate::Partial;
+use crate::stage::sql::eval::time::{Form, Time};
 use crate::stage::sql::eval::value::{Owned, Value};
+use crate::stage::sql::plan::{Grouping, Window};
 use crate::state::{KeyRange, Scope};
 
 pub const HEAD: &[u8] = b"sql/head";
 pub const CLOSED: &[u8] = b"sql/closed";
 /// By due time, then by group and run, or by a sliding row's number.
 pub const WINDOWS: &[u8] = b"sql/window/";
+
+/// In place of a run: the entry holds the rows of many closed groups, as JSON Lines. See `finished`.
+pub const FINISHED: u64 = u64::MAX;
 
 /// Groups sort by this much of their key. The rest is hashed, so that no store's keys get too long.
 const SORTED_BYTES: usize = 200;
@@ -78,6 +85,18 @@ impl Group {
         self.partials.iter_mut().zip(partials).for_each(|(own, later)| own.merge(later));
     }
 
+    /// Puts the values that its row is made from in `slots`, up to the first that cannot be computed.
+    pub fn fill(&self, grouping: &Grouping, slots: &mut Vec<Owned>) -> Result<()> {
+        let form = if self.has_zone { Form::Utc } else { Form::Local };
+        let edge =
+            |micros| if grouping.window == Window::Whole { Value::Null } else { Value::Time(Time::new(micros, form)) };
+        slots.clear();
+        slots.extend([edge(self.start), edge(self.end)]);
+        slots.extend_from_slice(&self.keys);
+        let mut results = grouping.aggregates.iter().zip(&self.partials);
+        results.try_for_each(|(aggregate, partial)| aggregate.result(partial).map(|value| slots.push(value)))
+    }
+
     pub fn size_bytes(&self) -> usize {
         let keys: usize = self.keys.iter().map(Value::size_bytes).sum();
         size_of::<Self>() + keys + self.partials.iter().map(Partial::size_bytes).sum::<usize>()
@@ -87,12 +106,19 @@ impl Group {
 /// `group` is made by `Value::write_key`.
 pub fn entry_key(due: i64, group: &[u8], run: u64) -> Vec<u8> {
     let mut key = timed(WINDOWS, due);
+    key.reserve(group.len().min(SORTED_BYTES + 16) + 8);
     key.extend(group.iter().take(SORTED_BYTES));
     if group.len() >= SORTED_BYTES {
         key.extend(key_of(group).to_be_bytes());
     }
     key.extend(run.to_be_bytes());
     key
+}
+
+/// The order of two groups' entries in one window.
+pub fn group_order(one: &[u8], other: &[u8]) -> Ordering {
+    let start = |group| <[u8]>::get(group, ..SORTED_BYTES).unwrap_or(group);
+    start(one).cmp(start(other)).then_with(|| key_of(one).cmp(&key_of(other)))
 }
 
 pub fn due_time(key: &[u8]) -> Result<i64> {

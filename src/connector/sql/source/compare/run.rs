@@ -130,6 +130,7 @@ async fn go_on(
         while cursor.next.is_some() && deadline.is_none_or(|deadline| Instant::now() < deadline) {
             walk.step(it, &mut cursor).await?;
         }
+        walk.drop_ahead().await;
         if cursor.next.is_none() { Some(deletes::deliver(it, &cursor).await?) } else { None }
     };
     cursor.seconds += began.elapsed().saturating_sub(it.waited).as_secs_f64();

@@ -12,10 +12,11 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::context::Comparing;
 use super::progress::Cursor;
 use crate::blocking;
+use crate::connector::sql::source::ahead::Ahead;
 use crate::connector::sql::source::delivery::{Delivery, Purpose};
+use crate::connector::sql::source::fetch::{FIRST_PAGE_ROWS, Fetched, Stretch, fetch, no_key};
 use crate::connector::sql::source::layout::Layout;
 use crate::connector::sql::source::page::Page;
-use crate::connector::sql::source::pager::{self, FIRST_PAGE_ROWS, Stretch, no_key};
 use crate::connector::sql::source::row_hashes::{Block, Entries, LOOSE, Link, Loose, PageHashes, UNSURE};
 use crate::connector::sql::source::stored::{Edge, Seen};
 use crate::database::Rows;
@@ -66,14 +67,24 @@ impl LooseIndex {
 
 pub struct Walk {
     /// Orders by the key. With a watermark, each row ends in whether this poll's scan will read it.
-    by_key: Layout,
+    by_key: Arc<Layout>,
     loose: LooseIndex,
     page_rows: usize,
+    /// The rows of the next block. `None` too while it is not worth reading ahead.
+    ahead: Option<Ahead>,
+    /// Whether reading ahead has failed, as it does where the server allows one connection.
+    reads_alone: bool,
 }
 
 impl Walk {
     pub fn new(layout: &Layout, edge: &Edge, loose: LooseIndex) -> Self {
-        Self { by_key: layout.by_key(edge), loose, page_rows: FIRST_PAGE_ROWS }
+        Self {
+            by_key: Arc::new(layout.by_key(edge)),
+            loose,
+            page_rows: FIRST_PAGE_ROWS,
+            ahead: None,
+            reads_alone: false,
+        }
     }
 
     /// Compares one page, and moves `cursor` past it.
@@ -81,12 +92,7 @@ impl Walk {
         let Some((number, from)) = cursor.next.clone() else { return Ok(()) };
         let mut noted = Txn::default();
         let old = load_merged(it, number, &mut noted).await?;
-        // With room to grow, or every block would be split at once.
-        let old_rows = old.entries.iter().count();
-        self.page_rows = self.page_rows.max(old_rows + old_rows / 4 + 1);
-        let until = old.link.as_ref().map(|link| self.by_key.through(&link.last)).unwrap_or_default();
-        let stretch = Stretch { from, until, settles: false };
-        let fetched = pager::fetch(it.database, &self.by_key, &stretch, &mut self.page_rows).await?;
+        let fetched = self.fetch(it, from, &old).await?;
         let (link, is_split) = match fetched.next {
             Some(Edge::After(last)) if old.link.as_ref().is_none_or(|link| link.last != last) => {
                 (Some(Link { last, next: fastrand::u64(1..) }), true)
@@ -133,6 +139,48 @@ impl Walk {
             cursor.changed += deliver(it, number, &now, rows, changed).await?;
         }
         Ok(())
+    }
+
+    /// Reads the rows of `block`, and starts on those of the next.
+    async fn fetch(&mut self, it: &mut Comparing<'_>, from: Edge, block: &Block) -> Result<Fetched> {
+        let stretch = self.range_of(from, block);
+        if !self.reads_alone && Ahead::is_allowed(it.database, &self.by_key) {
+            if self.ahead.as_ref().is_some_and(|ahead| ahead.stretch != stretch) {
+                self.drop_ahead().await;
+            }
+            let start = |stretch, page_rows| Ahead::start(it.database, &self.by_key, stretch, page_rows);
+            let this = self.ahead.take().unwrap_or_else(|| start(stretch.clone(), self.page_rows));
+            if let Some(link) = &block.link {
+                let next = Block::load(&it.state, link.next).await?;
+                // A small block may be merged with others, which changes its range.
+                if next.entries.iter().nth(SMALL_BLOCK_ROWS).is_some() {
+                    let stretch = self.range_of(Edge::After(link.last.clone()), &next);
+                    self.ahead = Some(Ahead::start(it.database, &self.by_key, stretch, self.page_rows));
+                }
+            }
+            if let Some((fetched, page_rows)) = this.finish().await {
+                self.page_rows = page_rows;
+                return Ok(fetched);
+            }
+            self.reads_alone = true;
+            self.drop_ahead().await;
+        }
+        fetch(it.database, &self.by_key, &stretch, &mut self.page_rows).await
+    }
+
+    /// Lets a read that is no longer wanted end, so that its connection serves the next.
+    pub async fn drop_ahead(&mut self) {
+        if let Some(ahead) = self.ahead.take() {
+            ahead.finish().await;
+        }
+    }
+
+    /// Also makes a page hold the block with room to grow, or every block would be split at once.
+    fn range_of(&mut self, from: Edge, block: &Block) -> Stretch {
+        let rows = block.entries.iter().count();
+        self.page_rows = self.page_rows.max(rows + rows / 4 + 1);
+        let until = block.link.as_ref().map(|link| self.by_key.through(&link.last)).unwrap_or_default();
+        Stretch { from, until, settles: false }
     }
 }
 
