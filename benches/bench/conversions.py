@@ -76,7 +76,9 @@ def csv_parquet(plan: Plan) -> Result:
 
 
 def parquet_jsonl(plan: Plan) -> Result:
-    peers = {"polars": python("import polars; polars.scan_parquet('in/orders.parquet').sink_ndjson('out/orders.jsonl')")}
+    peers = {
+        "polars": python("import polars; polars.scan_parquet('in/orders.parquet').sink_ndjson('out/orders.jsonl')")
+    }
     return convert(plan, plan.memory, "Parquet to JSON Lines", "parquet", 5_000_000, TO_FOLDER, peers)
 
 

@@ -17,7 +17,8 @@ from .race import Plan, Result, race, timed
 WINDOWS = """SELECT STREAM ticker, FLOOR(ROWTIME TO MINUTE) AS m, COUNT(*) AS n, SUM(price) AS total,
 MAX(CAST(price AS DECIMAL(9,2))) AS top FROM input GROUP BY ticker, FLOOR(ROWTIME TO MINUTE)"""
 BATCH = """copy (select ticker, date_trunc('minute', t) m, count(*) n, sum(price) total, max(price) top
-from read_csv('in/bids.csv', header = true, columns = {id: 'bigint', t: 'timestamp', ticker: 'text', price: 'decimal(9,2)'})
+from read_csv('in/bids.csv', header = true,
+columns = {id: 'bigint', t: 'timestamp', ticker: 'text', price: 'decimal(9,2)'})
 group by all order by m) to 'out/bids.json'"""
 
 
@@ -65,7 +66,9 @@ def windows(plan: Plan) -> Result:
         site.job(FROM_FOLDER, transform, TO_FOLDER)
 
         def check(files: list[Path]) -> None:
-            totals = [(f"{r['ticker']} {r['m'][8:10]} {r['m'][11:16]}", round(r["total"] * 100)) for r in records(files)]
+            totals = [
+                (f"{r['ticker']} {r['m'][8:10]} {r['m'][11:16]}", round(r["total"] * 100)) for r in records(files)
+            ]
             assert len(totals) == len(expected) and dict(totals) == expected, "a window is wrong"
 
         work = f"Tumbling windows: {rows:,} CSV rows into {len(expected):,}"

@@ -112,9 +112,13 @@ class Jobs:
             f"delete from mirrored where {some.format(15)}",
         ):
             self.feeds.repeat(1, partial(source.sql, statement))
-        keys = f'type = "sql"\nurl = "{source["reader_url"]}"\ntables = ["mirrored"]\ncompare = "1s"\nmax_deletes = "100%"'
+        keys = (
+            f'type = "sql"\nurl = "{source["reader_url"]}"\ntables = ["mirrored"]\ncompare = "1s"\nmax_deletes = "100%"'
+        )
         rows = "select id, part from mirrored order by id"
-        copy = Sink("mysql", f'type = "sql"\nurl = "{target["url"]}"\nmode = "mirror"', in_rows(partial(target.sql, rows)))
+        copy = Sink(
+            "mysql", f'type = "sql"\nurl = "{target["url"]}"\nmode = "mirror"', in_rows(partial(target.sql, rows))
+        )
         self._job("mirror", Source("postgres, mirrored with deletes", keys, in_rows(partial(source.sql, rows))), copy)
 
     def _windows(self) -> None:

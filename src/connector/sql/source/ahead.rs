@@ -7,7 +7,7 @@ use tracing::Instrument;
 
 use super::fetch::{Fetched, Stretch, fetch};
 use super::layout::Layout;
-use crate::database::Database;
+use crate::database::{Database, Target};
 use crate::error::Result;
 
 pub struct Ahead {
@@ -17,13 +17,12 @@ pub struct Ahead {
 
 impl Ahead {
     /// A `page_size` is taken as a wish to spare the server.
-    pub fn is_allowed(database: &Database, layout: &Layout) -> bool {
-        database.target().has_pool() && layout.is_unique && layout.settings.page_size.is_none()
+    pub fn is_allowed(target: &Target, layout: &Layout) -> bool {
+        target.has_pool() && layout.is_unique && layout.settings.page_size.is_none()
     }
 
-    pub fn start(database: &Database, layout: &Arc<Layout>, stretch: Stretch, mut page_rows: usize) -> Self {
-        let (mut database, layout, own) =
-            (Database::new(database.target().clone()), Arc::clone(layout), stretch.clone());
+    pub fn start(target: &Target, layout: &Arc<Layout>, stretch: Stretch, mut page_rows: usize) -> Self {
+        let (mut database, layout, own) = (Database::new(target.clone()), Arc::clone(layout), stretch.clone());
         let work = async move { Ok((fetch(&mut database, &layout, &own, &mut page_rows).await?, page_rows)) };
         Self { stretch, task: AbortOnDropHandle::new(tokio::spawn(work.in_current_span())) }
     }

@@ -14,7 +14,7 @@ use super::fetch::{FIRST_PAGE_ROWS, Fetched, INEXACT, PAGE_BYTES, Stretch, after
 use super::layout::Layout;
 use super::stored::Edge;
 use crate::blocking;
-use crate::database::{Database, Value};
+use crate::database::{Database, Target, Value};
 use crate::error::{Error, Result};
 
 /// How many pages of a large tie one query takes: at first, and at most.
@@ -32,7 +32,7 @@ impl Pager {
         let (sender, pages) = mpsc::channel(1);
         let work = async move {
             let mut database = database.lock().await;
-            let (mut count, mut may_read_ahead) = (FIRST_PAGE_ROWS, Ahead::is_allowed(&database, &layout));
+            let (mut count, mut may_read_ahead) = (FIRST_PAGE_ROWS, Ahead::is_allowed(database.target(), &layout));
             for mut stretch in stretches {
                 let (mut last_tie, mut credit) = (None, PAGES_WORTH_A_TRY - 2);
                 loop {
@@ -50,7 +50,7 @@ impl Pager {
                     }
                     credit += 1;
                     if let Some(span) = span.filter(|_| credit >= PAGES_WORTH_A_TRY) {
-                        match read_ranges(&database, &layout, &mut stretch, span, &sender).await? {
+                        match read_ranges(database.target(), &layout, &mut stretch, span, &sender).await? {
                             Some(pages) => credit = credit + pages - PAGES_WORTH_A_TRY,
                             None => may_read_ahead = false,
                         }
@@ -97,7 +97,7 @@ fn whole_span(layout: &Layout, page: &Fetched) -> Option<Span> {
 /// Reads two ranges as wide as `span` at a time, for as long as each holds about as many rows. Moves `stretch` to the
 /// last row that it has sent, and says how many pages those were. `None` if a read failed.
 async fn read_ranges(
-    database: &Database,
+    target: &Target,
     layout: &Arc<Layout>,
     stretch: &mut Stretch,
     span: Span,
@@ -105,21 +105,21 @@ async fn read_ranges(
 ) -> Result<Option<usize>> {
     let (bound, until) = (|number: i64| vec![Value::Number(number.to_string())], stretch.until.clone());
     let mut last = span.last;
-    let mut start_next = move |database: &Database| {
+    let mut start_next = move || {
         let from = Edge::After(bound(last));
         last = last.checked_add(span.width)?;
         let ends = [layout.through(&bound(last)), until.clone()];
         let until = ends.into_iter().filter(|end| !end.is_empty()).collect::<Vec<_>>().join(" AND ");
-        Some(Ahead::start(database, layout, Stretch { from, until, settles: true }, span.rows * 2))
+        Some(Ahead::start(target, layout, Stretch { from, until, settles: true }, span.rows * 2))
     };
-    let (mut next, mut after_next, mut pages) = (start_next(database), start_next(database), Some(0));
+    let (mut next, mut after_next, mut pages) = (start_next(), start_next(), Some(0));
     while let Some(ahead) = next.take() {
         let outcome = ahead.finish().await;
         pages = pages.filter(|_| outcome.is_some());
         let Some((page, _)) = outcome.filter(|(page, _)| !page.rows.is_empty()) else { break };
         let is_like_span = page.next.is_none() && page.rows.len() >= span.rows / 2;
         if is_like_span && page.rows.size_bytes() <= 2 * PAGE_BYTES {
-            (next, after_next) = (after_next, start_next(database));
+            (next, after_next) = (after_next, start_next());
         }
         stretch.from = after_last(layout, stretch, &page.rows)?;
         send(sender, Fetched { next: Some(stretch.from.clone()), ..page }).await?;

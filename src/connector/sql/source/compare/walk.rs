@@ -144,18 +144,18 @@ impl Walk {
     /// Reads the rows of `block`, and starts on those of the next.
     async fn fetch(&mut self, it: &mut Comparing<'_>, from: Edge, block: &Block) -> Result<Fetched> {
         let stretch = self.range_of(from, block);
-        if !self.reads_alone && Ahead::is_allowed(it.database, &self.by_key) {
+        if !self.reads_alone && Ahead::is_allowed(it.database.target(), &self.by_key) {
             if self.ahead.as_ref().is_some_and(|ahead| ahead.stretch != stretch) {
                 self.drop_ahead().await;
             }
-            let start = |stretch, page_rows| Ahead::start(it.database, &self.by_key, stretch, page_rows);
-            let this = self.ahead.take().unwrap_or_else(|| start(stretch.clone(), self.page_rows));
+            let start = || Ahead::start(it.database.target(), &self.by_key, stretch.clone(), self.page_rows);
+            let this = self.ahead.take().unwrap_or_else(start);
             if let Some(link) = &block.link {
                 let next = Block::load(&it.state, link.next).await?;
                 // A small block may be merged with others, which changes its range.
                 if next.entries.iter().nth(SMALL_BLOCK_ROWS).is_some() {
                     let stretch = self.range_of(Edge::After(link.last.clone()), &next);
-                    self.ahead = Some(Ahead::start(it.database, &self.by_key, stretch, self.page_rows));
+                    self.ahead = Some(Ahead::start(it.database.target(), &self.by_key, stretch, self.page_rows));
                 }
             }
             if let Some((fetched, page_rows)) = this.finish().await {
