@@ -74,7 +74,7 @@ impl Pool {
         limit
     }
 
-    fn limit(&self) -> usize {
+    pub fn limit(&self) -> usize {
         self.limits.lock().iter().filter_map(|limit| Some(*limit.upgrade()?)).min().unwrap_or(DEFAULT_LIMIT)
     }
 
@@ -92,8 +92,8 @@ impl Pool {
     }
 
     /// After an outage the others are likely to be broken too, and each would cost a job a failure.
-    pub fn forget_idle(&self) {
-        self.idle.lock().clear();
+    pub fn forget_idle(&self) -> Vec<Idle> {
+        std::mem::take(&mut self.idle.lock())
     }
 }
 

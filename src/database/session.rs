@@ -7,7 +7,8 @@ use tokio::time::timeout;
 
 use super::connection::{Connection, Refusal, query};
 use super::dialect::Dialect;
-use super::pool::Slot;
+use super::driver::Role;
+use super::pool::{Pool, Slot};
 use super::rows::{Rows, Spool};
 use super::table::{Column, Identity, Index, Listed, Table, TableName};
 use super::target::Target;
@@ -45,6 +46,22 @@ macro_rules! call {
         let outcome = timeout($session.target.timeouts.call, $work).await.ok();
         $session.put_back(held, outcome)
     }};
+}
+
+/// Where the server allows a login few connections, a sink must not wait for those that a source has left idle.
+async fn connect_making_room(target: &Target, pool: &Pool) -> Result<Box<dyn Connection>> {
+    let refusal = match target.connect().await {
+        Err(error) if target.role != Role::Reader => error,
+        outcome => return outcome,
+    };
+    let idle = pool.forget_idle();
+    if idle.is_empty() {
+        return Err(refusal);
+    }
+    for idle in idle {
+        close(idle.connection).await;
+    }
+    target.connect().await
 }
 
 async fn close(connection: Box<dyn Connection>) {
@@ -201,7 +218,7 @@ impl Database {
         }
         let connection = match found {
             Some(idle) => idle.connection,
-            None => target.connect().await?,
+            None => connect_making_room(target, pool).await?,
         };
         Ok(Held { connection, slot: Some(slot), is_in_mid_result: false })
     }
@@ -214,7 +231,7 @@ impl Database {
         });
         match result {
             Err(error) if error.class() == Class::Outage => {
-                self.target.pool.iter().for_each(|pool| pool.forget_idle());
+                self.target.pool.iter().for_each(|pool| drop(pool.forget_idle()));
                 Err(error.at(&self.target.place))
             }
             result if held.is_in_mid_result || held.connection.is_spent() => result,

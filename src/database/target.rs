@@ -56,9 +56,9 @@ impl Target {
         }
     }
 
-    /// False for a file, which each user opens for itself.
-    pub fn has_pool(&self) -> bool {
-        self.pool.is_some()
+    /// False for a file, where a second would gain nothing.
+    pub fn allows_two_connections(&self) -> bool {
+        self.pool.as_ref().is_some_and(|pool| pool.limit() > 1)
     }
 
     pub fn scheme(&self) -> &'static str {

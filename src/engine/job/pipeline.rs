@@ -295,7 +295,8 @@ impl Pipeline {
     async fn conclude(&mut self, pass: &Pass<'_>, has_ended: bool, is_open: bool, began: Instant) -> Option<Error> {
         let mildest = self.backoffs().map(|backoff| &backoff.error).min_by_key(|error| severity(error)).cloned();
         let worst = self.backoffs().map(|backoff| &backoff.error).max_by_key(|error| severity(error)).cloned();
-        let ends_claim = worst.filter(|error| matches!(error.class(), Class::Superseded | Class::Fatal));
+        let ends_claim =
+            worst.filter(|error| matches!(error.class(), Class::Superseded | Class::Fatal) || pass.scope.is_in_doubt());
         let broken = pass.commits.broken().or(ends_claim);
         let writes_empty = |lane: &Lane| matches!(&lane.sink, Sink::ExactlyOnce(sink) if sink.writes_empty());
         self.is_at_rest = has_ended && mildest.is_none() && !self.lanes.iter().any(writes_empty);

@@ -277,7 +277,7 @@ impl Job {
 
     /// The claim in hand if the fence has not moved, and else a new one.
     async fn take_claim(&mut self) -> Result<Claim> {
-        let (held, fence) = (self.claim.take(), self.own.fence().await?);
+        let (held, fence) = (self.claim.take().filter(|claim| !claim.scope.is_in_doubt()), self.own.fence().await?);
         if let Some(claim) = held.filter(|claim| Some(claim.fence) == fence && self.refusal.is_none()) {
             return Ok(claim);
         }

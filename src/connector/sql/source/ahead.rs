@@ -18,7 +18,7 @@ pub struct Ahead {
 impl Ahead {
     /// A `page_size` is taken as a wish to spare the server.
     pub fn is_allowed(target: &Target, layout: &Layout) -> bool {
-        target.has_pool() && layout.is_unique && layout.settings.page_size.is_none()
+        target.allows_two_connections() && layout.is_unique && layout.settings.page_size.is_none()
     }
 
     pub fn start(target: &Target, layout: &Arc<Layout>, stretch: Stretch, mut page_rows: usize) -> Self {

@@ -41,7 +41,7 @@ impl Pager {
                     if tie.is_some() && std::mem::replace(&mut last_tie, tie.clone()) == tie {
                         return Err(no_key(&layout, INEXACT));
                     }
-                    let span = whole_span(&layout, &page).filter(|_| may_read_ahead);
+                    let span = may_read_ahead.then(|| whole_span(&layout, &page)).flatten();
                     send(&sender, page).await?;
                     let Some(next) = next else { break };
                     stretch.from = next;
