@@ -1,11 +1,11 @@
 //! Gathers records in memory, and sorts them into the blocks of a run.
 
 use super::shape;
-use super::stored::{self, compare};
+use super::stored::{self, SORTED_BYTES, compare};
 use crate::error::Result;
 use crate::record::Record;
 
-const RUN_BYTES: usize = 8 << 20;
+const RUN_BYTES: usize = 4 << 20;
 
 pub type Blocks = Vec<crate::state::Entry>;
 
@@ -19,6 +19,8 @@ pub struct Run {
 /// Places in the text.
 #[derive(Clone, Copy)]
 struct Member {
+    /// The first bytes of its key that the run's keys do not share, which settle most comparisons.
+    lead: u64,
     key: usize,
     json: usize,
     end: usize,
@@ -30,7 +32,7 @@ impl Run {
         shape::write_key(record, by, &mut self.text);
         let json = self.text.len();
         record.write_json(&mut self.text);
-        self.members.push(Member { key, json, end: self.text.len() });
+        self.members.push(Member { lead: 0, key, json, end: self.text.len() });
     }
 
     pub fn is_empty(&self) -> bool {
@@ -44,9 +46,17 @@ impl Run {
     /// The entries of the state that hold it as run `number` of `set`.
     pub fn into_blocks(mut self, set: u64, number: u64) -> Result<Blocks> {
         let key = |member: &Member| &self.text[member.key..member.json];
-        self.members.sort_by(|one, other| compare(key(one), key(other)));
+        let first = self.members.first().map(key).unwrap_or_default();
+        let alike = |most: usize, member| key(member).iter().zip(&first[..most]).take_while(|(a, b)| a == b).count();
+        let shared = self.members.iter().fold(first.len().min(SORTED_BYTES - 8), alike);
+        for member in &mut self.members {
+            let rest = &key(member)[shared..];
+            member.lead = u64::from_be_bytes(std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0)));
+        }
+        self.members.sort_by(|one, other| one.lead.cmp(&other.lead).then_with(|| compare(key(one), key(other))));
         let (mut blocks, mut lines, block_bytes) = (Vec::new(), Vec::new(), stored::block_bytes(number));
-        let mut groups = self.members.chunk_by(|one, other| key(one) == key(other)).peekable();
+        let mut groups =
+            self.members.chunk_by(|one, other| one.lead == other.lead && key(one) == key(other)).peekable();
         while let Some(group) = groups.next() {
             lines.extend_from_slice(key(&group[0]));
             for (place, member) in group.iter().enumerate() {

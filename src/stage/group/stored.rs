@@ -23,7 +23,7 @@ pub const CURSORS: &[u8] = b"cursor/";
 const MEMBERS: &[u8] = crate::stage::HELD_RECORDS;
 
 /// Groups sort by this much of their key. The rest is hashed, so that no store's keys get too long.
-const SORTED_BYTES: usize = 200;
+pub const SORTED_BYTES: usize = 200;
 
 /// Where the next runs go. Whatever lies beyond it was never committed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

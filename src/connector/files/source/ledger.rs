@@ -199,18 +199,20 @@ impl Ledger {
     }
 }
 
-/// The whole ledger in 16 bytes an entry, so that a listing needs no request for a file that is not new.
+/// The whole ledger in 17 bytes an entry, so that a listing needs no request for a file that is not new.
 pub struct LedgerDigests {
     /// Sorted.
     digests: Vec<u128>,
+    /// Where each bucket's digests start, and last where they end. It spares a search its cache misses.
+    starts: Vec<usize>,
     entries: usize,
     mode: Watermark,
-    round: u64,
+    pub round: u64,
 }
 
 impl LedgerDigests {
     pub fn load(ledger: &Ledger, mode: Watermark, round: u64, keep: impl Fn(&LedgerEntry) -> bool) -> Result<Self> {
-        let mut known = Self { digests: Vec::new(), entries: 0, mode, round };
+        let mut known = Self { digests: Vec::new(), starts: Vec::new(), entries: 0, mode, round };
         ledger.for_each(|file, entry| {
             known.entries += 1;
             let flag = if entry.absent_since_ns.is_some() { ABSENT } else { 0 };
@@ -218,6 +220,12 @@ impl LedgerDigests {
             Ok(())
         })?;
         known.digests.sort_unstable();
+        known.starts = vec![0; known.digests.len() / 16 + 2];
+        for &digest in &known.digests {
+            let bucket = known.bucket(digest);
+            known.starts[bucket + 1] += 1;
+        }
+        (1..known.starts.len()).for_each(|at| known.starts[at] += known.starts[at - 1]);
         Ok(known)
     }
 
@@ -234,7 +242,13 @@ impl LedgerDigests {
     }
 
     fn find(&self, digest: u128) -> Option<usize> {
-        self.digests.binary_search_by_key(&digest, |known| known & !FLAGS).ok()
+        let bucket = self.bucket(digest);
+        let (start, end) = (self.starts[bucket], self.starts[bucket + 1]);
+        self.digests[start..end].binary_search_by_key(&digest, |known| known & !FLAGS).ok().map(|at| start + at)
+    }
+
+    fn bucket(&self, digest: u128) -> usize {
+        (((digest >> 64) * (self.starts.len() - 1) as u128) >> 64) as usize
     }
 
     /// After a complete listing: notes since when each file has been absent, and drops the entries of

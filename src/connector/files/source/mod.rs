@@ -12,6 +12,7 @@ mod input;
 mod ledger;
 mod log_names;
 mod mailbox;
+mod overlap;
 mod poll;
 mod position;
 mod proof;

@@ -12,6 +12,7 @@ use super::folder::Folder;
 use super::input::{Fetched, FileInput, SMALL_BYTES, fetch};
 use super::ledger::{BEGUN, DAY_NS, FileStatus, Ledger, LedgerDigests, LedgerEntry, ROUND};
 use super::mailbox::{Mailbox, UnfinishedFiles};
+use super::overlap::list_and_load;
 use super::position::{FilePosition, Floor, is_above, now_ns};
 use super::proof::PathProof;
 use super::reading::{Reading, passed_over};
@@ -192,7 +193,7 @@ impl FolderPoll {
         if let Some(mailbox) = mailbox {
             *unfinished = mailbox.unfinished(folder)?;
         }
-        let (mut loaded, mut changed, mut any_new, mut any_undated) = (None, Vec::new(), false, false);
+        let (mut changed, mut any_new, mut any_undated) = (Vec::new(), false, false);
         let mut push = |file: &[u8], meta: Meta, age: i64| {
             any_new = true;
             *total_bytes = total_bytes.saturating_add(meta.stamp.size);
@@ -202,32 +203,33 @@ impl FolderPoll {
             };
             backlog.push(Candidate { order_ns: order_ns.saturating_sub(age), path: file.to_vec(), meta })
         };
-        let gap = folder.list_with_rotated(|file, meta| {
-            let (floor, known) = match &mut loaded {
-                Some(loaded) => loaded,
-                none => {
-                    let floor;
-                    (floor, *round) = ledger.floor_and_round(folder)?;
-                    none.insert((floor, LedgerDigests::load(ledger, folder.mode, *round, |_| true)?))
+        let load = || {
+            let (floor, round) = ledger.floor_and_round(folder)?;
+            Ok((floor, LedgerDigests::load(ledger, folder.mode, round, |_| true)?))
+        };
+        let (gap, loaded) = list_and_load(
+            |found| folder.list_with_rotated(found),
+            load,
+            |(floor, known), file, meta| {
+                any_undated |= meta.stamp.modified_ns.is_none();
+                unfinished.unseen.remove(file);
+                // A new file under the name of a kept one waits until that is delivered.
+                if known.covers(file, &meta)
+                    || unfinished.kept.contains_key(file)
+                    || !is_above(floor.as_ref(), file, &meta, folder.mode)?
+                {
+                    Ok(())
+                } else if folder.append && changed.len() < MAX_FOLLOWED {
+                    changed.push(ChangedFile::new(file, meta));
+                    Ok(())
+                } else if folder.rules.is_rotated_log(file) {
+                    Ok(())
+                } else {
+                    push(file, meta, 0)
                 }
-            };
-            any_undated |= meta.stamp.modified_ns.is_none();
-            unfinished.unseen.remove(file);
-            // A new file under the name of a kept one waits until that is delivered.
-            if known.covers(file, &meta)
-                || unfinished.kept.contains_key(file)
-                || !is_above(floor.as_ref(), file, &meta, folder.mode)?
-            {
-                Ok(())
-            } else if folder.append && changed.len() < MAX_FOLLOWED {
-                changed.push(ChangedFile::new(file, meta));
-                Ok(())
-            } else if folder.rules.is_rotated_log(file) {
-                Ok(())
-            } else {
-                push(file, meta, 0)
-            }
-        })?;
+            },
+        )?;
+        *round = loaded.as_ref().map_or(*round, |(_, known)| known.round);
         // A folder with no files may be a share that is not mounted, so it never ages an entry.
         if let Some((_, known)) = loaded.as_ref().filter(|_| gap.is_none()) {
             known.sweep(ledger, folder)?;

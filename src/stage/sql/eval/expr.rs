@@ -9,7 +9,7 @@ use super::row::{Row, inside};
 use super::time::{DAY, Form, Interval, Time};
 use super::value::{Owned, Value, exact};
 use crate::error::{Error, Result};
-use crate::jq::Number;
+use crate::jq::{Fixed, Number};
 use crate::record::Cell;
 
 /// For each precision that a `DECIMAL` may have.
@@ -102,6 +102,25 @@ impl Expr {
     #[inline]
     pub fn holds(&self, row: &Row<'_>) -> Result<bool> {
         Ok(self.eval(row)?.truth()? == Some(true))
+    }
+
+    /// A short cut for a field that holds a short number, cast to a `DECIMAL` or not. `None` leaves it to `eval`.
+    #[inline(always)]
+    pub fn plain_number(&self, row: &Row<'_>) -> Option<Fixed> {
+        let of_field = |expr: &Self| match expr {
+            Self::Field(field) => match &row.cells[*field] {
+                Cell::Text(text) => Fixed::of_short(text.as_bytes()),
+                Cell::Number(digits) => Fixed::of_short(digits.as_bytes()),
+                _ => None,
+            },
+            _ => None,
+        };
+        match self {
+            Self::Call(Op::Cast(Type::Decimal { precision, scale }), args) => {
+                as_decimal(of_field(&args[0])?, *precision, *scale)
+            }
+            other => of_field(other),
+        }
     }
 
     #[inline(always)]
@@ -226,6 +245,12 @@ fn calculate(left: &Value<'_>, operator: Arithmetic, right: &Value<'_>) -> Resul
     }
 }
 
+#[inline]
+fn as_decimal(number: Fixed, precision: u32, scale: u32) -> Option<Fixed> {
+    let rounded = functions::round(number, scale.cast_signed(), Rounding::Nearest);
+    rounded.filter(|it| it.digits.unsigned_abs() < POWERS_OF_TEN[precision as usize])
+}
+
 fn cast(value: &Value<'_>, to: Type) -> Result<Owned> {
     let number = || match value {
         Value::Bool(truth) => Ok(Some(Number::Int((*truth).into()))),
@@ -236,8 +261,7 @@ fn cast(value: &Value<'_>, to: Type) -> Result<Owned> {
         Type::Number => number()?.map(Value::Number),
         Type::Decimal { precision, scale } => {
             let Some(number) = number()? else { return Ok(Value::Null) };
-            let rounded = exact(&number).and_then(|it| functions::round(it, scale.cast_signed(), Rounding::Nearest));
-            let fitting = rounded.filter(|it| it.digits.unsigned_abs() < POWERS_OF_TEN[precision as usize]);
+            let fitting = exact(&number).and_then(|it| as_decimal(it, precision, scale));
             let fitting = fitting.ok_or_else(|| value.is_not(&format!("within DECIMAL({precision},{scale})")))?;
             Some(Value::Number(fitting.into_number()))
         }

@@ -26,8 +26,8 @@ enum Digits {
 impl Total {
     #[inline]
     pub fn of(number: &Number) -> Result<Self> {
-        if let Some(Fixed { digits, scale }) = number.fixed() {
-            return Ok(Self { digits: Digits::Small(digits), scale });
+        if let Some(fixed) = number.fixed() {
+            return Ok(Self::of_fixed(fixed));
         }
         let text = number.to_string();
         let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((&text, "0"));
@@ -41,6 +41,18 @@ impl Total {
             Some(Self::from_large(digits * power_of_ten(-scale.min(0) as u32), scale.max(0) as u32))
         };
         read().ok_or_else(|| Error::bad_record(format!("a number with more than {MAX_PLACES} digits cannot be summed")))
+    }
+
+    #[inline]
+    pub fn of_fixed(Fixed { digits, scale }: Fixed) -> Self {
+        Self { digits: Digits::Small(digits), scale }
+    }
+
+    /// Adds `number` if that takes no change of scale or of size, and says whether it did.
+    #[inline]
+    pub fn add_in_place(&mut self, number: Fixed) -> bool {
+        let (Digits::Small(digits), true) = (&mut self.digits, self.scale == number.scale) else { return false };
+        digits.checked_add(number.digits).map(|sum| *digits = sum).is_some()
     }
 
     fn from_large(digits: BigInt, scale: u32) -> Self {

@@ -1,3 +1,4 @@
+mod addends;
 mod expressions;
 mod fuzz;
 mod windows;

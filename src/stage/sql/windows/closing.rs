@@ -16,7 +16,7 @@ use crate::state::codec::{damaged, trailing_number, unpack};
 use crate::state::{Entry, KeyRange, Scope, Txn};
 
 /// A step ends once it has about this much output.
-const STEP_BYTES: usize = 4 * Batch::TARGET_BYTES;
+const STEP_BYTES: usize = 2 * Batch::TARGET_BYTES;
 
 pub struct Closing {
     plan: Arc<Plan>,

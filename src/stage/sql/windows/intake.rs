@@ -14,10 +14,12 @@ use crate::connector::sink::Written;
 use crate::error::{Error, Result};
 use crate::record::Batch;
 use crate::stage::keyed::{FULL_BYTES, Key, Keyed, Seeded, key_of};
+use crate::stage::sql::eval::addend::Addend;
 use crate::stage::sql::eval::aggregate::Partial;
 use crate::stage::sql::eval::expr::{Expr, all_hold};
 use crate::stage::sql::eval::row::{Row, Rows};
 use crate::stage::sql::eval::time::{DAY, Form, Time};
+use crate::stage::sql::eval::value::Value;
 use crate::stage::sql::plan::{Grouping, Operator, Plan, Sliding, Window};
 use crate::state::codec::pack;
 use crate::state::{Scope, Txn};
@@ -26,6 +28,8 @@ use crate::state::{Scope, Txn};
 const LOOK_AHEAD: usize = 2048;
 /// What a group costs beyond its own size, in the map and in the commit that stores it.
 const GROUP_BYTES: usize = 250;
+/// While few groups stay open, a commit is due after this much of new ones, so that the map fits the processor's cache.
+const LEAST_GROWTH_BYTES: usize = 2 << 20;
 
 pub struct Intake {
     plan: Arc<Plan>,
@@ -36,11 +40,13 @@ pub struct Intake {
     /// By key, and then due time. The flag says that it has changed since the last commit.
     groups: HashMap<Box<[u8]>, (Group, bool), Seeded>,
     groups_bytes: usize,
+    /// Of the groups that the last commit left open.
+    kept_bytes: usize,
     sessions: Keyed<Sessions>,
     staged: Txn,
     /// Of the row at hand.
     key: Vec<u8>,
-    partials: Vec<Partial>,
+    addends: Vec<Addend>,
     /// A lower limit in tests, so that they spill.
     pub full_bytes: usize,
 }
@@ -66,10 +72,11 @@ impl Intake {
             head: Head { run: head.run + 1, ..head },
             groups: HashMap::default(),
             groups_bytes: 0,
+            kept_bytes: 0,
             sessions: Keyed::default(),
             staged: Txn::default(),
             key: Vec::new(),
-            partials: Vec::new(),
+            addends: Vec::new(),
             full_bytes: FULL_BYTES,
         }
     }
@@ -90,7 +97,12 @@ impl Intake {
     }
 
     pub fn is_full(&self) -> bool {
-        self.groups_bytes + self.staged.size_bytes() >= self.full_bytes || self.sessions.is_full()
+        self.has_grown_enough() || self.sessions.is_full()
+    }
+
+    fn has_grown_enough(&self) -> bool {
+        self.groups_bytes + self.staged.size_bytes() >= self.full_bytes
+            || self.groups_bytes >= LEAST_GROWTH_BYTES + 4 * self.kept_bytes
     }
 
     /// Takes at least one record, and stops at a bad or late one, or when it is full.
@@ -110,7 +122,7 @@ impl Intake {
                     continue;
                 }
             }
-            if self.groups_bytes + self.staged.size_bytes() >= self.full_bytes {
+            if self.has_grown_enough() {
                 break;
             }
         }
@@ -137,7 +149,7 @@ impl Intake {
             kept_bytes += if is_open { group.size_bytes() + key.len() + GROUP_BYTES } else { 0 };
             is_open
         });
-        self.groups_bytes = kept_bytes;
+        (self.groups_bytes, self.kept_bytes) = (kept_bytes, kept_bytes);
         if is_crowded && kept_bytes >= self.full_bytes / 2 {
             (self.groups, self.groups_bytes) = (HashMap::default(), 0);
             self.head.run += 1;
@@ -181,9 +193,9 @@ impl Intake {
     fn group(&mut self, grouping: &Grouping, row: &Row<'_>, time: Time) -> Result<i64, Stop> {
         self.key.clear();
         write_keys(&grouping.keys, row, &mut self.key)?;
-        self.partials.clear();
+        self.addends.clear();
         for aggregate in &grouping.aggregates {
-            self.partials.push(aggregate.of_row(row, time.micros)?);
+            Addend::push(aggregate, row, time.micros, &mut self.addends)?;
         }
         let (frontier, has_zone) = (self.head.frontier.unwrap_or(i64::MIN), time.form == Form::Utc);
         let (mut start, last_end, slide) = match grouping.window {
@@ -210,10 +222,8 @@ impl Intake {
             self.key.truncate(key_bytes);
             self.key.extend_from_slice(&end.to_be_bytes());
             if let Some((group, is_changed)) = self.groups.get_mut(self.key.as_slice()) {
-                for (own, more) in group.partials.iter_mut().zip(&self.partials) {
-                    let before = own.size_bytes();
-                    own.merge(more);
-                    self.groups_bytes = self.groups_bytes + own.size_bytes() - before;
+                for (own, more) in group.partials.iter_mut().zip(&self.addends) {
+                    self.groups_bytes = self.groups_bytes.saturating_add_signed(more.add_to(own));
                 }
                 (group.has_zone, *is_changed) = (group.has_zone || has_zone, true);
             } else {
@@ -232,7 +242,8 @@ impl Intake {
     /// The keys have been evaluated once without failing, so this does not fail either.
     fn new_group(&self, grouping: &Grouping, row: &Row<'_>, window: Range<i64>, has_zone: bool) -> Result<Group> {
         let keys = grouping.keys.iter().map(|key| Ok(key.eval(row)?.into_owned())).collect::<Result<_>>()?;
-        Ok(Group { start: window.start, end: window.end, has_zone, keys, partials: self.partials.clone() })
+        let partials = self.addends.iter().map(Addend::to_partial).collect();
+        Ok(Group { start: window.start, end: window.end, has_zone, keys, partials })
     }
 
     fn join_session(&mut self, grouping: &Grouping, row: &Row<'_>, time: Time, gap_micros: i64) -> Result<i64, Stop> {
@@ -248,7 +259,7 @@ impl Intake {
         let before = sessions.len();
         let due = sessions.add(&self.key, alone, frontier, &mut self.staged);
         let is_new = sessions.len() > before;
-        let distinct = self.partials.iter().filter(|partial| matches!(partial, Partial::Distinct(_))).count();
+        let distinct = self.addends.iter().filter(|it| matches!(it, Addend::Other(Partial::Distinct(_)))).count();
         self.sessions.charge(if is_new { bytes + GROUP_BYTES } else { distinct * 32 });
         Ok(due)
     }
@@ -275,7 +286,13 @@ impl Intake {
 
 #[inline]
 fn write_keys(keys: &[Expr], row: &Row<'_>, out: &mut Vec<u8>) -> Result<()> {
-    keys.iter().try_for_each(|key| key.eval(row).map(|value| value.write_key(out)))
+    for key in keys {
+        match key {
+            Expr::Field(field) => Value::of(&row.cells[*field]).write_key(out),
+            other => other.eval(row)?.write_key(out),
+        }
+    }
+    Ok(())
 }
 
 /// The keys of those of `records` that have one.

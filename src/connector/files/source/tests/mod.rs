@@ -1,6 +1,7 @@
 //! The source alone, driven as the engine would: every read succeeds, up to a point that the test picks.
 
 mod mailbox;
+mod overlap;
 mod rotation;
 
 use std::fs;
