@@ -84,6 +84,7 @@ def replay(plan: Plan) -> Result:
         timed(site, ["sh", "-c", '"$@" 2>/dev/null || true', "sh", *site.command("run", "--once")])
         assert not finished_files(site.outbox)
         site.job('on_error = "dead-letter"', FROM_FOLDER, '[[transform]]\ntype = "map"\nexpr = "."', TO_FOLDER)
-        seconds, mib = timed(site, site.command("dead-letters", "replay", "job"))
+        runs = [timed(site, site.command(*words)) for words in (["dead-letters", "replay", "job"], ["run", "--once"])]
+        seconds, mib = sum(seconds for seconds, _ in runs), max(mib for _, mib in runs)
         orders.check(finished_files(site.outbox), rows)
         return Result(f"Replaying {rows:,} dead letters", f"{seconds:.2f} s", mib, seconds=seconds)
