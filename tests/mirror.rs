@@ -127,6 +127,8 @@ fn a_family_takes_the_tables_that_match_and_each_ones_own_keys() {
         assert_eq!(rows(&to, table), rows(&from, table));
     }
     assert!(site.run(&["status"]).stdout.contains("shop.parts: note: it goes by its key, id"));
+    let status: Value = serde_json::from_str(&site.run(&["status", "shop.parts", "--json"]).stdout).unwrap();
+    assert_eq!(status[0]["notices"], json!([]), "a table that is well raises no warning");
     site.run(&["audit", "shop"]);
 }
 

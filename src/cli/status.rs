@@ -109,7 +109,8 @@ fn render(jobs: &[JobStatus], before: Option<&(Instant, Vec<JobStatus>)>) -> Str
             let frontier = or_dash(job.frontier.map(|time| format!("{time:?}")));
             format!("\n{}: frontier {frontier}, open windows {}", job.name, number(open))
         }));
-        lines.extend(job.notices.iter().map(|notice| format!("\n{}: note: {}", job.name, tame(notice))));
+        let notes = job.method.iter().chain(&job.notices);
+        lines.extend(notes.map(|note| format!("\n{}: note: {}", job.name, tame(note))));
     }
     lines.join("\n")
 }

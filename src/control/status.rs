@@ -76,6 +76,7 @@ impl Control {
             lag_seconds: behind_since.map(|since| (now - since).num_milliseconds().max(0) as f64 / 1000.0),
             late: late.is_some(),
             notices: [stale, unselected, late].into_iter().flatten().chain(stored.notices).collect(),
+            method: stored.method,
             queue_depth: match config {
                 Some(config) if config.source.kind.settings.reads_queue() => {
                     queue::depth(&self.state.root(), job.name()).await?

@@ -66,6 +66,9 @@ pub struct JobStatus {
     pub late: bool,
     /// What deserves a look but stops nothing, such as a job file that could not be reloaded.
     pub notices: Vec<String>,
+    /// Under `tables`: how new rows are found, if that is not by the `watermark` column.
+    #[serde(default)]
+    pub method: Option<String>,
     /// Messages that wait for it in the built-in queue. Null if it reads none.
     pub queue_depth: Option<u64>,
     /// The event time up to which the windows of its `sql` transforms have closed. Null if it has none, or no row yet.

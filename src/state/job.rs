@@ -75,6 +75,7 @@ pub struct Stored {
     pub paused: bool,
     pub report: Report,
     pub notices: Vec<String>,
+    pub method: Option<String>,
 }
 
 /// A word to the node that runs a job, which hears it within about a second.
@@ -124,6 +125,7 @@ impl JobState {
             paused: values[2].is_some(),
             report: values[3].as_deref().map(decode).transpose()?.unwrap_or_default(),
             notices: self.source_view().notices().await?,
+            method: self.source_view().get(keys::METHOD).await?.map(|text| String::from_utf8_lossy(&text).into_owned()),
         })
     }
 

@@ -98,6 +98,8 @@ pub const WATERMARK: &[u8] = b"watermark";
 /// The name of the last file that was read to its end.
 pub const ENDED_FILE: &[u8] = b"ended-file";
 pub const NOTICES: &[u8] = b"notice/";
+/// In words: how new rows are found, where the table decides that.
+pub const METHOD: &[u8] = b"method";
 /// What a reset leaves alone: what the source knows of the rows that sinks hold.
 pub const KEPT: &[u8] = b"~kept/";
 

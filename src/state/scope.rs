@@ -137,7 +137,11 @@ impl Scope {
     /// In a source's scope: sets or clears the line that `status` shows for `topic`. Writes only if
     /// the text has changed, and says whether it did, so that the caller can log it once.
     pub async fn set_notice(&self, topic: &str, text: Option<&str>) -> Result<bool> {
-        let key = [keys::NOTICES, topic.as_bytes()].concat();
+        self.set_text([keys::NOTICES, topic.as_bytes()].concat(), text).await
+    }
+
+    /// As `set_notice`, under any key.
+    pub async fn set_text(&self, key: Vec<u8>, text: Option<&str>) -> Result<bool> {
         if self.get(&key).await?.as_deref() == text.map(str::as_bytes) {
             return Ok(false);
         }

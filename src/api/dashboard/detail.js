@@ -51,6 +51,7 @@ export function show(status) {
     ["Next poll", job.next_poll && moment(job.next_poll)],
     ["Queue", job.queue_depth === null ? null : amount(job.queue_depth, "messages")],
     ["Node", job.node],
+    ["Method", job.method],
     ["Last comparison", job.last_comparison && finding(job.last_comparison, ["rows", "changed", "deleted"])],
     ...[job.last_audit ?? []].flat().map((audit) => [`Last audit of ${audit.sink}`, finding(audit, ["missing", "extra", "different"])]),
   ];

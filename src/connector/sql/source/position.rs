@@ -188,7 +188,7 @@ impl TableReader {
             (names, _) if names == catalog.key => Some(format!("it goes by its key, {}", names[0])),
             (names, _) => Some(format!("it goes by {}", names.join(", "))),
         };
-        state.set_notice("watermark", by.as_deref().filter(|_| self.settings.may_lack_watermark)).await?;
+        state.set_text(keys::METHOD.to_vec(), by.as_deref().filter(|_| self.settings.may_lack_watermark)).await?;
         let before: Option<Vec<String>> = state.load(CHOSEN).await?;
         if before.as_ref() == Some(&catalog.watermark) {
             return Ok(false);
