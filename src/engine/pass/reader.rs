@@ -29,8 +29,8 @@ use crate::stage::Transform;
 use crate::state::{KeyRange, Txn, keys};
 
 const POOL_BYTES: usize = 6 << 20;
-/// What an item costs at the least, which bounds their number.
-const ITEM_BYTES: usize = 2048;
+/// What an item costs at the least, which bounds their number. A small file's holds its schema, bookmarks and name too.
+const ITEM_BYTES: usize = 8192;
 /// How often a long poll lets the source delete or move what has succeeded.
 const RELEASE_EVERY: Duration = Duration::from_secs(1);
 /// A live source's poll ends after this long even if records keep coming, so that the job's other
