@@ -208,6 +208,24 @@ fn jobs_share_their_connections_and_the_lowest_limit_counts() {
 }
 
 #[test]
+fn reading_side_by_side_leaves_the_sink_a_connection() {
+    for (logins, keys) in [(2, ""), (9, "max_connections = 1")] {
+        let (site, database) = (Site::new(), Database::postgres());
+        let role = &database.name;
+        database.sql(&format!(
+            "create table s(id int primary key, v text); create table t(id int primary key, v text); \
+             insert into s select n, repeat('x', 500) from generate_series(1, 20000) n; \
+             create role {role} login connection limit {logins}; grant all on s, t to {role}; \
+             grant all on schema public to {role}"
+        ));
+        let job = [all_of(&database, "s"), sink(&database, keys)].concat();
+        site.job(&[&job.replace(&database.url, &database.reader_url.replace("reader", role))]);
+        site.once();
+        assert_eq!(database.value("select count(*) from t"), "20000");
+    }
+}
+
+#[test]
 fn check_tells_of_a_field_without_a_column_of_rounding_and_of_braces() {
     let (site, database) = (Site::new(), Database::postgres());
     database.sql(
