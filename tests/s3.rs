@@ -40,6 +40,34 @@ fn a_consumer_that_takes_each_object_at_once_gets_none_twice_through_kills() {
 }
 
 #[test]
+fn an_upload_that_lost_a_part_blocks_even_once_it_is_aborted_and_the_help_mends_it() {
+    for is_aborted_by_hand in [false, true] {
+        let (site, minio) = (site(), Minio::start());
+        site.job(&[ONE_TRY, FROM_FOLDER, "[[sink]]", &minio.keys("")]);
+        site.put("in/a.csv", csv(1..=3));
+        site.once_killed_at("after-intent");
+        // What MinIO leaves when it is killed while it completes an upload.
+        let stored = walkdir::WalkDir::new(minio.server.dir.join("data/.minio.sys/multipart"));
+        let part = stored.into_iter().flatten().find(|file| file.file_name() == "part.1.meta").unwrap();
+        std::fs::remove_file(part.path()).unwrap();
+
+        let blocked = || site.try_run(&["run", "--once"]).exits(1).says("the server crashed").stderr;
+        let help = blocked();
+        if is_aborted_by_hand {
+            let upload = format!("/job-000000000001.jsonl?uploadId={}", minio.uploads()[0]);
+            minio.request("DELETE", &upload, b"").unwrap();
+            blocked();
+        }
+        minio.put(help.split("empty object s3://lake/").nth(1).unwrap().split(':').next().unwrap(), "");
+        site.once();
+        assert!(minio.uploads().is_empty() && minio.names().is_empty());
+        site.run(&["watermark", "reset", "job", "--to", "start"]);
+        site.once();
+        assert_eq!(ids(&json_lines(&minio.text())), [1, 2, 3]);
+    }
+}
+
+#[test]
 fn a_large_raw_file_goes_in_parts_and_comes_back_the_same() {
     let (site, minio) = (site(), Minio::start_tls());
     let keys = minio.keys("copies") + &format!("ca_file = {:?}", minio.server.dir.join("ca.pem"));

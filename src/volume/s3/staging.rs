@@ -37,8 +37,8 @@ struct OpenUpload {
     /// `None` until the server has answered.
     id: Option<String>,
     begun_s: i64,
-    /// Whether it was gone before anyone had tried to complete it.
-    was_aborted: bool,
+    /// Whether it lost a part, or was gone before anyone had tried to complete it. Then being gone proves nothing.
+    is_in_doubt: bool,
 }
 
 pub struct ByUpload {
@@ -102,7 +102,7 @@ impl ByUpload {
         }
     }
 
-    /// False if the upload is gone, and may not have landed.
+    /// False if the upload is gone or has lost a part, and may not have landed.
     fn complete(&self, file: &StagedFile, folder: Option<u128>, was_checked: bool) -> Result<bool> {
         let Multipart { key, id, parts, begun_s } = upload_of(file)?;
         let part = |(tag, number): (&String, u32)| {
@@ -116,10 +116,11 @@ impl ByUpload {
             self.client.document(request, "CompleteMultipartUploadResult")
         };
         let is_first_try = self.untried.lock().contains(&file.staged);
-        let note_abort = || {
-            let aborted = OpenUpload { key: key.clone(), id: Some(id.clone()), begun_s: *begun_s, was_aborted: true };
-            if is_first_try { self.note(&file.staged, &aborted, Durability::Synced) } else { Ok(()) }
+        let note_doubt = || {
+            let doubted = OpenUpload { key: key.clone(), id: Some(id.clone()), begun_s: *begun_s, is_in_doubt: true };
+            self.note(&file.staged, &doubted, Durability::Synced)
         };
+        let note_abort = || if is_first_try { note_doubt() } else { Ok(()) };
         // Garage ignores the condition, and some servers refuse it.
         let is_known_free = was_checked && is_first_try;
         let is_taken = !file.replace && !is_known_free && self.token(key)?.is_some();
@@ -131,6 +132,11 @@ impl ByUpload {
             };
             match outcome {
                 Err(refusal) if refusal.is_missing_upload() => note_abort()?,
+                // MinIO drops the parts' records before it makes the object, and a crash may fall between.
+                Err(refusal) if refusal.code == "InvalidPart" => {
+                    note_doubt()?;
+                    return Ok(self.token(key)?.as_ref() == Some(&file.staged));
+                }
                 Err(refusal) if refusal.status == 412 => {}
                 outcome => return Ok(outcome.map(|_| true)?),
             }
@@ -143,8 +149,8 @@ impl ByUpload {
                 .with_help("move that object away, and the job goes on"));
         }
         note_abort()?;
-        let was_aborted = self.noted(&file.staged)?.is_some_and(|noted| noted.was_aborted);
-        Ok(!was_aborted && folder == self.identity() && Utc::now().timestamp() - begun_s < DAY_S)
+        let is_in_doubt = self.noted(&file.staged)?.is_some_and(|noted| noted.is_in_doubt);
+        Ok(!is_in_doubt && folder == self.identity() && Utc::now().timestamp() - begun_s < DAY_S)
     }
 
     fn abort(&self, upload: &OpenUpload) -> Result<()> {
@@ -188,7 +194,7 @@ impl Staging for ByUpload {
 
     fn stage(&self, staged: &str, name: &[u8]) -> Result<Box<dyn Upload>> {
         let (key, begun_s) = (self.client.address.key(name)?, Utc::now().timestamp());
-        let mut open = OpenUpload { key: key.clone(), id: None, begun_s, was_aborted: false };
+        let mut open = OpenUpload { key: key.clone(), id: None, begun_s, is_in_doubt: false };
         self.note(staged, &open, Durability::Logged)?;
         let (query, headers) = (&[("uploads", "")], &[(TOKEN, staged)]);
         let request = S3Request { method: Method::POST, key: &key, query, headers, ..S3Request::default() };
@@ -231,7 +237,7 @@ impl Staging for ByUpload {
                 if !is_vouched_for {
                     let (bucket, key) = (&address.bucket, &upload_of(file)?.key);
                     return Err(Error::needs_person(format!(
-                        "s3://{bucket}/{key} is not there, and nor is its upload: it was aborted, as by a lifecycle rule, or the object was taken"
+                        "s3://{bucket}/{key} is not there, and nor is its upload, or a part of that: a lifecycle rule aborted it, the server crashed, or the object was taken"
                     ))
                     .with_help(format!(
                         "create the empty object s3://{bucket}/{voucher}: the file then counts as delivered, and `tidepoll watermark reset` can deliver it again"
@@ -240,6 +246,10 @@ impl Staging for ByUpload {
             }
         }
         if is_vouched_for {
+            // An upload that has lost a part is still open.
+            for file in files {
+                self.noted(&file.staged)?.filter(|it| it.is_in_doubt).map_or(Ok(()), |upload| self.abort(&upload))?;
+            }
             self.client.call(S3Request { method: Method::DELETE, key: &voucher, ..S3Request::default() })??;
         }
         self.forget(files.iter().map(|file| &*file.staged))

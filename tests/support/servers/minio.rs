@@ -4,7 +4,9 @@ use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use super::util::{cached, program, random_password, wait_until};
+use rustix::process::Signal;
+
+use super::util::{cached, listening, program, random_password, wait_until};
 use super::{Certificate, Server};
 
 pub const ACCESS_KEY: &str = "tester";
@@ -31,7 +33,8 @@ impl Minio {
 
     fn launch(scheme: &str, prepare: impl FnOnce(&Path)) -> Self {
         let secret = random_password().replace(':', "");
-        let server = Server::launch(|dir, port| {
+        // A kill can destroy the upload that it is completing.
+        let server = Server::launch_with(Signal::TERM, listening, |dir, port| {
             prepare(dir);
             let mut minio = Command::new(cached("minio").join("bin/minio"));
             minio.args([
