@@ -39,32 +39,51 @@ fn a_consumer_that_takes_each_object_at_once_gets_none_twice_through_kills() {
     assert!(ids(&json_lines(&taken)).into_iter().eq(0..100_000));
 }
 
+/// Leaves the uploads whose one part `is_lost` as MinIO does when it is killed while it completes them.
+fn lose_parts(minio: &Minio, is_lost: impl Fn(&str) -> bool) {
+    let stored = walkdir::WalkDir::new(minio.server.dir.join("data/.minio.sys/multipart"));
+    for part in stored.into_iter().flatten().filter(|file| file.file_name() == "part.1") {
+        if is_lost(&String::from_utf8_lossy(&std::fs::read(part.path()).unwrap())) {
+            std::fs::remove_file(part.path().with_extension("1.meta")).unwrap();
+        }
+    }
+}
+
+/// Runs into the block, and gives the key of the object that its help asks for.
+fn voucher(site: &Site, lost: &str) -> String {
+    let log = site.try_run(&["run", "--once"]).exits(1).says(&format!("a whole upload of {lost}: ")).stderr;
+    log.split("empty object s3://lake/").nth(1).unwrap().split(':').next().unwrap().into()
+}
+
 #[test]
 fn an_upload_that_lost_a_part_blocks_even_once_it_is_aborted_and_the_help_mends_it() {
-    for is_aborted_by_hand in [false, true] {
-        let (site, minio) = (site(), Minio::start());
-        site.job(&[ONE_TRY, FROM_FOLDER, "[[sink]]", &minio.keys("")]);
-        site.put("in/a.csv", csv(1..=3));
-        site.once_killed_at("after-intent");
-        // What MinIO leaves when it is killed while it completes an upload.
-        let stored = walkdir::WalkDir::new(minio.server.dir.join("data/.minio.sys/multipart"));
-        let part = stored.into_iter().flatten().find(|file| file.file_name() == "part.1.meta").unwrap();
-        std::fs::remove_file(part.path()).unwrap();
+    let (site, minio) = (site(), Minio::start());
+    site.job(&[ONE_TRY, FROM_FOLDER, "[[sink]]", &minio.keys("")]);
+    site.put("in/a.csv", csv(1..=3));
+    site.once_killed_at("after-intent");
+    lose_parts(&minio, |_| true);
+    let key = "job-000000000001.jsonl";
+    voucher(&site, key);
+    minio.request("DELETE", &format!("/{key}?uploadId={}", minio.uploads()[0]), b"").unwrap();
+    minio.put(&voucher(&site, key), "");
+    site.once();
+    site.run(&["watermark", "reset", "job", "--to", "start"]);
+    site.once();
+    assert_eq!(ids(&json_lines(&minio.text())), [1, 2, 3]);
+}
 
-        let blocked = || site.try_run(&["run", "--once"]).exits(1).says("the server crashed").stderr;
-        let help = blocked();
-        if is_aborted_by_hand {
-            let upload = format!("/job-000000000001.jsonl?uploadId={}", minio.uploads()[0]);
-            minio.request("DELETE", &upload, b"").unwrap();
-            blocked();
-        }
-        minio.put(help.split("empty object s3://lake/").nth(1).unwrap().split(':').next().unwrap(), "");
-        site.once();
-        assert!(minio.uploads().is_empty() && minio.names().is_empty());
-        site.run(&["watermark", "reset", "job", "--to", "start"]);
-        site.once();
-        assert_eq!(ids(&json_lines(&minio.text())), [1, 2, 3]);
-    }
+#[test]
+fn each_lost_file_is_named_and_gets_no_marker() {
+    let (site, minio) = (site(), Minio::start());
+    site.job(&[ONE_TRY, FROM_FOLDER, "[[sink]]", &minio.keys(""), "file_name = '{.k}'\ndone_file = '{name}.done'"]);
+    site.put("in/a.csv", "k,fate\na,lost\nb,kept\nc,lost\n");
+    site.once_killed_at("after-intent");
+    lose_parts(&minio, |text| text.contains("lost"));
+    let voucher = voucher(&site, "a, c");
+    minio.put(&voucher, "");
+    site.once();
+    assert_eq!(minio.names(), [&voucher, "b", "b.done"]);
+    assert!(minio.uploads().is_empty());
 }
 
 #[test]

@@ -81,7 +81,7 @@ impl Staging for ByRename {
         volume.identity()?.map(Some).ok_or_else(|| Error::outage(format!("the folder {} has gone", volume.location())))
     }
 
-    fn publish(&self, files: &[StagedFile], folder: Option<u128>, may_number: bool) -> Result<()> {
+    fn publish(&self, files: &[StagedFile], folder: Option<u128>, may_number: bool) -> Result<Vec<usize>> {
         let volume = &*self.volume;
         let (mut folders, mut all_found) = (BTreeSet::from([&b""[..]]), true);
         for file in files {
@@ -109,7 +109,7 @@ impl Staging for ByRename {
                 folders.insert(folder);
             }
         }
-        folders.iter().rev().try_for_each(|folder| volume.sync_folder(folder))
+        folders.iter().rev().try_for_each(|folder| volume.sync_folder(folder)).map(|()| Vec::new())
     }
 
     fn is_staged(&self, file: &StagedFile) -> Result<bool> {

@@ -28,9 +28,10 @@ pub trait Staging: Send + Sync {
 
     /// Makes the files visible, durably. However often it is called, and by whom, each appears once, even if a
     /// consumer has taken it since. A name that is taken gets a number if `may_number` and the volume can rename.
-    fn publish(&self, files: &[StagedFile], folder: Option<u128>, may_number: bool) -> Result<()>;
+    /// Gives the indexes of those that the server lost and a person has given up, which are left to `discard`.
+    fn publish(&self, files: &[StagedFile], folder: Option<u128>, may_number: bool) -> Result<Vec<usize>>;
 
-    /// Throws away a file that no intent names, if it is there.
+    /// Throws away a file that will never be published, if it is there.
     fn discard(&self, staged: &str) -> Result<()>;
 
     /// Throws away what this owner staged, in this epoch or an earlier one, except `spared`. No intent may name any of it.
@@ -46,7 +47,7 @@ pub trait Upload: Write + Send {
 }
 
 /// Stored in the intent.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct StagedFile {
     pub staged: String,
     pub name: Vec<u8>,
@@ -56,7 +57,7 @@ pub struct StagedFile {
 }
 
 /// An upload to a bucket that lacks only its completion.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Multipart {
     pub key: String,
     pub id: String,

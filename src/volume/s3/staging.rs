@@ -121,6 +121,12 @@ impl ByUpload {
             self.note(&file.staged, &doubted, Durability::Synced)
         };
         let note_abort = || if is_first_try { note_doubt() } else { Ok(()) };
+        let is_ours = || Ok(self.token(key)?.as_ref() == Some(&file.staged));
+        let is_in_doubt = || self.noted(&file.staged).map(|noted| noted.is_some_and(|it| it.is_in_doubt));
+        // Later files have gone ahead of it, so it is never sent again.
+        if !is_first_try && is_in_doubt()? {
+            return is_ours();
+        }
         // Garage ignores the condition, and some servers refuse it.
         let is_known_free = was_checked && is_first_try;
         let is_taken = !file.replace && !is_known_free && self.token(key)?.is_some();
@@ -135,13 +141,13 @@ impl ByUpload {
                 // MinIO drops the parts' records before it makes the object, and a crash may fall between.
                 Err(refusal) if refusal.code == "InvalidPart" => {
                     note_doubt()?;
-                    return Ok(self.token(key)?.as_ref() == Some(&file.staged));
+                    return is_ours();
                 }
                 Err(refusal) if refusal.status == 412 => {}
                 outcome => return Ok(outcome.map(|_| true)?),
             }
         }
-        if self.token(key)?.as_ref() == Some(&file.staged) {
+        if is_ours()? {
             return Ok(true);
         }
         if self.has_parts(key, id)?.is_some() {
@@ -149,8 +155,27 @@ impl ByUpload {
                 .with_help("move that object away, and the job goes on"));
         }
         note_abort()?;
-        let is_in_doubt = self.noted(&file.staged)?.is_some_and(|noted| noted.is_in_doubt);
-        Ok(!is_in_doubt && folder == self.identity() && Utc::now().timestamp() - begun_s < DAY_S)
+        Ok(!is_in_doubt()? && folder == self.identity() && Utc::now().timestamp() - begun_s < DAY_S)
+    }
+
+    /// Only a person can give files up, by creating an object whose name stands for just these.
+    fn require_voucher(&self, lost: &[&StagedFile]) -> Result<()> {
+        let Some(first) = lost.first() else { return Ok(()) };
+        let address = &self.client.address;
+        let voucher = address.key(format!("{}-of-{}", first.staged, lost.len()).as_bytes())?;
+        if self.token(&voucher)?.is_some() {
+            return Ok(());
+        }
+        let keys = lost.iter().map(|file| Ok(&*upload_of(file)?.key)).collect::<Result<Vec<_>>>()?.join(", ");
+        let bucket = &address.bucket;
+        Err(Error::needs_person(format!(
+            "s3://{bucket} has neither the object nor a whole upload of {keys}: a lifecycle rule aborted it, the server \
+             crashed, or the object was taken"
+        ))
+        .with_help(format!(
+            "create the empty object s3://{bucket}/{voucher}: the job then goes on without them. `tidepoll watermark \
+             reset` can deliver a file again; a `done_file` you can create yourself"
+        )))
     }
 
     fn abort(&self, upload: &OpenUpload) -> Result<()> {
@@ -224,35 +249,17 @@ impl Staging for ByUpload {
         Ok(self.has_parts(key, id)?.is_some())
     }
 
-    fn publish(&self, files: &[StagedFile], folder: Option<u128>, may_number: bool) -> Result<()> {
+    fn publish(&self, files: &[StagedFile], folder: Option<u128>, may_number: bool) -> Result<Vec<usize>> {
         // Numbered files appear in their order, and so do those of one name.
         let names: HashSet<&[u8]> = files.iter().filter(|file| file.replace).map(|file| &*file.name).collect();
         let concurrency = if names.len() == files.len() { self.concurrency } else { 1 };
         let complete = |file: &StagedFile| self.complete(file, folder, may_number);
-        let (address, mut is_vouched_for) = (&self.client.address, false);
-        let voucher = address.key(self.owner.prefix.as_bytes())?;
-        for (file, has_landed) in files.iter().zip(side_by_side(concurrency, files, complete)) {
-            if !has_landed.map_or_else(|| complete(file), Ok)? && !is_vouched_for {
-                is_vouched_for = self.token(&voucher)?.is_some();
-                if !is_vouched_for {
-                    let (bucket, key) = (&address.bucket, &upload_of(file)?.key);
-                    return Err(Error::needs_person(format!(
-                        "s3://{bucket}/{key} is not there, and nor is its upload, or a part of that: a lifecycle rule aborted it, the server crashed, or the object was taken"
-                    ))
-                    .with_help(format!(
-                        "create the empty object s3://{bucket}/{voucher}: the file then counts as delivered, and `tidepoll watermark reset` can deliver it again"
-                    )));
-                }
-            }
+        let (mut landed, mut lost) = (Vec::new(), Vec::new());
+        for (index, (file, has_landed)) in files.iter().zip(side_by_side(concurrency, files, complete)).enumerate() {
+            if has_landed.map_or_else(|| complete(file), Ok)? { landed.push(&*file.staged) } else { lost.push(index) }
         }
-        if is_vouched_for {
-            // An upload that has lost a part is still open.
-            for file in files {
-                self.noted(&file.staged)?.filter(|it| it.is_in_doubt).map_or(Ok(()), |upload| self.abort(&upload))?;
-            }
-            self.client.call(S3Request { method: Method::DELETE, key: &voucher, ..S3Request::default() })??;
-        }
-        self.forget(files.iter().map(|file| &*file.staged))
+        self.require_voucher(&Vec::from_iter(lost.iter().map(|&index| &files[index])))?;
+        self.forget(landed).map(|()| lost)
     }
 
     fn discard(&self, staged: &str) -> Result<()> {

@@ -29,12 +29,18 @@ pub struct Receipt {
 impl Receipt {
     /// Each step is durable before the next, and can be repeated.
     pub fn publish(&self, options: &SinkOptions, staging: &dyn Staging) -> Result<()> {
-        if self.markers.is_empty() {
-            return staging.publish(&self.files, self.folder, options.may_number());
-        }
         self.remove_old_markers(&*options.volume, staging)?;
-        staging.publish(&self.files, self.folder, false)?;
-        staging.publish(&self.markers, self.folder, false)
+        let lost = staging.publish(&self.files, self.folder, self.markers.is_empty() && options.may_number())?;
+        if !self.markers.is_empty() {
+            let withheld: BTreeSet<usize> = lost.iter().filter_map(|&file| self.marker_of.get(file).copied()).collect();
+            let mut due = Vec::new();
+            for (index, marker) in self.markers.iter().enumerate() {
+                if withheld.contains(&index) { staging.discard(&marker.staged)? } else { due.push(marker.clone()) }
+            }
+            staging.publish(&due, self.folder, false)?.iter().try_for_each(|&it| staging.discard(&due[it].staged))?;
+        }
+        // Last, since a file that is discarded is no longer known to be lost.
+        lost.iter().try_for_each(|&file| staging.discard(&self.files[file].staged))
     }
 
     /// Left in place, one would vouch for the new file before the commit does.
