@@ -48,7 +48,8 @@ async fn held_generation(pass: &Pass<'_>) -> Result<u64> {
     }
     let (mut txn, generation) = (Txn::default(), pass.claim.fence.generation);
     txn.save(key, &generation);
-    pass.commits.commit(txn, Durability::Logged).await.map(|()| generation)
+    // Were this lost with the power, a reset would change the keys of what has been sent.
+    pass.commits.commit(txn, Durability::Synced).await.map(|()| generation)
 }
 
 impl Requests {

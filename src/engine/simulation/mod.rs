@@ -46,6 +46,13 @@ fn no_seed_loses_repeats_or_reorders_a_record() {
 }
 
 #[test]
+fn a_followers_keys_outlast_a_loss_of_power_and_a_reset() {
+    for seed in [23_759, 122_222] {
+        run::simulate(seed, None).0.unwrap();
+    }
+}
+
+#[test]
 fn no_seed_makes_a_stateful_stage_lose_or_repeat_a_record() {
     let seeds = number("TIDEPOLL_SEED").map_or(0..number("TIDEPOLL_SEEDS").unwrap_or(60), |seed| seed..seed + 1);
     for seed in seeds {
