@@ -190,6 +190,8 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
             self.load().await?;
         }
         let work = Arc::new(self.side.prepare(self.pass, item, records, first).await?);
+        // The marks of a later owner may stand for dead letters whose keys this lane does not know to hold back.
+        self.pass.claim.verify().await?;
         if !Arc::ptr_eq(&work.batch, &records.batch) {
             self.transformed.retain(|(work, _)| work.strong_count() > 0);
             self.transformed.push((Arc::downgrade(&work), work.batch.size_bytes()));

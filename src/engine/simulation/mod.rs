@@ -8,6 +8,7 @@ mod sinks;
 mod source;
 mod stages;
 mod store;
+mod takeover;
 mod verdict;
 mod world;
 

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::source::{FakeSource, FakeTransform, FollowerCheck};
 use super::store::FakeStore;
-use super::world::{Link, Sabotage, World};
+use super::world::{Link, Sabotage, Scenario, World};
 use super::{sinks, stages, verdict};
 use crate::config::Retry;
 use crate::connector::source::{Operable, ResetTo, Source};
@@ -105,7 +105,11 @@ async fn job(link: &Link, disk: Arc<MemoryStore>) -> Job {
         false => vec![Pipeline::from_source(source, transforms(false), lanes)],
     };
     pipelines.extend((scenario.followers > 0).then(|| Pipeline::followers(FOLLOWERS, followers)));
-    let settings = JobSettings {
+    Job::new(settings(scenario), pipelines, &state)
+}
+
+pub fn settings(scenario: &Scenario) -> JobSettings {
+    JobSettings {
         job: "job".into(),
         on_error: scenario.on_error,
         retry: Retry { attempts: 2, backoff: Duration::from_millis(10), max_backoff: Duration::from_millis(200) },
@@ -115,8 +119,7 @@ async fn job(link: &Link, disk: Arc<MemoryStore>) -> Job {
         trace: None,
         expect: None,
         pushes_letters: false,
-    };
-    Job::new(settings, pipelines, &state)
+    }
 }
 
 async fn replay(world: &World, job: &JobState, only_some: bool) -> u64 {
