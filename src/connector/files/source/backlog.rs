@@ -9,6 +9,8 @@ use std::os::unix::fs::FileExt;
 
 use serde::{Deserialize, Serialize};
 
+use super::position::FilePosition;
+use crate::connector::files::settings::Watermark;
 use crate::error::{Error, Result};
 use crate::state::codec::{pack, unpack};
 use crate::volume::Meta;
@@ -23,6 +25,16 @@ pub struct Candidate {
     pub order_ns: i64,
     pub path: Vec<u8>,
     pub meta: Meta,
+}
+
+impl Candidate {
+    pub fn new(file: &[u8], meta: Meta, mode: Watermark) -> Self {
+        let order_ns = match FilePosition::of(file, &meta, mode) {
+            Some(FilePosition::Time(ns)) => ns,
+            _ => 0,
+        };
+        Self { order_ns, path: file.to_vec(), meta }
+    }
 }
 
 impl Ord for Candidate {

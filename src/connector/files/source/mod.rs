@@ -20,6 +20,7 @@ mod reading;
 mod rotation;
 mod rules;
 mod sample;
+mod stragglers;
 #[cfg(test)]
 mod tests;
 mod watch;

@@ -1,4 +1,4 @@
-//! One poll: lists the folder once, then reads each new file in order, when it is ready.
+//! One poll: lists the folder, then reads each new file in order, when it is ready.
 //!
 //! All of it blocks. It works in short steps, each of which may cover many small files.
 
@@ -17,6 +17,7 @@ use super::position::{FilePosition, Floor, is_above, now_ns};
 use super::proof::PathProof;
 use super::reading::{Reading, passed_over};
 use super::rotation::{self, ChangedFile, FollowedFile, MAX_FOLLOWED};
+use super::stragglers::Stragglers;
 use crate::connector::files::settings::Watermark;
 use crate::connector::source::Read;
 use crate::error::{Error, Result};
@@ -194,30 +195,29 @@ impl FolderPoll {
             *unfinished = mailbox.unfinished(folder)?;
         }
         let (mut changed, mut any_new, mut any_undated) = (Vec::new(), false, false);
-        let mut push = |file: &[u8], meta: Meta, age: i64| {
+        let mut push = |file: Candidate| {
             any_new = true;
-            *total_bytes = total_bytes.saturating_add(meta.stamp.size);
-            let order_ns = match FilePosition::of(file, &meta, folder.mode) {
-                Some(FilePosition::Time(ns)) => ns,
-                _ => 0,
-            };
-            backlog.push(Candidate { order_ns: order_ns.saturating_sub(age), path: file.to_vec(), meta })
+            *total_bytes = total_bytes.saturating_add(file.meta.stamp.size);
+            backlog.push(file)
         };
+        // A new file under the name of a kept one waits until that is delivered.
+        let is_new = |(floor, known): &mut (Option<Floor>, LedgerDigests), file: &[u8], meta: &Meta| {
+            Ok(!known.covers(file, meta)
+                && !unfinished.kept.contains_key(file)
+                && is_above(floor.as_ref(), file, meta, folder.mode)?)
+        };
+        let mut stragglers = Stragglers::new();
         let load = || {
             let (floor, round) = ledger.floor_and_round(folder)?;
             Ok((floor, LedgerDigests::load(ledger, folder.mode, round, |_| true)?))
         };
-        let (gap, loaded) = list_and_load(
+        let (gap, mut loaded) = list_and_load(
             |found| folder.list_with_rotated(found),
             load,
-            |(floor, known), file, meta| {
+            |loaded, file, meta| {
                 any_undated |= meta.stamp.modified_ns.is_none();
                 unfinished.unseen.remove(file);
-                // A new file under the name of a kept one waits until that is delivered.
-                if known.covers(file, &meta)
-                    || unfinished.kept.contains_key(file)
-                    || !is_above(floor.as_ref(), file, &meta, folder.mode)?
-                {
+                if !is_new(loaded, file, &meta)? {
                     Ok(())
                 } else if folder.append && changed.len() < MAX_FOLLOWED {
                     changed.push(ChangedFile::new(file, meta));
@@ -225,10 +225,16 @@ impl FolderPoll {
                 } else if folder.rules.is_rotated_log(file) {
                     Ok(())
                 } else {
-                    push(file, meta, 0)
+                    let file = Candidate::new(file, meta, folder.mode);
+                    stragglers.note_listed(&file);
+                    push(file)
                 }
             },
         )?;
+        // Logs are always changing, and have no order among each other.
+        if let Some(loaded) = loaded.as_mut().filter(|_| !folder.append) {
+            stragglers.find(folder, |file, meta| is_new(loaded, file, meta), &mut push)?;
+        }
         *round = loaded.as_ref().map_or(*round, |(_, known)| known.round);
         // A folder with no files may be a share that is not mounted, so it never ages an entry.
         if let Some((_, known)) = loaded.as_ref().filter(|_| gap.is_none()) {
@@ -236,9 +242,12 @@ impl FolderPoll {
         }
         if let Some((_, known)) = loaded.as_ref().filter(|_| !changed.is_empty()) {
             *followed = rotation::follow(folder, ledger, known, changed)?;
-            followed.iter().try_for_each(|(file, it)| push(file, it.meta, it.age))?;
+            for (file, it) in &*followed {
+                let file = Candidate::new(file, it.meta, folder.mode);
+                push(Candidate { order_ns: file.order_ns.saturating_sub(it.age), ..file })?;
+            }
         }
-        unfinished.kept.iter().try_for_each(|(file, meta)| push(file, *meta, 0))?;
+        unfinished.kept.iter().try_for_each(|(file, meta)| push(Candidate::new(file, *meta, folder.mode)))?;
         mailbox.as_ref().map_or(Ok(()), |mailbox| mailbox.report_lost(folder, &unfinished.unseen))?;
         if any_new && let Some(shown) = ledger.wait(ledger.scope.watermark())? {
             self.watermark = FilePosition::parse(&shown, folder.mode, folder.zone).ok();
