@@ -25,6 +25,8 @@ use crate::state::{Durability, Txn};
 
 /// Commits are grouped for this long while records keep coming.
 const GROUP_FOR: Duration = Duration::from_secs(1);
+/// Or until this much progress waits. A commit holds several copies of it at once.
+const GROUP_BYTES: usize = 1 << 20;
 /// A commit is made once none has come for this long.
 const LINGER: Duration = Duration::from_millis(50);
 /// Progress and dead letters that wait in memory for a commit. More forces one, even in mid-file.
@@ -238,9 +240,9 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
 
     /// All before `place` is written or passed over.
     async fn commit_if_due(&mut self, place: u64, is_drained: bool) -> Result<()> {
-        let held_bytes = self.reach(place).await?;
+        let pending_bytes = self.reach(place).await? + self.open.kept.size_bytes();
         if self.whole_from.is_some() {
-            if held_bytes + self.open.kept.size_bytes() < WHOLE_PENDING_BYTES {
+            if pending_bytes < WHOLE_PENDING_BYTES {
                 return Ok(());
             }
             let most = WHOLE_PENDING_BYTES >> 20;
@@ -249,7 +251,8 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
             ))
             .with_help("fix the bad records, or let the sink commit in parts"));
         }
-        let grouped_enough = self.uncommitted_since.is_some_and(|since| since.elapsed() >= GROUP_FOR);
+        let grouped_enough =
+            pending_bytes >= GROUP_BYTES || self.uncommitted_since.is_some_and(|since| since.elapsed() >= GROUP_FOR);
         let readiness = self.open.sink.readiness();
         if readiness == Readiness::Full {
             self.touch();
@@ -258,7 +261,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
         if readiness == Readiness::Full
             || (readiness == Readiness::Ready && grouped_enough)
             || is_drained
-            || held_bytes + self.open.kept.size_bytes() >= PENDING_BYTES
+            || pending_bytes >= PENDING_BYTES
         {
             self.commit().await?;
         }

@@ -91,6 +91,8 @@ fn open(folder: &Folder, recovery: DBRecoveryMode) -> Result<DB, rocksdb::Error>
     options.set_stats_dump_period_sec(0);
     options.set_stats_persist_period_sec(0);
     options.set_wal_recovery_mode(recovery);
+    // Gives a large value a block of its own. Else each read of a small neighbour would unpack megabytes.
+    let options = options.get_options_from_string("block_based_table_factory={block_size_deviation=99}")?;
     DB::open(&options, folder.database())
 }
 

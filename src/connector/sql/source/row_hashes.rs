@@ -4,6 +4,8 @@
 //! loose entry, which counts before its block's until the next comparison folds it in. A row is entered as `UNSURE`
 //! before it is sent, so whatever a sink may hold is known here, even after a crash or a reset.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 
@@ -163,26 +165,38 @@ impl<'a> Loose<'a> {
 
 /// The entries of one page, for a delivery that reports row by row.
 pub struct PageHashes {
-    rows: Vec<(Box<[u8]>, u64)>,
+    keys: Vec<u8>,
+    /// Where each row's key is, and its hash.
+    rows: Vec<(Range<usize>, u64)>,
     walk: u64,
 }
 
 impl PageHashes {
     pub fn new(entries: &Entries, walk: u64) -> Self {
-        Self { rows: entries.iter().map(|(key, hash)| (key.into(), hash)).collect(), walk }
+        let mut keys = Vec::new();
+        let place = |(key, hash): (&[u8], u64)| {
+            keys.extend_from_slice(key);
+            (keys.len() - key.len()..keys.len(), hash)
+        };
+        let rows = entries.iter().map(place).collect();
+        Self { keys, rows, walk }
+    }
+
+    fn key(&self, row: usize) -> &[u8] {
+        &self.keys[self.rows[row].0.clone()]
     }
 
     pub fn announce(&self, row: usize, txn: &mut Txn) {
-        Loose { key: &self.rows[row].0, hash: UNSURE, walk: self.walk }.save(txn);
+        Loose { key: self.key(row), hash: UNSURE, walk: self.walk }.save(txn);
     }
 
     pub fn confirm(&self, row: usize, txn: &mut Txn) {
-        Loose { key: &self.rows[row].0, hash: self.rows[row].1, walk: self.walk }.save(txn);
+        Loose { key: self.key(row), hash: self.rows[row].1, walk: self.walk }.save(txn);
     }
 
     /// Once the row's block has its hash.
     pub fn forget(&self, row: usize, txn: &mut Txn) {
-        txn.delete(Loose::place(&self.rows[row].0));
+        txn.delete(Loose::place(self.key(row)));
     }
 }
 

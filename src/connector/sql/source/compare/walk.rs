@@ -160,6 +160,11 @@ impl Walk {
             }
             if let Some((fetched, page_rows)) = this.finish().await {
                 self.page_rows = page_rows;
+                // The last block has no end, so its rest is the next. On a first walk that is all of the table.
+                if let (None, Some(from)) = (&block.link, fetched.next.clone()) {
+                    let rest = Stretch { from, ..stretch };
+                    self.ahead = Some(Ahead::start(it.database.target(), &self.by_key, rest, page_rows));
+                }
                 return Ok(fetched);
             }
             self.reads_alone = true;
