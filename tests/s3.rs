@@ -58,18 +58,19 @@ fn voucher(site: &Site, lost: &str) -> String {
 #[test]
 fn an_upload_that_lost_a_part_blocks_even_once_it_is_aborted_and_the_help_mends_it() {
     let (site, minio) = (site(), Minio::start());
-    site.job(&[ONE_TRY, FROM_FOLDER, "[[sink]]", &minio.keys("")]);
+    site.job(&[ONE_TRY, FROM_FOLDER, "after = 'delete'", "[[sink]]", &minio.keys("")]);
     site.put("in/a.csv", csv(1..=3));
     site.once_killed_at("after-intent");
     lose_parts(&minio, |_| true);
     let key = "job-000000000001.jsonl";
     voucher(&site, key);
     minio.request("DELETE", &format!("/{key}?uploadId={}", minio.uploads()[0]), b"").unwrap();
-    minio.put(&voucher(&site, key), "");
-    site.once();
+    let voucher = voucher(&site, key);
     site.run(&["watermark", "reset", "job", "--to", "start"]);
+    minio.put(&voucher, "");
     site.once();
     assert_eq!(ids(&json_lines(&minio.text())), [1, 2, 3]);
+    assert!(site.files("in").is_empty());
 }
 
 #[test]
@@ -84,6 +85,34 @@ fn each_lost_file_is_named_and_gets_no_marker() {
     site.once();
     assert_eq!(minio.names(), [&voucher, "b", "b.done"]);
     assert!(minio.uploads().is_empty());
+}
+
+#[test]
+fn a_file_that_landed_beside_a_lost_one_is_never_called_lost() {
+    let (site, minio) = (site(), Minio::start());
+    let job = |keys: &str| site.job(&[ONE_TRY, FROM_FOLDER, "[[sink]]", keys, "name = 'lake'\nfile_name = '{.k}'"]);
+    job(&minio.keys(""));
+    site.put("in/a.csv", "k,fate\na,lost\nb,kept\n");
+    site.once_killed_at("after-intent");
+    lose_parts(&minio, |text| text.contains("lost"));
+    let first = voucher(&site, "a");
+    minio.remove("b");
+    // Under another endpoint, as after a day, being gone does not show that an upload has landed.
+    job(&minio.keys("").replace("127.0.0.1", "localhost"));
+    assert_eq!(voucher(&site, "a"), first);
+}
+
+#[test]
+fn a_marker_that_a_person_makes_for_a_lost_file_stays() {
+    let (site, minio) = (site(), Minio::start());
+    site.job(&[ONE_TRY, FROM_FOLDER, "[[sink]]", &minio.keys(""), "file_name = 'a'\ndone_file = '{name}.done'"]);
+    site.put("in/a.csv", csv(1..=3));
+    site.once_killed_at("after-intent");
+    lose_parts(&minio, |text| text.contains("id"));
+    let voucher = voucher(&site, "a");
+    [&voucher, "a.done"].into_iter().for_each(|key| minio.put(key, ""));
+    site.once();
+    assert_eq!(minio.names(), [&voucher, "a.done"]);
 }
 
 #[test]

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::interface::{Filter, Found, Renamed, Volume, name_taken, rename_numbered};
 use super::path;
-use super::staging::{StagedFile, Staging, StagingOwner, Upload};
+use super::staging::{GIVING_UP, StagedFile, Staging, StagingOwner, Upload};
 use crate::error::{Error, Result};
 
 pub struct ByRename {
@@ -97,8 +97,7 @@ impl Staging for ByRename {
             let place = volume.location();
             return Err(Error::needs_person(format!("{place} is not the folder that holds this sink's last files"))
                 .with_help(format!(
-                    "mount or restore it. If it is gone for good, create the empty file {place}/{}: those files then \
-                     count as delivered, and `tidepoll watermark reset` can deliver them again",
+                    "mount or restore it. If it is gone for good, create the empty file {place}/{}: {GIVING_UP}",
                     self.owner.prefix
                 )));
         }

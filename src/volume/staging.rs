@@ -11,6 +11,10 @@ use crate::state::Scope;
 /// How the names of tidepoll's own files start. No source ever takes them.
 pub const OWN_PREFIX: &str = ".tidepoll-";
 
+/// Ends the help on how to give up staged files that are lost.
+pub const GIVING_UP: &str = "those files then count as delivered, and `after` may remove their source. \
+                             To have them sent again, run `tidepoll watermark reset` first";
+
 /// One sink's staged files, from one recovery to the next. Each commit is `stage` for each file, `seal`, the stored
 /// intent, and `publish`. The process may die between any two. Every method blocks.
 pub trait Staging: Send + Sync {

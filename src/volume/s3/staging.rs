@@ -21,7 +21,7 @@ use crate::state::codec::decode;
 use crate::state::{Durability, KeyRange, Txn};
 use crate::volume::interface::name_taken;
 use crate::volume::parallel::side_by_side;
-use crate::volume::staging::{Multipart, StagedFile, Staging, StagingOwner, Upload};
+use crate::volume::staging::{GIVING_UP, Multipart, StagedFile, Staging, StagingOwner, Upload};
 
 const UPLOADS: &str = "upload/";
 /// Holds the staged name, which proves whose commit made the object.
@@ -39,6 +39,15 @@ struct OpenUpload {
     begun_s: i64,
     /// Whether it lost a part, or was gone before anyone had tried to complete it. Then being gone proves nothing.
     is_in_doubt: bool,
+    /// Whether it is known to be complete, while its commit waits for another that is lost.
+    #[serde(default)]
+    has_landed: bool,
+}
+
+impl OpenUpload {
+    fn of(Multipart { key, id, begun_s, .. }: &Multipart) -> Self {
+        Self { key: key.clone(), id: Some(id.clone()), begun_s: *begun_s, is_in_doubt: false, has_landed: false }
+    }
 }
 
 pub struct ByUpload {
@@ -75,6 +84,20 @@ impl ByUpload {
         self.runtime.block_on(self.owner.state.load(format!("{UPLOADS}{staged}").as_bytes()))
     }
 
+    fn is_in_doubt(&self, file: &StagedFile) -> Result<bool> {
+        Ok(self.noted(&file.staged)?.is_some_and(|noted| noted.is_in_doubt))
+    }
+
+    /// For a commit that may wait for more than a day, after which being gone would no longer show it.
+    fn note_landed(&self, files: &[&StagedFile]) -> Result<()> {
+        let mut txn = Txn::default();
+        for file in files {
+            let landed = OpenUpload { has_landed: true, ..OpenUpload::of(upload_of(file)?) };
+            txn.save(format!("{UPLOADS}{}", file.staged), &landed);
+        }
+        self.runtime.block_on(self.owner.state.commit(txn, Durability::Synced))
+    }
+
     fn forget<'a>(&self, staged: impl IntoIterator<Item = &'a str>) -> Result<()> {
         let mut txn = Txn::default();
         staged.into_iter().for_each(|staged| txn.delete(format!("{UPLOADS}{staged}")));
@@ -104,7 +127,7 @@ impl ByUpload {
 
     /// False if the upload is gone or has lost a part, and may not have landed.
     fn complete(&self, file: &StagedFile, folder: Option<u128>, was_checked: bool) -> Result<bool> {
-        let Multipart { key, id, parts, begun_s } = upload_of(file)?;
+        let upload @ Multipart { key, id, parts, begun_s } = upload_of(file)?;
         let part = |(tag, number): (&String, u32)| {
             format!("<Part><PartNumber>{number}</PartNumber><ETag>{}</ETag></Part>", escape(tag))
         };
@@ -116,16 +139,15 @@ impl ByUpload {
             self.client.document(request, "CompleteMultipartUploadResult")
         };
         let is_first_try = self.untried.lock().contains(&file.staged);
-        let note_doubt = || {
-            let doubted = OpenUpload { key: key.clone(), id: Some(id.clone()), begun_s: *begun_s, is_in_doubt: true };
-            self.note(&file.staged, &doubted, Durability::Synced)
-        };
+        let note_doubt =
+            || self.note(&file.staged, &OpenUpload { is_in_doubt: true, ..OpenUpload::of(upload) }, Durability::Synced);
         let note_abort = || if is_first_try { note_doubt() } else { Ok(()) };
         let is_ours = || Ok(self.token(key)?.as_ref() == Some(&file.staged));
-        let is_in_doubt = || self.noted(&file.staged).map(|noted| noted.is_some_and(|it| it.is_in_doubt));
-        // Later files have gone ahead of it, so it is never sent again.
-        if !is_first_try && is_in_doubt()? {
-            return is_ours();
+        match if is_first_try { None } else { self.noted(&file.staged)? } {
+            Some(noted) if noted.has_landed => return Ok(true),
+            // Later files have gone ahead of it, so it is never sent again.
+            Some(noted) if noted.is_in_doubt => return is_ours(),
+            _ => {}
         }
         // Garage ignores the condition, and some servers refuse it.
         let is_known_free = was_checked && is_first_try;
@@ -155,11 +177,11 @@ impl ByUpload {
                 .with_help("move that object away, and the job goes on"));
         }
         note_abort()?;
-        Ok(!is_in_doubt()? && folder == self.identity() && Utc::now().timestamp() - begun_s < DAY_S)
+        Ok(!self.is_in_doubt(file)? && folder == self.identity() && Utc::now().timestamp() - begun_s < DAY_S)
     }
 
     /// Only a person can give files up, by creating an object whose name stands for just these.
-    fn require_voucher(&self, lost: &[&StagedFile]) -> Result<()> {
+    fn require_voucher(&self, lost: &[&StagedFile], folder: Option<u128>) -> Result<()> {
         let Some(first) = lost.first() else { return Ok(()) };
         let address = &self.client.address;
         let voucher = address.key(format!("{}-of-{}", first.staged, lost.len()).as_bytes())?;
@@ -168,14 +190,12 @@ impl ByUpload {
         }
         let keys = lost.iter().map(|file| Ok(&*upload_of(file)?.key)).collect::<Result<Vec<_>>>()?.join(", ");
         let bucket = &address.bucket;
-        Err(Error::needs_person(format!(
-            "s3://{bucket} has neither the object nor a whole upload of {keys}: a lifecycle rule aborted it, the server \
-             crashed, or the object was taken"
-        ))
-        .with_help(format!(
-            "create the empty object s3://{bucket}/{voucher}: the job then goes on without them. `tidepoll watermark \
-             reset` can deliver a file again; a `done_file` you can create yourself"
-        )))
+        let cause = match folder == self.identity() {
+            true => "a lifecycle rule aborted it, the server crashed, or the object was taken",
+            false => "it was begun under another bucket or `endpoint`, where the job may still complete it",
+        };
+        Err(Error::needs_person(format!("s3://{bucket} has neither the object nor a whole upload of {keys}: {cause}"))
+            .with_help(format!("to go on, create the empty object s3://{bucket}/{voucher}: {GIVING_UP}")))
     }
 
     fn abort(&self, upload: &OpenUpload) -> Result<()> {
@@ -219,7 +239,7 @@ impl Staging for ByUpload {
 
     fn stage(&self, staged: &str, name: &[u8]) -> Result<Box<dyn Upload>> {
         let (key, begun_s) = (self.client.address.key(name)?, Utc::now().timestamp());
-        let mut open = OpenUpload { key: key.clone(), id: None, begun_s, is_in_doubt: false };
+        let mut open = OpenUpload { key: key.clone(), id: None, begun_s, is_in_doubt: false, has_landed: false };
         self.note(staged, &open, Durability::Logged)?;
         let (query, headers) = (&[("uploads", "")], &[(TOKEN, staged)]);
         let request = S3Request { method: Method::POST, key: &key, query, headers, ..S3Request::default() };
@@ -246,7 +266,7 @@ impl Staging for ByUpload {
 
     fn is_staged(&self, file: &StagedFile) -> Result<bool> {
         let Multipart { key, id, .. } = upload_of(file)?;
-        Ok(self.has_parts(key, id)?.is_some())
+        Ok(!self.is_in_doubt(file)? && self.has_parts(key, id)?.is_some())
     }
 
     fn publish(&self, files: &[StagedFile], folder: Option<u128>, may_number: bool) -> Result<Vec<usize>> {
@@ -256,10 +276,13 @@ impl Staging for ByUpload {
         let complete = |file: &StagedFile| self.complete(file, folder, may_number);
         let (mut landed, mut lost) = (Vec::new(), Vec::new());
         for (index, (file, has_landed)) in files.iter().zip(side_by_side(concurrency, files, complete)).enumerate() {
-            if has_landed.map_or_else(|| complete(file), Ok)? { landed.push(&*file.staged) } else { lost.push(index) }
+            if has_landed.map_or_else(|| complete(file), Ok)? { landed.push(file) } else { lost.push(index) }
         }
-        self.require_voucher(&Vec::from_iter(lost.iter().map(|&index| &files[index])))?;
-        self.forget(landed).map(|()| lost)
+        if !lost.is_empty() {
+            self.note_landed(&landed)?;
+            self.require_voucher(&Vec::from_iter(lost.iter().map(|&index| &files[index])), folder)?;
+        }
+        self.forget(landed.iter().map(|file| &*file.staged)).map(|()| lost)
     }
 
     fn discard(&self, staged: &str) -> Result<()> {

@@ -130,11 +130,6 @@ impl Folder {
         self.mode == Watermark::None && self.after == After::Keep
     }
 
-    /// How much later than a local file's time it may really have been touched.
-    pub fn precision_of(touched_ns: i64) -> Duration {
-        Duration::from_millis(if touched_ns % SECOND_NS == 0 { 2_000 } else { 10 })
-    }
-
     /// How much longer a file must stay as it was at `seen_ns`, by our own clock, to be ready.
     pub fn time_to_settle(&self, meta: &Meta, seen_ns: i64) -> Duration {
         const DAY: Duration = Duration::from_secs(86_400);
@@ -144,7 +139,10 @@ impl Folder {
         let age = |time_ns: i64| Duration::from_nanos(seen_ns.saturating_sub(time_ns).max(0) as u64);
         // A rewrite within the precision of the file's time would not show, so the wait outlasts it.
         match (meta.touched_ns, meta.stamp.modified_ns) {
-            (Some(touched), _) => self.settle.max(Self::precision_of(touched)).saturating_sub(age(touched)),
+            (Some(touched), _) => {
+                let precision = Duration::from_millis(if touched % SECOND_NS == 0 { 2_000 } else { 10 });
+                self.settle.max(precision).saturating_sub(age(touched))
+            }
             // No time zone or skew explains a whole day.
             (None, Some(modified)) if age(modified) > DAY + self.settle => Duration::ZERO,
             (None, _) => self.settle.max(Duration::from_secs(1)),
