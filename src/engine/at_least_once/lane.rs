@@ -177,6 +177,11 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
                     self.last_intake = Some(Instant::now());
                     self.unfinished = work.has_rest().then(|| (Arc::clone(&item), work.end));
                 }
+                // Not even a retry may go out now.
+                Err(error) if error.class() == Class::Superseded => {
+                    self.pass.stop.cancel();
+                    return self.halt(0, error, 1);
+                }
                 Err(error) => return self.halt(Serial::MAX, error, 1),
             },
             Body::Drained => self.expect_no_more(),

@@ -29,7 +29,7 @@ pub async fn delete_owed(database: &mut Database, layout: &Arc<Layout>, state: &
             group.extend(Some(owed).filter(|owed| owed.key.len() == layout.key.len()));
             paid.delete(key.clone());
             if group.len() == MOST_ROWS || size_bytes > MOST_BYTES || at + 1 == entries.len() {
-                if let Err(error) = delete(database, layout, &std::mem::take(&mut group)).await {
+                if let Err(error) = delete(database, layout, state, &std::mem::take(&mut group)).await {
                     database.disconnect().await;
                     return Err(error.at(format!("cannot delete delivered rows from {}", layout.origin)));
                 }
@@ -42,7 +42,7 @@ pub async fn delete_owed(database: &mut Database, layout: &Arc<Layout>, state: &
     Ok(())
 }
 
-async fn delete(database: &mut Database, layout: &Arc<Layout>, group: &[Owed]) -> Result<()> {
+async fn delete(database: &mut Database, layout: &Arc<Layout>, state: &Scope, group: &[Owed]) -> Result<()> {
     if group.is_empty() {
         return Ok(());
     }
@@ -53,6 +53,8 @@ async fn delete(database: &mut Database, layout: &Arc<Layout>, group: &[Owed]) -
     }
     let condition = layout.with_keys(group.iter().map(|owed| &*owed.key));
     let rows = database.rows(&layout.dialect.select_to_delete(&layout.list, &layout.from, &condition)).await?;
+    // Checks the fence. A later owner may have paid these debts, and the rows would then be new ones that look the same.
+    state.commit(Txn::default(), Durability::Synced).await?;
     let page = Page::decode(Arc::clone(layout), &rows)?;
     let mut by_key: HashMap<&[Value], Vec<&Owed>> = HashMap::new();
     group.iter().for_each(|owed| by_key.entry(&owed.key).or_default().push(owed));

@@ -130,6 +130,18 @@ async fn a_row_that_is_not_text_is_bad_and_the_others_arrive() {
 }
 
 #[tokio::test]
+async fn a_replaced_owner_deletes_no_row_of_an_outbox() {
+    let db = Fixture::sqlite();
+    db.run("create table t(id integer primary key); insert into t values (1)").await;
+    let mut job = Job::new(&db, "watermark = 'id'\nafter = 'delete'");
+    (job.releases, job.state) = (false, job.state.guarded(b"fence", None));
+    assert_eq!(job.ids().await, [1]);
+    job.state.set_text(b"fence".into(), Some("moved")).await.unwrap();
+    assert_eq!(job.source.open(&job.state, None).await.unwrap_err().class(), Class::Superseded);
+    assert_eq!(db.rows("select id from t").await, ["1"]);
+}
+
+#[tokio::test]
 async fn a_cached_sequence_and_unseen_transactions_are_warned_of() {
     let db = Fixture::odbc_postgres();
     db.run("create table t(id int generated always as identity (cache 20) primary key)").await;
