@@ -11,7 +11,7 @@ use super::position::now_ns;
 use crate::error::Result;
 use crate::volume::{Meta, SECOND_NS};
 
-/// How far a server's clock may be from ours. Beyond that, a missed file comes with the next poll.
+/// How far the clock of a server or a mounted share may be from ours. Beyond that, a missed file comes with the next poll.
 const SKEW_NS: i64 = 10 * SECOND_NS;
 
 pub struct Stragglers {
@@ -36,12 +36,8 @@ impl Stragglers {
     }
 
     fn may_have_just_arrived(&self, meta: &Meta) -> bool {
-        let (time_ns, margin_ns) = match (meta.touched_ns, meta.stamp.modified_ns) {
-            (Some(touched), _) => (touched, Folder::precision_of(touched).as_nanos() as i64),
-            (None, Some(modified)) => (modified, SKEW_NS),
-            (None, None) => return true,
-        };
-        time_ns >= self.began_ns - margin_ns && time_ns <= now_ns() + SKEW_NS
+        let time_ns = meta.touched_ns.or(meta.stamp.modified_ns);
+        time_ns.is_none_or(|ns| ns >= self.began_ns - SKEW_NS && ns <= now_ns() + SKEW_NS)
     }
 
     /// Lists again if need be, and gives each file that `is_new`, was missed, and belongs before one that was not.
