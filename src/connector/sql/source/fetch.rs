@@ -5,7 +5,6 @@ use super::stored::Edge;
 use crate::database::{Database, Rows, Value};
 use crate::error::{Error, Result};
 
-pub const PAGE_BYTES: usize = 1024 * 1024;
 /// A page whose rows are much wider than those before it is cut off here.
 const MOST_PAGE_BYTES: usize = 6 << 20;
 /// For rows that nothing tells apart, which must come in one page.
@@ -42,7 +41,7 @@ pub async fn fetch(database: &mut Database, layout: &Layout, stretch: &Stretch, 
             let mut next = None;
             if rows.len() == count || rows.is_over_budget() {
                 next = Some(after_last(layout, stretch, &rows)?);
-                *tuned = retuned(&rows);
+                *tuned = retuned(layout, &rows);
             }
             return Ok(Fetched { rows, settles: stretch.settles, next });
         }
@@ -64,7 +63,7 @@ pub async fn fetch(database: &mut Database, layout: &Layout, stretch: &Stretch, 
         let budget = if is_least { MOST_TIE_BYTES + layout.settings.max_record_bytes } else { MOST_PAGE_BYTES };
         let rows = database.bulk(&sql, budget).await?;
         if !rows.is_over_budget() {
-            *tuned = if rows.is_empty() { *tuned } else { retuned(&rows) };
+            *tuned = if rows.is_empty() { *tuned } else { retuned(layout, &rows) };
             return Ok(Fetched { rows, settles: stretch.settles, next });
         } else if is_least {
             return Err(no_key(layout, "has too many rows that cannot be told apart to read them at once"));
@@ -73,8 +72,8 @@ pub async fn fetch(database: &mut Database, layout: &Layout, stretch: &Stretch, 
     }
 }
 
-fn retuned(rows: &Rows) -> usize {
-    (PAGE_BYTES / (rows.size_bytes() / rows.len()).max(64)).max(1)
+fn retuned(layout: &Layout, rows: &Rows) -> usize {
+    (layout.page_bytes / (rows.size_bytes() / rows.len()).max(64)).max(1)
 }
 
 /// `rows` is not empty.

@@ -18,6 +18,10 @@ use crate::database::{Column, Database, Dialect, Rows, Type, Value};
 use crate::error::{Error, Result};
 use crate::record::{Schema, SourceTable};
 
+const SCAN_PAGE_BYTES: usize = 1 << 20;
+/// A walk has fewer pages under way than a scan, and a mirror's target rests between two of them.
+const WALK_PAGE_BYTES: usize = 2 << 20;
+
 /// The watermark, or a column of the key.
 #[derive(Clone)]
 pub struct Term {
@@ -88,6 +92,8 @@ pub struct Layout {
     pub is_unique: bool,
     /// Untyped times as they are stored, in any spelling. `watermark` is their one sortable spelling.
     pub stored_time: Option<String>,
+    /// How large a page should be.
+    pub page_bytes: usize,
 }
 
 /// What the state knows of the watermark, for when the database cannot say.
@@ -184,6 +190,7 @@ impl Layout {
         };
         let delivered = typed_schema(database, catalog.table.as_ref(), &delivered, table).await?;
         Ok(Self {
+            page_bytes: SCAN_PAGE_BYTES,
             settings: Arc::clone(settings),
             dialect,
             origin: origin.into(),
@@ -205,7 +212,8 @@ impl Layout {
         let flag =
             self.watermark.as_ref().map(|_| format!(", CASE WHEN {} THEN 1 ELSE 0 END AS tp_past", self.past(edge)));
         let list = format!("{}{}", self.list, flag.unwrap_or_default());
-        Self { list, watermark: None, order: self.key.clone(), stored_time: None, ..self.clone() }
+        let page_bytes = WALK_PAGE_BYTES;
+        Self { list, watermark: None, order: self.key.clone(), stored_time: None, page_bytes, ..self.clone() }
     }
 
     /// The order of rows that share a watermark.

@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use super::ahead::Ahead;
-use super::fetch::{FIRST_PAGE_ROWS, Fetched, INEXACT, PAGE_BYTES, Stretch, after_last, fetch, no_key};
+use super::fetch::{FIRST_PAGE_ROWS, Fetched, INEXACT, Stretch, after_last, fetch, no_key};
 use super::layout::Layout;
 use super::stored::Edge;
 use crate::blocking;
@@ -118,7 +118,7 @@ async fn read_ranges(
         pages = pages.filter(|_| outcome.is_some());
         let Some((page, _)) = outcome.filter(|(page, _)| !page.rows.is_empty()) else { break };
         let is_like_span = page.next.is_none() && page.rows.len() >= span.rows / 2;
-        if is_like_span && page.rows.size_bytes() <= 2 * PAGE_BYTES {
+        if is_like_span && page.rows.size_bytes() <= 2 * layout.page_bytes {
             (next, after_next) = (after_next, start_next());
         }
         stretch.from = after_last(layout, stretch, &page.rows)?;
