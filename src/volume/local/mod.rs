@@ -102,7 +102,8 @@ impl Volume for Local {
                 }
             };
             let entry = listed.dir_entry();
-            let (path, kind) = (entry.relative_path().as_os_str().as_bytes(), entry.file_type());
+            // `relative_path` would take 6% of an idle poll.
+            let (path, kind) = (last_names(entry.path(), entry.depth()), entry.file_type());
             if entry.depth() == 0 {
                 if kind.is_file() {
                     return Err(Error::needs_person(format!("{} is a file, not a folder", self.location))
@@ -199,6 +200,13 @@ impl Volume for Local {
         let path = self.resolve(path);
         sync_folder(&path).map_err(failed("sync", &path))
     }
+}
+
+/// The end of `path` that has `count` names.
+fn last_names(path: &Path, count: usize) -> &[u8] {
+    let path = path.as_os_str().as_bytes();
+    let Some(before) = count.checked_sub(1) else { return b"" };
+    memchr::memrchr_iter(b'/', path).nth(before).map_or(path, |slash| &path[slash + 1..])
 }
 
 struct OpenFile {
