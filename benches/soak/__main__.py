@@ -19,6 +19,7 @@ from rig.site import Site
 
 from .count import Route
 from .jobs import Jobs
+from .level import history_for, watch
 
 KILLS_PER_FAULT = 15
 # The longest that the daemon may live: mostly short, but at times long enough for a whole FTPS transfer.
@@ -82,19 +83,6 @@ def torment(jobs: Jobs, kills: int, disks: list[Path], dice: random.Random) -> t
     if fault:
         fault.result()
     return done, complaints
-
-
-def watch(site: Site, minutes: int) -> list[str]:
-    """Prints the daemon's memory and state through ten periods, and complains if the memory does not stay level."""
-    print("| Minute | Memory | State on disk |\n|---|---|---|")
-    memory = []
-    for period in range(1, 11):
-        time.sleep(minutes * 6)
-        memory.append(site.memory_mib())
-        state = subprocess.run(["du", "-sk", site.state], capture_output=True, text=True).stdout.split()[0]
-        print(f"| {minutes * period / 10:g} | {memory[-1]:.0f} MiB | {int(state) / 1024:.1f} MiB |", flush=True)
-    print()
-    return ["The memory keeps growing."] if min(memory[7:]) > 1.1 * max(memory[:4]) else []
 
 
 def drain(jobs: Jobs) -> None:
@@ -175,7 +163,8 @@ def main() -> int:
     with Site(Path(tempfile.gettempdir()), state / "tidepoll") as site, ExitStack() as stack:
         held = False
         try:
-            held = soak(Jobs(site, out, stack), options.kills, options.minutes, [out, state], options.seed)
+            jobs = Jobs(site, out, stack, history_for(options.minutes))
+            held = soak(jobs, options.kills, options.minutes, [out, state], options.seed)
         finally:
             site.kill()
             if not held:

@@ -40,6 +40,7 @@ class Jobs:
     site: Site
     out: Path  # on the small disk
     stack: ExitStack
+    keep_history: str
 
     def __post_init__(self) -> None:
         kinds = ("postgres", "mariadb", "mysql", "minio", "nats", "openssh", "vsftpd", "proftpd-tls")
@@ -48,6 +49,7 @@ class Jobs:
         self.routes: list[Route] = []
         self.endpoints: list[Endpoint] = []
         self._names = (f"t{number}" for number in range(1000))
+        self._pace = f'{PACE}\nkeep_history = "{self.keep_history}"'
         self._define()
 
     def _define(self) -> None:
@@ -74,7 +76,7 @@ class Jobs:
         job("http", self._from_http(), to_file())
         hook = f'type = "webhook"\ntoken = "{self.site.token}"'
         job("webhook", Source("webhook", hook, self.feeds.webhook("webhook").copy, exactly_once=False), to_file())
-        self.site.job(PACE, f'[source]\ntype = "tick"\n[[sink]]\ntype = "file"\npath = "{self.out}/ticks"', name="tick")
+        self.site.job(self._pace, f'[source]\ntype = "tick"\n[[sink]]\ntype = "file"\npath = "{self.out}/ticks"', name="tick")
 
     def ticks(self) -> list[str]:
         """Only tidepoll knows how many there were, so these can be checked just for repeats and order."""
@@ -82,7 +84,7 @@ class Jobs:
         return [json.loads(line)["event_time"] for line in lines]
 
     def _job(self, name: str, source: Source, *sinks: Sink, settings: str = "") -> None:
-        self.site.job(PACE, settings, f"[source]\n{source.keys}", *(f"[[sink]]\n{s.keys}" for s in sinks), name=name)
+        self.site.job(self._pace, settings, f"[source]\n{source.keys}", *(f"[[sink]]\n{s.keys}" for s in sinks), name=name)
         for sink in sinks:
             exact = source.exactly_once and sink.exactly_once
             self.routes.append(Route(source.label, sink.label, source.sent, sink.arrived, exact))
@@ -90,14 +92,14 @@ class Jobs:
     def _through_queue(self, label: str, url: str, source: Source) -> None:
         name = label.split()[0].lower()
         keys = f'type = "queue"\nqueue = "{name}"\n{url}'
-        self.site.job(PACE, f"[source]\n{source.keys}", f"[[sink]]\n{keys}", name=f"to-{name}")
+        self.site.job(self._pace, f"[source]\n{source.keys}", f"[[sink]]\n{keys}", name=f"to-{name}")
         self._job(
             f"from-{name}", Source(f"{source.label}, through {label}", keys, source.sent, not url), self._to_file()
         )
 
     def _through_bucket(self, source: Source) -> None:
         keys = self.servers["minio"]["keys"]
-        self.site.job(PACE, f"[source]\n{source.keys}", f"[[sink]]\n{keys}", name="to-s3")
+        self.site.job(self._pace, f"[source]\n{source.keys}", f"[[sink]]\n{keys}", name="to-s3")
         taken = Source(f"{source.label}, through S3", f'{keys}after = "delete"', source.sent)
         self._job("from-s3", taken, self._to_file())
 
