@@ -76,7 +76,9 @@ class Jobs:
         job("http", self._from_http(), to_file())
         hook = f'type = "webhook"\ntoken = "{self.site.token}"'
         job("webhook", Source("webhook", hook, self.feeds.webhook("webhook").copy, exactly_once=False), to_file())
-        self.site.job(self._pace, f'[source]\ntype = "tick"\n[[sink]]\ntype = "file"\npath = "{self.out}/ticks"', name="tick")
+        self.site.job(
+            self._pace, f'[source]\ntype = "tick"\n[[sink]]\ntype = "file"\npath = "{self.out}/ticks"', name="tick"
+        )
 
     def ticks(self) -> list[str]:
         """Only tidepoll knows how many there were, so these can be checked just for repeats and order."""
@@ -84,7 +86,9 @@ class Jobs:
         return [json.loads(line)["event_time"] for line in lines]
 
     def _job(self, name: str, source: Source, *sinks: Sink, settings: str = "") -> None:
-        self.site.job(self._pace, settings, f"[source]\n{source.keys}", *(f"[[sink]]\n{s.keys}" for s in sinks), name=name)
+        self.site.job(
+            self._pace, settings, f"[source]\n{source.keys}", *(f"[[sink]]\n{s.keys}" for s in sinks), name=name
+        )
         for sink in sinks:
             exact = source.exactly_once and sink.exactly_once
             self.routes.append(Route(source.label, sink.label, source.sent, sink.arrived, exact))
