@@ -33,7 +33,7 @@ impl Minio {
 
     fn launch(scheme: &str, prepare: impl FnOnce(&Path)) -> Self {
         let secret = random_password().replace(':', "");
-        // A kill can destroy the upload that it is completing.
+        // A kill is likelier than this to destroy the upload that it is completing.
         let server = Server::launch_with(Signal::TERM, listening, |dir, port| {
             prepare(dir);
             let mut minio = Command::new(cached("minio").join("bin/minio"));
