@@ -3,11 +3,8 @@
 //! It prints how to reach the server as a line of JSON, then obeys `stop` and `start` on stdin and
 //! echoes each once it is done. The server ends with stdin.
 
-#[path = "../tests/support/servers/mod.rs"]
-mod servers;
-
 use serde_json::{Value, json};
-use servers::{ACCESS_KEY, FileServer, Minio, MySql, Nats, Postgres, Server};
+use tidepoll_servers::{ACCESS_KEY, FileServer, Minio, MySql, Nats, Postgres, Server};
 
 fn main() {
     let (mut server, mut details) = start(&std::env::args().nth(1).expect("the kind of server"));

@@ -4,13 +4,13 @@ use std::sync::{Arc, LazyLock};
 
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
+use tidepoll_base::error::Result;
+use tidepoll_config::document::{Document, Table};
+use tidepoll_config::schema;
+use tidepoll_volume::settings::Protocol;
 
-use crate::config::document::{Document, Table};
-use crate::config::schema;
 use crate::connector::{SinkSettings, SourceSettings, command, files, http, queue, sql, stdout, tick, webhook};
-use crate::error::Result;
 use crate::stage::{self, StageSettings, dedupe, expression, fields, group, lookup};
-use crate::volume::settings::Protocol;
 
 pub static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog {
     sources: vec![

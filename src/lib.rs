@@ -23,27 +23,9 @@ mod stage;
 
 mod connector;
 
-mod volume;
-
 mod state;
 
-mod database;
-mod format;
-
-mod jq;
-mod net;
-
-mod config;
-
-mod blocking;
-mod environment;
-mod error;
 mod failpoint;
-mod record;
-
-#[cfg(test)]
-#[path = "../tests/support/servers/mod.rs"]
-mod servers;
 
 /// Runs the command line of this process, and gives its exit status.
 pub fn main() -> std::process::ExitCode {

@@ -1,4 +1,4 @@
-//! Imports point one way: down the list in `src/lib.rs`, and in no circle inside any folder.
+//! Imports point one way: down the list in `src/lib.rs`, and in no circle inside any folder of any crate.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -103,11 +103,12 @@ impl Crate {
         imports
     }
 
-    fn faults(&self) -> Vec<String> {
+    /// With `is_layered`, the top modules may import only those that are listed after them.
+    fn faults(&self, is_layered: bool) -> Vec<String> {
         let (layers, mut faults) = (&self.0[&Route::new()].children, Vec::new());
         let layer = |name: &String| layers.iter().position(|layer| layer == name);
         for (folder, mut edges) in self.imports() {
-            if folder.is_empty() {
+            if folder.is_empty() && is_layered {
                 let upward = edges.iter().filter(|(from, to)| layer(to) < layer(from));
                 faults.extend(upward.map(|(from, to)| format!("{from} imports {to}, which is above it")));
                 continue;
@@ -129,7 +130,11 @@ impl Crate {
 
 #[test]
 fn no_import_points_up_or_closes_a_circle() {
-    let faults = Crate::read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src")).faults();
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut faults = Crate::read(&root.join("src")).faults(true);
+    for library in std::fs::read_dir(root.join("lib")).unwrap() {
+        faults.extend(Crate::read(&library.unwrap().path()).faults(false));
+    }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
@@ -146,7 +151,7 @@ fn both_faults_are_found_behind_an_export() {
         site.put(file, text);
     }
     assert_eq!(
-        Crate::read(&site.dir).faults(),
+        Crate::read(&site.dir).faults(true),
         ["low imports top, which is above it", r#"a circle in top: {("a", "b"), ("b", "a")}"#]
     );
 }

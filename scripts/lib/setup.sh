@@ -56,7 +56,7 @@ install_build_tools() {
   install_packages "${packages[@]}"
 }
 
-# Everything that tests/support/servers starts.
+# Everything that lib/servers starts.
 install_servers() {
   install_packages postgresql mariadb-server-core mariadb-client-core openssh-server openssh-client libpam-wrapper \
     vsftpd nats-server pgbouncer libodbc2 odbc-postgresql libsqliteodbc openssl curl

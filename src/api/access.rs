@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
+use tidepoll_config::Secret;
 
-use crate::config::Secret;
 use crate::control::Control;
 
 #[derive(Clone)]

@@ -11,13 +11,13 @@ use hyper_util::rt::TokioIo;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tidepoll_base::error::{Error, Result};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinHandle;
 
 use super::problem::Problem;
 use super::query::EVENTS;
 use super::server::{Caller, Server};
-use crate::error::{Error, Result};
 
 pub(super) const USER_HEADER: &str = "tidepoll-user";
 

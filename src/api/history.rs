@@ -4,13 +4,13 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use chrono::{DateTime, Utc};
+use tidepoll_base::error::{Error, Result};
 
 use super::access::Api;
 use super::jobs::to_the_end;
 use super::problem::Answer;
 use super::request::{Job, Parameters};
 use crate::control::views::Redelivered;
-use crate::error::{Error, Result};
 use crate::state::history::{HistoryLine, Traced, id_at};
 
 pub const MAX_LINES: usize = 10_000;

@@ -4,11 +4,11 @@ use axum::Json;
 use axum::body::{Body, HttpBody};
 use axum::http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
+use tidepoll_base::error::Class;
 
 use super::problem::{Answer, Problem};
 use super::request::{Job, bearer, read_body};
 use crate::connector::hook::{HookAnswer, HookRequest};
-use crate::error::Class;
 
 pub fn media_types() -> Value {
     json!({ "application/json": {}, "application/x-ndjson": {}, "text/csv": {}, "application/xml": {} })

@@ -8,6 +8,7 @@ use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{AppendHeaders, IntoResponse};
 use axum::{Extension, Json};
 use futures_util::StreamExt;
+use tidepoll_base::error::Error;
 
 use super::access::Api;
 use super::client::USER_HEADER;
@@ -18,7 +19,6 @@ use crate::connector::audit::Audited;
 use crate::control::views::{
     Explained, History, JobStatus, LettersHandled, Paused, ResetOutcome, Triggered, Watermark,
 };
-use crate::error::Error;
 use crate::state::letters::Action;
 
 const MAX_LETTERS: usize = 1000;

@@ -14,8 +14,7 @@ use super::access::Api;
 use super::jobs::to_the_end;
 use super::problem::Answer;
 use super::request::Parameters;
-use crate::control::views::AuditStep;
-use crate::control::views::Preview;
+use crate::control::views::{AuditStep, Preview};
 
 #[derive(Serialize, Deserialize)]
 pub struct SignIn {

@@ -19,9 +19,10 @@ mod server;
 pub mod socket;
 mod sql;
 
+pub use history::MAX_LINES;
+
 pub use self::access::Api;
 pub use self::client::{Client, Route};
 pub use self::local::SignIn;
 pub use self::problem::Problem;
 pub use self::server::{Port, Server, Tls};
-pub use history::MAX_LINES;

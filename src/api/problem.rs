@@ -4,8 +4,7 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use crate::error::{Class, Error};
+use tidepoll_base::error::{Class, Error};
 
 pub type Answer<T> = Result<T, Problem>;
 

@@ -12,13 +12,13 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures_util::stream::{self, Stream, StreamExt};
 use serde_json::{Value, json};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::Batch;
 
 use super::access::Api;
 use super::problem::{Answer, Problem};
 use crate::control::views::QueryRequest;
 use crate::control::{QueryEvent, QueryResult};
-use crate::error::{Error, Result};
-use crate::record::Batch;
 
 const JSON_LINES: &str = "application/x-ndjson";
 pub const EVENTS: &str = "text/event-stream";

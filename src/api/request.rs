@@ -10,12 +10,12 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use bytes::{Bytes, BytesMut};
 use http_body_util::BodyExt;
+use tidepoll_base::error::{Error, Result};
 use tokio::time::{Instant, timeout_at};
 
 use super::access::Api;
 use super::problem::{Answer, Problem};
 use crate::control::Entry;
-use crate::error::{Error, Result};
 
 pub fn bearer(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = str::from_utf8(headers.get(header::AUTHORIZATION)?.as_bytes()).ok()?.split_once(' ')?;

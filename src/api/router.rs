@@ -8,6 +8,7 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::Response;
+use tidepoll_base::error::Error;
 
 use super::access::Api;
 use super::operation::Operation;
@@ -15,7 +16,6 @@ use super::problem::{Answer, Problem};
 use super::request::{self, Parameters};
 use super::server::Caller;
 use super::{dashboard, local, routes};
-use crate::error::Error;
 
 /// Of a request under `/v1`. The longest query fits, also with its escapes.
 const MAX_BODY_BYTES: usize = 256 << 10;

@@ -7,9 +7,9 @@ use super::operation::ParameterKind::{Flag, Integer, Integers, OptionalText, Tex
 use super::operation::{Operation, get, json_of, post, text};
 use super::{history, hooks, jobs, metrics, openapi, query};
 use crate::connector::audit::Audited;
-use crate::control::views::Redelivered;
 use crate::control::views::{
-    Explained, History, JobStatus, LettersHandled, Paused, QueryRequest, Reloaded, ResetOutcome, Triggered, Watermark,
+    Explained, History, JobStatus, LettersHandled, Paused, QueryRequest, Redelivered, Reloaded, ResetOutcome,
+    Triggered, Watermark,
 };
 use crate::state::history::{HistoryLine, Traced};
 

@@ -14,6 +14,7 @@ use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tidepoll_base::error::{Error, Result};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
@@ -21,8 +22,6 @@ use tokio::time::{Sleep, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-
-use crate::error::{Error, Result};
 
 /// For the TLS handshake, and for each request's headers. It also ends an idle connection.
 pub(super) const HEADER_TIME: Duration = Duration::from_secs(10);

@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 
 use axum::Router;
 use rustix::fs::{Mode, fchmod};
+use tidepoll_base::error::{Error, Result};
 use tokio::net::{UnixSocket, UnixStream};
 
 use super::server::{Caller, Server, accepted};
-use crate::error::{Error, Result};
 
 const NAME: &str = "control.sock";
 /// A socket's path has room for 108 bytes on Linux, and 104 elsewhere.

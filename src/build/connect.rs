@@ -1,10 +1,11 @@
 //! `check --connect`: reaches every part of a job, and delivers nothing.
 
+use tidepoll_base::error::Result;
+
 use super::parts::source;
 use super::plan::Plan;
 use crate::connector::sink::Sink;
 use crate::engine::Lane;
-use crate::error::Result;
 use crate::job_file::JobConfig;
 use crate::stage::sample::Sample;
 

@@ -1,12 +1,13 @@
 //! How what a source gives and its transforms make fits each sink: whole sets, versions of a row, and deletes.
 //! A job in which they cannot fit is refused.
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::Supply;
+
 use super::parts::{Transforms, stage};
-use crate::config::Supply;
 use crate::connector::channel::Channel;
 use crate::connector::sink::Sink;
 use crate::engine::Identity;
-use crate::error::{Error, Result};
 use crate::job_file::{JobConfig, SinkConfig, StageConfig};
 use crate::stage::Stage;
 

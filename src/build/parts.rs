@@ -1,9 +1,10 @@
 //! Builds one source or transform of a job, by itself.
 
-use crate::config::{Context, Raw};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::{Context, Raw};
+
 use crate::connector::BuiltSource;
 use crate::connector::source::Operable;
-use crate::error::{Error, Result};
 use crate::job_file::{JobConfig, StageConfig};
 use crate::stage::{Stage, Transform};
 

@@ -2,13 +2,14 @@
 //!
 //! A stateful stage splits the way in two: one lane writes into the state, and a further pipeline reads from there.
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::{Raw, Supply};
+
 use super::fit;
 use super::parts::{Transforms, stage};
-use crate::config::{Raw, Supply};
 use crate::connector::sink::Sink;
 use crate::connector::source::Source;
 use crate::engine::{self, Lane, Pipeline};
-use crate::error::{Error, Result};
 use crate::job_file::{JobConfig, SinkConfig, StageConfig};
 use crate::stage::deletes::ShowDeletes;
 use crate::stage::otherwise::{Otherwise, Route};

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use tidepoll_base::error::Result;
+use tidepoll_config::Supply;
+
 use super::fit;
 use super::parts::built_source;
 use super::pipelines::pipelines;
-use crate::config::Supply;
 use crate::connector::BuiltSource;
 use crate::connector::hook::Hook;
 use crate::engine::{self, Job, JobSettings, Pipeline};
-use crate::error::Result;
 use crate::job_file::JobConfig;
 use crate::state::State;
 

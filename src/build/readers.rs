@@ -1,14 +1,16 @@
 //! What reads a job's source and delivers nothing: a preview, an audit and a query.
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::Context;
+use tidepoll_store::Scope;
+
 use super::parts::{source, stage};
-use crate::config::Context;
 use crate::connector::audit::{AuditedSink, AuditedSource};
 use crate::engine::{self, Previewed, SourceScan};
-use crate::error::{Error, Result};
 use crate::job_file::{JobConfig, StageConfig};
 use crate::stage::deletes::ShowDeletes;
 use crate::stage::{Stage, Stateful, Transform};
-use crate::state::{Scope, State};
+use crate::state::State;
 
 /// The next records, through the job's transforms and, if it has only one sink, through that sink's.
 /// A `group` is shown as it comes out of the first batch of records alone.

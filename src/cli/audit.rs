@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tidepoll_base::error::{Error, Result};
 
 use super::exit::{DONE, FAILED};
 use super::logging::BARS;
@@ -12,7 +13,6 @@ use super::session::Session;
 use crate::api::Route;
 use crate::connector::audit::{Audited, MismatchKind};
 use crate::control::views::AuditStep;
-use crate::error::{Error, Result};
 
 const SHOWN_EXAMPLES: usize = 10;
 

@@ -2,16 +2,15 @@
 
 use chrono::Utc;
 use futures_util::{StreamExt, stream};
+use tidepoll_base::error::{Class, Result};
+use tidepoll_config::Schedule;
 
 use super::exit::{FAILED, WRONG_USAGE};
 use super::output::{self, print};
 use super::places::Places;
 use super::session::{self, Listing};
 use crate::build::Finding;
-use crate::config::Schedule;
-use crate::error::{Class, Result};
-use crate::job_file::JobConfig;
-use crate::job_file::Selection;
+use crate::job_file::{JobConfig, Selection};
 
 const RUNS_SHOWN: usize = 3;
 const JOBS_AT_ONCE: usize = 8;

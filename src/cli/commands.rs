@@ -2,6 +2,8 @@
 
 use std::io;
 
+use tidepoll_base::error::{Error, Result};
+
 use super::args::{DEFAULT_LISTEN, DeadLetters, Letters, State, Watermark};
 use super::exit::{DONE, FAILED, WRONG_USAGE};
 use super::output::{self, counted, local_time, or_dash, print, table, tame, tell};
@@ -9,7 +11,6 @@ use super::places::Places;
 use super::session::{self, Listing, Session};
 use crate::api::{Route, SignIn};
 use crate::control::views::{self, Explained, History, LettersHandled, Paused, Reloaded, ResetOutcome, Triggered};
-use crate::error::{Error, Result};
 use crate::state::Location;
 use crate::state::letters::Shown;
 

@@ -5,12 +5,12 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use clap::CommandFactory;
+use tidepoll_base::error::{Error, Result};
 
 use super::args::Cli;
 use super::output::{print, tell};
 use super::places::LOCAL_JOBS;
 use crate::catalog::{CATALOG, WHOLE_JOBS};
-use crate::error::{Error, Result};
 
 /// `place` is a folder, or a file ending in `.toml`. An existing file is never replaced.
 pub fn init(kind: &str, place: Option<&Path>) -> Result<()> {

@@ -4,15 +4,15 @@ use std::io;
 
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, SecondsFormat, TimeDelta, Utc};
 use serde::Serialize;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::schedule::host_zone;
 
 use super::exit::DONE;
 use super::output::{self, counted, local_time, number, or_dash, print, table, tell};
 use super::places::Places;
 use super::session::{self, Session};
 use crate::api::{MAX_LINES, Route};
-use crate::config::schedule::host_zone;
 use crate::control::views::Redelivered;
-use crate::error::{Error, Result};
 use crate::state::history::{HistoryLine, RecordOutcome, Traced};
 
 pub async fn lines(places: &Places, jobs: &[String], span: [Option<String>; 2], json: bool) -> Result<()> {

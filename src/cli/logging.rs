@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use chrono::Utc;
 use indicatif::MultiProgress;
 use serde_json::{Map, Value, json};
+use tidepoll_base::error::{Error, Result};
 use tracing::{Event, Subscriber};
 use tracing_subscriber::filter::{EnvFilter, filter_fn};
 use tracing_subscriber::fmt::format::{JsonFields, Writer};
@@ -14,7 +15,6 @@ use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
 use super::args::{Global, LogFormat};
-use crate::error::{Error, Result};
 
 /// Progress bars, which step aside for each line of the log.
 pub static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);

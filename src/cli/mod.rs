@@ -22,13 +22,13 @@ use std::time::Duration;
 
 use clap::Parser;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tidepoll_base::error::{Class, Error, Result};
 
 use self::args::{Cli, Command, LogFormat, Run};
 use self::exit::{DONE, FAILED, WRONG_USAGE};
 use self::output::Manner;
 use self::places::Places;
 use crate::control::views::QueryRequest;
-use crate::error::{Class, Error, Result};
 
 pub fn main() -> ExitCode {
     tune_malloc();

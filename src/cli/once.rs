@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tidepoll_base::error::{Error, Result};
 
 use super::exit::{FAILED, WRONG_USAGE};
 use super::logging::BARS;
@@ -17,7 +18,6 @@ use crate::control::views::Outcome;
 use crate::control::{self, Control, Mode};
 use crate::daemon::once::{self, Ending};
 use crate::daemon::signals;
-use crate::error::{Error, Result};
 use crate::job_file::{JobFiles, Selection};
 use crate::state::Location;
 

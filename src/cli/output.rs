@@ -6,9 +6,9 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use chrono::{DateTime, Local, Utc};
+use tidepoll_base::error::{Error, Result};
 
 use super::logging::{BARS, wants_colour};
-use crate::error::{Error, Result};
 
 /// Set once the arguments are read.
 pub static MANNER: OnceLock<Manner> = OnceLock::new();

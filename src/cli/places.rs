@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use tidepoll_base::error::{Error, Result};
+
 use super::args::Global;
-use crate::error::{Error, Result};
 use crate::state::Location;
 
 pub const LOCAL_JOBS: &str = "jobs";

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::OnError;
 use tokio_util::sync::CancellationToken;
 
 use super::exit::{DONE, FAILED};
@@ -9,9 +11,7 @@ use super::output::{self, print, tame, tell};
 use super::places::Places;
 use super::session;
 use crate::api::Route;
-use crate::config::OnError;
 use crate::control::views::Preview;
-use crate::error::{Error, Result};
 use crate::state::Location;
 use crate::{control, job_file};
 

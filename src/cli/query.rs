@@ -1,11 +1,12 @@
 //! The `query` command. It succeeds only if the result has come to its end.
 
+use tidepoll_base::error::{Error, Result};
+
 use super::output;
 use super::places::Places;
 use super::session::Session;
 use crate::api::{Problem, Route};
 use crate::control::views::QueryRequest;
-use crate::error::{Error, Result};
 
 pub async fn query(places: &Places, request: &QueryRequest) -> Result<()> {
     let mut client = Session::open(places).await?.client;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use sd_notify::NotifyState;
+use tidepoll_base::error::{Class, Result};
 
 use super::args::Run;
 use super::exit::{DONE, WRONG_USAGE};
@@ -13,7 +14,6 @@ use super::session;
 use crate::api::{Api, Port, Server, Tls};
 use crate::control::{Control, Mode};
 use crate::daemon::{Daemon, signals, systemd};
-use crate::error::{Class, Result};
 use crate::job_file::{JobFiles, Selection};
 use crate::state::{Location, State};
 

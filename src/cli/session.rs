@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
+use tidepoll_base::error::{Class, Error, Result};
 
 use super::exit::{DONE, FAILED, WRONG_USAGE};
 use super::output;
@@ -11,7 +12,6 @@ use crate::api::{Api, Client, Route, socket};
 use crate::control::Control;
 use crate::control::views::Mistake;
 use crate::daemon::Roster;
-use crate::error::{Class, Error, Result};
 use crate::job_file::{self, JobFiles, Selection};
 use crate::state::{Location, Opened, State};
 

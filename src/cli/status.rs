@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
+use tidepoll_base::error::{Class, Result};
 
 use super::logging::wants_colour;
 use super::output::{self, number, or_dash, painted, print, span, table, tame};
@@ -11,7 +12,6 @@ use super::places::Places;
 use super::session::Session;
 use crate::api::Route;
 use crate::control::views::{JobStatus, Phase};
-use crate::error::{Class, Result};
 
 pub async fn status(places: &Places, names: &[String], json: bool, watch: bool) -> Result<()> {
     let mut before: Option<(Instant, Vec<JobStatus>)> = None;

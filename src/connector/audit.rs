@@ -7,11 +7,11 @@ use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tidepoll_base::error::Result;
+use tidepoll_record::Batch;
 
 use super::channel::Channel;
 use super::source::Chunk;
-use crate::error::Result;
-use crate::record::Batch;
 
 pub struct AuditedPage {
     pub chunk: Chunk,

@@ -5,11 +5,10 @@ use std::io::{Read, Seek, SeekFrom};
 use std::sync::Arc;
 
 use bytes::Bytes;
-
-use crate::config::Context;
-use crate::error::{Error, Result};
-use crate::format::settings::{Format, ReadFormat};
-use crate::format::{Input, ReadOptions, Reader, Start, decode_text};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::Context;
+use tidepoll_format::settings::{Format, ReadFormat};
+use tidepoll_format::{Input, ReadOptions, Reader, Start, decode_text};
 
 #[derive(Clone)]
 pub enum Body {

@@ -2,9 +2,8 @@
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use tidepoll_base::error::Result;
 use tokio::sync::OwnedSemaphorePermit;
-
-use crate::error::Result;
 
 /// A request is `accepts`, `admit`, the reading of its body, and `deliver`.
 #[async_trait]

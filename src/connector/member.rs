@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::state::Scope;
+use tidepoll_store::Scope;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Member {

@@ -3,12 +3,12 @@
 use bytes::Bytes;
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 use serde_json::Value;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::template::Template;
+use tidepoll_config::{Context, Raw};
+use tidepoll_record::Batch;
 
 use super::sink::{Limits, Member};
-use crate::config::template::Template;
-use crate::config::{Context, Raw};
-use crate::error::{Error, Result};
-use crate::record::Batch;
 
 const LARGEST_BATCH: usize = 1_000_000;
 
@@ -93,8 +93,9 @@ pub fn fill_header(template: &Template, batch: &Batch, index: usize) -> Result<S
 pub mod testing {
     use std::sync::Arc;
 
+    use tidepoll_record::DocumentBuilder;
+
     use crate::connector::sink::{Member, Request};
-    use crate::record::DocumentBuilder;
 
     /// A request of these JSON documents, whose keys count from `key`.
     pub fn request(documents: &[&str], key: u128) -> Request {

@@ -4,6 +4,10 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tidepoll_base::error::Result;
+use tidepoll_config::{Context, Secret, Supply};
+use tidepoll_format::settings::OutputFormat;
+use tidepoll_store::Scope;
 
 use super::audit::{AuditedSink, AuditedSource};
 use super::channel::Channel;
@@ -11,10 +15,6 @@ use super::hook::Hook;
 use super::member::{FamilyPast, Member};
 use super::sink::Built;
 use super::source::Operable;
-use crate::config::{Context, Secret, Supply};
-use crate::error::Result;
-use crate::format::settings::OutputFormat;
-use crate::state::Scope;
 
 pub trait SourceSettings: Debug + Send + Sync + 'static {
     /// A wrong setting gives an error of class `Invalid`, with the setting's name as its key.

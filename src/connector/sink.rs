@@ -4,11 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::{Batch, PartialCopy, Record};
+use tidepoll_store::{Scope, Txn};
 
 use super::table_context::TableContext;
-use crate::error::{Error, Result};
-use crate::record::{Batch, PartialCopy, Record};
-use crate::state::{Scope, Txn};
 
 pub struct Built {
     /// The sink's name unless the job gives one: its type and target, such as `file:out` or

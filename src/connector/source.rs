@@ -9,14 +9,14 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::{Batch, PartialCopy};
+use tidepoll_store::{Scope, Txn};
 use tokio::sync::Notify;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::table_context::Refill;
-use crate::error::{Error, Result};
-use crate::record::{Batch, PartialCopy};
 use crate::state::carried::{Carried, RowVersion};
-use crate::state::{Scope, Txn};
 
 /// A poll is `open`, `read` until the end or a failure, `release`, `close`.
 ///

@@ -4,7 +4,7 @@
 //! sum of its sinks' numbers to the source, which stores that under `keys::LOADED` with the progress of the last row. Only
 //! then are the sinks' numbers removed, so a load that is cut short is made again.
 
-use crate::state::Scope;
+use tidepoll_store::Scope;
 
 /// How a sink can get the rows again that it has had.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +41,7 @@ impl TableContext {
     }
 
     /// Has `status` show `text`, or no longer, and logs it once.
-    pub async fn set_notice(&self, topic: &str, text: Option<&str>) -> crate::error::Result<()> {
+    pub async fn set_notice(&self, topic: &str, text: Option<&str>) -> tidepoll_base::error::Result<()> {
         if self.notices.set_notice(&format!("{}{topic}", self.topic), text).await?
             && let Some(text) = text
         {

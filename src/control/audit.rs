@@ -1,13 +1,14 @@
 //! Audits a job's SQL sinks against its source, and keeps what was found for its status.
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_store::{Durability, Txn, keys};
+
 use super::views::Phase;
 use super::{Control, Entry};
 use crate::build;
 use crate::connector::audit::{Audited, Company, Repairs};
 use crate::connector::channel::Channel;
 use crate::engine::Audit;
-use crate::error::{Error, Result};
-use crate::state::{Durability, Txn, keys};
 
 /// A repair may cross a poll that writes the same row, so each is checked by another audit, and then repeated.
 const LATER_ROUNDS: [Repairs; 3] = [Repairs::Tables, Repairs::Rows, Repairs::Nothing];

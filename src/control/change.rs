@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_store::{Durability, Txn, keys};
 use tokio::time::Instant;
 
 use super::views::{Amount, LettersHandled, Paused, ResetOutcome, Triggered};
@@ -9,11 +11,10 @@ use super::{Control, Entry, Mode, relay};
 use crate::build;
 use crate::connector::comparison;
 use crate::connector::source::{Operable, ResetTo};
-use crate::error::{Error, Result};
 use crate::job_file::check_name;
+use crate::state::JobState;
 use crate::state::job::Nudge;
 use crate::state::letters::Action;
-use crate::state::{Durability, JobState, Txn, keys};
 
 /// How long `pause` waits for what is in flight.
 const PAUSE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -40,7 +41,7 @@ impl Control {
             job: job.name().to_owned(),
             previous: job.state.watermark().await?,
             watermark: fresh
-                .value(crate::state::keys::WATERMARK)
+                .value(tidepoll_store::keys::WATERMARK)
                 .map(|text| String::from_utf8_lossy(text).into_owned()),
             dry_run: true,
             would_deliver: amount.map(|amount| Amount { count: amount.count, unit: amount.unit.to_owned() }),

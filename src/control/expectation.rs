@@ -2,10 +2,11 @@
 
 use chrono::{DateTime, SecondsFormat, Utc};
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::Result;
+use tidepoll_config::Expect;
+use tidepoll_store::{Durability, Txn, keys};
 
-use crate::config::Expect;
-use crate::error::Result;
-use crate::state::{Durability, JobState, Txn, keys};
+use crate::state::JobState;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Expectation {

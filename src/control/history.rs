@@ -3,17 +3,17 @@
 use std::ops::Range;
 
 use chrono::Utc;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::OnError;
+use tidepoll_store::codec::numbered;
+use tidepoll_store::{Durability, Txn, keys};
 
 use super::change::lone_source;
 use super::views::Redelivered;
 use super::{Control, Entry, plan};
-use crate::config::OnError;
-use crate::error::{Error, Result};
-use crate::state::codec::numbered;
 use crate::state::history::{self, HistoryLine, Traced};
 use crate::state::job::Nudge;
 use crate::state::letters::Redelivery;
-use crate::state::{Durability, Txn, keys};
 
 const MAX_ITEMS: usize = 1000;
 

@@ -3,19 +3,20 @@
 use std::path::PathBuf;
 
 use futures_util::stream::BoxStream;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::OnError;
+use tidepoll_store::codec::decode;
+use tidepoll_store::{KeyRange, keys};
 
 use super::change::lone_source;
 use super::views::{Explained, History, Preview};
 use super::{Control, Entry, plan, relay};
 use crate::build;
-use crate::config::OnError;
 use crate::connector::source::{Explanation, Verdict};
 use crate::engine::Previewed;
-use crate::error::{Error, Result};
 use crate::job_file::{JobConfig, JobFiles, is_member};
-use crate::state::codec::decode;
+use crate::state::JobState;
 use crate::state::letters::{Letter, Replay};
-use crate::state::{JobState, KeyRange, keys};
 
 impl Control {
     pub async fn positions(&self, job: &Entry) -> Result<History> {

@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 
+use tidepoll_base::error::Result;
+use tidepoll_store::keys;
+
 use super::Entry;
-use crate::error::Result;
-use crate::state::keys;
 use crate::state::letters::Letter;
 
 /// A page ends early, after at least one dead letter, once it is this large.

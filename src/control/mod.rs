@@ -20,17 +20,17 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::RwLock;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::Secret;
+use tidepoll_store::{KeyRange, keys};
 use tokio::sync::{mpsc, oneshot};
 
 pub use self::change::paused;
 pub use self::live::Live;
 pub use self::query::{QueryEvent, QueryResult};
 use crate::build::Plan;
-use crate::config::Secret;
-use crate::error::{Error, Result};
-use crate::job_file::JobConfig;
-use crate::job_file::{Broken, Fault, Loaded, Named, Selection, blame_broken_file, unknown_job};
-use crate::state::{JobState, KeyRange, State, keys};
+use crate::job_file::{Broken, Fault, JobConfig, Loaded, Named, Selection, blame_broken_file, unknown_job};
+use crate::state::{JobState, State};
 
 /// What this process is.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -7,17 +7,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::Utc;
+use tidepoll_base::blocking;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::{OnError, Period};
+use tidepoll_record::Batch;
 use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{Semaphore, mpsc};
 
 use super::views::QueryRequest;
 use super::{Control, Entry, Live};
-use crate::config::{OnError, Period};
+use crate::build;
 use crate::engine::{Delivery, SourceScan, TapReader};
-use crate::error::{Error, Result};
-use crate::record::Batch;
 use crate::stage::sql::{Query, Run};
-use crate::{blocking, build};
 
 const MAX_QUERIES: usize = 64;
 static RUNNING: Semaphore = Semaphore::const_new(MAX_QUERIES);

@@ -9,13 +9,14 @@ use std::time::Duration;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_store::codec::decode;
+use tidepoll_store::{Durability, KeyRange, Scope, Txn, keys};
 use tokio::time::{Instant, sleep};
 
 use super::views::Outcome;
 use super::{Control, Live};
-use crate::error::{Error, Result};
-use crate::state::codec::decode;
-use crate::state::{Durability, KeyRange, Scope, State, Txn, keys, random_hex};
+use crate::state::{State, random_hex};
 
 const REQUESTS: &[u8] = b"wish/";
 const MAILBOXES: &[u8] = b"mailbox/";

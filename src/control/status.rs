@@ -2,16 +2,17 @@
 
 use chrono::{DateTime, Utc};
 use futures_util::{StreamExt, TryStreamExt, stream};
+use tidepoll_base::error::Result;
+use tidepoll_store::{KeyRange, keys};
 
 use super::expectation::Expectation;
 use super::views::{JobStatus, Phase};
 use super::{Control, Entry, Mode, audit};
 use crate::connector::audit::Audited;
 use crate::connector::comparison;
-use crate::error::Result;
 use crate::job_file::JobConfig;
 use crate::stage::sql;
-use crate::state::{KeyRange, keys, queue};
+use crate::state::queue;
 
 impl Control {
     pub async fn statuses(&self) -> Result<Vec<JobStatus>> {

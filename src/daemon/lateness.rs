@@ -1,12 +1,12 @@
 //! Watches `expect`, and says once that a job is late and once that it has recovered.
 
 use chrono::{DateTime, Utc};
+use tidepoll_base::error::Result;
+use tidepoll_config::Expect;
 
-use crate::config::Expect;
 use crate::control::Entry;
 use crate::control::expectation::{Expectation, Standing};
 use crate::engine::{Event, Job};
-use crate::error::Result;
 
 pub struct Lateness {
     expect: Expect,

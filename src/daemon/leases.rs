@@ -11,15 +11,16 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::{Class, Result};
+use tidepoll_store::codec::decode;
+use tidepoll_store::{Durability, KeyRange, Scope, Txn, keys};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::error::{Class, Result};
-use crate::state::codec::decode;
 use crate::state::job::Nudge;
-use crate::state::{Durability, KeyRange, Scope, State, Txn, keys, random_hex};
+use crate::state::{State, random_hex};
 
 const BEAT: Duration = Duration::from_millis(500);
 const DEAD_AFTER: Duration = Duration::from_secs(8);

@@ -17,6 +17,8 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
+use tidepoll_base::blocking;
+use tidepoll_base::error::Result;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -26,10 +28,8 @@ use self::roster::Ready;
 pub use self::roster::Roster;
 use self::runner::Runner;
 use self::services::Services;
-use crate::blocking;
 use crate::control::views::{Mistake, Reloaded};
 use crate::control::{Control, Entry, relay};
-use crate::error::Result;
 use crate::job_file::{Broken, JobFiles, Loaded, Selection, is_member};
 
 pub struct Daemon {

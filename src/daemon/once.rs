@@ -1,17 +1,16 @@
 //! `run --once`: each job delivers all that is there now, whatever its schedule.
 
 use futures_util::{StreamExt, stream};
+use tidepoll_base::error::{Error, Result};
 
 use super::feeding::FeedingOrder;
 use super::lateness::Lateness;
 use super::leases::{Leases, NodeKind};
 use super::roster::Ready;
 use super::runner::{drive, report};
-use crate::build;
 use crate::control::views::Outcome;
-use crate::engine;
-use crate::error::{Error, Result};
 use crate::state::State;
+use crate::{build, engine};
 
 /// Bounds memory and connections when there are many jobs.
 const JOBS_AT_ONCE: usize = 64;

@@ -3,14 +3,13 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use tidepoll_base::error::Result;
 use tokio_util::sync::CancellationToken;
 
 use crate::build::Plan;
 use crate::control::{self, Entry, Live};
 use crate::engine::Job;
-use crate::error::Result;
-use crate::job_file::JobConfig;
-use crate::job_file::{Broken, Loaded, Selection, is_member};
+use crate::job_file::{Broken, JobConfig, Loaded, Selection, is_member};
 use crate::state::State;
 
 /// Job files that have been read and built, with no state yet.

@@ -5,6 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
+use tidepoll_base::error::{Class, Result};
+use tidepoll_config::Schedule;
+use tidepoll_store::{Durability, Txn, keys};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -14,12 +17,9 @@ use super::lateness::Lateness;
 use super::leases::Lease;
 use super::services::Services;
 use super::timetable::{NextCronTime, Timetable};
-use crate::config::Schedule;
 use crate::control::{Entry, Live, views};
 use crate::engine::{Job, Outcome};
-use crate::error::{Class, Result};
 use crate::job_file::JobConfig;
-use crate::state::{Durability, Txn, keys};
 
 pub struct Runner {
     pub entry: Arc<Entry>,

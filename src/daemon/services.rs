@@ -2,11 +2,11 @@
 
 use std::sync::OnceLock;
 
+use tidepoll_base::error::Error;
 use tokio_util::sync::CancellationToken;
 
 use super::alarm::Scheduler;
 use super::leases::Leases;
-use crate::error::Error;
 
 pub struct Services {
     pub leases: Leases,

@@ -1,9 +1,8 @@
 //! Signals. The first SIGTERM or SIGINT stops the jobs in good order; a second does not wait for that.
 
+use tidepoll_base::error::{Error, Result};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-
-use crate::error::{Error, Result};
 
 /// Gives a token that the first such signal cancels.
 pub fn stop_token() -> Result<CancellationToken> {

@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
+use tidepoll_config::{Cron, Schedule};
 use tokio::time::Instant;
-
-use crate::config::{Cron, Schedule};
 
 /// A clock that is set back by less than this repeats no cron time. After a larger step, the cron follows the clock.
 const CLOCK_SLACK: Duration = Duration::from_secs(60);

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use chrono::Utc;
+use tidepoll_base::error::{Error, Result};
 
 use crate::connector::audit::{
     Audited, AuditedPage, AuditedSink, AuditedSource, Company, Mismatch, MismatchKind, Repairs,
 };
 use crate::engine::pass::chain::{self, Lineage};
-use crate::error::{Error, Result};
 use crate::stage::Transform;
 
 const MOST_EXAMPLES: usize = 100;

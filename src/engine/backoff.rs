@@ -1,9 +1,8 @@
 //! A failure that is remembered from one poll to the next, with the time of its next try.
 
+use tidepoll_base::error::{Class, Error};
+use tidepoll_config::Retry;
 use tokio::time::Instant;
-
-use crate::config::Retry;
-use crate::error::{Class, Error};
 
 #[derive(Clone, Debug)]
 pub struct Backoff {

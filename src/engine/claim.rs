@@ -3,10 +3,12 @@
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 
+use tidepoll_base::error::Result;
+use tidepoll_store::{Durability, Guard, Scope, Txn, keys};
+
 use crate::connector::sink::Owner;
-use crate::error::Result;
 use crate::state::job::{Fence, Identity};
-use crate::state::{Durability, Guard, JobState, Scope, State, Txn, keys};
+use crate::state::{JobState, State};
 
 pub struct Claim {
     pub fence: Fence,

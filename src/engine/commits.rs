@@ -2,16 +2,17 @@
 //! that one held.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_store::{Durability, Txn, keys};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::claim::Claim;
-use crate::error::{Error, Result};
-use crate::state::{Durability, Txn, keys};
 
 /// Bounds what a loss of power can make an at-least-once sink repeat.
 const SYNC_EVERY: Duration = Duration::from_millis(200);

@@ -1,15 +1,16 @@
 //! What a running job shows of itself. Watching never slows the job.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use tidepoll_record::Batch;
 use tokio::sync::broadcast;
 use tokio::time::Instant;
 
 use super::tap::Tap;
-use crate::record::Batch;
 use crate::state::job::Report;
 
 /// The tail shows this many records a second, and as many at once after a quiet second.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::config::{Expect, OnError, Retry};
+use tidepoll_config::{Expect, OnError, Retry};
 
 pub struct JobSettings {
     pub job: Arc<str>,

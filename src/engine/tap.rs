@@ -7,10 +7,9 @@ use std::sync::{Arc, Weak};
 
 use chrono::{DateTime, Utc};
 use parking_lot::Mutex;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::Batch;
 use tokio::sync::Notify;
-
-use crate::error::{Error, Result};
-use crate::record::Batch;
 
 /// How far a reader may fall behind while it waits for its client.
 const MAX_BEHIND_BYTES: usize = 8 << 20;

@@ -7,19 +7,20 @@ use std::sync::Arc;
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde_json::Value;
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_config::document::Document;
+use tidepoll_config::each::{self, Each};
+use tidepoll_config::shared::Files;
+use tidepoll_config::{Context, Scalar, text};
+use tidepoll_format::{Piece, ReadOptions, Reader, Start};
+use tidepoll_store::keys;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::job::{Broken, JobConfig};
 use super::parse::{self, JobFile, MAX_NAME_BYTES};
-use crate::config::document::Document;
-use crate::config::each::{self, Each};
-use crate::config::shared::Files;
-use crate::config::{Context, Scalar, text};
 use crate::connector::{FamilyPast, Member};
-use crate::error::{Class, Error, Result};
-use crate::format::{Piece, ReadOptions, Reader, Start};
+use crate::state::State;
 use crate::state::job::Identity;
-use crate::state::{State, keys};
 
 const MAX_MEMBERS: usize = 10_000;
 

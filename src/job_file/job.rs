@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_config::{Context, Expect, OnError, Origin, Raw, Retry, Schedule, wording};
+
 use crate::catalog::Configured;
-use crate::config::{Context, Expect, OnError, Origin, Raw, Retry, Schedule, wording};
 use crate::connector::{SinkSettings, SourceSettings};
-use crate::error::{Class, Error, Result};
 use crate::stage::StageSettings;
 
 pub type StageConfig = Configured<dyn StageSettings>;

@@ -7,16 +7,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use tidepoll_base::blocking;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::shared::is_job_file;
+use tidepoll_config::text;
 
 use super::family::{self, Listed};
 use super::job::{Broken, JobConfig};
 use super::list_file::ListFile;
 use super::parse::{self, JobFile};
 use super::selection::{Named, Selection, is_member};
-use crate::blocking;
-use crate::config::shared::is_job_file;
-use crate::config::text;
-use crate::error::{Error, Result};
 use crate::state::State;
 
 const PROMPT_LIST: Duration = Duration::from_secs(5);

@@ -5,17 +5,17 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use chrono_tz::Tz;
+use tidepoll_base::error::{Error, Result, nearest};
+use tidepoll_config::document::{Document, Narrow, Table};
+use tidepoll_config::each::Each;
+use tidepoll_config::schedule::host_zone;
+use tidepoll_config::settings::{RetrySettings, Settings};
+use tidepoll_config::shared::Files;
+use tidepoll_config::text::{self, Environment};
+use tidepoll_config::{Expect, OnError, Period, Retry, Schedule, wording};
 
 use super::job::{JobConfig, SinkConfig, SourceConfig, StageConfig};
 use crate::catalog::{CATALOG, Configured, Kind};
-use crate::config::document::{Document, Narrow, Table};
-use crate::config::each::Each;
-use crate::config::schedule::host_zone;
-use crate::config::settings::{RetrySettings, Settings};
-use crate::config::shared::Files;
-use crate::config::text::{self, Environment};
-use crate::config::{Expect, OnError, Period, Retry, Schedule, wording};
-use crate::error::{Error, Result, nearest};
 
 const MAX_CONCURRENCY: usize = 4096;
 pub const MAX_NAME_BYTES: usize = 128;
@@ -50,7 +50,7 @@ pub fn narrowed(file: &JobFile, each: &Each, narrow: Narrow) -> Result<JobConfig
     let mut single =
         |key: &str| top.entries.remove(key).map(|value| document.table(&format!("[{key}]"), value)).transpose();
     let (source, dead_letter, alert) = (single("source")?, single("dead_letter")?, single("alert")?);
-    let (transforms, sinks) = (document.transforms(&mut top)?, document.tables(&mut top, "sink")?);
+    let (transforms, sinks) = (read_transforms(&document, &mut top)?, document.tables(&mut top, "sink")?);
     let settings: Settings =
         document.rest(top, &["source", "transform", "sink", "dead_letter", "alert", "each", "use"])?;
 
@@ -62,7 +62,7 @@ pub fn narrowed(file: &JobFile, each: &Each, narrow: Narrow) -> Result<JobConfig
     };
     let time_zone = settings.time_zone.as_deref().map_or(Ok(*HOST_ZONE), zone).map_err(located)?;
     let schedule = Schedule::parse(settings.schedule.as_ref().map_or("10s", |text| &text.0), time_zone);
-    let source = document.source(source.ok_or_else(|| missing("[source]"))?)?;
+    let source = read_source(&document, source.ok_or_else(|| missing("[source]"))?)?;
     let family = source.kind.settings.family();
     document.check_each(family.map_or(&[], |family| family.variables()))?;
     let name = settings.name.unwrap_or_else(|| default_name(&file.path));
@@ -84,9 +84,9 @@ pub fn narrowed(file: &JobFile, each: &Each, narrow: Narrow) -> Result<JobConfig
         max_record_bytes: settings.max_record_size.map_or(16 << 20, |size| size.0.try_into().unwrap_or(usize::MAX)),
         source,
         transforms,
-        sinks: sinks.into_iter().map(|table| document.sink(table)).collect::<Result<_>>()?,
-        dead_letter: dead_letter.map(|table| document.sink(table)).transpose()?,
-        alert: alert.map(|table| document.sink(table)).transpose()?,
+        sinks: sinks.into_iter().map(|table| read_sink(&document, table)).collect::<Result<_>>()?,
+        dead_letter: dead_letter.map(|table| read_sink(&document, table)).transpose()?,
+        alert: alert.map(|table| read_sink(&document, table)).transpose()?,
         origin: document.origin.clone(),
     };
     if job.sinks.is_empty() {
@@ -171,45 +171,49 @@ fn retry(settings: RetrySettings) -> Result<Retry> {
     }
 }
 
-impl<'t> Document<'t> {
-    fn source(&self, mut table: Table<'t>) -> Result<SourceConfig> {
-        let timeout = self.take::<Period>(&mut table, "timeout")?.map(|timeout| timeout.0);
-        Ok(SourceConfig { timeout, kind: self.by_type(table, &CATALOG.sources, &["type", "use", "timeout"])? })
-    }
+fn read_source<'t>(document: &Document<'t>, mut table: Table<'t>) -> Result<SourceConfig> {
+    let timeout = document.take::<Period>(&mut table, "timeout")?.map(|timeout| timeout.0);
+    Ok(SourceConfig { timeout, kind: by_type(document, table, &CATALOG.sources, &["type", "use", "timeout"])? })
+}
 
-    fn sink(&self, mut table: Table<'t>) -> Result<SinkConfig> {
-        let name = self.take(&mut table, "name")?;
-        let follows = self.take(&mut table, "follows")?;
-        let otherwise = self.take(&mut table, "otherwise")?.unwrap_or(false);
-        let timeout = self.take::<Period>(&mut table, "timeout")?.map(|timeout| timeout.0);
-        let transforms = self.transforms(&mut table)?;
-        let kind = self.by_type(
-            table,
-            &CATALOG.sinks,
-            &["type", "use", "name", "follows", "otherwise", "timeout", "transform"],
-        )?;
-        Ok(SinkConfig { name, follows, otherwise, timeout, transforms, kind })
-    }
+fn read_sink<'t>(document: &Document<'t>, mut table: Table<'t>) -> Result<SinkConfig> {
+    let name = document.take(&mut table, "name")?;
+    let follows = document.take(&mut table, "follows")?;
+    let otherwise = document.take(&mut table, "otherwise")?.unwrap_or(false);
+    let timeout = document.take::<Period>(&mut table, "timeout")?.map(|timeout| timeout.0);
+    let transforms = read_transforms(document, &mut table)?;
+    let kind = by_type(
+        document,
+        table,
+        &CATALOG.sinks,
+        &["type", "use", "name", "follows", "otherwise", "timeout", "transform"],
+    )?;
+    Ok(SinkConfig { name, follows, otherwise, timeout, transforms, kind })
+}
 
-    fn transforms(&self, owner: &mut Table<'t>) -> Result<Vec<StageConfig>> {
-        let tables = self.tables(owner, "transform")?;
-        tables.into_iter().map(|table| self.by_type(table, &CATALOG.stages, &["type", "use"])).collect()
-    }
+fn read_transforms<'t>(document: &Document<'t>, owner: &mut Table<'t>) -> Result<Vec<StageConfig>> {
+    let tables = document.tables(owner, "transform")?;
+    tables.into_iter().map(|table| by_type(document, table, &CATALOG.stages, &["type", "use"])).collect()
+}
 
-    /// Reads the rest of `table` as the kind that its `type` names. `shared` are the keys that every kind has.
-    fn by_type<S: ?Sized>(&self, mut table: Table<'t>, kinds: &[Kind<S>], shared: &[&str]) -> Result<Configured<S>> {
-        let known: Vec<&str> = kinds.iter().map(|kind| kind.name).collect();
-        let span = table.entries.get("type").map_or(table.span.clone(), toml::Spanned::span);
-        let Some(name) = self.take::<String>(&mut table, "type")? else {
-            let error = Error::invalid(format!("{} needs the key `type`", table.title));
-            return Err(self.mistake(&span, &error.with_help(wording::choices("", &known))));
-        };
-        let Some(kind) = kinds.iter().find(|kind| kind.name == name) else {
-            let meant = CATALOG.source_called(&name.to_lowercase()).map_or(name.as_str(), |kind| kind.name);
-            let error = Error::invalid(format!("\"{name}\" is not a type of {}", table.title));
-            return Err(self.mistake(&span, &error.with_help(wording::choices(meant, &known))));
-        };
-        table.title = format!("a {} of type \"{name}\"", table.title);
-        kind.read(self, table, shared)
-    }
+/// Reads the rest of `table` as the kind that its `type` names. `shared` are the keys that every kind has.
+fn by_type<'t, S: ?Sized>(
+    document: &Document<'t>,
+    mut table: Table<'t>,
+    kinds: &[Kind<S>],
+    shared: &[&str],
+) -> Result<Configured<S>> {
+    let known: Vec<&str> = kinds.iter().map(|kind| kind.name).collect();
+    let span = table.entries.get("type").map_or(table.span.clone(), toml::Spanned::span);
+    let Some(name) = document.take::<String>(&mut table, "type")? else {
+        let error = Error::invalid(format!("{} needs the key `type`", table.title));
+        return Err(document.mistake(&span, &error.with_help(wording::choices("", &known))));
+    };
+    let Some(kind) = kinds.iter().find(|kind| kind.name == name) else {
+        let meant = CATALOG.source_called(&name.to_lowercase()).map_or(name.as_str(), |kind| kind.name);
+        let error = Error::invalid(format!("\"{name}\" is not a type of {}", table.title));
+        return Err(document.mistake(&span, &error.with_help(wording::choices(meant, &known))));
+    };
+    table.title = format!("a {} of type \"{name}\"", table.title);
+    kind.read(document, table, shared)
 }

@@ -1,8 +1,9 @@
 //! Refuses a `follows` or an `otherwise` that could not work.
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::wording;
+
 use super::job::{JobConfig, SinkConfig};
-use crate::config::wording;
-use crate::error::{Error, Result};
 
 pub fn validate(job: &JobConfig) -> Result<()> {
     for (index, sink) in job.sinks.iter().enumerate() {

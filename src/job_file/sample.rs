@@ -3,6 +3,8 @@
 
 use std::path::Path;
 
+use tidepoll_base::error::Result;
+use tidepoll_config::shared::Value;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -10,8 +12,6 @@ use super::job::{JobConfig, find_sink};
 use super::parse::{self, JobFile};
 use super::selection::{blame_broken_file, is_member, unknown_job};
 use super::{family, load};
-use crate::config::shared::Value;
-use crate::error::Result;
 
 const JOB_KEYS: &[&str] = &["name", "time_zone", "on_error", "max_record_size", "source", "transform"];
 const FORMAT_KEYS: &[&str] =

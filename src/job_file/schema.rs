@@ -1,10 +1,10 @@
 //! The job file's JSON Schema, made from the same types that read it.
 
 use serde_json::{Value, json};
+use tidepoll_config::schema::of;
+use tidepoll_config::settings::Settings;
 
 use crate::catalog::{CATALOG, Kind};
-use crate::config::schema::of;
-use crate::config::settings::Settings;
 
 pub fn job_file() -> Value {
     let timeout = json!({ "type": "string", "description": "Replaces the job's `timeout` here." });

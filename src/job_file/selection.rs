@@ -3,9 +3,8 @@
 use std::path::Path;
 
 use globset::Glob;
-
-use crate::config::text;
-use crate::error::{Class, Error, Result, nearest};
+use tidepoll_base::error::{Class, Error, Result, nearest};
+use tidepoll_config::text;
 
 /// A job's name, and its family's if it has one.
 pub type Named<'a> = (&'a str, Option<&'a str>);

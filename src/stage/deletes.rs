@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tidepoll_base::error::Result;
+use tidepoll_query::missing;
+use tidepoll_record::{Batch, Cell, DELETED_FIELD, DataType};
 
 use super::output::{self, Documents};
 use super::transform::{Meta, Transform, Transformed};
-use crate::error::Result;
-use crate::record::{Batch, Cell, DELETED_FIELD, DataType};
 
 pub struct ShowDeletes;
 
@@ -27,7 +28,7 @@ impl Transform for ShowDeletes {
         }
         let record_type = batch.record_type().with_field(DELETED_FIELD, DataType::Bool.into());
         Documents::from_each(&batch, meta.as_ref(), record_type, 1 << 30, |index, documents| {
-            let fields = batch.record(index).fields().ok_or_else(|| output::not_an_object(DELETED_FIELD))?;
+            let fields = batch.record(index).fields().ok_or_else(|| missing::not_an_object(DELETED_FIELD))?;
             let kept = fields.iter().map(|(name, cell)| (&**name, cell)).filter(|(name, _)| *name != DELETED_FIELD);
             documents.push_object(kept.chain([(DELETED_FIELD, &deleted)]))
         })

@@ -8,11 +8,10 @@ use std::hash::{BuildHasher, Hasher};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tidepoll_base::error::Result;
+use tidepoll_store::codec::{numbered, pack, trailing_number, unpack};
+use tidepoll_store::{KeyRange, Scope, Txn};
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
-
-use crate::error::Result;
-use crate::state::codec::{numbered, pack, trailing_number, unpack};
-use crate::state::{KeyRange, Scope, Txn};
 
 const ALL: &[u8] = b"keyed/";
 /// By the hash of its key.

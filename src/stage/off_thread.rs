@@ -3,10 +3,9 @@
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
+use tidepoll_base::blocking;
+use tidepoll_base::error::Result;
 use tokio::sync::Notify;
-
-use crate::blocking;
-use crate::error::Result;
 
 #[derive(Default)]
 struct Signal(Notify);

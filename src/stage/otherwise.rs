@@ -4,11 +4,11 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tidepoll_base::error::Result;
+use tidepoll_record::Batch;
 
 use super::output;
 use super::transform::{Meta, Transform, Transformed};
-use crate::error::Result;
-use crate::record::Batch;
 
 pub struct Otherwise {
     pub routes: Vec<Route>,

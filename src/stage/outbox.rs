@@ -8,16 +8,16 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::{Batch, Description, DocumentBuilder, PartialCopy, Schema, TableBuilder};
+use tidepoll_store::codec::{decode, numbered};
+use tidepoll_store::{Entry, KeyRange, Scope, Txn};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::keyed::FULL_BYTES;
 use super::settings::HELD_RECORDS;
 use crate::connector::sink::{ExactlyOnceSink, Readiness, Recovery, Written};
 use crate::connector::source::{Arrival, Chunk, Naming, Positions, Read, Source, Unreadable};
-use crate::error::{Error, Result};
-use crate::record::{Batch, Description, DocumentBuilder, PartialCopy, Schema, TableBuilder};
-use crate::state::codec::{decode, numbered};
-use crate::state::{Entry, KeyRange, Scope, Txn};
 
 const TAIL: &[u8] = b"outbox-tail";
 /// How many records of the first entry have succeeded.

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_query::missing;
+use tidepoll_record::{Batch, Cell, Cells, FieldType, Schema, Span, TableBuilder, json};
+
 use super::{Meta, Transformed};
-use crate::error::{Error, Result};
-use crate::record::{Batch, Cell, Cells, FieldType, Schema, Span, TableBuilder, json};
 
 /// A transform stops at the next source record once its output is this large.
 pub const FULL_BYTES: usize = 4 << 20;
@@ -112,24 +114,9 @@ pub fn all_bad(batch: &Batch, error: &Error) -> Transformed {
 pub fn require_field(batch: &Batch, key: &str, name: &str) -> Result<()> {
     let outer = name.split_once('.').map_or(name, |(outer, _)| outer);
     match batch.schema().filter(|schema| schema.position(name).or_else(|| schema.position(outer)).is_none()) {
-        Some(schema) => Err(no_such_field(key, name, schema.names())),
+        Some(schema) => Err(missing::no_such_field(key, name, schema.names())),
         None => Ok(()),
     }
-}
-
-/// For a field that a table lacks. `key` is the setting that names it.
-pub fn no_such_field(key: &str, name: &str, known: &[String]) -> Error {
-    let near = crate::error::nearest(name, known.iter().map(String::as_str));
-    let help = match near.first() {
-        Some(near) => format!("did you mean {near:?}?"),
-        None => format!("the fields are: {}", known[..known.len().min(30)].join(", ")),
-    };
-    Error::bad_record(format!("`{key}` names the field {name:?}, which the record does not have")).with_help(help)
-}
-
-pub fn not_an_object(transform: &str) -> Error {
-    Error::bad_record(format!("`{transform}` needs a record with fields, but this one is not an object"))
-        .with_help("name the value with a `map` first: {value: .}")
 }
 
 pub struct Documents {

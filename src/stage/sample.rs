@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidepoll_record::Batch;
+use tidepoll_store::Scope;
+use tidepoll_store::memory::MemoryStore;
+
 use super::transform::{Meta, Transform};
 use crate::connector::source::{Read, Source};
-use crate::record::Batch;
-use crate::state::Scope;
-use crate::state::store::memory::MemoryStore;
 
 /// A source that needs longer is not sampled.
 const READ_WITHIN: Duration = Duration::from_secs(10);

@@ -2,11 +2,12 @@
 
 use std::fmt::Debug;
 
+use tidepoll_base::error::Result;
+use tidepoll_config::Context;
+
 use super::transform::Transform;
-use crate::config::Context;
 use crate::connector::sink::ExactlyOnceSink;
 use crate::connector::source::Source;
-use crate::error::Result;
 
 pub trait StageSettings: Debug + Send + Sync + 'static {
     /// A wrong setting gives an error of class `Invalid`, with the setting's name as its key.

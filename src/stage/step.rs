@@ -7,9 +7,8 @@
 use std::ops::Range;
 
 use async_trait::async_trait;
-
-use crate::error::Result;
-use crate::state::{Scope, Txn};
+use tidepoll_base::error::Result;
+use tidepoll_store::{Scope, Txn};
 
 /// A pass is `open`, then `Transform::apply` and `store` for each batch, then `close`. Until it is first opened, a step works on a
 /// state in memory, as a preview needs.

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::Batch;
 
 use super::step::Step;
 use crate::connector::source::Arrival;
-use crate::error::{Error, Result};
-use crate::record::Batch;
 
 #[async_trait]
 pub trait Transform: Send {

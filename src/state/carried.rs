@@ -1,8 +1,7 @@
 //! What a record that waits in the state needs later, besides its fields.
 
 use serde::{Deserialize, Serialize};
-
-use crate::record::{Batch, Description, DocumentBuilder, Record};
+use tidepoll_record::{Batch, Description, DocumentBuilder, Record};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

@@ -7,9 +7,9 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 
-use super::version::FORMAT_VERSION;
-use super::version::check_format;
-use crate::error::{Error, Result};
+use tidepoll_base::error::{Error, Result};
+
+use super::version::{FORMAT_VERSION, check_format};
 
 /// Locked until it is dropped.
 pub struct Folder {

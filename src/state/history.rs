@@ -11,11 +11,12 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::Result;
+use tidepoll_store::codec::{decode, numbered, trailing_number};
+use tidepoll_store::{Durability, KeyRange, Scope, Txn, keys};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
-use super::codec::{decode, numbered, trailing_number};
-use super::{Durability, JobState, KeyRange, Scope, Txn, keys};
-use crate::error::Result;
+use super::JobState;
 
 const DAY_NS: u64 = 86_400_000_000_000;
 

@@ -2,10 +2,11 @@
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_store::codec::{decode, encode, numbered, pack};
+use tidepoll_store::{Durability, KeyRange, Scope, Txn, keys};
 
-use super::codec::{decode, encode, numbered, pack};
-use super::{Durability, KeyRange, Scope, Txn, keys, queue, random_hex};
-use crate::error::{Class, Error, Result};
+use super::{queue, random_hex};
 
 /// Every commit of a poll is under its job's fence, so moving the fence ends that poll. A guard compares its bytes, so
 /// it can gain no field.
@@ -116,7 +117,7 @@ impl JobState {
     pub async fn stored(&self) -> Result<Stored> {
         let wanted = [keys::DELIVERED, keys::LETTER_COUNT, keys::PAUSED, keys::REPORT, keys::FILTERED];
         let values = self.scope.get_many(wanted).await?;
-        let count = |n: usize| values[n].as_deref().map_or(Ok(0), super::codec::trailing_number);
+        let count = |n: usize| values[n].as_deref().map_or(Ok(0), tidepoll_store::codec::trailing_number);
         Ok(Stored {
             watermark: self.watermark().await?,
             delivered: count(0)?,

@@ -6,12 +6,13 @@
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_record::FilePart;
+use tidepoll_store::codec::{decode, numbered};
+use tidepoll_store::{Durability, KeyRange, Txn, keys};
 
+use super::JobState;
 use super::carried::{Carried, Form};
-use super::codec::{decode, numbered};
-use super::{Durability, JobState, KeyRange, Txn, keys};
-use crate::error::{Class, Error, Result};
-use crate::record::FilePart;
 
 /// Where a record was stopped: before all the sinks of a pipeline, or at one of them.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -168,7 +169,7 @@ impl JobState {
     async fn newest_letter(&self) -> Result<u64> {
         let (mut pages, mut newest) = (self.scope.pages(KeyRange::prefix(keys::LETTERS)), 0);
         while let Some((key, _)) = pages.next().await?.and_then(|mut page| page.pop()) {
-            newest = super::codec::trailing_number(&key)?;
+            newest = tidepoll_store::codec::trailing_number(&key)?;
         }
         Ok(newest)
     }

@@ -4,16 +4,17 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use tidepoll_base::blocking;
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_config::Secret;
+use tidepoll_store::{Durability, Scope, Store, Txn, keys};
+
 use super::folder::Folder;
-use super::migrate;
 use super::random::random_hex;
 use super::store::postgres::PostgresStore;
 use super::store::rocks::RocksStore;
 use super::version::{FORMAT_VERSION, IMPORTING, check_format};
-use super::{Durability, JobState, Scope, Store, Txn, keys};
-use crate::blocking;
-use crate::config::Secret;
-use crate::error::{Class, Error, Result};
+use super::{JobState, migrate};
 
 #[derive(Clone, Debug)]
 pub enum Location {

@@ -13,12 +13,11 @@
 
 use std::sync::Arc;
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::{Description, Record};
+use tidepoll_store::codec::{decode, numbered, trailing_number};
+use tidepoll_store::{Append, Durability, KeyRange, Scope, Txn, listeners};
 use tokio::sync::Notify;
-
-use super::codec::{decode, numbered, trailing_number};
-use super::{Append, Durability, KeyRange, Scope, Txn, listeners};
-use crate::error::{Error, Result};
-use crate::record::{Description, Record};
 
 /// Starts the name of a queue whose messages a broker holds. Only its subscribers are kept here.
 const BROKER_PREFIX: &str = "nats:";

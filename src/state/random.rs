@@ -1,6 +1,6 @@
 //! Names and tokens that nobody can guess.
 
-use crate::error::{Error, Result};
+use tidepoll_base::error::{Error, Result};
 
 /// `BYTES` bytes from the system's secure generator.
 pub fn random_hex<const BYTES: usize>() -> Result<String> {

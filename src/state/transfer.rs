@@ -3,16 +3,15 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::{Error, Result, nearest};
+use tidepoll_store::codec::decode;
+use tidepoll_store::{Durability, Entry, KeyRange, Txn, keys};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncWrite, AsyncWriteExt, BufWriter};
 use tokio::sync::mpsc;
 
-use super::codec::decode;
 use super::job::{Fence, Identity};
-use super::migrate;
-use super::version::FORMAT_VERSION;
-use super::version::{IMPORTING, check_format};
-use super::{Durability, Entry, KeyRange, State, Txn, keys, queue};
-use crate::error::{Error, Result, nearest};
+use super::version::{FORMAT_VERSION, IMPORTING, check_format};
+use super::{State, migrate, queue};
 
 /// One line of an export. Keys are percent-encoded, and values are base64.
 #[derive(Serialize, Deserialize)]

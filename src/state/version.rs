@@ -1,6 +1,6 @@
 //! Which format a state has, and which ones this release opens.
 
-use crate::error::{Error, Result};
+use tidepoll_base::error::{Error, Result};
 
 /// The format that this release writes. It migrates every earlier one.
 pub const FORMAT_VERSION: u32 = 2;

@@ -1,6 +1,7 @@
 //! Replies with a status of success that are no success: sign-in pages, errors in the body, and 207.
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use serde_json::json;
 

@@ -3,8 +3,7 @@
 use std::process::Command;
 
 use serde_json::{Value, json};
-
-use super::servers::{Server, cached, is_root, program, request, wait_for};
+use tidepoll_servers::{Server, cached, is_root, program, request, wait_for};
 
 pub const ENTER: &str = "\u{E007}";
 pub const TAB: &str = "\u{E004}";

@@ -1,9 +1,8 @@
 //! What the tests of the binary stand on: an installation to run it in, and real servers.
 
 mod browser;
-mod servers;
 mod site;
 
 pub use browser::*;
-pub use servers::*;
 pub use site::*;
+pub use tidepoll_servers::*;

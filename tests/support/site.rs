@@ -8,8 +8,7 @@ use std::process::{Command, ExitStatus};
 
 use rustix::process::Signal;
 use serde_json::Value;
-
-use super::servers::{Process, Reply, Scratch, free_port, put, request, wait_until};
+use tidepoll_servers::{Process, Reply, Scratch, free_port, put, request, wait_until};
 
 pub const TOKEN: &str = "test-token-0123456789abcdef0123456789";
 /// A source that reads `in/` with no wait. More keys may follow it.

@@ -7,11 +7,11 @@ use std::io;
 use bytes::{BufMut, BytesMut};
 use futures_util::FutureExt;
 use pgwire::messages::data::{DataRow, FieldDescription, RowDescription};
+use tidepoll_base::error::Error;
+use tidepoll_record::{Batch, Cell, Record};
 
 use super::wire::{Wire, without_nul};
 use crate::control::{QueryEvent, QueryResult};
-use crate::error::Error;
-use crate::record::{Batch, Cell, Record};
 
 const TEXT_TYPE: u32 = 25;
 /// PostgreSQL's own limit.

@@ -11,9 +11,10 @@ mod wire;
 
 use std::sync::Arc;
 
+use tidepoll_base::error::Result;
+
 use super::access::Api;
 use super::server::{Port, Server};
-use crate::error::Result;
 
 impl Server {
     pub fn serve_sql(&self, port: Port, api: Api) -> Result<()> {

@@ -12,6 +12,7 @@ use pgwire::messages::extendedquery::{
     BindComplete, CloseComplete, ParseComplete, PortalSuspended, TARGET_TYPE_BYTE_STATEMENT,
 };
 use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus};
+use tidepoll_base::error::{Error, Result};
 use tokio::sync::Notify;
 
 use super::command::{self, PARAMETERS, SqlCommand};
@@ -19,7 +20,6 @@ use super::cursor::{RowCursor, SqlFailure, description, row_of};
 use super::wire::{Wire, code_of};
 use crate::control::Control;
 use crate::control::views::QueryRequest;
-use crate::error::{Error, Result};
 
 /// Of prepared statements, of portals and of cursors, in one session. JDBC keeps 256 statements.
 const MAX_NAMED: usize = 512;

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use pgwire::messages::response::{GssEncResponse, SslResponse};
 use pgwire::messages::startup::{Authentication, BackendKeyData, NegotiateProtocolVersion, ParameterStatus, SecretKey};
 use pgwire::messages::{PgWireFrontendMessage as Received, SslNegotiationMetaMessage as Encryption};
+use tidepoll_base::error::Error;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
@@ -17,7 +18,6 @@ use super::session::SqlSession;
 use super::wire::{Socket, Wire};
 use crate::api::access::Api;
 use crate::api::server::HEADER_TIME;
-use crate::error::Error;
 
 const PROTOCOL_3_0: i32 = 3 << 16;
 

@@ -5,9 +5,8 @@ use std::io;
 use bytes::BytesMut;
 use pgwire::messages::response::{ErrorResponse, NoticeResponse};
 use pgwire::messages::{DecodeContext, Message, PgWireFrontendMessage, ProtocolVersion};
+use tidepoll_base::error::{Class, Error};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-
-use crate::error::{Class, Error};
 
 /// Above the longest query, so that a longer one gets that error.
 const MAX_MESSAGE_BYTES: usize = 256 << 10;

@@ -3,13 +3,13 @@
 pub mod settings;
 mod sink;
 
+use tidepoll_base::error::Result;
+use tidepoll_config::{Context, Secret};
 use xxhash_rust::xxh3::xxh3_64;
 
 use self::settings::CommandSink;
 use super::settings::SinkSettings;
 use super::sink::Built;
-use crate::config::{Context, Secret};
-use crate::error::Result;
 
 impl SinkSettings for CommandSink {
     fn build(&self, context: &Context) -> Result<Built> {

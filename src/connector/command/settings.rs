@@ -2,8 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-
-use crate::config::{Names, Secret};
+use tidepoll_config::{Names, Secret};
 
 /// A program that is run for each batch. Exit status 0 is success, 65 blames the record, and any other is an outage.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

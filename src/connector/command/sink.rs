@@ -12,17 +12,17 @@ use std::time::Duration;
 use async_trait::async_trait;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Signal, kill_process_group};
+use tidepoll_base::environment;
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_config::{Context, Secret};
+use tidepoll_net::redact::Redactor;
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, ChildStderr};
 use tokio::time::timeout;
 
 use super::settings::CommandSink;
-use crate::config::{Context, Secret};
 use crate::connector::message;
 use crate::connector::sink::{Answer, AtLeastOnceSink, Built, Limits, Request, Sink};
-use crate::environment;
-use crate::error::{Class, Error, Result};
-use crate::net::redact::Redactor;
 
 /// `EX_DATAERR` of sysexits.h.
 const BAD_RECORD_STATUS: i32 = 65;

@@ -1,8 +1,8 @@
 //! `done_file`, of sources and sinks alike.
 
-use crate::config::template::{Piece, Template};
-use crate::error::{Error, Result};
-use crate::volume::{Meta, Volume, path};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::template::{Piece, Template};
+use tidepoll_volume::{Meta, Volume, path};
 
 /// The name of the file that says that another is whole: text, or text around the other's name or stem.
 pub struct Marker {

@@ -4,18 +4,21 @@ mod marker;
 pub mod settings;
 mod sink;
 mod source;
+#[cfg(test)]
+mod volume_tests;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use tidepoll_base::error::Result;
+use tidepoll_config::{Context, Supply};
+use tidepoll_volume::settings::{Protocol, VolumeKeys};
+
 use self::settings::{FileSink, FileSource, IfExists, OnChange};
 use super::channel::Channel;
 use super::settings::{BuiltSource, SinkSettings, SourceSettings, as_format, at_server};
 use super::sink::Built;
-use crate::config::{Context, Supply};
-use crate::error::Result;
-use crate::volume::settings::{Protocol, VolumeKeys};
 
 pub const FILE_STARTER: &str = include_str!("starters/file.toml");
 pub const SFTP_STARTER: &str = include_str!("starters/sftp.toml");
@@ -107,7 +110,7 @@ impl SinkSettings for OnVolume<FileSink> {
 
 fn folder(protocol: Protocol, place: VolumeKeys<'_>, is_deep: bool, context: &Context) -> Option<Channel> {
     let server = at_server(place.url);
-    let path = PathBuf::from(OsStr::from_bytes(crate::volume::open(protocol, place, context).ok()?.root()));
+    let path = PathBuf::from(OsStr::from_bytes(tidepoll_volume::open(protocol, place, context).ok()?.root()));
     Some(if protocol == Protocol::Local {
         Channel::local_folder(&path, is_deep)
     } else {

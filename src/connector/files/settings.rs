@@ -4,14 +4,13 @@ use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-
-use crate::config::{Names, Period, Scalar, Secret, Size};
-use crate::format::settings::{
+use tidepoll_config::{Names, Period, Scalar, Secret, Size};
+use tidepoll_format::settings::{
     Compression, CsvReading, CsvWriting, FixedReading, Format, OutputFormat, ReadFormat, SheetChoice, WriteFormat,
     XmlReading, XmlWriting,
 };
-use crate::net::tls::TlsKeys;
-use crate::volume::settings::{CredentialSource, TlsStart, VolumeKeys};
+use tidepoll_net::tls::TlsKeys;
+use tidepoll_volume::settings::{CredentialSource, TlsStart, VolumeKeys};
 
 /// Puts the keys of `VolumeKeys` before a table's own. serde's `flatten` would let unknown keys through.
 macro_rules! with_place {

@@ -5,12 +5,13 @@ pub mod settings;
 mod sink;
 mod source;
 
+use tidepoll_base::error::Result;
+use tidepoll_config::Context;
+use tidepoll_config::template::Template;
+
 use self::settings::{HttpSink, HttpSource};
 use super::settings::{BuiltSource, SinkSettings, SourceSettings, at_server};
 use super::sink::Built;
-use crate::config::Context;
-use crate::config::template::Template;
-use crate::error::Result;
 
 pub const STARTER: &str = include_str!("starter.toml");
 

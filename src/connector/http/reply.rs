@@ -7,19 +7,19 @@ use bytes::Bytes;
 use reqwest::StatusCode;
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use serde_json::Value as Json;
+use tidepoll_base::blocking;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::Context;
+use tidepoll_format::settings::ReadFormat;
+use tidepoll_net::http::body::{Complaint, Outline, SentFields, WebPage, complaint, may_complain, web_page};
+use tidepoll_net::http::{Endpoint, Reply, shown};
+use tidepoll_net::redact::Redactor;
+use tidepoll_query::jq::{Jq, Value};
 
 use super::settings::ReplySettings;
-use crate::blocking;
-use crate::config::Context;
 use crate::connector::body::{Body, BodyFormat};
 use crate::connector::message;
 use crate::connector::sink::{Answer, Member, Request};
-use crate::error::{Error, Result};
-use crate::format::settings::ReadFormat;
-use crate::jq::{Jq, Value};
-use crate::net::http::body::{Complaint, Outline, SentFields, WebPage, complaint, may_complain, web_page};
-use crate::net::http::{Endpoint, Reply, shown};
-use crate::net::redact::Redactor;
 
 /// The most that is read of a reply, unless `max_record_size` is more.
 const REPLY_BYTES: usize = 16 << 20;

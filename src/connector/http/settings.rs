@@ -5,10 +5,9 @@ use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-
-use crate::config::{Names, Scalar, Secret};
-use crate::format::settings::{CsvReading, FixedReading, Format, SheetChoice, XmlReading};
-use crate::net::http::Auth;
+use tidepoll_config::{Names, Scalar, Secret};
+use tidepoll_format::settings::{CsvReading, FixedReading, Format, SheetChoice, XmlReading};
+use tidepoll_net::http::Auth;
 
 /// An HTTP API.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

@@ -7,18 +7,18 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use reqwest::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use reqwest::{Method, StatusCode};
+use tidepoll_base::blocking;
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_config::template::Template;
+use tidepoll_config::{Context, Raw, Scalar};
+use tidepoll_net::http::{Address, Call, Endpoint, Settings, header_name};
+use tidepoll_net::tls::TlsKeys;
+use tidepoll_query::jq::Jq;
 
 use super::reply::ReplyReader;
 use super::settings::{HttpSink, Statuses};
-use crate::blocking;
-use crate::config::template::Template;
-use crate::config::{Context, Raw, Scalar};
 use crate::connector::message;
 use crate::connector::sink::{Answer, AtLeastOnceSink, Built, Limits, Request, Sink};
-use crate::error::{Class, Error, Result};
-use crate::jq::Jq;
-use crate::net::http::{Address, Call, Endpoint, Settings, header_name};
-use crate::net::tls::TlsKeys;
 
 pub fn build(config: &HttpSink, context: &Context) -> Result<Built> {
     let address = Address::new(Template::parse("url", config.url.expose())?)?;

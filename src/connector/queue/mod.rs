@@ -4,12 +4,13 @@ pub mod settings;
 mod sink;
 mod source;
 
+use tidepoll_base::error::Result;
+use tidepoll_config::Context;
+
 use self::settings::{QueueSink, QueueSource};
 use super::channel::Channel;
 use super::settings::{BuiltSource, SinkSettings, SourceSettings, at_server};
 use super::sink::Built;
-use crate::config::Context;
-use crate::error::Result;
 
 pub const STARTER: &str = include_str!("starter.toml");
 

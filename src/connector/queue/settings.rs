@@ -6,11 +6,10 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::{Deserializer, Error as _};
-
-use crate::config::{Period, Secret};
-use crate::error::Result;
-use crate::net::nats::Server;
-use crate::net::tls::TlsKeys;
+use tidepoll_base::error::Result;
+use tidepoll_config::{Period, Secret};
+use tidepoll_net::nats::Server;
+use tidepoll_net::tls::TlsKeys;
 
 /// A queue, read first in, first out. Each job that reads it gets all of it.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

@@ -1,5 +1,8 @@
 //! Tables and queries.
 
+#[cfg(test)]
+#[path = "tests/fixture.rs"]
+mod fixture;
 mod same_value;
 pub mod settings;
 mod shrinking;
@@ -11,6 +14,10 @@ mod target_rows;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tidepoll_base::error::Result;
+use tidepoll_config::{Context, Secret};
+use tidepoll_database::Target;
+use tidepoll_store::Scope;
 
 use self::settings::{AfterRow, CheckpointTable, Compare, SqlSink, SqlSource, WriteMode};
 use self::sink::plan::Plan;
@@ -20,11 +27,6 @@ use super::channel::Channel;
 use super::member::{FamilyPast, Member};
 use super::settings::{BuiltSource, Family, SinkSettings, SourceSettings, at_server};
 use super::sink::{Built, Sink};
-use crate::config::Context;
-use crate::config::Secret;
-use crate::database::Target;
-use crate::error::Result;
-use crate::state::Scope;
 
 pub const STARTER: &str = include_str!("starter.toml");
 

@@ -3,15 +3,15 @@
 //! Both are brought to one spelling, which only serves to compare and to hash. `None` is NULL.
 
 use chrono::{NaiveDateTime, NaiveTime, TimeDelta, Timelike};
+use tidepoll_database::values::{decode_text, hex, iso, number, parse_time};
+use tidepoll_database::write::convert::Given;
+use tidepoll_database::write::destination::{Destination, TargetColumn};
+use tidepoll_database::write::exact::rounded;
+use tidepoll_database::write::quirk::Quirk;
+use tidepoll_database::{Raw, Type, Value};
+use tidepoll_record::{Cell, DataType, Kind, json};
 
 use super::source::scale::Scale;
-use crate::database::values::{decode_text, hex, iso, number, parse_time};
-use crate::database::write::convert::Given;
-use crate::database::write::destination::{Destination, TargetColumn};
-use crate::database::write::exact::rounded;
-use crate::database::write::quirk::Quirk;
-use crate::database::{Raw, Type, Value};
-use crate::record::{Cell, DataType, Kind, json};
 
 /// What a database does with the decimals of a second that a column lacks.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -6,11 +6,10 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-
-use crate::config::{Context, Names, Period, Scalar, Secret};
-use crate::database::Target;
-use crate::error::{Error, Result};
-use crate::net::tls::TlsKeys;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::{Context, Names, Period, Scalar, Secret};
+use tidepoll_database::Target;
+use tidepoll_net::tls::TlsKeys;
 
 /// Polls a table or a query.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

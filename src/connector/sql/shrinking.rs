@@ -1,9 +1,8 @@
 //! When a table has lost too many rows to be believed. A comparison and a sink that replaces its rows go by the same rules.
 
 use chrono::{DateTime, TimeDelta, Utc};
-
-use crate::error::{Error, Result};
-use crate::state::{Durability, Scope, Txn};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_store::{Durability, Scope, Txn};
 
 /// Up to this many deletes never block.
 pub const FREE_DELETES: u64 = 100;

@@ -3,11 +3,12 @@
 pub mod settings;
 mod sink;
 
+use tidepoll_base::error::Result;
+use tidepoll_config::Context;
+
 use self::settings::StdoutSink;
 use super::settings::{SinkSettings, as_format};
 use super::sink::Built;
-use crate::config::Context;
-use crate::error::Result;
 
 impl SinkSettings for StdoutSink {
     fn build(&self, context: &Context) -> Result<Built> {

@@ -2,8 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-
-use crate::format::settings::{CsvWriting, OutputFormat, XmlWriting};
+use tidepoll_format::settings::{CsvWriting, OutputFormat, XmlWriting};
 
 /// Standard output.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

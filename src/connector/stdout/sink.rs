@@ -6,15 +6,15 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
+use tidepoll_base::blocking;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::{Context, Raw};
+use tidepoll_format::settings::{OutputFormat, WriteFormat};
+use tidepoll_format::{Encoder, Stop, WriteOptions};
+use tidepoll_record::Batch;
 
 use super::settings::StdoutSink;
-use crate::blocking;
-use crate::config::{Context, Raw};
 use crate::connector::sink::{Answer, AtLeastOnceSink, Built, Limits, Member, Request, Sink};
-use crate::error::{Error, Result};
-use crate::format::settings::{OutputFormat, WriteFormat};
-use crate::format::{Encoder, Stop, WriteOptions};
-use crate::record::Batch;
 
 pub fn build(config: &StdoutSink, context: &Context) -> Result<Built> {
     let raw = context.raw != Raw::No;

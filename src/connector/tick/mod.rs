@@ -3,10 +3,11 @@
 pub mod settings;
 mod source;
 
+use tidepoll_base::error::Result;
+use tidepoll_config::{Context, Supply};
+
 use self::settings::TickSource;
 use super::settings::{BuiltSource, SourceSettings};
-use crate::config::{Context, Supply};
-use crate::error::Result;
 
 pub const STARTER: &str = include_str!("starter.toml");
 

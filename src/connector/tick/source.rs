@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use chrono::{DateTime, SecondsFormat, Utc};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::Context;
+use tidepoll_record::{Batch, Cell, PartialCopy, Schema, TableBuilder};
+use tidepoll_store::{Durability, Scope, Txn};
 
 use super::settings::TickSource;
-use crate::config::Context;
 use crate::connector::source::{Chunk, Naming, Operable, Positions, Read, ResetTo, Source};
-use crate::error::{Error, Result};
-use crate::record::{Batch, Cell, PartialCopy, Schema, TableBuilder};
-use crate::state::{Durability, Scope, Txn};
 
 /// The tick that has not succeeded yet, in nanoseconds since 1970.
 const PENDING: &[u8] = b"pending";

@@ -2,9 +2,8 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-
-use crate::config::{Secret, Size};
-use crate::format::settings::{CsvReading, Format, XmlReading};
+use tidepoll_config::{Secret, Size};
+use tidepoll_format::settings::{CsvReading, Format, XmlReading};
 
 /// Requests to `POST /hooks/{job}`.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

@@ -14,22 +14,22 @@ use chrono::{SecondsFormat, Utc};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
+use tidepoll_base::blocking;
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_config::Context;
+use tidepoll_format::settings::ReadFormat;
+use tidepoll_format::{Piece, is_packed};
+use tidepoll_record::{Batch, PartialCopy};
+use tidepoll_store::{Scope, Txn};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, timeout};
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
 use super::settings::WebhookSource;
-use crate::blocking;
-use crate::config::Context;
 use crate::connector::body::{Body, BodyFormat};
 use crate::connector::hook::{Hook, HookAnswer, HookRequest};
 use crate::connector::settings::BuiltSource;
 use crate::connector::source::{Chunk, Naming, Operable, Positions, Read, ResetTo, Source};
-use crate::error::{Class, Error, Result};
-use crate::format::settings::ReadFormat;
-use crate::format::{Piece, is_packed};
-use crate::record::{Batch, PartialCopy};
-use crate::state::{Scope, Txn};
 
 /// The ID of the last request that has succeeded.
 const SUCCEEDED: &[u8] = b"succeeded";

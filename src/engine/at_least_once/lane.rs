@@ -9,9 +9,15 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_store::Txn;
 use tokio::time::Instant;
 
+use super::requests::Requests;
+use super::send_queue::{Batching, SendQueue, Serial, Slot};
 use super::unreadable_reply;
+use crate::connector::sink::{Answer, AtLeastOnceSink, Limits, Member, Request};
+use crate::engine::backoff::Backoff;
 use crate::engine::dead_letters::writer::DeadLetterWriter;
 use crate::engine::followers::writer::FollowerLog;
 use crate::engine::pass::context::Pass;
@@ -20,15 +26,7 @@ use crate::engine::pass::marks;
 use crate::engine::pass::newer_rows::{NewerRows, Noted};
 use crate::engine::pass::sink_batch::{SinkBatch, SinkRecord};
 use crate::engine::pass::sink_side::SinkSide;
-
-use super::requests::Requests;
-use super::send_queue::{Batching, SendQueue, Serial, Slot};
-use crate::connector::sink::{Answer, AtLeastOnceSink, Limits, Member, Request};
-use crate::engine::backoff::Backoff;
-use crate::error::{Class, Error, Result};
 use crate::failpoint;
-
-use crate::state::Txn;
 
 /// How far ahead the lane looks for records of other keys.
 const LOOK_AHEAD: usize = 16 * 1024;

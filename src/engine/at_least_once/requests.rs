@@ -6,6 +6,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use tidepoll_base::error::Result;
+use tidepoll_store::codec::{pack, unpack};
+use tidepoll_store::{Durability, KeyRange, Txn, keys};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use super::send_queue::Slot;
@@ -14,9 +17,6 @@ use crate::engine::pass::context::Pass;
 use crate::engine::pass::identity::record_id;
 use crate::engine::pass::mark_keys;
 use crate::engine::pass::sink_batch::{SinkBatch, SinkRecord};
-use crate::error::Result;
-use crate::state::codec::{pack, unpack};
-use crate::state::{Durability, KeyRange, Txn, keys};
 
 pub struct Requests {
     /// Covers the state, the job, the generation and the sink. `None` if the sink takes no keys.

@@ -2,10 +2,10 @@
 //! make each twice, so the sink stays blocked, across restarts, until someone triggers the job or resets it.
 
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_store::{Txn, keys};
 
 use crate::engine::pass::context::Pass;
-use crate::error::{Error, Result};
-use crate::state::{Txn, keys};
 
 #[derive(Serialize, Deserialize)]
 struct UnreadableReply {

@@ -2,15 +2,15 @@
 //!
 //! They are stored with the progress that passes them. A replay needs an id, which cannot be had at that moment.
 
+use tidepoll_base::error::Result;
+use tidepoll_store::codec::{decode, encode, numbered};
+use tidepoll_store::{Durability, KeyRange, Txn, keys};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::writer;
 use crate::engine::commits::Commits;
 use crate::engine::settings::JobSettings;
-use crate::error::Result;
-use crate::state::codec::{decode, encode, numbered};
 use crate::state::letters::{Letter, Replay};
-use crate::state::{Durability, KeyRange, Txn, keys};
 
 /// After this many turns a record becomes a dead letter itself. Else a key with many bad records would cost a pass for each.
 const MAX_TURNS: u8 = 8;

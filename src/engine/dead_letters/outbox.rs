@@ -6,12 +6,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::{Batch, DocumentBuilder, PartialCopy, json};
+use tidepoll_store::{Entry, KeyRange, Pages, Scope, Txn};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::connector::source::{Chunk, Naming, Positions, Read, Source};
-use crate::error::{Error, Result};
-use crate::record::{Batch, DocumentBuilder, PartialCopy, json};
-use crate::state::{Entry, KeyRange, Pages, Scope, Txn};
 
 pub struct Outbox {
     origin: Arc<str>,

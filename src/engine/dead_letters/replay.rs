@@ -5,13 +5,14 @@ use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
+use tidepoll_base::error::Result;
+use tidepoll_record::Batch;
+use tidepoll_store::codec::{decode, numbered};
+use tidepoll_store::{Durability, KeyRange, Pages, Scope, Txn, keys};
+
 use crate::connector::source::{Arrival, Chunk, Naming, Positions, Read};
-use crate::error::Result;
-use crate::record::Batch;
 use crate::state::carried::{self, Carried, ReadOrder};
-use crate::state::codec::{decode, numbered};
 use crate::state::letters::{FailurePoint, Letter, Replay};
-use crate::state::{Durability, KeyRange, Pages, Scope, Txn, keys};
 
 /// Where replayed records take up their way again.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use chrono::Utc;
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_record::FilePart;
+use tidepoll_store::codec::{numbered, trailing_number};
+use tidepoll_store::{KeyRange, Txn, keys};
 
 use crate::connector::source::{Chunk, Unreadable};
 use crate::engine::commits::Commits;
 use crate::engine::settings::JobSettings;
-use crate::error::{Class, Error, Result};
-use crate::record::FilePart;
 use crate::state::carried::{Carried, Form, ReadOrder};
-use crate::state::codec::{numbered, trailing_number};
 use crate::state::letters::{FailurePoint, Letter};
-use crate::state::{KeyRange, Txn, keys};
 
 pub const WAY_OUT: &str = "all before it is delivered, and the job goes on from there once it is fixed; \
                            to keep such records and go on, set on_error = \"dead-letter\"";

@@ -1,12 +1,13 @@
 //! One commit of an exactly-once sink: prepare, intent, publish, apply. The process may die between any two.
 
+use tidepoll_base::error::Result;
+use tidepoll_store::{Durability, Txn, keys};
+
 use super::intent::{Intent, Landed, landed_key};
 use super::outputs::OutputLog;
 use crate::connector::sink::ExactlyOnceSink;
 use crate::engine::pass::context::Pass;
-use crate::error::Result;
 use crate::failpoint;
-use crate::state::{Durability, Txn, keys};
 
 /// What the sink's next commit will hold.
 pub struct OpenCommit<'a> {

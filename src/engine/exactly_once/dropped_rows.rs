@@ -6,6 +6,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::Batch;
+
 use super::lane::ExactlyOnceLane;
 use crate::connector::sink::Readiness;
 use crate::engine::pass::chain::{self, Fault, Lineage};
@@ -13,8 +16,6 @@ use crate::engine::pass::identity::fields_hash;
 use crate::engine::pass::marks;
 use crate::engine::pass::newer_rows::Noted;
 use crate::engine::pass::sink_batch::{SinkBatch, SinkRecord};
-use crate::error::{Error, Result};
-use crate::record::Batch;
 
 /// Why there is no delete for a record of the chunk.
 type Failures = BTreeMap<usize, Error>;

@@ -1,12 +1,12 @@
 //! The stored half of an exactly-once commit: its intent, and the recovery of one that a crash left.
 
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::Result;
+use tidepoll_store::{Durability, Scope, Txn, keys};
 
 use crate::connector::sink::{ExactlyOnceSink, Recovery};
 use crate::engine::pass::context::Pass;
 use crate::engine::pass::marks;
-use crate::error::Result;
-use crate::state::{Durability, Scope, Txn, keys};
 
 /// A sink's last commit that is known to have landed.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -56,8 +56,9 @@ pub async fn holds_progress(scope: &Scope, sink: &str) -> Result<bool> {
 
 /// Applies or drops the sink's intent, as the sink says. Every step can be repeated.
 pub async fn recover(pass: &Pass<'_>, name: &str, sink: &mut dyn ExactlyOnceSink) -> Result<Landed> {
-    let load_landed =
-        async || Ok::<Landed, crate::error::Error>(pass.scope.load(&landed_key(name)).await?.unwrap_or_default());
+    let load_landed = async || {
+        Ok::<Landed, tidepoll_base::error::Error>(pass.scope.load(&landed_key(name)).await?.unwrap_or_default())
+    };
     let intent: Option<Intent> = pass.scope.load(&Intent::key(name)).await?;
     let (state, owner) = (pass.scope.nested(&keys::sink(name)), pass.claim.owner(name));
     let receipt = intent.as_ref().map(|intent| intent.receipt.as_slice());

@@ -4,6 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::Batch;
+use tidepoll_store::Txn;
 use tokio::time::Instant;
 
 use super::commit::OpenCommit;
@@ -16,9 +19,6 @@ use crate::engine::pass::context::Pass;
 use crate::engine::pass::item::{Body, Inbox, Item, Records};
 use crate::engine::pass::newer_rows::NewerRows;
 use crate::engine::pass::sink_side::SinkSide;
-use crate::error::{Error, Result};
-use crate::record::Batch;
-use crate::state::Txn;
 
 /// Commits are grouped for this long while records keep coming.
 const GROUP_FOR: Duration = Duration::from_secs(1);

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use chrono::Utc;
+use tidepoll_store::Txn;
 
 use crate::engine::pass::context::Pass;
 use crate::engine::pass::trail::Trail;
-use crate::state::Txn;
 use crate::state::history::{self, Outputs};
 
 pub struct OutputLog<'a> {

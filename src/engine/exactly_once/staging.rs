@@ -1,5 +1,8 @@
 //! Gives a batch to an exactly-once sink, and sees to each record that it does not take: a dead letter, or a block.
 
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_store::{Durability, Txn};
+
 use super::lane::{ExactlyOnceLane, Flow, Proof};
 use crate::connector::sink::Readiness;
 use crate::connector::source::Naming;
@@ -8,8 +11,6 @@ use crate::engine::followers::writer::FollowerLog;
 use crate::engine::pass::marks;
 use crate::engine::pass::newer_rows::{Identity, NewerRows, Noted};
 use crate::engine::pass::sink_batch::{SinkBatch, SinkRecord};
-use crate::error::{Class, Error, Result};
-use crate::state::{Durability, Txn};
 
 impl ExactlyOnceLane<'_, '_> {
     pub(super) fn note_fragment(&mut self, work: &SinkBatch) {

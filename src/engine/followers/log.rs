@@ -4,12 +4,12 @@
 //! `LAST_ADDED` belongs to a commit that has not landed.
 
 use serde::{Deserialize, Serialize};
+use tidepoll_record::{Description, FilePart};
+use tidepoll_store::KeyRange;
+use tidepoll_store::codec::numbered;
 
-use crate::record::{Description, FilePart};
 use crate::stage::HELD_RECORDS;
-use crate::state::KeyRange;
 use crate::state::carried::Carried;
-use crate::state::codec::numbered;
 
 /// The number of the last entry that the leader has succeeded with.
 pub const LAST_ADDED: &[u8] = b"last-added";

@@ -5,14 +5,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::{Batch, PartialCopy};
+use tidepoll_store::codec::{decode, trailing_number};
+use tidepoll_store::{Pages, Scope, Txn};
 
 use super::log::{self, LogBlock, LogEntry};
 use crate::connector::source::{Chunk, Naming, Positions, Read, Source};
-use crate::error::{Error, Result};
-use crate::record::{Batch, PartialCopy};
 use crate::state::carried::{self, Carried};
-use crate::state::codec::{decode, trailing_number};
-use crate::state::{Pages, Scope, Txn};
 
 #[derive(Default)]
 pub struct FollowerSource {

@@ -1,11 +1,12 @@
 //! The leader's side: adds what it has succeeded with to its followers' log.
 
+use tidepoll_base::error::Result;
+use tidepoll_record::{Batch, Description};
+use tidepoll_store::{Scope, Txn, keys};
+
 use super::log::{self, LogBlock, LogEntry};
 use crate::engine::pass::sink_batch::{SinkBatch, SinkRecord};
-use crate::error::Result;
-use crate::record::{Batch, Description};
 use crate::state::carried::{self, Carried};
-use crate::state::{Scope, Txn, keys};
 
 /// One leader's log, for the length of a pass. Its transactions are in the job's scope.
 pub struct FollowerLog {

@@ -1,13 +1,14 @@
 //! Squares the state with a job file that has changed since the last poll, so that nothing in it is stranded.
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_store::codec::decode;
+use tidepoll_store::{Durability, KeyRange, Scope, Txn, keys};
+
 use super::pipeline::{Pipeline, Role};
 use super::sink_names::unused;
 use crate::engine::exactly_once::intent::Intent;
-use crate::error::{Error, Result};
 use crate::stage::{HELD_RECORDS, sql};
-use crate::state::codec::decode;
 use crate::state::job::Fence;
-use crate::state::{Durability, KeyRange, Scope, Txn, keys};
 
 /// Gives each sink the name that its dead letters are kept under. Where one sink has gone and one has
 /// come, someone has fixed its target, and the dead letters are meant for the new one.

@@ -1,5 +1,7 @@
 //! One sink with its own transforms, and what is remembered of it from one pass to the next.
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_store::Txn;
 use tokio::time::Instant;
 
 use crate::connector::sink::Sink;
@@ -14,9 +16,7 @@ use crate::engine::pass::newer_rows::Identity;
 use crate::engine::pass::sink_side::SinkSide;
 use crate::engine::pass::stuck_keys::StuckKeys;
 use crate::engine::pass::tracker::LaneIndex;
-use crate::error::{Error, Result};
 use crate::stage::Transform;
-use crate::state::Txn;
 
 pub struct Lane {
     /// What the job file calls it.

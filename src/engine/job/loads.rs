@@ -5,6 +5,9 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use tidepoll_base::error::{Class, Result};
+use tidepoll_store::codec::decode;
+use tidepoll_store::{Durability, Scope, Txn, keys};
 use tokio::time::Instant;
 
 use super::lane::Lane;
@@ -12,11 +15,8 @@ use super::pipeline::{JobContext, PassOutcome, Pipeline, Role};
 use crate::connector::sink::Sink;
 use crate::connector::table_context::{Refill, TableContext};
 use crate::engine::pass::marks;
-use crate::error::{Class, Result};
 use crate::stage::Transform;
-use crate::state::codec::decode;
 use crate::state::job::Fence;
-use crate::state::{Durability, Scope, Txn, keys};
 
 /// How often an idle sink looks whether its table is still there.
 const WATCH_EVERY: Duration = Duration::from_secs(15);

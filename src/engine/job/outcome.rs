@@ -1,8 +1,7 @@
 //! How a poll went.
 
+use tidepoll_base::error::Error;
 use tokio::time::Instant;
-
-use crate::error::Error;
 
 #[derive(Clone, Debug, Default)]
 pub struct Outcome {

@@ -4,15 +4,19 @@
 //! later pass reads from there again.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::future::join_all;
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_config::OnError;
+use tidepoll_record::PartialCopy;
+use tidepoll_store::keys;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::lane::Lane;
-use crate::config::OnError;
 use crate::connector::sink::Sink;
 use crate::connector::source::Source;
 use crate::engine::backoff::{Backoff, severity};
@@ -29,15 +33,10 @@ use crate::engine::pass::item::Inbox;
 use crate::engine::pass::reader;
 use crate::engine::pass::reader::SourceReader;
 use crate::engine::pass::stuck_keys::StuckKeys;
-use crate::engine::pass::tracker::Counted;
-use crate::engine::pass::tracker::LaneIndex;
-use crate::engine::pass::tracker::Tracker;
+use crate::engine::pass::tracker::{Counted, LaneIndex, Tracker};
 use crate::engine::settings::JobSettings;
-use crate::error::{Class, Error, Result};
-use crate::record::PartialCopy;
 use crate::stage::Transform;
 use crate::stage::step::Step;
-use crate::state::keys;
 use crate::state::letters::FailurePoint;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

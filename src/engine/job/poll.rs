@@ -7,31 +7,27 @@ use std::time::Duration;
 
 use chrono::Utc;
 use futures_util::FutureExt;
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_store::{Durability, Txn, keys};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::changes;
 use super::outcome::Outcome;
 use super::pipeline::{JobContext, Pipeline, Role};
-use super::redeliver;
 use super::report::{Event, Reporter, add_alert};
-use super::sink_names;
-use super::split;
+use super::{changes, redeliver, sink_names, split};
 use crate::connector::source::Upstream;
 use crate::engine::backoff::{Backoff, severity};
 use crate::engine::claim::Claim;
 use crate::engine::commits::Commits;
-use crate::engine::dead_letters::deferred;
-use crate::engine::dead_letters::replay;
+use crate::engine::dead_letters::{deferred, replay};
 use crate::engine::monitor::Monitor;
 use crate::engine::settings::JobSettings;
-use crate::error::{Class, Error, Result};
-use crate::state::history;
 use crate::state::job::Report;
 use crate::state::letters::FailurePoint;
-use crate::state::{Durability, JobState, State, Txn, keys};
+use crate::state::{JobState, State, history};
 
 pub struct Job {
     settings: JobSettings,

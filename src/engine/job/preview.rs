@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::Batch;
+use tidepoll_store::Txn;
+
 use crate::connector::source::{Chunk, Naming, Positions, Read, Source};
 use crate::engine::dead_letters::writer::StoppedRecord;
 use crate::engine::pass::chain;
 use crate::engine::pass::chain::Lineage;
-use crate::error::{Error, Result};
-use crate::record::Batch;
 use crate::stage::Transform;
-use crate::state::{JobState, Txn};
+use crate::state::JobState;
 
 pub enum Previewed {
     /// As JSON on one line.

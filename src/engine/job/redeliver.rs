@@ -3,6 +3,10 @@
 //! The item is read here, between polls, so that no newer version of a row can be delivered before it.
 
 use chrono::Utc;
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_record::Batch;
+use tidepoll_store::codec::{decode, numbered};
+use tidepoll_store::{Durability, KeyRange, Txn, keys};
 use tokio_util::sync::CancellationToken;
 
 use super::lane::Lane;
@@ -13,12 +17,9 @@ use crate::engine::claim::Claim;
 use crate::engine::commits::Commits;
 use crate::engine::dead_letters::writer::{DeadLetterWriter, StoppedRecord};
 use crate::engine::settings::JobSettings;
-use crate::error::{Class, Error, Result};
-use crate::record::Batch;
+use crate::state::JobState;
 use crate::state::carried::{Carried, Form};
-use crate::state::codec::{decode, numbered};
 use crate::state::letters::{FailurePoint, Letter, Redelivery, Replay};
-use crate::state::{Durability, JobState, KeyRange, Txn, keys};
 
 /// `is_newest`: the job has delivered nothing since that the item could overwrite.
 pub fn check(pipelines: &[Pipeline], sink: Option<&str>, is_newest: bool) -> Result<()> {

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
+use tidepoll_base::error::{Class, Result};
+use tidepoll_store::codec::numbered;
+use tidepoll_store::{Txn, keys};
 use tokio::time::Instant;
 
 use super::outcome::Outcome;
-use crate::error::{Class, Result};
-use crate::state::codec::numbered;
 use crate::state::job::{Position, Report, Trouble};
-use crate::state::{Txn, keys};
 
 const POSITIONS: usize = 20;
 

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::Batch;
+
 use crate::connector::source::{Chunk, Read, Source};
 use crate::engine::dead_letters::writer::StoppedRecord;
 use crate::engine::pass::chain::{self, Lineage};
-use crate::error::{Error, Result};
-use crate::record::Batch;
 use crate::stage::Transform;
 use crate::state::JobState;
 

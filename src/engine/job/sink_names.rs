@@ -2,14 +2,14 @@
 //! its checkpoint row and its idempotency keys all go by the name that it first had.
 
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::Result;
+use tidepoll_store::{Durability, KeyRange, Scope, Txn, keys};
 
 use super::lane::Lane;
 use super::loads;
 use super::pipeline::Pipeline;
 use crate::connector::table_context::TableContext;
 use crate::engine::followers;
-use crate::error::Result;
-use crate::state::{Durability, KeyRange, Scope, Txn, keys};
 
 /// Sinks that have gone are remembered too, since they may return. Beyond this many, the oldest are forgotten.
 const MAX_GONE: usize = 100;

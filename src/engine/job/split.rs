@@ -9,16 +9,17 @@
 //! Records, dead letters, marks and intents are kept under their pipeline's name. So a job keeps the shape that it last had
 //! for as long as any are left, and takes the new one at a later start.
 
+use tidepoll_base::error::Result;
+use tidepoll_store::codec::decode;
+use tidepoll_store::{Durability, KeyRange, Scope, Txn, keys};
+
 use super::lane::Lane;
 use super::pipeline::Pipeline;
 use crate::connector::sink::Sink;
 use crate::engine::exactly_once::intent::landed_key;
-use crate::error::Result;
 use crate::stage::outbox::{OutboxReader, OutboxSink};
 use crate::stage::{HELD_RECORDS, Transform};
-use crate::state::codec::decode;
 use crate::state::letters::{FailurePoint, Letter, Replay};
-use crate::state::{Durability, KeyRange, Scope, Txn, keys};
 
 /// Where a step stands in its pipeline.
 struct StepPlace {

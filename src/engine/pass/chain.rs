@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::Batch;
+use tidepoll_store::Txn;
+
 use super::identity::{key_in, record_id};
 pub use super::lineage::Lineage;
 use super::step_changes::StepChanges;
 use crate::connector::source::{Arrival, Chunk, Naming, Positions};
-use crate::error::{Error, Result};
-use crate::record::Batch;
 use crate::stage::{Meta, Transform};
-use crate::state::Txn;
 use crate::state::carried::Carried;
 
 pub struct ChainOutput {

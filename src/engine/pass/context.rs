@@ -1,25 +1,26 @@
 //! What the reader and the lanes share during one pass of a pipeline.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::OnError;
+use tidepoll_store::{Durability, KeyRange, Scope, Txn};
 use tokio::sync::{MutexGuard, Notify, OnceCell};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::tracker::Tracker;
-use crate::config::OnError;
 use crate::engine::backoff::Backoff;
 use crate::engine::claim::Claim;
 use crate::engine::commits::Commits;
 use crate::engine::dead_letters::writer::{DeadLetterWriter, WAY_OUT};
 use crate::engine::monitor::Monitor;
 use crate::engine::settings::JobSettings;
-use crate::error::{Error, Result};
 use crate::state::carried::ReadOrder;
 use crate::state::letters::FailurePoint;
-use crate::state::{Durability, KeyRange, Scope, Txn};
 
 pub struct Pass<'a> {
     pub settings: &'a JobSettings,

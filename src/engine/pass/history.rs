@@ -4,13 +4,13 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use chrono::Utc;
+use tidepoll_config::Expect;
+use tidepoll_store::{Txn, keys};
 
 use super::item::{Body, Item, Records};
 use super::trail::OpenLine;
-use crate::config::Expect;
 use crate::engine::settings::JobSettings;
 use crate::state::history::{self, RecordOutcome, Trace};
-use crate::state::{Txn, keys};
 
 #[derive(Default)]
 pub struct HistoryWriter {
@@ -84,7 +84,7 @@ impl HistoryWriter {
     fn values(&self, records: &Records, input: usize) -> Vec<String> {
         let field = self.trace.as_deref().unwrap_or_default();
         let value =
-            |batch: &crate::record::Batch, index| Some(batch.record(index).field(field)?.as_text()?.to_string());
+            |batch: &tidepoll_record::Batch, index| Some(batch.record(index).field(field)?.as_text()?.to_string());
         let before = |input| records.lineage.outputs_before(input, records.batch.len());
         match value(&records.chunk.batch, input) {
             Some(read) => vec![read],

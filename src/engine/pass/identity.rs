@@ -1,10 +1,10 @@
 //! What tells records apart: their identity, and their ordering key.
 
+use tidepoll_record::{Batch, Record};
+use tidepoll_store::keys;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_128};
 
 use crate::connector::source::{Chunk, Naming};
-use crate::record::{Batch, Record};
-use crate::state::keys;
 
 /// Covers a source record's identity and its version.
 pub fn record_id(chunk: &Chunk, index: usize) -> u128 {

@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tidepoll_record::Batch;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
 use super::chain::{Fault, Lineage};
@@ -15,7 +16,6 @@ use super::step_changes::StepChanges;
 use super::trail::Trail;
 use crate::connector::source::Chunk;
 use crate::engine::dead_letters::replay::ReplayRoute;
-use crate::record::Batch;
 
 pub struct Item {
     pub start: u64,

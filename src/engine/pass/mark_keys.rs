@@ -11,8 +11,8 @@
 
 use std::ops::Range;
 
-use crate::state::codec::numbered;
-use crate::state::{KeyRange, keys};
+use tidepoll_store::codec::numbered;
+use tidepoll_store::{KeyRange, keys};
 
 /// A block never crosses a multiple of this, so a look-up knows how far to scan.
 pub const PAGE: u64 = 1024;

@@ -6,13 +6,14 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
+use tidepoll_base::error::Result;
+use tidepoll_store::codec::{numbered, trailing_number};
+use tidepoll_store::{Durability, KeyRange, Scope, Txn};
+
 use super::context::Pass;
 use super::mark_keys::{PAGE, STREAM_KEY_BYTES, of_ordinals, owner, row_key, stream_prefix};
 use super::sink_batch::{SinkBatch, SinkRecord};
 use crate::connector::source::Naming;
-use crate::error::Result;
-use crate::state::codec::{numbered, trailing_number};
-use crate::state::{Durability, KeyRange, Scope, Txn};
 
 /// Is mixed into the mark of a dead letter behind a step, which must not count the record when it is read again.
 const DEAD_LETTER: u64 = 0x6465_6164;

@@ -7,11 +7,10 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::{Batch, Schema};
+use tidepoll_store::{Durability, Scope, Txn, keys};
 use xxhash_rust::xxh3::xxh3_64;
-
-use crate::error::{Error, Result};
-use crate::record::{Batch, Schema};
-use crate::state::{Durability, Scope, Txn, keys};
 
 #[derive(PartialEq, Serialize, Deserialize)]
 struct Named {

@@ -6,14 +6,15 @@
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 
+use tidepoll_base::error::Result;
+use tidepoll_store::codec::{pack, unpack};
+use tidepoll_store::{KeyRange, Txn, keys};
+
 use super::context::Pass;
 use super::identity::fields_hash;
 use super::sink_batch::{SinkBatch, SinkRecord};
 use crate::engine::dead_letters::writer::StoppedRecord;
-use crate::error::Result;
 use crate::state::carried::ReadOrder;
-use crate::state::codec::{pack, unpack};
-use crate::state::{KeyRange, Txn, keys};
 
 /// What makes two records versions of one thing at a sink.
 #[derive(Clone)]

@@ -6,6 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use tidepoll_base::error::Result;
+use tidepoll_config::OnError;
+use tidepoll_record::PartialCopy;
+use tidepoll_store::{KeyRange, Txn, keys};
 use tokio::sync::{Notify, Semaphore, mpsc};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -18,16 +22,11 @@ use super::mark_keys;
 use super::named_columns::NamedColumns;
 use super::tracker::Tracked;
 use super::trail::{Lines, OpenLine, Trail};
-use crate::config::OnError;
 use crate::connector::source::{Chunk, Read, Source};
-use crate::engine::dead_letters::replay::ReplayRoute;
-use crate::engine::dead_letters::replay::Replayer;
+use crate::engine::dead_letters::replay::{ReplayRoute, Replayer};
 use crate::engine::dead_letters::writer::{DeadLetterWriter, StoppedRecord};
-use crate::error::Result;
 use crate::failpoint;
-use crate::record::PartialCopy;
 use crate::stage::Transform;
-use crate::state::{KeyRange, Txn, keys};
 
 const POOL_BYTES: usize = 6 << 20;
 /// What an item costs at the least, which bounds their number. A small file's holds its schema, bookmarks and name too.

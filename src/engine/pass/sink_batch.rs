@@ -4,6 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tidepoll_base::error::Error;
+use tidepoll_config::OnError;
+use tidepoll_record::Batch;
 
 use super::chain::{ChainOutput, Fault, Lineage};
 use super::context::Pass;
@@ -11,10 +14,7 @@ use super::identity::{KeySearch, NULL_KEY, key_in};
 use super::item::{Item, Records};
 use super::step_changes::StepChanges;
 use super::trail::Reached;
-use crate::config::OnError;
 use crate::engine::dead_letters::writer::StoppedRecord;
-use crate::error::Error;
-use crate::record::Batch;
 use crate::state::carried::{ReadOrder, StoredRecord};
 
 pub struct SinkBatch {

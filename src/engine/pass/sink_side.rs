@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use super::chain;
+use tidepoll_base::error::Result;
+
 use super::context::Pass;
 use super::item::{Item, Records};
-use super::marks;
 use super::newer_rows::Identity;
 use super::sink_batch::SinkBatch;
 use super::stuck_keys::StuckKeys;
 use super::tracker::LaneIndex;
 use super::trail::Reached;
-use crate::error::Result;
+use super::{chain, marks};
 use crate::stage::Transform;
 
 /// What both kinds of lane need of their `Lane` during a pass.

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use parking_lot::Mutex;
+use tidepoll_store::{Txn, keys};
 
 use super::lineage::Lineage;
 use crate::stage::step::Changes;
-use crate::state::{Txn, keys};
 
 /// The changes of one step for one chunk, or for a stretch of it. A *record* here is one that the step was given.
 pub struct StepChanges {

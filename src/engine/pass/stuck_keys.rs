@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
+use tidepoll_base::error::Error;
+
 use super::context::Pass;
 use crate::engine::backoff::Backoff;
-use crate::error::Error;
 
 /// The ordering keys of one lane whose first record has used up its attempts.
 #[derive(Default)]

@@ -8,6 +8,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
+use tidepoll_store::{KeyRange, Txn, keys};
+
 use super::history::HistoryWriter;
 use super::item::{Body, Item, Records};
 use super::mark_keys;
@@ -17,7 +19,6 @@ use crate::engine::dead_letters::writer::StoppedRecord;
 use crate::engine::tap::Tap;
 use crate::state::carried::ReadOrder;
 use crate::state::letters::FailurePoint;
-use crate::state::{KeyRange, Txn, keys};
 
 /// An item, with what its success means for the state.
 pub struct Tracked {

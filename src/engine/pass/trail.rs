@@ -5,9 +5,9 @@ use std::sync::atomic::AtomicBool;
 
 use chrono::Utc;
 use parking_lot::Mutex;
+use tidepoll_base::error::Result;
+use tidepoll_store::Scope;
 
-use crate::error::Result;
-use crate::state::Scope;
 use crate::state::history::{self, Line};
 
 /// A live source may be polled many times a second, so it gets one line for each of these.

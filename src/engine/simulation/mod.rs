@@ -15,10 +15,9 @@ mod world;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use tidepoll_base::error::Class;
+use tidepoll_store::{Durability, Scope, Txn};
 use world::{Link, Sabotage, World};
-
-use crate::error::Class;
-use crate::state::{Durability, Scope, Txn};
 
 fn number(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().unwrap())

@@ -4,6 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidepoll_config::Retry;
+use tidepoll_store::memory::MemoryStore;
+use tidepoll_store::{KeyRange, keys};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
@@ -13,13 +16,11 @@ use super::source::{FakeSource, FakeTransform, FollowerCheck};
 use super::store::FakeStore;
 use super::world::{Link, Sabotage, Scenario, World};
 use super::{sinks, stages, verdict};
-use crate::config::Retry;
 use crate::connector::source::{Operable, ResetTo, Source};
 use crate::engine::{Job, JobSettings, Lane, Pipeline};
 use crate::stage::{HELD_RECORDS, Transform};
 use crate::state::letters::Action;
-use crate::state::store::memory::MemoryStore;
-use crate::state::{JobState, KeyRange, State, keys};
+use crate::state::{JobState, State};
 
 const FOLLOWERS: &str = "followers";
 

@@ -4,16 +4,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::Batch;
+use tidepoll_store::codec::{decode, encode};
+use tidepoll_store::{Append, Txn};
 
 use super::source::item_in;
 use super::world::{Item, Link, SinkKind};
 use crate::connector::sink::{
     Answer, AtLeastOnceSink, ExactlyOnceSink, Limits, Readiness, Recovery, Request, Sink, Written,
 };
-use crate::error::{Error, Result};
-use crate::record::Batch;
-use crate::state::codec::{decode, encode};
-use crate::state::{Append, Txn};
 
 pub fn log_of(sink: usize) -> Vec<u8> {
     format!("queue/{sink}/").into_bytes()

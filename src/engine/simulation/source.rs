@@ -4,14 +4,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::{Batch, DocumentBuilder, PartialCopy};
+use tidepoll_store::{Scope, Txn};
 use tokio::sync::Notify;
 
 use super::world::{Item, Link, Sabotage, SinkKind};
 use crate::connector::source::{Chunk, Naming, Operable, Positions, Read, ResetTo, Source, Unreadable};
-use crate::error::{Error, Result};
-use crate::record::{Batch, DocumentBuilder, PartialCopy};
 use crate::stage::{Meta, Transform, Transformed};
-use crate::state::{Scope, Txn};
 
 /// The file being read, and the next record's id.
 const CURSOR: &[u8] = b"cursor";

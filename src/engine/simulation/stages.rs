@@ -5,19 +5,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tidepoll_base::error::Result;
+use tidepoll_config::{Context, Names, Period};
+use tidepoll_record::Batch;
+use tidepoll_store::{KeyRange, keys};
 
-use crate::config::{Context, Names, Period};
 use crate::connector::sink::Sink;
 use crate::connector::source::Source;
 use crate::engine::{Lane, Pipeline};
-use crate::error::Result;
-use crate::record::Batch;
 use crate::stage::dedupe::settings::Dedupe;
 use crate::stage::sql::settings::Sql;
 use crate::stage::sql::status;
 use crate::stage::step::StepName;
 use crate::stage::{HELD_RECORDS, Meta, Stage, StageSettings, Transform, Transformed};
-use crate::state::{JobState, KeyRange, keys};
+use crate::state::JobState;
 
 const NAMES: [&str; 2] = ["sql 1", "sql 2"];
 const TIMED: &str = "SELECT *, TIMESTAMP '2020-01-01 00:00:00' + id * INTERVAL '1' SECOND AS at FROM input";
@@ -44,13 +45,13 @@ impl Transform for Doubler {
 /// A record is lost to it if it counts one that never succeeded.
 pub fn dedupe(name: &str) -> Box<dyn Transform> {
     let settings = Dedupe { key: Names(["round", "id", "part"].map(str::to_owned).into()), keep_for: None };
-    let Stage::Step(mut step) = settings.build(&Context::for_test(Path::new("/"))).unwrap() else { panic!("no step") };
+    let Stage::Step(mut step) = settings.build(&Context::in_folder(Path::new("/"))).unwrap() else { panic!("no step") };
     *step.as_step().unwrap().name() = StepName { name: name.to_owned(), named_after: None };
     step
 }
 
 pub fn pipelines(mut source: Box<dyn Source>, lanes: Vec<Lane>) -> Vec<Pipeline> {
-    let context = Context::for_test(Path::new("/"));
+    let context = Context::in_folder(Path::new("/"));
     let sql = |query: &str, event_time: Option<&str>| {
         let (event_time, idle) = (event_time.map(str::to_owned), Some(Period(Duration::ZERO)));
         Sql { query: query.to_owned(), event_time, lateness: None, max_jump: None, idle }.build(&context).unwrap()

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_store::memory::MemoryStore;
+use tidepoll_store::{Durability, Entry, Guard, KeyRange, Store, Txn};
 use tokio::sync::mpsc;
 
 use super::world::{Link, Sabotage};
-use crate::error::{Error, Result};
-use crate::state::store::memory::MemoryStore;
-use crate::state::{Durability, Entry, Guard, KeyRange, Store, Txn};
 
 pub struct FakeStore {
     pub link: Link,

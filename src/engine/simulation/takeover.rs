@@ -3,18 +3,19 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tidepoll_base::error::Result;
+use tidepoll_record::Batch;
+use tidepoll_store::memory::MemoryStore;
+use tidepoll_store::{Durability, Txn, keys};
 use tokio_util::sync::CancellationToken;
 
 use super::source::FakeSource;
 use super::world::{Link, SinkKind, World};
 use super::{run, sinks};
 use crate::engine::{Job, Lane, Pipeline};
-use crate::error::Result;
-use crate::record::Batch;
 use crate::stage::{Meta, Transform, Transformed};
 use crate::state::job::Fence;
-use crate::state::store::memory::MemoryStore;
-use crate::state::{Durability, JobState, State, Txn, keys};
+use crate::state::{JobState, State};
 
 struct TakesOver(JobState);
 

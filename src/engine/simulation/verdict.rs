@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use tidepoll_config::OnError;
+use tidepoll_store::KeyRange;
+use tidepoll_store::codec::decode;
+
 use super::sinks::log_of;
 use super::source::key_of;
 use super::world::{Item, SinkKind, World};
-use crate::config::OnError;
-use crate::state::codec::decode;
-use crate::state::{KeyRange, State};
+use crate::state::State;
 
 pub async fn judge(world: &World, state: &State) -> Result<(), String> {
     if let Some(fault) = world.facts().faults.pop() {

@@ -7,10 +7,9 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::OnError;
 use tokio::sync::watch;
-
-use crate::config::OnError;
-use crate::error::{Error, Result};
 
 /// Situations that must come about under some seed.
 pub const MARKS: [&str; 13] = [

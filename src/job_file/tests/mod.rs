@@ -1,11 +1,11 @@
 use std::fs;
 use std::time::Duration;
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::{Schedule, text};
+
 use super::load;
 use super::parse::{self, JobFile};
-use crate::config::Schedule;
-use crate::config::text;
-use crate::error::{Error, Result};
 use crate::job_file::JobConfig;
 
 const ENDS: &str = "[source]\ntype = \"tick\"\n\n[sink]\ntype = \"stdout\"\n";
@@ -127,8 +127,8 @@ async fn a_broken_file_leaves_the_others_loaded() {
 
 #[test]
 fn a_name_from_a_server_stays_a_name_wherever_it_is_filled_in() {
-    use crate::config::each::Each;
-    use crate::config::text::{Filler, Spot};
+    use tidepoll_config::each::Each;
+    use tidepoll_config::text::{Filler, Spot};
 
     let each = Each { found: [("table".into(), "../o'b \"x\"/{y}".into())].into(), ..Each::default() };
     let fill = |key, text| {

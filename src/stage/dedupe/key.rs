@@ -1,7 +1,8 @@
 //! A record's key for `dedupe`. Values count by their text, so a CSV file's 7 is a JSON file's 7.
 
-use crate::error::{Error, Result};
-use crate::record::Batch;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::Batch;
+
 use crate::stage::keyed::{Key, key_of};
 use crate::stage::output::require_field;
 

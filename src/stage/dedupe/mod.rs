@@ -7,11 +7,12 @@ mod step;
 
 use std::time::Duration;
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::Context;
+
 use self::settings::Dedupe;
 use self::step::DedupeStep;
 use super::settings::{Stage, StageSettings};
-use crate::config::Context;
-use crate::error::{Error, Result};
 
 const KEEP_FOR: Duration = Duration::from_secs(90 * 86_400);
 

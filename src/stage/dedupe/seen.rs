@@ -4,11 +4,11 @@ use std::fmt;
 
 use serde::de::{SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
+use tidepoll_base::error::Result;
+use tidepoll_store::codec::{numbered, pack, unpack};
+use tidepoll_store::{Durability, KeyRange, Scope, Txn};
 
-use crate::error::Result;
 use crate::stage::keyed::{self, Key, Keyed, KeyedValue};
-use crate::state::codec::{numbered, pack, unpack};
-use crate::state::{Durability, KeyRange, Scope, Txn};
 
 /// The job's, when the keys were seen.
 const GENERATION: &[u8] = b"generation";

@@ -7,18 +7,18 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use chrono::Utc;
 use parking_lot::Mutex;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::Batch;
+use tidepoll_store::memory::MemoryStore;
+use tidepoll_store::{Durability, Scope, Txn};
 
 use super::key;
 use super::seen::{self, Change, Seen, UndoList};
 use crate::connector::source::Arrival;
-use crate::error::{Error, Result};
-use crate::record::Batch;
 use crate::stage::keyed::{Key, Keyed, Seeded};
 use crate::stage::step::{Changes, Step, StepName};
 use crate::stage::transform::{Meta, Transform, Transformed};
 use crate::stage::{off_thread, output};
-use crate::state::store::memory::MemoryStore;
-use crate::state::{Durability, Scope, Txn};
 
 pub struct DedupeStep {
     name: StepName,

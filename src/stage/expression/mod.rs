@@ -7,15 +7,15 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::Context;
+use tidepoll_query::jq::{Given, Input, Jq, Value};
+use tidepoll_record::{Batch, DataType, FieldType, Schema};
 use tidepoll_value::Text;
 
 use self::rows::Results;
 use super::output::{self, Documents};
 use super::{Meta, Stage, StageSettings, Transform, Transformed};
-use crate::config::Context;
-use crate::error::{Error, Result};
-use crate::jq::{Given, Input, Jq, Value};
-use crate::record::{Batch, DataType, FieldType, Schema};
 
 /// An expression that names this decides for itself what becomes of a delete.
 const DELETED: &str = "$meta.deleted";
@@ -159,7 +159,7 @@ impl Transform for Filter {
             return Ok(output::all_bad(&batch, &error));
         }
         let expression = self.0.clone();
-        crate::blocking::run(move || {
+        tidepoll_base::blocking::run(move || {
             let run = expression.over(&batch, meta.as_ref(), |_, name| expression.jq.may_read(name));
             let (mut kept, mut faults) = (Vec::new(), Vec::new());
             for index in 0..batch.len() {
@@ -281,6 +281,6 @@ impl Transform for Map {
             return Ok(output::all_bad(&batch, &error));
         }
         let map = self.clone();
-        crate::blocking::run(move || map.run(&batch, meta.as_ref())).await
+        tidepoll_base::blocking::run(move || map.run(&batch, meta.as_ref())).await
     }
 }

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
+use tidepoll_base::error::Result;
+use tidepoll_query::jq::{OutputColumn, OutputType, Value};
+use tidepoll_record::{Batch, FieldType, Record, Schema, TableBuilder};
 use tidepoll_value::Text;
-
-use crate::error::Result;
-use crate::jq::{OutputColumn, OutputType, Value};
-use crate::record::{Batch, FieldType, Record, Schema, TableBuilder};
 
 pub enum Results {
     Rows(Rows),

@@ -9,13 +9,14 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::Context;
+use tidepoll_query::missing;
+use tidepoll_record::{Batch, Cell, DataType, FieldType, ObjectType, Record, Schema, SourceTable, json};
 
 use self::cast::Cast;
 use super::output::{self, Documents};
 use super::{Meta, Stage, StageSettings, Transform, Transformed};
-use crate::config::Context;
-use crate::error::{Error, Result};
-use crate::record::{Batch, Cell, DataType, FieldType, ObjectType, Record, Schema, SourceTable, json};
 
 impl StageSettings for settings::Fields {
     fn naming_text(&self) -> Option<String> {
@@ -131,7 +132,7 @@ impl Rules {
                 Some((outer, _)) if self.select.is_some() && input.position(outer).is_some() => is_nested = true,
                 // A delete holds only its key.
                 _ if is_for_deletes || schema.may_lack_fields() => {}
-                _ => return Err(output::no_such_field(key, name, input.names())),
+                _ => return Err(missing::no_such_field(key, name, input.names())),
             }
         }
         if is_nested {
@@ -187,7 +188,7 @@ impl Rules {
 
     /// A document may lack any field, and then goes on without it.
     fn document(&self, record: Record<'_>, documents: &mut Documents) -> Result<()> {
-        let mut members = record.fields().ok_or_else(|| output::not_an_object("fields"))?;
+        let mut members = record.fields().ok_or_else(|| missing::not_an_object("fields"))?;
         self.respell(&mut members);
         if let Some(select) = &self.select {
             let find = |name: &String| match members.iter().rfind(|(known, _)| known == name) {
@@ -267,7 +268,7 @@ impl Transform for Fields {
         {
             return Ok(output::unchanged(Arc::new(projected)));
         }
-        crate::blocking::run(move || match plan {
+        tidepoll_base::blocking::run(move || match plan {
             Some(plan) => Ok(plan.cast_rows(&batch, meta.as_ref())),
             None => {
                 let each = |index, documents: &mut Documents| rules.document(batch.record(index), documents);

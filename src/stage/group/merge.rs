@@ -5,10 +5,11 @@ use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 use std::ops::Range;
 
+use tidepoll_base::error::Result;
+use tidepoll_store::codec::{trailing_number, unpack};
+use tidepoll_store::{KeyRange, Scope};
+
 use super::stored::{self, Members, compare};
-use crate::error::Result;
-use crate::state::codec::{trailing_number, unpack};
-use crate::state::{KeyRange, Scope};
 
 pub struct Merge {
     state: Scope,

@@ -11,10 +11,11 @@ pub mod stored;
 #[cfg(test)]
 mod tests;
 
+use tidepoll_base::error::Result;
+use tidepoll_config::Context;
+
 use self::settings::Group;
 use super::{Stage, StageSettings, Stateful};
-use crate::config::Context;
-use crate::error::Result;
 
 impl StageSettings for Group {
     fn takes_deletes(&self) -> bool {

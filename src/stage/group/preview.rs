@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::{Batch, DocumentBuilder};
 
 use super::settings::Group;
 use super::shape;
-use crate::error::{Error, Result};
-use crate::record::{Batch, DocumentBuilder};
 use crate::stage::{Meta, Transform, Transformed};
 
 pub struct Grouping {

@@ -1,13 +1,14 @@
 //! Gathers records in memory, and sorts them into the blocks of a run.
 
+use tidepoll_base::error::Result;
+use tidepoll_record::Record;
+
 use super::shape;
 use super::stored::{self, SORTED_BYTES, compare};
-use crate::error::Result;
-use crate::record::Record;
 
 const RUN_BYTES: usize = 4 << 20;
 
-pub type Blocks = Vec<crate::state::Entry>;
+pub type Blocks = Vec<tidepoll_store::Entry>;
 
 #[derive(Default)]
 pub struct Run {

@@ -1,6 +1,6 @@
 //! The shape of a group: its `by` fields, and then its members in one array.
 
-use crate::record::{Cell, Record, json};
+use tidepoll_record::{Cell, Record, json};
 
 /// Appends a record's `by` fields as a JSON object, which is the same text for every member of its group.
 /// A missing field counts as null.

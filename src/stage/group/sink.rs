@@ -8,19 +8,20 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tidepoll_base::blocking;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::Context;
+use tidepoll_record::Batch;
+use tidepoll_store::codec::{numbered, trailing_number};
+use tidepoll_store::{Durability, Scope, Txn};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::run::{Blocks, Run};
 use super::stored;
 use super::stored::{Head, OpenSet};
-use crate::blocking;
-use crate::config::Context;
 use crate::connector::sink::{ExactlyOnceSink, Readiness, Recovery, Wholeness, Written};
-use crate::error::{Error, Result};
-use crate::record::Batch;
 use crate::stage::output::require_field;
-use crate::state::codec::{numbered, trailing_number};
-use crate::state::{Durability, JobState, Scope, Txn};
+use crate::state::JobState;
 
 pub struct Sealer {
     by: Arc<[String]>,

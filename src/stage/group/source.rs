@@ -4,17 +4,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::{Batch, DocumentBuilder, PartialCopy};
+use tidepoll_store::codec::{numbered, trailing_number};
+use tidepoll_store::{KeyRange, Scope, Txn};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::merge::{Group, Merge};
-use super::shape;
-use super::stored;
 use super::stored::Cursor;
+use super::{shape, stored};
 use crate::connector::source::{Chunk, Naming, Positions, Read, Source};
-use crate::error::{Error, Result};
-use crate::record::{Batch, DocumentBuilder, PartialCopy};
-use crate::state::codec::{numbered, trailing_number};
-use crate::state::{KeyRange, Scope, Txn};
 
 pub struct Groups {
     into: String,

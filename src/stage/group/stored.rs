@@ -9,11 +9,10 @@
 use std::cmp::Ordering;
 
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_store::KeyRange;
+use tidepoll_store::codec::numbered;
 use xxhash_rust::xxh3::xxh3_128;
-
-use crate::error::{Error, Result};
-use crate::state::KeyRange;
-use crate::state::codec::numbered;
 
 pub const HEAD: &[u8] = b"head";
 /// By set: its origin.

@@ -8,15 +8,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_config::Context;
+use tidepoll_format::settings::{Format, ReadFormat};
+use tidepoll_format::{Input, Piece, ReadOptions, Reader, Start};
+use tidepoll_query::missing::no_such_field;
+use tidepoll_record::FieldType;
 use tokio::sync::oneshot;
 
 use super::cache::Row;
-use crate::config::Context;
-use crate::error::{Class, Error, Result};
-use crate::format::settings::{Format, ReadFormat};
-use crate::format::{Input, Piece, ReadOptions, Reader, Start};
-use crate::record::FieldType;
-use crate::stage::output::no_such_field;
 
 const MAX_BYTES: usize = 512 << 20;
 /// A file that changed more recently may be half written, and would then give null for the keys that it lacks.
@@ -83,7 +83,7 @@ impl FileTable {
         let file = self.file.clone();
         let pending = match &mut self.pending {
             Some(pending) => pending,
-            none => none.insert(crate::blocking::detach(move || file.current())?),
+            none => none.insert(tidepoll_base::blocking::detach(move || file.current())?),
         };
         let outcome = tokio::time::timeout(self.timeout, pending).await.map_err(|_| {
             Error::outage(format!("it was not read within {}", humantime::format_duration(self.timeout)))

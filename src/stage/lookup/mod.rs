@@ -11,18 +11,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-
 use cache::{Cache, Row};
 use file::FileTable;
 use http::{Answers, HttpRows, is_http};
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_config::Context;
+use tidepoll_database::lookup::RowQuery;
+use tidepoll_net::tls::TlsKeys;
+use tidepoll_query::missing;
+use tidepoll_record::{Batch, Cell, FieldType};
 
 use super::output::{self, Documents};
 use super::{Meta, Stage, StageSettings, Transform, Transformed};
-use crate::config::Context;
-use crate::database::lookup::RowQuery;
-use crate::error::{Class, Error, Result};
-use crate::net::tls::TlsKeys;
-use crate::record::{Batch, Cell, FieldType};
 
 const DEFAULT_CACHE_BYTES: u64 = 8 << 20;
 const DEFAULT_CACHE_TIME: Duration = Duration::from_secs(60);
@@ -180,7 +180,7 @@ impl Transform for Lookup {
         if let Some(schema) = batch.schema().filter(|schema| {
             !schema.may_lack_fields() && schema.position(&self.on).or(schema.position(outer)).is_none()
         }) {
-            return Ok(output::all_bad(&batch, &output::no_such_field("on", &self.on, schema.names())));
+            return Ok(output::all_bad(&batch, &missing::no_such_field("on", &self.on, schema.names())));
         }
         let answered = |(answers, stopped_at): (Answers, Option<usize>)| -> (Find, Option<usize>) {
             (Box::new(move |key| answers.get(key).cloned().unwrap_or(Ok(None))), stopped_at)
@@ -208,7 +208,7 @@ impl Transform for Lookup {
             None => batch,
         };
         let (on, into, max_record_bytes) = (self.on.clone(), Arc::clone(&self.into), self.max_record_bytes);
-        crate::blocking::run(move || {
+        tidepoll_base::blocking::run(move || {
             let row = |index| key(&batch, index, &on).map_or(Ok(None), |key| find(key.as_text().unwrap_or_default()));
             match batch.schema() {
                 Some(schema) => {
@@ -223,7 +223,7 @@ impl Transform for Lookup {
                     batch.record_type().with_field(&into, row_type),
                     max_record_bytes,
                     |index, documents| {
-                        let fields = batch.record(index).fields().ok_or_else(|| output::not_an_object("lookup"))?;
+                        let fields = batch.record(index).fields().ok_or_else(|| missing::not_an_object("lookup"))?;
                         let row = row(index)?;
                         let added = row.as_deref().map_or(Cell::Null, Cell::Json);
                         let kept =

@@ -4,13 +4,13 @@ use std::collections::HashSet;
 
 use reqwest::header::HeaderMap;
 use serde_json::Value;
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_net::http::body::{More, Outline, list_path, more_pages, next_link, next_url};
+use tidepoll_net::http::link;
+use tidepoll_query::jq::Jq;
 use url::Url;
 
 use super::cache::Row;
-use crate::error::{Class, Error, Result};
-use crate::jq::Jq;
-use crate::net::http::body::{More, Outline, list_path, more_pages, next_link, next_url};
-use crate::net::http::link;
 
 const MOST_PAGES: usize = 1000;
 

@@ -5,10 +5,9 @@ use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-
-use crate::config::{Period, Secret, Size};
-use crate::format::settings::{CsvReading, FixedReading, Format, SheetChoice};
-use crate::net::http::Auth;
+use tidepoll_config::{Period, Secret, Size};
+use tidepoll_format::settings::{CsvReading, FixedReading, Format, SheetChoice};
+use tidepoll_net::http::Auth;
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -35,7 +34,7 @@ pub struct Lookup {
     pub sheet: Option<SheetChoice>,
     /// With `file`: as for a source. Default: all.
     #[serde(default)]
-    pub members: crate::config::Names,
+    pub members: tidepoll_config::Names,
     /// Instead of a file: a database, as for a `sql` source, or an API, such as `https://example.com/customers/{key}`.
     pub url: Option<Secret>,
     /// With `url`: the password. Default: the URL's.

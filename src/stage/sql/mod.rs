@@ -3,9 +3,6 @@
 //! `compile` makes a `plan`, whose expressions `eval` computes and whose `windows` live in the state. A job runs it as
 //! a `sink` and a `source`; `run` runs it on a state that is thrown away.
 
-mod compile;
-mod eval;
-mod plan;
 mod run;
 pub mod settings;
 mod sink;
@@ -15,20 +12,19 @@ mod stream;
 #[cfg(test)]
 mod tests;
 mod transform;
-mod typing;
 mod windows;
 
 use std::sync::Arc;
 
 pub use run::{Query, Run};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::{Context, Period};
 
 use self::settings::Sql;
 use self::stream::{Program, Stream};
 use self::windows::pace::Pace;
 use self::windows::stored::Definition;
 use super::settings::{Stage, StageSettings, Stateful};
-use crate::config::{Context, Period};
-use crate::error::{Error, Result};
 
 impl StageSettings for Sql {
     fn build(&self, context: &Context) -> Result<Stage> {

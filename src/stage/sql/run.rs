@@ -7,22 +7,22 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use futures_util::FutureExt;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_query::sql::compile::{Setting, compile};
+use tidepoll_query::sql::eval::aggregate::Partial;
+use tidepoll_query::sql::eval::expr::all_hold;
+use tidepoll_query::sql::eval::row::Rows;
+use tidepoll_query::sql::eval::value::Value;
+use tidepoll_query::sql::plan::{Operator, Output, Plan, Window};
+use tidepoll_record::{Batch, DocumentBuilder, FieldType};
+use tidepoll_store::scratch::ScratchStore;
+use tidepoll_store::{Durability, Scope};
 use tidepoll_value::time::{Form, Time};
 
-use super::compile::{Setting, compile};
-use super::eval::aggregate::Partial;
-use super::eval::expr::all_hold;
-use super::eval::row::Rows;
-use super::eval::value::Value;
-use super::plan::{Operator, Output, Plan, Window};
 use super::windows::closing::{Closing, Step};
 use super::windows::intake::Intake;
 use super::windows::pace::Pace;
 use super::windows::stored::{Closed, Group, Head};
-use crate::error::{Error, Result};
-use crate::record::{Batch, DocumentBuilder, FieldType};
-use crate::state::store::scratch::ScratchStore;
-use crate::state::{Durability, Scope};
 
 /// The most that a run holds in its windows, and the most that it holds in rows that wait to be sorted or taken.
 const MAX_HELD_BYTES: usize = 256 << 20;

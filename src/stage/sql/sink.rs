@@ -5,19 +5,19 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use chrono::Utc;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_query::sql::plan::{Grouping, Operator, Window};
+use tidepoll_record::Batch;
+use tidepoll_store::{Durability, KeyRange, Scope, Txn};
 use tokio_util::sync::CancellationToken;
 
-use super::plan::{Grouping, Operator, Window};
 use super::stream::{Program, Stream};
 use super::windows::distinct::DISTINCT;
 use super::windows::intake::Intake;
 use super::windows::stored::{CLOSED, Closed, HEAD, Head, WINDOWS, has_any};
-use crate::connector::sink::RedeliveryEffect;
-use crate::connector::sink::{ExactlyOnceSink, Readiness, Recovery, Written};
-use crate::error::{Error, Result};
-use crate::record::Batch;
+use crate::connector::sink::{ExactlyOnceSink, Readiness, Recovery, RedeliveryEffect, Written};
 use crate::stage::{keyed, off_thread};
-use crate::state::{Durability, JobState, KeyRange, Scope, Txn};
+use crate::state::JobState;
 
 pub struct WindowSink {
     stream: Arc<Stream>,

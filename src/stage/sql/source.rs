@@ -5,6 +5,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use chrono::Utc;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::{Batch, FieldType, PartialCopy};
+use tidepoll_store::{Durability, Scope, Txn};
 use tidepoll_value::time::SECOND;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -13,11 +16,9 @@ use tracing::Instrument;
 use super::stream::Stream;
 use super::windows::stored::{CLOSED, Closed, HEAD, Head, closed_at, has_any};
 use crate::connector::source::{Read, Source, Upstream};
-use crate::error::{Error, Result};
-use crate::record::{Batch, FieldType, PartialCopy};
 use crate::stage::off_thread;
 use crate::stage::outbox::OutboxReader;
-use crate::state::{Durability, JobState, Scope, Txn};
+use crate::state::JobState;
 
 /// A frontier that closes nothing is stored only once it has moved this far, so that an idle poll seldom writes.
 const WORTH_STORING: i64 = 5 * SECOND;

@@ -1,11 +1,11 @@
 //! What the state says of a job's windows, for `status` and for a job that has lost its `sql` transform.
 
 use chrono::{DateTime, Utc};
+use tidepoll_base::error::Result;
+use tidepoll_store::codec::{trailing_number, unpack};
+use tidepoll_store::{KeyRange, Scope, keys};
 
 use super::windows::stored::{CLOSED, Closed, FINISHED, HEAD, Head, WINDOWS, closed_at, due_time};
-use crate::error::Result;
-use crate::state::codec::{trailing_number, unpack};
-use crate::state::{KeyRange, Scope, keys};
 
 /// Counting stops here.
 const MAX_COUNTED: u64 = 1000;

@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
+use tidepoll_base::error::Result;
+use tidepoll_query::sql::compile::{Setting, compile};
+use tidepoll_query::sql::eval::row::is_same_name;
+use tidepoll_query::sql::plan::Plan;
+use tidepoll_record::Batch;
+use tidepoll_store::{Durability, Scope, Txn};
 use tokio_util::sync::CancellationToken;
 
-use super::compile::{Setting, compile};
-use super::eval::row::is_same_name;
-use super::plan::Plan;
 use super::windows::closing::Closing;
 use super::windows::pace::Pace;
 use super::windows::stored::{Closed, Definition};
-use crate::error::Result;
-use crate::record::Batch;
 use crate::stage::outbox::{OutboxWriter, Records};
-use crate::state::{Durability, Scope, Txn};
 
 /// The origin of the rows that come out of windows.
 const ORIGIN: &str = "windows";

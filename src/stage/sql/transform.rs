@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use chrono::Utc;
+use tidepoll_base::blocking;
+use tidepoll_base::error::Result;
+use tidepoll_query::sql::eval::expr::{Expr, all_hold};
+use tidepoll_query::sql::eval::row::{Row, Rows};
+use tidepoll_query::sql::plan::Plan;
+use tidepoll_record::{Batch, DocumentBuilder, FieldType, Schema};
 use tidepoll_value::time::{Form, Time};
 
-use super::eval::expr::{Expr, all_hold};
-use super::eval::row::{Row, Rows};
-use super::plan::Plan;
 use super::run::Run;
-use crate::blocking;
-use crate::error::Result;
-use crate::record::{Batch, DocumentBuilder, FieldType, Schema};
 use crate::stage::output::{self, Documents};
 use crate::stage::transform::{Meta, Transform, Transformed};
 

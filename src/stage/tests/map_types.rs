@@ -1,7 +1,8 @@
 //! What a `map` knows of its results before it sees a record.
 
+use tidepoll_record::{Batch, Cell, DataType, FieldType, Schema, TableBuilder};
+
 use super::*;
-use crate::record::{Batch, Cell, DataType, FieldType, Schema, TableBuilder};
 
 const AT: DataType = DataType::Zoned { digits: 3 };
 const TOTAL: DataType = DataType::Decimal(Some((8, 2)));

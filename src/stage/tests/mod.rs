@@ -4,10 +4,11 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
+use tidepoll_base::error::{Class, Result};
+use tidepoll_config::Context;
+use tidepoll_format::{Piece, ReadOptions, Reader, Start};
+
 use super::*;
-use crate::config::Context;
-use crate::error::{Class, Result};
-use crate::format::{Piece, ReadOptions, Reader, Start};
 
 struct Places;
 
@@ -34,7 +35,7 @@ impl Meta for Places {
 }
 
 fn build_in(folder: &Path, kind: &str, keys: &str) -> Result<Box<dyn Transform>> {
-    let context = Context::for_test(folder);
+    let context = Context::in_folder(folder);
     let settings: Box<dyn StageSettings> = match kind {
         "fields" => Box::new(toml::from_str::<fields::settings::Fields>(keys).unwrap()),
         "filter" => Box::new(expression::FilterSettings(toml::from_str(keys).unwrap())),
@@ -47,7 +48,7 @@ fn build_in(folder: &Path, kind: &str, keys: &str) -> Result<Box<dyn Transform>>
 
 /// One line for each output, then one for each fault, each after the index of its input.
 async fn apply(transform: &mut dyn Transform, records: &str) -> Result<Vec<String>> {
-    let options = ReadOptions::new(&Default::default(), &Context::for_test(Path::new("/")))?;
+    let options = ReadOptions::new(&Default::default(), &Context::in_folder(Path::new("/")))?;
     let mut reader = Reader::open(Box::new(bytes::Bytes::from(records.to_owned())), "a", &options, Start::Beginning)?;
     let Some(Piece::Records { batch, .. }) = reader.next_piece()? else { panic!("no records") };
     let Transformed { batch, inputs, faults, .. } = transform.apply(Arc::new(batch), Arc::new(Places)).await?;
@@ -125,7 +126,7 @@ async fn a_file_lookup_adds_the_row_or_null_and_sees_a_new_file() {
 
 #[tokio::test]
 async fn a_query_lookup_remembers_rows_but_not_their_absence() {
-    let database = crate::servers::Database::postgres();
+    let database = tidepoll_servers::Database::postgres();
     database.sql("create table t(k int, v text); insert into t values (1, 'one')");
     let keys = format!("url = '{}'\nquery = 'select v from t where k = :key'\non = 'a'\ninto = 'r'", database.url);
     let mut lookup = build_in(Path::new("/"), "lookup", &keys).unwrap();

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-
-use crate::state::codec::encode;
+use tidepoll_store::codec::encode;
 
 /// The new value of an entry. `None` for one that is raw in both formats, and for one that is damaged, which is then
 /// an error of its own job alone.

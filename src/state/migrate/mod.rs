@@ -6,10 +6,11 @@
 
 mod format_1;
 
-use super::codec::{pack, unpack};
+use tidepoll_base::error::{Class, Result};
+use tidepoll_store::codec::{pack, unpack};
+use tidepoll_store::{Durability, KeyRange, Scope, Txn, keys};
+
 use super::version::FORMAT_VERSION;
-use super::{Durability, KeyRange, Scope, Txn, keys};
-use crate::error::{Class, Result};
 use crate::failpoint;
 
 /// A whole entry's value in this release's format. `None` if it stays as it is.

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::SCAN_BYTES;
-use super::memory::MemoryStore;
-use crate::config::Secret;
-use crate::error::Class;
-use crate::servers::{Database, Scratch};
-use crate::state::codec::{numbered, trailing_number};
-use crate::state::{Append, Durability, KeyRange, Location, Opened, Scope, State, Txn, keys};
+use tidepoll_base::error::Class;
+use tidepoll_config::Secret;
+use tidepoll_servers::{Database, Scratch};
+use tidepoll_store::codec::{numbered, trailing_number};
+use tidepoll_store::memory::MemoryStore;
+use tidepoll_store::{Append, Durability, KeyRange, SCAN_BYTES, Scope, Txn, keys};
+
+use crate::state::{Location, Opened, State};
 
 async fn open(location: &Location) -> State {
     match State::open(location).await.unwrap() {

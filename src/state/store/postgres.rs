@@ -10,13 +10,12 @@ use futures_util::TryStreamExt;
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{ConnectOptions, Connection, Executor, PgConnection, PgPool, SqlSafeStr};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::Secret;
+use tidepoll_store::{Durability, Entry, Guard, KeyRange, SCAN_BYTES, Store, Txn, keys};
 use tokio::sync::mpsc;
 
-use super::SCAN_BYTES;
-use crate::config::Secret;
-use crate::error::{Error, Result};
 use crate::state::version::{IMPORTING, check_format};
-use crate::state::{Durability, Entry, Guard, KeyRange, Store, Txn, keys};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const QUERY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -37,7 +36,7 @@ pub struct PostgresStore {
 
 impl PostgresStore {
     pub async fn connect(url: &Secret) -> Result<Self> {
-        let options = crate::database::postgres::options(url.expose(), None)?;
+        let options = tidepoll_database::postgres::options(url.expose(), None)?;
         let mut first = answer(CONNECT_TIMEOUT, options.connect()).await?;
         refuse_newer_format(&mut first).await?;
         migrate(&mut first).await?;
@@ -91,7 +90,7 @@ async fn answer<T>(timeout: Duration, query: impl Future<Output = sqlx::Result<T
 }
 
 fn classed(error: sqlx::Error) -> Error {
-    if let Some(lacking) = crate::database::lacking_tls(&error) {
+    if let Some(lacking) = tidepoll_database::lacking_tls(&error) {
         return lacking.at("the state's database");
     }
     let code = error.as_database_error().and_then(|error| error.code()).unwrap_or_default();

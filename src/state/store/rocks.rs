@@ -15,15 +15,14 @@ use rocksdb::{
     BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, DBRecoveryMode, ErrorKind, LogLevel, Options,
     ReadOptions, WriteBatch, WriteOptions,
 };
+use tidepoll_base::blocking;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_store::codec::{numbered, trailing_number};
+use tidepoll_store::{Durability, Entry, Guard, KeyRange, SCAN_BYTES, Store, Txn};
 use tokio::sync::mpsc;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::SCAN_BYTES;
-use crate::blocking;
-use crate::error::{Error, Result};
-use crate::state::codec::{numbered, trailing_number};
 use crate::state::folder::Folder;
-use crate::state::{Durability, Entry, Guard, KeyRange, Store, Txn};
 
 const LOCKS: usize = 256;
 const INLINE_COMMIT_BYTES: usize = 64 * 1024;

@@ -5,9 +5,9 @@ fn sink(folder: &Path, command: &[&str], timeout: Option<Duration>) -> Box<dyn A
     let config = CommandSink {
         command: command.iter().copied().map(Secret::new).collect(),
         batch_size: Some(9),
-        pass_env: crate::config::Names::default(),
+        pass_env: tidepoll_config::Names::default(),
     };
-    let built = build(&config, &Context { timeout, ..Context::for_test(folder) }).unwrap();
+    let built = build(&config, &Context { timeout, ..Context::in_folder(folder) }).unwrap();
     let Sink::AtLeastOnce(sink) = built.sink else { unreachable!() };
     sink
 }

@@ -5,6 +5,11 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
+use tidepoll_base::error::{Class, Result};
+use tidepoll_format::{Encoder, Stop};
+use tidepoll_record::{Batch, FilePart, Schema};
+use tidepoll_store::Txn;
+use tidepoll_volume::Staging;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::copy::{RawCopy, start_lost};
@@ -20,11 +25,6 @@ use super::receipt::Receipt;
 use super::replacing::{Replacing, require_name_for_each_record, row_key, snapshot_too_wide, snapshot_would_split};
 use super::spool::Spool;
 use crate::connector::sink::{Readiness, Wholeness, Written};
-use crate::error::{Class, Result};
-use crate::format::{Encoder, Stop};
-use crate::record::{Batch, FilePart, Schema};
-use crate::state::Txn;
-use crate::volume::Staging;
 
 /// In the sink's scope.
 const SEQ: &[u8] = b"seq";

@@ -5,14 +5,14 @@
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::{FilePart, PartialCopy};
+use tidepoll_store::{Durability, Scope, Txn};
+use tidepoll_volume::{Access, Upload, Volume};
 use tokio::runtime::Handle;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::naming::StagedNames;
-use crate::error::{Error, Result};
-use crate::record::{FilePart, PartialCopy};
-use crate::state::{Durability, Scope, Txn};
-use crate::volume::{Access, Upload, Volume};
 
 /// The key of the `RawCopy` in the sink's scope. It is stale once its staged file has gone.
 const KEY: &[u8] = b"copy";

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
+use tidepoll_base::error::{Class, Result};
+use tidepoll_format::Encoder;
+use tidepoll_record::{Batch, Schema};
+use tidepoll_store::{Scope, Txn};
 use tokio::runtime::Handle;
 
 use super::ended::EndedFiles;
 use super::naming::Subject;
 use super::options::SinkOptions;
 use crate::connector::files::settings::IfExists;
-use crate::error::{Class, Result};
-use crate::format::Encoder;
-use crate::record::{Batch, Schema};
-use crate::state::{Scope, Txn};
 
 /// In the sink's scope: the names of the last file's columns.
 const COLUMNS: &[u8] = b"columns";

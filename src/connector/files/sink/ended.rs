@@ -4,13 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::io::{self, BufReader, Read};
 use std::sync::Arc;
 
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_format::settings::Compression;
+use tidepoll_volume::{Access, StagedFile, Staging, path, side_by_side};
+
 use super::naming::{StagedNames, Subject};
 use super::options::SinkOptions;
 use super::overflow::HeldContent;
 use super::receipt::Receipt;
-use crate::error::{Class, Error, Result};
-use crate::format::settings::Compression;
-use crate::volume::{Access, StagedFile, Staging, path, side_by_side};
 
 const COPY_BYTES: usize = 1 << 20;
 /// An upload may hold this much of a file in memory, or more, so larger ones go only two at a time.

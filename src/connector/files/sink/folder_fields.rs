@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use crate::record::{Batch, DocumentBuilder, json};
+use tidepoll_record::{Batch, DocumentBuilder, json};
 
 /// Keeps its last result, since a batch may be written in many calls.
 #[derive(Default)]

@@ -24,6 +24,15 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tidepoll_base::blocking;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::Context;
+use tidepoll_format::WriteOptions;
+use tidepoll_record::{Batch, PartialCopy};
+use tidepoll_store::Txn;
+use tidepoll_store::codec::{decode, encode};
+use tidepoll_volume as volume;
+use tidepoll_volume::settings::Protocol;
 
 use self::commit::CommitFiles;
 use self::naming::{Namer, StagedNames};
@@ -31,15 +40,7 @@ use self::options::SinkOptions;
 use self::receipt::Receipt;
 use self::replacing::row_key;
 use super::settings::FileSink;
-use crate::config::Context;
 use crate::connector::sink::{Built, ExactlyOnceSink, Readiness, Recovery, Sink, Wholeness, Written};
-use crate::error::{Error, Result};
-use crate::format::WriteOptions;
-use crate::record::{Batch, PartialCopy};
-use crate::state::Txn;
-use crate::state::codec::{decode, encode};
-use crate::volume::settings::Protocol;
-use crate::{blocking, volume};
 
 pub fn build(protocol: Protocol, config: &FileSink, context: &Context) -> Result<Built> {
     let settings = Arc::new(SinkOptions::new(protocol, config, context)?);
@@ -167,8 +168,9 @@ impl ExactlyOnceSink for FolderSink {
         let (receipt, changes) = self.run(|_| false, prepare).await?;
         txn.merge(changes);
         let files = receipt.iter().flat_map(|receipt| receipt.origins.iter().zip(&receipt.files));
-        self.outputs =
-            files.map(|(origin, file)| (origin.clone(), crate::volume::path::text(&file.name).into_owned())).collect();
+        self.outputs = files
+            .map(|(origin, file)| (origin.clone(), tidepoll_volume::path::text(&file.name).into_owned()))
+            .collect();
         Ok(receipt.as_ref().map(encode))
     }
 

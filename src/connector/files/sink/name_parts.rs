@@ -5,12 +5,11 @@ use std::fmt::Write;
 use chrono::format::{Item, StrftimeItems};
 use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeDelta, TimeZone, Utc};
 use chrono_tz::Tz;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::parse_shift;
+use tidepoll_config::template::{Piece, Template};
+use tidepoll_record::{Cell, DELETED_FIELD, Record};
 use xxhash_rust::xxh3::xxh3_64;
-
-use crate::config::parse_shift;
-use crate::config::template::{Piece, Template};
-use crate::error::{Error, Result};
-use crate::record::{Cell, DELETED_FIELD, Record};
 
 /// What Hive, Spark and DuckDB read as null.
 const NULL_NAME: &str = "__HIVE_DEFAULT_PARTITION__";

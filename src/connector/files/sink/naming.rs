@@ -3,16 +3,16 @@
 use std::ops::Range;
 
 use chrono_tz::Tz;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::Context;
+use tidepoll_record::Record;
+use tidepoll_store::Scope;
+use tidepoll_store::codec::pack;
+use tidepoll_volume::{OWN_PREFIX, StagingOwner, path};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::name_parts::{self, FieldSlot, NamePart};
-use crate::config::Context;
 use crate::connector::sink::Owner;
-use crate::error::{Error, Result};
-use crate::record::Record;
-use crate::state::Scope;
-use crate::state::codec::pack;
-use crate::volume::{OWN_PREFIX, StagingOwner, path};
 
 /// Leaves room in a name for what `file_name` adds.
 const STEM_BYTES: usize = 180;

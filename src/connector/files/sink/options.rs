@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::{Context, OnError, Raw, Supply};
+use tidepoll_format::settings::{Compression, OutputFormat, WriteFormat};
+use tidepoll_format::{FilterCommand, WriteOptions};
+use tidepoll_volume::settings::Protocol;
+use tidepoll_volume::{self as volume, Volume, path};
+
 use super::name_parts::NamePart;
 use super::naming::{Namer, Subject};
 use super::replacing::Replacing;
-use crate::config::{Context, OnError, Raw, Supply};
 use crate::connector::files::marker::Marker;
 use crate::connector::files::settings::{FileSink, IfExists};
 use crate::connector::sink::Wholeness;
-use crate::error::{Error, Result};
-use crate::format::settings::{Compression, OutputFormat, WriteFormat};
-use crate::format::{FilterCommand, WriteOptions};
-use crate::volume::settings::Protocol;
-use crate::volume::{self, Volume, path};
 
 pub struct SinkOptions {
     pub volume: Arc<dyn Volume>,

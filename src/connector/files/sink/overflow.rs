@@ -8,8 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
-
-use crate::error::{Error, Result};
+use tidepoll_base::error::{Error, Result};
 
 /// The temporary file. It goes with the last `Overflow` that has bytes in it.
 #[derive(Default)]

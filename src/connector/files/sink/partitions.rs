@@ -3,11 +3,10 @@
 use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::Result;
+use tidepoll_store::{Scope, Txn};
+use tidepoll_volume::StagedFile;
 use tokio::runtime::Handle;
-
-use crate::error::Result;
-use crate::state::{Scope, Txn};
-use crate::volume::StagedFile;
 
 /// In the sink's scope.
 const KEY: &[u8] = b"partitions";

@@ -3,10 +3,10 @@
 use std::collections::{BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::Result;
+use tidepoll_volume::{StagedFile, Staging, Volume, path};
 
 use super::options::SinkOptions;
-use crate::error::Result;
-use crate::volume::{StagedFile, Staging, Volume, path};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Receipt {

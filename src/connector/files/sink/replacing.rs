@@ -1,11 +1,12 @@
 //! When a file may take the place of an earlier one: only if it stands for all that the earlier one held.
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::{Context, Raw, Supply};
+use tidepoll_record::Batch;
+
 use super::name_parts::NamePart;
 use super::naming::{Namer, Subject};
-use crate::config::{Context, Raw, Supply};
 use crate::connector::files::settings::IfExists;
-use crate::error::{Error, Result};
-use crate::record::Batch;
 
 /// What a sink does about a name that is taken.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,10 +1,9 @@
 //! Makes sure that a cluster's node sees the folder that the others used. The first one leaves a file in it.
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_store::{Durability, Txn};
+use tidepoll_volume::{StagingOwner, Volume};
 use tokio::runtime::Handle;
-
-use crate::error::{Error, Result};
-use crate::state::{Durability, Txn};
-use crate::volume::{StagingOwner, Volume};
 
 /// In the sink's scope once that file is there.
 const MARKED: &[u8] = b"marked";

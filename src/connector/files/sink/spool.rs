@@ -3,8 +3,8 @@
 use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
 use std::thread::JoinHandle;
 
-use crate::error::{Error, Result};
-use crate::volume::Upload;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_volume::Upload;
 
 const BUFFERS_AHEAD: usize = 2;
 

@@ -4,6 +4,11 @@ use std::io::Read as _;
 use std::sync::Arc;
 
 use chrono::Utc;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_format::{Input, Piece, Reader, Start};
+use tidepoll_record::{Batch, FilePart};
+use tidepoll_store::Txn;
+use tidepoll_volume::{Meta, path};
 
 use super::control;
 use super::folder::{FileContent, Folder};
@@ -12,11 +17,6 @@ use super::ledger::Ledger;
 use super::proof::PathProof;
 use crate::connector::files::settings::After;
 use crate::connector::source::{Afresh, Unreadable, Verdict};
-use crate::error::{Error, Result};
-use crate::format::{Input, Piece, Reader, Start};
-use crate::record::{Batch, FilePart};
-use crate::state::Txn;
-use crate::volume::{Meta, path};
 
 /// How far back the folders of a `move_to` with `{date}` are searched.
 const MOVED_DAYS: usize = 400;

@@ -8,12 +8,12 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_store::codec::{pack, unpack};
+use tidepoll_volume::Meta;
 
 use super::position::FilePosition;
 use crate::connector::files::settings::Watermark;
-use crate::error::{Error, Result};
-use crate::state::codec::{pack, unpack};
-use crate::volume::Meta;
 
 const RUN_FILES: usize = 64 * 1024;
 const BLOCK_FILES: usize = 128;

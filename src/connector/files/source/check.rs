@@ -5,9 +5,10 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::sync::Arc;
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_format::{Piece, Reader};
+
 use crate::connector::body::Body;
-use crate::error::{Error, Result};
-use crate::format::{Piece, Reader};
 
 /// The records of a file up to this size are kept from the check, which saves reading it again.
 const MAX_HELD_BYTES: usize = 4 << 20;

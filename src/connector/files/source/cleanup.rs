@@ -8,16 +8,17 @@ use std::collections::HashSet;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_store::codec::{decode, numbered};
+use tidepoll_store::{Durability, KeyRange, Txn};
+use tidepoll_volume::{KnownFolder, Renamed, Stamp, first_free, path, side_by_side};
 
 use super::folder::Folder;
 use super::ledger::{self, DAY_NS, Ledger, LedgerEntry};
 use super::move_target::MoveTarget;
 use super::position::now_ns;
 use crate::connector::files::settings::{After, Watermark};
-use crate::error::{Class, Error, Result};
-use crate::state::codec::{decode, numbered};
-use crate::state::{self, Durability, KeyRange, Txn};
-use crate::volume::{KnownFolder, Renamed, Stamp, first_free, path, side_by_side};
+use crate::state::{self};
 
 pub const PENDING: &[u8] = b"owed/";
 /// The `KnownFolder` of `move_to` and of `failed_to`, under those names.
@@ -63,7 +64,7 @@ fn gone_key(weeks_ago: i64, file: &[u8]) -> Vec<u8> {
 }
 
 /// Carries out a page of pending clean-ups. A file that may not be removed does not hold up the others.
-pub fn carry_out(folder: &Folder, ledger: &Ledger, page: Vec<state::Entry>) -> Result<()> {
+pub fn carry_out(folder: &Folder, ledger: &Ledger, page: Vec<tidepoll_store::Entry>) -> Result<()> {
     let page = page.into_iter().map(|(key, value)| Ok((key, decode(&value)?))).collect::<Result<Vec<_>>>()?;
     // Were a loss of power to undo a delivery, its file would have to be there still. This checks the fence too.
     ledger.wait(ledger.scope.commit(Txn::default(), Durability::Synced))?;

@@ -2,6 +2,10 @@
 
 use std::sync::Arc;
 
+use tidepoll_base::error::Result;
+use tidepoll_store::{KeyRange, Txn};
+use tidepoll_volume::{Meta, path};
+
 use super::cleanup::{self, FileOutcome, PENDING, TARGETS};
 use super::folder::Folder;
 use super::ledger::{BEGUN, FLOOR, FileStatus, Ledger, LedgerDigests};
@@ -10,9 +14,6 @@ use super::position::{FilePosition, Floor, is_above, now_ns, time_text};
 use super::reading::passed_over;
 use crate::connector::files::settings::Watermark;
 use crate::connector::source::{Explanation, ResetTo, Verdict};
-use crate::error::Result;
-use crate::state::{KeyRange, Txn};
-use crate::volume::{Meta, path};
 
 const FATES: &str = "a record may have been dropped by a filter, or become a dead letter";
 const BEFORE_RESET: &str = "what was delivered before a reset is not remembered";

@@ -4,18 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono_tz::Tz;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::{Context, OnError, Raw};
+use tidepoll_format::ReadOptions;
+use tidepoll_volume::settings::Protocol;
+use tidepoll_volume::{self as volume, Found, Meta, SECOND_NS, Volume, path};
 
 use super::backlog::{Backlog, Candidate};
 use super::check::Check;
 use super::move_target::MoveTarget;
 use super::position::{FilePosition, Floor};
 use super::rules::Rules;
-use crate::config::{Context, OnError, Raw};
 use crate::connector::files::settings::{After, FileSource, OnChange, Watermark};
-use crate::error::{Error, Result};
-use crate::format::ReadOptions;
-use crate::volume::settings::Protocol;
-use crate::volume::{self, Found, Meta, SECOND_NS, Volume, path};
 
 pub struct Folder {
     pub volume: Arc<dyn Volume>,

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_format::Input;
+use tidepoll_volume::{Download, Meta, Stamp, path};
 
 use super::folder::Folder;
 use super::mailbox::{MAX_KEPT_BYTES, Mailbox};
 use crate::connector::files::settings::After;
-use crate::error::{Error, Result};
-use crate::format::Input;
-use crate::volume::{Download, Meta, Stamp, path};
 
 /// A file up to this size is fetched whole before any of it is delivered.
 pub const SMALL_BYTES: u64 = 256 * 1024;

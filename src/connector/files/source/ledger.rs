@@ -12,6 +12,11 @@
 //! | `owed/…`, `gone/…`, `target/…` | See `cleanup` |
 
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::Result;
+use tidepoll_format::Bookmark;
+use tidepoll_store::codec::decode;
+use tidepoll_store::{Durability, KeyRange, Scope, Txn};
+use tidepoll_volume::{Meta, SECOND_NS, Stamp};
 use tokio::runtime::Handle;
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
@@ -19,11 +24,6 @@ use super::folder::Folder;
 use super::position::{Floor, now_ns};
 use super::sample::Sample;
 use crate::connector::files::settings::Watermark;
-use crate::error::Result;
-use crate::format::Bookmark;
-use crate::state::codec::decode;
-use crate::state::{Durability, KeyRange, Scope, Txn};
-use crate::volume::{Meta, SECOND_NS, Stamp};
 
 const FILES: &[u8] = b"file/";
 pub const FLOOR: &[u8] = b"floor";

@@ -3,8 +3,7 @@
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
-
-use crate::volume::path;
+use tidepoll_volume::path;
 
 /// `app.log.1`, `app.log-20260301`, `app.log.2026-03-01_09`, `app.log.old`.
 static ENDING: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(.+\.[A-Za-z]+|[^.]+?)[._-](?:[0-9][0-9T._-]*|old)()$"));

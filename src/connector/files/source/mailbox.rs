@@ -8,13 +8,13 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::Result;
+use tidepoll_store::codec::decode;
+use tidepoll_store::{Durability, KeyRange, Txn};
+use tidepoll_volume::{Meta, Stamp, path};
 
 use super::folder::Folder;
 use super::ledger::{FileStatus, Ledger, LedgerEntry};
-use crate::error::Result;
-use crate::state::codec::decode;
-use crate::state::{Durability, KeyRange, Txn};
-use crate::volume::{Meta, Stamp, path};
 
 pub const FETCHED: &[u8] = b"fetched/";
 pub const KEPT: &[u8] = b"kept/";

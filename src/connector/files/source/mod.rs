@@ -32,6 +32,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
+use tidepoll_base::blocking;
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_config::Context;
+use tidepoll_record::PartialCopy;
+use tidepoll_store::{KeyRange, Scope, Txn};
+use tidepoll_volume as volume;
+use tidepoll_volume::settings::Protocol;
 use tokio::sync::Notify;
 
 use self::folder::{Folder, Omissions};
@@ -39,13 +46,7 @@ use self::ledger::Ledger;
 use self::poll::{FolderPoll, PollStep};
 use self::watch::Watch;
 use super::settings::{After, FileSource, Watermark};
-use crate::config::Context;
 use crate::connector::source::{Afresh, Amount, Explanation, Operable, Read, ResetTo, Source};
-use crate::error::{Class, Error, Result};
-use crate::record::PartialCopy;
-use crate::state::{KeyRange, Scope, Txn};
-use crate::volume::settings::Protocol;
-use crate::{blocking, volume};
 
 pub fn build(protocol: Protocol, config: &FileSource, context: &Context) -> Result<Box<dyn Operable>> {
     let folder = Arc::new(Folder::new(protocol, config, context)?);

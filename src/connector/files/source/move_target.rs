@@ -5,10 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 
 use chrono::Utc;
 use chrono_tz::Tz;
-
-use crate::config::template::{Piece, Template};
-use crate::error::{Error, Result};
-use crate::volume::{Volume, path};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::template::{Piece, Template};
+use tidepoll_volume::{Volume, path};
 
 pub struct MoveTarget {
     /// `move_to` or `failed_to`.

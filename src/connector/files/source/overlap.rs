@@ -3,8 +3,8 @@
 use std::panic::resume_unwind;
 use std::thread::{self, ScopedJoinHandle};
 
-use crate::error::Result;
-use crate::volume::Meta;
+use tidepoll_base::error::Result;
+use tidepoll_volume::Meta;
 
 /// A listing with fewer files is not worth a thread.
 const LEAST_FILES: usize = 1000;

@@ -7,6 +7,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::{Batch, PartialCopy};
+use tidepoll_store::{Durability, Txn};
+use tidepoll_volume::{Meta, path, side_by_side};
+
 use super::backlog::{Backlog, Candidate};
 use super::folder::{Folder, Omissions};
 use super::input::{Fetched, FileInput, SMALL_BYTES, fetch};
@@ -20,10 +25,6 @@ use super::rotation::{self, ChangedFile, FollowedFile, MAX_FOLLOWED};
 use super::stragglers::Stragglers;
 use crate::connector::files::settings::{After, Watermark};
 use crate::connector::source::Read;
-use crate::error::{Error, Result};
-use crate::record::{Batch, PartialCopy};
-use crate::state::{Durability, Txn};
-use crate::volume::{Meta, path, side_by_side};
 
 const UPCOMING_FILES: usize = 256;
 const FETCH_AHEAD_BYTES: u64 = 8 << 20;

@@ -4,11 +4,11 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tidepoll_base::error::Result;
+use tidepoll_format::ReadOptions;
+use tidepoll_store::Txn;
 
 use super::ledger::Ledger;
-use crate::error::Result;
-use crate::format::ReadOptions;
-use crate::state::Txn;
 
 /// Holds the path.
 const PROVEN: &[u8] = b"proven";

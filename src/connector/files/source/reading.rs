@@ -5,6 +5,12 @@ use std::io::Read as _;
 use std::ops::Range;
 use std::sync::Arc;
 
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_format::{Bookmark, Bookmarks, Input, Piece, ReadOptions, Reader, Start};
+use tidepoll_record::{Batch, FilePart, PartialCopy};
+use tidepoll_store::Txn;
+use tidepoll_store::codec::pack;
+use tidepoll_volume::{Meta, Stamp, path};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::check::{Check, Checking, Fetching, Pieces};
@@ -17,12 +23,6 @@ use super::proof::{PathProof, note_empty};
 use crate::connector::body::Body;
 use crate::connector::files::settings::After;
 use crate::connector::source::{Chunk, Naming, Positions, Read, Unreadable};
-use crate::error::{Class, Error, Result};
-use crate::format::{Bookmark, Bookmarks, Input, Piece, ReadOptions, Reader, Start};
-use crate::record::{Batch, FilePart, PartialCopy};
-use crate::state::Txn;
-use crate::state::codec::pack;
-use crate::volume::{Meta, Stamp, path};
 
 const PART_BYTES: u64 = 1 << 20;
 

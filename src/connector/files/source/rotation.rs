@@ -8,6 +8,10 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use tidepoll_base::error::Result;
+use tidepoll_store::codec::pack;
+use tidepoll_store::{Durability, Txn};
+use tidepoll_volume::{Meta, Stamp};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::folder::Folder;
@@ -17,10 +21,6 @@ use super::position::now_ns;
 use super::reading::{holds_bookmark, passed_over};
 use super::rules::SkipReason;
 use super::sample::{SAMPLED_BYTES, Sample};
-use crate::error::Result;
-use crate::state::codec::pack;
-use crate::state::{Durability, Txn};
-use crate::volume::{Meta, Stamp};
 
 /// One poll follows this many changed files, and as many that have gone.
 pub const MAX_FOLLOWED: usize = 10_000;

@@ -5,13 +5,13 @@ use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_volume::{Filter, OWN_PREFIX, path};
 
 use super::log_names;
 use super::temporary::{is_system_folder, is_temporary_file, is_temporary_folder};
 use crate::connector::files::marker::Marker;
 use crate::connector::files::settings::{FileSource, OnChange};
-use crate::error::{Error, Result};
-use crate::volume::{Filter, OWN_PREFIX, path};
 
 pub struct Rules {
     include: Option<GlobSet>,

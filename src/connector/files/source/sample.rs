@@ -1,10 +1,9 @@
 //! Tells a growing file from another one under the same name, by how it starts and where it ended.
 
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::Result;
+use tidepoll_volume::Volume;
 use xxhash_rust::xxh3::xxh3_64;
-
-use crate::error::Result;
-use crate::volume::Volume;
 
 pub const SAMPLED_BYTES: u64 = 4096;
 

@@ -3,13 +3,13 @@
 //! A listing is no snapshot: of two files that arrive during it, it may hold only the later. A second listing holds
 //! all that arrived before the first one ended.
 
+use tidepoll_base::error::Result;
+use tidepoll_volume::{Meta, SECOND_NS};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::backlog::Candidate;
 use super::folder::Folder;
 use super::position::now_ns;
-use crate::error::Result;
-use crate::volume::{Meta, SECOND_NS};
 
 /// How far the clock of a server or a mounted share may be from ours. Beyond that, a missed file comes with the next poll.
 const SKEW_NS: i64 = 10 * SECOND_NS;

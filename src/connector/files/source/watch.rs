@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use notify::event::{AccessKind, AccessMode, CreateKind, ModifyKind, RenameMode};
 use notify::{Config, Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use tidepoll_volume::path;
 use tokio::sync::Notify;
 
 use super::folder::Folder;
 use super::rules::SkipReason;
-use crate::volume::path;
 
 pub struct Watch {
     folder: Arc<Folder>,

@@ -9,9 +9,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use tidepoll_net::http::may_be_token;
 use url::Url;
-
-use crate::net::http::may_be_token;
 
 pub const ACCOUNT: &[u8] = b"account";
 

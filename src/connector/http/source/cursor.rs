@@ -1,9 +1,9 @@
 //! What one poll of an API leaves for the next.
 
 use serde::{Deserialize, Serialize};
+use tidepoll_store::Txn;
 
 use super::waiting::WaitingPage;
-use crate::state::Txn;
 
 pub const CURSOR: &[u8] = b"cursor";
 

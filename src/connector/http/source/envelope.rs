@@ -4,11 +4,11 @@ use std::io::Read;
 
 use reqwest::header::HeaderMap;
 use serde_json::Value;
+use tidepoll_base::error::Result;
+use tidepoll_format::Input;
+use tidepoll_net::http::body::{More, Outline, is_cursor, more_pages, reports_error, total};
 
 use crate::connector::body::{Body, BodyFormat};
-use crate::error::Result;
-use crate::format::Input;
-use crate::net::http::body::{More, Outline, is_cursor, more_pages, reports_error, total};
 
 /// The most that is decoded. A longer reply is searched as it is, which finds nothing in a packed one or in UTF-16.
 const DECODED_BYTES: usize = 16 << 20;

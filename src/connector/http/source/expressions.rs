@@ -1,12 +1,12 @@
 //! What `ok`, `next_page` and `update` make of a reply. A reply that reports an error gives nothing else.
 
 use serde_json::Value;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_query::jq::Jq;
 
 use super::envelope::Envelope;
 use super::rules::{reads_headers, reads_one_page};
 use crate::connector::http::settings::HttpSource;
-use crate::error::{Error, Result};
-use crate::jq::Jq;
 
 const VARIABLES: [&str; 5] = ["watermark", "page", "url", "body", "headers"];
 

@@ -17,6 +17,14 @@ mod waiting;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::Context;
+use tidepoll_config::template::Template;
+use tidepoll_format::settings::{Format, ReadFormat};
+use tidepoll_net::http::{Address, Endpoint, Settings};
+use tidepoll_net::tls::TlsKeys;
+use tidepoll_record::PartialCopy;
+use tidepoll_store::{Durability, Scope, Txn};
 
 use self::account::{ACCOUNT, Account};
 use self::cursor::{CURSOR, Cursor};
@@ -25,16 +33,8 @@ use self::page::Pager;
 use self::rules::Rules;
 use self::scan::Scan;
 use super::settings::{HttpSource, Selector};
-use crate::config::Context;
-use crate::config::template::Template;
 use crate::connector::body::BodyFormat;
 use crate::connector::source::{Amount, Operable, Read, ResetTo, Source};
-use crate::error::{Error, Result};
-use crate::format::settings::{Format, ReadFormat};
-use crate::net::http::{Address, Endpoint, Settings};
-use crate::net::tls::TlsKeys;
-use crate::record::PartialCopy;
-use crate::state::{Durability, Scope, Txn};
 
 pub fn build(config: &HttpSource, context: &Context) -> Result<Box<dyn Operable>> {
     let address = Address::new(Template::parse_with("url", config.url.expose(), &["watermark"])?)?;

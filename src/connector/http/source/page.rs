@@ -9,18 +9,18 @@ use bytes::Bytes;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Method, StatusCode};
 use serde_json::Value;
+use tidepoll_base::blocking;
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_format::Reader;
+use tidepoll_net::http::body::{More, WebPage, next_link, next_url, web_page};
+use tidepoll_net::http::{Call, Endpoint, Reply, link, shown};
 use url::Url;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::envelope::Envelope;
 use super::expressions::{Expressions, NextPage, Variables};
 use super::rules::PageRequest;
-use crate::blocking;
 use crate::connector::body::{Body, BodyFormat, extension, media_type};
-use crate::error::{Class, Error, Result};
-use crate::format::Reader;
-use crate::net::http::body::{More, WebPage, next_link, next_url, web_page};
-use crate::net::http::{Call, Endpoint, Reply, link, shown};
 
 /// A longer body goes to a temporary file.
 const MEMORY_BYTES: usize = 1024 * 1024;

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use reqwest::Method;
 use serde_json::Value;
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_format::settings::Format;
+use tidepoll_net::http::Address;
+use tidepoll_query::jq::Jq;
 use url::Url;
 
 use crate::connector::http::settings::{HttpSource, Selector};
-use crate::error::{Class, Error, Result};
-use crate::format::settings::Format;
-use crate::jq::Jq;
-use crate::net::http::Address;
 
 #[derive(Clone)]
 pub struct PageRequest {
@@ -56,7 +56,7 @@ impl Rules {
         })?;
         let Some(jq) = self.body.clone() else { return Ok(PageRequest { url, body: None }) };
         let watermark = Value::from(watermark).to_string();
-        let outputs = crate::blocking::run(move || jq.run("null", &[&watermark])).await;
+        let outputs = tidepoll_base::blocking::run(move || jq.run("null", &[&watermark])).await;
         let body = outputs.and_then(|outputs| match <[String; 1]>::try_from(outputs) {
             Ok([body]) => Ok(body),
             Err(outputs) => Err(Error::invalid(format!("it gave {} values, and not one", outputs.len()))),

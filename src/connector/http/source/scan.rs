@@ -6,6 +6,15 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
+use tidepoll_base::blocking;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_format::Piece;
+use tidepoll_net::http::body::is_numbered_page;
+use tidepoll_net::http::shown;
+use tidepoll_net::redact::percent_encode;
+use tidepoll_record::{Batch, DocumentBuilder, Record, TableBuilder};
+use tidepoll_store::codec::pack;
+use tidepoll_store::{Scope, Txn};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::cursor::Cursor;
@@ -14,17 +23,8 @@ use super::page::{Page, Pager, unreadable};
 use super::rules::{PageRequest, Rules};
 use super::seen::{self, Recent, Seen, Sightings};
 use super::waiting::{self, WaitingPage};
-use crate::blocking;
 use crate::connector::http::settings::Selector;
 use crate::connector::source::{Chunk, Read, Unreadable};
-use crate::error::{Error, Result};
-use crate::format::Piece;
-use crate::net::http::body::is_numbered_page;
-use crate::net::http::shown;
-use crate::net::redact::percent_encode;
-use crate::record::{Batch, DocumentBuilder, Record, TableBuilder};
-use crate::state::codec::pack;
-use crate::state::{Scope, Txn};
 
 const MOST_EMPTY_PAGES: u32 = 1000;
 /// An API that ignores the offset or page number would be read for ever.

@@ -5,13 +5,13 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::Result;
+use tidepoll_record::Batch;
+use tidepoll_store::codec::decode;
+use tidepoll_store::{Durability, KeyRange, Scope, Txn};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::connector::source::{Naming, Positions};
-use crate::error::Result;
-use crate::record::Batch;
-use crate::state::codec::decode;
-use crate::state::{Durability, KeyRange, Scope, Txn};
 
 const PREFIX: &[u8] = b"seen/";
 /// A record that the API has not returned for this long is forgotten.

@@ -39,7 +39,7 @@ fn senseless_settings_are_refused_by_name() {
         ("auth = { type = 'bearer', token = '' }", "auth.token"),
         ("auth = { type = 'oauth2', token_url = 'x', client_id = 'a', client_secret = 'b' }", "auth.token_url"),
     ] {
-        let error = build(&config(keys), &Context::for_test(Path::new("/"))).err().unwrap();
+        let error = build(&config(keys), &Context::in_folder(Path::new("/"))).err().unwrap();
         assert_eq!(error.key(), Some(key), "{keys}");
     }
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde_json::Value;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::{Batch, Description};
+use tidepoll_store::Txn;
 
 use super::headers::Headers;
 use crate::connector::sink::{ExactlyOnceSink, Readiness, Recovery, Written};
-use crate::error::{Error, Result};
-use crate::record::{Batch, Description};
-use crate::state::Txn;
 use crate::state::queue::BlockWriter;
 
 /// A block is read and freed whole.

@@ -1,11 +1,12 @@
 //! The headers that a queue sink gives each message.
 
-use crate::config::Secret;
-use crate::config::template::Template;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::Secret;
+use tidepoll_config::template::Template;
+use tidepoll_record::Batch;
+
 use crate::connector::message;
 use crate::connector::queue::settings::QueueSink;
-use crate::error::{Error, Result};
-use crate::record::Batch;
 
 /// Each header's name and value, and the value as a template if it holds a field.
 pub struct Headers(Vec<(String, Secret, Option<Template>)>);

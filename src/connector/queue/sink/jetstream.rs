@@ -8,14 +8,14 @@ use async_nats::{Client, HeaderMap, header, jetstream};
 use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::{Context, Raw};
+use tidepoll_net::nats::Broker;
 
 use super::headers::Headers;
-use crate::config::{Context, Raw};
 use crate::connector::message;
 use crate::connector::queue::settings::DELETED_HEADER;
 use crate::connector::sink::{Answer, AtLeastOnceSink, Limits, Member, Request};
-use crate::error::{Error, Result};
-use crate::net::nats::Broker;
 
 /// Room for the protocol's first line and our own two headers.
 const OWN_HEADER_BYTES: usize = 128;

@@ -4,12 +4,13 @@ mod built_in;
 mod headers;
 mod jetstream;
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::{Context, Raw};
+use tidepoll_net::nats::Broker;
+
 use self::headers::Headers;
 use super::settings::QueueSink;
-use crate::config::{Context, Raw};
 use crate::connector::sink::{Built, Sink};
-use crate::error::{Error, Result};
-use crate::net::nats::Broker;
 
 pub fn build(config: &QueueSink, context: &Context) -> Result<Built> {
     let (queue, headers) = (&config.queue, Headers::new(config)?);

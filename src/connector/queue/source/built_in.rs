@@ -4,17 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tidepoll_base::error::Result;
+use tidepoll_config::Context;
+use tidepoll_record::PartialCopy;
+use tidepoll_store::{Scope, Txn};
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::cursor::{CURSOR, Cursor, amount_after, reset_position};
 use super::inbox::Inbox;
-use crate::config::Context;
 use crate::connector::source::{Amount, Operable, Read, ResetTo, Source};
-use crate::error::Result;
-use crate::record::PartialCopy;
 use crate::state::queue::{self, Subscription};
-use crate::state::{Scope, Txn};
 
 /// How often to look for what another node has published.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
@@ -115,7 +115,7 @@ impl Source for Reader {
         Ok(())
     }
 
-    async fn close(&mut self, _failure: Option<&crate::error::Error>) {
+    async fn close(&mut self, _failure: Option<&tidepoll_base::error::Error>) {
         self.inbox.start_after(Cursor::default());
     }
 }

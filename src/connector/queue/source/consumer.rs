@@ -9,9 +9,8 @@ use std::time::Duration;
 use async_nats::{Message, StatusCode, Subject};
 use futures_util::StreamExt;
 use serde_json::{Value, json};
-
-use crate::error::Result;
-use crate::net::nats::Broker;
+use tidepoll_base::error::Result;
+use tidepoll_net::nats::Broker;
 
 const FETCH_MESSAGES: usize = 2048;
 

@@ -1,10 +1,10 @@
 //! A job's place in a queue.
 
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_store::Txn;
 
 use crate::connector::source::{Amount, ResetTo};
-use crate::error::{Error, Result};
-use crate::state::Txn;
 
 pub const CURSOR: &[u8] = b"cursor";
 

@@ -4,14 +4,14 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::{Batch, Description, DocumentBuilder, FieldType, json};
+use tidepoll_store::Txn;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::cursor::Cursor;
 use crate::connector::queue::settings::QueueSource;
 use crate::connector::source::{Chunk, Naming, Positions, Read, Unreadable};
-use crate::error::{Error, Result};
-use crate::record::{Batch, Description, DocumentBuilder, FieldType, json};
-use crate::state::Txn;
 use crate::state::queue::Message;
 
 /// Turns messages into chunks whose numbers have no gaps.

@@ -9,6 +9,12 @@ use futures_util::StreamExt;
 use parking_lot::Mutex;
 use serde_json::Value;
 use serde_json::value::RawValue;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::Context;
+use tidepoll_format::MAX_DEPTH;
+use tidepoll_net::nats::{Broker, Stream};
+use tidepoll_record::{DELETED_FIELD, PartialCopy, json};
+use tidepoll_store::{Durability, Scope, Txn};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
@@ -16,15 +22,9 @@ use tokio_util::task::AbortOnDropHandle;
 use super::consumer::Consumer;
 use super::cursor::{CURSOR, Cursor, amount_after, reset_position};
 use super::inbox::Inbox;
-use crate::config::Context;
 use crate::connector::queue::settings::{DELETED_HEADER, QueueSource};
 use crate::connector::source::{Amount, Operable, Read, ResetTo, Source};
-use crate::error::{Error, Result};
-use crate::format::MAX_DEPTH;
-use crate::net::nats::{Broker, Stream};
-use crate::record::{DELETED_FIELD, PartialCopy, json};
 use crate::state::queue::{self, Subscription};
-use crate::state::{Durability, Scope, Txn};
 
 /// A random number that tells this job's consumers from those of a namesake with another state.
 const SUBSCRIBER: &[u8] = b"subscriber";

@@ -7,12 +7,13 @@ mod cursor;
 mod inbox;
 mod jetstream;
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::Context;
+use tidepoll_net::nats::Broker;
+
 use self::inbox::Inbox;
 use super::settings::QueueSource;
-use crate::config::Context;
 use crate::connector::source::Operable;
-use crate::error::{Error, Result};
-use crate::net::nats::Broker;
 
 pub fn build(config: &QueueSource, context: &Context) -> Result<Box<dyn Operable>> {
     if config.ack_timeout.is_some_and(|timeout| timeout.0.is_zero()) {

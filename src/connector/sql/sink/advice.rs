@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_database::Database;
+use tidepoll_database::write::convert::Conversion;
+use tidepoll_database::write::destination::{Destination, TargetColumn};
+use tidepoll_database::write::shape::{Change, Shape};
+use tidepoll_record::{Batch, DataType};
+
 use super::plan::Plan;
 use super::{definition, table};
 use crate::connector::sql::settings::WriteMode;
-use crate::database::Database;
-use crate::database::write::convert::Conversion;
-use crate::database::write::destination::{Destination, TargetColumn};
-use crate::database::write::shape::{Change, Shape};
-use crate::error::{Class, Error, Result};
-use crate::record::{Batch, DataType};
 
 pub async fn of_settings(database: &mut Database, plan: &Plan) -> Result<Vec<String>> {
     let mut warnings = Vec::new();

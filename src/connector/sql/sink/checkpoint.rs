@@ -3,17 +3,17 @@
 //! Every transaction of the sink begins by swapping that row against what this owner last held. So it
 //! holds the row's lock until it ends, and an owner that has been replaced gets no further.
 
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_database::Database;
+use tidepoll_database::table::TableName;
+use tidepoll_database::write::destination::Destination;
+use tidepoll_database::write::writer::Writer;
+use tidepoll_record::SourceTable;
+use tidepoll_store::{Durability, Txn, keys};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::plan::{DEFAULT_CHECKPOINT_TABLE, Plan};
 use crate::connector::sink::{Owner, Recovery};
-use crate::database::Database;
-use crate::database::table::TableName;
-use crate::database::write::destination::Destination;
-use crate::database::write::writer::Writer;
-use crate::error::{Class, Error, Result};
-use crate::record::SourceTable;
-use crate::state::{Durability, Txn, keys};
 
 /// The advice for a source table whose name the mirror cannot take.
 pub const ANOTHER_TABLE: &str =

@@ -2,15 +2,16 @@
 
 use std::ops::Range;
 
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_database::table::TableName;
+use tidepoll_database::write::declared::{DeclaredColumn, Fill};
+use tidepoll_database::write::destination::Destination;
+use tidepoll_database::write::guess::{Guess, stands_in_for};
+use tidepoll_database::write::writer::PlannedColumn;
+use tidepoll_record::{Batch, ColumnType, DataType};
+
 use super::plan::Plan;
 use super::type_change::{self, TypeChange};
-use crate::database::table::TableName;
-use crate::database::write::declared::{DeclaredColumn, Fill};
-use crate::database::write::destination::Destination;
-use crate::database::write::guess::{Guess, stands_in_for};
-use crate::database::write::writer::PlannedColumn;
-use crate::error::{Class, Error, Result};
-use crate::record::{Batch, ColumnType, DataType};
 
 /// The column that `on_delete = "mark"` sets.
 pub const DELETED_AT: &str = "_deleted_at";

@@ -3,6 +3,15 @@
 //! The steps are worked out from the table as it is and the layout that it last followed, which is replaced only at the
 //! end. So a crash between two steps leaves the others to the next try. Adding and widening columns is `definition`'s.
 
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_database::Database;
+use tidepoll_database::table::TableName;
+use tidepoll_database::write::alter::{NewType, Redefinition};
+use tidepoll_database::write::declared::{DeclaredColumn, Fill};
+use tidepoll_database::write::destination::Destination;
+use tidepoll_database::write::inspect::inspect;
+use tidepoll_record::{Batch, DataType, SourceTable};
+
 use super::checkpoint::Checkpoint;
 use super::definition::{self, DELETED_AT, Wanted};
 use super::layout::{Layout, Rename, is_same_type};
@@ -11,14 +20,6 @@ use super::table::refuse_own_source;
 use super::type_change::{self, TypeChange, keeps_spelling};
 use super::upkeep::{Followed, Upkeep};
 use crate::connector::table_context::Refill;
-use crate::database::Database;
-use crate::database::table::TableName;
-use crate::database::write::alter::{NewType, Redefinition};
-use crate::database::write::declared::{DeclaredColumn, Fill};
-use crate::database::write::destination::Destination;
-use crate::database::write::inspect::inspect;
-use crate::error::{Class, Error, Result};
-use crate::record::{Batch, DataType, SourceTable};
 
 pub struct Follower<'a> {
     pub database: &'a mut Database,

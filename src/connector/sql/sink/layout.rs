@@ -1,9 +1,9 @@
 //! The columns and the key that a source has announced, and what two announcements say of the changes between them.
 
 use serde::{Deserialize, Serialize};
+use tidepoll_record::{Batch, ColumnType, SourceTable};
 
 use super::plan::Plan;
-use crate::record::{Batch, ColumnType, SourceTable};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

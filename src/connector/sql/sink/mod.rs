@@ -21,6 +21,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_config::Context;
+use tidepoll_database::table::TableName;
+use tidepoll_database::write::destination::Destination;
+use tidepoll_database::write::shape::{Change, Shape, fields_of};
+use tidepoll_database::{Database, not_a_record};
+use tidepoll_record::Batch;
+use tidepoll_store::Txn;
 
 use self::checkpoint::Checkpoint;
 pub use self::checkpoint::mirrored_by;
@@ -32,18 +40,9 @@ use self::table::Fitted;
 pub use self::type_change::keeps_spelling;
 use self::upkeep::Upkeep;
 use super::settings::SqlSink;
-use crate::config::Context;
-use crate::connector::sink::RedeliveryEffect;
-use crate::connector::sink::{Built, ExactlyOnceSink, Readiness, Recovery, Sink, Wholeness, Written};
+use crate::connector::sink::{Built, ExactlyOnceSink, Readiness, Recovery, RedeliveryEffect, Sink, Wholeness, Written};
 use crate::connector::sql::settings::WriteMode;
 use crate::connector::table_context::TableContext;
-use crate::database::table::TableName;
-use crate::database::write::destination::Destination;
-use crate::database::write::shape::{Change, Shape, fields_of};
-use crate::database::{Database, not_a_record};
-use crate::error::{Class, Error, Result};
-use crate::record::Batch;
-use crate::state::Txn;
 
 pub fn build(config: &SqlSink, context: &Context) -> Result<Built> {
     let plan = Plan::new(config, context)?;

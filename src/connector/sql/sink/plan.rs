@@ -1,15 +1,16 @@
 //! What a sink's settings come to, once it is known that they go together.
 
-use crate::config::{Context, Raw};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::{Context, Raw};
+use tidepoll_database::kinds::writer_of;
+use tidepoll_database::table::TableName;
+use tidepoll_database::write::shape::Change;
+use tidepoll_database::write::writer::Writer;
+use tidepoll_database::{Role, Target};
+use tidepoll_record::{Batch, SourceTable};
+
 use crate::connector::sql::settings::{CheckpointTable, OnDelete, SqlSink, WriteMode};
 use crate::connector::sql::shrinking;
-use crate::database::kinds::writer_of;
-use crate::database::table::TableName;
-use crate::database::write::shape::Change;
-use crate::database::write::writer::Writer;
-use crate::database::{Role, Target};
-use crate::error::{Error, Result};
-use crate::record::{Batch, SourceTable};
 
 pub const DEFAULT_CHECKPOINT_TABLE: &str = "tidepoll_checkpoints";
 

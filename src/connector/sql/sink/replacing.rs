@@ -1,13 +1,14 @@
 //! Keeps a file or poll that has lost most of its rows from taking the place of a table.
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_database::Database;
+use tidepoll_database::table::Table;
+use tidepoll_store::Txn;
+use tidepoll_store::keys::ALLOWANCES_USED;
+
 use super::plan::Plan;
 use super::upkeep::Upkeep;
 use crate::connector::sql::shrinking::{self, DEFAULT_MAX_DELETES_PERCENT, FREE_DELETES};
-use crate::database::Database;
-use crate::database::table::Table;
-use crate::error::{Error, Result};
-use crate::state::Txn;
-use crate::state::keys::ALLOWANCES_USED;
 
 const EMPTY_SINCE: &[u8] = b"empty-since";
 const EMPTY_NOTICE: &str = "empty";

@@ -4,16 +4,17 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_database::connection::Refusal;
+use tidepoll_database::write::keys::LooseKeys;
+use tidepoll_database::write::refusal::without_words_of;
+use tidepoll_database::write::shape::{Change, Shape};
+use tidepoll_database::write::statements::Statements;
+use tidepoll_database::write::writer::{Attempt, Lessons, Load, UNDO, Writer};
+use tidepoll_database::{Database, not_a_record};
+use tidepoll_record::Batch;
+
 use super::search::Search;
-use crate::database::connection::Refusal;
-use crate::database::write::keys::LooseKeys;
-use crate::database::write::refusal::without_words_of;
-use crate::database::write::shape::{Change, Shape};
-use crate::database::write::statements::Statements;
-use crate::database::write::writer::{Attempt, Lessons, Load, UNDO, Writer};
-use crate::database::{Database, not_a_record};
-use crate::error::{Class, Error, Result};
-use crate::record::Batch;
 
 /// What it has learned from the rows so far.
 #[derive(Default)]

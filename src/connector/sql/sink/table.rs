@@ -4,17 +4,18 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_database::Database;
+use tidepoll_database::table::TableName;
+use tidepoll_database::write::destination::Destination;
+use tidepoll_database::write::inspect::inspect;
+use tidepoll_record::{Batch, Schema, SourceTable};
+
 use super::checkpoint::{ANOTHER_TABLE, Checkpoint};
 use super::definition::{self, DELETED_AT, MOST_NAME_CHARS, Wanted};
 use super::plan::Plan;
 use super::upkeep::Upkeep;
 use crate::connector::sql::settings::WriteMode;
-use crate::database::Database;
-use crate::database::table::TableName;
-use crate::database::write::destination::Destination;
-use crate::database::write::inspect::inspect;
-use crate::error::{Class, Error, Result};
-use crate::record::{Batch, Schema, SourceTable};
 
 /// A table that takes the records of one source table.
 pub struct Fitted {

@@ -1,8 +1,8 @@
 //! What it takes for a column of a mirror to hold the values of its source's column.
 
-use crate::database::write::declared::{DeclaredColumn, own_spelling};
-use crate::database::write::writer::Writer;
-use crate::record::{ColumnType, DataType};
+use tidepoll_database::write::declared::{DeclaredColumn, own_spelling};
+use tidepoll_database::write::writer::Writer;
+use tidepoll_record::{ColumnType, DataType};
 
 /// Each holds the spelling of the type that the column needs.
 pub enum TypeChange {

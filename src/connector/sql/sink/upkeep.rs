@@ -3,16 +3,16 @@
 //! The request for a load is stored before the table is made or emptied, so no crash leaves the table short of rows unnoticed.
 
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_database::Database;
+use tidepoll_database::table::{Table, TableName, find_column};
+use tidepoll_record::Batch;
+use tidepoll_store::{Durability, Txn, keys};
 
 use super::layout::Layout;
 use super::plan::Plan;
 use super::type_change::keeps_spelling;
 use crate::connector::table_context::{Refill, TableContext};
-use crate::database::Database;
-use crate::database::table::{Table, TableName, find_column};
-use crate::error::{Error, Result};
-use crate::record::Batch;
-use crate::state::{Durability, Txn, keys};
 
 /// A `Followed`.
 const FOLLOWED: &[u8] = b"followed";

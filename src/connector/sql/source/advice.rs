@@ -2,6 +2,13 @@
 
 use std::sync::Arc;
 
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_database::table::Table;
+use tidepoll_database::transactions::Visibility;
+use tidepoll_database::values::unbase64;
+use tidepoll_database::{Database, Type, Value};
+use tidepoll_store::{KeyRange, Scope, Txn};
+
 use super::late::nulls::{self, NullRows};
 use super::layout::{Layout, Term};
 use super::page::Page;
@@ -11,12 +18,6 @@ use super::settings::Start;
 use super::skipped::SkippedRows;
 use super::stored::{Edge, FIRST_NOW, OWED, Settled};
 use crate::connector::source::{Explanation, Verdict};
-use crate::database::table::Table;
-use crate::database::transactions::Visibility;
-use crate::database::values::unbase64;
-use crate::database::{Database, Type, Value};
-use crate::error::{Class, Error, Result};
-use crate::state::{KeyRange, Scope, Txn};
 
 const LARGE_TIE_ROWS: usize = 10_000;
 

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_database::Database;
+
 use super::advice::parse_key;
 use super::layout::Layout;
 use super::page::Page;
 use crate::connector::source::Afresh;
-use crate::database::Database;
-use crate::error::{Error, Result};
 
 pub async fn read(database: &mut Database, layout: &Arc<Layout>, item: &str) -> Result<Afresh> {
     let this = layout.with_keys(std::iter::once(&*parse_key(layout, item)?));

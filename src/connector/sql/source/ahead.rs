@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use tidepoll_base::error::Result;
+use tidepoll_database::{Database, Target};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use super::fetch::{Fetched, Stretch, fetch};
 use super::layout::Layout;
-use crate::database::{Database, Target};
-use crate::error::Result;
 
 pub struct Ahead {
     pub stretch: Stretch,

@@ -5,6 +5,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tidepoll_base::error::Result;
+use tidepoll_database::{Database, Rows, Spool, not_a_record};
+use tidepoll_record::Batch;
+use tidepoll_store::codec::decode;
+use tidepoll_store::{Scope, Txn};
 use tokio::sync::Mutex;
 
 use super::fetch::{FIRST_PAGE_ROWS, Stretch, fetch};
@@ -16,11 +21,6 @@ use super::stored::{Edge, SETTLED, Seen};
 use crate::connector::audit::{AuditedPage, AuditedSource};
 use crate::connector::comparison::EMPTY_SINCE;
 use crate::connector::source::{Chunk, Naming, Positions};
-use crate::database::{Database, Rows, Spool, not_a_record};
-use crate::error::Result;
-use crate::record::Batch;
-use crate::state::codec::decode;
-use crate::state::{Scope, Txn};
 
 pub struct AllRows {
     reader: TableReader,

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_database::table::{Index, Table, find_column};
+use tidepoll_database::transactions::{Counter, Polled, Visibility};
+use tidepoll_database::{Column, Database, Type};
+
 use super::settings::{PLACEHOLDER, Relation, Settings};
-use crate::database::table::{Index, Table, find_column};
-use crate::database::transactions::{Counter, Polled, Visibility};
-use crate::database::{Column, Database, Type};
-use crate::error::{Class, Error, Result};
 
 pub struct Catalog {
     pub table: Option<Table>,

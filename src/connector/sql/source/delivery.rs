@@ -3,6 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use tidepoll_base::error::Error;
+use tidepoll_record::{Batch, TableBuilder};
+use tidepoll_store::Txn;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::known_rows::{self, hashes_of};
@@ -11,9 +14,6 @@ use super::page::Page;
 use super::row_hashes::PageHashes;
 use super::stored::{OWED, Owed, Seen, WHOLE_SENT};
 use crate::connector::source::{Chunk, Naming, Positions, Read, Unreadable};
-use crate::error::Error;
-use crate::record::{Batch, TableBuilder};
-use crate::state::Txn;
 
 /// The watermarks that may be shown as the watermark, by their order: it neither falls back for a late row
 /// nor leaps to one from the future.

@@ -1,9 +1,10 @@
 //! Reads one page of rows. A page never ends between two rows that the order cannot tell apart.
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_database::{Database, Rows, Value};
+
 use super::layout::Layout;
 use super::stored::Edge;
-use crate::database::{Database, Rows, Value};
-use crate::error::{Error, Result};
 
 /// A page whose rows are much wider than those before it is cut off here.
 const MOST_PAGE_BYTES: usize = 6 << 20;

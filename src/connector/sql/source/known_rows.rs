@@ -4,13 +4,13 @@
 //! commit that stands for their rows' success. Without a key the hash covers the content, which an update changes. So
 //! such a row also adds a hash of its watermark alone, and only a tie that has grown is searched for new content.
 
+use tidepoll_base::blocking;
+use tidepoll_base::error::Result;
+use tidepoll_store::codec::numbered;
+use tidepoll_store::{KeyRange, Scope, Txn};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::page::Page;
-use crate::blocking;
-use crate::error::Result;
-use crate::state::codec::numbered;
-use crate::state::{KeyRange, Scope, Txn};
 
 /// Followed by a block's number and a hash of the entry: hashes of eight bytes, one after another.
 const ROWS: &[u8] = b"watched/rows/";

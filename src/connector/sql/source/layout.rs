@@ -4,19 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::TimeDelta;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_database::schema::typed_schema;
+use tidepoll_database::table::{Index, missing_column};
+use tidepoll_database::transactions::Visibility;
+use tidepoll_database::values::{parse_time, value};
+use tidepoll_database::{Column, Database, Dialect, Rows, Type, Value};
+use tidepoll_record::{Schema, SourceTable};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::catalog::{Catalog, is_usable};
 use super::scale::Scale;
 use super::settings::{PLACEHOLDER, Relation, Settings};
 use super::stored::Edge;
-use crate::database::schema::typed_schema;
-use crate::database::table::{Index, missing_column};
-use crate::database::transactions::Visibility;
-use crate::database::values::{parse_time, value};
-use crate::database::{Column, Database, Dialect, Rows, Type, Value};
-use crate::error::{Error, Result};
-use crate::record::{Schema, SourceTable};
 
 const SCAN_PAGE_BYTES: usize = 1 << 20;
 /// A walk has fewer pages under way than a scan, and a mirror's target rests between two of them.

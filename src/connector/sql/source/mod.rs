@@ -51,20 +51,19 @@ pub(super) use settings::target;
 use settings::{Settings, Start};
 use skipped::SkippedRows;
 use stored::{FIRST_NOW, SEEN, SETTLED, Settled, UNCHANGED};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::Context;
+use tidepoll_database::{Database, Role, Value, not_a_record};
+use tidepoll_record::{PartialCopy, Schema};
+use tidepoll_store::{Durability, KeyRange, Scope, Txn, keys};
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 use unchanged::UnchangedRows;
 
-use crate::config::Context;
 use crate::connector::audit::AuditedSource;
 use crate::connector::comparison::REQUESTS;
-use crate::connector::source::Afresh;
-use crate::connector::source::{Amount, Explanation, Operable, Read, ResetTo, Source};
+use crate::connector::source::{Afresh, Amount, Explanation, Operable, Read, ResetTo, Source};
 use crate::connector::table_context::Refill;
-use crate::database::{Database, Role, Value, not_a_record};
-use crate::error::{Error, Result};
-use crate::record::{PartialCopy, Schema};
-use crate::state::{Durability, KeyRange, Scope, Txn, keys};
 
 pub fn build(config: &super::settings::SqlSource, context: &Context) -> Result<Box<dyn Operable>> {
     let settings = Arc::new(Settings::new(config, context)?);

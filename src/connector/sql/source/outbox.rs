@@ -6,13 +6,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_database::{Database, Value};
+use tidepoll_store::codec::decode;
+use tidepoll_store::{Durability, KeyRange, Scope, Txn};
+
 use super::layout::Layout;
 use super::page::Page;
 use super::stored::{OWED, Owed};
-use crate::database::{Database, Value};
-use crate::error::{Error, Result};
-use crate::state::codec::decode;
-use crate::state::{Durability, KeyRange, Scope, Txn};
 
 /// SQLite nests at most 1,000 ORs.
 const MOST_ROWS: usize = 500;

@@ -3,6 +3,12 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_database::values::{decode, decode_text, unbase64, unchanged};
+use tidepoll_database::{Raw, Rows, Value};
+use tidepoll_record::{Batch, Cell, Cells, Kind, Schema, Span, TableBuilder};
+use tidepoll_store::codec::decode as decode_entry;
+use tidepoll_store::{KeyRange, Scope};
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128, xxh3_128_with_seed};
 
 use super::fetch::no_key;
@@ -10,12 +16,6 @@ use super::layout::{Layout, Term};
 use super::scale::Scale;
 use super::settings::Relation;
 use super::stored::{Print, SEEN, Seen};
-use crate::database::values::{decode, decode_text, unbase64, unchanged};
-use crate::database::{Raw, Rows, Value};
-use crate::error::{Error, Result};
-use crate::record::{Batch, Cell, Cells, Kind, Schema, Span, TableBuilder};
-use crate::state::codec::decode as decode_entry;
-use crate::state::{KeyRange, Scope};
 
 pub struct Page {
     pub layout: Arc<Layout>,

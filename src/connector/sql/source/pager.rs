@@ -5,6 +5,9 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use tidepoll_base::blocking;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_database::{Database, Target, Value};
 use tokio::sync::{Mutex, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
@@ -13,9 +16,6 @@ use super::ahead::Ahead;
 use super::fetch::{FIRST_PAGE_ROWS, Fetched, INEXACT, Stretch, after_last, fetch, no_key};
 use super::layout::Layout;
 use super::stored::Edge;
-use crate::blocking;
-use crate::database::{Database, Target, Value};
-use crate::error::{Error, Result};
 
 /// How many pages of a large tie one query takes: at first, and at most.
 const TIE_PAGES: (usize, usize) = (8, 256);

@@ -4,16 +4,16 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use chrono::{NaiveDateTime, SubsecRound, TimeDelta, Utc};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_database::{Database, Type, Value};
+use tidepoll_store::codec::unpack;
+use tidepoll_store::{Durability, KeyRange, Scope, Txn};
 
 use super::fetch::Stretch;
 use super::layout::Layout;
 use super::scale::{Scale, end_of_tie, time_value};
 use super::settling::{Moment, Settling, micros};
 use super::stored::{Edge, SEEN, SETTLING, SWEPT, Settled, UNCHANGED};
-use crate::database::{Database, Type, Value};
-use crate::error::{Error, Result};
-use crate::state::codec::unpack;
-use crate::state::{Durability, KeyRange, Scope, Txn};
 
 /// A backfill keeps this many of the newest rows unsettled. So does a reset to `now`.
 pub const TAIL_ROWS: usize = 10_000;

@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_database::{Database, Value, not_a_record};
+use tidepoll_store::{Durability, KeyRange, Scope, Txn, keys};
 use tokio::sync::Mutex;
 
 use super::catalog::Catalog;
@@ -18,9 +21,6 @@ use super::stored::{
     CHOSEN, Edge, FIRST_NOW, SAMPLE, SEEN, SETTLED, SETTLING, SKIPPED, SWEPT, Seen, Settled, UNCHANGED,
 };
 use crate::connector::source::ResetTo;
-use crate::database::{Database, Value, not_a_record};
-use crate::error::{Class, Error, Result};
-use crate::state::{Durability, KeyRange, Scope, Txn, keys};
 
 pub struct TableReader {
     pub settings: Arc<Settings>,

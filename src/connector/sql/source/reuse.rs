@@ -9,6 +9,10 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_database::table::Identity;
+use tidepoll_database::{Database, Value};
+use tidepoll_store::{Scope, Txn};
 
 use super::late::reused;
 use super::late::statements::keys_only;
@@ -17,10 +21,6 @@ use super::layout::Layout;
 use super::page::Page;
 use super::scale::Scale;
 use super::stored::{Edge, Print, SAMPLE};
-use crate::database::table::Identity;
-use crate::database::{Database, Value};
-use crate::error::{Error, Result};
-use crate::state::{Scope, Txn};
 
 const NEWEST_ROWS: usize = 12;
 const OLDEST_ROWS: usize = 4;

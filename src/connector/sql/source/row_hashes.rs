@@ -7,13 +7,13 @@
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_database::{Raw, Rows, Value};
+use tidepoll_store::codec::{decode, encode, numbered};
+use tidepoll_store::{Scope, Txn};
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 
 use super::layout::Layout;
-use crate::database::{Raw, Rows, Value};
-use crate::error::{Error, Result};
-use crate::state::codec::{decode, encode, numbered};
-use crate::state::{Scope, Txn};
 
 /// Followed by a number: a `Block`. The first has the number 0.
 const BLOCKS: &[u8] = b"~kept/block/";

@@ -2,12 +2,11 @@
 
 use chrono::{NaiveDateTime, TimeDelta, Timelike};
 use serde::{Deserialize, Serialize};
-
-use crate::database::values::{iso, number, parse_time, unhex};
-use crate::database::{Type, Value};
-use crate::error::{Error, Result};
-use crate::record::Kind;
-use crate::state::codec::pack;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_database::values::{iso, number, parse_time, unhex};
+use tidepoll_database::{Type, Value};
+use tidepoll_record::Kind;
+use tidepoll_store::codec::pack;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Scale {

@@ -3,6 +3,10 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use tidepoll_base::blocking;
+use tidepoll_base::error::Result;
+use tidepoll_database::{Database, Value};
+use tidepoll_store::{Durability, KeyRange, Scope, Txn};
 use tokio::sync::Mutex;
 
 use super::compare::progress::Progress;
@@ -20,11 +24,7 @@ use super::scale::Scale;
 use super::skipped::SkippedRows;
 use super::stored::{Edge, SEEN, SETTLED, Settled};
 use super::unchanged::UnchangedRows;
-use crate::blocking;
 use crate::connector::source::Read;
-use crate::database::{Database, Value};
-use crate::error::Result;
-use crate::state::{Durability, KeyRange, Scope, Txn};
 
 pub struct Scan {
     layout: Arc<Layout>,
@@ -229,7 +229,7 @@ impl Scan {
     fn measure(&mut self, page: &Page) {
         let size = |watermark: &Value| match watermark {
             Value::Number(text) => text.parse().ok(),
-            other => crate::database::values::parse_time(&other.to_string())
+            other => tidepoll_database::values::parse_time(&other.to_string())
                 .map(|(time, _)| time.and_utc().timestamp() as f64),
         };
         let Some(last) = page.len().checked_sub(1) else { return };

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::config::{Context, Cron, Names, Schedule};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::{Context, Cron, Names, Schedule};
+use tidepoll_database::Target;
+use tidepoll_database::statement::Statement;
+use tidepoll_database::table::TableName;
+use tidepoll_net::tls::TlsKeys;
+
 use crate::connector::sql::settings::{AfterRow, Compare, SqlSource};
 use crate::connector::sql::shrinking::{DEFAULT_MAX_DELETES_PERCENT, percent};
-use crate::database::Target;
-use crate::database::statement::Statement;
-use crate::database::table::TableName;
-use crate::error::{Error, Result};
-use crate::net::tls::TlsKeys;
 
 pub const PLACEHOLDER: &str = ":watermark";
 

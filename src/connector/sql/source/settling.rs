@@ -8,9 +8,8 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-
-use crate::database::Value;
-use crate::database::transactions::OpenTransaction;
+use tidepoll_database::Value;
+use tidepoll_database::transactions::OpenTransaction;
 
 /// Microseconds since 1970, on our own clock.
 pub type Moment = i64;

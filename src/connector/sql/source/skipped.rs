@@ -3,13 +3,13 @@
 //! Each is eight bytes: a hash of its watermark, key and values. A row that is added to the tie, or changes, has another.
 
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_store::codec::numbered;
+use tidepoll_store::{KeyRange, Scope, Txn};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::page::Page;
 use super::stored::{Print, SKIPPED, SKIPPED_ROWS, Seen};
-use crate::error::{Error, Result};
-use crate::state::codec::numbered;
-use crate::state::{KeyRange, Scope, Txn};
 
 const MOST_ROWS: usize = 10_000_000;
 const BLOCK_ROWS: usize = 1024;

@@ -1,10 +1,10 @@
 //! What a SQL source keeps in the state.
 
 use serde::{Deserialize, Serialize};
+use tidepoll_database::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::scale::Scale;
-use crate::database::Value;
 
 /// A `Settled`. Once it is there, it changes only with what has succeeded.
 pub const SETTLED: &[u8] = b"settled";

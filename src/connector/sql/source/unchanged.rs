@@ -4,14 +4,14 @@
 //! digests are of runs that the seen map has whole. They are dropped before any row is sent, and stored again once the
 //! scan has succeeded.
 
+use tidepoll_base::error::Result;
+use tidepoll_database::Rows;
+use tidepoll_store::{Scope, Txn};
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 
 use super::layout::Layout;
 use super::row_hashes::hash_row;
 use super::stored::UNCHANGED;
-use crate::database::Rows;
-use crate::error::Result;
-use crate::state::{Scope, Txn};
 
 /// On average.
 const RUN_ROWS: u64 = 256;

@@ -1,11 +1,11 @@
 //! What a family's keys say of a table, by its name.
 
 use globset::{GlobBuilder, GlobMatcher};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::Names;
+use tidepoll_database::table::Listed;
 
-use crate::config::Names;
 use crate::connector::sql::settings::{PerTable, SqlSource};
-use crate::database::table::Listed;
-use crate::error::{Error, Result};
 
 /// Checkpoints, and a state that is kept in the database.
 const OWN_PREFIX: &str = "tidepoll_";

@@ -3,8 +3,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::database::Dialect;
-use crate::database::table::Listed;
+use tidepoll_database::Dialect;
+use tidepoll_database::table::Listed;
 
 /// Which of the rows that a table shows are its job's.
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]

@@ -7,13 +7,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_database::Database;
+use tidepoll_database::table::Listed;
+use tidepoll_store::{Durability, Txn};
 
 use super::choice::{Choice, Restriction, own_keys};
 use crate::connector::FamilyPast;
-use crate::database::Database;
-use crate::database::table::Listed;
-use crate::error::{Class, Error, Result};
-use crate::state::{Durability, Txn};
 
 const TABLES: &[u8] = b"tables";
 /// Excluded tables beyond this many are not followed through a rename.

@@ -9,16 +9,16 @@ mod memory;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::{Error, Result, nearest};
+use tidepoll_config::Context;
+use tidepoll_database::table::Listed;
+use tidepoll_database::{Database, not_a_record};
 
 use self::choice::{Choice, is_key_of, own_keys};
 use self::inheritance::Share;
 use self::memory::{Changes, Survey};
 use super::settings::{Compare, PerTable, SqlSource};
-use crate::config::Context;
 use crate::connector::{FamilyPast, Member};
-use crate::database::table::Listed;
-use crate::database::{Database, not_a_record};
-use crate::error::{Error, Result, nearest};
 
 /// A member's `detail`.
 #[derive(Default, Serialize, Deserialize)]

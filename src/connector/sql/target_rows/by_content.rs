@@ -1,9 +1,10 @@
 //! Matches the records with the rows of a table that has no key, each row with at most one record.
 
+use tidepoll_base::error::Result;
+use tidepoll_database::{Database, not_a_record};
+use tidepoll_record::Batch;
+
 use super::stored::{Field, StoredTable, check_row_count, given_to, hash};
-use crate::database::{Database, not_a_record};
-use crate::error::Result;
-use crate::record::Batch;
 
 pub struct ByContent {
     rows: u64,

@@ -3,14 +3,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use tidepoll_base::error::{Class, Result};
+use tidepoll_database::values::decode;
+use tidepoll_database::write::convert::Given;
+use tidepoll_database::{Database, Rows, Spool, not_a_record};
+use tidepoll_record::{Batch, Cells, Kind, Schema, SourceTable};
+
 use super::stored::{Field, StoredTable, check_row_count, given_to, hash};
 use crate::connector::audit::MismatchKind;
 use crate::connector::sql::same_value::is_same_json;
-use crate::database::values::decode;
-use crate::database::write::convert::Given;
-use crate::database::{Database, Rows, Spool, not_a_record};
-use crate::error::{Class, Result};
-use crate::record::{Batch, Cells, Kind, Schema, SourceTable};
 
 /// SQLite nests at most 1,000 ORs.
 const MOST_KEYS: usize = 500;

@@ -8,6 +8,10 @@ mod stored;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_database::{Database, Role, not_a_record};
+use tidepoll_record::{Batch, Cell, Record, SourceTable};
+use tidepoll_store::{Scope, Txn};
 
 use self::by_content::ByContent;
 use self::by_key::ByKey;
@@ -17,10 +21,6 @@ use super::settings::WriteMode;
 use super::sink::plan::Plan;
 use crate::connector::audit::{AuditedSink, Company, Mismatch, MismatchKind, Opened};
 use crate::connector::sink::{ExactlyOnceSink, Owner, Recovery};
-use crate::database::{Database, Role, not_a_record};
-use crate::error::{Error, Result};
-use crate::record::{Batch, Cell, Record, SourceTable};
-use crate::state::{Scope, Txn};
 
 pub struct TargetRows {
     database: Database,

@@ -1,13 +1,14 @@
 //! Decides whether a repair may delete a table's extra rows. It may not if they could be someone else's.
 
+use tidepoll_base::error::Result;
+use tidepoll_database::Database;
+use tidepoll_database::write::destination::Destination;
+
 use crate::connector::audit::Company;
 use crate::connector::channel::Channel;
 use crate::connector::sql::settings::WriteMode;
 use crate::connector::sql::sink::mirrored_by;
 use crate::connector::sql::sink::plan::Plan;
-use crate::database::Database;
-use crate::database::write::destination::Destination;
-use crate::error::Result;
 
 pub enum Ownership {
     /// Every row is the job's.

@@ -3,18 +3,19 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_database::table::Table;
+use tidepoll_database::write::convert::{Conversion, Given};
+use tidepoll_database::write::destination::Destination;
+use tidepoll_database::write::inspect::inspect;
+use tidepoll_database::write::shape::source_type;
+use tidepoll_database::write::writer::Writer;
+use tidepoll_database::{Column, Database};
+use tidepoll_record::{Batch, Cell, DataType};
+
 use crate::connector::sql::same_value::Speller;
 use crate::connector::sql::sink::DELETED_AT;
 use crate::connector::sql::sink::plan::Plan;
-use crate::database::table::Table;
-use crate::database::write::convert::{Conversion, Given};
-use crate::database::write::destination::Destination;
-use crate::database::write::inspect::inspect;
-use crate::database::write::shape::source_type;
-use crate::database::write::writer::Writer;
-use crate::database::{Column, Database};
-use crate::error::{Error, Result};
-use crate::record::{Batch, Cell, DataType};
 
 /// An audit keeps about eight bytes of each in memory.
 const MOST_ROWS: usize = 250_000_000;

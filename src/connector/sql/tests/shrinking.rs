@@ -1,5 +1,6 @@
+use tidepoll_store::memory::MemoryStore;
+
 use super::*;
-use crate::state::store::memory::MemoryStore;
 
 #[tokio::test]
 async fn a_table_is_newly_empty_for_ten_minutes() {

@@ -1,5 +1,6 @@
+use tidepoll_store::memory::MemoryStore;
+
 use super::*;
-use crate::state::store::memory::MemoryStore;
 
 async fn poll(state: &Scope) -> Chunk {
     let mut source = Ticker { unread: None };

@@ -2,7 +2,7 @@ use super::*;
 
 fn hook(max_size: &str) -> (Box<dyn Operable>, Arc<dyn Hook>) {
     let config = toml::from_str(&format!("token = 't'\nmax_size = '{max_size}'")).unwrap();
-    let BuiltSource { source, hook } = build(&config, &Context::for_test("/".as_ref())).unwrap();
+    let BuiltSource { source, hook } = build(&config, &Context::in_folder("/".as_ref())).unwrap();
     (source, hook.unwrap())
 }
 

@@ -3,13 +3,13 @@ mod tracker;
 use std::ops::Range;
 use std::sync::Arc;
 
+use tidepoll_record::{Batch, DocumentBuilder};
+use tidepoll_store::Txn;
 use tokio::sync::Semaphore;
 
 use super::chain::Lineage;
 use super::item::{Body, Item, Records};
 use crate::connector::source::{Chunk, Naming, Positions};
-use crate::record::{Batch, DocumentBuilder};
-use crate::state::Txn;
 
 /// Sets the watermark to the number of places that have succeeded.
 struct Counted(u64);

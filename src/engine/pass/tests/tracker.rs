@@ -1,9 +1,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use tidepoll_store::{Txn, keys};
+
 use super::records_at;
 use crate::engine::pass::tracker::{Counted, LaneIndex, Tracked, Tracker};
-use crate::state::{Txn, keys};
 
 const FAST: LaneIndex = LaneIndex(0);
 const SLOW: LaneIndex = LaneIndex(1);

@@ -4,11 +4,11 @@
 #[cfg(test)]
 mod tests;
 
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_record::Cell;
 use tidepoll_value::read::{self, Pattern};
 
 use super::settings::DecimalMark;
-use crate::error::{Class, Error, Result};
-use crate::record::Cell;
 
 #[derive(Clone)]
 pub enum Cast {

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use tidepoll_record::DocumentBuilder;
+use tidepoll_store::codec::{numbered, pack};
+use tidepoll_store::memory::MemoryStore;
+use tidepoll_store::{Durability, Txn};
+
 use super::merge::{Group, Merge};
 use super::run::Run;
 use super::stored::{self, Members};
-use crate::record::DocumentBuilder;
-use crate::state::codec::{numbered, pack};
-use crate::state::store::memory::MemoryStore;
-use crate::state::{Durability, Txn};
 
 #[tokio::test]
 async fn runs_merge_into_whole_groups_from_any_place() {

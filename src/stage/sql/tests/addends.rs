@@ -1,10 +1,10 @@
+use tidepoll_query::sql::eval::addend::Addend;
+use tidepoll_query::sql::eval::aggregate::Partial;
+use tidepoll_query::sql::eval::row::Rows;
+use tidepoll_query::sql::plan::Operator;
 use tidepoll_value::time::{Form, Time};
 
 use super::batch;
-use crate::stage::sql::eval::addend::Addend;
-use crate::stage::sql::eval::aggregate::Partial;
-use crate::stage::sql::eval::row::Rows;
-use crate::stage::sql::plan::Operator;
 use crate::stage::sql::stream::Program;
 use crate::stage::sql::windows::stored::Definition;
 

@@ -6,10 +6,10 @@ mod windows;
 use std::time::Duration;
 
 use chrono::Utc;
+use tidepoll_base::error::Result;
+use tidepoll_record::{Batch, DocumentBuilder};
 
 use super::{Query, Run};
-use crate::error::Result;
-use crate::record::{Batch, DocumentBuilder};
 
 fn batch(records: &[impl AsRef<str>]) -> Batch {
     let mut documents = DocumentBuilder::default();

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use serde_json::{Value, json};
+use tidepoll_store::memory::MemoryStore;
+use tidepoll_store::{Durability, KeyRange, Scope};
 
 use super::batch;
 use crate::stage::sql::stream::Program;
@@ -12,8 +14,6 @@ use crate::stage::sql::windows::closing::Closing;
 use crate::stage::sql::windows::intake::Intake;
 use crate::stage::sql::windows::pace::Pace;
 use crate::stage::sql::windows::stored::{CLOSED, Closed, Definition, HEAD, Head};
-use crate::state::store::memory::MemoryStore;
-use crate::state::{Durability, KeyRange, Scope};
 
 const SECOND: i64 = 1_000_000;
 const AGGREGATES: &str = "k, EXTRACT(EPOCH FROM window_start) AS s, EXTRACT(EPOCH FROM window_end) AS e, COUNT(*) AS n, \
@@ -80,7 +80,7 @@ async fn streamed(query: &str, events: &[Event], lateness: i64, dice: &mut fastr
 
 /// False if it crashed before the end.
 async fn close(
-    plan: &Arc<crate::stage::sql::plan::Plan>,
+    plan: &Arc<tidepoll_query::sql::plan::Plan>,
     state: &Scope,
     frontier: Option<i64>,
     rows: &mut Vec<Value>,

@@ -5,17 +5,18 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_query::sql::eval::row::Row;
+use tidepoll_query::sql::eval::value::{Owned, Value};
+use tidepoll_query::sql::plan::{Frame, Grouping, Operator, Output, Plan, Sliding, Window};
+use tidepoll_record::Batch;
+use tidepoll_store::codec::{damaged, trailing_number, unpack};
+use tidepoll_store::{Entry, KeyRange, Scope, Txn};
+
 use super::distinct;
 use super::histories::Histories;
 use super::panes::{Panes, place_of};
 use super::stored::{CLOSED, Closed, FINISHED, Group, Hop, Waiting, closed_at, due_time, has_any};
-use crate::error::{Error, Result};
-use crate::record::Batch;
-use crate::stage::sql::eval::row::Row;
-use crate::stage::sql::eval::value::{Owned, Value};
-use crate::stage::sql::plan::{Frame, Grouping, Operator, Output, Plan, Sliding, Window};
-use crate::state::codec::{damaged, trailing_number, unpack};
-use crate::state::{Entry, KeyRange, Scope, Txn};
 
 /// A step ends once it has about this much output.
 const STEP_BYTES: usize = 2 * Batch::TARGET_BYTES;

@@ -4,13 +4,14 @@
 //! Those lie under the start that the session had then. The sessions of a key never overlap, so each finds its values
 //! between its start and its end, also after it has joined others.
 
+use tidepoll_base::error::Result;
+use tidepoll_query::sql::eval::aggregate::{MAX_DISTINCT, Partial};
+use tidepoll_store::codec::damaged;
+use tidepoll_store::{KeyRange, Scope, Txn};
+
 use super::panes::place_of;
 use super::stored::{Group, WINDOWS};
-use crate::error::Result;
 use crate::stage::keyed::{key_of, timed};
-use crate::stage::sql::eval::aggregate::{MAX_DISTINCT, Partial};
-use crate::state::codec::damaged;
-use crate::state::{KeyRange, Scope, Txn};
 
 /// By the hash of the group, the session's start, the number of the aggregate, and the hash of the value.
 pub const DISTINCT: &[u8] = b"sql/distinct/";

@@ -3,16 +3,17 @@
 //! A window that has no entry in the state has been in memory all its life, so its groups are whole. Their rows are
 //! computed at once and stored many to an entry, which is several times faster than an entry for each.
 
+use tidepoll_base::error::Result;
+use tidepoll_query::sql::eval::expr::all_hold;
+use tidepoll_query::sql::eval::row::Row;
+use tidepoll_query::sql::eval::value::Owned;
+use tidepoll_query::sql::plan::{Grouping, Plan, Window};
+use tidepoll_record::Batch;
+use tidepoll_store::codec::pack;
+use tidepoll_store::{KeyRange, Scope, Txn};
+
 use super::stored::{FINISHED, Group, WINDOWS, due_time, entry_key, group_order};
-use crate::error::Result;
-use crate::record::Batch;
 use crate::stage::keyed::timed;
-use crate::stage::sql::eval::expr::all_hold;
-use crate::stage::sql::eval::row::Row;
-use crate::stage::sql::eval::value::Owned;
-use crate::stage::sql::plan::{Grouping, Plan, Window};
-use crate::state::codec::pack;
-use crate::state::{KeyRange, Scope, Txn};
 
 /// A group after its key, which is made by `Value::write_key`.
 pub type KeyedGroup<'a> = (&'a [u8], &'a Group);

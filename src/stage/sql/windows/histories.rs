@@ -8,13 +8,13 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize, Serializer};
+use tidepoll_base::error::Result;
+use tidepoll_query::sql::eval::aggregate::Partial;
+use tidepoll_query::sql::plan::Frame;
+use tidepoll_store::codec::{damaged, numbered, pack, unpack};
+use tidepoll_store::{KeyRange, Scope, Txn};
 
-use crate::error::Result;
 use crate::stage::keyed::{Key, Keyed, KeyedValue, Seeded, part_key};
-use crate::stage::sql::eval::aggregate::Partial;
-use crate::stage::sql::plan::Frame;
-use crate::state::codec::{damaged, numbered, pack, unpack};
-use crate::state::{KeyRange, Scope, Txn};
 
 const PAGE_SPANS: usize = if cfg!(test) { 3 } else { 16 };
 

@@ -7,6 +7,16 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_query::sql::eval::addend::Addend;
+use tidepoll_query::sql::eval::aggregate::Partial;
+use tidepoll_query::sql::eval::expr::{Expr, all_hold};
+use tidepoll_query::sql::eval::row::{Row, Rows};
+use tidepoll_query::sql::eval::value::Value;
+use tidepoll_query::sql::plan::{Grouping, Operator, Plan, Sliding, Window};
+use tidepoll_record::{Batch, FieldType};
+use tidepoll_store::codec::pack;
+use tidepoll_store::{Scope, Txn};
 use tidepoll_value::ValueError;
 use tidepoll_value::time::{DAY, Form, Time};
 
@@ -15,17 +25,7 @@ use super::sessions::Sessions;
 use super::stored::{CLOSED, Closed, Group, HEAD, Head, Hop, Reached, Waiting, entry_key};
 use super::{finished, panes};
 use crate::connector::sink::Written;
-use crate::error::{Error, Result};
-use crate::record::{Batch, FieldType};
 use crate::stage::keyed::{FULL_BYTES, Key, Keyed, Seeded, key_of};
-use crate::stage::sql::eval::addend::Addend;
-use crate::stage::sql::eval::aggregate::Partial;
-use crate::stage::sql::eval::expr::{Expr, all_hold};
-use crate::stage::sql::eval::row::{Row, Rows};
-use crate::stage::sql::eval::value::Value;
-use crate::stage::sql::plan::{Grouping, Operator, Plan, Sliding, Window};
-use crate::state::codec::pack;
-use crate::state::{Scope, Txn};
 
 /// The most records whose sessions are looked up at once.
 const LOOK_AHEAD: usize = 2048;

@@ -9,11 +9,12 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
+use tidepoll_base::error::Result;
+use tidepoll_store::Txn;
+use tidepoll_store::codec::{damaged, numbered, pack, unpack};
+
 use super::stored::{Group, Hop, WINDOWS, due_time, entry_key};
-use crate::error::Result;
 use crate::stage::keyed::{FULL_BYTES, timed};
-use crate::state::Txn;
-use crate::state::codec::{damaged, numbered, pack, unpack};
 
 /// Set in the last eight bytes of the key of a piece that closing has moved, which keeps it apart from intake's panes.
 const MOVED: u64 = 1 << 63;

@@ -1,12 +1,12 @@
 //! The sessions of each key. Every session is also stored under its due time, which is where closing finds it.
 
 use serde::{Deserialize, Serialize};
+use tidepoll_store::Txn;
+use tidepoll_store::codec::pack;
 
 use super::distinct;
 use super::stored::{Group, entry_key};
 use crate::stage::keyed::KeyedValue;
-use crate::state::Txn;
-use crate::state::codec::pack;
 
 /// Stored without names.
 #[derive(Default, Serialize, Deserialize)]

@@ -3,15 +3,15 @@
 use std::cmp::Ordering;
 
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::Result;
+use tidepoll_query::sql::eval::aggregate::Partial;
+use tidepoll_query::sql::eval::value::{Owned, Value};
+use tidepoll_query::sql::plan::{Grouping, Operator, Plan, Window};
+use tidepoll_record::FieldType;
+use tidepoll_store::{KeyRange, Scope};
 use tidepoll_value::time::{Form, Time};
 
-use crate::error::Result;
-use crate::record::FieldType;
 use crate::stage::keyed::{Key, key_of, time_in, timed};
-use crate::stage::sql::eval::aggregate::Partial;
-use crate::stage::sql::eval::value::{Owned, Value};
-use crate::stage::sql::plan::{Grouping, Operator, Plan, Window};
-use crate::state::{KeyRange, Scope};
 
 pub const HEAD: &[u8] = b"sql/head";
 pub const CLOSED: &[u8] = b"sql/closed";

@@ -5,15 +5,16 @@ mod servers;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use tidepoll_base::error::Class;
+use tidepoll_config::Raw;
+use tidepoll_record::{DocumentBuilder, FilePart};
+use tidepoll_servers::{FileServer, Scratch, put};
+use tidepoll_store::memory::MemoryStore;
+use tidepoll_store::{Durability, Scope};
+
 use super::*;
-use crate::config::Raw;
+use crate::connector::files::volume_tests::{noise, parse_keys};
 use crate::connector::sink::Owner;
-use crate::error::Class;
-use crate::record::{DocumentBuilder, FilePart};
-use crate::servers::{FileServer, Scratch, put};
-use crate::state::store::memory::MemoryStore;
-use crate::state::{Durability, Scope};
-use crate::volume::tests::{noise, parse_keys};
 
 struct Rig {
     folder: PathBuf,
@@ -35,7 +36,7 @@ impl Rig {
     fn at(folder: &Path, keys: &str) -> Self {
         let scratch = Scratch::new();
         let owner = Owner { state: "s".into(), job: "j".into(), sink: "k".into(), epoch: 1, clustered: false };
-        let (context, state) = (Context::for_test(&scratch), MemoryStore::scope());
+        let (context, state) = (Context::in_folder(&scratch), MemoryStore::scope());
         Self { folder: folder.into(), keys: keys.into(), context, state, owner, _scratch: scratch }
     }
 
@@ -279,7 +280,7 @@ async fn an_unfinished_copy_is_never_published_and_carries_on_after_a_crash() {
         write_part(&mut sink, "x/a", 600_000, &bytes[600_000..700_000], false).await.unwrap();
         let staged_bytes = || fs::read_dir(&rig.folder).unwrap().next().unwrap().unwrap().metadata().unwrap().len();
         // FTP has no sync, and a server drops what it has not read when the link goes.
-        crate::servers::wait_until("the server to store what was sent", || staged_bytes() >= 600_000);
+        tidepoll_servers::wait_until("the server to store what was sent", || staged_bytes() >= 600_000);
         sink.rest();
 
         let mut sink = rig.start().await;

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::*;
-use crate::volume::tests::quirks::{ftp_with, sftp_that_fails, written_at};
+use crate::connector::files::volume_tests::quirks::{ftp_with, sftp_that_fails, written_at};
 
 #[tokio::test]
 async fn a_staged_file_that_is_in_use_does_not_pass_for_published() {

@@ -1,5 +1,6 @@
+use tidepoll_volume::Stamp;
+
 use super::*;
-use crate::volume::Stamp;
 
 #[test]
 fn more_files_than_fit_in_memory_come_out_in_order() {

@@ -1,7 +1,7 @@
 //! Servers that remove a file once it has been fetched.
 
 use super::*;
-use crate::volume::tests::quirks::ftp_with;
+use crate::connector::files::volume_tests::quirks::ftp_with;
 
 fn mailbox(server: &FileServer) -> String {
     let fetched = Mutex::new(None);

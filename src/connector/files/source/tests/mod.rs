@@ -11,15 +11,16 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+use tidepoll_config::{OnError, Raw};
+use tidepoll_servers::{Direction, FileServer, Proxy, Scratch, put};
+use tidepoll_store::Durability;
+use tidepoll_store::memory::MemoryStore;
+
 use self::rig::Rig;
 use super::ledger::{KEPT_NS, LedgerEntry};
 use super::*;
-use crate::config::{OnError, Raw};
+use crate::connector::files::volume_tests::{noise, parse_keys};
 use crate::connector::source::{Naming, Verdict};
-use crate::servers::{Direction, FileServer, Proxy, Scratch, put};
-use crate::state::Durability;
-use crate::state::store::memory::MemoryStore;
-use crate::volume::tests::{noise, parse_keys};
 
 #[tokio::test]
 async fn new_changed_and_backdated_files_arrive_oldest_first() {

@@ -1,6 +1,7 @@
+use tidepoll_base::error::{Error, Result};
+use tidepoll_volume::{Meta, Stamp};
+
 use crate::connector::files::source::overlap::list_and_load;
-use crate::error::{Error, Result};
-use crate::volume::{Meta, Stamp};
 
 fn files(count: u64, load: Result<Vec<u64>>) -> Result<Option<Vec<u64>>> {
     let meta = |size| Meta::from(Stamp::new(size, None));

@@ -22,7 +22,7 @@ impl Rig {
 
     pub fn at(folder: &Path, place: &str, keys: &str) -> Self {
         let (scratch, settle) = (Scratch::new(), if keys.contains("settle") { "" } else { "\nsettle = '0s'" });
-        let context = Context { on_error: OnError::DeadLetter, ..Context::for_test(&scratch) };
+        let context = Context { on_error: OnError::DeadLetter, ..Context::in_folder(&scratch) };
         let keys = format!("{place}{keys}{settle}");
         Self { folder: folder.into(), keys, context, state: MemoryStore::scope(), names: Vec::new(), _scratch: scratch }
     }

@@ -1,11 +1,12 @@
 //! Files that arrive while the folder is being listed.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::*;
 use crate::connector::files::source::backlog::Candidate;
 use crate::connector::files::source::stragglers::Stragglers;
-use crate::volume::tests::quirks::ftp_with;
+use crate::connector::files::volume_tests::quirks::ftp_with;
 
 #[tokio::test]
 async fn a_file_that_a_listing_missed_still_comes_before_a_later_one_that_it_held() {

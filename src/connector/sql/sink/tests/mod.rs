@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use tidepoll_base::error::{Class, Result};
+use tidepoll_record::{Batch, DocumentBuilder};
+use tidepoll_store::Txn;
+use tidepoll_store::memory::MemoryStore;
+
 use crate::connector::sink::{ExactlyOnceSink, Owner, Recovery, Sink};
-use crate::database::testing::{Fixture, on_each};
-use crate::error::{Class, Result};
-use crate::record::{Batch, DocumentBuilder};
-use crate::state::Txn;
-use crate::state::store::memory::MemoryStore;
+use crate::connector::sql::fixture::{Fixture, on_each};
 
 on_each!([postgres, mariadb, mysql, sqlite] [
     recovery_tells_whether_a_commit_landed,

@@ -3,6 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_database::Database;
+use tidepoll_store::{Durability, Scope, Txn};
 use tokio::sync::mpsc;
 
 use super::progress::Progress;
@@ -10,9 +13,6 @@ use crate::connector::comparison::EMPTY_SINCE;
 use crate::connector::source::Read;
 use crate::connector::sql::shrinking::{self, FREE_DELETES};
 use crate::connector::sql::source::layout::Layout;
-use crate::database::Database;
-use crate::error::{Error, Result};
-use crate::state::{Durability, Scope, Txn};
 
 /// The topic of the notice that a small table's deletes are held back.
 const EMPTY_NOTICE: &str = "empty";

@@ -4,6 +4,10 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
+use tidepoll_base::error::Result;
+use tidepoll_database::{Raw, Rows, Value};
+use tidepoll_record::Batch;
+use tidepoll_store::{KeyRange, Txn};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::context::Comparing;
@@ -14,10 +18,6 @@ use crate::connector::sql::source::delivery::{Delivery, Purpose};
 use crate::connector::sql::source::layout::Layout;
 use crate::connector::sql::source::page::Page;
 use crate::connector::sql::source::row_hashes::{Entries, LOOSE, Loose, PageHashes, UNSURE, unpack_keys};
-use crate::database::{Raw, Rows, Value};
-use crate::error::Result;
-use crate::record::Batch;
-use crate::state::{KeyRange, Txn};
 
 /// SQLite nests at most 1,000 ORs.
 const MOST_KEYS: usize = 500;
@@ -72,7 +72,7 @@ pub async fn deliver(it: &mut Comparing<'_>, cursor: &Cursor) -> Result<u64> {
 
 /// The loose entries that no block has, a few at a time.
 pub struct Groups {
-    pages: crate::state::Pages,
+    pages: tidepoll_store::Pages,
     keys: Vec<Key>,
     walk: u64,
 }

@@ -5,22 +5,22 @@
 
 use std::sync::Arc;
 
+use tidepoll_base::blocking;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_database::Type;
+use tidepoll_record::DataType;
+use tidepoll_store::codec::decode;
+use tidepoll_store::{Durability, KeyRange, Scope, Txn, keys};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::context::Comparing;
 use super::deletes::{self, Groups};
-use crate::blocking;
 use crate::connector::comparison::{Compared, LAST};
 use crate::connector::source::Read;
 use crate::connector::sql::sink::keeps_spelling;
 use crate::connector::sql::source::catalog::Catalog;
 use crate::connector::sql::source::layout::{Hints, Layout};
 use crate::connector::sql::source::row_hashes::{Block, Entries, LOOSE, Loose, UNSURE};
-use crate::database::Type;
-use crate::error::{Error, Result};
-use crate::record::DataType;
-use crate::state::codec::decode;
-use crate::state::{Durability, KeyRange, Scope, Txn, keys};
 
 /// The table and the key that all under `keys::KEPT` belongs to.
 const OWNER: &[u8] = b"~kept/owner";

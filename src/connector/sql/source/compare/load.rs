@@ -6,19 +6,19 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use tidepoll_base::blocking;
+use tidepoll_database::Database;
+use tidepoll_store::{Scope, Txn, keys};
 use tokio::sync::{Mutex, Notify};
 
 pub use super::repeats::columns_only;
 use super::repeats::{self, send};
 use super::run::{Comparison, SLICE};
-use crate::blocking;
 use crate::connector::source::Read;
 use crate::connector::sql::source::fetch::{FIRST_PAGE_ROWS, Stretch, fetch};
 use crate::connector::sql::source::layout::Layout;
 use crate::connector::sql::source::page::Page;
 use crate::connector::sql::source::stored::Edge;
-use crate::database::Database;
-use crate::state::{Scope, Txn, keys};
 
 /// Of a load that is under way: which it is, the key that it goes by, and where it goes on.
 const LOADING: &[u8] = b"loading";

@@ -3,16 +3,16 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use tidepoll_base::blocking;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_database::Spool;
+use tidepoll_record::{Batch, Schema, SourceTable, TableBuilder};
+use tidepoll_store::Txn;
 use tokio::sync::mpsc;
 
-use crate::blocking;
 use crate::connector::source::{Arrival, Chunk, Naming, Positions, Read};
 use crate::connector::sql::source::layout::Layout;
 use crate::connector::sql::source::page::Page;
-use crate::database::Spool;
-use crate::error::{Error, Result};
-use crate::record::{Batch, Schema, SourceTable, TableBuilder};
-use crate::state::Txn;
 
 pub(super) async fn send(reads: &mpsc::Sender<Vec<Read>>, read: Read) -> Result<()> {
     reads.send(vec![read]).await.map_err(|_| Error::outage("the poll has ended"))

@@ -4,6 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chrono::Utc;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_database::Database;
+use tidepoll_store::{Durability, Scope, Txn, keys};
 use tokio::sync::{Mutex, Notify, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
@@ -18,9 +21,6 @@ use crate::connector::source::Read;
 use crate::connector::sql::shrinking;
 use crate::connector::sql::source::layout::Layout;
 use crate::connector::sql::source::stored::Edge;
-use crate::database::Database;
-use crate::error::{Error, Result};
-use crate::state::{Durability, Scope, Txn, keys};
 
 /// After this long a walk gives way to the watermark's scan, and goes on in the next poll.
 pub(super) const SLICE: Duration = Duration::from_secs(5);

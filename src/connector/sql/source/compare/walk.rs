@@ -7,12 +7,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use tidepoll_base::blocking;
+use tidepoll_base::error::Result;
+use tidepoll_database::Rows;
+use tidepoll_store::codec::decode;
+use tidepoll_store::{KeyRange, Scope, Txn};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::context::Comparing;
 use super::progress::Cursor;
 use super::repeats;
-use crate::blocking;
 use crate::connector::sql::source::ahead::Ahead;
 use crate::connector::sql::source::delivery::{Delivery, Purpose};
 use crate::connector::sql::source::fetch::{FIRST_PAGE_ROWS, Fetched, Stretch, fetch, no_key};
@@ -20,10 +24,6 @@ use crate::connector::sql::source::layout::Layout;
 use crate::connector::sql::source::page::Page;
 use crate::connector::sql::source::row_hashes::{Block, Entries, LOOSE, Link, Loose, PageHashes, UNSURE};
 use crate::connector::sql::source::stored::{Edge, Seen};
-use crate::database::Rows;
-use crate::error::Result;
-use crate::state::codec::decode;
-use crate::state::{KeyRange, Scope, Txn};
 
 /// Neighbours that have fewer rows than this together become one block.
 const SMALL_BLOCK_ROWS: usize = 250;

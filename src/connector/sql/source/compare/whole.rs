@@ -4,19 +4,19 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use tidepoll_base::blocking;
+use tidepoll_base::error::Result;
+use tidepoll_store::Txn;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::context::Comparing;
 use super::progress::Cursor;
 use super::repeats;
-use crate::blocking;
 use crate::connector::source::Read;
 use crate::connector::sql::source::delivery::{self, Delivery, Purpose};
 use crate::connector::sql::source::page::Page;
 use crate::connector::sql::source::row_hashes::hash_row;
 use crate::connector::sql::source::stored::WHOLE_SENT;
-use crate::error::Result;
-use crate::state::Txn;
 
 /// A `Content`: what the sinks have.
 const CONTENT: &[u8] = b"~kept/content";

@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
+use tidepoll_database::Value;
+use tidepoll_record::DataType;
+
 use super::watch::RANGE_WEIGHT;
 use crate::connector::sql::source::layout::Layout;
 use crate::connector::sql::source::page::Page;
 use crate::connector::sql::source::stored::Edge;
-use crate::database::Value;
-use crate::record::DataType;
 
 /// An old page with more gaps than this has sparse IDs. Only those that are far wider than the others are kept.
 const MOST_OLD_GAPS: usize = 32;

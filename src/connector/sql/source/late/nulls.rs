@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
+use tidepoll_base::error::{Error, Result};
+use tidepoll_database::Database;
+use tidepoll_store::{Scope, Txn};
+
 use super::statements::{keys_only, read_keys};
 use crate::connector::sql::source::fetch::{FIRST_PAGE_ROWS, Stretch, fetch};
 use crate::connector::sql::source::known_rows::{self, KnownRows, NULLS, hashes_of, row_hash};
 use crate::connector::sql::source::layout::{Layout, Term};
 use crate::connector::sql::source::page::Page;
 use crate::connector::sql::source::stored::Edge;
-use crate::database::Database;
-use crate::error::{Error, Result};
-use crate::state::{Scope, Txn};
 
 /// Is there once the rows that the job's start skips have their hashes.
 pub const BEGUN: &[u8] = b"watched/nulls";

@@ -6,6 +6,10 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
+use tidepoll_base::blocking;
+use tidepoll_base::error::Result;
+use tidepoll_database::{Database, Value};
+use tidepoll_store::{Durability, Scope, Txn};
 use tokio::sync::Mutex;
 
 use super::nulls::NullRows;
@@ -14,7 +18,6 @@ use super::record::Passed;
 use super::reused;
 use super::statements::{any_of, before, is_nameable, keys_only, reaching, read_keys};
 use super::watch::{BLOCK_WEIGHT, Block, Watch};
-use crate::blocking;
 use crate::connector::source::Read;
 use crate::connector::sql::source::delivery::{Delivery, Purpose};
 use crate::connector::sql::source::fetch::{Fetched, Stretch};
@@ -23,9 +26,6 @@ use crate::connector::sql::source::layout::{Layout, Term};
 use crate::connector::sql::source::page::Page;
 use crate::connector::sql::source::pager::Pager;
 use crate::connector::sql::source::stored::Edge;
-use crate::database::{Database, Value};
-use crate::error::Result;
-use crate::state::{Durability, Scope, Txn};
 
 /// Is there from before a late row is sent until all have succeeded. The next poll then asks for every block: a poll
 /// that succeeds without the row would make the engine forget which sinks already have it.

@@ -2,6 +2,10 @@
 
 use std::collections::HashSet;
 
+use tidepoll_base::error::Result;
+use tidepoll_database::Value;
+use tidepoll_store::{KeyRange, Scope, Txn};
+
 use super::gaps::{self, Part};
 use super::statements::is_nameable;
 use super::watch::Watch;
@@ -9,9 +13,6 @@ use crate::connector::sql::source::known_rows::{hashes_of, row_hash};
 use crate::connector::sql::source::page::Page;
 use crate::connector::sql::source::scale::Scale;
 use crate::connector::sql::source::stored::{Edge, SEEN};
-use crate::database::Value;
-use crate::error::Result;
-use crate::state::{KeyRange, Scope, Txn};
 
 /// A range that has lost more delivered rows than this is not watched, since they could come back unrecognised.
 const MOST_GONE_ROWS: usize = 1_000_000;

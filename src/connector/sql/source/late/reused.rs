@@ -3,6 +3,11 @@
 
 use std::sync::Arc;
 
+use tidepoll_base::error::Result;
+use tidepoll_database::{Database, Value};
+use tidepoll_store::codec::decode;
+use tidepoll_store::{KeyRange, Scope, Txn};
+
 use super::watch::Watch;
 use crate::connector::source::Read;
 use crate::connector::sql::source::delivery::{Delivery, Purpose};
@@ -11,10 +16,6 @@ use crate::connector::sql::source::layout::Layout;
 use crate::connector::sql::source::page::Page;
 use crate::connector::sql::source::scale::Scale;
 use crate::connector::sql::source::stored::{SETTLED, Settled};
-use crate::database::{Database, Value};
-use crate::error::Result;
-use crate::state::codec::decode;
-use crate::state::{KeyRange, Scope, Txn};
 
 /// Followed by an ID's order: that ID, until its row has succeeded.
 const REUSED: &[u8] = b"watched/reused/";

@@ -5,6 +5,10 @@
 
 use std::sync::Arc;
 
+use tidepoll_base::error::Result;
+use tidepoll_database::Database;
+use tidepoll_store::codec::decode;
+use tidepoll_store::{Durability, KeyRange, Scope, Txn};
 use tokio::sync::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -22,10 +26,6 @@ use crate::connector::sql::source::plan::FIRST_WATCHED_ROWS;
 use crate::connector::sql::source::position::TableReader;
 use crate::connector::sql::source::settings::{PLACEHOLDER, Relation, Settings, Start};
 use crate::connector::sql::source::stored::{Edge, SETTLED, Settled};
-use crate::database::Database;
-use crate::error::Result;
-use crate::state::codec::decode;
-use crate::state::{Durability, KeyRange, Scope, Txn};
 
 /// A comparison finds late rows itself, and an outbox never settles.
 fn is_wanted(settings: &Settings) -> bool {

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use crate::blocking;
+use tidepoll_base::blocking;
+use tidepoll_base::error::Result;
+use tidepoll_database::values::parse_time;
+use tidepoll_database::{Database, Rows, Value};
+
 use crate::connector::sql::source::layout::{Hints, Layout, Term};
 use crate::connector::sql::source::page::Page;
 use crate::connector::sql::source::settings::{PLACEHOLDER, Relation};
 use crate::connector::sql::source::stored::Edge;
-use crate::database::values::parse_time;
-use crate::database::{Database, Rows, Value};
-use crate::error::Result;
 
 /// A larger result waits in a temporary file.
 const MOST_KEY_BYTES: usize = 8 << 20;

@@ -4,15 +4,15 @@
 
 use chrono::Utc;
 use serde::{Deserialize, Serialize};
+use tidepoll_base::error::Result;
+use tidepoll_database::Value;
+use tidepoll_store::codec::numbered;
+use tidepoll_store::{Scope, Txn};
 
 use crate::connector::sql::source::known_rows::{self, KnownRows, row_hash};
 use crate::connector::sql::source::page::Page;
 use crate::connector::sql::source::scale::Scale;
 use crate::connector::sql::source::stored::Edge;
-use crate::database::Value;
-use crate::error::Result;
-use crate::state::codec::numbered;
-use crate::state::{Scope, Txn};
 
 /// All that is kept to find late rows starts with this.
 pub const WATCHED: &[u8] = b"watched/";

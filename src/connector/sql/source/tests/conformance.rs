@@ -1,12 +1,12 @@
 //! What every database must do alike.
 
 use serde_json::json;
+use tidepoll_base::error::Class;
 
 use super::{Job, NONE};
 use crate::connector::source::{ResetTo, Verdict};
+use crate::connector::sql::fixture::{Fixture, on_each};
 use crate::connector::sql::source::stored::UNCHANGED;
-use crate::database::testing::{Fixture, on_each};
-use crate::error::Class;
 
 on_each!([postgres, mariadb, mysql, sqlite, odbc_postgres, odbc_sqlite] [
     a_poll_that_is_cut_short_goes_on_from_the_next_row,

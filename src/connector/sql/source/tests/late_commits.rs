@@ -2,12 +2,13 @@
 
 use std::collections::HashSet;
 
+use tidepoll_database::Database;
+use tidepoll_store::KeyRange;
+
 use super::{Job, NONE, source};
 use crate::connector::source::ResetTo;
+use crate::connector::sql::fixture::{Fixture, on_each};
 use crate::connector::sql::source::plan::TAIL_ROWS;
-use crate::database::Database;
-use crate::database::testing::{Fixture, on_each};
-use crate::state::KeyRange;
 
 async fn create(db: &Fixture) {
     let (id, at) = match db.scheme {

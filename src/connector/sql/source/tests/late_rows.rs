@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use tidepoll_store::{Durability, KeyRange, Txn};
+
 use super::{Job, NONE, source};
 use crate::connector::source::{ResetTo, Verdict};
+use crate::connector::sql::fixture::{Fixture, on_each};
 use crate::connector::sql::source::late::watch::{WATCHED, Watch};
-use crate::database::testing::{Fixture, on_each};
-use crate::state::{Durability, KeyRange, Txn};
 
 on_each!([postgres, mariadb, mysql, sqlite, odbc_postgres, odbc_sqlite] [
     an_id_that_was_taken_early_arrives_once,

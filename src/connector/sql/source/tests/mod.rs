@@ -6,13 +6,13 @@ mod late_rows;
 mod values;
 
 use serde_json::Value as Json;
+use tidepoll_base::error::Result;
+use tidepoll_store::memory::MemoryStore;
+use tidepoll_store::{Durability, KeyRange, Scope, Txn};
 
 use super::stored::SEEN;
 use crate::connector::source::{Operable, Read, ResetTo, Verdict};
-use crate::database::testing::Fixture;
-use crate::error::Result;
-use crate::state::store::memory::MemoryStore;
-use crate::state::{Durability, KeyRange, Scope, Txn};
+use crate::connector::sql::fixture::Fixture;
 
 struct Job {
     source: Box<dyn Operable>,

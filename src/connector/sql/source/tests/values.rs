@@ -1,12 +1,13 @@
 //! Each database's own types, and what is peculiar to it.
 
+use tidepoll_base::error::Class;
+use tidepoll_config::Secret;
+use tidepoll_database::lookup::RowQuery;
+use tidepoll_record::Cell;
+use tidepoll_servers::PASSWORD;
+
 use super::{Job, NONE, source};
-use crate::config::Secret;
-use crate::database::lookup::RowQuery;
-use crate::database::testing::{Fixture, on_each};
-use crate::error::Class;
-use crate::record::Cell;
-use crate::servers::PASSWORD;
+use crate::connector::sql::fixture::{Fixture, on_each};
 
 async fn assert_values(db: &Fixture, cases: &[(&str, &str, &str)]) {
     let columns: Vec<String> = cases.iter().enumerate().map(|(at, (kind, ..))| format!("c{at} {kind}")).collect();
@@ -154,7 +155,7 @@ async fn a_password_and_a_certificate_are_checked() {
     for db in [Fixture::postgres(), Fixture::mariadb()] {
         db.run("create table t(id int primary key)").await;
         let server = db.server.as_ref().unwrap();
-        let other = crate::servers::Certificate::create(&db.folder);
+        let other = tidepoll_servers::Certificate::create(&db.folder);
         let attempts =
             [(PASSWORD, &server.ca_file, true), ("hunter2", &server.ca_file, false), (PASSWORD, &other.ca_file, false)];
         for (password, ca_file, works) in attempts {

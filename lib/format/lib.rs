@@ -1,0 +1,45 @@
+//! Bytes to records and back. All of it blocks, so callers run it off the async threads.
+//!
+//! `Reader` unpacks an `Input`, tells its format, and hands it to that format's `FormatReader`. The
+//! formats of text share one, in `text`, which drives their parsers. `Encoder` drives a format's `Writer`.
+
+mod bookmark;
+mod columns;
+mod csv;
+mod detect;
+mod encoder;
+mod fixed;
+mod footer;
+mod header;
+mod input;
+mod json;
+mod limits;
+mod lines;
+mod magic;
+mod options;
+mod parquet;
+mod producer;
+mod reader;
+mod reading;
+mod seekable;
+pub mod settings;
+mod shape;
+#[cfg(test)]
+mod tests;
+mod text;
+mod unpack;
+mod writing;
+mod xlsx;
+mod xml;
+mod zip;
+
+pub use bookmark::Bookmark;
+pub use encoder::{Encoder, WriteOptions};
+pub use input::Input;
+pub use magic::is_packed;
+pub use options::ReadOptions;
+pub use reader::{Reader, decode_text};
+pub use reading::{Bookmarks, Piece, Start};
+pub use tidepoll_record::MAX_DEPTH;
+pub use unpack::FilterCommand;
+pub use writing::Stop;

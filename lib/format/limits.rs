@@ -1,0 +1,28 @@
+//! The limits that hold for every format, and the errors past them.
+
+use tidepoll_base::error::Error;
+use tidepoll_record::MAX_DEPTH;
+
+pub const MAX_COLUMNS: usize = 65_536;
+
+pub fn too_many_columns() -> Error {
+    Error::bad_record(format!("the row has more than {MAX_COLUMNS} columns"))
+        .with_help("check the file's line ends, and `delimiter`")
+}
+
+pub fn too_large(max_record_bytes: usize) -> Error {
+    Error::bad_record(format!("the record is larger than max_record_size ({max_record_bytes} bytes)")).with_help(
+        "raise `max_record_size`; if this is many records in one, set `records` to their path or check `format`",
+    )
+}
+
+pub fn too_deep() -> Error {
+    Error::bad_record(format!("the record is nested more than {MAX_DEPTH} deep"))
+        .with_help("have the sender flatten it")
+}
+
+/// The start of `text`, short enough for a message.
+pub fn excerpt(text: &str) -> String {
+    let shown = &text[..text.floor_char_boundary(40)];
+    format!("{shown:?}{}", if shown.len() < text.len() { "…" } else { "" })
+}

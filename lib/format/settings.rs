@@ -1,0 +1,190 @@
+//! The keys that say how bytes become records, and records bytes.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tidepoll_config::{Names, Scalar};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    Csv,
+    Json,
+    Jsonl,
+    Xml,
+    Lines,
+    /// Columns at fixed places in a line.
+    Fixed,
+    /// A workbook: xlsx, xls or ods.
+    #[serde(alias = "xls", alias = "ods")]
+    Xlsx,
+    Parquet,
+    Raw,
+}
+
+/// What a sink can write. `raw` is only for the files of a `raw` source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum OutputFormat {
+    Csv,
+    Json,
+    Jsonl,
+    Xml,
+    Parquet,
+    Raw,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Compression {
+    Gzip,
+    Zstd,
+    /// Only inside a Parquet file.
+    Snappy,
+}
+
+/// Gathered from a source's own keys of the same names.
+#[derive(Clone, Debug, Default)]
+pub struct ReadFormat {
+    pub format: Option<Format>,
+    pub encoding: Option<String>,
+    pub records: Option<String>,
+    pub allow_empty: Option<bool>,
+    pub decode_command: Option<Vec<String>>,
+    pub pass_env: Names,
+    pub csv: CsvReading,
+    pub xml: XmlReading,
+    pub fixed: Option<FixedReading>,
+    pub sheet: Option<SheetChoice>,
+    pub members: Names,
+    /// `on_change = "append"`: a last record without its line end is not complete yet.
+    pub growing: bool,
+}
+
+impl ReadFormat {
+    /// Whether the input must be read to its end before a record is delivered, because the end may show that it is bad.
+    pub fn needs_check(&self, context: &tidepoll_config::Context) -> bool {
+        let footer_check = self.fixed.as_ref().map_or(&self.csv.footer_check, |fixed| &fixed.footer_check);
+        context.has_whole_sink || self.decode_command.is_some() || footer_check.is_some()
+    }
+}
+
+/// `[source.csv]`
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CsvReading {
+    /// What stands between cells, such as `";"`, `"\t"` or `"~|~"`. Default: detected.
+    pub delimiter: Option<String>,
+    /// Lines that start with this, such as `"#"`, are not records. Default: none.
+    pub comment: Option<String>,
+    /// The character around a cell that holds delimiters or line breaks; `""` for none. Default: `"`.
+    pub quote: Option<String>,
+    /// A character that takes the special meaning from the next one, such as `'\'`. Default: none.
+    pub escape: Option<String>,
+    /// Whether the first row names the columns. Default: true; with `columns`, only if it has those names.
+    pub header: Option<bool>,
+    /// The names of the columns. A header that has just these gives their order; with `header = true` they replace
+    /// any other. Default: the header's.
+    pub columns: Option<Vec<String>>,
+    /// How many lines come before the header. Default: title rows are detected.
+    pub skip_rows: Option<usize>,
+    /// How many rows at the end are not records. Default: 1 with `footer_check`; else none, and a last row of totals
+    /// is a bad record.
+    pub skip_footer: Option<usize>,
+    /// jq over `{footer, count}`, the footer's cells and the number of records. It must give true. Default: none.
+    pub footer_check: Option<String>,
+    /// What to do with a row that has fewer or more cells than the header. Default: `error`.
+    #[serde(default)]
+    pub ragged: Ragged,
+    /// Whether spaces around a cell are dropped. Default: only if a space follows each delimiter of the header.
+    pub trim: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Ragged {
+    /// The row is a bad record.
+    #[default]
+    Error,
+    /// A short row is filled with empty cells. A long one is a bad record.
+    Pad,
+    /// As `pad`, and a long row adds columns, named `column_N`.
+    Keep,
+}
+
+/// `[source.fixed]`
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FixedReading {
+    /// Each field with its first and last character, from 1, such as `{ account = "2-11", kind = 12 }`. Required.
+    pub columns: BTreeMap<String, Scalar>,
+    /// How many lines come before the records. Default: 0.
+    pub skip_rows: Option<usize>,
+    /// How many lines at the end are not records. Default: 0, or 1 with `footer_check`.
+    pub skip_footer: Option<usize>,
+    /// jq over `{footer, count}`, the footer's lines and the number of records. It must give true. Default: none.
+    pub footer_check: Option<String>,
+}
+
+/// A sheet's name, or its position from 1.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a sheet's name, or its position from 1")]
+pub enum SheetChoice {
+    Position(usize),
+    Name(String),
+}
+
+/// `[source.xml]`
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct XmlReading {
+    /// Elements that are always a list, even where there is only one. Default: none.
+    #[serde(default)]
+    pub arrays: Names,
+    /// Whether a field is named `ns:item` rather than `item`. Default: false.
+    #[serde(default)]
+    pub keep_prefixes: bool,
+}
+
+/// Gathered from a sink's own keys of the same names.
+#[derive(Clone, Debug, Default)]
+pub struct WriteFormat {
+    pub format: Option<OutputFormat>,
+    pub encoding: Option<String>,
+    pub compress: Option<Compression>,
+    pub root: Option<String>,
+    pub element: Option<String>,
+    pub csv: CsvWriting,
+    pub xml: XmlWriting,
+}
+
+/// `[sink.xml]`
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct XmlWriting {
+    /// Prefixes and their namespaces, declared on the root; `""` is the default one. A field such as `a:Total`
+    /// then keeps its prefix. Default: none.
+    #[serde(default)]
+    pub namespaces: BTreeMap<String, String>,
+}
+
+/// `[sink.csv]`
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CsvWriting {
+    /// The character between cells. Default: `,`.
+    pub delimiter: Option<String>,
+    /// Whether the first row names the columns. Default: true.
+    pub header: Option<bool>,
+    /// The columns, in order. A record with any other field is a bad record. Default: the records' fields.
+    pub columns: Option<Vec<String>>,
+    /// Whether text that a spreadsheet would run as a formula gets a `'` before it. Default: true.
+    pub escape_formulas: Option<bool>,
+    /// Whether rows end in CR LF rather than LF. Default: false.
+    #[serde(default)]
+    pub crlf: bool,
+    /// Whether the file starts with a byte order mark, by which Excel knows UTF-8. Default: false.
+    #[serde(default)]
+    pub bom: bool,
+}

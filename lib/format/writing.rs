@@ -1,0 +1,36 @@
+//! What each format's writer does. A record is written whole or not at all, so the file is well-formed
+//! wherever it is ended.
+
+use std::ops::Range;
+
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::{Batch, Record};
+
+/// One format's way to write one file.
+pub trait Writer: Send {
+    /// Called before each run of records from one batch.
+    fn prepare(&mut self, _batch: &Batch, _records: Range<usize>) {}
+
+    /// Appends a record, and before the `first` one the start of the file. What it appended before
+    /// an `Err` is taken back.
+    fn record(&mut self, record: Record<'_>, first: bool, out: &mut Vec<u8>) -> Result<(), Stop>;
+
+    /// Names the columns of a file that has no record.
+    fn set_columns(&mut self, _names: &[String]) {}
+
+    fn ending(&self, is_empty: bool) -> Vec<u8>;
+}
+
+pub enum Stop {
+    /// The next record would pass the room, or has fields that this file's header lacks. Never said of
+    /// a file's first record.
+    FileFull,
+    /// The next record cannot be written in this format.
+    Rejected(Error),
+}
+
+pub struct Encoded {
+    pub taken: usize,
+    /// Why it stopped before the end of the range.
+    pub stop: Option<Stop>,
+}

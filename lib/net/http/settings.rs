@@ -1,0 +1,52 @@
+//! How a job reaches an HTTP server, and signs in.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tidepoll_config::{Names, Secret};
+
+use super::address::Address;
+use crate::tls::TlsKeys;
+
+/// The keys that sources and sinks share.
+pub struct Settings<'a> {
+    pub address: &'a Address,
+    pub password: Option<&'a Secret>,
+    pub headers: &'a BTreeMap<String, Secret>,
+    pub auth: Option<&'a Auth>,
+    pub rate_limit: Option<&'a str>,
+    pub tls: TlsKeys<'a>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(tag = "type", rename_all = "lowercase", deny_unknown_fields)]
+pub enum Auth {
+    /// A user name and password.
+    Basic {
+        /// The user's name.
+        username: Secret,
+        /// Default: empty.
+        password: Option<Secret>,
+    },
+    /// A fixed token.
+    Bearer {
+        /// Sent as `Authorization: Bearer TOKEN`.
+        token: Secret,
+    },
+    /// OAuth2 client credentials. The token is renewed before it expires, and when it is refused.
+    Oauth2 {
+        /// Where tokens are asked for.
+        token_url: Secret,
+        /// The client's name at that server.
+        client_id: Secret,
+        /// The client's password.
+        client_secret: Secret,
+        /// The scopes to ask for. Default: none.
+        #[serde(default)]
+        scopes: Names,
+        /// More form fields for the token request, such as `audience`. Default: none.
+        #[serde(default)]
+        params: BTreeMap<String, Secret>,
+    },
+}

@@ -1,0 +1,365 @@
+//! Staging in a bucket: an open multipart upload is the staged file, and completing it publishes it.
+//!
+//! An upload completes only once, so small files go this way too. One that is gone has landed, because only we abort
+//! one, and never one that has an intent. The sink's state lists the open ones under `upload/STAGED`, from before they
+//! are asked for.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use parking_lot::Mutex;
+use quick_xml::escape::escape;
+use reqwest::Method;
+use serde::{Deserialize, Serialize};
+use tidepoll_base::error::{Error, Result};
+use tidepoll_store::codec::decode;
+use tidepoll_store::{Durability, KeyRange, Txn};
+use tokio::runtime::Handle;
+
+use super::client::{RUNTIME, S3Client, S3Request};
+use super::multipart::PartWriter;
+use crate::access::Access;
+use crate::interface::name_taken;
+use crate::parallel::side_by_side;
+use crate::path;
+use crate::staging::{GIVING_UP, Multipart, StagedFile, Staging, StagingOwner, Upload};
+
+const UPLOADS: &str = "upload/";
+/// Holds the staged name, which proves whose commit made the object.
+const TOKEN: &str = "x-amz-meta-tidepoll-commit";
+/// No lifecycle rule aborts a younger upload.
+const DAY_S: i64 = 86_400;
+/// The most that a server's clock may differ from that of a request that it takes.
+const SKEW_S: i64 = 900;
+
+#[derive(Serialize, Deserialize)]
+struct OpenUpload {
+    key: String,
+    /// `None` until the server has answered.
+    id: Option<String>,
+    begun_s: i64,
+    /// Whether it lost a part, or was gone before anyone had tried to complete it. Then being gone proves nothing.
+    is_in_doubt: bool,
+    /// Whether it is known to be complete, while its commit waits for another that is lost.
+    #[serde(default)]
+    has_landed: bool,
+    /// Whether the server has refused to complete it, and wants it started again.
+    #[serde(default)]
+    was_refused: bool,
+}
+
+impl OpenUpload {
+    fn of(Multipart { key, id, begun_s, .. }: &Multipart) -> Self {
+        Self {
+            key: key.clone(),
+            id: Some(id.clone()),
+            begun_s: *begun_s,
+            is_in_doubt: false,
+            has_landed: false,
+            was_refused: false,
+        }
+    }
+}
+
+pub struct ByUpload {
+    client: Arc<S3Client>,
+    owner: StagingOwner,
+    concurrency: usize,
+    /// The state's connections live on it.
+    runtime: Handle,
+    finished: Arc<Mutex<HashMap<String, Multipart>>>,
+    /// Sealed here, and never yet sent for completion.
+    untried: Mutex<HashSet<String>>,
+}
+
+impl ByUpload {
+    pub fn new(client: &Arc<S3Client>, owner: StagingOwner, concurrency: usize) -> Self {
+        let runtime = Handle::try_current().unwrap_or_else(|_| RUNTIME.handle().clone());
+        Self {
+            client: Arc::clone(client),
+            owner,
+            concurrency,
+            runtime,
+            finished: Arc::default(),
+            untried: Mutex::default(),
+        }
+    }
+
+    fn note(&self, staged: &str, upload: &OpenUpload, durability: Durability) -> Result<()> {
+        let mut txn = Txn::default();
+        txn.save(format!("{UPLOADS}{staged}"), upload);
+        self.runtime.block_on(self.owner.state.commit(txn, durability))
+    }
+
+    fn noted(&self, staged: &str) -> Result<Option<OpenUpload>> {
+        self.runtime.block_on(self.owner.state.load(format!("{UPLOADS}{staged}").as_bytes()))
+    }
+
+    fn is_in_doubt(&self, file: &StagedFile) -> Result<bool> {
+        Ok(self.noted(&file.staged)?.is_some_and(|noted| noted.is_in_doubt))
+    }
+
+    /// For a commit that may wait for more than a day, after which being gone would no longer show it.
+    fn note_landed(&self, files: &[&StagedFile]) -> Result<()> {
+        let mut txn = Txn::default();
+        for file in files {
+            let landed = OpenUpload { has_landed: true, ..OpenUpload::of(upload_of(file)?) };
+            txn.save(format!("{UPLOADS}{}", file.staged), &landed);
+        }
+        self.runtime.block_on(self.owner.state.commit(txn, Durability::Synced))
+    }
+
+    fn forget<'a>(&self, staged: impl IntoIterator<Item = &'a str>) -> Result<()> {
+        let mut txn = Txn::default();
+        staged.into_iter().for_each(|staged| txn.delete(format!("{UPLOADS}{staged}")));
+        self.runtime.block_on(self.owner.state.commit(txn, Durability::Logged))
+    }
+
+    fn identity(&self) -> Option<u128> {
+        Some(xxhash_rust::xxh3::xxh3_128(self.client.address.base.as_bytes()))
+    }
+
+    /// `None` if there is no object. Empty if it has no token.
+    fn token(&self, key: &str) -> Result<Option<String>> {
+        match self.client.call(S3Request { method: Method::HEAD, key, ..S3Request::default() })? {
+            Err(refusal) if refusal.is_missing_key() => Ok(None),
+            reply => Ok(Some(reply?.header(TOKEN).unwrap_or_default().to_owned())),
+        }
+    }
+
+    /// Whether the upload has any. `None` if it is gone.
+    fn has_parts(&self, key: &str, id: &str) -> Result<Option<bool>> {
+        let request = S3Request { key, query: &[("max-parts", "1"), ("uploadId", id)], ..S3Request::default() };
+        match self.client.document(request, "ListPartsResult")? {
+            Err(refusal) if refusal.is_missing_upload() => Ok(None),
+            listed => Ok(Some(listed?.all("Part").next().is_some())),
+        }
+    }
+
+    /// False if the upload is gone or has lost a part, and may not have landed.
+    fn complete(&self, file: &StagedFile, folder: Option<u128>, was_checked: bool) -> Result<bool> {
+        let upload @ Multipart { key, id, parts, begun_s } = upload_of(file)?;
+        let part = |(tag, number): (&String, u32)| {
+            format!("<Part><PartNumber>{number}</PartNumber><ETag>{}</ETag></Part>", escape(tag))
+        };
+        let parts: String = parts.iter().zip(1..).map(part).collect();
+        let body = bytes::Bytes::from(format!("<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>"));
+        let send = |headers: &[(&'static str, &str)]| {
+            let request =
+                S3Request { method: Method::POST, key, query: &[("uploadId", id)], headers, body: body.clone() };
+            self.client.document(request, "CompleteMultipartUploadResult")
+        };
+        let is_first_try = self.untried.lock().contains(&file.staged);
+        let note_doubt =
+            || self.note(&file.staged, &OpenUpload { is_in_doubt: true, ..OpenUpload::of(upload) }, Durability::Synced);
+        let note_abort = || if is_first_try { note_doubt() } else { Ok(()) };
+        let is_ours = || Ok(self.token(key)?.as_ref() == Some(&file.staged));
+        match if is_first_try { None } else { self.noted(&file.staged)? } {
+            Some(noted) if noted.has_landed => return Ok(true),
+            // Later files have gone ahead of it, so it is never sent again.
+            Some(noted) if noted.is_in_doubt => return is_ours(),
+            _ => {}
+        }
+        // Garage ignores the condition, and some servers refuse it.
+        let is_known_free = was_checked && is_first_try;
+        let is_taken = !file.replace && !is_known_free && self.token(key)?.is_some();
+        if !is_taken {
+            self.untried.lock().remove(&file.staged);
+            let outcome = match send(if file.replace { &[] } else { &[("if-none-match", "*")] })? {
+                Err(refusal) if refusal.is_not_implemented() => send(&[])?,
+                outcome => outcome,
+            };
+            match outcome {
+                Err(refusal) if refusal.is_missing_upload() => note_abort()?,
+                // MinIO drops the parts' records before it makes the object, and a crash may fall between.
+                Err(refusal) if refusal.code == "InvalidPart" => {
+                    note_doubt()?;
+                    return is_ours();
+                }
+                Err(refusal) if refusal.status == 412 => {}
+                // After a conflict Amazon wants the upload started again, and may drop it. That must not pass for a landing.
+                Err(refusal) if refusal.status == 409 => {
+                    let refused = OpenUpload { is_in_doubt: true, was_refused: true, ..OpenUpload::of(upload) };
+                    self.note(&file.staged, &refused, Durability::Synced)?;
+                    if refusal.code == "ConditionalRequestConflict" || self.has_parts(key, id)?.is_none() {
+                        return is_ours();
+                    }
+                    self.note(&file.staged, &OpenUpload::of(upload), Durability::Synced)?;
+                    return Err(refusal.error);
+                }
+                outcome => return Ok(outcome.map(|_| true)?),
+            }
+        }
+        if is_ours()? {
+            return Ok(true);
+        }
+        if self.has_parts(key, id)?.is_some() {
+            return Err(name_taken(&file.name, &self.client.address.location)
+                .with_help("move that object away, and the job goes on"));
+        }
+        note_abort()?;
+        Ok(!self.is_in_doubt(file)? && folder == self.identity() && Utc::now().timestamp() - begun_s < DAY_S)
+    }
+
+    /// Only a person can give files up, by creating an object whose name stands for just these.
+    fn require_voucher(&self, lost: &[&StagedFile], folder: Option<u128>) -> Result<()> {
+        let Some(first) = lost.first() else { return Ok(()) };
+        let address = &self.client.address;
+        let voucher = address.key(format!("{}-of-{}", first.staged, lost.len()).as_bytes())?;
+        if self.token(&voucher)?.is_some() {
+            return Ok(());
+        }
+        let keys = lost.iter().map(|file| Ok(&*upload_of(file)?.key)).collect::<Result<Vec<_>>>()?.join(", ");
+        let bucket = &address.bucket;
+        let cause = match folder == self.identity() {
+            true => "a lifecycle rule aborted it, the server crashed or refused it, or the object was taken",
+            false => "it was begun under another bucket or `endpoint`, where the job may still complete it",
+        };
+        Err(Error::needs_person(format!("s3://{bucket} has neither the object nor a whole upload of {keys}: {cause}"))
+            .with_help(format!("to go on, create the empty object s3://{bucket}/{voucher}: {GIVING_UP}")))
+    }
+
+    fn abort(&self, upload: &OpenUpload) -> Result<()> {
+        let key = &*upload.key;
+        for id in upload.id.clone().map_or_else(|| self.unanswered(upload), |id| Ok(vec![id]))? {
+            let request =
+                S3Request { method: Method::DELETE, key, query: &[("uploadId", &id)], ..S3Request::default() };
+            match self.client.call(request)? {
+                Err(refusal) if refusal.status != 404 => return Err(refusal.error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The uploads that a request whose answer was lost may have opened. Having no parts, they are in nobody's intent.
+    fn unanswered(&self, upload: &OpenUpload) -> Result<Vec<String>> {
+        let request = S3Request { query: &[("prefix", &upload.key), ("uploads", "")], ..S3Request::default() };
+        let listed = match self.client.document(request, "ListMultipartUploadsResult")? {
+            Err(refusal) if matches!(refusal.status, 403 | 404 | 501) => return Ok(Vec::new()),
+            listed => listed?,
+        };
+        let mut ids = Vec::new();
+        for open in listed.all("Upload").filter(|open| open.text("Key").as_ref() == Some(&upload.key)) {
+            let begun = open.text("Initiated").and_then(|time| time.parse::<DateTime<Utc>>().ok());
+            let id = open.required("UploadId")?;
+            if begun.is_some_and(|begun| (begun.timestamp() - upload.begun_s).abs() <= SKEW_S)
+                && self.has_parts(&upload.key, &id)? == Some(false)
+            {
+                ids.push(id);
+            }
+        }
+        Ok(ids)
+    }
+}
+
+impl Staging for ByUpload {
+    fn needs_names(&self) -> bool {
+        true
+    }
+
+    fn stage(&self, staged: &str, name: &[u8], _access: &Access) -> Result<Box<dyn Upload>> {
+        let (key, begun_s) = (self.client.address.key(name)?, Utc::now().timestamp());
+        let mut open = OpenUpload {
+            key: key.clone(),
+            id: None,
+            begun_s,
+            is_in_doubt: false,
+            has_landed: false,
+            was_refused: false,
+        };
+        self.note(staged, &open, Durability::Logged)?;
+        let (query, headers) = (&[("uploads", "")], &[(TOKEN, staged)]);
+        let request = S3Request { method: Method::POST, key: &key, query, headers, ..S3Request::default() };
+        let id = self.client.document(request, "InitiateMultipartUploadResult")??.required("UploadId")?;
+        open.id = Some(id.clone());
+        if let Err(error) = self.note(staged, &open, Durability::Logged) {
+            // Another node has the job, and will never learn of this upload.
+            let _ = self.abort(&open);
+            return Err(error);
+        }
+        let (finished, staged) = (Arc::clone(&self.finished), staged.to_owned());
+        let upload = Multipart { key, id, parts: Vec::new(), begun_s };
+        Ok(Box::new(PartWriter::new(&self.client, upload, move |upload| drop(finished.lock().insert(staged, upload)))))
+    }
+
+    fn seal(&self, files: &mut [StagedFile]) -> Result<Option<u128>> {
+        for file in files {
+            file.upload = self.finished.lock().remove(&file.staged);
+            upload_of(file)?;
+            self.untried.lock().insert(file.staged.clone());
+        }
+        Ok(self.identity())
+    }
+
+    fn is_staged(&self, file: &StagedFile) -> Result<bool> {
+        let Multipart { key, id, .. } = upload_of(file)?;
+        Ok(!self.is_in_doubt(file)? && self.has_parts(key, id)?.is_some())
+    }
+
+    fn is_void(&self, files: &[StagedFile]) -> Result<bool> {
+        let Some((first, others)) = files.split_first() else { return Ok(false) };
+        if !self.noted(&first.staged)?.is_some_and(|noted| noted.was_refused)
+            || self.token(&upload_of(first)?.key)?.as_ref() == Some(&first.staged)
+        {
+            return Ok(false);
+        }
+        others.iter().try_fold(true, |all, file| Ok(all && self.is_staged(file)?))
+    }
+
+    fn publish(&self, files: &[StagedFile], folder: Option<u128>, may_number: bool) -> Result<Vec<usize>> {
+        // Numbered files appear in their order, and so do those of one name.
+        let names: HashSet<&[u8]> = files.iter().filter(|file| file.replace).map(|file| &*file.name).collect();
+        let concurrency = if names.len() == files.len() { self.concurrency } else { 1 };
+        let complete = |file: &StagedFile| self.complete(file, folder, may_number);
+        let (mut landed, mut lost) = (Vec::new(), Vec::new());
+        for (index, (file, has_landed)) in files.iter().zip(side_by_side(concurrency, files, complete)).enumerate() {
+            if has_landed.map_or_else(|| complete(file), Ok)? {
+                landed.push(file)
+            } else {
+                lost.push(index)
+            }
+            if index == 0 && !lost.is_empty() && self.is_void(files)? {
+                let (name, location) = (path::text(&file.name), &self.client.address.location);
+                return Err(Error::outage(format!(
+                    "{location} refused {name} after a conflict, so it is written again"
+                )));
+            }
+        }
+        if !lost.is_empty() {
+            self.note_landed(&landed)?;
+            self.require_voucher(&Vec::from_iter(lost.iter().map(|&index| &files[index])), folder)?;
+        }
+        self.forget(landed.iter().map(|file| &*file.staged)).map(|()| lost)
+    }
+
+    fn discard(&self, staged: &str) -> Result<()> {
+        self.noted(staged)?.map_or(Ok(()), |upload| self.abort(&upload))?;
+        self.forget([staged])
+    }
+
+    fn discard_stale(&self, _spared: Option<&str>) -> Result<()> {
+        for (key, upload) in self.runtime.block_on(self.owner.state.all(KeyRange::prefix(UPLOADS)))? {
+            // The scope may have been another sink's, under an earlier name.
+            let staged = String::from_utf8_lossy(&key[UPLOADS.len()..]);
+            if staged
+                .split('-')
+                .nth(2)
+                .and_then(|epoch| epoch.parse().ok())
+                .is_some_and(|it: u64| it <= self.owner.epoch)
+            {
+                self.abort(&decode(&upload)?)?;
+                self.forget([&*staged])?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn upload_of(file: &StagedFile) -> Result<&Multipart> {
+    file.upload.as_ref().ok_or_else(|| {
+        Error::needs_person("this sink's last commit was staged in a folder, not in a bucket")
+            .with_help("give the sink its earlier `type` until the job has run once")
+    })
+}

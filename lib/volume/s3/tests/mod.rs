@@ -1,0 +1,39 @@
+//! What needs no server. The volume suite runs on MinIO.
+
+use tidepoll_config::Secret;
+
+use super::*;
+
+fn url_of(url: &str, endpoint: Option<&str>, file: &str) -> Result<String> {
+    let url = Secret::new(url);
+    let address = BucketAddress::new(VolumeKeys {
+        url: Some(&url),
+        endpoint,
+        region: Some("eu-west-1"),
+        ..VolumeKeys::default()
+    })?;
+    Ok(address.url(&address.key(file.as_bytes())?, &[])?.into())
+}
+
+#[test]
+fn a_key_is_escaped_and_never_leaves_its_bucket() {
+    let local = Some("http://127.0.0.1:9/");
+    assert_eq!(
+        url_of("s3://lake/a b/", local, "é+%?.csv").unwrap(),
+        "http://127.0.0.1:9/lake/a%20b/%C3%A9%2B%25%3F.csv"
+    );
+    assert_eq!(url_of("s3://lake/in", local, "../done/a").unwrap(), "http://127.0.0.1:9/lake/done/a");
+    assert!(url_of("s3://lake/in", local, "../../other/a").is_err());
+    for url in ["lake/in", "s3://key:secret@lake/in", "s3:///in", "s3://../in", "s3://lake/a//b"] {
+        assert_eq!(url_of(url, local, "a").unwrap_err().key(), Some("url"));
+    }
+}
+
+#[test]
+fn a_document_gives_its_values_and_a_cut_one_is_refused() {
+    let text = " <?xml version=\"1.0\"?><R xmlns=\"x\"><A>&#34;a&amp;b&quot;</A><G><A>1</A></G><G><A>2</A></G></R>";
+    let document = S3Element::parse(text.as_bytes()).unwrap();
+    assert_eq!(document.text("A").unwrap(), "\"a&b\"");
+    assert_eq!(document.all("G").filter_map(|group| group.text("A")).collect::<Vec<_>>(), ["1", "2"]);
+    assert!((0..text.len()).all(|length| S3Element::parse(&text.as_bytes()[..length]).is_err()));
+}
