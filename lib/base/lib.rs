@@ -1,5 +1,6 @@
-//! What every other crate stands on: the one error type, threads for work that blocks, and the environment.
+//! What every other crate stands on: the one error type, the threads that jobs share, and the environment.
 
 pub mod blocking;
 pub mod environment;
 pub mod error;
+pub mod workers;

@@ -198,11 +198,13 @@ impl Batch {
         Some(Self::of(body, indexes.len()).made_from(self))
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
         self.len
     }
 
     /// `Some` for a table.
+    #[inline]
     pub fn schema(&self) -> Option<&Arc<Schema>> {
         match &self.body {
             Body::Table { schema, .. } => Some(schema),
@@ -221,6 +223,7 @@ impl Batch {
         self.lines.get(index).copied()
     }
 
+    #[inline]
     pub fn size_bytes(&self) -> usize {
         match &self.body {
             Body::Table { cells, .. } => cells.size_bytes(),
@@ -281,6 +284,7 @@ impl<'a> Record<'a> {
     }
 
     /// The record's JSON text, if it is held as such.
+    #[inline]
     pub fn document(self) -> Option<&'a str> {
         match &self.batch.body {
             Body::Documents(cells, _) => Some(cells.text(self.index)),

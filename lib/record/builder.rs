@@ -30,6 +30,7 @@ impl TableBuilder {
         }
     }
 
+    #[inline]
     pub fn push_json_null(&mut self) {
         self.push_with(Kind::Null, |arena| arena.push_str("null"));
     }
@@ -45,6 +46,7 @@ impl TableBuilder {
         self.len += 1;
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
         self.len
     }
@@ -58,6 +60,7 @@ impl TableBuilder {
         self.cells.arena.truncate(self.cells.spans.last().map_or(0, |span| span.end as usize));
     }
 
+    #[inline]
     pub fn size_bytes(&self) -> usize {
         self.cells.size_bytes()
     }
@@ -83,10 +86,12 @@ impl DocumentBuilder {
         self.cells.push_with(Kind::Json, write);
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
         self.cells.spans.len()
     }
 
+    #[inline]
     pub fn is_full(&self) -> bool {
         self.cells.size_bytes() >= Batch::TARGET_BYTES
     }

@@ -14,11 +14,13 @@ pub enum Cell<'a> {
 }
 
 impl<'a> Cell<'a> {
+    #[inline]
     pub fn text(text: &'a str) -> Self {
         Self::Text(Cow::Borrowed(text))
     }
 
     /// The value as a person would type it, without quotes. `None` for null.
+    #[inline]
     pub fn as_text(&self) -> Option<&str> {
         match self {
             Self::Null => None,
@@ -28,6 +30,7 @@ impl<'a> Cell<'a> {
         }
     }
 
+    #[inline]
     pub fn kind(&self) -> Kind {
         match self {
             Self::Null => Kind::Null,
@@ -101,6 +104,7 @@ impl Cells {
         self.kinds.push(kind);
     }
 
+    #[inline]
     pub fn size_bytes(&self) -> usize {
         self.arena.len() + self.spans.len() * size_of::<Span>() + self.kinds.len()
     }

@@ -8,6 +8,7 @@ use super::vector::{ByteSet, Stretch};
 /// What cannot stand for itself inside a JSON string.
 pub const ESCAPED: ByteSet<2> = ByteSet { equal: [b'"', b'\\'], below: b' ' };
 
+#[inline]
 pub fn write_string(text: &str, out: &mut Vec<u8>) {
     write_stretch(Stretch::new(text), out);
 }
@@ -53,6 +54,7 @@ pub fn push_string(text: &str, out: &mut String) {
     }
 }
 
+#[inline]
 pub fn write_cell(cell: &Cell<'_>, out: &mut Vec<u8>) {
     match cell {
         Cell::Text(text) => write_string(text, out),

@@ -100,6 +100,7 @@ impl Schema {
         self.may_lack_fields
     }
 
+    #[inline]
     pub fn names(&self) -> &[String] {
         &self.names
     }

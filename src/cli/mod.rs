@@ -71,6 +71,7 @@ fn start(cli: Cli) -> Result<u8> {
     let wanted = files.maximum.unwrap_or(u64::MAX).min(65_536);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.current.map(|current| current.max(wanted)), ..files });
 
+    tidepoll_base::workers::asked_for()?;
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build().map_err(Error::fatal)?;
     let status = runtime.block_on(dispatch(cli));
     // A thread that hangs in a server's call, or on stdin, must not keep the process alive.

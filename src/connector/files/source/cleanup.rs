@@ -18,7 +18,6 @@ use super::ledger::{self, DAY_NS, Ledger, LedgerEntry};
 use super::move_target::MoveTarget;
 use super::position::now_ns;
 use crate::connector::files::settings::{After, Watermark};
-use crate::state::{self};
 
 pub const PENDING: &[u8] = b"owed/";
 /// The `KnownFolder` of `move_to` and of `failed_to`, under those names.
