@@ -46,7 +46,7 @@ pub enum Raw {
 }
 
 /// Whether the records that come together can take the place of those that came before.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Supply {
     /// Each poll gives all that there is, so one without records says that there is nothing.
     WholePolls,
@@ -55,6 +55,7 @@ pub enum Supply {
     /// Parts of files: the new lines of a log, or the records that failed.
     FileParts,
     /// Only what is new or has changed.
+    #[default]
     Changes,
 }
 

@@ -4,7 +4,6 @@ use tidepoll_base::error::Result;
 
 use super::parts::source;
 use super::plan::Plan;
-use crate::connector::sink::Sink;
 use crate::engine::Lane;
 use crate::job_file::JobConfig;
 use crate::stage::sample::Sample;
@@ -46,18 +45,18 @@ impl Plan {
 }
 
 async fn sample(job: &JobConfig) -> Option<Sample> {
-    let is_wanted =
-        job.source.kind.settings.can_be_sampled() && job.sinks.iter().any(|sink| sink.kind.settings.has_columns());
+    let is_wanted = job.source.kind.settings.capabilities().can_be_sampled
+        && job.sinks.iter().any(|sink| sink.kind.settings.capabilities().has_columns);
     let mut source = is_wanted.then(|| source(job).ok())??;
     Sample::of(source.as_mut(), &job.name).await
 }
 
 async fn check_sink(lane: &mut Lane, sample: Option<Sample>) -> Result<Vec<String>> {
     let mut warnings = lane.sink.check().await?;
-    if let (Sink::ExactlyOnce(sink), Some(sample)) = (&mut lane.sink, sample)
+    if let (Some(table), Some(sample)) = (lane.sink.as_table(), sample)
         && let Some(sample) = sample.through(&mut lane.transforms).await
     {
-        warnings.extend(sink.check_records(&sample.batch).await?);
+        warnings.extend(table.check_records(&sample.batch).await?);
     }
     Ok(warnings)
 }

@@ -15,16 +15,20 @@ use crate::stage::Stage;
 pub(super) fn check_replacing(job: &JobConfig, sink: &SinkConfig, is_own: bool) -> Result<()> {
     let is_stateful = |config| matches!(stage(config, &job.context(None)), Ok(Stage::Step(_) | Stage::Stateful(_)));
     let has_sibling = job.sinks.iter().filter(|other| other.follows.is_none()).count() > 1;
-    if is_own && sink.kind.settings.replaces() && has_sibling && job.sinks.iter().any(|other| sink.leads(other)) {
+    if is_own
+        && sink.kind.settings.capabilities().replaces
+        && has_sibling
+        && job.sinks.iter().any(|other| sink.leads(other))
+    {
         let why =
             "`replace` writes all its rows again at each retry of another sink, so its followers would get them twice";
         return Err(Error::setting("mode", why).with_help("let the job's other sinks follow this one too"));
     }
     let cause = match () {
-        () if !sink.kind.settings.replaces() => return Ok(()),
+        () if !sink.kind.settings.capabilities().replaces => return Ok(()),
         () if !is_own => "dead letters and alerts come a few at a time",
         () if sink.follows.is_some() => "a sink that follows another gets them as that one succeeds",
-        () if !job.source.kind.settings.gives_whole_sets() => "this source gives only what is new",
+        () if !job.source.kind.settings.capabilities().gives_whole_sets => "this source gives only what is new",
         () if job.transforms.iter().chain(&sink.transforms).any(is_stateful) => {
             "a transform that keeps state splits the records anew"
         }
@@ -40,7 +44,7 @@ pub(super) fn supply(job: &JobConfig, sink: &SinkConfig) -> Supply {
     let is_window = |config: &StageConfig| {
         config.name == "sql" && matches!(stage(config, &job.context(None)), Ok(Stage::Stateful(_)))
     };
-    match job.source.kind.settings.supply() {
+    match job.source.kind.settings.capabilities().supply {
         _ if sink.follows.is_some() => Supply::FileParts,
         Supply::WholeFiles | Supply::FileParts if has("dedupe") => Supply::FileParts,
         _ if has("dedupe") || job.transforms.iter().chain(&sink.transforms).any(is_window) => Supply::Changes,
@@ -52,13 +56,13 @@ pub(super) fn supply(job: &JobConfig, sink: &SinkConfig) -> Supply {
 
 /// A source that compares gives deletes and changed rows, which a sum or an insert would take for further records.
 pub(super) fn check_deletes(job: &JobConfig) -> Result<()> {
-    if !job.source.kind.settings.compares() {
+    if !job.source.kind.settings.capabilities().compares {
         return Ok(());
     }
     let mut stages = job.transforms.iter().chain(job.sinks.iter().flat_map(|sink| &sink.transforms));
     let (what, way_out) = match stages.find(|stage| !stage.settings.takes_deletes()) {
         Some(stage) => (format!("a `{}` transform", stage.name), "remove that transform"),
-        None if job.sinks.iter().any(|sink| sink.kind.settings.refuses_deletes()) => {
+        None if job.sinks.iter().any(|sink| sink.kind.settings.capabilities().refuses_deletes) => {
             ("a sink that only inserts rows".to_owned(), "give the sink the mode mirror, upsert or update")
         }
         None => return Ok(()),
@@ -69,11 +73,11 @@ pub(super) fn check_deletes(job: &JobConfig) -> Result<()> {
 
 /// A file, or a table that is only added to, takes every version of a row, and none undoes another.
 pub(super) fn identity(job: &JobConfig, config: &SinkConfig, sink: &Sink) -> Option<Identity> {
-    let (settings, fields) = (&config.kind.settings, config.kind.settings.key_fields());
+    let (settings, fields) = (&config.kind.settings, config.kind.settings.capabilities().key_fields);
     let passes_on =
         matches!(sink, Sink::AtLeastOnce(_)) || matches!(settings.channel(&job.context(None)), Some(Channel::Queue(_)));
     if fields.is_empty() {
-        (passes_on && job.source.kind.settings.gives_versions()).then_some(Identity::SourceRow)
+        (passes_on && job.source.kind.settings.capabilities().gives_versions).then_some(Identity::SourceRow)
     } else {
         Some(Identity::Fields(fields))
     }
@@ -82,7 +86,7 @@ pub(super) fn identity(job: &JobConfig, config: &SinkConfig, sink: &Sink) -> Opt
 /// For a mirror: the transforms of the pipeline that ends in it.
 pub(super) fn delete_transforms(job: &JobConfig, config: &SinkConfig) -> Result<Option<Transforms>> {
     let context = job.context(None);
-    if !config.kind.settings.is_mirror() {
+    if !config.kind.settings.capabilities().is_mirror {
         return Ok(None);
     }
     let of_job = if config.follows.is_none() { job.transforms.as_slice() } else { &[] };
@@ -99,7 +103,7 @@ pub(super) fn delete_transforms(job: &JobConfig, config: &SinkConfig) -> Result<
     let of_job = if config.follows.is_some() { job.transforms.as_slice() } else { &[] };
     let of_leaders = job.leaders_of(config).flat_map(|leader| &leader.transforms);
     let mut earlier = way[..unseen].iter().copied().chain(of_job).chain(of_leaders);
-    if job.source.kind.settings.compares() && earlier.any(|config| config.settings.is_filter()) {
+    if job.source.kind.settings.capabilities().compares && earlier.any(|config| config.settings.is_filter()) {
         let why = "a mirror must delete the rows that a filter drops, and never learns of those that are dropped \
                        before a `dedupe`, or before the sink that it follows";
         return Err(Error::setting("mode", why)

@@ -187,7 +187,7 @@ impl Builder<'_> {
         let default_names =
             vec![default_name.clone(), format!("{default_name} {}", config.kind.settings.distinction())];
         let show: Transforms =
-            if config.kind.settings.takes_deletes() { Vec::new() } else { vec![Box::new(ShowDeletes)] };
+            if config.kind.settings.capabilities().takes_deletes { Vec::new() } else { vec![Box::new(ShowDeletes)] };
         let mut last = Lane::new(name.clone(), show, built.sink).with_default_names(default_names);
         if purpose.is_empty() {
             // This leaves out secrets, so a new password changes nothing.

@@ -54,7 +54,9 @@ fn describe(job: &JobConfig, is_sound: bool) -> String {
     let verdict = if is_sound { "ok" } else { "failed" };
     let mut text =
         format!("{}: {verdict} ({} to {}; {})", job.name, job.source.kind.name, sinks.join(", "), job.schedule);
-    if matches!(job.schedule, Schedule::Every(_)) && job.sinks.iter().any(|sink| sink.kind.settings.writes_empty()) {
+    if matches!(job.schedule, Schedule::Every(_))
+        && job.sinks.iter().any(|sink| sink.kind.settings.capabilities().writes_empty)
+    {
         let advice = "a cron `schedule` writes one at the times that a partner expects";
         output::warn(format!("job \"{}\": `write_empty` writes a file at every poll and start; {advice}", job.name));
     }

@@ -2,6 +2,7 @@
 
 pub mod audit;
 pub mod body;
+pub mod capabilities;
 pub mod channel;
 pub mod command;
 pub mod comparison;

@@ -25,6 +25,14 @@ pub enum Sink {
 }
 
 impl Sink {
+    pub fn as_table(&mut self) -> Option<&mut dyn TableTarget> {
+        if let Self::ExactlyOnce(sink) = self { sink.as_table() } else { None }
+    }
+
+    pub fn as_folder(&mut self) -> Option<&mut dyn FolderTarget> {
+        if let Self::ExactlyOnce(sink) = self { sink.as_folder() } else { None }
+    }
+
     /// For `check --connect`: reaches the target, delivers nothing, and gives warnings.
     pub async fn check(&mut self) -> Result<Vec<String>> {
         match self {
@@ -44,6 +52,14 @@ pub trait ExactlyOnceSink: Send {
     /// without an intent, and never what a later epoch staged.
     async fn recover(&mut self, recovery: Recovery<'_>) -> Result<bool>;
 
+    /// How it would land `batch`. A replayed dead letter comes in a batch of documents.
+    fn landing(&self, _batch: &Batch) -> Landing {
+        Landing::default()
+    }
+
+    /// Comes before each batch.
+    fn expect(&mut self, _batch: Expected) {}
+
     /// Stages `records` in order, and stops early at a bad record or when a file is full. Unless it
     /// rejects one or is then `Full`, it takes at least one record. A `raw` file's parts come with an empty range until
     /// the last.
@@ -54,63 +70,13 @@ pub trait ExactlyOnceSink: Send {
         Ok(())
     }
 
-    /// What is written until the next `cut` is not all of its source file: the rest came earlier, or this
-    /// is a replay. It must not take the place of an earlier output.
-    fn expect_fragment(&mut self) {}
-
     /// Comes in place of `write` for a batch without records, which may still describe its columns and its table.
     /// `was_filtered` says that the source gave records, and the transforms left none.
     async fn write_none(&mut self, _batch: &Batch, _was_filtered: bool) -> Result<()> {
         Ok(())
     }
 
-    /// Whether it writes to a table, and so wants `set_table_context`, and may ask for a load.
-    fn keeps_table(&self) -> bool {
-        false
-    }
-
-    /// Comes before each poll.
-    fn set_table_context(&mut self, _context: TableContext) {}
-
-    /// Comes now and then after a pass, if its source can give a load: looks whether its table needs one.
-    async fn watch_target(&mut self) -> Result<()> {
-        Ok(())
-    }
-
-    /// Whether a poll that has given it no record ends with `write_empty`, and a commit.
-    fn writes_empty(&self) -> bool {
-        false
-    }
-
-    async fn write_empty(&mut self) -> Result<()> {
-        Ok(())
-    }
-
-    /// How the source file or poll that begins with `batch` is to land.
-    fn wholeness(&self, _batch: &Batch) -> Wholeness {
-        Wholeness::Parts
-    }
-
-    /// What old records would do to the target if they came again.
-    fn redelivery(&self) -> RedeliveryEffect {
-        RedeliveryEffect::Adds
-    }
-
-    /// Comes before each batch, and says whether someone has asked for its records again.
-    fn expect_redelivery(&mut self, _is_redelivered: bool) {}
-
-    /// After `prepare`: the files of that commit, each as the origin of its records and its name.
-    fn take_outputs(&mut self) -> Vec<(String, String)> {
-        Vec::new()
-    }
-
     fn readiness(&self) -> Readiness;
-
-    /// The fields by which a record of `batch` takes the place of an earlier one, if it does. A replayed dead letter
-    /// comes in a batch of documents.
-    fn key_fields(&self, _batch: &Batch) -> Vec<String> {
-        Vec::new()
-    }
 
     /// Makes all the staged records ready to be published as commit `number`, ending an open file but
     /// leaving out an unfinished `raw` one. What it adds to `txn`, in its own scope, is applied once
@@ -128,16 +94,66 @@ pub trait ExactlyOnceSink: Send {
     /// The poll is over: frees threads and buffers.
     fn rest(&mut self) {}
 
-    fn partial_copy(&self) -> Option<PartialCopy> {
+    async fn check(&mut self) -> Result<Vec<String>>;
+
+    /// What old records would do to the target if they came again.
+    fn redelivery(&self) -> RedeliveryEffect {
+        RedeliveryEffect::Adds
+    }
+
+    fn as_table(&mut self) -> Option<&mut dyn TableTarget> {
         None
     }
 
-    async fn check(&mut self) -> Result<Vec<String>>;
+    fn as_folder(&mut self) -> Option<&mut dyn FolderTarget> {
+        None
+    }
+}
+
+/// What a sink that writes to a table adds to the protocol. It may ask for a load.
+#[async_trait]
+pub trait TableTarget: Send {
+    /// Comes before each poll.
+    fn set_context(&mut self, context: TableContext);
+
+    /// Comes now and then after a pass, if the source can give a load: looks whether the table needs one.
+    async fn watch(&mut self) -> Result<()>;
 
     /// For `check --connect`: what it would make of the source's first records. It writes none of them.
-    async fn check_records(&mut self, _sample: &Batch) -> Result<Vec<String>> {
-        Ok(Vec::new())
-    }
+    async fn check_records(&mut self, sample: &Batch) -> Result<Vec<String>>;
+}
+
+/// What a sink that writes files adds to the protocol.
+#[async_trait]
+pub trait FolderTarget: Send {
+    /// Whether a poll that has given it no record ends with `write_empty`, and a commit.
+    fn writes_empty(&self) -> bool;
+
+    async fn write_empty(&mut self) -> Result<()>;
+
+    /// After `prepare`: the files of that commit, each as the origin of its records and its name.
+    fn take_outputs(&mut self) -> Vec<(String, String)>;
+
+    /// The `raw` file of which it has a part.
+    fn partial_copy(&self) -> Option<PartialCopy>;
+}
+
+#[derive(Default)]
+pub struct Landing {
+    /// Of the source file or poll that begins with the batch.
+    pub wholeness: Wholeness,
+    /// The fields by which a record takes the place of an earlier one, if it does.
+    pub key_fields: Vec<String>,
+}
+
+/// What the engine knows of the batch that comes next.
+#[derive(Clone, Copy, Default)]
+pub struct Expected {
+    /// What is written until the next `cut` is not all of its source file: the rest came earlier, or this is a replay.
+    /// It must not take the place of an earlier output.
+    pub is_fragment: bool,
+    /// Someone has asked for its records again.
+    pub is_redelivered: bool,
 }
 
 pub struct Recovery<'a> {
@@ -181,9 +197,10 @@ pub struct Written {
     pub rejected: Option<Error>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Wholeness {
     /// In any number of commits.
+    #[default]
     Parts,
     /// In the one commit that follows `cut`. If the poll ends before that, the sink is abandoned and recovers.
     Whole,

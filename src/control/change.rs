@@ -95,7 +95,7 @@ impl Control {
             txn.add(keys::DELETE_ALLOWANCES, 1);
             job.state.scope().commit(txn, Durability::Synced).await?;
         }
-        if !job.config()?.source.kind.settings.compares() {
+        if !job.config()?.source.kind.settings.capabilities().compares {
             return Ok(());
         }
         let mut txn = Txn::default();

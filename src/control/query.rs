@@ -96,7 +96,7 @@ impl Control {
             |error| self.jobs().into_iter().find(|job| job.name().eq_ignore_ascii_case(name)).ok_or(error);
         let job = self.job(name).or_else(in_any_case)?;
         let config = job.config()?;
-        if config.source.kind.settings.is_raw() {
+        if config.source.kind.settings.capabilities().is_raw {
             return Err(Error::invalid(format!("job \"{name}\" carries `raw` files, which have no fields to query")));
         }
         if !query.is_stream() {

@@ -82,7 +82,7 @@ impl Control {
             notices: [stale, unselected, late].into_iter().flatten().chain(faults).chain(stored.notices).collect(),
             method: stored.method,
             queue_depth: match config {
-                Some(config) if config.source.kind.settings.reads_queue() => {
+                Some(config) if config.source.kind.settings.capabilities().reads_queue => {
                     queue::depth(&self.state.root(), job.name()).await?
                 }
                 _ => None,

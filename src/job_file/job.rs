@@ -65,22 +65,24 @@ impl JobConfig {
 
     /// `timeout` is that of the source or sink which it is for.
     pub fn context(&self, timeout: Option<Duration>) -> Context {
-        let streams_files = |sink: &SinkConfig| sink.kind.settings.streams_files() && sink.follows.is_none();
+        let streams_files =
+            |sink: &SinkConfig| sink.kind.settings.capabilities().streams_files && sink.follows.is_none();
         // A `timeout` covers a whole statement, so a short one needs short statements.
-        let loads_at_leisure =
-            |sink: &SinkConfig| sink.kind.settings.wants_large_batches() && sink.timeout.or(self.timeout).is_none();
+        let loads_at_leisure = |sink: &SinkConfig| {
+            sink.kind.settings.capabilities().wants_large_batches && sink.timeout.or(self.timeout).is_none()
+        };
         Context {
             job: self.name.clone(),
             folder: self.folder.clone(),
             timeout: timeout.or(self.timeout),
             max_record_bytes: self.max_record_bytes,
             // A table that is replaced by all but the bad records would lack their rows.
-            on_error: match self.sinks.iter().any(|sink| sink.kind.settings.replaces()) {
+            on_error: match self.sinks.iter().any(|sink| sink.kind.settings.capabilities().replaces) {
                 true => OnError::Block,
                 false => self.on_error,
             },
             ignores_start_after: false,
-            raw: match (self.source.kind.settings.is_raw(), self.sinks.iter().all(streams_files)) {
+            raw: match (self.source.kind.settings.capabilities().is_raw, self.sinks.iter().all(streams_files)) {
                 (false, _) => Raw::No,
                 (true, true) => Raw::Streamed,
                 (true, false) => Raw::Whole,
@@ -94,10 +96,10 @@ impl JobConfig {
                 .watermark_field()
                 .filter(|_| self.may_have_windows())
                 .map(str::to_owned),
-            may_be_replaced: self.sinks.iter().any(|sink| sink.kind.settings.may_replace()),
-            reads_whole_sets: self.source.kind.settings.gives_whole_sets(),
-            has_whole_sink: self.sinks.iter().any(|sink| sink.kind.settings.is_whole()),
-            supply: self.source.kind.settings.supply(),
+            may_be_replaced: self.sinks.iter().any(|sink| sink.kind.settings.capabilities().may_replace),
+            reads_whole_sets: self.source.kind.settings.capabilities().gives_whole_sets,
+            has_whole_sink: self.sinks.iter().any(|sink| sink.kind.settings.capabilities().is_whole),
+            supply: self.source.kind.settings.capabilities().supply,
             time_zone: self.time_zone,
         }
     }

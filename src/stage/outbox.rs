@@ -16,7 +16,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::keyed::FULL_BYTES;
 use super::settings::HELD_RECORDS;
-use crate::connector::sink::{ExactlyOnceSink, Readiness, Recovery, Written};
+use crate::connector::sink::{ExactlyOnceSink, Expected, Readiness, Recovery, Written};
 use crate::connector::source::{Arrival, Chunk, Naming, Positions, Read, Source, Unreadable};
 
 const TAIL: &[u8] = b"outbox-tail";
@@ -171,8 +171,8 @@ impl ExactlyOnceSink for OutboxSink {
         Ok(())
     }
 
-    fn expect_redelivery(&mut self, is_redelivered: bool) {
-        self.is_redelivered = is_redelivered;
+    fn expect(&mut self, batch: Expected) {
+        self.is_redelivered = batch.is_redelivered;
     }
 
     fn readiness(&self) -> Readiness {

@@ -16,6 +16,7 @@ use tidepoll_config::{Context, Supply};
 use tidepoll_volume::settings::{Protocol, VolumeKeys};
 
 use self::settings::{FileSink, FileSource, IfExists, OnChange};
+use super::capabilities::{SinkCapabilities, SourceCapabilities};
 use super::channel::Channel;
 use super::settings::{BuiltSource, SinkSettings, SourceSettings, as_format, at_server};
 use super::sink::Built;
@@ -45,29 +46,24 @@ impl SourceSettings for OnVolume<FileSource> {
         source::build(self.protocol, &self.keys, context).map(BuiltSource::from)
     }
 
-    fn is_raw(&self) -> bool {
-        self.keys.is_raw()
-    }
-
     fn channel(&self, context: &Context) -> Option<Channel> {
         folder(self.protocol, self.keys.place(), self.keys.recursive, context)
     }
 
-    fn gives_whole_sets(&self) -> bool {
-        self.keys.on_change != OnChange::Append
-    }
-
-    fn supply(&self) -> Supply {
-        if self.gives_whole_sets() { Supply::WholeFiles } else { Supply::FileParts }
-    }
-
-    /// A server may remove a file once it has been fetched.
-    fn can_be_sampled(&self) -> bool {
-        self.protocol == Protocol::Local
-    }
-
     fn would_take(&self, context: &Context, file: &[u8]) -> Result<bool> {
         Ok(self.protocol == Protocol::Local && source::would_take(&self.keys, context, file)?)
+    }
+
+    fn capabilities(&self) -> SourceCapabilities {
+        let gives_whole_sets = self.keys.on_change != OnChange::Append;
+        SourceCapabilities {
+            supply: if gives_whole_sets { Supply::WholeFiles } else { Supply::FileParts },
+            gives_whole_sets,
+            is_raw: self.keys.is_raw(),
+            // A server may remove a file once it has been fetched.
+            can_be_sampled: self.protocol == Protocol::Local,
+            ..Default::default()
+        }
     }
 }
 
@@ -90,21 +86,18 @@ impl SinkSettings for OnVolume<FileSink> {
         folder(self.protocol, self.keys.place(), makes_folders, context)
     }
 
-    fn writes_empty(&self) -> bool {
-        self.keys.write_empty
-    }
-
-    fn is_whole(&self) -> bool {
-        let repeats_names = self.keys.file_name.as_ref().is_some_and(|name| !name.contains("{seq}"));
-        self.keys.whole || (repeats_names && self.keys.if_exists == Some(IfExists::Replace))
-    }
-
-    fn streams_files(&self) -> bool {
-        true
-    }
-
     fn sample_file(&self, context: &Context) -> Result<Option<Vec<u8>>> {
         (self.protocol == Protocol::Local).then(|| sink::sample_path(&self.keys, context)).transpose()
+    }
+
+    fn capabilities(&self) -> SinkCapabilities {
+        let repeats_names = self.keys.file_name.as_ref().is_some_and(|name| !name.contains("{seq}"));
+        SinkCapabilities {
+            writes_empty: self.keys.write_empty,
+            streams_files: true,
+            is_whole: self.keys.whole || (repeats_names && self.keys.if_exists == Some(IfExists::Replace)),
+            ..Default::default()
+        }
     }
 }
 

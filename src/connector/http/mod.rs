@@ -6,10 +6,11 @@ mod sink;
 mod source;
 
 use tidepoll_base::error::Result;
-use tidepoll_config::Context;
 use tidepoll_config::template::Template;
+use tidepoll_config::{Context, Supply};
 
 use self::settings::{HttpSink, HttpSource};
+use super::capabilities::{SinkCapabilities, SourceCapabilities};
 use super::settings::{BuiltSource, SinkSettings, SourceSettings, at_server};
 use super::sink::Built;
 
@@ -20,12 +21,15 @@ impl SourceSettings for HttpSource {
         source::build(self, context).map(BuiltSource::from)
     }
 
-    fn gives_versions(&self) -> bool {
-        self.key.is_some()
-    }
-
-    fn gives_whole_sets(&self) -> bool {
-        self.watermark.as_ref().is_none_or(|field| field == "none") && self.update.is_none() && self.key.is_none()
+    fn capabilities(&self) -> SourceCapabilities {
+        let has_watermark = self.watermark.as_ref().is_some_and(|field| field != "none");
+        let gives_whole_sets = !has_watermark && self.update.is_none() && self.key.is_none();
+        SourceCapabilities {
+            supply: if gives_whole_sets { Supply::WholePolls } else { Supply::Changes },
+            gives_whole_sets,
+            gives_versions: self.key.is_some(),
+            ..Default::default()
+        }
     }
 }
 
@@ -34,11 +38,12 @@ impl SinkSettings for HttpSink {
         sink::build(self, context)
     }
 
-    fn key_fields(&self) -> Vec<String> {
+    fn capabilities(&self) -> SinkCapabilities {
         let method = self.method.as_deref().unwrap_or_default().to_uppercase();
         let url =
             Template::parse("url", self.url.expose()).ok().filter(|_| matches!(&*method, "PUT" | "PATCH" | "DELETE"));
-        url.iter().flat_map(Template::slots).map(str::to_owned).collect()
+        let key_fields = url.iter().flat_map(Template::slots).map(str::to_owned).collect();
+        SinkCapabilities { key_fields, ..Default::default() }
     }
 
     fn distinction(&self) -> String {

@@ -8,6 +8,7 @@ use tidepoll_base::error::Result;
 use tidepoll_config::Context;
 
 use self::settings::{QueueSink, QueueSource};
+use super::capabilities::{SinkCapabilities, SourceCapabilities};
 use super::channel::Channel;
 use super::settings::{BuiltSource, SinkSettings, SourceSettings, at_server};
 use super::sink::Built;
@@ -23,8 +24,8 @@ impl SourceSettings for QueueSource {
         Some(Channel::Queue(self.queue.clone()))
     }
 
-    fn reads_queue(&self) -> bool {
-        true
+    fn capabilities(&self) -> SourceCapabilities {
+        SourceCapabilities { reads_queue: true, ..Default::default() }
     }
 }
 
@@ -37,12 +38,12 @@ impl SinkSettings for QueueSink {
         at_server(self.url.as_ref())
     }
 
-    /// A broker's queue may have other readers, so its messages hold the field too.
-    fn takes_deletes(&self) -> bool {
-        self.url.is_none()
-    }
-
     fn channel(&self, _context: &Context) -> Option<Channel> {
         Some(Channel::Queue(self.queue.clone()))
+    }
+
+    fn capabilities(&self) -> SinkCapabilities {
+        // A broker's queue may have other readers, so a delete there is a message with the field `_deleted`.
+        SinkCapabilities { takes_deletes: self.url.is_none(), ..Default::default() }
     }
 }

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use tidepoll_base::error::Result;
-use tidepoll_config::{Context, Secret};
+use tidepoll_config::{Context, Secret, Supply};
 use tidepoll_database::Target;
 use tidepoll_store::Scope;
 
@@ -23,6 +23,7 @@ use self::settings::{AfterRow, CheckpointTable, Compare, SqlSink, SqlSource, Wri
 use self::sink::plan::Plan;
 use self::target_rows::TargetRows;
 use super::audit::{AuditedSink, AuditedSource};
+use super::capabilities::{SinkCapabilities, SourceCapabilities};
 use super::channel::Channel;
 use super::member::{FamilyPast, Member};
 use super::settings::{BuiltSource, Family, SinkSettings, SourceSettings, at_server};
@@ -54,25 +55,22 @@ impl SourceSettings for SqlSource {
         self.tables.as_ref().map(|_| self as &dyn Family)
     }
 
-    fn compares(&self) -> bool {
-        self.compare.as_ref().is_some_and(|compare| !matches!(compare, Compare::Wanted(false)))
-    }
-
     fn audited(&self, context: &Context, state: &Scope) -> Result<Option<Box<dyn AuditedSource>>> {
         source::audited(self, context, state).map(Some)
     }
 
-    /// An outbox may use a key again, for an event that has nothing to do with the first.
-    fn gives_versions(&self) -> bool {
-        self.after == AfterRow::Keep
-    }
-
-    fn can_be_sampled(&self) -> bool {
-        true
-    }
-
-    fn gives_whole_sets(&self) -> bool {
-        self.watermark.as_ref().is_some_and(|names| names.0 == ["none"]) && !self.compares()
+    fn capabilities(&self) -> SourceCapabilities {
+        let compares = self.compare.as_ref().is_some_and(|compare| !matches!(compare, Compare::Wanted(false)));
+        let gives_whole_sets = self.watermark.as_ref().is_some_and(|names| names.0 == ["none"]) && !compares;
+        SourceCapabilities {
+            supply: if gives_whole_sets { Supply::WholePolls } else { Supply::Changes },
+            gives_whole_sets,
+            compares,
+            // An outbox may use a key again, for an event that has nothing to do with the first.
+            gives_versions: self.after == AfterRow::Keep,
+            can_be_sampled: true,
+            ..Default::default()
+        }
     }
 }
 
@@ -105,45 +103,28 @@ impl SinkSettings for SqlSink {
         at_server(Some(&self.url)) + &database
     }
 
-    fn has_columns(&self) -> bool {
-        true
-    }
-
-    fn takes_deletes(&self) -> bool {
-        true
-    }
-
-    fn may_replace(&self) -> bool {
-        matches!(self.mode, WriteMode::Replace | WriteMode::Mirror)
-    }
-
-    fn refuses_deletes(&self) -> bool {
-        matches!(self.mode, WriteMode::Insert | WriteMode::Replace)
-    }
-
     fn audited(&self, context: &Context, state: &Scope) -> Result<Option<Box<dyn AuditedSink>>> {
         let unchecked = Self { checkpoint_table: Some(CheckpointTable::Wanted(false)), ..self.clone() };
         let Sink::ExactlyOnce(writer) = sink::build(&unchecked, context)?.sink else { return Ok(None) };
         Ok(Some(Box::new(TargetRows::new(Plan::new(self, context)?, writer, state.clone()))))
     }
 
-    fn replaces(&self) -> bool {
-        self.mode == WriteMode::Replace
-    }
-
-    fn is_whole(&self) -> bool {
-        self.whole || self.replaces()
-    }
-
-    fn is_mirror(&self) -> bool {
-        self.mode == WriteMode::Mirror
-    }
-
     fn channel(&self, context: &Context) -> Option<Channel> {
         table(&self.url, self.table.as_ref()?, context)
     }
 
-    fn wants_large_batches(&self) -> bool {
-        true
+    fn capabilities(&self) -> SinkCapabilities {
+        let (replaces, is_mirror) = (self.mode == WriteMode::Replace, self.mode == WriteMode::Mirror);
+        SinkCapabilities {
+            wants_large_batches: true,
+            has_columns: true,
+            takes_deletes: true,
+            refuses_deletes: replaces || self.mode == WriteMode::Insert,
+            is_whole: self.whole || replaces,
+            replaces,
+            may_replace: replaces || is_mirror,
+            is_mirror,
+            ..Default::default()
+        }
     }
 }

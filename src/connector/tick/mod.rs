@@ -7,6 +7,7 @@ use tidepoll_base::error::Result;
 use tidepoll_config::{Context, Supply};
 
 use self::settings::TickSource;
+use super::capabilities::SourceCapabilities;
 use super::settings::{BuiltSource, SourceSettings};
 
 pub const STARTER: &str = include_str!("starter.toml");
@@ -16,7 +17,7 @@ impl SourceSettings for TickSource {
         source::build(self, context).map(BuiltSource::from)
     }
 
-    fn supply(&self) -> Supply {
-        Supply::WholeFiles
+    fn capabilities(&self) -> SourceCapabilities {
+        SourceCapabilities { supply: Supply::WholeFiles, ..Default::default() }
     }
 }

@@ -34,7 +34,8 @@ impl OpenCommit<'_> {
             Landed { number: self.landed.number + u64::from(receipt.is_some()), serial: self.landed.serial + 1 };
         let mut own = std::mem::take(&mut self.kept);
         own.merge_under(&keys::sink(name), sinks_own);
-        self.outputs.store(pass, name, landed.serial, self.sink.take_outputs(), &mut own);
+        let files = self.sink.as_folder().map(|folder| folder.take_outputs()).unwrap_or_default();
+        self.outputs.store(pass, name, landed.serial, files, &mut own);
         own.save(landed_key(name), &landed);
         let progress = if pass.has_one_lane { pass.tracker().await.take_written() } else { Txn::default() };
 

@@ -35,7 +35,7 @@ impl ExactlyOnceLane<'_, '_> {
         let rows = &work.records.chunk.batch;
         let mut failures = self.delete(work, keys_of(&rows.select(&inputs)), inputs.clone()).await?;
         // A `map` may need the other fields. With a key of the sink's own, they could lead to another row's copy.
-        if !failures.is_empty() && self.open.sink.key_fields(&work.batch) == source_key(&work.batch) {
+        if !failures.is_empty() && self.open.sink.landing(&work.batch).key_fields == source_key(&work.batch) {
             let failed: Vec<usize> = failures.into_keys().collect();
             failures = self.delete(work, rows.select(&failed), failed).await?;
         }

@@ -149,7 +149,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
 
     async fn begin_whole(&mut self, item: &Item, records: &Records) {
         let is_empty = records.chunk.batch.len() == 0 && records.batch.as_file_part().is_none();
-        match self.open.sink.wholeness(&records.batch) {
+        match self.open.sink.landing(&records.batch).wholeness {
             Wholeness::Parts => return,
             Wholeness::Whole | Wholeness::Snapshot if is_empty => return,
             Wholeness::Whole => {}
@@ -195,18 +195,21 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
     }
 
     async fn write_empty(&mut self) -> Result<()> {
-        if !self.open.sink.writes_empty() || self.hole.is_some() || std::mem::replace(&mut self.has_output, true) {
-            return Ok(());
+        let Some(folder) = self.open.sink.as_folder().filter(|folder| folder.writes_empty()) else { return Ok(()) };
+        if self.hole.is_none() && !std::mem::replace(&mut self.has_output, true) {
+            folder.write_empty().await?;
+            self.touch();
+            self.open.is_staged = true;
         }
-        self.touch();
-        self.open.is_staged = true;
-        self.open.sink.write_empty().await
+        Ok(())
     }
 
     /// A table needs to know its source's columns, unless it would take their empty batch for all the rows.
-    fn takes_columns(&self, records: &Records) -> bool {
-        let sink = &self.open.sink;
-        records.chunk.batch.len() == 0 && sink.keeps_table() && sink.wholeness(&records.batch) != Wholeness::Replacing
+    fn takes_columns(&mut self, records: &Records) -> bool {
+        let sink = &mut self.open.sink;
+        records.chunk.batch.len() == 0
+            && sink.as_table().is_some()
+            && sink.landing(&records.batch).wholeness != Wholeness::Replacing
     }
 
     async fn take_records(&mut self, item: &Arc<Item>, records: &Arc<Records>) -> Result<Flow> {
@@ -237,7 +240,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
                 Err(error) => return Ok(Flow::Blocked(error)),
             };
             let identity = self.compare_with_newer_rows(&mut work).await?;
-            self.note_fragment(&work);
+            self.announce(&work);
             self.delete_dropped(&mut work).await?;
             self.has_output |= !work.left_out.is_empty();
             let flow = self.write(&work, identity.as_ref()).await?;

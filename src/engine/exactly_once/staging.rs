@@ -4,7 +4,7 @@ use tidepoll_base::error::{Class, Error, Result};
 use tidepoll_store::{Durability, Txn};
 
 use super::lane::{ExactlyOnceLane, Flow, Proof};
-use crate::connector::sink::Readiness;
+use crate::connector::sink::{Expected, Readiness};
 use crate::connector::source::Naming;
 use crate::engine::dead_letters::writer::StoppedRecord;
 use crate::engine::followers::writer::FollowerLog;
@@ -13,26 +13,29 @@ use crate::engine::pass::newer_rows::{Identity, NewerRows, Noted};
 use crate::engine::pass::sink_batch::{SinkBatch, SinkRecord};
 
 impl ExactlyOnceLane<'_, '_> {
-    pub(super) fn note_fragment(&mut self, work: &SinkBatch) {
+    /// Tells the sink what kind of batch comes next.
+    pub(super) fn announce(&mut self, work: &SinkBatch) {
+        let carried = work.units.first().and_then(|unit| work.records.chunk.positions.carried(unit.input));
+        let is_redelivered = carried.is_some_and(|carried| carried.is_redelivered);
+        let is_fragment = self.is_fragment(work);
+        self.open.sink.expect(Expected { is_fragment, is_redelivered });
+    }
+
+    fn is_fragment(&mut self, work: &SinkBatch) -> bool {
         let chunk = &work.records.chunk;
-        let carried = work.units.first().and_then(|unit| chunk.positions.carried(unit.input));
-        self.open.sink.expect_redelivery(carried.is_some_and(|carried| carried.is_redelivered));
         if chunk.batch.len() == 0 && chunk.batch.as_file_part().is_none() {
-            return;
+            return false;
         }
         let is_resumed = self.unreadable_since_cut.take().is_some_and(|unreadable| {
             matches!(chunk.positions.name(&chunk.batch, 0), Naming::Stream { ordinal, .. } if ordinal > unreadable)
         });
-        if work.batch.as_file_part().is_none()
+        work.batch.as_file_part().is_none()
             && (is_resumed || !work.left_out.is_empty() || work.records.replay.is_some())
-        {
-            self.open.sink.expect_fragment();
-        }
     }
 
     /// Gives what makes two of the sink's records versions of one row, if anything does.
     pub(super) async fn compare_with_newer_rows(&mut self, work: &mut SinkBatch) -> Result<Option<Identity>> {
-        let (pass, fields, txn) = (self.pass, self.open.sink.key_fields(&work.batch), &mut self.open.kept);
+        let (pass, fields, txn) = (self.pass, self.open.sink.landing(&work.batch).key_fields, &mut self.open.kept);
         let identity = if fields.is_empty() { self.side.identity.cloned() } else { Some(Identity::Fields(fields)) };
         if let Some(identity) = &identity {
             let rows = match &mut self.newer_rows {

@@ -39,10 +39,6 @@ fn has_step(transforms: &mut [Box<dyn Transform>]) -> bool {
 }
 
 impl Lane {
-    pub(super) fn keeps_table(&self) -> bool {
-        matches!(&self.sink, Sink::ExactlyOnce(sink) if sink.keeps_table())
-    }
-
     /// A target that cannot be reached is reported when there is something to deliver.
     async fn watch_target(&mut self) -> Result<()> {
         let is_due = self.watched_at.is_none_or(|at| at.elapsed() >= WATCH_EVERY);
@@ -50,7 +46,8 @@ impl Lane {
         if !is_due || self.landed.is_none() || self.down.is_some() {
             return Ok(());
         }
-        let watched = sink.watch_target().await;
+        let Some(table) = sink.as_table() else { return Ok(()) };
+        let watched = table.watch().await;
         sink.rest();
         self.watched_at = Some(Instant::now());
         match watched {
@@ -108,12 +105,12 @@ impl Pipeline {
         let allowances = scope.count(keys::DELETE_ALLOWANCES).await?;
         let has_shared_step = has_step(&mut self.transforms);
         for lane in &mut self.lanes {
-            let Sink::ExactlyOnce(sink) = &mut lane.sink else { continue };
+            let Some(table) = lane.sink.as_table() else { continue };
             // What a step has passed depends on the rows before, so the rows as they are now do not tell.
             let refill = if has_shared_step || has_step(&mut lane.transforms) { Refill::Never } else { refill };
             let (state, notices) = (scope.nested(&keys::sink(&lane.name)), scope.nested(keys::SOURCE));
             let (topic, transforms) = (TableContext::topic_of(&lane.name), lane.transforms_hash);
-            sink.set_table_context(TableContext { refill, generation, allowances, transforms, state, notices, topic });
+            table.set_context(TableContext { refill, generation, allowances, transforms, state, notices, topic });
         }
         Ok(())
     }

@@ -288,7 +288,7 @@ impl Pipeline {
     async fn flow(&mut self, pass: &Pass<'_>, job: &JobContext<'_>, is_open: &mut bool) -> Result<bool> {
         let (wanted, running) = (&pass.stop.child_token(), &AtomicUsize::new(self.lanes.len()));
         let (senders, inboxes): (Vec<_>, Vec<_>) = self.lanes.iter().map(|_| Inbox::new()).unzip();
-        let (partial, watched) = (common_partial_copy(&self.lanes), self.watched_lane());
+        let (partial, watched) = (common_partial_copy(&mut self.lanes), self.watched_lane());
         let reader = SourceReader {
             pass,
             wake: job.wake.filter(|_| self.source.is_live()),
@@ -319,8 +319,8 @@ impl Pipeline {
         let ends_claim =
             worst.filter(|error| matches!(error.class(), Class::Superseded | Class::Fatal) || pass.scope.is_in_doubt());
         let broken = pass.commits.broken().or(ends_claim);
-        let writes_empty = |lane: &Lane| matches!(&lane.sink, Sink::ExactlyOnce(sink) if sink.writes_empty());
-        self.is_at_rest = has_ended && mildest.is_none() && !self.lanes.iter().any(writes_empty);
+        let writes_empty = |lane: &mut Lane| lane.sink.as_folder().is_some_and(|folder| folder.writes_empty());
+        self.is_at_rest = has_ended && mildest.is_none() && !self.lanes.iter_mut().any(writes_empty);
         if is_open {
             // The mildest, so that a sender is never told to drop a record that only met an outage.
             self.source.close(broken.as_ref().or(mildest.as_ref())).await;
@@ -352,11 +352,9 @@ async fn recover_lanes(pass: &Pass<'_>, lanes: &mut [Lane], has_recovered: &mut 
     Ok(())
 }
 
-fn common_partial_copy(lanes: &[Lane]) -> Option<PartialCopy> {
-    let copies = lanes.iter().filter(|lane| lane.takes_part).map(|lane| match &lane.sink {
-        Sink::ExactlyOnce(sink) if lane.landed.is_some() => sink.partial_copy(),
-        _ => None,
-    });
+fn common_partial_copy(lanes: &mut [Lane]) -> Option<PartialCopy> {
+    let taking_part = lanes.iter_mut().filter(|lane| lane.takes_part);
+    let copies = taking_part.map(|lane| lane.sink.as_folder().filter(|_| lane.landed.is_some())?.partial_copy());
     copies.reduce(|one, other| {
         Some(PartialCopy {
             length: one?.length.min(other?.length),

@@ -64,7 +64,7 @@ pub async fn follow(scope: &Scope, pipelines: &mut [Pipeline]) -> Result<()> {
     for (lane, kept_as) in lanes.iter_mut().zip(found) {
         lane.name = kept_as.unwrap_or_else(|| unused(&lane.label, |name| taken.iter().any(|taken| taken == name)));
         taken.push(lane.name.clone());
-        if lane.keeps_table() && !present.is_empty() && !present.contains(&lane.name) {
+        if lane.sink.as_table().is_some() && !present.is_empty() && !present.contains(&lane.name) {
             loads::note_missed(scope, &lane.name, &mut txn).await?;
         }
         let (label, default_names, kept_as) = (lane.label.clone(), lane.default_names.clone(), lane.name.clone());

@@ -19,7 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::run::{Blocks, Run};
 use super::stored;
 use super::stored::{Head, OpenSet};
-use crate::connector::sink::{ExactlyOnceSink, Readiness, Recovery, Wholeness, Written};
+use crate::connector::sink::{ExactlyOnceSink, Landing, Readiness, Recovery, Wholeness, Written};
 use crate::stage::output::require_field;
 use crate::state::JobState;
 
@@ -157,8 +157,8 @@ impl ExactlyOnceSink for Sealer {
         Ok(())
     }
 
-    fn wholeness(&self, _: &Batch) -> Wholeness {
-        self.wholeness
+    fn landing(&self, _: &Batch) -> Landing {
+        Landing { wholeness: self.wholeness, ..Landing::default() }
     }
 
     fn readiness(&self) -> Readiness {

@@ -40,7 +40,9 @@ use self::options::SinkOptions;
 use self::receipt::Receipt;
 use self::replacing::row_key;
 use super::settings::FileSink;
-use crate::connector::sink::{Built, ExactlyOnceSink, Readiness, Recovery, Sink, Wholeness, Written};
+use crate::connector::sink::{
+    Built, ExactlyOnceSink, Expected, FolderTarget, Landing, Readiness, Recovery, Sink, Wholeness, Written,
+};
 
 pub fn build(protocol: Protocol, config: &FileSink, context: &Context) -> Result<Built> {
     let settings = Arc::new(SinkOptions::new(protocol, config, context)?);
@@ -117,6 +119,19 @@ impl ExactlyOnceSink for FolderSink {
         Ok(has_landed)
     }
 
+    fn landing(&self, batch: &Batch) -> Landing {
+        let key_fields = row_key(self.settings.replacing, &self.settings.namer, batch).unwrap_or_default().to_vec();
+        // A `raw` file is one record, as is a row that has a file of its own, and is never published in part.
+        let is_own_file = batch.as_file_part().is_some() || !key_fields.is_empty();
+        Landing { wholeness: if is_own_file { Wholeness::Parts } else { self.settings.wholeness }, key_fields }
+    }
+
+    fn expect(&mut self, batch: Expected) {
+        if let Some(work) = &mut self.work {
+            work.fragment |= batch.is_fragment;
+        }
+    }
+
     async fn write(&mut self, batch: &Arc<Batch>, records: Range<usize>, origin: &str) -> Result<Written> {
         let (owned, origin) = (Arc::clone(batch), origin.to_owned());
         let write = move |work: &mut CommitFiles, may_block| work.write(&owned, records, &origin, may_block);
@@ -127,33 +142,11 @@ impl ExactlyOnceSink for FolderSink {
         if self.work.is_none() { Ok(()) } else { self.run(CommitFiles::cuts_quickly, |work, _| work.cut()).await }
     }
 
-    fn expect_fragment(&mut self) {
-        self.work.iter_mut().for_each(|work| work.fragment = true);
-    }
-
     async fn write_none(&mut self, batch: &Batch, _was_filtered: bool) -> Result<()> {
         if let (Some(work), Some(schema)) = (&mut self.work, batch.schema().filter(|_| !batch.is_deletes())) {
             work.described = Some(Arc::clone(schema));
         }
         Ok(())
-    }
-
-    fn wholeness(&self, batch: &Batch) -> Wholeness {
-        // A `raw` file is one record, as is a row that has a file of its own, and is never published in part.
-        let is_own_file = batch.as_file_part().is_some() || !self.key_fields(batch).is_empty();
-        if is_own_file { Wholeness::Parts } else { self.settings.wholeness }
-    }
-
-    fn key_fields(&self, batch: &Batch) -> Vec<String> {
-        row_key(self.settings.replacing, &self.settings.namer, batch).unwrap_or_default().to_vec()
-    }
-
-    fn writes_empty(&self) -> bool {
-        self.settings.writes_empty()
-    }
-
-    async fn write_empty(&mut self) -> Result<()> {
-        self.run(|_| false, |work, _| work.write_empty()).await
     }
 
     fn readiness(&self) -> Readiness {
@@ -172,10 +165,6 @@ impl ExactlyOnceSink for FolderSink {
             .map(|(origin, file)| (origin.clone(), tidepoll_volume::path::text(&file.name).into_owned()))
             .collect();
         Ok(receipt.as_ref().map(encode))
-    }
-
-    fn take_outputs(&mut self) -> Vec<(String, String)> {
-        std::mem::take(&mut self.outputs)
     }
 
     async fn publish(&mut self, receipt: &[u8]) -> Result<()> {
@@ -200,10 +189,6 @@ impl ExactlyOnceSink for FolderSink {
         self.settings.volume.rest();
     }
 
-    fn partial_copy(&self) -> Option<PartialCopy> {
-        self.work.as_ref()?.copy.as_ref().map(copy::RawCopy::partial)
-    }
-
     async fn check(&mut self) -> Result<Vec<String>> {
         let volume = Arc::clone(&self.settings.volume);
         blocking::run(move || {
@@ -218,5 +203,28 @@ impl ExactlyOnceSink for FolderSink {
             visible.and(volume.remove(probe.as_bytes())).map(|()| warnings)
         })
         .await
+    }
+
+    fn as_folder(&mut self) -> Option<&mut dyn FolderTarget> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl FolderTarget for FolderSink {
+    fn writes_empty(&self) -> bool {
+        self.settings.writes_empty()
+    }
+
+    async fn write_empty(&mut self) -> Result<()> {
+        self.run(|_| false, |work, _| work.write_empty()).await
+    }
+
+    fn take_outputs(&mut self) -> Vec<(String, String)> {
+        std::mem::take(&mut self.outputs)
+    }
+
+    fn partial_copy(&self) -> Option<PartialCopy> {
+        self.work.as_ref()?.copy.as_ref().map(copy::RawCopy::partial)
     }
 }

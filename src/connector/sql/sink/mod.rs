@@ -40,7 +40,10 @@ use self::table::Fitted;
 pub use self::type_change::keeps_spelling;
 use self::upkeep::Upkeep;
 use super::settings::SqlSink;
-use crate::connector::sink::{Built, ExactlyOnceSink, Readiness, Recovery, RedeliveryEffect, Sink, Wholeness, Written};
+use crate::connector::sink::{
+    Built, ExactlyOnceSink, Expected, Landing, Readiness, Recovery, RedeliveryEffect, Sink, TableTarget, Wholeness,
+    Written,
+};
 use crate::connector::sql::settings::WriteMode;
 use crate::connector::table_context::TableContext;
 
@@ -216,7 +219,7 @@ impl TableSink {
         }
         let shape = match self.shape(batch, index, change) {
             Some(shape) => shape?,
-            None if self.staged.is_some() && self.wholeness(batch) == Wholeness::Parts => {
+            None if self.staged.is_some() && self.plan.wholeness(batch) == Wholeness::Parts => {
                 // An unknown field may block the job, but the rows before it land first.
                 self.must_commit = true;
                 return Ok(0);
@@ -285,6 +288,15 @@ impl ExactlyOnceSink for TableSink {
         Ok(has_landed)
     }
 
+    fn landing(&self, batch: &Batch) -> Landing {
+        let key_fields = self.plan.key_for(batch.source_table().map(|source| &**source)).to_vec();
+        Landing { wholeness: self.plan.wholeness(batch), key_fields }
+    }
+
+    fn expect(&mut self, batch: Expected) {
+        self.is_fragment |= batch.is_fragment;
+    }
+
     async fn write(&mut self, batch: &Arc<Batch>, records: Range<usize>, _origin: &str) -> Result<Written> {
         match self.stage(batch, records).await {
             Ok(taken) => Ok(Written { taken, rejected: None }),
@@ -328,35 +340,6 @@ impl ExactlyOnceSink for TableSink {
         }
         (self.old_rows, self.is_fragment) = (OldRows::Stay, false);
         Ok(())
-    }
-
-    fn keeps_table(&self) -> bool {
-        true
-    }
-
-    fn set_table_context(&mut self, context: TableContext) {
-        self.upkeep = Some(Upkeep { context });
-    }
-
-    async fn watch_target(&mut self) -> Result<()> {
-        let Some(upkeep) = self.upkeep.as_ref().filter(|_| self.staged.is_none()) else { return Ok(()) };
-        upkeep.watch(&mut self.database, &self.plan).await
-    }
-
-    fn expect_fragment(&mut self) {
-        self.is_fragment = true;
-    }
-
-    fn wholeness(&self, batch: &Batch) -> Wholeness {
-        match self.plan.replaces(batch) {
-            true => Wholeness::Replacing,
-            false if self.plan.is_whole => Wholeness::Whole,
-            false => Wholeness::Parts,
-        }
-    }
-
-    fn key_fields(&self, batch: &Batch) -> Vec<String> {
-        self.plan.key_for(batch.source_table().map(|source| &**source)).to_vec()
     }
 
     fn redelivery(&self) -> RedeliveryEffect {
@@ -409,6 +392,22 @@ impl ExactlyOnceSink for TableSink {
         let warnings = advice::of_settings(&mut self.database, &self.plan).await.map_err(not_a_record);
         self.database.disconnect().await;
         warnings
+    }
+
+    fn as_table(&mut self) -> Option<&mut dyn TableTarget> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl TableTarget for TableSink {
+    fn set_context(&mut self, context: TableContext) {
+        self.upkeep = Some(Upkeep { context });
+    }
+
+    async fn watch(&mut self) -> Result<()> {
+        let Some(upkeep) = self.upkeep.as_ref().filter(|_| self.staged.is_none()) else { return Ok(()) };
+        upkeep.watch(&mut self.database, &self.plan).await
     }
 
     async fn check_records(&mut self, sample: &Batch) -> Result<Vec<String>> {

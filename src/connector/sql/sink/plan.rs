@@ -9,6 +9,7 @@ use tidepoll_database::write::writer::Writer;
 use tidepoll_database::{Role, Target};
 use tidepoll_record::{Batch, SourceTable};
 
+use crate::connector::sink::Wholeness;
 use crate::connector::sql::settings::{CheckpointTable, OnDelete, SqlSink, WriteMode};
 use crate::connector::sql::shrinking;
 
@@ -151,5 +152,13 @@ impl Plan {
     /// Whether a value is refused where its column would round or cut it.
     pub fn is_exact(&self) -> bool {
         !self.rounds
+    }
+
+    pub fn wholeness(&self, batch: &Batch) -> Wholeness {
+        match self.replaces(batch) {
+            true => Wholeness::Replacing,
+            false if self.is_whole => Wholeness::Whole,
+            false => Wholeness::Parts,
+        }
     }
 }

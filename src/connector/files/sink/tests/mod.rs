@@ -208,7 +208,7 @@ async fn the_rest_of_a_source_file_never_replaces_its_start() {
     assert_eq!(sink.readiness(), Readiness::Open);
     rig.commit(&mut sink).await.unwrap();
     write_file(&mut sink, "a", &["2"]).await;
-    sink.expect_fragment();
+    sink.expect(Expected { is_fragment: true, ..Expected::default() });
     write_file(&mut sink, "a", &["3"]).await;
     rig.commit(&mut sink).await.unwrap();
     assert_eq!(rig.files(), "a-1.x=2 a-2.x=3 a.x=1");
@@ -284,12 +284,15 @@ async fn an_unfinished_copy_is_never_published_and_carries_on_after_a_crash() {
         sink.rest();
 
         let mut sink = rig.start().await;
-        assert_eq!((&*rig.files(), sink.partial_copy()), (".", Some(PartialCopy { version: 7, length: 600_000 })));
+        assert_eq!(
+            (&*rig.files(), sink.as_folder().unwrap().partial_copy()),
+            (".", Some(PartialCopy { version: 7, length: 600_000 }))
+        );
         // Another sink has less of it.
         write_part(&mut sink, "x/a", 500_000, &bytes[500_000..], true).await.unwrap();
         rig.commit(&mut sink).await.unwrap();
         assert!(fs::read(rig.folder.join("x/a")).unwrap() == bytes);
-        assert_eq!(rig.start().await.partial_copy(), None);
+        assert_eq!(rig.start().await.as_folder().unwrap().partial_copy(), None);
     }
 }
 
@@ -303,7 +306,10 @@ async fn a_copy_starts_again_under_a_new_epoch_or_where_the_server_cannot_resume
         sink.cut().await.unwrap();
         rig.owner.epoch = epoch;
         let failure = write_part(&mut rig.start().await, "a", 2, b"3", true).await.err().unwrap();
-        assert_eq!((failure.class(), rig.start().await.partial_copy(), &*rig.files()), (Class::Outage, None, ""));
+        assert_eq!(
+            (failure.class(), rig.start().await.as_folder().unwrap().partial_copy(), &*rig.files()),
+            (Class::Outage, None, "")
+        );
     }
 }
 

@@ -35,7 +35,7 @@ async fn starts_again(rig: &Rig) {
     let failure = write_part(&mut rig.start().await, "a", 400_000, &bytes[400_000..], true).await.err().unwrap();
     assert!(failure.class() == Class::Outage && failure.message().contains("starts again"), "{failure}");
     let mut sink = rig.start().await;
-    assert_eq!(sink.partial_copy(), None);
+    assert_eq!(sink.as_folder().unwrap().partial_copy(), None);
     write_part(&mut sink, "a", 0, &bytes, true).await.unwrap();
     rig.commit(&mut sink).await.unwrap();
     assert!(fs::read(rig.folder.join("a")).unwrap() == bytes);
