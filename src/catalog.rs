@@ -2,29 +2,32 @@
 
 use std::sync::{Arc, LazyLock};
 
-use schemars::JsonSchema;
-use serde::de::DeserializeOwned;
 use tidepoll_base::error::Result;
 use tidepoll_config::document::{Document, Table};
-use tidepoll_config::schema;
-use tidepoll_volume::settings::Protocol;
+use tidepoll_config::keys::{Keys, With};
+use tidepoll_volume::{FtpKeys, LocalKeys, S3Keys, SftpKeys};
 
+use crate::connector::files::settings::{FileSink, FileSource};
+use crate::connector::http::settings::{HttpSink, HttpSource};
+use crate::connector::queue::settings::{QueueSink, QueueSource};
+use crate::connector::sql::settings::{SqlSink, SqlSource};
 use crate::connector::{SinkSettings, SourceSettings, command, files, http, queue, sql, stdout, tick, webhook};
-use crate::stage::{self, StageSettings, dedupe, expression, fields, group, lookup};
+use crate::stage::lookup::settings::Lookup;
+use crate::stage::{self, StageSettings, dedupe, expression, fields, group};
 
 pub static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog {
     sources: vec![
-        source("file", files::source_on(Protocol::Local), files::FILE_STARTER).also_called(&[
+        source("file", plain::<With<LocalKeys, FileSource>>, files::FILE_STARTER).also_called(&[
             "folder",
             "directory",
             "csv",
             "json",
             "xml",
         ]),
-        source("sftp", files::source_on(Protocol::Sftp), files::SFTP_STARTER),
-        source("ftp", files::source_on(Protocol::Ftp), files::FTP_STARTER),
-        source("s3", files::source_on(Protocol::S3), files::S3_STARTER).also_called(&["minio", "bucket"]),
-        source("sql", plain::<sql::settings::SqlSource>, sql::STARTER).also_called(&[
+        source("sftp", plain::<With<SftpKeys, FileSource>>, files::SFTP_STARTER),
+        source("ftp", plain::<With<FtpKeys, FileSource>>, files::FTP_STARTER),
+        source("s3", plain::<With<S3Keys, FileSource>>, files::S3_STARTER).also_called(&["minio", "bucket"]),
+        source("sql", |With(tls, keys)| SqlSource { tls, ..keys }, sql::STARTER).also_called(&[
             "postgres",
             "postgresql",
             "mysql",
@@ -33,8 +36,9 @@ pub static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog {
             "odbc",
             "database",
         ]),
-        source("http", plain::<http::settings::HttpSource>, http::STARTER),
-        source("queue", plain::<queue::settings::QueueSource>, queue::STARTER).also_called(&["nats", "jetstream"]),
+        source("http", |With(tls, keys)| HttpSource { tls, ..keys }, http::STARTER),
+        source("queue", |With(tls, keys)| QueueSource { tls, ..keys }, queue::STARTER)
+            .also_called(&["nats", "jetstream"]),
         source("webhook", plain::<webhook::settings::WebhookSource>, webhook::STARTER),
         source("tick", plain::<tick::settings::TickSource>, tick::STARTER),
     ],
@@ -42,21 +46,21 @@ pub static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog {
         stage("fields", plain::<fields::settings::Fields>),
         stage("filter", expression::FilterSettings),
         stage("map", expression::MapSettings),
-        stage("lookup", plain::<lookup::settings::Lookup>),
+        stage("lookup", |With(tls, keys)| Lookup { tls, ..keys }),
         stage("group", plain::<group::settings::Group>),
         stage("dedupe", plain::<dedupe::settings::Dedupe>),
         stage("sql", plain::<stage::sql::settings::Sql>),
     ],
     sinks: vec![
         sink("stdout", plain::<stdout::settings::StdoutSink>),
-        sink("file", files::sink_on(Protocol::Local)),
-        sink("sftp", files::sink_on(Protocol::Sftp)),
-        sink("ftp", files::sink_on(Protocol::Ftp)),
-        sink("s3", files::sink_on(Protocol::S3)),
-        sink("http", plain::<http::settings::HttpSink>),
-        sink("sql", plain::<sql::settings::SqlSink>),
+        sink("file", plain::<With<LocalKeys, FileSink>>),
+        sink("sftp", plain::<With<SftpKeys, FileSink>>),
+        sink("ftp", plain::<With<FtpKeys, FileSink>>),
+        sink("s3", plain::<With<S3Keys, FileSink>>),
+        sink("http", |With(tls, keys)| HttpSink { tls, ..keys }),
+        sink("sql", |With(tls, keys)| SqlSink { tls, ..keys }),
         sink("command", plain::<command::settings::CommandSink>),
-        sink("queue", plain::<queue::settings::QueueSink>),
+        sink("queue", |With(tls, keys)| QueueSink { tls, ..keys }),
     ],
 });
 
@@ -96,8 +100,9 @@ pub struct Kind<S: ?Sized> {
 
 impl<S: ?Sized> Kind<S> {
     fn new<T: Keys>(name: &'static str, settings: impl Fn(T) -> Arc<S> + Send + Sync + 'static) -> Self {
-        let read: Box<Read<S>> = Box::new(move |document, table, shared| document.rest(table, shared).map(&settings));
-        Self { name, other_names: &[], starter: "", schema: schema::of::<T>, read }
+        let read: Box<Read<S>> =
+            Box::new(move |document, table, shared| T::read(document, table, shared).map(&settings));
+        Self { name, other_names: &[], starter: "", schema: T::schema, read }
     }
 
     fn also_called(self, other_names: &'static [&'static str]) -> Self {
@@ -127,11 +132,6 @@ impl<S: ?Sized> Clone for Configured<S> {
         Self { name: self.name, settings: Arc::clone(&self.settings) }
     }
 }
-
-/// The keys of one kind's table.
-trait Keys: DeserializeOwned + JsonSchema + 'static {}
-
-impl<T: DeserializeOwned + JsonSchema + 'static> Keys for T {}
 
 /// For a kind whose keys are all its settings.
 fn plain<T>(keys: T) -> T {

@@ -69,6 +69,8 @@ struct Page {
     text: String,
     /// The nested tables that have been shown, each with the heading that it stands under.
     shown: Vec<(Vec<Row>, String)>,
+    /// The keys of each kind of volume, with their anchor.
+    own_keys: Vec<(Vec<Row>, String)>,
 }
 
 impl Page {
@@ -103,10 +105,25 @@ fn page(schema: &Value) -> String {
         let shared: Vec<_> =
             keys(&kinds[0]).into_iter().filter(|row| kinds.iter().all(|kind| keys(kind).contains(row))).collect();
         page.section("##", &format!("{heading}s"), "`type` chooses one of those below. Each also takes:", &shared);
-        for alike in kinds.chunk_by(|a, b| keys(a) == keys(b)) {
+        for alike in kinds.chunk_by(|a, b| description(a) == description(b)) {
             let names: Vec<_> = alike.iter().map(|kind| format!("`{}`", kind["title"].as_str().unwrap())).collect();
-            let own: Vec<_> = keys(&alike[0]).into_iter().filter(|row| !shared.contains(row)).collect();
-            page.section("###", &format!("{heading} {}", names.join(", ")), &description(&alike[0]), &own);
+            let is_common = |row: &Row| alike.iter().all(|kind| keys(kind).contains(row));
+            let common: Vec<_> =
+                keys(&alike[0]).into_iter().filter(|row| is_common(row) && !shared.contains(row)).collect();
+            page.section("###", &format!("{heading} {}", names.join(", ")), &description(&alike[0]), &common);
+            for (kind, name) in alike.iter().zip(&names) {
+                let own: Vec<_> = keys(kind).into_iter().filter(|row| !is_common(row)).collect();
+                match page.own_keys.iter().find(|(rows, _)| *rows == own) {
+                    _ if own.is_empty() => {}
+                    Some((_, anchor)) => {
+                        writeln!(page.text, "\n{name} also takes [the keys of that source](#{anchor}).").unwrap()
+                    }
+                    None => {
+                        page.section("####", &format!("Keys for {name}"), "", &own);
+                        page.own_keys.push((own, format!("keys-for-{}", name.replace('`', ""))));
+                    }
+                }
+            }
         }
     }
     page.text

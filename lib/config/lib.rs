@@ -5,6 +5,7 @@ pub mod document;
 pub mod each;
 mod expect;
 mod failures;
+pub mod keys;
 mod origin;
 pub mod schedule;
 pub mod schema;

@@ -31,7 +31,7 @@ pub fn writer_of(target: &Target) -> Option<&'static dyn Writer> {
 }
 
 impl Target {
-    pub fn new(url: &Secret, password: Option<&Secret>, tls: TlsKeys<'_>, context: &Context) -> Result<Self> {
+    pub fn new(url: &Secret, password: Option<&Secret>, tls: &TlsKeys, context: &Context) -> Result<Self> {
         let (url, password) = (url.expose().trim(), password.map(Secret::expose));
         let tls = tls.resolve(context)?;
         let scheme = url.split_once(':').unwrap_or_default().0;

@@ -26,7 +26,7 @@ impl RowQuery {
     pub fn new(
         url: &Secret,
         password: Option<&Secret>,
-        tls: TlsKeys<'_>,
+        tls: &TlsKeys,
         query: &str,
         accepts_row_security: bool,
         context: &Context,

@@ -27,7 +27,7 @@ const OUR_STREAM: &str = "tidepoll queue ";
 pub struct Server<'a> {
     pub url: &'a Secret,
     pub password: Option<&'a Secret>,
-    pub tls: TlsKeys<'a>,
+    pub tls: &'a TlsKeys,
     pub replicas: Option<u8>,
 }
 
@@ -36,7 +36,7 @@ impl<'a> Server<'a> {
     pub fn new(
         url: Option<&'a Secret>,
         password: Option<&'a Secret>,
-        tls: TlsKeys<'a>,
+        tls: &'a TlsKeys,
         replicas: Option<u8>,
     ) -> Result<Option<Self>> {
         match password.map(|_| "password").or(tls.first_given()).or(replicas.map(|_| "replicas")) {

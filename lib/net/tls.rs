@@ -17,6 +17,8 @@ use rustls::{
     AlertDescription, CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
     SupportedProtocolVersion,
 };
+use schemars::JsonSchema;
+use serde::Deserialize;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_config::Context;
 
@@ -39,27 +41,23 @@ tokio::task_local! {
     static WAS_ASKED: Cell<bool>;
 }
 
-/// The keys `ca_file`, `client_cert` and `client_key`, as a job gives them.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct TlsKeys<'a> {
-    pub ca_file: Option<&'a Path>,
-    pub client_cert: Option<&'a Path>,
-    pub client_key: Option<&'a Path>,
+/// The keys for TLS, which every table that names a server shares.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+pub struct TlsKeys {
+    /// A PEM file of the authorities to trust, in place of the system's. For a database or a queue, it also makes TLS
+    /// required and verified.
+    pub ca_file: Option<PathBuf>,
+    /// A PEM file with the certificate to show to a server that asks for one. Default: none.
+    pub client_cert: Option<PathBuf>,
+    /// A PEM file with that certificate's private key. Default: the key is in `client_cert`.
+    pub client_key: Option<PathBuf>,
 }
 
-impl<'a> TlsKeys<'a> {
-    pub fn new(
-        ca_file: &'a Option<PathBuf>,
-        client_cert: &'a Option<PathBuf>,
-        client_key: &'a Option<PathBuf>,
-    ) -> Self {
-        Self { ca_file: ca_file.as_deref(), client_cert: client_cert.as_deref(), client_key: client_key.as_deref() }
-    }
-
+impl TlsKeys {
     /// The name of one that is set, for refusing it where there is no TLS.
     pub fn first_given(&self) -> Option<&'static str> {
-        let keys = [("ca_file", self.ca_file), ("client_cert", self.client_cert), ("client_key", self.client_key)];
-        keys.into_iter().find_map(|(key, path)| path.map(|_| key))
+        let keys = [("ca_file", &self.ca_file), ("client_cert", &self.client_cert), ("client_key", &self.client_key)];
+        keys.into_iter().find_map(|(key, path)| path.as_ref().map(|_| key))
     }
 
     /// Finds the files, and fails unless they can be used.
@@ -68,8 +66,11 @@ impl<'a> TlsKeys<'a> {
             return Err(Error::setting("client_key", "`client_key` needs its certificate in `client_cert`"));
         }
         let files = TlsFiles {
-            ca_file: self.ca_file.map(|path| context.path(path)),
-            identity: self.client_cert.map(|cert| (context.path(cert), context.path(self.client_key.unwrap_or(cert)))),
+            ca_file: self.ca_file.as_ref().map(|path| context.path(path)),
+            identity: self
+                .client_cert
+                .as_ref()
+                .map(|cert| (context.path(cert), context.path(self.client_key.as_ref().unwrap_or(cert)))),
         };
         files.ca_file.as_deref().map(Authorities::read).transpose()?;
         files.read_identity()?;

@@ -1,12 +1,25 @@
-//! Where a folder is, and how to log in to its server.
+//! What every kind of volume's settings say: where the folder is, and how to reach it. The keys stand beside each kind.
 
-use std::path::Path;
+use std::fmt::Debug;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tidepoll_base::error::{Error, Result};
-use tidepoll_config::{Names, Secret};
-use tidepoll_net::tls::TlsKeys;
+use tidepoll_config::{Context, Secret};
+
+use crate::interface::Volume;
+use crate::path;
+
+pub trait VolumeSettings: Debug + Send + Sync + 'static {
+    fn protocol(&self) -> Protocol;
+
+    /// `None` for a folder on this machine.
+    fn url(&self) -> Option<&Secret>;
+
+    /// Checks the keys, and connects to nothing.
+    fn open(&self, context: &Context) -> Result<Arc<dyn Volume>>;
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
@@ -16,49 +29,48 @@ pub enum Protocol {
     S3,
 }
 
-/// Where a folder is and how to log in: the keys that a source and a sink share.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct VolumeKeys<'a> {
-    pub path: Option<&'a Path>,
-    pub url: Option<&'a Secret>,
-    pub password: Option<&'a Secret>,
-    pub key_file: Option<&'a Path>,
-    pub key_passphrase: Option<&'a Secret>,
-    pub known_hosts: Option<&'a Path>,
-    pub host_key: Option<&'a Names>,
-    pub certificates: TlsKeys<'a>,
-    pub tls: Option<TlsStart>,
-    pub connections: Option<usize>,
-    pub max_connections: Option<usize>,
-    pub endpoint: Option<&'a str>,
-    pub region: Option<&'a str>,
-    pub access_key_id: Option<&'a Secret>,
-    pub secret_access_key: Option<&'a Secret>,
-    pub session_token: Option<&'a Secret>,
-    pub credentials: Option<CredentialSource>,
-}
+impl Protocol {
+    /// The `type` that a job file gives.
+    pub fn type_name(self) -> &'static str {
+        match self {
+            Self::Local => "file",
+            Self::Sftp => "sftp",
+            Self::Ftp => "ftp",
+            Self::S3 => "s3",
+        }
+    }
 
-impl VolumeKeys<'_> {
-    pub fn connections(&self, default: usize) -> Result<usize> {
-        let connections = Some(self.connections.unwrap_or(default)).filter(|count| (1..=16).contains(count));
-        connections.ok_or_else(|| Error::setting("connections", "`connections` must be from 1 to 16"))
+    /// Names the folder in a way that survives a new host name, and a move of the job with its folders.
+    pub fn lasting_name(self, volume: &dyn Volume, context: &Context) -> String {
+        let root = volume.root();
+        let within = match self {
+            Self::Local => path::strip_folder(root, &path::normalize(context.folder.as_os_str().as_encoded_bytes())),
+            Self::S3 => volume.location().strip_prefix("s3://").map(str::as_bytes),
+            _ if !root.starts_with(b"/") => return path::text(&path::join(b"~", root)).into_owned(),
+            _ => None,
+        };
+        match within.unwrap_or(root) {
+            b"" => ".".into(),
+            name => path::text(name).into_owned(),
+        }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum CredentialSource {
-    /// The job's keys, or the `AWS_*` variables.
-    Keys,
-    /// The role of the EC2 instance, from its metadata service.
-    Instance,
+/// The keys that SFTP and FTP share.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct ServerKeys {
+    /// The folder, as `sftp://user@host:22/dir`, `ftp://…` or `ftps://…`. `/~/dir` is under the user's home.
+    pub url: Secret,
+    /// The user's password. Default: the one in `url`.
+    pub password: Option<Secret>,
+    /// How many connections may carry small files side by side, from 1 to 16. Default: 4 for SFTP, 1 for FTP.
+    pub connections: Option<usize>,
+    /// The most connections that all jobs together keep for this login. The lowest setting counts. Default: 8, or
+    /// `connections` if that is more.
+    pub max_connections: Option<usize>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum TlsStart {
-    /// After `AUTH TLS`, on the plain port.
-    Explicit,
-    /// From the first byte.
-    Implicit,
+pub(crate) fn checked_connections(count: usize) -> Result<usize> {
+    let count = Some(count).filter(|count| (1..=16).contains(count));
+    count.ok_or_else(|| Error::setting("connections", "`connections` must be from 1 to 16"))
 }

@@ -2,19 +2,18 @@
 
 use std::convert::Infallible;
 
+use axum::Json;
 use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{StatusCode, header};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{AppendHeaders, IntoResponse};
-use axum::{Extension, Json};
 use futures_util::StreamExt;
 use tidepoll_base::error::Error;
 
 use super::access::Api;
-use super::client::USER_HEADER;
 use super::problem::{Answer, Problem};
 use super::request::{Job, Parameters};
-use super::server::Caller;
+use super::who::Who;
 use crate::connector::audit::Audited;
 use crate::control::views::{
     Explained, History, JobStatus, LettersHandled, Paused, ResetOutcome, Triggered, Watermark,
@@ -38,23 +37,14 @@ pub async fn watermark(Job(job): Job) -> Answer<Json<Watermark>> {
 pub async fn reset(
     State(api): State<Api>,
     Job(job): Job,
-    Extension(caller): Extension<Caller>,
-    headers: HeaderMap,
+    Who(who): Who,
     given: Parameters,
 ) -> Answer<Json<ResetOutcome>> {
     let to: String = given.required("to")?;
     if given.flag("dry_run")? {
         return Ok(Json(api.control.dry_run(&job, &to).await?));
     }
-    let who = who(caller, &headers);
     Ok(Json(to_the_end(async move { api.control.reset(&job, &to, &who).await }).await?))
-}
-
-fn who(caller: Caller, headers: &HeaderMap) -> String {
-    match caller {
-        Caller::Network(address) => format!("API, from {}", address.ip()),
-        Caller::Local => headers.get(USER_HEADER).and_then(|user| user.to_str().ok()).unwrap_or("unknown").to_owned(),
-    }
 }
 
 pub async fn history(State(api): State<Api>, Job(job): Job) -> Answer<Json<History>> {
@@ -116,22 +106,20 @@ pub async fn letters(Job(job): Job, given: Parameters) -> Answer<impl IntoRespon
 pub async fn replay(
     State(api): State<Api>,
     Job(job): Job,
-    Extension(caller): Extension<Caller>,
-    headers: HeaderMap,
+    Who(who): Who,
     given: Parameters,
 ) -> Answer<Json<LettersHandled>> {
-    let (ids, who) = (given.list("id")?, who(caller, &headers));
+    let ids = given.list("id")?;
     Ok(Json(to_the_end(async move { api.control.handle_letters(&job, Action::Replay, &ids, &who).await }).await?))
 }
 
 pub async fn discard(
     State(api): State<Api>,
     Job(job): Job,
-    Extension(caller): Extension<Caller>,
-    headers: HeaderMap,
+    Who(who): Who,
     given: Parameters,
 ) -> Answer<Json<LettersHandled>> {
-    let (ids, who) = (given.list("id")?, who(caller, &headers));
+    let ids = given.list("id")?;
     Ok(Json(to_the_end(async move { api.control.handle_letters(&job, Action::Discard, &ids, &who).await }).await?))
 }
 

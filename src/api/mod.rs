@@ -18,6 +18,7 @@ mod routes;
 mod server;
 pub mod socket;
 mod sql;
+mod who;
 
 pub use history::MAX_LINES;
 

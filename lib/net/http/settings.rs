@@ -16,7 +16,7 @@ pub struct Settings<'a> {
     pub headers: &'a BTreeMap<String, Secret>,
     pub auth: Option<&'a Auth>,
     pub rate_limit: Option<&'a str>,
-    pub tls: TlsKeys<'a>,
+    pub tls: &'a TlsKeys,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

@@ -30,7 +30,7 @@ fn a_client_key_must_belong_to_its_certificate() {
     let dir = tempfile::tempdir().unwrap();
     let _ = (self_signed(dir.path(), "own"), self_signed(dir.path(), "other"));
     let fault = |cert: Option<&str>, key: Option<&str>| {
-        let keys = TlsKeys { ca_file: None, client_cert: cert.map(Path::new), client_key: key.map(Path::new) };
+        let keys = TlsKeys { ca_file: None, client_cert: cert.map(PathBuf::from), client_key: key.map(PathBuf::from) };
         keys.resolve(&Context::in_folder(dir.path())).err().and_then(|error| error.key().map(str::to_owned))
     };
     assert_eq!(fault(Some("own.pem"), Some("own.key")), None);

@@ -19,10 +19,10 @@ use tidepoll_base::error::{Class, Error, Result};
 use tidepoll_config::Secret;
 use tidepoll_net::tls::TlsFiles;
 
+use super::settings::TlsStart;
 use super::tickets::Tickets;
 use crate::remote::link::{LinkError, LinkResult, answered};
 use crate::remote::server::{ServerAddress, dial, link_error};
-use crate::settings::TlsStart;
 
 /// Servers forget a session after some time, often half an hour or two.
 const SESSION_LIFE: Duration = Duration::from_secs(20 * 60);

@@ -8,6 +8,7 @@ mod control;
 mod lines;
 mod listing;
 mod modes;
+pub mod settings;
 mod survey;
 mod tickets;
 
@@ -18,30 +19,45 @@ use std::sync::Arc;
 
 use suppaftp::{DataStream, TlsStream};
 use tidepoll_base::error::{Error, Result};
-use tidepoll_config::Context;
+use tidepoll_config::keys::With;
+use tidepoll_config::{Context, Secret};
 
 use self::connection::Ftp;
 use self::control::{ControlConnection, Data, DataReader, FtpLogin, fault, narrow, read_data};
 use self::lines::Lister;
+use self::settings::{FtpKeys, FtpsKeys, TlsStart};
 use super::access::Access;
 use super::interface::{Meta, Stamp, Volume};
 use super::remote::Remote;
 use super::remote::link::{Link, LinkError, LinkResult, Listed, Wanted};
 use super::remote::server::{ServerAddress, link_error};
-use crate::settings::{TlsStart, VolumeKeys};
+use crate::settings::{Protocol, VolumeSettings};
 
-pub fn open(place: VolumeKeys<'_>, context: &Context) -> Result<Arc<dyn Volume>> {
-    let tls_port = if place.tls == Some(TlsStart::Implicit) { 990 } else { 21 };
-    let server = ServerAddress::new(place, &[("ftp", 21), ("ftps", tls_port)], context.idle_timeout())?;
-    let tls = match (server.scheme.as_str(), place.tls.map(|_| "tls").or(place.certificates.first_given())) {
-        ("ftp", None) => None,
-        ("ftp", Some(key)) => {
-            return Err(Error::setting(key, format!("`{key}` needs a `url` that starts with ftps://")));
-        }
-        _ => Some(place.tls.unwrap_or(if server.port == 990 { TlsStart::Implicit } else { TlsStart::Explicit })),
-    };
-    let login = FtpLogin { tls, certificates: place.certificates.resolve(context)?, lacks_tickets: false.into() };
-    Ok(Arc::new(Remote::<Ftp>::new(server, login, place, context, 1)?))
+impl VolumeSettings for FtpKeys {
+    fn protocol(&self) -> Protocol {
+        Protocol::Ftp
+    }
+
+    fn url(&self) -> Option<&Secret> {
+        Some(&self.1.url)
+    }
+
+    fn open(&self, context: &Context) -> Result<Arc<dyn Volume>> {
+        let With(With(certificates, FtpsKeys { tls }), keys) = self;
+        let tls_port = if *tls == Some(TlsStart::Implicit) { 990 } else { 21 };
+        let server = ServerAddress::new(keys, &[("ftp", 21), ("ftps", tls_port)], context.idle_timeout())?;
+        let tls = match (server.scheme.as_str(), tls.map(|_| "tls").or(certificates.first_given())) {
+            ("ftp", None) => None,
+            ("ftp", Some(key)) => {
+                return Err(Error::setting(key, format!("`{key}` needs a `url` that starts with ftps://")));
+            }
+            _ => Some(tls.unwrap_or(if server.port == 990 { TlsStart::Implicit } else { TlsStart::Explicit })),
+        };
+        let certificates = certificates.resolve(context)?;
+        let credentials = format!("{:?}", (tls, &certificates));
+        let login = FtpLogin { tls, certificates, lacks_tickets: false.into() };
+        Ok(Arc::new(Remote::<Ftp>::new(server, login, &credentials, keys, 1)?))
+    }
 }
 
 pub struct FtpUpload {

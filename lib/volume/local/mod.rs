@@ -1,6 +1,7 @@
 //! A folder on this machine, or on a share that it mounts.
 
 mod create;
+pub mod settings;
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
@@ -16,14 +17,17 @@ use std::time::UNIX_EPOCH;
 use rustix::fs::{Advice, CWD, RenameFlags};
 use rustix::io::Errno;
 use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_config::{Context, Secret};
 use walkdir::cursor::Cursor;
 use walkdir::os::unix::MetadataExt as _;
 
+use self::settings::LocalKeys;
 use super::access::Access;
 use super::by_rename::ByRename;
 use super::interface::{Download, Filter, Found, Meta, Renamed, SECOND_NS, Stamp, Volume, missing_folder};
 use super::path;
 use super::staging::{OWN_PREFIX, Staging, StagingOwner, Upload};
+use crate::settings::{Protocol, VolumeSettings};
 
 /// Writing to disk starts after each such stretch, so that the last sync has little left to do.
 const WRITE_BACK_BYTES: u64 = 8 << 20;
@@ -40,6 +44,23 @@ macro_rules! meta {
             mode: Some(it.mode()),
         }
     }};
+}
+
+impl VolumeSettings for LocalKeys {
+    fn protocol(&self) -> Protocol {
+        Protocol::Local
+    }
+
+    fn url(&self) -> Option<&Secret> {
+        None
+    }
+
+    fn open(&self, context: &Context) -> Result<Arc<dyn Volume>> {
+        if self.path.as_os_str().is_empty() {
+            return Err(Error::setting("path", "`path` must name a folder"));
+        }
+        Ok(Arc::new(Local::new(&context.path(&self.path))))
+    }
 }
 
 pub struct Local {

@@ -11,8 +11,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tidepoll_base::error::{Error, Result};
-use tidepoll_config::{Context, Secret};
-use tidepoll_net::tls::TlsKeys;
+use tidepoll_config::Secret;
 
 use self::link::{Link, LinkResult};
 use self::pool::{Borrowed, ConnectionPool, Demand};
@@ -22,7 +21,7 @@ use self::transfer::{BufferedDownload, BufferedUpload, start_download, start_upl
 use super::access::Access;
 use super::by_rename::ByRename;
 use super::interface::{Download, Filter, Found, Meta, Renamed, Volume, missing_folder};
-use super::settings::VolumeKeys;
+use super::settings::{ServerKeys, checked_connections};
 use super::staging::{Staging, StagingOwner, Upload};
 
 /// Fetching this much of a file that nobody wants is quicker than logging in again.
@@ -31,22 +30,21 @@ const DRAINED_BYTES: u64 = 1 << 20;
 pub struct Remote<L: Link>(Arc<ConnectionPool<L>>);
 
 impl<L: Link> Remote<L> {
+    /// `credentials` spells out `login`. Volumes share their connections only if it is the same.
     pub fn new(
         server: ServerAddress,
         login: L::Login,
-        place: VolumeKeys<'_>,
-        context: &Context,
-        connections: usize,
+        credentials: &str,
+        keys: &ServerKeys,
+        default_connections: usize,
     ) -> Result<Self> {
-        let (connections, max_connections) = (place.connections(connections)?, place.max_connections);
+        let connections = checked_connections(keys.connections.unwrap_or(default_connections))?;
+        let max_connections = keys.max_connections;
         if max_connections == Some(0) {
             return Err(Error::setting("max_connections", "`max_connections` must be at least 1"));
         }
-        let secrets = [server.password.as_ref(), place.key_passphrase].map(|secret| secret.map(Secret::expose));
-        let TlsKeys { ca_file, client_cert, client_key } = place.certificates;
-        let files = [place.key_file, place.known_hosts, ca_file, client_cert, client_key]
-            .map(|file| file.map(|file| context.path(file)));
-        let all = format!("{:?}", (&server.scheme, server.timeout, secrets, files, place.host_key, place.tls));
+        let password = server.password.as_ref().map(Secret::expose);
+        let all = format!("{:?}", (&server.scheme, server.timeout, password, credentials));
         let demand = Demand { credentials: xxhash_rust::xxh3::xxh3_128(all.as_bytes()), connections, max_connections };
         Ok(Self(Arc::new(ConnectionPool::new(server, login, demand))))
     }

@@ -10,7 +10,7 @@ use tidepoll_config::Secret;
 use url::Url;
 
 use crate::path;
-use crate::settings::VolumeKeys;
+use crate::settings::ServerKeys;
 
 pub struct ServerAddress {
     pub scheme: String,
@@ -29,15 +29,14 @@ pub struct ServerAddress {
 
 impl ServerAddress {
     /// `schemes` pairs each scheme that is allowed with its default port. No error quotes the URL.
-    pub fn new(place: VolumeKeys<'_>, schemes: &[(&str, u16)], timeout: Duration) -> Result<Self> {
+    pub fn new(keys: &ServerKeys, schemes: &[(&str, u16)], timeout: Duration) -> Result<Self> {
         let wrong = |why: &dyn std::fmt::Display| {
             Error::setting("url", format!("`url` {why}")).with_help(format!(
                 "write it as {}://user@host/folder, with any password in `password` and with # and ? as %23 and %3F",
                 schemes[0].0
             ))
         };
-        let url = place.url.ok_or_else(|| wrong(&"is missing"))?;
-        let url = Url::parse(url.expose()).map_err(|error| wrong(&format_args!("is not a URL: {error}")))?;
+        let url = Url::parse(keys.url.expose()).map_err(|error| wrong(&format_args!("is not a URL: {error}")))?;
         let Some((scheme, default_port)) = schemes.iter().find(|(scheme, _)| *scheme == url.scheme()) else {
             let known: Vec<&str> = schemes.iter().map(|(scheme, _)| *scheme).collect();
             return Err(wrong(&format_args!("must start with {}://", known.join(":// or "))));
@@ -48,7 +47,7 @@ impl ServerAddress {
         }
         let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let (user, port) = (decoded(url.username()), url.port().unwrap_or(*default_port));
-        let password = place.password.cloned().or_else(|| url.password().map(|text| Secret::new(decoded(text))));
+        let password = keys.password.clone().or_else(|| url.password().map(|text| Secret::new(decoded(text))));
         let folder: Vec<u8> = percent_decode_str(url.path()).collect();
         if user.bytes().chain(folder.iter().copied()).any(|byte| byte.is_ascii_control()) {
             return Err(wrong(&"holds a control character"));

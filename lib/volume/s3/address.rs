@@ -4,8 +4,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_e
 use tidepoll_base::error::{Error, Result};
 use url::Url;
 
+use super::settings::BucketKeys;
 use crate::path;
-use crate::settings::VolumeKeys;
 
 /// What a signature wants escaped.
 const IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -27,10 +27,10 @@ pub fn variable(names: &[&str]) -> Option<String> {
 }
 
 impl BucketAddress {
-    pub fn new(keys: VolumeKeys<'_>) -> Result<Self> {
+    pub fn new(keys: &BucketKeys) -> Result<Self> {
         let wrong =
             |why: &str| Error::setting("url", format!("`url` {why}")).with_help("write it as s3://bucket/prefix");
-        let url = keys.url.ok_or_else(|| wrong("is missing"))?.expose();
+        let url = keys.url.expose();
         let rest = url.strip_prefix("s3://").ok_or_else(|| wrong("must start with s3://"))?;
         // As in other S3 tools, the prefix is taken as it is written, with no escapes.
         let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
@@ -45,21 +45,20 @@ impl BucketAddress {
         if !prefix.is_empty() && !path::is_inside(prefix.as_bytes()) {
             return Err(wrong("holds `//`, `.` or `..`"));
         }
-        let region = keys.region.map(str::to_owned).or_else(|| variable(&["AWS_REGION", "AWS_DEFAULT_REGION"]));
+        let region = keys.region.clone().or_else(|| variable(&["AWS_REGION", "AWS_DEFAULT_REGION"]));
         let region = region.unwrap_or_else(|| "us-east-1".into());
         if !is_name(&region) {
             return Err(Error::setting("region", "`region` must be a name such as \"eu-west-1\""));
         }
         let domain = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
-        let base =
-            match keys.endpoint.map(str::to_owned).or_else(|| variable(&["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"])) {
-                Some(endpoint) => format!("{}/{bucket}", checked_endpoint(&endpoint)?.as_str().trim_end_matches('/')),
-                // Amazon's certificate covers no such name.
-                None if bucket.contains(|char: char| matches!(char, '.' | '_' | 'A'..='Z')) => {
-                    format!("https://s3.{region}.{domain}/{bucket}")
-                }
-                None => format!("https://{bucket}.s3.{region}.{domain}"),
-            };
+        let base = match keys.endpoint.clone().or_else(|| variable(&["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"])) {
+            Some(endpoint) => format!("{}/{bucket}", checked_endpoint(&endpoint)?.as_str().trim_end_matches('/')),
+            // Amazon's certificate covers no such name.
+            None if bucket.contains(|char: char| matches!(char, '.' | '_' | 'A'..='Z')) => {
+                format!("https://s3.{region}.{domain}/{bucket}")
+            }
+            None => format!("https://{bucket}.s3.{region}.{domain}"),
+        };
         let location = format!("s3://{bucket}/{prefix}").trim_end_matches('/').to_owned();
         Ok(Self { bucket: bucket.into(), region, base, root: format!("/{prefix}").into(), location })
     }

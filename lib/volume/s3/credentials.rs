@@ -11,7 +11,7 @@ use tidepoll_config::Secret;
 use tidepoll_net::tls;
 
 use super::address::variable;
-use crate::settings::{CredentialSource, VolumeKeys};
+use super::settings::{BucketKeys, CredentialSource};
 
 pub enum BucketCredentials {
     Keys(Arc<AwsCredential>),
@@ -20,8 +20,8 @@ pub enum BucketCredentials {
 }
 
 impl BucketCredentials {
-    pub fn new(keys: VolumeKeys<'_>) -> Result<Self> {
-        let given = [keys.access_key_id, keys.secret_access_key, keys.session_token];
+    pub fn new(keys: &BucketKeys) -> Result<Self> {
+        let given = [&keys.access_key_id, &keys.secret_access_key, &keys.session_token].map(Option::as_ref);
         let any_given = given.iter().any(Option::is_some);
         if keys.credentials == Some(CredentialSource::Instance) {
             return match any_given {

@@ -5,6 +5,7 @@ mod client;
 mod credentials;
 mod document;
 mod multipart;
+pub mod settings;
 mod staging;
 #[cfg(test)]
 mod tests;
@@ -18,34 +19,47 @@ use chrono::{DateTime, Utc};
 use reqwest::Method;
 use reqwest::header::{CONTENT_LENGTH, CONTENT_RANGE, ETAG, LAST_MODIFIED};
 use tidepoll_base::error::{Error, Result};
-use tidepoll_config::Context;
+use tidepoll_config::keys::With;
+use tidepoll_config::{Context, Secret};
 use tidepoll_net::http::{Reply, Transport};
 
 use self::address::{BucketAddress, decode_key};
 use self::client::{RUNTIME, S3Client, S3Request, content_md5};
 use self::credentials::BucketCredentials;
 use self::document::{S3Element, not_s3};
+use self::settings::S3Keys;
 use self::staging::ByUpload;
 use super::interface::{Download, Filter, Found, Meta, Renamed, Stamp, Volume};
 use super::path;
-use super::settings::VolumeKeys;
 use super::staging::{Staging, StagingOwner, Upload};
+use crate::settings::{Protocol, VolumeSettings, checked_connections};
 
 const MAX_KEY_BYTES: usize = 1024;
 /// The most that one request copies.
 const MAX_COPY_BYTES: u64 = 5 << 30;
 const MAX_UNLISTED_PREFIXES: usize = 1_000_000;
 
-pub fn open(keys: VolumeKeys<'_>, context: &Context) -> Result<Arc<dyn Volume>> {
-    let (address, credentials) = (BucketAddress::new(keys)?, BucketCredentials::new(keys)?);
-    if let Some(key) = keys.certificates.first_given().filter(|_| !address.base.starts_with("https:")) {
-        return Err(Error::setting(key, format!("`{key}` needs an `endpoint` that starts with https://")));
+impl VolumeSettings for S3Keys {
+    fn protocol(&self) -> Protocol {
+        Protocol::S3
     }
-    let transport = Transport::verbatim(keys.certificates.resolve(context)?, context.idle_timeout())?;
-    Ok(Arc::new(Bucket {
-        client: Arc::new(S3Client { address, credentials, transport }),
-        concurrency: keys.connections(16)?,
-    }))
+
+    fn url(&self) -> Option<&Secret> {
+        Some(&self.1.url)
+    }
+
+    fn open(&self, context: &Context) -> Result<Arc<dyn Volume>> {
+        let With(certificates, keys) = self;
+        let (address, credentials) = (BucketAddress::new(keys)?, BucketCredentials::new(keys)?);
+        if let Some(key) = certificates.first_given().filter(|_| !address.base.starts_with("https:")) {
+            return Err(Error::setting(key, format!("`{key}` needs an `endpoint` that starts with https://")));
+        }
+        let transport = Transport::verbatim(certificates.resolve(context)?, context.idle_timeout())?;
+        Ok(Arc::new(Bucket {
+            client: Arc::new(S3Client { address, credentials, transport }),
+            concurrency: checked_connections(keys.connections.unwrap_or(16))?,
+        }))
+    }
 }
 
 struct Bucket {

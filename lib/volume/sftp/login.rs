@@ -13,8 +13,8 @@ use tidepoll_config::{Context, Secret};
 
 use super::errors::session_error;
 use super::known_hosts::{KnownKeys, fingerprint, host_name, parse_fingerprint};
+use super::settings::SshKeys;
 use crate::remote::server::ServerAddress;
-use crate::settings::VolumeKeys;
 
 /// Each type of host key, with the signatures that it can make.
 const KEY_TYPES: [(&str, &str); 5] = [
@@ -58,27 +58,28 @@ impl SecondChannel {
 }
 
 impl SftpLogin {
-    pub fn new(place: VolumeKeys<'_>, server: &ServerAddress, context: &Context) -> Result<Self> {
+    pub fn new(keys: &SshKeys, server: &ServerAddress, context: &Context) -> Result<Self> {
         if server.user.is_empty() {
             return Err(Error::setting("url", "`url` names no user").with_help("write it as sftp://user@host/folder"));
         }
-        if place.key_passphrase.is_some() && place.key_file.is_none() {
+        if keys.key_passphrase.is_some() && keys.key_file.is_none() {
             return Err(Error::setting("key_passphrase", "`key_passphrase` needs a `key_file`"));
         }
-        if place.host_key.is_some() && place.known_hosts.is_some() {
+        if keys.host_key.is_some() && keys.known_hosts.is_some() {
             return Err(Error::setting("host_key", "set either `host_key` or `known_hosts`, not both"));
         }
-        let pins = place.host_key.iter().flat_map(|pins| &pins.0).map(|pin| parse_fingerprint(pin));
+        let pins = keys.host_key.iter().flat_map(|pins| &pins.0).map(|pin| parse_fingerprint(pin));
         let pins = pins.collect::<Option<_>>().ok_or_else(|| {
             Error::setting("host_key", "`host_key` is not a SHA256:… fingerprint").with_help(
                 "`ssh-keygen -lf KEY.pub` prints it, and so does `tidepoll check --connect` without `host_key`",
             )
         })?;
-        let known_hosts = match place.known_hosts {
+        let known_hosts = match &keys.known_hosts {
             Some(file) => vec![context.path(file)],
             None => vec![context.path("~/.ssh/known_hosts"), "/etc/ssh/ssh_known_hosts".into()],
         };
-        let (key_file, passphrase) = (place.key_file.map(|file| context.path(file)), place.key_passphrase.cloned());
+        let (key_file, passphrase) =
+            (keys.key_file.as_ref().map(|file| context.path(file)), keys.key_passphrase.clone());
         Ok(Self {
             key_file,
             passphrase,

@@ -4,6 +4,7 @@ mod bulk;
 mod errors;
 mod known_hosts;
 mod login;
+pub mod settings;
 mod wire;
 
 use std::ffi::OsStr;
@@ -17,11 +18,13 @@ use std::time::{Duration, Instant};
 
 use ssh2::{ErrorCode, File, FileStat, FileType, OpenFlags, OpenType, Session};
 use tidepoll_base::error::Result;
-use tidepoll_config::Context;
+use tidepoll_config::keys::With;
+use tidepoll_config::{Context, Secret};
 
 use self::bulk::Bulk;
 use self::errors::{fault, session_error};
 use self::login::{SecondChannel, SftpLogin};
+use self::settings::SftpKeys;
 use self::wire::Wire;
 use super::access::Access;
 use super::interface::{Meta, SECOND_NS, Stamp, Volume};
@@ -29,7 +32,7 @@ use super::path;
 use super::remote::Remote;
 use super::remote::link::{Link, LinkResult, Listed, Wanted, answered};
 use super::remote::server::{ServerAddress, link_error};
-use crate::settings::VolumeKeys;
+use crate::settings::{Protocol, VolumeSettings};
 
 /// How much of a file is asked for ahead. libssh2 holds the replies in memory.
 const AHEAD_BYTES: Range<u64> = 1 << 20..8 << 20;
@@ -43,10 +46,23 @@ const END_OF_FOLDER: ErrorCode = ErrorCode::Session(-16);
 const DENIED: ErrorCode = ErrorCode::SFTP(3);
 const UNSUPPORTED: ErrorCode = ErrorCode::SFTP(8);
 
-pub fn open(place: VolumeKeys<'_>, context: &Context) -> Result<Arc<dyn Volume>> {
-    let server = ServerAddress::new(place, &[("sftp", 22)], context.idle_timeout())?;
-    let login = SftpLogin::new(place, &server, context)?;
-    Ok(Arc::new(Remote::<Sftp>::new(server, login, place, context, 4)?))
+impl VolumeSettings for SftpKeys {
+    fn protocol(&self) -> Protocol {
+        Protocol::Sftp
+    }
+
+    fn url(&self) -> Option<&Secret> {
+        Some(&self.1.url)
+    }
+
+    fn open(&self, context: &Context) -> Result<Arc<dyn Volume>> {
+        let With(ssh, keys) = self;
+        let server = ServerAddress::new(keys, &[("sftp", 22)], context.idle_timeout())?;
+        let login = SftpLogin::new(ssh, &server, context)?;
+        let files = [&ssh.key_file, &ssh.known_hosts].map(|file| file.as_ref().map(|file| context.path(file)));
+        let credentials = format!("{:?}", (files, ssh.key_passphrase.as_ref().map(Secret::expose), &ssh.host_key));
+        Ok(Arc::new(Remote::<Sftp>::new(server, login, &credentials, keys, 4)?))
+    }
 }
 
 struct Sftp {

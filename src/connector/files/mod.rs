@@ -12,8 +12,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use tidepoll_base::error::Result;
+use tidepoll_config::keys::With;
 use tidepoll_config::{Context, Supply};
-use tidepoll_volume::settings::{Protocol, VolumeKeys};
+use tidepoll_volume::settings::{Protocol, VolumeSettings};
 
 use self::settings::{FileSink, FileSource, IfExists, OnChange};
 use super::capabilities::{SinkCapabilities, SourceCapabilities};
@@ -26,85 +27,75 @@ pub const SFTP_STARTER: &str = include_str!("starters/sftp.toml");
 pub const S3_STARTER: &str = include_str!("starters/s3.toml");
 pub const FTP_STARTER: &str = include_str!("starters/ftp.toml");
 
-/// The keys of a source or sink, with the protocol that its `type` names.
-#[derive(Debug)]
-pub struct OnVolume<T> {
-    protocol: Protocol,
-    keys: T,
-}
-
-pub fn source_on(protocol: Protocol) -> impl Fn(FileSource) -> OnVolume<FileSource> {
-    move |keys| OnVolume { protocol, keys }
-}
-
-pub fn sink_on(protocol: Protocol) -> impl Fn(FileSink) -> OnVolume<FileSink> {
-    move |keys| OnVolume { protocol, keys }
-}
-
-impl SourceSettings for OnVolume<FileSource> {
+impl<V: VolumeSettings> SourceSettings for With<V, FileSource> {
     fn build(&self, context: &Context) -> Result<BuiltSource> {
-        source::build(self.protocol, &self.keys, context).map(BuiltSource::from)
+        let With(volume, keys) = self;
+        source::build(volume, keys, context).map(BuiltSource::from)
     }
 
     fn channel(&self, context: &Context) -> Option<Channel> {
-        folder(self.protocol, self.keys.place(), self.keys.recursive, context)
+        let With(volume, keys) = self;
+        folder(volume, keys.recursive, context)
     }
 
     fn would_take(&self, context: &Context, file: &[u8]) -> Result<bool> {
-        Ok(self.protocol == Protocol::Local && source::would_take(&self.keys, context, file)?)
+        let With(volume, keys) = self;
+        Ok(volume.protocol() == Protocol::Local && source::would_take(volume, keys, context, file)?)
     }
 
     fn capabilities(&self) -> SourceCapabilities {
-        let gives_whole_sets = self.keys.on_change != OnChange::Append;
+        let With(volume, keys) = self;
+        let gives_whole_sets = keys.on_change != OnChange::Append;
         SourceCapabilities {
             supply: if gives_whole_sets { Supply::WholeFiles } else { Supply::FileParts },
             gives_whole_sets,
-            is_raw: self.keys.is_raw(),
+            is_raw: keys.is_raw(),
             // A server may remove a file once it has been fetched.
-            can_be_sampled: self.protocol == Protocol::Local,
+            can_be_sampled: volume.protocol() == Protocol::Local,
             ..Default::default()
         }
     }
 }
 
-impl SinkSettings for OnVolume<FileSink> {
+impl<V: VolumeSettings> SinkSettings for With<V, FileSink> {
     fn build(&self, context: &Context) -> Result<Built> {
-        sink::build(self.protocol, &self.keys, context)
+        let With(volume, keys) = self;
+        sink::build(volume, keys, context)
     }
 
     fn distinction(&self) -> String {
-        let format = as_format(self.keys.format);
-        if self.protocol == Protocol::Local {
-            format
-        } else {
-            format!("{} {format}", at_server(self.keys.url.as_ref()))
-        }
+        let With(volume, keys) = self;
+        let format = as_format(keys.format);
+        if volume.protocol() == Protocol::Local { format } else { format!("{} {format}", at_server(volume.url())) }
     }
 
     fn channel(&self, context: &Context) -> Option<Channel> {
-        let makes_folders = self.keys.file_name.as_ref().is_some_and(|name| name.contains('/'));
-        folder(self.protocol, self.keys.place(), makes_folders, context)
+        let With(volume, keys) = self;
+        let makes_folders = keys.file_name.as_ref().is_some_and(|name| name.contains('/'));
+        folder(volume, makes_folders, context)
     }
 
     fn sample_file(&self, context: &Context) -> Result<Option<Vec<u8>>> {
-        (self.protocol == Protocol::Local).then(|| sink::sample_path(&self.keys, context)).transpose()
+        let With(volume, keys) = self;
+        (volume.protocol() == Protocol::Local).then(|| sink::sample_path(volume, keys, context)).transpose()
     }
 
     fn capabilities(&self) -> SinkCapabilities {
-        let repeats_names = self.keys.file_name.as_ref().is_some_and(|name| !name.contains("{seq}"));
+        let With(_, keys) = self;
+        let repeats_names = keys.file_name.as_ref().is_some_and(|name| !name.contains("{seq}"));
         SinkCapabilities {
-            writes_empty: self.keys.write_empty,
+            writes_empty: keys.write_empty,
             streams_files: true,
-            is_whole: self.keys.whole || (repeats_names && self.keys.if_exists == Some(IfExists::Replace)),
+            is_whole: keys.whole || (repeats_names && keys.if_exists == Some(IfExists::Replace)),
             ..Default::default()
         }
     }
 }
 
-fn folder(protocol: Protocol, place: VolumeKeys<'_>, is_deep: bool, context: &Context) -> Option<Channel> {
-    let server = at_server(place.url);
-    let path = PathBuf::from(OsStr::from_bytes(tidepoll_volume::open(protocol, place, context).ok()?.root()));
-    Some(if protocol == Protocol::Local {
+fn folder(volume: &dyn VolumeSettings, is_deep: bool, context: &Context) -> Option<Channel> {
+    let server = at_server(volume.url());
+    let path = PathBuf::from(OsStr::from_bytes(volume.open(context).ok()?.root()));
+    Some(if volume.protocol() == Protocol::Local {
         Channel::local_folder(&path, is_deep)
     } else {
         Channel::Folder { server, path, is_deep }

@@ -1,214 +1,133 @@
 //! The keys of sources and sinks of files.
 
-use std::path::PathBuf;
-
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tidepoll_config::{Names, Period, Scalar, Secret, Size};
+use tidepoll_config::{Names, Period, Scalar, Size};
 use tidepoll_format::settings::{
     Compression, CsvReading, CsvWriting, FixedReading, Format, OutputFormat, ReadFormat, SheetChoice, WriteFormat,
     XmlReading, XmlWriting,
 };
-use tidepoll_net::tls::TlsKeys;
-use tidepoll_volume::settings::{CredentialSource, TlsStart, VolumeKeys};
 
-/// Puts the keys of `VolumeKeys` before a table's own. serde's `flatten` would let unknown keys through.
-macro_rules! with_place {
-    ($(#[$doc:meta])* pub struct $name:ident { $($own:tt)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Debug, Deserialize, JsonSchema)]
-        #[serde(deny_unknown_fields)]
-        pub struct $name {
-            /// For `file`: the folder. Required.
-            pub path: Option<PathBuf>,
-            /// For `sftp` and `ftp`: the folder, as `sftp://user@host:22/dir`, `ftp://…` or `ftps://…`. `/~/dir` is
-            /// under the user's home. For `s3`: `s3://bucket/prefix`. Required.
-            pub url: Option<Secret>,
-            /// The user's password. Default: the one in `url`.
-            pub password: Option<Secret>,
-            /// SFTP: a private key to log in with. Default: the password if there is one, else ssh-agent.
-            pub key_file: Option<PathBuf>,
-            /// SFTP: the passphrase of `key_file`. Default: none.
-            pub key_passphrase: Option<Secret>,
-            /// SFTP: the file of trusted host keys. Default: `~/.ssh/known_hosts` and `/etc/ssh/ssh_known_hosts`.
-            pub known_hosts: Option<PathBuf>,
-            /// SFTP: the `SHA256:…` fingerprint to trust instead, or a list of them. Default: none.
-            pub host_key: Option<Names>,
-            /// FTPS and S3: a PEM file of the authorities to trust. Default: the system's.
-            pub ca_file: Option<PathBuf>,
-            /// FTPS and S3: a PEM file with the certificate to show to the server. Default: none.
-            pub client_cert: Option<PathBuf>,
-            /// FTPS and S3: a PEM file with that certificate's key. Default: the key in `client_cert`.
-            pub client_key: Option<PathBuf>,
-            /// FTPS: when TLS starts. Default: `implicit` on port 990, else `explicit`.
-            pub tls: Option<TlsStart>,
-            /// How many connections may carry small files side by side, from 1 to 16. Default: 4 for SFTP, 1 for FTP,
-            /// 16 for S3.
-            pub connections: Option<usize>,
-            /// SFTP and FTP: the most connections that all jobs together keep for this login. The lowest setting counts.
-            /// Default: 8, or `connections` if that is more.
-            pub max_connections: Option<usize>,
-            /// S3: the server's URL. The bucket then goes in the path. Default: `AWS_ENDPOINT_URL`, else Amazon's.
-            pub endpoint: Option<String>,
-            /// S3: the bucket's region. Default: `AWS_REGION` or `AWS_DEFAULT_REGION`, else `"us-east-1"`.
-            pub region: Option<String>,
-            /// S3: the key's ID. Default: `AWS_ACCESS_KEY_ID`.
-            pub access_key_id: Option<Secret>,
-            /// S3: the key's secret. Default: `AWS_SECRET_ACCESS_KEY`.
-            pub secret_access_key: Option<Secret>,
-            /// S3: the token of a temporary key. Default: `AWS_SESSION_TOKEN`.
-            pub session_token: Option<Secret>,
-            /// S3: where the keys come from. Default: `keys`.
-            pub credentials: Option<CredentialSource>,
-            $($own)*
-        }
-
-        impl $name {
-            pub fn place(&self) -> VolumeKeys<'_> {
-                VolumeKeys {
-                    path: self.path.as_deref(),
-                    url: self.url.as_ref(),
-                    password: self.password.as_ref(),
-                    key_file: self.key_file.as_deref(),
-                    key_passphrase: self.key_passphrase.as_ref(),
-                    known_hosts: self.known_hosts.as_deref(),
-                    host_key: self.host_key.as_ref(),
-                    certificates: TlsKeys::new(&self.ca_file, &self.client_cert, &self.client_key),
-                    endpoint: self.endpoint.as_deref(),
-                    region: self.region.as_deref(),
-                    access_key_id: self.access_key_id.as_ref(),
-                    secret_access_key: self.secret_access_key.as_ref(),
-                    session_token: self.session_token.as_ref(),
-                    credentials: self.credentials,
-                    tls: self.tls,
-                    connections: self.connections,
-                    max_connections: self.max_connections,
-                }
-            }
-        }
-    };
+/// Reads the files of a folder.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FileSource {
+    /// Globs of the files to take, blind to case. One without `/` matches the name at any depth. Default: all.
+    #[serde(default)]
+    pub include: Names,
+    /// Globs of the files to leave out. Default: none.
+    #[serde(default)]
+    pub exclude: Names,
+    /// Whether dot files, unfinished uploads such as `*.tmp` and `*.part`, and markers such as `_SUCCESS` are left out
+    /// too. Default: true.
+    pub default_excludes: Option<bool>,
+    /// Whether subfolders are polled. Default: false.
+    #[serde(default)]
+    pub recursive: bool,
+    /// Smaller files are left out. Default: none.
+    pub min_size: Option<Size>,
+    /// Larger files are left out. Default: none.
+    pub max_size: Option<Size>,
+    /// Which files are new, and their order. Default: `modified`.
+    #[serde(default)]
+    pub watermark: Watermark,
+    /// Only files after this time (or name) are taken; `"now"` skips what the first poll finds. Default: none.
+    pub start_after: Option<Scalar>,
+    /// A file is ready once unchanged this long. Default: `"5s"` local, `"30s"` remote, `"0s"` with `append`
+    /// and on S3.
+    pub settle: Option<Period>,
+    /// Instead, a file is ready once this marker exists, such as `"{name}.done"` or `"{stem}.ok"`. Default: none.
+    pub done_file: Option<String>,
+    /// What a delivered file gives when it changes. Default: `reread`.
+    #[serde(default)]
+    pub on_change: OnChange,
+    /// What happens to a file once all its records have succeeded. Default: `keep`.
+    #[serde(default)]
+    pub after: After,
+    /// The folder for `after = "move"`, from the source's folder. May hold `{date}`. Default: none.
+    pub move_to: Option<String>,
+    /// Under `dead-letter`, the folder for a file that is unreadable as a whole. Default: the file stays.
+    pub failed_to: Option<String>,
+    /// Local: also poll at once when the folder changes. Default: false.
+    #[serde(default)]
+    pub watch: bool,
+    /// `true` parses the whole file before delivering any of it, so that one unreadable record holds back all. `false`
+    /// delivers records as they are read. Default: under `decode_command`, `footer_check` or a `whole` sink, nothing
+    /// is delivered before the file's end, command and trailer prove good.
+    pub atomic: Option<bool>,
+    /// How bytes become records. Default: by extension, else by content.
+    pub format: Option<Format>,
+    /// The text's encoding, such as `"windows-1252"`. Default: detected.
+    pub encoding: Option<String>,
+    /// A filter that the bytes pass through first, such as `["gpg", "--decrypt"]`. Default: none.
+    pub decode_command: Option<Vec<String>>,
+    /// Variables that `decode_command` gets although a job file names them, or they hold the API token. Default: none.
+    #[serde(default)]
+    pub pass_env: Names,
+    /// The dotted path to the records in JSON or XML. Default: the top array, or the root's children.
+    pub records: Option<String>,
+    /// Whether a document that lacks the last step of `records` has no records, rather than being unreadable.
+    /// Default: false, except for an XML file once that path has given this job a record.
+    pub allow_empty: Option<bool>,
+    /// How CSV is read. Default: detected.
+    #[serde(default)]
+    pub csv: CsvReading,
+    /// How XML is read.
+    #[serde(default)]
+    pub xml: XmlReading,
+    /// With format = "fixed": where its fields stand.
+    pub fixed: Option<FixedReading>,
+    /// The sheet of a workbook: a name, or a position from 1. Default: the only visible one with data.
+    pub sheet: Option<SheetChoice>,
+    /// Globs of the members of a zip file to read, blind to case. Default: all.
+    #[serde(default)]
+    pub members: Names,
 }
 
-with_place! {
-    /// Reads the files of a folder.
-    pub struct FileSource {
-        /// Globs of the files to take, blind to case. One without `/` matches the name at any depth. Default: all.
-        #[serde(default)]
-        pub include: Names,
-        /// Globs of the files to leave out. Default: none.
-        #[serde(default)]
-        pub exclude: Names,
-        /// Whether dot files, unfinished uploads such as `*.tmp` and `*.part`, and markers such as `_SUCCESS` are left out
-        /// too. Default: true.
-        pub default_excludes: Option<bool>,
-        /// Whether subfolders are polled. Default: false.
-        #[serde(default)]
-        pub recursive: bool,
-        /// Smaller files are left out. Default: none.
-        pub min_size: Option<Size>,
-        /// Larger files are left out. Default: none.
-        pub max_size: Option<Size>,
-        /// Which files are new, and their order. Default: `modified`.
-        #[serde(default)]
-        pub watermark: Watermark,
-        /// Only files after this time (or name) are taken; `"now"` skips what the first poll finds. Default: none.
-        pub start_after: Option<Scalar>,
-        /// A file is ready once unchanged this long. Default: `"5s"` local, `"30s"` remote, `"0s"` with `append`
-        /// and on S3.
-        pub settle: Option<Period>,
-        /// Instead, a file is ready once this marker exists, such as `"{name}.done"` or `"{stem}.ok"`. Default: none.
-        pub done_file: Option<String>,
-        /// What a delivered file gives when it changes. Default: `reread`.
-        #[serde(default)]
-        pub on_change: OnChange,
-        /// What happens to a file once all its records have succeeded. Default: `keep`.
-        #[serde(default)]
-        pub after: After,
-        /// The folder for `after = "move"`, from the source's folder. May hold `{date}`. Default: none.
-        pub move_to: Option<String>,
-        /// Under `dead-letter`, the folder for a file that is unreadable as a whole. Default: the file stays.
-        pub failed_to: Option<String>,
-        /// Local: also poll at once when the folder changes. Default: false.
-        #[serde(default)]
-        pub watch: bool,
-        /// `true` parses the whole file before delivering any of it, so that one unreadable record holds back all. `false`
-        /// delivers records as they are read. Default: under `decode_command`, `footer_check` or a `whole` sink, nothing
-        /// is delivered before the file's end, command and trailer prove good.
-        pub atomic: Option<bool>,
-        /// How bytes become records. Default: by extension, else by content.
-        pub format: Option<Format>,
-        /// The text's encoding, such as `"windows-1252"`. Default: detected.
-        pub encoding: Option<String>,
-        /// A filter that the bytes pass through first, such as `["gpg", "--decrypt"]`. Default: none.
-        pub decode_command: Option<Vec<String>>,
-        /// Variables that `decode_command` gets although a job file names them, or they hold the API token. Default: none.
-        #[serde(default)]
-        pub pass_env: Names,
-        /// The dotted path to the records in JSON or XML. Default: the top array, or the root's children.
-        pub records: Option<String>,
-        /// Whether a document that lacks the last step of `records` has no records, rather than being unreadable.
-        /// Default: false, except for an XML file once that path has given this job a record.
-        pub allow_empty: Option<bool>,
-        /// How CSV is read. Default: detected.
-        #[serde(default)]
-        pub csv: CsvReading,
-        /// How XML is read.
-        #[serde(default)]
-        pub xml: XmlReading,
-        /// With format = "fixed": where its fields stand.
-        pub fixed: Option<FixedReading>,
-        /// The sheet of a workbook: a name, or a position from 1. Default: the only visible one with data.
-        pub sheet: Option<SheetChoice>,
-        /// Globs of the members of a zip file to read, blind to case. Default: all.
-        #[serde(default)]
-        pub members: Names,
-    }
-}
-
-with_place! {
-    /// Writes files into a folder.
-    pub struct FileSink {
-        /// May hold `{job}`, `{seq}`, `{stem}`, `{ext}`, `{date}`, `{date-1d:%Y%m%d}`, a field as `{.shop}` or
-        /// `{.at:%Y-%m-%d}`, and folders. Default: `"{job}-{seq}.{ext}"`; a `raw` file keeps its name.
-        pub file_name: Option<String>,
-        /// An empty marker that appears after each file, such as `"{name}.done"` or `"{stem}.ok"`. Default: none.
-        pub done_file: Option<String>,
-        /// Whether each source file or poll lands in one commit, or not at all. Default: false.
-        #[serde(default)]
-        pub whole: bool,
-        /// Whether a poll that gives this sink no record still writes a file. Default: false.
-        #[serde(default)]
-        pub write_empty: bool,
-        /// A filter that each finished file passes through, such as `["gpg", "--batch", "-e", "-r", "partner"]`.
-        /// Default: none.
-        pub encode_command: Option<Vec<String>>,
-        /// Variables that `encode_command` gets although a job file names them, or they hold the API token. Default: none.
-        #[serde(default)]
-        pub pass_env: Names,
-        /// What to do when the name is taken. Default: `replace` for a `raw` file that stays in its source, else
-        /// `number`.
-        pub if_exists: Option<IfExists>,
-        /// The most records in one file. Default: no limit.
-        pub max_records: Option<u64>,
-        /// The most bytes in one file, before compression. Default: no limit.
-        pub max_size: Option<Size>,
-        /// How records are written. Default: `jsonl`.
-        pub format: Option<OutputFormat>,
-        /// The text's encoding, such as `"windows-1252"`. A character that it lacks makes a bad record. Default: UTF-8.
-        pub encoding: Option<String>,
-        /// How files are compressed. Default: not at all; inside a Parquet file, `zstd`.
-        pub compress: Option<Compression>,
-        /// XML: the name of the root element. Default: `"records"`.
-        pub root: Option<String>,
-        /// XML: the name of each record's element. Default: `"record"`.
-        pub element: Option<String>,
-        /// How CSV is written.
-        #[serde(default)]
-        pub csv: CsvWriting,
-        /// How XML is written.
-        #[serde(default)]
-        pub xml: XmlWriting,
-    }
+/// Writes files into a folder.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FileSink {
+    /// May hold `{job}`, `{seq}`, `{stem}`, `{ext}`, `{date}`, `{date-1d:%Y%m%d}`, a field as `{.shop}` or
+    /// `{.at:%Y-%m-%d}`, and folders. Default: `"{job}-{seq}.{ext}"`; a `raw` file keeps its name.
+    pub file_name: Option<String>,
+    /// An empty marker that appears after each file, such as `"{name}.done"` or `"{stem}.ok"`. Default: none.
+    pub done_file: Option<String>,
+    /// Whether each source file or poll lands in one commit, or not at all. Default: false.
+    #[serde(default)]
+    pub whole: bool,
+    /// Whether a poll that gives this sink no record still writes a file. Default: false.
+    #[serde(default)]
+    pub write_empty: bool,
+    /// A filter that each finished file passes through, such as `["gpg", "--batch", "-e", "-r", "partner"]`.
+    /// Default: none.
+    pub encode_command: Option<Vec<String>>,
+    /// Variables that `encode_command` gets although a job file names them, or they hold the API token. Default: none.
+    #[serde(default)]
+    pub pass_env: Names,
+    /// What to do when the name is taken. Default: `replace` for a `raw` file that stays in its source, else
+    /// `number`.
+    pub if_exists: Option<IfExists>,
+    /// The most records in one file. Default: no limit.
+    pub max_records: Option<u64>,
+    /// The most bytes in one file, before compression. Default: no limit.
+    pub max_size: Option<Size>,
+    /// How records are written. Default: `jsonl`.
+    pub format: Option<OutputFormat>,
+    /// The text's encoding, such as `"windows-1252"`. A character that it lacks makes a bad record. Default: UTF-8.
+    pub encoding: Option<String>,
+    /// How files are compressed. Default: not at all; inside a Parquet file, `zstd`.
+    pub compress: Option<Compression>,
+    /// XML: the name of the root element. Default: `"records"`.
+    pub root: Option<String>,
+    /// XML: the name of each record's element. Default: `"record"`.
+    pub element: Option<String>,
+    /// How CSV is written.
+    #[serde(default)]
+    pub csv: CsvWriting,
+    /// How XML is written.
+    #[serde(default)]
+    pub xml: XmlWriting,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]

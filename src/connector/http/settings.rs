@@ -1,13 +1,13 @@
 //! The keys of HTTP sources and sinks.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tidepoll_config::{Names, Scalar, Secret};
 use tidepoll_format::settings::{CsvReading, FixedReading, Format, SheetChoice, XmlReading};
 use tidepoll_net::http::Auth;
+use tidepoll_net::tls::TlsKeys;
 
 /// An HTTP API.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -28,12 +28,8 @@ pub struct HttpSource {
     pub auth: Option<Auth>,
     /// The most requests in a period, such as `100/1m`; they are spaced evenly. Default: no limit.
     pub rate_limit: Option<String>,
-    /// A PEM file of the authorities to trust. Default: the system's.
-    pub ca_file: Option<PathBuf>,
-    /// A PEM file with the certificate to show to a server that asks for one. Default: none.
-    pub client_cert: Option<PathBuf>,
-    /// A PEM file with that certificate's private key. Default: the key is in `client_cert`.
-    pub client_key: Option<PathBuf>,
+    #[serde(skip)]
+    pub tls: TlsKeys,
     /// Any but `raw`. Default: by the reply's content type, else its content.
     pub format: Option<Format>,
     /// The reply's character encoding. Default: the content type's charset, else detected.
@@ -105,12 +101,8 @@ pub struct HttpSink {
     pub rate_limit: Option<String>,
     /// How to sign in. Default: not at all.
     pub auth: Option<Auth>,
-    /// A PEM file of the authorities to trust. Default: the system's.
-    pub ca_file: Option<PathBuf>,
-    /// A PEM file with the certificate to show to a server that asks for one. Default: none.
-    pub client_cert: Option<PathBuf>,
-    /// A PEM file with that certificate's private key. Default: the key is in `client_cert`.
-    pub client_key: Option<PathBuf>,
+    #[serde(skip)]
+    pub tls: TlsKeys,
     /// The statuses that mean success, such as `["2xx", 409]`. Default: `2xx`.
     pub success_status: Option<Statuses>,
     /// The statuses that blame the record. Default: 400, 409, 410, 413, 422, and 404 if `url` holds a field.

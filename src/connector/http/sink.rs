@@ -12,7 +12,6 @@ use tidepoll_base::error::{Class, Error, Result};
 use tidepoll_config::template::Template;
 use tidepoll_config::{Context, Raw, Scalar};
 use tidepoll_net::http::{Address, Call, Endpoint, Settings, header_name};
-use tidepoll_net::tls::TlsKeys;
 use tidepoll_query::jq::Jq;
 
 use super::reply::ReplyReader;
@@ -28,7 +27,7 @@ pub fn build(config: &HttpSink, context: &Context) -> Result<Built> {
         headers: &config.headers,
         auth: config.auth.as_ref(),
         rate_limit: config.rate_limit.as_deref(),
-        tls: TlsKeys::new(&config.ca_file, &config.client_cert, &config.client_key),
+        tls: &config.tls,
     };
     let endpoint = Endpoint::new(&settings, context)?;
     let mut field_headers = Vec::new();

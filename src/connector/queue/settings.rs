@@ -1,7 +1,6 @@
 //! The keys of queue sources and sinks.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -23,12 +22,8 @@ pub struct QueueSource {
     pub url: Option<Secret>,
     /// JetStream: the password of the user that `url` names, or a token if it names none. Default: the one in `url`.
     pub password: Option<Secret>,
-    /// JetStream: a PEM file of the authorities to trust, which also makes TLS a must. Default: the system's.
-    pub ca_file: Option<PathBuf>,
-    /// A PEM file with the certificate to show to a server that asks for one. Default: none.
-    pub client_cert: Option<PathBuf>,
-    /// A PEM file with that certificate's private key. Default: the key is in `client_cert`.
-    pub client_key: Option<PathBuf>,
+    #[serde(skip)]
+    pub tls: TlsKeys,
     /// JetStream: how many servers keep a stream that tidepoll makes. Default: 1.
     pub replicas: Option<u8>,
     /// How long JetStream waits for a message to succeed before it offers it again. The job still
@@ -50,12 +45,8 @@ pub struct QueueSink {
     pub url: Option<Secret>,
     /// JetStream: the password of the user that `url` names, or a token if it names none. Default: the one in `url`.
     pub password: Option<Secret>,
-    /// JetStream: a PEM file of the authorities to trust, which also makes TLS a must. Default: the system's.
-    pub ca_file: Option<PathBuf>,
-    /// A PEM file with the certificate to show to a server that asks for one. Default: none.
-    pub client_cert: Option<PathBuf>,
-    /// A PEM file with that certificate's private key. Default: the key is in `client_cert`.
-    pub client_key: Option<PathBuf>,
+    #[serde(skip)]
+    pub tls: TlsKeys,
     /// JetStream: how many servers keep a stream that tidepoll makes. Default: 1.
     pub replicas: Option<u8>,
     /// Headers of each message. A value may hold `{field}`. Default: none.
@@ -65,14 +56,14 @@ pub struct QueueSink {
 
 impl QueueSource {
     pub fn server(&self) -> Result<Option<Server<'_>>> {
-        let tls = TlsKeys::new(&self.ca_file, &self.client_cert, &self.client_key);
+        let tls = &self.tls;
         Server::new(self.url.as_ref(), self.password.as_ref(), tls, self.replicas)
     }
 }
 
 impl QueueSink {
     pub fn server(&self) -> Result<Option<Server<'_>>> {
-        let tls = TlsKeys::new(&self.ca_file, &self.client_cert, &self.client_key);
+        let tls = &self.tls;
         Server::new(self.url.as_ref(), self.password.as_ref(), tls, self.replicas)
     }
 }

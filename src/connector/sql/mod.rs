@@ -32,7 +32,7 @@ use super::sink::{Built, Sink};
 pub const STARTER: &str = include_str!("starter.toml");
 
 fn table(url: &Secret, name: &str, context: &Context) -> Option<Channel> {
-    let target = Target::new(url, None, Default::default(), context).ok()?;
+    let target = Target::new(url, None, &Default::default(), context).ok()?;
     Some(Channel::Table { database: format!("{}/{}", target.place, target.database_name()?), name: name.to_owned() })
 }
 

@@ -1,7 +1,6 @@
 //! The keys of SQL sources and sinks.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -19,12 +18,8 @@ pub struct SqlSource {
     pub url: Secret,
     /// The password, apart from the URL.
     pub password: Option<Secret>,
-    /// A PEM file with the authority of the server's certificate. It makes TLS required and verified.
-    pub ca_file: Option<PathBuf>,
-    /// A PEM file with the certificate to show to a server that asks for one. Default: none.
-    pub client_cert: Option<PathBuf>,
-    /// A PEM file with that certificate's private key. Default: the key is in `client_cert`.
-    pub client_key: Option<PathBuf>,
+    #[serde(skip)]
+    pub tls: TlsKeys,
     /// The most connections that all jobs of this process open for this login. The lowest setting counts. Default: 16.
     pub max_connections: Option<usize>,
     /// The table or view, with its schema if need be. Give this, `query` or `tables`.
@@ -128,12 +123,8 @@ pub struct SqlSink {
     pub url: Secret,
     /// The password, apart from the URL.
     pub password: Option<Secret>,
-    /// A PEM file with the authority of the server's certificate. It makes TLS required and verified.
-    pub ca_file: Option<PathBuf>,
-    /// A PEM file with the certificate to show to a server that asks for one. Default: none.
-    pub client_cert: Option<PathBuf>,
-    /// A PEM file with that certificate's private key. Default: the key is in `client_cert`.
-    pub client_key: Option<PathBuf>,
+    #[serde(skip)]
+    pub tls: TlsKeys,
     /// The most connections that all jobs of this process open for this login. The lowest setting counts. Default: 16.
     pub max_connections: Option<usize>,
     /// The table, with its schema if need be. Only a mirror may leave it out, and then takes its source's name.
@@ -194,7 +185,7 @@ pub enum OnDelete {
 
 impl SqlSink {
     pub fn target(&self, context: &Context) -> Result<Target> {
-        let tls = TlsKeys::new(&self.ca_file, &self.client_cert, &self.client_key);
+        let tls = &self.tls;
         Target::new(&self.url, self.password.as_ref(), tls, context)?.with_max_connections(self.max_connections)
     }
 }

@@ -70,7 +70,7 @@ impl Pipeline {
 
     async fn run_passes(&mut self, job: &JobContext<'_>, total: &mut PassOutcome) -> Result<()> {
         let (scope, refill) = (&job.claim.scope, self.source.refill());
-        let has_tables = self.role == Role::Records && self.lanes.iter().any(Lane::keeps_table);
+        let has_tables = self.role == Role::Records && self.lanes.iter_mut().any(|lane| lane.sink.as_table().is_some());
         let may_load = has_tables && matches!(refill, Refill::OnRequest { .. });
         if has_tables {
             self.give_contexts(job, refill).await?;

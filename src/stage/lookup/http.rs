@@ -16,7 +16,6 @@ use tidepoll_config::{Context, Secret};
 use tidepoll_format::settings::ReadFormat;
 use tidepoll_net::http::body::{WebPage, reports_error, web_page};
 use tidepoll_net::http::{Address, Call, Endpoint, Reply, Settings, shown};
-use tidepoll_net::tls::TlsKeys;
 use tidepoll_query::jq::Jq;
 use tokio::time::Instant;
 use url::Url;
@@ -66,7 +65,7 @@ impl HttpRows {
             headers: &config.headers,
             auth: config.auth.as_ref(),
             rate_limit: config.rate_limit.as_deref(),
-            tls: TlsKeys::new(&config.ca_file, &config.client_cert, &config.client_key),
+            tls: &config.tls,
         };
         let client = RowClient {
             endpoint: Endpoint::new(&settings, context)?,

@@ -17,7 +17,6 @@ use http::{Answers, HttpRows, is_http};
 use tidepoll_base::error::{Class, Error, Result};
 use tidepoll_config::Context;
 use tidepoll_database::lookup::RowQuery;
-use tidepoll_net::tls::TlsKeys;
 use tidepoll_query::missing;
 use tidepoll_record::{Batch, Cell, FieldType};
 
@@ -70,9 +69,7 @@ fn build(config: &settings::Lookup, context: &Context) -> Result<Box<dyn Transfo
                 ("query", config.query.is_some()),
                 ("row_security", config.row_security),
                 ("password", config.password.is_some()),
-                ("ca_file", config.ca_file.is_some()),
-                ("client_cert", config.client_cert.is_some()),
-                ("client_key", config.client_key.is_some()),
+                config.tls.first_given().map_or(("", false), |key| (key, true)),
                 ("cache_size", config.cache_size.is_some()),
                 ("cache_for", config.cache_for.is_some()),
             ];
@@ -97,14 +94,7 @@ fn build(config: &settings::Lookup, context: &Context) -> Result<Box<dyn Transfo
                 Error::setting("url", "`query` is missing")
                     .with_help("such as \"select * from cities where code = :key\"")
             })?;
-            let query = RowQuery::new(
-                url,
-                config.password.as_ref(),
-                TlsKeys::new(&config.ca_file, &config.client_cert, &config.client_key),
-                query,
-                config.row_security,
-                context,
-            )?;
+            let query = RowQuery::new(url, config.password.as_ref(), &config.tls, query, config.row_security, context)?;
             Rows::Query(Box::new(query), cache)
         }
         (None, None) => {

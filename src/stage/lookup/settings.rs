@@ -8,6 +8,7 @@ use serde::Deserialize;
 use tidepoll_config::{Period, Secret, Size};
 use tidepoll_format::settings::{CsvReading, FixedReading, Format, SheetChoice};
 use tidepoll_net::http::Auth;
+use tidepoll_net::tls::TlsKeys;
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -39,12 +40,8 @@ pub struct Lookup {
     pub url: Option<Secret>,
     /// With `url`: the password. Default: the URL's.
     pub password: Option<Secret>,
-    /// With `url`: the certificates to trust. Default: the system's.
-    pub ca_file: Option<PathBuf>,
-    /// With `url`: a PEM file with the certificate to show to a server that asks for one. Default: none.
-    pub client_cert: Option<PathBuf>,
-    /// With `url`: a PEM file with that certificate's private key. Default: the key is in `client_cert`.
-    pub client_key: Option<PathBuf>,
+    #[serde(skip)]
+    pub tls: TlsKeys,
     /// With an API: headers to send. Default: none.
     #[serde(default)]
     pub headers: BTreeMap<String, Secret>,

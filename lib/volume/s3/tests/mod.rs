@@ -1,17 +1,10 @@
 //! What needs no server. The volume suite runs on MinIO.
 
-use tidepoll_config::Secret;
-
 use super::*;
 
 fn url_of(url: &str, endpoint: Option<&str>, file: &str) -> Result<String> {
-    let url = Secret::new(url);
-    let address = BucketAddress::new(VolumeKeys {
-        url: Some(&url),
-        endpoint,
-        region: Some("eu-west-1"),
-        ..VolumeKeys::default()
-    })?;
+    let keys = serde_json::json!({ "url": url, "endpoint": endpoint, "region": "eu-west-1" });
+    let address = BucketAddress::new(&serde_json::from_value(keys).unwrap())?;
     Ok(address.url(&address.key(file.as_bytes())?, &[])?.into())
 }
 

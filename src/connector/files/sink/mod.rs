@@ -32,7 +32,7 @@ use tidepoll_record::{Batch, PartialCopy};
 use tidepoll_store::Txn;
 use tidepoll_store::codec::{decode, encode};
 use tidepoll_volume as volume;
-use tidepoll_volume::settings::Protocol;
+use tidepoll_volume::settings::{Protocol, VolumeSettings};
 
 use self::commit::CommitFiles;
 use self::naming::{Namer, StagedNames};
@@ -44,20 +44,19 @@ use crate::connector::sink::{
     Built, ExactlyOnceSink, Expected, FolderTarget, Landing, Readiness, Recovery, Sink, Wholeness, Written,
 };
 
-pub fn build(protocol: Protocol, config: &FileSink, context: &Context) -> Result<Built> {
-    let settings = Arc::new(SinkOptions::new(protocol, config, context)?);
-    let default_name =
-        format!("{}:{}", volume::type_name(protocol), volume::lasting_name(protocol, &*settings.volume, context));
+pub fn build(place: &dyn VolumeSettings, config: &FileSink, context: &Context) -> Result<Built> {
+    let (protocol, settings) = (place.protocol(), Arc::new(SinkOptions::new(place, config, context)?));
+    let default_name = format!("{}:{}", protocol.type_name(), protocol.lasting_name(&*settings.volume, context));
     let sink = FolderSink { settings, local: protocol == Protocol::Local, work: None, outputs: Vec::new() };
     Ok(Built { default_name, sink: Sink::ExactlyOnce(Box::new(sink)) })
 }
 
 /// The absolute path of a file that a local sink might publish.
-pub fn sample_path(config: &FileSink, context: &Context) -> Result<Vec<u8>> {
+pub fn sample_path(place: &dyn VolumeSettings, config: &FileSink, context: &Context) -> Result<Vec<u8>> {
     let extension =
         WriteOptions::new(&config.write_format()).map_or_else(|_| "bin".into(), |options| options.extension());
     let name = Namer::new(config.file_name.as_deref(), extension, context)?.sample();
-    Ok(volume::path::join(volume::open(Protocol::Local, config.place(), context)?.root(), &name))
+    Ok(volume::path::join(place.open(context)?.root(), &name))
 }
 
 struct FolderSink {

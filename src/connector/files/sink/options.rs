@@ -6,8 +6,8 @@ use tidepoll_base::error::{Error, Result};
 use tidepoll_config::{Context, OnError, Raw, Supply};
 use tidepoll_format::settings::{Compression, OutputFormat, WriteFormat};
 use tidepoll_format::{FilterCommand, WriteOptions};
-use tidepoll_volume::settings::Protocol;
-use tidepoll_volume::{self as volume, Volume, path};
+use tidepoll_volume::settings::VolumeSettings;
+use tidepoll_volume::{Volume, path};
 
 use super::name_parts::NamePart;
 use super::naming::{Namer, Subject};
@@ -39,8 +39,8 @@ pub struct SinkOptions {
 }
 
 impl SinkOptions {
-    pub fn new(protocol: Protocol, config: &FileSink, context: &Context) -> Result<Self> {
-        let volume = volume::open(protocol, config.place(), context)?;
+    pub fn new(place: &dyn VolumeSettings, config: &FileSink, context: &Context) -> Result<Self> {
+        let volume = place.open(context)?;
         let raw = context.raw != Raw::No;
         let mut format = WriteOptions::new(&if raw { WriteFormat::default() } else { config.write_format() })?;
         let extension = format.extension();

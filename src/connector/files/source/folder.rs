@@ -7,8 +7,8 @@ use chrono_tz::Tz;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_config::{Context, OnError, Raw};
 use tidepoll_format::ReadOptions;
-use tidepoll_volume::settings::Protocol;
-use tidepoll_volume::{self as volume, Found, Meta, SECOND_NS, Volume, path};
+use tidepoll_volume::settings::{Protocol, VolumeSettings};
+use tidepoll_volume::{Found, Meta, SECOND_NS, Volume, path};
 
 use super::backlog::{Backlog, Candidate};
 use super::check::Check;
@@ -56,8 +56,8 @@ pub enum FileContent {
 }
 
 impl Folder {
-    pub fn new(protocol: Protocol, config: &FileSource, context: &Context) -> Result<Self> {
-        let volume = volume::open(protocol, config.place(), context)?;
+    pub fn new(place: &dyn VolumeSettings, config: &FileSource, context: &Context) -> Result<Self> {
+        let (protocol, volume) = (place.protocol(), place.open(context)?);
         let (local, append) = (protocol == Protocol::Local, config.on_change == OnChange::Append);
         refuse_senseless(config, context, local)?;
 

@@ -38,7 +38,7 @@ use tidepoll_config::Context;
 use tidepoll_record::PartialCopy;
 use tidepoll_store::{KeyRange, Scope, Txn};
 use tidepoll_volume as volume;
-use tidepoll_volume::settings::Protocol;
+use tidepoll_volume::settings::VolumeSettings;
 use tokio::sync::Notify;
 
 use self::folder::{Folder, Omissions};
@@ -48,8 +48,8 @@ use self::watch::Watch;
 use super::settings::{After, FileSource, Watermark};
 use crate::connector::source::{Afresh, Amount, Explanation, Operable, Read, ResetTo, Source};
 
-pub fn build(protocol: Protocol, config: &FileSource, context: &Context) -> Result<Box<dyn Operable>> {
-    let folder = Arc::new(Folder::new(protocol, config, context)?);
+pub fn build(place: &dyn VolumeSettings, config: &FileSource, context: &Context) -> Result<Box<dyn Operable>> {
+    let folder = Arc::new(Folder::new(place, config, context)?);
     let order = match config.watermark {
         Watermark::Modified => "by modification time",
         Watermark::Created => "by creation time",
@@ -57,7 +57,7 @@ pub fn build(protocol: Protocol, config: &FileSource, context: &Context) -> Resu
         Watermark::None => "on every poll",
     };
     Ok(Box::new(FolderSource {
-        fingerprint: format!("files in {} {order}", volume::lasting_name(protocol, &*folder.volume, context)),
+        fingerprint: format!("files in {} {order}", place.protocol().lasting_name(&*folder.volume, context)),
         folder,
         watched: config.watch,
         recursive: config.recursive,
@@ -70,8 +70,8 @@ pub fn build(protocol: Protocol, config: &FileSource, context: &Context) -> Resu
 }
 
 /// Whether a local source would take the file at this absolute path.
-pub fn would_take(config: &FileSource, context: &Context, file: &[u8]) -> Result<bool> {
-    let folder = Folder::new(Protocol::Local, config, context)?;
+pub fn would_take(place: &dyn VolumeSettings, config: &FileSource, context: &Context, file: &[u8]) -> Result<bool> {
+    let folder = Folder::new(place, config, context)?;
     let inside = volume::path::strip_folder(file, folder.volume.root());
     Ok(folder.rules.marker.is_none() && inside.is_some_and(|file| folder.rules.refuse_path(file).is_none()))
 }

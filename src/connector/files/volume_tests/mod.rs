@@ -18,24 +18,32 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use tidepoll_base::error::{Class, Error, Result};
 use tidepoll_config::Context;
+use tidepoll_config::keys::{self, Keys, With};
 pub use tidepoll_servers::noise;
 use tidepoll_servers::{Direction, FileServer, Proxy, Scratch, program, put};
-use tidepoll_volume::settings::Protocol;
+use tidepoll_volume::settings::VolumeSettings;
 use tidepoll_volume::*;
 
 use crate::connector::files::settings::FileSink;
 
-/// Splits the lines of a `[source]` or `[[sink]]` into their `type` and the rest.
-pub fn parse_keys<T: serde::de::DeserializeOwned>(keys: &str) -> (Protocol, T) {
+/// Splits the lines of a `[source]` or `[[sink]]` into the keys of their volume and the rest.
+pub fn parse_keys<T: Keys>(keys: &str) -> (Box<dyn VolumeSettings>, T) {
+    fn read<V: VolumeSettings + Keys, T: Keys>(keys: &str) -> (Box<dyn VolumeSettings>, T) {
+        let With(place, own) = keys::from_text::<With<V, T>>(keys).unwrap();
+        (Box::new(place), own)
+    }
     let mut table: toml::Table = keys.parse().unwrap();
-    let kind = table.remove("type").unwrap();
-    let protocols = [Protocol::Local, Protocol::Sftp, Protocol::Ftp, Protocol::S3];
-    (protocols.into_iter().find(|it| Some(type_name(*it)) == kind.as_str()).unwrap(), table.try_into().unwrap())
+    let (kind, keys) = (table.remove("type").unwrap(), table.to_string());
+    match kind.as_str().unwrap() {
+        "file" => read::<LocalKeys, T>(&keys),
+        "sftp" => read::<SftpKeys, T>(&keys),
+        "ftp" => read::<FtpKeys, T>(&keys),
+        _ => read::<S3Keys, T>(&keys),
+    }
 }
 
 fn try_open(keys: &str, timeout: Option<Duration>) -> Result<Arc<dyn Volume>> {
-    let (protocol, config): (_, FileSink) = parse_keys(keys);
-    open(protocol, config.place(), &Context { timeout, ..Context::in_folder(Path::new("/")) })
+    parse_keys::<FileSink>(keys).0.open(&Context { timeout, ..Context::in_folder(Path::new("/")) })
 }
 
 fn volume(keys: &str) -> Arc<dyn Volume> {

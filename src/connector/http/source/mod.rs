@@ -22,7 +22,6 @@ use tidepoll_config::Context;
 use tidepoll_config::template::Template;
 use tidepoll_format::settings::{Format, ReadFormat};
 use tidepoll_net::http::{Address, Endpoint, Settings};
-use tidepoll_net::tls::TlsKeys;
 use tidepoll_record::PartialCopy;
 use tidepoll_store::{Durability, Scope, Txn};
 
@@ -45,7 +44,7 @@ pub fn build(config: &HttpSource, context: &Context) -> Result<Box<dyn Operable>
         headers: &config.headers,
         auth: config.auth.as_ref(),
         rate_limit: config.rate_limit.as_deref(),
-        tls: TlsKeys::new(&config.ca_file, &config.client_cert, &config.client_key),
+        tls: &config.tls,
     };
     let format = ReadFormat {
         format: config.format,

@@ -8,7 +8,6 @@ use tidepoll_config::{Context, Cron, Names, Schedule};
 use tidepoll_database::Target;
 use tidepoll_database::statement::Statement;
 use tidepoll_database::table::TableName;
-use tidepoll_net::tls::TlsKeys;
 
 use crate::connector::sql::settings::{AfterRow, Compare, SqlSource};
 use crate::connector::sql::shrinking::{DEFAULT_MAX_DELETES_PERCENT, percent};
@@ -79,7 +78,7 @@ pub struct Settings {
 }
 
 pub fn target(config: &SqlSource, context: &Context) -> Result<Target> {
-    let tls = TlsKeys::new(&config.ca_file, &config.client_cert, &config.client_key);
+    let tls = &config.tls;
     Target::new(&config.url, config.password.as_ref(), tls, context)?.with_max_connections(config.max_connections)
 }
 

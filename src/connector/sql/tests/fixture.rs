@@ -54,7 +54,7 @@ impl Fixture {
 
     /// A session of its own.
     pub fn session(&self) -> Database {
-        let target = Target::new(&Secret::new(&self.url), None, Default::default(), &self.context()).unwrap();
+        let target = Target::new(&Secret::new(&self.url), None, &Default::default(), &self.context()).unwrap();
         Database::new(target.without_pool().with_role(Role::Creator))
     }
 

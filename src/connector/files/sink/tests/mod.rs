@@ -41,8 +41,8 @@ impl Rig {
     }
 
     fn build(&self) -> Result<Driven> {
-        let (protocol, config) = parse_keys(&self.keys);
-        let Sink::ExactlyOnce(sink) = build(protocol, &config, &self.context)?.sink else { unreachable!() };
+        let (place, config) = parse_keys(&self.keys);
+        let Sink::ExactlyOnce(sink) = build(&*place, &config, &self.context)?.sink else { unreachable!() };
         Ok(sink)
     }
 

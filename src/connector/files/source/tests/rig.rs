@@ -29,8 +29,8 @@ impl Rig {
 
     /// Each call stands for a restart.
     pub fn build(&self) -> Result<Box<dyn Operable>> {
-        let (protocol, config) = parse_keys(&self.keys);
-        build(protocol, &config, &self.context)
+        let (place, config) = parse_keys(&self.keys);
+        build(&*place, &config, &self.context)
     }
 
     /// A CSV file of these ids, modified at that second of 1970.

@@ -36,8 +36,8 @@ async fn a_file_that_a_listing_missed_still_comes_before_a_later_one_that_it_hel
 #[test]
 fn a_local_file_counts_as_just_arrived_whatever_its_date() {
     let rig = Rig::local("watermark = 'name'");
-    let (protocol, config) = parse_keys(&rig.keys);
-    let (folder, mut stragglers) = (Folder::new(protocol, &config, &rig.context).unwrap(), Stragglers::new());
+    let (place, config) = parse_keys(&rig.keys);
+    let (folder, mut stragglers) = (Folder::new(&*place, &config, &rig.context).unwrap(), Stragglers::new());
     for name in ["a.csv", "b.csv", "c.csv"] {
         rig.put(name, "1", 1);
     }

@@ -7,12 +7,14 @@ mod values;
 
 use serde_json::Value as Json;
 use tidepoll_base::error::Result;
+use tidepoll_config::keys::{self, With};
 use tidepoll_store::memory::MemoryStore;
 use tidepoll_store::{Durability, KeyRange, Scope, Txn};
 
 use super::stored::SEEN;
 use crate::connector::source::{Operable, Read, ResetTo, Verdict};
 use crate::connector::sql::fixture::Fixture;
+use crate::connector::sql::settings::SqlSource;
 
 struct Job {
     source: Box<dyn Operable>,
@@ -25,7 +27,8 @@ struct Job {
 
 fn source(fixture: &Fixture, url: &str, keys: &str) -> Result<Box<dyn Operable>> {
     let table = if keys.contains("table =") || keys.contains("query =") { "" } else { "table = 't'" };
-    super::build(&toml::from_str(&format!("url = '{url}'\n{table}\n{keys}")).unwrap(), &fixture.context())
+    let With(tls, keys) = keys::from_text(&format!("url = '{url}'\n{table}\n{keys}")).unwrap();
+    super::build(&SqlSource { tls, ..keys }, &fixture.context())
 }
 
 impl Job {

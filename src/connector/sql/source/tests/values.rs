@@ -176,7 +176,7 @@ on_each!([postgres, mariadb, sqlite, odbc_postgres][a_lookup_gives_the_first_row
 async fn a_lookup_gives_the_first_row_and_its_key_stays_text(db: &Fixture) {
     db.run("create table t(id int, code varchar(9)); insert into t values (12, 'it''s'), (13, 'it''s')").await;
     let lookup = |query| {
-        RowQuery::new(&Secret::new(&db.source_url), None, Default::default(), query, false, &db.context()).unwrap()
+        RowQuery::new(&Secret::new(&db.source_url), None, &Default::default(), query, false, &db.context()).unwrap()
     };
     let mut by_code = lookup("select * from t where code = :key order by id desc");
     assert_eq!(by_code.first_row(&Cell::text("it's")).await.unwrap().unwrap(), r#"{"id":13,"code":"it's"}"#);

@@ -1,0 +1,38 @@
+//! The keys of a folder in an S3 bucket.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tidepoll_config::Secret;
+use tidepoll_config::keys::With;
+use tidepoll_net::tls::TlsKeys;
+
+pub type S3Keys = With<TlsKeys, BucketKeys>;
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct BucketKeys {
+    /// The folder, as `s3://bucket/prefix`.
+    pub url: Secret,
+    /// The server's URL. The bucket then goes in the path. Default: `AWS_ENDPOINT_URL`, else Amazon's.
+    pub endpoint: Option<String>,
+    /// The bucket's region. Default: `AWS_REGION` or `AWS_DEFAULT_REGION`, else `"us-east-1"`.
+    pub region: Option<String>,
+    /// The key's ID. Default: `AWS_ACCESS_KEY_ID`.
+    pub access_key_id: Option<Secret>,
+    /// The key's secret. Default: `AWS_SECRET_ACCESS_KEY`.
+    pub secret_access_key: Option<Secret>,
+    /// The token of a temporary key. Default: `AWS_SESSION_TOKEN`.
+    pub session_token: Option<Secret>,
+    /// Where the keys come from. Default: `keys`.
+    pub credentials: Option<CredentialSource>,
+    /// How many connections may carry small files side by side, from 1 to 16. Default: 16.
+    pub connections: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum CredentialSource {
+    /// The job's keys, or the `AWS_*` variables.
+    Keys,
+    /// The role of the EC2 instance, from its metadata service.
+    Instance,
+}
