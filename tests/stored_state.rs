@@ -232,7 +232,7 @@ fn a_state_of_format_2_opens_whole() {
 
 #[test]
 fn a_migration_that_is_killed_goes_on() {
-    for step in ["migrating:1", "migrating:2"] {
+    for step in ["migrating:1", "migrating:2", "migrating:3", "migrating:4"] {
         let receiver = Receiver::start();
         let site = fixture(&receiver);
         site.once_killed_at(step);
@@ -261,6 +261,15 @@ fn a_cluster_of_format_1_opens_whole_and_its_old_nodes_can_write_no_more() {
     site.once_killed_at("migrating:2");
     assert!(old_node.try_sql(old_commit).unwrap_err().to_string().contains("upgrade tidepoll"));
     finish_the_work(&site, &receiver);
+}
+
+#[test]
+fn a_node_of_format_2_can_write_no_more() {
+    let database = Database::postgres();
+    Site::new().with_env("TIDEPOLL_STATE", &database.url).run(&["token"]);
+    let old_commit =
+        "select tidepoll_commit_2(null, null, '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}')::text";
+    assert!(database.session().try_sql(old_commit).unwrap_err().to_string().contains("upgrade tidepoll"));
 }
 
 #[test]

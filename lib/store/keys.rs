@@ -2,10 +2,8 @@
 
 use super::codec::numbered;
 
-// At the root. The built-in queues are under `queue/`.
+// At the root. The built-in queues are under `queue/`, and a migration that is under way has its notes under `format-migrating`.
 pub const FORMAT: &[u8] = b"format";
-/// While a migration is under way: the first key that it has not reached.
-pub const MIGRATING: &[u8] = b"format-migrating";
 pub const UUID: &[u8] = b"uuid";
 pub const TOKEN: &[u8] = b"token";
 /// By job name: its `Identity`.

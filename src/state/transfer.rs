@@ -111,13 +111,13 @@ impl State {
                         return Err(wrong());
                     }
                     let value = BASE64_STANDARD.decode(value).map_err(|_| wrong())?;
-                    let value = migrate::value(from, &key, &value).unwrap_or(value);
                     txn.put(key, value);
                     entries = Some(count + 1);
                 }
                 (Ok(Line::End(expected)), Some(count)) if expected == count => {
-                    txn.put(keys::FORMAT, FORMAT_VERSION.to_string());
+                    txn.put(keys::FORMAT, from.to_string());
                     self.root().commit(txn, Durability::Synced).await?;
+                    migrate::finish(&self.root(), from).await?;
                     return Ok(count);
                 }
                 (Ok(Line::End(expected)), Some(count)) => {

@@ -3,7 +3,7 @@
 use tidepoll_base::error::{Error, Result};
 
 /// The format that this release writes. It migrates every earlier one.
-pub const FORMAT_VERSION: u32 = 2;
+pub const FORMAT_VERSION: u32 = 3;
 
 /// Stands in for the format while an import is under way, so that half a state is never used.
 pub const IMPORTING: &str = "importing";

@@ -35,12 +35,8 @@ impl KnownSink {
 
 /// Gives each lane the name that its state is kept under.
 pub async fn follow(scope: &Scope, pipelines: &mut [Pipeline]) -> Result<()> {
-    let stored: Option<Vec<KnownSink>> = scope.load(keys::SINK_NAMES).await?;
-    let mut txn = Txn::default();
-    let mut unclaimed = match &stored {
-        Some(stored) => stored.clone(),
-        None => named_in_format_1(scope).await?,
-    };
+    let stored: Vec<KnownSink> = scope.load(keys::SINK_NAMES).await?.unwrap_or_default();
+    let (mut txn, mut unclaimed) = (Txn::default(), stored.clone());
     let present: Vec<String> =
         unclaimed.iter().filter(|known| known.is_present).map(|known| known.kept_as.clone()).collect();
     let mut lanes: Vec<_> =
@@ -77,7 +73,7 @@ pub async fn follow(scope: &Scope, pipelines: &mut [Pipeline]) -> Result<()> {
         );
     }
     known.extend(unclaimed.into_iter().take(MAX_GONE).map(|gone| KnownSink { is_present: false, ..gone }));
-    if stored.as_ref() != Some(&known) {
+    if stored != known {
         txn.save(keys::SINK_NAMES, &known);
     }
     scope.commit(txn, Durability::Logged).await
@@ -113,23 +109,4 @@ pub fn unused(name: &str, is_taken: impl Fn(&str) -> bool) -> String {
         name.push('+');
     }
     name
-}
-
-/// Format 1 kept only names: of the job's own sinks when it last ran, and of every sink that has committed.
-async fn named_in_format_1(scope: &Scope) -> Result<Vec<KnownSink>> {
-    let present: Vec<(String, String)> = scope.load(keys::POINTS).await?.unwrap_or_default();
-    let mut names: Vec<_> = present.into_iter().map(|(name, _)| (name, true)).collect();
-    for (name, _) in scope.nested(keys::LANDED).all(KeyRange::prefix([])).await? {
-        let name = String::from_utf8_lossy(&name).into_owned();
-        if names.iter().all(|(known, _)| *known != name) {
-            names.push((name, false));
-        }
-    }
-    let known = |(label, is_present): (String, _)| KnownSink {
-        kept_as: label.clone(),
-        label,
-        default_names: Vec::new(),
-        is_present,
-    };
-    Ok(names.into_iter().map(known).collect())
 }

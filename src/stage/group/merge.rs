@@ -6,10 +6,10 @@ use std::collections::binary_heap::PeekMut;
 use std::ops::Range;
 
 use tidepoll_base::error::Result;
-use tidepoll_store::codec::{trailing_number, unpack};
+use tidepoll_store::codec::trailing_number;
 use tidepoll_store::{KeyRange, Scope};
 
-use super::stored::{self, Members, compare};
+use super::stored::{self, compare};
 
 pub struct Merge {
     state: Scope,
@@ -25,8 +25,7 @@ pub struct Group {
 
 /// Stands at one group of a run.
 struct Reader {
-    /// `None` for the single entries, which come before every run.
-    run: Option<u64>,
+    run: u64,
     unread: KeyRange,
     lines: String,
     key: Range<usize>,
@@ -37,18 +36,18 @@ impl Merge {
     /// Of the groups whose `stored::order` comes after `last`.
     pub async fn start(state: &Scope, set: u64, last: Option<&[u8]>) -> Result<Self> {
         let mut merge = Self { state: state.clone(), runs: BinaryHeap::new() };
-        merge.add(None, stored::single_entries(set), &stored::set_prefix(set), last).await?;
         let mut rest = stored::runs_from(set, 0);
         while let Some((first, _)) = state.scan(&rest, 1).await?.pop() {
             let run = trailing_number(first.get(..rest.start.len()).unwrap_or_default())?;
             let prefix = stored::run_prefix(set, run);
-            merge.add(Some(run), KeyRange::prefix(prefix.as_slice()), &prefix, last).await?;
+            merge.add(run, &prefix, last).await?;
             rest = stored::runs_from(set, run + 1);
         }
         Ok(merge)
     }
 
-    async fn add(&mut self, run: Option<u64>, mut unread: KeyRange, prefix: &[u8], last: Option<&[u8]>) -> Result<()> {
+    async fn add(&mut self, run: u64, prefix: &[u8], last: Option<&[u8]>) -> Result<()> {
+        let mut unread = KeyRange::prefix(prefix);
         if let Some(last) = last {
             unread.start = KeyRange::prefix([prefix, last].concat()).end;
         }
@@ -96,15 +95,10 @@ impl Reader {
 
     /// Goes to the first group of the next block, if there is one.
     async fn load(&mut self, state: &Scope) -> Result<bool> {
-        let entries = state.scan(&self.unread, if self.run.is_some() { 1 } else { 4096 }).await?;
+        let entries = state.scan(&self.unread, 1).await?;
         let Some((place, value)) = entries.last() else { return Ok(false) };
         self.unread = self.unread.clone().after(place);
-        let as_lines =
-            |(_, value): &(_, Vec<u8>)| unpack(value).map(|Members { key, json }| format!("{key}\n{json}\n"));
-        self.lines = match self.run {
-            Some(_) => stored::unpack_block(value)?,
-            None => entries.iter().map(as_lines).collect::<Result<_>>()?,
-        };
+        self.lines = stored::unpack_block(value)?;
         self.key = 0..0;
         Ok(self.step())
     }

@@ -12,7 +12,7 @@ use tidepoll_base::blocking;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_config::Context;
 use tidepoll_record::Batch;
-use tidepoll_store::codec::{numbered, trailing_number};
+use tidepoll_store::codec::numbered;
 use tidepoll_store::{Durability, Scope, Txn};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -95,16 +95,6 @@ impl ExactlyOnceSink for Sealer {
         let mut later = Txn::default();
         for open in &self.head.open {
             later.clear(stored::runs_from(open.set, open.next_run));
-            let mut pages = state.pages(stored::single_entries(open.set));
-            while let Some(page) = pages.next().await? {
-                let mut txn = Txn::default();
-                for (key, _) in page {
-                    if trailing_number(&key)? >= open.next_run {
-                        txn.delete(key);
-                    }
-                }
-                state.commit(txn, Durability::Logged).await?;
-            }
         }
         later.clear(stored::sets_from(self.head.next_set));
         state.commit(later, Durability::Logged).await?;

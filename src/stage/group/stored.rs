@@ -3,8 +3,6 @@
 //! The records of one source file or poll are a *set*. They are written in sorted *runs*, as they come, which are merged
 //! once the set is sealed. A run is stored in *blocks*: `members/` set, `#`, run, the order of the block's last group. A
 //! block is compressed text with two lines for each group: its key, and its members' JSON, joined by commas.
-//!
-//! A set that was begun in format 1 also has *single entries*: `members/` set, the order of a group, run.
 
 use std::cmp::Ordering;
 
@@ -41,14 +39,6 @@ pub struct OpenSet {
     pub origin: String,
 }
 
-/// The value of a single entry.
-#[derive(Serialize, Deserialize)]
-pub struct Members<'a> {
-    pub key: &'a str,
-    /// Their JSON, joined by commas.
-    pub json: &'a str,
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cursor {
     /// The set's prefix, and the order of the last group that succeeded.
@@ -62,10 +52,6 @@ pub fn set_prefix(set: u64) -> Vec<u8> {
 
 pub fn sets_from(set: u64) -> KeyRange {
     KeyRange { start: set_prefix(set), ..KeyRange::prefix(MEMBERS) }
-}
-
-pub fn single_entries(set: u64) -> KeyRange {
-    KeyRange::prefix("{").under(&set_prefix(set))
 }
 
 pub fn run_prefix(set: u64, run: u64) -> Vec<u8> {

@@ -7,6 +7,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tidepoll_store::codec::encode;
 
+use super::key_parts::{after_name, first_word};
+
 /// The new value of an entry. `None` for one that is raw in both formats, and for one that is damaged, which is then
 /// an error of its own job alone.
 pub fn entry(key: &[u8], value: &[u8]) -> Option<Vec<u8>> {
@@ -81,15 +83,6 @@ fn intent(mut intent: Intent) -> Vec<u8> {
     // A table's receipt is a number in eight bytes, and starts with zeros where a folder's would have ended.
     intent.receipt = convert::<Receipt>(&intent.receipt).unwrap_or(intent.receipt);
     encode(&intent)
-}
-
-/// A key up to and with its first slash, and the rest.
-fn first_word(key: &[u8]) -> (&[u8], &[u8]) {
-    key.split_at(key.iter().position(|&byte| byte == b'/').map_or(key.len(), |slash| slash + 1))
-}
-
-fn after_name(key: &[u8]) -> Option<&[u8]> {
-    key.splitn(2, |&byte| byte == 0xfe).nth(1)
 }
 
 fn read<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {

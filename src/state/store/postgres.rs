@@ -68,6 +68,7 @@ async fn migrate(connection: &mut PgConnection) -> Result<()> {
     let steps = [
         (1, "state", include_str!("../../../migrations/state/0001_state.sql")),
         (2, "format 2", include_str!("../../../migrations/state/0002_format_2.sql")),
+        (3, "format 3", include_str!("../../../migrations/state/0003_format_3.sql")),
     ];
     let step = |(number, name, sql): (i64, &'static str, &'static str)| {
         Migration::new(number, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
@@ -133,7 +134,7 @@ impl Store for PostgresStore {
         let (counters, amounts): (Vec<_>, Vec<_>) = txn.counts.into_iter().unzip();
         let (logs, items, entries): (Vec<_>, Vec<_>, Vec<_>) =
             txn.appends.into_iter().map(|entry| (entry.log, entry.items.cast_signed(), entry.value)).collect();
-        let query = sqlx::query_scalar("select tidepoll_commit_2($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)")
+        let query = sqlx::query_scalar("select tidepoll_commit_3($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)")
             .bind(guard.map(|guard| &guard.key))
             .bind(guard.and_then(|guard| guard.expected.as_ref()))
             .bind(from)
