@@ -1,4 +1,4 @@
-//! Writes records as one file, in any format, compression included.
+//! Writes records as one file, in any format of text, compression included.
 
 use std::io::Write;
 use std::mem;
@@ -11,7 +11,6 @@ use tidepoll_record::{Batch, Schema};
 use super::csv::{CsvStyle, CsvWriter};
 use super::json::{JsonArrayWriter, JsonLinesWriter};
 use super::options::no_meaning;
-use super::parquet::ParquetWriter;
 use super::settings::{Compression, CsvWriting, OutputFormat, WriteFormat, XmlWriting};
 use super::text::encode::OutputEncoding;
 use super::writing::{Encoded, Stop, Writer};
@@ -86,6 +85,16 @@ impl WriteOptions {
         format!("{format}{packing}")
     }
 
+    /// How a Parquet file is compressed inside. `None` for the formats that `Encoder` writes.
+    pub fn parquet_compression(&self) -> Option<Compression> {
+        matches!(self.style, Style::Parquet).then(|| self.compress.unwrap_or(Compression::Zstd))
+    }
+
+    /// Whether a file takes its columns from its first records, so that `Encoder::look_ahead` is of use.
+    pub fn has_header(&self) -> bool {
+        matches!(self.style, Style::Csv(_))
+    }
+
     /// Whether even a small file may take long to end.
     pub fn is_compressed(&self) -> bool {
         self.compress.is_some() || matches!(self.style, Style::Parquet)
@@ -96,12 +105,14 @@ fn snappy_outside_parquet() -> Error {
     Error::setting("compress", "\"snappy\" is only for format = \"parquet\"").with_help("use \"gzip\" or \"zstd\"")
 }
 
-/// Writes one file, compression included.
-pub struct Encoder(Family);
-
-enum Family {
-    Text(Box<TextEncoder>),
-    Parquet(Box<ParquetWriter>),
+/// Writes one file of text, compression included.
+pub struct Encoder {
+    writer: Box<dyn Writer>,
+    encoding: Option<OutputEncoding>,
+    packer: Option<Packer>,
+    /// Before compression.
+    written_bytes: u64,
+    has_looked: bool,
 }
 
 impl Encoder {
@@ -111,89 +122,25 @@ impl Encoder {
             Style::Json => Box::new(JsonArrayWriter),
             Style::Csv(style) => Box::new(CsvWriter::new(style.clone())),
             Style::Xml(names) => Box::new(XmlWriter::new(names.clone())),
-            Style::Parquet => {
-                return Ok(Self(Family::Parquet(Box::new(ParquetWriter::new(
-                    options.compress.unwrap_or(Compression::Zstd),
-                )))));
-            }
+            Style::Parquet => return Err(Error::setting("format", "only a file sink can write Parquet")),
         };
         let packer = options.compress.map(Packer::new).transpose()?;
-        Ok(Self(Family::Text(Box::new(TextEncoder {
-            writer,
-            encoding: options.encoding,
-            packer,
-            written_bytes: 0,
-            has_looked: false,
-        }))))
-    }
-
-    /// Appends to `out`, though perhaps not yet. `max_bytes` bounds the whole file, before compression.
-    pub fn encode(
-        &mut self,
-        batch: &Batch,
-        records: Range<usize>,
-        max_bytes: Option<u64>,
-        out: &mut Vec<u8>,
-    ) -> Result<Encoded> {
-        match &mut self.0 {
-            Family::Text(text) => text.encode(batch, records, max_bytes, out),
-            Family::Parquet(parquet) => parquet.encode(batch, records, max_bytes, out),
-        }
+        Ok(Self { writer, encoding: options.encoding, packer, written_bytes: 0, has_looked: false })
     }
 
     /// Before the first `encode`: takes the columns from these records, rather than from the few that it will be given.
     pub fn look_ahead(&mut self, records: &Batch) {
-        match &mut self.0 {
-            Family::Text(text) => {
-                text.writer.prepare(records, 0..records.len());
-                text.has_looked = true;
-            }
-            Family::Parquet(parquet) => parquet.look_ahead(records),
-        }
+        self.writer.prepare(records, 0..records.len());
+        self.has_looked = true;
     }
 
-    /// The records that it holds back, which `flush` would give.
-    pub fn held_bytes(&self) -> usize {
-        match &self.0 {
-            Family::Text(_) => 0,
-            Family::Parquet(parquet) => parquet.held_bytes(),
-        }
-    }
-
-    pub fn flush(&mut self, out: &mut Vec<u8>) -> Result<()> {
-        match &mut self.0 {
-            Family::Text(_) => Ok(()),
-            Family::Parquet(parquet) => parquet.flush(out),
-        }
-    }
-
-    /// Gives a file without records its header or schema. Only `finish` may follow.
+    /// Gives a file without records its header. Only `finish` may follow.
     pub fn set_columns(&mut self, schema: &Arc<Schema>) {
-        match &mut self.0 {
-            Family::Text(text) => text.writer.set_columns(schema.names()),
-            Family::Parquet(parquet) => parquet.set_columns(schema),
-        }
+        self.writer.set_columns(schema.names());
     }
 
-    pub fn finish(self, out: &mut Vec<u8>) -> Result<()> {
-        match self.0 {
-            Family::Text(text) => text.finish(out),
-            Family::Parquet(parquet) => parquet.finish(out),
-        }
-    }
-}
-
-struct TextEncoder {
-    writer: Box<dyn Writer>,
-    encoding: Option<OutputEncoding>,
-    packer: Option<Packer>,
-    /// Before compression.
-    written_bytes: u64,
-    has_looked: bool,
-}
-
-impl TextEncoder {
-    fn encode(
+    /// Appends to `out`, though perhaps not yet. `max_bytes` bounds the whole file, before compression.
+    pub fn encode(
         &mut self,
         batch: &Batch,
         records: Range<usize>,
@@ -240,7 +187,7 @@ impl TextEncoder {
         Ok(ending)
     }
 
-    fn finish(self, out: &mut Vec<u8>) -> Result<()> {
+    pub fn finish(self, out: &mut Vec<u8>) -> Result<()> {
         let start = out.len();
         out.extend(self.ending(self.written_bytes == 0)?);
         if let Some(mut packer) = self.packer {

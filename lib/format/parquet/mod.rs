@@ -11,5 +11,5 @@ mod spell;
 mod types;
 mod write;
 
-pub use read::ParquetReader;
+pub(crate) use read::ParquetReader;
 pub use write::ParquetWriter;

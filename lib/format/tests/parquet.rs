@@ -2,9 +2,17 @@ use proptest::prelude::*;
 use tidepoll_record::{Cell, DataType, Schema, TableBuilder};
 
 use super::*;
+use crate::parquet::ParquetWriter;
 
 pub fn parquet(records: &[impl AsRef<str>]) -> Vec<u8> {
-    write(&documents(records), &written_as(OutputFormat::Parquet))
+    packed(records, Compression::Zstd)
+}
+
+fn packed(records: &[impl AsRef<str>], compression: Compression) -> Vec<u8> {
+    let (mut writer, mut out) = (ParquetWriter::new(compression), Vec::new());
+    writer.encode(&documents(records), 0..records.len(), None, &mut out).unwrap();
+    writer.finish(&mut out).unwrap();
+    out
 }
 
 fn column(data: DataType, cells: &[Cell<'_>]) -> Batch {
@@ -16,8 +24,8 @@ fn column(data: DataType, cells: &[Cell<'_>]) -> Batch {
     rows.finish()
 }
 
-fn encoder() -> Encoder {
-    Encoder::new(&WriteOptions::new(&written_as(OutputFormat::Parquet)).unwrap()).unwrap()
+fn encoder() -> ParquetWriter {
+    ParquetWriter::new(Compression::Zstd)
 }
 
 #[test]
@@ -90,8 +98,7 @@ proptest! {
             serde_json::json!({ "int": int, "truth": truth, "text": text, "double": double, "list": list }).to_string()
         };
         let records: Vec<String> = rows.iter().map(record).collect();
-        let format = WriteFormat { compress: Some(compress), ..written_as(OutputFormat::Parquet) };
-        let outcome = read("a", write(&documents(&records), &format));
+        let outcome = read("a", packed(&records, compress));
         let parsed = |json: &str| json.parse::<serde_json::Value>().unwrap();
         prop_assert!(outcome.records().into_iter().map(parsed).eq(records.iter().map(|json| parsed(json))));
     }

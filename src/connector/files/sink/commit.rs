@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tidepoll_base::error::{Class, Result};
-use tidepoll_format::{Encoder, Stop};
+use tidepoll_format::Stop;
 use tidepoll_record::{Batch, FilePart, Schema};
 use tidepoll_store::Txn;
 use tidepoll_volume::Staging;
@@ -15,6 +15,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::copy::{RawCopy, start_lost};
 use super::empty::{EmptyFile, LastFile};
 use super::ended::{EndedFiles, OutputName};
+use super::file_encoder::FileEncoder;
 use super::folder_fields::WithoutFolderFields;
 use super::name_parts::NamePart;
 use super::naming::{StagedNames, Subject};
@@ -57,7 +58,7 @@ pub struct CommitFiles {
     /// Whether the commit under way holds all of a poll.
     has_whole_poll: bool,
     /// By partition.
-    open: HashMap<String, (Encoder, GrowingFile)>,
+    open: HashMap<String, (FileEncoder, GrowingFile)>,
     /// A large `raw` file that can be resumed.
     pub copy: Option<RawCopy>,
     /// One that cannot, with its version and its length so far.
@@ -191,7 +192,7 @@ impl CommitFiles {
                 if written.rejected.is_some() {
                     break;
                 }
-                let mut opened = (Encoder::new(&options.format)?, self.begin(subject));
+                let mut opened = (FileEncoder::new(&options.format)?, self.begin(subject));
                 if options.namer.uses_fields() && end - start < LOOK_AHEAD_RECORDS {
                     let is_alike = |&index: &usize| {
                         options.namer.partition(batch.record(index), &mut next).is_ok() && next == partition
@@ -276,7 +277,7 @@ impl CommitFiles {
 
     /// Moves the largest files to disk, until the rest take half of what they may.
     fn bound_memory(&mut self) -> Result<()> {
-        let bytes = |(encoder, file): &(Encoder, GrowingFile)| encoder.held_bytes() + file.buffer.capacity();
+        let bytes = |(encoder, file): &(FileEncoder, GrowingFile)| encoder.held_bytes() + file.buffer.capacity();
         let mut total: usize = self.open.values().map(bytes).sum();
         if total <= OPEN_BYTES {
             return Ok(());
@@ -393,7 +394,7 @@ impl CommitFiles {
         open.into_iter().try_for_each(|(encoder, file)| self.end_records(encoder, file))
     }
 
-    fn end_records(&mut self, encoder: Encoder, mut file: GrowingFile) -> Result<()> {
+    fn end_records(&mut self, encoder: FileEncoder, mut file: GrowingFile) -> Result<()> {
         encoder.finish(&mut file.buffer)?;
         self.end(file)
     }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use tidepoll_base::error::{Class, Result};
-use tidepoll_format::Encoder;
 use tidepoll_record::{Batch, Schema};
 use tidepoll_store::{Scope, Txn};
 use tokio::runtime::Handle;
 
 use super::ended::EndedFiles;
+use super::file_encoder::FileEncoder;
 use super::naming::Subject;
 use super::options::SinkOptions;
 use crate::connector::files::settings::IfExists;
@@ -66,7 +66,7 @@ impl EmptyFile {
             return Ok(None);
         }
         let columns: Option<Vec<String>> = runtime.block_on(state.load(COLUMNS))?;
-        let (mut encoder, mut content) = (Encoder::new(&options.format)?, Vec::new());
+        let (mut encoder, mut content) = (FileEncoder::new(&options.format)?, Vec::new());
         if let Some(columns) = described.cloned().or(columns.map(Schema::new)) {
             encoder.set_columns(&columns);
         }

@@ -7,6 +7,7 @@ mod commit;
 mod copy;
 mod empty;
 mod ended;
+mod file_encoder;
 mod folder_fields;
 mod name_parts;
 mod naming;
