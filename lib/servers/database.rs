@@ -25,21 +25,6 @@ pub struct Database {
 }
 
 impl Database {
-    /// On the PostgreSQL that all tests share. To stop a server, start a `Postgres` of your own.
-    pub fn postgres() -> Self {
-        super::Postgres::shared().database()
-    }
-
-    /// On the MariaDB that all tests share, where other tests' transactions are visible too.
-    pub fn mariadb() -> Self {
-        super::mysql::SHARED_MARIADB.database()
-    }
-
-    /// As `mariadb`, on MySQL 9.
-    pub fn mysql() -> Self {
-        super::mysql::SHARED_MYSQL.database()
-    }
-
     pub(super) fn next(scheme: &str, owner: &str, port: u16, ca_file: PathBuf) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let name = format!("test{}", COUNT.fetch_add(1, Ordering::Relaxed));

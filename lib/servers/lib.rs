@@ -17,6 +17,7 @@ mod pooler;
 mod postgres;
 mod process;
 mod proxy;
+mod shared;
 mod ssh;
 mod util;
 
