@@ -24,10 +24,12 @@ SCALING: list[Benchmark] = [
     conversions.json_csv,
     conversions.xml_jsonl,
     conversions.jq_map,
+    conversions.cast_filter_map,
     conversions.csv_parquet,
     conversions.parquet_jsonl,
     stages.group,
     stages.windows,
+    stages.sliding,
     stages.replay,
     databases.postgres_jsonl,
     databases.csv_postgres,
@@ -95,6 +97,7 @@ def main() -> int:
     parser.add_argument("--scale", type=float, default=1, help="multiplies each size (default: 1)")
     parser.add_argument("--runs", type=int, default=3, help="runs behind each median (default: 3)")
     parser.add_argument("--no-peers", action="store_true", help="time tidepoll alone")
+    parser.add_argument("--against", type=Path, metavar="BINARY", help="another build of tidepoll, as one more peer")
     parser.add_argument("--ten-times", action="store_true", help="compare each size with ten times it; needs 40 GB")
     parser.add_argument("--memory", type=Path, default=Path("/dev/shm"), help="a folder in memory (default: /dev/shm)")
     parser.add_argument("--disk", type=Path, default=Path("/var/tmp"), help="a folder on disk (default: /var/tmp)")
@@ -105,6 +108,7 @@ def main() -> int:
         parser.error("--scale and --runs must be above zero")
 
     plan = Plan(options.scale, options.runs, not options.no_peers, options.memory.resolve(), options.disk.resolve())
+    plan = replace(plan, other_build=options.against and options.against.resolve())
     chosen = [known[name] for name in options.names]
     if options.ten_times:
         measure, chosen = ten_times, chosen or SCALING

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+import polars
 from rig.site import FROM_FOLDER, TO_FOLDER, Site
 
 from . import orders
@@ -23,6 +24,17 @@ with open('out/orders.jsonl', 'wb') as out:
         order.getparent().remove(order)
 """
 JQ = '{id, who: (.customer + " of " + .city), bulk: (if (.quantity | tonumber) > 25 then "yes" else "no" end)}'
+CAST_FILTER_MAP = """
+[[transform]]
+type = "fields"
+cast = { id = "int", quantity = "int", price = "decimal", ordered_at = "timestamp" }
+[[transform]]
+type = "filter"
+expr = '.status != "returned"'
+[[transform]]
+type = "map"
+expr = '{id, ordered_at, email: (.email | ascii_upcase), total: (.price * .quantity)}'
+"""
 
 
 def csv_jsonl(plan: Plan) -> Result:
@@ -68,6 +80,26 @@ def jq_map(plan: Plan) -> Result:
     job = f"[[transform]]\ntype = \"map\"\nexpr = '{JQ}'\n{TO_FOLDER}"
     peers = {"jq": ["sh", "-c", f"jq -c {shlex.quote(JQ)} in/orders.jsonl > out/orders.jsonl"]}
     return convert(plan, plan.memory, "A jq `map` over JSON Lines", "jsonl", 500_000, job, peers, reshape)
+
+
+def cast_filter_map(plan: Plan) -> Result:
+    rows = plan.rows(5_000_000)
+    with Site(plan.memory) as site:
+        orders.write(source := site.inbox / "orders.csv", rows)
+        site.job(FROM_FOLDER, CAST_FILTER_MAP, TO_FOLDER)
+        given = polars.scan_csv(source, schema_overrides={"price": polars.Decimal(10, 2)})
+        cents = (polars.col("price") * 100).cast(polars.Int64) * polars.col("quantity")
+        kept = given.filter(polars.col("status") != "returned")
+        expected = kept.select("id", polars.col("email").str.to_uppercase(), total=cents).collect()
+
+        def check(files: list[Path]) -> None:
+            cents = (polars.col("total") * 100).round().cast(polars.Int64)
+            assert polars.scan_ndjson(files).select("id", "email", cents).collect().equals(expected), "a row is wrong"
+
+        query = """select id, ordered_at, upper(email) email, price * quantity total
+        from read_csv('in/orders.csv', types = {price: 'decimal(10,2)'}) where status <> 'returned'"""
+        peers = {"DuckDB": duckdb(f"copy ({query}) to 'out/orders.json'")}
+        return race(plan, site, f"`cast`, `filter` and `map`: {rows:,} CSV rows", peers, check, rows=rows)
 
 
 def csv_parquet(plan: Plan) -> Result:

@@ -21,6 +21,7 @@ class Plan:
     with_peers: bool
     memory: Path  # a folder in memory, which keeps a disk's noise out
     disk: Path
+    other_build: Path | None = None  # of tidepoll, which runs as one more peer
 
     def count(self, full: int) -> int:
         return max(round(full * self.scale), 10)
@@ -68,7 +69,9 @@ def race(
     rows: int | None = None,
 ) -> Result:
     """Runs the peers and `run --once` in turn, and checks what each leaves in `out/`, every time."""
-    commands = {**(peers if plan.with_peers else {}), "tidepoll": site.command("run", "--once")}
+    ours = site.command("run", "--once")
+    other = {"the other build": [str(plan.other_build), *ours[1:]]} if plan.other_build else {}
+    commands = {**(peers if plan.with_peers else {}), **other, "tidepoll": ours}
     runs: dict[str, list[tuple[float, float]]] = {name: [] for name in commands}
     for _ in range(plan.runs):
         for name, command in commands.items():

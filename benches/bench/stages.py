@@ -2,7 +2,7 @@
 
 import csv
 import json
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -20,6 +20,9 @@ BATCH = """copy (select ticker, date_trunc('minute', t) m, count(*) n, sum(price
 from read_csv('in/bids.csv', header = true,
 columns = {id: 'bigint', t: 'timestamp', ticker: 'text', price: 'decimal(9,2)'})
 group by all order by m) to 'out/bids.json'"""
+SLIDING_BATCH = """copy (select id, avg(v) over (partition by k order by t range interval 1 hour preceding) mean
+from read_csv('in/bids.csv', header = true, columns = {id: 'bigint', t: 'timestamp', k: 'text', v: 'int'})
+order by t) to 'out/bids.json'"""
 
 
 def records(files: list[Path]) -> Iterator[Any]:
@@ -73,6 +76,30 @@ def windows(plan: Plan) -> Result:
 
         work = f"Tumbling windows: {rows:,} CSV rows into {len(expected):,}"
         return race(plan, site, work, {"DuckDB, as a batch": duckdb(BATCH)}, check, rows=rows)
+
+
+def sliding(plan: Plan) -> Result:
+    rows, keys, in_an_hour = plan.rows(1_000_000), 2_000, 91  # a key has a row each 40 s, and both ends count
+    with Site(plan.memory) as site:
+        recent: list[deque[int]] = [deque(maxlen=in_an_hour) for _ in range(keys)]
+        expected: list[float] = []
+        with (site.inbox / "bids.csv").open("w") as file:
+            file.write("id,at,k,v\n")
+            for n in range(rows):
+                at = datetime(2026, 3, 1) + timedelta(milliseconds=20 * n)
+                file.write(f"{n},{at.isoformat()},{n % keys},{n % 977}\n")
+                (values := recent[n % keys]).append(n % 977)
+                expected.append(sum(values) / len(values))
+        query = "SELECT STREAM id, AVG(v) OVER (PARTITION BY k RANGE INTERVAL '1' HOUR PRECEDING) AS mean FROM input"
+        transform = f'[[transform]]\ntype = "sql"\nevent_time = "at"\nidle = "0s"\nquery = "{query}"'
+        site.job(FROM_FOLDER, transform, TO_FOLDER)
+
+        def check(files: list[Path]) -> None:
+            for n, (found, mean) in enumerate(zip(records(files), expected, strict=True)):
+                assert int(found["id"]) == n and abs(found["mean"] - mean) < 1e-4, f"row {n} is wrong"
+
+        work = f"A sliding hour for each of {keys:,} keys: {rows:,} CSV rows"
+        return race(plan, site, work, {"DuckDB, as a batch": duckdb(SLIDING_BATCH)}, check, rows=rows)
 
 
 def replay(plan: Plan) -> Result:
