@@ -51,3 +51,4 @@ mod stored_state;
 mod streaming_sql;
 mod types;
 mod webhook;
+mod workers;

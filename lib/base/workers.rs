@@ -5,17 +5,30 @@
 use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
-use std::sync::LazyLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
+use parking_lot::Mutex;
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tokio::sync::oneshot;
+use tokio::time::Sleep;
 
+use crate::blocking::{QueuedWork, take_work};
 use crate::error::{Error, Result};
 
 const VARIABLE: &str = "TIDEPOLL_WORKERS";
 const MAX_WORKERS: usize = 256;
+/// Less input than this is not worth a worker.
+pub const MIN_INPUT_BYTES: usize = 128 * 1024;
+const BASE_BUDGET_BYTES: usize = 8 << 20;
+const WORKER_BUDGET_BYTES: usize = 1 << 20;
+const MAX_BUDGET_BYTES: usize = 24 << 20;
+/// A task that no worker has begun by then gets a thread of its own. Another job's expression may never end.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Starts with the first work, so a process whose inputs are all small never has these threads.
 static POOL: LazyLock<ThreadPool> = LazyLock::new(|| {
@@ -45,12 +58,15 @@ pub fn count() -> usize {
 /// Starts `work` on a worker, after the work that was given before it. It is passed over if the task is dropped first.
 pub fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Task<T> {
     let (span, (sender, outcome)) = (tracing::Span::current(), oneshot::channel());
+    let work = move || drop(sender.send(catch_unwind(AssertUnwindSafe(|| span.in_scope(work)))));
+    let queued: Arc<QueuedWork> = Arc::new(Mutex::new(Some(Box::new(work))));
+    let for_pool = Arc::downgrade(&queued);
     POOL.spawn_fifo(move || {
-        if !sender.is_closed() {
-            drop(sender.send(catch_unwind(AssertUnwindSafe(|| span.in_scope(work)))));
+        if let Some(work) = take_work(&for_pool) {
+            work();
         }
     });
-    Task(outcome)
+    Task { queued, outcome, patience: None }
 }
 
 /// Runs `work` on all of `items` side by side, and gives the results in order. It blocks, but a worker may call it.
@@ -59,12 +75,29 @@ pub fn map<I: Send, T: Send>(items: Vec<I>, work: impl Fn(I) -> T + Send + Sync)
 }
 
 /// Work that has been started. A panic in it goes on in whoever takes the result, so it ends that job's poll alone.
-pub struct Task<T>(oneshot::Receiver<std::thread::Result<T>>);
+pub struct Task<T> {
+    queued: Arc<QueuedWork>,
+    outcome: oneshot::Receiver<std::thread::Result<T>>,
+    /// Runs from when it is first awaited.
+    patience: Option<Pin<Box<Sleep>>>,
+}
 
 impl<T> Task<T> {
-    /// For a thread that may block. Async code awaits the task, and a worker must do neither.
+    /// For a thread that may block, which does the work itself if no worker has begun it. Async code awaits the task, and a
+    /// worker must do neither.
     pub fn wait(self) -> T {
-        result_of(self.0.blocking_recv())
+        self.run_here();
+        result_of(self.outcome.blocking_recv())
+    }
+
+    /// Does the work on this thread, unless it has been begun. Says whether it did.
+    pub fn run_here(&self) -> bool {
+        let work = self.queued.lock().take();
+        work.map(|work| work()).is_some()
+    }
+
+    pub fn is_done(&self) -> bool {
+        !self.outcome.is_empty()
     }
 }
 
@@ -72,10 +105,51 @@ impl<T> Future for Task<T> {
     type Output = T;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<T> {
-        Poll::Ready(result_of(ready!(Pin::new(&mut self.0).poll(context))))
+        if let Poll::Ready(received) = Pin::new(&mut self.outcome).poll(context) {
+            return Poll::Ready(result_of(received));
+        }
+        if self.queued.lock().is_some() {
+            let patience = self.patience.get_or_insert_with(|| Box::pin(tokio::time::sleep(PATIENCE)));
+            ready!(patience.as_mut().poll(context));
+            self.queued.lock().take().map(tokio::task::spawn_blocking);
+        }
+        Poll::Pending
     }
 }
 
 fn result_of<T>(received: Result<std::thread::Result<T>, oneshot::error::RecvError>) -> T {
     received.expect("the pool never ends, and so answers every task").unwrap_or_else(|panic| resume_unwind(panic))
+}
+
+/// A share of the memory for work that is done ahead of need, which all jobs draw on. It is given back when dropped.
+///
+/// Nobody waits for one. Without it, a job does each piece of work when that is needed, so it is slower and never stuck.
+pub struct Reservation(usize);
+
+static RESERVED_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+impl Reservation {
+    /// `None` if the budget has not that much left.
+    pub fn try_new(bytes: usize) -> Option<Self> {
+        let budget = (BASE_BUDGET_BYTES + count() * WORKER_BUDGET_BYTES).min(MAX_BUDGET_BYTES);
+        let add = |reserved: usize| reserved.checked_add(bytes).filter(|total| *total <= budget);
+        RESERVED_BYTES.fetch_update(Relaxed, Relaxed, add).ok().map(|_| Self(bytes))
+    }
+
+    /// Corrects an estimate. The memory is in use already, so this may overdraw the budget.
+    pub fn resize(&mut self, bytes: usize) {
+        RESERVED_BYTES.fetch_add(bytes, Relaxed);
+        RESERVED_BYTES.fetch_sub(std::mem::replace(&mut self.0, bytes), Relaxed);
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.resize(0);
+    }
+}
+
+/// How many tasks one stream of work should have under way: enough that no worker idles while a result is taken.
+pub fn depth() -> usize {
+    count() + 1
 }

@@ -7,7 +7,7 @@ pub mod fields;
 pub mod group;
 mod keyed;
 pub mod lookup;
-mod off_thread;
+pub mod off_thread;
 pub mod otherwise;
 pub mod outbox;
 mod output;
@@ -20,4 +20,4 @@ mod tests;
 mod transform;
 
 pub use settings::{HELD_RECORDS, Stage, StageSettings, Stateful};
-pub use transform::{Meta, Transform, Transformed};
+pub use transform::{Meta, PureTransform, Transform, Transformed};

@@ -1,10 +1,10 @@
-//! Runs work that both computes much and waits for the state, without holding a thread that all jobs share.
+//! Runs work that computes much, without holding an async thread, which all jobs share.
 
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
-use tidepoll_base::blocking;
 use tidepoll_base::error::Result;
+use tidepoll_base::{blocking, workers};
 use tokio::sync::Notify;
 
 #[derive(Default)]
@@ -16,7 +16,15 @@ impl Wake for Signal {
     }
 }
 
-/// Polls `work` on the blocking pool. No thread is held while it waits.
+/// For work that only computes. A small input stays off the workers, whose threads never end once they have started.
+pub async fn compute<T: Send + 'static>(
+    input_bytes: usize,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    if input_bytes < workers::MIN_INPUT_BYTES { blocking::run(work).await } else { workers::spawn(work).await }
+}
+
+/// For work that also waits for the state. Polls it on the blocking pool. No thread is held while it waits.
 pub async fn run<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
     let (mut work, signal) = (Box::pin(work), Arc::<Signal>::default());
     loop {

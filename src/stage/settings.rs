@@ -1,11 +1,12 @@
 //! How a `[[transform]]` is built, and what it is if it keeps state.
 
 use std::fmt::Debug;
+use std::sync::Arc;
 
 use tidepoll_base::error::Result;
 use tidepoll_config::Context;
 
-use super::transform::Transform;
+use super::transform::{PureTransform, Transform};
 use crate::connector::sink::ExactlyOnceSink;
 use crate::connector::source::Source;
 
@@ -53,6 +54,12 @@ pub enum Stage {
     /// A transform that is a `Step`.
     Step(Box<dyn Transform>),
     Stateful(Stateful),
+}
+
+impl Stage {
+    pub fn pure(transform: impl PureTransform) -> Self {
+        Self::Stateless(Box::new(Arc::new(transform) as Arc<dyn PureTransform>))
+    }
 }
 
 /// A stage that gives one record for many. What it has computed must not change once a sink has some of it, though its input

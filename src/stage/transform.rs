@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_record::Batch;
 
+use super::off_thread;
 use super::step::Step;
 use crate::connector::source::Arrival;
 
@@ -14,6 +15,11 @@ pub trait Transform: Send {
     /// The same input must give the same outputs, as far as that lies with the transform. An `Err`
     /// is no record's fault, and ends the poll. A batch is never a `raw` file's.
     async fn apply(&mut self, batch: Arc<Batch>, meta: Arc<dyn Meta>) -> Result<Transformed>;
+
+    /// `Some` if it only computes.
+    fn as_pure(&self) -> Option<&Arc<dyn PureTransform>> {
+        None
+    }
 
     /// `Some` if it keeps state.
     fn as_step(&mut self) -> Option<&mut dyn Step> {
@@ -28,6 +34,32 @@ pub trait Transform: Send {
     /// For `check --connect`.
     async fn check(&mut self) -> Result<Vec<String>> {
         Ok(Vec::new())
+    }
+}
+
+/// A transform that neither waits nor keeps state, so that several workers may run it at once, on batches in any order.
+pub trait PureTransform: Send + Sync + 'static {
+    /// As `Transform::apply`.
+    fn run(&self, batch: &Arc<Batch>, meta: &dyn Meta) -> Result<Transformed>;
+
+    /// Whether `run` would do no work for each record, and so needs no other thread.
+    fn is_instant(&self, _batch: &Batch) -> bool {
+        false
+    }
+}
+
+#[async_trait]
+impl Transform for Arc<dyn PureTransform> {
+    async fn apply(&mut self, batch: Arc<Batch>, meta: Arc<dyn Meta>) -> Result<Transformed> {
+        if self.is_instant(&batch) {
+            return self.run(&batch, meta.as_ref());
+        }
+        let transform = Arc::clone(self);
+        off_thread::compute(batch.size_bytes(), move || transform.run(&batch, meta.as_ref())).await
+    }
+
+    fn as_pure(&self) -> Option<&Arc<dyn PureTransform>> {
+        Some(self)
     }
 }
 

@@ -12,7 +12,7 @@ use super::identity::{key_in, record_id};
 pub use super::lineage::Lineage;
 use super::step_changes::StepChanges;
 use crate::connector::source::{Arrival, Chunk, Naming, Positions};
-use crate::stage::{Meta, Transform};
+use crate::stage::{Meta, PureTransform, Transform, Transformed, off_thread};
 use crate::state::carried::Carried;
 
 pub struct ChainOutput {
@@ -43,54 +43,126 @@ pub async fn apply(
     from_chunk: &Lineage,
     first: usize,
 ) -> Result<ChainOutput> {
-    let mut made = ChainOutput {
-        batch: Arc::clone(batch),
-        lineage: Lineage::default(),
-        faults: BTreeMap::new(),
-        end: chunk.batch.len(),
-        steps: Vec::new(),
-    };
-    if first > 0 {
-        let rest: Arc<[usize]> = (from_chunk.outputs_before(first, batch.len())..batch.len()).collect();
-        (made.batch, made.lineage) = (Arc::new(batch.select(&rest)), Lineage::of(rest));
-    }
-    let (arrival, mut steps) = (chunk.positions.arrival(), Vec::<AppliedStep>::new());
-    for (place, transform) in transforms.iter_mut().enumerate() {
-        let is_step = transform.as_step().is_some();
-        if arrival == Arrival::Transformed && !is_step {
-            continue;
+    Chain::new(job, ordering_key, chunk, batch, from_chunk, first).finish(transforms).await
+}
+
+/// The pure transforms that `transforms` start with.
+pub fn pure_start(transforms: &[Box<dyn Transform>]) -> Vec<Arc<dyn PureTransform>> {
+    transforms.iter().map_while(|transform| transform.as_pure().cloned()).collect()
+}
+
+/// A batch on its way through a list of transforms. It owns all that it needs, so a worker can take it a part of the way.
+pub struct Chain {
+    job: Arc<str>,
+    ordering_key: Option<String>,
+    chunk: Chunk,
+    from_chunk: Lineage,
+    /// How many of the transforms it has passed.
+    place: usize,
+    made: ChainOutput,
+    steps: Vec<AppliedStep>,
+}
+
+impl Chain {
+    /// See `apply`.
+    pub fn new(
+        job: &Arc<str>,
+        ordering_key: Option<&str>,
+        chunk: &Chunk,
+        batch: &Arc<Batch>,
+        from_chunk: &Lineage,
+        first: usize,
+    ) -> Self {
+        let mut made = ChainOutput {
+            batch: Arc::clone(batch),
+            lineage: Lineage::default(),
+            faults: BTreeMap::new(),
+            end: chunk.batch.len(),
+            steps: Vec::new(),
+        };
+        if first > 0 {
+            let rest: Arc<[usize]> = (from_chunk.outputs_before(first, batch.len())..batch.len()).collect();
+            (made.batch, made.lineage) = (Arc::new(batch.select(&rest)), Lineage::of(rest));
         }
-        let lineage = from_chunk.then(&made.lineage);
-        let meta = ChunkMeta { job: Arc::clone(job), chunk: chunk.clone(), lineage: lineage.clone() };
-        let done = transform.apply(Arc::clone(&made.batch), Arc::new(meta)).await?;
+        Self {
+            job: Arc::clone(job),
+            ordering_key: ordering_key.map(str::to_owned),
+            chunk: chunk.clone(),
+            from_chunk: from_chunk.clone(),
+            place: 0,
+            made,
+            steps: Vec::new(),
+        }
+    }
+
+    /// What the transforms have made so far.
+    pub fn batch(&self) -> &Arc<Batch> {
+        &self.made.batch
+    }
+
+    /// Runs the next transforms on this thread.
+    pub fn run_pure(mut self, transforms: &[Arc<dyn PureTransform>]) -> Result<Self> {
+        for transform in transforms {
+            let meta = self.meta();
+            let done = transform.run(&self.made.batch, &meta)?;
+            self.pass(done, meta.lineage, false);
+        }
+        Ok(self)
+    }
+
+    /// Runs those of `transforms` that it has not passed. Pure ones that follow each other are one task.
+    pub async fn finish(mut self, transforms: &mut [Box<dyn Transform>]) -> Result<ChainOutput> {
+        let is_transformed = self.chunk.positions.arrival() == Arrival::Transformed;
+        while let Some(transform) = transforms.get_mut(self.place) {
+            let is_step = transform.as_step().is_some();
+            if is_transformed && !is_step {
+                self.place += 1;
+            } else if transform.as_pure().is_some_and(|pure| !pure.is_instant(&self.made.batch)) {
+                let (pure, bytes) = (pure_start(&transforms[self.place..]), self.made.batch.size_bytes());
+                self = off_thread::compute(bytes, move || self.run_pure(&pure)).await?;
+            } else {
+                let meta = self.meta();
+                let lineage = meta.lineage.clone();
+                let done = transform.apply(Arc::clone(&self.made.batch), Arc::new(meta)).await?;
+                self.pass(done, lineage, is_step);
+            }
+        }
+        // Only now is it known where the chain has stopped.
+        let mut made = self.made;
+        for AppliedStep { place, given, to_chunk, from_output } in self.steps {
+            let Some(step) = transforms[place].as_step() else { continue };
+            let count = to_chunk.outputs_before(made.end, given);
+            let changes = step.store(count).await?;
+            made.steps.push(StepChanges::new(step.name().name.clone(), changes, count, to_chunk, from_output));
+        }
+        Ok(made)
+    }
+
+    fn meta(&self) -> ChunkMeta {
+        let lineage = self.from_chunk.then(&self.made.lineage);
+        ChunkMeta { job: Arc::clone(&self.job), chunk: self.chunk.clone(), lineage }
+    }
+
+    /// Takes what the next transform has `done`. `to_chunk` leads from its inputs to the chunk's records.
+    fn pass(&mut self, done: Transformed, to_chunk: Lineage, is_step: bool) {
+        let made = &mut self.made;
         for (index, error) in done.faults {
-            let key = ordering_key.and_then(|field| key_in(&made.batch, index, field));
-            made.faults.entry(lineage.input(index)).or_insert(Fault { error, key });
+            let key = self.ordering_key.as_ref().and_then(|field| key_in(&made.batch, index, field));
+            made.faults.entry(to_chunk.input(index)).or_insert(Fault { error, key });
         }
         if let Some(stop) = done.stopped_at {
-            made.end = lineage.input(stop);
+            made.end = to_chunk.input(stop);
             made.faults.split_off(&made.end);
         }
         if is_step {
-            steps.push(AppliedStep {
-                place,
-                given: made.batch.len(),
-                to_chunk: lineage,
-                from_output: Lineage::default(),
-            });
+            let (place, given) = (self.place, made.batch.len());
+            self.steps.push(AppliedStep { place, given, to_chunk, from_output: Lineage::default() });
         }
         let own = done.inputs.map(Lineage::of).unwrap_or_default();
-        steps.iter_mut().for_each(|step| step.from_output = step.from_output.then(&own));
+        self.steps.iter_mut().for_each(|step| step.from_output = step.from_output.then(&own));
         (made.batch, made.lineage) = (done.batch, made.lineage.then(&own));
+        self.place += 1;
     }
-    // Only now is it known where the chain has stopped.
-    for AppliedStep { place, given, to_chunk, from_output } in steps {
-        let Some(step) = transforms[place].as_step() else { continue };
-        let count = to_chunk.outputs_before(made.end, given);
-        let changes = step.store(count).await?;
-        made.steps.push(StepChanges::new(step.name().name.clone(), changes, count, to_chunk, from_output));
-    }
-    Ok(made)
 }
 
 /// A step at `place` among the transforms, which was `given` that many records.

@@ -5,13 +5,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 use tidepoll_record::Batch;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
 use super::chain::{Fault, Lineage};
+use super::head_start::LaneHeadStarts;
 use super::step_changes::StepChanges;
 use super::trail::Trail;
 use crate::connector::source::Chunk;
@@ -83,6 +84,9 @@ pub struct Records {
     pub steps: Vec<StepChanges>,
     /// Of the lanes' own, each lane's in order.
     pub steps_of_lanes: Mutex<Vec<Arc<StepChanges>>>,
+    pub head_starts: LaneHeadStarts,
+    /// The records that were read next.
+    pub next: OnceLock<Weak<Records>>,
 }
 
 impl Records {
@@ -100,6 +104,12 @@ impl Records {
             .chain([inputs.end])
             .map(|end| before(std::mem::replace(&mut start, end + 1))..before(end))
             .collect()
+    }
+
+    /// The records that have been read after these, in order.
+    pub fn following(&self) -> impl Iterator<Item = Arc<Self>> {
+        let next = |records: &Self| records.next.get()?.upgrade();
+        std::iter::successors(next(self), move |records| next(records))
     }
 
     pub fn is_transformed(&self) -> bool {

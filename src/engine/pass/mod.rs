@@ -2,6 +2,7 @@
 
 pub mod chain;
 pub mod context;
+mod head_start;
 pub mod history;
 pub mod identity;
 pub mod item;
@@ -11,6 +12,7 @@ pub mod marks;
 mod named_columns;
 pub mod newer_rows;
 pub mod reader;
+mod sequencer;
 pub mod sink_batch;
 pub mod sink_side;
 pub mod step_changes;

@@ -3,15 +3,18 @@
 use std::sync::Arc;
 
 use tidepoll_base::error::Result;
+use tidepoll_base::workers::{self, Reservation};
 
+use super::chain::Chain;
 use super::context::Pass;
+use super::head_start::{HeadStart, pure_work};
 use super::item::{Item, Records};
+use super::marks;
 use super::newer_rows::Identity;
 use super::sink_batch::SinkBatch;
 use super::stuck_keys::StuckKeys;
 use super::tracker::LaneIndex;
 use super::trail::Reached;
-use super::{chain, marks};
 use crate::stage::Transform;
 
 /// What both kinds of lane need of their `Lane` during a pass.
@@ -61,9 +64,15 @@ impl SinkSide<'_> {
         let is_news = !records.chunk.is_repeat() || records.chunk.batch.len() == 0;
         let is_wanted = is_wanted && (is_news || self.is_loading);
         let transforms = if is_wanted { &mut *self.transforms } else { &mut [] };
-        let Records { chunk, batch, lineage, .. } = &**records;
-        let mut made =
-            chain::apply(transforms, &pass.settings.job, pass.ordering_key, chunk, batch, lineage, first).await?;
+        let Records { chunk, batch, lineage, head_starts, .. } = &**records;
+        let chain = match head_starts.take(self.index.0) {
+            Some(head_start) => head_start.into_chain().await?,
+            None => Chain::new(&pass.settings.job, pass.ordering_key, chunk, batch, lineage, first),
+        };
+        let mut made = chain.finish(transforms).await?;
+        if batch.size_bytes() >= workers::MIN_INPUT_BYTES {
+            self.begin_following(pass, records, made.batch.size_bytes());
+        }
         made.steps.iter_mut().for_each(|step| step.lane = Some(self.point.to_owned()));
         let mut work = SinkBatch::new(pass, item, records, made, is_wanted.then_some(first));
         if is_wanted && self.delete_transforms.is_some() {
@@ -79,5 +88,20 @@ impl SinkSide<'_> {
             marks::leave_out_marked(pass, self.name, &mut work).await?;
         }
         Ok(work)
+    }
+
+    /// Gives a head start to the records that wait behind `records`, of which its transforms have made `output_bytes`.
+    fn begin_following(&self, pass: &Pass<'_>, records: &Records, output_bytes: usize) {
+        for later in records.following().take(workers::depth()) {
+            let Records { chunk, batch, lineage, replay, head_starts, .. } = &*later;
+            // Replays and repeats are not for every lane.
+            if replay.is_some() || chunk.is_repeat() || head_starts.has(self.index.0) {
+                continue;
+            }
+            let Some(pure) = pure_work(self.transforms, batch) else { return };
+            let Some(room) = Reservation::try_new(output_bytes) else { return };
+            let chain = Chain::new(&pass.settings.job, pass.ordering_key, chunk, batch, lineage, 0);
+            head_starts.add(self.index.0, HeadStart::begin(chain, pure, room, 0));
+        }
     }
 }

@@ -36,10 +36,7 @@ impl StageSettings for Sql {
         let program = Program::new(&definition).map_err(|error| error.under("query"))?;
         let plan = Arc::clone(&program.plan);
         if plan.operator.is_none() {
-            return Ok(Stage::Stateless(Box::new(transform::RowByRow {
-                plan,
-                max_record_bytes: context.max_record_bytes,
-            })));
+            return Ok(Stage::pure(transform::RowByRow { plan, max_record_bytes: context.max_record_bytes }));
         }
         let micros = |period: Period| period.0.as_micros() as i64;
         let (lateness_micros, idle_micros) = (self.lateness.map_or(0, micros), self.idle.map(micros));

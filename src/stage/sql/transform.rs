@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use chrono::Utc;
-use tidepoll_base::blocking;
 use tidepoll_base::error::Result;
 use tidepoll_query::sql::eval::expr::{Expr, all_hold};
 use tidepoll_query::sql::eval::row::{Row, Rows};
@@ -15,62 +14,52 @@ use tidepoll_value::time::{Form, Time};
 
 use super::run::Run;
 use crate::stage::output::{self, Documents};
-use crate::stage::transform::{Meta, Transform, Transformed};
+use crate::stage::transform::{Meta, PureTransform, Transform, Transformed};
 
 pub struct RowByRow {
     pub plan: Arc<Plan>,
     pub max_record_bytes: usize,
 }
 
-#[async_trait]
-impl Transform for RowByRow {
-    async fn apply(&mut self, batch: Arc<Batch>, meta: Arc<dyn Meta>) -> Result<Transformed> {
-        let (plan, max_record_bytes) = (Arc::clone(&self.plan), self.max_record_bytes);
-        blocking::run(move || {
-            // A job's `ROWTIME` is always a field.
-            let mut rows = Rows::new(&plan.fields, &batch, Time::new(0, Form::Utc));
-            // A delete has only its key, so a test of any other field would drop it.
-            let passes = |row: &Row<'_>| if batch.is_deletes() { Ok(true) } else { all_hold(&plan.filter, row) };
-            if plan.columns.iter().any(|column| column.name.is_some()) {
-                if let Some((schema, columns)) = batch.schema().and_then(|schema| as_table(&plan, schema, &rows)) {
-                    return Ok(output::rows_from_each(&batch, meta.as_ref(), schema, |index, table| {
-                        let row = rows.row(index)?;
-                        if !passes(&row)? {
-                            return Ok(());
-                        }
-                        output::push_row(table, max_record_bytes, |table| {
-                            for column in &columns {
-                                match column {
-                                    Column::Copy(source) => table.push_from(batch.record(index), *source),
-                                    Column::Computed(value) => value.eval(&row)?.push_cell(table),
-                                }
+impl PureTransform for RowByRow {
+    fn run(&self, batch: &Arc<Batch>, meta: &dyn Meta) -> Result<Transformed> {
+        let (plan, max_record_bytes) = (&*self.plan, self.max_record_bytes);
+        // A job's `ROWTIME` is always a field.
+        let mut rows = Rows::new(&plan.fields, batch, Time::new(0, Form::Utc));
+        // A delete has only its key, so a test of any other field would drop it.
+        let passes = |row: &Row<'_>| if batch.is_deletes() { Ok(true) } else { all_hold(&plan.filter, row) };
+        if plan.columns.iter().any(|column| column.name.is_some()) {
+            if let Some((schema, columns)) = batch.schema().and_then(|schema| as_table(plan, schema, &rows)) {
+                return Ok(output::rows_from_each(batch, meta, schema, |index, table| {
+                    let row = rows.row(index)?;
+                    if !passes(&row)? {
+                        return Ok(());
+                    }
+                    output::push_row(table, max_record_bytes, |table| {
+                        for column in &columns {
+                            match column {
+                                Column::Copy(source) => table.push_from(batch.record(index), *source),
+                                Column::Computed(value) => value.eval(&row)?.push_cell(table),
                             }
-                            Ok(())
-                        })
-                    }));
-                }
-                let record_type = plan.output_type(&batch.record_type());
-                return Documents::from_each(
-                    &batch,
-                    meta.as_ref(),
-                    record_type,
-                    max_record_bytes,
-                    |index, documents| {
-                        let row = rows.row(index)?;
-                        if passes(&row)? { documents.push(|out| plan.write_json(&row, out)) } else { Ok(()) }
-                    },
-                );
+                        }
+                        Ok(())
+                    })
+                }));
             }
-            let (mut kept, mut faults) = (Vec::new(), Vec::new());
-            for index in 0..batch.len() {
-                match rows.row(index).and_then(|row| passes(&row)) {
-                    Ok(passes) => kept.extend(passes.then_some(index)),
-                    Err(error) => faults.push((index, error)),
-                }
+            let record_type = plan.output_type(&batch.record_type());
+            return Documents::from_each(batch, meta, record_type, max_record_bytes, |index, documents| {
+                let row = rows.row(index)?;
+                if passes(&row)? { documents.push(|out| plan.write_json(&row, out)) } else { Ok(()) }
+            });
+        }
+        let (mut kept, mut faults) = (Vec::new(), Vec::new());
+        for index in 0..batch.len() {
+            match rows.row(index).and_then(|row| passes(&row)) {
+                Ok(passes) => kept.extend(passes.then_some(index)),
+                Err(error) => faults.push((index, error)),
             }
-            Ok(output::transformed(Arc::new(batch.select(&kept)), batch.len(), kept, faults))
-        })
-        .await
+        }
+        Ok(output::transformed(Arc::new(batch.select(&kept)), batch.len(), kept, faults))
     }
 }
 

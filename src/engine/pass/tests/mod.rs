@@ -44,6 +44,8 @@ pub fn records_at(places: Range<u64>) -> (Arc<Item>, Arc<Records>) {
         replay: None,
         steps,
         steps_of_lanes,
+        head_starts: Default::default(),
+        next: Default::default(),
     });
     records.taken.lock().all = true;
     let (body, room) = (Body::Records(Arc::clone(&records)), Arc::new(Semaphore::new(1)).try_acquire_owned().unwrap());
