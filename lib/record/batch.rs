@@ -44,6 +44,8 @@ enum Body {
     /// Records that share a schema. Column `n` is cell `columns[n]` of a stored row of `width` cells.
     Table {
         cells: Arc<Cells>,
+        /// Has the arena that the spans of `cells` point into. It is `cells`, or those of a batch that this was made from.
+        text: Arc<Cells>,
         width: usize,
         schema: Arc<Schema>,
         columns: Vec<usize>,
@@ -78,9 +80,14 @@ impl Batch {
 
     pub fn table(schema: Arc<Schema>, cells: impl Into<Arc<Cells>>, len: usize) -> Self {
         let cells = cells.into();
+        Self::table_over(schema, Arc::clone(&cells), cells, len)
+    }
+
+    /// A table whose `cells` lie in the arena of `text`.
+    pub(super) fn table_over(schema: Arc<Schema>, text: Arc<Cells>, cells: Arc<Cells>, len: usize) -> Self {
         let width = schema.names().len();
         debug_assert_eq!(cells.spans.len(), width * len);
-        let body = Body::Table { cells, width, schema, columns: (0..width).collect() };
+        let body = Body::Table { cells, text, width, schema, columns: (0..width).collect() };
         Self::of(body, len)
     }
 
@@ -176,26 +183,38 @@ impl Batch {
     /// The same rows with only the columns `picked`, under the names of `schema`. Copies no cell.
     /// `None` unless this is a table.
     pub fn project(&self, schema: Arc<Schema>, picked: &[usize]) -> Option<Self> {
-        let Body::Table { cells, width, columns, .. } = &self.body else { return None };
+        let Body::Table { cells, text, width, columns, .. } = &self.body else { return None };
         let columns = picked.iter().map(|&column| columns[column]).collect();
-        let body = Body::Table { cells: Arc::clone(cells), width: *width, schema, columns };
+        let body = Body::Table { cells: Arc::clone(cells), text: Arc::clone(text), width: *width, schema, columns };
         Some(Self::of(body, self.len).made_from(self))
     }
 
-    /// The rows at `indexes` of a table, with all of its arena. If few are left out, one copy of that is quickest.
-    pub(super) fn with_rows(&self, indexes: &[usize]) -> Option<Self> {
-        let Body::Table { cells, width, schema, columns } = &self.body else { return None };
-        if indexes.len() < self.len - self.len / 4 || columns.len() < *width {
-            return None;
+    /// What has the arena of a table.
+    pub(super) fn text(&self) -> Option<&Arc<Cells>> {
+        if let Body::Table { text, .. } = &self.body { Some(text) } else { None }
+    }
+
+    /// The spans and kinds of the columns `picked` in some `rows` of a table, without their arena.
+    pub(super) fn gather(&self, rows: impl ExactSizeIterator<Item = usize>, picked: &[usize]) -> Cells {
+        let Body::Table { cells, width, columns, .. } = &self.body else { return Cells::default() };
+        let stored: Vec<usize> = picked.iter().map(|&column| columns[column]).collect();
+        let (count, is_whole_row) = (rows.len() * stored.len(), stored.iter().copied().eq(0..*width));
+        let (mut spans, mut kinds) = (Vec::with_capacity(count), Vec::with_capacity(count.min(cells.kinds.len())));
+        let mut rows = rows.peekable();
+        while let Some(first) = rows.next() {
+            let (start, mut end) = (first * width, first + 1);
+            if is_whole_row {
+                while rows.next_if_eq(&end).is_some() {
+                    end += 1;
+                }
+                spans.extend_from_slice(&cells.spans[start..end * width]);
+                kinds.extend_from_slice(cells.kinds.get(start..end * width).unwrap_or(&[]));
+            } else {
+                spans.extend(stored.iter().map(|column| cells.spans[start + column]));
+                kinds.extend(stored.iter().filter_map(|column| cells.kinds.get(start + column)));
+            }
         }
-        let (mut spans, mut kinds) = (Vec::with_capacity(cells.spans.len()), Vec::with_capacity(cells.kinds.len()));
-        for row in indexes.iter().map(|index| index * width..(index + 1) * width) {
-            spans.extend_from_slice(&cells.spans[row.clone()]);
-            kinds.extend_from_slice(cells.kinds.get(row).unwrap_or(&[]));
-        }
-        let cells = Arc::new(Cells { arena: cells.arena.clone(), spans, kinds });
-        let body = Body::Table { cells, width: *width, schema: Arc::clone(schema), columns: columns.clone() };
-        Some(Self::of(body, indexes.len()).made_from(self))
+        Cells { arena: String::new(), spans, kinds }
     }
 
     #[inline]
@@ -223,10 +242,12 @@ impl Batch {
         self.lines.get(index).copied()
     }
 
+    /// The memory that it keeps in use, with any that it shares.
     #[inline]
     pub fn size_bytes(&self) -> usize {
         match &self.body {
-            Body::Table { cells, .. } => cells.size_bytes(),
+            Body::Table { cells, text, .. } if Arc::ptr_eq(cells, text) => cells.size_bytes(),
+            Body::Table { cells, text, .. } => cells.size_bytes() + text.size_bytes(),
             Body::Documents(cells, _) => cells.size_bytes(),
             Body::File(part) => part.data.len(),
         }
@@ -252,28 +273,32 @@ impl<'a> Record<'a> {
     /// The cell in a table's column. Null for any other kind of batch.
     #[inline]
     pub fn cell(self, column: usize) -> Cell<'a> {
-        match &self.batch.body {
-            Body::Table { cells, width, columns, .. } => cells.get(self.index * width + columns[column]),
-            _ => Cell::Null,
-        }
+        let (kind, text) = self.kind_and_text(column);
+        Cell::of(kind, text)
+    }
+
+    /// As `cell`, in the form that it is stored in.
+    #[inline(always)]
+    pub fn kind_and_text(self, column: usize) -> (Kind, &'a str) {
+        let Body::Table { cells, text, width, columns, .. } = &self.batch.body else { return (Kind::Null, "") };
+        let index = self.index * width + columns[column];
+        let Span { start, end } = cells.spans[index];
+        (cells.kind(index), &text.arena[start as usize..end as usize])
     }
 
     /// Whether a null cell of a table is JSON's `null` in a column of JSON, and not SQL's NULL.
     #[inline]
     pub fn is_json_null(self, column: usize) -> bool {
-        match &self.batch.body {
-            Body::Table { cells, width, columns, .. } => cells.is_json_null(self.index * width + columns[column]),
-            _ => false,
-        }
+        self.kind_and_text(column) == (Kind::Null, "null")
     }
 
     /// A table's cells in column order, in the form that encoders copy fastest. Empty for any other batch.
     #[inline]
     pub fn stored_cells(self) -> impl Iterator<Item = (Kind, vector::Stretch<'a>)> {
         let (arena, spans, kinds, columns): (&[u8], &[_], &[_], &[usize]) = match &self.batch.body {
-            Body::Table { cells, width, columns, .. } => {
+            Body::Table { cells, text, width, columns, .. } => {
                 let row = self.index * width..(self.index + 1) * width;
-                (cells.arena.as_bytes(), &cells.spans[row.clone()], cells.kinds.get(row).unwrap_or(&[]), columns)
+                (text.arena.as_bytes(), &cells.spans[row.clone()], cells.kinds.get(row).unwrap_or(&[]), columns)
             }
             _ => (&[], &[], &[], &[]),
         };

@@ -16,18 +16,23 @@ impl TableBuilder {
         Self { schema, cells: Cells::default(), len: 0 }
     }
 
+    /// With room for so many rows, and so many bytes of their text.
+    pub fn with_capacity(schema: Arc<Schema>, rows: usize, text_bytes: usize) -> Self {
+        let count = rows * schema.names().len();
+        let (spans, kinds) = (Vec::with_capacity(count), Vec::with_capacity(count));
+        Self { schema, cells: Cells { arena: String::with_capacity(text_bytes), spans, kinds }, len: 0 }
+    }
+
     #[inline]
     pub fn push(&mut self, cell: &Cell<'_>) {
         self.push_with(cell.kind(), |arena| arena.push_str(cell.as_text().unwrap_or("")));
     }
 
     /// Copies a cell of another table. Unlike `push`, it keeps JSON's `null` apart from NULL.
-    #[inline]
+    #[inline(always)]
     pub fn push_from(&mut self, record: Record<'_>, column: usize) {
-        match record.cell(column) {
-            Cell::Null if record.is_json_null(column) => self.push_json_null(),
-            cell => self.push(&cell),
-        }
+        let (kind, text) = record.kind_and_text(column);
+        self.push_with(kind, |arena| arena.push_str(text));
     }
 
     #[inline]
@@ -36,7 +41,7 @@ impl TableBuilder {
     }
 
     /// Adds a cell whose text `write` appends. The text must be valid for `kind`.
-    #[inline]
+    #[inline(always)]
     pub fn push_with(&mut self, kind: Kind, write: impl FnOnce(&mut String)) {
         self.cells.push_with(kind, write);
     }
@@ -102,19 +107,23 @@ impl DocumentBuilder {
 }
 
 impl Batch {
-    /// Only the records at `indexes`, as a batch of the same kind.
+    /// Only the records at `indexes`, as a batch of the same kind. A table shares its arena with the result, unless
+    /// that would keep far more in memory than it needs.
     pub fn select(&self, indexes: &[usize]) -> Self {
         let Some(schema) = self.schema() else {
             let mut documents = DocumentBuilder::default();
+            documents.cells.arena.reserve(self.size_bytes() / self.len().max(1) * indexes.len());
             indexes.iter().filter_map(|&index| self.record(index).document()).for_each(|json| documents.push(json));
             return documents.finish().with_record_type(self.record_type()).made_from(self);
         };
-        if let Some(most) = self.with_rows(indexes) {
-            return most;
+        let width = schema.names().len();
+        if let Some(text) = self.text().filter(|text| 2 * indexes.len() * width > text.spans.len()) {
+            let cells = self.gather(indexes.iter().copied(), &Vec::from_iter(0..width));
+            return Self::table_over(Arc::clone(schema), Arc::clone(text), cells.into(), indexes.len()).made_from(self);
         }
         let mut rows = TableBuilder::new(Arc::clone(schema));
         for &index in indexes {
-            (0..schema.names().len()).for_each(|column| rows.push_from(self.record(index), column));
+            (0..width).for_each(|column| rows.push_from(self.record(index), column));
             rows.end_record();
         }
         rows.finish().made_from(self)

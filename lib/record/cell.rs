@@ -19,6 +19,18 @@ impl<'a> Cell<'a> {
         Self::Text(Cow::Borrowed(text))
     }
 
+    /// From the text that an arena holds for it.
+    #[inline(always)]
+    pub fn of(kind: Kind, text: &'a str) -> Self {
+        match kind {
+            Kind::Null => Self::Null,
+            Kind::Bool => Self::Bool(text == "true"),
+            Kind::Number => Self::Number(text),
+            Kind::Text => Self::text(text),
+            Kind::Json => Self::Json(text),
+        }
+    }
+
     /// The value as a person would type it, without quotes. `None` for null.
     #[inline]
     pub fn as_text(&self) -> Option<&str> {
@@ -59,6 +71,18 @@ pub struct Span {
     pub end: u32,
 }
 
+impl Span {
+    /// Of the text that `write` appends to `arena`.
+    #[inline(always)]
+    pub(super) fn append(arena: &mut String, write: impl FnOnce(&mut String)) -> Self {
+        // Batches are cut far below 4 GiB, and `max_record_size` is capped at 1 GiB.
+        let offset = |arena: &str| u32::try_from(arena.len()).expect("a batch holds less than 4 GiB");
+        let start = offset(arena);
+        write(arena);
+        Self { start, end: offset(arena) }
+    }
+}
+
 /// Cells in row order. The arena may hold bytes that no span covers, so a parser can hand over the
 /// buffer that it read into.
 #[derive(Debug, Default)]
@@ -72,19 +96,12 @@ pub struct Cells {
 impl Cells {
     #[inline]
     pub fn get(&self, index: usize) -> Cell<'_> {
-        let text = self.text(index);
-        match self.kinds.get(index).copied().unwrap_or(Kind::Text) {
-            Kind::Null => Cell::Null,
-            Kind::Bool => Cell::Bool(text == "true"),
-            Kind::Number => Cell::Number(text),
-            Kind::Text => Cell::text(text),
-            Kind::Json => Cell::Json(text),
-        }
+        Cell::of(self.kind(index), self.text(index))
     }
 
-    #[inline]
-    pub fn is_json_null(&self, index: usize) -> bool {
-        self.kinds.get(index) == Some(&Kind::Null) && self.text(index) == "null"
+    #[inline(always)]
+    pub fn kind(&self, index: usize) -> Kind {
+        self.kinds.get(index).copied().unwrap_or(Kind::Text)
     }
 
     #[inline]
@@ -94,13 +111,9 @@ impl Cells {
     }
 
     /// Adds a cell whose text `write` appends to the arena.
-    #[inline]
+    #[inline(always)]
     pub fn push_with(&mut self, kind: Kind, write: impl FnOnce(&mut String)) {
-        // Batches are cut far below 4 GiB, and `max_record_size` is capped at 1 GiB.
-        let offset = |arena: &str| u32::try_from(arena.len()).expect("a batch holds less than 4 GiB");
-        let start = offset(&self.arena);
-        write(&mut self.arena);
-        self.spans.push(Span { start, end: offset(&self.arena) });
+        self.spans.push(Span::append(&mut self.arena, write));
         self.kinds.push(kind);
     }
 

@@ -1,5 +1,7 @@
 //! An exact number of up to 38 digits, and its arithmetic.
 
+use std::cmp::Ordering;
+
 /// For each precision that a decimal may have.
 const POWERS_OF_TEN: [u128; 39] = {
     let (mut powers, mut power) = ([1; 39], 1);
@@ -45,6 +47,36 @@ impl Arithmetic {
             Self::Remainder => left % right,
         }
     }
+}
+
+/// A checked product of 128 bits is a slow call, and two factors of 64 bits need no check.
+#[inline]
+fn product(left: i128, right: i128) -> Option<i128> {
+    match (i64::try_from(left), i64::try_from(right)) {
+        (Ok(left), Ok(right)) => Some(i128::from(left) * i128::from(right)),
+        _ => left.checked_mul(right),
+    }
+}
+
+/// `digits` with so many `zeros` after them.
+#[inline]
+fn shifted(digits: i128, zeros: u32) -> Option<i128> {
+    product(digits, POWERS_OF_TEN.get(zeros as usize)?.cast_signed())
+}
+
+/// With the fewest digits that hold it exactly. `None` if there are too many, or no end of them.
+fn quotient(left: i128, right: i128) -> Option<Decimal> {
+    // Zeros after the dividend bring only the factors 2 and 5, so it must already hold all others of the divisor.
+    let mut others = right.unsigned_abs().checked_shr(right.trailing_zeros())?;
+    while others.is_multiple_of(5) {
+        others /= 5;
+    }
+    if !left.unsigned_abs().is_multiple_of(others) {
+        return None;
+    }
+    let mut candidates = (0..).map_while(|scale| Some((shifted(left, scale)?, scale)));
+    let (left, scale) = candidates.find(|(left, _)| left.checked_rem(right) == Some(0))?;
+    Some(Decimal { digits: left / right, scale })
 }
 
 impl Decimal {
@@ -93,26 +125,28 @@ impl Decimal {
             return Some((self.digits, other.digits, self.scale));
         }
         let scale = self.scale.max(other.scale);
-        let scaled = |number: Self| number.digits.checked_mul(10_i128.checked_pow(scale - number.scale)?);
+        let scaled = |number: Self| shifted(number.digits, scale - number.scale);
         Some((scaled(self)?, scaled(other)?, scale))
     }
 
-    /// `None` if the result has too many digits.
-    pub(crate) fn calculate(self, operator: Arithmetic, other: Self) -> Option<Self> {
+    /// `None` if one has too many digits at the scale of the other.
+    #[inline]
+    pub fn compare(self, other: Self) -> Option<Ordering> {
+        self.aligned(other).map(|(left, right, _)| left.cmp(&right))
+    }
+
+    /// `None` if the result has too many digits, and for a division by zero.
+    #[inline]
+    pub fn calculate(self, operator: Arithmetic, other: Self) -> Option<Self> {
         if matches!(operator, Arithmetic::Multiply) {
-            return Some(Self { digits: self.digits.checked_mul(other.digits)?, scale: self.scale + other.scale });
+            return Some(Self { digits: product(self.digits, other.digits)?, scale: self.scale + other.scale });
         }
         let (left, right, scale) = self.aligned(other)?;
         let digits = match operator {
             Arithmetic::Add => left.checked_add(right),
             Arithmetic::Subtract => left.checked_sub(right),
             Arithmetic::Remainder => left.checked_rem(right),
-            Arithmetic::Divide | Arithmetic::Multiply => {
-                let mut shifted =
-                    (0..).map_while(|scale| Some((left.checked_mul(10_i128.checked_pow(scale)?)?, scale)));
-                let (left, scale) = shifted.find(|(left, _)| left.checked_rem(right) == Some(0))?;
-                return Some(Self { digits: left / right, scale });
-            }
+            Arithmetic::Divide | Arithmetic::Multiply => return quotient(left, right),
         };
         Some(Self { digits: digits?, scale })
     }

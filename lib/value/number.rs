@@ -48,6 +48,16 @@ impl Number {
         Some(Self::from_json(&json))
     }
 
+    /// Appends it as it is displayed.
+    #[inline]
+    pub fn push_to(&self, out: &mut String) {
+        match self {
+            Self::Int(int) => out.push_str(itoa::Buffer::new().format(*int)),
+            Self::Written(text) => out.push_str(text.as_str()),
+            Self::Float(_) => out.push_str(&self.to_string()),
+        }
+    }
+
     pub fn as_f64(&self) -> f64 {
         match self {
             Self::Int(int) => *int as f64,
@@ -94,10 +104,10 @@ impl Number {
 
     /// `None` for a division by zero.
     pub fn calculate(&self, operator: Arithmetic, other: &Self) -> Option<Self> {
-        if matches!(operator, Arithmetic::Divide | Arithmetic::Remainder) && other.as_f64() == 0.0 {
+        let exact = self.decimal().zip(other.decimal()).and_then(|(left, right)| left.calculate(operator, right));
+        if exact.is_none() && matches!(operator, Arithmetic::Divide | Arithmetic::Remainder) && other.as_f64() == 0.0 {
             return None;
         }
-        let exact = self.decimal().zip(other.decimal()).and_then(|(left, right)| left.calculate(operator, right));
         Some(exact.map_or_else(|| Self::Float(operator.of_floats(self.as_f64(), other.as_f64())), Decimal::into_number))
     }
 
@@ -115,10 +125,8 @@ impl Number {
     /// NaN is less than any other number, as in jq, and equal to itself, so that sorting is sound.
     #[inline]
     pub fn compare(&self, other: &Self) -> Ordering {
-        if let Some((left, right, _)) =
-            self.decimal().zip(other.decimal()).and_then(|(left, right)| left.aligned(right))
-        {
-            return left.cmp(&right);
+        if let Some(order) = self.decimal().zip(other.decimal()).and_then(|(left, right)| left.compare(right)) {
+            return order;
         }
         let rank = |number: &Self| match number {
             Self::Float(float) if float.is_nan() => -2,

@@ -32,6 +32,12 @@ pub fn transformed(
     Transformed { batch, inputs: (!is_one_to_one).then_some(inputs), faults, stopped_at: None }
 }
 
+/// The records of `batch` at the indexes `kept`.
+pub fn selected(batch: &Arc<Batch>, kept: Vec<usize>, faults: Vec<(usize, Error)>) -> Transformed {
+    let output = if kept.len() == batch.len() { Arc::clone(batch) } else { Arc::new(batch.select(&kept)) };
+    transformed(output, batch.len(), kept, faults)
+}
+
 pub fn unchanged(batch: Arc<Batch>) -> Transformed {
     Transformed { batch, inputs: None, faults: Vec::new(), stopped_at: None }
 }
@@ -85,8 +91,9 @@ pub fn rows_from_each(
     schema: Arc<Schema>,
     mut each: impl FnMut(usize, &mut TableBuilder) -> Result<()>,
 ) -> Transformed {
-    let (mut rows, mut inputs, mut faults) = (TableBuilder::new(schema), Vec::new(), Vec::new());
-    let mut end = batch.len();
+    let reserved_rows = batch.len().min(FULL_BYTES / size_of::<Span>() / schema.names().len().max(1));
+    let mut rows = TableBuilder::with_capacity(schema, reserved_rows, batch.size_bytes() / 2);
+    let (mut inputs, mut faults, mut end) = (Vec::with_capacity(batch.len()), Vec::new(), batch.len());
     for index in 0..batch.len() {
         if rows.size_bytes() >= FULL_BYTES && meta.starts_record(index) {
             end = index;

@@ -192,7 +192,7 @@ fn from_entries(entries: Value) -> Outcome {
     Ok(Value::object(entries.values().map(member).collect::<Outcome<Vec<_>>>()?))
 }
 
-fn contains(whole: &Value, part: &Value) -> bool {
+pub fn contains(whole: &Value, part: &Value) -> bool {
     match (whole, part) {
         (Value::Text(whole), Value::Text(part)) => whole.as_str().contains(part.as_str()),
         (Value::Array(whole), Value::Array(parts)) => {
@@ -218,7 +218,7 @@ fn indices(whole: Value, part: Value) -> Outcome {
     }
 }
 
-fn join(parts: Value, separator: Value) -> Outcome {
+pub fn join(parts: Value, separator: Value) -> Outcome {
     let plain = |part: Value| if matches!(part, Value::Null) { String::new() } else { part.to_plain() };
     let parts = parts.values().map(|part| part.map(plain)).collect::<Outcome<Vec<_>>>()?;
     Ok(parts.join(text(&separator)?).into())

@@ -33,15 +33,11 @@ impl Value {
     /// What `self OPERATOR other` gives.
     #[inline]
     pub(super) fn compares(&self, operator: Cmp, other: &Self) -> Result<bool, ValueError> {
-        let wanted = match operator {
-            Cmp::Eq => return Ok(self == other),
-            Cmp::Ne => return Ok(self != other),
-            Cmp::Lt => Ordering::is_lt,
-            Cmp::Le => Ordering::is_le,
-            Cmp::Gt => Ordering::is_gt,
-            Cmp::Ge => Ordering::is_ge,
-        };
-        Ok(self.compare(other)?.is_some_and(wanted))
+        match operator {
+            Cmp::Eq => Ok(self == other),
+            Cmp::Ne => Ok(self != other),
+            _ => Ok(self.compare(other)?.is_some_and(|order| accepts(operator, order))),
+        }
     }
 
     /// `None` if it is neither less, equal nor greater.
@@ -63,6 +59,12 @@ impl Value {
     pub(super) fn is_empty_cell(&self) -> bool {
         matches!(self, Self::Text(text) if text.typed().is_empty_cell())
     }
+}
+
+/// Whether `operator` is true of two values that are in this `order`.
+#[inline]
+pub fn accepts(operator: Cmp, order: Ordering) -> bool {
+    operator.run(&order, &Ordering::Equal)
 }
 
 /// Has the literals among `items` read as the type of the first text that has one, for a sort.

@@ -23,8 +23,7 @@ struct Column {
 }
 
 impl Input {
-    /// Of a table, only the columns that are `needed` are taken.
-    pub fn new(batch: &Batch, needed: impl Fn(usize, &Text) -> bool) -> Self {
+    pub fn new(batch: &Batch) -> Self {
         let column = |(place, (name, field_type)): (usize, (String, FieldType))| Column {
             place,
             name: Text::of(&name, TextType::String),
@@ -35,7 +34,7 @@ impl Input {
         let record_type = batch.record_type();
         let has_types =
             record_type.any(&|part| matches!(part, FieldType::Column(_) | FieldType::Time | FieldType::Untyped));
-        Self { record_type, columns: columns.filter(|it| needed(it.place, &it.name)).collect(), has_types }
+        Self { record_type, columns: columns.collect(), has_types }
     }
 
     #[inline]

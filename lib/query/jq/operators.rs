@@ -17,6 +17,7 @@ pub type Outcome<T = Value> = Result<T, Failure>;
 
 const MAX_REPEATED_BYTES: usize = 1 << 27;
 
+#[inline]
 pub fn arithmetic(operator: Math) -> Arithmetic {
     match operator {
         Math::Add => Arithmetic::Add,

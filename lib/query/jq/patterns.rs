@@ -35,16 +35,21 @@ fn compile(pattern: &str, flags: &str) -> Outcome<Rc<Regex>> {
     })
 }
 
+pub fn test(input: &str, pattern: &str, flags: &str) -> Outcome<bool> {
+    let regex = compile(pattern, flags)?;
+    Ok(if flags.contains('n') { regex.find_iter(input).any(|found| !found.is_empty()) } else { regex.is_match(input) })
+}
+
 /// `test`, or with `all` the list of what `match` gives.
 pub fn search(input: &Value, pattern: &Value, flags: &Value, all: bool) -> Outcome {
     fn text(value: &Value) -> Outcome<&str> {
         if let Value::Text(text) = value { Ok(text.as_str()) } else { Err(Failure::typ(value.clone(), "string")) }
     }
     let (input, flags) = (text(input)?, if matches!(flags, Value::Null) { "" } else { text(flags)? });
-    let (regex, takes_empty) = (compile(text(pattern)?, flags)?, !flags.contains('n'));
     if !all {
-        return Ok(regex.find_iter(input).any(|found| takes_empty || !found.is_empty()).into());
+        return test(input, text(pattern)?, flags).map(Value::from);
     }
+    let (regex, takes_empty) = (compile(text(pattern)?, flags)?, !flags.contains('n'));
     let object =
         |members: Vec<(&str, Value)>| Value::object(members.into_iter().map(|(name, value)| (Text::new(name), value)));
     let (mut matches, mut counted_bytes, mut offset) = (Vec::new(), 0, 0);

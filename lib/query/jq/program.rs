@@ -1,5 +1,7 @@
 //! From a parsed expression to what jaq runs, and the run itself.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use jaq_core::compile::Undefined;
 use jaq_core::load::lex::StrPart;
 use jaq_core::load::parse::{BinaryOp, Def, Pattern, Term};
@@ -11,10 +13,55 @@ use tidepoll_base::error::{Error, Result};
 
 use super::data::{Counted, JqData};
 use super::value::Value;
-use super::{budget, builtins, failure};
+use super::{budget, builtins, compare, failure};
 
 /// jaq takes a changed expression only as a definition.
 const MAIN: &str = "_main";
+const MAX_OUTPUTS: usize = 1_000_000;
+
+pub struct Program {
+    key: String,
+    pub expression: String,
+    /// Named with their `$`.
+    pub variables: Vec<String>,
+    filter: Filter<JqData>,
+    has_warned: AtomicBool,
+}
+
+impl Program {
+    pub fn new(key: &str, expression: &str, variables: &[&str]) -> Result<Self> {
+        let variables: Vec<String> = variables.iter().map(|name| format!("${name}")).collect();
+        let filter = compile(&parse(expression)?, &variables)?;
+        Ok(Self { key: key.into(), expression: expression.into(), variables, filter, has_warned: false.into() })
+    }
+
+    pub fn run(&self, input: &Value, variables: &[Value], take: impl FnMut(Value) -> Result<()>) -> Result<()> {
+        run(&self.expression, &self.filter, input, variables, MAX_OUTPUTS, take)
+    }
+
+    /// Sets how values compare while `evaluate` runs, and warns once of a comparison that can never be true.
+    #[inline]
+    pub fn comparing(&self, has_types: bool, evaluate: impl FnOnce() -> Result<()>) -> Result<()> {
+        compare::READS_LITERALS.set(has_types);
+        compare::EQUATED_STRING_WITH_NUMBER.set(false);
+        evaluate()?;
+        if compare::EQUATED_STRING_WITH_NUMBER.get() {
+            self.warn_once();
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn warn_once(&self) {
+        if !self.has_warned.swap(true, Ordering::Relaxed) {
+            tracing::warn!(
+                "`{}` tests whether a string equals the number that it spells. In jq they are never equal. Use \
+                 `tonumber`, or `cast` the field first",
+                self.key
+            );
+        }
+    }
+}
 
 pub fn parse(expression: &str) -> Result<Term<&str>> {
     load::parse(expression, |parser| parser.term()).ok_or_else(|| {

@@ -94,6 +94,16 @@ impl Value {
         }
     }
 
+    /// Sets the member `name` of an object, or with `None` removes it.
+    pub fn set_member(&mut self, name: &str, value: Option<Self>) {
+        let Self::Object(members) = self else { return };
+        let (members, name) = (Rc::make_mut(members), Text::new(name));
+        match value {
+            Some(value) => set(members, name, value),
+            None => members.retain(|(known, _)| *known != name),
+        }
+    }
+
     /// Adds it to the row that is being built.
     #[inline]
     pub fn push_cell(&self, rows: &mut TableBuilder) -> Result<()> {
@@ -133,7 +143,7 @@ impl Value {
         self.write(0, out)
     }
 
-    fn write(&self, depth: usize, out: &mut Vec<u8>) -> Result<()> {
+    pub(super) fn write(&self, depth: usize, out: &mut Vec<u8>) -> Result<()> {
         // Parts that are shared can make a small value endlessly long.
         if depth > 1 {
             budget::check()?;
@@ -200,7 +210,7 @@ pub(super) fn set(members: &mut Vec<(Text, Value)>, name: Text, value: Value) {
     }
 }
 
-fn too_deep() -> Error {
+pub(super) fn too_deep() -> Error {
     Error::bad_record(format!("a value is nested more than {MAX_DEPTH} deep"))
 }
 

@@ -1,13 +1,14 @@
 //! Reads values as people type them, and refuses any that can be read in two ways rather than pick one.
 //!
-//! Each reader appends the value's one spelling to `out`, which must be empty.
+//! Each reader appends the value's one spelling to `out`, which must be empty. Its `is_plain_` test is a quick way to
+//! see that a text has that spelling already; it may miss some that do.
 
 mod number;
 mod time;
 
-pub use number::{decimal, int};
+pub use number::{decimal, int, is_plain_decimal, is_plain_int};
 pub(crate) use time::time_of_day;
-pub use time::{Pattern, date, timestamp};
+pub use time::{Pattern, date, is_plain_date, is_plain_timestamp, timestamp};
 
 use crate::error::Refusal;
 

@@ -34,10 +34,20 @@ fn plain_scale(text: &str) -> Option<u32> {
     (plain.digits != 0 || !text.starts_with('-')).then_some(plain.scale)
 }
 
+#[inline]
+pub fn is_plain_decimal(text: &str, mark: Option<char>) -> bool {
+    mark != Some(',') && plain_scale(text).is_some()
+}
+
+#[inline]
+pub fn is_plain_int(text: &str) -> bool {
+    plain_scale(text) == Some(0)
+}
+
 /// `mark` is the decimal mark, if it is known.
 #[inline]
 pub fn decimal(text: &str, mark: Option<char>, out: &mut String) -> Result<(), Refusal> {
-    if mark != Some(',') && plain_scale(text).is_some() {
+    if is_plain_decimal(text, mark) {
         out.push_str(text);
         return Ok(());
     }
@@ -55,7 +65,7 @@ pub fn decimal(text: &str, mark: Option<char>, out: &mut String) -> Result<(), R
 
 #[inline]
 pub fn int(text: &str, mark: Option<char>, out: &mut String) -> Result<(), Refusal> {
-    if plain_scale(text) == Some(0) {
+    if is_plain_int(text) {
         out.push_str(text);
         return Ok(());
     }

@@ -67,7 +67,7 @@ impl Pattern {
 }
 
 pub fn date(text: &str, pattern: Option<&Pattern>, out: &mut String) -> Result<(), Refusal> {
-    if pattern.is_none() && is_iso(text, "0000-00-00") {
+    if pattern.is_none() && is_plain_date(text) {
         out.push_str(text);
         return Ok(());
     }
@@ -84,8 +84,8 @@ pub fn date(text: &str, pattern: Option<&Pattern>, out: &mut String) -> Result<(
 
 /// In UTC with `Z` if the text has a zone, and as it is if not.
 pub fn timestamp(text: &str, pattern: Option<&Pattern>, out: &mut String) -> Result<(), Refusal> {
-    if pattern.is_none() && is_iso(text.strip_suffix('Z').unwrap_or(text), "0000-00-00T00:00:00") {
-        out.push_str(text);
+    if pattern.is_none() && is_iso_timestamp(text, b"T ") {
+        out.extend([&text[..10], "T", &text[11..]]);
         return Ok(());
     }
     let Moment { local, precision, offset_seconds } = read(text, pattern)?;
@@ -98,15 +98,50 @@ pub fn timestamp(text: &str, pattern: Option<&Pattern>, out: &mut String) -> Res
     Ok(())
 }
 
-/// Whether `text` is already as it would be written. `shape` has a zero for each digit.
-fn is_iso(text: &str, shape: &str) -> bool {
-    let fits = |(byte, wanted): (u8, u8)| if wanted == b'0' { byte.is_ascii_digit() } else { byte == wanted };
-    let pair =
-        |at: usize| text.as_bytes().get(at..at + 2).map_or(0, |pair| u32::from((pair[0] & 15) * 10 + (pair[1] & 15)));
-    text.len() == shape.len()
-        && text.bytes().zip(shape.bytes()).all(fits)
-        && NaiveDate::from_ymd_opt((pair(0) * 100 + pair(2)).cast_signed(), pair(5), pair(8)).is_some()
-        && NaiveTime::from_hms_opt(pair(11), pair(14), pair(17)).is_some()
+#[inline]
+pub fn is_plain_date(text: &str) -> bool {
+    text.as_bytes().try_into().is_ok_and(is_iso_date)
+}
+
+#[inline]
+pub fn is_plain_timestamp(text: &str) -> bool {
+    is_iso_timestamp(text, b"T")
+}
+
+/// Two digits, or 100 if they are not.
+#[inline(always)]
+fn pair(tens: u8, ones: u8) -> u32 {
+    let (tens, ones) = (u32::from(tens.wrapping_sub(b'0')), u32::from(ones.wrapping_sub(b'0')));
+    if tens < 10 && ones < 10 { tens * 10 + ones } else { 100 }
+}
+
+#[inline]
+fn is_iso_date(text: &[u8; 10]) -> bool {
+    let [century, year, month, day] = [0, 2, 5, 8].map(|at| pair(text[at], text[at + 1]));
+    let is_in_month = || NaiveDate::from_ymd_opt((century * 100 + year).cast_signed(), month, day).is_some();
+    [text[4], text[7]] == *b"--"
+        && century.max(year) < 100
+        && (1..=12).contains(&month)
+        && ((1..=28).contains(&day) || is_in_month())
+}
+
+/// Whether `text` is as it would be written, but for one of `separators` before the time.
+#[inline]
+fn is_iso_timestamp(text: &str, separators: &[u8]) -> bool {
+    let Some((date, rest)) = text.as_bytes().split_first_chunk() else { return false };
+    let Some((clock, rest)) = rest.split_first_chunk::<9>() else { return false };
+    let [hour, minute, second] = [1, 4, 7].map(|at| pair(clock[at], clock[at + 1]));
+    let ends_well = match rest.strip_suffix(b"Z").unwrap_or(rest) {
+        [] => true,
+        [b'.', fraction @ ..] => (1..=9).contains(&fraction.len()) && fraction.iter().all(u8::is_ascii_digit),
+        _ => false,
+    };
+    separators.contains(&clock[0])
+        && [clock[3], clock[6]] == *b"::"
+        && hour < 24
+        && minute.max(second) < 60
+        && ends_well
+        && is_iso_date(date)
 }
 
 fn read(text: &str, pattern: Option<&Pattern>) -> Result<Moment, Refusal> {

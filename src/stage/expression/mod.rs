@@ -5,17 +5,17 @@ pub mod settings;
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
-use parking_lot::Mutex;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_config::Context;
-use tidepoll_query::jq::{Given, Input, Jq, Value};
-use tidepoll_record::{Batch, DataType, FieldType, Schema};
+use tidepoll_query::jq::{Given, Jq, Output, Prepared, Runner, Value};
+use tidepoll_record::{Batch, DataType, FieldType};
 use tidepoll_value::Text;
 
 use self::rows::Results;
 use super::output::{self, Documents};
-use super::{Meta, Stage, StageSettings, Transform, Transformed};
+use super::per_type::PerType;
+use super::transform::PureTransform;
+use super::{Meta, Stage, StageSettings, Transformed};
 
 /// An expression that names this decides for itself what becomes of a delete.
 const DELETED: &str = "$meta.deleted";
@@ -41,7 +41,7 @@ impl StageSettings for FilterSettings {
     }
 
     fn build(&self, _context: &Context) -> Result<Stage> {
-        Ok(Stage::Stateless(Box::new(Filter(Expression::new(&self.0.expr)?))))
+        Ok(Stage::pure(Filter { expression: Expression::new(&self.0.expr)?, prepared: PerType::default() }))
     }
 }
 
@@ -63,12 +63,10 @@ impl StageSettings for MapSettings {
         let unselective =
             selects.then(|| Expression::new(&format!("def select(f): .; {}", self.0.expr))).transpose()?;
         let max_record_bytes = context.max_record_bytes;
-        let map = Map { expression, unselective, max_record_bytes, known: Arc::default() };
-        Ok(Stage::Stateless(Box::new(map)))
+        Ok(Stage::pure(Map { expression, unselective, max_record_bytes, prepared: PerType::default() }))
     }
 }
 
-#[derive(Clone)]
 struct Expression {
     jq: Jq,
     /// `$meta`, and above all its `id`, cost more than most expressions, so they are made only if used.
@@ -76,7 +74,7 @@ struct Expression {
     uses_id: bool,
     judges_deletes: bool,
     /// The fields that it seems to read.
-    fields: Arc<[String]>,
+    fields: Vec<String>,
     /// How many of those come before any pipe, and so are sure to be the record's.
     own_fields: usize,
 }
@@ -111,88 +109,94 @@ impl Expression {
         Ok(())
     }
 
-    /// Gives a function that runs the expression on one record of `batch`. Of a table, it reads the columns that are
-    /// `needed`.
-    fn over<'a>(
-        &'a self,
-        batch: &'a Batch,
-        meta: &'a dyn Meta,
-        needed: impl Fn(usize, &Text) -> bool,
-    ) -> impl Fn(usize, &mut dyn FnMut(Value) -> Result<()>) -> Result<()> + 'a {
-        let input = Input::new(batch, needed);
-        let (job, origin) = (Value::text(meta.job()), Value::text(meta.origin()));
-        let header: Value = meta.header().iter().filter(|_| self.uses_meta).map(|line| Value::text(line)).collect();
-        let about = move |index: usize| {
-            let id = if self.uses_id { meta.id(index).into() } else { Value::Null };
-            let line = meta.line(index).map_or(Value::Null, |line| (line as usize).into());
-            let deleted = Value::from(batch.is_deletes());
+    /// `prepared` is this expression, for the records of `batch`.
+    fn over<'a>(&'a self, prepared: &'a Prepared, batch: &'a Batch, meta: &'a dyn Meta) -> Evaluation<'a> {
+        let shared = || {
+            let header = meta.header().iter().map(|line| Value::text(line)).collect();
             let members = [
-                ("job", job.clone()),
-                ("id", id),
-                ("origin", origin.clone()),
-                ("line", line),
-                ("header", header.clone()),
-                ("deleted", deleted),
+                ("job", Value::text(meta.job())),
+                ("id", Value::Null),
+                ("origin", Value::text(meta.origin())),
+                ("line", Value::Null),
+                ("header", header),
+                ("deleted", batch.is_deletes().into()),
             ];
-            let reply = meta.reply(index).map(Value::parse).transpose()?.map(|reply| ("reply", reply));
-            Result::<_>::Ok(Value::object(
-                members.into_iter().chain(reply).map(|(name, value)| (Text::new(name), value)),
-            ))
+            Value::object(members.map(|(name, value)| (Text::new(name), value)))
         };
-        move |index, take| {
-            let about = if self.uses_meta { about(index)? } else { Value::Null };
-            self.jq.each_output_of(&input, batch.record(index), &[about], take)
-        }
+        let variables = [if self.uses_meta { shared() } else { Value::Null }];
+        Evaluation { runner: prepared.runner(batch), meta, uses_id: self.uses_id, variables }
     }
 }
 
-struct Filter(Expression);
+/// An expression at work on one batch.
+struct Evaluation<'a> {
+    runner: Runner<'a>,
+    meta: &'a dyn Meta,
+    uses_id: bool,
+    /// `$meta` for the latest record, or null if it is not used.
+    variables: [Value; 1],
+}
 
-#[async_trait]
-impl Transform for Filter {
-    async fn apply(&mut self, batch: Arc<Batch>, meta: Arc<dyn Meta>) -> Result<Transformed> {
+impl<'a> Evaluation<'a> {
+    #[inline]
+    fn each_output(&mut self, index: usize, take: impl FnMut(Output<'_, 'a>) -> Result<()>) -> Result<()> {
+        if self.variables[0].is_true() {
+            self.describe(index)?;
+        }
+        self.runner.each_output(index, &self.variables, take)
+    }
+
+    /// Sets the members of `$meta` that differ between records.
+    fn describe(&mut self, index: usize) -> Result<()> {
+        let [about] = &mut self.variables;
+        if self.uses_id {
+            about.set_member("id", Some(self.meta.id(index).into()));
+        }
+        about.set_member("line", Some(self.meta.line(index).map_or(Value::Null, |line| (line as usize).into())));
+        about.set_member("reply", self.meta.reply(index).map(Value::parse).transpose()?);
+        Ok(())
+    }
+}
+
+struct Filter {
+    expression: Expression,
+    prepared: PerType<Prepared>,
+}
+
+impl PureTransform for Filter {
+    fn run(&self, batch: &Arc<Batch>, meta: &dyn Meta) -> Result<Transformed> {
         // A delete has only its key, so a test of any other field would drop it.
-        if batch.is_deletes() && !self.0.judges_deletes {
-            return Ok(output::unchanged(batch));
+        if batch.is_deletes() && !self.expression.judges_deletes {
+            return Ok(output::unchanged(Arc::clone(batch)));
         }
-        if let Err(error) = self.0.check_case(&batch) {
-            return Ok(output::all_bad(&batch, &error));
+        if let Err(error) = self.expression.check_case(batch) {
+            return Ok(output::all_bad(batch, &error));
         }
-        let expression = self.0.clone();
-        tidepoll_base::blocking::run(move || {
-            let run = expression.over(&batch, meta.as_ref(), |_, name| expression.jq.may_read(name));
-            let (mut kept, mut faults) = (Vec::new(), Vec::new());
-            for index in 0..batch.len() {
-                let mut keep = false;
-                let outcome = run(index, &mut |answer| {
-                    keep |= answer.is_true();
-                    Ok(())
-                });
-                match outcome {
-                    Ok(()) => kept.extend(keep.then_some(index)),
-                    Err(error) => faults.push((index, error)),
-                }
+        let prepared = self.prepared.get(batch, || self.expression.jq.prepare(batch, None));
+        let mut evaluation = self.expression.over(&prepared, batch, meta);
+        let (mut kept, mut faults) = (Vec::with_capacity(batch.len()), Vec::new());
+        for index in 0..batch.len() {
+            let mut keep = false;
+            let outcome = evaluation.each_output(index, |answer| {
+                keep |= answer.is_true();
+                Ok(())
+            });
+            match outcome {
+                Ok(()) => kept.extend(keep.then_some(index)),
+                Err(error) => faults.push((index, error)),
             }
-            let output = if kept.len() == batch.len() { Arc::clone(&batch) } else { Arc::new(batch.select(&kept)) };
-            Ok(output::transformed(output, batch.len(), kept, faults))
-        })
-        .await
+        }
+        Ok(output::selected(batch, kept, faults))
     }
 }
 
-#[derive(Clone)]
 struct Map {
     expression: Expression,
     /// The same with every `select` passing, for a delete of which `expression` gives nothing.
     unselective: Option<Expression>,
     max_record_bytes: usize,
-    /// For the last batch of rows, and the last of deletes. To work them out takes longer than a small batch does.
-    known: Arc<Mutex<[Option<Known>; 2]>>,
-}
-
-struct Known {
-    input: (Option<Arc<Schema>>, FieldType),
-    results: Arc<Results>,
+    /// With one `Prepared` for each of `expressions`.
+    prepared: PerType<(Results, Vec<Prepared>)>,
 }
 
 impl Map {
@@ -200,66 +204,73 @@ impl Map {
         [&self.expression].into_iter().chain(self.unselective.as_ref().filter(|_| batch.is_deletes()))
     }
 
-    fn results(&self, batch: &Batch) -> Arc<Results> {
-        let (input, known) = ((batch.schema().cloned(), batch.record_type()), &mut *self.known.lock());
-        let known = &mut known[usize::from(batch.is_deletes())];
-        known.take_if(|known| known.input != input);
-        let work_out = || {
-            let text = || Given::Typed(DataType::TEXT.into());
-            let meta = vec![
-                ("job", text()),
-                ("id", text()),
-                ("origin", text()),
-                ("line", Given::Typed(DataType::BIGINT.into())),
-                ("header", Given::Typed(FieldType::Json)),
-                ("deleted", Given::Constant(batch.is_deletes().into())),
-            ];
-            let output = Jq::output_type(self.expressions(batch).map(|it| &it.jq), batch, "$meta", meta);
-            Known { input, results: Arc::new(Results::new(output, batch)) }
-        };
-        Arc::clone(&known.get_or_insert_with(work_out).results)
+    fn prepare(&self, batch: &Batch) -> (Results, Vec<Prepared>) {
+        let text = || Given::Typed(DataType::TEXT.into());
+        let meta = vec![
+            ("job", text()),
+            ("id", text()),
+            ("origin", text()),
+            ("line", Given::Typed(DataType::BIGINT.into())),
+            ("header", Given::Typed(FieldType::Json)),
+            ("deleted", Given::Constant(batch.is_deletes().into())),
+        ];
+        let output = Jq::output_type(self.expressions(batch).map(|it| &it.jq), batch, "$meta", meta);
+        let results = Results::new(output, batch);
+        let members = if let Results::Rows(rows) = &results { Some(&rows.computed) } else { None };
+        let prepared = self.expressions(batch).map(|it| it.jq.prepare(batch, members.cloned())).collect();
+        (results, prepared)
     }
+}
 
-    fn run(&self, batch: &Batch, meta: &dyn Meta) -> Result<Transformed> {
-        let (results, max_record_bytes) = (self.results(batch), self.max_record_bytes);
-        let is_copied = |column| matches!(&*results, Results::Rows(rows) if rows.copies(column));
-        let needed = |jq: &Jq, column, name: &Text| {
-            if is_copied(column) { jq.may_compute_with(name) } else { jq.may_read(name) }
-        };
-        let runs: Vec<_> = self
-            .expressions(batch)
-            .map(|it| it.over(batch, meta, |column, name| needed(&it.jq, column, name)))
-            .collect();
+impl PureTransform for Map {
+    fn run(&self, batch: &Arc<Batch>, meta: &dyn Meta) -> Result<Transformed> {
+        if let Err(error) = self.expression.check_case(batch) {
+            return Ok(output::all_bad(batch, &error));
+        }
+        let (prepared, max_record_bytes) = (self.prepared.get(batch, || self.prepare(batch)), self.max_record_bytes);
+        let (results, prepared) = &*prepared;
+        let mut evaluations: Vec<_> =
+            self.expressions(batch).zip(prepared).map(|(it, prepared)| it.over(prepared, batch, meta)).collect();
         let may_give_nothing = !batch.is_deletes() || self.expression.judges_deletes;
-        let each_result = |index: usize, take: &mut dyn FnMut(Value) -> Result<()>| {
-            let mut is_done = may_give_nothing;
-            for run in &runs {
-                run(index, &mut |value| {
-                    is_done = true;
-                    take(value)
-                })
-                .map_err(|error| if may_give_nothing { error } else { fails_on_delete(error) })?;
-                if is_done {
-                    return Ok(());
-                }
-            }
-            Err(swallows_delete())
-        };
-        match &*results {
+        match results {
             Results::Rows(table) => {
                 Ok(output::rows_from_each(batch, meta, Arc::clone(&table.schema), |index, rows| {
-                    each_result(index, &mut |value| {
-                        output::push_row(rows, max_record_bytes, |rows| table.push(batch.record(index), &value, rows))
+                    each_result(&mut evaluations, index, may_give_nothing, |result| {
+                        output::push_row(rows, max_record_bytes, |rows| table.push(batch.record(index), result, rows))
                     })
                 }))
             }
             Results::Documents(record_type) => {
                 Documents::from_each(batch, meta, record_type.clone(), max_record_bytes, |index, documents| {
-                    each_result(index, &mut |value| documents.push(|out| value.write_json(out)))
+                    each_result(&mut evaluations, index, may_give_nothing, |mut result| {
+                        documents.push(|out| result.write_json(out))
+                    })
                 })
             }
         }
     }
+}
+
+/// Of the first of `evaluations`. For a record that must have a result, of the first that gives any.
+#[inline]
+fn each_result<'a>(
+    evaluations: &mut [Evaluation<'a>],
+    index: usize,
+    may_give_nothing: bool,
+    mut take: impl FnMut(Output<'_, 'a>) -> Result<()>,
+) -> Result<()> {
+    let mut is_done = may_give_nothing;
+    for evaluation in evaluations {
+        let outcome = evaluation.each_output(index, |result| {
+            is_done = true;
+            take(result)
+        });
+        outcome.map_err(|error| if may_give_nothing { error } else { fails_on_delete(error) })?;
+        if is_done {
+            return Ok(());
+        }
+    }
+    Err(swallows_delete())
 }
 
 const HELP_WITH_DELETES: &str = "a delete has only the key's fields. Say what becomes of it, as in \
@@ -272,15 +283,4 @@ fn swallows_delete() -> Error {
 
 fn fails_on_delete(error: Error) -> Error {
     error.at("the `map` fails on a delete").with_help(HELP_WITH_DELETES)
-}
-
-#[async_trait]
-impl Transform for Map {
-    async fn apply(&mut self, batch: Arc<Batch>, meta: Arc<dyn Meta>) -> Result<Transformed> {
-        if let Err(error) = self.expression.check_case(&batch) {
-            return Ok(output::all_bad(&batch, &error));
-        }
-        let map = self.clone();
-        tidepoll_base::blocking::run(move || map.run(&batch, meta.as_ref())).await
-    }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tidepoll_base::error::Result;
-use tidepoll_query::jq::{OutputColumn, OutputType, Value};
+use tidepoll_query::jq::{Output, OutputType};
 use tidepoll_record::{Batch, FieldType, Record, Schema, TableBuilder};
 use tidepoll_value::Text;
 
@@ -15,13 +15,15 @@ pub enum Results {
 pub struct Rows {
     pub schema: Arc<Schema>,
     columns: Vec<Column>,
+    /// The members of a result that are no copy of a column.
+    pub computed: Vec<Text>,
 }
 
 enum Column {
     /// Of this column of the input.
     Copy(usize),
-    /// Under this name in the result.
-    Computed(Text),
+    /// At this index of `Rows::computed`.
+    Computed(usize),
 }
 
 impl Results {
@@ -35,26 +37,23 @@ impl Results {
             (OutputType::Documents(record_type), _) => return Self::Documents(record_type),
         };
         let fields = columns.iter().map(|column| (column.name.clone(), column.field_type.clone(), column.source));
-        let how = |column: &OutputColumn| {
-            column.source.map_or_else(|| Column::Computed(Text::new(&column.name)), Column::Copy)
-        };
-        Self::Rows(Rows { schema: schema.reshape(fields.collect()), columns: columns.iter().map(how).collect() })
+        let (mut made, mut computed) = (Vec::new(), Vec::new());
+        for column in &columns {
+            made.push(column.source.map_or(Column::Computed(computed.len()), Column::Copy));
+            computed.extend(column.source.is_none().then(|| Text::new(&column.name)));
+        }
+        Self::Rows(Rows { schema: schema.reshape(fields.collect()), columns: made, computed })
     }
 }
 
 impl Rows {
-    /// Whether the input's `column` comes out as it is, so that the expression need not carry it there.
-    pub fn copies(&self, column: usize) -> bool {
-        self.columns.iter().any(|own| matches!(own, Column::Copy(source) if *source == column))
-    }
-
     /// Adds the row for `result`, which the expression has made of `record`.
     #[inline]
-    pub fn push(&self, record: Record<'_>, result: &Value, rows: &mut TableBuilder) -> Result<()> {
+    pub fn push(&self, record: Record<'_>, mut result: Output<'_, '_>, rows: &mut TableBuilder) -> Result<()> {
         for column in &self.columns {
             match column {
                 Column::Copy(source) => rows.push_from(record, *source),
-                Column::Computed(name) => result.member(name).push_cell(rows)?,
+                Column::Computed(index) => result.push_member(*index, rows)?,
             }
         }
         Ok(())

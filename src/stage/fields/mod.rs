@@ -8,15 +8,18 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_config::Context;
 use tidepoll_query::missing;
-use tidepoll_record::{Batch, Cell, DataType, FieldType, ObjectType, Record, Schema, SourceTable, json};
+use tidepoll_record::{
+    Batch, Cell, DataType, FieldType, Kind, ObjectType, Record, Schema, SourceTable, TableEditor, json,
+};
 
 use self::cast::Cast;
 use super::output::{self, Documents};
-use super::{Meta, Stage, StageSettings, Transform, Transformed};
+use super::per_type::PerType;
+use super::transform::PureTransform;
+use super::{Meta, Stage, StageSettings, Transformed};
 
 impl StageSettings for settings::Fields {
     fn naming_text(&self) -> Option<String> {
@@ -24,11 +27,11 @@ impl StageSettings for settings::Fields {
     }
 
     fn build(&self, context: &Context) -> Result<Stage> {
-        build(self, context).map(Stage::Stateless)
+        build(self, context).map(Stage::pure)
     }
 }
 
-fn build(config: &settings::Fields, context: &Context) -> Result<Box<dyn Transform>> {
+fn build(config: &settings::Fields, context: &Context) -> Result<Fields> {
     let cast = |(name, kind): (&String, &String)| match Cast::new(kind, config.decimal_mark) {
         Ok(cast) => Ok((name.clone(), cast)),
         Err(error) => Err(error.under(name).under("cast")),
@@ -41,7 +44,7 @@ fn build(config: &settings::Fields, context: &Context) -> Result<Box<dyn Transfo
         max_record_bytes: context.max_record_bytes,
     };
     rules.check()?;
-    Ok(Box::new(Fields { rules: Arc::new(rules), plan: None }))
+    Ok(Fields { rules, plans: PerType::default() })
 }
 
 struct Rules {
@@ -54,16 +57,16 @@ struct Rules {
 
 /// What the rules come to for tables of one schema.
 struct Plan {
-    is_for_deletes: bool,
     input: Arc<Schema>,
     output: Arc<Schema>,
     columns: Vec<usize>,
-    casts: Vec<Option<Cast>>,
+    /// Each with its place in `columns`.
+    casts: Vec<(usize, Cast)>,
 }
 
 struct Fields {
-    rules: Arc<Rules>,
-    plan: Option<Arc<Plan>>,
+    rules: Rules,
+    plans: PerType<Result<Option<Plan>>>,
 }
 
 impl Rules {
@@ -149,10 +152,12 @@ impl Rules {
             (self.new_name(name).to_owned(), field_type)
         };
         Ok(Some(Plan {
-            is_for_deletes,
             input: Arc::clone(schema),
             output: schema.derive(kept().map(typed), schema.source_table().map(|table| self.with_new_key(table))),
-            casts: kept().map(|(_, name)| self.cast.get(name).cloned()).collect(),
+            casts: kept()
+                .enumerate()
+                .filter_map(|(place, (_, name))| Some((place, self.cast.get(name)?.clone())))
+                .collect(),
             columns,
         }))
     }
@@ -233,59 +238,79 @@ fn first_repeated<'a>(mut names: impl Iterator<Item = &'a str>) -> Option<&'a st
 
 fn cast<'a>(cast: Option<&Cast>, name: &str, cell: Cell<'a>, scratch: &'a mut String) -> Result<Cell<'a>> {
     let Some(cast) = cast else { return Ok(cell) };
+    if let Some(kind) = cell.as_text().and_then(|text| cast.keeps(text))
+        && let Cell::Text(Cow::Borrowed(text)) | Cell::Number(text) = cell
+    {
+        return Ok(Cell::of(kind, text));
+    }
     cast.apply(&cell, scratch).map_err(|error| error.at(format_args!("the field {name:?}")))
 }
 
 impl Plan {
-    fn cast_rows(&self, batch: &Batch, meta: &dyn Meta) -> Transformed {
-        let mut scratch = String::new();
-        output::table(batch, meta, Arc::clone(&self.output), |index, rows| {
-            for (&column, kind) in self.columns.iter().zip(&self.casts) {
-                let (record, name) = (batch.record(index), &self.input.names()[column]);
-                match kind {
-                    None => rows.push_from(record, column),
-                    Some(_) => rows.push(&cast(kind.as_ref(), name, record.cell(column), &mut scratch)?),
+    /// `None` unless `batch` is a table.
+    fn apply(&self, batch: &Batch) -> Option<Transformed> {
+        if self.casts.is_empty() {
+            return Some(output::unchanged(batch.project(Arc::clone(&self.output), &self.columns)?.into()));
+        }
+        let (mut table, mut scratch) = (TableEditor::new(batch, &self.columns)?, String::new());
+        let (mut kept, mut faults) = (Vec::with_capacity(batch.len()), Vec::new());
+        for row in 0..batch.len() {
+            match self.cast_row(batch.record(row), row, &mut table, &mut scratch) {
+                Ok(()) => kept.push(row),
+                Err(error) => faults.push((row, error)),
+            }
+        }
+        Some(output::selected(&table.finish(Arc::clone(&self.output)).into(), kept, faults))
+    }
+
+    #[inline]
+    fn cast_row(
+        &self,
+        record: Record<'_>,
+        row: usize,
+        table: &mut TableEditor<'_>,
+        scratch: &mut String,
+    ) -> Result<()> {
+        for (place, wanted) in &self.casts {
+            let column = self.columns[*place];
+            let (kind, text) = record.kind_and_text(column);
+            match wanted.keeps(text).filter(|_| kind != Kind::Null) {
+                Some(kind) => table.set_kind(row, *place, kind),
+                None => {
+                    let name = &self.input.names()[column];
+                    table.set(row, *place, &cast(Some(wanted), name, Cell::of(kind, text), scratch)?);
                 }
             }
-            Ok(())
-        })
+        }
+        Ok(())
     }
 }
 
-#[async_trait]
-impl Transform for Fields {
-    async fn apply(&mut self, batch: Arc<Batch>, meta: Arc<dyn Meta>) -> Result<Transformed> {
-        let fits = |plan: &Arc<Plan>| Some(&plan.input) == batch.schema() && plan.is_for_deletes == batch.is_deletes();
-        if let Some(schema) = batch.schema().filter(|_| !self.plan.as_ref().is_some_and(fits)) {
-            match self.rules.plan(schema, batch.is_deletes()) {
-                Ok(plan) => self.plan = plan.map(Arc::new),
-                Err(error) => return Ok(output::all_bad(&batch, &error)),
-            }
+impl Fields {
+    /// `Ok(None)` if the records must be read as documents.
+    fn plan(&self, batch: &Batch) -> Arc<Result<Option<Plan>>> {
+        self.plans.get(batch, || batch.schema().map_or(Ok(None), |schema| self.rules.plan(schema, batch.is_deletes())))
+    }
+}
+
+impl PureTransform for Fields {
+    fn is_instant(&self, batch: &Batch) -> bool {
+        self.rules.cast.is_empty() && matches!(*self.plan(batch), Ok(Some(_)))
+    }
+
+    fn run(&self, batch: &Arc<Batch>, meta: &dyn Meta) -> Result<Transformed> {
+        match &*self.plan(batch) {
+            Ok(Some(plan)) if let Some(made) = plan.apply(batch) => return Ok(made),
+            Ok(_) => {}
+            Err(error) => return Ok(output::all_bad(batch, error)),
         }
-        let (rules, plan) = (Arc::clone(&self.rules), batch.schema().and(self.plan.clone()));
-        if let Some(plan) = plan.as_ref().filter(|_| rules.cast.is_empty())
-            && let Some(projected) = batch.project(Arc::clone(&plan.output), &plan.columns)
-        {
-            return Ok(output::unchanged(Arc::new(projected)));
+        let rules = &self.rules;
+        let each = |index, documents: &mut Documents| rules.document(batch.record(index), documents);
+        let record_type = rules.document_type(&batch.record_type());
+        let mut made = Documents::from_each(batch, meta, record_type, rules.max_record_bytes, each)?;
+        if let Some(table) = batch.source_table() {
+            made.batch = Arc::new(Arc::unwrap_or_clone(made.batch).with_source_table(Some(rules.with_new_key(table))));
         }
-        tidepoll_base::blocking::run(move || match plan {
-            Some(plan) => Ok(plan.cast_rows(&batch, meta.as_ref())),
-            None => {
-                let each = |index, documents: &mut Documents| rules.document(batch.record(index), documents);
-                let mut made = Documents::from_each(
-                    &batch,
-                    meta.as_ref(),
-                    rules.document_type(&batch.record_type()),
-                    rules.max_record_bytes,
-                    each,
-                )?;
-                if let Some(table) = batch.source_table() {
-                    made.batch =
-                        Arc::new(Arc::unwrap_or_clone(made.batch).with_source_table(Some(rules.with_new_key(table))));
-                }
-                Ok(made)
-            }
-        })
-        .await
+        Ok(made)
     }
 }

@@ -1,3 +1,5 @@
+mod direct;
+
 use tidepoll_base::error::Class;
 use tidepoll_value::Number;
 
@@ -162,73 +164,6 @@ fn a_string_is_ordered_against_a_number_only_as_a_number() {
     ]);
     assert!(run(". > 1", r#""n/a""#).unwrap_err().message().contains("not a number"));
     gives(&[("sort, max, (.[0] < .[1])", r#"["9","10",50]"#, r#"[50,"10","9"] "9" false"#)]);
-}
-
-fn random_expression(random: &mut fastrand::Rng, depth: u32) -> String {
-    const LEAVES: [&str; 21] = [
-        ".",
-        ".a",
-        ".b",
-        ".c",
-        ".c.a",
-        ".a?",
-        ".[\"n\"]",
-        "$limit",
-        "1",
-        "2.50",
-        "\"x\"",
-        "\"\"",
-        "null",
-        "true",
-        "empty",
-        "not",
-        "length",
-        "tonumber",
-        "tostring",
-        "ascii_upcase",
-        "trim",
-    ];
-    const FORMS: [&str; 16] = [
-        "(A | B)",
-        "(A + B)",
-        "(A * B)",
-        "(A / B)",
-        "(A < B)",
-        "(A == B)",
-        "(A // B)",
-        "(A and B)",
-        "(A or B)",
-        "select(A)",
-        "{a, \"k\": A, b: B}",
-        "\"\\t\\(A)-\\(B)\"",
-        "(if A then B end)",
-        "(if A then 1 elif B then 2 else 3 end)",
-        "(.a = A)",
-        "(.z |= A)",
-    ];
-    if depth == 0 || random.u8(..4) == 0 {
-        return LEAVES[random.usize(..LEAVES.len())].to_owned();
-    }
-    let form = FORMS[random.usize(..FORMS.len())];
-    form.replace('A', &random_expression(random, depth - 1)).replace('B', &random_expression(random, depth - 1))
-}
-
-#[test]
-fn direct_evaluation_agrees_with_jaq_even_without_the_fields_that_it_does_not_read() {
-    let fields = [("a", "\" 12 \""), ("b", "false"), ("c", "{\"a\":1.5}"), ("n", "3")];
-    let mut random = fastrand::Rng::with_seed(1);
-    for _ in 0..250 {
-        let expression = random_expression(&mut random, 3);
-        let mut jq = Jq::compile("expr", &expression, &["limit"]).unwrap();
-        let outputs = |jq: &Jq| {
-            let read = fields.iter().filter(|(name, _)| jq.may_read(&Text::new(name)));
-            let members: Vec<_> = read.map(|(name, value)| format!("\"{name}\":{value}")).collect();
-            jq.run(&format!("{{{}}}", members.join(",")), &["7"]).map_err(|error| error.to_string())
-        };
-        let direct = outputs(&jq);
-        assert!(Arc::get_mut(&mut jq.0).unwrap().direct.take().is_some(), "{expression}");
-        assert_eq!(direct, outputs(&jq), "{expression}");
-    }
 }
 
 #[test]

@@ -5,7 +5,7 @@
 mod tests;
 
 use tidepoll_base::error::{Class, Error, Result};
-use tidepoll_record::Cell;
+use tidepoll_record::{Cell, Kind};
 use tidepoll_value::read::{self, Pattern};
 
 use super::settings::DecimalMark;
@@ -37,6 +37,19 @@ impl Cast {
                 ));
             }
         })
+    }
+
+    /// The kind of the result, if that is quickly seen to have the same `text`.
+    #[inline]
+    pub fn keeps(&self, text: &str) -> Option<Kind> {
+        match self {
+            Self::Int(_) => read::is_plain_int(text).then_some(Kind::Number),
+            Self::Decimal(mark) => read::is_plain_decimal(text, *mark).then_some(Kind::Number),
+            Self::Date(None) => read::is_plain_date(text).then_some(Kind::Text),
+            Self::Timestamp(None) => read::is_plain_timestamp(text).then_some(Kind::Text),
+            Self::Text => Some(Kind::Text),
+            Self::Bool | Self::Date(Some(_)) | Self::Timestamp(Some(_)) => None,
+        }
     }
 
     /// The result's text is put in `out`.

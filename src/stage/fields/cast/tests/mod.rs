@@ -2,7 +2,12 @@ use super::*;
 
 fn cast(kind: &str, mark: Option<DecimalMark>, text: &str) -> Result<String> {
     let mut out = String::new();
-    Ok(Cast::new(kind, mark)?.apply(&Cell::text(text), &mut out)?.as_text().unwrap_or("null").to_owned())
+    let cast = Cast::new(kind, mark)?;
+    let result = cast.apply(&Cell::text(text), &mut out);
+    if let Some(kind) = cast.keeps(text) {
+        assert_eq!(result.as_ref().ok(), Some(&Cell::of(kind, text)));
+    }
+    Ok(result?.as_text().unwrap_or("null").to_owned())
 }
 
 #[track_caller]
