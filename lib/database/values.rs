@@ -2,8 +2,9 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use chrono::{DateTime, NaiveDate, NaiveDateTime, Timelike};
 use tidepoll_record::{Kind, json};
+use tidepoll_value::Digits;
+pub use tidepoll_value::iso::{parse_in_utc as parse_time, spell as iso};
 
 pub use super::rows::hex;
 use super::rows::{Raw, Value};
@@ -120,26 +121,11 @@ pub fn boolean(text: &str) -> Option<bool> {
 /// Spells a number as JSON wants it: `007`, `+1` and `.5` are not. NaN and the like stay text.
 #[inline]
 pub fn number(text: &str, out: &mut String) -> Kind {
-    let digits = |text: &str| text.bytes().take_while(u8::is_ascii_digit).count();
-    let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
-    let (whole, rest) = unsigned.split_at(digits(unsigned));
-    let (fraction, exponent) = rest.strip_prefix('.').map_or(("", rest), |rest| rest.split_at(digits(rest)));
-    let power = exponent.strip_prefix(['e', 'E']).map(|power| power.strip_prefix(['-', '+']).unwrap_or(power));
-    let ends_well = exponent.is_empty() || power.is_some_and(|power| !power.is_empty() && digits(power) == power.len());
-    if !ends_well || (whole.is_empty() && fraction.is_empty()) {
+    let Some(digits) = Digits::of(text) else {
         out.push_str(text);
         return Kind::Text;
-    }
-    if text.starts_with('-') {
-        out.push('-');
-    }
-    let whole = whole.trim_start_matches('0');
-    out.push_str(if whole.is_empty() { "0" } else { whole });
-    if !fraction.is_empty() {
-        out.push('.');
-        out.push_str(fraction);
-    }
-    out.push_str(exponent);
+    };
+    digits.push_json(out);
     Kind::Number
 }
 
@@ -166,25 +152,6 @@ fn time(text: &str, zoned: bool, out: &mut String) -> Option<Kind> {
         out.push('Z');
     }
     Some(Kind::Text)
-}
-
-/// Reads a date, or a time with `T` or a space. One with an offset is turned to UTC, and says so.
-pub fn parse_time(text: &str) -> Option<(NaiveDateTime, bool)> {
-    if let Ok(date) = NaiveDate::parse_from_str(text, "%Y-%m-%d") {
-        return Some((date.into(), false));
-    }
-    let (date, clock) = text.split_once([' ', 'T', 't'])?;
-    let text = format!("{date}T{}", clock.replace(' ', ""));
-    ["%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M"].into_iter().find_map(|format| {
-        let zoned = DateTime::parse_from_str(&text, &format!("{format}%#z")).map(|time| (time.naive_utc(), true));
-        zoned.or_else(|_| NaiveDateTime::parse_from_str(&text, format).map(|time| (time, false))).ok()
-    })
-}
-
-/// With no zone, and no zeros at the end of the fraction.
-pub fn iso(time: NaiveDateTime) -> String {
-    let fraction = format!(".{:09}", time.nanosecond());
-    format!("{}{}", time.format("%Y-%m-%dT%H:%M:%S"), fraction.trim_end_matches('0').trim_end_matches('.'))
 }
 
 /// JSON text as a cell, without the space between its tokens. `None` if it is not JSON.

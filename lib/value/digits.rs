@@ -47,6 +47,28 @@ impl<'a> Digits<'a> {
         out.push_str(self.exponent);
     }
 
+    /// Whether it is written without an exponent.
+    #[inline]
+    pub fn is_positional(self) -> bool {
+        self.exponent.is_empty()
+    }
+
+    /// With `scale` digits after the point, and a half rounded away from zero. `None` if it has an exponent.
+    pub fn rounded(self, scale: usize) -> Option<String> {
+        self.is_positional().then_some(())?;
+        let kept = self.fraction.bytes().chain(std::iter::repeat(b'0')).take(scale);
+        let mut digits: Vec<u8> = std::iter::once(b'0').chain(self.whole.bytes()).chain(kept).collect();
+        if self.fraction.as_bytes().get(scale).is_some_and(|next| *next >= b'5') {
+            let last = digits.iter().rposition(|digit| *digit != b'9')?;
+            digits[last] += 1;
+            digits[last + 1..].fill(b'0');
+        }
+        let (whole, fraction) = str::from_utf8(&digits).ok()?.split_at(digits.len() - scale);
+        let mut rounded = String::new();
+        Digits { whole, fraction, ..self }.push_json(&mut rounded);
+        Some(rounded)
+    }
+
     /// Its size as ten to a power, times 0.`digits`, with no zero at either end of those. `None` for zero.
     pub fn significant(self) -> Option<(i64, String)> {
         let all = [self.whole, self.fraction].concat();

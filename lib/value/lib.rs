@@ -8,6 +8,7 @@ mod data_type;
 mod decimal;
 mod digits;
 mod error;
+pub mod iso;
 mod number;
 pub mod read;
 #[cfg(test)]

@@ -2,10 +2,11 @@
 
 use std::fmt;
 
-use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveDateTime, Timelike};
+use chrono::{DateTime, Datelike, Months, NaiveDateTime, Timelike};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, ValueError};
+use crate::iso::PlainTime;
 use crate::read;
 
 pub const SECOND: i64 = 1_000_000;
@@ -67,26 +68,13 @@ impl Time {
     /// With the nanoseconds that it leaves out.
     #[inline]
     fn from_iso(text: &[u8]) -> Option<(Self, u32)> {
-        let (head, rest) = text.split_first_chunk::<19>()?;
-        let number = |digits: &[u8]| {
-            digits.iter().try_fold(0, |sum, digit| digit.is_ascii_digit().then(|| sum * 10 + u32::from(digit & 15)))
-        };
-        if !matches!([head[4], head[7], head[10], head[13], head[16]], [b'-', b'-', b'T' | b' ', b':', b':']) {
-            return None;
-        }
-        let date =
-            NaiveDate::from_ymd_opt(number(&head[..4])?.cast_signed(), number(&head[5..7])?, number(&head[8..10])?)?;
-        let whole = date.and_hms_opt(number(&head[11..13])?, number(&head[14..16])?, number(&head[17..])?)?;
-        let (rest, form) = rest.strip_suffix(b"Z").map_or((rest, Form::Local), |rest| (rest, Form::Utc));
-        let (fraction, digits) = match rest {
-            [] => (0, 0),
-            [b'.', digits @ ..] if (1..=9).contains(&digits.len()) => {
-                (number(digits)? * 10_u32.pow(9 - digits.len() as u32), digits.len().min(6) as u8)
-            }
+        let (time, form) = match PlainTime::read(text)? {
+            (time, b"") => (time, Form::Local),
+            (time, b"Z") => (time, Form::Utc),
             _ => return None,
         };
-        let micros = whole.and_utc().timestamp() * SECOND + i64::from(fraction / 1000);
-        VALID.contains(&micros).then_some((Self { micros, form, digits }, fraction % 1000))
+        let micros = time.micros_since_1970();
+        VALID.contains(&micros).then_some((Self { micros, form, digits: time.digits.min(6) }, time.nanos % 1000))
     }
 
     pub fn civil(self) -> NaiveDateTime {

@@ -2,10 +2,11 @@
 
 use std::io;
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, SecondsFormat, TimeDelta, Utc};
+use chrono::{DateTime, SecondsFormat, TimeDelta, Utc};
 use serde::Serialize;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_config::schedule::host_zone;
+use tidepoll_value::iso;
 
 use super::exit::DONE;
 use super::output::{self, counted, local_time, number, or_dash, print, table, tell};
@@ -104,12 +105,8 @@ fn show<T: Serialize, const N: usize>(
 
 /// A time without an offset is the host's.
 fn time(text: &str) -> Result<DateTime<Utc>> {
-    let spelled = text.trim().replacen(' ', "T", 1);
-    let local = (spelled.parse::<NaiveDateTime>().ok())
-        .or_else(|| NaiveDateTime::parse_from_str(&spelled, "%Y-%m-%dT%H:%M").ok())
-        .or_else(|| Some(spelled.parse::<NaiveDate>().ok()?.and_time(NaiveTime::MIN)));
-    (spelled.parse::<DateTime<Utc>>().ok())
-        .or_else(|| Some(local?.and_local_timezone(host_zone()).earliest()?.to_utc()))
+    iso::parse_loosely(text)
+        .and_then(|time| time.placed_in(host_zone()))
         .or_else(|| Utc::now().checked_sub_signed(TimeDelta::from_std(humantime::parse_duration(text).ok()?).ok()?))
         .ok_or_else(|| {
             Error::invalid(format!("\"{text}\" is not a time"))

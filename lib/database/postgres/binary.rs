@@ -3,7 +3,9 @@
 //! Only the plainest spelling of each type is taken. Any other goes as text, for the server to read or refuse.
 
 use bytes::BufMut;
-use chrono::{NaiveDate, NaiveTime, Timelike};
+use tidepoll_value::Digits;
+use tidepoll_value::iso::{self, PlainDate, PlainTime};
+use tidepoll_value::time::{DAY, SECOND};
 
 /// The signature, no flags, and no extension.
 pub const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
@@ -72,16 +74,15 @@ fn put_value(bytes: &[u8], out: &mut Vec<u8>) -> Option<()> {
 
 /// A count of groups of four digits, the power of 10,000 of the first, the sign, the scale, and the groups.
 fn put_numeric(text: &str, out: &mut Vec<u8>) -> Option<()> {
-    let unsigned = text.strip_prefix('-').unwrap_or(text).as_bytes();
-    let (whole, rest) = unsigned.split_at(unsigned.iter().take_while(|byte| byte.is_ascii_digit()).count());
-    let fraction = if rest.is_empty() { rest } else { rest.strip_prefix(b".")? };
-    if whole.is_empty() || unsigned.len() > MOST_DIGITS || !fraction.iter().all(u8::is_ascii_digit) {
+    let digits = Digits::of(text).filter(|digits| digits.is_positional() && !text.starts_with('+'))?;
+    let (whole, fraction) = (digits.whole.as_bytes(), digits.fraction.as_bytes());
+    if whole.is_empty() || text.len() - usize::from(digits.is_negative) > MOST_DIGITS {
         return None;
     }
     let (above, below) = (whole.rchunks(4).rev(), fraction.chunks(4));
     let count = above.len() + below.len();
     out.put_u32(8 + 2 * count as u32);
-    for field in [count, above.len() - 1, if text.starts_with('-') { 0x4000 } else { 0 }, fraction.len()] {
+    for field in [count, above.len() - 1, if digits.is_negative { 0x4000 } else { 0 }, fraction.len()] {
         out.put_u16(field as u16);
     }
     let value = |digits: &[u8]| digits.iter().fold(0, |value, digit| value * 10 + u16::from(digit - b'0'));
@@ -90,41 +91,24 @@ fn put_numeric(text: &str, out: &mut Vec<u8>) -> Option<()> {
     Some(())
 }
 
-#[inline]
-fn number(digits: &[u8]) -> Option<u32> {
-    digits.iter().try_fold(0, |value, digit| digit.is_ascii_digit().then(|| value * 10 + u32::from(digit - b'0')))
-}
-
 /// Of `2026-03-01`.
 fn days(date: &[u8]) -> Option<i32> {
-    let [_, _, _, _, b'-', _, _, b'-', _, _] = date else { return None };
-    let year = number(&date[..4]).filter(|year| *year > 0)?.cast_signed();
-    Some(NaiveDate::from_ymd_opt(year, number(&date[5..7])?, number(&date[8..])?)?.to_epoch_days() - EPOCH_DAYS)
+    Some(PlainDate::read(date).filter(|date| date.year > 0)?.days_since_1970() - EPOCH_DAYS)
 }
 
-/// Of `2026-03-01T12:00:00.123456`, whose fraction may be shorter or missing.
+/// Of `2026-03-01T12:00:00.123456`, whose fraction may be shorter or missing. Comes with what follows it.
+fn micros_and_zone(time: &[u8]) -> Option<(i64, &[u8])> {
+    let (time, zone) = PlainTime::read(time).filter(|(time, _)| time.date.year > 0 && time.digits <= 6)?;
+    Some((time.micros_since_1970() - i64::from(EPOCH_DAYS) * DAY, zone))
+}
+
 fn micros(time: &[u8]) -> Option<i64> {
-    let (date, clock) = time.split_at_checked(10)?;
-    let [b'T' | b' ', _, _, b':', _, _, b':', _, _, rest @ ..] = clock else { return None };
-    let clock = NaiveTime::from_hms_opt(number(&clock[1..3])?, number(&clock[4..6])?, number(&clock[7..9])?)?;
-    let fraction = match rest {
-        [] => 0,
-        [b'.', digits @ ..] if (1..=6).contains(&digits.len()) => number(digits)? * 10_u32.pow(6 - digits.len() as u32),
-        _ => return None,
-    };
-    let seconds = i64::from(days(date)?) * 86_400 + i64::from(clock.num_seconds_from_midnight());
-    Some(seconds * 1_000_000 + i64::from(fraction))
+    micros_and_zone(time).filter(|(_, zone)| zone.is_empty()).map(|(micros, _)| micros)
 }
 
 /// Of a time that ends in `Z` or in the like of `+05:30`.
 fn utc_micros(time: &[u8]) -> Option<i64> {
-    match time {
-        [local @ .., b'Z'] => micros(local),
-        [local @ .., sign @ (b'+' | b'-'), h, hh, b':', m, mm] => {
-            let (hours, minutes) = (number(&[*h, *hh])?, number(&[*m, *mm])?);
-            let offset = (hours < 16 && minutes < 60).then(|| i64::from(hours * 60 + minutes) * 60_000_000)?;
-            Some(micros(local)? + if *sign == b'+' { -offset } else { offset })
-        }
-        _ => None,
-    }
+    let (local, zone) = micros_and_zone(time)?;
+    let offset_seconds = iso::plain_offset(zone).filter(|seconds| seconds.abs() < 16 * 3600)?;
+    Some(local - i64::from(offset_seconds) * SECOND)
 }

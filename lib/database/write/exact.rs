@@ -3,6 +3,7 @@
 //! Zeros at the end, midnight for a date, and digits past the microsecond are no loss. A loss never quotes its value.
 
 use tidepoll_record::DataType;
+use tidepoll_value::Digits;
 
 /// What a column of type `data` would do to `text`, if it would change it.
 #[inline]
@@ -55,22 +56,7 @@ pub fn rounds_to_scale(number: &str, scale: i16) -> bool {
 
 /// A plain number, rounded half away from zero as the databases do. `None` if it is spelled in another way.
 pub fn rounded(number: &str, scale: usize) -> Option<String> {
-    let number = number.trim();
-    let (sign, unsigned) = number.strip_prefix('-').map_or(("", number.trim_start_matches('+')), |rest| ("-", rest));
-    let (whole, fraction) = unsigned.split_once('.')?;
-    if unsigned.len() == 1 || !whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit()) {
-        return None;
-    }
-    let kept = fraction.bytes().chain(std::iter::repeat(b'0')).take(scale);
-    let mut digits: Vec<u8> = std::iter::once(b'0').chain(whole.bytes()).chain(kept).collect();
-    if fraction.as_bytes().get(scale).is_some_and(|next| *next >= b'5') {
-        let last = digits.iter().rposition(|digit| *digit != b'9')?;
-        digits[last] += 1;
-        digits[last + 1..].fill(b'0');
-    }
-    let (whole, fraction) = std::str::from_utf8(&digits).ok()?.split_at(digits.len() - scale);
-    let whole = &whole[whole.find(|digit| digit != '0').unwrap_or(whole.len() - 1)..];
-    Some(format!("{sign}{whole}{}{fraction}", if scale == 0 { "" } else { "." }))
+    Digits::of(number.trim()).filter(|_| number.contains('.'))?.rounded(scale)
 }
 
 fn has_nonzero_digit(text: &str) -> bool {

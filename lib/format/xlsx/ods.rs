@@ -3,11 +3,11 @@
 
 use std::io::{BufRead, Read};
 
-use chrono::NaiveDate;
 use quick_xml::XmlVersion;
 use quick_xml::events::{BytesStart, Event};
 use tidepoll_base::error::{Error, Result};
 use tidepoll_record::Kind;
+use tidepoll_value::read::is_plain_date;
 
 use super::rows::{RowRun, RowWriter, SheetEntry, UNCALCULATED, choose, clock, unreadable, written_number};
 use crate::limits::MAX_COLUMNS;
@@ -211,9 +211,7 @@ fn walk(xml: &mut dyn BufRead, found: &mut dyn FnMut(Found<'_>) -> Result<()>) -
 /// What is shown tells a midnight from a date, and a truth value from the number that LibreOffice may store it as.
 fn as_shown(value: Option<Content>, shown: String) -> Content {
     match value {
-        Some((Kind::Text, date)) if shown.contains(':') && date.len() == 10 && date.parse::<NaiveDate>().is_ok() => {
-            (Kind::Text, date + "T00:00:00")
-        }
+        Some((Kind::Text, date)) if shown.contains(':') && is_plain_date(&date) => (Kind::Text, date + "T00:00:00"),
         Some((Kind::Number, bit)) if matches!((&*bit, &*shown), ("1", "TRUE") | ("0", "FALSE")) => {
             (Kind::Bool, shown.to_lowercase())
         }

@@ -6,6 +6,7 @@ use chrono::format::{self, Item, Parsed, StrftimeItems};
 use chrono::{Datelike, Month, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Timelike, Weekday};
 
 use crate::error::{Refusal, ValueError};
+use crate::iso::{PlainDate, PlainTime};
 
 const NOT_A_DATE: Refusal = Refusal("is not a date", "fix the value, or give its pattern, such as \"date:%d.%m.%Y\"");
 const NOT_A_TIME: Refusal = Refusal(
@@ -84,7 +85,7 @@ pub fn date(text: &str, pattern: Option<&Pattern>, out: &mut String) -> Result<(
 
 /// In UTC with `Z` if the text has a zone, and as it is if not.
 pub fn timestamp(text: &str, pattern: Option<&Pattern>, out: &mut String) -> Result<(), Refusal> {
-    if pattern.is_none() && is_iso_timestamp(text, b"T ") {
+    if pattern.is_none() && is_iso_timestamp(text) {
         out.extend([&text[..10], "T", &text[11..]]);
         return Ok(());
     }
@@ -100,48 +101,18 @@ pub fn timestamp(text: &str, pattern: Option<&Pattern>, out: &mut String) -> Res
 
 #[inline]
 pub fn is_plain_date(text: &str) -> bool {
-    text.as_bytes().try_into().is_ok_and(is_iso_date)
+    PlainDate::read(text.as_bytes()).is_some()
 }
 
 #[inline]
 pub fn is_plain_timestamp(text: &str) -> bool {
-    is_iso_timestamp(text, b"T")
+    is_iso_timestamp(text) && text.as_bytes()[10] == b'T'
 }
 
-/// Two digits, or 100 if they are not.
-#[inline(always)]
-fn pair(tens: u8, ones: u8) -> u32 {
-    let (tens, ones) = (u32::from(tens.wrapping_sub(b'0')), u32::from(ones.wrapping_sub(b'0')));
-    if tens < 10 && ones < 10 { tens * 10 + ones } else { 100 }
-}
-
+/// Whether `text` is as it would be written, but perhaps for a space before the time.
 #[inline]
-fn is_iso_date(text: &[u8; 10]) -> bool {
-    let [century, year, month, day] = [0, 2, 5, 8].map(|at| pair(text[at], text[at + 1]));
-    let is_in_month = || NaiveDate::from_ymd_opt((century * 100 + year).cast_signed(), month, day).is_some();
-    [text[4], text[7]] == *b"--"
-        && century.max(year) < 100
-        && (1..=12).contains(&month)
-        && ((1..=28).contains(&day) || is_in_month())
-}
-
-/// Whether `text` is as it would be written, but for one of `separators` before the time.
-#[inline]
-fn is_iso_timestamp(text: &str, separators: &[u8]) -> bool {
-    let Some((date, rest)) = text.as_bytes().split_first_chunk() else { return false };
-    let Some((clock, rest)) = rest.split_first_chunk::<9>() else { return false };
-    let [hour, minute, second] = [1, 4, 7].map(|at| pair(clock[at], clock[at + 1]));
-    let ends_well = match rest.strip_suffix(b"Z").unwrap_or(rest) {
-        [] => true,
-        [b'.', fraction @ ..] => (1..=9).contains(&fraction.len()) && fraction.iter().all(u8::is_ascii_digit),
-        _ => false,
-    };
-    separators.contains(&clock[0])
-        && [clock[3], clock[6]] == *b"::"
-        && hour < 24
-        && minute.max(second) < 60
-        && ends_well
-        && is_iso_date(date)
+fn is_iso_timestamp(text: &str) -> bool {
+    matches!(PlainTime::read(text.as_bytes()), Some((_, b"" | b"Z")))
 }
 
 fn read(text: &str, pattern: Option<&Pattern>) -> Result<Moment, Refusal> {
@@ -163,6 +134,9 @@ fn read_freely(text: &str) -> Result<Moment, Refusal> {
 }
 
 fn day(text: &str) -> Result<NaiveDate, Refusal> {
+    if let Some(date) = PlainDate::read(text.as_bytes()).and_then(PlainDate::civil) {
+        return Ok(date);
+    }
     let (mut numbers, mut named_month) = (Vec::with_capacity(3), None);
     for word in text.split([' ', '\u{a0}', '-', '/', '.', ',', '年', '月', '日']).filter(|word| !word.is_empty()) {
         let digits = ["st", "nd", "rd", "th"].iter().find_map(|ending| word.strip_suffix(ending)).unwrap_or(word);

@@ -1,2 +1,4 @@
 mod compare;
 mod data_type;
+mod decimal;
+mod iso;

@@ -2,7 +2,7 @@
 //!
 //! Both are brought to one spelling, which only serves to compare and to hash. `None` is NULL.
 
-use chrono::{NaiveDateTime, NaiveTime, TimeDelta, Timelike};
+use chrono::{NaiveDateTime, TimeDelta, Timelike};
 use tidepoll_database::values::{decode_text, hex, iso, number, parse_time};
 use tidepoll_database::write::convert::Given;
 use tidepoll_database::write::destination::{Destination, TargetColumn};
@@ -10,6 +10,7 @@ use tidepoll_database::write::exact::rounded;
 use tidepoll_database::write::quirk::Quirk;
 use tidepoll_database::{Raw, Type, Value};
 use tidepoll_record::{Cell, DataType, Kind, json};
+use tidepoll_value::iso::{parse_clock, without_last_zeros};
 
 use super::source::scale::Scale;
 
@@ -139,14 +140,6 @@ fn scalar(text: &str, data: &DataType, extra_digits: ExtraDigits) -> String {
         _ => None,
     };
     spelled.unwrap_or_else(|| text.to_owned())
-}
-
-fn parse_clock(text: &str) -> Option<NaiveTime> {
-    ["%H:%M:%S%.f", "%H:%M"].into_iter().find_map(|format| NaiveTime::parse_from_str(text, format).ok())
-}
-
-fn without_last_zeros(time: &str) -> &str {
-    if time.contains('.') { time.trim_end_matches('0').trim_end_matches('.') } else { time }
 }
 
 /// The time as a column with so many decimals of a second keeps it.

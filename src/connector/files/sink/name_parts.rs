@@ -3,12 +3,13 @@
 use std::fmt::Write;
 
 use chrono::format::{Item, StrftimeItems};
-use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeDelta, TimeZone, Utc};
+use chrono::{DateTime, FixedOffset, NaiveDateTime, Offset, TimeDelta, TimeZone, Utc};
 use chrono_tz::Tz;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_config::parse_shift;
 use tidepoll_config::template::{Piece, Template};
 use tidepoll_record::{Cell, DELETED_FIELD, Record};
+use tidepoll_value::iso::{self, IsoTime};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// What Hive, Spark and DuckDB read as null.
@@ -134,17 +135,10 @@ impl FieldSlot {
 
 /// A time without an offset is in `zone` already.
 fn parse_time(text: &str, zone: Tz) -> Option<DateTime<FixedOffset>> {
-    if let Ok(date) = text.parse::<NaiveDate>() {
-        return Some(on_wall_clock(date.and_time(NaiveTime::MIN), zone));
-    }
-    let iso = text.replacen(' ', "T", 1);
-    let zoned =
-        DateTime::parse_from_rfc3339(&iso).or_else(|_| DateTime::parse_from_str(&iso, "%Y-%m-%dT%H:%M:%S%.f%#z"));
-    if let Ok(time) = zoned {
-        return Some(time.with_timezone(&zone).fixed_offset());
-    }
-    let local = iso.parse().or_else(|_| NaiveDateTime::parse_from_str(&iso, "%Y-%m-%dT%H:%M"));
-    local.ok().map(|time| on_wall_clock(time, zone))
+    Some(match iso::parse(text)? {
+        IsoTime::Local(time) => on_wall_clock(time, zone),
+        IsoTime::Zoned(time) => time.with_timezone(&zone).fixed_offset(),
+    })
 }
 
 /// As one visible name, on Windows too. It is escaped as Hive does it, so a lake's readers get the value back.

@@ -2,10 +2,11 @@
 
 use std::fmt;
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, SecondsFormat, TimeZone, Utc};
+use chrono::{DateTime, SecondsFormat, Utc};
 use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 use tidepoll_base::error::{Error, Result};
+use tidepoll_value::iso;
 use tidepoll_volume::{Meta, path};
 
 use crate::connector::files::settings::Watermark;
@@ -32,15 +33,7 @@ impl FilePosition {
         if mode == Watermark::Name {
             return Ok(Self::Name(text.into()));
         }
-        let iso = text.trim().replacen(' ', "T", 1);
-        let local = ["%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M"]
-            .iter()
-            .find_map(|layout| NaiveDateTime::parse_from_str(&iso, layout).ok())
-            .or_else(|| iso.parse::<NaiveDate>().ok().map(|date| date.and_time(NaiveTime::MIN)));
-        let time = match local {
-            Some(local) => zone.from_local_datetime(&local).earliest().map(|time| time.to_utc()),
-            None => iso.parse::<DateTime<Utc>>().ok(),
-        };
+        let time = iso::parse_loosely(text).and_then(|time| time.placed_in(zone));
         time.map(|time| Self::Time(nanos(time))).ok_or_else(|| {
             Error::invalid(format!("\"{text}\" is not a time"))
                 .with_help("write it as 2026-03-01T09:00:00Z, or as 2026-03-01 for midnight in the job's time zone")

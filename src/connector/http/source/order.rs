@@ -2,12 +2,12 @@
 
 use std::cmp::Ordering;
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, TimeDelta, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
+use tidepoll_value::{Digits, iso};
 
 pub fn compare(a: &str, b: &str) -> Ordering {
-    if let (Some(a), Some(b)) = (Number::parse(a), Number::parse(b)) {
-        let size = (a.exponent, &a.digits).cmp(&(b.exponent, &b.digits));
-        return a.sign.cmp(&b.sign).then(if a.sign < 0 { size.reverse() } else { size });
+    if let (Some(a), Some(b)) = (number(a), number(b)) {
+        return a.compare(b);
     }
     match time(a).zip(time(b)) {
         Some(((a, _), (b, _))) => a.cmp(&b),
@@ -17,7 +17,7 @@ pub fn compare(a: &str, b: &str) -> Ordering {
 
 /// Whether it makes sense to compare the two: both are numbers, both times, or both neither.
 pub fn alike(a: &str, b: &str) -> bool {
-    let kind = |text| (Number::parse(text).is_some(), time(text).is_some());
+    let kind = |text| (number(text).is_some(), time(text).is_some());
     kind(a) == kind(b)
 }
 
@@ -38,37 +38,16 @@ pub fn is_future(value: &str, now: DateTime<Utc>) -> bool {
 
 /// The time, taken as UTC unless it has a zone, and whether it has one.
 fn time(text: &str) -> Option<(DateTime<Utc>, bool)> {
-    let zoned = text.parse::<DateTime<Utc>>().or_else(|_| DateTime::parse_from_rfc2822(text).map(|time| time.to_utc()));
-    if let Ok(time) = zoned {
-        return Some((time, true));
-    }
-    let plain = text.replacen(' ', "T", 1).parse::<NaiveDateTime>();
-    Some((plain.or_else(|_| text.parse::<NaiveDate>().map(NaiveDateTime::from)).ok()?.and_utc(), false))
+    let of_mail = || Some((DateTime::parse_from_rfc2822(text).ok()?.to_utc(), true));
+    iso::parse_loosely(text)
+        .map(iso::IsoTime::in_utc)
+        .map(|(time, has_zone)| (time.and_utc(), has_zone))
+        .or_else(of_mail)
 }
 
-/// `sign` × 0.`digits` × 10^`exponent`, with no zero at either end of the digits.
-struct Number {
-    sign: i8,
-    exponent: i64,
-    digits: String,
-}
-
-impl Number {
-    fn parse(text: &str) -> Option<Self> {
-        let (sign, text) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
-        let (mantissa, power) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
-        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-        let all = [whole, fraction].concat();
-        if whole.is_empty() || !all.bytes().all(|byte| byte.is_ascii_digit()) {
-            return None;
-        }
-        let significant = all.trim_start_matches('0');
-        let exponent = i64::from(power.parse::<i16>().ok()?) + significant.len() as i64 - fraction.len() as i64;
-        Some(match significant.trim_end_matches('0') {
-            "" => Self { sign: 0, exponent: 0, digits: String::new() },
-            digits => Self { sign, exponent, digits: digits.to_owned() },
-        })
-    }
+/// An ID such as `+4930123` or `12e45678` is none.
+fn number(text: &str) -> Option<Digits<'_>> {
+    Digits::of(text).filter(|it| !text.starts_with('+') && !it.whole.is_empty() && i16::try_from(it.power()).is_ok())
 }
 
 #[cfg(test)]

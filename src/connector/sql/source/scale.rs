@@ -7,6 +7,8 @@ use tidepoll_database::values::{iso, number, parse_time, unhex};
 use tidepoll_database::{Type, Value};
 use tidepoll_record::Kind;
 use tidepoll_store::codec::pack;
+use tidepoll_value::Digits;
+use tidepoll_value::iso::without_last_zeros;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Scale {
@@ -89,18 +91,10 @@ pub fn end_of_tie(value: &Value) -> Option<NaiveDateTime> {
 
 /// The sign, the power of ten, then the digits. A negative number's bytes are inverted.
 fn order_number(text: &str) -> Vec<u8> {
-    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
-    let unsigned = mantissa.trim_start_matches('-');
-    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-    let digits = [whole, fraction].concat();
-    let significant = digits.trim_start_matches('0');
-    if significant.is_empty() {
-        return vec![2];
-    }
-    let length = |text: &str| i32::try_from(text.len()).unwrap_or(i32::MAX);
-    let power = (length(significant) - length(fraction)).saturating_add(exponent.parse().unwrap_or(0));
+    let Some((power, digits)) = Digits::of(text).and_then(Digits::significant) else { return vec![2] };
+    let power = power.clamp(i32::MIN.into(), i32::MAX.into()) as i32;
     let power = (power.cast_unsigned() ^ (1 << 31)).to_be_bytes();
-    let mut bytes = [&[3][..], &power, significant.trim_end_matches('0').as_bytes(), &[0]].concat();
+    let mut bytes = [&[3][..], &power, digits.as_bytes(), &[0]].concat();
     if text.starts_with('-') {
         bytes.iter_mut().for_each(|byte| *byte = !*byte);
         bytes[0] = 1;
@@ -109,8 +103,7 @@ fn order_number(text: &str) -> Vec<u8> {
 }
 
 fn order_time(text: &str) -> Vec<u8> {
-    let text = text.trim_end_matches('Z');
-    let text = if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { text };
+    let text = without_last_zeros(text.trim_end_matches('Z'));
     let era = match text.as_bytes() {
         [b'-', ..] => 0,
         [.., b'B', b'C'] => 1,
