@@ -20,7 +20,7 @@ use tidepoll_database::Target;
 use tidepoll_store::Scope;
 
 use self::settings::{AfterRow, CheckpointTable, Compare, SqlSink, SqlSource, WriteMode};
-use self::sink::plan::Plan;
+use self::sink::plan::WritePlan;
 use self::target_rows::TargetRows;
 use super::audit::{AuditedSink, AuditedSource};
 use super::capabilities::{SinkCapabilities, SourceCapabilities};
@@ -106,7 +106,7 @@ impl SinkSettings for SqlSink {
     fn audited(&self, context: &Context, state: &Scope) -> Result<Option<Box<dyn AuditedSink>>> {
         let unchecked = Self { checkpoint_table: Some(CheckpointTable::Wanted(false)), ..self.clone() };
         let Sink::ExactlyOnce(writer) = sink::build(&unchecked, context)?.sink else { return Ok(None) };
-        Ok(Some(Box::new(TargetRows::new(Plan::new(self, context)?, writer, state.clone()))))
+        Ok(Some(Box::new(TargetRows::new(WritePlan::new(self, context)?, writer, state.clone()))))
     }
 
     fn channel(&self, context: &Context) -> Option<Channel> {

@@ -8,7 +8,7 @@ use super::waiting::WaitingPage;
 pub const CURSOR: &[u8] = b"cursor";
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Cursor {
+pub struct ApiCursor {
     pub watermark: Option<String>,
     /// From `start_after` or a reset: no record below it is delivered, nor at it unless `ties_pass`.
     pub floor: Option<String>,
@@ -24,7 +24,7 @@ pub struct Cursor {
     pub waiting: Vec<WaitingPage>,
 }
 
-impl Cursor {
+impl ApiCursor {
     pub fn store(&self, txn: &mut Txn) {
         txn.save(CURSOR, self);
         self.watermark.iter().for_each(|watermark| txn.set_watermark(watermark));

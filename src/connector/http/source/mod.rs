@@ -26,7 +26,7 @@ use tidepoll_record::PartialCopy;
 use tidepoll_store::{Durability, Scope, Txn};
 
 use self::account::{ACCOUNT, Account};
-use self::cursor::{CURSOR, Cursor};
+use self::cursor::{ApiCursor, CURSOR};
 use self::expressions::Expressions;
 use self::page::Pager;
 use self::rules::Rules;
@@ -98,8 +98,8 @@ impl Api {
     }
 
     /// The cursor and the whole state from which all after `to` is delivered.
-    async fn starting_at(&mut self, to: &ResetTo, state: &Scope) -> Result<(Cursor, Txn)> {
-        let (mut cursor, mut txn) = (Cursor::default(), Txn::default());
+    async fn starting_at(&mut self, to: &ResetTo, state: &Scope) -> Result<(ApiCursor, Txn)> {
+        let (mut cursor, mut txn) = (ApiCursor::default(), Txn::default());
         match if *to == ResetTo::Start { &self.start } else { to } {
             ResetTo::Start => {}
             ResetTo::Value(_) if !self.has_watermark() => {
@@ -144,15 +144,15 @@ impl Api {
     }
 
     /// Reads what the API has now, and takes it all as delivered.
-    async fn skip_all(&mut self, state: &Scope) -> Result<(Cursor, Txn)> {
+    async fn skip_all(&mut self, state: &Scope) -> Result<(ApiCursor, Txn)> {
         let first = if let ResetTo::Value(value) = &self.start { Some(value.clone()) } else { None };
-        let mut cursor = Cursor { watermark: state.watermark().await?.or(first), ..Cursor::default() };
+        let mut cursor = ApiCursor { watermark: state.watermark().await?.or(first), ..ApiCursor::default() };
         if self.is_ordered() {
             // A floor rules out most records at no cost in memory. Those at it are remembered, since more may tie.
             let mut scan = Scan::new(&self.rules, &self.pager, None, cursor).await?;
             while !matches!(scan.read().await?, Read::End) {}
             let highest = scan.watermark().map(str::to_owned);
-            cursor = Cursor { watermark: highest.clone(), floor: highest, ties_pass: true, ..Cursor::default() };
+            cursor = ApiCursor { watermark: highest.clone(), floor: highest, ties_pass: true, ..ApiCursor::default() };
         }
         let (mut scan, mut txn) = (Scan::new(&self.rules, &self.pager, None, cursor.clone()).await?, Txn::default());
         loop {
@@ -212,7 +212,7 @@ impl Source for Api {
     async fn release(&mut self) -> Result<()> {
         let Some((scan, state)) = self.poll.as_mut().filter(|(scan, _)| scan.starts_a_day()) else { return Ok(()) };
         let today = scan.today();
-        if state.load::<Cursor>(CURSOR).await?.is_some_and(|cursor| cursor.day == today) {
+        if state.load::<ApiCursor>(CURSOR).await?.is_some_and(|cursor| cursor.day == today) {
             seen::prune(state, today).await?;
         }
         Ok(())

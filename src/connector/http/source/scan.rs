@@ -17,7 +17,7 @@ use tidepoll_store::codec::pack;
 use tidepoll_store::{Scope, Txn};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
-use super::cursor::Cursor;
+use super::cursor::ApiCursor;
 use super::order;
 use super::page::{Page, Pager, unreadable};
 use super::rules::{PageRequest, Rules};
@@ -43,7 +43,7 @@ pub struct Scan {
     pager: Arc<Pager>,
     /// `None` takes every record for new.
     state: Option<Scope>,
-    start: Cursor,
+    start: ApiCursor,
     now: DateTime<Utc>,
     watermark: Option<String>,
     /// The pages from earlier polls that are still to be asked for, and those for the next poll.
@@ -84,7 +84,7 @@ pub struct Scan {
 }
 
 impl Scan {
-    pub async fn new(rules: &Arc<Rules>, pager: &Arc<Pager>, state: Option<Scope>, start: Cursor) -> Result<Self> {
+    pub async fn new(rules: &Arc<Rules>, pager: &Arc<Pager>, state: Option<Scope>, start: ApiCursor) -> Result<Self> {
         let request = rules.first_request(start.watermark.as_deref()).await?;
         let mut scan = Self {
             rules: Arc::clone(rules),
@@ -251,7 +251,7 @@ impl Scan {
 
     fn finish(&mut self) {
         let (reached, day, waiting) = (self.watermark.clone(), self.today(), std::mem::take(&mut self.waiting));
-        let mut cursor = Cursor { watermark: reached.clone(), withheld: None, day, waiting, ..self.start.clone() };
+        let mut cursor = ApiCursor { watermark: reached.clone(), withheld: None, day, waiting, ..self.start.clone() };
         // The next walk reads it all again. Going as far as two walks have reached keeps a busy API moving.
         if self.has_shifted && self.pages > 1 && self.rules.field.is_some() {
             cursor.watermark = self.start.withheld.clone().or_else(|| self.start.watermark.clone());

@@ -11,7 +11,7 @@ use tidepoll_store::{Scope, Txn};
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::cursor::{CURSOR, Cursor, amount_after, reset_position};
+use super::cursor::{CURSOR, QueueCursor, amount_after, reset_position};
 use super::inbox::Inbox;
 use crate::connector::source::{Amount, Operable, Read, ResetTo, Source};
 use crate::state::queue::{self, Subscription};
@@ -72,7 +72,7 @@ impl Source for Reader {
         let subscription = self.subscription(state);
         subscription.claim().await?;
         let (trimmed, _) = subscription.span().await?;
-        let cursor = state.load(CURSOR).await?.unwrap_or(Cursor { stream: 0, position: trimmed });
+        let cursor = state.load(CURSOR).await?.unwrap_or(QueueCursor { stream: 0, position: trimmed });
         self.inbox.start_after(cursor);
         self.noted = None;
         // Where blocks are left, `read` finds the gap before them.
@@ -103,7 +103,7 @@ impl Source for Reader {
 
     async fn release(&mut self) -> Result<()> {
         let Some(state) = &self.state else { return Ok(()) };
-        let Some(Cursor { position, .. }) = state.load(CURSOR).await? else { return Ok(()) };
+        let Some(QueueCursor { position, .. }) = state.load(CURSOR).await? else { return Ok(()) };
         if self.noted == Some(position) {
             return Ok(());
         }
@@ -116,7 +116,7 @@ impl Source for Reader {
     }
 
     async fn close(&mut self, _failure: Option<&tidepoll_base::error::Error>) {
-        self.inbox.start_after(Cursor::default());
+        self.inbox.start_after(QueueCursor::default());
     }
 }
 
@@ -124,7 +124,7 @@ impl Source for Reader {
 impl Operable for Reader {
     async fn reset(&mut self, state: &Scope, to: &ResetTo) -> Result<Txn> {
         let position = reset_position(to, self.subscription(state).span().await?)?;
-        Ok(Cursor { stream: 0, position }.progress())
+        Ok(QueueCursor { stream: 0, position }.progress())
     }
 
     async fn count_after(&mut self, state: &Scope, to: &ResetTo) -> Result<Option<Amount>> {

@@ -9,13 +9,13 @@ use crate::connector::source::{Amount, ResetTo};
 pub const CURSOR: &[u8] = b"cursor";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Cursor {
+pub struct QueueCursor {
     /// Tells a broker's stream from an earlier one of the same name. 0 if it has no ID.
     pub stream: u64,
     pub position: u64,
 }
 
-impl Cursor {
+impl QueueCursor {
     pub fn store(self, txn: &mut Txn) {
         txn.save(CURSOR, &self);
         txn.set_watermark(&self.position.to_string());

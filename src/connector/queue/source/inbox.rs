@@ -9,7 +9,7 @@ use tidepoll_record::{Batch, Description, DocumentBuilder, FieldType, json};
 use tidepoll_store::Txn;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-use super::cursor::Cursor;
+use super::cursor::QueueCursor;
 use crate::connector::queue::settings::QueueSource;
 use crate::connector::source::{Chunk, Naming, Positions, Read, Unreadable};
 use crate::state::queue::Message;
@@ -19,7 +19,7 @@ pub struct Inbox {
     pub queue: Arc<str>,
     pub headers_into: Option<String>,
     /// The last message that was taken in.
-    pub last: Cursor,
+    pub last: QueueCursor,
     records: DocumentBuilder,
     /// That of `records`, as JSON, or empty.
     description: String,
@@ -32,7 +32,7 @@ impl Inbox {
         Self {
             queue: config.queue.as_str().into(),
             headers_into: config.headers_into.clone(),
-            last: Cursor::default(),
+            last: QueueCursor::default(),
             records: DocumentBuilder::default(),
             description: String::new(),
             json_nulls: Vec::new(),
@@ -41,7 +41,7 @@ impl Inbox {
     }
 
     /// Forgets what was not read.
-    pub fn start_after(&mut self, cursor: Cursor) {
+    pub fn start_after(&mut self, cursor: QueueCursor) {
         (self.last, self.records, self.ready) = (cursor, DocumentBuilder::default(), VecDeque::new());
         self.json_nulls.clear();
     }
@@ -93,7 +93,7 @@ impl Inbox {
         let count = self.records.len() as u64;
         if count > 0 {
             let name = xxh3_128_with_seed(self.queue.as_bytes(), self.last.stream);
-            let positions = Numbers { before: Cursor { position: self.last.position - count, ..self.last }, name };
+            let positions = Numbers { before: QueueCursor { position: self.last.position - count, ..self.last }, name };
             let (batch, origin) = (Arc::new(self.take_batch()), Arc::clone(&self.queue));
             self.ready.push_back(Read::Records(Chunk { batch, origin, positions: Arc::new(positions) }));
         }
@@ -129,13 +129,13 @@ fn with_headers(record: &str, field: &str, headers: &str) -> Result<String> {
 }
 
 struct Numbers {
-    before: Cursor,
+    before: QueueCursor,
     name: u128,
 }
 
 impl Positions for Numbers {
     fn advance(&self, _batch: &Batch, records: Range<usize>, txn: &mut Txn) {
-        Cursor { position: self.before.position + records.end as u64, ..self.before }.store(txn);
+        QueueCursor { position: self.before.position + records.end as u64, ..self.before }.store(txn);
     }
 
     fn name(&self, _batch: &Batch, index: usize) -> Naming {

@@ -20,7 +20,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::consumer::Consumer;
-use super::cursor::{CURSOR, Cursor, amount_after, reset_position};
+use super::cursor::{CURSOR, QueueCursor, amount_after, reset_position};
 use super::inbox::Inbox;
 use crate::connector::queue::settings::{DELETED_HEADER, QueueSource};
 use crate::connector::source::{Amount, Operable, Read, ResetTo, Source};
@@ -99,10 +99,10 @@ impl Reader {
     }
 
     /// Where the state says to go on in `stream`.
-    async fn cursor(&self, state: &Scope, stream: &Stream) -> Result<Cursor> {
+    async fn cursor(&self, state: &Scope, stream: &Stream) -> Result<QueueCursor> {
         let (id, queue) = (stream.id().unwrap_or(0), &self.broker.queue);
-        let start = Cursor { stream: id, position: stream.trimmed() };
-        let Some(cursor) = state.load::<Cursor>(CURSOR).await? else { return Ok(start) };
+        let start = QueueCursor { stream: id, position: stream.trimmed() };
+        let Some(cursor) = state.load::<QueueCursor>(CURSOR).await? else { return Ok(start) };
         if cursor.stream != id && cursor.stream != 0 && id != 0 {
             let text = format!("the stream of queue \"{queue}\" was made anew, and is read from its start");
             tracing::warn!("{text}");
@@ -297,7 +297,7 @@ impl Source for Reader {
 
     async fn open(&mut self, state: &Scope, _partial: Option<PartialCopy>) -> Result<()> {
         self.poll = None;
-        self.inbox.start_after(Cursor::default());
+        self.inbox.start_after(QueueCursor::default());
         let subscription = self.subscribe(state);
         subscription.claim().await?;
         let stream =
@@ -320,7 +320,7 @@ impl Source for Reader {
         }
         self.poll = Some(poll);
         let fits = |(consumer, stream): &(Consumer, u64)| {
-            !consumer.in_doubt && (Cursor { stream: *stream, position: consumer.highest }) == cursor
+            !consumer.in_doubt && (QueueCursor { stream: *stream, position: consumer.highest }) == cursor
         };
         if !self.consumer.as_ref().is_some_and(fits) {
             self.start_consumer().await?;
@@ -353,7 +353,7 @@ impl Source for Reader {
         if poll.state.is_preview() {
             return Ok(());
         }
-        poll.position = poll.state.load::<Cursor>(CURSOR).await?.map_or(poll.position, |cursor| cursor.position);
+        poll.position = poll.state.load::<QueueCursor>(CURSOR).await?.map_or(poll.position, |cursor| cursor.position);
         let (position, state) = (poll.position, poll.state.clone());
         consumer.acknowledge(&self.broker, position).await?;
         self.subscribe(&state).note(position).await?;
@@ -365,7 +365,7 @@ impl Source for Reader {
 
     async fn close(&mut self, _failure: Option<&Error>) {
         self.poll = None;
-        self.inbox.start_after(Cursor::default());
+        self.inbox.start_after(QueueCursor::default());
     }
 }
 
@@ -374,8 +374,8 @@ impl Operable for Reader {
     async fn reset(&mut self, state: &Scope, to: &ResetTo) -> Result<Txn> {
         let (stream, span) = self.span().await?;
         let position = reset_position(to, span)?;
-        let cursor = stream.map(|stream| Cursor { stream: stream.id().unwrap_or(0), position });
-        let mut txn = cursor.map(Cursor::progress).unwrap_or_default();
+        let cursor = stream.map(|stream| QueueCursor { stream: stream.id().unwrap_or(0), position });
+        let mut txn = cursor.map(QueueCursor::progress).unwrap_or_default();
         if let Some(id) = state.get(SUBSCRIBER).await? {
             txn.put(SUBSCRIBER, id);
         }

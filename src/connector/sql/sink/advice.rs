@@ -9,11 +9,11 @@ use tidepoll_database::write::destination::{Destination, TargetColumn};
 use tidepoll_database::write::shape::{Change, Shape};
 use tidepoll_record::{Batch, DataType};
 
-use super::plan::Plan;
+use super::plan::WritePlan;
 use super::{definition, table};
 use crate::connector::sql::settings::WriteMode;
 
-pub async fn of_settings(database: &mut Database, plan: &Plan) -> Result<Vec<String>> {
+pub async fn of_settings(database: &mut Database, plan: &WritePlan) -> Result<Vec<String>> {
     let mut warnings = Vec::new();
     if plan.checkpoint_table.is_none() {
         warnings.push("checkpoint_table is false, so a crash can write rows twice".into());
@@ -48,7 +48,7 @@ pub async fn of_settings(database: &mut Database, plan: &Plan) -> Result<Vec<Str
 }
 
 /// `sample` is the first records that the source holds, as the sink would get them.
-pub async fn of_records(database: &mut Database, plan: &Plan, sample: &Batch) -> Result<Vec<String>> {
+pub async fn of_records(database: &mut Database, plan: &WritePlan, sample: &Batch) -> Result<Vec<String>> {
     let (change, source) = (plan.change_for(sample)?, sample.source_table().map(|source| &**source));
     plan.table_for(source)?;
     if database.target().is_missing_file() {

@@ -12,7 +12,7 @@ use tidepoll_record::SourceTable;
 use tidepoll_store::{Durability, Txn, keys};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::plan::{DEFAULT_CHECKPOINT_TABLE, Plan};
+use super::plan::{DEFAULT_CHECKPOINT_TABLE, WritePlan};
 use crate::connector::sink::{Owner, Recovery};
 
 /// The advice for a source table whose name the mirror cannot take.
@@ -152,7 +152,7 @@ impl Checkpoint {
         &mut self,
         database: &mut Database,
         copy: &Destination,
-        plan: &Plan,
+        plan: &WritePlan,
         source: Option<&SourceTable>,
     ) -> Result<()> {
         let purpose = match source.filter(|_| plan.table.is_none()) {
@@ -190,14 +190,14 @@ impl Checkpoint {
     }
 
     /// Whether `copy` has been this job's mirror before.
-    pub async fn has_claimed(&self, database: &mut Database, copy: &Destination, plan: &Plan) -> Result<bool> {
+    pub async fn has_claimed(&self, database: &mut Database, copy: &Destination, plan: &WritePlan) -> Result<bool> {
         let ids = ids_of_copy(database, self.writer, copy).await?;
         Ok(holder(database, &self.table, &ids)
             .await?
             .is_some_and(|holder| holder.names[1] == self.owner.job && plan.is_mirror()))
     }
 
-    fn is_own(&self, holder: &Holder, plan: &Plan) -> bool {
+    fn is_own(&self, holder: &Holder, plan: &WritePlan) -> bool {
         holder.names[0] == plan.job || holder.names[1] == self.owner.job
     }
 

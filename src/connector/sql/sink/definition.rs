@@ -10,7 +10,7 @@ use tidepoll_database::write::guess::{Guess, stands_in_for};
 use tidepoll_database::write::writer::PlannedColumn;
 use tidepoll_record::{Batch, ColumnType, DataType};
 
-use super::plan::Plan;
+use super::plan::WritePlan;
 use super::type_change::{self, TypeChange};
 
 /// The column that `on_delete = "mark"` sets.
@@ -43,7 +43,7 @@ fn alike(a: &str, b: &str) -> bool {
 }
 
 /// A column for each field of `records`.
-pub fn wanted(plan: &Plan, batch: &Batch, records: Range<usize>) -> Vec<Wanted> {
+pub fn wanted(plan: &WritePlan, batch: &Batch, records: Range<usize>) -> Vec<Wanted> {
     // Nothing widens a column of `create` later, so where a type leaves much open the values say more.
     let is_told = |source: &ColumnType| {
         source.native.is_some() && (plan.is_mirror() || !matches!(source.data, DataType::Decimal(None) | DataType::Any))
@@ -73,7 +73,7 @@ pub fn wanted(plan: &Plan, batch: &Batch, records: Range<usize>) -> Vec<Wanted> 
     columns
 }
 
-fn fit_row(plan: &Plan, batch: &Batch, columns: &mut [Wanted]) {
+fn fit_row(plan: &WritePlan, batch: &Batch, columns: &mut [Wanted]) {
     let key = plan.primary_key(batch.source_table().map(|source| &**source));
     let planned = columns.iter_mut().map(|column| PlannedColumn {
         is_key: key.iter().any(|name| alike(name, &column.name)),
@@ -83,7 +83,7 @@ fn fit_row(plan: &Plan, batch: &Batch, columns: &mut [Wanted]) {
     plan.writer.fit_row(&mut planned.collect::<Vec<_>>());
 }
 
-fn define(plan: &Plan, column: &Wanted, is_key: bool) -> Result<String> {
+fn define(plan: &WritePlan, column: &Wanted, is_key: bool) -> Result<String> {
     let (writer, name) = (plan.writer, &column.name);
     // A name that was cut short would then match no field.
     if name.is_empty() || name.contains('\0') || name.len() > writer.most_name_bytes() {
@@ -96,7 +96,7 @@ fn define(plan: &Plan, column: &Wanted, is_key: bool) -> Result<String> {
     Ok(format!("{} {spelling}{}", writer.dialect().quote(name), if is_key { " NOT NULL" } else { "" }))
 }
 
-pub fn create(plan: &Plan, name: &TableName, key: &[String], columns: &[Wanted]) -> Result<String> {
+pub fn create(plan: &WritePlan, name: &TableName, key: &[String], columns: &[Wanted]) -> Result<String> {
     let (dialect, mut primary) = (plan.writer.dialect(), Vec::new());
     for wanted in key {
         let found = columns.iter().find(|column| column.name == *wanted);
@@ -111,12 +111,12 @@ pub fn create(plan: &Plan, name: &TableName, key: &[String], columns: &[Wanted])
     Ok(format!("CREATE TABLE IF NOT EXISTS {table} ({}){options}", parts.join(", ")))
 }
 
-pub fn add_deleted_at(plan: &Plan, destination: &Destination) -> Result<String> {
+pub fn add_deleted_at(plan: &WritePlan, destination: &Destination) -> Result<String> {
     let source = Some(DataType::Zoned { digits: 6 }.into());
     add(plan, destination, &Wanted { name: DELETED_AT.into(), source, guess: Guess::Nothing, may_be_guessed: false })
 }
 
-pub fn add(plan: &Plan, destination: &Destination, column: &Wanted) -> Result<String> {
+pub fn add(plan: &WritePlan, destination: &Destination, column: &Wanted) -> Result<String> {
     Ok(format!("ALTER TABLE {} ADD COLUMN {}", destination.table.sql, define(plan, column, false)?))
 }
 
@@ -134,7 +134,7 @@ pub fn places(destination: &Destination, columns: &[Wanted]) -> Vec<Option<usize
 }
 
 /// What gives the table every one of `columns`. For a mirror, also what lets it take every row of its source.
-pub fn changes(plan: &Plan, destination: &Destination, columns: &[Wanted]) -> Result<Vec<String>> {
+pub fn changes(plan: &WritePlan, destination: &Destination, columns: &[Wanted]) -> Result<Vec<String>> {
     let (mut statements, mut present) = (Vec::new(), Vec::new());
     for (column, at) in columns.iter().zip(places(destination, columns)) {
         let Some(at) = at else {
@@ -162,7 +162,7 @@ pub fn changes(plan: &Plan, destination: &Destination, columns: &[Wanted]) -> Re
 
 /// The statement that lets `column` hold the values of `source` too, if it needs one.
 fn follow_type(
-    plan: &Plan,
+    plan: &WritePlan,
     destination: &Destination,
     column: &DeclaredColumn,
     source: &ColumnType,
@@ -180,7 +180,7 @@ fn follow_type(
 }
 
 /// Says that `column` needs a type which may not hold the values that it has.
-pub fn other_type(plan: &Plan, destination: &Destination, column: &DeclaredColumn, spelling: &str) -> Error {
+pub fn other_type(plan: &WritePlan, destination: &Destination, column: &DeclaredColumn, spelling: &str) -> Error {
     let (table, name, from) = (&destination.table, &column.name, &column.spelling);
     let convert = (plan.writer.change_type(table, column, spelling))
         .map(|sql| format!("\n  help: or, if all its values convert, run {sql}"));
@@ -192,7 +192,7 @@ pub fn other_type(plan: &Plan, destination: &Destination, column: &DeclaredColum
 }
 
 /// The advice for a mirror that cannot follow its source in place.
-pub fn set_aside(plan: &Plan, destination: &Destination) -> String {
+pub fn set_aside(plan: &WritePlan, destination: &Destination) -> String {
     let (table, suffix) = (&destination.table, format!("_old_{:04x}", fastrand::u16(..)));
     let stem = &table.name()[..table.name().floor_char_boundary(50)];
     // MySQL would move a table whose new name has no schema to the session's.

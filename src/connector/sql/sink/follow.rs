@@ -15,7 +15,7 @@ use tidepoll_record::{Batch, DataType, SourceTable};
 use super::checkpoint::Checkpoint;
 use super::definition::{self, DELETED_AT, Wanted};
 use super::layout::{Layout, Rename, is_same_type};
-use super::plan::Plan;
+use super::plan::WritePlan;
 use super::table::refuse_own_source;
 use super::type_change::{self, TypeChange, keeps_spelling};
 use super::upkeep::{Followed, Upkeep};
@@ -23,7 +23,7 @@ use crate::connector::table_context::Refill;
 
 pub struct Follower<'a> {
     pub database: &'a mut Database,
-    pub plan: &'a Plan,
+    pub plan: &'a WritePlan,
     pub upkeep: &'a Upkeep,
     pub name: TableName,
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tidepoll_record::{Batch, ColumnType, SourceTable};
 
-use super::plan::Plan;
+use super::plan::WritePlan;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -32,7 +32,7 @@ pub fn is_same_type(a: &ColumnType, b: &ColumnType) -> bool {
 }
 
 impl Layout {
-    pub fn of(plan: &Plan, batch: &Batch, source: &SourceTable) -> Self {
+    pub fn of(plan: &WritePlan, batch: &Batch, source: &SourceTable) -> Self {
         let schema = batch.schema().filter(|schema| !schema.may_lack_fields());
         let name = Some(&source.name).filter(|name| !name.is_empty());
         Self {
@@ -79,7 +79,7 @@ impl Layout {
     }
 
     /// Each run of columns that `other` lacks, with the name of the shared column before it.
-    fn runs_apart_from(&self, other: &Self) -> Vec<Run<'_>> {
+    fn runs_apart_from(&self, other: &Self) -> Vec<ColumnRun<'_>> {
         let mut runs = vec![(None, Vec::new())];
         for column in &self.columns {
             match runs.last_mut() {
@@ -91,4 +91,4 @@ impl Layout {
     }
 }
 
-type Run<'a> = (Option<&'a str>, Vec<&'a (String, Option<ColumnType>)>);
+type ColumnRun<'a> = (Option<&'a str>, Vec<&'a (String, Option<ColumnType>)>);

@@ -34,7 +34,7 @@ use self::checkpoint::Checkpoint;
 pub use self::checkpoint::mirrored_by;
 pub use self::definition::DELETED_AT;
 use self::follow::Follower;
-use self::plan::Plan;
+use self::plan::WritePlan;
 use self::rows::{RowSender, Rows};
 use self::table::Fitted;
 pub use self::type_change::keeps_spelling;
@@ -48,7 +48,7 @@ use crate::connector::sql::settings::WriteMode;
 use crate::connector::table_context::TableContext;
 
 pub fn build(config: &SqlSink, context: &Context) -> Result<Built> {
-    let plan = Plan::new(config, context)?;
+    let plan = WritePlan::new(config, context)?;
     let sink = TableSink {
         database: Database::new(plan.target.clone()),
         plan,
@@ -70,7 +70,7 @@ pub fn build(config: &SqlSink, context: &Context) -> Result<Built> {
 }
 
 struct TableSink {
-    plan: Plan,
+    plan: WritePlan,
     database: Database,
     checkpoint: Option<Checkpoint>,
     fitted: Option<Fitted>,

@@ -15,7 +15,7 @@ use crate::connector::sql::shrinking;
 
 pub const DEFAULT_CHECKPOINT_TABLE: &str = "tidepoll_checkpoints";
 
-pub struct Plan {
+pub struct WritePlan {
     pub job: String,
     pub target: Target,
     pub writer: &'static dyn Writer,
@@ -32,7 +32,7 @@ pub struct Plan {
     pub checkpoint_table: Option<TableName>,
 }
 
-impl Plan {
+impl WritePlan {
     pub fn new(config: &SqlSink, context: &Context) -> Result<Self> {
         let (mode, is_mirror) = (config.mode, config.mode == WriteMode::Mirror);
         let creates = config.create || is_mirror;

@@ -6,7 +6,7 @@ use tidepoll_database::table::Table;
 use tidepoll_store::Txn;
 use tidepoll_store::keys::ALLOWANCES_USED;
 
-use super::plan::Plan;
+use super::plan::WritePlan;
 use super::upkeep::Upkeep;
 use crate::connector::sql::shrinking::{self, DEFAULT_MAX_DELETES_PERCENT, FREE_DELETES};
 
@@ -20,7 +20,7 @@ impl Upkeep {
 
     /// For a source table that is empty: whether the few rows of its copy stay for now. A source that compares has waited
     /// already.
-    pub async fn waits_for_rows(&self, database: &mut Database, plan: &Plan, table: &Table) -> Result<bool> {
+    pub async fn waits_for_rows(&self, database: &mut Database, plan: &WritePlan, table: &Table) -> Result<bool> {
         if self.source_compares() || self.may_delete_any().await? {
             return Ok(false);
         }
@@ -34,7 +34,7 @@ impl Upkeep {
     }
 
     /// In the transaction that has put `now` rows in the place of `before`.
-    pub async fn check_replacement(&self, plan: &Plan, table: &Table, before: u64, now: u64) -> Result<()> {
+    pub async fn check_replacement(&self, plan: &WritePlan, table: &Table, before: u64, now: u64) -> Result<()> {
         self.context.set_notice(EMPTY_NOTICE, None).await?;
         // A source that compares has a limit of its own.
         let most = plan.max_deletes_percent.or((!self.source_compares()).then_some(DEFAULT_MAX_DELETES_PERCENT));

@@ -13,7 +13,7 @@ use tidepoll_record::{Batch, Schema, SourceTable};
 
 use super::checkpoint::{ANOTHER_TABLE, Checkpoint};
 use super::definition::{self, DELETED_AT, MOST_NAME_CHARS, Wanted};
-use super::plan::Plan;
+use super::plan::WritePlan;
 use super::upkeep::Upkeep;
 use crate::connector::sql::settings::WriteMode;
 
@@ -30,7 +30,7 @@ pub struct Fitted {
 
 impl Fitted {
     /// Whether it is known to be fit for the records of `batch`, new fields aside.
-    pub fn serves(&self, plan: &Plan, batch: &Batch) -> bool {
+    pub fn serves(&self, plan: &WritePlan, batch: &Batch) -> bool {
         let needs_nothing = || {
             let columns = definition::wanted(plan, batch, 0..0);
             definition::changes(plan, &self.destination, &columns).is_ok_and(|changes| changes.is_empty())
@@ -49,7 +49,7 @@ fn identity(source: &SourceTable) -> (&Option<String>, &str, &[String]) {
 /// The table as it is. `None` if it is yet to be made.
 pub async fn look_at(
     database: &mut Database,
-    plan: &Plan,
+    plan: &WritePlan,
     source: Option<&SourceTable>,
 ) -> Result<Option<Destination>> {
     let table = match database.find_table(&plan.table_for(source)?).await? {
@@ -86,7 +86,7 @@ pub async fn look_at(
     Ok(Some(found))
 }
 
-pub fn refuse_own_source(plan: &Plan, source: Option<&SourceTable>, found: &Destination) -> Result<()> {
+pub fn refuse_own_source(plan: &WritePlan, source: Option<&SourceTable>, found: &Destination) -> Result<()> {
     let is_source = source.is_some_and(|source| !source.place.is_empty() && source.place == found.place);
     if is_source && matches!(plan.mode, WriteMode::Mirror | WriteMode::Replace) {
         return Err(Error::needs_person(format!("table {} is the job's own source", found.table.name()))
@@ -98,7 +98,7 @@ pub fn refuse_own_source(plan: &Plan, source: Option<&SourceTable>, found: &Dest
 /// `None` if there is no table, and the records say too little to make it.
 pub async fn fit(
     database: &mut Database,
-    plan: &Plan,
+    plan: &WritePlan,
     checkpoint: Option<&mut Checkpoint>,
     upkeep: Option<&Upkeep>,
     batch: &Batch,
@@ -149,7 +149,7 @@ pub async fn fit(
 
 async fn make(
     database: &mut Database,
-    plan: &Plan,
+    plan: &WritePlan,
     upkeep: Option<&Upkeep>,
     source: Option<&SourceTable>,
     columns: &[Wanted],
@@ -177,7 +177,7 @@ async fn make(
 }
 
 /// Whether it has tried. If it may not, the table's own error says enough.
-async fn make_schema(database: &mut Database, plan: &Plan, name: &TableName) -> Result<bool> {
+async fn make_schema(database: &mut Database, plan: &WritePlan, name: &TableName) -> Result<bool> {
     let dialect = plan.writer.dialect();
     let path = name.folded(dialect);
     let ([schema, _], true) = (path.as_slice(), plan.is_mirror() && plan.writer.has_schemas()) else {

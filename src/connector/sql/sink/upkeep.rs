@@ -10,7 +10,7 @@ use tidepoll_record::Batch;
 use tidepoll_store::{Durability, Txn, keys};
 
 use super::layout::Layout;
-use super::plan::Plan;
+use super::plan::WritePlan;
 use super::type_change::keeps_spelling;
 use crate::connector::table_context::{Refill, TableContext};
 
@@ -103,7 +103,7 @@ impl Upkeep {
     pub async fn review(
         &self,
         database: &mut Database,
-        plan: &Plan,
+        plan: &WritePlan,
         name: &TableName,
         table: Option<&Table>,
     ) -> Result<bool> {
@@ -127,7 +127,7 @@ impl Upkeep {
     }
 
     /// Whether the key of `batch` has other columns, or types, than the one that the table has followed.
-    pub async fn has_other_key(&self, plan: &Plan, batch: &Batch) -> Result<bool> {
+    pub async fn has_other_key(&self, plan: &WritePlan, batch: &Batch) -> Result<bool> {
         let followed = self.followed().await?.and_then(|followed| followed.layout);
         let (Some(followed), Some(source)) = (followed, batch.source_table()) else { return Ok(false) };
         let theirs = Layout::of(plan, batch, source);
@@ -148,7 +148,7 @@ impl Upkeep {
     }
 
     /// For a sink that has had nothing to write.
-    pub async fn watch(&self, database: &mut Database, plan: &Plan) -> Result<()> {
+    pub async fn watch(&self, database: &mut Database, plan: &WritePlan) -> Result<()> {
         let Some(followed) = self.followed().await?.filter(|_| plan.takes_loads()) else { return Ok(()) };
         let name = TableName::parse("table", &followed.table)?;
         let table = database.find_table(&name).await?.ok();
@@ -156,7 +156,7 @@ impl Upkeep {
         self.show_dropped(plan, &followed, table.as_ref()).await
     }
 
-    pub async fn show_dropped(&self, plan: &Plan, followed: &Followed, table: Option<&Table>) -> Result<()> {
+    pub async fn show_dropped(&self, plan: &WritePlan, followed: &Followed, table: Option<&Table>) -> Result<()> {
         let notice = table.and_then(|table| {
             let name = followed.dropped.iter().find(|name| find_column(&table.columns, name).is_some())?;
             Some(format!(
@@ -172,7 +172,7 @@ impl Upkeep {
 
     /// Before a table is made by `create`: fails if it would lack rows that no load can bring back. `is_copy` says
     /// that it mirrors a table.
-    pub async fn check_may_make(&self, plan: &Plan, name: &TableName, is_copy: bool, create: &str) -> Result<()> {
+    pub async fn check_may_make(&self, plan: &WritePlan, name: &TableName, is_copy: bool, create: &str) -> Result<()> {
         if (self.context.refill != Refill::Never && plan.takes_loads()) || plan.is_replace() {
             return Ok(());
         }

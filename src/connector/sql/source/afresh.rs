@@ -5,9 +5,9 @@ use std::sync::Arc;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_database::Database;
 
-use super::advice::parse_key;
 use super::layout::Layout;
 use super::page::Page;
+use super::typed_key::parse_key;
 use crate::connector::source::Afresh;
 
 pub async fn read(database: &mut Database, layout: &Arc<Layout>, item: &str) -> Result<Afresh> {

@@ -94,7 +94,7 @@ impl Delivery {
         for run in fresh.chunk_by(|a, b| is_whole || (fault(a).is_none() && fault(b).is_none())) {
             reads.push(match fault(&run[0]) {
                 None => {
-                    let positions = Run { delivery: Arc::clone(&delivery), rows: run.to_vec(), is_whole };
+                    let positions = ChunkRows { delivery: Arc::clone(&delivery), rows: run.to_vec(), is_whole };
                     Read::Records(Chunk {
                         batch: Arc::new(page.batch(run)),
                         origin: Arc::clone(origin),
@@ -185,14 +185,14 @@ impl Delivery {
 }
 
 /// The rows of one chunk.
-struct Run {
+struct ChunkRows {
     delivery: Arc<Delivery>,
     rows: Vec<usize>,
     /// They are all the rows of their page.
     is_whole: bool,
 }
 
-impl Positions for Run {
+impl Positions for ChunkRows {
     fn advance(&self, _: &Batch, records: Range<usize>, txn: &mut Txn) {
         let (delivery, page) = (&self.delivery, &self.delivery.page);
         let rows = &self.rows[records.clone()];

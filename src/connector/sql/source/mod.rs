@@ -5,17 +5,18 @@
 //! seen map does not hold. The edge moves only over rows below which none can still appear (`settling`).
 //! Those that come all the same are found by `late`.
 
-mod advice;
 mod afresh;
 mod ahead;
 mod audit;
 mod catalog;
 mod compare;
 mod delivery;
+mod explain;
 mod fetch;
 mod known_rows;
 mod late;
 mod layout;
+mod notices;
 mod outbox;
 mod page;
 mod pager;
@@ -31,7 +32,9 @@ mod skipped;
 mod stored;
 #[cfg(test)]
 mod tests;
+mod typed_key;
 mod unchanged;
+mod warnings;
 
 use std::sync::Arc;
 
@@ -232,7 +235,7 @@ impl SqlSource {
         }
         state.commit(txn, Durability::Logged).await?;
         let delivered = watermark.as_deref().filter(|_| !settled.is_backfill && compared.is_none());
-        advice::report(&mut reader, &layout, state, &plan, delivered).await?;
+        notices::update(&mut reader, &layout, state, &plan, delivered).await?;
         drop(reader);
         if let Some((watch, is_new)) = late::start::resume(&self.reader.database, &layout, state, &settled).await? {
             let mut recheck = Recheck::new(&self.reader.database, &layout, state, watch, settled.pass);
@@ -413,7 +416,7 @@ impl Operable for SqlSource {
                 return Ok(Explanation { verdict: crate::connector::source::Verdict::Skipped, reason });
             };
             let (layout, settled) = self.reader.resume(settled, false).await?;
-            advice::explain(&mut *self.reader.database.lock().await, &layout, state, &settled, item)
+            explain::row(&mut *self.reader.database.lock().await, &layout, state, &settled, item)
                 .await
                 .map_err(a_wrong_value)
         };
@@ -431,7 +434,7 @@ impl Operable for SqlSource {
             reader
                 .rows(&format!("SELECT {} {} {}", layout.list, layout.rows_where(&["1 = 0"]), layout.order_by()))
                 .await?;
-            advice::warnings(&mut reader, &layout).await
+            warnings::of_table(&mut reader, &layout).await
         };
         let result = work.await;
         self.rested(result.map_err(not_a_record)).await

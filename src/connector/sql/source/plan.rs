@@ -27,7 +27,7 @@ const LATER_WATCHED_ROWS: usize = 1_000_000;
 const BACKLOG_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
-pub struct Plan {
+pub struct ScanPlan {
     pub stretches: Vec<Stretch>,
     /// What holds once the stretch that settles has succeeded.
     pub goal: Option<Settled>,
@@ -57,21 +57,25 @@ pub struct Heights {
 }
 
 impl Survey<'_> {
-    pub async fn plan(&mut self, settled: &Settled) -> Result<Plan> {
+    pub async fn plan(&mut self, settled: &Settled) -> Result<ScanPlan> {
         let (layout, edge) = (self.layout, &settled.edge);
         let Some((term, scale)) = &layout.watermark else {
             let settles = !layout.settings.deletes;
-            return Ok(Plan {
+            return Ok(ScanPlan {
                 stretches: vec![Stretch { from: edge.clone(), until: String::new(), settles }],
-                ..Plan::default()
+                ..ScanPlan::default()
             });
         };
-        let Some(heights) = self.heights(edge).await? else { return Ok(Plan::default()) };
+        let Some(heights) = self.heights(edge).await? else { return Ok(ScanPlan::default()) };
         // A column without a zone may be kept in any of them.
         let slack = TimeDelta::hours(if term.kind == Type::Zoned { 0 } else { 26 });
         let last_shown = heights.clock.map(|clock| time_value(clock + slack, &term.kind)).or(heights.present.clone());
-        let mut plan =
-            Plan { top: Some(heights.top.clone()), present: heights.present.clone(), last_shown, ..Plan::default() };
+        let mut plan = ScanPlan {
+            top: Some(heights.top.clone()),
+            present: heights.present.clone(),
+            last_shown,
+            ..ScanPlan::default()
+        };
         // An outbox never settles: whatever is in it has not been delivered.
         let target =
             if layout.settings.deletes { None } else { self.target(settled, &heights, &mut plan.holder).await? };

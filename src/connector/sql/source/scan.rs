@@ -18,7 +18,7 @@ use super::late::watch::Watch;
 use super::layout::Layout;
 use super::page::Page;
 use super::pager::Pager;
-use super::plan::Plan;
+use super::plan::ScanPlan;
 use super::row_hashes::{Entries, PageHashes};
 use super::scale::Scale;
 use super::skipped::SkippedRows;
@@ -61,7 +61,7 @@ impl Scan {
         layout: Arc<Layout>,
         state: Scope,
         settled: Settled,
-        plan: Plan,
+        plan: ScanPlan,
         watermark: Option<String>,
         skipped: Option<SkippedRows>,
     ) -> Self {

@@ -18,13 +18,13 @@ use self::by_key::ByKey;
 use self::ownership::Ownership;
 use self::stored::StoredTable;
 use super::settings::WriteMode;
-use super::sink::plan::Plan;
+use super::sink::plan::WritePlan;
 use crate::connector::audit::{AuditedSink, Company, Mismatch, MismatchKind, Opened};
 use crate::connector::sink::{ExactlyOnceSink, Owner, Recovery};
 
 pub struct TargetRows {
     database: Database,
-    plan: Plan,
+    plan: WritePlan,
     /// The job's sink, but without a checkpoint, which is the running job's.
     writer: Box<dyn ExactlyOnceSink>,
     /// That sink's state, which it neither reads nor writes.
@@ -44,7 +44,7 @@ enum Matching {
 }
 
 impl TargetRows {
-    pub fn new(plan: Plan, writer: Box<dyn ExactlyOnceSink>, state: Scope) -> Self {
+    pub fn new(plan: WritePlan, writer: Box<dyn ExactlyOnceSink>, state: Scope) -> Self {
         Self {
             database: Database::new(plan.target.clone().with_role(Role::Reader)),
             plan,

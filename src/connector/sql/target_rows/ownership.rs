@@ -8,7 +8,7 @@ use crate::connector::audit::Company;
 use crate::connector::channel::Channel;
 use crate::connector::sql::settings::WriteMode;
 use crate::connector::sql::sink::mirrored_by;
-use crate::connector::sql::sink::plan::Plan;
+use crate::connector::sql::sink::plan::WritePlan;
 
 pub enum Ownership {
     /// Every row is the job's.
@@ -26,7 +26,12 @@ pub enum Ownership {
 }
 
 impl Ownership {
-    pub async fn of(database: &mut Database, plan: &Plan, table: &Destination, company: &Company<'_>) -> Result<Self> {
+    pub async fn of(
+        database: &mut Database,
+        plan: &WritePlan,
+        table: &Destination,
+        company: &Company<'_>,
+    ) -> Result<Self> {
         let holder = match &plan.checkpoint_table {
             Some(name) => mirrored_by(database, plan.writer, name, table).await?,
             None => None,

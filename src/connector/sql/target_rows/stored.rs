@@ -15,7 +15,7 @@ use tidepoll_record::{Batch, Cell, DataType};
 
 use crate::connector::sql::same_value::Speller;
 use crate::connector::sql::sink::DELETED_AT;
-use crate::connector::sql::sink::plan::Plan;
+use crate::connector::sql::sink::plan::WritePlan;
 
 /// An audit keeps about eight bytes of each in memory.
 const MOST_ROWS: usize = 250_000_000;
@@ -49,7 +49,7 @@ pub struct Field<'a> {
 }
 
 impl StoredTable {
-    pub async fn look_at(database: &mut Database, plan: &Plan, table: Table, key: &[String]) -> Result<Self> {
+    pub async fn look_at(database: &mut Database, plan: &WritePlan, table: Table, key: &[String]) -> Result<Self> {
         let readable = table.columns.clone();
         let destination = inspect(database, plan.writer, table, key).await?;
         let read = |plain: &Column| readable.iter().find(|column| column.name == plain.name).unwrap_or(plain).clone();

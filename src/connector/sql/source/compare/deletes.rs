@@ -11,7 +11,7 @@ use tidepoll_store::{KeyRange, Txn};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::context::Comparing;
-use super::progress::Cursor;
+use super::progress::WalkCursor;
 use crate::connector::source::{Chunk, Naming, Positions, Read};
 use crate::connector::sql::shrinking::FREE_DELETES;
 use crate::connector::sql::source::delivery::{Delivery, Purpose};
@@ -27,7 +27,7 @@ const MOST_KEYS_AGAIN: usize = 16;
 type Key = Vec<u8>;
 
 /// Gives how many it has sent.
-pub async fn deliver(it: &mut Comparing<'_>, cursor: &Cursor) -> Result<u64> {
+pub async fn deliver(it: &mut Comparing<'_>, cursor: &WalkCursor) -> Result<u64> {
     // A row whose key is only spelled anew is not lost.
     let (mut gone, mut lost, mut groups) = (0, 0, Groups::new(it));
     while let Some(keys) = groups.next().await? {

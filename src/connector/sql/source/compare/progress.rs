@@ -25,7 +25,7 @@ pub struct Progress {
     pub allowances: u64,
     /// Names the latest walk. One that starts over is another.
     pub walk: u64,
-    pub cursor: Option<Cursor>,
+    pub cursor: Option<WalkCursor>,
     /// The seconds and the rows of the last few comparisons.
     #[serde(default)]
     pub recent: Vec<(f64, u64)>,
@@ -54,7 +54,7 @@ impl Progress {
 
 /// A comparison that is under way.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Cursor {
+pub struct WalkCursor {
     /// The next block and where its range starts. `None` once only the deletes are left.
     pub next: Option<(u64, Edge)>,
     /// At least as many rows as the sinks had when it began, if that is known.

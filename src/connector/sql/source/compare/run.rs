@@ -13,7 +13,7 @@ use tracing::Instrument;
 
 use super::context::Comparing;
 use super::former_key::{self, Known};
-use super::progress::{Cursor, PROGRESS, Progress};
+use super::progress::{PROGRESS, Progress, WalkCursor};
 use super::walk::{LooseIndex, Walk};
 use super::{deletes, whole};
 use crate::connector::comparison::{ALLOWANCES, Compared, EMPTY_SINCE, LAST, REQUESTS};
@@ -78,7 +78,8 @@ impl Comparison {
         if !goes_on || is_new_table || ((is_urgent || is_stale) && !progress.is_silent) {
             let known = last.as_ref().map(|last| last.rows + loose.count);
             let rows_before = progress.cursor.as_ref().map_or(known, |cursor| cursor.rows_before);
-            progress.cursor = Some(Cursor { next: Some((0, Edge::Start)), rows_before, load, ..Cursor::default() });
+            progress.cursor =
+                Some(WalkCursor { next: Some((0, Edge::Start)), rows_before, load, ..WalkCursor::default() });
             (progress.walk, progress.columns) = (fastrand::u64(1..), layout.columns_hash());
             let mut txn = Txn::default();
             txn.save(PROGRESS, progress);
@@ -151,7 +152,7 @@ async fn go_on(
         if cursor.next.is_none() { Some(deletes::deliver(it, &cursor).await?) } else { None }
     };
     cursor.seconds += began.elapsed().saturating_sub(it.waited).as_secs_f64();
-    let Cursor { seconds, rows, changed, .. } = cursor;
+    let WalkCursor { seconds, rows, changed, .. } = cursor;
     it.progress.cursor = deleted.is_none().then_some(cursor);
     Ok(deleted.map(|deleted| Compared { at: Utc::now(), seconds, rows, changed, deleted }))
 }

@@ -15,7 +15,7 @@ use tidepoll_store::{KeyRange, Scope, Txn};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::context::Comparing;
-use super::progress::Cursor;
+use super::progress::WalkCursor;
 use super::repeats;
 use crate::connector::sql::source::ahead::Ahead;
 use crate::connector::sql::source::delivery::{Delivery, Purpose};
@@ -89,7 +89,7 @@ impl Walk {
     }
 
     /// Compares one page, and moves `cursor` past it.
-    pub async fn step(&mut self, it: &mut Comparing<'_>, cursor: &mut Cursor) -> Result<()> {
+    pub async fn step(&mut self, it: &mut Comparing<'_>, cursor: &mut WalkCursor) -> Result<()> {
         let Some((number, from)) = cursor.next.clone() else { return Ok(()) };
         let mut noted = Txn::default();
         let old = load_merged(it, number, &mut noted).await?;

@@ -10,7 +10,7 @@ use tidepoll_store::Txn;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::context::Comparing;
-use super::progress::Cursor;
+use super::progress::WalkCursor;
 use super::repeats;
 use crate::connector::source::Read;
 use crate::connector::sql::source::delivery::{self, Delivery, Purpose};
@@ -29,7 +29,7 @@ struct Content {
 }
 
 /// Gives by how many rows the table has shrunk.
-pub async fn compare(it: &mut Comparing<'_>, cursor: &mut Cursor) -> Result<u64> {
+pub async fn compare(it: &mut Comparing<'_>, cursor: &mut WalkCursor) -> Result<u64> {
     let layout = Arc::clone(&it.layout);
     let spool = Arc::new(it.database.spool(&format!("SELECT {} {}", layout.list, layout.rows_where(&[]))).await?);
     let (pages, seed) = (Arc::clone(&spool), it.progress.seed ^ layout.columns_hash());
