@@ -37,6 +37,8 @@ fn more_pages_without_a_url_block_until_next_page_is_set() {
         (page([2], json!({"has_more": true})), "`has_more`"),
         (page([2], json!({"meta": {"nextCursor": "a"}})), "`nextCursor`"),
         (page([2], json!({})).with_header("x-next-cursor", "a"), "`next-cursor`"),
+        (page([2], json!({"moreResult": true, "nextPageToken": "a"})), "`moreResult`"),
+        (page([2], json!({})).with_header("x-total-count", 2), "`x-total-count`"),
     ] {
         let (site, api) = (Site::new(), Receiver::start());
         api.answer(move |_| first.clone());
@@ -171,4 +173,40 @@ fn a_lookup_that_cannot_reach_its_next_page_gives_no_row() {
     lookup(&site, &api, r#"next_page = 'select(.has_more) | "?page=\($page + 1)"'"#);
     site.once();
     assert_eq!(ids(site.records("out")[0]["row"]["items"].as_array().unwrap()), [1, 2]);
+}
+
+#[test]
+fn reddits_cursor_and_a_total_in_a_header_block_only_before_the_last_page() {
+    let listing =
+        |after: Value| Reply::ok(json!({"kind": "Listing", "data": {"after": after, "children": [{"id": 1}]}}));
+    let list = |header, total| Reply::ok(json!([{"id": 1}])).with_header(header, total);
+    let lines = |total| Reply::status(200).with_body(csv([1])).with_header("x-total-count", total);
+    for (keys, more, last) in [
+        ("records = 'data.children'", listing("t3_a".into()), listing(Value::Null)),
+        ("", list("x-total-count", "2"), list("x-total-count", "1")),
+        ("", list("content-range", "0-0/2"), list("content-range", "0-0/*")),
+        ("format = 'csv'", lines(2), lines(1)),
+        (
+            "records = 'items'",
+            page([1], json!({"moreResult": true})),
+            page([1], json!({"moreResult": false, "nextPageToken": "a", "after": "2026-01-01"})),
+        ),
+    ] {
+        let (site, api) = (Site::new(), Receiver::start());
+        source(&site, &api, &format!("{keys}\nwatermark = 'id'"));
+        api.answer(move |_| more.clone());
+        site.try_run(&["run", "--once"]).exits(1).says("has more pages");
+        api.answer(move |_| last.clone());
+        site.once();
+        assert_eq!(site.ids(), [1]);
+    }
+}
+
+#[test]
+fn a_page_that_denies_its_success_gives_no_record() {
+    let (site, api) = (Site::new(), Receiver::start());
+    api.answer(|_| page([1], json!({"success": false, "errors": [{"code": "604"}]})));
+    source(&site, &api, KEYS);
+    site.try_run(&["run", "--once"]).exits(1).says("604");
+    assert!(site.ids().is_empty());
 }

@@ -58,6 +58,8 @@ fn a_request_that_may_be_partly_taken_waits_for_a_trigger() {
             Reply::status(200).with_body("<s:Envelope><s:Body><s:Fault>no</s:Fault><id>1</id></s:Body></s:Envelope>"),
         ),
         (1, "", html("<html>Thank you</html>")),
+        (1, "", Reply::ok(json!({"partialSuccess": {"rejectedLogRecords": "1", "errorMessage": "too old"}}))),
+        (1, "", Reply::ok(json!({"success": true, "result": [{"status": "skipped", "reasons": [{"code": "1003"}]}]}))),
     ] {
         let receiver = Receiver::start();
         redirect(&receiver, "/moved", reply);

@@ -55,7 +55,7 @@ const ERROR_DETAILS: &[&str] = &[
 /// A quick test that most replies fail, which spares parsing them.
 pub fn may_complain(body: &[u8]) -> bool {
     static WORDS: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(?i-u)err|fail|fault|false|\x00|reject|"(ok|success)"\s*:\s*0|status(_?code)?"\s*:\s*[45]\d\d"#)
+        Regex::new(r#"(?i-u)err|fail|fault|false|\x00|reject|skipped|partial|"(ok|success)"\s*:\s*0|status(_?code)?"\s*:\s*[45]\d\d"#)
             .expect("the pattern is valid")
     });
     WORDS.is_match(body)
@@ -77,6 +77,12 @@ fn is_set(value: &Value) -> bool {
     }
 }
 
+/// For OTLP's `partialSuccess`, which is only a warning unless it counts something as rejected.
+fn rejects_some(partial: &Value) -> bool {
+    let is_count = |(name, count): (&String, &Value)| name.starts_with("rejected") && is_set(count);
+    partial.as_object().map_or(partial == true, |fields| fields.iter().any(is_count))
+}
+
 /// Whether this field of `holder` says that a request failed.
 fn says_failed(name: &str, value: &Value, holder: &Fields) -> bool {
     let is_word =
@@ -85,6 +91,9 @@ fn says_failed(name: &str, value: &Value, holder: &Fields) -> bool {
         || (SUCCESS_FLAGS.contains(&name) && boolean(value) == Some(false))
         || (matches!(name, "ok" | "success") && value.as_u64() == Some(0))
         || (matches!(name, "status" | "statuscode" | "httpstatuscode") && value.as_u64().is_some_and(|code| (400..600).contains(&code)))
+        || (name == "partialsuccess" && rejects_some(value))
+        // Marketo's word for a record that it has not taken.
+        || (name == "status" && value == "skipped" && holder.get("reasons").is_some_and(is_set))
         // Beside an ID it is the status of something that was stored, such as a payment.
         || (name == "status" && value.as_str().is_some_and(is_word) && !holder.contains_key("id"))
 }
@@ -113,6 +122,7 @@ pub fn reports_error(reply: &Fields, records: &[String]) -> bool {
         "errors" if holds_records => value.as_array().is_some_and(|all| all.iter().any(|one| spoils(one, records))),
         "error" | "errors" if names_records || name.starts_with('e') => !holds_records && is_set(value),
         "timedout" | "incompleteresults" => names_records && boolean(value) == Some(true),
+        "success" if holds_records => boolean(value) == Some(false),
         name => is_no_record && !holds_records && says_failed(name, value, reply),
     })
 }

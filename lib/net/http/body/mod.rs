@@ -8,7 +8,9 @@ mod xml;
 
 pub use self::errors::{Complaint, SentFields, complaint, may_complain, reports_error};
 pub use self::outline::Outline;
-pub use self::paging::{More, is_cursor, is_numbered_page, list_path, more_pages, next_link, next_url, total};
+pub use self::paging::{
+    More, is_cursor, is_numbered_page, list_path, more_pages, next_link, next_url, total, total_in,
+};
 pub use self::web_page::{WebPage, web_page};
 
 /// `nextPage`, `next_page` and `Next-Page` are all `nextpage`.

@@ -65,6 +65,7 @@ const MORE_FLAGS: &[&str] = &[
     "hasnext",
     "hasnextpage",
     "more",
+    "moreresult",
     "moreresults",
     "morerecords",
     "moreavailable",
@@ -205,6 +206,21 @@ pub fn total(outline: &Outline, records: &[String]) -> Option<u64> {
     })
 }
 
+/// The header that says how many records all the pages hold together, and that number.
+pub fn total_in(headers: &HeaderMap) -> Option<(&str, u64)> {
+    headers.iter().find_map(|(name, value)| {
+        let (name, value) = (name.as_str(), value.to_str().ok()?);
+        let bare = plain_name(name.trim_start_matches("x-").trim_start_matches("pagination-"));
+        let total = match bare.as_str() {
+            // As in `items 0-24/319`.
+            "contentrange" if !value.starts_with("bytes") => value.rsplit_once('/')?.1,
+            "total" | "wptotal" => value,
+            _ => RECORD_COUNTS.contains(&bare.as_str()).then_some(value)?,
+        };
+        Some((name, total.trim().parse().ok()?))
+    })
+}
+
 /// What a reply without a `Link` to a next page says. `records` is the path to its records, or empty if the job names none.
 /// Totals are compared only on the first page.
 pub fn more_pages(outline: &Outline, records: &[String], headers: &HeaderMap, is_first: bool) -> More {
@@ -217,6 +233,15 @@ pub fn more_pages(outline: &Outline, records: &[String], headers: &HeaderMap, is
         if !may_be_record || plain_url(value).is_some_and(has_paging_parameter) {
             signs.note_likely(name, value, outline.longest_list);
         }
+    }
+    // Reddit. Elsewhere an `after` may repeat the request's filter, or be on the last page too.
+    if outline.fields.get("kind").is_some_and(|kind| kind == "Listing")
+        && outline.fields.get("data").is_some_and(|data| !is_empty(&data["after"]))
+    {
+        signs.note_next("after", None);
+    }
+    if let Some((name, _)) = total_in(headers).filter(|(_, total)| (1..*total).contains(&outline.longest_list)) {
+        signs.high_count = Some(name.to_owned());
     }
     for (name, value) in headers {
         let (name, value) = (name.as_str(), Value::from(String::from_utf8_lossy(value.as_bytes())));

@@ -70,6 +70,11 @@ impl Envelope {
         more_pages(if is_record { &nothing } else { &self.outline }, &self.records, headers, is_first)
     }
 
+    /// The page has so many records, which its outline may not show: they may be a bare list, or CSV.
+    pub fn note_records(&mut self, count: u64) {
+        self.outline.longest_list = if self.records.is_empty() { self.outline.longest_list.max(count) } else { count };
+    }
+
     pub fn total(&self) -> Option<u64> {
         total(&self.outline, &self.records)
     }

@@ -11,8 +11,8 @@ use reqwest::{Method, StatusCode};
 use serde_json::Value;
 use tidepoll_base::blocking;
 use tidepoll_base::error::{Class, Error, Result};
-use tidepoll_format::Reader;
-use tidepoll_net::http::body::{More, WebPage, next_link, next_url, web_page};
+use tidepoll_format::{Piece, Reader};
+use tidepoll_net::http::body::{More, WebPage, next_link, next_url, total_in, web_page};
 use tidepoll_net::http::{Call, Endpoint, Reply, link, shown};
 use url::Url;
 use xxhash_rust::xxh3::Xxh3;
@@ -153,10 +153,15 @@ impl Pager {
             .as_ref()
             .filter(|_| !is_lines)
             .map(|body| Envelope::read(body, content_type, &self.format, &self.records));
-        let envelope = envelope.transpose()?.unwrap_or_default();
+        let mut envelope = envelope.transpose()?.unwrap_or_default();
         if let Some((objection, help)) = self.expressions.objection(json, &envelope, variables)? {
             let said = envelope.without_records().map(|said| format!(": {}", self.endpoint.excerpt(said.as_bytes())));
             return Err(Error::outage(format!("{objection}{}", said.unwrap_or_default())).with_help(help));
+        }
+        let compares_total =
+            fetched.is_first && !self.expressions.has_next_page() && total_in(&fetched.headers).is_some();
+        if let Some(body) = body.clone().filter(|_| compares_total) {
+            envelope.note_records(count_records(self.format.reader(body, content_type)?)?);
         }
         let next = self.expressions.next_page(json, variables)?;
         let watermark = self.expressions.update(json, variables)?;
@@ -239,6 +244,15 @@ impl Pager {
         }
         Ok(())
     }
+}
+
+/// Bad ones count too. Blocks.
+fn count_records(mut reader: Reader) -> Result<u64> {
+    let mut count = 0;
+    while let Some(piece) = reader.next_piece()? {
+        count += if let Piece::Records { batch, .. } = piece { batch.len() as u64 } else { 1 };
+    }
+    Ok(count)
 }
 
 /// By name, in lower case. A header that comes twice has its values joined.
