@@ -1,8 +1,8 @@
 //! MinIO behind a relay on loopback, which gives the answers that Amazon and Google document.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crate::support::*;
 
@@ -101,6 +101,30 @@ fn an_upload_that_meets_a_conflict_is_made_again() {
         (0..2).for_each(|_| drop(site.once()));
         assert_eq!(ids(&json_lines(&relay.minio.text())), [1, 2]);
         assert!(relay.minio.uploads().is_empty() && site.files("in").is_empty());
+    }
+}
+
+#[test]
+fn a_marker_that_meets_conflicts_is_made_again_and_its_file_is_not() {
+    for drops_upload in [true, false] {
+        let conflicts = AtomicUsize::new(0);
+        let relay = Relay::start(move |minio, request| {
+            if !is_completion(request) || !request.target.contains(".ok?") || conflicts.fetch_add(1, Relaxed) >= 2 {
+                return None;
+            }
+            if drops_upload {
+                minio.request("DELETE", request.target.strip_prefix("/lake").unwrap(), b"").unwrap();
+            }
+            Some((409, "ConditionalRequestConflict"))
+        });
+        let site = Site::new();
+        let names = "file_name = '{stem}.jsonl'\ndone_file = '{stem}.ok'";
+        site.job(&[ONE_TRY, FROM_FOLDER, "[[sink]]", &relay.keys("out"), names]);
+        site.put("in/a.csv", csv([1]));
+        (0..2).for_each(|_| drop(site.try_run(&["run", "--once"]).exits(1).says("a.ok after a conflict")));
+        site.once();
+        assert_eq!(relay.minio.names(), ["out/a.jsonl", "out/a.ok"]);
+        assert!(relay.minio.uploads().is_empty());
     }
 }
 

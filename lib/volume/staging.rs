@@ -46,6 +46,11 @@ pub trait Staging: Send + Sync {
     /// Gives the indexes of those that the server lost and a person has given up, which are left to `discard`.
     fn publish(&self, files: &[StagedFile], folder: Option<u128>, may_number: bool) -> Result<Vec<usize>>;
 
+    /// As `publish`, for files without content whose data has landed. One that the server has refused is made anew.
+    fn publish_markers(&self, markers: &[StagedFile], folder: Option<u128>) -> Result<Vec<usize>> {
+        self.publish(markers, folder, false)
+    }
+
     /// Throws away a file that will never be published, if it is there.
     fn discard(&self, staged: &str) -> Result<()>;
 

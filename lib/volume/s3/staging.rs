@@ -47,6 +47,9 @@ struct OpenUpload {
     /// Whether the server has refused to complete it, and wants it started again.
     #[serde(default)]
     was_refused: bool,
+    /// For a marker that was refused: the upload that takes its place.
+    #[serde(default)]
+    successor: Option<StagedFile>,
 }
 
 impl OpenUpload {
@@ -58,6 +61,7 @@ impl OpenUpload {
             is_in_doubt: false,
             has_landed: false,
             was_refused: false,
+            successor: None,
         }
     }
 }
@@ -202,6 +206,36 @@ impl ByUpload {
         Ok(!self.is_in_doubt(file)? && folder == self.identity() && Utc::now().timestamp() - begun_s < DAY_S)
     }
 
+    /// Whether the server has refused `file` for good.
+    fn is_refused(&self, file: &StagedFile) -> Result<bool> {
+        Ok(self.noted(&file.staged)?.is_some_and(|noted| noted.was_refused)
+            && self.token(&upload_of(file)?.key)?.as_ref() != Some(&file.staged))
+    }
+
+    /// The upload that stands for `marker` now: a new one if the last was refused. That is noted before anyone tries to
+    /// complete it, so that a crash cannot lead to a second marker. `discard_stale` aborts those that it has replaced.
+    fn renewed(&self, marker: &StagedFile) -> Result<StagedFile> {
+        let Some(noted) = self.noted(&marker.staged)?.filter(|noted| noted.was_refused) else {
+            return Ok(marker.clone());
+        };
+        let last = noted.successor.as_ref().unwrap_or(marker);
+        if !self.is_refused(last)? {
+            return Ok(last.clone());
+        }
+        let mut next =
+            [StagedFile { staged: format!("{}-{:08x}", marker.staged, fastrand::u32(..)), ..marker.clone() }];
+        self.stage(&next[0].staged, &marker.name, &Access::default())?.finish()?;
+        self.seal(&mut next)?;
+        let [next] = next;
+        self.note(&marker.staged, &OpenUpload { successor: Some(next.clone()), ..noted }, Durability::Synced)?;
+        Ok(next)
+    }
+
+    fn written_again(&self, file: &StagedFile) -> Error {
+        let (name, location) = (path::text(&file.name), &self.client.address.location);
+        Error::outage(format!("{location} refused {name} after a conflict, so it is written again"))
+    }
+
     /// Only a person can give files up, by creating an object whose name stands for just these.
     fn require_voucher(&self, lost: &[&StagedFile], folder: Option<u128>) -> Result<()> {
         let Some(first) = lost.first() else { return Ok(()) };
@@ -268,6 +302,7 @@ impl Staging for ByUpload {
             is_in_doubt: false,
             has_landed: false,
             was_refused: false,
+            successor: None,
         };
         self.note(staged, &open, Durability::Logged)?;
         let (query, headers) = (&[("uploads", "")], &[(TOKEN, staged)]);
@@ -300,12 +335,7 @@ impl Staging for ByUpload {
 
     fn is_void(&self, files: &[StagedFile]) -> Result<bool> {
         let Some((first, others)) = files.split_first() else { return Ok(false) };
-        if !self.noted(&first.staged)?.is_some_and(|noted| noted.was_refused)
-            || self.token(&upload_of(first)?.key)?.as_ref() == Some(&first.staged)
-        {
-            return Ok(false);
-        }
-        others.iter().try_fold(true, |all, file| Ok(all && self.is_staged(file)?))
+        others.iter().try_fold(self.is_refused(first)?, |all, file| Ok(all && self.is_staged(file)?))
     }
 
     fn publish(&self, files: &[StagedFile], folder: Option<u128>, may_number: bool) -> Result<Vec<usize>> {
@@ -321,10 +351,7 @@ impl Staging for ByUpload {
                 lost.push(index)
             }
             if index == 0 && !lost.is_empty() && self.is_void(files)? {
-                let (name, location) = (path::text(&file.name), &self.client.address.location);
-                return Err(Error::outage(format!(
-                    "{location} refused {name} after a conflict, so it is written again"
-                )));
+                return Err(self.written_again(file));
             }
         }
         if !lost.is_empty() {
@@ -332,6 +359,14 @@ impl Staging for ByUpload {
             self.require_voucher(&Vec::from_iter(lost.iter().map(|&index| &files[index])), folder)?;
         }
         self.forget(landed.iter().map(|file| &*file.staged)).map(|()| lost)
+    }
+
+    fn publish_markers(&self, markers: &[StagedFile], folder: Option<u128>) -> Result<Vec<usize>> {
+        let markers: Vec<StagedFile> = markers.iter().map(|marker| self.renewed(marker)).collect::<Result<_>>()?;
+        self.publish(&markers, folder, false).map_err(|error| {
+            let refused = markers.iter().find(|marker| self.is_refused(marker).unwrap_or(false));
+            refused.map_or(error, |marker| self.written_again(marker))
+        })
     }
 
     fn discard(&self, staged: &str) -> Result<()> {

@@ -40,7 +40,7 @@ impl Receipt {
             for (index, marker) in self.markers.iter().enumerate() {
                 if withheld.contains(&index) { staging.discard(&marker.staged)? } else { due.push(marker.clone()) }
             }
-            staging.publish(&due, self.folder, false)?.iter().try_for_each(|&it| staging.discard(&due[it].staged))?;
+            staging.publish_markers(&due, self.folder)?.iter().try_for_each(|&it| staging.discard(&due[it].staged))?;
         }
         self.remove_outdated(options)?;
         // Last, since a file that is discarded is no longer known to be lost.
