@@ -17,6 +17,7 @@ mod database_tls;
 mod dedupe;
 mod demo;
 mod docs;
+mod doubtful_files;
 mod dropped_rows;
 mod families;
 mod files;

@@ -40,6 +40,7 @@ pub use magic::is_packed;
 pub use options::ReadOptions;
 pub use reader::{Reader, decode_text};
 pub use reading::{Bookmarks, Piece, Start};
+pub use text::options::Neighbours;
 pub use tidepoll_record::MAX_DEPTH;
 pub use unpack::FilterCommand;
 pub use writing::{Encoded, Stop};

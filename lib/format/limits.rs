@@ -21,8 +21,15 @@ pub fn too_deep() -> Error {
         .with_help("have the sender flatten it")
 }
 
-/// The start of `text`, short enough for a message.
+/// Describes the start of `text` for a message. That reaches logs and alerts, so it shows only the punctuation, with `9`
+/// for each digit and `x` for any other character.
 pub fn excerpt(text: &str) -> String {
-    let shown = &text[..text.floor_char_boundary(40)];
-    format!("{shown:?}{}", if shown.len() < text.len() { "…" } else { "" })
+    let hide = |sign: char| match sign {
+        _ if sign.is_numeric() => '9',
+        _ if sign.is_ascii() && !sign.is_ascii_alphabetic() => sign,
+        _ => 'x',
+    };
+    let start = &text[..text.floor_char_boundary(40)];
+    let form: String = start.chars().map(hide).collect();
+    format!("text of the form {form:?}{}", if start.len() < text.len() { "…" } else { "" })
 }

@@ -10,7 +10,7 @@ use super::csv::CsvOptions;
 use super::fixed::FixedOptions;
 use super::settings::{CsvReading, Format, ReadFormat, SheetChoice, XmlReading};
 use super::text::charset::Charset;
-use super::text::options::{RecordsPath, TextOptions};
+use super::text::options::{Neighbours, RecordsPath, TextOptions};
 use super::unpack::FilterCommand;
 use super::zip::MemberFilter;
 
@@ -84,7 +84,7 @@ impl ReadOptions {
             block_bytes: if context.wants_large_batches { LARGE_BLOCK_BYTES } else { BLOCK_BYTES },
         };
         let steps = format.records.as_deref().map(path).transpose()?.unwrap_or_default();
-        let path = RecordsPath { steps, allow_empty: format.allow_empty, is_proven: false };
+        let path = RecordsPath { steps, allow_empty: format.allow_empty, ..RecordsPath::default() };
         Ok(Arc::new(Self {
             format: format.format,
             text,
@@ -102,9 +102,10 @@ impl ReadOptions {
         (self.path.allow_empty.is_none() && !self.path.steps.is_empty()).then(|| self.path.steps.join("."))
     }
 
-    /// For a job to which `records` has given a record: an XML file that lacks the last step is then empty.
-    pub fn with_proven_path(&self) -> Arc<Self> {
-        Arc::new(Self { path: RecordsPath { is_proven: true, ..self.path.clone() }, ..self.clone() })
+    /// With what a job has learned from its earlier files. Once `records` has given it a record, the path `is_proven`. An
+    /// XML file that has nothing but `neighbours` where the records should be is then empty.
+    pub fn with_proof(&self, is_proven: bool, neighbours: Neighbours) -> Arc<Self> {
+        Arc::new(Self { path: RecordsPath { is_proven, neighbours, ..self.path.clone() }, ..self.clone() })
     }
 }
 

@@ -1,6 +1,7 @@
 //! Folders here and on servers, behind one interface.
 
 mod access;
+mod braces;
 mod by_rename;
 mod ftp;
 mod interface;
@@ -26,11 +27,3 @@ pub use self::parallel::side_by_side;
 pub use self::s3::settings::S3Keys;
 pub use self::sftp::settings::SftpKeys;
 pub use self::staging::{OWN_PREFIX, StagedFile, Staging, StagingOwner, Upload};
-
-/// For `check --connect`. `path` and `url` are no templates, though `file_name` and `move_to` are.
-pub fn warn_of_braces(volume: &dyn Volume, instead: &str) -> Option<String> {
-    let has_slot = volume.root().split(|&byte| byte == b'{').skip(1).any(|rest| rest.contains(&b'}'));
-    has_slot.then(|| {
-        format!("the braces in {} are part of the folder's name, and are not filled in; {instead}", volume.location())
-    })
-}

@@ -44,7 +44,7 @@ fn a_document_without_the_last_step_is_empty_only_if_that_is_allowed() {
     read_with("a.xml", "<error><text>no</text></error>", &ReadFormat { records: Some("a.b.item".into()), ..allowed })
         .fails_with("nothing at");
 
-    let proven = options(&at_path("a.item")).with_proven_path();
+    let proven = options(&at_path("a.item")).with_proof(true, Default::default());
     let mut reader = Reader::open(input(statement), "a.xml", &proven, Start::Beginning).unwrap();
     assert!(reader.next_piece().unwrap().is_none() && reader.lacked_records());
     drain(Reader::open(input("{}"), "a.json", &proven, Start::Beginning)).fails_with("nothing at");

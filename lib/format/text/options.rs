@@ -1,5 +1,10 @@
 //! The settings that hold for every format of text.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
 use super::charset::Charset;
 use crate::unpack::FilterCommand;
 
@@ -22,4 +27,9 @@ pub struct RecordsPath {
     pub allow_empty: Option<bool>,
     /// It has given this job a record, so it is no slip of the pen.
     pub is_proven: bool,
+    pub neighbours: Neighbours,
 }
+
+/// The names of the XML elements that have stood beside records, such as a statement's balances. Readers add to them. Any
+/// other element in a file without records may be a record under a new name. `None` until a file with records has ended.
+pub type Neighbours = Arc<Mutex<Option<BTreeSet<String>>>>;

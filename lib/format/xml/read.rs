@@ -1,6 +1,7 @@
 //! Reads XML: each element at a path becomes a JSON record. Only one record is ever held whole, and
 //! nothing outside the file is ever fetched.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tidepoll_base::error::{Error, Result};
@@ -18,6 +19,7 @@ use crate::text::options::RecordsPath;
 use crate::text::parser::{Parsed, Parser, Passed, Step, View};
 
 const MAX_NAMES_SHOWN: usize = 12;
+const MAX_NEIGHBOURS: usize = 256;
 /// The names of the elements around the records are stored with each bookmark.
 const MAX_NAME_BYTES: usize = 1024;
 
@@ -36,8 +38,10 @@ pub struct XmlParser {
 #[derive(Default)]
 struct Search {
     reached_parent: bool,
-    /// Something that could have been a record stood where the records should be.
-    passed_over_record: bool,
+    /// The names of the other elements that stood where the records should be.
+    neighbours: BTreeSet<String>,
+    /// Those of them that could have been records: they had attributes or children, or came twice.
+    like_records: BTreeSet<String>,
     paths_met: Vec<String>,
 }
 
@@ -96,22 +100,37 @@ impl XmlParser {
         let (open, name) = (&self.position.open, tag.name);
         let is_parent = |depth: usize| open.get(depth).is_some_and(|name| self.steps_left(depth, name) == Some(1));
         let is_below_parent = |levels: usize| open.len().checked_sub(levels).is_some_and(is_parent);
+        let (is_neighbour, is_in_neighbour) = (is_below_parent(1), is_below_parent(2));
+        let reaches_parent = self.steps_left(open.len(), name) == Some(1);
         let path = (self.search.paths_met.len() < MAX_NAMES_SHOWN)
             .then(|| open.iter().map(|name| local_name(name)).chain([local_name(name)]).collect::<Vec<_>>().join("."));
-        let is_repeated = path.as_ref().is_some_and(|path| self.search.paths_met.contains(path));
-        let has_attributes = tag.content.trim_ascii_end() != name;
-        self.search.passed_over_record |= is_below_parent(2) || (is_below_parent(1) && (has_attributes || is_repeated));
-        self.search.reached_parent |= self.steps_left(open.len(), name) == Some(1);
-        self.search.paths_met.extend(path.filter(|_| !is_repeated));
+        let Search { reached_parent, neighbours, like_records, paths_met } = &mut self.search;
+        if is_neighbour {
+            if tag.content.trim_ascii_end() != name || neighbours.contains(local_name(name)) {
+                add_name(like_records, local_name(name));
+            }
+            add_name(neighbours, local_name(name));
+        } else if let Some(neighbour) = open.last().filter(|_| is_in_neighbour) {
+            add_name(like_records, local_name(neighbour));
+        }
+        *reached_parent |= reaches_parent;
+        let path = path.filter(|path| !paths_met.contains(path));
+        paths_met.extend(path);
     }
 
     fn finish(&mut self, records: u64) -> Result<Step> {
-        let Search { reached_parent, passed_over_record, paths_met } = &self.search;
+        let Search { reached_parent, neighbours, like_records, paths_met } = &self.search;
         if !self.position.open.is_empty() {
             return Err(cut_short());
         }
-        let may_be_wrong = records == 0 && (*passed_over_record || (!reached_parent && paths_met.len() > 1));
-        if may_be_wrong && *reached_parent && self.path.allow_empty.unwrap_or(self.path.is_proven) {
+        let mut known = self.path.neighbours.lock();
+        if records > 0 {
+            let known = known.get_or_insert_default();
+            neighbours.iter().for_each(|name| add_name(known, name));
+        }
+        let is_usual = self.path.is_proven && known.as_ref().is_none_or(|known| like_records.is_subset(known));
+        let may_be_wrong = records == 0 && (!like_records.is_empty() || (!reached_parent && paths_met.len() > 1));
+        if may_be_wrong && *reached_parent && self.path.allow_empty.unwrap_or(is_usual) {
             self.lacked_records = self.path.allow_empty.is_none();
         } else if may_be_wrong {
             return Err(json::nothing_at(&self.path.steps, paths_met, *reached_parent && !self.path.steps.is_empty()));
@@ -187,4 +206,10 @@ impl Parser for XmlParser {
 
 fn cut_short() -> Error {
     Error::bad_record("the XML is cut short: the file ends inside an element").with_help("have the file sent again")
+}
+
+fn add_name(names: &mut BTreeSet<String>, name: &str) {
+    if names.len() < MAX_NEIGHBOURS && !names.contains(name) {
+        names.insert(name.to_owned());
+    }
 }

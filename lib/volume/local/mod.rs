@@ -59,7 +59,13 @@ impl VolumeSettings for LocalKeys {
         if self.path.as_os_str().is_empty() {
             return Err(Error::setting("path", "`path` must name a folder"));
         }
-        Ok(Arc::new(Local::new(&context.path(&self.path))))
+        let mut folder = context.path(&self.path);
+        // Braces in the name of a folder that exists are no mistake.
+        if self.path.as_os_str().as_bytes().contains(&b'{') && !folder.is_dir() {
+            let plain = crate::braces::plain_folder("path", self.path.as_os_str().as_bytes())?;
+            folder = context.path(OsStr::from_bytes(&plain));
+        }
+        Ok(Arc::new(Local::new(&folder)))
     }
 }
 

@@ -9,8 +9,8 @@ use tidepoll_base::error::{Error, Result};
 use tidepoll_config::Secret;
 use url::Url;
 
-use crate::path;
 use crate::settings::ServerKeys;
+use crate::{braces, path};
 
 pub struct ServerAddress {
     pub scheme: String,
@@ -55,7 +55,7 @@ impl ServerAddress {
         if password.as_ref().is_some_and(|password| password.expose().contains(['\r', '\n', '\0'])) {
             return Err(Error::setting("password", "the password holds a line break"));
         }
-        let folder = path::normalize(&folder);
+        let folder = path::normalize(&braces::plain_folder("url", &folder)?);
         Ok(Self {
             location: format!("{scheme}://{host}:{port}{}", path::text(&folder)),
             root: path::strip_folder(&folder, b"/~").unwrap_or(&folder).to_vec(),

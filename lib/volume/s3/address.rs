@@ -5,7 +5,7 @@ use tidepoll_base::error::{Error, Result};
 use url::Url;
 
 use super::settings::BucketKeys;
-use crate::path;
+use crate::{braces, path};
 
 /// What a signature wants escaped.
 const IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -41,6 +41,8 @@ impl BucketAddress {
         if !is_name(bucket) {
             return Err(wrong("must name a bucket, and no host, port or user"));
         }
+        let prefix = braces::plain_folder("url", prefix.as_bytes())?;
+        let prefix = path::text(&prefix);
         let prefix = prefix.trim_end_matches('/');
         if !prefix.is_empty() && !path::is_inside(prefix.as_bytes()) {
             return Err(wrong("holds `//`, `.` or `..`"));

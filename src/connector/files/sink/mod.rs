@@ -192,15 +192,13 @@ impl ExactlyOnceSink for FolderSink {
     async fn check(&mut self) -> Result<Vec<String>> {
         let volume = Arc::clone(&self.settings.volume);
         blocking::run(move || {
-            let mut warnings = Vec::from_iter(volume::warn_of_braces(&*volume, "`file_name` can make such folders"));
             if volume.identity()?.is_none() {
-                warnings.push(format!("the folder {} does not exist yet, and will be made", volume.location()));
-                return Ok(warnings);
+                return Ok(vec![format!("the folder {} does not exist yet, and will be made", volume.location())]);
             }
             let probe = format!("{}check-{:08x}", volume::OWN_PREFIX, fastrand::u32(..));
             volume.write(probe.as_bytes(), 0)?.finish()?;
             let visible = volume::expect_visible(&*volume, probe.as_bytes());
-            visible.and(volume.remove(probe.as_bytes())).map(|()| warnings)
+            visible.and(volume.remove(probe.as_bytes())).map(|()| Vec::new())
         })
         .await
     }

@@ -222,13 +222,7 @@ impl Operable for FolderSource {
             folder
                 .list(|file, meta| position::is_above(folder.start_after.as_ref(), file, &meta, folder.mode).map(drop))
         };
-        let braces = volume::warn_of_braces(&*folder.volume, "pick files with `recursive` and `include`");
-        match (blocking::run(move || usable(&folder)).await, braces) {
-            (Err(error), Some(braces)) => Err(error.with_help(braces)),
-            (omissions, braces) => {
-                let Omissions { gap, link } = omissions?;
-                gap.map_or_else(|| Ok(braces.into_iter().chain(link).collect()), Err)
-            }
-        }
+        let Omissions { gap, link } = blocking::run(move || usable(&folder)).await?;
+        gap.map_or_else(|| Ok(link.into_iter().collect()), Err)
     }
 }

@@ -251,9 +251,7 @@ impl Reading {
                 if let Some(last) = batch.len().checked_sub(1) {
                     self.reached = Some(bookmarks.after(last));
                     out.push_back(self.chunk(batch, first, Success::UpTo(bookmarks)));
-                    if let FileContent::Records(options) = &self.input.folder.content {
-                        out.extend(self.proof.prove(options).map(Read::Progress));
-                    }
+                    out.extend(self.proof.prove().map(Read::Progress));
                 }
             }
             Some(Piece::Bad { line, raw, error, after }) => {
@@ -268,6 +266,7 @@ impl Reading {
             None => {
                 let bookmark = self.input.folder.append.then(|| pieces.reader.bookmark());
                 let mut progress = self.delivered(bookmark);
+                self.proof.note_neighbours(&mut progress);
                 if pieces.reader.lacked_records() {
                     note_empty(&self.origin, &mut progress);
                 }

@@ -72,9 +72,3 @@ async fn an_upload_starts_again_where_the_server_refuses_a_write_at_an_offset() 
     });
     starts_again(&Rig::at(&server.folder, &server.keys())).await;
 }
-
-#[tokio::test]
-async fn check_warns_of_braces_in_a_path() {
-    let rig = Rig::at(Path::new(""), "type = 'file'\npath = 'out/{date}'");
-    assert!(rig.build().unwrap().check().await.unwrap()[0].contains("not filled in"));
-}
