@@ -156,3 +156,23 @@ fn a_family_whose_server_is_silent_keeps_no_other_job_from_starting() {
     let _daemon = site.daemon();
     wait_until("the other job", || site.ids() == [1]);
 }
+
+#[test]
+fn run_once_starts_the_other_jobs_while_a_family_waits_for_its_list() {
+    let (site, database) = (Site::new(), Database::postgres());
+    database.sql("create table t(id int primary key); insert into t values (2)");
+    let queue = "type = 'queue'\nqueue = 'rows'";
+    let source = format!("[source]\ntype = 'sql'\nurl = {:?}\ntables = ['*']\ntimeout = '1h'", database.url);
+    site.named_job("shop", &[&source, "[[sink]]", queue]);
+    site.named_job("feeder", &[FROM_FOLDER, "[[sink]]", queue]);
+    site.job(&["[source]", queue, TO_FOLDER]);
+    site.put("in/a.csv", csv([1]));
+    // The list of tables needs this catalog.
+    let mut holder = database.session();
+    holder.sql("begin; lock table pg_inherits");
+    let mut running = site.spawn(&["run", "--once"]);
+    wait_until("the other jobs", || site.ids() == [1]);
+    holder.sql("rollback");
+    running.wait().exits(0);
+    assert_eq!(site.ids(), [1, 2]);
+}

@@ -15,9 +15,9 @@ use super::places::Places;
 use super::session;
 use crate::api::{Api, Server};
 use crate::control::views::Outcome;
-use crate::control::{self, Control, Mode};
+use crate::control::{self, Control, Entry, Mode};
 use crate::daemon::once::{self, Ending};
-use crate::daemon::signals;
+use crate::daemon::{Roster, signals};
 use crate::job_file::{JobFiles, Selection};
 use crate::state::Location;
 
@@ -27,13 +27,14 @@ const BAR_STEPS: u64 = 1000;
 /// `is_trigger`: a paused job is a failure, rather than something to pass over.
 pub async fn run(places: &Places, names: &[String], is_trigger: bool) -> Result<u8> {
     let chosen = Selection(names.to_vec());
-    let (mut files, mut state) = (JobFiles::read(&places.jobs).await?, None);
+    let (mut files, mut state, mut unlisted) = (JobFiles::read(&places.jobs).await?, None, Vec::new());
     if files.has_listed_families() {
         let state = &*state.insert(session::own(&places.state, false).await?);
-        files.list(|family| chosen.may_reach(family), Some(state)).await?;
+        unlisted = files.list_prompt_ones(|family| chosen.may_reach(family), state).await?;
     }
-    let roster = session::roster_of(places, &files, &chosen)?;
-    drop(files);
+    let mut roster = session::roster_of(places, &files, &chosen)?;
+    roster.broken.retain(|job| !unlisted.contains(&job.name));
+    let files = (!unlisted.is_empty()).then_some(files);
     let mut status = session::complain_of(&roster);
     if status == WRONG_USAGE {
         return Ok(status);
@@ -42,18 +43,34 @@ pub async fn run(places: &Places, names: &[String], is_trigger: bool) -> Result<
         Some(state) => state,
         None => session::own(&places.state, false).await?,
     };
-    let (entries, ready) = roster.enlist(&state, &signals::stop_token()?).await?;
+    let stop = signals::stop_token()?;
+    let (entries, ready) = roster.enlist(&state, &stop).await?;
     let (control, server) = (Control::new(state.clone(), Mode::Once), Server::default());
     control.set_jobs(entries);
     if let Location::Folder(folder) = &places.state {
         server.serve_socket(folder, Api::new(Arc::clone(&control)).local())?;
     }
-    for job in control.jobs().iter().filter(|job| is_trigger && job.live.is_some()) {
-        job.state.allow_resending().await?;
-    }
+    let allow_resending = async |jobs: &[Arc<Entry>]| {
+        for job in jobs.iter().filter(|job| is_trigger && job.live.is_some()) {
+            job.state.allow_resending().await?;
+        }
+        Result::<()>::Ok(())
+    };
+    allow_resending(&control.jobs()).await?;
+    let late = async {
+        let Some(mut files) = files else { return Ok(Vec::new()) };
+        let listing = files.list(|family| unlisted.iter().any(|name| name == family), Some(&state));
+        stop.run_until_cancelled(listing).await.transpose()?;
+        let (roster, own_status) = late_roster(&files, &chosen, &control);
+        status = status.max(own_status);
+        let (entries, ready) = roster.enlist(&state, &stop).await?;
+        allow_resending(&entries).await?;
+        control.set_jobs(control.jobs().into_iter().chain(entries));
+        Ok(ready)
+    };
     let start = Instant::now();
     let endings = tokio::select! {
-        endings = once::run(&state, ready) => endings?,
+        endings = once::run(&state, ready, late) => endings?,
         never = show_progress(&control) => never,
     };
     let took = start.elapsed();
@@ -80,6 +97,17 @@ pub async fn run(places: &Places, names: &[String], is_trigger: bool) -> Result<
         tell(format!("{seconds:.1} s, {} a second", counted((delivered as f64 / seconds) as u64, "record")));
     }
     Ok(status)
+}
+
+/// The jobs of `files` that `control` lacks. Shows their mistakes, and gives the exit status that those call for.
+fn late_roster(files: &JobFiles, chosen: &Selection, control: &Control) -> (Roster, u8) {
+    let (loaded, known) = (files.jobs(), control.jobs());
+    let is_late = |name: &str| known.iter().all(|job| job.name() != name);
+    let unknown = loaded.check(chosen).err().inspect(output::complain);
+    let mut roster = Roster::build_only(loaded, chosen, |job| is_late(&job.name));
+    roster.broken.retain(|job| is_late(&job.name));
+    let status = session::complain_of(&roster);
+    (roster, if unknown.is_some() { WRONG_USAGE } else { status })
 }
 
 pub fn summary(job: &str, outcome: &Outcome) -> String {

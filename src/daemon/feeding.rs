@@ -28,6 +28,11 @@ impl FeedingOrder {
         }
     }
 
+    /// Only these jobs are yet to run. The others run again if they are fed.
+    pub fn start_with(&mut self, jobs: impl Iterator<Item = usize>) {
+        self.pending = jobs.collect();
+    }
+
     /// The jobs to run next, side by side: those whose feeders have all ended or, in a circle, all that are left.
     pub fn next_round(&mut self) -> Option<BTreeSet<usize>> {
         self.rounds_left = self.rounds_left.checked_sub(1).filter(|_| !self.pending.is_empty())?;

@@ -30,24 +30,16 @@ struct JobRun {
     skipped: Option<Ending>,
 }
 
-/// Gives each job's name and ending, by name.
-pub async fn run(state: &State, jobs: Vec<Ready>) -> Result<Vec<(String, Ending)>> {
+/// Gives each job's name and ending, by name. `late` gives the members of the families whose servers are slow to list them,
+/// which run after the others.
+pub async fn run(
+    state: &State,
+    jobs: Vec<Ready>,
+    late: impl Future<Output = Result<Vec<Ready>>>,
+) -> Result<Vec<(String, Ending)>> {
     let leases = Leases::join(state, NodeKind::Once)?;
-    let channels: Vec<_> = jobs.iter().map(|job| job.entry.config().map(build::channels).unwrap_or_default()).collect();
-    let mut order = FeedingOrder::new(&channels);
-    let new_run = |(index, ready)| JobRun { index, ready, total: engine::Outcome::default(), skipped: None };
-    let mut runs: Vec<_> = jobs.into_iter().enumerate().map(new_run).collect();
-    let mut written = vec![0; runs.len()];
-    while let Some(chosen) = order.next_round() {
-        let due = runs.extract_if(.., |run| chosen.contains(&run.index)).collect();
-        for run in round(due, &leases).await? {
-            let now = run.total.delivered + run.total.dead_letters;
-            if std::mem::replace(&mut written[run.index], now) < now {
-                order.note_work(run.index);
-            }
-            runs.push(run);
-        }
-    }
+    let (runs, late) = tokio::join!(run_further(Vec::new(), jobs, &leases), late);
+    let runs = run_further(runs?, late?, &leases).await?;
     leases.leave().await;
 
     let mut endings = Vec::new();
@@ -57,6 +49,32 @@ pub async fn run(state: &State, jobs: Vec<Ready>) -> Result<Vec<(String, Ending)
     }
     endings.sort_by(|a, b| a.0.cmp(&b.0));
     Ok(endings)
+}
+
+/// Runs `jobs`, and again each job that one of them feeds, among the earlier `runs` too.
+async fn run_further(mut runs: Vec<JobRun>, jobs: Vec<Ready>, leases: &Leases) -> Result<Vec<JobRun>> {
+    let earlier = runs.len();
+    runs.sort_by_key(|run| run.index);
+    let new_run = |(ready, index)| JobRun { index, ready, total: engine::Outcome::default(), skipped: None };
+    runs.extend(jobs.into_iter().zip(earlier..).map(new_run));
+    if runs.len() == earlier {
+        return Ok(runs);
+    }
+    let channels: Vec<_> =
+        runs.iter().map(|run| run.ready.entry.config().map(build::channels).unwrap_or_default()).collect();
+    let mut order = FeedingOrder::new(&channels);
+    order.start_with(earlier..runs.len());
+    let mut written: Vec<u64> = runs.iter().map(JobRun::written).collect();
+    while let Some(chosen) = order.next_round() {
+        let due = runs.extract_if(.., |run| chosen.contains(&run.index)).collect();
+        for run in round(due, leases).await? {
+            if std::mem::replace(&mut written[run.index], run.written()) < run.written() {
+                order.note_work(run.index);
+            }
+            runs.push(run);
+        }
+    }
+    Ok(runs)
 }
 
 async fn round(runs: Vec<JobRun>, leases: &Leases) -> Result<Vec<JobRun>> {
@@ -77,6 +95,10 @@ async fn round(runs: Vec<JobRun>, leases: &Leases) -> Result<Vec<JobRun>> {
 }
 
 impl JobRun {
+    fn written(&self) -> u64 {
+        self.total.delivered + self.total.dead_letters
+    }
+
     async fn drain(&mut self, leases: &Leases) -> Result<()> {
         let Ready { entry, live, job } = &mut self.ready;
         let interrupted =

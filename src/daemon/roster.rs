@@ -39,11 +39,7 @@ impl Roster {
         self.chosen.contains(name)
     }
 
-    pub(super) fn build_only(
-        loaded: Loaded,
-        selection: &Selection,
-        mut is_wanted: impl FnMut(&JobConfig) -> bool,
-    ) -> Self {
+    pub fn build_only(loaded: Loaded, selection: &Selection, mut is_wanted: impl FnMut(&JobConfig) -> bool) -> Self {
         let chosen = selection.of(&loaded.names()).into_iter().map(str::to_owned).collect();
         let names =
             loaded.names().iter().map(|(name, _)| (*name).to_owned()).chain(loaded.neighbours.clone()).collect();

@@ -157,7 +157,22 @@ impl JobFiles {
 
     /// As `list`, for a daemon. A family whose server is silent is left for later, so that it holds up no other job.
     pub async fn list_promptly(&mut self, state: &State) -> Result<()> {
-        tokio::time::timeout(PROMPT_LIST, self.list(|_| true, Some(state))).await.unwrap_or(Ok(false)).map(drop)
+        self.list_prompt_ones(|_| true, state).await.map(drop)
+    }
+
+    /// As `list_promptly`, for the families that are `wanted`. Gives the names of those that are left for later.
+    pub async fn list_prompt_ones(&mut self, wanted: impl Fn(&str) -> bool, state: &State) -> Result<Vec<String>> {
+        let jobs = if self.has_listed_families() { state.catalog().await? } else { Vec::new() };
+        let stored = Some((state, jobs.as_slice()));
+        let families: Vec<&mut Listed> = self.families().filter(|family| wanted(family.name())).collect();
+        let mut lists = Vec::new();
+        for family in families {
+            lists.push(async move {
+                let is_late = tokio::time::timeout(PROMPT_LIST, family.list(stored)).await.is_err();
+                is_late.then(|| family.name().to_owned())
+            });
+        }
+        Ok(join_all(lists).await.into_iter().flatten().collect())
     }
 
     /// The same job files with the members that their families have now. `None` if nothing has changed.
