@@ -1,5 +1,6 @@
 //! A mirror's copy follows its source: it is loaded when it is new or gone, and takes on new keys, names and types.
 
+mod behind_queues;
 mod following;
 mod loads;
 mod random;

@@ -198,3 +198,39 @@ fn a_word_that_only_looks_like_a_column_blocks_nothing() {
     site.once();
     assert_eq!(site.records("out").last(), Some(&json!({ "nr": 4, "note": "FR", "is": false })));
 }
+
+#[test]
+fn a_key_that_is_made_of_another_column_blocks_before_a_delete_can_miss() {
+    let query = "[[transform]]\ntype = 'sql'\nquery = 'SELECT STREAM CONCAT(land, id) AS code, mail FROM input'";
+    let made = transform("map", r#"{code: "\(.land)\(.id)", mail}"#);
+    let (of_mail, both) = (transform("map", "{code: .mail}"), "['id', 'land']");
+    for (step, columns) in [(&*made, both), (&of_mail, "'mail'"), (query, both)] {
+        let (site, from, to) = (Site::new(), shop(), Database::postgres());
+        let job = |keys: &str| site.job(&[ONE_TRY, &source(&from, keys), step, &mirror(&to, "t"), "key = 'code'"]);
+        job("compare = '1h'");
+        site.try_run(&["run", "--once"]).exits(1).says("would miss its row");
+        job(&format!("compare = '1h'\nkey = {columns}"));
+        site.once();
+        from.sql("delete from t where id = 1");
+        move_to(&from, 2, "FR");
+        site.once();
+        assert_eq!(to.value("select count(*) from t"), "3", "{step}");
+    }
+}
+
+#[test]
+fn such_a_key_blocks_on_either_side_of_a_queue_and_for_a_dropped_row() {
+    let (made, queue) = (transform("map", r#".id = "\(.land)\(.id)""#), "type = 'queue'\nqueue = 'rows'");
+    for (before, behind) in [(&*made, ""), ("", &*made)] {
+        let (site, from, to) = (Site::new(), shop(), Database::postgres());
+        site.named_job("in", &[ONE_TRY, &source(&from, "compare = '1h'"), before, "[[sink]]", queue]);
+        site.named_job("out", &[ONE_TRY, "[source]", queue, behind, &mirror(&to, "t")]);
+        site.try_run(&["run", "--once"]).exits(1).says("would miss its row");
+    }
+    let (site, from, to) = (Site::new(), shop(), Database::postgres());
+    let known = transform("filter", r#".land != "XX""#);
+    site.job(&[ONE_TRY, &source(&from, "watermark = 'version'"), &known, &made, &mirror(&to, "t")]);
+    site.once();
+    move_to(&from, 1, "XX");
+    site.try_run(&["run", "--once"]).exits(1).says("made of other columns");
+}

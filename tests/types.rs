@@ -233,3 +233,49 @@ fn a_parquet_file_gets_the_types_that_pass_a_map() {
         assert_eq!(reader.ids(), [1], "{name}");
     }
 }
+
+#[test]
+fn padding_does_not_count_and_intervals_compare_by_length() {
+    let database = Database::postgres();
+    database.sql("create table t (id int primary key, code char(5), took interval)");
+    database.sql("insert into t values (1, 'ab', '10 days'), (2, 'abc', '9 days'), (3, 'a', '100:00:00')");
+    let query = source(&database).replace("table = 't'", "query = 'select * from t'\nkey = 'id'");
+    for (source, before) in [(source(&database), step("map", "{id, code, took}")), (query, String::new())] {
+        for (jq, sql, wanted) in [
+            (r#".code == "ab""#, "code = 'ab'", vec![1]),
+            (r#".code <= "ab""#, "code IN ('a', 'ab')", vec![1, 3]),
+            (r#".took > "9 days""#, "took > '216 hours'", vec![1]),
+            (r#"([.took, "P5D"] | min) == "4 days 04:00:00""#, "took < '1 week'", vec![3]),
+        ] {
+            for filter in filters(jq, sql) {
+                let site = Site::new();
+                site.job(&[&source, &before, &filter, TO_FOLDER]);
+                site.once();
+                assert_eq!(site.ids(), wanted, "{filter}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_lookup_that_finds_rows_which_differ_blocks_until_its_query_chooses() {
+    let (site, database) = (Site::new(), Database::postgres());
+    database.sql("create table t (id int, price int); insert into t values (1, 5), (1, 5), (2, 6), (2, 7)");
+    let lookup = format!("[[transform]]\ntype = 'lookup'\nurl = '{}'\non = 'id'\ninto = 'row'", database.url);
+    let job = |order: &str| {
+        site.job(&[
+            ONE_TRY,
+            FROM_FOLDER,
+            &lookup,
+            &format!("query = 'select price from t where id = :key {order}'"),
+            TO_FOLDER,
+        ]);
+    };
+    site.put("in/a.csv", csv([1, 2]));
+    job("");
+    site.try_run(&["run", "--once"]).exits(1).says("several rows").says("order by");
+    job("order by price desc");
+    site.once();
+    let prices: Vec<_> = site.records("out").iter().map(|record| record["row"]["price"].clone()).collect();
+    assert_eq!(prices, [5, 7]);
+}

@@ -27,8 +27,9 @@ pub struct Syntax {
     pub compares_rows: bool,
     /// `None` if ours will do.
     pub clock: Option<Clock>,
-    /// Selects a list from the first row of a query, in that query's order. The flag says that the list is its columns.
-    pub first_row: fn(&str, &str, bool) -> String,
+    /// Selects a list from the first rows of a query, in that query's order: at least so many, if it has them. The flag says
+    /// that the list is its columns.
+    pub first_rows: fn(&str, &str, usize, bool) -> String,
     /// Where a key of the wrong type is coerced and not refused: what lists the warnings, and that warning's code.
     pub coercion_warning: Option<(&'static str, &'static str)>,
     pub deleting: Deleting,
@@ -156,7 +157,7 @@ pub mod common {
         if skip == 0 { format!("LIMIT {count}") } else { format!("LIMIT {count} OFFSET {skip}") }
     }
 
-    pub fn first_row(list: &str, query: &str, _is_plain: bool) -> String {
-        format!("SELECT {list} FROM ({query}) q LIMIT 1")
+    pub fn first_rows(list: &str, query: &str, count: usize, _is_plain: bool) -> String {
+        format!("SELECT {list} FROM ({query}) q LIMIT {count}")
     }
 }

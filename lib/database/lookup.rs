@@ -1,11 +1,11 @@
-//! One row by key, for the `lookup` transform.
+//! One row by key, for the `lookup` transform. Of rows that differ, the first counts only if the query gives them an order.
 
 use tidepoll_base::error::{Class, Error, Result};
 use tidepoll_config::{Context, Secret};
 use tidepoll_net::tls::TlsKeys;
 use tidepoll_record::{Cell, FieldType, Kind, SourceTable, json};
 
-use super::rows::Value;
+use super::rows::{Rows, Value};
 use super::schema::typed_schema;
 use super::session::Database;
 use super::statement::Statement;
@@ -14,6 +14,11 @@ use super::target::Target;
 use super::values::{Type, decode, number};
 
 const KEY: &str = ":key";
+/// A join may give one row several times. Fewer copies than this, within these bytes, count as that row.
+const MOST_COPIES: usize = 100;
+const COPIES_BYTES: usize = 64 << 20;
+/// Reading stops after the row that passes this.
+const ORDERED_BYTES: usize = 1 << 20;
 
 pub struct RowQuery {
     database: Database,
@@ -42,8 +47,8 @@ impl RowQuery {
         Ok(Self { database: Database::new(target), query, columns: None })
     }
 
-    /// The first row, as JSON. A key that the database cannot take is a `BadRecord`.
-    pub async fn first_row(&mut self, key: &Cell<'_>) -> Result<Option<String>> {
+    /// The key's row, as JSON. A key that the database cannot take, or that finds several rows, is a `BadRecord`.
+    pub async fn row(&mut self, key: &Cell<'_>) -> Result<Option<String>> {
         self.database.freshen().await;
         let (dialect, columns) = (self.database.dialect().await?, self.columns().await?);
         // In quotes a key takes the type of what it is compared with. An untyped column has none to give.
@@ -57,14 +62,19 @@ impl RowQuery {
         let query = self.query.bind(KEY, &dialect.literal(&key, &Type::Other), dialect);
         let list = columns.iter().map(|column| column.read.as_str()).collect::<Vec<_>>().join(", ");
         let is_plain = columns.iter().all(|column| column.read == dialect.quote(&column.name));
+        let is_ordered = self.query.is_ordered(dialect);
+        let (count, bytes) = if is_ordered { (1, ORDERED_BYTES) } else { (MOST_COPIES, COPIES_BYTES) };
         let (sql, (list_warnings, coerced)) =
-            ((dialect.first_row)(&list, &query, is_plain), dialect.coercion_warning.unzip());
-        let (rows, warnings) =
-            self.database.bulk_then(&sql, super::rows::Rows::with_budget(1 << 20), list_warnings).await?;
-        if let Some([.., message]) =
-            warnings.iter().flat_map(|rows| rows.texts::<3>()).find(|[_, code, _]| Some(&**code) == coerced)
-        {
-            return Err(Error::bad_record(message));
+            ((dialect.first_rows)(&list, &query, count, is_plain), dialect.coercion_warning.unzip());
+        let (rows, warnings) = self.database.bulk_then(&sql, Rows::with_budget(bytes), list_warnings).await?;
+        if warnings.iter().flat_map(|rows| rows.texts::<3>()).any(|[_, code, _]| Some(&*code) == coerced) {
+            // The server's own message quotes the value.
+            return Err(Error::bad_record("the lookup's query compares text that is no number or time with one")
+                .with_help("fix the value in `on`, or compare it with a column of text"));
+        } else if !is_ordered && !is_one_row(&rows) {
+            return Err(Error::bad_record("the lookup's query finds several rows for this record").with_help(
+                "narrow its `where` to one row, or end it with an `order by` that puts the wanted row first",
+            ));
         }
         if rows.is_empty() {
             return Ok(None);
@@ -88,7 +98,7 @@ impl RowQuery {
         Ok(Some(object + "}"))
     }
 
-    /// The type of what `first_row` gives.
+    /// The type of what `row` gives.
     pub async fn row_type(&mut self) -> Result<FieldType> {
         let columns = self.columns().await?;
         let columns: Vec<&Column> = columns.iter().collect();
@@ -114,4 +124,10 @@ impl RowQuery {
         self.columns = Some((std::time::Instant::now(), columns.clone()));
         Ok(columns)
     }
+}
+
+/// Whether `rows` are a whole result, and hold nothing but copies of the first.
+fn is_one_row(rows: &Rows) -> bool {
+    let is_copy = |row| (0..rows.width()).all(|column| rows.get(row, column) == rows.get(0, column));
+    rows.len() < MOST_COPIES && !rows.is_over_budget() && (1..rows.len()).all(is_copy)
 }

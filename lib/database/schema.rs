@@ -31,7 +31,12 @@ pub async fn typed_schema(
         }
     }
     let is_untyped = database.dialect().await?.untyped.is_some();
-    let native = NativeType { database: database.target().scheme().to_owned(), spelling: None, loose_collation: None };
+    let native = NativeType {
+        database: database.target().scheme().to_owned(),
+        spelling: None,
+        loose_collation: None,
+        text_type: None,
+    };
     let type_of = |column: &&Column| match declared.iter().find(|known| known.name == column.name) {
         Some(known) => known.column_type.clone(),
         None => {
@@ -40,6 +45,13 @@ pub async fn typed_schema(
             ColumnType { data, is_required: false, native: Some(native.clone()) }
         }
     };
+    let with_text_type = |column: &&Column| {
+        let own = type_of(column);
+        Some(ColumnType {
+            native: own.native.map(|native| NativeType { text_type: column.text_type, ..native }),
+            ..own
+        })
+    };
     let names = columns.iter().map(|column| column.name.clone()).collect();
-    Ok(Schema::typed(names, columns.iter().map(type_of).map(Some).collect(), Some(Arc::new(source))))
+    Ok(Schema::typed(names, columns.iter().map(with_text_type).collect(), Some(Arc::new(source))))
 }

@@ -111,9 +111,14 @@ impl Statement {
         self.has_outer(&["limit", "fetch"], dialect) || (dialect.lexis.top && self.has_outer(&["top"], dialect))
     }
 
+    /// Whether the outermost query has an `ORDER BY`.
+    pub fn is_ordered(&self, dialect: Dialect) -> bool {
+        self.has_outer(&["order"], dialect)
+    }
+
     /// SQL Server refuses such a query as a subquery.
     fn is_ordered_without_limit(&self, dialect: Dialect) -> bool {
-        self.has_outer(&["order"], dialect) && !self.has_outer(&["top", "offset"], dialect)
+        self.is_ordered(dialect) && !self.has_outer(&["top", "offset"], dialect)
     }
 
     fn has_outer(&self, keywords: &[&str], dialect: Dialect) -> bool {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use tidepoll_base::error::{Error, Result, nearest};
-use tidepoll_record::DataType;
+use tidepoll_record::{DataType, TextType};
 
 use super::dialect::Dialect;
 use super::rows::Rows;
@@ -19,11 +19,20 @@ pub struct Column {
     pub sort: String,
     /// What the driver tells of its type beyond `kind`.
     pub data_type: Option<DataType>,
+    /// As `NativeType::text_type`.
+    pub text_type: Option<TextType>,
 }
 
 impl Column {
     pub(super) fn plain(dialect: Dialect, name: &str, kind: Type) -> Self {
-        Self { name: name.to_owned(), kind, read: dialect.quote(name), sort: dialect.quote(name), data_type: None }
+        Self {
+            name: name.to_owned(),
+            kind,
+            read: dialect.quote(name),
+            sort: dialect.quote(name),
+            data_type: None,
+            text_type: None,
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use super::builder::TableBuilder;
 use super::cell::Cell;
 use super::field_type::FieldType;
 use super::schema::Schema;
-use super::types::{ColumnType, SourceTable};
+use super::types::{ColumnType, Publisher, SourceTable};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -38,9 +38,25 @@ impl Description {
             (None, None) => (Vec::new(), Some(batch.record_type()).filter(|known| *known != FieldType::Json)),
         };
         // Records that were stored come back in other company than that of their poll.
-        let table = batch.source_table().map(|table| SourceTable { is_whole: false, ..(**table).clone() });
+        let table =
+            batch.source_table().map(|table| SourceTable { is_whole: false, publisher: None, ..(**table).clone() });
         Some(Self { is_deletes: batch.is_deletes(), columns, table, record_type })
             .filter(|said| *said != Self::default())
+    }
+
+    /// For messages that `job` publishes: adds all the columns that their table has now, if `batch` knows them.
+    #[must_use]
+    pub fn published_by(mut self, job: &str, drops_or_reorders: bool, batch: &Batch) -> Self {
+        if let (Some(own), Some(table)) = (&mut self.table, batch.source_table().filter(|it| !it.columns.is_empty())) {
+            let first = table.publisher.as_ref();
+            own.publisher = Some(Publisher {
+                job: first.map_or(job, |first| &first.job).to_owned(),
+                columns: table.columns.clone(),
+                left_out: table.left_out.clone(),
+                drops_or_reorders: drops_or_reorders || first.is_some_and(|first| first.drops_or_reorders),
+            });
+        }
+        self
     }
 
     /// The columns in which a record of the batch holds JSON's `null`.
@@ -50,7 +66,12 @@ impl Description {
 
     /// Makes `documents` what they were. `json_nulls` holds records and columns, in order.
     pub fn restore(&self, documents: Batch, json_nulls: &[(usize, usize)]) -> Batch {
-        let table = self.table.clone().map(Arc::new);
+        let table = self.table.clone().map(|mut table| {
+            if let Some(publisher) = &table.publisher {
+                (table.columns, table.left_out) = (publisher.columns.clone(), publisher.left_out.clone());
+            }
+            Arc::new(table)
+        });
         let documents = documents.with_record_type(self.record_type.clone().unwrap_or_default());
         let batch = self.rows(&documents, json_nulls, table.clone()).unwrap_or(documents).with_source_table(table);
         if self.is_deletes { batch.into_deletes() } else { batch }

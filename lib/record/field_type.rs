@@ -10,7 +10,7 @@ use tidepoll_value::time::{Form, SECOND};
 use tidepoll_value::{Arithmetic, Number, TextType, Time};
 
 use super::cell::Cell;
-use super::types::{ColumnType, DataType};
+use super::types::{ColumnType, DataType, NativeType};
 
 /// A value of any type may also be null.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -131,6 +131,7 @@ impl FieldType {
             Self::Untyped => TextType::Untyped,
             Self::Time => TextType::Time,
             Self::Column(column) if column.data == DataType::Any && is_declared_as_time(column) => TextType::Time,
+            Self::Column(ColumnType { native: Some(NativeType { text_type: Some(own), .. }), .. }) => *own,
             Self::Column(column) => column.data.text_type(),
             _ => TextType::String,
         }

@@ -18,7 +18,7 @@ pub use description::Description;
 pub use editor::TableEditor;
 pub use field_type::{FieldType, ObjectType};
 pub use schema::Schema;
-pub use types::{ColumnType, DataType, NativeType, SourceTable};
+pub use types::{ColumnType, DataType, NativeType, Publisher, SourceTable, TextType};
 
 /// The deepest that a record may nest.
 pub const MAX_DEPTH: usize = 256;

@@ -2,7 +2,7 @@
 //! The built-in queue stores these types.
 
 use serde::{Deserialize, Serialize};
-pub use tidepoll_value::DataType;
+pub use tidepoll_value::{DataType, TextType};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ColumnType {
@@ -28,6 +28,9 @@ pub struct NativeType {
     /// Its collation or type, if that takes different texts for one, as by ignoring case or spaces at the end.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub loose_collation: Option<String>,
+    /// What its text stands for, where the `DataType` does not tell: a `char(n)` or an interval.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text_type: Option<TextType>,
 }
 
 /// The table that records are rows of.
@@ -47,10 +50,27 @@ pub struct SourceTable {
     /// them may have columns whose types were guessed from values.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_reshaped: bool,
-    /// The names of all its columns, delivered or not. Empty for records that have been stored.
+    /// Its key as its source names it, if that compares. It then gives deletes, and all rows again under a new key.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub compared_key: Vec<String>,
+    /// Set for records that have come through the built-in queue straight from a poll, and so in the table's order.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub publisher: Option<Publisher>,
+    /// The names of all its columns, delivered or not. Empty for records that have been stored without a `publisher`.
     #[serde(skip)]
     pub columns: Vec<String>,
     /// Those of them that the source's `columns` leaves out.
     #[serde(skip)]
     pub left_out: Vec<String>,
+}
+
+/// What the job that reads a table tells the mirrors behind its queue, so that they can follow the table.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Publisher {
+    pub job: String,
+    /// As in `SourceTable`.
+    pub columns: Vec<String>,
+    pub left_out: Vec<String>,
+    /// Rows that the table's source gives again may be dropped on their way, as by `dedupe`, or come out of order.
+    pub drops_or_reorders: bool,
 }

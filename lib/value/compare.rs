@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, ValueError};
 use crate::number::Number;
-use crate::time::{nanos_of_day, nanos_since_1970};
+use crate::span::nanos_of_interval;
+use crate::time::{Interval, nanos_of_day, nanos_since_1970};
 
 /// What a text stands for. Open windows store it without names, so a variant may only be added at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,21 +24,26 @@ pub enum TextType {
     Uuid,
     /// From a column of numbers: `NaN` or an infinity, which JSON has no number for.
     Number,
+    /// From a `char(n)` column. The spaces at its end do not count.
+    Padded,
+    /// A length of time.
+    Interval,
 }
 
 impl TextType {
     /// Whether one value can be spelled in several ways.
     #[inline]
     fn has_spellings(self) -> bool {
-        matches!(self, Self::Time | Self::TimeOfDay | Self::Uuid)
+        matches!(self, Self::Time | Self::TimeOfDay | Self::Uuid | Self::Padded | Self::Interval)
     }
 
-    /// The place in time of `text`, if it is read as this type.
+    /// The place in time of `text`, or its length of time, if it is read as this type.
     #[inline]
     fn nanos(self, text: &str) -> Option<i128> {
         match self {
             Self::Time => nanos_since_1970(text),
             Self::TimeOfDay => nanos_of_day(text),
+            Self::Interval => nanos_of_interval(text),
             _ => None,
         }
     }
@@ -50,6 +56,7 @@ pub struct TypedStr<'a>(pub &'a str, pub TextType);
 enum SortKey {
     Number(Number),
     Time(i128),
+    Interval(i128),
     Text,
 }
 
@@ -79,6 +86,7 @@ impl TypedStr<'_> {
     #[inline]
     fn shared_type(self, other: TypedStr<'_>) -> TextType {
         match (self.1, other.1) {
+            (TextType::Padded, theirs) if theirs.has_spellings() => theirs,
             (own, _) if own.has_spellings() => own,
             (_, theirs) if theirs.has_spellings() => theirs,
             (TextType::Open, theirs) => theirs,
@@ -88,7 +96,7 @@ impl TypedStr<'_> {
         }
     }
 
-    /// Times and UUIDs are equal however they are spelled, and other texts only if they are the same text.
+    /// Times, intervals, UUIDs and padded texts are equal however they are spelled, and other texts only if they are the same text.
     #[inline]
     pub fn equals(self, other: TypedStr<'_>) -> bool {
         self.0 == other.0
@@ -117,6 +125,13 @@ impl TypedStr<'_> {
                     if shared == TextType::Time { "write it as 2026-03-01 14:05:00" } else { "write it as 14:05:00" },
                 )),
             },
+            TextType::Interval => match (nanos_of_interval(self.0), nanos_of_interval(other.0)) {
+                (Some(left), Some(right)) => Ok(Some(left.cmp(&right))),
+                _ if self.is_empty_cell() || other.is_empty_cell() => Ok(None),
+                _ if self.0.is_empty() || other.0.is_empty() => as_text(),
+                _ => Err(not_an_interval()),
+            },
+            TextType::Padded => Ok(Some(self.0.trim_end_matches(' ').cmp(other.0.trim_end_matches(' ')))),
             TextType::Uuid => Ok(Some(hex_digits(self.0).cmp(hex_digits(other.0)))),
             TextType::Number => match TypedStr(other.0, TextType::Number).number() {
                 Some(number) => TypedStr(self.0, TextType::Number).compare_with_number(&number),
@@ -139,20 +154,37 @@ impl TypedStr<'_> {
         }
     }
 
+    /// For `<`, `=` and `>`. Text of any type that spells an interval is that interval here. `None` for empty text.
+    pub fn compare_with_interval(self, interval: Interval) -> Result<Option<Ordering>> {
+        match nanos_of_interval(self.0) {
+            Some(own) => Ok(Some(own.cmp(&interval.span()))),
+            None if self.is_blank() => Ok(None),
+            None => Err(not_an_interval()),
+        }
+    }
+
+    #[inline]
+    fn unpadded(&self) -> &str {
+        if self.1 == TextType::Padded { self.0.trim_end_matches(' ') } else { self.0 }
+    }
+
     #[inline]
     fn sort_key(self) -> SortKey {
-        let time = || self.1.nanos(self.0).map(SortKey::Time);
+        let key = if self.1 == TextType::Interval { SortKey::Interval } else { SortKey::Time };
+        let time = || self.1.nanos(self.0).map(key);
         self.number().map(SortKey::Number).or_else(time).unwrap_or(SortKey::Text)
     }
 
-    /// An order of all texts, for sorts: numbers, then times, then other text. Only texts that are equal tie.
+    /// An order of all texts, for sorts: numbers, times, intervals, and then other text. Only texts that are equal tie.
     #[inline]
     pub fn order(self, other: TypedStr<'_>) -> Ordering {
         match (self.sort_key(), other.sort_key()) {
             (SortKey::Number(left), SortKey::Number(right)) => left.compare(&right).then_with(|| self.0.cmp(other.0)),
-            (SortKey::Time(left), SortKey::Time(right)) => left.cmp(&right),
-            (SortKey::Text, SortKey::Text) => self.0.cmp(other.0),
-            (SortKey::Number(_), _) | (_, SortKey::Text) => Ordering::Less,
+            (SortKey::Time(left), SortKey::Time(right)) | (SortKey::Interval(left), SortKey::Interval(right)) => {
+                left.cmp(&right)
+            }
+            (SortKey::Text, SortKey::Text) => self.unpadded().cmp(other.unpadded()),
+            (SortKey::Number(_), _) | (_, SortKey::Text) | (SortKey::Time(_), SortKey::Interval(_)) => Ordering::Less,
             _ => Ordering::Greater,
         }
     }
@@ -167,9 +199,23 @@ impl TypedStr<'_> {
         match self.sort_key() {
             SortKey::Number(_) => Ordering::Less,
             SortKey::Time(nanos) => nanos.cmp(&(i128::from(micros) * 1000)),
+            SortKey::Interval(_) | SortKey::Text => Ordering::Greater,
+        }
+    }
+
+    /// Continues `order` to intervals. One comes just before the texts of its length.
+    pub fn order_with_interval(self, interval: Interval) -> Ordering {
+        match self.sort_key() {
+            SortKey::Number(_) | SortKey::Time(_) => Ordering::Less,
+            SortKey::Interval(nanos) => nanos.cmp(&interval.span()).then(Ordering::Greater),
             SortKey::Text => Ordering::Greater,
         }
     }
+}
+
+fn not_an_interval() -> ValueError {
+    ValueError::new("an interval is compared with text that cannot be read as one")
+        .with_help("write it as 1 day 02:30:00, or as 90 minutes")
 }
 
 fn hex_digits(uuid: &str) -> impl Iterator<Item = u8> {

@@ -11,6 +11,7 @@ mod error;
 pub mod iso;
 mod number;
 pub mod read;
+mod span;
 #[cfg(test)]
 mod tests;
 mod text;

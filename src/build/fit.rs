@@ -83,10 +83,12 @@ pub(super) fn identity(job: &JobConfig, config: &SinkConfig, sink: &Sink) -> Opt
     }
 }
 
-/// For a mirror: the transforms of the pipeline that ends in it.
+/// For a mirror, or another sink that may get deletes: the transforms of the pipeline that ends in it.
 pub(super) fn delete_transforms(job: &JobConfig, config: &SinkConfig) -> Result<Option<Transforms>> {
     let context = job.context(None);
-    if !config.kind.settings.capabilities().is_mirror {
+    let (source, sink) = (job.source.kind.settings.capabilities(), config.kind.settings.capabilities());
+    let gets_deletes = sink.takes_deletes && (source.compares || source.reads_queue);
+    if !sink.is_mirror && !gets_deletes {
         return Ok(None);
     }
     let of_job = if config.follows.is_none() { job.transforms.as_slice() } else { &[] };
@@ -103,7 +105,7 @@ pub(super) fn delete_transforms(job: &JobConfig, config: &SinkConfig) -> Result<
     let of_job = if config.follows.is_some() { job.transforms.as_slice() } else { &[] };
     let of_leaders = job.leaders_of(config).flat_map(|leader| &leader.transforms);
     let mut earlier = way[..unseen].iter().copied().chain(of_job).chain(of_leaders);
-    if job.source.kind.settings.capabilities().compares && earlier.any(|config| config.settings.is_filter()) {
+    if sink.is_mirror && source.compares && earlier.any(|config| config.settings.is_filter()) {
         let why = "a mirror must delete the rows that a filter drops, and never learns of those that are dropped \
                        before a `dedupe`, or before the sink that it follows";
         return Err(Error::setting("mode", why)

@@ -116,8 +116,12 @@ pub trait TableTarget: Send {
     /// Comes before each poll.
     fn set_context(&mut self, context: TableContext);
 
-    /// Comes now and then after a pass, if the source can give a load: looks whether the table needs one.
-    async fn watch(&mut self) -> Result<()>;
+    /// Comes now and then after a pass: looks whether the table needs a load. Where there is none to be had, it gives the
+    /// error that blocks the sink.
+    async fn watch(&mut self) -> Result<Option<Error>>;
+
+    /// Whether it must lose the rows that the transforms drop.
+    fn is_mirror(&self) -> bool;
 
     /// For `check --connect`: what it would make of the source's first records. It writes none of them.
     async fn check_records(&mut self, sample: &Batch) -> Result<Vec<String>>;
@@ -154,6 +158,8 @@ pub struct Expected {
     pub is_fragment: bool,
     /// Someone has asked for its records again.
     pub is_redelivered: bool,
+    /// Records that the source gives again may be dropped, as by `dedupe`, or overtake others, as under `ordering_key`.
+    pub drops_or_reorders: bool,
 }
 
 pub struct Recovery<'a> {

@@ -22,9 +22,9 @@ pub static DIALECT: Dialect = &Syntax {
         digits: 6,
     }),
     // The order of a subquery without a limit would be dropped.
-    first_row: |list, query, is_plain| match is_plain {
+    first_rows: |list, query, count, is_plain| match is_plain {
         true => query.to_owned(),
-        false => format!("SELECT {list} FROM (({query}) LIMIT 1) q"),
+        false => format!("SELECT {list} FROM (({query}) LIMIT {count}) q"),
     },
     // It compares '12 Main St' with a number as 12.
     coercion_warning: Some(("SHOW WARNINGS", "1292")),

@@ -145,6 +145,7 @@ impl Types for MySql {
                 database: self.name().into(),
                 spelling: is_portable.then(|| spelling.clone()),
                 loose_collation: Some(collation).filter(|collation| is_loose(collation) && data != DataType::Other),
+                text_type: None,
             };
             let fill = match () {
                 () if extra.contains("STORED GENERATED") || extra.contains("VIRTUAL GENERATED") => Fill::Computed,

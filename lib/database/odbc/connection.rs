@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use tidepoll_base::blocking;
 use tidepoll_base::error::{Error, Result};
-use tidepoll_record::DataType;
+use tidepoll_record::{DataType, TextType};
 
 use super::dialects::SQL_SERVER;
 use super::form::Form;
@@ -77,6 +77,13 @@ fn column(product: Product, described: &Described) -> Column {
     };
     let mut column = Column::plain(product.dialect(), &described.name, kind);
     column.data_type = data_type(product, described, &column.kind);
+    column.text_type = match described.code {
+        _ if product == Product::Sqlite => None,
+        _ if name.starts_with("interval") => Some(TextType::Interval),
+        // CHAR and NCHAR.
+        1 | -8 if column.kind == Type::Text => Some(TextType::Padded),
+        _ => None,
+    };
     // These drivers would round a fraction, drop an offset or turn infinity into a date.
     column.read = match (product, &column.kind) {
         (Product::Postgres, kind) if kind.is_time() => format!("CAST({} AS text)", column.read),

@@ -19,7 +19,7 @@ pub static SQL_SERVER: Syntax = Syntax {
     compares_rows: false,
     // A datetime refuses a literal with more digits than it has.
     clock: Some(Clock { zoned: "SYSUTCDATETIME()", local: "SYSDATETIME()", digits: 3 }),
-    first_row,
+    first_rows,
     coercion_warning: None,
     deleting: Deleting { hint: " WITH (UPDLOCK)", lock: "", idle_limit: None, explains: false },
     lexis: Lexis { hash_and_backslash: false, dollar_strings: false, brackets: true, top: true },
@@ -44,7 +44,7 @@ pub static ORACLE: Syntax = Syntax {
     from_nothing: " FROM DUAL",
     compares_rows: false,
     clock: Some(Clock { zoned: "SYS_EXTRACT_UTC(SYSTIMESTAMP)", local: "CAST(SYSTIMESTAMP AS TIMESTAMP)", digits: 0 }),
-    first_row,
+    first_rows,
     coercion_warning: None,
     deleting: FOR_UPDATE,
     lexis: PLAIN,
@@ -63,7 +63,7 @@ pub static DB2: Syntax = Syntax {
     from_nothing: " FROM SYSIBM.SYSDUMMY1",
     compares_rows: false,
     clock: Some(Clock { zoned: "CURRENT TIMESTAMP", local: "CURRENT TIMESTAMP", digits: 6 }),
-    first_row,
+    first_rows,
     coercion_warning: None,
     deleting: Deleting { hint: "", lock: " WITH RS USE AND KEEP UPDATE LOCKS", idle_limit: None, explains: false },
     lexis: PLAIN,
@@ -83,7 +83,7 @@ pub static STANDARD: Syntax = Syntax {
     from_nothing: "",
     compares_rows: false,
     clock: None,
-    first_row,
+    first_rows,
     coercion_warning: None,
     deleting: FOR_UPDATE,
     lexis: PLAIN,
@@ -106,7 +106,7 @@ fn offset_and_fetch(skip: usize, count: usize) -> String {
     format!("OFFSET {skip} ROWS FETCH NEXT {count} ROWS ONLY")
 }
 
-fn first_row(list: &str, query: &str, is_plain: bool) -> String {
+fn first_rows(list: &str, query: &str, _count: usize, is_plain: bool) -> String {
     if is_plain { query.to_owned() } else { format!("SELECT {list} FROM ({query}) q") }
 }
 

@@ -1,6 +1,7 @@
 //! What PostgreSQL says of its tables and types.
 
 use tidepoll_base::error::Result;
+use tidepoll_record::TextType;
 
 use super::dialect::{DIALECT, regclass};
 use crate::connection::{Connection, query};
@@ -50,11 +51,13 @@ pub struct Reading {
     kind: Type,
     /// The text of `money` follows the server's locale, so it is read as a plain amount.
     is_money: bool,
+    text_type: Option<TextType>,
 }
 
 impl Reading {
     pub fn column(&self, name: &str) -> Column {
         let mut column = Column::plain(DIALECT, name, self.kind.clone());
+        column.text_type = self.text_type;
         if self.is_money {
             let brackets = if matches!(self.kind, Type::Array(..)) { "[]" } else { "" };
             column.read = format!("{}::numeric{brackets}", column.read);
@@ -79,7 +82,13 @@ pub async fn type_of(connection: &mut impl Connection, oid: u32) -> Result<Readi
         None => Some(super::dialect::type_named(&name)),
         Some(item) => Some(Type::Array(Box::new(item), delimiter.bytes().next().unwrap_or(b','))),
     });
-    Ok(Reading { kind: kind.unwrap_or(Type::Other), is_money: rows.first_text().as_deref() == Some("money") })
+    let base = rows.first_text().unwrap_or_default();
+    let text_type = match base.as_str() {
+        "bpchar" => Some(TextType::Padded),
+        "interval" => Some(TextType::Interval),
+        _ => None,
+    };
+    Ok(Reading { kind: kind.unwrap_or(Type::Other), is_money: base == "money", text_type })
 }
 
 pub async fn indexes(connection: &mut impl Connection, table: &Table) -> Result<Vec<Index>> {

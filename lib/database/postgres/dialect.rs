@@ -17,7 +17,7 @@ pub static DIALECT: Dialect = &Syntax {
     from_nothing: "",
     compares_rows: true,
     clock: Some(Clock { zoned: "clock_timestamp()::text", local: LOCAL_CLOCK, digits: 6 }),
-    first_row: common::first_row,
+    first_rows: common::first_rows,
     coercion_warning: None,
     // The kind of transaction sees to it, which needs no UPDATE privilege.
     deleting: Deleting {

@@ -99,7 +99,12 @@ impl Types for Postgres {
             let column_type = ColumnType {
                 data: if is_array { DataType::Array(data.into()) } else { data },
                 is_required: is_required == "t",
-                native: Some(NativeType { database: self.name().into(), spelling: portable, loose_collation }),
+                native: Some(NativeType {
+                    database: self.name().into(),
+                    spelling: portable,
+                    loose_collation,
+                    text_type: None,
+                }),
             };
             let fill = match fill.as_str() {
                 "c" => Fill::Computed,

@@ -15,7 +15,7 @@ pub static DIALECT: Dialect = &Syntax {
     from_nothing: "",
     compares_rows: true,
     clock: None,
-    first_row: common::first_row,
+    first_rows: common::first_rows,
     coercion_warning: None,
     // There is one writer at a time.
     deleting: Deleting { hint: "", lock: "", idle_limit: None, explains: false },

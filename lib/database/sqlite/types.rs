@@ -56,6 +56,7 @@ impl Types for Sqlite {
                 database: self.name().into(),
                 spelling: is_plain(&spelling).then(|| spelling.clone()),
                 loose_collation: Some(collation).filter(|collation| !collation.is_empty()),
+                text_type: None,
             };
             let column_type =
                 ColumnType { data: data_type(&spelling), is_required: is_required == "1", native: Some(native) };

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 
-use crate::TextType::{self, Open, String, Time, TimeOfDay, Untyped, Uuid};
+use crate::TextType::{self, Interval, Open, Padded, String, Time, TimeOfDay, Untyped, Uuid};
 use crate::{Number, TypedStr};
 
 fn compare(left: (&str, TextType), right: (&str, TextType)) -> Option<Ordering> {
@@ -53,8 +53,23 @@ fn a_literal_is_read_as_the_time_that_it_is_compared_with() {
 
 #[test]
 fn the_order_of_sorts_has_no_circle() {
-    let texts = ["", "9", "10", "1.0", "1", "a", "-", "NaN", "2026-01-01", "2026-01-01T00:00:00Z", "9:00", "infinity"];
-    let types = [Open, String, Untyped, Time, TimeOfDay, Uuid, TextType::Number];
+    let texts = [
+        "",
+        "9",
+        "10",
+        "1.0",
+        "1",
+        "a",
+        "-",
+        "NaN",
+        "2026-01-01",
+        "2026-01-01T00:00:00Z",
+        "9:00",
+        "infinity",
+        "a ",
+        "9h",
+    ];
+    let types = [Open, String, Untyped, Time, TimeOfDay, Uuid, TextType::Number, Padded, Interval];
     let all: Vec<_> = texts.iter().flat_map(|text| types.map(|own| TypedStr(text, own))).collect();
     let orders: Vec<Vec<_>> = all.iter().map(|one| all.iter().map(|other| one.order(*other)).collect()).collect();
     for (a, b) in (0..all.len()).flat_map(|a| (0..all.len()).map(move |b| (a, b))) {
@@ -62,4 +77,27 @@ fn the_order_of_sorts_has_no_circle() {
         let is_circle = |c: &usize| orders[a][b].is_le() && orders[b][*c].is_le() && orders[a][*c].is_gt();
         assert_eq!((0..all.len()).find(is_circle), None, "{:?} {:?}", all[a], all[b]);
     }
+}
+
+#[test]
+fn intervals_compare_by_length_and_padding_does_not_count() {
+    for (stored, literal, order) in [
+        ("1 day 02:00:00", "26 hours", Equal),
+        ("1 year 2 mons -3 days +04:00:00", "P1Y1M27DT4H", Equal),
+        ("-1 days -02:00:00", "-1 02:00:00", Equal),
+        ("100000:00:00.5", "100000h 0.5s", Equal),
+        ("1 year 2 mons", "+01-02", Equal),
+        ("10 days", "9 days", Greater),
+        ("-00:00:01", "0 seconds", Less),
+        ("01:29:00", "1h30m", Less),
+        ("-infinity", "-PT1S", Less),
+    ] {
+        assert_eq!(compare((stored, Interval), (literal, Open)), Some(order), "{stored}");
+    }
+    for literal in ["soon", "5", "P", "2026-03-01", "1 day,,x"] {
+        assert!(TypedStr("1 day", Interval).compare(TypedStr(literal, Open)).is_err(), "{literal}");
+    }
+    assert!(
+        TypedStr("ab   ", Padded).equals(TypedStr("ab", Open)) && !TypedStr("ab ", String).equals(TypedStr("ab", Open))
+    );
 }

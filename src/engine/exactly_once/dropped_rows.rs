@@ -9,6 +9,7 @@ use std::sync::Arc;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_record::Batch;
 
+use super::delete_keys::{keys_of, source_key};
 use super::lane::ExactlyOnceLane;
 use crate::connector::sink::Readiness;
 use crate::engine::pass::chain::{self, Fault, Lineage};
@@ -24,7 +25,7 @@ impl ExactlyOnceLane<'_, '_> {
     /// A row for which no delete can be made becomes a bad record of `work`.
     pub(super) async fn delete_dropped(&mut self, work: &mut SinkBatch) -> Result<()> {
         let inputs = std::mem::take(&mut work.dropped);
-        if inputs.is_empty() {
+        if inputs.is_empty() || !self.open.sink.as_table().is_some_and(|table| table.is_mirror()) {
             return Ok(());
         }
         let mut done = take_superseded(work, &inputs);
@@ -33,12 +34,16 @@ impl ExactlyOnceLane<'_, '_> {
         let inputs: Vec<usize> = dropped.units.iter().map(|unit| unit.input).collect();
 
         let rows = &work.records.chunk.batch;
-        let mut failures = self.delete(work, keys_of(&rows.select(&inputs)), inputs.clone()).await?;
+        let astray = self.deletes_astray(work, &inputs).await?;
+        let sound: Vec<usize> = inputs.iter().copied().filter(|input| !astray.contains(input)).collect();
+        let mut failures = self.delete(work, keys_of(&rows.select(&sound)), sound).await?;
         // A `map` may need the other fields. With a key of the sink's own, they could lead to another row's copy.
         if !failures.is_empty() && self.open.sink.landing(&work.batch).key_fields == source_key(&work.batch) {
             let failed: Vec<usize> = failures.into_keys().collect();
             failures = self.delete(work, rows.select(&failed), failed).await?;
         }
+        failures
+            .extend(astray.into_iter().map(|input| (input, Error::bad_record("its key is made of other columns too"))));
 
         done.extend(inputs.into_iter().filter(|input| !failures.contains_key(input)));
         done.sort_unstable();
@@ -100,20 +105,6 @@ impl ExactlyOnceLane<'_, '_> {
 
 fn whole_record(input: usize) -> SinkRecord {
     SinkRecord { input, output: None, part: 0, key: None }
-}
-
-fn source_key(rows: &Batch) -> &[String] {
-    rows.source_table().map_or(&[], |table| &table.key)
-}
-
-/// The rows with only their key's fields, as a comparison gives a delete.
-fn keys_of(rows: &Batch) -> Batch {
-    let projected = rows.schema().and_then(|schema| {
-        let picked: Vec<usize> = source_key(rows).iter().filter_map(|name| schema.position(name)).collect();
-        let columns = picked.iter().map(|&at| (schema.names()[at].clone(), schema.column_type(at).cloned()));
-        rows.project(schema.derive(columns, schema.source_table().cloned()), &picked)
-    });
-    projected.unwrap_or_else(|| rows.clone())
 }
 
 /// A queue may give several versions of a row in one batch. Takes those that a later, dropped one replaces out of `work`,

@@ -239,6 +239,9 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
                 Ok(work) => work,
                 Err(error) => return Ok(Flow::Blocked(error)),
             };
+            if let Some(error) = self.check_delete_keys(&work).await? {
+                return Ok(Flow::Blocked(error));
+            }
             let identity = self.compare_with_newer_rows(&mut work).await?;
             self.announce(&work);
             self.delete_dropped(&mut work).await?;

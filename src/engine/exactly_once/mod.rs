@@ -1,6 +1,7 @@
 //! Delivery to a sink that can hold records back until a commit.
 
 mod commit;
+mod delete_keys;
 mod dropped_rows;
 pub mod intent;
 pub mod lane;

@@ -18,7 +18,8 @@ impl ExactlyOnceLane<'_, '_> {
         let carried = work.units.first().and_then(|unit| work.records.chunk.positions.carried(unit.input));
         let is_redelivered = carried.is_some_and(|carried| carried.is_redelivered);
         let is_fragment = self.is_fragment(work);
-        self.open.sink.expect(Expected { is_fragment, is_redelivered });
+        let drops_or_reorders = work.has_steps() || self.pass.ordering_key.is_some();
+        self.open.sink.expect(Expected { is_fragment, is_redelivered, drops_or_reorders });
     }
 
     fn is_fragment(&mut self, work: &SinkBatch) -> bool {

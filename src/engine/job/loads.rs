@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tidepoll_base::error::{Class, Result};
+use tidepoll_config::Retry;
 use tidepoll_store::codec::decode;
 use tidepoll_store::{Durability, Scope, Txn, keys};
 use tokio::time::Instant;
@@ -14,6 +15,7 @@ use super::lane::Lane;
 use super::pipeline::{JobContext, PassOutcome, Pipeline, Role};
 use crate::connector::sink::Sink;
 use crate::connector::table_context::{Refill, TableContext};
+use crate::engine::backoff::Backoff;
 use crate::engine::pass::marks;
 use crate::stage::Transform;
 use crate::state::job::Fence;
@@ -40,7 +42,7 @@ fn has_step(transforms: &mut [Box<dyn Transform>]) -> bool {
 
 impl Lane {
     /// A target that cannot be reached is reported when there is something to deliver.
-    async fn watch_target(&mut self) -> Result<()> {
+    async fn watch_target(&mut self, retry: &Retry) -> Result<()> {
         let is_due = self.watched_at.is_none_or(|at| at.elapsed() >= WATCH_EVERY);
         let Sink::ExactlyOnce(sink) = &mut self.sink else { return Ok(()) };
         if !is_due || self.landed.is_none() || self.down.is_some() {
@@ -53,7 +55,9 @@ impl Lane {
         match watched {
             Err(error) if matches!(error.class(), Class::Fatal | Class::Superseded) => return Err(error),
             Err(error) => tracing::debug!("cannot look at the table of sink \"{}\": {error}", self.label),
-            Ok(()) => {}
+            // The next pass ends the back-off, so the table is looked at again right after it.
+            Ok(Some(error)) => (self.down, self.watched_at) = (Some(Backoff::new(error, 1, retry)), None),
+            Ok(None) => {}
         }
         Ok(())
     }
@@ -88,8 +92,12 @@ impl Pipeline {
                 break;
             }
             let served = load;
+            if has_tables && refill != Refill::EveryPoll {
+                let watched = join_all(self.lanes.iter_mut().map(|lane| lane.watch_target(&job.settings.retry))).await;
+                watched.into_iter().collect::<Result<()>>()?;
+                self.is_at_rest &= self.lanes.iter().all(|lane| lane.down.is_none());
+            }
             if may_load {
-                join_all(self.lanes.iter_mut().map(Lane::watch_target)).await.into_iter().collect::<Result<()>>()?;
                 load = self.find_load(scope).await?;
             }
             let has_more = self.source.has_more() && self.backoffs().next().is_none();

@@ -138,7 +138,7 @@ impl TableFile {
                 bytes += key.len() + row.len();
                 if rows.insert(key.into(), row.clone()).is_some_and(|earlier| earlier != row) {
                     let line = batch.line(index).unwrap_or(0);
-                    return Err(Error::needs_person(format!("line {line}: an earlier row also has the key {key:?}"))
+                    return Err(Error::needs_person(format!("line {line}: an earlier row has the same key"))
                         .with_help("keep one row for each key"));
                 }
             }

@@ -147,7 +147,7 @@ async fn query_rows(
         }
         let answer = match cache.get(text) {
             Some(row) => Ok(Some(row)),
-            None => match query.first_row(&key).await {
+            None => match query.row(&key).await {
                 Err(error) if error.class() != Class::BadRecord => return Err(error),
                 answer => answer.map(|row| row.map(|row| cache.insert(text, row.into()))),
             },

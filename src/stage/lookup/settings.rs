@@ -57,7 +57,8 @@ pub struct Lookup {
     /// With an API: jq over each reply, which sees `$url` and `$page`, giving the next page's URL or null. The pages' lists
     /// are joined. `"null"` reads one page. Default: as for an `http` source.
     pub next_page: Option<String>,
-    /// With a database: a query that uses `:key`. Its first row counts.
+    /// With a database: a query that uses `:key`. If it finds rows that differ, it needs an `order by`, and the first
+    /// counts.
     pub query: Option<String>,
     /// With PostgreSQL: rows that row security hides from the user may count as missing. Otherwise the job blocks.
     /// Default: false.

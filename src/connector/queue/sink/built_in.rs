@@ -10,7 +10,7 @@ use tidepoll_record::{Batch, Description};
 use tidepoll_store::Txn;
 
 use super::headers::Headers;
-use crate::connector::sink::{ExactlyOnceSink, Readiness, Recovery, Written};
+use crate::connector::sink::{ExactlyOnceSink, Expected, Readiness, Recovery, Written};
 use crate::state::queue::BlockWriter;
 
 /// A block is read and freed whole.
@@ -18,15 +18,18 @@ const BLOCK_BYTES: usize = 256 * 1024;
 const COMMIT_BYTES: usize = 4 * 1024 * 1024;
 
 pub struct Appender {
+    job: String,
     queue: String,
     headers: Headers,
     block: BlockWriter,
     staged: Txn,
+    expected: Expected,
 }
 
 impl Appender {
-    pub fn new(queue: &str, headers: Headers) -> Self {
-        Self { queue: queue.to_owned(), headers, block: BlockWriter::default(), staged: Txn::default() }
+    pub fn new(job: &str, queue: &str, headers: Headers) -> Self {
+        let (block, staged, expected) = Default::default();
+        Self { job: job.to_owned(), queue: queue.to_owned(), headers, block, staged, expected }
     }
 
     fn push(&mut self, batch: &Batch, index: usize, described: Option<&(Description, String)>) -> Result<()> {
@@ -51,9 +54,14 @@ impl ExactlyOnceSink for Appender {
         Ok(false)
     }
 
+    fn expect(&mut self, batch: Expected) {
+        self.expected = batch;
+    }
+
     async fn write(&mut self, batch: &Arc<Batch>, records: Range<usize>, _origin: &str) -> Result<Written> {
         let with_json = |description: Description| serde_json::to_string(&description).map(|json| (description, json));
-        let described = Description::of(batch).map(with_json).transpose().map_err(Error::fatal)?;
+        let published = |plain: Description| plain.published_by(&self.job, self.expected.drops_or_reorders, batch);
+        let described = Description::of(batch).map(published).map(with_json).transpose().map_err(Error::fatal)?;
         for (taken, index) in records.clone().enumerate() {
             if let Err(error) = self.push(batch, index, described.as_ref()) {
                 return Ok(Written { taken, rejected: Some(error) });

@@ -24,7 +24,7 @@ pub fn build(config: &QueueSink, context: &Context) -> Result<Built> {
                 .with_help("give the source a format, or use a file sink"));
         }
         None => {
-            let sink = built_in::Appender::new(queue, headers);
+            let sink = built_in::Appender::new(&context.job, queue, headers);
             Built { default_name: format!("queue:{queue}"), sink: Sink::ExactlyOnce(Box::new(sink)) }
         }
     })

@@ -26,6 +26,8 @@ pub struct Follower<'a> {
     pub plan: &'a WritePlan,
     pub upkeep: &'a Upkeep,
     pub name: TableName,
+    /// If the key has changed, every row that the table should have is given again, and none besides.
+    pub gets_all_rows: bool,
 }
 
 /// What an announcement asks of a table that exists.
@@ -154,8 +156,11 @@ impl Follower<'_> {
         upkeep.remember(&followed).await.map(|()| followed)
     }
 
-    /// A load must have been asked for.
+    /// A load must have been asked for, or all rows be on their way.
     async fn remove_rows(&mut self, found: &Destination) -> Result<()> {
+        if self.upkeep.guards_rows(self.plan) {
+            self.upkeep.note_filled_now(&self.name, false).await?;
+        }
         let (table, now) = (&found.table.sql, self.plan.writer.now());
         let sql = match (self.plan.marks_deletes, found.find(DELETED_AT)) {
             (true, Ok(at)) => format!("UPDATE {table} SET {0} = {now} WHERE {0} IS NULL", found.columns[at].quoted),
@@ -273,7 +278,7 @@ impl Follower<'_> {
         }
         // A row whose new key has changed meanwhile would otherwise stay for good, beside its new version.
         // Rows that are only marked stay in the new key's way, so they are marked once it is known to fit.
-        let removes_rows = has_new_key && self.upkeep.source_compares() && !now.key.is_empty();
+        let removes_rows = has_new_key && self.gets_all_rows && !now.key.is_empty();
         if removes_rows && !plan.marks_deletes {
             self.remove_rows(&found).await?;
         }
@@ -298,7 +303,7 @@ impl Follower<'_> {
     ) -> Result<bool> {
         let (writer, mut is_respelled) = (self.plan.writer, false);
         // The load then brings back every value that a column had.
-        let holds_only_the_source = self.upkeep.source_compares() && !self.plan.marks_deletes;
+        let holds_only_the_source = self.gets_all_rows && !self.plan.marks_deletes;
         for (wanted, at) in changes.wanted.iter().zip(definition::places(found, &changes.wanted)) {
             let (Some(source), Some(at)) = (&wanted.source, at) else { continue };
             let column = &found.columns[at].declared;
@@ -312,7 +317,7 @@ impl Follower<'_> {
             is_respelled |= is_new_spelling;
             let spelling = writer.declare(source, is_key).spelling;
             let is_untyped = column.column_type.data == DataType::Any;
-            if is_new_spelling && is_untyped && !self.upkeep.source_compares() {
+            if is_new_spelling && is_untyped && !self.gets_all_rows {
                 let message = format!("the key \"{}\" has another type now, so rows could come twice", wanted.name);
                 return Err(self.blocked(Error::needs_person(message), found));
             }

@@ -17,6 +17,8 @@ pub struct Layout {
     pub source_columns: Vec<String>,
     /// Those that the source does not deliver.
     pub left_out: Vec<String>,
+    /// As in `SourceTable`.
+    pub compared_key: Vec<String>,
 }
 
 pub struct Rename {
@@ -33,7 +35,8 @@ pub fn is_same_type(a: &ColumnType, b: &ColumnType) -> bool {
 
 impl Layout {
     pub fn of(plan: &WritePlan, batch: &Batch, source: &SourceTable) -> Self {
-        let schema = batch.schema().filter(|schema| !schema.may_lack_fields());
+        let has_all_fields = source.publisher.is_some() && !source.is_reshaped;
+        let schema = batch.schema().filter(|schema| has_all_fields || !schema.may_lack_fields());
         let name = Some(&source.name).filter(|name| !name.is_empty());
         Self {
             source: source.schema.iter().chain(name).cloned().collect(),
@@ -41,6 +44,7 @@ impl Layout {
             columns: schema.map(|schema| schema.columns().collect()).unwrap_or_default(),
             source_columns: source.columns.clone(),
             left_out: source.left_out.clone(),
+            compared_key: source.compared_key.clone(),
         }
     }
 

@@ -5,9 +5,11 @@
 mod advice;
 mod checkpoint;
 mod definition;
+mod emptied;
 mod follow;
 mod layout;
 pub mod plan;
+mod published;
 mod replacing;
 mod rows;
 mod search;
@@ -64,6 +66,8 @@ pub fn build(config: &SqlSink, context: &Context) -> Result<Built> {
         announcement: None,
         filled: None,
         has_replaced: false,
+        has_deleted: false,
+        drops_or_reorders: false,
     };
     let default_name = format!("sql:{}", config.table.as_deref().unwrap_or("mirror"));
     Ok(Built { default_name, sink: Sink::ExactlyOnce(Box::new(sink)) })
@@ -90,6 +94,10 @@ struct TableSink {
     filled: Option<TableName>,
     /// The open transaction holds all of a file or poll in place of the old rows.
     has_replaced: bool,
+    /// The open transaction holds deletes.
+    has_deleted: bool,
+    /// As in `Expected`.
+    drops_or_reorders: bool,
 }
 
 /// What the file or poll at hand does to the rows that the table had.
@@ -117,12 +125,31 @@ impl TableSink {
 
     /// Outside a transaction: has the table follow the columns that its source has announced.
     async fn follow(&mut self, batch: &Batch) -> Result<()> {
-        let (Some(upkeep), Some(source)) = (&self.upkeep, batch.source_table()) else { return Ok(()) };
+        let Some(upkeep) = self.upkeep.clone() else { return Ok(()) };
+        self.follow_by(&upkeep, batch, upkeep.source_compares()).await
+    }
+
+    async fn follow_by(&mut self, upkeep: &Upkeep, batch: &Batch, gets_all_rows: bool) -> Result<()> {
+        let Some(source) = batch.source_table() else { return Ok(()) };
         self.database.freshen().await;
         self.fitted = None;
-        let name = self.plan.table_for(Some(source))?;
-        let mut follower = Follower { database: &mut self.database, plan: &self.plan, upkeep, name };
-        follower.follow(self.checkpoint.as_mut(), batch, source, self.landed > 0).await.map_err(not_a_record)
+        // Behind a queue, the sink's commits may have been for other tables.
+        let (name, has_landed) = (self.plan.table_for(Some(source))?, self.landed > 0 && source.publisher.is_none());
+        let mut follower = Follower { database: &mut self.database, plan: &self.plan, upkeep, name, gets_all_rows };
+        follower.follow(self.checkpoint.as_mut(), batch, source, has_landed).await.map_err(not_a_record)
+    }
+
+    /// Has a mirror follow what a queue's messages tell of their table. False if the open transaction must end first.
+    async fn follow_publisher(&mut self, batch: &Batch) -> Result<bool> {
+        let Some(upkeep) = self.upkeep.as_ref().filter(|_| self.plan.is_mirror() && !batch.is_deletes()) else {
+            return Ok(true);
+        };
+        let Some(news) = upkeep.news_in(&self.plan, batch, self.drops_or_reorders).await? else { return Ok(true) };
+        if self.staged.is_some() {
+            // A poll that lands whole has one transaction, so the next one follows.
+            return Ok(self.plan.is_whole);
+        }
+        self.follow_by(&news.upkeep, batch, news.gets_all_rows).await.map(|()| true)
     }
 
     async fn follow_if_waiting(&mut self) -> Result<()> {
@@ -188,7 +215,7 @@ impl TableSink {
     async fn end_transaction(&mut self, commits: bool) -> Result<()> {
         let id = self.checkpoint.as_ref().map(Checkpoint::id);
         self.plan.writer.end(&mut self.database, commits, id).await.map_err(not_a_record)?;
-        (self.staged, self.filled, self.has_replaced) = (None, None, false);
+        (self.staged, self.filled, self.has_replaced, self.has_deleted) = (None, None, false, false);
         Ok(())
     }
 
@@ -214,6 +241,10 @@ impl TableSink {
             self.old_rows = OldRows::AreToGo;
         }
         self.follow_if_waiting().await?;
+        if !self.follow_publisher(batch).await? {
+            self.must_commit = true;
+            return Ok(0);
+        }
         if self.staged.is_none() {
             self.database.freshen().await;
         }
@@ -264,6 +295,7 @@ impl TableSink {
         };
         let taken = self.sender.send(&mut self.database, &rows).await?;
         self.staged = self.staged.map(|staged| staged + taken);
+        self.has_deleted |= change == Change::Delete;
         if self.filled.is_none() && change != Change::Delete {
             self.filled = self.fitted.as_ref().map(|fitted| fitted.name.clone());
         }
@@ -295,6 +327,7 @@ impl ExactlyOnceSink for TableSink {
 
     fn expect(&mut self, batch: Expected) {
         self.is_fragment |= batch.is_fragment;
+        self.drops_or_reorders = batch.drops_or_reorders;
     }
 
     async fn write(&mut self, batch: &Arc<Batch>, records: Range<usize>, _origin: &str) -> Result<Written> {
@@ -363,6 +396,13 @@ impl ExactlyOnceSink for TableSink {
             if self.has_replaced {
                 upkeep.note_replacement(txn);
             }
+            if let Some(fitted) =
+                self.fitted.as_ref().filter(|_| self.staged.is_some() && upkeep.guards_rows(&self.plan))
+            {
+                let is_filled = (self.filled.is_some() && !self.has_deleted)
+                    || upkeep::has_rows(&mut self.database, &fitted.destination.table).await?;
+                upkeep.note_filled(&fitted.name, is_filled, txn);
+            }
         }
         Ok(self.staged.map(|_| number.to_be_bytes().to_vec()))
     }
@@ -376,7 +416,7 @@ impl ExactlyOnceSink for TableSink {
     async fn abandon(&mut self) {
         self.database.disconnect().await;
         (self.staged, self.must_commit, self.old_rows) = (None, false, OldRows::Stay);
-        (self.announcement, self.filled, self.has_replaced) = (None, None, false);
+        (self.announcement, self.filled, self.has_replaced, self.has_deleted) = (None, None, false, false);
         self.rest();
     }
 
@@ -402,12 +442,16 @@ impl ExactlyOnceSink for TableSink {
 #[async_trait]
 impl TableTarget for TableSink {
     fn set_context(&mut self, context: TableContext) {
-        self.upkeep = Some(Upkeep { context });
+        self.upkeep = Some(Upkeep::new(context));
     }
 
-    async fn watch(&mut self) -> Result<()> {
-        let Some(upkeep) = self.upkeep.as_ref().filter(|_| self.staged.is_none()) else { return Ok(()) };
+    async fn watch(&mut self) -> Result<Option<Error>> {
+        let Some(upkeep) = self.upkeep.as_ref().filter(|_| self.staged.is_none()) else { return Ok(None) };
         upkeep.watch(&mut self.database, &self.plan).await
+    }
+
+    fn is_mirror(&self) -> bool {
+        self.plan.is_mirror()
     }
 
     async fn check_records(&mut self, sample: &Batch) -> Result<Vec<String>> {

@@ -38,12 +38,22 @@ fn has_rows_key(name: &TableName) -> Vec<u8> {
     keys::named(HAS_ROWS, &name.to_string())
 }
 
+pub async fn has_rows(database: &mut Database, table: &Table) -> Result<bool> {
+    Ok(database.text(&format!("SELECT 1 FROM {} LIMIT 1", table.sql)).await?.is_some())
+}
+
 #[derive(Clone)]
 pub struct Upkeep {
     pub context: TableContext,
+    /// Where its `Followed` is stored.
+    pub followed_key: Vec<u8>,
 }
 
 impl Upkeep {
+    pub fn new(context: TableContext) -> Self {
+        Self { context, followed_key: FOLLOWED.to_vec() }
+    }
+
     pub fn can_load(&self) -> bool {
         matches!(self.context.refill, Refill::OnRequest { .. })
     }
@@ -53,7 +63,7 @@ impl Upkeep {
     }
 
     pub async fn followed(&self) -> Result<Option<Followed>> {
-        self.context.state.load(FOLLOWED).await
+        self.context.state.load(&self.followed_key).await
     }
 
     pub async fn has_missed_records(&self) -> Result<bool> {
@@ -63,7 +73,7 @@ impl Upkeep {
     /// Also forgets that the sink has missed records, so the load for those must have been asked for.
     pub async fn remember(&self, followed: &Followed) -> Result<()> {
         let mut txn = Txn::default();
-        txn.save(FOLLOWED, followed);
+        txn.save(self.followed_key.clone(), followed);
         if self.context.refill != Refill::Never {
             txn.delete(keys::MISSED);
         }
@@ -99,7 +109,7 @@ impl Upkeep {
     }
 
     /// Asks for a load if the table has had rows and is gone, or is a mirror and empty. Gives whether it has rows.
-    /// A table that is only upserted into may be drained by its reader.
+    /// A table that is only upserted into may be drained by its reader. Without a load, an emptied mirror is an error.
     pub async fn review(
         &self,
         database: &mut Database,
@@ -107,13 +117,13 @@ impl Upkeep {
         name: &TableName,
         table: Option<&Table>,
     ) -> Result<bool> {
-        if !self.can_load() || !plan.takes_loads() {
+        if self.guards_rows(plan) {
+            return self.find_emptied(database, plan, name, table).await?.map_or(Ok(table.is_some()), Err);
+        } else if !self.can_load() || !plan.takes_loads() {
             return Ok(table.is_some());
         }
         let has_rows = match table {
-            Some(table) if plan.is_mirror() => {
-                database.text(&format!("SELECT 1 FROM {} LIMIT 1", table.sql)).await?.is_some()
-            }
+            Some(table) if plan.is_mirror() => has_rows(database, table).await?,
             table => table.is_some(),
         };
         match (self.context.state.get(&has_rows_key(name)).await?.is_some(), has_rows) {
@@ -147,13 +157,23 @@ impl Upkeep {
         self.context.state.commit(txn, Durability::Synced).await
     }
 
-    /// For a sink that has had nothing to write.
-    pub async fn watch(&self, database: &mut Database, plan: &WritePlan) -> Result<()> {
-        let Some(followed) = self.followed().await?.filter(|_| plan.takes_loads()) else { return Ok(()) };
+    /// For a sink that has had nothing to write. Gives the error that blocks it.
+    pub async fn watch(&self, database: &mut Database, plan: &WritePlan) -> Result<Option<Error>> {
+        if self.guards_rows(plan) {
+            let published = self.all_published().await?.into_iter().map(|(_, followed)| followed);
+            for followed in published.chain(self.followed().await?).filter(|followed| !followed.dropped.is_empty()) {
+                let table = database.find_table(&TableName::parse("table", &followed.table)?).await?.ok();
+                self.show_dropped(plan, &followed, table.as_ref()).await?;
+            }
+            return self.find_any_emptied(database, plan).await;
+        }
+        let Some(followed) = self.followed().await?.filter(|_| plan.takes_loads() && self.can_load()) else {
+            return Ok(None);
+        };
         let name = TableName::parse("table", &followed.table)?;
         let table = database.find_table(&name).await?.ok();
         self.review(database, plan, &name, table.as_ref()).await?;
-        self.show_dropped(plan, &followed, table.as_ref()).await
+        self.show_dropped(plan, &followed, table.as_ref()).await.map(|()| None)
     }
 
     pub async fn show_dropped(&self, plan: &WritePlan, followed: &Followed, table: Option<&Table>) -> Result<()> {

@@ -186,6 +186,7 @@ impl Layout {
         );
         let table = SourceTable {
             key: key.iter().map(|term| term.name.clone()).collect(),
+            compared_key: key.iter().filter(|_| settings.compare.is_some()).map(|term| term.name.clone()).collect(),
             is_whole: watermark.is_none() && !settings.deletes && (key.is_empty() || settings.compare.is_none()),
             columns: catalog.columns.iter().map(|column| column.name.clone()).collect(),
             left_out: catalog.columns.iter().filter(|it| !delivered.contains(it)).map(|it| it.name.clone()).collect(),

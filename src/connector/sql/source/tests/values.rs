@@ -171,23 +171,26 @@ async fn a_password_and_a_certificate_are_checked() {
     }
 }
 
-on_each!([postgres, mariadb, sqlite, odbc_postgres][a_lookup_gives_the_first_row_and_its_key_stays_text]);
+on_each!([postgres, mariadb, sqlite, odbc_postgres][a_lookup_gives_one_row_and_its_key_stays_text]);
 
-async fn a_lookup_gives_the_first_row_and_its_key_stays_text(db: &Fixture) {
+async fn a_lookup_gives_one_row_and_its_key_stays_text(db: &Fixture) {
     db.run("create table t(id int, code varchar(9)); insert into t values (12, 'it''s'), (13, 'it''s')").await;
     let lookup = |query| {
         RowQuery::new(&Secret::new(&db.source_url), None, &Default::default(), query, false, &db.context()).unwrap()
     };
     let mut by_code = lookup("select * from t where code = :key order by id desc");
-    assert_eq!(by_code.first_row(&Cell::text("it's")).await.unwrap().unwrap(), r#"{"id":13,"code":"it's"}"#);
-    assert_eq!(by_code.first_row(&Cell::text(r"\' or 1 = 1 -- ")).await.unwrap(), None);
+    assert_eq!(by_code.row(&Cell::text("it's")).await.unwrap().unwrap(), r#"{"id":13,"code":"it's"}"#);
+    assert_eq!(by_code.row(&Cell::text(r"\' or 1 = 1 -- ")).await.unwrap(), None);
+    let several = lookup("select id from t where code = :key").row(&Cell::text("it's")).await.unwrap_err();
+    assert!(several.class() == Class::BadRecord && several.message().contains("several rows"));
+    assert!(lookup("select code from t where code = :key").row(&Cell::text("it's")).await.unwrap().is_some());
     let mut by_id = lookup("select code from t where id = :key");
-    assert!(by_id.first_row(&Cell::Number("12")).await.unwrap().is_some());
+    assert!(by_id.row(&Cell::Number("12")).await.unwrap().is_some());
     assert!(matches!(
-        by_id.first_row(&Cell::text("12 Main St")).await.map_err(|error| error.class()),
+        by_id.row(&Cell::text("12 Main St")).await.map_err(|error| error.class()),
         Ok(None) | Err(Class::BadRecord)
     ));
-    assert!(by_id.first_row(&Cell::text("12")).await.unwrap().is_some());
+    assert!(by_id.row(&Cell::text("12")).await.unwrap().is_some());
 }
 
 #[tokio::test]

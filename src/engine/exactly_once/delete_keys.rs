@@ -1,0 +1,132 @@
+//! Makes sure that a delete will find its row behind a `map` or `sql`.
+//!
+//! A delete has only the source's key. A transform that makes the sink's key of another column too gives it another key than its
+//! row has, and that row would stay. So each row also goes through the transforms as its delete would, and the keys must agree.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::{Batch, Record};
+
+use super::lane::ExactlyOnceLane;
+use crate::engine::pass::chain::{self, Lineage};
+use crate::engine::pass::identity::fields_hash;
+use crate::engine::pass::sink_batch::SinkBatch;
+
+/// The sink's keys that the transforms make of some deletes.
+#[derive(Default)]
+struct DeleteKeys {
+    /// The chunk's records whose deletes have a key. Any other delete is a bad record, or was dropped on purpose.
+    inputs: HashSet<usize>,
+    /// Each record with the hash of each of its keys that has no null in it.
+    keys: HashSet<(usize, u128)>,
+}
+
+impl DeleteKeys {
+    fn misses(&self, input: usize, key: u128) -> bool {
+        self.inputs.contains(&input) && !self.keys.contains(&(input, key))
+    }
+}
+
+impl ExactlyOnceLane<'_, '_> {
+    /// For a source that compares: gives the error that blocks the sink, if a row of `work` could never be deleted.
+    pub(super) async fn check_delete_keys(&mut self, work: &SinkBatch) -> Result<Option<Error>> {
+        let rows = &work.records.chunk.batch;
+        let gives_deletes = rows.source_table().is_some_and(|table| !table.compared_key.is_empty());
+        let Some(fields) = gives_deletes.then(|| self.key_to_check(work)).flatten() else { return Ok(None) };
+        let outputs = || work.units.iter().filter_map(|unit| Some((unit.input, unit.output?)));
+        let mut inputs: Vec<usize> = outputs().map(|(input, _)| input).collect();
+        inputs.dedup();
+        let deletes = self.delete_keys(work, keys_of(&rows.select(&inputs)), inputs, &fields).await?;
+        let is_missed = |(input, output)| {
+            fields_hash(work.batch.record(output), &fields).is_some_and(|key| deletes.misses(input, key))
+        };
+        Ok(outputs().any(is_missed).then(|| key_of_other_columns(&fields, source_key(rows))))
+    }
+
+    /// Those of the chunk's records `inputs` whose deletes get another key if they have all their fields.
+    pub(super) async fn deletes_astray(&mut self, work: &SinkBatch, inputs: &[usize]) -> Result<BTreeSet<usize>> {
+        let Some(fields) = self.key_to_check(work) else { return Ok(BTreeSet::new()) };
+        let rows = work.records.chunk.batch.select(inputs);
+        let bare = self.delete_keys(work, keys_of(&rows), inputs.to_vec(), &fields).await?;
+        let whole = self.delete_keys(work, rows, inputs.to_vec(), &fields).await?;
+        Ok(whole.keys.into_iter().filter(|(input, key)| bare.misses(*input, *key)).map(|(input, _)| input).collect())
+    }
+
+    /// The sink's key, if the chunk is rows as their table has them, and an expression has made other records of them.
+    fn key_to_check(&mut self, work: &SinkBatch) -> Option<Vec<String>> {
+        let (rows, made) = (&work.records.chunk.batch, work.batch.source_table()?);
+        let (schema, table) = (rows.schema()?, rows.source_table()?);
+        let has_key = !table.key.is_empty() && table.key.iter().all(|name| schema.position(name).is_some());
+        if !has_key
+            || table.is_reshaped
+            || !made.is_reshaped
+            || rows.is_deletes()
+            || self.side.delete_transforms.is_none()
+        {
+            return None;
+        }
+        // A queue's subscribers go by the table's key.
+        let is_table = self.open.sink.as_table().is_some();
+        let fields = if is_table { self.open.sink.landing(&work.batch).key_fields } else { made.key.clone() };
+        Some(fields).filter(|fields| !fields.is_empty())
+    }
+
+    /// `rows` are made of the chunk's records `inputs`.
+    async fn delete_keys(
+        &mut self,
+        work: &SinkBatch,
+        rows: Batch,
+        inputs: Vec<usize>,
+        fields: &[String],
+    ) -> Result<DeleteKeys> {
+        let (rows, chunk, job) = (Arc::new(rows.into_deletes()), &work.records.chunk, &self.pass.settings.job);
+        let (mut found, mut first, lineage) = (DeleteKeys::default(), 0, Lineage::of(inputs));
+        while rows.len() > 0 && first < chunk.batch.len() {
+            let transforms = self.side.delete_transforms.as_deref_mut().unwrap_or_default();
+            let made = chain::apply(transforms, job, None, chunk, &rows, &lineage, first).await?;
+            let to_chunk = lineage.then(&made.lineage);
+            for (output, delete) in made.batch.records().enumerate() {
+                let (input, key) = (to_chunk.input(output), fields_hash(delete, fields));
+                if !made.faults.contains_key(&input) && (key.is_some() || has_all(delete, fields)) {
+                    found.inputs.insert(input);
+                    found.keys.extend(key.map(|key| (input, key)));
+                }
+            }
+            first = made.end;
+        }
+        Ok(found)
+    }
+}
+
+fn has_all(record: Record<'_>, fields: &[String]) -> bool {
+    let own = record.fields().unwrap_or_default();
+    fields.iter().all(|name| own.iter().any(|(field, _)| field.to_lowercase() == name.to_lowercase()))
+}
+
+pub(super) fn source_key(rows: &Batch) -> &[String] {
+    rows.source_table().map_or(&[], |table| &table.key)
+}
+
+/// The rows with only their key's fields, as a comparison gives a delete.
+pub(super) fn keys_of(rows: &Batch) -> Batch {
+    let projected = rows.schema().and_then(|schema| {
+        let picked: Vec<usize> = source_key(rows).iter().filter_map(|name| schema.position(name)).collect();
+        let columns = picked.iter().map(|&at| (schema.names()[at].clone(), schema.column_type(at).cloned()));
+        rows.project(schema.derive(columns, schema.source_table().cloned()), &picked)
+    });
+    projected.unwrap_or_else(|| rows.clone())
+}
+
+fn key_of_other_columns(sink_key: &[String], source_key: &[String]) -> Error {
+    let (sink_key, source_key) = (sink_key.join(", "), source_key.join(", "));
+    Error::needs_person(format!(
+        "a transform makes the key ({sink_key}) of more than the source's key ({source_key}). A delete has only the source's \
+         key, so it would miss its row"
+    ))
+    .with_help(
+        "make the key of the source's key alone; or list just the columns that it is made of as the source's `key`, and name it in \
+         the sink's `key`. To do without deletes, set compare = false",
+    )
+}
