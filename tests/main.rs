@@ -19,6 +19,7 @@ mod demo;
 mod docs;
 mod doubtful_files;
 mod dropped_rows;
+mod empty_files;
 mod families;
 mod files;
 mod files_out;

@@ -135,6 +135,13 @@ pub trait FolderTarget: Send {
 
     async fn write_empty(&mut self) -> Result<()>;
 
+    /// Whether each source file takes the place of an earlier one's output.
+    fn keeps_snapshot_of_files(&self) -> bool;
+
+    /// If so, comes after the `cut` of a file that has given it no record. `may_be_routed` says that such a file may be one
+    /// for another sink, or one that a filter keeps out.
+    async fn empty_snapshot(&mut self, origin: &str, may_be_routed: bool) -> Result<()>;
+
     /// After `prepare`: the files of that commit, each as the origin of its records and its name.
     fn take_outputs(&mut self) -> Vec<(String, String)>;
 

@@ -53,6 +53,16 @@ pub struct ExactlyOnceLane<'a, 'p> {
     is_kept_together: bool,
     /// Whether the sink has records of this poll, from this pass or an earlier try.
     pub(super) has_output: bool,
+    pub(super) empty_file: Option<FileWithoutRecords>,
+}
+
+/// The source file at hand, while it has given the sink no record.
+pub(super) struct FileWithoutRecords {
+    pub origin: Arc<str>,
+    /// Its stream and its version.
+    pub file: (u128, u64),
+    /// As `FolderTarget::empty_snapshot` takes it.
+    pub may_be_routed: bool,
 }
 
 /// How the state will show that the sink has the records of a commit.
@@ -104,6 +114,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
             whole_from: None,
             is_kept_together: false,
             has_output: false,
+            empty_file: None,
         }
     }
 
@@ -181,6 +192,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
             }
             Body::Boundary | Body::Drained => {
                 self.open.sink.cut().await?;
+                self.end_empty_file().await?;
                 if matches!(item.body, Body::Drained) {
                     self.write_empty().await?;
                 }
@@ -188,7 +200,9 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
                 self.end_whole(item.end).await?;
             }
             Body::Unreadable if self.side.takes_all_again => return Ok(Flow::Blocked(incomplete_replacement())),
-            Body::Unreadable => self.unreadable_since_cut = self.unreadable_since_cut.map(|count| count + 1),
+            Body::Unreadable => {
+                (self.unreadable_since_cut, self.empty_file) = (self.unreadable_since_cut.map(|count| count + 1), None);
+            }
             Body::Step => {}
         }
         self.commit_if_due(item.end, matches!(item.body, Body::Drained)).await.map(|()| Flow::On)
@@ -243,6 +257,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
                 return Ok(Flow::Blocked(error));
             }
             let identity = self.compare_with_newer_rows(&mut work).await?;
+            self.watch_for_empty_file(&work);
             self.announce(&work);
             self.delete_dropped(&mut work).await?;
             self.has_output |= !work.left_out.is_empty();

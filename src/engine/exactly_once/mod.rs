@@ -3,6 +3,7 @@
 mod commit;
 mod delete_keys;
 mod dropped_rows;
+mod empty_files;
 pub mod intent;
 pub mod lane;
 mod outputs;

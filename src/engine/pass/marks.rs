@@ -18,6 +18,9 @@ use crate::connector::source::Naming;
 /// Is mixed into the mark of a dead letter behind a step, which must not count the record when it is read again.
 const DEAD_LETTER: u64 = 0x6465_6164;
 
+/// The part under which a file is marked that gave a sink no record.
+const NO_RECORDS: u32 = u32::MAX;
+
 /// Where a unit is marked, and with what.
 #[derive(Clone, Copy)]
 struct Mark {
@@ -62,11 +65,7 @@ pub fn add(pass: &Pass<'_>, sink: &str, serial: u64, work: &SinkBatch, units: &[
         hashes: Vec<u64>,
     }
 
-    let mut put = |key: Vec<u8>, hashes: &[u64]| {
-        let value: Vec<u8> = [serial].iter().chain(hashes).flat_map(|number| number.to_be_bytes()).collect();
-        pass.note_marks_written();
-        txn.put([&*pass.marks_prefix, &key].concat(), value);
-    };
+    let mut put = |key: Vec<u8>, hashes: &[u64]| put(pass, serial, &key, hashes, txn);
     let mut blocks: Vec<Block> = Vec::new();
     for unit in units {
         let Mark { name, hash, .. } =
@@ -88,10 +87,29 @@ pub fn add(pass: &Pass<'_>, sink: &str, serial: u64, work: &SinkBatch, units: &[
         }
     }
     for Block { stream, first, part, hashes } in blocks {
-        let head = numbered(&stream_prefix(stream), first + hashes.len() as u64 - 1);
-        let tail = [(hashes.len() as u16).to_be_bytes().as_slice(), &part.to_be_bytes(), sink.as_bytes()].concat();
-        put([head, tail].concat(), &hashes);
+        put(block_key(stream, first, hashes.len(), part, sink), &hashes);
     }
+}
+
+fn block_key(stream: u128, first: u64, count: usize, part: u32, sink: &str) -> Vec<u8> {
+    let head = numbered(&stream_prefix(stream), first + count as u64 - 1);
+    [head.as_slice(), &(count as u16).to_be_bytes(), &part.to_be_bytes(), sink.as_bytes()].concat()
+}
+
+fn put(pass: &Pass<'_>, serial: u64, key: &[u8], hashes: &[u64], txn: &mut Txn) {
+    let value: Vec<u8> = [serial].iter().chain(hashes).flat_map(|number| number.to_be_bytes()).collect();
+    pass.note_marks_written();
+    txn.put([&*pass.marks_prefix, key].concat(), value);
+}
+
+/// Marks that `sink` has dealt with a file which, in this version, gives it no record.
+pub fn add_empty_file(pass: &Pass<'_>, sink: &str, serial: u64, (stream, version): (u128, u64), txn: &mut Txn) {
+    put(pass, serial, &block_key(stream, 0, 1, NO_RECORDS, sink), &[version], txn);
+}
+
+pub async fn has_empty_file(pass: &Pass<'_>, sink: &str, (stream, version): (u128, u64)) -> Result<bool> {
+    let value = pass.scope.nested(&pass.marks_prefix).get(&block_key(stream, 0, 1, NO_RECORDS, sink)).await?;
+    Ok(value.is_some_and(|value| hashes(&value).next() == Some(version)))
 }
 
 fn hashes(value: &[u8]) -> impl DoubleEndedIterator<Item = u64> {

@@ -1,6 +1,8 @@
 //! The files of the commit under way. Small ones stay in memory until `prepare`, so that they cost no trip to another
 //! thread. A large one is staged as it grows, unless it must wait on this machine: see `SinkOptions::stores_late`.
 
+pub mod emptied;
+
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;

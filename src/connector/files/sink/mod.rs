@@ -36,10 +36,11 @@ use tidepoll_volume as volume;
 use tidepoll_volume::settings::{Protocol, VolumeSettings};
 
 use self::commit::CommitFiles;
+use self::commit::emptied::LastSnapshot;
 use self::naming::{Namer, StagedNames};
 use self::options::SinkOptions;
 use self::receipt::Receipt;
-use self::replacing::row_key;
+use self::replacing::{Replacing, row_key};
 use super::settings::FileSink;
 use crate::connector::sink::{
     Built, ExactlyOnceSink, Expected, FolderTarget, Landing, Readiness, Recovery, Sink, Wholeness, Written,
@@ -48,7 +49,8 @@ use crate::connector::sink::{
 pub fn build(place: &dyn VolumeSettings, config: &FileSink, context: &Context) -> Result<Built> {
     let (protocol, settings) = (place.protocol(), Arc::new(SinkOptions::new(place, config, context)?));
     let default_name = format!("{}:{}", protocol.type_name(), protocol.lasting_name(&*settings.volume, context));
-    let sink = FolderSink { settings, local: protocol == Protocol::Local, work: None, outputs: Vec::new() };
+    let sink =
+        FolderSink { settings, local: protocol == Protocol::Local, work: None, outputs: Vec::new(), snapshot: None };
     Ok(Built { default_name, sink: Sink::ExactlyOnce(Box::new(sink)) })
 }
 
@@ -67,6 +69,8 @@ struct FolderSink {
     work: Option<Box<CommitFiles>>,
     /// The origin and the name of each file of the commit that was last prepared.
     outputs: Vec<(String, String)>,
+    /// Of the commit under way, if it is the snapshot of a source file.
+    snapshot: Option<LastSnapshot>,
 }
 
 impl FolderSink {
@@ -133,6 +137,9 @@ impl ExactlyOnceSink for FolderSink {
     }
 
     async fn write(&mut self, batch: &Arc<Batch>, records: Range<usize>, origin: &str) -> Result<Written> {
+        if self.snapshot.is_none() && !records.is_empty() && self.keeps_snapshot_of_files() {
+            self.snapshot = Some(LastSnapshot::of(batch.record(records.start), origin));
+        }
         let (owned, origin) = (Arc::clone(batch), origin.to_owned());
         let write = move |work: &mut CommitFiles, may_block| work.write(&owned, records, &origin, may_block);
         self.run(|stage| stage.writes_quickly(batch), write).await
@@ -160,6 +167,9 @@ impl ExactlyOnceSink for FolderSink {
         };
         let (receipt, changes) = self.run(|_| false, prepare).await?;
         txn.merge(changes);
+        if let Some(snapshot) = self.snapshot.take() {
+            snapshot.save(txn);
+        }
         let files = receipt.iter().flat_map(|receipt| receipt.origins.iter().zip(&receipt.files));
         self.outputs = files
             .map(|(origin, file)| (origin.clone(), tidepoll_volume::path::text(&file.name).into_owned()))
@@ -173,6 +183,7 @@ impl ExactlyOnceSink for FolderSink {
     }
 
     async fn abandon(&mut self) {
+        self.snapshot = None;
         let (Some(work), local) = (self.work.take(), self.local) else { return };
         // This frees a full disk at once, and leaves no upload open. Other servers are left to the next `recover`.
         let _ =
@@ -216,6 +227,16 @@ impl FolderTarget for FolderSink {
 
     async fn write_empty(&mut self) -> Result<()> {
         self.run(|_| false, |work, _| work.write_empty()).await
+    }
+
+    fn keeps_snapshot_of_files(&self) -> bool {
+        let SinkOptions { replacing, follows_emptied_source, namer, .. } = &*self.settings;
+        *replacing == Replacing::Snapshots && !follows_emptied_source && !namer.uses_fields()
+    }
+
+    async fn empty_snapshot(&mut self, origin: &str, may_be_routed: bool) -> Result<()> {
+        let origin = origin.to_owned();
+        self.run(|_| false, move |work, _| work.empty_snapshot(&origin, may_be_routed)).await
     }
 
     fn take_outputs(&mut self) -> Vec<(String, String)> {

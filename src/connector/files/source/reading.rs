@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use tidepoll_base::error::{Class, Error, Result};
 use tidepoll_format::{Bookmark, Bookmarks, Input, Piece, ReadOptions, Reader, Start};
-use tidepoll_record::{Batch, FilePart, PartialCopy};
+use tidepoll_record::{Batch, DocumentBuilder, FilePart, PartialCopy};
 use tidepoll_store::Txn;
 use tidepoll_store::codec::pack;
 use tidepoll_volume::{Meta, Stamp, path};
@@ -264,6 +264,10 @@ impl Reading {
                 out.push_back(self.bad(error, Some(line), Some(raw), progress));
             }
             None => {
+                // A sink that keeps a snapshot of the file must learn that it has no records.
+                if self.reached.is_none() && !self.input.folder.append {
+                    out.push_back(self.chunk(DocumentBuilder::default().finish(), 0, Success::Whole(Txn::default())));
+                }
                 let bookmark = self.input.folder.append.then(|| pieces.reader.bookmark());
                 let mut progress = self.delivered(bookmark);
                 self.proof.note_neighbours(&mut progress);

@@ -1,0 +1,47 @@
+//! Tells a sink that keeps a snapshot of each source file that one has given it no record.
+//!
+//! It is told once. If the file is read again for another sink, a later file's records may have taken its place.
+
+use std::sync::Arc;
+
+use tidepoll_base::error::Result;
+
+use super::lane::{ExactlyOnceLane, FileWithoutRecords, Proof};
+use crate::connector::source::Naming;
+use crate::engine::pass::marks;
+use crate::engine::pass::sink_batch::SinkBatch;
+
+impl ExactlyOnceLane<'_, '_> {
+    /// Comes before `announce`. Keeps `empty_file` set from a file's start for as long as it has had nothing for the sink.
+    pub(super) fn watch_for_empty_file(&mut self, work: &SinkBatch) {
+        let (records, chunk) = (&work.records, &work.records.chunk);
+        let has_none = work.units.is_empty() && work.left_out.is_empty() && records.kept.is_empty();
+        if !has_none || records.replay.is_some() || work.has_steps() || chunk.batch.source_table().is_some() {
+            self.empty_file = None;
+        } else if self.unreadable_since_cut == Some(0)
+            && self.open.sink.as_folder().is_some_and(|folder| folder.keeps_snapshot_of_files())
+            && let Naming::Stream { stream, version, ordinal: 0 } = chunk.positions.name(&chunk.batch, 0)
+        {
+            let may_be_routed = chunk.batch.len() > 0 || !self.pass.has_one_lane;
+            self.empty_file =
+                Some(FileWithoutRecords { origin: Arc::clone(&chunk.origin), file: (stream, version), may_be_routed });
+        }
+    }
+
+    /// At the end of a file.
+    pub(super) async fn end_empty_file(&mut self) -> Result<()> {
+        let Some(FileWithoutRecords { origin, file, may_be_routed }) = self.empty_file.take() else { return Ok(()) };
+        if self.hole.is_some() || marks::has_empty_file(self.pass, self.side.name, file).await? {
+            return Ok(());
+        }
+        self.touch();
+        self.open.is_staged = true;
+        if let Some(folder) = self.open.sink.as_folder() {
+            folder.empty_snapshot(&origin, may_be_routed).await?;
+        }
+        if matches!(self.proof, Proof::Marks) {
+            marks::add_empty_file(self.pass, self.side.name, self.open.landed.serial + 1, file, &mut self.open.kept);
+        }
+        Ok(())
+    }
+}
