@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 const SHARED_WAIT: Duration = Duration::from_millis(20);
 
 /// Whoever takes the work out runs it.
-pub(crate) type QueuedWork = Mutex<Option<Box<dyn FnOnce() + Send>>>;
+type QueuedWork = Mutex<Option<Box<dyn FnOnce() + Send>>>;
 /// Work that shares one thread of the pool. `None` once that has started.
 type WorkGroup = Mutex<Option<Vec<Weak<QueuedWork>>>>;
 
@@ -77,7 +77,7 @@ fn join_group(queued: &Arc<QueuedWork>) -> Arc<WorkGroup> {
     })
 }
 
-pub(crate) fn take_work(queued: &Weak<QueuedWork>) -> Option<Box<dyn FnOnce() + Send>> {
+fn take_work(queued: &Weak<QueuedWork>) -> Option<Box<dyn FnOnce() + Send>> {
     queued.upgrade()?.lock().take()
 }
 

@@ -17,7 +17,6 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use tokio::sync::oneshot;
 use tokio::time::Sleep;
 
-use crate::blocking::{QueuedWork, take_work};
 use crate::error::{Error, Result};
 
 const VARIABLE: &str = "TIDEPOLL_WORKERS";
@@ -59,11 +58,11 @@ pub fn count() -> usize {
 pub fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Task<T> {
     let (span, (sender, outcome)) = (tracing::Span::current(), oneshot::channel());
     let work = move || drop(sender.send(catch_unwind(AssertUnwindSafe(|| span.in_scope(work)))));
-    let queued: Arc<QueuedWork> = Arc::new(Mutex::new(Some(Box::new(work))));
+    let queued = Arc::new(Queued { work: Mutex::new(Some(Box::new(work))), running: Mutex::new(()) });
     let for_pool = Arc::downgrade(&queued);
     POOL.spawn_fifo(move || {
-        if let Some(work) = take_work(&for_pool) {
-            work();
+        if let Some(queued) = for_pool.upgrade() {
+            queued.run();
         }
     });
     Task { queued, outcome, patience: None }
@@ -74,26 +73,43 @@ pub fn map<I: Send, T: Send>(items: Vec<I>, work: impl Fn(I) -> T + Send + Sync)
     POOL.install(|| items.into_par_iter().map(work).collect())
 }
 
+/// Whoever takes the work out runs it.
+struct Queued {
+    work: Mutex<Option<Box<dyn FnOnce() + Send>>>,
+    /// Held from when the work is taken out until it is done.
+    running: Mutex<()>,
+}
+
+impl Queued {
+    fn run(&self) -> bool {
+        let mut slot = self.work.lock();
+        let Some(work) = slot.take() else { return false };
+        let _running = self.running.lock();
+        drop(slot);
+        work();
+        true
+    }
+}
+
 /// Work that has been started. A panic in it goes on in whoever takes the result, so it ends that job's poll alone.
 pub struct Task<T> {
-    queued: Arc<QueuedWork>,
+    queued: Arc<Queued>,
     outcome: oneshot::Receiver<std::thread::Result<T>>,
     /// Runs from when it is first awaited.
     patience: Option<Pin<Box<Sleep>>>,
 }
 
 impl<T> Task<T> {
-    /// For a thread that may block, which does the work itself if no worker has begun it. Async code awaits the task, and a
-    /// worker must do neither.
-    pub fn wait(self) -> T {
+    /// Does the work itself if no worker has begun it, so it blocks no longer than the work takes. Async code awaits the task.
+    pub fn wait(mut self) -> T {
         self.run_here();
-        result_of(self.outcome.blocking_recv())
+        drop(self.queued.running.lock());
+        result_of(self.outcome.try_recv().ok())
     }
 
     /// Does the work on this thread, unless it has been begun. Says whether it did.
     pub fn run_here(&self) -> bool {
-        let work = self.queued.lock().take();
-        work.map(|work| work()).is_some()
+        self.queued.run()
     }
 
     pub fn is_done(&self) -> bool {
@@ -106,18 +122,19 @@ impl<T> Future for Task<T> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<T> {
         if let Poll::Ready(received) = Pin::new(&mut self.outcome).poll(context) {
-            return Poll::Ready(result_of(received));
+            return Poll::Ready(result_of(received.ok()));
         }
-        if self.queued.lock().is_some() {
+        if self.queued.work.lock().is_some() {
             let patience = self.patience.get_or_insert_with(|| Box::pin(tokio::time::sleep(PATIENCE)));
             ready!(patience.as_mut().poll(context));
-            self.queued.lock().take().map(tokio::task::spawn_blocking);
+            let queued = Arc::clone(&self.queued);
+            tokio::task::spawn_blocking(move || queued.run());
         }
         Poll::Pending
     }
 }
 
-fn result_of<T>(received: Result<std::thread::Result<T>, oneshot::error::RecvError>) -> T {
+fn result_of<T>(received: Option<std::thread::Result<T>>) -> T {
     received.expect("the pool never ends, and so answers every task").unwrap_or_else(|panic| resume_unwind(panic))
 }
 
@@ -153,3 +170,7 @@ impl Drop for Reservation {
 pub fn depth() -> usize {
     count() + 1
 }
+
+#[cfg(test)]
+#[path = "tests/workers.rs"]
+mod tests;

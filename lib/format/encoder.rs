@@ -9,6 +9,7 @@ use tidepoll_base::error::{Error, Result};
 use tidepoll_record::{Batch, Schema};
 
 use super::csv::{CsvStyle, CsvWriter};
+use super::encoding_ahead::EncodingAhead;
 use super::json::{JsonArrayWriter, JsonLinesWriter};
 use super::options::no_meaning;
 use super::settings::{Compression, CsvWriting, OutputFormat, WriteFormat, XmlWriting};
@@ -110,9 +111,10 @@ pub struct Encoder {
     writer: Box<dyn Writer>,
     encoding: Option<OutputEncoding>,
     packer: Option<Packer>,
-    /// Before compression.
+    /// Before compression. It leaves out what the workers encode, which they do only if the file's size has no bound.
     written_bytes: u64,
     has_looked: bool,
+    ahead: Option<Box<EncodingAhead>>,
 }
 
 impl Encoder {
@@ -125,7 +127,7 @@ impl Encoder {
             Style::Parquet => return Err(Error::setting("format", "only a file sink can write Parquet")),
         };
         let packer = options.compress.map(Packer::new).transpose()?;
-        Ok(Self { writer, encoding: options.encoding, packer, written_bytes: 0, has_looked: false })
+        Ok(Self { writer, encoding: options.encoding, packer, written_bytes: 0, has_looked: false, ahead: None })
     }
 
     /// Before the first `encode`: takes the columns from these records, rather than from the few that it will be given.
@@ -137,6 +139,13 @@ impl Encoder {
     /// Gives a file without records its header. Only `finish` may follow.
     pub fn set_columns(&mut self, schema: &Arc<Schema>) {
         self.writer.set_columns(schema.names());
+    }
+
+    /// From now on, large batches may be encoded on the workers. Their bytes then come with a later `encode`, or with `finish`.
+    pub fn use_workers(&mut self, worker_count: usize) {
+        if self.ahead.is_none() {
+            self.ahead = EncodingAhead::new(worker_count).map(Box::new);
+        }
     }
 
     /// Appends to `out`, though perhaps not yet. `max_bytes` bounds the whole file, before compression.
@@ -151,11 +160,20 @@ impl Encoder {
             Some(max) => max.saturating_sub(self.ending(false)?.len() as u64),
             None => u64::MAX,
         };
-        let start = out.len();
-        let mut encoded = Encoded { taken: 0, stop: None };
         if !mem::take(&mut self.has_looked) {
             self.writer.prepare(batch, records.clone());
         }
+        let takes_all = max_bytes.is_none() && self.encoding.is_none() && self.written_bytes > 0;
+        if let Some(ahead) = self.ahead.as_mut().filter(|_| takes_all)
+            && self.writer.for_batch().is_some_and(|writer| ahead.begin(writer, batch, records.clone()))
+        {
+            if ahead.is_full() {
+                self.append_from_workers(out)?;
+            }
+            return Ok(Encoded { taken: records.len(), stop: None });
+        }
+        while self.append_from_workers(out)? {}
+        let (start, mut encoded) = (out.len(), Encoded { taken: 0, stop: None });
         for index in records {
             let (before, first) = (out.len(), self.written_bytes == 0);
             let mut outcome = self.writer.record(batch.record(index), first, out);
@@ -177,6 +195,16 @@ impl Encoder {
         Ok(encoded)
     }
 
+    /// Appends the oldest batch that the workers have, if there is one. Each is compressed by itself, as in `encode`.
+    fn append_from_workers(&mut self, out: &mut Vec<u8>) -> Result<bool> {
+        let start = out.len();
+        let has_appended = self.ahead.as_mut().is_some_and(|ahead| ahead.append_oldest(out));
+        if let Some(packer) = self.packer.as_mut().filter(|_| has_appended) {
+            packer.pack(start, out)?;
+        }
+        Ok(has_appended)
+    }
+
     fn ending(&self, is_empty: bool) -> Result<Vec<u8>> {
         let mut ending = self.writer.ending(is_empty);
         if let Some(encoding) = &self.encoding {
@@ -187,7 +215,8 @@ impl Encoder {
         Ok(ending)
     }
 
-    pub fn finish(self, out: &mut Vec<u8>) -> Result<()> {
+    pub fn finish(mut self, out: &mut Vec<u8>) -> Result<()> {
+        while self.append_from_workers(out)? {}
         let start = out.len();
         out.extend(self.ending(self.written_bytes == 0)?);
         if let Some(mut packer) = self.packer {

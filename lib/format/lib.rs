@@ -8,6 +8,7 @@ mod columns;
 mod csv;
 mod detect;
 mod encoder;
+mod encoding_ahead;
 mod fixed;
 mod footer;
 mod header;

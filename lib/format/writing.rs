@@ -15,6 +15,12 @@ pub trait Writer: Send {
     /// an `Err` is taken back.
     fn record(&mut self, record: Record<'_>, first: bool, out: &mut Vec<u8>) -> Result<(), Stop>;
 
+    /// After `prepare`, in a file that has a record: a copy for a worker, if no record of that batch can stop this one or
+    /// change it.
+    fn for_batch(&self) -> Option<Box<dyn Writer>> {
+        None
+    }
+
     /// Names the columns of a file that has no record.
     fn set_columns(&mut self, _names: &[String]) {}
 

@@ -1,5 +1,6 @@
 //! CSV, and its kin with other delimiters.
 
+mod cut;
 mod fast;
 mod options;
 mod read;

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_record::Schema;
 
-use super::fast;
 use super::options::CsvOptions;
 use super::row::{RawCell, Row, is_blank, is_filler};
+use super::{cut, fast};
 use crate::bookmark::{CsvLayout, Dialect, Layout};
 use crate::header::{self, MAX_TITLE_ROWS, unique_names};
 use crate::limits::{MAX_COLUMNS, too_large, too_many_columns};
@@ -16,6 +16,7 @@ use crate::settings::Ragged;
 use crate::shape::is_row_of_totals;
 use crate::text::parser::{Parsed, Parser, Passed, Step, View, line_breaks, past_line_end};
 
+#[derive(Clone)]
 pub struct CsvParser {
     layout: CsvLayout,
     stored: Arc<Layout>,
@@ -317,5 +318,14 @@ impl Parser for CsvParser {
 
     fn schema(&self) -> Option<Arc<Schema>> {
         Some(Arc::clone(&self.schema))
+    }
+
+    /// The rows that may be a footer are held back at the end of each block, so the next would never start at its cut.
+    fn for_block(&self) -> Option<Box<dyn Parser>> {
+        (self.options.footer.rows == 0).then(|| Box::new(self.clone()) as _)
+    }
+
+    fn guess_last_end(&self, text: &str) -> Option<usize> {
+        cut::guess_last_end(text.as_bytes(), self.layout.dialect.delimiter, self.layout.dialect.quote)
     }
 }

@@ -1,6 +1,8 @@
 //! Writes CSV. Every value lands under its own name, and none can run as a formula.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -17,7 +19,7 @@ use crate::writing::{Stop, Writer};
 pub struct CsvStyle {
     delimiter: u8,
     header: bool,
-    columns: Option<Vec<String>>,
+    columns: Option<Arc<Schema>>,
     escape_formulas: bool,
     line_end: &'static [u8],
     bom: bool,
@@ -32,7 +34,7 @@ impl CsvStyle {
         Ok(Self {
             delimiter,
             header: config.header.unwrap_or(true),
-            columns: config.columns.as_deref().map(columns).transpose()?,
+            columns: config.columns.as_deref().map(columns).transpose()?.map(Schema::new),
             escape_formulas: config.escape_formulas.unwrap_or(true),
             line_end: if config.crlf { b"\r\n" } else { b"\n" },
             bom: config.bom,
@@ -100,36 +102,41 @@ fn is_formula(text: &[u8], is_for_excel: bool) -> bool {
 
 pub struct CsvWriter {
     style: CsvStyle,
-    names: Vec<String>,
-    positions: HashMap<String, usize>,
+    /// Shared with the batch that gave it, since thousands of files may be open at once.
+    header: Arc<Schema>,
+    /// Of the header's names, once a record has come with other fields.
+    positions: OnceCell<HashMap<String, usize>>,
     /// The header has been written, or was given, so no column can be added.
     is_fixed: bool,
-    /// `names`, once a batch has been seen.
-    header: Option<Arc<Schema>>,
     batch_matches: bool,
+}
+
+/// Documents often leave fields out, so their header takes those of all that are at hand.
+fn header_of(batch: &Batch, records: Range<usize>) -> Arc<Schema> {
+    let (mut seen, documents) = (HashSet::new(), records.filter_map(|index| batch.record(index).document()));
+    match batch.schema() {
+        Some(schema) if schema.names().len() <= MAX_COLUMNS => Arc::clone(schema),
+        Some(schema) => Schema::new(schema.names()[..MAX_COLUMNS].to_vec()),
+        None => {
+            let names = documents.filter_map(json::each_member).flatten().map(|(name, _)| name);
+            Schema::new(names.filter(|name| seen.insert(name.clone())).take(MAX_COLUMNS).map(Cow::into_owned).collect())
+        }
+    }
 }
 
 impl CsvWriter {
     pub fn new(style: CsvStyle) -> Self {
-        let names = style.columns.clone().unwrap_or_default();
-        let positions = names.iter().cloned().zip(0..).collect();
-        Self { is_fixed: !names.is_empty(), style, names, positions, header: None, batch_matches: false }
-    }
-
-    fn add_column(&mut self, name: &str) {
-        if !self.positions.contains_key(name) && self.names.len() < MAX_COLUMNS {
-            self.positions.insert(name.to_owned(), self.names.len());
-            self.names.push(name.to_owned());
-        }
+        let header = style.columns.clone().unwrap_or_else(|| Schema::new(Vec::new()));
+        Self { is_fixed: !header.names().is_empty(), style, header, positions: OnceCell::new(), batch_matches: false }
     }
 
     fn start(&self, out: &mut Vec<u8>) {
         if self.style.bom {
             out.extend_from_slice("\u{feff}".as_bytes());
         }
-        if self.style.header && !self.names.is_empty() {
+        if self.style.header && !self.header.names().is_empty() {
             let start = out.len();
-            for name in &self.names {
+            for name in self.header.names() {
                 self.style.cell(Kind::Text, Stretch::new(name), &mut Appender::new(out));
             }
             self.style.end_row(start, out);
@@ -139,10 +146,8 @@ impl CsvWriter {
     /// False if the document's members are not exactly the columns, in order.
     fn in_order(&self, document: &str, out: &mut Vec<u8>) -> bool {
         let mut out = Appender::new(out);
-        self.header.as_ref().is_some_and(|header| {
-            header.each_value_of(document, |cell| {
-                self.style.cell(cell.kind(), Stretch::part_of(document, cell.as_text().unwrap_or("")), &mut out);
-            })
+        self.header.each_value_of(document, |cell| {
+            self.style.cell(cell.kind(), Stretch::part_of(document, cell.as_text().unwrap_or("")), &mut out);
         })
     }
 
@@ -151,9 +156,10 @@ impl CsvWriter {
         let Some(fields) = record.fields() else {
             return reject("only an object can be a row of CSV".into(), "name the value with a `map`: {value: .}");
         };
-        let mut row = vec![Cell::Null; self.names.len()];
+        let positions = self.positions.get_or_init(|| self.header.names().iter().cloned().zip(0..).collect());
+        let mut row = vec![Cell::Null; self.header.names().len()];
         for (name, cell) in fields {
-            match self.positions.get(&*name) {
+            match positions.get(&*name) {
                 Some(&column) => row[column] = cell,
                 None if self.style.columns.is_some() => {
                     let help = "add it to `columns`, or drop it with a `fields` transform";
@@ -174,20 +180,9 @@ impl CsvWriter {
 impl Writer for CsvWriter {
     fn prepare(&mut self, batch: &Batch, records: Range<usize>) {
         if !self.is_fixed {
-            self.names.clear();
-            self.positions.clear();
-            self.header = None;
-            match batch.schema() {
-                Some(schema) => schema.names().iter().for_each(|name| self.add_column(name)),
-                // Documents often leave fields out, so the header takes those of all that are at hand.
-                None => records
-                    .filter_map(|index| json::each_member(batch.record(index).document()?))
-                    .flatten()
-                    .for_each(|(name, _)| self.add_column(&name)),
-            }
+            (self.header, self.positions) = (header_of(batch, records), OnceCell::new());
         }
-        let header = self.header.get_or_insert_with(|| Schema::new(self.names.clone()));
-        self.batch_matches = batch.schema().is_some_and(|schema| schema.names() == header.names());
+        self.batch_matches = batch.schema().is_some_and(|schema| schema.names() == self.header.names());
     }
 
     fn record(&mut self, record: Record<'_>, first: bool, out: &mut Vec<u8>) -> Result<(), Stop> {
@@ -204,7 +199,7 @@ impl Writer for CsvWriter {
             out.truncate(start);
             self.by_name(record, first, out)?;
         }
-        if self.names.is_empty() {
+        if self.header.names().is_empty() {
             let error = Error::bad_record("a record without fields cannot be a row of CSV");
             return Err(Stop::Rejected(error.with_help("drop it with a `filter`, or set `columns`")));
         }
@@ -213,9 +208,14 @@ impl Writer for CsvWriter {
         Ok(())
     }
 
+    fn for_batch(&self) -> Option<Box<dyn Writer>> {
+        let (style, header) = (self.style.clone(), Arc::clone(&self.header));
+        self.batch_matches.then(|| Box::new(Self { style, header, positions: OnceCell::new(), ..*self }) as _)
+    }
+
     fn set_columns(&mut self, names: &[String]) {
         if !self.is_fixed {
-            (self.names, self.is_fixed) = (names.to_vec(), true);
+            (self.header, self.is_fixed) = (Schema::new(names.to_vec()), true);
         }
     }
 

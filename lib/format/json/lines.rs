@@ -38,4 +38,8 @@ impl Parser for JsonLinesParser {
     fn layout(&self) -> Arc<Layout> {
         Arc::new(Layout::JsonLines)
     }
+
+    fn for_block(&self) -> Option<Box<dyn Parser>> {
+        Some(Box::new(Self))
+    }
 }

@@ -13,6 +13,10 @@ impl Writer for JsonLinesWriter {
         Ok(())
     }
 
+    fn for_batch(&self) -> Option<Box<dyn Writer>> {
+        Some(Box::new(Self))
+    }
+
     fn ending(&self, _is_empty: bool) -> Vec<u8> {
         Vec::new()
     }
@@ -25,6 +29,10 @@ impl Writer for JsonArrayWriter {
         out.extend_from_slice(if first { b"[\n" } else { b",\n" });
         record.write_json(out);
         Ok(())
+    }
+
+    fn for_batch(&self) -> Option<Box<dyn Writer>> {
+        Some(Box::new(Self))
     }
 
     fn ending(&self, is_empty: bool) -> Vec<u8> {

@@ -1,6 +1,7 @@
 //! Tests of reading and writing through the module's own interface.
 
 mod archives;
+mod blocks;
 mod csv;
 mod documents;
 mod fixed;

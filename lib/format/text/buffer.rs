@@ -6,10 +6,11 @@ use std::mem;
 
 use tidepoll_base::error::Result;
 
+use super::blocks::Blocks;
 use super::decode::{Flaw, Text};
 use super::options::TextOptions;
-use super::parser::{View, line_breaks};
-use crate::bookmark::Place;
+use super::parser::{Parsed, Parser, View, line_breaks};
+use crate::bookmark::{Place, Storage};
 
 const FIRST_BLOCK_BYTES: usize = 4 * 1024;
 /// At the end of a file these are no text: DOS ends one with Ctrl-Z, and block transfers fill it with NUL.
@@ -27,6 +28,8 @@ pub struct TextBuffer {
     block_bytes: usize,
     max_block_bytes: usize,
     growing: bool,
+    /// Once the file has proved large: all further text comes through these.
+    blocks: Option<Box<Blocks>>,
 }
 
 impl TextBuffer {
@@ -42,6 +45,7 @@ impl TextBuffer {
             block_bytes: FIRST_BLOCK_BYTES.min(max_block_bytes),
             max_block_bytes,
             growing,
+            blocks: None,
         }
     }
 
@@ -55,18 +59,51 @@ impl TextBuffer {
     }
 
     pub fn view(&self) -> View<'_> {
-        let (text, last) = (self.unpadded(), self.source.has_ended() && !self.growing);
+        let (text, last) = (self.unpadded(), self.has_ended() && !self.growing);
         // The LF of a CR LF may be yet to come.
         View { text: if last { text } else { text.trim_end_matches('\r') }, last }
     }
 
+    fn has_ended(&self) -> bool {
+        self.blocks.as_ref().map_or_else(|| self.source.has_ended(), |blocks| blocks.given.has_ended)
+    }
+
+    /// As far as the text that has been in memory shows it.
+    pub fn storage(&self) -> Storage {
+        self.blocks.as_ref().map_or_else(|| self.source.storage(), |blocks| blocks.given.storage.clone())
+    }
+
+    /// Has the text from here on parsed ahead, by copies of `parser` and within the limits of `out`, whose spans they may take.
+    pub fn parse_ahead(&mut self, parser: Box<dyn Parser>, out: Parsed) {
+        match &mut self.blocks {
+            Some(blocks) => (blocks.parser, blocks.spare.1) = (parser, out.spans),
+            None => {
+                let offset = self.place.offset + self.text().len() as u64;
+                self.blocks = Some(Box::new(Blocks::new(&self.source, offset, parser, out, self.max_block_bytes)));
+            }
+        }
+    }
+
+    /// The records that `parser` would find in the first `length` bytes of the view, if they have been parsed ahead.
+    pub fn take_parsed(&mut self, parser: &dyn Parser, length: usize, last: bool) -> Option<Parsed> {
+        let view = View { text: &self.buffer[self.start..][..length], last };
+        Some(self.blocks.as_mut()?.take_parsed(parser, view, self.place.offset)?.starting_on(self.place.line))
+    }
+
     /// Reads more. False if the file has no more to give.
     pub fn extend(&mut self) -> Result<bool> {
-        if self.source.has_ended() {
+        if self.has_ended() {
             return Ok(false);
         }
         self.buffer.drain(..mem::take(&mut self.start));
         // Growing in proportion keeps the repeated parsing of a long record linear.
+        if let Some(blocks) = &mut self.blocks {
+            let least = self.buffer.len() + self.buffer.len() / 2;
+            while self.buffer.len() <= least && !blocks.given.has_ended {
+                blocks.append(&mut self.source, &mut self.buffer, &mut self.flaws)?;
+            }
+            return Ok(true);
+        }
         let wanted = self.block_bytes.max(self.buffer.len() / 2);
         self.block_bytes = (self.block_bytes * 4).min(self.max_block_bytes);
         self.source.append(&mut self.buffer, wanted, self.place.offset, &mut self.flaws)?;

@@ -48,6 +48,16 @@ pub trait Parser: Send {
         None
     }
 
+    /// A copy for a worker, if a run of records depends on nothing that comes before it but `schema`.
+    fn for_block(&self) -> Option<Box<dyn Parser>> {
+        None
+    }
+
+    /// For `text` that starts anywhere: the place after a line feed at which its last whole record probably ends.
+    fn guess_last_end(&self, text: &str) -> Option<usize> {
+        text.rfind('\n').map(|at| at + 1)
+    }
+
     /// As `FormatReader::lacked_records`.
     fn lacked_records(&self) -> bool {
         false
@@ -90,14 +100,30 @@ impl Parsed {
         }
     }
 
+    /// An empty one for text whose place in the file is not known, though it is far from the start.
+    pub fn with_same_limits(&self) -> Self {
+        Self { max_cell_bytes: self.max_cell_bytes, ..Self::new(0, u64::MAX, self.max_records, self.max_record_bytes) }
+    }
+
+    /// For one whose lines were counted from 0: it starts on `line`.
+    pub fn starting_on(mut self, line: u64) -> Self {
+        self.lines.iter_mut().for_each(|own| *own += line);
+        self.line += line;
+        self
+    }
+
+    #[inline]
+    pub fn cell_bytes(&self) -> usize {
+        self.spans.len() * size_of::<Span>() + self.rewritten.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.ends.is_empty()
     }
 
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.ends.len() >= self.max_records
-            || self.spans.len() * size_of::<Span>() + self.rewritten.len() >= self.max_cell_bytes
+        self.ends.len() >= self.max_records || self.cell_bytes() >= self.max_cell_bytes
     }
 
     /// Where the last record ended.

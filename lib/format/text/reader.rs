@@ -18,6 +18,8 @@ use crate::reading::{Bookmarks, FormatReader, Piece};
 use crate::unpack::Stream;
 
 const MAX_BATCH_RECORDS: usize = 16 * 1024;
+/// So many blocks are read before the workers are asked, which keeps small files off them.
+const SERIAL_BLOCKS: usize = 2;
 const MAX_HANDED_OUT: usize = 64;
 /// How much is kept of a record that is too large.
 const EXCERPT_BYTES: usize = 64 * 1024;
@@ -30,6 +32,8 @@ pub struct TextReader {
     parser: Option<Box<dyn Parser>>,
     options: TextOptions,
     given: Bookmark,
+    /// Where in the text this reader started.
+    first_offset: u64,
     resumed: bool,
     lacked_records: bool,
     title_lines: Option<Arc<[String]>>,
@@ -80,7 +84,18 @@ impl TextReader {
     ) -> Self {
         let (resumed, options) = (given.layout.is_some(), options.clone());
         let (handed_out, spare) = Default::default();
-        Self { buffer, parser, options, given, resumed, lacked_records: false, title_lines, handed_out, spare }
+        Self {
+            first_offset: buffer.place.offset,
+            buffer,
+            parser,
+            options,
+            given,
+            resumed,
+            lacked_records: false,
+            title_lines,
+            handed_out,
+            spare,
+        }
     }
 
     fn parse(&mut self, parser: &mut dyn Parser) -> Result<Option<Piece>> {
@@ -94,11 +109,12 @@ impl TextReader {
                 Some((at, _)) if !alone => View { text: &whole.text[..at], last: false },
                 _ => whole,
             };
-            let max_records = if alone { 1 } else { MAX_BATCH_RECORDS };
-            let mut out = Parsed::new(self.buffer.place.line, self.given.records, max_records, limit);
-            out.max_cell_bytes = out.max_cell_bytes.max(self.options.block_bytes);
-            out.spans = mem::take(&mut self.spare.spans);
-            let step = parser.parse(view, &mut out)?;
+            let (length, last) = (view.text.len(), view.last);
+            if !alone && let Some(out) = self.buffer.take_parsed(parser, length, last) {
+                return Ok(Some(self.records(parser, out)));
+            }
+            let mut out = self.new_parsed(if alone { 1 } else { MAX_BATCH_RECORDS });
+            let step = parser.parse(View { text: &self.buffer.text()[..length], last }, &mut out)?;
             if !matches!(step, Step::Records) || flaw.is_some_and(|(at, _)| at < out.end()) {
                 out.spans.clear();
                 self.spare.spans = mem::take(&mut out.spans);
@@ -126,13 +142,32 @@ impl TextReader {
                     return self.pass_oversized(parser);
                 }
                 Step::More if self.buffer.text().len() > limit * 2 + MAX_PADDING_BYTES => return Err(too_large(limit)),
-                Step::More if self.buffer.extend()? => continue,
+                Step::More if self.extend(parser)? => continue,
                 Step::More => return Ok(None),
             };
             let (line, raw) = (self.buffer.place.line, self.buffer.raw(length));
             self.buffer.skip(length);
             return Ok(Some(Piece::Bad { line, raw, error, after: self.advance_bookmark(parser, 1) }));
         }
+    }
+
+    fn new_parsed(&mut self, max_records: usize) -> Parsed {
+        let mut out =
+            Parsed::new(self.buffer.place.line, self.given.records, max_records, self.options.max_record_bytes);
+        out.max_cell_bytes = out.max_cell_bytes.max(self.options.block_bytes);
+        out.spans = mem::take(&mut self.spare.spans);
+        out
+    }
+
+    /// Reads more. False if the file has no more to give.
+    fn extend(&mut self, parser: &dyn Parser) -> Result<bool> {
+        let is_large =
+            self.buffer.place.offset - self.first_offset >= (SERIAL_BLOCKS * self.options.block_bytes) as u64;
+        if is_large && let Some(parser) = parser.for_block() {
+            let out = self.new_parsed(MAX_BATCH_RECORDS);
+            self.buffer.parse_ahead(parser, out);
+        }
+        self.buffer.extend()
     }
 
     fn records(&mut self, parser: &dyn Parser, mut out: Parsed) -> Piece {
@@ -216,7 +251,7 @@ impl TextReader {
         self.given = Bookmark {
             place: self.buffer.place,
             records: self.given.records + records as u64,
-            storage: self.buffer.source.storage(),
+            storage: self.buffer.storage(),
             layout: Some(match &self.title_lines {
                 Some(lines) => Arc::new(Layout::Titled { lines: Arc::clone(lines), layout: parser.layout() }),
                 None => parser.layout(),

@@ -86,7 +86,13 @@ impl SinkBatch {
         };
 
         let mut units: Vec<SinkRecord> = Vec::with_capacity(made.batch.len());
-        for output in 0..made.batch.len() {
+        let is_plain = faults.is_empty() && records.kept.is_empty() && pass.ordering_key.is_none();
+        let is_one_to_one = is_plain && made.lineage.is_one_to_one() && records.lineage.is_one_to_one();
+        if is_one_to_one {
+            let unit = |input| SinkRecord { input, output: Some(input), part: 0, key: None };
+            units.extend((first.unwrap_or(end)..end.min(made.batch.len())).map(unit));
+        }
+        for output in if is_one_to_one { 0..0 } else { 0..made.batch.len() } {
             let shared = made.lineage.input(output);
             let input = records.lineage.input(shared);
             if counts(input) && !faults.contains_key(&input) {

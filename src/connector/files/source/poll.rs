@@ -153,15 +153,19 @@ impl FolderPoll {
                 *self.listed.insert((Instant::now(), now_ns()))
             }
         };
-        let (began, bytes_before) = (Instant::now(), self.finished_bytes);
+        let (began, bytes_before, mut batch_bytes) = (Instant::now(), self.finished_bytes, 0);
         while began.elapsed() < STEP_TIME && self.finished_bytes - bytes_before < Batch::TARGET_BYTES as u64 {
             if let Some(reading) = &mut self.current {
                 reading.step(&mut step.reads)?;
                 if reading.is_done() {
                     self.finished_bytes += reading.input().stamp.size;
                     self.current = None;
-                } else if reading.input().content.is_none() && matches!(step.reads.back(), Some(Read::Records(_))) {
-                    break;
+                } else if let (None, Some(Read::Records(chunk))) = (&reading.input().content, step.reads.back()) {
+                    batch_bytes += chunk.batch.size_bytes();
+                    // What has been read must not wait for a server.
+                    if !self.folder.local || batch_bytes >= Batch::TARGET_BYTES {
+                        break;
+                    }
                 }
                 continue;
             }
