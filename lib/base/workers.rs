@@ -12,7 +12,6 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tokio::sync::oneshot;
 use tokio::time::Sleep;
@@ -68,9 +67,27 @@ pub fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Ta
     Task { queued, outcome, patience: None }
 }
 
-/// Runs `work` on all of `items` side by side, and gives the results in order. It blocks, but a worker may call it.
+/// Runs `work` on all of `items` side by side, and gives the results in order. The calling thread takes part, so it blocks no
+/// longer than the work takes, however busy the workers are. A worker may call it.
 pub fn map<I: Send, T: Send>(items: Vec<I>, work: impl Fn(I) -> T + Send + Sync) -> Vec<T> {
-    POOL.install(|| items.into_par_iter().map(work).collect())
+    let (threads, results) = (items.len().min(count()), Mutex::new(Vec::with_capacity(items.len())));
+    let items = Mutex::new(items.into_iter().enumerate());
+    let next_item = || items.lock().next();
+    let take_part = || {
+        while let Some((index, item)) = next_item() {
+            let result = catch_unwind(AssertUnwindSafe(|| work(item)));
+            results.lock().push((index, result));
+        }
+    };
+    // SAFETY: only the lifetime changes. Every task that has the reference is waited for below, and no panic can come between,
+    // since those of `work` are caught. Rayon's own scope would wait until a worker is free for each task, even an idle one.
+    let shared = unsafe { std::mem::transmute::<&(dyn Fn() + Sync), &'static (dyn Fn() + Sync)>(&take_part) };
+    let tasks: Vec<_> = (1..threads).map(|_| spawn(shared)).collect();
+    take_part();
+    tasks.into_iter().for_each(Task::wait);
+    let mut results = std::mem::take(&mut *results.lock());
+    results.sort_unstable_by_key(|(index, _)| *index);
+    results.into_iter().map(|(_, result)| result_of(Some(result))).collect()
 }
 
 /// Whoever takes the work out runs it.

@@ -13,6 +13,7 @@ async fn work_is_done_even_while_other_work_holds_every_worker() {
     let holding: Vec<_> = (0..count()).map(hold).collect();
     begun.wait();
     assert_eq!((spawn(|| 1).wait(), spawn(|| 2).await), (1, 2));
+    assert_eq!(map(vec![1, 2, 3], |n| n * 2), [2, 4, 6]);
     end.wait();
     for task in holding {
         task.wait();
