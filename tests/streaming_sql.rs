@@ -65,6 +65,31 @@ fn a_window_spans_files_and_comes_out_once_whatever_step_is_killed() {
 }
 
 #[test]
+fn a_large_file_gives_the_same_rows_with_any_number_of_workers_and_after_a_kill() {
+    const ROWS: u32 = 24_000;
+    let line = |n: u32| format!("2026-03-02T10:{:02}:{:02},k{},{}.5\n", n / 600, n / 10 % 60, n % 200, n % 7);
+    let file = format!("at,k,v\n{}", (0..ROWS).map(line).collect::<String>());
+    let tumbling = "SELECT STREAM k, COUNT(*) AS n, MAX(v) AS high FROM input GROUP BY k, FLOOR(ROWTIME TO MINUTE)";
+    let sliding =
+        "SELECT STREAM k, COUNT(*) OVER (PARTITION BY k RANGE INTERVAL '30' SECOND PRECEDING) AS n FROM input";
+    for (query, rows, total) in [(tumbling, 8000, ROWS), (sliding, ROWS, 2 * ROWS - 200)] {
+        let outputs = [("1", None), ("2", Some("after-apply")), ("16", None)].map(|(workers, kill)| {
+            let site = Site::new().with_env("TIDEPOLL_WORKERS", workers);
+            site.job(&[FROM_FOLDER, &sql(query, "event_time = \"at\"\nidle = \"0s\""), TO_FOLDER]);
+            site.put("in/a.csv", &file);
+            if let Some(step) = kill {
+                site.once_killed_at(step);
+            }
+            site.once();
+            let counts = counts(&site);
+            assert_eq!((counts.len(), counts.iter().sum::<u64>()), (rows as usize, total.into()));
+            site.text("out")
+        });
+        assert!(outputs.iter().all(|output| *output == outputs[0]), "{query}");
+    }
+}
+
+#[test]
 fn a_late_row_is_a_dead_letter_that_blocks_and_parks_nothing() {
     let site = Site::new();
     let letters = "[dead_letter]\ntype = \"file\"\npath = \"late\"";

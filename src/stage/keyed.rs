@@ -20,7 +20,7 @@ const VALUES: &[u8] = b"keyed/value/";
 const EXPIRIES: &[u8] = b"keyed/expiry/";
 /// What an entry costs beyond its value, in the map and in the commit that stores it.
 const ENTRY_BYTES: usize = 400;
-/// A commit is due once this much has been loaded or added, and memory is emptied once it holds this much.
+/// A commit is due once this much has been loaded or added.
 pub const FULL_BYTES: usize = 8 << 20;
 
 pub type Key = u128;
@@ -52,26 +52,38 @@ impl Default for Seeded {
 impl BuildHasher for Seeded {
     type Hasher = Self;
 
+    #[inline]
     fn build_hasher(&self) -> Self {
         *self
     }
 }
 
 impl Hasher for Seeded {
+    #[inline]
     fn write(&mut self, bytes: &[u8]) {
         self.0 = xxh3_64_with_seed(bytes, self.0);
     }
 
     /// The length before a slice, which the hash of its bytes covers.
+    #[inline]
     fn write_usize(&mut self, _: usize) {}
 
+    #[inline]
     fn finish(&self) -> u64 {
         self.0
     }
 }
 
 /// Stored without names. The default stands for a missing value.
-pub trait KeyedValue: Default + Serialize + DeserializeOwned {
+pub trait KeyedValue: Default + DeserializeOwned {
+    /// Memory is emptied once such values hold this much.
+    const HELD_BYTES: usize = FULL_BYTES;
+
+    /// About how much memory it holds, just after it has been read from `stored_bytes`.
+    fn loaded_bytes(&self, stored_bytes: usize) -> usize {
+        4 * stored_bytes
+    }
+
     /// When it stops mattering, if it ever does.
     fn expiry(&self) -> Option<i64>;
 
@@ -131,7 +143,7 @@ impl<V: KeyedValue> Keyed<V> {
         let wanted: Vec<Vec<u8>> = keys.iter().map(|key| value_key(&key.to_be_bytes())).collect();
         for (key, stored) in keys.into_iter().zip(state.get_many(wanted).await?) {
             let value: V = stored.as_deref().map(unpack).transpose()?.unwrap_or_default();
-            self.charge(ENTRY_BYTES + stored.map_or(0, |bytes| bytes.len() * 4));
+            self.charge(ENTRY_BYTES + stored.map_or(0, |bytes| value.loaded_bytes(bytes.len())));
             self.entries.insert(key, Entry { stored_expiry: value.expiry(), value, is_changed: false });
         }
         Ok(())
@@ -151,16 +163,19 @@ impl<V: KeyedValue> Keyed<V> {
         &mut entry.value
     }
 
-    pub fn for_each_changed(&mut self, mut each: impl FnMut(Key, &mut V)) {
-        for key in &self.changed {
-            self.entries.get_mut(key).into_iter().for_each(|entry| each(*key, &mut entry.value));
-        }
-    }
-
     /// Counts memory that a value has gained.
     pub fn charge(&mut self, bytes: usize) {
         self.held_bytes += bytes;
         self.new_bytes += bytes;
+    }
+
+    /// Counts memory that a value has given back.
+    pub fn refund(&mut self, bytes: usize) {
+        self.held_bytes = self.held_bytes.saturating_sub(bytes);
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.held_bytes
     }
 
     pub fn is_full(&self) -> bool {
@@ -175,6 +190,24 @@ impl<V: KeyedValue> Keyed<V> {
         now: i64,
         txn: &mut Txn,
         mut each: impl FnMut(&mut V, &mut Txn) + Send,
+    ) -> Result<()>
+    where
+        V: Serialize,
+    {
+        let spell = |_, value: &mut V, txn: &mut Txn| {
+            each(value, txn);
+            pack(value)
+        };
+        self.store_as(state, now, txn, spell).await
+    }
+
+    /// As `store`, where `spell` gives the bytes of a changed value.
+    pub async fn store_as(
+        &mut self,
+        state: &Scope,
+        now: i64,
+        txn: &mut Txn,
+        mut spell: impl FnMut(Key, &mut V, &mut Txn) -> Vec<u8> + Send,
     ) -> Result<()> {
         let start = self.swept.take().unwrap_or_else(|| EXPIRIES.to_vec());
         let due = KeyRange::new(start, timed(EXPIRIES, now.saturating_add(1)));
@@ -193,20 +226,24 @@ impl<V: KeyedValue> Keyed<V> {
         }
         for key in std::mem::take(&mut self.changed) {
             let Some(entry) = self.entries.get_mut(&key) else { continue };
-            each(&mut entry.value, txn);
+            let bytes = spell(key, &mut entry.value, txn);
             entry.stored_expiry.into_iter().for_each(|old| txn.delete(expiry_key(old, key)));
             (entry.stored_expiry, entry.is_changed) = (entry.value.expiry(), false);
             if let Some(index) = entry.stored_expiry.map(|new| expiry_key(new, key)) {
                 self.swept.take_if(|swept| index < *swept);
                 txn.put(index, if entry.value.has_parts() { vec![1] } else { Vec::new() });
             }
-            txn.put(value_key(&key.to_be_bytes()), pack(&entry.value));
+            txn.put(value_key(&key.to_be_bytes()), bytes);
         }
         self.new_bytes = 0;
-        if self.held_bytes >= FULL_BYTES {
+        if self.held_bytes >= V::HELD_BYTES {
             self.forget_loaded();
         }
         Ok(())
+    }
+
+    pub fn has_changes(&self) -> bool {
+        !self.changed.is_empty()
     }
 
     /// Frees memory. All that has changed has been stored.

@@ -11,6 +11,7 @@ pub mod off_thread;
 pub mod otherwise;
 pub mod outbox;
 mod output;
+mod packed;
 mod per_type;
 pub mod sample;
 mod settings;

@@ -15,6 +15,7 @@ use tidepoll_store::{Entry, KeyRange, Scope, Txn};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::keyed::FULL_BYTES;
+use super::packed::PackedLines;
 use super::settings::HELD_RECORDS;
 use crate::connector::sink::{ExactlyOnceSink, Expected, Readiness, Recovery, Written};
 use crate::connector::source::{Arrival, Chunk, Naming, Positions, Read, Source, Unreadable};
@@ -26,6 +27,7 @@ const CURSOR: &[u8] = b"outbox-cursor";
 #[derive(Serialize, Deserialize)]
 enum Stored {
     Records { origin: String, stream: u64, first: u64, records: Box<Records> },
+    Packed { origin: String, stream: u64, first: u64, lines: PackedLines },
     Bad { origin: String, raw: String, message: String, help: Option<String> },
     End { stream: u64 },
 }
@@ -118,13 +120,23 @@ impl OutboxWriter {
         if records.json.is_empty() {
             return;
         }
+        let (origin, stream, first) = self.count(origin, records.json.lines().count() as u64, txn);
+        self.push(&Stored::Records { origin, stream, first, records: Box::new(records) }, txn);
+    }
+
+    pub fn packed(&mut self, origin: &str, lines: PackedLines, txn: &mut Txn) {
+        let (origin, stream, first) = self.count(origin, lines.count, txn);
+        self.push(&Stored::Packed { origin, stream, first, lines }, txn);
+    }
+
+    /// Counts more records of `origin`. Gives that, their stream, and the number of the first of them.
+    fn count(&mut self, origin: &str, records: u64, txn: &mut Txn) -> (String, u64, u64) {
         if self.origin != origin {
             self.end(txn);
             self.origin = origin.to_owned();
         }
-        let (origin, stream, first) = (origin.to_owned(), self.stream, self.records);
-        self.records += records.json.lines().count() as u64;
-        self.push(&Stored::Records { origin, stream, first, records: Box::new(records) }, txn);
+        self.records += records;
+        (origin.to_owned(), self.stream, self.records - records)
     }
 
     /// A result that could not be computed from `raw`.
@@ -228,21 +240,24 @@ impl Source for OutboxReader {
         *rest = rest.clone().after(&key);
         let mut progress = Txn::default();
         progress.delete(key.clone());
-        Ok(match decode(&value)? {
-            Stored::Records { origin, stream, first, records } => {
-                let skipped = std::mem::take(&mut self.skipped);
-                let arrival = if records.is_redelivered { Arrival::Redelivered } else { Arrival::New };
-                let batch = Arc::new(records.into_batch(skipped));
-                let positions = Arc::new(Places { key, stream, first, skipped, count: batch.len(), arrival });
-                Read::Records(Chunk { batch, origin: origin.into(), positions })
+        let (origin, stream, first, records) = match decode(&value)? {
+            Stored::Records { origin, stream, first, records } => (origin, stream, first, *records),
+            Stored::Packed { origin, stream, first, lines } => {
+                (origin, stream, first, Records::of_json(lines.unpack()?))
             }
             Stored::Bad { origin, raw, message, help } => {
-                let error = help.into_iter().fold(Error::bad_record(message), Error::with_help);
-                let item = origin.clone();
-                Read::Bad(Unreadable { origin: origin.into(), line: None, item, raw: Some(raw), error, progress })
+                let (error, item) =
+                    (help.into_iter().fold(Error::bad_record(message), Error::with_help), origin.clone());
+                let bad = Unreadable { origin: origin.into(), line: None, item, raw: Some(raw), error, progress };
+                return Ok(Read::Bad(bad));
             }
-            Stored::End { stream } => Read::Boundary { progress, stream: Some(stream_name(stream)) },
-        })
+            Stored::End { stream } => return Ok(Read::Boundary { progress, stream: Some(stream_name(stream)) }),
+        };
+        let skipped = std::mem::take(&mut self.skipped);
+        let arrival = if records.is_redelivered { Arrival::Redelivered } else { Arrival::New };
+        let batch = Arc::new(records.into_batch(skipped));
+        let positions = Arc::new(Places { key, stream, first, skipped, count: batch.len(), arrival });
+        Ok(Read::Records(Chunk { batch, origin: origin.into(), positions }))
     }
 
     async fn close(&mut self, _: Option<&Error>) {

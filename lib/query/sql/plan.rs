@@ -120,6 +120,14 @@ impl Plan {
             out.push(b':');
         };
         for column in &self.columns {
+            if let (Some(name), Expr::Slot(slot)) = (&column.name, &column.value) {
+                write_name(name, out);
+                match row.spelled_slots.get(*slot) {
+                    Some(json) => out.extend_from_slice(json),
+                    None => row.slots[*slot].write_json(out),
+                }
+                continue;
+            }
             match (&column.name, column.value.eval(row)?) {
                 (Some(name), value) => {
                     write_name(name, out);

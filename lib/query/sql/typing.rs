@@ -11,6 +11,10 @@ use super::eval::row::type_at;
 use super::eval::value::Value;
 use super::plan::{Operator, Plan};
 
+const DOUBLE: DataType = DataType::Float { bits: 64 };
+/// The most digits of a decimal that is summed as one of 38. That leaves room for ten billion of the largest.
+const MAX_SUMMED_DIGITS: u16 = 28;
+
 struct Types<'a> {
     plan: &'a Plan,
     input: &'a FieldType,
@@ -84,10 +88,11 @@ impl Types<'_> {
             Op::Math(operator) => match (&args[0], operator, &args[1]) {
                 (time, Arithmetic::Add | Arithmetic::Subtract, by) if is_interval(by) => self.moved(time),
                 (by, Arithmetic::Add, time) if is_interval(by) => self.moved(time),
-                (left, _, right) => self.of(left).calculated(*operator, &self.of(right)),
+                (left, _, right) => calculated(&self.of(left), *operator, &self.of(right)),
             },
             Op::Cast(to) => match *to {
                 Type::Bool => DataType::Bool.into(),
+                Type::Double => DOUBLE.into(),
                 // That is `INTEGER`, which may have more digits than any column of integers holds.
                 Type::Number | Type::Decimal { precision: 38, scale: 0 } => FieldType::Json,
                 Type::Decimal { precision, scale } => DataType::Decimal(Some((precision as u16, scale as u16))).into(),
@@ -100,6 +105,8 @@ impl Types<'_> {
                 Gives::Truth => DataType::Bool.into(),
                 Gives::Count => DataType::BIGINT.into(),
                 Gives::Argument => self.one_of(args.iter()),
+                Gives::Float => DOUBLE.into(),
+                Gives::Alike => calculated(&self.of(&args[0]), Arithmetic::Add, &DataType::BIGINT.into()),
                 Gives::Number => FieldType::Json,
             },
         }
@@ -110,8 +117,14 @@ impl Types<'_> {
         match aggregate.statistic {
             Statistic::Count | Statistic::CountDistinct => DataType::BIGINT.into(),
             Statistic::Min | Statistic::Max | Statistic::First | Statistic::Last => argument.or(&FieldType::Null),
-            Statistic::Sum if matches!(argument.data(), Some(DataType::Decimal(_))) => DataType::Decimal(None).into(),
-            Statistic::Sum | Statistic::Average | Statistic::Variance { .. } => FieldType::Json,
+            Statistic::Sum => match argument.data() {
+                Some(&DataType::Decimal(Some((..=MAX_SUMMED_DIGITS, scale @ ..=MAX_SUMMED_DIGITS)))) => {
+                    DataType::Decimal(Some((38, scale))).into()
+                }
+                _ => calculated(&argument, Arithmetic::Add, &argument),
+            },
+            // The first few may happen to be whole, which must not decide a sink's column.
+            Statistic::Average | Statistic::Variance { .. } => DOUBLE.into(),
         }
     }
 
@@ -150,6 +163,15 @@ impl Types<'_> {
             _ => FieldType::Json,
         }
     }
+}
+
+/// For the result of arithmetic on values that may be numbers. A quotient may have no end, and is then a float.
+fn calculated(left: &FieldType, operator: Arithmetic, right: &FieldType) -> FieldType {
+    let is_float = |own: &FieldType| matches!(own.data(), Some(DataType::Float { .. }));
+    // What has no type at all may be an interval.
+    let is_number = |own: &FieldType| *own == FieldType::Untyped || own.data().is_some_and(DataType::is_number);
+    let may_be_inexact = operator == Arithmetic::Divide || is_float(left) || is_float(right);
+    if may_be_inexact && is_number(left) && is_number(right) { DOUBLE.into() } else { left.calculated(operator, right) }
 }
 
 fn is_interval(expr: &Expr) -> bool {

@@ -19,7 +19,8 @@ use tidepoll_store::scratch::ScratchStore;
 use tidepoll_store::{Durability, Scope};
 use tidepoll_value::time::{Form, Time};
 
-use super::windows::closing::{Closing, Step};
+use super::windows::closing::{Closing, Given, Step};
+use super::windows::finished::Finished;
 use super::windows::intake::Intake;
 use super::windows::pace::Pace;
 use super::windows::stored::{Closed, Group, Head};
@@ -124,7 +125,7 @@ impl Run {
     #[cfg(test)]
     pub(super) fn with_small_buffers(mut self) -> Self {
         for windows in self.parts.iter_mut().filter_map(|part| part.windows.as_mut()) {
-            (windows.intake.full_bytes, windows.closing.page_entries) = (2000, 3);
+            (windows.intake.limits.open_bytes, windows.closing.page_entries) = (2000, 3);
         }
         self
     }
@@ -292,7 +293,13 @@ impl Part {
     }
 
     fn keep_step(&mut self, step: Step) -> Result<()> {
-        step.rows.into_iter().try_for_each(|row| self.keep(row.map_err(|failed| failed.error)?))
+        step.rows.into_iter().try_for_each(|given| match given {
+            Given::Row(row) => self.keep(row),
+            Given::Finished(Finished::Lines(lines)) => {
+                lines.unpack()?.lines().try_for_each(|json| self.keep(Output { json: json.into(), sort: Vec::new() }))
+            }
+            Given::Finished(Finished::Failed(failed)) => Err(failed.error()),
+        })
     }
 
     fn finish(&mut self) -> Result<()> {

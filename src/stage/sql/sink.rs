@@ -141,6 +141,9 @@ impl ExactlyOnceSink for WindowSink {
 
     fn rest(&mut self) {
         self.has_caught_up = false;
+        if let Some(intake) = &mut self.intake {
+            intake.rest();
+        }
     }
 
     async fn check(&mut self) -> Result<Vec<String>> {

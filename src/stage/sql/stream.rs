@@ -10,7 +10,8 @@ use tidepoll_record::Batch;
 use tidepoll_store::{Durability, Scope, Txn};
 use tokio_util::sync::CancellationToken;
 
-use super::windows::closing::Closing;
+use super::windows::closing::{Closing, Given};
+use super::windows::finished::Finished;
 use super::windows::pace::Pace;
 use super::windows::stored::{Closed, Definition};
 use crate::stage::outbox::{OutboxWriter, Records};
@@ -62,13 +63,17 @@ impl Program {
             let flush = |outbox: &mut OutboxWriter, json: &mut String, txn: &mut Txn| {
                 outbox.records(ORIGIN, Records::of_json(std::mem::take(json)), txn);
             };
-            for row in step.rows {
-                if row.is_err() || json.len() >= Batch::TARGET_BYTES {
+            for given in step.rows {
+                if matches!(given, Given::Finished(_)) || json.len() >= Batch::TARGET_BYTES {
                     flush(&mut outbox, &mut json, &mut txn);
                 }
-                match row {
-                    Ok(row) => json.extend([row.json.as_str(), "\n"]),
-                    Err(failed) => outbox.bad(ORIGIN, failed.raw, &failed.error, &mut txn),
+                match given {
+                    Given::Row(row) => json.extend([row.json.as_str(), "\n"]),
+                    Given::Finished(Finished::Lines(lines)) => outbox.packed(ORIGIN, lines, &mut txn),
+                    Given::Finished(Finished::Failed(failed)) => {
+                        let error = failed.error();
+                        outbox.bad(ORIGIN, failed.raw, &error, &mut txn);
+                    }
                 }
             }
             flush(&mut outbox, &mut json, &mut txn);

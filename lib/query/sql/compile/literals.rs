@@ -56,7 +56,7 @@ pub fn data_type(data_type: &DataType) -> Result<Type> {
         }
         _ => match name.split([' ', '(']).next().unwrap_or_default() {
             "INT" | "INTEGER" | "BIGINT" | "SMALLINT" | "TINYINT" | "INT2" | "INT4" | "INT8" => decimal(38, 0)?,
-            "DOUBLE" | "FLOAT" | "REAL" | "FLOAT4" | "FLOAT8" => Type::Number,
+            "DOUBLE" | "FLOAT" | "REAL" | "FLOAT4" | "FLOAT8" => Type::Double,
             "VARCHAR" | "CHAR" | "CHARACTER" | "TEXT" | "STRING" => Type::Text { max_chars: None },
             "BOOLEAN" | "BOOL" => Type::Bool,
             "DATE" => Type::Date,

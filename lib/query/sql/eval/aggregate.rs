@@ -77,11 +77,12 @@ impl Aggregate {
     }
 
     /// What one row adds.
-    #[inline]
     pub fn of_row(&self, row: &Row<'_>, micros: i64) -> Result<Partial> {
-        if !all_hold(&self.filter, row)? {
-            return Ok(Partial::Empty);
-        }
+        if all_hold(&self.filter, row)? { self.of_argument(row, micros) } else { Ok(Partial::Empty) }
+    }
+
+    /// What a row adds that has passed the filter.
+    pub(super) fn of_argument(&self, row: &Row<'_>, micros: i64) -> Result<Partial> {
         let value = self.argument.eval(row)?;
         let total = |value: Value<'_>| value.number()?.map(|number| Total::of(&number)).transpose();
         Ok(match self.statistic {

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_record::Cell;
 use tidepoll_value::time::{DAY, Form, Interval, Time};
-use tidepoll_value::{Arithmetic, Decimal, Number};
+use tidepoll_value::{Arithmetic, Number};
 
 use super::functions::Function;
 use super::row::{Row, inside};
@@ -54,6 +54,8 @@ pub enum Type {
     Bool,
     /// Any number, as it is written.
     Number,
+    /// The same, for a sink that has floats to keep as one.
+    Double,
     Decimal {
         precision: u32,
         scale: u32,
@@ -82,25 +84,6 @@ impl Expr {
     #[inline]
     pub fn holds(&self, row: &Row<'_>) -> Result<bool> {
         Ok(self.eval(row)?.truth()? == Some(true))
-    }
-
-    /// A short cut for a field that holds a short number, cast to a `DECIMAL` or not. `None` leaves it to `eval`.
-    #[inline(always)]
-    pub fn plain_number(&self, row: &Row<'_>) -> Option<Decimal> {
-        let of_field = |expr: &Self| match expr {
-            Self::Field(field) => match &row.cells[*field] {
-                Cell::Text(text) => Decimal::of_short(text.as_bytes()),
-                Cell::Number(digits) => Decimal::of_short(digits.as_bytes()),
-                _ => None,
-            },
-            _ => None,
-        };
-        match self {
-            Self::Call(Op::Cast(Type::Decimal { precision, scale }), args) => {
-                of_field(&args[0])?.fitted(*precision, *scale)
-            }
-            other => of_field(other),
-        }
     }
 
     #[inline(always)]
@@ -227,7 +210,7 @@ fn cast(value: &Value<'_>, to: Type) -> Result<Owned> {
     };
     let cast = match to {
         Type::Bool => value.truth()?.map(Value::Bool),
-        Type::Number => number()?.map(Value::Number),
+        Type::Number | Type::Double => number()?.map(Value::Number),
         Type::Decimal { precision, scale } => {
             let Some(number) = number()? else { return Ok(Value::Null) };
             let fitting = number.spelled_decimal().and_then(|it| it.fitted(precision, scale));

@@ -6,7 +6,7 @@ use tidepoll_base::error::{Error, Result};
 use tidepoll_record::{Batch, Cell, FieldType, Record, json};
 use tidepoll_value::{TextType, Time};
 
-use super::value::{Owned, Value};
+use super::value::Value;
 use crate::missing::{no_such_field, not_an_object};
 
 /// A column, and the path inside it.
@@ -28,14 +28,22 @@ pub struct Row<'a> {
     pub cells: &'a [Cell<'a>],
     /// What the text of each cell stands for.
     pub text_types: &'a [TextType],
-    pub slots: &'a [Owned],
+    pub slots: &'a [Value<'a>],
+    /// The JSON of the first few slots, where many rows share them.
+    pub(crate) spelled_slots: &'a [Vec<u8>],
     event_time: Option<usize>,
     arrival: Option<Time>,
 }
 
 impl<'a> Row<'a> {
-    pub fn of_slots(slots: &'a [Owned]) -> Self {
+    #[inline]
+    pub fn of_slots(slots: &'a [Value<'a>]) -> Self {
         Self { slots, ..Self::default() }
+    }
+
+    #[must_use]
+    pub fn with_spelled_slots(self, spelled_slots: &'a [Vec<u8>]) -> Self {
+        Self { spelled_slots, ..self }
     }
 
     #[inline]
@@ -50,6 +58,8 @@ pub struct Rows<'b> {
     /// For a table: where each field is.
     columns: Result<Vec<Option<FieldPlace<'b>>>>,
     cells: Vec<Cell<'b>>,
+    /// Of the document at hand.
+    members: Vec<(Cow<'b, str>, Cell<'b>)>,
     text_types: Vec<TextType>,
     arrival: Time,
 }
@@ -73,7 +83,15 @@ impl<'b> Rows<'b> {
         });
         let record_type = batch.record_type();
         let text_types = fields.names.iter().map(|name| type_at(&record_type, name).text_type()).collect();
-        Self { fields, batch, columns, cells: Vec::new(), text_types, arrival }
+        Self {
+            fields,
+            batch,
+            columns,
+            cells: vec![Cell::Null; fields.names.len()],
+            members: Vec::new(),
+            text_types,
+            arrival,
+        }
     }
 
     /// The column of a table that holds the field with this place in `Fields::names`.
@@ -84,24 +102,28 @@ impl<'b> Rows<'b> {
         }
     }
 
-    pub fn arrival(&self) -> Time {
-        self.arrival
+    fn read_document(&mut self, document: &'b str) -> Result<()> {
+        self.members.clear();
+        self.members.extend(json::each_member(document).ok_or_else(|| not_an_object("sql"))?);
+        for (cell, name) in self.cells.iter_mut().zip(&self.fields.names) {
+            *cell = among(&self.members, name);
+        }
+        Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn row(&mut self, index: usize) -> Result<Row<'_>> {
         let record = self.batch.record(index);
-        self.cells.clear();
         if let Some(document) = record.document() {
-            let members = json::members(document).ok_or_else(|| not_an_object("sql"))?;
-            self.cells.extend(self.fields.names.iter().map(|name| among(&members, name)));
+            self.read_document(document)?;
         } else {
-            let columns = self.columns.as_ref().map_err(Error::clone)?;
-            self.cells.extend(columns.iter().map(|place| match *place {
-                Some((column, None)) => record.cell(column),
-                Some((column, Some(path))) => inside(&record.cell(column), path),
-                None => Cell::Null,
-            }));
+            for (cell, place) in self.cells.iter_mut().zip(self.columns.as_ref().map_err(Error::clone)?) {
+                let Some((column, path)) = *place else { continue };
+                *cell = record.cell(column);
+                if let Some(path) = path {
+                    *cell = inside(cell, path);
+                }
+            }
         }
         let (event_time, arrival) = (self.fields.event_time, Some(self.arrival));
         Ok(Row {
@@ -109,6 +131,7 @@ impl<'b> Rows<'b> {
             cells: &self.cells,
             text_types: &self.text_types,
             slots: &[],
+            spelled_slots: &[],
             event_time,
             arrival,
         })

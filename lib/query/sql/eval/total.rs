@@ -49,11 +49,10 @@ impl Total {
         Self { digits: Digits::Small(digits), scale }
     }
 
-    /// Adds `number` if that takes no change of scale or of size, and says whether it did.
+    /// `None` if it has more than 38 digits.
     #[inline]
-    pub fn add_in_place(&mut self, number: Decimal) -> bool {
-        let (Digits::Small(digits), true) = (&mut self.digits, self.scale == number.scale) else { return false };
-        digits.checked_add(number.digits).map(|sum| *digits = sum).is_some()
+    pub fn decimal(&self) -> Option<Decimal> {
+        self.small(self.scale).map(|digits| Decimal { digits, scale: self.scale })
     }
 
     fn from_large(digits: BigInt, scale: u32) -> Self {

@@ -28,6 +28,8 @@ pub enum Value<'a> {
 
 pub type Owned = Value<'static>;
 
+const TEXT_TAG: u8 = 5;
+
 mod stored_number {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
     use tidepoll_value::Number;
@@ -214,6 +216,8 @@ impl<'a> Value<'a> {
                 TypedStr(text, TextType::Number).compare_with_number(number)?
             }
             (Value::Number(_), Value::Typed(_, TextType::Number)) => other.compare(self)?.map(Ordering::reverse),
+            (Value::Typed(text, own), Value::Interval(by)) => TypedStr(text, *own).compare_with_interval(*by)?,
+            (Value::Interval(_), Value::Typed(..)) => other.compare(self)?.map(Ordering::reverse),
             (Value::Interval(left), Value::Interval(right)) if (left.months == 0) == (right.months == 0) => {
                 Some(left.cmp(right))
             }
@@ -239,14 +243,13 @@ impl<'a> Value<'a> {
             (Some(text), _, _, Value::Time(time)) => text.order_with_time(time.micros),
             (_, Some(text), Value::Number(number), _) => text.order_with_number(number).reverse(),
             (_, Some(text), Value::Time(time), _) => text.order_with_time(time.micros).reverse(),
+            (Some(text), _, _, Value::Interval(interval)) => text.order_with_interval(*interval),
+            (_, Some(text), Value::Interval(interval), _) => text.order_with_interval(*interval).reverse(),
             (.., Value::Number(left), Value::Number(right)) => left.compare(right),
             (.., Value::Json(left), Value::Json(right)) => str::cmp(left, right),
             (.., Value::Time(left), Value::Time(right)) => left.micros.cmp(&right.micros),
             (.., Value::Bool(left), Value::Bool(right)) => left.cmp(right),
-            (.., Value::Interval(left), Value::Interval(right)) => left.cmp(right),
-            // All text must go to one side of an interval, wherever it goes among numbers and times.
-            (.., Value::Interval(_), Value::Text(_) | Value::Typed(..)) => Ordering::Greater,
-            (.., Value::Text(_) | Value::Typed(..), Value::Interval(_)) => Ordering::Less,
+            (.., Value::Interval(left), Value::Interval(right)) => left.span().cmp(&right.span()).then(left.cmp(right)),
             _ => self.tag().cmp(&other.tag()),
         }
     }
@@ -287,7 +290,7 @@ impl<'a> Value<'a> {
             Self::Number(_) => 2,
             Self::Time(_) => 3,
             Self::Interval(_) => 4,
-            Self::Text(_) | Self::Typed(..) => 5,
+            Self::Text(_) | Self::Typed(..) => TEXT_TAG,
             Self::Json(_) => 6,
             Self::Null => 7,
         }
@@ -311,17 +314,20 @@ impl<'a> Value<'a> {
                 }
                 None => key.extend([&[0xff], number.to_string().as_bytes(), &[0xff]].concat()),
             },
-            Self::Text(text) | Self::Typed(text, _) | Self::Json(text) => {
-                // No UTF-8 holds 0xff, so adding one leaves zero free to end the text.
-                key.extend(text.bytes().map(|byte| byte + 1));
-                key.push(0);
-            }
+            Self::Text(text) | Self::Typed(text, _) | Self::Json(text) => push_ended(text, key),
             Self::Time(time) => key.extend_from_slice(&(time.micros ^ i64::MIN).to_be_bytes()),
             Self::Interval(interval) => {
                 key.extend_from_slice(&interval.months.to_be_bytes());
                 key.extend_from_slice(&interval.micros.to_be_bytes());
             }
         }
+    }
+
+    /// As `write_key`, for a text of any type.
+    #[inline(always)]
+    pub fn write_text_key(text: &str, key: &mut Vec<u8>) {
+        key.push(TEXT_TAG);
+        push_ended(text, key);
     }
 
     /// Adds it to the row that is being built.
@@ -349,6 +355,13 @@ impl<'a> Value<'a> {
             Self::Text(text) | Self::Typed(text, _) => return json::write_string(text, out),
         };
     }
+}
+
+/// No UTF-8 holds 0xff, so adding one to each byte leaves zero free to end the text.
+#[inline(always)]
+fn push_ended(text: &str, key: &mut Vec<u8>) {
+    key.extend(text.as_bytes().iter().map(|byte| byte + 1));
+    key.push(0);
 }
 
 /// Whether two literals are the same.

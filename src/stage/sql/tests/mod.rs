@@ -1,6 +1,8 @@
-mod addends;
+mod blocks;
 mod expressions;
 mod fuzz;
+mod tallies;
+mod typing;
 mod windows;
 
 use std::time::Duration;
@@ -9,7 +11,31 @@ use chrono::Utc;
 use tidepoll_base::error::Result;
 use tidepoll_record::{Batch, DocumentBuilder};
 
+use super::windows::closing::Given;
+use super::windows::finished::Finished;
+use super::windows::round::Limits;
 use super::{Query, Run};
+
+/// Limits so low that a hundred records meet each of them.
+fn small_limits(dice: &mut fastrand::Rng) -> Limits {
+    let mut pick = |among: [usize; 4]| among[dice.usize(..4)];
+    Limits {
+        open_bytes: pick([1, 8000, 1 << 20, 1 << 20]),
+        staged_bytes: pick([1, 3000, 1 << 20, 1 << 20]),
+        round_bytes: pick([1, 1000, 5000, 1 << 20]),
+        block_records: pick([1, 2, 3, 8]),
+        blocks: pick([1, 2, 2, 16]),
+    }
+}
+
+/// Each row as JSON, or as its values and why it failed.
+fn lines_of(given: Given) -> Vec<String> {
+    match given {
+        Given::Row(row) => vec![row.json],
+        Given::Finished(Finished::Lines(lines)) => lines.unpack().unwrap().lines().map(str::to_owned).collect(),
+        Given::Finished(Finished::Failed(failed)) => vec![format!("{}: {}", failed.raw, failed.error())],
+    }
+}
 
 fn batch(records: &[impl AsRef<str>]) -> Batch {
     let mut documents = DocumentBuilder::default();

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tidepoll_store::memory::MemoryStore;
 use tidepoll_store::{Durability, KeyRange, Scope};
 
-use super::batch;
+use super::{batch, lines_of, small_limits};
 use crate::stage::sql::stream::Program;
 use crate::stage::sql::windows::closing::Closing;
 use crate::stage::sql::windows::intake::Intake;
@@ -52,7 +52,7 @@ async fn streamed(query: &str, events: &[Event], lateness: i64, dice: &mut fastr
     let (mut rows, mut late, mut committed) = (Vec::new(), Vec::new(), 0);
     while committed < events.len() {
         let mut intake = Intake::new(Arc::clone(&plan), state.clone(), pace, head().await);
-        intake.full_bytes = [1, 4000, 1 << 20][dice.usize(..3)];
+        intake.limits = small_limits(dice);
         late.retain(|index| *index < committed);
         let mut next = committed;
         while next < events.len() && dice.u8(..12) > 0 {
@@ -94,7 +94,7 @@ async fn close(
         if dice.u8(..5) == 0 {
             return false;
         }
-        rows.extend(step.rows.into_iter().map(|row| serde_json::from_str::<Value>(&row.ok().unwrap().json).unwrap()));
+        rows.extend(step.rows.into_iter().flat_map(lines_of).map(|json| serde_json::from_str::<Value>(&json).unwrap()));
         state.commit(step.changes, Durability::Synced).await.unwrap();
         if step.is_last {
             return true;
@@ -265,6 +265,7 @@ async fn the_pages_of_a_sliding_window_go_when_their_rows_have_left_it() {
     for (minute, seconds, keys) in [(0, 50, 2), (9, 1, 1)] {
         let record = |n| json!({"at": format!("1969-01-01T00:0{minute}:{:02}Z", n / keys), "k": n % keys, "v": 1});
         let records: Vec<_> = (0..seconds * keys).map(|n: usize| record(n).to_string()).collect();
+        intake.catch_up().await.unwrap();
         assert_eq!(intake.write(&batch(&records), 0..records.len(), 0).await.unwrap().taken, records.len());
         state.commit(intake.changes().await.unwrap(), Durability::Synced).await.unwrap();
         let frontier = state.load::<Head>(HEAD).await.unwrap().unwrap().last_due;

@@ -5,18 +5,20 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use tidepoll_base::error::{Error, Result};
+use tidepoll_base::error::Result;
 use tidepoll_query::sql::eval::row::Row;
-use tidepoll_query::sql::eval::value::{Owned, Value};
+use tidepoll_query::sql::eval::value::Value;
 use tidepoll_query::sql::plan::{Frame, Grouping, Operator, Output, Plan, Sliding, Window};
 use tidepoll_record::Batch;
-use tidepoll_store::codec::{damaged, trailing_number, unpack};
+use tidepoll_store::codec::{trailing_number, unpack};
 use tidepoll_store::{Entry, KeyRange, Scope, Txn};
 
 use super::distinct;
-use super::histories::Histories;
+use super::finished::{self, Failed, Finished};
+use super::histories::{DueRows, Histories};
 use super::panes::{Panes, place_of};
-use super::stored::{CLOSED, Closed, FINISHED, Group, Hop, Waiting, closed_at, due_time, has_any};
+use super::stored::{CLOSED, Closed, FINISHED, Group, Hop, closed_at, due_time, has_any};
+use super::waiting::WaitingRows;
 
 /// A step ends once it has about this much output.
 const STEP_BYTES: usize = 2 * Batch::TARGET_BYTES;
@@ -34,37 +36,29 @@ pub struct Closing {
 
 #[derive(Default)]
 pub struct Step {
-    pub rows: Vec<Result<Output, Failed>>,
+    pub rows: Vec<Given>,
     pub changes: Txn,
     /// Whether nothing that is closed is left.
     pub is_last: bool,
     output_bytes: usize,
 }
 
-/// A row that could not be computed.
-pub struct Failed {
-    /// The window's values, as a JSON array.
-    pub raw: String,
-    pub error: Error,
+/// What comes out of windows.
+pub enum Given {
+    Row(Output),
+    Finished(Finished),
 }
 
 impl Step {
     /// `computed` says whether all of `slots` could be.
-    fn push(&mut self, plan: &Plan, slots: &[Owned], computed: Result<()>) {
-        let row = computed.and_then(|()| plan.output(&Row::of_slots(slots))).map_err(|error| {
-            let mut raw = Vec::new();
-            for slot in slots {
-                raw.push(if raw.is_empty() { b'[' } else { b',' });
-                slot.write_json(&mut raw);
+    fn push(&mut self, plan: &Plan, slots: &[Value<'_>], computed: Result<()>) {
+        match computed.and_then(|()| plan.output(&Row::of_slots(slots))) {
+            Ok(row) => {
+                self.output_bytes += row.as_ref().map_or(16, |row| row.json.len() + 64);
+                self.rows.extend(row.map(Given::Row));
             }
-            let raw = format!("{}]", String::from_utf8_lossy(&raw));
-            Failed { error: error.at(format!("the result for {}", &raw[..raw.floor_char_boundary(200)])), raw }
-        });
-        self.output_bytes += match &row {
-            Ok(row) => row.as_ref().map_or(16, |row| row.json.len() + 64),
-            Err(failed) => failed.raw.len() + 512,
-        };
-        self.rows.extend(row.transpose());
+            Err(error) => self.push_finished(Finished::Failed(Failed::new(slots, error))),
+        }
     }
 
     /// Whether it met any group or row, even one that `HAVING` dropped.
@@ -78,10 +72,18 @@ impl Step {
         self.push(plan, &slots, computed);
     }
 
-    fn push_finished(&mut self, lines: &str) {
-        self.output_bytes += lines.len() * 2;
-        self.rows.extend(lines.lines().map(|json| Ok(Output { json: json.to_owned(), sort: Vec::new() })));
+    fn push_finished(&mut self, finished: Finished) {
+        self.output_bytes += match &finished {
+            // They are held compressed.
+            Finished::Lines(lines) => lines.size_bytes / 4 + 64,
+            Finished::Failed(failed) => failed.raw.len() + 512,
+        };
+        self.rows.push(Given::Finished(finished));
     }
+}
+
+fn is_finished((key, _): &Entry) -> bool {
+    key.ends_with(&FINISHED.to_be_bytes())
 }
 
 impl Closing {
@@ -141,7 +143,7 @@ impl Closing {
                 }
                 self.rest.start = [&key[..], &[0]].concat();
                 if trailing_number(&key)? == FINISHED {
-                    step.push_finished(str::from_utf8(&value).map_err(damaged)?);
+                    step.push_finished(Finished::read(&value)?);
                     if self.is_enough(step) {
                         return Ok(());
                     }
@@ -184,7 +186,7 @@ impl Closing {
                 && let Some((key, value)) = page.pop_front()
             {
                 match trailing_number(&key)? {
-                    FINISHED => step.push_finished(str::from_utf8(&value).map_err(damaged)?),
+                    FINISHED => step.push_finished(Finished::read(&value)?),
                     _ => panes.add(&value)?,
                 }
                 if page.is_empty() {
@@ -199,30 +201,61 @@ impl Closing {
 
     async fn close_rows(&mut self, plan: &Plan, sliding: &Sliding, step: &mut Step) -> Result<()> {
         let has_ranges = sliding.calls.iter().any(|call| matches!(call.frame, Frame::Range(_)));
-        let mut now = i64::MIN;
-        while !self.is_enough(step) && !step.is_last {
+        // Each call has a history of its own, so more calls mean fewer rows.
+        let (page_rows, mut now) = (self.page_entries.div_ceil(sliding.calls.len().max(1)), i64::MIN);
+        while !self.is_enough(step) {
             // A tie that is longer than a page is read twice: to be added to its ranges, and then to come out.
             let unadded = self.rest_of_tie()?;
-            if has_ranges && has_any(&self.state, &unadded).await? {
-                let page = self.waiting(sliding, &unadded, step).await?;
-                self.add_to_ranges(sliding, &page);
+            let only_adds = has_ranges && has_any(&self.state, &unadded).await?;
+            let range = if only_adds { &unadded } else { &self.rest };
+            let page = if range.is_empty() { Vec::new() } else { self.state.scan(range, page_rows).await? };
+            if page.is_empty() {
+                step.is_last = true;
+                break;
+            }
+            if is_finished(&page[0]) {
+                for (key, value) in page.into_iter().take_while(is_finished) {
+                    step.push_finished(Finished::read(&value)?);
+                    self.rest = self.rest.clone().after(&key);
+                }
                 continue;
             }
-            let page = self.waiting(sliding, &self.rest.clone(), step).await?;
-            step.is_last = page.is_empty();
-            let mut ties = page.chunk_by(|one, other| one.micros == other.micros).peekable();
-            while let Some(tie) = ties.next() {
-                let is_new = has_ranges && self.add_to_ranges(sliding, tie);
-                if is_new && ties.peek().is_none() && has_any(&self.state, &self.rest_of_tie()?).await? {
-                    break;
+            let page = &page[..page.iter().position(is_finished).unwrap_or(page.len())];
+            let mut rows = WaitingRows::default();
+            page.iter().try_for_each(|(key, value)| rows.push_stored(sliding, key, value))?;
+            let order: Vec<usize> = (0..page.len()).collect();
+            let added = page.partition_point(|(key, _)| *key <= self.closed.added);
+            let mut due = DueRows { rows: &rows, order: &order, added, given: if only_adds { 0 } else { page.len() } };
+            if has_ranges && let Some((last, _)) = page[added..].last() {
+                self.closed.added.clone_from(last);
+                if !only_adds && has_any(&self.state, &self.rest_of_tie()?).await? {
+                    due.given = order.partition_point(|&index| rows.micros(index) < rows.micros(page.len() - 1));
                 }
-                for row in tie {
-                    self.emit(plan, sliding, row, step);
-                    now = row.micros;
-                }
+            }
+            self.give_rows(plan, sliding, due, step).await?;
+            if let Some(last) = due.given.checked_sub(1) {
+                (self.rest, now) = (self.rest.clone().after(&page[last].0), rows.micros(last));
             }
         }
         self.histories.store(&self.state, now, &mut step.changes).await
+    }
+
+    async fn give_rows(&mut self, plan: &Plan, sliding: &Sliding, due: DueRows<'_>, step: &mut Step) -> Result<()> {
+        let results = self.histories.slide(&self.state, sliding, due).await?;
+        // A row that `HAVING` drops counts too, so that a step's work has a bound.
+        step.output_bytes += 8 * due.given;
+        if plan.order.is_empty() {
+            for (_, piece) in finished::of_sliding_rows(plan, sliding, due, &results) {
+                step.push_finished(piece);
+            }
+            return Ok(());
+        }
+        let mut slots = Vec::new();
+        for place in 0..due.given {
+            let computed = finished::fill_sliding(sliding, (due, place), &results, &mut slots);
+            step.push(plan, &slots, computed);
+        }
+        Ok(())
     }
 
     /// The rows that tie with the last one that was added to the ranges, and come after it.
@@ -232,55 +265,4 @@ impl Closing {
         }
         Ok(closed_at(due_time(&self.closed.added)?).after(&self.closed.added))
     }
-
-    /// A page of rows, with their histories loaded. Each call has its own, so more calls mean fewer rows.
-    async fn waiting(&mut self, sliding: &Sliding, range: &KeyRange, step: &mut Step) -> Result<Vec<DueRow>> {
-        if range.is_empty() {
-            return Ok(Vec::new());
-        }
-        let (mut page, mut inputs) = (Vec::new(), Vec::new());
-        for (key, value) in self.state.scan(range, self.page_entries.div_ceil(sliding.calls.len().max(1))).await? {
-            let (micros, row) = (due_time(&key)? - 1, unpack::<Waiting>(&value)?);
-            inputs.extend(sliding.calls.iter().zip(&row.inputs).map(|(call, input)| (input.0, call.frame, micros)));
-            page.push(DueRow { key, micros, row });
-        }
-        self.histories.load(&self.state, inputs, &mut step.changes).await?;
-        Ok(page)
-    }
-
-    /// Says whether any of `rows` had not been added.
-    fn add_to_ranges(&mut self, sliding: &Sliding, rows: &[DueRow]) -> bool {
-        let new = &rows[rows.partition_point(|row| row.key <= self.closed.added)..];
-        for row in new {
-            self.add(sliding, row, true);
-        }
-        new.last().map(|last| self.closed.added.clone_from(&last.key)).is_some()
-    }
-
-    fn add(&mut self, sliding: &Sliding, row: &DueRow, to_ranges: bool) {
-        for (call, (key, partial)) in sliding.calls.iter().zip(&row.row.inputs) {
-            if matches!(call.frame, Frame::Range(_)) == to_ranges {
-                self.histories.add(*key, call.frame, row.micros, partial);
-            }
-        }
-    }
-
-    fn emit(&mut self, plan: &Plan, sliding: &Sliding, row: &DueRow, step: &mut Step) {
-        self.add(sliding, row, false);
-        let (mut slots, mut computed) = (Vec::with_capacity(sliding.calls.len() + sliding.kept.len()), Ok(()));
-        for (call, (key, _)) in sliding.calls.iter().zip(&row.row.inputs) {
-            let result = call.aggregate.result(&self.histories.merged(*key));
-            slots.push(result.map_err(|error| computed = Err(error)).unwrap_or(Value::Null));
-        }
-        slots.extend(row.row.kept.iter().cloned());
-        step.push(plan, &slots, computed);
-        self.rest.start = [&row.key[..], &[0]].concat();
-    }
-}
-
-/// A sliding row as it was read from the state.
-struct DueRow {
-    key: Vec<u8>,
-    micros: i64,
-    row: Waiting,
 }

@@ -1,56 +1,58 @@
 //! Adds records to open windows, in memory until the next commit.
 //!
-//! The frontier moves record by record, and all of a record's expressions are evaluated before it changes anything. So the
-//! answer depends only on the records and their order, and a bad record is counted nowhere.
+//! The frontier moves record by record, also where workers have read the records as blocks. So the answer depends only on
+//! the records and their order.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use tidepoll_base::error::{Error, Result};
-use tidepoll_query::sql::eval::addend::Addend;
 use tidepoll_query::sql::eval::aggregate::Partial;
-use tidepoll_query::sql::eval::expr::{Expr, all_hold};
 use tidepoll_query::sql::eval::row::{Row, Rows};
 use tidepoll_query::sql::eval::value::Value;
-use tidepoll_query::sql::plan::{Grouping, Operator, Plan, Sliding, Window};
+use tidepoll_query::sql::plan::{Grouping, Operator, Plan, Window};
 use tidepoll_record::{Batch, FieldType};
-use tidepoll_store::codec::pack;
 use tidepoll_store::{Scope, Txn};
-use tidepoll_value::ValueError;
 use tidepoll_value::time::{DAY, Form, Time};
 
+use super::blocks::{self, Block};
+use super::evaluator::{Evaluator, EventTime, Filtered, keys_again, write_keys};
+use super::fixed::FixedWindows;
 use super::pace::Pace;
+use super::round::{Limits, Round};
 use super::sessions::Sessions;
-use super::stored::{CLOSED, Closed, Group, HEAD, Head, Hop, Reached, Waiting, entry_key};
-use super::{finished, panes};
+use super::sliding::SlidingRows;
+use super::stored::{CLOSED, Closed, Group, HEAD, Head, Hop, Reached};
 use crate::connector::sink::Written;
-use crate::stage::keyed::{FULL_BYTES, Key, Keyed, Seeded, key_of};
+use crate::stage::keyed::{Key, Keyed, Seeded, key_of};
 
 /// The most records whose sessions are looked up at once.
 const LOOK_AHEAD: usize = 2048;
-/// What a group costs beyond its own size, in the map and in the commit that stores it.
-const GROUP_BYTES: usize = 250;
-/// While few groups stay open, a commit is due after this much of new ones, so that the map fits the processor's cache.
-const LEAST_GROWTH_BYTES: usize = 2 << 20;
+/// What a session costs beyond its own size, in the map and in the commit that stores it.
+const SESSION_BYTES: usize = 250;
+/// While blocks keep being thrown away, they are tried ever more rarely, but at least once in this many batches.
+const MAX_PAUSE_BATCHES: usize = 16;
 
 pub struct Intake {
     plan: Arc<Plan>,
     state: Scope,
     pace: Pace,
     head: Head,
-    /// By key, then due time, and for a pane its last window's end. The flag says that it has changed since the last commit.
-    groups: HashMap<Box<[u8]>, (Group, bool), Seeded>,
-    groups_bytes: usize,
-    /// Of the groups that the last commit left open.
-    kept_bytes: usize,
+    hasher: Seeded,
+    /// The query uses one of these three.
+    fixed: FixedWindows,
+    sliding: SlidingRows,
     sessions: Keyed<Sessions>,
     staged: Txn,
-    /// Of the row at hand.
-    key: Vec<u8>,
-    addends: Vec<Addend>,
-    /// A lower limit in tests, so that they spill.
-    pub full_bytes: usize,
+    /// How many records are taken one by one before blocks are tried again.
+    pause_records: usize,
+    /// How long the last such pause was, or 0 if blocks have worked since.
+    pause_batches: usize,
+    /// A row that is later than this moves no frontier.
+    future_micros: i64,
+    pub limits: Limits,
+    #[cfg(test)]
+    pub merged_blocks: usize,
 }
 
 enum Stop {
@@ -64,28 +66,30 @@ impl From<Error> for Stop {
     }
 }
 
-impl From<ValueError> for Stop {
-    fn from(error: ValueError) -> Self {
-        Self::Bad(error.into())
-    }
+fn has_sessions(plan: &Plan) -> bool {
+    matches!(plan.operator, Some(Operator::Grouping(Grouping { window: Window::Session { .. }, .. })))
 }
 
 impl Intake {
     /// `head` is as it is stored in `state`.
     pub fn new(plan: Arc<Plan>, state: Scope, pace: Pace, head: Head) -> Self {
+        let hop = Hop::of(&plan);
         Self {
-            head: Head { run: head.run + 1, hop: Hop::of(&plan), ..head },
+            head: Head { hop, ..head },
             plan,
             state,
             pace,
-            groups: HashMap::default(),
-            groups_bytes: 0,
-            kept_bytes: 0,
+            hasher: Seeded::default(),
+            fixed: FixedWindows::new(hop),
+            sliding: SlidingRows::default(),
             sessions: Keyed::default(),
             staged: Txn::default(),
-            key: Vec::new(),
-            addends: Vec::new(),
-            full_bytes: FULL_BYTES,
+            pause_records: 0,
+            pause_batches: 0,
+            future_micros: i64::MAX,
+            limits: Limits::default(),
+            #[cfg(test)]
+            merged_blocks: 0,
         }
     }
 
@@ -97,44 +101,47 @@ impl Intake {
         self.head.frontier = self.head.frontier.max(frontier);
     }
 
-    /// Comes before any `write` that follows a closing.
+    /// Comes before any `write` that follows a closing, when all earlier ones have been committed.
     pub async fn catch_up(&mut self) -> Result<()> {
-        let closed: Option<Closed> = self.state.load(CLOSED).await?;
-        self.raise_frontier(closed.and_then(|closed| closed.frontier));
+        let frontier = self.state.load::<Closed>(CLOSED).await?.and_then(|closed| closed.frontier);
+        self.sliding.after_closing(frontier > self.head.frontier, self.limits);
+        self.raise_frontier(frontier);
         Ok(())
     }
 
-    pub fn is_full(&self) -> bool {
-        self.has_grown_enough() || self.sessions.is_full()
+    /// The poll is over: frees the memory that holds only what is stored.
+    pub fn rest(&mut self) {
+        self.sliding.rest();
     }
 
-    fn has_grown_enough(&self) -> bool {
-        self.groups_bytes + self.staged.size_bytes() >= self.full_bytes
-            || self.groups_bytes >= LEAST_GROWTH_BYTES + 4 * self.kept_bytes
+    pub fn is_full(&self) -> bool {
+        self.staged.size_bytes() >= self.limits.staged_bytes
+            || self.fixed.tables.size_bytes() >= self.limits.open_bytes
+            || self.sliding.is_full()
+            || self.sessions.is_full()
     }
 
     /// Takes at least one record, and stops at a bad or late one, or when it is full.
     pub async fn write(&mut self, batch: &Batch, records: Range<usize>, now_micros: i64) -> Result<Written> {
-        let plan = Arc::clone(&self.plan);
-        let mut rows = Rows::new(&plan.fields, batch, Time::new(now_micros, Form::Utc));
-        self.head.last_arrival = Some(now_micros);
+        let (plan, arrival) = (Arc::clone(&self.plan), Time::new(now_micros, Form::Utc));
+        (self.head.last_arrival, self.future_micros) = (Some(now_micros), now_micros + DAY);
         if records.start == 0 || self.head.output_type == FieldType::Json {
             self.head.output_type = plan.output_type(&batch.record_type());
         }
+        if let Some(Operator::Sliding(sliding)) = &plan.operator {
+            let (state, head, txn) = (&self.state, &mut self.head, &mut self.staged);
+            let round = Round { plan: &plan, state, head, txn, limits: self.limits };
+            self.sliding.begin(sliding, self.pace.lateness_micros.is_some(), round).await?;
+        }
         let (mut next, mut rejected) = (records.start, None);
-        while next < records.end && rejected.is_none() {
-            match self.take(&plan, &mut rows, next) {
-                Ok(()) => next += 1,
-                Err(Stop::Bad(error)) => rejected = Some(error),
-                Err(Stop::NotLoaded) if next > records.start && self.is_full() => break,
-                Err(Stop::NotLoaded) => {
-                    let keys = session_keys(&plan, &mut rows, next..records.end.min(next + LOOK_AHEAD));
-                    self.sessions.load(&self.state, keys).await?;
-                    continue;
-                }
+        while next < records.end && rejected.is_none() && (next == records.start || !self.is_full()) {
+            let mut written = Written { taken: self.take_blocks(batch, next..records.end, arrival), rejected: None };
+            if written.taken == 0 {
+                written = self.take_rows(&plan, batch, next..records.end, arrival).await?;
             }
-            if self.has_grown_enough() {
-                break;
+            (next, rejected) = (next + written.taken, written.rejected);
+            if self.wants_round() {
+                self.run_round(false).await?;
             }
         }
         Ok(Written { taken: next - records.start, rejected })
@@ -142,176 +149,183 @@ impl Intake {
 
     /// All that has changed since the last call. If it does not land, `self` must be dropped.
     pub async fn changes(&mut self) -> Result<Txn> {
-        let (mut txn, frontier) = (std::mem::take(&mut self.staged), self.head.frontier.unwrap_or(i64::MIN));
-        if matches!(self.plan.operator, Some(Operator::Grouping(Grouping { window: Window::Session { .. }, .. }))) {
-            self.sessions.store(&self.state, frontier, &mut txn, Sessions::store_changed).await?;
-        }
-        let (run, mut kept_bytes, is_crowded) = (self.head.run, 0, self.groups_bytes >= self.full_bytes);
-        let hop = self.head.hop;
-        if let (Some(Operator::Grouping(grouping)), None) = (&self.plan.operator, hop) {
-            let closed = self.groups.iter().filter(|(_, (group, is_changed))| *is_changed && group.end <= frontier);
-            let closed = closed.map(|(key, (group, _))| (&key[..key.len() - 8], group)).collect();
-            finished::store((&self.plan, grouping), closed, run, &self.state, &mut txn).await?;
-        }
-        self.groups.retain(|key, (group, is_changed)| {
-            let is_open = group.end > frontier;
-            match (std::mem::take(is_changed), hop) {
-                (true, Some(hop)) => panes::store(hop, &key[..key.len() - 16], group, run, &mut txn),
-                (true, None) if is_open => txn.put(entry_key(group.end, &key[..key.len() - 8], run), pack(group)),
-                _ => {}
-            }
-            kept_bytes += if is_open { group.size_bytes() + key.len() + GROUP_BYTES } else { 0 };
-            is_open
-        });
-        (self.groups_bytes, self.kept_bytes) = (kept_bytes, kept_bytes);
-        if is_crowded && kept_bytes >= self.full_bytes / 2 {
-            (self.groups, self.groups_bytes) = (HashMap::default(), 0);
-            self.head.run += 1;
-        }
-        txn.save(HEAD, &self.head);
-        Ok(txn)
+        self.run_round(true).await?;
+        self.staged.save(HEAD, &self.head);
+        Ok(std::mem::take(&mut self.staged))
     }
 
     #[inline]
-    fn take(&mut self, plan: &Plan, rows: &mut Rows<'_>, index: usize) -> Result<(), Stop> {
-        let (arrival, row) = (rows.arrival(), rows.row(index)?);
-        let is_from_future = |time: Time| time.micros > arrival.micros + DAY;
-        let operator = match &plan.operator {
-            Some(operator) if all_hold(&plan.filter, &row)? => operator,
-            _ => {
-                // A row that is filtered out still shows how far time has come.
-                if let Ok(Some(time)) = row.time()
-                    && !is_from_future(time)
-                    && Some(time.micros) >= self.head.frontier
-                {
-                    self.pace.note(&mut self.head, Reached { micros: time.micros, due: None });
+    fn wants_round(&self) -> bool {
+        self.fixed.wants_round(self.limits) || self.sliding.wants_round(self.limits)
+    }
+
+    async fn run_round(&mut self, is_for_commit: bool) -> Result<()> {
+        let (plan, state, frontier) = (&*self.plan, &self.state, self.head.frontier.unwrap_or(i64::MIN));
+        let round = &mut Round { plan, state, head: &mut self.head, txn: &mut self.staged, limits: self.limits };
+        match (&plan.operator, is_for_commit) {
+            (_, true) if has_sessions(plan) => {
+                self.sessions.store(state, frontier, round.txn, Sessions::store_changed).await
+            }
+            (Some(Operator::Grouping(grouping)), true) => self.fixed.store(grouping, round).await,
+            (Some(Operator::Grouping(grouping)), false) => self.fixed.advance(grouping, round).await,
+            (Some(Operator::Sliding(sliding)), true) => self.sliding.store(sliding, round).await,
+            (Some(Operator::Sliding(sliding)), false) => self.sliding.advance(sliding, round).await,
+            (None, _) => Ok(()),
+        }
+    }
+
+    /// Says how many records it took, which may be none.
+    fn take_blocks(&mut self, batch: &Batch, records: Range<usize>, arrival: Time) -> usize {
+        if self.pause_records > 0 || has_sessions(&self.plan) {
+            return 0;
+        }
+        let mut taken = 0;
+        for block in blocks::read((&self.plan, self.hasher), (batch, records.clone()), arrival, self.limits) {
+            let Some(block) = block.filter(|block| self.follow(block)) else {
+                self.pause_batches = (2 * self.pause_batches).clamp(1, MAX_PAUSE_BATCHES);
+                self.pause_records = self.pause_batches * (records.len() - taken);
+                return taken;
+            };
+            taken += block.records;
+            self.fixed.tables.merge(block.tables);
+            self.sliding.waiting.append(block.waiting);
+            #[cfg(test)]
+            (self.merged_blocks += 1);
+        }
+        if taken > 0 {
+            self.pause_batches = 0;
+        }
+        taken
+    }
+
+    /// Moves the frontier as the block's rows do. If one of them meets a closed window, it leaves all as it was and says no.
+    fn follow(&mut self, block: &Block) -> bool {
+        let before = (self.head.frontier, self.head.highest, self.head.last_due, self.head.jump);
+        for &(micros, ends) in &block.times {
+            if ends.is_some_and(|ends| ends.first <= self.frontier_for(micros)) {
+                (self.head.frontier, self.head.highest, self.head.last_due, self.head.jump) = before;
+                return false;
+            }
+            self.note(Reached { micros, due: ends.map(|ends| ends.last) });
+        }
+        true
+    }
+
+    /// The frontier that a row at `micros` meets.
+    #[inline(always)]
+    fn frontier_for(&self, micros: i64) -> i64 {
+        let is_from_future = micros > self.future_micros;
+        if is_from_future { self.head.frontier } else { self.pace.frontier_for(&self.head, micros) }.unwrap_or(i64::MIN)
+    }
+
+    /// Takes note of a row that was counted, or that `WHERE` dropped.
+    #[inline(always)]
+    fn note(&mut self, row: Reached) {
+        if row.micros <= self.future_micros && (row.due.is_some() || Some(row.micros) >= self.head.frontier) {
+            self.pace.note(&mut self.head, row);
+        }
+    }
+
+    /// As `write`, one record at a time. It also stops when a round is due.
+    async fn take_rows(&mut self, plan: &Plan, batch: &Batch, records: Range<usize>, arrival: Time) -> Result<Written> {
+        let (mut rows, mut evaluator) = (Rows::new(&plan.fields, batch, arrival), Evaluator::new(plan, self.hasher));
+        let (mut next, mut rejected) = (records.start, None);
+        while next < records.end && rejected.is_none() {
+            match self.take(plan, &mut evaluator, &mut rows, next) {
+                Ok(()) => next += 1,
+                Err(Stop::Bad(error)) => rejected = Some(error),
+                Err(Stop::NotLoaded) if next > records.start && self.is_full() => break,
+                Err(Stop::NotLoaded) => {
+                    let keys = session_keys(plan, &mut rows, next..records.end.min(next + LOOK_AHEAD));
+                    self.sessions.load(&self.state, keys).await?;
+                    continue;
+                }
+            }
+            if self.wants_round() || self.staged.size_bytes() >= self.limits.staged_bytes {
+                break;
+            }
+        }
+        let taken = next - records.start;
+        self.pause_records = self.pause_records.saturating_sub(taken + usize::from(rejected.is_some()));
+        Ok(Written { taken, rejected })
+    }
+
+    #[inline]
+    fn take(
+        &mut self,
+        plan: &Plan,
+        evaluator: &mut Evaluator<'_>,
+        rows: &mut Rows<'_>,
+        index: usize,
+    ) -> Result<(), Stop> {
+        let row = rows.row(index)?;
+        let time = match evaluator.filter(&row)? {
+            Filtered::Kept(time) => time,
+            Filtered::Dropped(time) => {
+                if let Some(time) = time {
+                    self.note(Reached { micros: time.micros, due: None });
                 }
                 return Ok(());
             }
         };
-        let (time, frontier) = (row.time()?.ok_or_else(|| no_time(plan))?, self.head.frontier);
-        if !is_from_future(time) {
-            self.head.frontier = self.pace.frontier_for(&self.head, time.micros);
-        }
-        let due = match operator {
-            Operator::Grouping(grouping) => self.group(grouping, &row, time),
-            Operator::Sliding(sliding) => self.slide(sliding, &row, time),
+        let (frontier, timed_row) = (self.frontier_for(time.micros), (&row, time));
+        let due = match &plan.operator {
+            Some(Operator::Grouping(grouping @ Grouping { window: Window::Session { gap_micros }, .. })) => {
+                self.join_session((grouping, *gap_micros), evaluator, timed_row, frontier)?
+            }
+            Some(Operator::Grouping(grouping)) => {
+                evaluator.add_to_group(grouping, timed_row, frontier, &mut self.fixed.tables)?.map(|ends| ends.last)
+            }
+            Some(Operator::Sliding(sliding)) => {
+                evaluator.add_to_waiting(sliding, timed_row, frontier, &mut self.sliding.waiting)?.map(|ends| ends.last)
+            }
+            None => return Ok(()),
         };
-        // A row that is not taken bears out no jump.
-        self.head.frontier = frontier;
-        let due = Some(due?);
-        if !is_from_future(time) {
-            self.pace.note(&mut self.head, Reached { micros: time.micros, due });
-        }
+        self.note(Reached {
+            micros: time.micros,
+            due: Some(due.ok_or_else(|| late(row.time().ok().flatten().unwrap_or(time.into()), frontier))?),
+        });
         Ok(())
     }
 
-    #[cold]
-    fn late(&self, time: Time) -> Stop {
-        let frontier = Time::new(self.head.frontier.unwrap_or(time.micros), time.form);
-        let message = format!("the row is late: its time is {time}, and windows have closed up to {frontier}");
-        Stop::Bad(Error::bad_record(message).with_help("to wait longer for such rows, raise `lateness`").past_mending())
-    }
-
-    /// Gives the due time of the row's last window.
-    #[inline]
-    fn group(&mut self, grouping: &Grouping, row: &Row<'_>, time: Time) -> Result<i64, Stop> {
-        self.key.clear();
-        write_keys(&grouping.keys, row, &mut self.key)?;
-        self.addends.clear();
-        for aggregate in &grouping.aggregates {
-            Addend::push(aggregate, row, time.micros, &mut self.addends)?;
-        }
-        let (frontier, has_zone) = (self.head.frontier.unwrap_or(i64::MIN), time.form == Form::Utc);
-        let (start, last_end) = match grouping.window {
-            Window::Whole => (time.micros, i64::MAX),
-            Window::Tumbling(size) => {
-                let start = time.floor(size)?;
-                (start.micros, if size.months == 0 { start.micros + size.micros } else { start.plus(size)?.micros })
-            }
-            Window::Hopping { slide_micros, size_micros } => {
-                let start = time.micros - time.micros.rem_euclid(slide_micros);
-                (start, start + size_micros)
-            }
-            Window::Session { gap_micros } => return self.join_session(grouping, row, time, gap_micros),
-        };
-        if last_end <= frontier {
-            return Err(self.late(time));
-        }
-        let mut end = last_end;
-        if let Window::Hopping { slide_micros, .. } = grouping.window {
-            // That of the first window that holds the row and is still open.
-            end -= (last_end - time.micros.max(frontier) - 1) / slide_micros * slide_micros;
-            self.key.extend_from_slice(&end.to_be_bytes());
-        }
-        self.key.extend_from_slice(&last_end.to_be_bytes());
-        if let Some((group, is_changed)) = self.groups.get_mut(self.key.as_slice()) {
-            for (own, more) in group.partials.iter_mut().zip(&self.addends) {
-                self.groups_bytes = self.groups_bytes.saturating_add_signed(more.add_to(own));
-            }
-            (group.has_zone, *is_changed) = (group.has_zone || has_zone, true);
-        } else {
-            let group = self.new_group(grouping, row, (start, end), has_zone)?;
-            self.groups_bytes += group.size_bytes() + self.key.len() + GROUP_BYTES;
-            self.groups.insert(self.key.as_slice().into(), (group, true));
-        }
-        Ok(last_end)
-    }
-
-    /// The keys have been evaluated once without failing, so this does not fail either.
-    fn new_group(&self, grouping: &Grouping, row: &Row<'_>, (start, end): (i64, i64), has_zone: bool) -> Result<Group> {
-        let keys = grouping.keys.iter().map(|key| Ok(key.eval(row)?.into_owned())).collect::<Result<_>>()?;
-        let partials = self.addends.iter().map(Addend::to_partial).collect();
-        Ok(Group { start, end, has_zone, keys, partials })
-    }
-
-    fn join_session(&mut self, grouping: &Grouping, row: &Row<'_>, time: Time, gap_micros: i64) -> Result<i64, Stop> {
-        let (key, frontier) = (key_of(&self.key), self.head.frontier.unwrap_or(i64::MIN));
+    /// Gives the due time of the row's session, or `None` if it is late.
+    fn join_session(
+        &mut self,
+        (grouping, gap_micros): (&Grouping, i64),
+        evaluator: &mut Evaluator<'_>,
+        (row, time): (&Row<'_>, EventTime),
+        frontier: i64,
+    ) -> Result<Option<i64>, Stop> {
+        evaluator.evaluate_group(grouping, row, time)?;
+        let key = key_of(&evaluator.key);
         if !self.sessions.is_loaded(key) {
             return Err(Stop::NotLoaded);
         }
-        let alone = self.new_group(grouping, row, (time.micros, time.micros + gap_micros), time.form == Form::Utc)?;
+        let alone = Group {
+            start: time.micros,
+            end: time.micros + gap_micros,
+            has_zone: time.has_zone,
+            keys: keys_again(grouping, row).map(Value::into_owned).collect(),
+            partials: evaluator.tallies.iter_mut().map(|tally| std::mem::take(tally).into()).collect(),
+        };
         if self.sessions.get(key).is_late(&alone, frontier) {
-            return Err(self.late(time));
+            return Ok(None);
         }
+        let distinct = alone.partials.iter().filter(|partial| matches!(partial, Partial::Distinct(_))).count();
         let (bytes, sessions) = (alone.size_bytes(), self.sessions.change(key));
         let before = sessions.len();
-        let due = sessions.add(&self.key, alone, frontier, &mut self.staged);
+        let due = sessions.add(&evaluator.key, alone, frontier, &mut self.staged);
         let is_new = sessions.len() > before;
-        let distinct = self.addends.iter().filter(|it| matches!(it, Addend::Other(Partial::Distinct(_)))).count();
-        self.sessions.charge(if is_new { bytes + GROUP_BYTES } else { distinct * 64 });
-        Ok(due)
-    }
-
-    /// A row's ties belong to its `RANGE`, so it comes out only once the frontier has passed it.
-    fn slide(&mut self, sliding: &Sliding, row: &Row<'_>, time: Time) -> Result<i64, Stop> {
-        let kept = sliding.kept.iter().map(|kept| Ok(kept.eval(row)?.into_owned())).collect::<Result<_>>()?;
-        let mut inputs = Vec::with_capacity(sliding.calls.len());
-        for (number, call) in sliding.calls.iter().enumerate() {
-            self.key.clear();
-            self.key.extend((number as u64).to_be_bytes());
-            write_keys(&call.partition, row, &mut self.key)?;
-            inputs.push((key_of(&self.key), call.aggregate.of_row(row, time.micros)?));
-        }
-        let due = time.micros + 1;
-        if Some(due) <= self.head.frontier {
-            return Err(self.late(time));
-        }
-        self.staged.put(entry_key(due, &[], self.head.next_row), pack(&Waiting { kept, inputs }));
-        self.head.next_row += 1;
-        Ok(due)
+        self.sessions.charge(if is_new { bytes + SESSION_BYTES } else { distinct * 64 });
+        Ok(Some(due))
     }
 }
 
-#[inline]
-fn write_keys(keys: &[Expr], row: &Row<'_>, out: &mut Vec<u8>) -> Result<()> {
-    for key in keys {
-        match key {
-            Expr::Field(field) => Value::of(&row.cells[*field]).write_key(out),
-            other => other.eval(row)?.write_key(out),
-        }
-    }
-    Ok(())
+#[cold]
+fn late(time: Time, frontier: i64) -> Error {
+    let frontier = Time::new(frontier, time.form);
+    let message = format!("the row is late: its time is {time}, and windows have closed up to {frontier}");
+    Error::bad_record(message).with_help("to wait longer for such rows, raise `lateness`").past_mending()
 }
 
 /// The keys of those of `records` that have one.
@@ -323,11 +337,4 @@ fn session_keys(plan: &Plan, rows: &mut Rows<'_>, records: Range<usize>) -> Vec<
         write_keys(&grouping.keys, &rows.row(index).ok()?, &mut key).ok().map(|()| key_of(&key))
     };
     records.filter_map(key_of_row).collect()
-}
-
-#[cold]
-fn no_time(plan: &Plan) -> Error {
-    let field = plan.fields.event_time.map_or("", |field| &plan.fields.names[field]);
-    Error::bad_record(format!("the record has no event time: its field {field:?} is missing or empty"))
-        .with_help("give it a time, or leave such records out with WHERE")
 }

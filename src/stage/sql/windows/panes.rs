@@ -13,7 +13,7 @@ use tidepoll_base::error::Result;
 use tidepoll_store::Txn;
 use tidepoll_store::codec::{damaged, numbered, pack, unpack};
 
-use super::stored::{Group, Hop, WINDOWS, due_time, entry_key};
+use super::stored::{Group, Hop, WINDOWS, due_time};
 use crate::stage::keyed::{FULL_BYTES, timed};
 
 /// Set in the last eight bytes of the key of a piece that closing has moved, which keeps it apart from intake's panes.
@@ -23,7 +23,7 @@ const PIECE_BYTES: usize = 300;
 
 /// The `end` and `start` of the pane that a value came from. Where two values tie, as in `FIRST_VALUE`, the lower rank
 /// counts as the earlier. Pieces merge in no set order, and this keeps the answer the same in each.
-type Rank = (i64, i64);
+pub type Rank = (i64, i64);
 
 #[derive(Clone)]
 struct Pane {
@@ -69,11 +69,10 @@ impl Pane {
     }
 }
 
-/// Stores a pane that intake holds. `key` is made by `Value::write_key`.
-pub fn store(hop: Hop, key: &[u8], pane: &Group, run: u64, txn: &mut Txn) {
+/// The last eight bytes of the key of a pane that intake stores for the windows that end at `first_end` to `last_end`.
+pub fn run_of(hop: Hop, first_end: i64, last_end: i64, run: u64) -> u64 {
     // A row has fewer than 2^16 windows.
-    let later_windows = (hop.last_window(pane) - hop.window_ending(pane.end)).cast_unsigned();
-    txn.put(entry_key(pane.end, key, (run << 16) | later_windows), pack(&(pane, Vec::<Rank>::new())));
+    (run << 16) | ((last_end - first_end) / hop.slide_micros).cast_unsigned()
 }
 
 /// An entry's key without its last eight bytes: the due time and the group.

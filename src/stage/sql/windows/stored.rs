@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use serde::{Deserialize, Serialize};
 use tidepoll_base::error::Result;
 use tidepoll_query::sql::eval::aggregate::Partial;
+use tidepoll_query::sql::eval::tally::Tally;
 use tidepoll_query::sql::eval::value::{Owned, Value};
 use tidepoll_query::sql::plan::{Grouping, Operator, Plan, Window};
 use tidepoll_record::FieldType;
@@ -18,7 +19,7 @@ pub const CLOSED: &[u8] = b"sql/closed";
 /// By due time, then by group and run, or by a sliding row's number.
 pub const WINDOWS: &[u8] = b"sql/window/";
 
-/// In place of a run: the entry holds the rows of many closed groups, as JSON Lines. See `finished`.
+/// In place of a run: the entry holds rows that are ready to come out. See `finished`.
 pub const FINISHED: u64 = u64::MAX;
 
 /// Groups sort by this much of their key. The rest is hashed, so that no store's keys get too long.
@@ -51,6 +52,9 @@ pub struct Head {
     /// If the entries are panes.
     #[serde(default)]
     pub hop: Option<Hop>,
+    /// No sliding row that is due up to this frontier still waits: intake has computed them all.
+    #[serde(default)]
+    pub computed: Option<i64>,
 }
 
 /// How far a row has come.
@@ -118,11 +122,11 @@ pub struct Group {
 }
 
 /// A sliding row that waits for the frontier. Stored without names.
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 pub struct Waiting {
     pub kept: Vec<Owned>,
     /// For each call: the row's partition, and what it adds there.
-    pub inputs: Vec<(Key, Partial)>,
+    pub inputs: Vec<(Key, Tally)>,
 }
 
 impl Group {
@@ -134,11 +138,8 @@ impl Group {
 
     /// Puts the values that its row is made from in `slots`, up to the first that cannot be computed.
     pub fn fill(&self, grouping: &Grouping, slots: &mut Vec<Owned>) -> Result<()> {
-        let form = if self.has_zone { Form::Utc } else { Form::Local };
-        let edge =
-            |micros| if grouping.window == Window::Whole { Value::Null } else { Value::Time(Time::new(micros, form)) };
         slots.clear();
-        slots.extend([edge(self.start), edge(self.end)]);
+        slots.extend(edges(grouping, self.start, self.end, self.has_zone));
         slots.extend_from_slice(&self.keys);
         let mut results = grouping.aggregates.iter().zip(&self.partials);
         results.try_for_each(|(aggregate, partial)| aggregate.result(partial).map(|value| slots.push(value)))
@@ -148,6 +149,14 @@ impl Group {
         let keys: usize = self.keys.iter().map(Value::size_bytes).sum();
         size_of::<Self>() + keys + self.partials.iter().map(Partial::size_bytes).sum::<usize>()
     }
+}
+
+/// The first two slots of a group's row.
+pub fn edges(grouping: &Grouping, start: i64, end: i64, has_zone: bool) -> [Owned; 2] {
+    let form = if has_zone { Form::Utc } else { Form::Local };
+    let edge =
+        |micros| if grouping.window == Window::Whole { Value::Null } else { Value::Time(Time::new(micros, form)) };
+    [edge(start), edge(end)]
 }
 
 /// `group` is made by `Value::write_key`.
@@ -175,6 +184,11 @@ pub fn due_time(key: &[u8]) -> Result<i64> {
 /// The entries that are closed at `frontier`.
 pub fn closed_at(frontier: i64) -> KeyRange {
     KeyRange::new(WINDOWS, KeyRange::prefix(timed(WINDOWS, frontier)).end)
+}
+
+/// The entries that are not closed at `frontier`.
+pub fn open_at(frontier: i64) -> KeyRange {
+    KeyRange::new(closed_at(frontier).end, KeyRange::prefix(WINDOWS).end)
 }
 
 pub async fn has_any(state: &Scope, range: &KeyRange) -> Result<bool> {

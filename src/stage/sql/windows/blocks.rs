@@ -1,0 +1,80 @@
+//! Reads a batch in blocks, on all workers at once, each block into groups or rows of its own.
+//!
+//! A worker does not know the frontier, so it takes every window for open. Intake then checks that against the times of
+//! the block's rows, and merges the blocks in order. One with a bad or late row is thrown away, and read row by row.
+
+use std::ops::Range;
+
+use tidepoll_base::workers;
+use tidepoll_query::sql::eval::row::Rows;
+use tidepoll_query::sql::plan::{Operator, Plan};
+use tidepoll_record::Batch;
+use tidepoll_value::time::Time;
+
+use super::evaluator::{Evaluator, Filtered};
+use super::groups::{Ends, GroupTables};
+use super::round::Limits;
+use super::waiting::WaitingRows;
+use crate::stage::keyed::Seeded;
+
+/// The most records in one block.
+const MAX_RECORDS: usize = 16_384;
+
+#[derive(Default)]
+pub struct Block {
+    pub records: usize,
+    pub tables: GroupTables,
+    pub waiting: WaitingRows,
+    /// The time of each row that has one, with the due times of its windows unless `WHERE` dropped it.
+    pub times: Vec<(i64, Option<Ends>)>,
+}
+
+/// Blocks that follow each other from the start of `records`, and may end before they do. Empty if `records` are too few
+/// to share. `None` stands for a block that has a bad row, or outgrew its part of the memory.
+pub fn read(
+    (plan, hasher): (&Plan, Seeded),
+    (batch, records): (&Batch, Range<usize>),
+    arrival: Time,
+    limits: Limits,
+) -> Vec<Option<Block>> {
+    let count = limits.blocks.min(records.len() / limits.block_records);
+    if count < 2 {
+        return Vec::new();
+    }
+    let length = records.len().div_ceil(count).min(MAX_RECORDS);
+    let parts = records.clone().step_by(length).take(count).map(|start| start..records.end.min(start + length));
+    workers::map(parts.collect(), |part| {
+        let rows = Rows::new(&plan.fields, batch, arrival);
+        read_block(plan, Evaluator::new(plan, hasher), rows, part, limits.open_bytes / count)
+    })
+}
+
+fn read_block(
+    plan: &Plan,
+    mut evaluator: Evaluator<'_>,
+    mut rows: Rows<'_>,
+    records: Range<usize>,
+    max_bytes: usize,
+) -> Option<Block> {
+    let operator = plan.operator.as_ref()?;
+    let mut block = Block { records: records.len(), times: Vec::with_capacity(records.len()), ..Block::default() };
+    for index in records {
+        let row = rows.row(index).ok()?;
+        let time = match evaluator.filter(&row).ok()? {
+            Filtered::Kept(time) => time,
+            Filtered::Dropped(time) => {
+                block.times.extend(time.map(|time| (time.micros, None)));
+                continue;
+            }
+        };
+        let ends = match operator {
+            Operator::Grouping(grouping) => evaluator.add_to_group(grouping, (&row, time), i64::MIN, &mut block.tables),
+            Operator::Sliding(sliding) => evaluator.add_to_waiting(sliding, (&row, time), i64::MIN, &mut block.waiting),
+        };
+        block.times.push((time.micros, Some(ends.ok()??)));
+        if block.tables.size_bytes() + block.waiting.size_bytes() > max_bytes {
+            return None;
+        }
+    }
+    Some(block)
+}
