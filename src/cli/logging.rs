@@ -34,7 +34,8 @@ pub fn start(global: &Global, has_summary: bool) -> Result<()> {
         Error::invalid(format!("TIDEPOLL_LOG is not a filter: {error}"))
             .with_help("write a level such as debug, or info,tidepoll::source=trace")
     })?;
-    let ours = filter_fn(|about| about.target().split("::").next() == Some(env!("CARGO_CRATE_NAME")));
+    // The crates of `lib/` have names that start with that of the program.
+    let ours = filter_fn(|about| about.target().starts_with(env!("CARGO_CRATE_NAME")));
     let layer = tracing_subscriber::fmt::layer().with_writer(|| Stderr).log_internal_errors(false).with_target(false);
     let layer = match global.log_format {
         LogFormat::Json => layer.fmt_fields(JsonFields::new()).event_format(JsonLine).boxed(),
