@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 /// Runs a script in the site's folder, and gives what it printed.
-fn python(site: &Site, script: &str) -> String {
+pub fn python(site: &Site, script: &str) -> String {
     site.put("in/.keep", "");
     let output =
         Command::new(cached("python-formats/bin/python")).args(["-c", script]).current_dir(&*site.dir).output();

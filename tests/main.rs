@@ -37,6 +37,8 @@ mod layers;
 mod mirror;
 mod model;
 mod order;
+mod parquet_files;
+mod partitions;
 mod query;
 mod queues;
 mod reference;

@@ -112,10 +112,16 @@ fn a_row_replaces_its_own_file_while_another_sink_is_down() {
 #[test]
 fn a_snapshot_is_not_split_by_a_record_with_another_field() {
     let site = Site::new();
-    site.job(&[ONE_TRY, FROM_FOLDER, TO_FOLDER, REPLACE, "format = 'parquet'\nfile_name = 't.parquet'"]);
+    let job = |format: &str| {
+        site.job(&[ONE_TRY, FROM_FOLDER, TO_FOLDER, REPLACE, &format!("format = '{format}'\nfile_name = 't.{{ext}}'")])
+    };
     site.put("in/a.jsonl", "{\"id\": 1}\n".repeat(200_000) + "{\"id\": 2, \"more\": 3}\n");
+    job("csv");
     site.try_run(&["run", "--once"]).exits(1).says("other fields");
     assert!(site.files("out").is_empty());
+    job("parquet");
+    site.once();
+    assert_eq!(columns(&site), ["out: id more"]);
 }
 
 #[test]

@@ -9,8 +9,15 @@ pub struct ColumnType {
     pub data: DataType,
     /// It is known to hold no NULL.
     pub is_required: bool,
-    /// Set if the column is a database's.
+    /// Set if the column is a database's or a Parquet file's.
     pub native: Option<NativeType>,
+}
+
+impl ColumnType {
+    /// What its database says of it, if it is a database's.
+    pub fn in_database(&self) -> Option<&NativeType> {
+        self.native.as_ref().filter(|native| native.database != NativeType::PARQUET)
+    }
 }
 
 impl From<DataType> for ColumnType {
@@ -31,6 +38,11 @@ pub struct NativeType {
     /// What its text stands for, where the `DataType` does not tell: a `char(n)` or an interval.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub text_type: Option<TextType>,
+}
+
+impl NativeType {
+    /// Stands for the database of a Parquet file's column. Only a nested one has a spelling.
+    pub const PARQUET: &str = "parquet";
 }
 
 /// The table that records are rows of.

@@ -53,7 +53,7 @@ impl Conversion {
     /// `database` names the column's. Without `is_exact`, the database may round any value but a key's.
     pub fn new(source: Option<&ColumnType>, column: &TargetColumn, database: &str, is_exact: bool) -> Self {
         let is_exact = is_exact || column.is_key;
-        let Some((data, native)) = source.and_then(|source| Some((&source.data, source.native.as_ref()?))) else {
+        let Some((data, native)) = source.and_then(|source| Some((&source.data, source.in_database()?))) else {
             return Self { meaning: Meaning::Untyped, is_exact, spaces: Spaces::Unknown };
         };
         let meaning = match data {

@@ -1,15 +1,9 @@
-//! Parquet. The `parquet` crate reads pages and writes the file's frame; values go straight between its
-//! columns and a batch's arena, without Arrow.
+//! Parquet, through Arrow's reader and writer. They decode and encode pages, and take nested columns apart and put them
+//! together. How a value is spelled, and which type a column gets, is decided here.
 
-mod assemble;
-mod calendar;
-mod column;
-mod durations;
-mod leaf;
 mod read;
-mod spell;
-mod types;
+mod source_type;
 mod write;
 
 pub(crate) use read::ParquetReader;
-pub use write::ParquetWriter;
+pub use write::{Admitted, FileColumns, ParquetWriter, Rows, SinkColumns, WaitingRows};

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use tidepoll_base::error::{Class, Result};
-use tidepoll_record::{Batch, Schema};
+use tidepoll_format::Encoder;
+use tidepoll_format::parquet::{ParquetWriter, SinkColumns};
+use tidepoll_record::{Batch, Schema, TableBuilder};
 use tidepoll_store::{Scope, Txn};
 use tokio::runtime::Handle;
 
 use super::ended::EndedFiles;
-use super::file_encoder::FileEncoder;
 use super::naming::Subject;
 use super::options::SinkOptions;
 use crate::connector::files::settings::IfExists;
@@ -47,12 +48,13 @@ pub struct EmptyFile {
 }
 
 impl EmptyFile {
-    /// Blocks. `described` has the columns, if a batch has told them.
+    /// Blocks. `described` has the columns, if a batch has told them. `parquet` is given if that is the format.
     pub fn due(
         options: &SinkOptions,
         ended: &EndedFiles,
         state: &Scope,
         described: Option<&Arc<Schema>>,
+        parquet: Option<&mut SinkColumns>,
     ) -> Result<Option<Self>> {
         let (runtime, replace) = (Handle::current(), options.follows_emptied_source);
         let last: Option<(String, bool)> = if replace { runtime.block_on(state.load(ORIGIN))? } else { None };
@@ -66,11 +68,30 @@ impl EmptyFile {
             return Ok(None);
         }
         let columns: Option<Vec<String>> = runtime.block_on(state.load(COLUMNS))?;
-        let (mut encoder, mut content) = (FileEncoder::new(&options.format)?, Vec::new());
-        if let Some(columns) = described.cloned().or(columns.map(Schema::new)) {
-            encoder.set_columns(&columns);
-        }
-        encoder.finish(&mut content).map_err(|error| error.with_class(Class::NeedsPerson))?;
+        let content = encode(options, described.cloned().or(columns.map(Schema::new)), parquet)?;
         Ok(Some(Self { subject, replace, content }))
     }
+}
+
+/// A file without records. `parquet` is given if that is the format.
+pub fn encode(
+    options: &SinkOptions,
+    schema: Option<Arc<Schema>>,
+    parquet: Option<&mut SinkColumns>,
+) -> Result<Vec<u8>> {
+    let mut content = Vec::new();
+    if let (Some(columns), Some(compression)) = (parquet, options.format.parquet_compression()) {
+        let none = TableBuilder::new(schema.unwrap_or_else(|| Schema::new(Vec::new()))).finish();
+        columns.admit(&Arc::new(none), 0..0)?;
+        ParquetWriter::new(compression, columns.file_columns()).finish(&mut content)?;
+        columns.note_written();
+        columns.start_next_files();
+    } else {
+        let mut encoder = Encoder::new(&options.format)?;
+        if let Some(schema) = &schema {
+            encoder.set_columns(schema);
+        }
+        encoder.finish(&mut content).map_err(|error| error.with_class(Class::NeedsPerson))?;
+    }
+    Ok(content)
 }

@@ -73,6 +73,11 @@ impl EndedFiles {
         self.files.len()
     }
 
+    /// Whether the sink has ever given out a name.
+    pub fn has_named_any(&self) -> bool {
+        self.seq > 0
+    }
+
     /// The name that the next file gets, before any number.
     pub fn peek_name(&self, subject: &Subject) -> Vec<u8> {
         self.options.namer.name(subject, self.seq + 1)

@@ -26,7 +26,7 @@ fn without(batch: &Batch, fields: &[String]) -> Option<Batch> {
     let stays = |name: &str| !fields.iter().any(|field| field == name);
     if let Some(schema) = batch.schema() {
         let kept: Vec<usize> = (0..schema.names().len()).filter(|&column| stays(&schema.names()[column])).collect();
-        let narrow = schema.derive(schema.columns().filter(|(name, _)| stays(name)), None);
+        let narrow = schema.derive(schema.fields().filter(|(name, _)| stays(name)), None);
         return batch.project(narrow, &kept).filter(|_| !kept.is_empty());
     }
     let (mut documents, mut text) = (DocumentBuilder::default(), Vec::new());
@@ -45,5 +45,5 @@ fn without(batch: &Batch, fields: &[String]) -> Option<Batch> {
         }
         documents.push(&String::from_utf8_lossy(&text));
     }
-    Some(documents.finish().made_from(batch))
+    Some(documents.finish().with_record_type(batch.record_type()).made_from(batch))
 }

@@ -13,6 +13,7 @@ mod name_parts;
 mod naming;
 mod options;
 mod overflow;
+mod parquet_columns;
 mod partitions;
 mod receipt;
 mod replacing;

@@ -98,6 +98,28 @@ impl Namer {
         !self.chosen || (self.uses(&NamePart::Stem) && self.uses(&NamePart::Ext) && !self.uses(&NamePart::Seq))
     }
 
+    /// The folders at the start of every name.
+    pub fn fixed_folder(&self) -> &str {
+        let Some(NamePart::Text(start)) = self.parts.first() else { return "" };
+        start.rsplit_once('/').map_or("", |(folder, _)| folder)
+    }
+
+    /// Matches the names that it gives to files of records.
+    pub fn glob(&self) -> String {
+        let mut glob = String::new();
+        for part in &self.parts {
+            match part {
+                NamePart::Text(text) => glob += &globset::escape(text).replace('\\', "?"),
+                NamePart::Job => glob += &globset::escape(&self.job),
+                NamePart::Ext => glob += &self.extension,
+                NamePart::Seq => glob += &"[0-9]".repeat(12),
+                _ if glob.ends_with('*') => {}
+                NamePart::Stem | NamePart::Date { .. } | NamePart::Field(_) => glob.push('*'),
+            }
+        }
+        glob
+    }
+
     pub fn folder_fields(&self) -> &[String] {
         &self.folder_fields
     }

@@ -100,6 +100,16 @@ impl SinkOptions {
         self.command.is_some() || self.namer.uses_fields()
     }
 
+    pub fn is_parquet(&self) -> bool {
+        self.format.parquet_compression().is_some()
+    }
+
+    /// Whether a snapshot leaves no file of an earlier one in the folder.
+    pub fn snapshot_replaces_all(&self) -> bool {
+        let namer = &self.namer;
+        !namer.uses(&NamePart::Stem) && !namer.uses_date() && (!namer.uses_fields() || self.partition_layout.is_some())
+    }
+
     pub fn writes_empty(&self) -> bool {
         self.write_empty || self.follows_emptied_source
     }

@@ -87,7 +87,7 @@ fn rounding(destination: &Destination, column: &TargetColumn, sample: &Batch) ->
     };
     let source =
         sample.schema().and_then(|schema| schema.column_type(schema.names().iter().position(|field| is_its(field))?));
-    if let Some(source) = source.filter(|source| source.native.is_some()) {
+    if let Some(source) = source.filter(|source| source.in_database().is_some()) {
         return rounds(target, &source.data).then(|| warning("what the source's can hold"));
     }
     let [exact, loose] = [true, false].map(|is_exact| Conversion::new(None, column, destination.database, is_exact));

@@ -46,13 +46,14 @@ fn alike(a: &str, b: &str) -> bool {
 pub fn wanted(plan: &WritePlan, batch: &Batch, records: Range<usize>) -> Vec<Wanted> {
     // Nothing widens a column of `create` later, so where a type leaves much open the values say more.
     let is_told = |source: &ColumnType| {
-        source.native.is_some() && (plan.is_mirror() || !matches!(source.data, DataType::Decimal(None) | DataType::Any))
+        source.in_database().is_some()
+            && (plan.is_mirror() || !matches!(source.data, DataType::Decimal(None) | DataType::Any))
     };
     let column = |name: String, known: Option<ColumnType>| Wanted {
         name,
         guess: known
             .iter()
-            .find(|known| known.native.is_none())
+            .find(|known| known.in_database().is_none())
             .map_or(Guess::Nothing, |known| Guess::of_type(&known.data)),
         source: known.filter(is_told),
         may_be_guessed: batch.may_meet_guessed_columns(),

@@ -3,13 +3,13 @@
 //! A file of another kind, such as a marker or a file for another sink, leaves the snapshot alone.
 
 use serde::{Deserialize, Serialize};
-use tidepoll_base::error::{Class, Result};
+use tidepoll_base::error::Result;
 use tidepoll_record::{Record, Schema};
 use tidepoll_store::Txn;
 use tidepoll_volume::path;
 use tokio::runtime::Handle;
 
-use super::super::file_encoder::FileEncoder;
+use super::super::empty;
 use super::super::name_parts::NamePart;
 use super::super::naming::Subject;
 use super::super::overflow::HeldContent;
@@ -64,11 +64,12 @@ impl CommitFiles {
         {
             return Ok(());
         }
-        let (mut encoder, mut content) = (FileEncoder::new(&self.options.format)?, Vec::new());
-        if let Some(last) = last.filter(|last| !last.columns.is_empty() && (!is_named_after_it || is_next(last))) {
-            encoder.set_columns(&Schema::new(last.columns));
+        let last = last.filter(|last| !last.columns.is_empty() && (!is_named_after_it || is_next(last)));
+        if self.options.is_parquet() && self.parquet.is_none() {
+            self.parquet = Some(self.load_parquet_columns()?);
         }
-        encoder.finish(&mut content).map_err(|error| error.with_class(Class::NeedsPerson))?;
+        let parquet = self.parquet.as_mut().map(|parquet| &mut parquet.columns);
+        let content = empty::encode(&self.options, last.map(|last| Schema::new(last.columns)), parquet)?;
         let (name, content) =
             (self.ended.next_name(&subject, true), HeldContent { rest: content.into(), ..HeldContent::default() });
         self.ended.push(self.names.next(), name, true, Some(content));

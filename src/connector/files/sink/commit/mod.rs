@@ -2,13 +2,12 @@
 //! thread. A large one is staged as it grows, unless it must wait on this machine: see `SinkOptions::stores_late`.
 
 pub mod emptied;
+mod records;
 
 use std::collections::{HashMap, HashSet};
-use std::ops::Range;
 use std::sync::Arc;
 
-use tidepoll_base::error::{Class, Result};
-use tidepoll_format::Stop;
+use tidepoll_base::error::Result;
 use tidepoll_record::{Batch, FilePart, Schema};
 use tidepoll_store::Txn;
 use tidepoll_volume::Staging;
@@ -19,13 +18,13 @@ use super::empty::{EmptyFile, LastFile};
 use super::ended::{EndedFiles, OutputName};
 use super::file_encoder::FileEncoder;
 use super::folder_fields::WithoutFolderFields;
-use super::name_parts::NamePart;
 use super::naming::{StagedNames, Subject};
 use super::options::SinkOptions;
 use super::overflow::{HeldContent, Overflow, OverflowFile};
+use super::parquet_columns::ParquetColumns;
 use super::partitions;
 use super::receipt::Receipt;
-use super::replacing::{Replacing, require_name_for_each_record, row_key, snapshot_too_wide, snapshot_would_split};
+use super::replacing::Replacing;
 use super::spool::Spool;
 use crate::connector::sink::{Readiness, Wholeness, Written};
 
@@ -39,12 +38,8 @@ const QUICK_BYTES: usize = 32 * 1024;
 const COMMIT_FILES: usize = 256;
 const COMMIT_HELD_BYTES: usize = 4 << 20;
 /// More files than this, or more stretches of them on disk, force a commit in the middle of a source file.
-const MAX_FILES: usize = 10_000;
+const MAX_FILES: usize = 50_000;
 const MAX_STRETCHES: usize = 1 << 20;
-/// A partition's records come a few at a time, so its columns are chosen from those among this many.
-const LOOK_AHEAD_RECORDS: usize = 512;
-/// For all open files together.
-const OPEN_BYTES: usize = 32 << 20;
 
 /// Lives from one `recover` until the next error.
 pub struct CommitFiles {
@@ -61,6 +56,10 @@ pub struct CommitFiles {
     has_whole_poll: bool,
     /// By partition.
     open: HashMap<String, (FileEncoder, GrowingFile)>,
+    /// At least the memory that the bytes of the open files take.
+    open_bytes: usize,
+    /// From the first Parquet file of a commit until `prepare`.
+    parquet: Option<ParquetColumns>,
     /// A large `raw` file that can be resumed.
     pub copy: Option<RawCopy>,
     /// One that cannot, with its version and its length so far.
@@ -113,6 +112,8 @@ impl CommitFiles {
             is_by_row: false,
             has_whole_poll: false,
             open,
+            open_bytes: 0,
+            parquet: None,
             copy,
             single_copy: None,
             ended,
@@ -126,11 +127,14 @@ impl CommitFiles {
 
     /// Whether `write` would neither block nor take long.
     pub fn writes_quickly(&self, batch: &Batch) -> bool {
+        if self.options.stores_late() || self.options.is_parquet() {
+            return false;
+        }
         let is_little = match batch.as_file_part() {
             Some(part) => is_small(part) && self.copy.is_none() && self.open.is_empty(),
             None => batch.size_bytes() <= QUICK_BYTES && self.open.values().all(|(_, it)| it.buffer.len() < HELD_BYTES),
         };
-        is_little && !self.options.stores_late() && self.cuts_quickly()
+        is_little && self.cuts_quickly()
     }
 
     /// Whether `cut` would neither block nor take long.
@@ -139,82 +143,6 @@ impl CommitFiles {
         self.open.values().all(|(_, file)| !is_slow && file.spool.is_none())
             && self.single_copy.is_none()
             && !self.copy.as_ref().is_some_and(RawCopy::is_open)
-    }
-
-    /// Touches the volume only if `may_block`.
-    pub fn write(
-        &mut self,
-        batch: &Arc<Batch>,
-        records: Range<usize>,
-        origin: &str,
-        may_block: bool,
-    ) -> Result<Written> {
-        if let Some(part) = batch.as_file_part() {
-            return self.write_part(part, records.len());
-        }
-        let options = Arc::clone(&self.options);
-        let is_other = |(_, file): &(_, GrowingFile)| !matches!(&file.subject, Subject::Records { origin: own, .. } if own == origin);
-        if options.namer.uses(&NamePart::Stem) && self.open.values().next().is_some_and(is_other) {
-            self.end_files()?;
-        }
-        if options.writes_empty() && self.open.is_empty() && !records.is_empty() {
-            self.described = batch.schema().cloned();
-            self.last_file = Some(LastFile::of(batch, records.start, origin));
-        }
-        self.is_by_row = row_key(options.replacing, &options.namer, batch).is_some();
-        let (stored, is_table) =
-            (self.narrowed.of(batch, options.namer.folder_fields()), batch.source_table().is_some());
-        let (mut written, mut partition, mut next) =
-            (Written { taken: 0, rejected: None }, String::new(), String::new());
-        while records.start + written.taken < records.end && written.rejected.is_none() {
-            let start = records.start + written.taken;
-            let mut end = records.end;
-            if options.namer.uses_fields() {
-                match options.namer.partition(batch.record(start), &mut partition) {
-                    Err(error) if error.class() == Class::BadRecord => {
-                        written.rejected = Some(error);
-                        break;
-                    }
-                    named => named?,
-                }
-                let differs = |&index: &usize| {
-                    options.namer.partition(batch.record(index), &mut next).is_err() || next != partition
-                };
-                end = (start + 1..end).find(differs).unwrap_or(end);
-            }
-            if !self.open.contains_key(&partition) {
-                if self.is_snapshot() && self.open.len() + self.ended.count() + 1 >= MAX_FILES {
-                    return Err(snapshot_too_wide(MAX_FILES));
-                }
-                if written.taken > 0 && self.readiness() == Readiness::Full {
-                    break;
-                }
-                let subject = Subject::Records { origin: origin.into(), is_table, partition: partition.clone() };
-                written.rejected = options.check_name(&subject).err().filter(|_| options.namer.uses_fields());
-                if written.rejected.is_some() {
-                    break;
-                }
-                let mut opened = (FileEncoder::new(&options.format)?, self.begin(subject));
-                if options.namer.uses_fields() && end - start < LOOK_AHEAD_RECORDS {
-                    let is_alike = |&index: &usize| {
-                        options.namer.partition(batch.record(index), &mut next).is_ok() && next == partition
-                    };
-                    let alike: Vec<usize> = (start..records.end).take(LOOK_AHEAD_RECORDS).filter(is_alike).collect();
-                    opened.0.look_ahead(&stored.select(&alike));
-                }
-                self.open.insert(partition.clone(), opened);
-            }
-            if options.replacing == Replacing::Versions && !self.fragment && !self.is_by_row {
-                let earlier = self.open.get(&partition).map_or(0, |(_, file)| file.records);
-                require_name_for_each_record(batch, earlier + (end - start) as u64)?;
-            }
-            let run = self.write_run(&partition, &stored, start..end, may_block)?;
-            written = Written { taken: written.taken + run.taken, ..run };
-        }
-        if options.namer.uses_fields() {
-            self.bound_memory()?;
-        }
-        Ok(written)
     }
 
     /// Whether the open files are to land in one commit, and together take the place of the last ones.
@@ -227,39 +155,6 @@ impl CommitFiles {
         let (staged, order, (buffer, overflow, spool, name)) =
             (self.names.next(), self.names.count(), Default::default());
         GrowingFile { subject, staged, order, records: 0, buffer, overflow, spool, name }
-    }
-
-    /// Records of one partition, whose file is open. Ends that file if it is then full.
-    fn write_run(&mut self, partition: &str, batch: &Batch, records: Range<usize>, may_block: bool) -> Result<Written> {
-        let SinkOptions { max_records, max_bytes, .. } = *self.options;
-        let is_snapshot = self.is_snapshot();
-        let Some((encoder, file)) = self.open.get_mut(partition) else {
-            return Ok(Written { taken: 0, rejected: None });
-        };
-        let room = max_records.map_or(usize::MAX, |most| usize::try_from(most - file.records).unwrap_or(usize::MAX));
-        let fitting = records.start..records.start + records.len().min(room);
-        let encoded = encoder.encode(batch, fitting, max_bytes, &mut file.buffer)?;
-        file.records += encoded.taken as u64;
-        let is_full = Some(file.records) == max_records || matches!(encoded.stop, Some(Stop::FileFull));
-        let is_large = may_block && file.buffer.len() >= HELD_BYTES;
-        if is_full && file.records > 0 && is_snapshot {
-            return Err(snapshot_would_split());
-        }
-        if let Some((partition, (encoder, mut file))) =
-            (is_full || is_large).then(|| self.open.remove_entry(partition)).flatten()
-        {
-            let drained = if is_large { self.drain(&mut file) } else { Ok(()) };
-            if is_full && drained.is_ok() {
-                if file.records > 0 {
-                    self.end_records(encoder, file)?;
-                }
-            } else {
-                self.open.insert(partition, (encoder, file));
-            }
-            drained?;
-        }
-        let rejected = if let Some(Stop::Rejected(error)) = encoded.stop { Some(error) } else { None };
-        Ok(Written { taken: encoded.taken, rejected })
     }
 
     /// Empties the file's buffer.
@@ -275,26 +170,6 @@ impl CommitFiles {
             file.spool = Some(Spool::start(self.staging.stage(&file.staged, name, &access)?)?);
         }
         file.spool.iter_mut().try_for_each(|spool| spool.write(&mut file.buffer))
-    }
-
-    /// Moves the largest files to disk, until the rest take half of what they may.
-    fn bound_memory(&mut self) -> Result<()> {
-        let bytes = |(encoder, file): &(FileEncoder, GrowingFile)| encoder.held_bytes() + file.buffer.capacity();
-        let mut total: usize = self.open.values().map(bytes).sum();
-        if total <= OPEN_BYTES {
-            return Ok(());
-        }
-        let mut largest: Vec<_> = self.open.values_mut().collect();
-        largest.sort_by_cached_key(|open| bytes(open));
-        while total > OPEN_BYTES / 2
-            && let Some(open) = largest.pop()
-        {
-            total -= bytes(open);
-            let (encoder, file) = open;
-            encoder.flush(&mut file.buffer)?;
-            self.overflow.append(&mut file.overflow, &std::mem::take(&mut file.buffer))?;
-        }
-        Ok(())
     }
 
     fn write_part(&mut self, part: &FilePart, records: usize) -> Result<Written> {
@@ -368,7 +243,11 @@ impl CommitFiles {
             self.has_whole_poll = true;
             return Ok(());
         }
-        let empty = EmptyFile::due(&self.options, &self.ended, &self.names.owner.state, self.described.as_ref())?;
+        if self.options.is_parquet() {
+            self.parquet_columns()?;
+        }
+        let (state, parquet) = (&self.names.owner.state, self.parquet.as_mut().map(|parquet| &mut parquet.columns));
+        let empty = EmptyFile::due(&self.options, &self.ended, state, self.described.as_ref(), parquet)?;
         if let Some(EmptyFile { subject, replace, content }) = empty {
             let name = self.ended.next_name(&subject, replace);
             let content = HeldContent { rest: content.into(), ..HeldContent::default() };
@@ -393,11 +272,20 @@ impl CommitFiles {
         let mut open: Vec<_> =
             std::mem::take(&mut self.open).into_values().filter(|(_, file)| file.records > 0).collect();
         open.sort_unstable_by_key(|(_, file)| file.order);
-        open.into_iter().try_for_each(|(encoder, file)| self.end_records(encoder, file))
+        open.into_iter().try_for_each(|(encoder, file)| self.end_records(encoder, file))?;
+        self.open_bytes = 0;
+        if let Some(parquet) = &mut self.parquet {
+            parquet.start_next_files();
+        }
+        Ok(())
     }
 
     fn end_records(&mut self, encoder: FileEncoder, mut file: GrowingFile) -> Result<()> {
-        encoder.finish(&mut file.buffer)?;
+        let columns = self.parquet.as_mut().map(|parquet| parquet.columns.file_columns()).unwrap_or_default();
+        if !encoder.has_fixed_columns() {
+            self.note_parquet_written();
+        }
+        encoder.finish(&columns, &mut file.overflow, &mut file.buffer, &mut self.overflow)?;
         self.end(file)
     }
 
@@ -455,6 +343,10 @@ impl CommitFiles {
             }
         }
         receipt.as_ref().inspect(|receipt| txn.save(SEQ, &receipt.seq));
+        // The next commit reads them from the state, and so knows only what a published file has shown.
+        if let Some(parquet) = self.parquet.take().filter(|_| receipt.is_some()) {
+            parquet.save(txn);
+        }
         if let Some(last_file) = self.last_file.take() {
             last_file.save(txn);
         }

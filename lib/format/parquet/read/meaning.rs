@@ -1,14 +1,12 @@
-//! Reads a run of rows from one column of values, and spells those values.
+//! What a column's annotation makes of its stored values: their type, and their spelling.
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use parquet::basic::{ConvertedType, LogicalType, TimeUnit, Type as Physical};
-use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
-use parquet::data_type::DataType;
 use parquet::file::metadata::FileMetaData;
 use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
-use tidepoll_base::error::{Error, Result};
-use tidepoll_record::{Cells, Kind};
+use tidepoll_base::error::Error;
+use tidepoll_record::{DataType, Kind};
 
 use super::calendar::{OldCalendar, gregorian_day};
 use super::{durations, spell};
@@ -42,8 +40,10 @@ pub enum Meaning {
         digits: u32,
         calendar: OldCalendar,
     },
+    /// A day and its nanoseconds in twelve bytes, perhaps in that calendar.
+    Int96(Option<OldCalendar>),
     Duration {
-        digits: usize,
+        digits: u32,
     },
     Text,
     Json,
@@ -93,22 +93,55 @@ impl Meaning {
             let duration = durations.as_ref().and_then(|digits| digits[index]);
             let calendar = if column.physical_type() == Physical::INT96 { int96 } else { usual };
             match (Self::of(column), column.physical_type(), duration, calendar) {
-                (Self::Plain, Physical::INT64, Some(digits), _) => Self::Duration { digits },
+                (Self::Plain, Physical::INT64, Some(digits @ ..=9), _) => Self::Duration { digits: digits as u32 },
                 (Self::Date, .., Some(_)) => Self::OldDate,
                 (Self::Timestamp { digits, is_utc: true }, .., Some(calendar)) => {
                     Self::OldTimestamp { digits, calendar }
                 }
-                (_, Physical::INT96, _, Some(calendar)) => Self::OldTimestamp { digits: 9, calendar },
+                (_, Physical::INT96, _, calendar) => Self::Int96(calendar),
                 (meaning, ..) => meaning,
             }
         };
         columns.iter().enumerate().map(meaning).collect()
     }
 
+    pub fn data_type(self, column: &ColumnDescriptor) -> DataType {
+        let integer = |bits, is_unsigned| DataType::Integer { bits, is_unsigned };
+        match (self, column.physical_type()) {
+            // Its writer has seen only nulls.
+            _ if column.logical_type_ref() == Some(&LogicalType::Unknown) => DataType::Any,
+            (Self::Decimal { scale }, _) => DataType::Decimal(
+                u16::try_from(column.type_precision()).ok().map(|precision| (precision, scale as u16)),
+            ),
+            (Self::Date | Self::OldDate, _) => DataType::Date,
+            (Self::Time { digits }, _) => DataType::Time { digits: digits as u8 },
+            (Self::Timestamp { digits, is_utc: true } | Self::OldTimestamp { digits, .. }, _) => {
+                DataType::Zoned { digits: digits as u8 }
+            }
+            (Self::Timestamp { digits, .. }, _) => DataType::Timestamp { digits: digits as u8 },
+            (Self::Text | Self::Interval | Self::Duration { .. }, _) => DataType::TEXT,
+            (Self::Json, _) => DataType::Json,
+            (Self::Uuid, _) => DataType::Uuid,
+            (Self::HalfFloat, _) | (_, Physical::FLOAT) => DataType::Float { bits: 32 },
+            (_, Physical::DOUBLE) => DataType::Float { bits: 64 },
+            (_, Physical::BOOLEAN) => DataType::Bool,
+            (_, Physical::INT32) => match column.converted_type() {
+                small @ (ConvertedType::INT_8 | ConvertedType::UINT_8) => integer(8, small == ConvertedType::UINT_8),
+                small @ (ConvertedType::INT_16 | ConvertedType::UINT_16) => {
+                    integer(16, small == ConvertedType::UINT_16)
+                }
+                _ => integer(32, matches!(self, Self::Unsigned)),
+            },
+            (_, Physical::INT64) => integer(64, matches!(self, Self::Unsigned)),
+            (_, Physical::INT96) => DataType::Timestamp { digits: 9 },
+            (_, Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY) => DataType::BYTES,
+        }
+    }
+
     /// Why the `column` has a value that cannot be spelled.
     pub fn refusal(self, column: &str) -> Error {
         match self {
-            Self::OldDate | Self::OldTimestamp { .. } => Error::bad_record(format!(
+            Self::OldDate | Self::OldTimestamp { .. } | Self::Int96(_) => Error::bad_record(format!(
                 "{column:?} holds a time before 1900 in Spark's old calendar, which has no certain match in today's"
             ))
             .with_help("have it written by Spark 3.1 or later, with both `RebaseModeInWrite` settings as CORRECTED"),
@@ -119,7 +152,7 @@ impl Meaning {
 
     /// `None` if the value has no spelling.
     #[inline]
-    fn integer(self, value: i64, unsigned: u64, out: &mut String) -> Option<Kind> {
+    pub fn integer(self, value: i64, unsigned: u64, out: &mut Vec<u8>) -> Option<Kind> {
         match self {
             Self::Unsigned => return Some(spell::integer(unsigned, out)),
             Self::Decimal { scale } => return Some(spell::decimal(value.into(), scale, out)),
@@ -142,9 +175,15 @@ impl Meaning {
 
     /// `None` if the bytes are not what the column says.
     #[inline]
-    fn bytes(self, bytes: &[u8], out: &mut String) -> Option<Kind> {
+    pub fn bytes(self, bytes: &[u8], out: &mut Vec<u8>) -> Option<Kind> {
         match self {
-            Self::Text => out.push_str(str::from_utf8(bytes).ok()?),
+            Self::Text => out.extend_from_slice(str::from_utf8(bytes).ok()?.as_bytes()),
+            Self::Int96(calendar) => {
+                let (nanos, day) = bytes.split_first_chunk()?;
+                let days = i64::from(u32::from_le_bytes(day.try_into().ok()?)) - EPOCH_JULIAN_DAY;
+                let days = calendar.map_or(Some(days), |calendar| calendar.day_of_time(days))?;
+                spell::day_and_time(days, u64::from_le_bytes(*nanos), 9, false, out);
+            }
             Self::Json => return Some(json(str::from_utf8(bytes).ok()?, out)),
             Self::Decimal { scale } => {
                 return (bytes.len() <= MAX_DECIMAL_BYTES).then(|| spell::wide_decimal(bytes, scale, out));
@@ -152,116 +191,24 @@ impl Meaning {
             Self::HalfFloat => return Some(spell::half_float(u16::from_le_bytes(bytes.try_into().ok()?), out)),
             Self::Uuid => spell::uuid(bytes, out),
             Self::Interval => spell::interval(bytes, out)?,
-            _ => STANDARD.encode_string(bytes, out),
+            _ => out.extend_from_slice(STANDARD.encode(bytes).as_bytes()),
         }
         Some(Kind::Text)
     }
 }
 
 /// What is not valid JSON stays text.
-fn json(text: &str, out: &mut String) -> Kind {
+fn json(text: &str, out: &mut Vec<u8>) -> Kind {
     let (trimmed, mut parsed) = (text.trim_ascii(), Parsed::new(0, 0, 1, usize::MAX));
     let valid = push_line(trimmed, 0, &mut parsed).ok().and_then(|()| {
         let span = parsed.spans.first()?;
         let source = if parsed.rewritten_spans.is_empty() { trimmed } else { parsed.rewritten.as_str() };
         tidepoll_record::json::cell(source.get(span.start as usize..span.end as usize)?)
     });
-    out.push_str(valid.as_ref().map_or(text, |cell| cell.as_text().unwrap_or("")));
+    out.extend_from_slice(valid.as_ref().map_or(text, |cell| cell.as_text().unwrap_or("")).as_bytes());
     valid.map_or(Kind::Text, |cell| cell.kind())
-}
-
-pub enum Unfit {
-    /// The run's text passes its limit.
-    TooLarge,
-    /// A value is not what its column says.
-    Invalid,
-}
-
-/// A run of one column. Its values are the cells that `read` added, and nulls are only in the levels.
-#[derive(Default)]
-pub struct Levels {
-    /// Empty if the column can hold no null.
-    pub definitions: Vec<i16>,
-    /// Empty if it is in no list.
-    pub repetitions: Vec<i16>,
 }
 
 pub fn unreadable(error: impl std::fmt::Display) -> Error {
     damaged("Parquet file", error)
-}
-
-struct Run<'a> {
-    skip: usize,
-    rows: usize,
-    levels: &'a mut Levels,
-    out: &'a mut Cells,
-    max_bytes: usize,
-}
-
-impl Run<'_> {
-    #[inline]
-    fn of<T: DataType>(
-        self,
-        reader: &mut ColumnReaderImpl<T>,
-        spell: impl Fn(&T::T, &mut String) -> Option<Kind>,
-    ) -> Result<Option<Unfit>> {
-        let (Levels { definitions, repetitions }, mut values) = (self.levels, Vec::new());
-        definitions.clear();
-        repetitions.clear();
-        let skipped = if self.skip > 0 { reader.skip_records(self.skip).map_err(unreadable)? } else { 0 };
-        let (rows, ..) =
-            reader.read_records(self.rows, Some(definitions), Some(repetitions), &mut values).map_err(unreadable)?;
-        if (skipped, rows) != (self.skip, self.rows) {
-            return Err(unreadable("a column has fewer rows than its row group"));
-        }
-        for value in &values {
-            let start = self.out.arena.len() as u32;
-            let Some(kind) = spell(value, &mut self.out.arena) else { return Ok(Some(Unfit::Invalid)) };
-            if self.out.arena.len() > self.max_bytes {
-                return Ok(Some(Unfit::TooLarge));
-            }
-            self.out.spans.push(tidepoll_record::Span { start, end: self.out.arena.len() as u32 });
-            self.out.kinds.push(kind);
-        }
-        Ok(None)
-    }
-}
-
-/// Passes over `skip` rows, and adds the values of so many `rows` to `out`, whose arena may reach `max_bytes`.
-pub fn read(
-    reader: &mut ColumnReader,
-    meaning: Meaning,
-    (skip, rows): (usize, usize),
-    levels: &mut Levels,
-    out: &mut Cells,
-    max_bytes: usize,
-) -> Result<Option<Unfit>> {
-    let run = Run { skip, rows, levels, out, max_bytes };
-    match reader {
-        ColumnReader::BoolColumnReader(reader) => run.of(reader, |value, out| {
-            out.push_str(if *value { "true" } else { "false" });
-            Some(Kind::Bool)
-        }),
-        ColumnReader::Int32ColumnReader(reader) => {
-            run.of(reader, |value, out| meaning.integer((*value).into(), value.cast_unsigned().into(), out))
-        }
-        ColumnReader::Int64ColumnReader(reader) => {
-            run.of(reader, |value, out| meaning.integer(*value, value.cast_unsigned(), out))
-        }
-        ColumnReader::Int96ColumnReader(reader) => run.of(reader, |value, out| {
-            let &[low, high, day] = value.data() else { return None };
-            let mut days = i64::from(day) - EPOCH_JULIAN_DAY;
-            if let Meaning::OldTimestamp { calendar, .. } = meaning {
-                days = calendar.day_of_time(days)?;
-            }
-            spell::day_and_time(days, u64::from(high) << 32 | u64::from(low), 9, false, out);
-            Some(Kind::Text)
-        }),
-        ColumnReader::FloatColumnReader(reader) => run.of(reader, |value, out| Some(spell::float(*value, out))),
-        ColumnReader::DoubleColumnReader(reader) => run.of(reader, |value, out| Some(spell::float(*value, out))),
-        ColumnReader::ByteArrayColumnReader(reader) => run.of(reader, |value, out| meaning.bytes(value.data(), out)),
-        ColumnReader::FixedLenByteArrayColumnReader(reader) => {
-            run.of(reader, |value, out| meaning.bytes(value.data(), out))
-        }
-    }
 }

@@ -1,0 +1,43 @@
+//! What a user is told when a field's values and the type of its column part ways.
+
+use tidepoll_base::error::Error;
+use tidepoll_record::{Cell, DataType};
+
+use super::stored::{MAX_PRECISION, Stored};
+use crate::parquet::source_type::SourceType;
+
+pub const MIXED_FOLDER: &str = "A reader that goes by the first file, as DuckDB does, silently rounds or converts the \
+    values of the others: read the folder with union_by_name = true, or move the earlier files away";
+
+/// `cell` does not fit the type that the column `name` has had so far.
+pub fn conflict(name: &str, stored: &Stored, cell: &Cell<'_>) -> Error {
+    let is_whole = |cell| Stored::BIGINT.holds(cell, true);
+    let as_decimal = || Stored::choose(Some(&SourceType::Value(DataType::Decimal(None))), std::slice::from_ref(cell));
+    let (what, cast) = match (cell, stored) {
+        (Cell::Number(_), Stored::Integer { .. }) if is_whole(cell) => ("a number beyond its range", "int"),
+        (Cell::Number(_), Stored::Decimal { precision: MAX_PRECISION, .. }) => ("a number with more digits", "text"),
+        (Cell::Number(_), _) if as_decimal() == Stored::Text => ("a number with more digits", "text"),
+        (Cell::Number(_), Stored::Integer { .. }) => ("a fraction or a very large number", "decimal"),
+        (Cell::Number(_), Stored::Float | Stored::Double | Stored::Decimal { .. }) => {
+            ("a number with more digits", "decimal")
+        }
+        (Cell::Text(_), Stored::Integer { .. }) if is_whole(cell) => ("a number as text", "int"),
+        (Cell::Text(_), Stored::Integer { .. } | Stored::Float | Stored::Double | Stored::Decimal { .. })
+            if cell.as_text().is_some_and(|text| tidepoll_value::Decimal::of_short(text.as_bytes()).is_some()) =>
+        {
+            ("a number as text", "decimal")
+        }
+        _ => ("a value of another type", "text"),
+    };
+    Error::needs_person(format!("the field {name:?} has {what}, but this sink's Parquet files hold it as {stored}"))
+        .with_help(format!(
+            "nothing is lost. Add a `fields` transform with cast = {{ {name:?} = \"{cast}\" }}, and the job goes on. \
+             Files that are already published keep their type. {MIXED_FOLDER}"
+        ))
+}
+
+pub fn warn_of_new_type(name: &str, old: &Stored, new: &Stored) {
+    tracing::warn!(
+        "from now on the Parquet files hold {name:?} as {new}, while earlier ones hold it as {old}. {MIXED_FOLDER}"
+    );
+}
