@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tidepoll_base::error::{Class, Result};
+use tidepoll_base::workers;
 use tidepoll_format::Stop;
 use tidepoll_record::Batch;
 
@@ -179,6 +180,9 @@ impl CommitFiles {
         let (bytes_before, (encoder, file)) = (memory_of(open), &mut *open);
         let room = max_records.map_or(usize::MAX, |most| usize::try_from(most - file.records).unwrap_or(usize::MAX));
         let fitting = records.start..records.start + records.len().min(room);
+        if let (FileEncoder::Text(text), Some(_)) = (&mut *encoder, &file.spool) {
+            text.use_workers(workers::count());
+        }
         let encoded = encoder.encode(content, fitting, max_bytes, &mut file.buffer)?;
         file.records += encoded.taken as u64;
         let is_full = Some(file.records) == max_records || matches!(encoded.stop, Some(Stop::FileFull));
