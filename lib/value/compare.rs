@@ -2,33 +2,11 @@
 
 use std::cmp::Ordering;
 
-use serde::{Deserialize, Serialize};
-
 use crate::error::{Result, ValueError};
 use crate::number::Number;
 use crate::span::nanos_of_interval;
+use crate::text::{TextType, TypedStr};
 use crate::time::{Interval, nanos_of_day, nanos_since_1970};
-
-/// What a text stands for. Open windows store it without names, so a variant may only be added at the end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum TextType {
-    /// A literal, or the result of a function. It is read as the type of what it is compared with.
-    Open,
-    /// A string of JSON, or of a column of text.
-    String,
-    /// From a format that has no types, such as CSV. It may spell a number.
-    Untyped,
-    /// A date or a timestamp.
-    Time,
-    TimeOfDay,
-    Uuid,
-    /// From a column of numbers: `NaN` or an infinity, which JSON has no number for.
-    Number,
-    /// From a `char(n)` column. The spaces at its end do not count.
-    Padded,
-    /// A length of time.
-    Interval,
-}
 
 impl TextType {
     /// Whether one value can be spelled in several ways.
@@ -48,9 +26,6 @@ impl TextType {
         }
     }
 }
-
-#[derive(Clone, Copy, Debug)]
-pub struct TypedStr<'a>(pub &'a str, pub TextType);
 
 /// Where a text goes in a sort.
 enum SortKey {

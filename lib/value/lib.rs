@@ -17,11 +17,10 @@ mod tests;
 mod text;
 pub mod time;
 
-pub use compare::{TextType, TypedStr};
 pub use data_type::DataType;
 pub use decimal::{Arithmetic, Decimal, Rounding};
 pub use digits::Digits;
 pub use error::{Refusal, ValueError};
 pub use number::Number;
-pub use text::Text;
+pub use text::{Text, TextType, TypedStr};
 pub use time::{Interval, Time};

@@ -3,9 +3,33 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use crate::compare::{TextType, TypedStr};
+use serde::{Deserialize, Serialize};
 
 const INLINE_BYTES: usize = 21;
+
+/// What a text stands for. Open windows store it without names, so a variant may only be added at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TextType {
+    /// A literal, or the result of a function. It is read as the type of what it is compared with.
+    Open,
+    /// A string of JSON, or of a column of text.
+    String,
+    /// From a format that has no types, such as CSV. It may spell a number.
+    Untyped,
+    /// A date or a timestamp.
+    Time,
+    TimeOfDay,
+    Uuid,
+    /// From a column of numbers: `NaN` or an infinity, which JSON has no number for.
+    Number,
+    /// From a `char(n)` column. The spaces at its end do not count.
+    Padded,
+    /// A length of time.
+    Interval,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct TypedStr<'a>(pub &'a str, pub TextType);
 
 /// `==` and `<` go by the bytes alone, as for the name of a field. To compare values, use `typed`.
 #[derive(Clone, Debug)]
