@@ -59,7 +59,7 @@ pub fn with_column(
 }
 
 /// One row for each record of `batch`, with the cells that `fill` pushes.
-pub fn table(
+fn table(
     batch: &Batch,
     meta: &dyn Meta,
     schema: Arc<Schema>,

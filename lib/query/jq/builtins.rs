@@ -170,7 +170,7 @@ pub fn to_number(value: Value) -> Outcome {
     }
 }
 
-fn has(container: Value, key: Value) -> Outcome {
+pub fn has(container: Value, key: Value) -> Outcome {
     match (&container, &key) {
         (Value::Object(members), Value::Text(name)) => Ok(get(members, name).is_some().into()),
         (Value::Array(items), Value::Number(index)) => Ok((0.0..items.len() as f64).contains(&index.as_f64()).into()),

@@ -1,6 +1,6 @@
 //! Regular expressions. jaq's own know only ASCII, and leave out the groups that did not match.
 
-use std::cell::RefCell;
+use std::cell::{LazyCell, RefCell};
 use std::rc::Rc;
 
 use regex::{Regex, RegexBuilder};
@@ -12,6 +12,8 @@ use super::value::Value;
 
 /// To compile one takes far longer than to match it, so each thread keeps the latest.
 const KEPT_PATTERNS: usize = 32;
+/// `replace` is outside jaq's budget of memory, so it has this bound.
+const MAX_REPLACED_BYTES: usize = 16 << 20;
 
 thread_local! {
     static COMPILED: RefCell<Vec<(String, String, Rc<Regex>)>> = const { RefCell::new(Vec::new()) };
@@ -38,6 +40,45 @@ fn compile(pattern: &str, flags: &str) -> Outcome<Rc<Regex>> {
 pub fn test(input: &str, pattern: &str, flags: &str) -> Outcome<bool> {
     let regex = compile(pattern, flags)?;
     Ok(if flags.contains('n') { regex.find_iter(input).any(|found| !found.is_empty()) } else { regex.is_match(input) })
+}
+
+/// A part of what takes the place of a match.
+pub enum Piece {
+    Text(String),
+    /// What the group of this name has matched.
+    Group(Text),
+}
+
+/// Appends what `sub` gives, or with `is_global` what `gsub` gives. False, with nothing appended, if nothing matches.
+pub fn replace(
+    input: &str,
+    pattern: &str,
+    flags: &str,
+    is_global: bool,
+    new: &[Piece],
+    out: &mut String,
+) -> Outcome<bool> {
+    let (regex, takes_empty) = (compile(pattern, flags)?, !flags.contains('n'));
+    let most = if is_global || flags.contains('g') { usize::MAX } else { 1 };
+    let mut copied = None;
+    for found in regex.find_iter(input).filter(|found| takes_empty || !found.is_empty()).take(most) {
+        out.push_str(&input[copied.replace(found.end()).unwrap_or(0)..found.start()]);
+        // To find the groups takes longer than to find the match.
+        let groups = LazyCell::new(|| regex.captures_at(input, found.start()));
+        for piece in new {
+            out.push_str(match piece {
+                Piece::Text(text) => text,
+                Piece::Group(name) => {
+                    groups.as_ref().and_then(|all| all.name(name.as_str())).map_or("null", |it| it.as_str())
+                }
+            });
+        }
+        if out.len() > MAX_REPLACED_BYTES {
+            return Err(Failure::str("the replaced text would be too long"));
+        }
+    }
+    out.extend(copied.map(|end| &input[end..]));
+    Ok(copied.is_some())
 }
 
 /// `test`, or with `all` the list of what `match` gives.

@@ -79,6 +79,29 @@ async fn fields_selects_then_casts_then_renames_in_tables_and_documents_alike() 
 }
 
 #[tokio::test]
+async fn a_cast_keeps_the_other_cells_whether_a_spelling_changes_or_a_row_fails() {
+    let records = "n,at,note\n1,2026-03-01T10:00:00Z,a\n 02,2026-03-01 10:00:00.50,b\nx,,c\n,1 May 2026,d\n-5,,e\n";
+    assert_eq!(
+        once("fields", "cast = { n = 'int', at = 'timestamp' }", records).await,
+        [
+            r#"0 {"n":1,"at":"2026-03-01T10:00:00Z","note":"a"}"#,
+            r#"1 {"n":2,"at":"2026-03-01T10:00:00.50","note":"b"}"#,
+            r#"3 {"n":null,"at":"2026-05-01T00:00:00","note":"d"}"#,
+            r#"4 {"n":-5,"at":null,"note":"e"}"#,
+            r#"2 ! the field "n": the value is not a number"#,
+        ]
+    );
+}
+
+#[tokio::test]
+async fn one_transform_takes_tables_whose_columns_are_in_different_orders() {
+    let mut map = build_in(Path::new("/"), "map", "expr = '{both: (.a + .b), line: $meta.line}'").unwrap();
+    for records in ["a,b\nx,y\n", "b,a\ny,x\n", r#"[{"b":"y","a":"x"}]"#, "a,b\nx,y\n"] {
+        assert_eq!(apply(map.as_mut(), records).await.unwrap(), [r#"0 {"both":"xy","line":2}"#]);
+    }
+}
+
+#[tokio::test]
 async fn a_table_must_have_the_fields_that_are_named_but_a_document_need_not() {
     assert!(once("fields", "select = ['a', 'd']", TABLE).await[1].starts_with("1 ! `select` names the field \"d\""));
     assert_eq!(once("fields", "select = ['a.b', 'd']", r#"[{"a":{"b":1}},2]"#).await[0], r#"0 {"a.b":1}"#);

@@ -8,6 +8,7 @@ use tidepoll_value::Text;
 
 use super::frame::{Frame, Inputs, Place, Slot};
 use crate::jq::data::JqData;
+use crate::jq::patterns::Piece;
 
 pub struct Code {
     pub(super) inputs: Inputs,
@@ -35,6 +36,8 @@ pub enum Operation {
     Join(Vec<Place>),
     /// Whether the first equals any of the others.
     IsAmong(Place, Vec<Place>),
+    /// `sub`, or with true `gsub`: the input, the pattern and the flags, and what takes the place of a match.
+    Replace([Place; 3], bool, Vec<Piece>),
     /// Makes one value of a layout.
     Build(Layout),
     /// Has jaq run a part of the expression on one value. It must give one output.

@@ -13,6 +13,7 @@ use super::code::{Code, Instruction, Layout, Object, Operation};
 use super::emit::Emitter;
 use super::frame::{Constant, NULL};
 use super::{functions, operators};
+use crate::jq::patterns::Piece;
 use crate::jq::program;
 
 /// Bounds the registers and the parts of a layout. A short expression can double either with each step.
@@ -262,6 +263,13 @@ impl<'s> Scope<'s> {
                     |code, is_true| if is_true { Some(input.clone()) } else { end(code, self.may_stop) },
                 )
             }
+            ("has", [key]) => code.has_field(input, &literal(key)?),
+            ("sub" | "gsub", [pattern, new, flags @ ..]) => {
+                let (new, pattern) = (pieces_of(new)?, self.operand(code, pattern, input)?);
+                let flags = flags.first().map_or(Some(Layout::One(NULL)), |flags| self.operand(code, flags, input))?;
+                let places = [input, &pattern, &flags].map(|operand| code.place(operand));
+                Some(code.compute(Operation::Replace(places, name == "gsub", new)))
+            }
             ("del", [paths]) => {
                 items_of(paths).into_iter().try_fold(input.clone(), |whole, path| code.delete(&whole, &path_of(path)?))
             }
@@ -305,6 +313,17 @@ fn literal(term: &Syntax<'_>) -> Option<Text> {
         }
     }
     Some(Text::new(&text))
+}
+
+/// Of a replacement such as `"\(.day).\(.month)."`.
+fn pieces_of(term: &Syntax<'_>) -> Option<Vec<Piece>> {
+    let Term::Str(None, parts) = term else { return None };
+    let piece = |part: &StrPart<&str, Syntax<'_>>| match part {
+        StrPart::Str(text) => Some(Piece::Text((*text).to_owned())),
+        StrPart::Char(character) => Some(Piece::Text(character.to_string())),
+        StrPart::Term(term) => <[Text; 1]>::try_from(path_of(term)?).ok().map(|[name]| Piece::Group(name)),
+    };
+    parts.iter().map(piece).collect()
 }
 
 /// The names in a path such as `.a.b`.

@@ -7,7 +7,7 @@ use tidepoll_value::{Text, TextType};
 
 use super::code::{Code, Function, Instruction, Layout, Object, Operation};
 use super::frame::{Constant, Inputs, NULL, Place};
-use super::operators;
+use super::{functions, operators};
 
 pub struct Emitter {
     inputs: Inputs,
@@ -127,6 +127,23 @@ impl Emitter {
                 (None, Some(base)) if !object.removed.contains(name) => own.search(&Layout::One(base), name),
                 (None, _) => Layout::One(NULL),
             })
+        })
+    }
+
+    pub fn has_field(&mut self, whole: &Layout, name: &Text) -> Option<Layout> {
+        self.for_each_case(whole, &mut |own, whole| {
+            let holder = match whole {
+                Layout::Object(object) => {
+                    let is_member = object.members.iter().any(|member| member.name == *name);
+                    match object.base.filter(|_| !is_member && !object.removed.contains(name)) {
+                        Some(base) => Layout::One(base),
+                        None => return Some(own.constant(Constant::Bool(is_member))),
+                    }
+                }
+                _ => whole.clone(),
+            };
+            let name = own.constant(Constant::Text(name.clone()));
+            Some(own.call(functions::has, &[&holder, &name]))
         })
     }
 

@@ -160,7 +160,7 @@ impl<'a> Frame<'a> {
         }
     }
 
-    fn keep_text(&mut self, text: &str, text_type: TextType) -> Slot<'a> {
+    pub(super) fn keep_text(&mut self, text: &str, text_type: TextType) -> Slot<'a> {
         let start = self.made.len();
         self.made.push_str(text);
         Slot::Made(start, self.made.len(), text_type)

@@ -1,10 +1,12 @@
 //! The most common of jq's functions, on slots.
 
+use tidepoll_record::json;
 use tidepoll_value::{Decimal, TextType};
 
 use super::code::Function;
 use super::frame::{Frame, Place, Slot};
 use crate::jq::operators::Outcome;
+use crate::jq::patterns::Piece;
 use crate::jq::value::Value;
 use crate::jq::{builtins, patterns};
 
@@ -121,11 +123,35 @@ fn contains<'a>(frame: &mut Frame<'a>, places: &[Place; 3]) -> Option<Slot<'a>> 
     }
 }
 
-fn test<'a>(frame: &mut Frame<'a>, places: &[Place; 3]) -> Option<Slot<'a>> {
+/// The input, the pattern and the flags.
+fn search<'f>(frame: &'f Frame<'_>, places: &[Place; 3]) -> Option<(&'f str, &'f str, &'f str)> {
     let (text, pattern) = texts(frame, places)?;
-    let flags = match frame.get(places[2]) {
-        Slot::Null => "",
-        flags => frame.text(flags)?.0,
-    };
+    match frame.get(places[2]) {
+        Slot::Null => Some((text, pattern, "")),
+        flags => Some((text, pattern, frame.text(flags)?.0)),
+    }
+}
+
+fn test<'a>(frame: &mut Frame<'a>, places: &[Place; 3]) -> Option<Slot<'a>> {
+    let (text, pattern, flags) = search(frame, places)?;
     patterns::test(text, pattern, flags).ok().map(Slot::Bool)
+}
+
+pub fn replace<'a>(frame: &mut Frame<'a>, places: &[Place; 3], is_global: bool, new: &[Piece]) -> Option<Slot<'a>> {
+    let (text, pattern, flags) = search(frame, places)?;
+    let mut replaced = String::with_capacity(2 * text.len().min(1024));
+    Some(match patterns::replace(text, pattern, flags, is_global, new, &mut replaced).ok()? {
+        true => frame.keep_text(&replaced, TextType::Open),
+        false => frame.get(places[0]),
+    })
+}
+
+/// `has`, with a name.
+pub fn has<'a>(frame: &mut Frame<'a>, places: &[Place; 3]) -> Option<Slot<'a>> {
+    match (frame.get(places[0]), frame.get(places[1])) {
+        (Slot::Json(nested, _), Slot::Text(name, _)) => {
+            Some(Slot::Bool(json::each_member(nested)?.any(|(known, _)| known == name)))
+        }
+        _ => on_values(frame, places, builtins::has),
+    }
 }

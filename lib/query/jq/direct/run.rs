@@ -7,6 +7,7 @@ use tidepoll_value::TextType;
 
 use super::code::{Code, Instruction, Layout, Operation};
 use super::frame::{Frame, Slot};
+use super::functions;
 use super::operators::equals;
 use crate::jq::program;
 use crate::jq::value::{Value, set};
@@ -57,6 +58,7 @@ impl<'a> Frame<'a> {
         let value = match operation {
             Operation::Call(function, places) => return function(self, places),
             Operation::Join(parts) => return self.join(parts, TextType::Open),
+            Operation::Replace(places, is_global, new) => return functions::replace(self, places, *is_global, new),
             Operation::IsAmong(wanted, all) => {
                 let mut answers = all.iter().map(|other| equals(self, *other, *wanted));
                 return answers.find(|answer| *answer != Some(false)).unwrap_or(Some(false)).map(Slot::Bool);

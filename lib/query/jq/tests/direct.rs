@@ -61,7 +61,14 @@ const CONSTANTS: [&str; 16] = [
     "empty",
     "[]",
 ];
-const FUNCTIONS: [&str; 30] = [
+const FUNCTIONS: [&str; 37] = [
+    r#"sub("2"; "")"#,
+    r#"gsub("[X0ü]"; "\t-"; "i")"#,
+    r#"gsub("\\d*"; "-")"#,
+    r#"sub("\\s*|^"; "_"; "gn")"#,
+    r#"gsub("\\b(?<n>\\d)(?<m>\\d)?"; "\(.m)\(.n)\(.none)")"#,
+    r#"sub("(?<n>.)$"; .n + .n)"#,
+    r#"has("a")"#,
     "not",
     "length",
     "tonumber",
@@ -94,7 +101,8 @@ const FUNCTIONS: [&str; 30] = [
     "(. + \"0\" | trim)",
 ];
 /// `#` stands for a value, `%` for a function, and `&` for a change of the record.
-const VALUES: [&str; 27] = [
+const VALUES: [&str; 28] = [
+    "(& | has(\"a\"))",
     "(# | %)",
     "(# | %)",
     "(# | %)",
@@ -278,7 +286,7 @@ fn direct_evaluation_gives_the_values_types_and_errors_that_jaq_gives() {
 fn every_function_agrees_with_jaq_on_every_kind_of_value() {
     let batches = batches(&mut Rng::with_seed(1));
     for function in FUNCTIONS {
-        let jq = Jq::compile("expr", &format!(".a | {function}"), &["meta"]).unwrap();
+        let jq = Jq::compile("expr", &format!("(if .t then .a else .c end) | {function}"), &["meta"]).unwrap();
         assert!(batches.iter().map(|batch| compare(&jq, batch, false)).sum::<usize>() > 0, "{function}");
     }
 }
