@@ -11,6 +11,7 @@ fn an_error_shows_the_form_of_malformed_text_and_none_of_its_values() {
         ("a.jsonl", "{\"id\": hunter 471108}\n", ""),
         ("a.jsonl", "{\"id\": 1} hunter 471108\n", ""),
         ("a.json", "[{\"id\": 1} hunter 471108]", ""),
+        ("a.json", "{\"hunter@example.com\": {\"id\": 1}, \"471108\": 2}", "records = 'items'"),
         ("a.xml", "<r><i><a>write to <hunter471108> now</a></i></r>", ""),
         ("a.xml", "<r><i a=hunter471108>1</i></r>", ""),
         ("a.xml", "<r><i>&hunter471108;</i></r>", ""),

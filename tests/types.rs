@@ -240,7 +240,10 @@ fn padding_does_not_count_and_intervals_compare_by_length() {
     database.sql("create table t (id int primary key, code char(5), took interval)");
     database.sql("insert into t values (1, 'ab', '10 days'), (2, 'abc', '9 days'), (3, 'a', '100:00:00')");
     let query = source(&database).replace("table = 't'", "query = 'select * from t'\nkey = 'id'");
-    for (source, before) in [(source(&database), step("map", "{id, code, took}")), (query, String::new())] {
+    let odbc = source(&database).replace(&database.reader_url, &database.odbc_url());
+    for (source, before) in
+        [(source(&database), step("map", "{id, code, took}")), (query, String::new()), (odbc, String::new())]
+    {
         for (jq, sql, wanted) in [
             (r#".code == "ab""#, "code = 'ab'", vec![1]),
             (r#".code <= "ab""#, "code IN ('a', 'ab')", vec![1, 3]),

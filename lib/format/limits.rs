@@ -33,3 +33,11 @@ pub fn excerpt(text: &str) -> String {
     let form: String = start.chars().map(hide).collect();
     format!("text of the form {form:?}{}", if start.len() < text.len() { "…" } else { "" })
 }
+
+/// Whether a message may show `name`. Keys and tags can be values too, such as an address or an ID.
+pub fn is_plain_name(name: &str) -> bool {
+    let digits = name.chars().filter(|sign| sign.is_numeric()).count();
+    let is_word =
+        name.trim_start_matches(['@', '$']).chars().all(|sign| sign.is_alphanumeric() || "_-:.".contains(sign));
+    is_word && digits <= 3
+}

@@ -8,7 +8,7 @@ use tidepoll_record::{Cell, MAX_DEPTH, json};
 
 use super::scan::{self, Scanned, Skipper};
 use crate::bookmark::{Container, Expected, JsonPosition, Layout};
-use crate::limits::{excerpt, too_deep};
+use crate::limits::{excerpt, is_plain_name, too_deep};
 use crate::text::options::RecordsPath;
 use crate::text::parser::{Parsed, Parser, Passed, Step, View};
 
@@ -270,7 +270,9 @@ fn unexpected(text: &str, wanted: &str) -> Error {
 
 /// `may_be_empty` says that `allow_empty` would accept the document.
 pub fn nothing_at(path: &[String], paths_met: &[String], may_be_empty: bool) -> Error {
-    let met = if paths_met.is_empty() { "no names".into() } else { paths_met.join(", ") };
+    let shown = |path: &String| if path.split('.').all(is_plain_name) { path.clone() } else { excerpt(path) };
+    let met =
+        if paths_met.is_empty() { "no names".into() } else { Vec::from_iter(paths_met.iter().map(shown)).join(", ") };
     let otherwise = if may_be_empty { ", or allow_empty = true if this is how it says that it has none" } else { "" };
     Error::bad_record(format!("there is nothing at records = \"{}\"", path.join(".")))
         .with_help(format!("set `records` to the path of the records{otherwise}; the document has: {met}"))

@@ -2,7 +2,7 @@
 
 use tidepoll_base::error::Error;
 
-use crate::limits::excerpt;
+use crate::limits::{excerpt, is_plain_name};
 
 pub fn malformed(cause: impl std::fmt::Display) -> Error {
     Error::bad_record(format!("not well-formed XML: {cause}")).with_help("fix the XML there")
@@ -10,8 +10,7 @@ pub fn malformed(cause: impl std::fmt::Display) -> Error {
 
 /// The name that is open is never shown, since text such as `<ann@example.com>` opens an element too.
 pub fn mismatched(closed: &str, open: Option<&str>) -> Error {
-    let is_name = closed.len() <= 40 && closed.chars().all(|sign| sign.is_alphabetic() || "_-:".contains(sign));
-    let closed = if is_name { format!("{closed:?}") } else { excerpt(closed) };
+    let closed = if closed.len() <= 40 && is_plain_name(closed) { format!("{closed:?}") } else { excerpt(closed) };
     match open {
         Some(open) => {
             malformed(format_args!("the end tag of {closed} comes while a tag with {} is open", excerpt(open)))
