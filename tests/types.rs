@@ -248,6 +248,7 @@ fn padding_does_not_count_and_intervals_compare_by_length() {
             (r#".code == "ab""#, "code = 'ab'", vec![1]),
             (r#".code <= "ab""#, "code IN ('a', 'ab')", vec![1, 3]),
             (r#".took > "9 days""#, "took > '216 hours'", vec![1]),
+            (r#".took <= "PT216H""#, "took <= INTERVAL '9' DAY", vec![2, 3]),
             (r#"([.took, "P5D"] | min) == "4 days 04:00:00""#, "took < '1 week'", vec![3]),
         ] {
             for filter in filters(jq, sql) {
