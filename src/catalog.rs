@@ -13,6 +13,7 @@ use crate::connector::queue::settings::{QueueSink, QueueSource};
 use crate::connector::sql::settings::{SqlSink, SqlSource};
 use crate::connector::{SinkSettings, SourceSettings, command, files, http, queue, sql, stdout, tick, webhook};
 use crate::stage::lookup::settings::Lookup;
+use crate::stage::stored::StoredStage;
 use crate::stage::{self, StageSettings, dedupe, expression, fields, group};
 
 pub static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog {
@@ -63,6 +64,9 @@ pub static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog {
         sink("queue", |With(tls, keys)| QueueSink { tls, ..keys }),
     ],
 });
+
+/// How to read the state of each transform that holds records back.
+pub static STORED_STAGES: [&dyn StoredStage; 2] = [&group::stored::StoredGroups, &stage::sql::origins::StoredWindows];
 
 /// The starters that come with a sink of their own.
 pub const WHOLE_JOBS: [(&str, &str); 4] = [

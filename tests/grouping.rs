@@ -5,6 +5,8 @@ use serde_json::Value;
 use crate::support::*;
 
 const BY_CITY: &str = "[[transform]]\ntype = \"group\"\nby = [\"city\"]";
+/// The new lines of a log may be more when they are read again, so their groups are stored.
+const AS_LOG: &str = "on_change = 'append'";
 const PEOPLE: &str = "id,city\n1,Oslo\n2,Bern\n3,Oslo\n4,Bern\n5,Lima\n";
 
 fn shape(groups: &[Value]) -> Vec<String> {
@@ -15,7 +17,7 @@ fn shape(groups: &[Value]) -> Vec<String> {
 
 #[test]
 fn each_file_is_grouped_by_itself_whatever_step_is_killed() {
-    for step in ["before-prepare", "after-apply", "after-prepare:3", "after-intent", "after-publish"] {
+    for step in ["before-prepare", "after-apply", "after-prepare", "after-intent", "after-publish"] {
         let site = Site::new();
         site.job(&[FROM_FOLDER, "watermark = \"name\"", BY_CITY, TO_FOLDER]);
         site.put("in/a.csv", PEOPLE);
@@ -53,16 +55,18 @@ fn a_reset_doubles_no_member() {
 }
 
 #[test]
-fn sealed_groups_follow_a_mended_target_and_block_the_removal_of_their_group() {
+fn stored_groups_follow_a_fixed_target_and_block_the_removal_of_their_group() {
     let (site, receiver) = (Site::new(), Receiver::start());
     let (once, by_city) = ("[retry]\nattempts = 1", BY_CITY.replace("[[", "[[sink."));
     receiver.answer(|_| Reply::status(503));
-    site.job(&[once, FROM_FOLDER, &receiver.sink(), &by_city]);
+    site.job(&[once, FROM_FOLDER, AS_LOG, &receiver.sink(), &by_city]);
     site.put("in/a.csv", PEOPLE);
     site.try_run(&["run", "--once"]).exits(1);
-    site.job(&[FROM_FOLDER, TO_FOLDER]);
+    let explained = site.run(&["explain", "job", "a.csv"]).stdout;
+    assert!(explained.starts_with("pending") && explained.contains("wait for a sink"), "{explained}");
+    site.job(&[FROM_FOLDER, AS_LOG, TO_FOLDER]);
     site.try_run(&["run", "--once"]).exits(1).says("records wait for \"group 1");
-    site.job(&[FROM_FOLDER, TO_FOLDER, &by_city]);
+    site.job(&[FROM_FOLDER, AS_LOG, TO_FOLDER, &by_city]);
     site.once();
     assert_eq!(shape(&site.records("out")), ["Bern [2, 4]", "Lima [5]", "Oslo [1, 3]"]);
 }
@@ -103,9 +107,9 @@ fn a_name_that_the_header_spells_otherwise_blocks() {
 }
 
 #[test]
-fn a_group_that_blocks_is_not_said_to_be_fixable_in_its_file() {
+fn a_stored_group_that_blocks_is_not_said_to_be_fixable_in_its_file() {
     let site = Site::new();
-    site.job(&[FROM_FOLDER, BY_CITY, "[[transform]]\ntype = 'map'\nexpr = '.city | tonumber'", TO_FOLDER]);
+    site.job(&[FROM_FOLDER, AS_LOG, BY_CITY, "[[transform]]\ntype = 'map'\nexpr = '.city | tonumber'", TO_FOLDER]);
     site.put("in/a.csv", PEOPLE);
     site.try_run(&["run", "--once"]).exits(1).says("the record waits in the state");
 }

@@ -36,6 +36,7 @@ mod http_source;
 mod layers;
 mod mirror;
 mod model;
+mod one_pass;
 mod order;
 mod parquet_files;
 mod partitions;

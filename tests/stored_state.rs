@@ -115,7 +115,13 @@ fn leave_work_unfinished(site: &Site, receiver: &Receiver) {
     site.put("in/ahead/a.csv", csv(1..=4));
     site.named_job(
         "groups",
-        &[once, &folder("groups"), "[[transform]]\ntype = \"group\"\nby = [\"id\"]", &http("[sink]", "groups")],
+        &[
+            once,
+            &folder("groups"),
+            "on_change = \"append\"",
+            "[[transform]]\ntype = \"group\"\nby = [\"id\"]",
+            &http("[sink]", "groups"),
+        ],
     );
     site.put("in/groups/a.csv", csv(1..=4));
     site.named_job("publisher", &[&folder("publisher"), "[sink]", queue]);

@@ -3,7 +3,7 @@
 //! A stateful stage splits the way in two: one lane writes into the state, and a further pipeline reads from there.
 
 use tidepoll_base::error::{Error, Result};
-use tidepoll_config::{Raw, Supply};
+use tidepoll_config::{Context, Raw, Supply};
 
 use super::fit;
 use super::parts::{Transforms, stage};
@@ -21,7 +21,7 @@ pub fn pipelines(job: &JobConfig, source: Box<dyn Source>, sender_waits: bool) -
     let mut builder = Builder { job, later: Vec::new(), names: Vec::new(), shared_names: shared_names(job) };
     let (lanes, of_followers) = builder.sinks()?;
     let of_sinks = builder.later.len();
-    let (transforms, lanes) = builder.stages(&job.transforms, "", None, lanes)?;
+    let (transforms, lanes) = builder.stages(&job.transforms, &job.context(None), "", None, lanes)?;
     let stateful_stages = builder.later.len() - of_sinks;
     let first = Pipeline::from_source(source, transforms, lanes);
     let mut pipelines = vec![if sender_waits { first.without_backoff() } else { first }];
@@ -111,17 +111,17 @@ impl Builder<'_> {
     fn stages(
         &mut self,
         configs: &[StageConfig],
+        context: &Context,
         table: &str,
         sink: Option<&str>,
         mut lanes: Vec<Lane>,
     ) -> Result<(Transforms, Vec<Lane>)> {
-        let context = self.job.context(None);
         let mut transforms = Vec::new();
         for (n, config) in configs.iter().enumerate().rev() {
             let name = self.stage_name(&configs[..n], config.name, sink);
             let owner = sink.filter(|_| self.is_in_several_sinks(config.name));
             let named_after = owner.and_then(|label| Some((name.strip_suffix(label)?.to_owned(), label.to_owned())));
-            match stage(config, &context).map_err(|error| error.under(&format!("{table}transform.{n}")))? {
+            match stage(config, context).map_err(|error| error.under(&format!("{table}transform.{n}")))? {
                 Stage::Stateless(transform) => transforms.insert(0, transform),
                 Stage::Step(mut transform) => {
                     if let Some(step) = transform.as_step() {
@@ -129,11 +129,13 @@ impl Builder<'_> {
                     }
                     transforms.insert(0, transform);
                 }
-                Stage::Stateful(Stateful { sink: into_state, source, .. }) => {
+                Stage::Stateful(Stateful { sink: into_state, source, gather, .. }) => {
                     let mut pipeline = Pipeline::after(&name, source, std::mem::take(&mut transforms), lanes);
                     pipeline.named_after = named_after;
                     self.later.push(pipeline);
-                    lanes = vec![Lane::inner(name, Vec::new(), Sink::ExactlyOnce(into_state))];
+                    let mut lane = Lane::inner(name, Vec::new(), Sink::ExactlyOnce(into_state));
+                    lane.gather = gather;
+                    lanes = vec![lane];
                 }
             }
         }
@@ -197,7 +199,10 @@ impl Builder<'_> {
             last.delete_transforms = fit::delete_transforms(self.job, config).map_err(|error| error.under(table))?;
         }
         last.followers = context.is_followed.then(|| engine::followers_name(&name));
-        let (transforms, mut lanes) = self.stages(&config.transforms, &format!("{table}."), Some(&name), vec![last])?;
+        let context =
+            Context { has_whole_sink: config.kind.settings.capabilities().is_whole, ..self.job.context(None) };
+        let (transforms, mut lanes) =
+            self.stages(&config.transforms, &context, &format!("{table}."), Some(&name), vec![last])?;
         let mut lane = lanes.remove(0);
         lane.transforms.splice(..0, transforms);
         lane.is_otherwise = config.otherwise;

@@ -8,6 +8,7 @@ use tidepoll_config::Supply;
 use super::fit;
 use super::parts::built_source;
 use super::pipelines::pipelines;
+use crate::catalog::STORED_STAGES;
 use crate::connector::BuiltSource;
 use crate::connector::hook::Hook;
 use crate::engine::{self, Job, JobSettings, Pipeline};
@@ -40,6 +41,7 @@ impl Plan {
             naming_text: stages.filter_map(|stage| stage.settings.naming_text()).collect::<Vec<_>>().join("\n"),
             pushes_letters: job.dead_letter.is_some(),
             reads_files: matches!(job.context(None).supply, Supply::WholeFiles | Supply::FileParts),
+            stored_stages: &STORED_STAGES,
         };
         Ok(Self { settings, pipelines, hook })
     }

@@ -12,9 +12,11 @@ use super::change::lone_source;
 use super::views::{Explained, History, Preview};
 use super::{Control, Entry, plan, relay};
 use crate::build;
+use crate::catalog::STORED_STAGES;
 use crate::connector::source::{Explanation, Verdict};
 use crate::engine::Previewed;
 use crate::job_file::{JobConfig, JobFiles, is_member};
+use crate::stage::stored::scope_names;
 use crate::state::JobState;
 use crate::state::letters::{Letter, Replay};
 
@@ -55,6 +57,12 @@ impl Control {
                     format!("it was read, but {waiting} of its records wait behind a dead letter, or for a replay");
             }
             None => {}
+        }
+
+        if verdict == Verdict::Delivered
+            && let Some(held) = held_in_stage(&job.state, wanted).await?
+        {
+            (verdict, reason) = (Verdict::Pending, held);
         }
 
         if verdict == Verdict::Pending {
@@ -114,6 +122,19 @@ impl Control {
             None => relay::tail(self.state.clone(), job.name().to_owned()),
         })
     }
+}
+
+/// Why the sinks behind a stateful stage still lack something of `item`, if they do.
+async fn held_in_stage(job: &JobState, item: &str) -> Result<Option<String>> {
+    let generation = job.fence().await?.unwrap_or_default().generation;
+    for name in scope_names(job.scope()).await? {
+        for kind in STORED_STAGES {
+            if let Some(held) = kind.holds(&job.scope().nested(&keys::sink(&name)), generation, item).await? {
+                return Ok(Some(format!("it was read into \"{name}\", where {held}")));
+            }
+        }
+    }
+    Ok(None)
 }
 
 /// The first of the records under `prefix` that belong to `item`, and their number.

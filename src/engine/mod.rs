@@ -11,6 +11,7 @@ mod at_least_once;
 mod exactly_once;
 
 mod followers;
+mod gathering;
 
 mod pass;
 

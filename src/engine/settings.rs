@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use tidepoll_config::{Expect, OnError, Retry};
 
+use crate::stage::stored::StoredStage;
+
 pub struct JobSettings {
     pub job: Arc<str>,
     pub on_error: OnError,
@@ -20,4 +22,6 @@ pub struct JobSettings {
     pub naming_text: String,
     /// Whether its source is files, whose records are the same when they are read again.
     pub reads_files: bool,
+    /// Every kind of stage that the job may once have had.
+    pub stored_stages: &'static [&'static dyn StoredStage],
 }

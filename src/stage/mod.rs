@@ -4,6 +4,7 @@ pub mod dedupe;
 pub mod deletes;
 pub mod expression;
 pub mod fields;
+pub mod gather;
 pub mod group;
 mod keyed;
 pub mod lookup;
@@ -17,9 +18,11 @@ pub mod sample;
 mod settings;
 pub mod sql;
 pub mod step;
+pub mod stored;
 #[cfg(test)]
 mod tests;
 mod transform;
+mod undo;
 
 pub use settings::{HELD_RECORDS, Stage, StageSettings, Stateful};
 pub use transform::{Meta, PureTransform, Transform, Transformed};

@@ -16,16 +16,30 @@ impl Wake for Signal {
     }
 }
 
+#[cfg(test)]
+thread_local! {
+    /// For the simulation, which is quick and repeats itself only on one thread.
+    pub static STAYS_ON_THREAD: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
 /// For work that only computes. A small input stays off the workers, whose threads never end once they have started.
 pub async fn compute<T: Send + 'static>(
     input_bytes: usize,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
+    #[cfg(test)]
+    if STAYS_ON_THREAD.get() {
+        return work();
+    }
     if input_bytes < workers::MIN_INPUT_BYTES { blocking::run(work).await } else { workers::spawn(work).await }
 }
 
 /// For work that also waits for the state. Polls it on the blocking pool. No thread is held while it waits.
 pub async fn run<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    #[cfg(test)]
+    if STAYS_ON_THREAD.get() {
+        return Box::pin(work).await;
+    }
     let (mut work, signal) = (Box::pin(work), Arc::<Signal>::default());
     loop {
         let waker = Waker::from(Arc::clone(&signal));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tidepoll_base::error::Result;
 use tidepoll_config::Context;
 
+use super::gather::Gather;
 use super::transform::{PureTransform, Transform};
 use crate::connector::sink::ExactlyOnceSink;
 use crate::connector::source::Source;
@@ -68,6 +69,8 @@ impl Stage {
 pub struct Stateful {
     pub sink: Box<dyn ExactlyOnceSink>,
     pub source: Box<dyn Source>,
+    /// Takes the place of `sink` for files and polls that can be read again, if its results end with those.
+    pub gather: Option<Box<dyn Gather>>,
     /// What `preview` runs in their place. It touches no state.
     pub preview: Box<dyn Transform>,
 }

@@ -3,6 +3,7 @@
 //! `history/ID` is the `Line` of one file or poll; the id is the time in nanoseconds. It is stored with the progress that
 //! it describes. `history/ID SINK COMMIT` has the files that a sink made of it, and is stored with that sink's commit.
 //! `trace/DAY VALUE ID ORDINAL` is one record. It may be stored early, and counts once its line has reached its ordinal.
+//! A group that was made in the pass has an entry of that kind too, which the entries of its members point to.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
@@ -43,6 +44,9 @@ pub struct Trace {
     pub line: Option<u64>,
     pub outcome: RecordOutcome,
     pub sinks: Vec<String>,
+    /// The ids of the groups that it went into. What became of those became of it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub results: Vec<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -103,6 +107,11 @@ pub fn outputs_key(id: u64, sink: &str, commit: u64) -> Vec<u8> {
 
 pub fn trace_key(value: &str, id: u64, ordinal: u64) -> Vec<u8> {
     numbered(&numbered(&traces_of(value, id / DAY_NS), id), ordinal)
+}
+
+/// For the `Trace` of a group that was made of the records of the line `id`.
+pub fn result_key(result: u64, id: u64) -> Vec<u8> {
+    numbered(&numbered(&numbered(keys::TRACES, id / DAY_NS), id), result)
 }
 
 fn traces_of(value: &str, day: u64) -> Vec<u8> {
@@ -188,7 +197,7 @@ impl JobState {
                     let Some(Line { origin, .. }) = stored.filter(|line| id >= oldest && ordinal < line.records) else {
                         continue;
                     };
-                    let Trace { line, outcome, sinks } = decode(&trace)?;
+                    let Trace { line, outcome, sinks, .. } = self.follow(decode(&trace)?, id).await?;
                     found.push(Traced { job: self.name.clone(), at: time_of(id), origin, line, outcome, sinks });
                     if found.len() >= limit {
                         return Ok(found);
@@ -198,6 +207,22 @@ impl JobState {
             rest.start = numbered(keys::TRACES, day + 1);
         }
         Ok(found)
+    }
+
+    /// Adds to a trace of the line `id` what became of the groups that its record went into.
+    async fn follow(&self, mut trace: Trace, id: u64) -> Result<Trace> {
+        for result in std::mem::take(&mut trace.results) {
+            let Some(later) = self.scope.load::<Trace>(&result_key(result, id)).await? else { continue };
+            if later.outcome == RecordOutcome::DeadLetter || trace.outcome == RecordOutcome::Filtered {
+                trace.outcome = later.outcome;
+            }
+            for sink in later.sinks {
+                if !trace.sinks.contains(&sink) {
+                    trace.sinks.push(sink);
+                }
+            }
+        }
+        Ok(trace)
     }
 }
 

@@ -30,6 +30,8 @@ impl ExactlyOnceLane<'_, '_> {
         let is_resumed = self.unreadable_since_cut.take().is_some_and(|unreadable| {
             matches!(chunk.positions.name(&chunk.batch, 0), Naming::Stream { ordinal, .. } if ordinal > unreadable)
         });
+        // The results of a set that is gathered in the pass always come from its start, whatever their ordinals.
+        let is_resumed = is_resumed && !(self.pass.is_fed && work.item.trail.line.is_some());
         work.batch.as_file_part().is_none()
             && (is_resumed || !work.left_out.is_empty() || work.records.replay.is_some())
     }

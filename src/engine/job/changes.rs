@@ -6,9 +6,10 @@ use tidepoll_store::{Durability, KeyRange, Scope, Txn, keys};
 
 use super::pipeline::{Pipeline, Role};
 use super::sink_names::unused;
+use crate::engine::claim::Claim;
 use crate::engine::exactly_once::intent::Intent;
-use crate::stage::{HELD_RECORDS, sql};
-use crate::state::job::Fence;
+use crate::stage::HELD_RECORDS;
+use crate::stage::stored::{StoredStage, scope_names};
 
 /// Gives each sink the name that its dead letters are kept under. Where one sink has gone and one has
 /// come, someone has fixed its target, and the dead letters are meant for the new one.
@@ -49,30 +50,32 @@ pub async fn disown_intents(scope: &Scope, pipelines: &mut [Pipeline]) -> Result
     scope.commit(txn, Durability::Logged).await
 }
 
-async fn has_open_windows(scope: &Scope, stage: &str) -> Result<bool> {
-    let fence: Fence = scope.load(keys::FENCE).await?.unwrap_or_default();
-    let windows = sql::status::of_stage(&scope.nested(&keys::sink(stage)), fence.generation).await?;
-    Ok(windows.is_some_and(|windows| windows.open > 0))
-}
-
 /// The refusal to go on while records are held for a stateful stage, or for followers, that the job no longer has.
-pub async fn stranded_stage(scope: &Scope, pipelines: &mut [Pipeline]) -> Result<Option<Error>> {
-    let mut rest = KeyRange::prefix(keys::SINKS);
-    while let Some((key, _)) = scope.scan(&rest, 1).await?.pop() {
-        let name = key[keys::SINKS.len()..].split(|&byte| byte == keys::END_OF_NAME).next().unwrap_or_default();
-        let name = String::from_utf8_lossy(name).into_owned();
-        let is_known = pipelines.iter().any(|pipeline| *pipeline.name == *name);
-        if !is_known && !scope.nested(&keys::sink(&name)).scan(&KeyRange::prefix(HELD_RECORDS), 1).await?.is_empty() {
+pub async fn stranded_stage(
+    claim: &Claim,
+    pipelines: &mut [Pipeline],
+    kinds: &[&dyn StoredStage],
+) -> Result<Option<Error>> {
+    for name in scope_names(&claim.scope).await? {
+        if pipelines.iter().any(|pipeline| *pipeline.name == *name) {
+            continue;
+        }
+        let state = claim.scope.nested(&keys::sink(&name));
+        if !state.scan(&KeyRange::prefix(HELD_RECORDS), 1).await?.is_empty() {
             let error = Error::needs_person(format!("records wait for \"{name}\", which the job no longer has"));
             return Ok(Some(
                 error.with_help("put that transform or sink back as it was, until they have been delivered"),
             ));
         }
-        if !is_known && has_open_windows(scope, &name).await? {
-            let error = Error::needs_person(format!("windows are open for \"{name}\", which the job no longer has"));
-            return Ok(Some(error.with_help("put that transform back, or drop them with `tidepoll watermark reset`")));
+        for kind in kinds {
+            if kind.has_open_windows(&state, claim.fence.generation).await? {
+                let error =
+                    Error::needs_person(format!("windows are open for \"{name}\", which the job no longer has"));
+                return Ok(Some(
+                    error.with_help("put that transform back, or drop them with `tidepoll watermark reset`"),
+                ));
+            }
         }
-        rest.start = KeyRange::prefix(keys::sink(&name)).end;
     }
     Ok(None)
 }

@@ -1,7 +1,7 @@
 //! One sink with its own transforms, and what is remembered of it from one pass to the next.
 
 use tidepoll_base::error::{Error, Result};
-use tidepoll_store::Txn;
+use tidepoll_store::{Txn, keys};
 use tokio::time::Instant;
 
 use crate::connector::sink::Sink;
@@ -10,6 +10,8 @@ use crate::engine::backoff::Backoff;
 use crate::engine::exactly_once::intent;
 use crate::engine::exactly_once::intent::Landed;
 use crate::engine::exactly_once::lane::ExactlyOnceLane;
+use crate::engine::gathering::lane::{GatheringEnd, GatheringLane};
+use crate::engine::gathering::link::FeedRequests;
 use crate::engine::pass::context::Pass;
 use crate::engine::pass::item::Inbox;
 use crate::engine::pass::newer_rows::Identity;
@@ -17,6 +19,7 @@ use crate::engine::pass::sink_side::SinkSide;
 use crate::engine::pass::stuck_keys::StuckKeys;
 use crate::engine::pass::tracker::LaneIndex;
 use crate::stage::Transform;
+use crate::stage::gather::Gather;
 
 pub struct Lane {
     /// What the job file calls it.
@@ -37,6 +40,12 @@ pub struct Lane {
     pub sink: Sink,
     /// False for the lane that feeds a stateful stage: its records are not delivered yet.
     pub delivers: bool,
+    /// For such a lane: how the stage takes whole files or polls in the pass, in place of `sink`.
+    pub gather: Option<Box<dyn Gather>>,
+    /// There while the pipeline behind that stage is ready to run beside this lane's.
+    pub(super) feeds: Option<FeedRequests>,
+    /// Until then that pipeline backs off, so there is no use in reading for it.
+    pub(super) held_until: Option<Instant>,
     /// The name of the pipeline of the sinks that follow it.
     pub followers: Option<String>,
     /// Whether it gets what the other lanes' filters drop.
@@ -66,6 +75,9 @@ impl Lane {
             transforms_hash: 0,
             sink,
             delivers: true,
+            gather: None,
+            feeds: None,
+            held_until: None,
             followers: None,
             is_otherwise: false,
             landed: None,
@@ -87,8 +99,18 @@ impl Lane {
         Self { delivers: false, ..Self::new(name, transforms, sink) }
     }
 
+    /// Whether its stage can gather in the pass, for the pipeline with this name.
+    pub(super) fn feeds_in_pass(&self, pipeline: &str) -> bool {
+        self.gather.is_some() && self.name == pipeline
+    }
+
     pub(super) fn is_due(&self) -> bool {
-        self.down.as_ref().is_none_or(Backoff::is_due)
+        self.due_at().is_none_or(|at| at <= Instant::now())
+    }
+
+    /// `None` if it does not back off.
+    pub(super) fn due_at(&self) -> Option<Instant> {
+        self.down.as_ref().map(|wait| wait.until).max(self.held_until)
     }
 
     pub(super) async fn recover(&mut self, pass: &Pass<'_>) -> Result<()> {
@@ -131,7 +153,7 @@ impl Lane {
     }
 
     pub(super) fn fail(&mut self, pass: &Pass<'_>, error: Error, earlier: Option<Backoff>, tries: u32) {
-        let error = if pass.has_one_lane { error } else { error.at(format!("sink \"{}\"", self.label)) };
+        let error = if pass.has_several_sinks { error.at(format!("sink \"{}\"", self.label)) } else { error };
         let failures = earlier.map_or(0, |wait| wait.failures).saturating_add(tries);
         self.down = Some(Backoff::new(pass.advise(error), failures, &pass.settings.retry));
     }
@@ -149,6 +171,34 @@ impl Lane {
             return Some((error, 1));
         }
         self.stuck.begin_pass();
+        let (Some(feeds), Some(gather)) = (self.feeds.clone(), &self.gather) else {
+            return self.write(pass, (index, is_watched), has_succeeded, inbox).await;
+        };
+        match gather.has_stored_start(&pass.scope.nested(&keys::sink(&self.name))).await {
+            Ok(false) => {}
+            Ok(true) => return self.write(pass, (index, is_watched), has_succeeded, inbox).await,
+            Err(error) => return Some((error, 1)),
+        }
+        loop {
+            let (side, _, gather) = self.parts((index, is_watched), has_succeeded);
+            match GatheringLane::new(pass, side, gather?, &feeds).run(inbox).await {
+                Ok(GatheringEnd::Done) => return None,
+                Ok(GatheringEnd::AtReplay(item)) => inbox.resume_until_boundary(item),
+                Err(error) => return Some((error, 1)),
+            }
+            // The next try may have other replays beside these, so they are stored.
+            let failure = self.write(pass, (index, is_watched), has_succeeded, inbox).await;
+            if failure.is_some() || !inbox.pass_boundary() {
+                return failure;
+            }
+        }
+    }
+
+    fn parts<'a>(
+        &'a mut self,
+        (index, is_watched): (LaneIndex, bool),
+        has_succeeded: &'a mut bool,
+    ) -> (SinkSide<'a>, &'a mut Sink, Option<&'a dyn Gather>) {
         let (name, transforms, was_down) = (self.name.as_str(), self.transforms.as_mut_slice(), self.down.is_some());
         let side = SinkSide {
             index,
@@ -168,16 +218,28 @@ impl Lane {
             takes_all_again: false,
             has_succeeded,
         };
-        match &mut self.sink {
+        (side, &mut self.sink, self.gather.as_deref())
+    }
+
+    /// Gives the inbox's records to the sink. `place` is the lane's index, and whether it is watched.
+    async fn write(
+        &mut self,
+        pass: &Pass<'_>,
+        place: (LaneIndex, bool),
+        has_succeeded: &mut bool,
+        inbox: &mut Inbox,
+    ) -> Option<(Error, u32)> {
+        // Stays `None` unless the lane ends well, so that the sink recovers after anything else.
+        let mut landed = self.landed.take().unwrap_or_default();
+        let (side, sink, _) = self.parts(place, has_succeeded);
+        match sink {
             Sink::ExactlyOnce(sink) => {
-                // Stays `None` unless the lane ends well, so that the sink recovers after anything else.
-                let mut landed = self.landed.take().unwrap_or_default();
                 let ended = ExactlyOnceLane::new(pass, side, sink.as_mut(), &mut landed).run(inbox).await;
-                match ended {
-                    Ok(_) => self.landed = Some(landed),
-                    Err(_) => sink.abandon().await,
+                if ended.is_err() {
+                    sink.abandon().await;
                 }
                 sink.rest();
+                self.landed = ended.is_ok().then_some(landed);
                 ended.unwrap_or_else(Some).map(|error| (error, 1))
             }
             Sink::AtLeastOnce(sink) => {

@@ -1,6 +1,7 @@
 //! A job's polls: its claim, settings that have changed, its pipelines and their back-off, and its report.
 
 mod changes;
+mod feeding;
 mod lane;
 mod loads;
 mod outcome;

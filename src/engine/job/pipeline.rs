@@ -26,8 +26,11 @@ use crate::engine::dead_letters::outbox::Outbox;
 use crate::engine::dead_letters::replay::{Admitted, Replayer};
 use crate::engine::exactly_once::intent;
 use crate::engine::followers::source::FollowerSource;
+use crate::engine::gathering::link::{SetReceiver, Sets};
+use crate::engine::gathering::source::GatheredSource;
 use crate::engine::monitor::Monitor;
 use crate::engine::pass::context::{Pass, Shared};
+use crate::engine::pass::handover::Handover;
 use crate::engine::pass::history::HistoryWriter;
 use crate::engine::pass::item::Inbox;
 use crate::engine::pass::reader;
@@ -67,9 +70,11 @@ pub struct Pipeline {
     /// Whether the last pass came to the source's end with nothing failing.
     pub(super) is_at_rest: bool,
     /// A failure of the source, of a shared transform or of the state.
-    down: Option<Backoff>,
+    pub(super) down: Option<Backoff>,
     /// Until then, a pass that can only read the same backlog again is not worth its cost.
     reread_at: Option<Instant>,
+    /// What feeds its next pass, after its own source.
+    pub(super) feed: Option<SetReceiver>,
 }
 
 /// What a pipeline needs of its job.
@@ -94,6 +99,16 @@ pub(super) struct PassOutcome {
     pub broken: Option<Error>,
 }
 
+impl PassOutcome {
+    pub fn add(&mut self, later: Self) {
+        self.delivered += later.delivered;
+        self.filtered += later.filtered;
+        self.dead_letters += later.dead_letters;
+        self.has_advanced |= later.has_advanced;
+        self.broken = self.broken.take().or(later.broken);
+    }
+}
+
 impl Pipeline {
     /// The first of a job's pipelines.
     pub fn from_source(source: Box<dyn Source>, transforms: Vec<Box<dyn Transform>>, lanes: Vec<Lane>) -> Self {
@@ -113,6 +128,7 @@ impl Pipeline {
             is_at_rest: false,
             down: None,
             reread_at: None,
+            feed: None,
         }
     }
 
@@ -176,19 +192,17 @@ impl Pipeline {
     }
 
     pub(super) fn retry_at(&self) -> Option<Instant> {
-        let of_lane = |lane: &Lane| {
-            lane.down
-                .as_ref()
-                .map_or_else(|| lane.stuck.backoffs().map(|wait| wait.until).min(), |wait| Some(wait.until))
-        };
+        let of_lane = |lane: &Lane| lane.due_at().or_else(|| lane.stuck.backoffs().map(|wait| wait.until).min());
         let Some(own) = &self.down else { return self.lanes.iter().filter_map(of_lane).min() };
         // A pass also needs one lane that is due.
-        Some(own.until).max(self.lanes.iter().map(|lane| Some(lane.down.as_ref()?.until)).min().flatten())
+        Some(own.until).max(self.lanes.iter().map(Lane::due_at).min().flatten())
     }
 
     pub(super) fn forget_backoffs(&mut self) {
         (self.down, self.reread_at) = (None, None);
-        self.lanes.iter_mut().for_each(|lane| (lane.down, lane.stuck) = (None, StuckKeys::default()));
+        self.lanes
+            .iter_mut()
+            .for_each(|lane| (lane.down, lane.stuck, lane.held_until) = (None, StuckKeys::default(), None));
     }
 
     /// Under a new claim, nothing that is held in memory can be trusted.
@@ -202,7 +216,7 @@ impl Pipeline {
         }
     }
 
-    fn is_due(&self) -> bool {
+    pub(super) fn is_due(&self) -> bool {
         let now = Instant::now();
         let is_worth_it = self.reread_at.is_none_or(|at| at <= now) || self.retry_at().is_none_or(|at| at <= now);
         self.down.as_ref().is_none_or(Backoff::is_due) && self.lanes.iter().any(Lane::is_due) && is_worth_it
@@ -213,10 +227,11 @@ impl Pipeline {
         if !self.backs_off {
             self.forget_backoffs();
         }
+        let (sets, progress) = self.feed.take().map(|feed| (feed.sets, feed.progress)).unzip();
         if !self.is_due() {
             return PassOutcome::default();
         }
-        let (pass, began) = (self.new_pass(job), Instant::now());
+        let (pass, began) = (self.new_pass(job, progress.map(Handover::new)), Instant::now());
         pass.tracker().await.tap = self.is_queried.then(|| Arc::clone(&job.monitor.tap));
         pass.tracker().await.pass = (Arc::clone(&self.name), pass.read_order(0));
         // An intent may hold records that are parked behind a letter to be replayed.
@@ -230,11 +245,11 @@ impl Pipeline {
             step.open(state, job.claim.fence.generation, may_read_again);
         }
         let read = match recover_lanes(&pass, &mut self.lanes, &mut self.has_recovered).await {
-            Ok(()) if self.lanes.iter().any(|lane| lane.takes_part) => self.flow(&pass, job, &mut is_open).await,
+            Ok(()) if self.lanes.iter().any(|lane| lane.takes_part) => self.flow(&pass, job, sets, &mut is_open).await,
             recovered => recovered.map(|()| false),
         };
         self.steps().for_each(Step::close);
-        let durable = pass.tracker().await.durable();
+        let durable = pass.tracker().await.own_durable();
         let has_advanced = pass.commits.first_record.get().is_some_and(|&first| first < durable);
         let released =
             if is_open { reader::release(&pass, self.source.as_mut()).await } else { pass.commits.sync().await };
@@ -255,13 +270,14 @@ impl Pipeline {
         self.lanes.iter().position(|lane| lane.delivers && self.is_counted).map(LaneIndex)
     }
 
-    fn new_pass<'a>(&self, job: &JobContext<'a>) -> Pass<'a> {
+    fn new_pass<'a>(&self, job: &JobContext<'a>, handover: Option<Handover>) -> Pass<'a> {
         let (settings, of_records, stop) = (job.settings, self.role == Role::Records, job.stop.child_token());
         let counted = Counted { delivered: self.watched_lane().is_some(), filtered: self.is_counted };
         let has_otherwise = self.lanes.iter().any(|lane| lane.is_otherwise);
         let routed = self.lanes.iter().filter(|lane| has_otherwise && !lane.is_otherwise);
         let mut tracker = Tracker::new(self.lanes.len(), &self.marks_prefix, counted);
-        tracker.history = HistoryWriter::new(settings);
+        let is_fed = handover.is_some();
+        (tracker.history, tracker.handover) = (HistoryWriter::new(settings, is_fed), handover);
         Pass {
             settings,
             claim: job.claim,
@@ -275,7 +291,9 @@ impl Pipeline {
             on_error: if of_records { settings.on_error } else { OnError::Block },
             ordering_key: settings.ordering_key.as_deref().filter(|_| of_records),
             concurrency: if of_records { settings.concurrency } else { 1 },
-            has_one_lane: self.lanes.len() == 1,
+            has_one_lane: self.lanes.len() == 1 && !is_fed,
+            has_several_sinks: self.lanes.len() > 1,
+            is_fed,
             is_at_rest: self.is_at_rest,
             stop,
             tracker: tracker.into(),
@@ -285,14 +303,25 @@ impl Pipeline {
     }
 
     /// Runs the reader and the lanes side by side, and says whether the source came to its end.
-    async fn flow(&mut self, pass: &Pass<'_>, job: &JobContext<'_>, is_open: &mut bool) -> Result<bool> {
+    async fn flow(
+        &mut self,
+        pass: &Pass<'_>,
+        job: &JobContext<'_>,
+        sets: Option<Sets>,
+        is_open: &mut bool,
+    ) -> Result<bool> {
         let (wanted, running) = (&pass.stop.child_token(), &AtomicUsize::new(self.lanes.len()));
         let (senders, inboxes): (Vec<_>, Vec<_>) = self.lanes.iter().map(|_| Inbox::new()).unzip();
         let (partial, watched) = (common_partial_copy(&mut self.lanes), self.watched_lane());
+        let (wake, mut gathered) = (job.wake.filter(|_| self.source.is_live()), None);
+        let source: &mut dyn Source = match sets {
+            Some(sets) => gathered.insert(GatheredSource::new(pass, self.source.as_mut(), sets)),
+            None => self.source.as_mut(),
+        };
         let reader = SourceReader {
             pass,
-            wake: job.wake.filter(|_| self.source.is_live()),
-            source: self.source.as_mut(),
+            wake,
+            source,
             source_prefix: &self.source_prefix,
             transforms: &mut self.transforms,
             lanes: senders,
@@ -335,12 +364,12 @@ impl Pipeline {
 /// Otherwise each lane recovers by itself, so that one whose server is slow to fail delays no other.
 async fn recover_lanes(pass: &Pass<'_>, lanes: &mut [Lane], has_recovered: &mut bool) -> Result<()> {
     lanes.iter_mut().for_each(|lane| lane.takes_part = lane.is_due());
-    if *has_recovered && !pass.has_one_lane {
+    if *has_recovered && pass.has_several_sinks {
         return Ok(());
     }
     for lane in lanes {
         if let Err(error) = lane.recover(pass).await {
-            if !pass.has_one_lane && intent::holds_progress(pass.scope, &lane.name).await? {
+            if pass.has_several_sinks && intent::holds_progress(pass.scope, &lane.name).await? {
                 return Err(error);
             }
             let earlier = lane.down.take();

@@ -17,7 +17,7 @@ use tracing::Instrument;
 use super::outcome::Outcome;
 use super::pipeline::{JobContext, Pipeline, Role};
 use super::report::{Event, Reporter, add_alert};
-use super::{changes, redeliver, sink_names, split};
+use super::{changes, feeding, redeliver, sink_names, split};
 use crate::connector::source::Upstream;
 use crate::engine::backoff::{Backoff, severity};
 use crate::engine::claim::Claim;
@@ -251,12 +251,17 @@ impl Job {
         let (settings, monitor, wake) = (&self.settings, &*self.monitor, self.wake.as_deref());
         let job = JobContext { settings, claim, monitor, replays: &replays, reads_source, wake, stop };
         let mut upstream = Upstream::AtRest { settled_micros: None };
-        for pipeline in self.pipelines.iter_mut().filter(|pipeline| pipeline.role != Role::Alerts) {
-            if stop.is_cancelled() {
-                break;
-            }
-            pipeline.source.set_upstream(upstream);
-            let passed = pipeline.run_with_loads(&job).await;
+        let ran = feeding::run_first(&mut self.pipelines, &job).await;
+        for (pipeline, ran) in self.pipelines.iter_mut().zip(ran).filter(|(pipeline, _)| pipeline.role != Role::Alerts)
+        {
+            let passed = match ran {
+                Some(passed) => passed,
+                None if stop.is_cancelled() => continue,
+                None => {
+                    pipeline.source.set_upstream(upstream);
+                    pipeline.run_with_loads(&job).await
+                }
+            };
             upstream = match upstream {
                 Upstream::AtRest { settled_micros } if pipeline.is_at_rest => {
                     Upstream::AtRest { settled_micros: settled_micros.or(pipeline.source.settled_micros()) }
@@ -333,7 +338,7 @@ impl Job {
             // First, since a pipeline's name may depend on a sink's.
             sink_names::follow(&claim.scope, &mut self.pipelines).await?;
             split::split_where_needed(&claim.scope, &mut self.pipelines, self.settings.reads_files).await?;
-            self.refusal = changes::stranded_stage(&claim.scope, &mut self.pipelines).await?;
+            self.refusal = changes::stranded_stage(&claim, &mut self.pipelines, self.settings.stored_stages).await?;
         }
         if self.refusal.is_none() {
             changes::name_points(&claim.scope, &mut self.pipelines).await?;

@@ -1,5 +1,6 @@
 //! What the reader and the lanes share during one pass of a pipeline.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,6 +14,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::tracker::Tracker;
+use super::trail::OpenLine;
 use crate::engine::backoff::Backoff;
 use crate::engine::claim::Claim;
 use crate::engine::commits::Commits;
@@ -40,8 +42,12 @@ pub struct Pass<'a> {
     pub concurrency: usize,
     /// Whether the files that its sinks make are named in the history.
     pub keeps_outputs: bool,
-    /// With a single lane, a commit can carry the source's progress and needs no marks.
+    /// Whether a commit of its only lane carries the source's progress, and so needs no marks.
     pub has_one_lane: bool,
+    /// Whether an error has to say which sink it is about.
+    pub has_several_sinks: bool,
+    /// Whether the pass of another pipeline feeds it, and commits its progress. See `handover`.
+    pub is_fed: bool,
     /// The last pass left nothing to do, so if the source has nothing new, the lanes need not start.
     pub is_at_rest: bool,
     /// Nothing new is started once this is cancelled.
@@ -58,6 +64,11 @@ pub struct Shared {
     pub advanced: AtomicBool,
     /// Whether the reader waits for room.
     pub is_pool_full: AtomicBool,
+    /// In a pass that is fed: the history's line of each read that the reader has yet to pass on. A read of stored
+    /// records has none.
+    pub fed_lines: Mutex<VecDeque<Option<Arc<OpenLine>>>>,
+    /// In a pass that is fed: whether it has also read records that were stored.
+    pub has_read_stored: AtomicBool,
     retry_at: Mutex<Option<Instant>>,
     had_marks: OnceCell<bool>,
     wrote_marks: AtomicBool,
@@ -73,11 +84,14 @@ impl Pass<'_> {
 
     /// Corrects the advice for a bad record that does not come from the job's source.
     pub fn advise(&self, error: Error) -> Error {
-        const ADVICE: &str = "the record waits in the state, so a change to its file or row does not reach it. Fix the sink \
+        const STORED: &str = "the record waits in the state, so a change to its file or row does not reach it. Fix the sink \
                               or the transform that refuses it, or keep it as a dead letter with on_error = \"dead-letter\"";
+        const FED: &str = "the record is a group. Fix its rows in the source, and the job goes on with the groups that a \
+                           sink lacks or that have changed; to keep such groups and go on, set on_error = \"dead-letter\"";
+        let advice = if self.is_fed && !self.shared.has_read_stored.load(Relaxed) { FED } else { STORED };
         match error.help() {
             Some(help) if !self.pipeline.is_empty() && help.contains(WAY_OUT) => {
-                error.clone().with_help(help.replace(WAY_OUT, ADVICE))
+                error.clone().with_help(help.replace(WAY_OUT, advice))
             }
             _ => error,
         }
@@ -101,6 +115,9 @@ impl Pass<'_> {
         txn.merge(progress);
         txn.merge(std::mem::take(&mut tracker.history.early));
         let committed = self.commits.commit(txn, Durability::Logged).await;
+        if committed.is_ok() {
+            tracker.hand_over();
+        }
         self.shared.advanced.fetch_or(advanced, Relaxed);
         self.shared.moved.notify_one();
         committed

@@ -1,6 +1,7 @@
 //! Adds to a pass's progress what history, `trace` and `expect` will want to know of it.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use chrono::Utc;
@@ -8,13 +9,16 @@ use tidepoll_config::Expect;
 use tidepoll_store::{Txn, keys};
 
 use super::item::{Body, Item, Records};
-use super::trail::OpenLine;
+use super::trail::{Gathered, OpenLine, Reached};
+use crate::connector::source::Naming;
 use crate::engine::settings::JobSettings;
 use crate::state::history::{self, RecordOutcome, Trace};
 
 #[derive(Default)]
 pub struct HistoryWriter {
     keeps_lines: bool,
+    /// Whether its records are a stage's results. They add to the lines of the pass that feeds it, which stores those.
+    is_fed: bool,
     trace: Option<String>,
     expect: Option<Expect>,
     /// The line whose first delivery `expect` has been told of.
@@ -24,40 +28,46 @@ pub struct HistoryWriter {
 }
 
 impl HistoryWriter {
-    pub fn new(settings: &JobSettings) -> Self {
+    pub fn new(settings: &JobSettings, is_fed: bool) -> Self {
         let (trace, expect) = (settings.trace.clone(), settings.expect.clone());
-        Self { keeps_lines: !settings.keep_history.is_zero(), trace, expect, ..Self::default() }
+        Self { keeps_lines: !settings.keep_history.is_zero(), is_fed, trace, expect, ..Self::default() }
     }
 
     /// Every lane has seen the places `inputs` of `item`, counted from its start.
     pub fn note(&mut self, item: &Item, inputs: Range<usize>, progress: &mut Txn) {
         let Some(line) = &item.trail.line else { return };
-        let (mut so_far, reached) = (line.so_far.lock(), item.trail.reached.lock());
+        let (mut so_far, reached, gathered) =
+            (line.so_far.lock(), item.trail.reached.lock(), item.trail.gathered.lock());
         match &item.body {
             Body::Records(records) => {
-                let by_lanes = records.kept_by_lanes.lock();
-                let only_by_lanes = by_lanes.range(inputs.clone()).filter(|input| !records.kept.contains(input));
-                let rejected = records.kept.range(inputs.clone()).count() + only_by_lanes.count();
+                let is_sink = |sink: &&Arc<Reached>| gathered.iter().all(|stage| stage.label != sink.label);
+                let sinks: Vec<&Reached> = reached.iter().filter(is_sink).map(|sink| &**sink).collect();
+                let only_by_lanes = |input: &&usize| !records.kept.contains(input);
+                let rejected = records.kept.range(inputs.clone()).count()
+                    + records.kept_by_lanes.lock().range(inputs.clone()).filter(only_by_lanes).count();
                 so_far.dead_letters += rejected as u64;
-                for sink in reached.iter() {
+                for sink in &sinks {
                     if !so_far.targets.contains(&sink.target) {
                         so_far.targets.insert(sink.target.clone());
                     }
                 }
-                for (ordinal, input) in (so_far.records..).zip(inputs.clone()).take_while(|_| self.trace.is_some()) {
-                    let took = reached.iter().filter(|sink| sink.inputs.lock().binary_search(&input).is_ok());
-                    let sinks: Vec<String> = took.map(|sink| sink.label.clone()).collect();
-                    let outcome = match sinks.is_empty() {
-                        _ if records.kept.contains(&input) || by_lanes.contains(&input) => RecordOutcome::DeadLetter,
-                        true => RecordOutcome::Filtered,
-                        false => RecordOutcome::Delivered,
-                    };
-                    let trace = Trace { line: records.chunk.batch.line(input), outcome, sinks };
-                    for value in self.values(records, input) {
-                        // A later pass would count an early trace of a shared line that never succeeded.
-                        let txn = if line.is_shared { &mut *progress } else { &mut self.early };
-                        txn.save(history::trace_key(&value, line.id, ordinal), &trace);
+                let is_traced = self.trace.is_some();
+                for (ordinal, input) in (so_far.records..).zip(inputs.clone()).take_while(|_| is_traced) {
+                    let trace = trace_of(records, input, &sinks, &gathered);
+                    if !self.is_fed {
+                        for value in self.values(records, input) {
+                            // A later pass would count an early trace of a shared line that never succeeded.
+                            let txn = if line.is_shared { &mut *progress } else { &mut self.early };
+                            txn.save(history::trace_key(&value, line.id, ordinal), &trace);
+                        }
+                    } else if let Naming::Stream { version, .. } =
+                        records.chunk.positions.name(&records.chunk.batch, input)
+                    {
+                        self.early.save(history::result_key(version, line.id), &trace);
                     }
+                }
+                if self.is_fed {
+                    return;
                 }
                 so_far.records += inputs.len() as u64;
                 if !reached.is_empty()
@@ -68,6 +78,7 @@ impl HistoryWriter {
                     self.note_arrival(None, progress);
                 }
             }
+            _ if self.is_fed => return,
             Body::Unreadable => (so_far.records, so_far.dead_letters) = (so_far.records + 1, so_far.dead_letters + 1),
             // A file of zero bytes, or one whose records were all rejected, is not the delivery that `expect` waits for.
             Body::Boundary if line.is_empty_file.load(Relaxed) => {}
@@ -75,8 +86,13 @@ impl HistoryWriter {
             Body::Boundary => self.note_arrival(Some(line), progress),
             Body::Step | Body::Drained => {}
         }
+        drop(so_far);
+        self.save(line, progress);
+    }
+
+    pub fn save(&self, line: &OpenLine, progress: &mut Txn) {
         if self.keeps_lines {
-            progress.save(history::line_key(line.id), &*so_far);
+            progress.save(history::line_key(line.id), &*line.so_far.lock());
         }
     }
 
@@ -101,4 +117,23 @@ impl HistoryWriter {
         }
         answered.next.iter().for_each(|deadline| progress.save(keys::DEADLINE_MET, deadline));
     }
+}
+
+/// What has become of the chunk's record `input`.
+fn trace_of(records: &Records, input: usize, sinks: &[&Reached], gathered: &[Gathered]) -> Trace {
+    let took = sinks.iter().filter(|sink| sink.inputs.lock().binary_search(&input).is_ok());
+    let sinks: Vec<String> = took.map(|sink| sink.label.clone()).collect();
+    let outcome = match sinks.is_empty() {
+        _ if records.kept.contains(&input) || records.kept_by_lanes.lock().contains(&input) => {
+            RecordOutcome::DeadLetter
+        }
+        true => RecordOutcome::Filtered,
+        false => RecordOutcome::Delivered,
+    };
+    let mut results = Vec::new();
+    for stage in gathered {
+        let from_input = &stage.results[stage.results.partition_point(|(own, _)| *own < input)..];
+        results.extend(from_input.iter().take_while(|(own, _)| *own == input).map(|(_, result)| *result));
+    }
+    Trace { line: records.chunk.batch.line(input), outcome, sinks, results }
 }

@@ -31,12 +31,21 @@ pub struct Item {
 pub struct Inbox {
     next: Option<Arc<Item>>,
     rest: mpsc::UnboundedReceiver<Arc<Item>>,
+    pause: Pause,
+}
+
+/// Where an inbox seems to end for now.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pause {
+    Never,
+    AfterBoundary,
+    Reached,
 }
 
 impl Inbox {
     pub fn new() -> (mpsc::UnboundedSender<Arc<Item>>, Self) {
         let (sender, rest) = mpsc::unbounded_channel();
-        (sender, Self { next: None, rest })
+        (sender, Self { next: None, rest, pause: Pause::Never })
     }
 
     pub async fn has_more(&mut self) -> bool {
@@ -46,10 +55,25 @@ impl Inbox {
 
     /// May be dropped while it waits.
     pub async fn recv(&mut self) -> Option<Arc<Item>> {
-        match self.next.take() {
-            None => self.rest.recv().await,
-            item => item,
+        let item = match self.next.take() {
+            None if self.pause == Pause::Reached => return None,
+            None => self.rest.recv().await?,
+            Some(item) => item,
+        };
+        if self.pause == Pause::AfterBoundary && matches!(item.body, Body::Boundary) {
+            self.pause = Pause::Reached;
         }
+        Some(item)
+    }
+
+    /// Gives `item` again, and the items after it up to and with the next boundary.
+    pub fn resume_until_boundary(&mut self, item: Arc<Item>) {
+        (self.next, self.pause) = (Some(item), Pause::AfterBoundary);
+    }
+
+    /// Goes on after that boundary. False if it was not reached.
+    pub fn pass_boundary(&mut self) -> bool {
+        std::mem::replace(&mut self.pause, Pause::Never) == Pause::Reached
     }
 }
 

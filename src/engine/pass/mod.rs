@@ -2,6 +2,7 @@
 
 pub mod chain;
 pub mod context;
+pub mod handover;
 mod head_start;
 pub mod history;
 pub mod identity;

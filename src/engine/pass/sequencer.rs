@@ -219,10 +219,10 @@ impl<'a, 'p> Sequencer<'a, 'p> {
         Ok(!self.wanted.is_cancelled())
     }
 
-    /// Only what the job's own source has given is history.
+    /// Only what the job's own source has given is history, and what a stage has made of that in the pass.
     async fn line_of(&mut self, read: &mut Read, is_replayed: bool) -> Result<Option<Arc<OpenLine>>> {
         let origin = match read {
-            _ if !self.pass.pipeline.is_empty() => None,
+            _ if !self.pass.pipeline.is_empty() => return Ok(self.pass.shared.fed_lines.lock().pop_front().flatten()),
             Read::Records(chunk) => Some(chunk.origin.as_bytes()),
             Read::Bad(bad) => Some(bad.origin.as_bytes()),
             Read::Boundary { progress, .. } => progress.value(keys::ENDED_FILE),

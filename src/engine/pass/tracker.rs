@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use tidepoll_store::{KeyRange, Txn, keys};
 
+use super::handover::{Handover, Rider};
 use super::history::HistoryWriter;
 use super::item::{Body, Item, Records};
 use super::mark_keys;
@@ -64,8 +65,12 @@ pub struct Tracker {
     cuts: BTreeSet<u64>,
     /// The first place that cannot succeed in this pass.
     hole: Option<u64>,
-    /// Stretches of places inside which the watermark must not come to rest.
+    /// Stretches of places inside which the watermark must not come to rest, in the order of their starts.
     undivided: VecDeque<Range<u64>>,
+    /// What commits with the progress up to a place, by that place.
+    riders: BTreeMap<u64, Vec<Rider>>,
+    /// For a pass that is fed by another.
+    pub handover: Option<Handover>,
     marks_prefix: Vec<u8>,
     counted: Counted,
     /// Whether there may be marks, which then have to be removed as they are passed.
@@ -88,6 +93,8 @@ impl Tracker {
             cuts: BTreeSet::new(),
             hole: None,
             undivided: VecDeque::new(),
+            riders: BTreeMap::new(),
+            handover: None,
             marks_prefix: marks_prefix.to_vec(),
             counted,
             has_marks: false,
@@ -98,6 +105,9 @@ impl Tracker {
 
     pub fn push(&mut self, tracked: Tracked) {
         if tracked.item.start < tracked.item.end.min(self.limit()) {
+            if let Some(set) = self.handover.as_mut().and_then(|handover| handover.note(&tracked.item)) {
+                self.keep_apart(set.start, set.end);
+            }
             self.items.push_back(tracked);
         }
     }
@@ -120,8 +130,13 @@ impl Tracker {
 
     /// As `set_written` and `set_durable`, for a lane that never lags behind what it has written.
     pub fn set_done(&mut self, lane: LaneIndex, place: u64) {
-        self.lanes[lane.0].durable = place;
-        self.set_written(lane, place);
+        self.set_reach(lane, place, place);
+    }
+
+    /// `durable` is `written`, or the start of a stretch that was given to `keep_apart`.
+    pub fn set_reach(&mut self, lane: LaneIndex, written: u64, durable: u64) {
+        self.lanes[lane.0].durable = durable;
+        self.set_written(lane, written);
     }
 
     /// Nothing from `place` on can succeed in this pass, so there is no need to keep it.
@@ -131,6 +146,7 @@ impl Tracker {
         self.items.retain(|tracked| tracked.item.start < limit);
         self.cuts.retain(|&cut| cut <= limit);
         self.closed.retain(|(end, _)| *end <= limit);
+        self.riders.retain(|end, _| *end <= limit);
         if self.folded > limit {
             self.open = Txn::default();
         }
@@ -143,9 +159,26 @@ impl Tracker {
 
     /// Some lane needs all from `start` to `end` if it needs any. Until the end is known, it is given as `u64::MAX`.
     pub fn keep_together(&mut self, start: u64, end: u64) {
-        match self.undivided.iter_mut().rfind(|stretch| stretch.start == start) {
+        let at = self.undivided.partition_point(|stretch| stretch.start < start);
+        match self.undivided.get_mut(at).filter(|stretch| stretch.start == start) {
             Some(stretch) => stretch.end = stretch.end.min(end),
-            None => self.undivided.push_back(start..end),
+            None => self.undivided.insert(at, start..end),
+        }
+    }
+
+    /// As `keep_together`, and its progress is not mixed with that before or after it. Comes before the lane has written
+    /// beyond `start`, and again before it has written up to `end`.
+    pub fn keep_apart(&mut self, start: u64, end: u64) {
+        if start < self.limit() {
+            self.keep_together(start, end);
+            self.cuts.extend([start, end].into_iter().filter(|&cut| cut >= self.folded && cut != u64::MAX));
+        }
+    }
+
+    /// Has `rider` commit with the progress of the stretch that `keep_apart` ended at `end`, or not at all.
+    pub fn add_rider(&mut self, end: u64, rider: Rider) {
+        if end <= self.limit() {
+            self.riders.entry(end).or_default().push(rider);
         }
     }
 
@@ -156,12 +189,18 @@ impl Tracker {
     /// The place up to which every lane is durable.
     pub fn durable(&self) -> u64 {
         let place = self.lanes.iter().map(|reach| reach.durable).min().unwrap_or(0).min(self.limit());
-        self.undivided.iter().find(|stretch| stretch.contains(&place)).map_or(place, |stretch| stretch.start)
+        let mut begun = self.undivided.iter().take_while(|stretch| stretch.start <= place);
+        begun.find(|stretch| stretch.contains(&place)).map_or(place, |stretch| stretch.start)
+    }
+
+    /// As `durable`, but no further than this pass commits its progress itself.
+    pub fn own_durable(&self) -> u64 {
+        self.durable().min(self.handover.as_ref().map_or(u64::MAX, Handover::first_place))
     }
 
     /// The place up to which `take_durable` has given, or will give, the progress.
     pub fn safe(&self) -> u64 {
-        if self.folded <= self.durable() { self.folded } else { 0 }
+        if self.folded <= self.own_durable() { self.folded } else { 0 }
     }
 
     /// The memory that progress holds because `lane` has not committed.
@@ -171,10 +210,23 @@ impl Tracker {
         closed.sum::<usize>() + if self.folded > durable { self.open.size_bytes() } else { 0 }
     }
 
+    /// The memory of all the progress that has not been given out.
+    pub fn held_bytes(&self) -> usize {
+        self.closed.iter().map(|(_, txn)| txn.size_bytes()).sum::<usize>() + self.open.size_bytes()
+    }
+
     pub fn take_durable(&mut self) -> Txn {
         let place = self.durable();
         while self.undivided.pop_front_if(|stretch| stretch.end <= place).is_some() {}
-        self.take(place)
+        self.take(self.own_durable())
+    }
+
+    /// Gives the pass that feeds this one the progress of each set that has succeeded. Comes after the commit of what
+    /// `take_durable` gave.
+    pub fn hand_over(&mut self) {
+        let Some(mut handover) = self.handover.take() else { return };
+        handover.give(self.durable(), self.hole, |end| self.take(end));
+        self.handover = Some(handover);
     }
 
     /// For the intent of a pipeline's only lane: the progress that its commit stands for.
@@ -189,6 +241,12 @@ impl Tracker {
         }
         if self.folded <= place {
             taken.merge(std::mem::take(&mut self.open));
+        }
+        while let Some(riders) = self.riders.first_entry().filter(|riders| *riders.key() <= place) {
+            for Rider { txn, lines } in riders.remove() {
+                taken.merge(txn);
+                lines.iter().for_each(|line| self.history.save(line, &mut taken));
+            }
         }
         taken
     }

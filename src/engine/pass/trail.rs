@@ -18,6 +18,7 @@ pub struct Trail {
     /// `None` for an item that history does not speak of.
     pub line: Option<Arc<OpenLine>>,
     pub reached: Mutex<Vec<Arc<Reached>>>,
+    pub gathered: Mutex<Vec<Gathered>>,
 }
 
 pub struct OpenLine {
@@ -36,6 +37,13 @@ pub struct Reached {
     pub target: String,
     /// Which of the chunk's records, in order. Empty unless the job traces.
     pub inputs: Mutex<Vec<usize>>,
+}
+
+/// A stage that has taken some of an item's records in the pass. History names the sinks behind it in its place.
+pub struct Gathered {
+    pub label: String,
+    /// The chunk's records, in order, each with the id of the result that it went into. Empty unless the job traces.
+    pub results: Vec<(usize, u64)>,
 }
 
 /// Gives the reader's items their lines.

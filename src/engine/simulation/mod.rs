@@ -23,16 +23,16 @@ fn number(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().unwrap())
 }
 
-#[test]
-fn no_seed_loses_repeats_or_reorders_a_record() {
+/// Runs the seeds on two threads, and requires that every situation has come about, but for those that `cannot`.
+fn run_seeds(world_of: fn(u64) -> Arc<World>, cannot: &[&str]) {
     if let Some(seed) = number("TIDEPOLL_SEED") {
-        return run::simulate(seed, None).0.unwrap();
+        return run::simulate_in(&world_of(seed)).0.unwrap_or_else(|fault| panic!("{fault}"));
     }
     let seeds = number("TIDEPOLL_SEEDS").unwrap_or(3000);
     let every_other = |first: u64| {
         let mut reached = BTreeSet::new();
         for seed in (first..seeds).step_by(2) {
-            let (verdict, marks) = run::simulate(seed, None);
+            let (verdict, marks) = run::simulate_in(&world_of(seed));
             verdict.unwrap_or_else(|fault| panic!("TIDEPOLL_SEED={seed}: {fault}"));
             reached.extend(marks);
         }
@@ -42,7 +42,14 @@ fn no_seed_loses_repeats_or_reorders_a_record() {
         let odd = threads.spawn(|| every_other(1));
         &every_other(0) | &odd.join().unwrap()
     });
-    assert_eq!(reached, world::MARKS.into(), "some situation never came about");
+    let missed: Vec<_> =
+        world::MARKS.iter().filter(|mark| !reached.contains(*mark) && !cannot.contains(mark)).collect();
+    assert!(missed.is_empty(), "these never came about: {missed:?}");
+}
+
+#[test]
+fn no_seed_loses_repeats_or_reorders_a_record() {
+    run_seeds(|seed| World::new(seed, None), &[]);
 }
 
 #[test]
@@ -53,11 +60,20 @@ fn a_followers_keys_outlast_a_loss_of_power_and_a_reset() {
 }
 
 #[test]
-fn no_seed_makes_a_stateful_stage_lose_or_repeat_a_record() {
-    let seeds = number("TIDEPOLL_SEED").map_or(0..number("TIDEPOLL_SEEDS").unwrap_or(60), |seed| seed..seed + 1);
-    for seed in seeds {
-        run::simulate_in(&World::with_stages(seed)).0.unwrap_or_else(|fault| panic!("TIDEPOLL_SEED={seed}: {fault}"));
-    }
+fn no_seed_makes_a_group_lose_or_repeat_a_record() {
+    run_seeds(World::with_group, &[]);
+}
+
+#[test]
+fn no_seed_makes_a_window_lose_or_repeat_a_record() {
+    let need_other_records = [
+        "a dead letter was replayed",
+        "a record was parked",
+        "a reply refused a part of a request",
+        "a follower got a reply",
+        "a file was full in the middle of a record's outputs",
+    ];
+    run_seeds(World::with_windows, &need_other_records);
 }
 
 #[tokio::test(start_paused = true)]

@@ -14,11 +14,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::source::{FakeSource, FakeTransform, FollowerCheck};
 use super::store::FakeStore;
-use super::world::{Link, Sabotage, Scenario, World};
+use super::world::{Link, Sabotage, Scenario, Stages, World};
 use super::{sinks, stages, verdict};
 use crate::connector::source::{Operable, ResetTo, Source};
 use crate::engine::{Job, JobSettings, Lane, Pipeline};
-use crate::stage::{HELD_RECORDS, Transform};
+use crate::stage::{HELD_RECORDS, Transform, off_thread};
 use crate::state::letters::Action;
 use crate::state::{JobState, State};
 
@@ -30,6 +30,7 @@ pub fn simulate(seed: u64, sabotage: Option<Sabotage>) -> (Result<(), String>, B
 }
 
 pub fn simulate_in(world: &Arc<World>) -> (Result<(), String>, BTreeSet<&'static str>) {
+    off_thread::STAYS_ON_THREAD.set(true);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     let verdict = runtime.block_on(live(world)).map_err(|fault| format!("{fault}\n{:?}", world.scenario));
     let marks = std::mem::take(&mut world.facts().marks);
@@ -109,9 +110,10 @@ async fn job(link: &Link, disk: Arc<MemoryStore>) -> Job {
     let followers = lanes.split_off(lanes.len() - scenario.followers);
     lanes[0].followers = (scenario.followers > 0).then(|| FOLLOWERS.to_owned());
     let source = Box::new(FakeSource::new(link.clone()));
-    let mut pipelines = match scenario.has_stages {
-        true => stages::pipelines(source, lanes),
-        false => vec![Pipeline::from_source(source, transforms(None), lanes)],
+    let mut pipelines = match scenario.stages {
+        Stages::None => vec![Pipeline::from_source(source, transforms(None), lanes)],
+        Stages::Windows { is_whole } => stages::windows(source, lanes, is_whole),
+        Stages::Group { is_in_pass, is_last } => stages::group(source, transforms(None), lanes, is_in_pass, is_last),
     };
     pipelines.extend((scenario.followers > 0).then(|| Pipeline::followers(FOLLOWERS, followers)));
     Job::new(settings(scenario), pipelines, &state)
@@ -130,6 +132,7 @@ pub fn settings(scenario: &Scenario) -> JobSettings {
         pushes_letters: false,
         naming_text: String::new(),
         reads_files: true,
+        stored_stages: &[],
     }
 }
 

@@ -23,7 +23,8 @@ pub async fn judge(world: &World, state: &State) -> Result<(), String> {
     if unreadable.len() != letters.len() || job.stored().await.unwrap().dead_letters != letters.len() as u64 {
         return Err(format!("dead letters are repeated or miscounted: {letters:?}"));
     }
-    for left in ["parked", "hold/", "intent/", "replay/", "source-marks/s", "marks/followers"] {
+    let marks: [&[u8]; 4] = [b"source-marks/n", b"source-marks/s", b"marks/followers", b"marks/group 1\xfes"];
+    for left in ["parked", "hold/", "intent/", "replay/"].map(str::as_bytes).into_iter().chain(marks) {
         if let Some((key, _)) = job.scope().scan(&KeyRange::prefix(left), 1).await.unwrap().pop() {
             return Err(format!("the state still holds {}", key.escape_ascii()));
         }

@@ -57,6 +57,20 @@ impl SinkKind {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stages {
+    None,
+    /// A sliding and a tumbling window.
+    Windows {
+        is_whole: bool,
+    },
+    /// `is_last` says that the shared transforms come before it.
+    Group {
+        is_in_pass: bool,
+        is_last: bool,
+    },
+}
+
 #[derive(Clone, Debug)]
 pub struct Scenario {
     pub sabotage: Option<Sabotage>,
@@ -71,8 +85,8 @@ pub struct Scenario {
     pub is_clustered: bool,
     pub loses_power: bool,
     pub has_resets: bool,
-    /// Whether stateful stages stand before the sinks.
-    pub has_stages: bool,
+    /// The stateful stages that stand before the sinks.
+    pub stages: Stages,
     /// Whether each record is doubled, and a real `dedupe` drops the second, next to the fake transform.
     pub dedupes: bool,
     pub has_bad_records: bool,
@@ -157,7 +171,7 @@ impl World {
             is_clustered,
             loses_power: !is_clustered && dice.bool(),
             has_resets: dice.u8(..4) == 0,
-            has_stages: false,
+            stages: Stages::None,
             dedupes: (seed / 2).is_multiple_of(2),
             has_bad_records: dice.u8(..3) > 0,
             transform_in_lanes: [None, Some(false), Some(true)][dice.usize(..3)],
@@ -182,12 +196,22 @@ impl World {
     }
 
     /// Without what would change the stages' counts: bad records, resets and a transform.
-    pub fn with_stages(seed: u64) -> Arc<Self> {
+    pub fn with_windows(seed: u64) -> Arc<Self> {
         let mut world = Arc::into_inner(Self::new(seed, None)).unwrap();
         let scenario = &mut world.scenario;
-        (scenario.has_stages, scenario.has_bad_records, scenario.has_resets) = (true, false, false);
+        scenario.stages = Stages::Windows { is_whole: seed.is_multiple_of(3) };
+        (scenario.has_bad_records, scenario.has_resets) = (false, false);
         (scenario.transform_in_lanes, scenario.followers) = (None, 0);
         world.facts().is_mended = true;
+        Arc::new(world)
+    }
+
+    pub fn with_group(seed: u64) -> Arc<Self> {
+        let mut world = Arc::into_inner(Self::new(seed, None)).unwrap();
+        let scenario = &mut world.scenario;
+        // Replays are grouped by their file, which would change the order of a key's records.
+        let is_last = seed.is_multiple_of(3) && !scenario.is_keyed;
+        scenario.stages = Stages::Group { is_in_pass: !scenario.is_live && !seed.is_multiple_of(7), is_last };
         Arc::new(world)
     }
 

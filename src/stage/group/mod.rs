@@ -1,20 +1,29 @@
 //! `group`: one record for each value of some fields, holding the records that have it.
+//!
+//! Files and whole polls are grouped in the pass that reads them, by `sorter`. Any other input may have changed by the time
+//! it is read again, so it goes into the state through `sink`, and its groups come out through `source`.
 
+mod block;
 mod merge;
 mod preview;
 mod run;
 pub mod settings;
 mod shape;
 mod sink;
+mod sorter;
 mod source;
+mod spill;
 pub mod stored;
 #[cfg(test)]
 mod tests;
+
+use std::sync::Arc;
 
 use tidepoll_base::error::Result;
 use tidepoll_config::Context;
 
 use self::settings::Group;
+use self::shape::Shape;
 use super::{Stage, StageSettings, Stateful};
 
 impl StageSettings for Group {
@@ -23,11 +32,12 @@ impl StageSettings for Group {
     }
 
     fn build(&self, context: &Context) -> Result<Stage> {
-        let preview = preview::Grouping::new(self)?;
+        let shape = Arc::new(Shape::new(self, context.max_record_bytes)?);
         Ok(Stage::Stateful(Stateful {
-            sink: Box::new(sink::Sealer::new(&self.by.0, context)),
-            source: Box::new(source::Groups::new(preview.into.clone(), context.max_record_bytes)),
-            preview: Box::new(preview),
+            sink: Box::new(sink::Sealer::new(Arc::clone(&shape), context)),
+            source: Box::new(source::Groups::new(Arc::clone(&shape))),
+            gather: context.reads_whole_sets.then(|| Box::new(sorter::GroupInPass(Arc::clone(&shape))) as _),
+            preview: Box::new(preview::GroupPreview(shape)),
         }))
     }
 }

@@ -1,4 +1,4 @@
-//! The first half of `group`: seals records in the state, sorted by their group.
+//! The first half of a `group` whose input cannot be read again unchanged: seals records in the state, sorted by their group.
 //!
 //! Runs are written as they fill, and count only once a commit has moved the head past them. A set is
 //! sealed at the end of its file or poll, so a poll that stops half-way splits no group. Nothing is committed of a file that
@@ -8,43 +8,47 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use tidepoll_base::blocking;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_config::Context;
 use tidepoll_record::Batch;
 use tidepoll_store::codec::numbered;
-use tidepoll_store::{Durability, Scope, Txn};
+use tidepoll_store::{Durability, Entry, Scope, Txn};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::run::{Blocks, Run};
-use super::stored;
-use super::stored::{Head, OpenSet};
-use crate::connector::sink::{ExactlyOnceSink, Landing, Readiness, Recovery, Wholeness, Written};
-use crate::stage::output::require_field;
+use super::run::Run;
+use super::shape::{self, Shape};
+use super::stored::{self, Head, OpenSet, SetNote};
+use crate::connector::sink::{ExactlyOnceSink, Expected, Landing, Readiness, Recovery, Wholeness, Written};
+use crate::stage::off_thread;
 use crate::state::JobState;
 
 pub struct Sealer {
-    by: Arc<[String]>,
+    shape: Arc<Shape>,
     state: Option<Scope>,
     job: String,
     wholeness: Wholeness,
     head: Head,
     /// Which of the open sets `run` belongs to.
     current: Option<usize>,
+    /// The first set that was begun since the last cut, in this poll.
+    first_uncut: u64,
+    expected: Expected,
     run: Run,
     /// The run before it, which is being sorted meanwhile.
-    sorting: Option<AbortOnDropHandle<Result<Blocks>>>,
+    sorting: Option<AbortOnDropHandle<Result<Vec<Entry>>>>,
     /// The seals that the next commit makes.
     seals: Txn,
 }
 
 impl Sealer {
-    pub fn new(by: &[String], context: &Context) -> Self {
+    pub fn new(shape: Arc<Shape>, context: &Context) -> Self {
         Self {
-            by: by.into(),
+            shape,
             job: context.job.clone(),
             wholeness: if context.reads_whole_sets { Wholeness::Whole } else { Wholeness::Parts },
             current: None,
+            first_uncut: 0,
+            expected: Expected::default(),
             state: None,
             head: Head::default(),
             run: Run::default(),
@@ -53,8 +57,11 @@ impl Sealer {
         }
     }
 
-    fn seal(&mut self, sets: impl std::ops::RangeBounds<usize>) {
-        self.head.open.drain(sets).for_each(|open| self.seals.put(numbered(stored::SEALED, open.set), open.origin));
+    fn seal(&mut self, has_ended: impl Fn(u64) -> bool) {
+        for OpenSet { set, origin, note, .. } in self.head.open.extract_if(.., |open| has_ended(open.set)) {
+            self.seals.put(numbered(stored::SEALED, set), origin);
+            self.seals.save(numbered(stored::NOTES, set), &note);
+        }
     }
 
     /// Has the run sorted, and stores the one before it.
@@ -64,7 +71,7 @@ impl Sealer {
         if let Some(open) = self.current.filter(|_| !run.is_empty()).map(|at| &mut self.head.open[at]) {
             let (set, number) = (open.set, open.next_run);
             open.next_run += 1;
-            let sorting = blocking::run(move || run.into_blocks(set, number));
+            let sorting = off_thread::run(async move { stored::entries_of(run, set, number) });
             self.sorting = Some(AbortOnDropHandle::new(tokio::spawn(sorting)));
         }
         let Some(sorted) = sorted else { return Ok(()) };
@@ -101,36 +108,47 @@ impl ExactlyOnceSink for Sealer {
         // After a reset, the rest of an open set's file will not follow on from where it stopped.
         let generation = JobState::new(state.shared(), &self.job).fence().await?.unwrap_or_default().generation;
         if std::mem::replace(&mut self.head.generation, generation) != generation {
-            self.seal(..);
+            self.seal(|_| true);
         }
+        self.first_uncut = self.head.next_set;
         self.state = Some(state.clone());
         Ok(false)
     }
 
+    fn expect(&mut self, batch: Expected) {
+        self.expected = batch;
+    }
+
     async fn write(&mut self, batch: &Arc<Batch>, records: Range<usize>, origin: &str) -> Result<Written> {
-        if batch.is_deletes() {
-            return Ok(Written { taken: 0, rejected: Some(Error::bad_record("a delete cannot be grouped")) });
-        }
-        let has_fixed_columns = batch.schema().is_some_and(|schema| !schema.may_lack_fields());
-        if has_fixed_columns && let Err(error) = self.by.iter().try_for_each(|name| require_field(batch, "by", name)) {
+        if let Some(error) = self.shape.refusal(batch) {
             return Ok(Written { taken: 0, rejected: Some(error) });
         }
         if self.current.is_none_or(|at| self.head.open[at].origin != origin) {
             self.spill().await?;
             let head = &mut self.head;
             self.current = head.open.iter().position(|open| open.origin == origin).or_else(|| {
-                head.open.push(OpenSet { set: head.next_set, next_run: 0, origin: origin.to_owned() });
+                head.open.push(OpenSet {
+                    set: head.next_set,
+                    next_run: 0,
+                    origin: origin.to_owned(),
+                    note: SetNote::default(),
+                });
                 head.next_set += 1;
                 Some(head.open.len() - 1)
             });
         }
-        let (batch, by, mut run, taken) =
-            (Arc::clone(batch), Arc::clone(&self.by), std::mem::take(&mut self.run), records.len());
-        let add = move || {
-            records.for_each(|index| run.add(batch.record(index), &by));
+        if let Some(note) = self.current.map(|at| &mut self.head.open[at].note) {
+            shape::widen(&mut note.member_type, batch);
+            note.is_fragment |= self.expected.is_fragment;
+            note.is_redelivered |= self.expected.is_redelivered;
+        }
+        let (batch, shape, mut run, taken) =
+            (Arc::clone(batch), Arc::clone(&self.shape), std::mem::take(&mut self.run), records.len());
+        let add = async move {
+            records.for_each(|index| run.add(&shape, batch.record(index), None));
             Ok(run)
         };
-        self.run = blocking::run(add).await?;
+        self.run = off_thread::run(add).await?;
         if self.run.is_full() {
             self.end_run().await?;
         }
@@ -139,10 +157,12 @@ impl ExactlyOnceSink for Sealer {
 
     async fn cut(&mut self) -> Result<()> {
         self.spill().await?;
-        match self.current.take() {
-            Some(at) => self.seal(at..=at),
+        let first_uncut = std::mem::replace(&mut self.first_uncut, self.head.next_set);
+        match self.current.take().map(|at| self.head.open[at].set) {
+            // An archive, or a round of replays, may have had several origins.
+            Some(current) => self.seal(|set| set == current || set >= first_uncut),
             // The end of the poll: the files of any other sets had no more records, or are gone.
-            None => self.seal(..),
+            None => self.seal(|_| true),
         }
         Ok(())
     }
@@ -167,7 +187,7 @@ impl ExactlyOnceSink for Sealer {
     }
 
     fn rest(&mut self) {
-        self.current = None;
+        (self.current, self.first_uncut) = (None, self.head.next_set);
     }
 
     async fn abandon(&mut self) {

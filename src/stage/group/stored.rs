@@ -1,26 +1,28 @@
-//! The records of a `group`, in the scope of the lane that seals them.
+//! What a `group` keeps in its scope, of input that cannot be read again unchanged.
 //!
-//! The records of one source file or poll are a *set*. They are written in sorted *runs*, as they come, which are merged
-//! once the set is sealed. A run is stored in *blocks*: `members/` set, `#`, run, the order of the block's last group. A
-//! block is compressed text with two lines for each group: its key, and its members' JSON, joined by commas.
+//! The records of one poll, or of one round of replays, are a *set*. Its groups are given out once it is *sealed*. The key of
+//! a block is `members/`, the set, `#`, the run, and the order of the block's last group.
 
-use std::cmp::Ordering;
-
+use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tidepoll_base::error::{Error, Result};
-use tidepoll_store::KeyRange;
-use tidepoll_store::codec::numbered;
-use xxhash_rust::xxh3::xxh3_128;
+use tidepoll_record::FieldType;
+use tidepoll_store::codec::{numbered, trailing_number};
+use tidepoll_store::{Entry, KeyRange, Scope};
+
+use super::block;
+use super::merge::{Merge, RunBlocks};
+use super::run::{BlockEnds, Run};
+use crate::stage::stored::{StoredStage, is_origin_of};
 
 pub const HEAD: &[u8] = b"head";
 /// By set: its origin.
 pub const SEALED: &[u8] = b"sealed/";
+/// By sealed set: its `SetNote`.
+pub const NOTES: &[u8] = b"note/";
 /// By set: how far it has been delivered.
 pub const CURSORS: &[u8] = b"cursor/";
 const MEMBERS: &[u8] = crate::stage::HELD_RECORDS;
-
-/// Groups sort by this much of their key. The rest is hashed, so that no store's keys get too long.
-pub const SORTED_BYTES: usize = 200;
 
 /// Where the next runs go. Whatever lies beyond it was never committed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -37,6 +39,18 @@ pub struct OpenSet {
     pub set: u64,
     pub next_run: u64,
     pub origin: String,
+    #[serde(default)]
+    pub note: SetNote,
+}
+
+/// What the JSON of a set's records leaves out.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SetNote {
+    pub member_type: Option<FieldType>,
+    /// They are only some of their file's records.
+    pub is_fragment: bool,
+    pub is_redelivered: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -62,38 +76,57 @@ pub fn runs_from(set: u64, run: u64) -> KeyRange {
     KeyRange { start: run_prefix(set, run), ..KeyRange::prefix("#").under(&set_prefix(set)) }
 }
 
-/// What a group sorts by. JSON holds no zero byte, so no group's order starts with another's.
-pub fn order(key: &[u8]) -> Vec<u8> {
-    let mut order = [&key[..key.len().min(SORTED_BYTES)], &[0]].concat();
-    if key.len() >= SORTED_BYTES {
-        order.extend(xxh3_128(key).to_be_bytes());
+/// The entries that hold `run` as the run `number` of `set`.
+pub fn entries_of(mut run: Run, set: u64, number: u64) -> Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    run.drain(number, BlockEnds::AfterGroup, |last_key, packed| {
+        entries.push(([run_prefix(set, number), block::order(last_key)].concat(), packed));
+    })?;
+    Ok(entries)
+}
+
+pub struct StoredRun {
+    state: Scope,
+    unread: KeyRange,
+}
+
+impl RunBlocks for StoredRun {
+    async fn next(&mut self) -> Result<Option<String>> {
+        let Some((key, packed)) = self.state.scan(&self.unread, 1).await?.pop() else { return Ok(None) };
+        self.unread = self.unread.clone().after(&key);
+        block::unpack(&packed).map(Some).ok_or_else(|| {
+            Error::needs_person("the state's records of a group are damaged")
+                .with_help("restore the state from a backup with `tidepoll state import`")
+        })
     }
-    order
 }
 
-/// Compares two keys as their orders compare.
-#[inline]
-pub fn compare(one: &[u8], other: &[u8]) -> Ordering {
-    match one.get(..SORTED_BYTES).zip(other.get(..SORTED_BYTES)) {
-        Some((start, other_start)) => start.cmp(other_start).then_with(|| xxh3_128(one).cmp(&xxh3_128(other))),
-        None => one.cmp(other),
+/// Of the groups of `set` whose `block::order` comes after `last`.
+pub async fn merge(state: &Scope, set: u64, last: Option<&[u8]>) -> Result<Merge<StoredRun>> {
+    let (mut merge, mut rest) = (Merge::new(), runs_from(set, 0));
+    while let Some((first, _)) = state.scan(&rest, 1).await?.pop() {
+        let run = trailing_number(first.get(..rest.start.len()).unwrap_or_default())?;
+        let mut unread = KeyRange::prefix(run_prefix(set, run));
+        if let Some(last) = last {
+            unread.start = KeyRange::prefix([&unread.start, last].concat()).end;
+        }
+        merge.add(StoredRun { state: state.clone(), unread }, last).await?;
+        rest = runs_from(set, run + 1);
     }
+    Ok(merge)
 }
 
-/// A merge holds a block of each run, so later runs have smaller ones: those of 10,000 runs come to 25 MiB.
-pub fn block_bytes(run: u64) -> usize {
-    (4 << 20) / (run as usize + 1).max(64)
-}
+pub struct StoredGroups;
 
-pub fn pack_block(lines: &[u8]) -> Result<Vec<u8>> {
-    snap::raw::Encoder::new().compress_vec(lines).map_err(|error| Error::needs_person(format!("a group: {error}")))
-}
-
-pub fn unpack_block(block: &[u8]) -> Result<String> {
-    let lines = snap::raw::Decoder::new().decompress_vec(block).ok();
-    let text = lines.as_deref().and_then(|lines| simdutf8::basic::from_utf8(lines).ok());
-    text.map(str::to_owned).ok_or_else(|| {
-        Error::needs_person("the state's records of a group are damaged")
-            .with_help("restore the state from a backup with `tidepoll state import`")
-    })
+#[async_trait]
+impl StoredStage for StoredGroups {
+    async fn holds(&self, state: &Scope, _: u64, item: &str) -> Result<Option<&'static str>> {
+        let mut seals = state.pages(KeyRange::prefix(SEALED));
+        while let Some(page) = seals.next().await? {
+            if page.iter().any(|(_, origin)| is_origin_of(origin, item)) {
+                return Ok(Some("groups of its records wait for a sink"));
+            }
+        }
+        Ok(None)
+    }
 }

@@ -3,6 +3,7 @@
 //! `compile` makes a `plan`, whose expressions `eval` computes and whose `windows` live in the state. A job runs it as
 //! a `sink` and a `source`; `run` runs it on a state that is thrown away.
 
+pub mod origins;
 mod run;
 pub mod settings;
 mod sink;
@@ -12,6 +13,7 @@ mod stream;
 #[cfg(test)]
 mod tests;
 mod transform;
+mod whole;
 mod windows;
 
 use std::sync::Arc;
@@ -44,8 +46,9 @@ impl StageSettings for Sql {
         let (preview, job) = (Query::of_stream(plan, pace).start(), context.job.clone());
         let stream = Arc::new(Stream { job, definition, program, lateness_micros, pace, idle_micros });
         Ok(Stage::Stateful(Stateful {
-            sink: Box::new(sink::WindowSink::new(Arc::clone(&stream))),
-            source: Box::new(source::WindowSource::new(stream)),
+            sink: Box::new(whole::WindowInput::new(sink::WindowSink::new(Arc::clone(&stream)), context)),
+            source: Box::new(whole::WindowOutput::new(source::WindowSource::new(stream))),
+            gather: None,
             preview: Box::new(transform::WindowPreview(preview)),
         }))
     }

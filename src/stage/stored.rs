@@ -1,0 +1,35 @@
+//! What a stateful stage's scope says to those who do not run the stage: `explain`, and a job that has lost it.
+
+use async_trait::async_trait;
+use tidepoll_base::error::Result;
+use tidepoll_store::{KeyRange, Scope, keys};
+
+/// Reads the state of one kind of stage. It may be given the scope of any other stage or sink, and then finds nothing.
+/// `generation` is the job's.
+#[async_trait]
+pub trait StoredStage: Sync {
+    /// Whether records have gone into windows that have not closed. What else waits is under `HELD_RECORDS`.
+    async fn has_open_windows(&self, _state: &Scope, _generation: u64) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// In words, what has not reached the sinks of the file `item`, which the source has moved past.
+    async fn holds(&self, state: &Scope, generation: u64, item: &str) -> Result<Option<&'static str>>;
+}
+
+/// Of all the sinks and stages that have anything in the scope of `job`.
+pub async fn scope_names(job: &Scope) -> Result<Vec<String>> {
+    let (mut rest, mut names) = (KeyRange::prefix(keys::SINKS), Vec::new());
+    while let Some((key, _)) = job.scan(&rest, 1).await?.pop() {
+        let name = key[keys::SINKS.len()..].split(|&byte| byte == keys::END_OF_NAME).next().unwrap_or_default();
+        let name = String::from_utf8_lossy(name).into_owned();
+        rest.start = KeyRange::prefix(keys::sink(&name)).end;
+        names.push(name);
+    }
+    Ok(names)
+}
+
+/// Whether `origin` is the file `item`, or a file inside that archive.
+pub fn is_origin_of(origin: &[u8], item: &str) -> bool {
+    origin.strip_prefix(item.as_bytes()).is_some_and(|rest| rest.first().is_none_or(|&next| next == b'/'))
+}
