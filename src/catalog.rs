@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use tidepoll_base::error::Result;
 use tidepoll_config::document::{Document, Table};
 use tidepoll_config::keys::{Keys, With};
+use tidepoll_config::values_hash;
 use tidepoll_volume::{FtpKeys, LocalKeys, S3Keys, SftpKeys};
 
 use crate::connector::files::settings::{FileSink, FileSource};
@@ -47,7 +48,15 @@ pub static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog {
         stage("fields", plain::<fields::settings::Fields>),
         stage("filter", expression::FilterSettings),
         stage("map", expression::MapSettings),
-        stage("lookup", |With(tls, keys)| Lookup { tls, ..keys }),
+        stage("lookup", |With(tls, keys)| Lookup { tls, ..keys }).connecting_by(&[
+            "url",
+            "password",
+            "headers",
+            "auth",
+            "ca_file",
+            "client_cert",
+            "client_key",
+        ]),
         stage("group", plain::<group::settings::Group>),
         stage("dedupe", plain::<dedupe::settings::Dedupe>),
         stage("sql", plain::<stage::sql::settings::Sql>),
@@ -98,6 +107,8 @@ pub struct Kind<S: ?Sized> {
     pub other_names: &'static [&'static str],
     /// A source's part of the job that `init` writes.
     pub starter: &'static str,
+    /// The keys that say how to reach a server. They may hold secrets, and a new password changes no record.
+    connection_keys: &'static [&'static str],
     schema: fn() -> serde_json::Value,
     read: Box<Read<S>>,
 }
@@ -106,11 +117,15 @@ impl<S: ?Sized> Kind<S> {
     fn new<T: Keys>(name: &'static str, settings: impl Fn(T) -> Arc<S> + Send + Sync + 'static) -> Self {
         let read: Box<Read<S>> =
             Box::new(move |document, table, shared| T::read(document, table, shared).map(&settings));
-        Self { name, other_names: &[], starter: "", schema: T::schema, read }
+        Self { name, other_names: &[], starter: "", connection_keys: &[], schema: T::schema, read }
     }
 
     fn also_called(self, other_names: &'static [&'static str]) -> Self {
         Self { other_names, ..self }
+    }
+
+    fn connecting_by(self, connection_keys: &'static [&'static str]) -> Self {
+        Self { connection_keys, ..self }
     }
 
     pub fn schema(&self) -> serde_json::Value {
@@ -119,7 +134,8 @@ impl<S: ?Sized> Kind<S> {
 
     /// `shared` are the keys that every kind has, which were taken out of `table`.
     pub fn read<'t>(&self, document: &Document<'t>, table: Table<'t>, shared: &[&str]) -> Result<Configured<S>> {
-        Ok(Configured { name: self.name, settings: (self.read)(document, table, shared)? })
+        let values_hash = values_hash::of(self.name, &table.entries, self.connection_keys);
+        Ok(Configured { name: self.name, values_hash, settings: (self.read)(document, table, shared)? })
     }
 }
 
@@ -128,12 +144,14 @@ impl<S: ?Sized> Kind<S> {
 pub struct Configured<S: ?Sized> {
     /// Its `type`.
     pub name: &'static str,
+    /// For a transform: changes with each value that may change its records.
+    pub values_hash: u64,
     pub settings: Arc<S>,
 }
 
 impl<S: ?Sized> Clone for Configured<S> {
     fn clone(&self) -> Self {
-        Self { name: self.name, settings: Arc::clone(&self.settings) }
+        Self { name: self.name, values_hash: self.values_hash, settings: Arc::clone(&self.settings) }
     }
 }
 

@@ -14,6 +14,7 @@ pub mod shared;
 pub mod template;
 pub mod text;
 mod values;
+pub mod values_hash;
 pub mod wording;
 
 pub use context::{Context, Raw, Supply};

@@ -40,18 +40,19 @@ pub(super) fn check_replacing(job: &JobConfig, sink: &SinkConfig, is_own: bool) 
 
 /// How the records come that reach one of the job's own sinks.
 pub(super) fn supply(job: &JobConfig, sink: &SinkConfig) -> Supply {
-    let has = |kind: &str| job.transforms.iter().chain(&sink.transforms).any(|stage| stage.name == kind);
-    let is_window = |config: &StageConfig| {
-        config.name == "sql" && matches!(stage(config, &job.context(None)), Ok(Stage::Stateful(_)))
-    };
-    match job.source.kind.settings.capabilities().supply {
-        _ if sink.follows.is_some() => Supply::FileParts,
-        Supply::WholeFiles | Supply::FileParts if has("dedupe") => Supply::FileParts,
-        _ if has("dedupe") || job.transforms.iter().chain(&sink.transforms).any(is_window) => Supply::Changes,
-        // What follows a `group` is polled by itself, so it may find nothing although the source is not empty.
-        Supply::WholePolls if has("group") => Supply::WholeFiles,
-        supply => supply,
+    if sink.follows.is_some() {
+        return Supply::FileParts;
     }
+    let of_source = job.source.kind.settings.capabilities().supply;
+    let of_stage = |config: &StageConfig| match of_source {
+        Supply::WholeFiles | Supply::FileParts => config.settings.capabilities().supply_of_files,
+        Supply::WholePolls => config.settings.capabilities().supply_of_polls,
+        Supply::Changes => None,
+    };
+    let of_stages: Vec<Supply> = job.transforms.iter().chain(&sink.transforms).filter_map(of_stage).collect();
+    // Where stages differ, the one that leaves the least of a whole set decides.
+    let least_whole_first = [Supply::FileParts, Supply::Changes, Supply::WholeFiles];
+    least_whole_first.into_iter().find(|supply| of_stages.contains(supply)).unwrap_or(of_source)
 }
 
 /// A source that compares gives deletes and changed rows, which a sum or an insert would take for further records.
@@ -60,7 +61,7 @@ pub(super) fn check_deletes(job: &JobConfig) -> Result<()> {
         return Ok(());
     }
     let mut stages = job.transforms.iter().chain(job.sinks.iter().flat_map(|sink| &sink.transforms));
-    let (what, way_out) = match stages.find(|stage| !stage.settings.takes_deletes()) {
+    let (what, way_out) = match stages.find(|stage| stage.settings.capabilities().refuses_deletes) {
         Some(stage) => (format!("a `{}` transform", stage.name), "remove that transform"),
         None if job.sinks.iter().any(|sink| sink.kind.settings.capabilities().refuses_deletes) => {
             ("a sink that only inserts rows".to_owned(), "give the sink the mode mirror, upsert or update")
@@ -105,7 +106,7 @@ pub(super) fn delete_transforms(job: &JobConfig, config: &SinkConfig) -> Result<
     let of_job = if config.follows.is_some() { job.transforms.as_slice() } else { &[] };
     let of_leaders = job.leaders_of(config).flat_map(|leader| &leader.transforms);
     let mut earlier = way[..unseen].iter().copied().chain(of_job).chain(of_leaders);
-    if sink.is_mirror && source.compares && earlier.any(|config| config.settings.is_filter()) {
+    if sink.is_mirror && source.compares && earlier.any(|config| config.settings.capabilities().is_filter) {
         let why = "a mirror must delete the rows that a filter drops, and never learns of those that are dropped \
                        before a `dedupe`, or before the sink that it follows";
         return Err(Error::setting("mode", why)

@@ -3,10 +3,12 @@
 mod channels;
 mod connect;
 mod fit;
+mod names;
 mod parts;
 mod pipelines;
 mod plan;
 mod readers;
+mod routes;
 
 pub use channels::{Channels, channels, warnings};
 pub use connect::Finding;

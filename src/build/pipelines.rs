@@ -4,21 +4,21 @@
 
 use tidepoll_base::error::{Error, Result};
 use tidepoll_config::{Context, Raw, Supply};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::fit;
 use super::parts::{Transforms, stage};
+use super::{fit, names, routes};
 use crate::connector::sink::Sink;
 use crate::connector::source::Source;
 use crate::engine::{self, Lane, Pipeline};
 use crate::job_file::{JobConfig, SinkConfig, StageConfig};
 use crate::stage::deletes::ShowDeletes;
-use crate::stage::otherwise::{Otherwise, Route};
 use crate::stage::step::StepName;
 use crate::stage::{Stage, Stateful};
 
 /// In the order in which a poll runs them. `sender_waits` is true of a source that is fed by requests.
 pub fn pipelines(job: &JobConfig, source: Box<dyn Source>, sender_waits: bool) -> Result<Vec<Pipeline>> {
-    let mut builder = Builder { job, later: Vec::new(), names: Vec::new(), shared_names: shared_names(job) };
+    let mut builder = Builder { job, later: Vec::new(), names: Vec::new(), shared_names: names::shared_by_sinks(job) };
     let (lanes, of_followers) = builder.sinks()?;
     let of_sinks = builder.later.len();
     let (transforms, lanes) = builder.stages(&job.transforms, &job.context(None), "", None, lanes)?;
@@ -35,14 +35,6 @@ pub fn pipelines(job: &JobConfig, source: Box<dyn Source>, sender_waits: bool) -
         pipelines.push(Pipeline::alerts(builder.side_lane(sink, "alert")?));
     }
     Ok(pipelines)
-}
-
-/// The default names that more than one sink of the job would have.
-fn shared_names(job: &JobConfig) -> Vec<String> {
-    let unnamed = job.sinks.iter().filter(|config| config.name.is_none() && job.sinks.len() > 1);
-    let names: Vec<String> =
-        unnamed.filter_map(|config| Some(config.kind.settings.build(&job.context(None)).ok()?.default_name)).collect();
-    names.iter().filter(|name| names.iter().filter(|other| other == name).count() > 1).cloned().collect()
 }
 
 struct Builder<'a> {
@@ -77,35 +69,6 @@ impl Builder<'_> {
         sinks.map(|(n, sink)| self.lane(sink, &format!("sink.{n}"), "")).collect()
     }
 
-    fn otherwise(&self) -> Result<Otherwise> {
-        let (context, mut routes) = (self.job.context(None), Vec::new());
-        for (index, sink) in self.job.sinks.iter().enumerate().filter(|(_, sink)| sink.is_routed()) {
-            let transform = |(n, config): (usize, &StageConfig)| {
-                let built = stage(config, &context).and_then(|stage| match stage {
-                    Stage::Stateless(_) if config.settings.may_vary() => Err(Error::invalid(format!(
-                        "another sink has `otherwise`, so this `{}` would run twice. If its answer changed in between, \
-                         a record would reach both sinks, or none",
-                        config.name
-                    ))
-                    .with_help(
-                        "put a `lookup`, or whatever uses `now`, among the job's transforms, and filter on its result",
-                    )),
-                    Stage::Stateless(transform) => Ok(transform),
-                    Stage::Step(_) | Stage::Stateful(_) => Err(Error::invalid(format!(
-                        "another sink has `otherwise`, so this one's filters must come before the `{}`",
-                        config.name
-                    ))),
-                });
-                built.map_err(|error| error.under(&format!("sink.{index}.transform.{n}")))
-            };
-            routes.push(Route {
-                transforms: sink.route().iter().enumerate().map(transform).collect::<Result<_>>()?,
-                routes_deletes: sink.route().iter().any(|config| config.settings.routes_deletes()),
-            });
-        }
-        Ok(Otherwise { routes })
-    }
-
     /// Builds `configs`, which stand in the job file's `table`, in front of `lanes`. Gives the transforms up to the
     /// first stateful stage, and the lanes that take their output. `sink` is the sink whose own they are.
     fn stages(
@@ -118,8 +81,8 @@ impl Builder<'_> {
     ) -> Result<(Transforms, Vec<Lane>)> {
         let mut transforms = Vec::new();
         for (n, config) in configs.iter().enumerate().rev() {
-            let name = self.stage_name(&configs[..n], config.name, sink);
-            let owner = sink.filter(|_| self.is_in_several_sinks(config.name));
+            let name = names::of_stage(self.job, &configs[..n], config.name, sink);
+            let owner = sink.filter(|_| names::is_in_several_sinks(self.job, config.name));
             let named_after = owner.and_then(|label| Some((name.strip_suffix(label)?.to_owned(), label.to_owned())));
             match stage(config, context).map_err(|error| error.under(&format!("{table}transform.{n}")))? {
                 Stage::Stateless(transform) => transforms.insert(0, transform),
@@ -140,20 +103,6 @@ impl Builder<'_> {
             }
         }
         Ok((transforms, lanes))
-    }
-
-    /// The name under which a stateful stage keeps its state. It is numbered among its own `kind` alone, so that
-    /// adding another transform strands nothing. Where no other sink has that kind, it does not depend on its sink's
-    /// name, and so follows a fixed target.
-    fn stage_name(&self, before: &[StageConfig], kind: &str, sink: Option<&str>) -> String {
-        let is_same = |config: &StageConfig| config.name == kind;
-        let is_shared = self.is_in_several_sinks(kind);
-        let owner = sink.map(|sink| format!(" of {}", if is_shared { sink } else { "a sink" })).unwrap_or_default();
-        format!("{kind} {}{owner}", 1 + before.iter().filter(|config| is_same(config)).count())
-    }
-
-    fn is_in_several_sinks(&self, kind: &str) -> bool {
-        self.job.sinks.iter().filter(|sink| sink.transforms.iter().any(|config| config.name == kind)).count() > 1
     }
 
     /// `purpose` goes before the sink's name, so that a job's own sink may have the same target.
@@ -192,9 +141,9 @@ impl Builder<'_> {
             if config.kind.settings.capabilities().takes_deletes { Vec::new() } else { vec![Box::new(ShowDeletes)] };
         let mut last = Lane::new(name.clone(), show, built.sink).with_default_names(default_names);
         if purpose.is_empty() {
-            // This leaves out secrets, so a new password changes nothing.
-            let stages: Vec<&StageConfig> = self.job.transforms.iter().chain(&config.transforms).collect();
-            last.transforms_hash = xxhash_rust::xxh3::xxh3_64(format!("{stages:?}").as_bytes());
+            let stages = self.job.transforms.iter().chain(&config.transforms);
+            last.transforms_hash =
+                stages.fold(0, |hash, stage| xxh3_64_with_seed(&stage.values_hash.to_be_bytes(), hash));
             last.identity = fit::identity(self.job, config, &last.sink);
             last.delete_transforms = fit::delete_transforms(self.job, config).map_err(|error| error.under(table))?;
         }
@@ -207,7 +156,7 @@ impl Builder<'_> {
         lane.transforms.splice(..0, transforms);
         lane.is_otherwise = config.otherwise;
         if config.otherwise {
-            lane.transforms.insert(0, Box::new(self.otherwise()?));
+            lane.transforms.insert(0, Box::new(routes::otherwise(self.job)?));
         }
         Ok(lane)
     }

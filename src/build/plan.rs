@@ -38,7 +38,10 @@ impl Plan {
             keep_history: job.keep_history,
             trace: job.trace.clone(),
             expect: job.expect.clone(),
-            naming_text: stages.filter_map(|stage| stage.settings.naming_text()).collect::<Vec<_>>().join("\n"),
+            naming_text: stages
+                .filter_map(|stage| stage.settings.capabilities().naming_text)
+                .collect::<Vec<_>>()
+                .join("\n"),
             pushes_letters: job.dead_letter.is_some(),
             reads_files: matches!(job.context(None).supply, Supply::WholeFiles | Supply::FileParts),
             stored_stages: &STORED_STAGES,

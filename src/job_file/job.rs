@@ -45,7 +45,7 @@ pub struct JobConfig {
 impl JobConfig {
     pub fn may_have_windows(&self) -> bool {
         let of_sinks = self.sinks.iter().flat_map(|sink| &sink.transforms);
-        self.transforms.iter().chain(of_sinks).any(|stage| stage.settings.may_have_windows())
+        self.transforms.iter().chain(of_sinks).any(|stage| stage.settings.capabilities().may_have_windows)
     }
 
     pub fn sink(&self, wanted: &str) -> Result<&SinkConfig> {
@@ -165,7 +165,7 @@ impl SinkConfig {
 
     /// Its transforms up to and with its last filter.
     pub fn route(&self) -> &[StageConfig] {
-        let filters = self.transforms.iter().rposition(|stage| stage.settings.is_filter());
+        let filters = self.transforms.iter().rposition(|stage| stage.settings.capabilities().is_filter);
         &self.transforms[..filters.map_or(0, |last| last + 1)]
     }
 }

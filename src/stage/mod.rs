@@ -24,5 +24,5 @@ mod tests;
 mod transform;
 mod undo;
 
-pub use settings::{HELD_RECORDS, Stage, StageSettings, Stateful};
+pub use settings::{HELD_RECORDS, Stage, StageCapabilities, StageSettings, Stateful};
 pub use transform::{Meta, PureTransform, Transform, Transformed};

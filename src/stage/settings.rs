@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use tidepoll_base::error::Result;
-use tidepoll_config::Context;
+use tidepoll_config::{Context, Supply};
 
 use super::gather::Gather;
 use super::transform::{PureTransform, Transform};
@@ -15,35 +15,27 @@ pub trait StageSettings: Debug + Send + Sync + 'static {
     /// A wrong setting gives an error of class `Invalid`, with the setting's name as its key.
     fn build(&self, context: &Context) -> Result<Stage>;
 
-    /// If so, it may want the source's settled time, and makes dead letters of late rows under any `on_error`.
-    fn may_have_windows(&self) -> bool {
-        false
-    }
+    fn capabilities(&self) -> StageCapabilities;
+}
 
-    /// Whether what it drops is left for an `otherwise` sink.
-    fn is_filter(&self) -> bool {
-        false
-    }
-
+/// What a transform does with the settings that it has. It names only what differs from the default.
+#[derive(Clone, Debug, Default)]
+pub struct StageCapabilities {
+    /// It may want the source's settled time, and makes dead letters of late rows under any `on_error`.
+    pub may_have_windows: bool,
+    /// What it drops is left for an `otherwise` sink.
+    pub is_filter: bool,
+    /// It is a filter that asks only whether a record is a delete.
+    pub routes_deletes: bool,
+    /// It would count a delete as one more record.
+    pub refuses_deletes: bool,
+    /// It may give another answer when it is given the same record again.
+    pub may_vary: bool,
     /// The part of its settings that names fields, if it goes on without one that is missing.
-    fn naming_text(&self) -> Option<String> {
-        None
-    }
-
-    /// Whether it may give another answer when it is given the same record again.
-    fn may_vary(&self) -> bool {
-        false
-    }
-
-    /// False if it would count a delete as one more record.
-    fn takes_deletes(&self) -> bool {
-        true
-    }
-
-    /// Whether it is a filter that asks only whether a record is a delete.
-    fn routes_deletes(&self) -> bool {
-        false
-    }
+    pub naming_text: Option<String>,
+    /// How records come out of it if the source gives files, and if it gives whole polls. `None`: as they went in.
+    pub supply_of_files: Option<Supply>,
+    pub supply_of_polls: Option<Supply>,
 }
 
 /// Where, in its scope, a stateful stage keeps the records that it has taken and not yet given out. A job that has lost
@@ -63,9 +55,10 @@ impl Stage {
     }
 }
 
-/// A stage that gives one record for many. What it has computed must not change once a sink has some of it, though its input
-/// may have by then. So it is an exactly-once sink into the state, and a source out of the same scope, which feeds a
-/// pipeline of its own.
+/// A stage that gives one record for many. It ends a pipeline, and its results feed the next one.
+///
+/// A result must not change once a sink has a part of it, though the input may have by the time that it is read again. So the
+/// stage is an exactly-once sink into the state, and a source out of the same scope.
 pub struct Stateful {
     pub sink: Box<dyn ExactlyOnceSink>,
     pub source: Box<dyn Source>,

@@ -142,3 +142,14 @@ fn a_name_from_a_server_stays_a_name_wherever_it_is_filled_in() {
     assert_eq!(fill("transform.0.expr", ".t = \"${each.table}\"").unwrap(), r#".t = "../o'b \"x\"/{y}""#);
     assert!(fill("source.where", "t = ${each.table}").unwrap_err().contains("as code"));
 }
+
+#[test]
+fn a_transforms_hash_follows_its_values_and_neither_their_layout_nor_a_secret() {
+    let hash = |keys: &str| parse(&format!("transform = [{{ {keys} }}]\n{ENDS}")).unwrap().transforms[0].values_hash;
+    let dropping = hash("type = 'fields', drop = ['a'], cast = { b = 'int', c = 'int' }");
+    assert_eq!(dropping, hash("cast = { c = \"int\", b = 'int' }, drop = 'a', type = 'fields'"));
+    assert_ne!(dropping, hash("type = 'fields', drop = ['a'], cast = { b = 'int', c = 'text' }"));
+    assert_ne!(hash("type = 'map', expr = '.a'"), hash("type = 'filter', expr = '.a'"));
+    let lookup = "type = 'lookup', on = 'a', into = 'b', url = 'sqlite:a.db', query = 'select :key'";
+    assert_eq!(hash(lookup), hash(&format!("{lookup}, password = '${{SECRET}}'")));
+}

@@ -8,15 +8,20 @@ mod step;
 use std::time::Duration;
 
 use tidepoll_base::error::{Error, Result};
-use tidepoll_config::Context;
+use tidepoll_config::{Context, Supply};
 
 use self::settings::Dedupe;
 use self::step::DedupeStep;
-use super::settings::{Stage, StageSettings};
+use super::settings::{Stage, StageCapabilities, StageSettings};
 
 const KEEP_FOR: Duration = Duration::from_secs(90 * 86_400);
 
 impl StageSettings for Dedupe {
+    fn capabilities(&self) -> StageCapabilities {
+        let (supply_of_files, supply_of_polls) = (Some(Supply::FileParts), Some(Supply::Changes));
+        StageCapabilities { supply_of_files, supply_of_polls, ..StageCapabilities::default() }
+    }
+
     fn build(&self, _context: &Context) -> Result<Stage> {
         let keep_for = self.keep_for.map_or(KEEP_FOR, |period| period.0);
         if keep_for.is_zero() {

@@ -15,29 +15,26 @@ use self::rows::Results;
 use super::output::{self, Documents};
 use super::per_type::PerType;
 use super::transform::PureTransform;
-use super::{Meta, Stage, StageSettings, Transformed};
+use super::{Meta, Stage, StageCapabilities, StageSettings, Transformed};
 
 /// An expression that names this decides for itself what becomes of a delete.
 const DELETED: &str = "$meta.deleted";
+
+fn capabilities_of(settings: &settings::Expression) -> StageCapabilities {
+    StageCapabilities {
+        naming_text: Some(settings.expr.clone()),
+        may_vary: settings.calls_now(),
+        ..StageCapabilities::default()
+    }
+}
 
 #[derive(Debug)]
 pub struct FilterSettings(pub settings::Expression);
 
 impl StageSettings for FilterSettings {
-    fn naming_text(&self) -> Option<String> {
-        Some(self.0.expr.clone())
-    }
-
-    fn may_vary(&self) -> bool {
-        self.0.calls_now()
-    }
-
-    fn is_filter(&self) -> bool {
-        true
-    }
-
-    fn routes_deletes(&self) -> bool {
-        self.0.expr.contains(DELETED) && !self.0.expr.replace(DELETED, "").contains('.')
+    fn capabilities(&self) -> StageCapabilities {
+        let routes_deletes = self.0.expr.contains(DELETED) && !self.0.expr.replace(DELETED, "").contains('.');
+        StageCapabilities { is_filter: true, routes_deletes, ..capabilities_of(&self.0) }
     }
 
     fn build(&self, _context: &Context) -> Result<Stage> {
@@ -49,12 +46,8 @@ impl StageSettings for FilterSettings {
 pub struct MapSettings(pub settings::Expression);
 
 impl StageSettings for MapSettings {
-    fn naming_text(&self) -> Option<String> {
-        Some(self.0.expr.clone())
-    }
-
-    fn may_vary(&self) -> bool {
-        self.0.calls_now()
+    fn capabilities(&self) -> StageCapabilities {
+        capabilities_of(&self.0)
     }
 
     fn build(&self, context: &Context) -> Result<Stage> {

@@ -19,11 +19,12 @@ use self::cast::Cast;
 use super::output::{self, Documents};
 use super::per_type::PerType;
 use super::transform::PureTransform;
-use super::{Meta, Stage, StageSettings, Transformed};
+use super::{Meta, Stage, StageCapabilities, StageSettings, Transformed};
 
 impl StageSettings for settings::Fields {
-    fn naming_text(&self) -> Option<String> {
-        (!self.drop.0.is_empty()).then(|| self.drop.0.join(" "))
+    fn capabilities(&self) -> StageCapabilities {
+        let naming_text = (!self.drop.0.is_empty()).then(|| self.drop.0.join(" "));
+        StageCapabilities { naming_text, ..StageCapabilities::default() }
     }
 
     fn build(&self, context: &Context) -> Result<Stage> {

@@ -20,15 +20,20 @@ mod tests;
 use std::sync::Arc;
 
 use tidepoll_base::error::Result;
-use tidepoll_config::Context;
+use tidepoll_config::{Context, Supply};
 
 use self::settings::Group;
 use self::shape::Shape;
-use super::{Stage, StageSettings, Stateful};
+use super::{Stage, StageCapabilities, StageSettings, Stateful};
 
 impl StageSettings for Group {
-    fn takes_deletes(&self) -> bool {
-        false
+    fn capabilities(&self) -> StageCapabilities {
+        // What follows it is polled by itself, so that may find nothing although the source is not empty.
+        StageCapabilities {
+            refuses_deletes: true,
+            supply_of_polls: Some(Supply::WholeFiles),
+            ..StageCapabilities::default()
+        }
     }
 
     fn build(&self, context: &Context) -> Result<Stage> {

@@ -21,14 +21,14 @@ use tidepoll_query::missing;
 use tidepoll_record::{Batch, Cell, FieldType};
 
 use super::output::{self, Documents};
-use super::{Meta, Stage, StageSettings, Transform, Transformed};
+use super::{Meta, Stage, StageCapabilities, StageSettings, Transform, Transformed};
 
 const DEFAULT_CACHE_BYTES: u64 = 8 << 20;
 const DEFAULT_CACHE_TIME: Duration = Duration::from_secs(60);
 
 impl StageSettings for settings::Lookup {
-    fn may_vary(&self) -> bool {
-        true
+    fn capabilities(&self) -> StageCapabilities {
+        StageCapabilities { may_vary: true, ..StageCapabilities::default() }
     }
 
     fn build(&self, context: &Context) -> Result<Stage> {

@@ -20,13 +20,13 @@ use std::sync::Arc;
 
 pub use run::{Query, Run};
 use tidepoll_base::error::{Error, Result};
-use tidepoll_config::{Context, Period};
+use tidepoll_config::{Context, Period, Supply};
 
 use self::settings::Sql;
 use self::stream::{Program, Stream};
 use self::windows::pace::Pace;
 use self::windows::stored::Definition;
-use super::settings::{Stage, StageSettings, Stateful};
+use super::settings::{Stage, StageCapabilities, StageSettings, Stateful};
 
 impl StageSettings for Sql {
     fn build(&self, context: &Context) -> Result<Stage> {
@@ -53,14 +53,18 @@ impl StageSettings for Sql {
         }))
     }
 
-    fn takes_deletes(&self) -> bool {
+    fn capabilities(&self) -> StageCapabilities {
         // Any field will do for `ROWTIME`, to tell whether the query has a window.
         let (query, event_time) = (self.query.clone(), self.event_time.clone());
         let definition = Definition { query, event_time, source_watermark: Some("time".into()) };
-        Program::new(&definition).is_ok_and(|program| program.plan.operator.is_none())
-    }
-
-    fn may_have_windows(&self) -> bool {
-        true
+        let has_windows = Program::new(&definition).is_ok_and(|program| program.plan.operator.is_some());
+        let supply = has_windows.then_some(Supply::Changes);
+        StageCapabilities {
+            may_have_windows: true,
+            refuses_deletes: has_windows,
+            supply_of_files: supply,
+            supply_of_polls: supply,
+            ..StageCapabilities::default()
+        }
     }
 }

@@ -56,8 +56,9 @@ impl Follower<'_> {
         let stored = self.catch_up(checkpoint.as_deref(), found.as_ref(), has_landed).await?;
         let has_rows = upkeep.review(self.database, plan, &self.name, found.as_ref().map(|it| &it.table)).await?;
         let mut followed = Followed { table: stored.table.clone(), layout: Some(now.clone()), ..Followed::default() };
-        followed.transforms = Some(upkeep.context.transforms);
-        let has_new_transforms = stored.transforms.is_some() && stored.transforms != followed.transforms;
+        followed.transform_values = Some(upkeep.context.transforms);
+        let has_new_transforms =
+            stored.transform_values.is_some() && stored.transform_values != followed.transform_values;
         // Also for a table that is empty or not there: the earlier transforms may have dropped every row.
         if plan.is_mirror() && has_new_transforms {
             upkeep.request_load(&self.name, "its transforms have changed").await?;

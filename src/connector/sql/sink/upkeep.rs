@@ -27,7 +27,7 @@ pub struct Followed {
     /// What the table has last been made to follow.
     pub layout: Option<Layout>,
     /// The hash of the transforms that have made its rows.
-    pub transforms: Option<u64>,
+    pub transform_values: Option<u64>,
     /// The sink has written to the table without noting any layout, as earlier releases did.
     pub is_inherited: bool,
     /// The columns that the source has dropped, and the table still has.
