@@ -172,3 +172,17 @@ fn a_file_that_blocks_counts_in_no_window_of_a_whole_sink() {
     let counts: Vec<u64> = site.records("out").iter().map(|row| row["n"].as_u64().unwrap()).collect();
     assert_eq!((counts.len(), counts.iter().sum::<u64>()), (40_000, 40_001));
 }
+
+#[test]
+fn a_row_that_joins_an_outbox_between_two_tries_repeats_no_other() {
+    let (site, database, receiver) = (Site::new(), Database::postgres(), refusing_nowhere());
+    database.sql("create table t (id int primary key, city text); insert into t values (1, 'Bern'), (2, 'Nowhere')");
+    let source =
+        format!("[source]\ntype = 'sql'\nurl = '{}'\ntable = 't'\nwatermark = 'none'\nafter = 'delete'", database.url);
+    site.job(&[ONE_TRY, &source, BY_CITY, &receiver.sink()]);
+    site.try_run(&["run", "--once"]).exits(1);
+    database.sql("insert into t values (3, 'Bern')");
+    receiver.answer(|_| Reply::status(200));
+    site.once();
+    assert_eq!(shape(&receiver.records()), ["Bern [1]", "Nowhere [2]", "Bern [3]"]);
+}

@@ -7,6 +7,8 @@ pub struct SourceCapabilities {
     pub supply: Supply,
     /// Each of its files or polls is all that there is, and not just what is new.
     pub gives_whole_sets: bool,
+    /// It deletes each row that has succeeded, so a retry may find further rows beside those of the first try.
+    pub is_outbox: bool,
     /// It compares its rows with those that it has delivered, and so gives deletes.
     pub compares: bool,
     /// A record is a version of a row with a key, so that a later record of that key takes its place.

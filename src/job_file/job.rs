@@ -71,6 +71,7 @@ impl JobConfig {
         let loads_at_leisure = |sink: &SinkConfig| {
             sink.kind.settings.capabilities().wants_large_batches && sink.timeout.or(self.timeout).is_none()
         };
+        let source = self.source.kind.settings.capabilities();
         Context {
             job: self.name.clone(),
             folder: self.folder.clone(),
@@ -97,7 +98,7 @@ impl JobConfig {
                 .filter(|_| self.may_have_windows())
                 .map(str::to_owned),
             may_be_replaced: self.sinks.iter().any(|sink| sink.kind.settings.capabilities().may_replace),
-            reads_whole_sets: self.source.kind.settings.capabilities().gives_whole_sets,
+            reads_whole_sets: source.gives_whole_sets && !source.is_outbox,
             has_whole_sink: self.sinks.iter().any(|sink| sink.kind.settings.capabilities().is_whole),
             supply: self.source.kind.settings.capabilities().supply,
             time_zone: self.time_zone,

@@ -65,6 +65,7 @@ impl SourceSettings for SqlSource {
         SourceCapabilities {
             supply: if gives_whole_sets { Supply::WholePolls } else { Supply::Changes },
             gives_whole_sets,
+            is_outbox: self.after == AfterRow::Delete,
             compares,
             // An outbox may use a key again, for an event that has nothing to do with the first.
             gives_versions: self.after == AfterRow::Keep,
