@@ -44,12 +44,17 @@ pub fn array<'a>(
             }
             Arc::new(values.finish())
         }
+        _ if *stored == Stored::Text => {
+            let mut values = BinaryBuilder::with_capacity(count, count * 32);
+            // The cells come from several batches, and `for_each` makes a tight loop of each.
+            cells.for_each(|cell| values.append_option(cell.as_text()));
+            Arc::new(values.finish())
+        }
         _ => {
             let (mut values, mut quoted) = (BinaryBuilder::with_capacity(count, count * 32), Vec::new());
             for cell in cells {
                 match (cell.as_text(), stored) {
                     (None, _) => values.append_null(),
-                    (Some(text), Stored::Text) => values.append_value(text),
                     (Some(text), Stored::Bytes) => values.append_value(STANDARD.decode(text).ok()?),
                     (Some(_), _) => {
                         quoted.clear();
