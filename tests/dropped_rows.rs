@@ -234,3 +234,18 @@ fn such_a_key_blocks_on_either_side_of_a_queue_and_for_a_dropped_row() {
     move_to(&from, 1, "XX");
     site.try_run(&["run", "--once"]).exits(1).says("made of other columns");
 }
+
+#[test]
+fn a_sink_that_goes_by_part_of_the_key_blocks_before_a_delete_can_remove_a_changed_row() {
+    let (site, from, to) = (Site::new(), shop(), Database::postgres());
+    let job = |key: &str| {
+        site.job(&[ONE_TRY, &source(&from, &format!("compare = '1h'\nkey = {key}")), &mirror(&to, "t"), "key = 'id'"]);
+    };
+    job("['id', 'land']");
+    site.try_run(&["run", "--once"]).exits(1).says("only a part of the source's key");
+    job("'id'");
+    site.once();
+    move_to(&from, 2, "FR");
+    site.once();
+    assert_eq!(to.column("select land from t order by id"), ["DE", "FR", "FR", "DE"]);
+}

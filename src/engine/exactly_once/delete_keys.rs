@@ -34,6 +34,9 @@ impl ExactlyOnceLane<'_, '_> {
     pub(super) async fn check_delete_keys(&mut self, work: &SinkBatch) -> Result<Option<Error>> {
         let rows = &work.records.chunk.batch;
         let gives_deletes = rows.source_table().is_some_and(|table| !table.compared_key.is_empty());
+        if let Some(error) = gives_deletes.then(|| self.key_too_short(work)).flatten() {
+            return Ok(Some(error));
+        }
         let Some(fields) = gives_deletes.then(|| self.key_to_check(work)).flatten() else { return Ok(None) };
         let outputs = || work.units.iter().filter_map(|unit| Some((unit.input, unit.output?)));
         let mut inputs: Vec<usize> = outputs().map(|(input, _)| input).collect();
@@ -43,6 +46,25 @@ impl ExactlyOnceLane<'_, '_> {
             fields_hash(work.batch.record(output), &fields).is_some_and(|key| deletes.misses(input, key))
         };
         Ok(outputs().any(is_missed).then(|| key_of_other_columns(&fields, source_key(rows))))
+    }
+
+    /// A row whose key changes comes as a new row and a delete of the old. To a table that goes by only a part of that key
+    /// both may be the same row, and the delete would remove the new one.
+    fn key_too_short(&mut self, work: &SinkBatch) -> Option<Error> {
+        let has_rows = work.batch.len() > 0 && !work.batch.is_deletes();
+        let whole = &work.batch.source_table().filter(|_| has_rows && self.open.sink.as_table().is_some())?.key;
+        let part = self.open.sink.landing(&work.batch).key_fields;
+        let is_in_whole = |field: &String| whole.iter().any(|name| name.to_lowercase() == field.to_lowercase());
+        let is_too_short = (1..whole.len()).contains(&part.len()) && part.iter().all(is_in_whole);
+        is_too_short.then(|| {
+            let (part, whole) = (part.join(", "), whole.join(", "));
+            Error::needs_person(format!(
+                "the sink's key ({part}) is only a part of the source's key ({whole}), so the delete of one row could remove another"
+            ))
+            .with_help(format!(
+                "if {part} alone tells the rows apart, make that the source's `key` too; else give the sink the whole key"
+            ))
+        })
     }
 
     /// Those of the chunk's records `inputs` whose deletes get another key if they have all their fields.
