@@ -82,6 +82,7 @@ fn spool_failed(cause: impl std::fmt::Display) -> Error {
 
 impl Spool {
     /// In pages.
+    #[expect(clippy::len_without_is_empty, reason = "callers want the count")]
     pub fn len(&self) -> usize {
         self.ends.len()
     }

@@ -218,6 +218,7 @@ impl Batch {
     }
 
     #[inline]
+    #[expect(clippy::len_without_is_empty, reason = "a part of a `raw` file has no record, but is not empty")]
     pub fn len(&self) -> usize {
         self.len
     }

@@ -52,6 +52,7 @@ impl TableBuilder {
     }
 
     #[inline]
+    #[expect(clippy::len_without_is_empty, reason = "callers want the count")]
     pub fn len(&self) -> usize {
         self.len
     }
@@ -92,6 +93,7 @@ impl DocumentBuilder {
     }
 
     #[inline]
+    #[expect(clippy::len_without_is_empty, reason = "callers want the count")]
     pub fn len(&self) -> usize {
         self.cells.spans.len()
     }

@@ -37,6 +37,7 @@ pub struct Scratch {
 }
 
 impl Scratch {
+    #[expect(clippy::new_without_default, reason = "it makes a folder")]
     pub fn new() -> Self {
         let folder = tempfile::Builder::new().prefix("tidepoll-test-").tempdir().unwrap();
         fs::set_permissions(folder.path(), Permissions::from_mode(0o755)).unwrap();
