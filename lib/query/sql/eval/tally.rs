@@ -4,6 +4,7 @@
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize, Serializer};
 use tidepoll_base::error::Result;
@@ -29,7 +30,8 @@ pub enum Tally {
     Max(Picked),
     First(i64, Picked),
     Last(i64, Picked),
-    Other(Box<Partial>),
+    /// Shared, since one long text may be the result of very many sliding rows.
+    Other(Arc<Partial>),
 }
 
 /// The sum of some numbers, and that of their squares, which has twice the scale.
@@ -195,7 +197,7 @@ impl Tally {
                     self.clone_from(later);
                 }
             }
-            Self::Other(own) => own.merge(&later.partial()),
+            Self::Other(own) => Arc::make_mut(own).merge(&later.partial()),
             _ => {
                 let mut own = self.partial().into_owned();
                 if !own.is_one_value() {
@@ -259,13 +261,13 @@ impl From<Partial> for Tally {
             Partial::Last(micros, value) => Picked::of_value(value).map(|picked| Self::Last(*micros, picked)),
             Partial::Distinct(_) => None,
         };
-        compact.unwrap_or_else(|| Self::Other(Box::new(partial)))
+        compact.unwrap_or_else(|| Self::Other(Arc::new(partial)))
     }
 }
 
 impl From<Tally> for Partial {
     fn from(tally: Tally) -> Self {
-        if let Tally::Other(partial) = tally { *partial } else { tally.partial().into_owned() }
+        if let Tally::Other(partial) = tally { Arc::unwrap_or_clone(partial) } else { tally.partial().into_owned() }
     }
 }
 

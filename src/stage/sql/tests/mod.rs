@@ -1,6 +1,7 @@
 mod blocks;
 mod expressions;
 mod fuzz;
+mod long_values;
 mod tallies;
 mod typing;
 mod windows;

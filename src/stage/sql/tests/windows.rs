@@ -275,3 +275,16 @@ async fn the_pages_of_a_sliding_window_go_when_their_rows_have_left_it() {
     assert_eq!(rows[99..], [json!({"total": 50}), json!({"total": 1})]);
     assert!(entries[0] > 30 && entries[1] == 1, "{entries:?}");
 }
+
+#[test]
+fn the_error_of_a_result_names_its_window_and_no_value() {
+    let record = r#"{"at":"2026-03-02T10:00:05Z","name":"private"}"#;
+    let grouped = "SELECT STREAM name, 1 / (COUNT(*) - 1) FROM input GROUP BY name, FLOOR(ROWTIME TO MINUTE)";
+    let sliding = "SELECT STREAM name, 1 / (COUNT(*) OVER () - 1) FROM input";
+    for (query, place) in [(grouped, "the window that ends at 2026-03-02T10:01:00Z"), (sliding, "a sliding window")] {
+        let mut run = super::Query::compile(query, Some("at"), std::time::Duration::ZERO).unwrap().start();
+        assert!(run.push(&super::batch(&[record]), chrono::Utc::now()).unwrap().is_empty());
+        let error = run.finish().and_then(|()| super::taken(&mut run)).unwrap_err().to_string();
+        assert!(error.contains(place) && !error.contains("private"), "{error}");
+    }
+}

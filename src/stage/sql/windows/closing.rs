@@ -17,7 +17,7 @@ use super::distinct;
 use super::finished::{self, Failed, Finished};
 use super::histories::{DueRows, Histories};
 use super::panes::{Panes, place_of};
-use super::stored::{CLOSED, Closed, FINISHED, Group, Hop, closed_at, due_time, has_any};
+use super::stored::{CLOSED, Closed, FINISHED, Group, HEAD, Head, Hop, closed_at, due_time, has_any};
 use super::waiting::WaitingRows;
 
 /// A step ends once it has about this much output.
@@ -57,7 +57,7 @@ impl Step {
                 self.output_bytes += row.as_ref().map_or(16, |row| row.json.len() + 64);
                 self.rows.extend(row.map(Given::Row));
             }
-            Err(error) => self.push_finished(Finished::Failed(Failed::new(slots, error))),
+            Err(error) => self.push_finished(Finished::Failed(Failed::new(plan, slots, error))),
         }
     }
 
@@ -201,8 +201,9 @@ impl Closing {
 
     async fn close_rows(&mut self, plan: &Plan, sliding: &Sliding, step: &mut Step) -> Result<()> {
         let has_ranges = sliding.calls.iter().any(|call| matches!(call.frame, Frame::Range(_)));
+        let most_rows = self.state.load::<Head>(HEAD).await?.unwrap_or_default().rows_at_once(sliding.calls.len());
         // Each call has a history of its own, so more calls mean fewer rows.
-        let (page_rows, mut now) = (self.page_entries.div_ceil(sliding.calls.len().max(1)), i64::MIN);
+        let (page_rows, mut now) = (self.page_entries.div_ceil(sliding.calls.len().max(1)).min(most_rows), i64::MIN);
         while !self.is_enough(step) {
             // A tie that is longer than a page is read twice: to be added to its ranges, and then to come out.
             let unadded = self.rest_of_tie()?;

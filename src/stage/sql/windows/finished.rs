@@ -12,7 +12,7 @@ use tidepoll_query::sql::eval::expr::all_hold;
 use tidepoll_query::sql::eval::row::Row;
 use tidepoll_query::sql::eval::tally::Tally;
 use tidepoll_query::sql::eval::value::Value;
-use tidepoll_query::sql::plan::{Grouping, Plan, Sliding};
+use tidepoll_query::sql::plan::{Grouping, Operator, Plan, Sliding};
 use tidepoll_record::Batch;
 use tidepoll_store::Txn;
 use tidepoll_store::codec::decode;
@@ -49,15 +49,22 @@ impl Finished {
 }
 
 impl Failed {
+    /// The error names the window alone, since it may be logged.
     #[cold]
-    pub fn new(slots: &[Value<'_>], error: Error) -> Self {
+    pub fn new(plan: &Plan, slots: &[Value<'_>], error: Error) -> Self {
         let mut raw = Vec::new();
         for slot in slots {
             raw.push(if raw.is_empty() { b'[' } else { b',' });
             slot.write_json(&mut raw);
         }
         let raw = format!("{}]", String::from_utf8_lossy(&raw));
-        let error = error.at(format!("the result for {}", &raw[..raw.floor_char_boundary(200)]));
+        let error = match (&plan.operator, slots) {
+            (Some(Operator::Grouping(_)), [_, Value::Time(end), ..]) => {
+                error.at(format!("a result of the window that ends at {end}"))
+            }
+            (Some(Operator::Grouping(_)), _) => error.at("the result of a group"),
+            _ => error.at("a result of a sliding window"),
+        };
         Self { raw, message: error.message().to_owned(), help: error.help().map(str::to_owned) }
     }
 
@@ -101,7 +108,7 @@ impl Speller {
             Err(error) => {
                 self.json.truncate(start);
                 self.cut();
-                self.pieces.push((key(), Finished::Failed(Failed::new(row.slots, error))));
+                self.pieces.push((key(), Finished::Failed(Failed::new(plan, row.slots, error))));
             }
         }
     }

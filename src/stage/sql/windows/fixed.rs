@@ -23,6 +23,8 @@ const MAX_PANES: i64 = 64;
 const MAX_PANES_OF_SETS: i64 = 6;
 /// About how many groups are made into rows at once.
 const ROUND_GROUPS: usize = 32_768;
+/// About how much their keys and long values may take. Those of a pane count again in each of its windows.
+const ROUND_VALUE_BYTES: usize = 8 << 20;
 
 pub struct FixedWindows {
     pub tables: GroupTables,
@@ -99,8 +101,9 @@ impl FixedWindows {
             let tables = self.tables.all().range(Ends { first: end.saturating_sub(self.reach), last: i64::MIN }..);
             tables.filter(move |(ends, _)| ends.last >= end)
         };
-        let (mut windows, mut groups, mut done) = (Vec::new(), 0, self.done);
+        let (mut windows, mut groups, mut value_bytes, mut done) = (Vec::new(), 0, 0, self.done);
         while groups < ROUND_GROUPS
+            && value_bytes < ROUND_VALUE_BYTES
             && let Some((ends, first)) = reaching(done + self.step).next()
             && let end = ends.first.max(done + self.step)
             && Some(end) <= round.head.frontier
@@ -109,6 +112,7 @@ impl FixedWindows {
             let start = round.head.hop.map_or(first.start, |hop| end - hop.size_micros);
             let window = ClosedWindow { start, end, first, later: later.collect() };
             (groups, done) = (groups + window.least_groups(), end);
+            value_bytes += first.value_bytes() + window.later.iter().map(|table| table.value_bytes()).sum::<usize>();
             windows.push(window);
         }
         if windows.is_empty() {

@@ -79,6 +79,11 @@ impl GroupTable {
         TABLE_BYTES + self.groups.len() * GROUP_BYTES + of_keys + size_of_val(&self.tallies[..]) + self.heap_bytes
     }
 
+    /// What its keys and long values take.
+    pub fn value_bytes(&self) -> usize {
+        self.spelled_keys.len() + self.heap_bytes
+    }
+
     #[inline]
     pub fn group(&self, index: usize) -> GroupView<'_> {
         let GroupHead { hash, ref spelled_key, has_zone, .. } = self.groups[index];

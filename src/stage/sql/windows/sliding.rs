@@ -86,6 +86,7 @@ impl SlidingRows {
 
     /// Computes the rows that the frontier has passed, or else stores all.
     pub async fn advance(&mut self, sliding: &Sliding, round: &mut Round<'_>) -> Result<()> {
+        round.head.longest_bytes = round.head.longest_bytes.max(self.waiting.longest_bytes);
         if self.mode == Mode::Computing {
             self.compute(sliding, round).await?;
         }
@@ -99,11 +100,13 @@ impl SlidingRows {
     async fn compute(&mut self, sliding: &Sliding, round: &mut Round<'_>) -> Result<()> {
         let (rows, order) = (&self.waiting, self.waiting.order());
         let closed = order.partition_point(|&index| Some(due(rows.micros(index))) <= round.head.frontier);
-        // Histories may overrun their limit by what one slice loads, and once more before the commit that is then due.
-        let slice_rows = (2 * round.limits.round_bytes * rows.len() / rows.size_bytes().max(1)).max(1);
+        // Histories and finished rows may overrun their limits by one slice, and once more before the commit that is then due.
+        let slice_rows = 2 * round.limits.round_bytes * rows.len() / rows.size_bytes().max(1);
+        let slice_rows = slice_rows.clamp(1, round.head.rows_at_once(sliding.calls.len()));
         let (mut done, mut slices_when_full) = (0, 0);
         while done < closed && slices_when_full < 2 {
-            slices_when_full += usize::from(self.histories.is_full());
+            let is_full = self.histories.is_full() || round.txn.size_bytes() >= 2 * round.limits.staged_bytes;
+            slices_when_full += usize::from(is_full);
             let last_micros = rows.micros(order[closed.min(done + slice_rows) - 1]);
             let end = order.partition_point(|&index| rows.micros(index) <= last_micros);
             let slice = DueRows { rows, order: &order[done..end], added: 0, given: end - done };

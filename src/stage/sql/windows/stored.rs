@@ -24,6 +24,10 @@ pub const FINISHED: u64 = u64::MAX;
 
 /// Groups sort by this much of their key. The rest is hashed, so that no store's keys get too long.
 const SORTED_BYTES: usize = 200;
+/// About how much the results of the sliding rows that are spelled at once may take.
+const RESULT_BYTES: usize = 4 << 20;
+/// So many are spelled at once however long they may be, so that one long value does not slow down all that follows.
+const MIN_ROWS_AT_ONCE: usize = 64;
 
 /// Written with the records that intake has taken.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -55,6 +59,16 @@ pub struct Head {
     /// No sliding row that is due up to this frontier still waits: intake has computed them all.
     #[serde(default)]
     pub computed: Option<i64>,
+    /// The size of the longest value that a sliding row has added. Any later row may have it as a result.
+    #[serde(default)]
+    pub longest_bytes: usize,
+}
+
+impl Head {
+    /// How many sliding rows with so many `calls` may be spelled at once.
+    pub fn rows_at_once(&self, calls: usize) -> usize {
+        (RESULT_BYTES / (calls * self.longest_bytes).max(1)).max(MIN_ROWS_AT_ONCE)
+    }
 }
 
 /// How far a row has come.

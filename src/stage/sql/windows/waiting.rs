@@ -19,6 +19,8 @@ pub struct WaitingRows {
     /// For each row and call: the row's partition, and what it adds there.
     inputs: Vec<(Key, Tally)>,
     heap_bytes: usize,
+    /// The most that one of `inputs` has of those.
+    pub longest_bytes: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -76,7 +78,8 @@ impl WaitingRows {
     pub fn push(&mut self, micros: i64, number: Option<u64>, inputs: impl IntoIterator<Item = (Key, Tally)>) {
         self.rows.push(RowHead { micros, number });
         for input in inputs {
-            self.heap_bytes += input.1.heap_bytes();
+            let bytes = input.1.heap_bytes();
+            (self.heap_bytes, self.longest_bytes) = (self.heap_bytes + bytes, self.longest_bytes.max(bytes));
             self.inputs.push(input);
         }
     }
@@ -96,6 +99,7 @@ impl WaitingRows {
         self.inputs.append(&mut later.inputs);
         self.kept.append(later.kept);
         self.heap_bytes += later.heap_bytes;
+        self.longest_bytes = self.longest_bytes.max(later.longest_bytes);
     }
 
     /// The indexes of all rows, in the order in which they come out.
