@@ -102,3 +102,19 @@ fn publishers_that_share_a_table_take_no_column_from_each_other() {
         assert_eq!(to.rows(&format!("select * from {table}")), ["1|v1", "2|v2"]);
     }
 }
+
+#[test]
+fn a_new_key_leaves_the_rows_that_a_copy_had_before_its_publisher() {
+    let (site, from, to) = (Site::new(), End::postgres(), End::postgres());
+    for end in [&from, &to] {
+        end.sql("create table t(id int primary key, code text not null)");
+    }
+    from.sql("insert into t values (1, 'a')");
+    to.sql("insert into t values (7, 'z')");
+    publish(&site, "in", &from.source(COMPARED));
+    subscribe(&site, &to);
+    site.once();
+    from.sql("alter table t drop constraint t_pkey, add primary key (code); insert into t values (1, 'b')");
+    site.once();
+    assert_eq!(to.rows("select * from t"), ["1|a", "1|b", "7|z"]);
+}

@@ -18,7 +18,7 @@ use super::layout::{Layout, Rename, is_same_type};
 use super::plan::WritePlan;
 use super::table::refuse_own_source;
 use super::type_change::{self, TypeChange, keeps_spelling};
-use super::upkeep::{Followed, Upkeep};
+use super::upkeep::{self, Followed, Upkeep};
 use crate::connector::table_context::Refill;
 
 pub struct Follower<'a> {
@@ -57,6 +57,12 @@ impl Follower<'_> {
         let has_rows = upkeep.review(self.database, plan, &self.name, found.as_ref().map(|it| &it.table)).await?;
         let mut followed = Followed { table: stored.table.clone(), layout: Some(now.clone()), ..Followed::default() };
         followed.transform_values = Some(upkeep.context.transforms);
+        followed.may_be_shared = match &found {
+            Some(found) if source.publisher.is_some() && stored.layout.is_none() => {
+                upkeep::has_rows(self.database, &found.table).await?
+            }
+            found => found.is_some() && stored.may_be_shared,
+        };
         let has_new_transforms =
             stored.transform_values.is_some() && stored.transform_values != followed.transform_values;
         // Also for a table that is empty or not there: the earlier transforms may have dropped every row.

@@ -45,6 +45,8 @@ impl Upkeep {
         if self.all_published().await?.iter().any(is_other) {
             return upkeep.remember(&Followed { table, layout: Some(now), ..Followed::default() }).await.map(|()| None);
         }
+        // A publisher that has been silent ever since may have rows in it, which would not come again.
+        let may_be_shared = before.as_ref().is_some_and(|before| before.may_be_shared);
         // If the former key's columns are gone, they may only have been renamed.
         let has_new_key = before.and_then(|before| before.layout).is_some_and(|before| {
             let (old, new) = (&before.compared_key, &now.compared_key);
@@ -52,6 +54,6 @@ impl Upkeep {
         });
         // A sink that lands whole polls may have had some of those rows before it can follow.
         let may_lack_rows = publisher.drops_or_reorders || drops_or_reorders || plan.is_whole;
-        Ok(Some(News { upkeep, gets_all_rows: has_new_key && !may_lack_rows }))
+        Ok(Some(News { upkeep, gets_all_rows: has_new_key && !may_lack_rows && !may_be_shared }))
     }
 }

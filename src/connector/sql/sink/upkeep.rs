@@ -32,6 +32,8 @@ pub struct Followed {
     pub is_inherited: bool,
     /// The columns that the source has dropped, and the table still has.
     pub dropped: Vec<String>,
+    /// Behind a queue: the table had rows before it followed this publisher, which may be those of another.
+    pub may_be_shared: bool,
 }
 
 fn has_rows_key(name: &TableName) -> Vec<u8> {
