@@ -233,3 +233,64 @@ fn files_are_the_same_for_any_number_of_workers() {
     assert!(outputs.iter().all(|output| *output == outputs[0]));
     assert!(ids(&json_lines(&outputs[0].1)).into_iter().eq(0..90_000));
 }
+
+#[test]
+fn earlier_files_without_rows_give_no_types() {
+    let (empty, full, site) = (Site::new(), Site::new(), Site::new());
+    empty.job(&[
+        FROM_FOLDER,
+        "[[transform]]\ntype = 'filter'\nexpr = 'false'",
+        TO_FOLDER,
+        PARQUET,
+        "write_empty = true",
+    ]);
+    empty.put("in/a.csv", "price\n1\n");
+    empty.once();
+    assert_eq!(files(&empty, "out"), ["price string "]);
+    for site in [&full, &site] {
+        site.job(&[FROM_FOLDER, TO_FOLDER, PARQUET]);
+    }
+    send(&full, "a", r#"{"price":1.5}"#).exits(0);
+    for number in 0..10 {
+        let earlier = if number == 1 { &full } else { &empty };
+        site.put(format!("out/job-90000000000{number}.parquet"), fs::read(&earlier.files("out")[0]).unwrap());
+    }
+    send(&site, "a", r#"{"price":2}"#).exits(0);
+    assert_eq!(files(&site, "out")[0], "price double 2.0");
+}
+
+#[test]
+fn a_table_takes_no_types_from_the_files_of_another() {
+    let (site, database) = (Site::new(), Database::postgres());
+    database.sql("create table t(id int primary key, code text); create table u(id int primary key, code int)");
+    database.sql("insert into t values (1, 'a'); insert into u values (1, 7)");
+    let job = |table: &str, format: &str| {
+        let source = format!("[source]\ntype = 'sql'\nurl = '{}'\ntable = '{table}'\nwatermark = 'id'", database.url);
+        site.named_job(table, &[ONE_TRY, &source, TO_FOLDER, format, "file_name = '{stem}/{seq}.{ext}'"]);
+    };
+    // So `t` has written files, and its state has no types.
+    job("t", "");
+    job("u", PARQUET);
+    site.once();
+    job("t", PARQUET);
+    database.sql("insert into t values (2, 'b')");
+    site.once();
+    assert_eq!(files(&site, "out"), ["id int32 2; code string b", "id int32 1; code int32 7"]);
+}
+
+#[test]
+fn advice_tells_where_a_union_is_no_cure_and_how_to_keep_a_decimal() {
+    let site = Site::new();
+    site.job(&[ONE_TRY, FROM_FOLDER, &cast("sum = 'decimal'"), TO_FOLDER, PARQUET]);
+    send(&site, "a", r#"{"sum":1,"rate":1.5,"note":null,"Note":null}"#).exits(0).says("both the columns");
+    send(&site, "b", r#"{"sum":1,"note":1}"#).exits(0).says("even with union_by_name");
+    send(&site, "c", r#"{"rate":9007199254740993}"#)
+        .exits(1)
+        .says("even with union_by_name")
+        .says("[[sink.transform]]");
+    send(&site, "c", r#"{"sum":0.30000000000000004}"#).exits(1).says("ROUND(…, 9)");
+    let round = "[[transform]]\ntype = 'sql'\nquery = 'SELECT STREAM ROUND(\"sum\", 9) AS \"sum\" FROM input'";
+    site.job(&[FROM_FOLDER, &cast("sum = 'decimal'"), round, TO_FOLDER, PARQUET]);
+    site.once();
+    assert!(files(&site, "out")[2].starts_with("sum decimal128(38, 9) 0.300000000"));
+}

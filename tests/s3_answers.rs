@@ -161,3 +161,19 @@ fn an_archived_object_is_named_and_can_be_left_out() {
     site.once();
     assert_eq!(site.ids(), [2]);
 }
+
+#[test]
+fn an_archived_parquet_file_holds_up_no_later_one() {
+    let earlier = "out/job-000000000000.parquet";
+    let relay = Relay::start(move |_, request| {
+        (request.method == "GET" && request.target.ends_with(earlier)).then_some((403, "InvalidObjectState"))
+    });
+    relay.minio.put(earlier, csv(1..=9));
+    let site = Site::new();
+    // The relay carries only text.
+    let format = "format = 'parquet'\nencode_command = ['base64']";
+    site.job(&[ONE_TRY, FROM_FOLDER, "[[sink]]", &relay.keys("out"), format]);
+    site.put("in/a.csv", csv([1]));
+    site.once().says("may have other types");
+    assert_eq!(relay.minio.names(), [earlier, "out/job-000000000001.parquet"]);
+}

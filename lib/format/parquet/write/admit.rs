@@ -13,7 +13,7 @@ use tidepoll_base::error::{Error, Result};
 use tidepoll_record::{Batch, Cell, Cells, ColumnType, Kind, Schema, Span, json};
 
 use super::columns::SinkColumns;
-use super::conflict::{conflict, warn_of_new_type};
+use super::conflict::{WRITE_ANEW, conflict, warn_of_new_type};
 use super::rows::Rows;
 use super::stored::Stored;
 use crate::limits::MAX_COLUMNS;
@@ -204,7 +204,7 @@ impl<'a> Admission<'a> {
             None => self.set_type(at, self.choose(at)),
             Some(Stored::Text) if cell.kind() != Kind::Text && self.columns.has_files => tracing::warn!(
                 "earlier Parquet files hold {:?} as text, as they do a field that has had only nulls, so its values \
-                 are written as text; `cast` the field to give it another type",
+                 are written as text; `cast` the field to give later files another type. {WRITE_ANEW}",
                 column.name
             ),
             Some(stored) if stored.holds(cell, field.is_declared) => {}

@@ -100,6 +100,12 @@ impl SinkColumns {
                  in DuckDB, read them with union_by_name = true"
             );
         }
+        if let Some(Column { name: other, .. }) = twin.filter(|twin| twin.place.is_some()) {
+            tracing::warn!(
+                "a Parquet file gets both the columns {other:?} and {name:?}, which readers that ignore case mix up or \
+                 refuse; if they are one field, give it one name with a `map`"
+            );
+        }
         let stored = twin.filter(|twin| twin.place.is_none()).and_then(|twin| twin.stored.clone());
         self.known.push(Column { name: name.to_owned(), stored, ..Column::default() });
         self.known.len() - 1

@@ -6,8 +6,18 @@ use tidepoll_record::{Cell, DataType};
 use super::stored::{MAX_PRECISION, Stored};
 use crate::parquet::source_type::SourceType;
 
-pub const MIXED_FOLDER: &str = "A reader that goes by the first file, as DuckDB does, silently rounds or converts the \
+const MIXED_FOLDER: &str = "A reader that goes by the first file, as DuckDB does, silently rounds or converts the \
     values of the others: read the folder with union_by_name = true, or move the earlier files away";
+
+/// Where `union_by_name` would choose the earlier type.
+pub const WRITE_ANEW: &str = "DuckDB converts the values of later files to the earlier type, even with union_by_name = true: \
+    move the earlier files away, or write all anew by giving the sink another folder and resetting the job";
+
+/// How to read a folder whose earlier files hold a field as `old`, and whose later ones do as text or as another type.
+pub fn reading_advice(old: &Stored, is_now_text: bool) -> &'static str {
+    let prevails = matches!(old, Stored::Text | Stored::Json | Stored::Float | Stored::Double);
+    if prevails && !is_now_text { WRITE_ANEW } else { MIXED_FOLDER }
+}
 
 /// `cell` does not fit the type that the column `name` has had so far.
 pub fn conflict(name: &str, stored: &Stored, cell: &Cell<'_>) -> Error {
@@ -29,15 +39,24 @@ pub fn conflict(name: &str, stored: &Stored, cell: &Cell<'_>) -> Error {
         }
         _ => ("a value of another type", "text"),
     };
+    let rounding = match (cell, stored) {
+        (Cell::Number(_), Stored::Decimal { scale, .. }) if cast == "text" => {
+            format!(" To keep the column's type instead, round the field in a `sql` transform, with ROUND(…, {scale}).")
+        }
+        _ => String::new(),
+    };
+    let advice = reading_advice(stored, cast == "text");
     Error::needs_person(format!("the field {name:?} has {what}, but this sink's Parquet files hold it as {stored}"))
         .with_help(format!(
-            "nothing is lost. Add a `fields` transform with cast = {{ {name:?} = \"{cast}\" }}, and the job goes on. \
-             Files that are already published keep their type. {MIXED_FOLDER}"
+            "nothing is lost. Add a `fields` transform with cast = {{ {name:?} = \"{cast}\" }} after all others, \
+             as a [[sink.transform]] if the sink has any, and the job goes on.{rounding} Files that are already published \
+             keep their type. {advice}"
         ))
 }
 
 pub fn warn_of_new_type(name: &str, old: &Stored, new: &Stored) {
+    let advice = reading_advice(old, *new == Stored::Text);
     tracing::warn!(
-        "from now on the Parquet files hold {name:?} as {new}, while earlier ones hold it as {old}. {MIXED_FOLDER}"
+        "from now on the Parquet files hold {name:?} as {new}, while earlier ones hold it as {old}. {advice}"
     );
 }

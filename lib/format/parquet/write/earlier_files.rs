@@ -6,7 +6,7 @@ use parquet::file::metadata::ParquetMetaDataReader;
 use tidepoll_base::error::Result;
 
 use super::columns::{Column, SinkColumns};
-use super::conflict::MIXED_FOLDER;
+use super::conflict::reading_advice;
 use super::stored::Stored;
 use crate::parquet::read::footer_length;
 use crate::parquet::read::table::Table;
@@ -15,7 +15,8 @@ use crate::producer::without_panic;
 
 impl SinkColumns {
     /// Takes the types of a file of `size` bytes, in the place of those of older files. `read` gives a stretch of it,
-    /// or `None` if it is gone. Anything but a Parquet file from tidepoll is passed over.
+    /// or `None` if it is gone. Anything but a Parquet file from tidepoll is passed over, and so is one without rows,
+    /// in which every column may be text.
     pub fn learn_from(&mut self, size: u64, read: impl Fn(Range<u64>) -> Result<Option<Vec<u8>>>) -> Result<()> {
         let Some(end) = size.checked_sub(8) else { return Ok(()) };
         let length = read(end..size)?.and_then(|bytes| footer_length(bytes.try_into().ok()?).ok());
@@ -24,7 +25,7 @@ impl SinkColumns {
         let table = without_panic(|| {
             let metadata = ParquetMetaDataReader::decode_metadata(&footer).ok();
             let file = metadata.as_ref().map(|metadata| metadata.file_metadata());
-            file.filter(|file| file.created_by().is_some_and(|by| by.starts_with("tidepoll")))
+            file.filter(|file| file.num_rows() > 0 && file.created_by().is_some_and(|by| by.starts_with("tidepoll")))
                 .map(Table::new)
                 .transpose()
         });
@@ -43,9 +44,8 @@ impl SinkColumns {
         let stored = &mut self.known[index].stored;
         *stored = match stored.take() {
             Some(older) if older != newer => {
-                tracing::warn!(
-                    "some earlier Parquet files hold {name:?} as {older}, and some as {newer}. {MIXED_FOLDER}"
-                );
+                let advice = reading_advice(&older, newer == Stored::Text);
+                tracing::warn!("some earlier Parquet files hold {name:?} as {older}, and some as {newer}. {advice}");
                 match (&older, &newer) {
                     (Stored::Double | Stored::Decimal { .. }, Stored::Integer { .. }) => Some(older),
                     // The newer file may have had only nulls, so the next values decide.

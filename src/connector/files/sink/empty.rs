@@ -41,6 +41,12 @@ impl LastFile {
     }
 }
 
+/// Blocks. The origin of the last file that had records, if that is a table and the sink writes empty files.
+pub fn last_table(state: &Scope) -> Result<Option<String>> {
+    let last: Option<(String, bool)> = Handle::current().block_on(state.load(ORIGIN))?;
+    Ok(last.and_then(|(origin, is_table)| is_table.then_some(origin)))
+}
+
 pub struct EmptyFile {
     pub subject: Subject,
     pub replace: bool,

@@ -104,8 +104,8 @@ impl Namer {
         start.rsplit_once('/').map_or("", |(folder, _)| folder)
     }
 
-    /// Matches the names that it gives to files of records.
-    pub fn glob(&self) -> String {
+    /// Matches the names that it gives to files of records, or only to those of `table`.
+    pub fn glob(&self, table: Option<&str>) -> String {
         let mut glob = String::new();
         for part in &self.parts {
             match part {
@@ -113,6 +113,7 @@ impl Namer {
                 NamePart::Job => glob += &globset::escape(&self.job),
                 NamePart::Ext => glob += &self.extension,
                 NamePart::Seq => glob += &"[0-9]".repeat(12),
+                NamePart::Stem if let Some(table) = table => glob += &globset::escape(&plain(table.as_bytes())),
                 _ if glob.ends_with('*') => {}
                 NamePart::Stem | NamePart::Date { .. } | NamePart::Field(_) => glob.push('*'),
             }

@@ -60,6 +60,8 @@ pub struct CommitFiles {
     open_bytes: usize,
     /// From the first Parquet file of a commit until `prepare`.
     parquet: Option<ParquetColumns>,
+    /// The origin of the last records for a Parquet file, if that is a table.
+    table: Option<String>,
     /// A large `raw` file that can be resumed.
     pub copy: Option<RawCopy>,
     /// One that cannot, with its version and its length so far.
@@ -114,6 +116,7 @@ impl CommitFiles {
             open,
             open_bytes: 0,
             parquet: None,
+            table: None,
             copy,
             single_copy: None,
             ended,

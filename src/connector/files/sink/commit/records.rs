@@ -51,6 +51,7 @@ impl CommitFiles {
         if !options.is_parquet() || records.is_empty() {
             return self.distribute(batch, &Content::Text(batch), records, origin, may_block);
         }
+        self.table = batch.source_table().map(|_| origin.to_owned());
         let admit = |files: &mut Self| {
             let place =
                 || batch.line(records.start).map_or_else(|| origin.to_owned(), |line| format!("{origin}, line {line}"));
@@ -87,7 +88,7 @@ impl CommitFiles {
     }
 
     pub(super) fn load_parquet_columns(&self) -> Result<ParquetColumns> {
-        ParquetColumns::load(&self.options, &self.names.owner.state, self.ended.has_named_any())
+        ParquetColumns::load(&self.options, &self.names.owner.state, self.ended.has_named_any(), self.table.as_deref())
     }
 
     pub(super) fn note_parquet_written(&mut self) {
