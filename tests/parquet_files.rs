@@ -294,3 +294,19 @@ fn advice_tells_where_a_union_is_no_cure_and_how_to_keep_a_decimal() {
     site.once();
     assert!(files(&site, "out")[2].starts_with("sum decimal128(38, 9) 0.300000000"));
 }
+
+#[test]
+fn sqlites_booleans_and_a_windows_time_keep_their_types() {
+    let site = Site::new();
+    let rows = "create table t(id integer primary key, b boolean); insert into t values (1, 1), (2, 0)";
+    python(&site, &format!("import sqlite3; sqlite3.connect('a.db').executescript('{rows}')"));
+    site.job(&["[source]\ntype = 'sql'\nurl = 'sqlite:a.db'\ntable = 't'\nwatermark = 'id'", TO_FOLDER, PARQUET]);
+    site.once();
+    assert_eq!(files(&site, "out"), ["id int64 1,2; b bool True,False"]);
+
+    let query = "query = 'SELECT STREAM FLOOR(ROWTIME TO HOUR) AS hour FROM input GROUP BY FLOOR(ROWTIME TO HOUR)'";
+    let (site, window) = (Site::new(), "[[transform]]\ntype = 'sql'\nevent_time = 'at'\nidle = '0s'");
+    site.job(&[FROM_FOLDER, &cast("at = 'timestamp'"), window, query, TO_FOLDER, PARQUET]);
+    send(&site, "a", r#"{"at": "2026-03-01T10:20:00Z"}"#).exits(0);
+    assert_eq!(files(&site, "out"), ["hour timestamp[us, tz=UTC] 2026-03-01 10:00:00+00:00"]);
+}

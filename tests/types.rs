@@ -283,3 +283,15 @@ fn a_lookup_that_finds_rows_which_differ_blocks_until_its_query_chooses() {
     let prices: Vec<_> = site.records("out").iter().map(|record| record["row"]["price"].clone()).collect();
     assert_eq!(prices, [5, 7]);
 }
+
+#[test]
+fn one_cell_is_never_split_at_another_that_is_a_number() {
+    for row in ["5,2", "5,"] {
+        let site = Site::new();
+        site.put("in/a.csv", format!("a,b\n{row}\n"));
+        site.job(&[ONE_TRY, FROM_FOLDER, &step("map", "{q: (.a / .b)}"), TO_FOLDER]);
+        site.try_run(&["run", "--once"]).exits(1).says("tonumber");
+    }
+    let split = step("filter", r#"(.a / .b | length) == 2 and (.a | split("2") | length) == 2"#);
+    assert_eq!(passed("a.csv", "id,a,b\n1,1-2,-\n", &[&split]), [1]);
+}

@@ -127,12 +127,18 @@ impl Mul for Value {
     }
 }
 
+/// `.total / .count` of two cells must never split the one at the other.
+fn is_divisor(separator: &Text, text: &Text) -> bool {
+    let number = if separator.as_str().is_empty() { text } else { separator };
+    is_untyped(separator) && Number::parse(number.as_str()).is_some()
+}
+
 impl Div for Value {
     type Output = Outcome;
 
     fn div(self, other: Self) -> Outcome {
         match (self, other) {
-            (Self::Text(text), Self::Text(separator)) => {
+            (Self::Text(text), Self::Text(separator)) if !is_divisor(&separator, &text) => {
                 let (whole, text, separator) = (&text, text.as_str(), separator.as_str());
                 let keeps_empty = !text.is_empty() && !separator.is_empty();
                 Ok(text

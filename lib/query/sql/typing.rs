@@ -151,6 +151,8 @@ impl Types<'_> {
                 FieldType::Column(ColumnType { data, is_required: false, native })
             }
             FieldType::Column(ColumnType { data: DataType::Zoned { .. }, .. }) => DataType::Zoned { digits: 6 }.into(),
+            // As `cast` gives it: each value has a zone or none.
+            FieldType::Column(ColumnType { data: data @ DataType::Timestamp { .. }, .. }) => data.into(),
             _ => FieldType::Time,
         }
     }

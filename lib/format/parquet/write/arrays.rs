@@ -26,9 +26,9 @@ pub fn array<'a>(
         return nested(stored, field, cells.collect());
     }
     Some(match stored.physical() {
-        Physical::BOOLEAN => {
-            Arc::new(cells.map(|cell| cell.as_text().map(|text| text == "true")).collect::<BooleanArray>())
-        }
+        Physical::BOOLEAN => Arc::new(
+            cells.map(|cell| cell.as_text().map(|text| matches!(text, "true" | "1"))).collect::<BooleanArray>(),
+        ),
         // An unsigned integer is stored as the signed one with the same bits.
         Physical::INT32 => numbers::<Int32Type>(count, cells, |text| Some(stored.integer(text)? as i32))?,
         Physical::INT64 => numbers::<Int64Type>(count, cells, |text| Some(stored.integer(text)? as i64))?,

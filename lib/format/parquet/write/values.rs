@@ -16,7 +16,8 @@ impl Stored {
         let is_number = cell.kind() == Kind::Number;
         match (self, cell) {
             (Self::Text | Self::Json, _) | (Self::Bool, Cell::Bool(_)) => true,
-            (Self::Bool, _) => is_declared && matches!(text, "true" | "false"),
+            // SQLite stores its booleans as numbers.
+            (Self::Bool, _) => is_declared && matches!(text, "true" | "false" | "1" | "0"),
             (Self::Float | Self::Double, _) if is_declared => text.parse::<f64>().is_ok(),
             (Self::Float | Self::Double, _) if !is_number => matches!(text, "NaN" | "Infinity" | "-Infinity"),
             (Self::Float, _) => text.parse().is_ok_and(|float: f32| is_same_number(&format!("{float:e}"), text)),
