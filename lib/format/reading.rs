@@ -47,8 +47,8 @@ pub enum Start {
 pub enum Piece {
     /// `first` is the first record's ordinal in the file, from 0. Bad records count too.
     Records { batch: Batch, first: u64, bookmarks: Bookmarks },
-    /// One bad record. Reading can go on after it.
-    Bad { line: u64, raw: String, error: Error, after: Bookmark },
+    /// One bad record. Reading can go on after it. With `is_excerpt`, `raw` is only its start, or nothing of it.
+    Bad { line: u64, raw: String, is_excerpt: bool, error: Error, after: Bookmark },
 }
 
 /// The places after each record of one batch. Few are ever asked for, so they are worked out on demand.

@@ -126,7 +126,7 @@ fn drain(reader: Result<Reader>) -> Outcome {
                             }
                         }
                     }
-                    Piece::Bad { line, raw, error, after } => {
+                    Piece::Bad { line, raw, error, after, .. } => {
                         assert_eq!(error.class(), Class::BadRecord);
                         outcome.items.push((line, format!("! {raw}: {}", error.message())));
                         outcome.bookmarks.push(after);

@@ -147,7 +147,13 @@ impl TextReader {
             };
             let (line, raw) = (self.buffer.place.line, self.buffer.raw(length));
             self.buffer.skip(length);
-            return Ok(Some(Piece::Bad { line, raw, error, after: self.advance_bookmark(parser, 1) }));
+            return Ok(Some(Piece::Bad {
+                line,
+                raw,
+                is_excerpt: false,
+                error,
+                after: self.advance_bookmark(parser, 1),
+            }));
         }
     }
 
@@ -229,7 +235,13 @@ impl TextReader {
             match parser.pass(self.buffer.view()) {
                 Ok(Passed::End(length)) => {
                     self.buffer.skip(length);
-                    return Ok(Some(Piece::Bad { line, raw, error, after: self.advance_bookmark(parser, 1) }));
+                    return Ok(Some(Piece::Bad {
+                        line,
+                        raw,
+                        is_excerpt: true,
+                        error,
+                        after: self.advance_bookmark(parser, 1),
+                    }));
                 }
                 Ok(Passed::Part(length)) => self.buffer.skip(length),
                 Err(cause) => {

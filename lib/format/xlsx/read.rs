@@ -246,10 +246,17 @@ impl SheetReader {
         if let Some(error) = self.fault() {
             let row = self.take_row();
             let mut raw = row.text();
-            if raw.len() > EXCERPT_BYTES {
+            let is_excerpt = raw.len() > EXCERPT_BYTES;
+            if is_excerpt {
                 raw.replace_range(raw.floor_char_boundary(EXCERPT_BYTES).., "…");
             }
-            return Ok(Some(Piece::Bad { line: row.number, raw, error: self.locate(error), after: self.bookmark() }));
+            return Ok(Some(Piece::Bad {
+                line: row.number,
+                raw,
+                is_excerpt,
+                error: self.locate(error),
+                after: self.bookmark(),
+            }));
         }
         let (first, mut cells, mut lines, mut checksums) = (self.records, Cells::default(), Vec::new(), Vec::new());
         loop {

@@ -190,7 +190,9 @@ impl FormatReader for ZipReader {
                     first: self.earlier_records + first,
                     bookmarks: Bookmarks::new(move |index| outer(bookmarks.after(index))),
                 },
-                Piece::Bad { line, raw, error, after } => Piece::Bad { line, raw, error, after: outer(after) },
+                Piece::Bad { line, raw, is_excerpt, error, after } => {
+                    Piece::Bad { line, raw, is_excerpt, error, after: outer(after) }
+                }
             }));
         }
         Ok(None)

@@ -76,7 +76,7 @@ impl FormatReader for ParquetReader {
             Run::Bad(error) => {
                 self.given.records += 1;
                 // As an excerpt does, it says that only the file holds the record.
-                Piece::Bad { line: first + 1, raw: "…".into(), error, after: after(0) }
+                Piece::Bad { line: first + 1, raw: "…".into(), is_excerpt: true, error, after: after(0) }
             }
         }))
     }

@@ -254,10 +254,10 @@ impl Reading {
                     out.extend(self.proof.prove().map(Read::Progress));
                 }
             }
-            Some(Piece::Bad { line, raw, error, after }) => {
+            Some(Piece::Bad { line, raw, is_excerpt, error, after }) => {
                 self.reached = Some(after);
-                // The reader ends an excerpt with an ellipsis. The file is then the only copy of that record.
-                if raw.ends_with('…') && self.input.folder.after == After::Delete {
+                // The dead letter has only an excerpt, so the file is the only copy of that record.
+                if is_excerpt && self.input.folder.after == After::Delete {
                     self.entry.stage = FileStatus::StartedWithExcerpt;
                 }
                 let progress = self.progress(self.entry.stage.clone(), self.reached.clone());
