@@ -118,3 +118,20 @@ fn a_new_key_leaves_the_rows_that_a_copy_had_before_its_publisher() {
     site.once();
     assert_eq!(to.rows("select * from t"), ["1|a", "1|b", "7|z"]);
 }
+
+#[test]
+fn a_withheld_column_stays_in_a_copy_that_had_rows_before_its_publisher() {
+    let (site, from, to) = (Site::new(), End::postgres(), End::postgres());
+    for end in [&from, &to] {
+        end.sql("create table t(id int primary key, code text)");
+    }
+    from.sql("insert into t values (1, 'a')");
+    to.sql("insert into t values (7, 'z')");
+    publish(&site, "in", &from.source(COMPARED));
+    subscribe(&site, &to);
+    site.once();
+    publish(&site, "in", &from.source(&format!("{COMPARED}\ncolumns = ['id']")));
+    from.sql("insert into t values (2, 'b')");
+    site.once();
+    assert_eq!((to.count("t"), to.rows("select * from t where id = 7")), (3, vec!["7|z".to_owned()]));
+}

@@ -98,6 +98,10 @@ impl Follower<'_> {
                     false => withheld.clear(),
                 }
             }
+            // Another publisher, silent so far, may have filled it.
+            if followed.may_be_shared {
+                withheld.clear();
+            }
             for column in withheld {
                 self.run(&format!("ALTER TABLE {} DROP COLUMN {column}", found.table.sql), &found).await?;
             }
