@@ -88,7 +88,7 @@ fn a_group_past_the_limit_waits_until_the_limit_is_raised() {
     site.job(&["max_record_size = \"1KiB\"", FROM_FOLDER, BY_CITY, TO_FOLDER]);
     site.put("in/a.csv", (2..100).fold("id,city\n1,Bern\n".to_owned(), |text, id| text + &format!("{id},Oslo\n")));
     site.try_run(&["run", "--once"]).exits(1).says("max_record_size");
-    assert_eq!(shape(&site.records("out")), ["Bern [1]"]);
+    assert!(site.records("out").is_empty());
     site.job(&[FROM_FOLDER, BY_CITY, TO_FOLDER]);
     site.once();
     assert_eq!(shape(&site.records("out"))[1..], [format!("Oslo {:?}", (2..100).collect::<Vec<_>>())]);

@@ -166,12 +166,8 @@ impl Model {
         let has_stayed = self.ending == Ending::Groups || self.sinks.iter().any(|sink| sink.is_whole);
         for (sink, before) in self.sinks.iter_mut().zip(before.sinks).filter(|_| has_stayed) {
             sink.seen = before.seen;
-            match stop {
-                Stop::Group { shop } if !sink.is_whole => {
-                    sink.serials.retain(|serial| !rows.iter().any(|row| row.serial == *serial && row.shop >= shop));
-                }
-                _ if sink.is_whole || self.ending != Ending::Rows => sink.serials = before.serials,
-                _ => {}
+            if sink.is_whole || self.ending != Ending::Rows {
+                sink.serials = before.serials;
             }
         }
         if has_stayed {

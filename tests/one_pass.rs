@@ -6,6 +6,9 @@ use crate::support::*;
 
 const ONE_TRY: &str = "retry = { attempts = 1 }";
 const BY_CITY: &str = "[[transform]]\ntype = 'group'\nby = 'city'";
+const SNAPSHOT: &str = "file_name = 'all.jsonl'\nif_exists = 'replace'";
+const REFUSE_NOWHERE: &str =
+    "[[transform]]\ntype = 'map'\nexpr = 'if .city == \"Nowhere\" then error(\"no city\") else . end'";
 const PEOPLE: &str = "id,city\n1,Oslo\n2,Bern\n3,Nowhere\n4,Bern\n5,Lima\n";
 const MINUTES: &str = "[[transform]]\ntype = 'sql'\nevent_time = 'at'\n\
     query = 'SELECT STREAM k, COUNT(*) AS n FROM input GROUP BY k, FLOOR(ROWTIME TO MINUTE)'";
@@ -66,9 +69,8 @@ fn a_sink_that_is_down_keeps_no_later_file_from_the_other() {
 #[test]
 fn a_fixed_snapshot_of_groups_replaces_the_last_and_a_replay_does_not() {
     let site = Site::new();
-    let refuse = "[[transform]]\ntype = 'map'\nexpr = 'if .city == \"Nowhere\" then error(\"no city\") else . end'";
-    let sink = [TO_FOLDER, "file_name = 'all.jsonl'\nif_exists = 'replace'"].join("");
-    site.job(&[FROM_FOLDER, BY_CITY, refuse, &sink]);
+    let sink = [TO_FOLDER, SNAPSHOT].join("");
+    site.job(&[FROM_FOLDER, BY_CITY, REFUSE_NOWHERE, &sink]);
     site.put("in/a.csv", "id,city\n9,Rome\n");
     site.once();
     site.put("in/b.csv", PEOPLE);
@@ -77,7 +79,7 @@ fn a_fixed_snapshot_of_groups_replaces_the_last_and_a_replay_does_not() {
     site.once();
     assert_eq!(shape(&site.records("out")), ["Agra [3]", "Bern [2, 4]", "Lima [5]", "Oslo [1]"]);
 
-    site.job(&["on_error = 'dead-letter'", FROM_FOLDER, refuse, BY_CITY, &sink]);
+    site.job(&["on_error = 'dead-letter'", FROM_FOLDER, REFUSE_NOWHERE, BY_CITY, &sink]);
     site.put("in/c.csv", "id,city\n6,Nowhere\n7,Oslo\n");
     site.once();
     site.job(&[FROM_FOLDER, BY_CITY, &sink]);
@@ -185,4 +187,70 @@ fn a_row_that_joins_an_outbox_between_two_tries_repeats_no_other() {
     receiver.answer(|_| Reply::status(200));
     site.once();
     assert_eq!(shape(&receiver.records()), ["Bern [1]", "Nowhere [2]", "Bern [3]"]);
+}
+
+#[test]
+fn a_fix_that_moves_a_row_into_an_earlier_group_repeats_no_member() {
+    let site = Site::new();
+    site.job(&[FROM_FOLDER, "watermark = 'name'", BY_CITY, REFUSE_NOWHERE, TO_FOLDER]);
+    site.put("in/a.csv", "id,city\n9,Rome\n");
+    site.put("in/b.csv", PEOPLE);
+    site.try_run(&["run", "--once"]).exits(1);
+    assert_eq!(shape(&site.records("out")), ["Rome [9]"]);
+    site.put("in/b.csv", PEOPLE.replace("Nowhere", "Bern"));
+    site.once();
+    assert_eq!(shape(&site.records("out")), ["Rome [9]", "Bern [2, 3, 4]", "Lima [5]", "Oslo [1]"]);
+}
+
+#[test]
+fn a_table_gets_no_group_twice_when_a_refused_file_comes_back_under_another_name() {
+    let (site, database) = (Site::new(), Database::postgres());
+    database.sql("create table t (city text check (city <> 'Nowhere'), records jsonb)");
+    let sink = format!("[[sink]]\ntype = 'sql'\nurl = '{}'\ntable = 't'\nmode = 'insert'", database.url);
+    site.job(&[ONE_TRY, FROM_FOLDER, "[[transform]]\ntype = 'dedupe'\nkey = 'id'", BY_CITY, &sink]);
+    site.put("in/a.csv", PEOPLE);
+    site.try_run(&["run", "--once"]).exits(1).says("Fix its rows");
+    std::fs::remove_file(site.dir.join("in/a.csv")).unwrap();
+    site.put("in/b.csv", PEOPLE.replace("Nowhere", "Agra"));
+    site.once();
+    assert_eq!(database.column("select city from t order by 1"), ["Agra", "Bern", "Lima", "Oslo"]);
+}
+
+#[test]
+fn a_file_without_records_empties_a_snapshot_of_groups_and_one_of_bad_records_does_not() {
+    let site = Site::new();
+    site.job(&["on_error = 'dead-letter'", FROM_FOLDER, REFUSE_NOWHERE, BY_CITY, TO_FOLDER, SNAPSHOT]);
+    for (n, step) in COMMIT_STEPS.into_iter().enumerate() {
+        site.put(format!("in/{n}-full.csv"), "id,city\n1,Oslo\n");
+        site.put(format!("in/{n}-refused.csv"), "id,city\n2,Nowhere\n");
+        site.put(format!("in/{n}-unreadable.csv"), "id,city\n3,Bern,extra\n");
+        site.once();
+        assert_eq!(shape(&site.records("out")), ["Oslo [1]"]);
+        site.put(format!("in/{n}-void.csv"), "id,city\n");
+        site.once_killed_at(step);
+        site.once();
+        assert_eq!((site.files("out").len(), site.records("out").len()), (1, 0), "{step}");
+    }
+}
+
+#[test]
+fn a_snapshot_of_groups_follows_its_table_while_another_sink_is_down_and_until_it_is_empty() {
+    let (site, database, receiver) = (Site::new(), Database::postgres(), Receiver::start());
+    database.sql("create table t (id int primary key, city text); insert into t values (1, 'Oslo'), (2, 'Bern')");
+    let source = format!("[source]\ntype = 'sql'\nurl = '{}'\ntable = 't'\nwatermark = 'none'", database.url);
+    site.job(&[ONE_TRY, &source, BY_CITY, TO_FOLDER, SNAPSHOT, &receiver.sink()]);
+    receiver.answer(|_| Reply::status(503));
+    site.try_run(&["run", "--once"]).exits(1);
+    database.sql("update t set city = 'Rome' where id = 1");
+    site.try_run(&["run", "--once"]).exits(1);
+    assert_eq!(shape(&site.records("out")), ["Bern [2]", "Rome [1]"]);
+    receiver.answer(|_| Reply::status(200));
+    site.once();
+    // A poll that fails is not an empty one.
+    database.sql("alter table t rename to away");
+    site.try_run(&["run", "--once"]).exits(1);
+    assert_eq!(shape(&site.records("out")), ["Bern [2]", "Rome [1]"]);
+    database.sql("alter table away rename to t; delete from t");
+    site.once();
+    assert_eq!((site.files("out").len(), site.records("out").len()), (1, 0));
 }

@@ -50,6 +50,13 @@ pub(super) fn supply(job: &JobConfig, sink: &SinkConfig) -> Supply {
         Supply::Changes => None,
     };
     let of_stages: Vec<Supply> = job.transforms.iter().chain(&sink.transforms).filter_map(of_stage).collect();
+    // A lone `group` gathers each poll in the pass, and so passes it on whole. Files of one group each are no snapshot, which
+    // could not have as many.
+    let is_gathered = of_source == Supply::WholePolls && of_stages == [Supply::WholeFiles];
+    if is_gathered && job.context(None).reads_whole_sets && !sink.kind.settings.capabilities().has_file_for_each_record
+    {
+        return Supply::WholePolls;
+    }
     // Where stages differ, the one that leaves the least of a whole set decides.
     let least_whole_first = [Supply::FileParts, Supply::Changes, Supply::WholeFiles];
     least_whole_first.into_iter().find(|supply| of_stages.contains(supply)).unwrap_or(of_source)

@@ -35,6 +35,8 @@ pub struct SinkCapabilities {
     pub takes_deletes: bool,
     /// It only adds rows, and has no way to show a delete.
     pub refuses_deletes: bool,
+    /// It names each file by the fields of a record.
+    pub has_file_for_each_record: bool,
     /// Each source file or poll lands whole or not at all.
     pub is_whole: bool,
     /// Each source file or poll takes the place of all that it holds.

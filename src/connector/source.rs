@@ -226,6 +226,11 @@ pub trait Positions: Send + Sync {
     fn arrival(&self) -> Arrival {
         Arrival::New
     }
+
+    /// For a chunk without records: whether its file may have had some for another sink, or for a filter before a stage.
+    fn may_be_routed(&self) -> bool {
+        false
+    }
 }
 
 /// Why the records of a chunk are on their way.

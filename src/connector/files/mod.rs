@@ -83,7 +83,9 @@ impl<V: VolumeSettings> SinkSettings for With<V, FileSink> {
     fn capabilities(&self) -> SinkCapabilities {
         let With(_, keys) = self;
         let repeats_names = keys.file_name.as_ref().is_some_and(|name| !name.contains("{seq}"));
+        let last_part = keys.file_name.as_deref().and_then(|name| name.rsplit('/').next());
         SinkCapabilities {
+            has_file_for_each_record: last_part.is_some_and(|name| name.contains("{.")),
             writes_empty: keys.write_empty,
             streams_files: true,
             is_whole: keys.whole || (repeats_names && keys.if_exists == Some(IfExists::Replace)),

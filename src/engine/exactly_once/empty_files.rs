@@ -20,9 +20,10 @@ impl ExactlyOnceLane<'_, '_> {
             self.empty_file = None;
         } else if self.unreadable_since_cut == Some(0)
             && self.open.sink.as_folder().is_some_and(|folder| folder.keeps_snapshot_of_files())
-            && let Naming::Stream { stream, version, ordinal: 0 } = chunk.positions.name(&chunk.batch, 0)
+            && let Naming::Stream { stream, version, ordinal } = chunk.positions.name(&chunk.batch, 0)
+            && (ordinal == 0 || self.pass.is_gathered(&work.item))
         {
-            let may_be_routed = chunk.batch.len() > 0 || !self.pass.has_one_lane;
+            let may_be_routed = chunk.batch.len() > 0 || self.pass.has_several_sinks || chunk.positions.may_be_routed();
             self.empty_file =
                 Some(FileWithoutRecords { origin: Arc::clone(&chunk.origin), file: (stream, version), may_be_routed });
         }

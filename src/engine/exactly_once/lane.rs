@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tidepoll_base::error::{Error, Result};
+use tidepoll_config::OnError;
 use tidepoll_record::Batch;
 use tidepoll_store::Txn;
 use tokio::time::Instant;
@@ -51,6 +52,9 @@ pub struct ExactlyOnceLane<'a, 'p> {
     pub(super) whole_from: Option<u64>,
     /// Whether the watermark must not come to rest inside that file or poll.
     is_kept_together: bool,
+    /// Whether it is amid the groups of a file whose fix may move a row into one that came earlier. Those are committed only
+    /// if the sink is full, and else taken back when the lane ends, so that the fix repeats no member.
+    is_amid_groups: bool,
     /// Whether the sink has records of this poll, from this pass or an earlier try.
     pub(super) has_output: bool,
     pub(super) empty_file: Option<FileWithoutRecords>,
@@ -113,6 +117,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
             hole: None,
             whole_from: None,
             is_kept_together: false,
+            is_amid_groups: false,
             has_output: false,
             empty_file: None,
         }
@@ -122,7 +127,8 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
     pub async fn run(mut self, inbox: &mut Inbox) -> Result<Option<Error>> {
         let mut blocked = None;
         while blocked.is_none() && !self.pass.stop.is_cancelled() {
-            let may_commit = self.whole_from.is_none() && self.open.sink.readiness() != Readiness::Open;
+            let may_commit =
+                self.whole_from.is_none() && !self.is_amid_groups && self.open.sink.readiness() != Readiness::Open;
             let item = if self.uncommitted_since.is_some() && may_commit {
                 let Ok(item) = tokio::time::timeout(LINGER, inbox.recv()).await else {
                     self.commit().await?;
@@ -137,9 +143,10 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
                 blocked = Some(error);
             }
         }
-        match self.whole_from {
-            Some(_) => self.roll_back().await?,
-            None => self.commit().await?,
+        if self.whole_from.is_some() || (self.is_amid_groups && self.uncommitted_since.is_some()) {
+            self.roll_back().await?;
+        } else {
+            self.commit().await?;
         }
         Ok(blocked)
     }
@@ -196,7 +203,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
                 if matches!(item.body, Body::Drained) {
                     self.write_empty().await?;
                 }
-                (self.at_boundary, self.unreadable_since_cut) = (true, Some(0));
+                (self.at_boundary, self.is_amid_groups, self.unreadable_since_cut) = (true, false, Some(0));
                 self.end_whole(item.end).await?;
             }
             Body::Unreadable if self.side.takes_all_again => return Ok(Flow::Blocked(incomplete_replacement())),
@@ -210,7 +217,8 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
 
     async fn write_empty(&mut self) -> Result<()> {
         let Some(folder) = self.open.sink.as_folder().filter(|folder| folder.writes_empty()) else { return Ok(()) };
-        if self.hole.is_none() && !std::mem::replace(&mut self.has_output, true) {
+        let has_all = self.hole.is_none() && !self.pass.shared.has_part_of_poll.load(Relaxed);
+        if has_all && !std::mem::replace(&mut self.has_output, true) {
             folder.write_empty().await?;
             self.touch();
             self.open.is_staged = true;
@@ -230,8 +238,11 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
         if records.chunk.is_repeat() && !self.side.is_loading && !self.takes_columns(records) {
             return Ok(Flow::On);
         }
-        // Finished files should not wait for a large one.
-        if self.at_boundary && records.batch.size_bytes() >= Batch::TARGET_BYTES / 4 {
+        let pass = self.pass;
+        let stops_at_bad_record = pass.on_error == OnError::Block && pass.ordering_key.is_none();
+        self.is_amid_groups = stops_at_bad_record && pass.settings.reads_files && pass.is_gathered(item);
+        // Finished files should not wait for a large one, nor be taken back with another.
+        if self.at_boundary && (self.is_amid_groups || records.batch.size_bytes() >= Batch::TARGET_BYTES / 4) {
             self.commit().await?;
         }
         self.at_boundary = false;
@@ -291,7 +302,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
             self.open.is_staged = true;
         }
         if readiness == Readiness::Full
-            || (readiness == Readiness::Ready && grouped_enough)
+            || (readiness == Readiness::Ready && grouped_enough && !self.is_amid_groups)
             || is_drained
             || pending_bytes >= PENDING_BYTES
         {

@@ -31,7 +31,7 @@ impl ExactlyOnceLane<'_, '_> {
             matches!(chunk.positions.name(&chunk.batch, 0), Naming::Stream { ordinal, .. } if ordinal > unreadable)
         });
         // The results of a set that is gathered in the pass always come from its start, whatever their ordinals.
-        let is_resumed = is_resumed && !(self.pass.is_fed && work.item.trail.line.is_some());
+        let is_resumed = is_resumed && !self.pass.is_gathered(&work.item);
         work.batch.as_file_part().is_none()
             && (is_resumed || !work.left_out.is_empty() || work.records.replay.is_some())
     }

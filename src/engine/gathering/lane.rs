@@ -10,7 +10,7 @@ use tidepoll_store::{KeyRange, Txn, keys};
 use tokio::sync::mpsc;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::link::{self, FeedRequests, GatheredSet, MAX_HELD_BYTES, SetName, SetReceiver};
+use super::link::{self, FeedRequests, GatheredSet, MAX_HELD_BYTES, SetInput, SetName, SetReceiver};
 use super::ordinals;
 use crate::connector::source::{Chunk, Naming};
 use crate::engine::dead_letters::writer::{DeadLetterWriter, WAY_OUT};
@@ -37,6 +37,8 @@ pub struct GatheringLane<'a, 'p> {
     sets: Option<mpsc::Sender<GatheredSet>>,
     progress: mpsc::UnboundedReceiver<Txn>,
     open: Option<(Unfinished, SetName, Box<dyn Gathering>)>,
+    /// Of all since the last set ended.
+    input: SetInput,
     /// Each with the place at which it ends.
     sent: VecDeque<(Unfinished, u64)>,
     written: u64,
@@ -70,6 +72,7 @@ impl<'a, 'p> GatheringLane<'a, 'p> {
             sets: Some(sets),
             progress,
             open: None,
+            input: SetInput::default(),
             sent: VecDeque::new(),
             written: 0,
             is_held_back: false,
@@ -108,15 +111,22 @@ impl<'a, 'p> GatheringLane<'a, 'p> {
     }
 
     async fn take(&mut self, item: &Arc<Item>) -> Result<()> {
+        let reads_files = self.pass.settings.reads_files;
         match (&item.body, &item.trail.line) {
-            (Body::Records(records), _) if records.chunk.batch.len() > 0 && !records.chunk.is_repeat() => {
+            (Body::Records(records), _)
+                if (reads_files || records.chunk.batch.len() > 0) && !records.chunk.is_repeat() =>
+            {
                 self.take_records(item, records).await?;
             }
+            (Body::Unreadable, _) => self.input.is_partial = true,
             // An earlier version of this file may have had records, and have left marks.
             (Body::Boundary, Some(line)) if self.open.is_none() => {
+                self.input.is_partial = true;
                 self.begin(item, &line.origin, 0).await?;
                 self.send(item.end).await?;
             }
+            // A pass without a set tells the sinks that the poll had no rows.
+            (Body::Drained, _) if !reads_files && self.open.is_none() && !self.input.is_partial => self.ask_for_pass(),
             (Body::Boundary | Body::Drained, _) => self.send(item.end).await?,
             _ => {}
         }
@@ -144,9 +154,12 @@ impl<'a, 'p> GatheringLane<'a, 'p> {
 
     async fn take_records(&mut self, item: &Arc<Item>, records: &Arc<Records>) -> Result<()> {
         if self.open.is_none() {
-            let (name, version) = name_and_version(&records.chunk);
-            self.begin(item, &name, version).await?;
+            let (name, version, first) = name_and_start(&records.chunk);
+            self.input.is_partial |= first > 0;
+            self.begin(item, &name, version.wrapping_add(first)).await?;
         }
+        self.input.is_partial |= !records.kept.is_empty();
+        self.input.may_be_routed |= records.chunk.batch.len() > 0 || self.pass.has_several_sinks;
         self.letters.load().await?;
         let mut first = 0;
         loop {
@@ -182,6 +195,7 @@ impl<'a, 'p> GatheringLane<'a, 'p> {
                 error => self.letters.keep(work.withdraw(pass, unit), error.as_ref(), &mut rider.txn).await?,
             }
         }
+        self.input.is_partial |= picked.len() < work.units.len() || !work.left_out.is_empty();
         trail.gathered.lock().push(Gathered { label: self.side.label.to_owned(), results });
         let is_new = |line: &&Arc<_>| rider.lines.last().is_none_or(|last| !Arc::ptr_eq(last, line));
         let line = trail.line.as_ref().filter(is_new).cloned();
@@ -197,22 +211,28 @@ impl<'a, 'p> GatheringLane<'a, 'p> {
 
     /// Ends the open set, if there is one, at `end`.
     async fn send(&mut self, end: u64) -> Result<()> {
+        let input = std::mem::take(&mut self.input);
         let Some((unfinished, name, gathering)) = self.open.take() else { return Ok(()) };
-        let set = GatheredSet { name, lines: unfinished.rider.lines.clone(), results: gathering.finish().await? };
+        let set =
+            GatheredSet { name, lines: unfinished.rider.lines.clone(), results: gathering.finish().await?, input };
         self.pass.tracker().await.keep_apart(unfinished.start, end);
         if !self.is_held_back {
             self.sent.push_back((unfinished, end));
         }
-        if let Some(receiver) = self.receiver.take() {
-            // If nobody takes the request, both channels close.
-            let _ = self.requests.send(receiver);
-        }
+        self.ask_for_pass();
         if let Some(sets) = &self.sets
             && sets.send(set).await.is_err()
         {
             self.sets = None;
         }
         Ok(())
+    }
+
+    fn ask_for_pass(&mut self) {
+        if let Some(receiver) = self.receiver.take() {
+            // If nobody takes the request, both channels close.
+            let _ = self.requests.send(receiver);
+        }
     }
 
     /// Takes the progress of the oldest set that was sent, or `None` if that set cannot succeed in this pass.
@@ -249,14 +269,15 @@ impl<'a, 'p> GatheringLane<'a, 'p> {
     }
 }
 
-/// Of the set that begins with `chunk`. A file that could not be read to its end may go on later, in the same version.
-fn name_and_version(chunk: &Chunk) -> (String, u64) {
+/// The name, the version and the first ordinal of the set that begins with `chunk`. A file that could not be read to its end
+/// may go on later, in the same version.
+fn name_and_start(chunk: &Chunk) -> (String, u64, u64) {
     match chunk.positions.name(&chunk.batch, 0) {
         Naming::Stream { version, ordinal, .. } => {
             let item = chunk.positions.item(&chunk.batch, 0).unwrap_or_else(|| chunk.origin.to_string());
-            (item, version.wrapping_add(ordinal))
+            (item, version, ordinal)
         }
-        Naming::Row { .. } => (chunk.origin.to_string(), 0),
+        Naming::Row { .. } => (chunk.origin.to_string(), 0, 0),
     }
 }
 

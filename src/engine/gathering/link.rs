@@ -23,6 +23,16 @@ pub struct GatheredSet {
     /// One for each origin in it. Never empty.
     pub lines: Vec<Arc<OpenLine>>,
     pub results: Box<dyn SetResults>,
+    pub input: SetInput,
+}
+
+/// What a sink that keeps a snapshot must know of a set that gives it no result.
+#[derive(Clone, Copy, Default)]
+pub struct SetInput {
+    /// Some of its records are dead letters, or went on in an earlier pass. So it cannot show that there are none.
+    pub is_partial: bool,
+    /// As `FolderTarget::empty_snapshot` takes it.
+    pub may_be_routed: bool,
 }
 
 #[derive(Clone)]

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use async_trait::async_trait;
 use tidepoll_base::error::Result;
-use tidepoll_record::{Batch, PartialCopy};
+use tidepoll_record::{Batch, DocumentBuilder, PartialCopy};
 use tidepoll_store::{Durability, KeyRange, Scope, Txn};
 
 use super::link::{self, GatheredSet, MAX_HELD_BYTES, SetName, Sets};
@@ -26,12 +26,23 @@ pub struct GatheredSource<'a, 'p> {
     /// Whether an earlier pass has left a set unfinished.
     had_ordinals: bool,
     current: Option<(GatheredSet, Ordinals)>,
+    /// Whether the sinks have had a chunk of the current set.
+    has_given: bool,
     ready: VecDeque<Chunk>,
 }
 
 impl<'a, 'p> GatheredSource<'a, 'p> {
     pub fn new(pass: &'a Pass<'p>, stored: &'a mut dyn Source, sets: Sets) -> Self {
-        Self { pass, stored, has_stored_ended: false, sets, had_ordinals: false, current: None, ready: VecDeque::new() }
+        Self {
+            pass,
+            stored,
+            has_stored_ended: false,
+            sets,
+            had_ordinals: false,
+            current: None,
+            has_given: false,
+            ready: VecDeque::new(),
+        }
     }
 
     /// Gives each read with its line of the history.
@@ -42,7 +53,8 @@ impl<'a, 'p> GatheredSource<'a, 'p> {
             let prefix = ordinals::of_set(&pass.pipeline, set.name.stream);
             let ordinals =
                 if self.had_ordinals { Ordinals::load(prefix, pass.scope).await? } else { Ordinals::new(prefix) };
-            self.current = Some((set, ordinals));
+            pass.shared.has_part_of_poll.fetch_or(set.input.is_partial && !pass.settings.reads_files, Relaxed);
+            (self.current, self.has_given) = (Some((set, ordinals)), false);
         }
         let Some((set, ordinals)) = &mut self.current else { return Ok(None) };
         if self.ready.is_empty()
@@ -54,6 +66,9 @@ impl<'a, 'p> GatheredSource<'a, 'p> {
             keys.iter_mut().for_each(|key| *key = link::result_in_set(&origin, *key));
             let numbered = ordinals.assign(&keys, pass.scope).await?.into_iter().zip(keys).collect();
             self.ready = chunks(batch, &origin, &set.name, numbered);
+        }
+        if !std::mem::replace(&mut self.has_given, true) && self.ready.is_empty() && pass.settings.reads_files {
+            self.ready.extend(chunk_of_no_results(set));
         }
         Ok(Some(match self.ready.pop_front() {
             Some(chunk) => {
@@ -69,6 +84,13 @@ impl<'a, 'p> GatheredSource<'a, 'p> {
     }
 }
 
+/// What a file without records gives in its source's pass, so that a sink can empty its snapshot.
+fn chunk_of_no_results(set: &GatheredSet) -> Option<Chunk> {
+    let origin = Arc::clone(&set.lines.last().filter(|_| !set.input.is_partial)?.origin);
+    let positions = InSet { name: set.name.clone(), numbered: vec![(0, 0)], may_be_routed: set.input.may_be_routed };
+    Some(Chunk { batch: Arc::new(DocumentBuilder::default().finish()), origin, positions: Arc::new(positions) })
+}
+
 /// Cuts `batch` so that ordinals rise within each chunk, and lie close together. `numbered` has each result's ordinal and key.
 fn chunks(batch: Batch, origin: &Arc<str>, name: &SetName, numbered: Vec<(u64, u64)>) -> VecDeque<Chunk> {
     let (batch, mut chunks, mut start) = (Arc::new(batch), VecDeque::new(), 0);
@@ -80,7 +102,7 @@ fn chunks(batch: Batch, origin: &Arc<str>, name: &SetName, numbered: Vec<(u64, u
         } else {
             Arc::new(batch.select(&indexes).with_lines(indexes.iter().filter_map(|&index| batch.line(index)).collect()))
         };
-        let positions = Arc::new(InSet { name: name.clone(), numbered: stretch.to_vec() });
+        let positions = Arc::new(InSet { name: name.clone(), numbered: stretch.to_vec(), may_be_routed: true });
         chunks.push_back(Chunk { batch, origin: Arc::clone(origin), positions });
     }
     chunks
@@ -122,6 +144,7 @@ impl Source for GatheredSource<'_, '_> {
 struct InSet {
     name: SetName,
     numbered: Vec<(u64, u64)>,
+    may_be_routed: bool,
 }
 
 impl Positions for InSet {
@@ -135,5 +158,9 @@ impl Positions for InSet {
 
     fn item(&self, _: &Batch, _: usize) -> Option<String> {
         Some(self.name.item.to_string())
+    }
+
+    fn may_be_routed(&self) -> bool {
+        self.may_be_routed
     }
 }

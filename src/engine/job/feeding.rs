@@ -17,6 +17,7 @@ pub(super) async fn run_first(pipelines: &mut [Pipeline], job: &JobContext<'_>) 
         let (feeds, requests) = mpsc::unbounded_channel();
         let lane = first.lanes.iter_mut().find(|lane| lane.feeds_in_pass(&pipeline.name));
         let is_held = lane.as_ref().is_some_and(|lane| lane.held_until.is_some());
+        pipeline.is_fed_polls = lane.is_some() && !job.settings.reads_files;
         if let Some(lane) = lane {
             lane.feeds = Some(feeds);
         }

@@ -75,6 +75,8 @@ pub struct Pipeline {
     reread_at: Option<Instant>,
     /// What feeds its next pass, after its own source.
     pub(super) feed: Option<SetReceiver>,
+    /// Whether its stage gathers whole polls in the pass. A pass that is not fed then says nothing of the source.
+    pub(super) is_fed_polls: bool,
 }
 
 /// What a pipeline needs of its job.
@@ -129,6 +131,7 @@ impl Pipeline {
             down: None,
             reread_at: None,
             feed: None,
+            is_fed_polls: false,
         }
     }
 
@@ -276,7 +279,8 @@ impl Pipeline {
         let has_otherwise = self.lanes.iter().any(|lane| lane.is_otherwise);
         let routed = self.lanes.iter().filter(|lane| has_otherwise && !lane.is_otherwise);
         let mut tracker = Tracker::new(self.lanes.len(), &self.marks_prefix, counted);
-        let is_fed = handover.is_some();
+        let (is_fed, mut shared) = (handover.is_some(), Shared::default());
+        *shared.has_part_of_poll.get_mut() = self.is_fed_polls && !is_fed;
         (tracker.history, tracker.handover) = (HistoryWriter::new(settings, is_fed), handover);
         Pass {
             settings,
@@ -294,11 +298,11 @@ impl Pipeline {
             has_one_lane: self.lanes.len() == 1 && !is_fed,
             has_several_sinks: self.lanes.len() > 1,
             is_fed,
-            is_at_rest: self.is_at_rest,
+            is_at_rest: self.is_at_rest && !is_fed,
             stop,
             tracker: tracker.into(),
             keeps_outputs: of_records && !settings.keep_history.is_zero(),
-            shared: Shared::default(),
+            shared,
         }
     }
 

@@ -13,6 +13,7 @@ use tokio::sync::{MutexGuard, Notify, OnceCell};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::item::Item;
 use super::tracker::Tracker;
 use super::trail::OpenLine;
 use crate::engine::backoff::Backoff;
@@ -69,6 +70,8 @@ pub struct Shared {
     pub fed_lines: Mutex<VecDeque<Option<Arc<OpenLine>>>>,
     /// In a pass that is fed: whether it has also read records that were stored.
     pub has_read_stored: AtomicBool,
+    /// Behind a stage that gathers polls: whether the source may have rows although this pass gives a sink none.
+    pub has_part_of_poll: AtomicBool,
     retry_at: Mutex<Option<Instant>>,
     had_marks: OnceCell<bool>,
     wrote_marks: AtomicBool,
@@ -80,6 +83,11 @@ impl Pass<'_> {
     pub fn letters(&self, sink: Option<&str>) -> DeadLetterWriter<'_> {
         let point = FailurePoint { pipeline: self.pipeline.to_string(), sink: sink.map(str::to_owned) };
         DeadLetterWriter::new(&self.commits, self.settings, point, self.ordering_key.is_some())
+    }
+
+    /// Whether `item` is of a set that a stage has gathered in the pass that feeds this one.
+    pub fn is_gathered(&self, item: &Item) -> bool {
+        self.is_fed && item.trail.line.is_some()
     }
 
     /// Corrects the advice for a bad record that does not come from the job's source.

@@ -28,7 +28,7 @@ use super::{Stage, StageCapabilities, StageSettings, Stateful};
 
 impl StageSettings for Group {
     fn capabilities(&self) -> StageCapabilities {
-        // What follows it is polled by itself, so that may find nothing although the source is not empty.
+        // What follows one that stores its records is polled by itself, so that may find nothing although the source is not empty.
         StageCapabilities {
             refuses_deletes: true,
             supply_of_polls: Some(Supply::WholeFiles),
