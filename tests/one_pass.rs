@@ -254,3 +254,17 @@ fn a_snapshot_of_groups_follows_its_table_while_another_sink_is_down_and_until_i
     site.once();
     assert_eq!((site.files("out").len(), site.records("out").len()), (1, 0));
 }
+
+#[test]
+fn a_daemon_empties_a_snapshot_of_groups_when_its_table_is_emptied() {
+    let (site, database) = (Site::new(), Database::postgres());
+    database.sql("create table t (id int, city text); insert into t values (1, 'Oslo')");
+    let source =
+        format!("[source]\ntype = 'sql'\nurl = '{}'\nquery = 'select * from t'\nwatermark = 'none'", database.url);
+    site.job(&["schedule = '50ms'", &source, BY_CITY, TO_FOLDER, SNAPSHOT]);
+    let _daemon = site.daemon();
+    let size = || std::fs::metadata(site.dir.join("out/all.jsonl")).ok().map(|file| file.len());
+    wait_until("the snapshot", || size() > Some(0));
+    database.sql("delete from t");
+    wait_until("the empty snapshot", || size() == Some(0));
+}

@@ -21,6 +21,8 @@ pub(super) async fn run_first(pipelines: &mut [Pipeline], job: &JobContext<'_>) 
         if let Some(lane) = lane {
             lane.feeds = Some(feeds);
         }
+        // A sink that writes a file for an empty poll learns of that poll only from the lane that gathers.
+        first.is_at_rest &= pipeline.is_at_rest || !pipeline.is_fed_polls;
         served.push(serve(pipeline, requests, is_held, job));
     }
     let feed = async {
