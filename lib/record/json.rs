@@ -83,12 +83,12 @@ fn unquote(json: &str) -> Option<Cow<'_, str>> {
 }
 
 /// Steps through the inside of an object or array that is known to be valid.
-pub(super) struct Cursor<'a> {
+pub(super) struct JsonCursor<'a> {
     pub json: &'a str,
     pub at: usize,
 }
 
-impl<'a> Cursor<'a> {
+impl<'a> JsonCursor<'a> {
     fn inside(json: &'a str, bracket: char) -> Option<Self> {
         Some(Self { json: json.trim_ascii_start().strip_prefix(bracket)?, at: 0 })
     }
@@ -153,7 +153,7 @@ impl<'a> Cursor<'a> {
 
 /// An object's members in order. `None` if `json` is not an object.
 pub fn each_member(json: &str) -> Option<impl Iterator<Item = (Cow<'_, str>, Cell<'_>)>> {
-    let mut cursor = Cursor::inside(json, '{')?;
+    let mut cursor = JsonCursor::inside(json, '{')?;
     Some(std::iter::from_fn(move || match cursor.next()? {
         Cell::Text(name) => Some((name, cursor.next()?)),
         _ => None,
@@ -162,7 +162,7 @@ pub fn each_member(json: &str) -> Option<impl Iterator<Item = (Cow<'_, str>, Cel
 
 /// An array's items in order. `None` if `json` is not an array.
 pub fn each_item(json: &str) -> Option<impl Iterator<Item = Cell<'_>>> {
-    let mut cursor = Cursor::inside(json, '[')?;
+    let mut cursor = JsonCursor::inside(json, '[')?;
     Some(std::iter::from_fn(move || cursor.next()))
 }
 

@@ -109,7 +109,7 @@ impl Schema {
     /// white space. False, perhaps after some values, if it is any other.
     #[inline]
     pub fn each_value_of<'a>(&self, document: &'a str, mut take: impl FnMut(Cell<'a>)) -> bool {
-        let mut cursor = json::Cursor { json: document, at: 0 };
+        let mut cursor = json::JsonCursor { json: document, at: 0 };
         let mut follow = |key: &[u8]| {
             cursor.at += document.as_bytes()[cursor.at..].starts_with(key).then_some(key.len())?;
             cursor.next().map(&mut take)

@@ -33,11 +33,11 @@ pub struct TypedStr<'a>(pub &'a str, pub TextType);
 
 /// `==` and `<` go by the bytes alone, as for the name of a field. To compare values, use `typed`.
 #[derive(Clone, Debug)]
-pub struct Text(Stored);
+pub struct Text(TextBytes);
 
 /// Text that fits is always inline, and padded with zeros.
 #[derive(Clone, Debug)]
-enum Stored {
+enum TextBytes {
     Inline(TextType, u8, [u8; INLINE_BYTES]),
     Shared(TextType, Arc<str>),
 }
@@ -51,22 +51,22 @@ impl Text {
     #[inline]
     pub fn of(text: &str, text_type: TextType) -> Self {
         if text.len() > INLINE_BYTES {
-            return Self(Stored::Shared(text_type, text.into()));
+            return Self(TextBytes::Shared(text_type, text.into()));
         }
         let mut inline = [0; INLINE_BYTES];
         inline[..text.len()].copy_from_slice(text.as_bytes());
-        Self(Stored::Inline(text_type, text.len() as u8, inline))
+        Self(TextBytes::Inline(text_type, text.len() as u8, inline))
     }
 
     #[inline]
     pub fn text_type(&self) -> TextType {
-        let (Stored::Inline(text_type, ..) | Stored::Shared(text_type, _)) = self.0;
+        let (TextBytes::Inline(text_type, ..) | TextBytes::Shared(text_type, _)) = self.0;
         text_type
     }
 
     #[must_use]
     pub fn with_type(mut self, new: TextType) -> Self {
-        let (Stored::Inline(text_type, ..) | Stored::Shared(text_type, _)) = &mut self.0;
+        let (TextBytes::Inline(text_type, ..) | TextBytes::Shared(text_type, _)) = &mut self.0;
         *text_type = new;
         self
     }
@@ -85,8 +85,8 @@ impl Text {
     pub fn as_str(&self) -> &str {
         match &self.0 {
             // SAFETY: only `of` fills these bytes, with the whole of a `str`.
-            Stored::Inline(_, len, bytes) => unsafe { str::from_utf8_unchecked(&bytes[..usize::from(*len)]) },
-            Stored::Shared(_, text) => text,
+            TextBytes::Inline(_, len, bytes) => unsafe { str::from_utf8_unchecked(&bytes[..usize::from(*len)]) },
+            TextBytes::Shared(_, text) => text,
         }
     }
 }
@@ -95,10 +95,10 @@ impl PartialEq for Text {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
         match (&self.0, &other.0) {
-            (Stored::Inline(_, len, bytes), Stored::Inline(_, other_len, others)) => {
+            (TextBytes::Inline(_, len, bytes), TextBytes::Inline(_, other_len, others)) => {
                 len == other_len && bytes == others
             }
-            (Stored::Shared(_, text), Stored::Shared(_, other)) => text == other,
+            (TextBytes::Shared(_, text), TextBytes::Shared(_, other)) => text == other,
             _ => false,
         }
     }

@@ -25,7 +25,7 @@ const TAIL: &[u8] = b"outbox-tail";
 const CURSOR: &[u8] = b"outbox-cursor";
 
 #[derive(Serialize, Deserialize)]
-enum Stored {
+enum OutboxEntry {
     Records { origin: String, stream: u64, first: u64, records: Box<Records> },
     Packed { origin: String, stream: u64, first: u64, lines: PackedLines },
     Bad { origin: String, raw: String, message: String, help: Option<String> },
@@ -110,7 +110,7 @@ impl OutboxWriter {
         Ok(state.load(TAIL).await?.unwrap_or_default())
     }
 
-    fn push(&mut self, entry: &Stored, txn: &mut Txn) {
+    fn push(&mut self, entry: &OutboxEntry, txn: &mut Txn) {
         txn.save(numbered(HELD_RECORDS, self.next_entry), entry);
         self.next_entry += 1;
         txn.save(TAIL, self);
@@ -121,12 +121,12 @@ impl OutboxWriter {
             return;
         }
         let (origin, stream, first) = self.count(origin, records.json.lines().count() as u64, txn);
-        self.push(&Stored::Records { origin, stream, first, records: Box::new(records) }, txn);
+        self.push(&OutboxEntry::Records { origin, stream, first, records: Box::new(records) }, txn);
     }
 
     pub fn packed(&mut self, origin: &str, lines: PackedLines, txn: &mut Txn) {
         let (origin, stream, first) = self.count(origin, lines.count, txn);
-        self.push(&Stored::Packed { origin, stream, first, lines }, txn);
+        self.push(&OutboxEntry::Packed { origin, stream, first, lines }, txn);
     }
 
     /// Counts more records of `origin`. Gives that, their stream, and the number of the first of them.
@@ -142,14 +142,14 @@ impl OutboxWriter {
     /// A result that could not be computed from `raw`.
     pub fn bad(&mut self, origin: &str, raw: String, error: &Error, txn: &mut Txn) {
         let (message, help) = (error.message().to_owned(), error.help().map(str::to_owned));
-        self.push(&Stored::Bad { origin: origin.to_owned(), raw, message, help }, txn);
+        self.push(&OutboxEntry::Bad { origin: origin.to_owned(), raw, message, help }, txn);
     }
 
     /// Ends the stream, if it has any record.
     pub fn end(&mut self, txn: &mut Txn) {
         if std::mem::take(&mut self.records) > 0 {
             self.stream += 1;
-            self.push(&Stored::End { stream: self.stream - 1 }, txn);
+            self.push(&OutboxEntry::End { stream: self.stream - 1 }, txn);
         }
     }
 }
@@ -241,17 +241,17 @@ impl Source for OutboxReader {
         let mut progress = Txn::default();
         progress.delete(key.clone());
         let (origin, stream, first, records) = match decode(&value)? {
-            Stored::Records { origin, stream, first, records } => (origin, stream, first, *records),
-            Stored::Packed { origin, stream, first, lines } => {
+            OutboxEntry::Records { origin, stream, first, records } => (origin, stream, first, *records),
+            OutboxEntry::Packed { origin, stream, first, lines } => {
                 (origin, stream, first, Records::of_json(lines.unpack()?))
             }
-            Stored::Bad { origin, raw, message, help } => {
+            OutboxEntry::Bad { origin, raw, message, help } => {
                 let (error, item) =
                     (help.into_iter().fold(Error::bad_record(message), Error::with_help), origin.clone());
                 let bad = Unreadable { origin: origin.into(), line: None, item, raw: Some(raw), error, progress };
                 return Ok(Read::Bad(bad));
             }
-            Stored::End { stream } => return Ok(Read::Boundary { progress, stream: Some(stream_name(stream)) }),
+            OutboxEntry::End { stream } => return Ok(Read::Boundary { progress, stream: Some(stream_name(stream)) }),
         };
         let skipped = std::mem::take(&mut self.skipped);
         let arrival = if records.is_redelivered { Arrival::Redelivered } else { Arrival::New };

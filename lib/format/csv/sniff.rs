@@ -29,7 +29,7 @@ pub struct Sniffed {
 }
 
 /// The first rows as one dialect splits them.
-struct Reading<'a> {
+struct TrialReading<'a> {
     dialect: Dialect,
     rows: Vec<Sample<'a>>,
     header: usize,
@@ -49,8 +49,8 @@ pub fn sniff(view: View<'_>, hint: Option<u8>, options: &CsvOptions) -> Result<O
             && ![options.quote.flatten(), options.escape].contains(&Some(*delimiter))
             && memchr::memchr(*delimiter, view.text.as_bytes()).is_some()
     });
-    let mut readings: Vec<Reading<'_>> =
-        [usual].into_iter().chain(others).map(|delimiter| Reading::new(view, start, delimiter, options)).collect();
+    let mut readings: Vec<TrialReading<'_>> =
+        [usual].into_iter().chain(others).map(|delimiter| TrialReading::new(view, start, delimiter, options)).collect();
     if !view.last && readings[0].rows.is_empty() {
         return Ok(None);
     }
@@ -104,7 +104,7 @@ fn announced_delimiter(view: View<'_>) -> Option<(u8, usize)> {
     (is_line && delimiter.is_ascii() && delimiter != b'"').then_some((delimiter, next))
 }
 
-impl<'a> Reading<'a> {
+impl<'a> TrialReading<'a> {
     fn new(view: View<'a>, start: usize, delimiter: u8, options: &CsvOptions) -> Self {
         let usual = options.over(Dialect {
             delimiter,

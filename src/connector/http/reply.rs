@@ -39,7 +39,7 @@ pub struct ReplyReader {
 }
 
 /// The texts are what the server said.
-enum Reading {
+enum ReplyReading {
     Answer(Answer),
     /// The server took nothing, so the request may be sent again.
     Refused(String),
@@ -147,12 +147,12 @@ impl ReplyReader {
         let sent = Sent { members, body: sent_body, redactor: endpoint.redactor_for(&reply) };
         let (reader, content_type) = (Arc::clone(self), reply.header(CONTENT_TYPE).map(str::to_owned));
         match blocking::run(move || reader.read(body, content_type.as_deref(), &sent, is_suspect)).await {
-            Ok(Reading::Answer(answer)) => Ok(answer),
-            Ok(Reading::Refused(said)) => Err(Error::outage(format!("{} with an error: {said}", answered())).with_help(
+            Ok(ReplyReading::Answer(answer)) => Ok(answer),
+            Ok(ReplyReading::Refused(said)) => Err(Error::outage(format!("{} with an error: {said}", answered())).with_help(
                 "it is sent again. To make such a record a bad one, set `reply.ok` to a test that is true only of a reply \
                  which this API gives on success",
             )),
-            Ok(Reading::PartlyRefused(said)) => Ok(doubtful(&format!(" with an error: {said}"))),
+            Ok(ReplyReading::PartlyRefused(said)) => Ok(doubtful(&format!(" with an error: {said}"))),
             Err(error) => Ok(unusable(error)),
         }
     }
@@ -194,7 +194,7 @@ impl ReplyReader {
     }
 
     /// `is_suspect` says that the body may report an error. Blocks.
-    fn read(&self, body: Bytes, content_type: Option<&str>, sent: &Sent, is_suspect: bool) -> Result<Reading> {
+    fn read(&self, body: Bytes, content_type: Option<&str>, sent: &Sent, is_suspect: bool) -> Result<ReplyReading> {
         let text = match self.format.text(Body::Memory(body.clone()), content_type, self.max_bytes) {
             Ok(Some(text)) => text,
             // The names of errors can be found in any encoding that is like ASCII.
@@ -206,12 +206,14 @@ impl ReplyReader {
         let complaint = sent_fields.as_ref().and_then(|fields| complaint_in(&text, fields));
         let said = || sent.quote(&text, &sent.members);
         Ok(match complaint {
-            Some(Complaint::OnlyAnError) if sent.is_one_record() => Reading::Refused(said()),
-            Some(_) if self.items.is_none() => Reading::PartlyRefused(said()),
-            None if !self.needs_items() => Reading::Answer(Answer::Accepted),
+            Some(Complaint::OnlyAnError) if sent.is_one_record() => ReplyReading::Refused(said()),
+            Some(_) if self.items.is_none() => ReplyReading::PartlyRefused(said()),
+            None if !self.needs_items() => ReplyReading::Answer(Answer::Accepted),
             _ => match self.judge(&text, sent, sent_fields.as_ref())? {
-                verdicts if complaint.is_some() && verdicts.iter().all(Result::is_ok) => Reading::PartlyRefused(said()),
-                verdicts => Reading::Answer(Answer::Each(verdicts)),
+                verdicts if complaint.is_some() && verdicts.iter().all(Result::is_ok) => {
+                    ReplyReading::PartlyRefused(said())
+                }
+                verdicts => ReplyReading::Answer(Answer::Each(verdicts)),
             },
         })
     }

@@ -84,7 +84,7 @@ pub struct AtLeastOnceLane<'a, 'p> {
     transformed: Vec<(Weak<SinkBatch>, usize)>,
     /// When records last came. `None` if no more are to be expected for now.
     last_intake: Option<Instant>,
-    hole: Option<u64>,
+    gap: Option<u64>,
     /// Keys that were given up on for an outage since the last success.
     lost_keys: usize,
     /// Why no record from this serial on is sent.
@@ -113,7 +113,7 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
             unfinished: None,
             transformed: Vec::new(),
             last_intake: None,
-            hole: None,
+            gap: None,
             lost_keys: 0,
             halted: None,
             pass,
@@ -207,10 +207,10 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
             self.transformed.retain(|(work, _)| work.strong_count() > 0);
             self.transformed.push((Arc::downgrade(&work), work.batch.size_bytes()));
         }
-        for (index, unit) in work.units.iter().enumerate() {
+        for (index, sink_record) in work.sink_records.iter().enumerate() {
             let batching = Batching {
                 limit: self.limits.batch_size.max(1),
-                earlier_request: self.requests.earlier_request_of(&work, unit),
+                earlier_request: self.requests.earlier_request_of(&work, sink_record),
             };
             self.queue.push(Slot { work: Arc::clone(&work), index, batching });
         }
@@ -271,22 +271,25 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
         }
         while !self.pass.stop.is_cancelled() && self.may_start() {
             let Some(head) = self.next_serial() else { break };
-            let is_stuck = self.side.stuck.holds(self.pass, self.queue.slot(head).unit().key);
+            let is_stuck = self.side.stuck.holds(self.pass, self.queue.slot(head).sink_record().key);
             let is_plain = |slot: &Slot| {
-                slot.unit().output.is_some()
-                    && slot.unit().key.is_none_or(|key| !self.letters.holds(Some(key)) && !self.side.stuck.knows(key))
+                slot.sink_record().output.is_some()
+                    && slot
+                        .sink_record()
+                        .key
+                        .is_none_or(|key| !self.letters.holds(Some(key)) && !self.side.stuck.knows(key))
             };
             let (slot, halt) = (self.queue.slot(head), self.halt_serial());
-            let (work, unit) = (Arc::clone(&slot.work), *slot.unit());
+            let (work, sink_record) = (Arc::clone(&slot.work), *slot.sink_record());
             if is_plain(slot) && self.filled_at(head).is_some_and(|at| Instant::now() < at) {
                 break;
             }
             let serials = self.queue.take(|serial, slot| serial < halt && is_plain(slot));
             if is_stuck {
                 self.pass_over(head);
-            } else if self.letters.holds(unit.key) {
+            } else if self.letters.holds(sink_record.key) {
                 self.keep(head, None).await?;
-            } else if let Some(error) = work.fault(&unit) {
+            } else if let Some(error) = work.fault(&sink_record) {
                 self.give_up(&serials, error, 1).await?;
             } else {
                 let open = self.open(serials);
@@ -348,7 +351,7 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
             Answer::Each(verdicts) => verdicts.into_iter(),
             Answer::Unreadable(cause) => {
                 let head = self.queue.slot(open.serials[0]);
-                let cause = head.work.blocked_at(head.unit(), cause.with_class(Class::NeedsPerson));
+                let cause = head.work.blocked_at(head.sink_record(), cause.with_class(Class::NeedsPerson));
                 let error = unreadable_reply::block(self.pass, self.side.name, &cause, &mut self.txn);
                 self.halt(0, error, 1);
                 return Ok(());
@@ -360,7 +363,8 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
             match verdicts.next().transpose() {
                 Ok(reply) => {
                     let slot = self.queue.slot(serial);
-                    accepted.extend(self.followers.is_some().then(|| (Arc::clone(&slot.work), *slot.unit(), reply)));
+                    accepted
+                        .extend(self.followers.is_some().then(|| (Arc::clone(&slot.work), *slot.sink_record(), reply)));
                     self.succeed(serial, member);
                 }
                 Err(error) => {
@@ -373,7 +377,11 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
         }
         if let Some(log) = &mut self.followers {
             for run in accepted.chunk_by(|one, other| Arc::ptr_eq(&one.0, &other.0)) {
-                log.write(&run[0].0, run.iter().map(|(_, unit, reply)| (unit, reply.as_deref())), &mut self.txn);
+                log.write(
+                    &run[0].0,
+                    run.iter().map(|(_, sink_record, reply)| (sink_record, reply.as_deref())),
+                    &mut self.txn,
+                );
             }
         }
         Ok(())
@@ -385,9 +393,9 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
             self.pass.monitor.note_sent(&member.batch, member.index..member.index + 1);
         }
         let slot = self.queue.resolve(serial);
-        self.side.stuck.clear(slot.unit().key);
+        self.side.stuck.clear(slot.sink_record().key);
         if let (Some(rows), Some(identity)) = (&self.newer_rows, self.side.identity) {
-            rows.note(self.pass, identity, &slot.work, Noted::Written, &[*slot.unit()], &mut self.txn);
+            rows.note(self.pass, identity, &slot.work, Noted::Written, &[*slot.sink_record()], &mut self.txn);
         }
         self.succeeded.push(slot);
     }
@@ -398,7 +406,7 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
         let is_kept = error.class() == Class::BadRecord && head.work.keeps_bad_records(self.pass);
         // What failed in an earlier poll has had its attempts, and gets one try in each poll after that.
         let has_had_attempts =
-            self.side.stuck.failures(head.unit().key) > 0 || (self.side.was_down && !*self.side.has_succeeded);
+            self.side.stuck.failures(head.sink_record().key) > 0 || (self.side.was_down && !*self.side.has_succeeded);
         if open.failures >= self.pass.settings.retry.attempts
             || (!is_kept && (has_had_attempts || self.stalls_other_keys(&open)))
         {
@@ -430,14 +438,14 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
         if error.class() == Class::BadRecord && head.work.keeps_bad_records(self.pass) {
             return self.keep(serials[0], Some(&error)).await;
         }
-        let error = head.work.blocked_at(head.unit(), error);
+        let error = head.work.blocked_at(head.sink_record(), error);
         // Keys that an earlier poll gave up on do not count, or they could starve those behind them.
-        if error.class() != Class::BadRecord && self.side.stuck.failures(head.unit().key) == 0 {
+        if error.class() != Class::BadRecord && self.side.stuck.failures(head.sink_record().key) == 0 {
             self.lost_keys += 1;
         }
         let mut goes_on = self.lost_keys < self.most_troubled_keys();
         for &serial in serials {
-            goes_on &= self.side.stuck.add(self.pass, self.queue.slot(serial).unit().key, &error, failures);
+            goes_on &= self.side.stuck.add(self.pass, self.queue.slot(serial).sink_record().key, &error, failures);
         }
         if goes_on {
             serials.iter().for_each(|&serial| self.pass_over(serial));
@@ -457,7 +465,7 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
 
     async fn keep(&mut self, serial: Serial, error: Option<&Error>) -> Result<()> {
         let slot = self.queue.resolve(serial);
-        self.letters.keep(slot.work.withdraw(self.pass, slot.unit()), error, &mut self.txn).await?;
+        self.letters.keep(slot.work.withdraw(self.pass, slot.sink_record()), error, &mut self.txn).await?;
         self.succeeded.push(slot);
         Ok(())
     }
@@ -465,26 +473,26 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
     /// Leaves a record for a later poll.
     fn pass_over(&mut self, serial: Serial) {
         let slot = self.queue.resolve(serial);
-        let place = slot.work.place(slot.unit());
-        self.hole = Some(self.hole.map_or(place, |earlier| earlier.min(place)));
+        let place = slot.work.place(slot.sink_record());
+        self.gap = Some(self.gap.map_or(place, |earlier| earlier.min(place)));
     }
 
     /// Stores the successes: as progress where the watermark can pass them, and as marks where it cannot.
     async fn commit(&mut self) -> Result<()> {
         let mut tracker = self.pass.tracker().await;
-        if let Some(hole) = self.hole {
-            tracker.set_hole(hole);
+        if let Some(gap) = self.gap {
+            tracker.set_gap(gap);
         }
         let unresolved = self.queue.first_unresolved().unwrap_or(self.seen);
-        tracker.set_done(self.side.index, unresolved.min(self.hole.unwrap_or(u64::MAX)));
+        tracker.set_done(self.side.index, unresolved.min(self.gap.unwrap_or(u64::MAX)));
         let (safe, mut ahead) = (tracker.safe(), std::mem::take(&mut self.succeeded));
-        ahead.retain(|slot| slot.work.place(slot.unit()) >= safe);
+        ahead.retain(|slot| slot.work.place(slot.sink_record()) >= safe);
         ahead.sort_by_key(|slot| (slot.work.item.start, slot.work.end, slot.index));
         let mut txn = std::mem::take(&mut self.txn);
         self.followers.iter_mut().for_each(|log| log.publish(&mut txn));
         for slots in ahead.chunk_by(|one, other| Arc::ptr_eq(&one.work, &other.work)) {
-            let units: Vec<SinkRecord> = slots.iter().map(|slot| *slot.unit()).collect();
-            marks::add(self.pass, self.side.name, 0, &slots[0].work, &units, &mut txn);
+            let sink_records: Vec<SinkRecord> = slots.iter().map(|slot| *slot.sink_record()).collect();
+            marks::add(self.pass, self.side.name, 0, &slots[0].work, &sink_records, &mut txn);
         }
         self.pass.advance(&mut tracker, txn).await
     }

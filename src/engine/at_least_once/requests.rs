@@ -76,11 +76,11 @@ impl Requests {
     }
 
     /// The earlier request that a record, which has just been read, was in.
-    pub fn earlier_request_of(&mut self, work: &SinkBatch, unit: &SinkRecord) -> Option<usize> {
+    pub fn earlier_request_of(&mut self, work: &SinkBatch, sink_record: &SinkRecord) -> Option<usize> {
         if self.members.is_empty() {
             return None;
         }
-        let earlier = self.members.remove(&self.key_of(work, unit))?;
+        let earlier = self.members.remove(&self.key_of(work, sink_record))?;
         self.earlier[earlier].missing -= 1;
         Some(earlier)
     }
@@ -92,8 +92,8 @@ impl Requests {
     /// `txn` must be committed before the request is sent.
     pub fn make(&self, pass: &Pass<'_>, slots: &[&Slot], txn: &mut Txn) -> Request {
         let member = |slot: &&Slot| {
-            let (batch, index) = (Arc::clone(&slot.work.batch), slot.unit().output.unwrap_or_default());
-            Member { batch, index, key: self.key_of(&slot.work, slot.unit()) }
+            let (batch, index) = (Arc::clone(&slot.work.batch), slot.sink_record().output.unwrap_or_default());
+            Member { batch, index, key: self.key_of(&slot.work, slot.sink_record()) }
         };
         let members: Vec<Member> = slots.iter().map(member).collect();
         let key = match members.as_slice() {
@@ -129,10 +129,10 @@ impl Requests {
         Some([self.prefix.as_deref()?, &key.to_be_bytes()].concat())
     }
 
-    fn key_of(&self, work: &SinkBatch, unit: &SinkRecord) -> u128 {
+    fn key_of(&self, work: &SinkBatch, sink_record: &SinkRecord) -> u128 {
         self.seed.map_or(0, |seed| {
-            let id = record_id(&work.records.chunk, unit.input);
-            xxh3_128(&[seed.to_be_bytes().as_slice(), &id.to_be_bytes(), &unit.part.to_be_bytes()].concat())
+            let id = record_id(&work.records.chunk, sink_record.input);
+            xxh3_128(&[seed.to_be_bytes().as_slice(), &id.to_be_bytes(), &sink_record.part.to_be_bytes()].concat())
         })
     }
 }

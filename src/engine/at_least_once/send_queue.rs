@@ -26,12 +26,12 @@ pub struct Batching {
 }
 
 impl Slot {
-    pub fn unit(&self) -> &SinkRecord {
-        &self.work.units[self.index]
+    pub fn sink_record(&self) -> &SinkRecord {
+        &self.work.sink_records[self.index]
     }
 
     fn line(&self) -> u64 {
-        self.unit().key.unwrap_or(0)
+        self.sink_record().key.unwrap_or(0)
     }
 }
 
@@ -85,7 +85,7 @@ impl SendQueue {
 
     /// The place of the first record that is not resolved.
     pub fn first_unresolved(&self) -> Option<u64> {
-        self.slots.front()?.as_ref().map(|slot| slot.work.place(slot.unit()))
+        self.slots.front()?.as_ref().map(|slot| slot.work.place(slot.sink_record()))
     }
 
     pub fn next_ready(&self) -> Option<Serial> {

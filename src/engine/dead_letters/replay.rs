@@ -194,14 +194,14 @@ impl<'a> Replayer<'a> {
         if !spent.is_empty() {
             self.ready.push_back((Read::Boundary { progress: spent, stream: None }, None));
         }
-        self.give_out(letters, Stored::Listed { staying: self.behind.as_ref().map(|(id, _)| *id) });
+        self.give_out(letters, LetterPlace::Listed { staying: self.behind.as_ref().map(|(id, _)| *id) });
     }
 
     async fn read_parked(&mut self, holder: u64, mut pages: Pages) -> Result<()> {
         if let Some(page) = pages.next().await? {
             self.give_out(
                 page.iter().map(|(_, value)| decode(value)).collect::<Result<_>>()?,
-                Stored::Parked { holder },
+                LetterPlace::Parked { holder },
             );
             self.behind = Some((holder, pages));
             return Ok(());
@@ -216,7 +216,7 @@ impl<'a> Replayer<'a> {
     }
 
     /// Makes one chunk of each run of letters that take the same route.
-    fn give_out(&mut self, letters: Vec<Letter>, stored: Stored) {
+    fn give_out(&mut self, letters: Vec<Letter>, stored: LetterPlace) {
         let mut letters = letters.into_iter().peekable();
         while let Some(first) = letters.next() {
             let mut run = vec![first];
@@ -240,7 +240,7 @@ fn go_together(one: &Letter, other: &Letter) -> bool {
 }
 
 /// `letters` is not empty, and they go together.
-fn chunk(mut letters: Vec<Letter>, stored: Stored) -> (Read, Option<ReplayRoute>) {
+fn chunk(mut letters: Vec<Letter>, stored: LetterPlace) -> (Read, Option<ReplayRoute>) {
     for letter in letters.iter_mut().filter(|letter| !letter.carried.is_redelivered) {
         // One from before this was kept is older than all that have it.
         letter.carried.read_at.get_or_insert(ReadOrder { place: letter.id, ..ReadOrder::default() });
@@ -265,7 +265,7 @@ fn stream(letter: u64) -> u128 {
 
 /// Where the letters of a chunk are stored.
 #[derive(Clone, Copy)]
-enum Stored {
+enum LetterPlace {
     /// Among the replays.
     Listed {
         staying: Option<u64>,
@@ -278,25 +278,25 @@ enum Stored {
 struct Replayed {
     /// Without their records, which are in the batch.
     letters: Vec<Letter>,
-    stored: Stored,
+    stored: LetterPlace,
 }
 
 impl Positions for Replayed {
     fn advance(&self, _: &Batch, records: Range<usize>, txn: &mut Txn) {
         for letter in &self.letters[records] {
             match self.stored {
-                Stored::Parked { holder } => txn.delete(numbered(&keys::parked(holder), letter.id)),
-                Stored::Listed { staying } if staying == Some(letter.id) => {
+                LetterPlace::Parked { holder } => txn.delete(numbered(&keys::parked(holder), letter.id)),
+                LetterPlace::Listed { staying } if staying == Some(letter.id) => {
                     txn.save(numbered(keys::REPLAYS, letter.id), &Replay { letter: letter.clone(), deliver: false })
                 }
-                Stored::Listed { .. } => txn.delete(numbered(keys::REPLAYS, letter.id)),
+                LetterPlace::Listed { .. } => txn.delete(numbered(keys::REPLAYS, letter.id)),
             }
         }
     }
 
     fn name(&self, _: &Batch, index: usize) -> Naming {
         let id = self.letters[index].id;
-        let head = if let Stored::Parked { holder } = self.stored { holder } else { id };
+        let head = if let LetterPlace::Parked { holder } = self.stored { holder } else { id };
         Naming::Stream { stream: stream(head), version: 0, ordinal: id }
     }
 

@@ -38,7 +38,8 @@ impl ExactlyOnceLane<'_, '_> {
             return Ok(Some(error));
         }
         let Some(fields) = gives_deletes.then(|| self.key_to_check(work)).flatten() else { return Ok(None) };
-        let outputs = || work.units.iter().filter_map(|unit| Some((unit.input, unit.output?)));
+        let outputs =
+            || work.sink_records.iter().filter_map(|sink_record| Some((sink_record.input, sink_record.output?)));
         let mut inputs: Vec<usize> = outputs().map(|(input, _)| input).collect();
         inputs.dedup();
         let deletes = self.delete_keys(work, keys_of(&rows.select(&inputs)), inputs, &fields).await?;

@@ -29,9 +29,10 @@ impl ExactlyOnceLane<'_, '_> {
             return Ok(());
         }
         let mut done = take_superseded(work, &inputs);
-        let mut dropped = work.with_units(Arc::clone(&work.batch), inputs.into_iter().map(whole_record).collect());
+        let mut dropped =
+            work.with_sink_records(Arc::clone(&work.batch), inputs.into_iter().map(whole_record).collect());
         marks::leave_out_marked(self.pass, self.side.name, &mut dropped).await?;
-        let inputs: Vec<usize> = dropped.units.iter().map(|unit| unit.input).collect();
+        let inputs: Vec<usize> = dropped.sink_records.iter().map(|sink_record| sink_record.input).collect();
 
         let rows = &work.records.chunk.batch;
         let astray = self.deletes_astray(work, &inputs).await?;
@@ -51,13 +52,13 @@ impl ExactlyOnceLane<'_, '_> {
         // A key that gets stuck further on makes the lane go by marks, and a later row of the batch would then have one.
         match self.pass.ordering_key {
             Some(_) => self.mark(work, &done).await?,
-            None => self.prove(work, &done).await?,
+            None => self.note_delivered(work, &done).await?,
         }
         for (input, error) in failures {
             work.faults.insert(input, Fault { error: cannot_delete(&error), key: None });
-            work.units.push(whole_record(input));
+            work.sink_records.push(whole_record(input));
         }
-        work.units.sort_by_key(|unit| unit.input);
+        work.sink_records.sort_by_key(|sink_record| sink_record.input);
         Ok(())
     }
 
@@ -70,9 +71,12 @@ impl ExactlyOnceLane<'_, '_> {
             let made = chain::apply(transforms, job, None, chunk, &rows, &lineage, first).await?;
             failures.extend(made.faults.into_iter().map(|(input, fault)| (input, fault.error)));
             let to_chunk = lineage.then(&made.lineage);
-            let unit = |output| SinkRecord { output: Some(output), ..whole_record(to_chunk.input(output)) };
-            let units = (0..made.batch.len()).map(unit).filter(|unit| !failures.contains_key(&unit.input)).collect();
-            self.stage_deletes(work.with_units(made.batch, units), &mut failures).await?;
+            let sink_record = |output| SinkRecord { output: Some(output), ..whole_record(to_chunk.input(output)) };
+            let sink_records = (0..made.batch.len())
+                .map(sink_record)
+                .filter(|sink_record| !failures.contains_key(&sink_record.input))
+                .collect();
+            self.stage_deletes(work.with_sink_records(made.batch, sink_records), &mut failures).await?;
             first = made.end;
         }
         Ok(failures)
@@ -80,19 +84,19 @@ impl ExactlyOnceLane<'_, '_> {
 
     async fn stage_deletes(&mut self, mut deletes: SinkBatch, failures: &mut Failures) -> Result<()> {
         let identity = self.compare_with_newer_rows(&mut deletes).await?;
-        let outputs: Vec<usize> = deletes.units.iter().filter_map(|unit| unit.output).collect();
+        let outputs: Vec<usize> = deletes.sink_records.iter().filter_map(|sink_record| sink_record.output).collect();
         let mut at = 0;
         for run in outputs.chunk_by(|one, next| one + 1 == *next) {
             let end = at + run.len();
             while at < end {
                 let (taken, rejected) = self.stage(&deletes, outputs[at]..outputs[at] + end - at).await?;
                 if let (Some(rows), Some(identity)) = (&self.newer_rows, &identity) {
-                    let units = &deletes.units[at..at + taken];
-                    rows.note(self.pass, identity, &deletes, Noted::Written, units, &mut self.open.kept);
+                    let sink_records = &deletes.sink_records[at..at + taken];
+                    rows.note(self.pass, identity, &deletes, Noted::Written, sink_records, &mut self.open.kept);
                 }
                 at += taken;
                 if let Some(error) = rejected {
-                    failures.insert(deletes.units[at].input, error);
+                    failures.insert(deletes.sink_records[at].input, error);
                     at += 1;
                 } else if self.open.sink.readiness() == Readiness::Full {
                     self.commit().await?;
@@ -113,10 +117,12 @@ fn take_superseded(work: &mut SinkBatch, dropped: &[usize]) -> Vec<usize> {
     let rows = Arc::clone(&work.records.chunk.batch);
     let key = |input: usize| fields_hash(rows.record(input), source_key(&rows));
     let last_dropped: HashMap<u128, usize> = dropped.iter().filter_map(|&input| Some((key(input)?, input))).collect();
-    let is_superseded = |unit: &mut SinkRecord| {
-        unit.output.is_some() && key(unit.input).and_then(|key| last_dropped.get(&key)) > Some(&unit.input)
+    let is_superseded = |sink_record: &mut SinkRecord| {
+        sink_record.output.is_some()
+            && key(sink_record.input).and_then(|key| last_dropped.get(&key)) > Some(&sink_record.input)
     };
-    let mut inputs: Vec<usize> = work.units.extract_if(.., is_superseded).map(|unit| unit.input).collect();
+    let mut inputs: Vec<usize> =
+        work.sink_records.extract_if(.., is_superseded).map(|sink_record| sink_record.input).collect();
     inputs.dedup();
     inputs
 }

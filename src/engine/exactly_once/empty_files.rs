@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tidepoll_base::error::Result;
 
-use super::lane::{ExactlyOnceLane, FileWithoutRecords, Proof};
+use super::lane::{DeliveredBy, ExactlyOnceLane, FileWithoutRecords};
 use crate::connector::source::Naming;
 use crate::engine::pass::marks;
 use crate::engine::pass::sink_batch::SinkBatch;
@@ -15,7 +15,7 @@ impl ExactlyOnceLane<'_, '_> {
     /// Comes before `announce`. Keeps `empty_file` set from a file's start for as long as it has had nothing for the sink.
     pub(super) fn watch_for_empty_file(&mut self, work: &SinkBatch) {
         let (records, chunk) = (&work.records, &work.records.chunk);
-        let has_none = work.units.is_empty() && work.left_out.is_empty() && records.kept.is_empty();
+        let has_none = work.sink_records.is_empty() && work.left_out.is_empty() && records.kept.is_empty();
         if !has_none || records.replay.is_some() || work.has_steps() || chunk.batch.source_table().is_some() {
             self.empty_file = None;
         } else if self.unreadable_since_cut == Some(0)
@@ -32,7 +32,7 @@ impl ExactlyOnceLane<'_, '_> {
     /// At the end of a file.
     pub(super) async fn end_empty_file(&mut self) -> Result<()> {
         let Some(FileWithoutRecords { origin, file, may_be_routed }) = self.empty_file.take() else { return Ok(()) };
-        if self.hole.is_some() || marks::has_empty_file(self.pass, self.side.name, file).await? {
+        if self.gap.is_some() || marks::has_empty_file(self.pass, self.side.name, file).await? {
             return Ok(());
         }
         self.touch();
@@ -40,7 +40,7 @@ impl ExactlyOnceLane<'_, '_> {
         if let Some(folder) = self.open.sink.as_folder() {
             folder.empty_snapshot(&origin, may_be_routed).await?;
         }
-        if matches!(self.proof, Proof::Marks) {
+        if matches!(self.delivered_by, DeliveredBy::Marks) {
             marks::add_empty_file(self.pass, self.side.name, self.open.landed.serial + 1, file, &mut self.open.kept);
         }
         Ok(())

@@ -40,14 +40,14 @@ pub struct ExactlyOnceLane<'a, 'p> {
     /// Opened at the first need, as is `newer_rows`.
     pub(super) followers: Option<FollowerLog>,
     pub(super) newer_rows: Option<NewerRows>,
-    pub(super) proof: Proof,
+    pub(super) delivered_by: DeliveredBy,
     uncommitted_since: Option<Instant>,
     /// Whether all that is staged is whole source files.
     at_boundary: bool,
     /// `None` once a record has come since the last cut.
     pub(super) unreadable_since_cut: Option<u64>,
     /// The first place that was passed over.
-    pub(super) hole: Option<u64>,
+    pub(super) gap: Option<u64>,
     /// The place at which a file or poll began that must land whole, until it ends. Nothing is committed meanwhile.
     pub(super) whole_from: Option<u64>,
     /// Whether the watermark must not come to rest inside that file or poll.
@@ -71,10 +71,10 @@ pub(super) struct FileWithoutRecords {
 
 /// How the state will show that the sink has the records of a commit.
 #[derive(Clone, Copy)]
-pub(super) enum Proof {
+pub(super) enum DeliveredBy {
     /// The source's progress, which the commit of a pipeline's only lane carries. Marks are needed only where a commit
-    /// falls among the outputs of one source record; `marked_units` is how far those go in the batch at hand.
-    Progress { marked_units: usize },
+    /// falls among the outputs of one source record; `marked_records` is how far those go in the batch at hand.
+    Progress { marked_records: usize },
     /// A mark for each record, since the watermark waits for another sink, or for a record that was passed over.
     Marks,
 }
@@ -108,13 +108,17 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
                 outputs: OutputLog::new(side.target),
             },
             side,
-            proof: if pass.has_one_lane { Proof::Progress { marked_units: 0 } } else { Proof::Marks },
+            delivered_by: if pass.has_one_lane {
+                DeliveredBy::Progress { marked_records: 0 }
+            } else {
+                DeliveredBy::Marks
+            },
             followers: None,
             newer_rows: None,
             uncommitted_since: None,
             at_boundary: false,
             unreadable_since_cut: Some(0),
-            hole: None,
+            gap: None,
             whole_from: None,
             is_kept_together: false,
             is_amid_groups: false,
@@ -217,7 +221,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
 
     async fn write_empty(&mut self) -> Result<()> {
         let Some(folder) = self.open.sink.as_folder().filter(|folder| folder.writes_empty()) else { return Ok(()) };
-        let has_all = self.hole.is_none() && !self.pass.shared.has_part_of_poll.load(Relaxed);
+        let has_all = self.gap.is_none() && !self.pass.shared.has_part_of_poll.load(Relaxed);
         if has_all && !std::mem::replace(&mut self.has_output, true) {
             folder.write_empty().await?;
             self.touch();
@@ -317,7 +321,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
 
     /// All before `place` is written or passed over. Gives the memory that waits for this lane's commit.
     pub(super) async fn reach(&mut self, place: u64) -> Result<usize> {
-        let (mut tracker, place) = (self.pass.tracker().await, self.hole.unwrap_or(place));
+        let (mut tracker, place) = (self.pass.tracker().await, self.gap.unwrap_or(place));
         if self.uncommitted_since.is_some() {
             tracker.set_written(self.side.index, place);
         } else {

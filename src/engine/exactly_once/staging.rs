@@ -3,7 +3,7 @@
 use tidepoll_base::error::{Class, Error, Result};
 use tidepoll_store::{Durability, Txn};
 
-use super::lane::{ExactlyOnceLane, Flow, Proof};
+use super::lane::{DeliveredBy, ExactlyOnceLane, Flow};
 use crate::connector::sink::{Expected, Readiness};
 use crate::connector::source::Naming;
 use crate::engine::dead_letters::writer::StoppedRecord;
@@ -15,7 +15,8 @@ use crate::engine::pass::sink_batch::{SinkBatch, SinkRecord};
 impl ExactlyOnceLane<'_, '_> {
     /// Tells the sink what kind of batch comes next.
     pub(super) fn announce(&mut self, work: &SinkBatch) {
-        let carried = work.units.first().and_then(|unit| work.records.chunk.positions.carried(unit.input));
+        let carried =
+            work.sink_records.first().and_then(|sink_record| work.records.chunk.positions.carried(sink_record.input));
         let is_redelivered = carried.is_some_and(|carried| carried.is_redelivered);
         let is_fragment = self.is_fragment(work);
         let drops_or_reorders = work.has_steps() || self.pass.ordering_key.is_some();
@@ -55,9 +56,14 @@ impl ExactlyOnceLane<'_, '_> {
     }
 
     /// The followers' entries are stored at once, to keep them out of memory, and are seen when the next commit lands.
-    async fn note_staged(&mut self, work: &SinkBatch, units: &[SinkRecord], identity: Option<&Identity>) -> Result<()> {
+    async fn note_staged(
+        &mut self,
+        work: &SinkBatch,
+        sink_records: &[SinkRecord],
+        identity: Option<&Identity>,
+    ) -> Result<()> {
         if let (Some(rows), Some(identity)) = (&self.newer_rows, identity) {
-            rows.note(self.pass, identity, work, Noted::Written, units, &mut self.open.kept);
+            rows.note(self.pass, identity, work, Noted::Written, sink_records, &mut self.open.kept);
         }
         // The followers have had a repeat's row, and a load that is cut short needs no marks to be made again.
         if work.records.chunk.is_repeat() {
@@ -69,11 +75,11 @@ impl ExactlyOnceLane<'_, '_> {
                 none => none.insert(FollowerLog::open(self.pass.scope, pipeline).await?),
             };
             let mut entries = Txn::default();
-            log.write(work, units.iter().map(|unit| (unit, None)), &mut entries);
+            log.write(work, sink_records.iter().map(|sink_record| (sink_record, None)), &mut entries);
             self.pass.commits.commit(entries, Durability::Logged).await?;
             log.publish(&mut self.open.kept);
         }
-        self.prove(work, units).await
+        self.note_delivered(work, sink_records).await
     }
 
     pub(super) async fn write(&mut self, work: &SinkBatch, identity: Option<&Identity>) -> Result<Flow> {
@@ -83,35 +89,37 @@ impl ExactlyOnceLane<'_, '_> {
             self.open.sink.write_none(&work.batch, work.records.len > 0).await?;
         }
         self.letters.load().await?;
-        let units = work.units.as_slice();
+        let sink_records = work.sink_records.as_slice();
         let mut at = 0;
-        if let Proof::Progress { marked_units } = &mut self.proof {
-            *marked_units = 0;
+        if let DeliveredBy::Progress { marked_records } = &mut self.delivered_by {
+            *marked_records = 0;
         }
-        while let Some(unit) = units.get(at) {
-            if self.side.stuck.holds(self.pass, unit.key) {
+        while let Some(sink_record) = sink_records.get(at) {
+            if self.side.stuck.holds(self.pass, sink_record.key) {
                 self.pass_over(work, at).await?;
                 at += 1;
                 continue;
             }
-            let mut error = work.fault(unit);
-            if let Some(first) = unit.output.filter(|_| !self.letters.holds(unit.key)) {
-                let plain = |(n, unit): &(usize, &SinkRecord)| {
-                    unit.output == Some(first + n)
-                        && unit.key.is_none_or(|key| !self.letters.holds(Some(key)) && !self.side.stuck.knows(key))
+            let mut error = work.fault(sink_record);
+            if let Some(first) = sink_record.output.filter(|_| !self.letters.holds(sink_record.key)) {
+                let plain = |(n, sink_record): &(usize, &SinkRecord)| {
+                    sink_record.output == Some(first + n)
+                        && sink_record
+                            .key
+                            .is_none_or(|key| !self.letters.holds(Some(key)) && !self.side.stuck.knows(key))
                 };
-                let run = units[at..].iter().enumerate().skip(1).take_while(plain).count() + 1;
+                let run = sink_records[at..].iter().enumerate().skip(1).take_while(plain).count() + 1;
                 let (taken, rejected) = self.stage(work, first..first + run).await?;
-                self.note_staged(work, &units[at..at + taken], identity).await?;
+                self.note_staged(work, &sink_records[at..at + taken], identity).await?;
                 at += taken;
                 error = rejected;
                 if error.is_none() {
-                    if at < units.len() && self.open.sink.readiness() == Readiness::Full {
+                    if at < sink_records.len() && self.open.sink.readiness() == Readiness::Full {
                         if self.whole_from.is_some() {
                             let error = Error::needs_person(
                                 "the sink cannot take this record in the same commit as those before it",
                             );
-                            return Ok(Flow::Blocked(work.blocked_at(&units[at], error)));
+                            return Ok(Flow::Blocked(work.blocked_at(&sink_records[at], error)));
                         }
                         self.stop_before(work, at).await?;
                         self.commit().await?;
@@ -119,16 +127,16 @@ impl ExactlyOnceLane<'_, '_> {
                     continue;
                 }
             }
-            let unit = &units[at];
+            let sink_record = &sink_records[at];
             let blocks = self.needs_every_record(&work.records) || !work.keeps_bad_records(self.pass);
             match error {
                 Some(error) if error.is_past_mending() => {
                     self.touch();
-                    let record = StoppedRecord { key: None, ..work.withdraw(self.pass, unit) };
+                    let record = StoppedRecord { key: None, ..work.withdraw(self.pass, sink_record) };
                     self.letters.keep(record, Some(&error), &mut self.open.kept).await?;
-                    self.prove(work, &units[at..=at]).await?;
+                    self.note_delivered(work, &sink_records[at..=at]).await?;
                 }
-                Some(error) if blocks && !self.letters.holds(unit.key) => {
+                Some(error) if blocks && !self.letters.holds(sink_record.key) => {
                     if self.whole_from.is_some() {
                         let own = error.help().map(|own| format!("{own}\n  help: ")).unwrap_or_default();
                         let help = format!(
@@ -136,19 +144,21 @@ impl ExactlyOnceLane<'_, '_> {
                         );
                         let class = error.class();
                         // With its own class it would be said that all before it is delivered.
-                        let error = work.blocked_at(unit, error.with_class(Class::NeedsPerson).with_help(help));
+                        let error = work.blocked_at(sink_record, error.with_class(Class::NeedsPerson).with_help(help));
                         return Ok(Flow::Blocked(error.with_class(class)));
                     }
-                    let error = work.blocked_at(unit, error);
+                    let error = work.blocked_at(sink_record, error);
                     self.pass_over(work, at).await?;
-                    if !self.side.stuck.add(self.pass, unit.key, &error, 1) {
+                    if !self.side.stuck.add(self.pass, sink_record.key, &error, 1) {
                         return Ok(Flow::Blocked(error));
                     }
                 }
                 error => {
                     self.touch();
-                    self.letters.keep(work.withdraw(self.pass, unit), error.as_ref(), &mut self.open.kept).await?;
-                    self.prove(work, &units[at..=at]).await?;
+                    self.letters
+                        .keep(work.withdraw(self.pass, sink_record), error.as_ref(), &mut self.open.kept)
+                        .await?;
+                    self.note_delivered(work, &sink_records[at..=at]).await?;
                 }
             }
             at += 1;
@@ -177,42 +187,42 @@ impl ExactlyOnceLane<'_, '_> {
         }
     }
 
-    pub(super) async fn prove(&mut self, work: &SinkBatch, units: &[SinkRecord]) -> Result<()> {
-        match self.proof {
-            Proof::Progress { .. } => Ok(()),
-            Proof::Marks => self.mark(work, units).await,
+    pub(super) async fn note_delivered(&mut self, work: &SinkBatch, sink_records: &[SinkRecord]) -> Result<()> {
+        match self.delivered_by {
+            DeliveredBy::Progress { .. } => Ok(()),
+            DeliveredBy::Marks => self.mark(work, sink_records).await,
         }
     }
 
     /// Marks are stored at once, to keep them out of memory, and come true when the next commit lands.
-    pub(super) async fn mark(&mut self, work: &SinkBatch, units: &[SinkRecord]) -> Result<()> {
-        if units.is_empty() {
+    pub(super) async fn mark(&mut self, work: &SinkBatch, sink_records: &[SinkRecord]) -> Result<()> {
+        if sink_records.is_empty() {
             return Ok(());
         }
         self.touch();
         let mut txn = Txn::default();
-        marks::add(self.pass, self.side.name, self.open.landed.serial + 1, work, units, &mut txn);
+        marks::add(self.pass, self.side.name, self.open.landed.serial + 1, work, sink_records, &mut txn);
         self.pass.commits.commit(txn, Durability::Logged).await
     }
 
-    /// Progress can go only up to the source record of unit `at`, so its earlier outputs need marks.
+    /// Progress can go only up to the source record of sink record `at`, so its earlier outputs need marks.
     async fn stop_before(&mut self, work: &SinkBatch, at: usize) -> Result<()> {
-        let unit = &work.units[at];
-        if let Proof::Progress { marked_units } = &mut self.proof {
-            let first = work.units[..at].partition_point(|earlier| earlier.input < unit.input);
+        let sink_record = &work.sink_records[at];
+        if let DeliveredBy::Progress { marked_records } = &mut self.delivered_by {
+            let first = work.sink_records[..at].partition_point(|earlier| earlier.input < sink_record.input);
             // One that an earlier commit made true must not be tied to this one, which may never land.
-            let first = first.max(std::mem::replace(marked_units, at));
-            self.mark(work, &work.units[first..at]).await?;
+            let first = first.max(std::mem::replace(marked_records, at));
+            self.mark(work, &work.sink_records[first..at]).await?;
         }
-        self.reach(work.place(unit)).await.map(drop)
+        self.reach(work.place(sink_record)).await.map(drop)
     }
 
     async fn pass_over(&mut self, work: &SinkBatch, at: usize) -> Result<()> {
-        if self.hole.is_none() {
+        if self.gap.is_none() {
             self.stop_before(work, at).await?;
-            let place = work.place(&work.units[at]);
-            (self.hole, self.proof) = (Some(place), Proof::Marks);
-            self.pass.tracker().await.set_hole(place);
+            let place = work.place(&work.sink_records[at]);
+            (self.gap, self.delivered_by) = (Some(place), DeliveredBy::Marks);
+            self.pass.tracker().await.set_gap(place);
         }
         Ok(())
     }

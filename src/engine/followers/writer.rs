@@ -25,21 +25,21 @@ impl FollowerLog {
         Ok(Self { prefix, last_written: last, last_published: last, may_have_leftovers: true })
     }
 
-    /// Adds an entry for each unit, with its reply as JSON. No follower sees them until `publish`.
+    /// Adds an entry for each sink record, with its reply as JSON. No follower sees them until `publish`.
     pub fn write<'a>(
         &mut self,
         work: &SinkBatch,
-        units: impl Iterator<Item = (&'a SinkRecord, Option<&'a str>)>,
+        sink_records: impl Iterator<Item = (&'a SinkRecord, Option<&'a str>)>,
         txn: &mut Txn,
     ) {
         let (chunk, shared) = (&work.records.chunk, Description::of(&work.records.batch));
         let (origin, file) = (chunk.origin.to_string(), chunk.batch.as_file_part().cloned());
         let (mut block, mut bytes) = (LogBlock { origin, file, ..LogBlock::default() }, 0);
-        for (unit, reply) in units {
-            let (record, json_nulls, description) = match work.kept_for_followers(unit) {
+        for (sink_record, reply) in sink_records {
+            let (record, json_nulls, description) = match work.kept_for_followers(sink_record) {
                 Some(kept) => (kept.json.clone(), kept.form.json_nulls.clone(), &kept.form.description),
                 None => {
-                    let record = work.records.batch.record(work.shared_index(unit));
+                    let record = work.records.batch.record(work.shared_index(sink_record));
                     (record.to_json(), carried::json_nulls(shared.as_ref(), record), &shared)
                 }
             };
@@ -48,8 +48,10 @@ impl FollowerLog {
                 (block.description, bytes) = (description.clone(), 0);
             }
             bytes += record.len() + reply.map_or(0, str::len);
-            let (line, item) = (chunk.batch.line(unit.input), chunk.positions.item(&chunk.batch, unit.input));
-            let carried = Carried { reply: reply.map(str::to_owned), row: chunk.row(unit.input), ..Carried::default() };
+            let (line, item) =
+                (chunk.batch.line(sink_record.input), chunk.positions.item(&chunk.batch, sink_record.input));
+            let carried =
+                Carried { reply: reply.map(str::to_owned), row: chunk.row(sink_record.input), ..Carried::default() };
             block.entries.push(LogEntry { record, json_nulls, line, item, carried });
         }
         self.store(&mut block, txn);

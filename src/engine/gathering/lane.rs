@@ -177,25 +177,25 @@ impl<'a, 'p> GatheringLane<'a, 'p> {
         let Some((Unfinished { rider, .. }, name, gathering)) = &mut self.open else { return Ok(()) };
         let (pass, chunk, trail, refusal) =
             (self.pass, &work.records.chunk, &work.item.trail, self.stage.refusal(&work.batch));
-        let (mut picked, mut results) = (Vec::with_capacity(work.units.len()), Vec::new());
-        for unit in &work.units {
-            let is_parked = self.letters.holds(unit.key);
-            if let Some(output) = unit.output.filter(|_| !is_parked && refusal.is_none()) {
-                picked.push((output, chunk.batch.line(unit.input)));
+        let (mut picked, mut results) = (Vec::with_capacity(work.sink_records.len()), Vec::new());
+        for sink_record in &work.sink_records {
+            let is_parked = self.letters.holds(sink_record.key);
+            if let Some(output) = sink_record.output.filter(|_| !is_parked && refusal.is_none()) {
+                picked.push((output, chunk.batch.line(sink_record.input)));
                 if pass.settings.trace.is_some() {
                     let key = self.stage.key_of(work.batch.record(output));
-                    results.push((unit.input, name.id_of(link::result_in_set(&chunk.origin, key))));
+                    results.push((sink_record.input, name.id_of(link::result_in_set(&chunk.origin, key))));
                 }
                 continue;
             }
-            match work.fault(unit).or_else(|| refusal.clone()) {
+            match work.fault(sink_record).or_else(|| refusal.clone()) {
                 Some(error) if !is_parked && !work.keeps_bad_records(pass) => {
-                    return Err(blocked(work.blocked_at(unit, error)));
+                    return Err(blocked(work.blocked_at(sink_record, error)));
                 }
-                error => self.letters.keep(work.withdraw(pass, unit), error.as_ref(), &mut rider.txn).await?,
+                error => self.letters.keep(work.withdraw(pass, sink_record), error.as_ref(), &mut rider.txn).await?,
             }
         }
-        self.input.is_partial |= picked.len() < work.units.len() || !work.left_out.is_empty();
+        self.input.is_partial |= picked.len() < work.sink_records.len() || !work.left_out.is_empty();
         trail.gathered.lock().push(Gathered { label: self.side.label.to_owned(), results });
         let is_new = |line: &&Arc<_>| rider.lines.last().is_none_or(|last| !Arc::ptr_eq(last, line));
         let line = trail.line.as_ref().filter(is_new).cloned();

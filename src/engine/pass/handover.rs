@@ -55,14 +55,14 @@ impl Handover {
         Some(start..item.end)
     }
 
-    /// Hands over each set that ends by `durable`. Nothing from `hole` on can succeed. `take` gives the progress up to a place.
-    pub fn give(&mut self, durable: u64, hole: Option<u64>, mut take: impl FnMut(u64) -> Txn) {
+    /// Hands over each set that ends by `durable`. Nothing from `gap` on can succeed. `take` gives the progress up to a place.
+    pub fn give(&mut self, durable: u64, gap: Option<u64>, mut take: impl FnMut(u64) -> Txn) {
         let Some(progress) = &self.progress else { return };
         while let Some(end) = self.ends.pop_front_if(|end| *end <= durable) {
             // If the feeding pass has ended, it reads the set again, and the marks stand.
             let _ = progress.send(take(end));
         }
-        if hole.is_some_and(|hole| self.ends.front().is_none_or(|end| *end > hole)) {
+        if gap.is_some_and(|gap| self.ends.front().is_none_or(|end| *end > gap)) {
             self.progress = None;
         }
     }

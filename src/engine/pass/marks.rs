@@ -21,7 +21,7 @@ const DEAD_LETTER: u64 = 0x6465_6164;
 /// The part under which a file is marked that gave a sink no record.
 const NO_RECORDS: u32 = u32::MAX;
 
-/// Where a unit is marked, and with what.
+/// Where a sink record is marked, and with what.
 #[derive(Clone, Copy)]
 struct Mark {
     name: Naming,
@@ -46,18 +46,18 @@ impl Mark {
     }
 
     /// After a change to a transform the same part may be another record, so a part's hash covers the output.
-    fn narrowed(self, work: &SinkBatch, unit: &SinkRecord) -> Self {
-        let Some(output) = unit.output.filter(|_| unit.part > 0) else { return self };
+    fn narrowed(self, work: &SinkBatch, sink_record: &SinkRecord) -> Self {
+        let Some(output) = sink_record.output.filter(|_| sink_record.part > 0) else { return self };
         Self {
-            part: unit.part,
+            part: sink_record.part,
             hash: (self.hash ^ work.batch.record(output).json_hash().rotate_left(1)).max(1),
             ..self
         }
     }
 }
 
-/// Adds the marks of `units`, which are in order, to a transaction in the job's scope.
-pub fn add(pass: &Pass<'_>, sink: &str, serial: u64, work: &SinkBatch, units: &[SinkRecord], txn: &mut Txn) {
+/// Adds the marks of `sink_records`, which are in order, to a transaction in the job's scope.
+pub fn add(pass: &Pass<'_>, sink: &str, serial: u64, work: &SinkBatch, sink_records: &[SinkRecord], txn: &mut Txn) {
     struct Block {
         stream: u128,
         first: u64,
@@ -67,22 +67,23 @@ pub fn add(pass: &Pass<'_>, sink: &str, serial: u64, work: &SinkBatch, units: &[
 
     let mut put = |key: Vec<u8>, hashes: &[u64]| put(pass, serial, &key, hashes, txn);
     let mut blocks: Vec<Block> = Vec::new();
-    for unit in units {
-        let Mark { name, hash, .. } =
-            Mark::whole(work, unit.input).narrowed(work, unit).of_dead_letter(work.was_withdrawn_behind_step(unit));
+    for sink_record in sink_records {
+        let Mark { name, hash, .. } = Mark::whole(work, sink_record.input)
+            .narrowed(work, sink_record)
+            .of_dead_letter(work.was_withdrawn_behind_step(sink_record));
         match name {
-            Naming::Row { key, .. } => put(row_key(key, unit.part, sink), &[hash]),
+            Naming::Row { key, .. } => put(row_key(key, sink_record.part, sink), &[hash]),
             Naming::Stream { stream, ordinal, .. } => match blocks.last_mut() {
                 Some(block)
                     if block.stream == stream
                         && block.part == 0
-                        && unit.part == 0
+                        && sink_record.part == 0
                         && block.first / PAGE == ordinal / PAGE =>
                 {
                     block.hashes.resize((ordinal - block.first) as usize, 0);
                     block.hashes.push(hash);
                 }
-                _ => blocks.push(Block { stream, first: ordinal, part: unit.part, hashes: vec![hash] }),
+                _ => blocks.push(Block { stream, first: ordinal, part: sink_record.part, hashes: vec![hash] }),
             },
         }
     }
@@ -129,7 +130,7 @@ pub async fn leave_out_marked(pass: &Pass<'_>, sink: &str, work: &mut SinkBatch)
     work.left_out = take_marked(&marks, sink, work, false).await?;
     if work.has_steps() {
         let dead_letters = take_marked(&marks, sink, work, true).await?;
-        dead_letters.iter().for_each(|unit| work.note_dead_letter(unit));
+        dead_letters.iter().for_each(|sink_record| work.note_dead_letter(sink_record));
         work.left_out.extend(dead_letters);
     }
     Ok(())
@@ -142,17 +143,18 @@ async fn take_marked(
     as_dead_letters: bool,
 ) -> Result<Vec<SinkRecord>> {
     // A record that was kept whole as a dead letter may give several outputs when it is read again.
-    let mut wanted = Vec::with_capacity(work.units.len());
-    for unit in &work.units {
-        let whole = Mark::whole(work, unit.input);
+    let mut wanted = Vec::with_capacity(work.sink_records.len());
+    for sink_record in &work.sink_records {
+        let whole = Mark::whole(work, sink_record.input);
         wanted.push(whole.of_dead_letter(as_dead_letters));
-        wanted.extend((unit.part > 0).then(|| whole.narrowed(work, unit).of_dead_letter(as_dead_letters)));
+        wanted
+            .extend((sink_record.part > 0).then(|| whole.narrowed(work, sink_record).of_dead_letter(as_dead_letters)));
     }
     let mut stored = stored(marks, sink, &wanted).await?.into_iter();
-    let is_marked = |unit: &mut SinkRecord| {
-        stored.by_ref().take(1 + usize::from(unit.part > 0)).filter(|&is_stored| is_stored).count() > 0
+    let is_marked = |sink_record: &mut SinkRecord| {
+        stored.by_ref().take(1 + usize::from(sink_record.part > 0)).filter(|&is_stored| is_stored).count() > 0
     };
-    Ok(work.units.extract_if(.., is_marked).collect())
+    Ok(work.sink_records.extract_if(.., is_marked).collect())
 }
 
 /// Which of `wanted`, the marks of one chunk in order, `sink` has.

@@ -29,9 +29,9 @@ pub enum Identity {
 type Age = (ReadOrder, Option<u64>);
 
 impl Identity {
-    fn age(&self, pass: &Pass<'_>, work: &SinkBatch, unit: &SinkRecord) -> Age {
-        let row = matches!(self, Self::SourceRow).then(|| work.records.chunk.row(unit.input)).flatten();
-        (work.read_order(pass, unit), row.map(|row| row.version))
+    fn age(&self, pass: &Pass<'_>, work: &SinkBatch, sink_record: &SinkRecord) -> Age {
+        let row = matches!(self, Self::SourceRow).then(|| work.records.chunk.row(sink_record.input)).flatten();
+        (work.read_order(pass, sink_record), row.map(|row| row.version))
     }
 
     fn pack(&self, age: Age) -> Vec<u8> {
@@ -85,15 +85,15 @@ impl NewerRows {
         identity: &Identity,
         work: &SinkBatch,
         why: Noted,
-        units: &[SinkRecord],
+        sink_records: &[SinkRecord],
         txn: &mut Txn,
     ) {
         if !self.had_letters && !pass.commits.has_kept_letter.load(Relaxed) {
             return;
         }
-        for unit in units {
-            if let Some(key) = self.key(identity, work, unit, why) {
-                txn.put(key, identity.pack(identity.age(pass, work, unit)));
+        for sink_record in sink_records {
+            if let Some(key) = self.key(identity, work, sink_record, why) {
+                txn.put(key, identity.pack(identity.age(pass, work, sink_record)));
             }
         }
     }
@@ -109,13 +109,15 @@ impl NewerRows {
         let Some(route) = &work.records.replay else { return Ok(()) };
         let kinds: &[Noted] =
             if route.sink.is_some() { &[Noted::Written] } else { &[Noted::Written, Noted::ReadAgain] };
-        let keys_of = |unit| kinds.iter().filter_map(|&why| self.key(identity, work, unit, why)).collect::<Vec<_>>();
-        let keys: Vec<Vec<Vec<u8>>> = work.units.iter().map(keys_of).collect();
+        let keys_of = |sink_record| {
+            kinds.iter().filter_map(|&why| self.key(identity, work, sink_record, why)).collect::<Vec<_>>()
+        };
+        let keys: Vec<Vec<Vec<u8>>> = work.sink_records.iter().map(keys_of).collect();
         let mut stored = pass.scope.get_many(keys.iter().flatten().cloned().collect::<Vec<_>>()).await?.into_iter();
         let mut newest_here = HashMap::new();
         let (mut wanted, mut outdated) = (Vec::new(), Vec::new());
-        for (unit, keys) in work.units.iter().zip(&keys) {
-            let (own, mut newest) = (identity.age(pass, work, unit), Age::default());
+        for (sink_record, keys) in work.sink_records.iter().zip(&keys) {
+            let (own, mut newest) = (identity.age(pass, work, sink_record), Age::default());
             for (key, stored) in keys.iter().zip(stored.by_ref()) {
                 let noted = txn.value(key).or(stored.as_deref()).map(|noted| identity.unpack(noted));
                 newest = newest.max(noted.transpose()?.unwrap_or_default());
@@ -129,7 +131,7 @@ impl NewerRows {
             }
             // One version of a row may give several records, and those that succeeded may have been read again since.
             let is_same_version = own.1.is_some() && own.1 == newest.1;
-            if newest.0 > own.0 && !is_same_version { outdated.push(*unit) } else { wanted.push(*unit) }
+            if newest.0 > own.0 && !is_same_version { outdated.push(*sink_record) } else { wanted.push(*sink_record) }
         }
         if let Some(first) = outdated.first() {
             let place = StoppedRecord::of(&work.records.chunk, first.input, None).place();
@@ -138,16 +140,16 @@ impl NewerRows {
                 "dropped a replayed dead letter, as its sink has had a newer record of its key: {place}{more}"
             );
         }
-        work.records.kept_by_lanes.lock().extend(outdated.iter().map(|unit| unit.input));
-        work.units = wanted;
+        work.records.kept_by_lanes.lock().extend(outdated.iter().map(|sink_record| sink_record.input));
+        work.sink_records = wanted;
         Ok(())
     }
 
-    fn key(&self, identity: &Identity, work: &SinkBatch, unit: &SinkRecord, why: Noted) -> Option<Vec<u8>> {
-        let record = work.batch.record(unit.output?);
+    fn key(&self, identity: &Identity, work: &SinkBatch, sink_record: &SinkRecord, why: Noted) -> Option<Vec<u8>> {
+        let record = work.batch.record(sink_record.output?);
         let hash = match identity {
             Identity::Fields(fields) => fields_hash(record, fields)?,
-            Identity::SourceRow => work.records.chunk.row(unit.input)?.key,
+            Identity::SourceRow => work.records.chunk.row(sink_record.input)?.key,
         };
         Some([self.prefix.as_slice(), &[why as u8], &hash.to_be_bytes()].concat())
     }

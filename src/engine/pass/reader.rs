@@ -144,11 +144,11 @@ impl SourceReader<'_, '_> {
     async fn wait_for_more(&mut self, place: u64, wake: &Notify) -> Result<bool> {
         loop {
             self.release_if_advanced().await?;
-            let (durable, has_hole) = {
+            let (durable, has_gap) = {
                 let tracker = self.pass.tracker().await;
-                (tracker.durable(), tracker.has_hole())
+                (tracker.durable(), tracker.has_gap())
             };
-            if durable >= place || (has_hole && !self.backs_off) {
+            if durable >= place || (has_gap && !self.backs_off) {
                 return Ok(false);
             }
             let retry_at = self.pass.retry_at();

@@ -22,10 +22,10 @@ pub struct SinkBatch {
     pub records: Arc<Records>,
     pub batch: Arc<Batch>,
     /// What is left to do, in order.
-    pub units: Vec<SinkRecord>,
+    pub sink_records: Vec<SinkRecord>,
     /// The record of the chunk before which it ends.
     pub end: usize,
-    /// Whether it is a part of a `raw` file before the last, which the sink needs though it has no unit.
+    /// Whether it is a part of a `raw` file before the last, which the sink needs though it has no sink record.
     pub is_early_part: bool,
     /// What the sink has already.
     pub left_out: Vec<SinkRecord>,
@@ -37,7 +37,7 @@ pub struct SinkBatch {
     pub reached: Option<Arc<Reached>>,
     /// Of the sink's own transforms.
     pub steps: Vec<Arc<StepChanges>>,
-    /// Behind a step: the input and the part of each unit that has become a dead letter.
+    /// Behind a step: the input and the part of each sink record that has become a dead letter.
     pub withdrawn: Mutex<BTreeSet<(usize, u32)>>,
 }
 
@@ -85,36 +85,41 @@ impl SinkBatch {
             }))
         };
 
-        let mut units: Vec<SinkRecord> = Vec::with_capacity(made.batch.len());
+        let mut sink_records: Vec<SinkRecord> = Vec::with_capacity(made.batch.len());
         let is_plain = faults.is_empty() && records.kept.is_empty() && pass.ordering_key.is_none();
         let is_one_to_one = is_plain && made.lineage.is_one_to_one() && records.lineage.is_one_to_one();
         if is_one_to_one {
-            let unit = |input| SinkRecord { input, output: Some(input), part: 0, key: None };
-            units.extend((first.unwrap_or(end)..end.min(made.batch.len())).map(unit));
+            let sink_record = |input| SinkRecord { input, output: Some(input), part: 0, key: None };
+            sink_records.extend((first.unwrap_or(end)..end.min(made.batch.len())).map(sink_record));
         }
         for output in if is_one_to_one { 0..0 } else { 0..made.batch.len() } {
             let shared = made.lineage.input(output);
             let input = records.lineage.input(shared);
             if counts(input) && !faults.contains_key(&input) {
-                let part = units.last_mut().filter(|last| last.input == input).map_or(0, |last| {
+                let part = sink_records.last_mut().filter(|last| last.input == input).map_or(0, |last| {
                     last.part = last.part.max(1);
                     last.part + 1
                 });
-                units.push(SinkRecord { input, output: Some(output), part, key: key(input, shared, Some(output)) });
+                sink_records.push(SinkRecord {
+                    input,
+                    output: Some(output),
+                    part,
+                    key: key(input, shared, Some(output)),
+                });
             }
         }
         if !faults.is_empty() {
             for &input in faults.keys().filter(|&&input| counts(input)) {
                 let shared = records.lineage.outputs_before(input, records.batch.len());
-                units.push(SinkRecord { input, output: None, part: 0, key: key(input, shared, None) });
+                sink_records.push(SinkRecord { input, output: None, part: 0, key: key(input, shared, None) });
             }
-            units.sort_by_key(|unit| unit.input);
+            sink_records.sort_by_key(|sink_record| sink_record.input);
         }
         if first.is_some() {
             note_taken(records, &made.lineage, made.batch.len(), faults.keys().copied());
         }
         let steps: Vec<_> = made.steps.into_iter().map(Arc::new).collect();
-        let outputs = || units.iter().filter_map(|unit| unit.output);
+        let outputs = || sink_records.iter().filter_map(|sink_record| sink_record.output);
         steps.iter().for_each(|step| step.note_given(outputs()));
         records.steps.iter().for_each(|step| step.note_given(outputs().map(|output| made.lineage.input(output))));
         records.steps_of_lanes.lock().extend(steps.iter().cloned());
@@ -124,7 +129,7 @@ impl SinkBatch {
             item,
             records,
             batch: made.batch,
-            units,
+            sink_records,
             end,
             is_early_part,
             left_out: Vec::new(),
@@ -138,12 +143,12 @@ impl SinkBatch {
     }
 
     /// Other records for the sink, made of the same chunk. They are not for its followers.
-    pub fn with_units(&self, batch: Arc<Batch>, units: Vec<SinkRecord>) -> Self {
+    pub fn with_sink_records(&self, batch: Arc<Batch>, sink_records: Vec<SinkRecord>) -> Self {
         Self {
             item: Arc::clone(&self.item),
             records: Arc::clone(&self.records),
             batch,
-            units,
+            sink_records,
             end: self.end,
             is_early_part: false,
             left_out: Vec::new(),
@@ -161,7 +166,8 @@ impl SinkBatch {
         let rows = &self.records.chunk.batch;
         let has_key = rows.schema().and(rows.source_table()).is_some_and(|table| !table.key.is_empty());
         if has_key && !rows.is_deletes() {
-            let has_unit = |input: &usize| self.units.binary_search_by_key(input, |unit| unit.input).is_ok();
+            let has_unit =
+                |input: &usize| self.sink_records.binary_search_by_key(input, |sink_record| sink_record.input).is_ok();
             // The sink has the row in whose favour a step has dropped one.
             let steps = || self.records.steps.iter().chain(self.steps.iter().map(|step| &**step));
             let is_dropped = |input: &usize| {
@@ -176,29 +182,33 @@ impl SinkBatch {
         self.end < self.records.len
     }
 
-    /// The place of a unit's source record in the pass.
-    pub fn place(&self, unit: &SinkRecord) -> u64 {
-        self.item.start + unit.input as u64
+    /// The place of a sink record's source record in the pass.
+    pub fn place(&self, sink_record: &SinkRecord) -> u64 {
+        self.item.start + sink_record.input as u64
     }
 
-    /// When a unit's source record was first read.
-    pub fn read_order(&self, pass: &Pass<'_>, unit: &SinkRecord) -> ReadOrder {
-        let earlier = self.records.chunk.positions.carried(unit.input).and_then(|carried| carried.read_at);
-        earlier.unwrap_or_else(|| pass.read_order(self.place(unit)))
+    /// When a sink record's source record was first read.
+    pub fn read_order(&self, pass: &Pass<'_>, sink_record: &SinkRecord) -> ReadOrder {
+        let earlier = self.records.chunk.positions.carried(sink_record.input).and_then(|carried| carried.read_at);
+        earlier.unwrap_or_else(|| pass.read_order(self.place(sink_record)))
     }
 
-    /// In the batch of `records`: what the sink's own transforms made the unit of, which is what its followers get.
-    pub fn shared_index(&self, unit: &SinkRecord) -> usize {
-        self.lineage.input(unit.output.unwrap_or_default())
+    /// In the batch of `records`: what the sink's own transforms made the sink record of, which is what its followers get.
+    pub fn shared_index(&self, sink_record: &SinkRecord) -> usize {
+        self.lineage.input(sink_record.output.unwrap_or_default())
     }
 
     /// What they get in its place, if it is replayed as those transforms had made it.
-    pub fn kept_for_followers(&self, unit: &SinkRecord) -> Option<&StoredRecord> {
-        self.records.chunk.positions.carried(unit.input)?.for_followers.as_ref()
+    pub fn kept_for_followers(&self, sink_record: &SinkRecord) -> Option<&StoredRecord> {
+        self.records.chunk.positions.carried(sink_record.input)?.for_followers.as_ref()
     }
 
-    pub fn fault(&self, unit: &SinkRecord) -> Option<Error> {
-        unit.output.is_none().then(|| self.faults.get(&unit.input).map(|fault| fault.error.clone())).flatten()
+    pub fn fault(&self, sink_record: &SinkRecord) -> Option<Error> {
+        sink_record
+            .output
+            .is_none()
+            .then(|| self.faults.get(&sink_record.input).map(|fault| fault.error.clone()))
+            .flatten()
     }
 
     /// A replayed record that fails again returns to the list, even if the job now blocks on bad records.
@@ -212,42 +222,42 @@ impl SinkBatch {
         !self.steps.is_empty() || !self.records.steps.is_empty()
     }
 
-    /// Each step on a unit's way, and which output of that step's chain the unit is, or was made of.
-    fn steps_before(&self, unit: &SinkRecord) -> impl Iterator<Item = (&StepChanges, Option<usize>)> {
-        let (shared, own) = (unit.output.map(|_| self.shared_index(unit)), unit.output);
+    /// Each step on a sink_record's way, and which output of that step's chain the sink record is, or was made of.
+    fn steps_before(&self, sink_record: &SinkRecord) -> impl Iterator<Item = (&StepChanges, Option<usize>)> {
+        let (shared, own) = (sink_record.output.map(|_| self.shared_index(sink_record)), sink_record.output);
         let of_lane = self.steps.iter().map(move |step| (&**step, own));
         self.records.steps.iter().map(move |step| (step, shared)).chain(of_lane)
     }
 
-    /// Tells the steps on its way that a unit has not reached the sink.
-    pub fn note_dead_letter(&self, unit: &SinkRecord) {
-        for (step, output) in self.steps_before(unit) {
-            step.note_dead_letter(unit.input, output);
-            self.withdrawn.lock().insert((unit.input, unit.part));
+    /// Tells the steps on its way that a sink record has not reached the sink.
+    pub fn note_dead_letter(&self, sink_record: &SinkRecord) {
+        for (step, output) in self.steps_before(sink_record) {
+            step.note_dead_letter(sink_record.input, output);
+            self.withdrawn.lock().insert((sink_record.input, sink_record.part));
         }
     }
 
-    pub fn was_withdrawn_behind_step(&self, unit: &SinkRecord) -> bool {
-        self.has_steps() && self.withdrawn.lock().contains(&(unit.input, unit.part))
+    pub fn was_withdrawn_behind_step(&self, sink_record: &SinkRecord) -> bool {
+        self.has_steps() && self.withdrawn.lock().contains(&(sink_record.input, sink_record.part))
     }
 
-    /// Describes a unit for a dead letter, and takes it out of the count of delivered records.
-    pub fn withdraw(&self, pass: &Pass<'_>, unit: &SinkRecord) -> StoppedRecord {
-        self.records.kept_by_lanes.lock().insert(unit.input);
+    /// Describes a sink record for a dead letter, and takes it out of the count of delivered records.
+    pub fn withdraw(&self, pass: &Pass<'_>, sink_record: &SinkRecord) -> StoppedRecord {
+        self.records.kept_by_lanes.lock().insert(sink_record.input);
         if let Some(mut inputs) = self.reached.as_ref().map(|reached| reached.inputs.lock()) {
-            let of_unit = inputs.partition_point(|&input| input < unit.input)
-                ..inputs.partition_point(|&input| input <= unit.input);
+            let of_unit = inputs.partition_point(|&input| input < sink_record.input)
+                ..inputs.partition_point(|&input| input <= sink_record.input);
             inputs.drain(of_unit);
         }
-        let mut stopped =
-            StoppedRecord::of(&self.records.chunk, unit.input, unit.key).read_at(pass.read_order(self.place(unit)));
-        self.note_dead_letter(unit);
+        let mut stopped = StoppedRecord::of(&self.records.chunk, sink_record.input, sink_record.key)
+            .read_at(pass.read_order(self.place(sink_record)));
+        self.note_dead_letter(sink_record);
         let key = |(step, output): (&StepChanges, Option<usize>)| Some((step.step.clone(), step.key_of(output?)?));
-        stopped.carried.step_keys = self.steps_before(unit).filter_map(key).collect();
-        if let Some(output) = unit.output {
+        stopped.carried.step_keys = self.steps_before(sink_record).filter_map(key).collect();
+        if let Some(output) = sink_record.output {
             let record = StoredRecord::of(&self.batch, output);
             if !Arc::ptr_eq(&self.batch, &self.records.batch) && !self.records.is_transformed() {
-                let before = StoredRecord::of(&self.records.batch, self.shared_index(unit));
+                let before = StoredRecord::of(&self.records.batch, self.shared_index(sink_record));
                 stopped.carried.for_followers = Some(before).filter(|before| *before != record);
             }
             (stopped.record, stopped.form, stopped.transformed) = (Some(record.json), record.form, true);
@@ -256,8 +266,8 @@ impl SinkBatch {
     }
 
     /// Says where the record that blocks the job is, and the way out.
-    pub fn blocked_at(&self, unit: &SinkRecord, error: Error) -> Error {
-        StoppedRecord::of(&self.records.chunk, unit.input, None).blocked(error)
+    pub fn blocked_at(&self, sink_record: &SinkRecord, error: Error) -> Error {
+        StoppedRecord::of(&self.records.chunk, sink_record.input, None).blocked(error)
     }
 }
 

@@ -79,9 +79,9 @@ impl SinkSide<'_> {
             work.find_dropped(first);
         }
         if !self.takes_all_again {
-            if item.trail.line.is_some() && work.units.iter().any(|unit| unit.output.is_some()) {
-                let traced = work.units.iter().take_while(|_| pass.settings.trace.is_some());
-                let inputs = traced.map(|unit| unit.input).collect::<Vec<_>>().into();
+            if item.trail.line.is_some() && work.sink_records.iter().any(|sink_record| sink_record.output.is_some()) {
+                let traced = work.sink_records.iter().take_while(|_| pass.settings.trace.is_some());
+                let inputs = traced.map(|sink_record| sink_record.input).collect::<Vec<_>>().into();
                 let reached = Reached { label: self.label.to_owned(), target: self.target.to_owned(), inputs };
                 item.trail.reached.lock().push(Arc::clone(work.reached.insert(Arc::new(reached))));
             }

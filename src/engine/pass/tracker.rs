@@ -64,7 +64,7 @@ pub struct Tracker {
     /// The places beyond `folded` at which some lane has committed.
     cuts: BTreeSet<u64>,
     /// The first place that cannot succeed in this pass.
-    hole: Option<u64>,
+    gap: Option<u64>,
     /// Stretches of places inside which the watermark must not come to rest, in the order of their starts.
     undivided: VecDeque<Range<u64>>,
     /// What commits with the progress up to a place, by that place.
@@ -91,7 +91,7 @@ impl Tracker {
             closed: VecDeque::new(),
             open: Txn::default(),
             cuts: BTreeSet::new(),
-            hole: None,
+            gap: None,
             undivided: VecDeque::new(),
             riders: BTreeMap::new(),
             handover: None,
@@ -140,9 +140,9 @@ impl Tracker {
     }
 
     /// Nothing from `place` on can succeed in this pass, so there is no need to keep it.
-    pub fn set_hole(&mut self, place: u64) {
+    pub fn set_gap(&mut self, place: u64) {
         let limit = place.min(self.limit());
-        self.hole = Some(limit);
+        self.gap = Some(limit);
         self.items.retain(|tracked| tracked.item.start < limit);
         self.cuts.retain(|&cut| cut <= limit);
         self.closed.retain(|(end, _)| *end <= limit);
@@ -152,9 +152,9 @@ impl Tracker {
         }
     }
 
-    /// `lane` has ended, so all beyond what it has made durable is a hole, if there is any.
+    /// `lane` has ended, so all beyond what it has made durable is a gap, if there is any.
     pub fn set_failed(&mut self, lane: LaneIndex) {
-        self.set_hole(self.lanes[lane.0].durable);
+        self.set_gap(self.lanes[lane.0].durable);
     }
 
     /// Some lane needs all from `start` to `end` if it needs any. Until the end is known, it is given as `u64::MAX`.
@@ -182,8 +182,8 @@ impl Tracker {
         }
     }
 
-    pub fn has_hole(&self) -> bool {
-        self.hole.is_some()
+    pub fn has_gap(&self) -> bool {
+        self.gap.is_some()
     }
 
     /// The place up to which every lane is durable.
@@ -225,7 +225,7 @@ impl Tracker {
     /// `take_durable` gave.
     pub fn hand_over(&mut self) {
         let Some(mut handover) = self.handover.take() else { return };
-        handover.give(self.durable(), self.hole, |end| self.take(end));
+        handover.give(self.durable(), self.gap, |end| self.take(end));
         self.handover = Some(handover);
     }
 
@@ -252,7 +252,7 @@ impl Tracker {
     }
 
     fn limit(&self) -> u64 {
-        self.hole.unwrap_or(u64::MAX)
+        self.gap.unwrap_or(u64::MAX)
     }
 
     fn fold(&mut self) {

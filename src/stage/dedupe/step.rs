@@ -116,7 +116,7 @@ impl PassState {
         Ok(kept)
     }
 
-    async fn store(&mut self, count: usize, keep_micros: i64) -> Result<Stored> {
+    async fn store(&mut self, count: usize, keep_micros: i64) -> Result<DedupeChanges> {
         let mut judged = std::mem::take(&mut self.judged);
         judged.passed.retain(|(index, _)| *index < count);
         judged.duplicates.retain(|(index, _)| *index < count);
@@ -131,7 +131,7 @@ impl PassState {
             self.stored_batches += 1;
         }
         self.state.commit(txn, Durability::Logged).await?;
-        Ok(Stored { judged, list, failed: Arc::clone(&self.failed) })
+        Ok(DedupeChanges { judged, list, failed: Arc::clone(&self.failed) })
     }
 }
 
@@ -210,7 +210,7 @@ impl Step for DedupeStep {
     }
 }
 
-struct Stored {
+struct DedupeChanges {
     judged: Judged,
     list: UndoList,
     failed: FailedKeys,
@@ -221,7 +221,7 @@ fn within<T>(list: &[(usize, T)], records: &Range<usize>) -> Range<usize> {
     list.partition_point(|(index, _)| *index < records.start)..list.partition_point(|(index, _)| *index < records.end)
 }
 
-impl Changes for Stored {
+impl Changes for DedupeChanges {
     fn key(&self, record: usize) -> Option<u128> {
         let passed = &self.judged.passed;
         passed[within(passed, &(record..record + 1))].first().map(|(_, change)| change.key)

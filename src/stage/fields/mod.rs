@@ -57,7 +57,7 @@ struct Rules {
 }
 
 /// What the rules come to for tables of one schema.
-struct Plan {
+struct FieldsPlan {
     input: Arc<Schema>,
     output: Arc<Schema>,
     columns: Vec<usize>,
@@ -67,7 +67,7 @@ struct Plan {
 
 struct Fields {
     rules: Rules,
-    plans: PerType<Result<Option<Plan>>>,
+    plans: PerType<Result<Option<FieldsPlan>>>,
 }
 
 impl Rules {
@@ -123,7 +123,7 @@ impl Rules {
     }
 
     /// `None` if a selected field lies inside a column, so that the rows must be read as documents.
-    fn plan(&self, schema: &Arc<Schema>, is_for_deletes: bool) -> Result<Option<Plan>> {
+    fn plan(&self, schema: &Arc<Schema>, is_for_deletes: bool) -> Result<Option<FieldsPlan>> {
         let mut fields: Vec<_> = schema.names().iter().map(|name| (name.into(), ())).collect();
         self.respell(&mut fields);
         let input = Schema::new(fields.into_iter().map(|(name, ())| name.into_owned()).collect());
@@ -152,7 +152,7 @@ impl Rules {
             let field_type = self.cast.get(name).map_or_else(|| schema.field_type(column).clone(), type_of);
             (self.new_name(name).to_owned(), field_type)
         };
-        Ok(Some(Plan {
+        Ok(Some(FieldsPlan {
             input: Arc::clone(schema),
             output: schema.derive(kept().map(typed), schema.source_table().map(|table| self.with_new_key(table))),
             casts: kept()
@@ -247,7 +247,7 @@ fn cast<'a>(cast: Option<&Cast>, name: &str, cell: Cell<'a>, scratch: &'a mut St
     cast.apply(&cell, scratch).map_err(|error| error.at(format_args!("the field {name:?}")))
 }
 
-impl Plan {
+impl FieldsPlan {
     /// `None` unless `batch` is a table.
     fn apply(&self, batch: &Batch) -> Option<Transformed> {
         if self.casts.is_empty() {
@@ -289,7 +289,7 @@ impl Plan {
 
 impl Fields {
     /// `Ok(None)` if the records must be read as documents.
-    fn plan(&self, batch: &Batch) -> Arc<Result<Option<Plan>>> {
+    fn plan(&self, batch: &Batch) -> Arc<Result<Option<FieldsPlan>>> {
         self.plans.get(batch, || batch.schema().map_or(Ok(None), |schema| self.rules.plan(schema, batch.is_deletes())))
     }
 }

@@ -11,7 +11,7 @@ use super::shape::Shape;
 const RUN_BYTES: usize = 6 << 20;
 
 #[derive(Default)]
-pub struct Run {
+pub struct SortedRun {
     /// Each record's key, and then its JSON.
     text: Vec<u8>,
     members: Vec<Member>,
@@ -34,7 +34,7 @@ pub enum BlockEnds {
     AfterMember,
 }
 
-impl Run {
+impl SortedRun {
     pub fn add(&mut self, shape: &Shape, record: Record<'_>, line: Option<u64>) {
         let key = self.text.len();
         shape.write_key(record, &mut self.text);

@@ -15,7 +15,7 @@ use tidepoll_store::codec::numbered;
 use tidepoll_store::{Durability, Entry, Scope, Txn};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::run::Run;
+use super::run::SortedRun;
 use super::shape::{self, Shape};
 use super::stored::{self, Head, OpenSet, SetNote};
 use crate::connector::sink::{ExactlyOnceSink, Expected, Landing, Readiness, Recovery, Wholeness, Written};
@@ -33,7 +33,7 @@ pub struct Sealer {
     /// The first set that was begun since the last cut, in this poll.
     first_uncut: u64,
     expected: Expected,
-    run: Run,
+    run: SortedRun,
     /// The run before it, which is being sorted meanwhile.
     sorting: Option<AbortOnDropHandle<Result<Vec<Entry>>>>,
     /// The seals that the next commit makes.
@@ -51,7 +51,7 @@ impl Sealer {
             expected: Expected::default(),
             state: None,
             head: Head::default(),
-            run: Run::default(),
+            run: SortedRun::default(),
             sorting: None,
             seals: Txn::default(),
         }

@@ -13,7 +13,7 @@ use tidepoll_store::Scope;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::merge::Merge;
-use super::run::{BlockEnds, Run};
+use super::run::{BlockEnds, SortedRun};
 use super::shape::{self, Shape};
 use super::spill::{self, Spill, SpilledRun};
 use super::stored::{HEAD, Head};
@@ -73,8 +73,8 @@ struct Part {
 
 /// Makes one run of `members`, or several if their JSON is large. `earlier` is about how many runs come before.
 fn sort(shape: &Shape, members: Vec<Members>, earlier: usize) -> Result<Vec<Vec<u8>>> {
-    let (mut run, mut runs) = (Run::default(), Vec::new());
-    let mut end_run = |run: &mut Run| {
+    let (mut run, mut runs) = (SortedRun::default(), Vec::new());
+    let mut end_run = |run: &mut SortedRun| {
         let mut blocks = Vec::new();
         let number = (earlier + runs.len()) as u64;
         run.drain(number, BlockEnds::AfterMember, |_, block| spill::push_block(&block, &mut blocks))?;

@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::merge::Merge;
 use super::shape::Shape;
-use super::stored::{Cursor, SetNote, StoredRun};
+use super::stored::{GroupCursor, SetNote, StoredRun};
 use super::{block, stored};
 use crate::connector::source::{Arrival, Chunk, Naming, Positions, Read, Source};
 
@@ -44,7 +44,7 @@ impl Groups {
         self.seals = self.seals.clone().after(&key);
         let number = trailing_number(&key)?;
         let note: SetNote = state.load(&numbered(stored::NOTES, number)).await?.unwrap_or_default();
-        let cursor: Option<Cursor> = state.load(&numbered(stored::CURSORS, number)).await?;
+        let cursor: Option<GroupCursor> = state.load(&numbered(stored::CURSORS, number)).await?;
         let last = cursor.as_ref().and_then(|cursor| cursor.group.strip_prefix(&*stored::set_prefix(number)));
         let merge = stored::merge(state, number, last).await?;
         // A stream that does not start at 0 is a fragment to the sinks too, and so replaces no file.
@@ -104,7 +104,7 @@ struct Places {
 impl Positions for Places {
     fn advance(&self, _: &Batch, records: Range<usize>, txn: &mut Txn) {
         let group = [stored::set_prefix(self.set), block::order(self.keys[records.end - 1].as_bytes())].concat();
-        let cursor = Cursor { group, groups: self.first + records.end as u64 };
+        let cursor = GroupCursor { group, groups: self.first + records.end as u64 };
         txn.save(numbered(stored::CURSORS, self.set), &cursor);
     }
 

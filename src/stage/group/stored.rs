@@ -12,7 +12,7 @@ use tidepoll_store::{Entry, KeyRange, Scope};
 
 use super::block;
 use super::merge::{Merge, RunBlocks};
-use super::run::{BlockEnds, Run};
+use super::run::{BlockEnds, SortedRun};
 use crate::stage::stored::{StoredStage, is_origin_of};
 
 pub const HEAD: &[u8] = b"head";
@@ -54,7 +54,7 @@ pub struct SetNote {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Cursor {
+pub struct GroupCursor {
     /// The set's prefix, and the order of the last group that succeeded.
     pub group: Vec<u8>,
     pub groups: u64,
@@ -77,7 +77,7 @@ pub fn runs_from(set: u64, run: u64) -> KeyRange {
 }
 
 /// The entries that hold `run` as the run `number` of `set`.
-pub fn entries_of(mut run: Run, set: u64, number: u64) -> Result<Vec<Entry>> {
+pub fn entries_of(mut run: SortedRun, set: u64, number: u64) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
     run.drain(number, BlockEnds::AfterGroup, |last_key, packed| {
         entries.push(([run_prefix(set, number), block::order(last_key)].concat(), packed));

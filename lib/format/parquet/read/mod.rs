@@ -19,7 +19,7 @@ use tidepoll_base::workers::{self, Task};
 
 use self::meaning::unreadable;
 use self::pages::{Decoded, GroupReader};
-use self::rows::{Run, Spelled};
+use self::rows::{Spelled, SpelledRun};
 use self::table::Table;
 use crate::bookmark::{Bookmark, Layout};
 use crate::producer::{Outlet, Producer, without_panic};
@@ -35,7 +35,7 @@ const MAX_TASK_PAGE_BYTES: usize = 16 << 20;
 
 pub struct ParquetReader {
     file: Seekable,
-    runs: Producer<Run>,
+    runs: Producer<SpelledRun>,
     given: Bookmark,
     resumed: bool,
 }
@@ -68,12 +68,12 @@ impl FormatReader for ParquetReader {
         let (first, before) = (self.given.records, self.given.clone());
         let after = move |index: usize| Bookmark { records: first + index as u64 + 1, ..before.clone() };
         Ok(self.file.vouch(self.runs.next())?.map(|run| match run {
-            Run::Rows(batch) => {
+            SpelledRun::Rows(batch) => {
                 self.given.records += batch.len() as u64;
                 let batch = batch.with_lines((first + 1..=self.given.records).collect());
                 Piece::Records { batch, first, bookmarks: Bookmarks::new(after) }
             }
-            Run::Bad(error) => {
+            SpelledRun::Bad(error) => {
                 self.given.records += 1;
                 // As an excerpt does, it says that only the file holds the record.
                 Piece::Bad { line: first + 1, raw: "…".into(), is_excerpt: true, error, after: after(0) }
@@ -90,7 +90,7 @@ impl FormatReader for ParquetReader {
     }
 }
 
-fn read(file: Seekable, first: u64, max_record_bytes: usize, outlet: &Outlet<Run>) -> Result<()> {
+fn read(file: Seekable, first: u64, max_record_bytes: usize, outlet: &Outlet<SpelledRun>) -> Result<()> {
     let mut end = [0; 8];
     file.at(file.length().saturating_sub(8)).read_exact(&mut end).map_err(unreadable)?;
     footer_length(end)?;
@@ -125,7 +125,7 @@ struct Speller<'a> {
     uses_workers: bool,
     /// Each with the bytes of the pages that were read for it.
     tasks: VecDeque<(Task<Result<Spelled>>, usize)>,
-    outlet: &'a Outlet<Run>,
+    outlet: &'a Outlet<SpelledRun>,
 }
 
 impl Speller<'_> {

@@ -20,13 +20,13 @@ use crate::limits::too_large;
 /// The most text that one call makes, besides its last row.
 const MAX_TEXT_BYTES: usize = 2 * Batch::TARGET_BYTES;
 
-pub enum Run {
+pub enum SpelledRun {
     Rows(Batch),
     Bad(Error),
 }
 
 pub struct Spelled {
-    pub runs: Vec<Run>,
+    pub runs: Vec<SpelledRun>,
     /// The rows that there was no room for.
     pub rest: Option<RecordBatch>,
 }
@@ -65,14 +65,14 @@ struct RowSpeller<'a> {
 
 impl RowSpeller<'_> {
     /// Gives the runs, and the row after them. `None` if a run is not UTF-8.
-    fn spell(&self, check: Utf8Check) -> Option<(Vec<Run>, usize)> {
+    fn spell(&self, check: Utf8Check) -> Option<(Vec<SpelledRun>, usize)> {
         let (width, mut runs) = (self.columns.len(), Vec::new());
         let mut text = Vec::with_capacity((self.rows * width * 16).min(MAX_TEXT_BYTES));
         let (mut spans, mut kinds) = (Vec::with_capacity(self.rows * width), Vec::with_capacity(self.rows * width));
         let (mut row, mut given_bytes) = (0, 0);
         let run_of = |text: &[u8], spans: Vec<Span>, kinds| {
             let (arena, rows) = (simdutf8::basic::from_utf8(text).ok()?.to_owned(), spans.len() / width);
-            Some(Run::Rows(Batch::table(Arc::clone(&self.table.schema), Cells { arena, spans, kinds }, rows)))
+            Some(SpelledRun::Rows(Batch::table(Arc::clone(&self.table.schema), Cells { arena, spans, kinds }, rows)))
         };
         while row < self.rows && given_bytes + text.len() < MAX_TEXT_BYTES {
             let (good_bytes, good_cells) = (text.len(), spans.len());
@@ -80,7 +80,7 @@ impl RowSpeller<'_> {
                 if good_cells > 0 {
                     runs.push(run_of(&text[..good_bytes], spans[..good_cells].to_vec(), kinds[..good_cells].to_vec())?);
                 }
-                runs.push(Run::Bad(error));
+                runs.push(SpelledRun::Bad(error));
                 given_bytes += good_bytes;
                 text.clear();
                 spans.clear();

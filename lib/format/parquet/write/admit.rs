@@ -15,7 +15,7 @@ use tidepoll_record::{Batch, Cell, Cells, ColumnType, Kind, Schema, Span, json};
 use super::columns::SinkColumns;
 use super::conflict::{WRITE_ANEW, conflict, warn_of_new_type};
 use super::rows::Rows;
-use super::stored::Stored;
+use super::stored::ParquetType;
 use crate::limits::MAX_COLUMNS;
 use crate::parquet::source_type::SourceType;
 use crate::writing::Stop;
@@ -104,7 +104,7 @@ impl<'a> Admission<'a> {
         }
         let takes_anything = |field: &Field| {
             let column = &self.columns.known[field.column];
-            column.has_values && matches!(column.stored, Some(Stored::Text | Stored::Json))
+            column.has_values && matches!(column.stored, Some(ParquetType::Text | ParquetType::Json))
         };
         let mut checked: Vec<usize> = (0..self.fields.len()).collect();
         checked.retain(|&at| !takes_anything(&self.fields[at]));
@@ -202,27 +202,27 @@ impl<'a> Admission<'a> {
         let (field, column) = (&self.fields[at], &self.columns.known[self.fields[at].column]);
         match &column.stored {
             None => self.set_type(at, self.choose(at)),
-            Some(Stored::Text) if cell.kind() != Kind::Text && self.columns.has_files => tracing::warn!(
+            Some(ParquetType::Text) if cell.kind() != Kind::Text && self.columns.has_files => tracing::warn!(
                 "earlier Parquet files hold {:?} as text, as they do a field that has had only nulls, so its values \
                  are written as text; `cast` the field to give later files another type. {WRITE_ANEW}",
                 column.name
             ),
             Some(stored) if stored.holds(cell, field.is_declared) => {}
             // Only the first value of a `cast` timestamp tells whether it has a zone.
-            Some(Stored::Timestamp { .. }) if field.is_from_job && !column.has_values => {
+            Some(ParquetType::Timestamp { .. }) if field.is_from_job && !column.has_values => {
                 self.change_type(at, self.choose(at))?
             }
             Some(_) if field.is_from_job && !field.is_declared => self.change_type(at, self.choose(at))?,
             Some(_) => {}
         }
         let (field, column) = (&self.fields[at], &mut self.columns.known[self.fields[at].column]);
-        let stored = column.stored.as_ref().unwrap_or(&Stored::Text);
+        let stored = column.stored.as_ref().unwrap_or(&ParquetType::Text);
         if stored.holds(cell, field.is_declared) {
             column.has_values = true;
             return Ok(());
         }
         Err(match &field.source {
-            Some(SourceType::Value(data)) if Stored::exactly(data).as_ref() == Some(stored) => rejected(
+            Some(SourceType::Value(data)) if ParquetType::exactly(data).as_ref() == Some(stored) => rejected(
                 format!("{:?} has a value that Parquet's {stored} cannot hold", column.name),
                 "fix the value, or `cast` the field to text",
             ),
@@ -230,16 +230,19 @@ impl<'a> Admission<'a> {
         })
     }
 
-    fn choose(&self, at: usize) -> Stored {
+    fn choose(&self, at: usize) -> ParquetType {
         let (batch, field) = (self.batch, &self.fields[at]);
         if let Some(SourceType::Value(data)) = &field.source
-            && let Some(exact) = Stored::exactly(data)
+            && let Some(exact) = ParquetType::exactly(data)
         {
             return exact;
         }
         let records = self.sample.clone().map(|index| batch.record(index));
         if batch.schema().is_some() {
-            return Stored::choose(field.source.as_ref(), &records.map(|record| record.cell(at)).collect::<Vec<_>>());
+            return ParquetType::choose(
+                field.source.as_ref(),
+                &records.map(|record| record.cell(at)).collect::<Vec<_>>(),
+            );
         }
         let values = self.sample_values.get_or_init(|| {
             let mut values = HashMap::<_, Vec<_>>::new();
@@ -249,10 +252,10 @@ impl<'a> Admission<'a> {
             values
         });
         let cells = values.get(self.columns.known[field.column].name.as_str());
-        Stored::choose(field.source.as_ref(), cells.map_or(&[], Vec::as_slice))
+        ParquetType::choose(field.source.as_ref(), cells.map_or(&[], Vec::as_slice))
     }
 
-    fn change_type(&mut self, at: usize, new: Stored) -> Result<(), Refusal> {
+    fn change_type(&mut self, at: usize, new: ParquetType) -> Result<(), Refusal> {
         let column = &self.columns.known[self.fields[at].column];
         let Some(old) = column.stored.as_ref().filter(|old| **old != new) else { return Ok(()) };
         if self.columns.has_rows {
@@ -263,7 +266,7 @@ impl<'a> Admission<'a> {
         Ok(())
     }
 
-    fn set_type(&mut self, at: usize, stored: Stored) {
+    fn set_type(&mut self, at: usize, stored: ParquetType) {
         (self.columns.known[self.fields[at].column].stored, self.columns.file_columns) = (Some(stored), None);
         self.compare_types(at);
     }

@@ -12,12 +12,12 @@ use base64::engine::general_purpose::STANDARD;
 use parquet::basic::Type as Physical;
 use tidepoll_record::{Cell, json};
 
-use super::stored::{Stored, WIDE_DECIMAL_BYTES};
+use super::stored::{ParquetType, WIDE_DECIMAL_BYTES};
 use super::values::member_named;
 
 /// `field` is the `arrow_field` of `stored`, and there are `count` cells. `None` unless the type holds them all.
 pub fn array<'a>(
-    stored: &Stored,
+    stored: &ParquetType,
     field: &Field,
     count: usize,
     cells: impl Iterator<Item = Cell<'a>>,
@@ -44,7 +44,7 @@ pub fn array<'a>(
             }
             Arc::new(values.finish())
         }
-        _ if *stored == Stored::Text => {
+        _ if *stored == ParquetType::Text => {
             let mut values = BinaryBuilder::with_capacity(count, count * 32);
             // The cells come from several batches, and `for_each` makes a tight loop of each.
             cells.for_each(|cell| values.append_option(cell.as_text()));
@@ -55,7 +55,7 @@ pub fn array<'a>(
             for cell in cells {
                 match (cell.as_text(), stored) {
                     (None, _) => values.append_null(),
-                    (Some(text), Stored::Bytes) => values.append_value(STANDARD.decode(text).ok()?),
+                    (Some(text), ParquetType::Bytes) => values.append_value(STANDARD.decode(text).ok()?),
                     (Some(_), _) => {
                         quoted.clear();
                         json::write_cell(&cell, &mut quoted);
@@ -83,14 +83,14 @@ fn numbers<'a, T: ArrowPrimitiveType>(
     Some(Arc::new(values.finish()))
 }
 
-fn nested(stored: &Stored, field: &Field, cells: Vec<Cell<'_>>) -> Option<ArrayRef> {
+fn nested(stored: &ParquetType, field: &Field, cells: Vec<Cell<'_>>) -> Option<ArrayRef> {
     let texts: Vec<_> =
         cells.into_iter().map(|cell| if let Cell::Json(text) = cell { Some(text) } else { None }).collect();
     let nulls = Some(texts.iter().map(Option::is_some).collect::<NullBuffer>());
     let inner = |stored, field, cells: Vec<Cell<'_>>| array(stored, field, cells.len(), cells.into_iter());
     let (mut keys, mut items, mut ends) = (Vec::new(), Vec::new(), vec![0]);
     Some(match (stored, field.data_type()) {
-        (Stored::List(item), ArrowType::List(item_field)) => {
+        (ParquetType::List(item), ArrowType::List(item_field)) => {
             for text in texts {
                 items.extend(json::each_item(text.unwrap_or("[]"))?);
                 ends.push(i32::try_from(items.len()).ok()?);
@@ -98,7 +98,7 @@ fn nested(stored: &Stored, field: &Field, cells: Vec<Cell<'_>>) -> Option<ArrayR
             let items = inner(item, item_field, items)?;
             Arc::new(ListArray::try_new(Arc::clone(item_field), OffsetBuffer::new(ends.into()), items, nulls).ok()?)
         }
-        (Stored::Map(key, item), ArrowType::Map(entry, _)) => {
+        (ParquetType::Map(key, item), ArrowType::Map(entry, _)) => {
             let ArrowType::Struct(pair) = entry.data_type() else { return None };
             for text in texts {
                 for (name, cell) in json::each_member(text.unwrap_or("{}"))? {
@@ -111,7 +111,7 @@ fn nested(stored: &Stored, field: &Field, cells: Vec<Cell<'_>>) -> Option<ArrayR
             let entries = StructArray::try_new(pair.clone(), arrays, None).ok()?;
             Arc::new(MapArray::try_new(Arc::clone(entry), OffsetBuffer::new(ends.into()), entries, nulls, false).ok()?)
         }
-        (Stored::Struct(members), ArrowType::Struct(fields)) => {
+        (ParquetType::Struct(members), ArrowType::Struct(fields)) => {
             let mut values = vec![vec![Cell::Null; texts.len()]; members.len()];
             for (row, text) in texts.into_iter().enumerate() {
                 for (index, (name, cell)) in json::each_member(text.unwrap_or("{}"))?.enumerate() {

@@ -2,14 +2,14 @@
 
 use tidepoll_record::{Cell, DataType, json};
 
-use super::stored::{MAX_PRECISION, Stored};
+use super::stored::{MAX_PRECISION, ParquetType};
 use super::values::{is_exact_double, member_named, significant};
 use crate::parquet::source_type::SourceType;
 
 /// A decimal of no stated scale gets at least this one, so that later values fit.
 const USUAL_SCALE: u8 = 9;
 
-impl Stored {
+impl ParquetType {
     /// `cells` are the column's first values.
     pub fn choose(source: Option<&SourceType>, cells: &[Cell<'_>]) -> Self {
         let or_else =

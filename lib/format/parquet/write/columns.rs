@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tidepoll_record::DataType;
 
 use super::rows::{FileColumn, FileColumns};
-use super::stored::Stored;
+use super::stored::ParquetType;
 
 /// Only so many of the known columns are added to a file whose records lack them.
 const MAX_FILLED_COLUMNS: usize = 1024;
@@ -44,7 +44,7 @@ pub struct SinkColumns {
 pub(super) struct Column {
     pub name: String,
     /// `None` while it has had only nulls, and no file has had to give it a type.
-    pub stored: Option<Stored>,
+    pub stored: Option<ParquetType>,
     pub has_values: bool,
     /// The last type that the job's own transforms gave the field.
     pub job_type: Option<DataType>,
@@ -67,7 +67,7 @@ impl SinkColumns {
         self.has_files = true;
         for &index in &self.shown {
             if self.known[index].stored.is_none() {
-                (self.known[index].stored, self.file_columns) = (Some(Stored::Text), None);
+                (self.known[index].stored, self.file_columns) = (Some(ParquetType::Text), None);
             }
         }
     }

@@ -3,7 +3,7 @@
 use tidepoll_base::error::Error;
 use tidepoll_record::{Cell, DataType};
 
-use super::stored::{MAX_PRECISION, Stored};
+use super::stored::{MAX_PRECISION, ParquetType};
 use crate::parquet::source_type::SourceType;
 
 const MIXED_FOLDER: &str = "A reader that goes by the first file, as DuckDB does, silently rounds or converts the \
@@ -14,33 +14,37 @@ pub const WRITE_ANEW: &str = "DuckDB converts the values of later files to the e
     move the earlier files away, or write all anew by giving the sink another folder and resetting the job";
 
 /// How to read a folder whose earlier files hold a field as `old`, and whose later ones do as text or as another type.
-pub fn reading_advice(old: &Stored, is_now_text: bool) -> &'static str {
-    let prevails = matches!(old, Stored::Text | Stored::Json | Stored::Float | Stored::Double);
+pub fn reading_advice(old: &ParquetType, is_now_text: bool) -> &'static str {
+    let prevails = matches!(old, ParquetType::Text | ParquetType::Json | ParquetType::Float | ParquetType::Double);
     if prevails && !is_now_text { WRITE_ANEW } else { MIXED_FOLDER }
 }
 
 /// `cell` does not fit the type that the column `name` has had so far.
-pub fn conflict(name: &str, stored: &Stored, cell: &Cell<'_>) -> Error {
-    let is_whole = |cell| Stored::BIGINT.holds(cell, true);
-    let as_decimal = || Stored::choose(Some(&SourceType::Value(DataType::Decimal(None))), std::slice::from_ref(cell));
+pub fn conflict(name: &str, stored: &ParquetType, cell: &Cell<'_>) -> Error {
+    let is_whole = |cell| ParquetType::BIGINT.holds(cell, true);
+    let as_decimal =
+        || ParquetType::choose(Some(&SourceType::Value(DataType::Decimal(None))), std::slice::from_ref(cell));
     let (what, cast) = match (cell, stored) {
-        (Cell::Number(_), Stored::Integer { .. }) if is_whole(cell) => ("a number beyond its range", "int"),
-        (Cell::Number(_), Stored::Decimal { precision: MAX_PRECISION, .. }) => ("a number with more digits", "text"),
-        (Cell::Number(_), _) if as_decimal() == Stored::Text => ("a number with more digits", "text"),
-        (Cell::Number(_), Stored::Integer { .. }) => ("a fraction or a very large number", "decimal"),
-        (Cell::Number(_), Stored::Float | Stored::Double | Stored::Decimal { .. }) => {
+        (Cell::Number(_), ParquetType::Integer { .. }) if is_whole(cell) => ("a number beyond its range", "int"),
+        (Cell::Number(_), ParquetType::Decimal { precision: MAX_PRECISION, .. }) => {
+            ("a number with more digits", "text")
+        }
+        (Cell::Number(_), _) if as_decimal() == ParquetType::Text => ("a number with more digits", "text"),
+        (Cell::Number(_), ParquetType::Integer { .. }) => ("a fraction or a very large number", "decimal"),
+        (Cell::Number(_), ParquetType::Float | ParquetType::Double | ParquetType::Decimal { .. }) => {
             ("a number with more digits", "decimal")
         }
-        (Cell::Text(_), Stored::Integer { .. }) if is_whole(cell) => ("a number as text", "int"),
-        (Cell::Text(_), Stored::Integer { .. } | Stored::Float | Stored::Double | Stored::Decimal { .. })
-            if cell.as_text().is_some_and(|text| tidepoll_value::Decimal::of_short(text.as_bytes()).is_some()) =>
-        {
+        (Cell::Text(_), ParquetType::Integer { .. }) if is_whole(cell) => ("a number as text", "int"),
+        (
+            Cell::Text(_),
+            ParquetType::Integer { .. } | ParquetType::Float | ParquetType::Double | ParquetType::Decimal { .. },
+        ) if cell.as_text().is_some_and(|text| tidepoll_value::Decimal::of_short(text.as_bytes()).is_some()) => {
             ("a number as text", "decimal")
         }
         _ => ("a value of another type", "text"),
     };
     let rounding = match (cell, stored) {
-        (Cell::Number(_), Stored::Decimal { scale, .. }) if cast == "text" => {
+        (Cell::Number(_), ParquetType::Decimal { scale, .. }) if cast == "text" => {
             format!(" To keep the column's type instead, round the field in a `sql` transform, with ROUND(…, {scale}).")
         }
         _ => String::new(),
@@ -54,8 +58,8 @@ pub fn conflict(name: &str, stored: &Stored, cell: &Cell<'_>) -> Error {
         ))
 }
 
-pub fn warn_of_new_type(name: &str, old: &Stored, new: &Stored) {
-    let advice = reading_advice(old, *new == Stored::Text);
+pub fn warn_of_new_type(name: &str, old: &ParquetType, new: &ParquetType) {
+    let advice = reading_advice(old, *new == ParquetType::Text);
     tracing::warn!(
         "from now on the Parquet files hold {name:?} as {new}, while earlier ones hold it as {old}. {advice}"
     );

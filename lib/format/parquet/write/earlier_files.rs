@@ -7,7 +7,7 @@ use tidepoll_base::error::Result;
 
 use super::columns::{Column, SinkColumns};
 use super::conflict::reading_advice;
-use super::stored::Stored;
+use super::stored::ParquetType;
 use crate::parquet::read::footer_length;
 use crate::parquet::read::table::Table;
 use crate::parquet::source_type::SourceType;
@@ -31,29 +31,29 @@ impl SinkColumns {
         });
         let Ok(Some(table)) = table else { return Ok(()) };
         for (name, declared) in table.schema.columns() {
-            self.learn_column(name, Stored::choose(declared.as_ref().and_then(SourceType::of).as_ref(), &[]));
+            self.learn_column(name, ParquetType::choose(declared.as_ref().and_then(SourceType::of).as_ref(), &[]));
         }
         self.has_files = true;
         Ok(())
     }
 
-    fn learn_column(&mut self, name: String, newer: Stored) {
+    fn learn_column(&mut self, name: String, newer: ParquetType) {
         let Some(index) = self.find(&name) else {
             return self.known.push(Column { name, stored: Some(newer), is_from_footer: true, ..Column::default() });
         };
         let stored = &mut self.known[index].stored;
         *stored = match stored.take() {
             Some(older) if older != newer => {
-                let advice = reading_advice(&older, newer == Stored::Text);
+                let advice = reading_advice(&older, newer == ParquetType::Text);
                 tracing::warn!("some earlier Parquet files hold {name:?} as {older}, and some as {newer}. {advice}");
                 match (&older, &newer) {
-                    (Stored::Double | Stored::Decimal { .. }, Stored::Integer { .. }) => Some(older),
+                    (ParquetType::Double | ParquetType::Decimal { .. }, ParquetType::Integer { .. }) => Some(older),
                     // The newer file may have had only nulls, so the next values decide.
-                    (_, Stored::Text) => None,
+                    (_, ParquetType::Text) => None,
                     _ => Some(newer),
                 }
             }
-            None if newer == Stored::Text => None,
+            None if newer == ParquetType::Text => None,
             _ => Some(newer),
         };
     }

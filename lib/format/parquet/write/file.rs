@@ -12,7 +12,7 @@ use tidepoll_base::error::{Error, Result};
 use tidepoll_base::workers::{self, Task};
 use tidepoll_record::TableBuilder;
 
-use super::row_group::{MAX_RUN_ROWS, RowGroup, Run, properties, start_file};
+use super::row_group::{MAX_RUN_ROWS, RowGroup, RowRun, properties, start_file};
 use super::rows::{FileColumn, FileColumns, Rows};
 use crate::settings::Compression;
 use crate::writing::{Encoded, Stop};
@@ -28,7 +28,7 @@ type Closed = Option<Vec<ArrowColumnChunk>>;
 pub struct ParquetWriter {
     compression: Compression,
     columns: FileColumns,
-    run: Run,
+    run: RowRun,
     group: RowGroup,
     /// Has the group meanwhile.
     task: Option<Task<(RowGroup, Result<Closed, ParquetError>)>>,

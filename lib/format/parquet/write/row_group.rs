@@ -33,13 +33,13 @@ const SAMPLE_VALUES: usize = 2048;
 
 /// Rows that are encoded in one go.
 #[derive(Default)]
-pub struct Run {
+pub struct RowRun {
     pub pieces: Vec<(Rows, Range<usize>)>,
     pub rows: usize,
     pub bytes: usize,
 }
 
-impl Run {
+impl RowRun {
     fn column(&self, place: usize) -> impl Iterator<Item = Cell<'_>> {
         self.pieces.iter().flat_map(move |(rows, records)| rows.column(place, records.clone()))
     }
@@ -83,7 +83,7 @@ impl RowGroup {
     /// Adds the run, and gives the group's columns if it `is_last` or has filled the group. The next group then begins.
     pub fn add(
         &mut self,
-        run: &Run,
+        run: &RowRun,
         columns: &FileColumns,
         compression: Compression,
         is_last: bool,
@@ -126,7 +126,7 @@ impl RowGroup {
             || total(ArrowColumnWriter::get_estimated_total_bytes) >= GROUP_BYTES
             || total(ArrowColumnWriter::memory_size) >= GROUP_MEMORY_BYTES;
         if is_full {
-            self.add(&Run::default(), &FileColumns(Arc::clone(columns)), compression, true, uses_workers)
+            self.add(&RowRun::default(), &FileColumns(Arc::clone(columns)), compression, true, uses_workers)
         } else {
             Ok(None)
         }

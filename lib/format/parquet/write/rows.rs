@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tidepoll_record::{Batch, Cell};
 
-use super::stored::Stored;
+use super::stored::ParquetType;
 
 /// What `max_size` counts for a cell besides its text.
 const CELL_BYTES: usize = 5;
@@ -17,13 +17,13 @@ pub struct FileColumns(pub(super) Arc<[FileColumn]>);
 pub(super) struct FileColumn {
     pub name: String,
     /// `None` while it has had only nulls.
-    pub chosen: Option<Stored>,
+    pub chosen: Option<ParquetType>,
 }
 
 impl FileColumn {
     /// Its type if it is written now.
-    pub fn stored(&self) -> &Stored {
-        self.chosen.as_ref().unwrap_or(&Stored::Text)
+    pub fn stored(&self) -> &ParquetType {
+        self.chosen.as_ref().unwrap_or(&ParquetType::Text)
     }
 }
 

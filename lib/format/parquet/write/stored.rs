@@ -15,7 +15,7 @@ pub const WIDE_DECIMAL_BYTES: i32 = 16;
 
 /// Spark reads no file that has Parquet's UUID, TIME or nanoseconds, so those are text. A sink's state holds these.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Stored {
+pub enum ParquetType {
     Bool,
     Integer {
         bits: u8,
@@ -41,7 +41,7 @@ pub enum Stored {
     Map(Box<Self>, Box<Self>),
 }
 
-impl Stored {
+impl ParquetType {
     pub const BIGINT: Self = Self::Integer { bits: 64, is_signed: true };
 
     pub fn is_nested(&self) -> bool {
@@ -126,7 +126,7 @@ impl Stored {
     }
 }
 
-impl fmt::Display for Stored {
+impl fmt::Display for ParquetType {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Bool => out.write_str("BOOLEAN"),

@@ -7,9 +7,9 @@ use tidepoll_record::{Cell, Kind, json};
 use tidepoll_value::time::Form;
 use tidepoll_value::{Decimal, Time};
 
-use super::stored::Stored;
+use super::stored::ParquetType;
 
-impl Stored {
+impl ParquetType {
     /// `is_declared` says that the cell's own column has this type. Only then is text read as a number or as bytes.
     pub fn holds(&self, cell: &Cell<'_>, is_declared: bool) -> bool {
         let Some(text) = cell.as_text() else { return true };

@@ -25,10 +25,10 @@ use crate::connector::source::{Chunk, Naming, Positions};
 pub struct AllRows {
     reader: TableReader,
     state: Scope,
-    reading: Option<Reading>,
+    reading: Option<AuditReading>,
 }
 
-struct Reading {
+struct AuditReading {
     database: Arc<Mutex<Database>>,
     layout: Arc<Layout>,
     by_key: Layout,
@@ -77,14 +77,14 @@ impl AllRows {
         Self { reader, state, reading: None }
     }
 
-    async fn begin(&mut self) -> Result<Reading> {
+    async fn begin(&mut self) -> Result<AuditReading> {
         let (layout, edge) = match self.state.load(SETTLED).await? {
             Some(stored) => self.reader.resume(stored, false).await.map(|(layout, settled)| (layout, settled.edge))?,
             None => (self.reader.layout(Hints::default()).await?, Edge::Start),
         };
         let (database, state, by_key) = (Arc::clone(&self.reader.database), self.state.clone(), layout.by_key(&edge));
         let rows = layout.count(&mut *database.lock().await, &[]).await?;
-        Ok(Reading {
+        Ok(AuditReading {
             database,
             layout,
             by_key,
@@ -125,7 +125,7 @@ impl AuditedSource for AllRows {
     }
 }
 
-impl Reading {
+impl AuditReading {
     async fn fetch(&mut self) -> Result<Option<(Rows, Option<Stretch>)>> {
         let mut database = self.database.lock().await;
         Ok(match std::mem::replace(&mut self.place, Place::End) {

@@ -22,7 +22,7 @@ const MOST_EXCLUDED: usize = 10_000;
 const DESCRIBE_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Stored {
+struct StoredMembers {
     database: Option<String>,
     /// By `Listed::dotted`.
     tables: BTreeMap<String, Seen>,
@@ -66,7 +66,7 @@ impl<'a> Survey<'a> {
 
     pub async fn changes(mut self) -> Result<Changes> {
         let database = self.database.target().database_name();
-        let stored = self.past.state.load::<Stored>(TABLES).await?.filter(|stored| stored.database == database);
+        let stored = self.past.state.load::<StoredMembers>(TABLES).await?.filter(|stored| stored.database == database);
         let stored = stored.unwrap_or_default();
         let before = self.with_jobs(stored.tables.clone());
         let (mut now, mut changes) = (self.present(&before).await, Changes::default());
@@ -82,7 +82,7 @@ impl<'a> Survey<'a> {
                 changes.refusals.insert(name.clone(), renamed(name, &was.dotted(), restriction));
             }
         }
-        let now = Stored { database, tables: now };
+        let now = StoredMembers { database, tables: now };
         if now != stored {
             let mut txn = Txn::default();
             txn.save(TABLES, &now);

@@ -7,14 +7,15 @@ use crate::engine::pass::tests::records_at;
 /// One record for each letter, which is its ordering key.
 fn queue(is_ordered: bool, keys: &str, batch_size: usize) -> SendQueue {
     let (item, records) = records_at(0..keys.len() as u64);
-    let unit = |(input, key): (usize, u8)| SinkRecord { input, output: Some(input), part: 0, key: Some(key.into()) };
-    let (batch, units, faults) =
-        (Arc::clone(&records.batch), keys.bytes().enumerate().map(unit).collect(), Default::default());
+    let sink_record =
+        |(input, key): (usize, u8)| SinkRecord { input, output: Some(input), part: 0, key: Some(key.into()) };
+    let (batch, sink_records, faults) =
+        (Arc::clone(&records.batch), keys.bytes().enumerate().map(sink_record).collect(), Default::default());
     let work = Arc::new(SinkBatch {
         item,
         records,
         batch,
-        units,
+        sink_records,
         end: keys.len(),
         is_early_part: false,
         left_out: Vec::new(),

@@ -57,11 +57,11 @@ fn a_lane_that_has_written_on_gives_progress_up_to_its_own_commit() {
 }
 
 #[test]
-fn progress_never_passes_a_hole_or_what_a_failed_lane_had_not_committed() {
-    let mut holed = tracker(1);
-    holed.set_hole(5);
-    holed.set_done(FAST, 10);
-    assert_eq!(progress(&holed.take_durable()), Some(("5", 5)));
+fn progress_never_passes_a_gap_or_what_a_failed_lane_had_not_committed() {
+    let mut with_gap = tracker(1);
+    with_gap.set_gap(5);
+    with_gap.set_done(FAST, 10);
+    assert_eq!(progress(&with_gap.take_durable()), Some(("5", 5)));
 
     let mut failed = tracker(2);
     failed.set_done(FAST, 10);

@@ -8,7 +8,7 @@ use tidepoll_record::{Batch, DocumentBuilder, FieldType};
 use tidepoll_store::memory::MemoryStore;
 use tidepoll_store::{Durability, Txn};
 
-use super::run::Run;
+use super::run::SortedRun;
 use super::settings::Group;
 use super::shape::Shape;
 use super::sorter::GroupInPass;
@@ -52,7 +52,7 @@ async fn stored_runs_merge_into_whole_groups_from_any_place() {
         let (shape, mut expected) = (by_k(), PlainGroups::default());
         // Late runs have blocks of a few groups.
         for number in [0, 1, 2, 9_000, 9_001, 70_000] {
-            let (mut run, count) = (Run::default(), dice.usize(..150));
+            let (mut run, count) = (SortedRun::default(), dice.usize(..150));
             expected.batch(&mut dice, count).records().for_each(|record| run.add(&shape, record, None));
             stored::entries_of(run, 7, number).unwrap().into_iter().for_each(|(place, block)| txn.put(place, block));
         }

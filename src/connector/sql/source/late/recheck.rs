@@ -46,13 +46,13 @@ pub struct Recheck {
     /// A condition that late rows must meet in this poll.
     limit: String,
     due: VecDeque<u64>,
-    reading: Option<Reading>,
+    reading: Option<RangeReading>,
     ready: VecDeque<Read>,
     is_unfinished: bool,
 }
 
 /// The whole rows of a block that has late ones.
-struct Reading {
+struct RangeReading {
     number: u64,
     layout: Arc<Layout>,
     known: KnownRows,
@@ -246,10 +246,10 @@ impl Recheck {
     ) {
         known.forget_met();
         let pager = Pager::start(Arc::clone(&self.database), Arc::clone(&layout), stretches);
-        self.reading = Some(Reading { number, layout, known, pager, recut });
+        self.reading = Some(RangeReading { number, layout, known, pager, recut });
     }
 
-    async fn take(&mut self, reading: &mut Reading, Fetched { rows, next, .. }: Fetched) -> Result<()> {
+    async fn take(&mut self, reading: &mut RangeReading, Fetched { rows, next, .. }: Fetched) -> Result<()> {
         let layout = Arc::clone(&reading.layout);
         let page = blocking::run(move || Page::decode(layout, &rows)).await?;
         if let Some(Recut { rest, txn }) = &mut reading.recut
@@ -281,7 +281,7 @@ impl Recheck {
         Ok(())
     }
 
-    fn finish(&mut self, reading: Reading) {
+    fn finish(&mut self, reading: RangeReading) {
         if let Some(Recut { mut txn, .. }) = reading.recut {
             self.watch.remove(reading.number, &mut txn);
             self.watch.save(&mut txn);
