@@ -49,7 +49,7 @@ impl ExactlyOnceLane<'_, '_> {
             rows.note(pass, identity, work, Noted::ReadAgain, &work.left_out, txn);
             rows.drop_outdated(pass, identity, work, txn).await?;
             if !txn.is_empty() {
-                self.touch();
+                self.note_uncommitted();
             }
         }
         Ok(identity)
@@ -131,7 +131,7 @@ impl ExactlyOnceLane<'_, '_> {
             let blocks = self.needs_every_record(&work.records) || !work.keeps_bad_records(self.pass);
             match error {
                 Some(error) if error.is_past_mending() => {
-                    self.touch();
+                    self.note_uncommitted();
                     let record = StoppedRecord { key: None, ..work.withdraw(self.pass, sink_record) };
                     self.letters.keep(record, Some(&error), &mut self.open.kept).await?;
                     self.note_delivered(work, &sink_records[at..=at]).await?;
@@ -143,7 +143,7 @@ impl ExactlyOnceLane<'_, '_> {
                             "{own}this sink takes all of a file or poll or none, and gets it once this is fixed"
                         );
                         let class = error.class();
-                        // With its own class it would be said that all before it is delivered.
+                        // Word it as an error of the whole file: that of a bad record would claim that the earlier rows landed.
                         let error = work.blocked_at(sink_record, error.with_class(Class::NeedsPerson).with_help(help));
                         return Ok(Flow::Blocked(error.with_class(class)));
                     }
@@ -154,7 +154,7 @@ impl ExactlyOnceLane<'_, '_> {
                     }
                 }
                 error => {
-                    self.touch();
+                    self.note_uncommitted();
                     self.letters
                         .keep(work.withdraw(self.pass, sink_record), error.as_ref(), &mut self.open.kept)
                         .await?;
@@ -172,7 +172,7 @@ impl ExactlyOnceLane<'_, '_> {
         work: &SinkBatch,
         records: std::ops::Range<usize>,
     ) -> Result<(usize, Option<Error>)> {
-        self.touch();
+        self.note_uncommitted();
         self.open.is_staged = true;
         self.open.outputs.note_staged(&work.item.trail);
         let written = self.open.sink.write(&work.batch, records.clone(), &work.records.chunk.origin).await?;
@@ -199,7 +199,7 @@ impl ExactlyOnceLane<'_, '_> {
         if sink_records.is_empty() {
             return Ok(());
         }
-        self.touch();
+        self.note_uncommitted();
         let mut txn = Txn::default();
         marks::add(self.pass, self.side.name, self.open.landed.serial + 1, work, sink_records, &mut txn);
         self.pass.commits.commit(txn, Durability::Logged).await
@@ -214,7 +214,7 @@ impl ExactlyOnceLane<'_, '_> {
             let first = first.max(std::mem::replace(marked_records, at));
             self.mark(work, &work.sink_records[first..at]).await?;
         }
-        self.reach(work.place(sink_record)).await.map(drop)
+        self.report_written(work.place(sink_record)).await.map(drop)
     }
 
     async fn pass_over(&mut self, work: &SinkBatch, at: usize) -> Result<()> {

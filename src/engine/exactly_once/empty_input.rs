@@ -1,8 +1,10 @@
-//! Tells a sink that keeps a snapshot of each source file that one has given it no record.
+//! Tells a folder's sink that a source file, or a whole poll, has given it no record.
 //!
-//! It is told once. If the file is read again for another sink, a later file's records may have taken its place.
+//! A sink that keeps a snapshot of each file is told once. If the file is read again for another sink, a later file's records
+//! may have taken its place.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tidepoll_base::error::Result;
 
@@ -35,13 +37,25 @@ impl ExactlyOnceLane<'_, '_> {
         if self.gap.is_some() || marks::has_empty_file(self.pass, self.side.name, file).await? {
             return Ok(());
         }
-        self.touch();
+        self.note_uncommitted();
         self.open.is_staged = true;
         if let Some(folder) = self.open.sink.as_folder() {
             folder.empty_snapshot(&origin, may_be_routed).await?;
         }
         if matches!(self.delivered_by, DeliveredBy::Marks) {
             marks::add_empty_file(self.pass, self.side.name, self.open.landed.serial + 1, file, &mut self.open.kept);
+        }
+        Ok(())
+    }
+
+    /// At the end of a poll: has the sink write an empty file, if it wants one and the poll had no record for it.
+    pub(super) async fn end_empty_poll(&mut self) -> Result<()> {
+        let Some(folder) = self.open.sink.as_folder().filter(|folder| folder.writes_empty()) else { return Ok(()) };
+        let has_all = self.gap.is_none() && !self.pass.shared.has_part_of_poll.load(Relaxed);
+        if has_all && !std::mem::replace(&mut self.has_output, true) {
+            folder.write_empty().await?;
+            self.note_uncommitted();
+            self.open.is_staged = true;
         }
         Ok(())
     }
