@@ -75,7 +75,7 @@ pub static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog {
 });
 
 /// How to read the state of each transform that holds records back.
-pub static STORED_STAGES: [&dyn StoredStage; 2] = [&group::stored::StoredGroups, &stage::sql::origins::StoredWindows];
+pub static STORED_STAGES: [&dyn StoredStage; 2] = [&group::stored::StoredGroups, &stage::sql::standing::StoredWindows];
 
 /// The starters that come with a sink of their own.
 pub const WHOLE_JOBS: [(&str, &str); 4] = [

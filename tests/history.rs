@@ -1,6 +1,7 @@
 //! History, `trace`, `redeliver`, and what counts for `expect`.
 
 mod alerts;
+mod stored_stages;
 
 use serde_json::{Value, json};
 

@@ -29,6 +29,8 @@ pub struct Context {
     pub reads_whole_sets: bool,
     /// A sink of the job takes all of a file or none of it.
     pub has_whole_sink: bool,
+    /// The job sets `trace`.
+    pub is_traced: bool,
     /// For a sink: how its records come.
     pub supply: Supply,
     /// The zone of `{date}`.
@@ -91,6 +93,7 @@ impl Context {
             may_be_replaced: false,
             reads_whole_sets: false,
             has_whole_sink: false,
+            is_traced: false,
             supply: Supply::WholeFiles,
             time_zone: chrono_tz::UTC,
         }

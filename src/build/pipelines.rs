@@ -18,7 +18,8 @@ use crate::stage::{Stage, Stateful};
 
 /// In the order in which a poll runs them. `sender_waits` is true of a source that is fed by requests.
 pub fn pipelines(job: &JobConfig, source: Box<dyn Source>, sender_waits: bool) -> Result<Vec<Pipeline>> {
-    let mut builder = Builder { job, later: Vec::new(), names: Vec::new(), shared_names: names::shared_by_sinks(job) };
+    let (shared_names, is_live) = (names::shared_by_sinks(job), source.is_live());
+    let mut builder = Builder { job, is_live, later: Vec::new(), names: Vec::new(), shared_names };
     let (lanes, of_followers) = builder.sinks()?;
     let of_sinks = builder.later.len();
     let (transforms, lanes) = builder.stages(&job.transforms, &job.context(None), "", None, lanes)?;
@@ -39,6 +40,8 @@ pub fn pipelines(job: &JobConfig, source: Box<dyn Source>, sender_waits: bool) -
 
 struct Builder<'a> {
     job: &'a JobConfig,
+    /// Whether its source takes records as they come.
+    is_live: bool,
     /// The pipelines that stateful stages feed, last first.
     later: Vec<Pipeline>,
     names: Vec<String>,
@@ -95,7 +98,7 @@ impl Builder<'_> {
                 Stage::Stateful(Stateful { sink: into_state, source, gather, .. }) => {
                     let mut pipeline = Pipeline::after(&name, source, std::mem::take(&mut transforms), lanes);
                     pipeline.named_after = named_after;
-                    self.later.push(pipeline);
+                    self.later.push(pipeline.with_history(self.is_live));
                     let mut lane = Lane::inner(name, Vec::new(), Sink::ExactlyOnce(into_state));
                     lane.gather = gather;
                     lanes = vec![lane];

@@ -14,7 +14,7 @@ use super::places::Places;
 use super::session::{self, Session};
 use crate::api::{MAX_LINES, Route};
 use crate::control::views::Redelivered;
-use crate::state::history::{HistoryLine, RecordOutcome, Traced};
+use crate::state::history::{HistoryLine, RecordOutcome, Traced, Via};
 
 pub async fn lines(places: &Places, jobs: &[String], span: [Option<String>; 2], json: bool) -> Result<()> {
     let [since, until] = span.map(|text| text.as_deref().map(time).transpose());
@@ -31,7 +31,7 @@ pub async fn lines(places: &Places, jobs: &[String], span: [Option<String>; 2], 
             [
                 local_time(line.at),
                 line.job.clone(),
-                line.origin.clone(),
+                origin(&line.origin, line.stage.as_deref()),
                 counts[0].clone(),
                 counts[1].clone(),
                 line.outputs.join(", "),
@@ -55,15 +55,19 @@ pub async fn trace(places: &Places, value: &str, jobs: &[String], json: bool) ->
             RecordOutcome::Delivered => "delivered",
             RecordOutcome::Filtered => "filtered",
             RecordOutcome::DeadLetter => "dead-letter",
+            RecordOutcome::Open => "open",
+            RecordOutcome::Waiting => "waiting",
+            RecordOutcome::Dropped => "dropped",
+            RecordOutcome::Unknown => "unknown",
         };
         let line = or_dash(traced.line.map(|line| line.to_string()));
         [
             local_time(traced.at),
             traced.job.clone(),
-            traced.origin.clone(),
+            origin(&traced.origin, traced.stage.as_deref()),
             line,
             outcome.to_owned(),
-            traced.sinks.join(", "),
+            way(traced),
         ]
     };
     show(&found, json, ["WHEN", "JOB", "ORIGIN", "LINE", "OUTCOME", "SINKS"], row)?;
@@ -85,6 +89,25 @@ pub async fn redeliver(places: &Places, word: &str, items: &[String], sink: Opti
     session.client.close().await;
     tell(format!("job \"{job}\" delivers {} again at its next poll", counted(asked.records, "record")));
     if is_alone { super::once::run(places, &[job], true).await } else { Ok(DONE) }
+}
+
+fn origin(origin: &str, stage: Option<&str>) -> String {
+    stage.map_or_else(|| origin.to_owned(), |stage| format!("results of {stage}"))
+}
+
+/// Its sinks, and the stages before them.
+fn way(traced: &Traced) -> String {
+    let stage = |Via { stage, window }: &Via| match window {
+        Some([start, end]) if start == end => format!("{stage} at {start}"),
+        Some([start, end]) => format!("{stage} from {start} to {end}"),
+        None => stage.clone(),
+    };
+    let (sinks, stages) = (traced.sinks.join(", "), traced.via.iter().map(stage).collect::<Vec<_>>().join(", "));
+    match (sinks.is_empty(), stages.is_empty()) {
+        (_, true) => sinks,
+        (true, false) => format!("(in {stages})"),
+        (false, false) => format!("{sinks} (via {stages})"),
+    }
 }
 
 fn of_jobs(path: &str, jobs: &[String]) -> Route {

@@ -8,7 +8,9 @@ use tidepoll_base::error::{Error, Result};
 use tidepoll_record::{Batch, PartialCopy, Record};
 use tidepoll_store::{Scope, Txn};
 
+use super::source::FileStart;
 use super::table_context::TableContext;
+use crate::state::results::Destination;
 
 pub struct Built {
     /// The sink's name unless the job gives one: its type and target, such as `file:out` or
@@ -101,6 +103,12 @@ pub trait ExactlyOnceSink: Send {
         RedeliveryEffect::Adds
     }
 
+    /// For a stage, in a job that traces: where each of the records at `indexes` has gone, or `None` for one that it left
+    /// out. `is_new` says that the last `write` took them, and not an earlier pass. A real sink gives nothing.
+    fn destinations(&self, _batch: &Batch, _indexes: &[usize], _is_new: bool) -> Vec<Option<Destination>> {
+        Vec::new()
+    }
+
     fn as_table(&mut self) -> Option<&mut dyn TableTarget> {
         None
     }
@@ -167,6 +175,8 @@ pub struct Expected {
     pub is_redelivered: bool,
     /// Records that the source gives again may be dropped, as by `dedupe`, or overtake others, as under `ordering_key`.
     pub drops_or_reorders: bool,
+    /// Whether it begins a file, with no record left out because the sink has it.
+    pub file_start: Option<FileStart>,
 }
 
 pub struct Recovery<'a> {

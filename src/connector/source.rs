@@ -17,6 +17,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::table_context::Refill;
 use crate::state::carried::{Carried, RowVersion};
+use crate::state::results::ResultId;
 
 /// A poll is `open`, `read` until the end or a failure, `release`, `close`.
 ///
@@ -199,6 +200,8 @@ pub struct Unreadable {
     pub raw: Option<String>,
     /// Of class `BadRecord`. The engine adds the origin and the line.
     pub error: Error,
+    /// The result of a stored stage that could not be computed, in a job that traces.
+    pub result: Option<ResultId>,
     /// Moves past it. Committed together with its dead letter.
     pub progress: Txn,
 }
@@ -223,14 +226,31 @@ pub trait Positions: Send + Sync {
         None
     }
 
+    /// Which result of a stored stage the record is, if that is known.
+    fn result(&self, index: usize) -> Option<ResultId> {
+        self.carried(index)?.result
+    }
+
     fn arrival(&self) -> Arrival {
         Arrival::New
+    }
+
+    /// For the first chunk of a file.
+    fn file_start(&self) -> Option<FileStart> {
+        None
     }
 
     /// For a chunk without records: whether its file may have had some for another sink, or for a filter before a stage.
     fn may_be_routed(&self) -> bool {
         false
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileStart {
+    New,
+    /// The source has been at this file before, and goes back to its start. It may have been fixed, or have other content.
+    Again,
 }
 
 /// Why the records of a chunk are on their way.

@@ -10,7 +10,7 @@ use tidepoll_store::{Durability, Txn, keys};
 
 use super::change::lone_source;
 use super::views::Redelivered;
-use super::{Control, Entry, plan};
+use super::{Control, Entry, plan, trace};
 use crate::state::history::{self, HistoryLine, Traced};
 use crate::state::job::Nudge;
 use crate::state::letters::Redelivery;
@@ -55,7 +55,7 @@ impl Control {
     pub async fn trace(&self, words: &[String], value: &str, limit: usize) -> Result<Vec<Traced>> {
         let (jobs, mut found) = (self.select(words)?, Vec::new());
         for job in &jobs {
-            found.extend(job.state.traces(value, job.oldest_line(), limit).await?);
+            found.extend(trace::traces(&job.state, value, job.oldest_line(), limit).await?);
             found.sort_by_key(|traced| traced.at);
             found.truncate(limit);
         }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use futures_util::stream::BoxStream;
 use tidepoll_base::error::{Error, Result};
-use tidepoll_config::OnError;
+use tidepoll_config::{OnError, Supply};
 use tidepoll_store::codec::decode;
 use tidepoll_store::{KeyRange, keys};
 
@@ -16,9 +16,12 @@ use crate::catalog::STORED_STAGES;
 use crate::connector::source::{Explanation, Verdict};
 use crate::engine::Previewed;
 use crate::job_file::{JobConfig, JobFiles, is_member};
+use crate::stage::sql::WINDOWS_ORIGIN;
 use crate::stage::stored::scope_names;
 use crate::state::JobState;
 use crate::state::letters::{Letter, Replay};
+
+const TRACE_TELLS: &str = "`tidepoll trace` follows one record, in a job that sets `trace`";
 
 impl Control {
     pub async fn positions(&self, job: &Entry) -> Result<History> {
@@ -35,11 +38,12 @@ impl Control {
         }
         let Explanation { mut verdict, mut reason } = source.explain(&job.state.source_view(), item).await?;
         let wanted = item.trim_start_matches("./");
+        let is_own = |letter: &Letter| letter.item == wanted;
 
-        let letters = find(&job.state, keys::LETTERS, wanted, |bytes| decode(bytes).map(Some)).await?;
-        let parked = find(&job.state, keys::PARKED, wanted, |bytes| decode(bytes).map(Some)).await?;
+        let letters = find(&job.state, keys::LETTERS, is_own, |bytes| decode(bytes).map(Some)).await?;
+        let parked = find(&job.state, keys::PARKED, is_own, |bytes| decode(bytes).map(Some)).await?;
         let to_replay = |bytes: &[u8]| decode(bytes).map(|replay: Replay| replay.deliver.then_some(replay.letter));
-        let replays = find(&job.state, keys::REPLAYS, wanted, to_replay).await?;
+        let replays = find(&job.state, keys::REPLAYS, is_own, to_replay).await?;
         let waiting: u64 = [parked, replays].iter().flatten().map(|(_, count)| count).sum();
         match letters {
             Some((first, count)) if first.origin == first.item && first.line.is_some() => {
@@ -59,10 +63,21 @@ impl Control {
             None => {}
         }
 
-        if verdict == Verdict::Delivered
-            && let Some(held) = held_in_stage(&job.state, wanted).await?
-        {
-            (verdict, reason) = (Verdict::Pending, held);
+        if verdict == Verdict::Delivered {
+            // A stage remembers which files it has records of, but not which rows.
+            let reads_files = matches!(job.config()?.context(None).supply, Supply::WholeFiles | Supply::FileParts);
+            match held_in_stage(&job.state, reads_files.then_some(wanted)).await? {
+                Some(held) if reads_files => (verdict, reason) = (Verdict::Pending, held),
+                Some(held) => (verdict, reason) = (Verdict::Unknown, format!("{held}; {TRACE_TELLS}")),
+                None => {}
+            }
+            if let Some((first, count)) = failed_results(&job.state, reads_files).await? {
+                let stage = first.point.pipeline;
+                reason += &format!("; {count} results of \"{stage}\" are dead letters, and may hold its records");
+                if verdict == Verdict::Delivered {
+                    (verdict, reason) = (Verdict::Unknown, format!("{reason}; {TRACE_TELLS}"));
+                }
+            }
         }
 
         if verdict == Verdict::Pending {
@@ -125,7 +140,7 @@ impl Control {
 }
 
 /// Why the sinks behind a stateful stage still lack something of `item`, if they do.
-async fn held_in_stage(job: &JobState, item: &str) -> Result<Option<String>> {
+async fn held_in_stage(job: &JobState, item: Option<&str>) -> Result<Option<String>> {
     let generation = job.fence().await?.unwrap_or_default().generation;
     for name in scope_names(job.scope()).await? {
         for kind in STORED_STAGES {
@@ -137,17 +152,26 @@ async fn held_in_stage(job: &JobState, item: &str) -> Result<Option<String>> {
     Ok(None)
 }
 
-/// The first of the records under `prefix` that belong to `item`, and their number.
+/// The first dead letter that is a stage's result and names no item, and their number. A group names its file.
+async fn failed_results(job: &JobState, reads_files: bool) -> Result<Option<(Letter, u64)>> {
+    let is_result = |letter: &Letter| {
+        let kind = letter.point.pipeline.split(' ').next().unwrap_or_default();
+        STORED_STAGES.iter().any(|stage| stage.kind() == kind) && (!reads_files || letter.origin == WINDOWS_ORIGIN)
+    };
+    find(job, keys::LETTERS, is_result, |bytes| decode(bytes).map(Some)).await
+}
+
+/// The first of the records under `prefix` that are wanted, and their number.
 async fn find(
     job: &JobState,
     prefix: &[u8],
-    item: &str,
+    is_wanted: impl Fn(&Letter) -> bool,
     read: impl Fn(&[u8]) -> Result<Option<Letter>>,
 ) -> Result<Option<(Letter, u64)>> {
     let (mut pages, mut found) = (job.scope().pages(KeyRange::prefix(prefix)), None);
     while let Some(page) = pages.next().await? {
         for (_, bytes) in page {
-            if let Some(letter) = read(&bytes)?.filter(|letter| letter.item == item) {
+            if let Some(letter) = read(&bytes)?.filter(&is_wanted) {
                 found.get_or_insert((letter, 0)).1 += 1;
             }
         }

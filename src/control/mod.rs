@@ -11,6 +11,7 @@ mod live;
 mod query;
 pub mod relay;
 mod status;
+mod trace;
 pub mod views;
 
 use std::collections::BTreeMap;

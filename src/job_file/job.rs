@@ -100,6 +100,7 @@ impl JobConfig {
             may_be_replaced: self.sinks.iter().any(|sink| sink.kind.settings.capabilities().may_replace),
             reads_whole_sets: source.gives_whole_sets && !source.is_outbox,
             has_whole_sink: self.sinks.iter().any(|sink| sink.kind.settings.capabilities().is_whole),
+            is_traced: self.trace.is_some(),
             supply: self.source.kind.settings.capabilities().supply,
             time_zone: self.time_zone,
         }

@@ -19,6 +19,7 @@ use super::packed::PackedLines;
 use super::settings::HELD_RECORDS;
 use crate::connector::sink::{ExactlyOnceSink, Expected, Readiness, Recovery, Written};
 use crate::connector::source::{Arrival, Chunk, Naming, Positions, Read, Source, Unreadable};
+use crate::state::results::ResultId;
 
 const TAIL: &[u8] = b"outbox-tail";
 /// How many records of the first entry have succeeded.
@@ -26,10 +27,29 @@ const CURSOR: &[u8] = b"outbox-cursor";
 
 #[derive(Serialize, Deserialize)]
 enum OutboxEntry {
-    Records { origin: String, stream: u64, first: u64, records: Box<Records> },
-    Packed { origin: String, stream: u64, first: u64, lines: PackedLines },
-    Bad { origin: String, raw: String, message: String, help: Option<String> },
-    End { stream: u64 },
+    Records {
+        origin: String,
+        stream: u64,
+        first: u64,
+        records: Box<Records>,
+    },
+    Packed {
+        origin: String,
+        stream: u64,
+        first: u64,
+        lines: PackedLines,
+    },
+    Bad {
+        origin: String,
+        raw: String,
+        message: String,
+        help: Option<String>,
+        #[serde(default)]
+        result: Option<ResultId>,
+    },
+    End {
+        stream: u64,
+    },
 }
 
 /// Records as JSON, with what that leaves out.
@@ -45,12 +65,14 @@ pub struct Records {
     lines: Vec<u64>,
     /// Whether someone has asked for them again.
     is_redelivered: bool,
+    /// One for each result of windows, in a job that traces.
+    results: Vec<ResultId>,
 }
 
 impl Records {
     /// `json` has one record on each line.
-    pub fn of_json(json: String) -> Self {
-        Self { json, ..Self::default() }
+    pub fn of_results(json: String, results: Vec<ResultId>) -> Self {
+        Self { json, results, ..Self::default() }
     }
 
     pub fn of(batch: &Batch, indexes: &[usize]) -> Self {
@@ -68,6 +90,7 @@ impl Records {
             json_nulls,
             lines: indexes.iter().filter_map(|&index| batch.line(index)).collect(),
             is_redelivered: false,
+            results: Vec::new(),
         }
     }
 
@@ -140,9 +163,9 @@ impl OutboxWriter {
     }
 
     /// A result that could not be computed from `raw`.
-    pub fn bad(&mut self, origin: &str, raw: String, error: &Error, txn: &mut Txn) {
+    pub fn bad(&mut self, origin: &str, raw: String, error: &Error, result: Option<ResultId>, txn: &mut Txn) {
         let (message, help) = (error.message().to_owned(), error.help().map(str::to_owned));
-        self.push(&OutboxEntry::Bad { origin: origin.to_owned(), raw, message, help }, txn);
+        self.push(&OutboxEntry::Bad { origin: origin.to_owned(), raw, message, help, result }, txn);
     }
 
     /// Ends the stream, if it has any record.
@@ -240,29 +263,46 @@ impl Source for OutboxReader {
         *rest = rest.clone().after(&key);
         let mut progress = Txn::default();
         progress.delete(key.clone());
-        let (origin, stream, first, records) = match decode(&value)? {
+        let (origin, stream, first, mut records) = match decode(&value)? {
             OutboxEntry::Records { origin, stream, first, records } => (origin, stream, first, *records),
             OutboxEntry::Packed { origin, stream, first, lines } => {
-                (origin, stream, first, Records::of_json(lines.unpack()?))
+                (origin, stream, first, Records::of_results(lines.unpack()?, lines.results))
             }
-            OutboxEntry::Bad { origin, raw, message, help } => {
+            OutboxEntry::Bad { origin, raw, message, help, result } => {
                 let (error, item) =
                     (help.into_iter().fold(Error::bad_record(message), Error::with_help), origin.clone());
-                let bad = Unreadable { origin: origin.into(), line: None, item, raw: Some(raw), error, progress };
+                let bad =
+                    Unreadable { origin: origin.into(), line: None, item, raw: Some(raw), error, result, progress };
                 return Ok(Read::Bad(bad));
             }
             OutboxEntry::End { stream } => return Ok(Read::Boundary { progress, stream: Some(stream_name(stream)) }),
         };
         let skipped = std::mem::take(&mut self.skipped);
         let arrival = if records.is_redelivered { Arrival::Redelivered } else { Arrival::New };
+        let results = std::mem::take(&mut records.results);
         let batch = Arc::new(records.into_batch(skipped));
-        let positions = Arc::new(Places { key, stream, first, skipped, count: batch.len(), arrival });
+        let positions = Arc::new(Places { key, stream, first, skipped, count: batch.len(), arrival, results });
         Ok(Read::Records(Chunk { batch, origin: origin.into(), positions }))
     }
 
     async fn close(&mut self, _: Option<&Error>) {
         *self = Self::default();
     }
+}
+
+/// No result that waits has an earlier `ResultId::end`, since windows come in that order. `None` if none waits.
+pub async fn first_waiting_end(state: &Scope) -> Result<Option<i64>> {
+    // One end of a stream may come first.
+    for (_, value) in state.scan(&KeyRange::prefix(HELD_RECORDS), 2).await? {
+        let first = match decode(&value)? {
+            OutboxEntry::Records { records, .. } => records.results.first().copied(),
+            OutboxEntry::Packed { lines, .. } => lines.results.first().copied(),
+            OutboxEntry::Bad { result, .. } => result,
+            OutboxEntry::End { .. } => continue,
+        };
+        return Ok(Some(first.map_or(i64::MIN, |result| result.end)));
+    }
+    Ok(None)
 }
 
 fn stream_name(stream: u64) -> u128 {
@@ -276,6 +316,8 @@ struct Places {
     skipped: usize,
     count: usize,
     arrival: Arrival,
+    /// Those of the skipped records too.
+    results: Vec<ResultId>,
 }
 
 impl Positions for Places {
@@ -286,6 +328,10 @@ impl Positions for Places {
             txn.delete(self.key.clone());
             txn.delete(CURSOR);
         }
+    }
+
+    fn result(&self, index: usize) -> Option<ResultId> {
+        self.results.get(self.skipped + index).copied()
     }
 
     fn arrival(&self) -> Arrival {

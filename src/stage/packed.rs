@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 use tidepoll_base::error::Result;
 use tidepoll_store::codec::damaged;
 
+use crate::state::results::ResultId;
+
 #[derive(Serialize, Deserialize)]
 pub struct PackedLines {
     pub count: u64,
@@ -12,6 +14,9 @@ pub struct PackedLines {
     pub size_bytes: usize,
     /// One block of LZ4.
     lz4: Bytes,
+    /// One for each line, in a job that traces.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub results: Vec<ResultId>,
 }
 
 impl PackedLines {
@@ -20,7 +25,12 @@ impl PackedLines {
         let count = memchr::memchr_iter(b'\n', json).count() as u64;
         let mut lz4 = lz4_flex::block::compress(json);
         lz4.shrink_to_fit();
-        Self { count, size_bytes: json.len(), lz4: lz4.into() }
+        Self { count, size_bytes: json.len(), lz4: lz4.into(), results: Vec::new() }
+    }
+
+    #[must_use]
+    pub fn with_results(self, results: Vec<ResultId>) -> Self {
+        Self { results, ..self }
     }
 
     pub fn unpack(&self) -> Result<String> {

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use tidepoll_record::{Batch, Description, DocumentBuilder, Record};
 
+use super::results::ResultId;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Carried {
@@ -21,6 +23,9 @@ pub struct Carried {
     /// The row of the job's source that it was made of.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub row: Option<RowVersion>,
+    /// The result of a stored stage that it is, for `trace`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result: Option<ResultId>,
     /// For a dead letter: tells the record that it was made of from any other.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source_hash: Option<u64>,

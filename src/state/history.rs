@@ -4,6 +4,7 @@
 //! it describes. `history/ID SINK COMMIT` has the files that a sink made of it, and is stored with that sink's commit.
 //! `trace/DAY VALUE ID ORDINAL` is one record. It may be stored early, and counts once its line has reached its ordinal.
 //! A group that was made in the pass has an entry of that kind too, which the entries of its members point to.
+//! `trace/DAY KEY END ID` is a `ResultTrace`: one time that a result of a stored stage was delivered or refused. See `results`.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
@@ -15,11 +16,14 @@ use serde::{Deserialize, Serialize};
 use tidepoll_base::error::Result;
 use tidepoll_store::codec::{decode, numbered, trailing_number};
 use tidepoll_store::{Durability, KeyRange, Scope, Txn, keys};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128, xxh3_128_with_seed};
 
 use super::JobState;
+use super::results::{Destination, Place, ResultId};
 
 const DAY_NS: u64 = 86_400_000_000_000;
+/// Among so many of the newest lines, one is looked for that is the source's and not a stage's.
+const RECENT_LINES: usize = 100;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Line {
@@ -28,6 +32,9 @@ pub struct Line {
     pub dead_letters: u64,
     /// The targets of the sinks that got any.
     pub targets: BTreeSet<String>,
+    /// The stored stage whose results these records are, unless they are the source's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stage: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -47,13 +54,29 @@ pub struct Trace {
     /// The ids of the groups that it went into. What became of those became of it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub results: Vec<u64>,
+    /// The stored stages that took it, by name. What became of its results there became of it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stored: Vec<(String, Destination)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+pub struct ResultTrace {
+    pub id: ResultId,
+    /// If it was stored early: it counts once the line in its key has reached this ordinal.
+    pub ordinal: Option<u64>,
+    pub trace: Trace,
+}
+
+// A record that went several ways has the last of their outcomes in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum RecordOutcome {
-    Delivered,
     Filtered,
+    Delivered,
+    Unknown,
+    Dropped,
+    Open,
+    Waiting,
     DeadLetter,
 }
 
@@ -64,6 +87,9 @@ pub struct HistoryLine {
     #[schemars(with = "String")]
     pub at: DateTime<Utc>,
     pub origin: String,
+    /// The transform whose results these records are. Null for those of the source.
+    #[serde(default)]
+    pub stage: Option<String>,
     /// Those that were read.
     pub records: u64,
     pub dead_letters: u64,
@@ -78,10 +104,23 @@ pub struct Traced {
     #[schemars(with = "String")]
     pub at: DateTime<Utc>,
     pub origin: String,
+    /// The transform whose result it is. Null for a record of the source.
+    #[serde(default)]
+    pub stage: Option<String>,
     pub line: Option<u64>,
     pub outcome: RecordOutcome,
-    /// Those that took it.
+    /// Those that took it, or a result that it went into.
     pub sinks: Vec<String>,
+    /// The transforms that stored it on its way.
+    #[serde(default)]
+    pub via: Vec<Via>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Via {
+    pub stage: String,
+    /// The start of the first window that counts it, and the end of the last. Both are the time of a sliding row.
+    pub window: Option<[String; 2]>,
 }
 
 pub fn id_at(time: DateTime<Utc>) -> u64 {
@@ -112,6 +151,16 @@ pub fn trace_key(value: &str, id: u64, ordinal: u64) -> Vec<u8> {
 /// For the `Trace` of a group that was made of the records of the line `id`.
 pub fn result_key(result: u64, id: u64) -> Vec<u8> {
     numbered(&numbered(&numbered(keys::TRACES, id / DAY_NS), id), result)
+}
+
+/// For the `ResultTrace` of a result of `stage`. `id` is its line's, or else the time.
+pub fn stored_result_key(stage: &str, result: ResultId, id: u64) -> Vec<u8> {
+    numbered(&results_ending(stage, result.key, result.end, id / DAY_NS), id)
+}
+
+fn results_ending(stage: &str, key: u64, end: i64, day: u64) -> Vec<u8> {
+    let hash = xxh3_128_with_seed(stage.as_bytes(), key).to_be_bytes();
+    [&numbered(keys::TRACES, day)[..], &hash, &(end ^ i64::MIN).to_be_bytes()].concat()
 }
 
 fn traces_of(value: &str, day: u64) -> Vec<u8> {
@@ -178,33 +227,84 @@ impl JobState {
         let ended = self.source_view().get(keys::ENDED_FILE).await?;
         let marks = self.scope.scan(&KeyRange::new(keys::SOURCE_MARKS, keys::REPLAY_MARKS), 1).await?;
         // A later file may have been begun.
-        let begun = self.latest_history(0..u64::MAX, 1).await?.pop().filter(|line| line.origin != origin);
-        Ok(ended.as_deref() == Some(origin.as_bytes()) && marks.is_empty() && begun.is_none())
+        let recent = self.latest_history(0..u64::MAX, RECENT_LINES).await?;
+        let last_read = recent.iter().rfind(|line| line.stage.is_none());
+        let is_last = last_read.map_or(recent.len() < RECENT_LINES, |line| line.origin == origin);
+        Ok(ended.as_deref() == Some(origin.as_bytes()) && marks.is_empty() && is_last)
     }
 
-    /// The first `limit` times, from the line `oldest` on, that a record was read with this value.
-    pub async fn traces(&self, value: &str, oldest: u64, limit: usize) -> Result<Vec<Traced>> {
-        let (mut rest, mut found) = (KeyRange::prefix(keys::TRACES), Vec::new());
+    /// The days that have traces, from that of the line `oldest` on.
+    pub async fn traced_days(&self, oldest: u64) -> Result<Vec<u64>> {
+        let (mut rest, mut days) = (KeyRange::prefix(keys::TRACES), Vec::new());
         rest.start = numbered(keys::TRACES, oldest / DAY_NS);
         while let Some((first, _)) = self.scope.scan(&rest, 1).await?.pop() {
             let day = number_after(keys::TRACES, &first)?;
+            rest.start = numbered(keys::TRACES, day + 1);
+            days.push(day);
+        }
+        Ok(days)
+    }
+
+    /// The first `limit` times, from the line `oldest` on, that a record was read with this value. Each comes with the
+    /// stored stages that took it, and says nothing yet of what happened behind those.
+    pub async fn traces(
+        &self,
+        value: &str,
+        oldest: u64,
+        limit: usize,
+    ) -> Result<Vec<(Traced, Vec<(String, Destination)>)>> {
+        let mut found = Vec::new();
+        for day in self.traced_days(oldest).await? {
             let prefix = traces_of(value, day);
             let mut pages = self.scope.pages(KeyRange::prefix(prefix.clone()));
             while let Some(page) = pages.next().await? {
                 for (key, trace) in page {
                     let (id, ordinal) = (number_after(&prefix, &key)?, trailing_number(&key)?);
-                    let stored = self.scope.load::<Line>(&line_key(id)).await?;
-                    let Some(Line { origin, .. }) = stored.filter(|line| id >= oldest && ordinal < line.records) else {
+                    let Some(Line { origin, stage, .. }) = self.line_past(id, ordinal).await?.filter(|_| id >= oldest)
+                    else {
                         continue;
                     };
-                    let Trace { line, outcome, sinks, .. } = self.follow(decode(&trace)?, id).await?;
-                    found.push(Traced { job: self.name.clone(), at: time_of(id), origin, line, outcome, sinks });
+                    let Trace { line, outcome, sinks, stored, .. } = self.follow(decode(&trace)?, id).await?;
+                    let (job, at) = (self.name.clone(), time_of(id));
+                    found.push((Traced { job, at, origin, stage, line, outcome, sinks, via: Vec::new() }, stored));
                     if found.len() >= limit {
                         return Ok(found);
                     }
                 }
             }
-            rest.start = numbered(keys::TRACES, day + 1);
+        }
+        Ok(found)
+    }
+
+    /// The line `id`, if its record `ordinal` has succeeded.
+    async fn line_past(&self, id: u64, ordinal: u64) -> Result<Option<Line>> {
+        Ok(self.scope.load::<Line>(&line_key(id)).await?.filter(|line| ordinal < line.records))
+    }
+
+    /// What became of the results of `stage` at `destination` on those `days`. The tries at one result come oldest first.
+    pub async fn result_traces(
+        &self,
+        stage: &str,
+        destination: &Destination,
+        days: &[u64],
+    ) -> Result<Vec<ResultTrace>> {
+        let (Some(ends), mut found) = (destination.ends(), Vec::new()) else { return Ok(Vec::new()) };
+        'days: for &day in days {
+            let ending = |end: &i64| results_ending(stage, destination.key, *end, day);
+            let mut pages =
+                self.scope.pages(KeyRange::new(ending(ends.start()), KeyRange::prefix(ending(ends.end())).end));
+            while let Some(page) = pages.next().await? {
+                for (key, value) in page {
+                    let result: ResultTrace = decode(&value)?;
+                    if matches!(destination.place, Place::Session { micros, .. } if micros < result.id.start) {
+                        continue 'days;
+                    }
+                    match result.ordinal {
+                        Some(ordinal) if self.line_past(trailing_number(&key)?, ordinal).await?.is_none() => {}
+                        _ => found.push(result),
+                    }
+                }
+            }
         }
         Ok(found)
     }
@@ -216,6 +316,7 @@ impl JobState {
             if later.outcome == RecordOutcome::DeadLetter || trace.outcome == RecordOutcome::Filtered {
                 trace.outcome = later.outcome;
             }
+            trace.stored.extend(later.stored);
             for sink in later.sinks {
                 if !trace.sinks.contains(&sink) {
                     trace.sinks.push(sink);
@@ -237,10 +338,17 @@ struct Lines {
 }
 
 impl Lines {
-    fn add(&mut self, job: &str, at: DateTime<Utc>, Line { origin, records, dead_letters, targets }: Line) {
+    fn add(&mut self, job: &str, at: DateTime<Utc>, Line { origin, records, dead_letters, targets, stage }: Line) {
         let early = self.early.remove(&origin).unwrap_or_default();
-        let mut line =
-            HistoryLine { job: job.to_owned(), at, origin, records, dead_letters, outputs: Vec::from_iter(targets) };
+        let mut line = HistoryLine {
+            job: job.to_owned(),
+            at,
+            origin,
+            stage,
+            records,
+            dead_letters,
+            outputs: Vec::from_iter(targets),
+        };
         early.into_iter().for_each(|outputs| name_files(&mut line, outputs));
         self.last.insert(line.origin.clone(), self.shown.len());
         self.shown.push(line);

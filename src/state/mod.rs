@@ -9,6 +9,7 @@ mod migrate;
 mod open;
 pub mod queue;
 mod random;
+pub mod results;
 mod store;
 mod transfer;
 mod version;

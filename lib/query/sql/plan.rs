@@ -21,6 +21,8 @@ pub struct Plan {
     pub order: Vec<SortKey>,
     pub offset: usize,
     pub limit: Option<usize>,
+    /// Whether each row of its windows is to come out with what tells it from the others, so that it can be traced.
+    pub names_results: bool,
 }
 
 #[derive(Clone, Debug)]

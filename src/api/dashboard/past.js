@@ -54,10 +54,18 @@ async function load() {
   }
 }
 
-function item({ at, origin, records, dead_letters, outputs }) {
+const source = (origin, stage) => (stage ? `results of ${stage}` : origin);
+
+function via({ stage, window }) {
+  if (!window) return stage;
+  const [start, end] = window;
+  return start === end ? `${stage} at ${start}` : `${stage} from ${start} to ${end}`;
+}
+
+function item({ at, origin, stage, records, dead_letters, outputs }) {
   const letters = dead_letters ? span("bad", `, ${amount(dead_letters, "dead letters")}`) : null;
   const written = outputs.length ? span("quiet", ` → ${outputs.join(", ")}`) : null;
-  return element("li", {}, when(at), code(origin), ` ${amount(records, "records")}`, letters, written);
+  return element("li", {}, when(at), code(source(origin, stage)), ` ${amount(records, "records")}`, letters, written);
 }
 
 function turnTo(ends) {
@@ -73,9 +81,10 @@ byId("trace").onsubmit = (event) => {
   report(byId("trace-result"), async () => {
     const found = await ask("trace", { value: byId("trace-value").value, limit: MOST_TRACES });
     if (!found.length) return "No record with that value was read.";
-    const shown = found.map(({ at, origin, line, outcome, sinks }) =>
-      element("p", {}, when(at), badge(outcome), " ", code(line ? `${origin}, line ${line}` : origin), sinks.length ? ` → ${sinks.join(", ")}` : null),
-    );
+    const shown = found.map(({ at, origin, stage, line, outcome, sinks, via: stages }) => {
+      const way = [stages.map(via), sinks].filter((names) => names.length).map((names) => ` → ${names.join(", ")}`);
+      return element("p", {}, when(at), badge(outcome), " ", code(line && !stage ? `${origin}, line ${line}` : source(origin, stage)), way.join(""));
+    });
     return found.length < MOST_TRACES ? shown : [...shown, `These are the first ${MOST_TRACES}.`];
   });
 };

@@ -49,6 +49,7 @@ impl StoppedRecord {
             form: Form::of(&chunk.batch, index),
             carried: Carried {
                 row: chunk.row(index),
+                result: chunk.positions.result(index),
                 source_hash: Some(chunk.source_hash(index)),
                 ..chunk.positions.carried(index).cloned().unwrap_or_default()
             },

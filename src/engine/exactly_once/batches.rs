@@ -41,7 +41,7 @@ impl ExactlyOnceLane<'_, '_> {
             }
             let identity = self.compare_with_newer_rows(&mut work).await?;
             self.watch_for_empty_file(&work);
-            self.announce(&work);
+            self.announce(&work, first);
             self.delete_dropped(&mut work).await?;
             self.has_output |= !work.left_out.is_empty();
             let flow = self.write(&work, identity.as_ref()).await?;

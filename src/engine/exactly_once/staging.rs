@@ -13,14 +13,26 @@ use crate::engine::pass::newer_rows::{Identity, NewerRows, Noted};
 use crate::engine::pass::sink_batch::{SinkBatch, SinkRecord};
 
 impl ExactlyOnceLane<'_, '_> {
-    /// Tells the sink what kind of batch comes next.
-    pub(super) fn announce(&mut self, work: &SinkBatch) {
+    /// Tells the sink what kind of batch comes next. `first` is the record of its chunk at which it begins.
+    pub(super) fn announce(&mut self, work: &SinkBatch, first: usize) {
         let carried =
             work.sink_records.first().and_then(|sink_record| work.records.chunk.positions.carried(sink_record.input));
         let is_redelivered = carried.is_some_and(|carried| carried.is_redelivered);
         let is_fragment = self.is_fragment(work);
         let drops_or_reorders = work.has_steps() || self.pass.ordering_key.is_some();
-        self.open.sink.expect(Expected { is_fragment, is_redelivered, drops_or_reorders });
+        let file_start = work.records.chunk.positions.file_start().filter(|_| first == 0 && work.left_out.is_empty());
+        self.open.sink.expect(Expected { is_fragment, is_redelivered, drops_or_reorders, file_start });
+    }
+
+    /// Tells the trace where records have gone, if the sink is a stage. `is_new` is false for those that it had already.
+    fn note_destinations(&self, work: &SinkBatch, sink_records: &[SinkRecord], is_new: bool) {
+        let Some(reached) = work.reached.as_ref().filter(|_| self.pass.settings.trace.is_some()) else { return };
+        let (inputs, outputs): (Vec<usize>, Vec<usize>) =
+            sink_records.iter().filter_map(|sink_record| Some((sink_record.input, sink_record.output?))).unzip();
+        let mut stored = reached.stored.lock();
+        for (input, destination) in inputs.into_iter().zip(self.open.sink.destinations(&work.batch, &outputs, is_new)) {
+            stored.entry(input).or_default().extend(destination.map(|place| (self.side.name.to_owned(), place)));
+        }
     }
 
     fn is_fragment(&mut self, work: &SinkBatch) -> bool {
@@ -65,6 +77,7 @@ impl ExactlyOnceLane<'_, '_> {
         if let (Some(rows), Some(identity)) = (&self.newer_rows, identity) {
             rows.note(self.pass, identity, work, Noted::Written, sink_records, &mut self.open.kept);
         }
+        self.note_destinations(work, sink_records, true);
         // The followers have had a repeat's row, and a load that is cut short needs no marks to be made again.
         if work.records.chunk.is_repeat() {
             return Ok(());
@@ -89,6 +102,7 @@ impl ExactlyOnceLane<'_, '_> {
             self.open.sink.write_none(&work.batch, work.records.len > 0).await?;
         }
         self.letters.load().await?;
+        self.note_destinations(work, &work.left_out, false);
         let sink_records = work.sink_records.as_slice();
         let mut at = 0;
         if let DeliveredBy::Progress { marked_records } = &mut self.delivered_by {

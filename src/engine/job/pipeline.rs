@@ -37,6 +37,7 @@ use crate::engine::pass::reader;
 use crate::engine::pass::reader::SourceReader;
 use crate::engine::pass::stuck_keys::StuckKeys;
 use crate::engine::pass::tracker::{Counted, LaneIndex, Tracker};
+use crate::engine::pass::trail::StageLines;
 use crate::engine::settings::JobSettings;
 use crate::stage::Transform;
 use crate::stage::step::Step;
@@ -77,6 +78,7 @@ pub struct Pipeline {
     pub(super) feed: Option<SetReceiver>,
     /// Whether its stage gathers whole polls in the pass. A pass that is not fed then says nothing of the source.
     pub(super) is_fed_polls: bool,
+    stage_lines: Option<StageLines>,
 }
 
 /// What a pipeline needs of its job.
@@ -132,6 +134,7 @@ impl Pipeline {
             reread_at: None,
             feed: None,
             is_fed_polls: false,
+            stage_lines: None,
         }
     }
 
@@ -140,6 +143,12 @@ impl Pipeline {
         let mut pipeline = Self::from_source(source, transforms, lanes);
         pipeline.rename(name);
         pipeline
+    }
+
+    /// For one behind a stateful stage: history gives the results that were stored lines of their own.
+    #[must_use]
+    pub fn with_history(self, is_source_live: bool) -> Self {
+        Self { stage_lines: Some(StageLines { is_live: is_source_live }), ..self }
     }
 
     /// Of one that `after` made.
@@ -281,7 +290,7 @@ impl Pipeline {
         let mut tracker = Tracker::new(self.lanes.len(), &self.marks_prefix, counted);
         let (is_fed, mut shared) = (handover.is_some(), Shared::default());
         *shared.has_part_of_poll.get_mut() = self.is_fed_polls && !is_fed;
-        (tracker.history, tracker.handover) = (HistoryWriter::new(settings, is_fed), handover);
+        (tracker.history, tracker.handover) = (HistoryWriter::new(settings, &self.name, is_fed), handover);
         Pass {
             settings,
             claim: job.claim,
@@ -302,6 +311,7 @@ impl Pipeline {
             stop,
             tracker: tracker.into(),
             keeps_outputs: of_records && !settings.keep_history.is_zero(),
+            stage_lines: self.stage_lines.filter(|_| !is_fed),
             shared,
         }
     }

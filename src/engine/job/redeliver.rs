@@ -101,6 +101,7 @@ pub async fn store_as_replays(
                     item: wish.item,
                     raw: None,
                     error,
+                    result: None,
                     progress: Txn::default(),
                 };
                 letters.keep(StoppedRecord::unreadable(&mut bad), Some(&bad.error), &mut txn).await?;

@@ -14,6 +14,7 @@ use super::step_changes::StepChanges;
 use crate::connector::source::{Arrival, Chunk, Naming, Positions};
 use crate::stage::{Meta, PureTransform, Transform, Transformed, off_thread};
 use crate::state::carried::Carried;
+use crate::state::results::ResultId;
 
 pub struct ChainOutput {
     pub batch: Arc<Batch>,
@@ -255,6 +256,10 @@ impl Positions for Shifted {
 
     fn carried(&self, index: usize) -> Option<&Carried> {
         self.whole.positions.carried(self.first + index)
+    }
+
+    fn result(&self, index: usize) -> Option<ResultId> {
+        self.whole.positions.result(self.first + index)
     }
 
     fn arrival(&self) -> Arrival {

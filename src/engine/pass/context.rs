@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::item::Item;
 use super::tracker::Tracker;
-use super::trail::OpenLine;
+use super::trail::{OpenLine, StageLines};
 use crate::engine::backoff::Backoff;
 use crate::engine::claim::Claim;
 use crate::engine::commits::Commits;
@@ -43,6 +43,7 @@ pub struct Pass<'a> {
     pub concurrency: usize,
     /// Whether the files that its sinks make are named in the history.
     pub keeps_outputs: bool,
+    pub stage_lines: Option<StageLines>,
     /// Whether a commit of its only lane carries the source's progress, and so needs no marks.
     pub has_one_lane: bool,
     /// Whether an error has to say which sink it is about.

@@ -12,11 +12,14 @@ use super::item::{Body, Item, Records};
 use super::trail::{Gathered, OpenLine, Reached};
 use crate::connector::source::Naming;
 use crate::engine::settings::JobSettings;
-use crate::state::history::{self, RecordOutcome, Trace};
+use crate::state::history::{self, RecordOutcome, ResultTrace, Trace};
+use crate::state::results::ResultId;
 
 #[derive(Default)]
 pub struct HistoryWriter {
     keeps_lines: bool,
+    /// The name of its pipeline, which is that of the stage before it.
+    pipeline: Arc<str>,
     /// Whether its records are a stage's results. They add to the lines of the pass that feeds it, which stores those.
     is_fed: bool,
     trace: Option<String>,
@@ -28,20 +31,29 @@ pub struct HistoryWriter {
 }
 
 impl HistoryWriter {
-    pub fn new(settings: &JobSettings, is_fed: bool) -> Self {
-        let (trace, expect) = (settings.trace.clone(), settings.expect.clone());
-        Self { keeps_lines: !settings.keep_history.is_zero(), is_fed, trace, expect, ..Self::default() }
+    pub fn new(settings: &JobSettings, pipeline: &Arc<str>, is_fed: bool) -> Self {
+        let (trace, expect) = (settings.trace.clone(), settings.expect.clone().filter(|_| pipeline.is_empty()));
+        Self {
+            keeps_lines: !settings.keep_history.is_zero(),
+            pipeline: Arc::clone(pipeline),
+            is_fed,
+            trace,
+            expect,
+            ..Self::default()
+        }
     }
 
     /// Every lane has seen the places `inputs` of `item`, counted from its start.
     pub fn note(&mut self, item: &Item, inputs: Range<usize>, progress: &mut Txn) {
+        if self.trace.is_some() && !self.pipeline.is_empty() {
+            self.note_stored_results(item, inputs.clone(), progress);
+        }
         let Some(line) = &item.trail.line else { return };
         let (mut so_far, reached, gathered) =
             (line.so_far.lock(), item.trail.reached.lock(), item.trail.gathered.lock());
         match &item.body {
             Body::Records(records) => {
-                let is_sink = |sink: &&Arc<Reached>| gathered.iter().all(|stage| stage.label != sink.label);
-                let sinks: Vec<&Reached> = reached.iter().filter(is_sink).map(|sink| &**sink).collect();
+                let sinks = without_gathering(&reached, &gathered);
                 let only_by_lanes = |input: &&usize| !records.kept.contains(input);
                 let rejected = records.kept.range(inputs.clone()).count()
                     + records.kept_by_lanes.lock().range(inputs.clone()).filter(only_by_lanes).count();
@@ -90,6 +102,23 @@ impl HistoryWriter {
         self.save(line, progress);
     }
 
+    /// Stores what became of those records that are results of a stored stage, for the traces of their inputs.
+    fn note_stored_results(&mut self, item: &Item, inputs: Range<usize>, progress: &mut Txn) {
+        let Body::Records(records) = &item.body else { return };
+        let line = item.trail.line.as_ref().filter(|line| !line.is_shared && !self.is_fed);
+        let line_id = line.map_or_else(|| history::id_at(Utc::now()), |line| line.id);
+        let first = line.map(|line| line.so_far.lock().records);
+        let (reached, gathered) = (item.trail.reached.lock(), item.trail.gathered.lock());
+        let sinks = without_gathering(&reached, &gathered);
+        let txn = if line.is_some() { &mut self.early } else { progress };
+        for (count, input) in (0..).zip(inputs) {
+            if let Some(id) = records.chunk.positions.result(input) {
+                let (ordinal, trace) = (first.map(|first| first + count), trace_of(records, input, &sinks, &gathered));
+                txn.save(history::stored_result_key(&self.pipeline, id, line_id), &ResultTrace { id, ordinal, trace });
+            }
+        }
+    }
+
     pub fn save(&self, line: &OpenLine, progress: &mut Txn) {
         if self.keeps_lines {
             progress.save(history::line_key(line.id), &*line.so_far.lock());
@@ -119,10 +148,29 @@ impl HistoryWriter {
     }
 }
 
+/// A result that `stage` could not compute has become a dead letter.
+pub fn note_failed_result(stage: &str, id: ResultId, txn: &mut Txn) {
+    let (sinks, results, stored) = Default::default();
+    let trace = Trace { line: None, outcome: RecordOutcome::DeadLetter, sinks, results, stored };
+    let key = history::stored_result_key(stage, id, history::id_at(Utc::now()));
+    txn.save(key, &ResultTrace { id, ordinal: None, trace });
+}
+
+fn without_gathering<'a>(reached: &'a [Arc<Reached>], gathered: &[Gathered]) -> Vec<&'a Reached> {
+    let is_sink = |sink: &&Arc<Reached>| gathered.iter().all(|stage| stage.label != sink.label);
+    reached.iter().filter(is_sink).map(|sink| &**sink).collect()
+}
+
 /// What has become of the chunk's record `input`.
 fn trace_of(records: &Records, input: usize, sinks: &[&Reached], gathered: &[Gathered]) -> Trace {
     let took = sinks.iter().filter(|sink| sink.inputs.lock().binary_search(&input).is_ok());
-    let sinks: Vec<String> = took.map(|sink| sink.label.clone()).collect();
+    let (mut sinks, mut stored) = (Vec::new(), Vec::new());
+    for sink in took {
+        match sink.stored.lock().get(&input) {
+            Some(destinations) => stored.extend_from_slice(destinations),
+            None => sinks.push(sink.label.clone()),
+        }
+    }
     let outcome = match sinks.is_empty() {
         _ if records.kept.contains(&input) || records.kept_by_lanes.lock().contains(&input) => {
             RecordOutcome::DeadLetter
@@ -135,5 +183,5 @@ fn trace_of(records: &Records, input: usize, sinks: &[&Reached], gathered: &[Gat
         let from_input = &stage.results[stage.results.partition_point(|(own, _)| *own < input)..];
         results.extend(from_input.iter().take_while(|(own, _)| *own == input).map(|(_, result)| *result));
     }
-    Trace { line: records.chunk.batch.line(input), outcome, sinks, results }
+    Trace { line: records.chunk.batch.line(input), outcome, sinks, results, stored }
 }

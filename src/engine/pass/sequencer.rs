@@ -19,10 +19,10 @@ use super::context::Pass;
 use super::head_start::{HeadStart, pure_work};
 use super::identity::KeySearch;
 use super::item::{Body, Item, Records};
-use super::mark_keys;
 use super::named_columns::NamedColumns;
 use super::tracker::Tracked;
 use super::trail::{Lines, OpenLine, Trail};
+use super::{history, mark_keys};
 use crate::connector::source::{Chunk, Read};
 use crate::engine::dead_letters::replay::ReplayRoute;
 use crate::engine::dead_letters::writer::{DeadLetterWriter, StoppedRecord};
@@ -204,6 +204,9 @@ impl<'a, 'p> Sequencer<'a, 'p> {
                     return Err(draft.blocked(bad.error));
                 }
                 let mut txn = nested(bad.progress);
+                if let Some(result) = bad.result {
+                    history::note_failed_result(&self.pass.pipeline, result, &mut txn);
+                }
                 self.letters.keep(draft, Some(&bad.error), &mut txn).await?;
                 self.step(Body::Unreadable, txn, None).await;
             }
@@ -219,17 +222,21 @@ impl<'a, 'p> Sequencer<'a, 'p> {
         Ok(!self.wanted.is_cancelled())
     }
 
-    /// Only what the job's own source has given is history, and what a stage has made of that in the pass.
+    /// Only what the job's own source has given is history, and what a stage has made of that.
     async fn line_of(&mut self, read: &mut Read, is_replayed: bool) -> Result<Option<Arc<OpenLine>>> {
+        let (stage, is_live) = match self.pass.stage_lines {
+            Some(lines) => (Some(&*self.pass.pipeline), lines.is_live),
+            None if self.pass.pipeline.is_empty() => (None, self.is_live),
+            None => return Ok(self.pass.shared.fed_lines.lock().pop_front().flatten()),
+        };
         let origin = match read {
-            _ if !self.pass.pipeline.is_empty() => return Ok(self.pass.shared.fed_lines.lock().pop_front().flatten()),
             Read::Records(chunk) => Some(chunk.origin.as_bytes()),
             Read::Bad(bad) => Some(bad.origin.as_bytes()),
             Read::Boundary { progress, .. } => progress.value(keys::ENDED_FILE),
             Read::Progress(_) | Read::End => None,
         };
         let Some(origin) = origin.map(String::from_utf8_lossy) else { return Ok(None) };
-        let line = self.lines.of(&origin, self.is_live && !is_replayed, self.pass.scope).await?;
+        let line = self.lines.of(&origin, stage, is_live && !is_replayed, self.pass.scope).await?;
         if let Read::Boundary { progress, .. } = read {
             line.is_empty_file.store(progress.take_ended_file_empty(), Relaxed);
             self.lines.end();

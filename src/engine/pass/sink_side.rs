@@ -79,10 +79,12 @@ impl SinkSide<'_> {
             work.find_dropped(first);
         }
         if !self.takes_all_again {
-            if item.trail.line.is_some() && work.sink_records.iter().any(|sink_record| sink_record.output.is_some()) {
+            let is_noted = item.trail.line.is_some() || pass.settings.trace.is_some();
+            if is_noted && work.sink_records.iter().any(|sink_record| sink_record.output.is_some()) {
                 let traced = work.sink_records.iter().take_while(|_| pass.settings.trace.is_some());
                 let inputs = traced.map(|sink_record| sink_record.input).collect::<Vec<_>>().into();
-                let reached = Reached { label: self.label.to_owned(), target: self.target.to_owned(), inputs };
+                let (label, target) = (self.label.to_owned(), self.target.to_owned());
+                let reached = Reached { label, target, inputs, stored: Default::default() };
                 item.trail.reached.lock().push(Arc::clone(work.reached.insert(Arc::new(reached))));
             }
             marks::leave_out_marked(pass, self.name, &mut work).await?;

@@ -1,5 +1,6 @@
 //! What an item carries for the job's history: its line, and the sinks that it has reached.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -7,8 +8,10 @@ use chrono::Utc;
 use parking_lot::Mutex;
 use tidepoll_base::error::Result;
 use tidepoll_store::Scope;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::state::history::{self, Line};
+use crate::state::results::Destination;
 
 /// A live source may be polled many times a second, so it gets one line for each of these.
 const LIVE_LINE_NS: u64 = 60_000_000_000;
@@ -37,6 +40,8 @@ pub struct Reached {
     pub target: String,
     /// Which of the chunk's records, in order. Empty unless the job traces.
     pub inputs: Mutex<Vec<usize>>,
+    /// If it is a stored stage: by record, the stage's name and where the record has gone in it.
+    pub stored: Mutex<BTreeMap<usize, Vec<(String, Destination)>>>,
 }
 
 /// A stage that has taken some of an item's records in the pass. History names the sinks behind it in its place.
@@ -44,6 +49,13 @@ pub struct Gathered {
     pub label: String,
     /// The chunk's records, in order, each with the id of the result that it went into. Empty unless the job traces.
     pub results: Vec<(usize, u64)>,
+}
+
+/// Of a pipeline behind a stored stage, whose results have lines of their own.
+#[derive(Clone, Copy)]
+pub struct StageLines {
+    /// Whether the job's source is.
+    pub is_live: bool,
 }
 
 /// Gives the reader's items their lines.
@@ -55,17 +67,26 @@ pub struct Lines {
 }
 
 impl Lines {
-    pub async fn of(&mut self, origin: &str, is_live: bool, scope: &Scope) -> Result<Arc<OpenLine>> {
+    /// `stage` is the one whose results are read, unless the job's source is.
+    pub async fn of(
+        &mut self,
+        origin: &str,
+        stage: Option<&str>,
+        is_live: bool,
+        scope: &Scope,
+    ) -> Result<Arc<OpenLine>> {
         if let Some(open) = self.open.as_ref().filter(|open| *open.origin == *origin) {
             return Ok(Arc::clone(open));
         }
         self.last_id = history::id_at(Utc::now()).max(self.last_id + 1);
-        let (mut id, mut so_far) = (self.last_id, Line { origin: origin.to_owned(), ..Line::default() });
+        let mut so_far = Line { origin: origin.to_owned(), stage: stage.map(str::to_owned), ..Line::default() };
+        let mut id = self.last_id;
         let mut is_shared = false;
         if is_live && !std::mem::replace(&mut self.has_shared, true) {
-            let minute = id - id % LIVE_LINE_NS;
+            // A stage's line comes just after the source's.
+            let minute = id - id % LIVE_LINE_NS + stage.map_or(0, |stage| 1 + xxh3_64(stage.as_bytes()) % 100_000);
             let stored: Line = scope.load(&history::line_key(minute)).await?.unwrap_or_else(|| so_far.clone());
-            if stored.origin == origin {
+            if stored.origin == origin && stored.stage == so_far.stage {
                 (id, so_far, is_shared) = (minute, stored, true);
             }
         }

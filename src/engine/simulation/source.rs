@@ -99,6 +99,7 @@ impl Source for FakeSource {
                 item: String::new(),
                 raw,
                 error,
+                result: None,
                 progress: progress(self.cursor),
             }));
         }

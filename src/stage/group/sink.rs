@@ -14,6 +14,7 @@ use tidepoll_record::Batch;
 use tidepoll_store::codec::numbered;
 use tidepoll_store::{Durability, Entry, Scope, Txn};
 use tokio_util::task::AbortOnDropHandle;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::run::SortedRun;
 use super::shape::{self, Shape};
@@ -21,6 +22,7 @@ use super::stored::{self, Head, OpenSet, SetNote};
 use crate::connector::sink::{ExactlyOnceSink, Expected, Landing, Readiness, Recovery, Wholeness, Written};
 use crate::stage::off_thread;
 use crate::state::JobState;
+use crate::state::results::{Destination, Place};
 
 pub struct Sealer {
     shape: Arc<Shape>,
@@ -153,6 +155,17 @@ impl ExactlyOnceSink for Sealer {
             self.end_run().await?;
         }
         Ok(Written { taken, rejected: None })
+    }
+
+    fn destinations(&self, batch: &Batch, indexes: &[usize], is_new: bool) -> Vec<Option<Destination>> {
+        let place = Place::Set(self.current.filter(|_| is_new).map(|at| self.head.open[at].set.cast_signed()));
+        let (mut key, generation) = (Vec::new(), self.head.generation);
+        let destination = |&index: &usize| {
+            key.clear();
+            self.shape.write_key(batch.record(index), &mut key);
+            Some(Destination { key: xxh3_64(&key), place, generation, may_be_filtered: false, has_zone: false })
+        };
+        indexes.iter().map(destination).collect()
     }
 
     async fn cut(&mut self) -> Result<()> {

@@ -8,13 +8,14 @@ use tidepoll_base::error::{Error, Result};
 use tidepoll_record::{Batch, PartialCopy};
 use tidepoll_store::codec::{numbered, trailing_number};
 use tidepoll_store::{KeyRange, Scope, Txn};
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::merge::Merge;
 use super::shape::Shape;
 use super::stored::{GroupCursor, SetNote, StoredRun};
 use super::{block, stored};
 use crate::connector::source::{Arrival, Chunk, Naming, Positions, Read, Source};
+use crate::state::results::ResultId;
 
 pub struct Groups {
     shape: Arc<Shape>,
@@ -110,6 +111,11 @@ impl Positions for Places {
 
     fn name(&self, _: &Batch, index: usize) -> Naming {
         Naming::Stream { stream: stream(self.set), version: 0, ordinal: self.first + index as u64 }
+    }
+
+    fn result(&self, index: usize) -> Option<ResultId> {
+        let set = self.set.cast_signed();
+        Some(ResultId { key: xxh3_64(self.keys[index].as_bytes()), start: set, end: set })
     }
 
     fn arrival(&self) -> Arrival {

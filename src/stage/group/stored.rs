@@ -13,7 +13,9 @@ use tidepoll_store::{Entry, KeyRange, Scope};
 use super::block;
 use super::merge::{Merge, RunBlocks};
 use super::run::{BlockEnds, SortedRun};
-use crate::stage::stored::{StoredStage, is_origin_of};
+use crate::stage::stored::{Standing, StoredStage, is_origin_of};
+use crate::state::history::RecordOutcome;
+use crate::state::results::{Destination, Place};
 
 pub const HEAD: &[u8] = b"head";
 /// By set: its origin.
@@ -120,11 +122,28 @@ pub struct StoredGroups;
 
 #[async_trait]
 impl StoredStage for StoredGroups {
-    async fn holds(&self, state: &Scope, _: u64, item: &str) -> Result<Option<&'static str>> {
+    fn kind(&self) -> &'static str {
+        "group"
+    }
+
+    async fn standing(&self, state: &Scope, _: u64, destination: &Destination) -> Result<Option<Standing>> {
+        let Place::Set(set) = destination.place else { return Ok(None) };
+        let mut outcome = RecordOutcome::Unknown;
+        if let Some(set) = set.map(i64::cast_unsigned) {
+            if state.get(&numbered(SEALED, set)).await?.is_some() {
+                outcome = RecordOutcome::Waiting;
+            } else if state.load::<Head>(HEAD).await?.is_some_and(|head| head.open.iter().any(|open| open.set == set)) {
+                outcome = RecordOutcome::Open;
+            }
+        }
+        Ok(Some(Standing { outcome, edges: None }))
+    }
+
+    async fn holds(&self, state: &Scope, _: u64, item: Option<&str>) -> Result<Option<&'static str>> {
         let mut seals = state.pages(KeyRange::prefix(SEALED));
         while let Some(page) = seals.next().await? {
-            if page.iter().any(|(_, origin)| is_origin_of(origin, item)) {
-                return Ok(Some("groups of its records wait for a sink"));
+            if page.iter().any(|(_, origin)| item.is_none_or(|item| is_origin_of(origin, item))) {
+                return Ok(Some("groups wait for a sink"));
             }
         }
         Ok(None)

@@ -3,11 +3,12 @@
 //! `compile` makes a `plan`, whose expressions `eval` computes and whose `windows` live in the state. A job runs it as
 //! a `sink` and a `source`; `run` runs it on a state that is thrown away.
 
-pub mod origins;
+mod origins;
 mod run;
 pub mod settings;
 mod sink;
 mod source;
+pub mod standing;
 pub mod status;
 mod stream;
 #[cfg(test)]
@@ -19,6 +20,7 @@ mod windows;
 use std::sync::Arc;
 
 pub use run::{Query, Run};
+pub use stream::ORIGIN as WINDOWS_ORIGIN;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_config::{Context, Period, Supply};
 
@@ -35,7 +37,7 @@ impl StageSettings for Sql {
         }
         let (query, event_time) = (self.query.clone(), self.event_time.clone());
         let definition = Definition { query, event_time, source_watermark: context.watermark_field.clone() };
-        let program = Program::new(&definition).map_err(|error| error.under("query"))?;
+        let program = Program::new(&definition).map_err(|error| error.under("query"))?.traced(context.is_traced);
         let plan = Arc::clone(&program.plan);
         if plan.operator.is_none() {
             return Ok(Stage::pure(transform::RowByRow { plan, max_record_bytes: context.max_record_bytes }));

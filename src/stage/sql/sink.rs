@@ -14,10 +14,12 @@ use tokio_util::sync::CancellationToken;
 use super::stream::{Program, Stream};
 use super::windows::distinct::DISTINCT;
 use super::windows::intake::Intake;
+use super::windows::naming;
 use super::windows::stored::{CLOSED, Closed, HEAD, Head, WINDOWS, has_any};
 use crate::connector::sink::{ExactlyOnceSink, Readiness, Recovery, RedeliveryEffect, Written};
 use crate::stage::{keyed, off_thread};
 use crate::state::JobState;
+use crate::state::results::Destination;
 
 pub struct WindowSink {
     stream: Arc<Stream>,
@@ -25,11 +27,13 @@ pub struct WindowSink {
     intake: Option<Box<Intake>>,
     /// Whether it knows where the last closing left the frontier.
     has_caught_up: bool,
+    /// The job's, when it recovered.
+    generation: u64,
 }
 
 impl WindowSink {
     pub fn new(stream: Arc<Stream>) -> Self {
-        Self { stream, intake: None, has_caught_up: false }
+        Self { stream, intake: None, has_caught_up: false, generation: 0 }
     }
 
     fn take(&mut self) -> Result<Box<Intake>> {
@@ -51,7 +55,7 @@ async fn adopt(stream: &Stream, state: &Scope) -> Result<Head> {
         if !is_reset && stored.definition == stream.definition {
             return Ok(stored);
         }
-        let earlier = Program::new(&stored.definition)?;
+        let earlier = Program::new(&stored.definition)?.traced(stream.program.plan.names_results);
         if is_reset || !earlier.is_same(&stream.program) {
             // What has closed is a result, whatever comes next.
             let closed: Closed = state.load(CLOSED).await?.unwrap_or_default();
@@ -89,9 +93,10 @@ impl ExactlyOnceSink for WindowSink {
         let work = async move {
             let head = adopt(&stream, &state).await?;
             let pace = stream.pace.only_if(!stream.program.follows_source);
-            Ok(Intake::new(Arc::clone(&stream.program.plan), state, pace, head))
+            Ok((head.generation, Intake::new(Arc::clone(&stream.program.plan), state, pace, head)))
         };
-        (self.intake, self.has_caught_up) = (Some(Box::new(off_thread::run(work).await?)), false);
+        let (generation, intake) = off_thread::run(work).await?;
+        (self.intake, self.has_caught_up, self.generation) = (Some(Box::new(intake)), false, generation);
         Ok(false)
     }
 
@@ -113,6 +118,10 @@ impl ExactlyOnceSink for WindowSink {
         let (intake, written) = off_thread::run(work).await?;
         self.intake = Some(intake);
         Ok(written)
+    }
+
+    fn destinations(&self, batch: &Batch, indexes: &[usize], _: bool) -> Vec<Option<Destination>> {
+        naming::destinations(&self.stream.program.plan, self.generation, batch, indexes)
     }
 
     fn redelivery(&self) -> RedeliveryEffect {

@@ -31,13 +31,18 @@ pub async fn of_job(job: &Scope, generation: u64) -> Result<Option<Windows>> {
     Ok(all)
 }
 
+/// As far as records or closing have moved it.
+pub(super) async fn frontier(state: &Scope, head: &Head) -> Result<Option<i64>> {
+    Ok(state.load::<Closed>(CLOSED).await?.and_then(|closed| closed.frontier).max(head.frontier))
+}
+
 /// `None` unless `state` is the scope of such a transform. What was open before a reset does not count.
 pub async fn of_stage(state: &Scope, generation: u64) -> Result<Option<Windows>> {
     let Some(head) = state.load::<Head>(HEAD).await? else { return Ok(None) };
     if head.generation != generation {
         return Ok(Some(Windows::default()));
     }
-    let frontier = state.load::<Closed>(CLOSED).await?.and_then(|closed| closed.frontier).max(head.frontier);
+    let frontier = frontier(state, &head).await?;
     let (mut rest, mut open, mut first_uncounted) = (KeyRange::prefix(WINDOWS), 0, i64::MIN);
     while open < MAX_COUNTED {
         let page = state.scan(&rest, 250).await?;

@@ -13,11 +13,12 @@ use tokio_util::sync::CancellationToken;
 use super::windows::closing::{Closing, Given};
 use super::windows::finished::Finished;
 use super::windows::pace::Pace;
-use super::windows::stored::{Closed, Definition};
+use super::windows::stored::{Closed, Definition, HEAD, Head};
 use crate::stage::outbox::{OutboxWriter, Records};
+use crate::state::results::ResultId;
 
 /// The origin of the rows that come out of windows.
-const ORIGIN: &str = "windows";
+pub const ORIGIN: &str = "windows";
 
 pub struct Stream {
     pub job: String,
@@ -47,6 +48,12 @@ impl Program {
         Ok(Self { follows_source: watermark.is_some_and(|name| is_same_name(name, event_time)), normal_form, plan })
     }
 
+    #[must_use]
+    pub fn traced(mut self, is_traced: bool) -> Self {
+        Arc::make_mut(&mut self.plan).names_results = is_traced;
+        self
+    }
+
     /// Whether it can go on with the windows that `other` opened.
     pub fn is_same(&self, other: &Self) -> bool {
         self.normal_form == other.normal_form
@@ -57,26 +64,36 @@ impl Program {
     pub async fn close(&self, state: &Scope, closed: Closed, stop: &CancellationToken) -> Result<()> {
         let mut outbox = OutboxWriter::load(state).await?;
         let mut closing = Closing::new(Arc::clone(&self.plan), state.clone(), closed);
+        let generation = state.load::<Head>(HEAD).await?.map_or(0, |head| head.generation);
+        let complete = |result: ResultId| result.in_generation(generation);
         while !stop.is_cancelled() {
             let step = closing.step().await?;
-            let (mut txn, mut json) = (step.changes, String::new());
-            let flush = |outbox: &mut OutboxWriter, json: &mut String, txn: &mut Txn| {
-                outbox.records(ORIGIN, Records::of_json(std::mem::take(json)), txn);
+            let (mut txn, mut json, mut count) = (step.changes, String::new(), 0);
+            let mut results = step.results.into_iter().map(complete);
+            let mut flush = |outbox: &mut OutboxWriter, json: &mut String, count: &mut usize, txn: &mut Txn| {
+                let results = results.by_ref().take(std::mem::take(count)).collect();
+                outbox.records(ORIGIN, Records::of_results(std::mem::take(json), results), txn);
             };
             for given in step.rows {
                 if matches!(given, Given::Finished(_)) || json.len() >= Batch::TARGET_BYTES {
-                    flush(&mut outbox, &mut json, &mut txn);
+                    flush(&mut outbox, &mut json, &mut count, &mut txn);
                 }
                 match given {
-                    Given::Row(row) => json.extend([row.json.as_str(), "\n"]),
-                    Given::Finished(Finished::Lines(lines)) => outbox.packed(ORIGIN, lines, &mut txn),
+                    Given::Row(row) => {
+                        json.extend([row.json.as_str(), "\n"]);
+                        count += 1;
+                    }
+                    Given::Finished(Finished::Lines(mut lines)) => {
+                        lines.results = lines.results.into_iter().map(complete).collect();
+                        outbox.packed(ORIGIN, lines, &mut txn);
+                    }
                     Given::Finished(Finished::Failed(failed)) => {
                         let error = failed.error();
-                        outbox.bad(ORIGIN, failed.raw, &error, &mut txn);
+                        outbox.bad(ORIGIN, failed.raw, &error, failed.result.map(complete), &mut txn);
                     }
                 }
             }
-            flush(&mut outbox, &mut json, &mut txn);
+            flush(&mut outbox, &mut json, &mut count, &mut txn);
             if step.is_last {
                 outbox.end(&mut txn);
             }

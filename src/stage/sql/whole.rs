@@ -11,12 +11,15 @@ use tidepoll_config::{Context, Supply};
 use tidepoll_record::{Batch, PartialCopy};
 use tidepoll_store::{Scope, Txn};
 
-use super::origins::Origins;
+use super::origins::{self, Origins};
 use super::sink::WindowSink;
 use super::source::WindowSource;
-use crate::connector::sink::{ExactlyOnceSink, Landing, Readiness, Recovery, RedeliveryEffect, Wholeness, Written};
+use crate::connector::sink::{
+    ExactlyOnceSink, Expected, Landing, Readiness, Recovery, RedeliveryEffect, Wholeness, Written,
+};
 use crate::connector::source::{Read, Source, Upstream};
 use crate::stage::undo;
+use crate::state::results::Destination;
 
 pub struct WindowInput {
     windows: WindowSink,
@@ -25,12 +28,23 @@ pub struct WindowInput {
     origins: Option<Origins>,
     state: Option<Scope>,
     has_stored_early: bool,
+    job: String,
+    /// The next file is to be refused, once those before it are committed.
+    wants_commit: bool,
 }
 
 impl WindowInput {
     pub fn new(windows: WindowSink, context: &Context) -> Self {
         let origins = matches!(context.supply, Supply::WholeFiles | Supply::FileParts).then(Origins::default);
-        Self { windows, is_whole: context.has_whole_sink, origins, state: None, has_stored_early: false }
+        Self {
+            windows,
+            is_whole: context.has_whole_sink,
+            origins,
+            state: None,
+            has_stored_early: false,
+            job: context.job.clone(),
+            wants_commit: false,
+        }
     }
 }
 
@@ -39,6 +53,7 @@ impl ExactlyOnceSink for WindowInput {
     async fn recover(&mut self, recovery: Recovery<'_>) -> Result<bool> {
         undo::take_back(recovery.state).await?;
         (self.state, self.has_stored_early) = (Some(recovery.state.clone()), false);
+        self.wants_commit = false;
         self.origins = self.origins.take().map(|_| Origins::default());
         self.windows.recover(recovery).await
     }
@@ -47,7 +62,22 @@ impl ExactlyOnceSink for WindowInput {
         Landing { wholeness: if self.is_whole { Wholeness::Whole } else { Wholeness::Parts }, ..Landing::default() }
     }
 
+    fn expect(&mut self, batch: Expected) {
+        if let Some(origins) = &mut self.origins {
+            origins.start = batch.file_start.or(origins.start);
+        }
+    }
+
     async fn write(&mut self, batch: &Arc<Batch>, records: Range<usize>, origin: &str) -> Result<Written> {
+        if let (Some(origins), Some(state)) = (&self.origins, &self.state)
+            && origins.would_count_twice(state, origin, batch, records.clone()).await?
+        {
+            if self.is_whole || !origins.has_uncommitted() {
+                return Err(origins::counted_twice(origin, &self.job));
+            }
+            self.wants_commit = true;
+            return Ok(Written { taken: 0, rejected: None });
+        }
         if let Some(state) =
             self.state.as_ref().filter(|_| self.is_whole && self.windows.readiness() == Readiness::Full)
         {
@@ -56,21 +86,34 @@ impl ExactlyOnceSink for WindowInput {
             self.has_stored_early = true;
             undo::apply(state, changes).await?;
         }
-        if let Some(origins) = &mut self.origins {
-            origins.note(origin);
+        let written = self.windows.write(batch, records.clone(), origin).await?;
+        if let Some(origins) = self.origins.as_mut().filter(|_| written.taken > 0) {
+            origins.note(origin, batch, records.start..records.start + written.taken);
         }
-        self.windows.write(batch, records, origin).await
+        Ok(written)
+    }
+
+    fn destinations(&self, batch: &Batch, indexes: &[usize], is_new: bool) -> Vec<Option<Destination>> {
+        self.windows.destinations(batch, indexes, is_new)
     }
 
     async fn cut(&mut self) -> Result<()> {
+        if let Some(origins) = &mut self.origins {
+            origins.start = None;
+        }
         self.windows.cut().await
     }
 
     fn readiness(&self) -> Readiness {
-        if self.is_whole { Readiness::Ready } else { self.windows.readiness() }
+        match (self.wants_commit, self.is_whole) {
+            (true, _) => Readiness::Full,
+            (false, true) => Readiness::Ready,
+            (false, false) => self.windows.readiness(),
+        }
     }
 
     async fn prepare(&mut self, number: u64, txn: &mut Txn) -> Result<Option<Vec<u8>>> {
+        self.wants_commit = false;
         let receipt = self.windows.prepare(number, txn).await?;
         if std::mem::take(&mut self.has_stored_early) {
             undo::make_final(txn);

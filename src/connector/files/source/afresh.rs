@@ -64,6 +64,7 @@ pub fn read(folder: &Arc<Folder>, ledger: &Ledger, item: &str) -> Result<Afresh>
                     item,
                     raw: Some(raw),
                     error,
+                    result: None,
                     progress: Txn::default(),
                 });
             }

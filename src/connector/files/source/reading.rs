@@ -22,7 +22,7 @@ use super::mailbox::MAX_KEPT_BYTES;
 use super::proof::{PathProof, note_empty};
 use crate::connector::body::Body;
 use crate::connector::files::settings::After;
-use crate::connector::source::{Chunk, Naming, Positions, Read, Unreadable};
+use crate::connector::source::{Chunk, FileStart, Naming, Positions, Read, Unreadable};
 
 const PART_BYTES: u64 = 1 << 20;
 
@@ -45,6 +45,8 @@ pub struct Reading {
     partial: Option<PartialCopy>,
     mode: Option<u32>,
     proof: Arc<PathProof>,
+    /// For the first chunk, if this reading begins at the file's start.
+    start: Option<FileStart>,
     phase: ReadingPhase,
 }
 
@@ -89,6 +91,7 @@ impl Reading {
             partial,
             mode: meta.mode,
             proof,
+            start: None,
             phase: ReadingPhase::Unopened,
         }
     }
@@ -203,6 +206,11 @@ impl Reading {
 
     fn start_parsing(&mut self, pieces: Pieces, out: &mut VecDeque<Read>) -> ReadingPhase {
         if self.reached.is_none() {
+            // Once a delivered file has been moved or deleted, one of its name is another file.
+            let folder = &self.input.folder;
+            let is_same = |earlier: &LedgerEntry| earlier.stage != FileStatus::Delivered || folder.after == After::Keep;
+            let is_again = self.earlier.as_ref().is_some_and(is_same) && !folder.has_rounds();
+            self.start = Some(if is_again { FileStart::Again } else { FileStart::New });
             // This pins the version, so that it outlives a fix of the very first record.
             out.push_back(Read::Progress(self.progress(FileStatus::Started, None)));
         } else if self.earlier.as_ref().is_some_and(|earlier| earlier.stage == FileStatus::StartedWithExcerpt) {
@@ -342,8 +350,9 @@ impl Reading {
         txn
     }
 
-    fn chunk(&self, batch: Batch, first: u64, success: Success) -> Read {
-        let positions = InFile { file: Arc::clone(&self.input.file), entry: self.entry.clone(), first, success };
+    fn chunk(&mut self, batch: Batch, first: u64, success: Success) -> Read {
+        let (file, start) = (Arc::clone(&self.input.file), self.start.take());
+        let positions = InFile { file, entry: self.entry.clone(), first, start, success };
         Read::Records(Chunk {
             batch: Arc::new(batch),
             origin: Arc::clone(&self.origin),
@@ -353,7 +362,7 @@ impl Reading {
 
     fn bad(&self, error: Error, line: Option<u64>, raw: Option<String>, progress: Txn) -> Read {
         let origin = Arc::clone(&self.origin);
-        Read::Bad(Unreadable { item: self.name.to_string(), origin, line, raw, error, progress })
+        Read::Bad(Unreadable { item: self.name.to_string(), origin, line, raw, error, result: None, progress })
     }
 
     /// The boundary of a file that has been read to its end.
@@ -388,6 +397,7 @@ struct InFile {
     file: Arc<[u8]>,
     entry: LedgerEntry,
     first: u64,
+    start: Option<FileStart>,
     success: Success,
 }
 
@@ -406,6 +416,10 @@ impl Positions for InFile {
             }
             Success::Whole(delivered) => txn.merge(delivered.clone()),
         }
+    }
+
+    fn file_start(&self) -> Option<FileStart> {
+        self.start
     }
 
     fn item(&self, _batch: &Batch, _index: usize) -> Option<String> {

@@ -292,7 +292,8 @@ impl Scan {
                 if let Some((_, (identity, seen))) = self.keep_new(vec![(0, sighting)]).await?.pop() {
                     let (item, mut progress) = (origin.to_string(), Txn::default());
                     seen.store(identity, &mut progress);
-                    let bad = Unreadable { origin, line: Some(line), item, raw: Some(raw), error, progress };
+                    let bad =
+                        Unreadable { origin, line: Some(line), item, raw: Some(raw), error, result: None, progress };
                     self.ready.push_back(Read::Bad(bad));
                 }
             }

@@ -72,6 +72,7 @@ impl Inbox {
             item: number.to_string(),
             raw: Some(String::from_utf8_lossy(payload).into_owned()),
             error: error.at(format!("message {number}")),
+            result: None,
             progress: self.last.progress(),
         }));
     }
@@ -86,7 +87,15 @@ impl Inbox {
             ));
         self.last.position = last;
         let (origin, item, progress) = (Arc::clone(queue), first.to_string(), self.last.progress());
-        self.ready.push_back(Read::Bad(Unreadable { origin, line: None, item, raw: None, error, progress }));
+        self.ready.push_back(Read::Bad(Unreadable {
+            origin,
+            line: None,
+            item,
+            raw: None,
+            error,
+            result: None,
+            progress,
+        }));
     }
 
     pub fn end_chunk(&mut self) {

@@ -114,6 +114,7 @@ impl Delivery {
                         item,
                         raw: Some(raw),
                         error,
+                        result: None,
                         progress,
                     })
                 }

@@ -23,12 +23,17 @@ const MOST_BYTES: usize = 32 << 20;
 
 /// Takes a record for each second, of which the first `long` have a long note. Gives how many rows have such a note.
 async fn long_rows(query: &str, records: i64, long: i64) -> usize {
+    long_rows_at(query, records, long, |id| id).await
+}
+
+async fn long_rows_at(query: &str, records: i64, long: i64, second: fn(i64) -> i64) -> usize {
     let definition = Definition { query: query.into(), event_time: Some("at".into()), source_watermark: None };
     let (plan, state, mut dice) =
         (Program::new(&definition).unwrap().plan, MemoryStore::scope(), fastrand::Rng::with_seed(1));
     let record = |id| {
         let note: String = (0..if id < long { NOTE_BYTES } else { 1 }).map(|_| dice.alphanumeric()).collect();
-        json!({"id": id, "at": chrono::DateTime::from_timestamp(id, 0).unwrap().to_rfc3339(), "note": note}).to_string()
+        json!({"id": id, "at": chrono::DateTime::from_timestamp(second(id), 0).unwrap().to_rfc3339(), "note": note})
+            .to_string()
     };
     let records = batch(&(0..records).map(record).collect::<Vec<_>>());
     let mut intake = Intake::new(Arc::clone(&plan), state.clone(), Pace::new(0, None), Head::default());
@@ -57,6 +62,15 @@ async fn long_rows(query: &str, records: i64, long: i64) -> usize {
 fn sliding_rows_are_spelled_a_few_at_a_time() {
     let query = "SELECT STREAM id, FIRST_VALUE(note) OVER () AS oldest FROM input";
     assert_eq!(long_rows(query, 1000, 1).now_or_never(), Some(1000));
+}
+
+#[test]
+fn sliding_rows_that_tie_are_spelled_a_few_at_a_time() {
+    for frame in ["", "ROWS UNBOUNDED PRECEDING"] {
+        let query = format!("SELECT STREAM id, FIRST_VALUE(note) OVER ({frame}) AS oldest FROM input");
+        let second = |id| i64::from(id > 0) + i64::from(id > 990);
+        assert_eq!(long_rows_at(&query, 1000, 1, second).now_or_never(), Some(1000));
+    }
 }
 
 #[test]

@@ -13,12 +13,13 @@ use tidepoll_record::Batch;
 use tidepoll_store::codec::{trailing_number, unpack};
 use tidepoll_store::{Entry, KeyRange, Scope, Txn};
 
-use super::distinct;
 use super::finished::{self, Failed, Finished};
 use super::histories::{DueRows, Histories};
 use super::panes::{Panes, place_of};
 use super::stored::{CLOSED, Closed, FINISHED, Group, HEAD, Head, Hop, closed_at, due_time, has_any};
 use super::waiting::WaitingRows;
+use super::{distinct, naming};
+use crate::state::results::ResultId;
 
 /// A step ends once it has about this much output.
 const STEP_BYTES: usize = 2 * Batch::TARGET_BYTES;
@@ -37,6 +38,8 @@ pub struct Closing {
 #[derive(Default)]
 pub struct Step {
     pub rows: Vec<Given>,
+    /// One for each `Given::Row`, if the plan names its results.
+    pub results: Vec<ResultId>,
     pub changes: Txn,
     /// Whether nothing that is closed is left.
     pub is_last: bool,
@@ -68,14 +71,23 @@ impl Step {
 
     pub fn push_group(&mut self, plan: &Plan, grouping: &Grouping, group: Group) {
         let mut slots = Vec::new();
-        let computed = group.fill(grouping, &mut slots);
+        let (computed, place) = (group.fill(grouping, &mut slots), self.rows.len());
         self.push(plan, &slots, computed);
+        if plan.names_results {
+            match self.rows.get_mut(place) {
+                Some(Given::Finished(Finished::Failed(failed))) => {
+                    failed.result = Some(naming::result(plan, &slots, &[]))
+                }
+                Some(_) => self.results.push(naming::result(plan, &slots, &[])),
+                None => {}
+            }
+        }
     }
 
     fn push_finished(&mut self, finished: Finished) {
         self.output_bytes += match &finished {
             // They are held compressed.
-            Finished::Lines(lines) => lines.size_bytes / 4 + 64,
+            Finished::Lines(lines) => lines.size_bytes / 4 + size_of_val(&lines.results[..]) + 64,
             Finished::Failed(failed) => failed.raw.len() + 512,
         };
         self.rows.push(Given::Finished(finished));

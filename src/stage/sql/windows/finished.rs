@@ -19,9 +19,11 @@ use tidepoll_store::codec::decode;
 
 use super::groups::GroupTable;
 use super::histories::DueRows;
+use super::naming;
 use super::stored::{FINISHED, edges, entry_key};
 use super::waiting::due;
 use crate::stage::packed::PackedLines;
+use crate::state::results::ResultId;
 
 /// About how many rows one worker spells at a time.
 const TASK_ROWS: usize = if cfg!(test) { 5 } else { 2048 };
@@ -39,6 +41,8 @@ pub struct Failed {
     pub raw: String,
     message: String,
     help: Option<String>,
+    #[serde(default)]
+    pub result: Option<ResultId>,
 }
 
 impl Finished {
@@ -65,7 +69,7 @@ impl Failed {
             (Some(Operator::Grouping(_)), _) => error.at("the result of a group"),
             _ => error.at("a result of a sliding window"),
         };
-        Self { raw, message: error.message().to_owned(), help: error.help().map(str::to_owned) }
+        Self { raw, message: error.message().to_owned(), help: error.help().map(str::to_owned), result: None }
     }
 
     pub fn error(&self) -> Error {
@@ -88,6 +92,10 @@ struct Speller {
     json: Vec<u8>,
     /// Of the first row in `json`.
     key: Option<Vec<u8>>,
+    /// Whether the next row's key is of no use.
+    skips_keys: bool,
+    /// Of the rows in `json`, if the plan names its results.
+    results: Vec<ResultId>,
 }
 
 impl Speller {
@@ -100,7 +108,9 @@ impl Speller {
             Ok(None) => {}
             Ok(Some(())) => {
                 self.json.push(b'\n');
-                self.key.get_or_insert_with(key);
+                if !self.skips_keys {
+                    self.take_key(plan, row, key());
+                }
                 if self.json.len() >= Batch::TARGET_BYTES / 2 {
                     self.cut();
                 }
@@ -108,15 +118,26 @@ impl Speller {
             Err(error) => {
                 self.json.truncate(start);
                 self.cut();
-                self.pieces.push((key(), Finished::Failed(Failed::new(plan, row.slots, error))));
+                let key = key();
+                let result = plan.names_results.then(|| naming::result(plan, row.slots, &key));
+                self.pieces.push((key, Finished::Failed(Failed { result, ..Failed::new(plan, row.slots, error) })));
             }
         }
     }
 
+    #[cold]
+    fn take_key(&mut self, plan: &Plan, row: &Row<'_>, key: Vec<u8>) {
+        self.results.extend(plan.names_results.then(|| naming::result(plan, row.slots, &key)));
+        self.key.get_or_insert(key);
+        self.skips_keys = !plan.names_results;
+    }
+
     fn cut(&mut self) {
         if let Some(key) = self.key.take() {
-            self.pieces.push((key, Finished::Lines(PackedLines::of(&self.json))));
+            let lines = PackedLines::of(&self.json).with_results(std::mem::take(&mut self.results));
+            self.pieces.push((key, Finished::Lines(lines)));
             self.json.clear();
+            self.skips_keys = false;
         }
     }
 }

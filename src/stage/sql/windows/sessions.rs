@@ -84,6 +84,12 @@ impl Sessions {
         due
     }
 
+    /// Those of the session that has a row at `micros`, unless it has left the list.
+    pub fn edges_around(&self, micros: i64) -> Option<(i64, i64)> {
+        let mut edges = self.list.iter().map(|session| (session.group.start, session.group.end));
+        edges.find(|(start, end)| (*start..=*end).contains(&micros))
+    }
+
     pub fn len(&self) -> usize {
         self.list.len()
     }

@@ -109,6 +109,10 @@ impl SlidingRows {
             slices_when_full += usize::from(is_full);
             let last_micros = rows.micros(order[closed.min(done + slice_rows) - 1]);
             let end = order.partition_point(|&index| rows.micros(index) <= last_micros);
+            // Only closing can give a tie in parts.
+            if end - done > 2 * round.head.rows_at_once(sliding.calls.len()) {
+                break;
+            }
             let slice = DueRows { rows, order: &order[done..end], added: 0, given: end - done };
             let results = self.histories.slide(round.state, sliding, slice).await?;
             finished::store(finished::of_sliding_rows(round.plan, sliding, slice, &results), round.txn);
