@@ -1,21 +1,25 @@
 //! A file's bytes as it was listed. Its end is given only once the file is known not to have changed.
 
 use std::fs::File;
-use std::io::{self, Cursor, Read};
+use std::io::{self, Cursor, Read, Seek, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
+use tempfile::SpooledTempFile;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_format::Input;
 use tidepoll_volume::{Download, Meta, Stamp, path};
 
-use super::folder::Folder;
-use super::mailbox::{MAX_KEPT_BYTES, Mailbox};
+use super::folder::{FileContent, Folder};
+use super::mailbox::{MAX_HELD_BYTES, Mailbox};
 use crate::connector::files::settings::After;
 
 /// A file up to this size is fetched whole before any of it is delivered.
 pub const SMALL_BYTES: u64 = 256 * 1024;
+
+/// No copy is made of a larger file while it is not known whether its server removes files.
+const MAX_TRIAL_BYTES: u64 = 1 << 30;
 
 pub enum Fetched {
     /// It has gone, or its marker has not come.
@@ -44,7 +48,7 @@ pub fn fetch(folder: &Folder, mailbox: Option<&Mailbox>, file: &[u8], listed: &M
         download.by_ref().take(size).read_to_end(&mut content)?;
         let now = download.finish()?;
         if let Some(mailbox) = mailbox.filter(|_| now.is_none() && content.len() as u64 == size) {
-            mailbox.keep(file, listed.stamp, &content)?;
+            mailbox.keep(file, listed.stamp, Some(&*content))?;
         }
         (now.or(Some(*listed)), Some(Bytes::from(content)))
     } else {
@@ -85,6 +89,12 @@ impl FileInput {
         Self { folder, file: file.into(), stamp, content: None, mailbox: None, position: Arc::default() }
     }
 
+    /// Whether a download that is wanted from `offset` on makes a copy of the whole file. `removes` is as in `Mailbox`.
+    fn needs_copy(&self, removes: Option<bool>, offset: u64) -> bool {
+        let (size, is_parsed) = (self.stamp.size, matches!(self.folder.content, FileContent::Records(_)));
+        (offset == 0 && size <= MAX_HELD_BYTES) || removes.unwrap_or(is_parsed && size <= MAX_TRIAL_BYTES)
+    }
+
     /// Whether the job will remove the file, or its server has done so.
     pub fn leaves_source(&self) -> Result<bool> {
         match &self.mailbox {
@@ -101,17 +111,38 @@ impl Input for FileInput {
         if let Some(content) = &self.content {
             return Ok(Box::new(Cursor::new(content.slice(offset as usize..))));
         }
-        let Some(download) = self.folder.volume.read(&self.file, offset..self.stamp.size)? else {
-            let kept = self.mailbox.as_ref().map(|mailbox| mailbox.kept(&self.file, self.stamp)).transpose()?;
-            self.content = Some(kept.flatten().ok_or_else(changed)?);
-            return self.open_at(offset);
-        };
+        let (mut removes, mut copy) = (None, None);
+        if let Some(mailbox) = &self.mailbox {
+            // The server may have a new file of that name by now.
+            if let Some(kept) = mailbox.open_kept(&self.file, self.stamp, offset)? {
+                return Ok(kept);
+            }
+            removes = mailbox.removes_files()?;
+            let memory_bytes = if self.stamp.size <= MAX_HELD_BYTES { self.stamp.size } else { 0 };
+            copy = (mailbox.can_keep() && self.needs_copy(removes, offset))
+                .then(|| SpooledTempFile::new(memory_bytes as usize));
+        }
+        let (start, is_kept_first) = (if copy.is_some() { 0 } else { offset }, copy.is_some() && removes == Some(true));
+        let download = self.folder.volume.read(&self.file, start..self.stamp.size)?.ok_or_else(changed)?;
         if download.opened().is_some_and(|now| !still_holds(&self.folder, self.stamp, now.stamp)) {
             return Err(changed());
         }
         self.mailbox.as_ref().map_or(Ok(()), |mailbox| mailbox.note(&self.file, self.stamp))?;
-        let copy = (self.mailbox.is_some() && offset == 0 && self.stamp.size <= MAX_KEPT_BYTES).then(Vec::new);
-        Ok(Box::new(CheckedDownload { input: self.clone(), download: Some(download), offset, copy, failure: None }))
+        let mut download = CheckedDownload {
+            input: self.clone(),
+            download: Some(download),
+            offset: start,
+            copy,
+            removes,
+            failure: None,
+        };
+        if is_kept_first {
+            // A download that waited for a sink could be dropped after the server has sent all of it.
+            io::copy(&mut download, &mut io::sink())?;
+            return self.open_at(offset);
+        }
+        io::copy(&mut download.by_ref().take(offset - start), &mut io::sink())?;
+        Ok(Box::new(download))
     }
 
     fn local_file(&mut self) -> Result<Option<File>> {
@@ -132,7 +163,9 @@ struct CheckedDownload {
     download: Option<Box<dyn Download>>,
     offset: u64,
     /// All that has been read, in case the server removes the file.
-    copy: Option<Vec<u8>>,
+    copy: Option<SpooledTempFile>,
+    /// Whether the server has removed the last file.
+    removes: Option<bool>,
     /// Given again on every later read, so that no parser takes a failure for the end.
     failure: Option<Error>,
 }
@@ -144,7 +177,12 @@ impl CheckedDownload {
         let room = usize::try_from(stamp.size - self.offset).unwrap_or(usize::MAX).min(buffer.len());
         let count = if room == 0 { 0 } else { download.read(&mut buffer[..room])? };
         self.offset += count as u64;
-        self.copy.iter_mut().for_each(|copy| copy.extend(&buffer[..count]));
+        match self.copy.as_mut().map(|copy| copy.write_all(&buffer[..count])) {
+            Some(Err(cause)) if self.removes == Some(true) => return Err(no_room(&cause)),
+            // Most servers remove nothing, so their jobs must not depend on that room.
+            Some(Err(_)) => self.copy = None,
+            _ => {}
+        }
         position.store(self.offset, Ordering::Relaxed);
         if let Some(download) = self.download.take_if(|_| count == 0 || self.offset == stamp.size) {
             let now = download.finish()?;
@@ -154,8 +192,11 @@ impl CheckedDownload {
             if self.offset < stamp.size {
                 return Err(cut_short(self.offset, stamp.size));
             }
-            if let (None, Some(mailbox), Some(copy)) = (now, mailbox, self.copy.take()) {
-                mailbox.keep(file, *stamp, &copy)?;
+            let copy = self.copy.take().map(|mut copy| copy.rewind().map(|()| copy)).transpose()?;
+            match (mailbox, now) {
+                (Some(mailbox), None) => mailbox.keep(file, *stamp, copy)?,
+                (Some(mailbox), Some(_)) if self.removes != Some(false) => mailbox.note_stayed()?,
+                _ => {}
             }
         }
         Ok(count)
@@ -172,6 +213,11 @@ impl Read for CheckedDownload {
 fn changed() -> Error {
     Error::outage("the file changed while it was read")
         .with_help("it is read again; if that keeps happening, raise `settle` or use a `done_file`")
+}
+
+fn no_room(cause: &io::Error) -> Error {
+    Error::outage(format!("cannot copy the file to the temporary folder, in case its server removes it: {cause}"))
+        .with_help("make room there, or point TMPDIR at a larger disk")
 }
 
 fn cut_short(got: u64, size: u64) -> Error {

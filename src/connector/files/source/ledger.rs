@@ -8,7 +8,7 @@
 //! | `round` | Under `watermark = "none"`, how many polls have been completed |
 //! | `swept` | When entries were last checked for files that have gone |
 //! | `proven` | See `proof` |
-//! | `fetched/…`, `kept/…` | See `mailbox` |
+//! | `fetched/…`, `kept/…`, `removes-fetched` | See `mailbox` |
 //! | `owed/…`, `gone/…`, `target/…` | See `cleanup` |
 
 use serde::{Deserialize, Serialize};

@@ -87,10 +87,8 @@ struct WaitingFile {
 
 impl WaitingFile {
     fn fetch(&self, folder: &Folder, mailbox: Option<&Mailbox>, unfinished: &UnfinishedFiles) -> Result<Fetched> {
-        if let Some(mailbox) = mailbox.filter(|_| unfinished.kept.contains_key(&self.path)) {
-            return Ok(mailbox
-                .kept(&self.path, self.meta.stamp)?
-                .map_or(Fetched::NotReady, |it| Fetched::Ready(Some(it))));
+        if unfinished.kept.contains_key(&self.path) {
+            return Ok(Fetched::Ready(None));
         }
         let fetched = fetch(folder, mailbox, &self.path, &self.meta, self.settled)?;
         // A log that has been rotated since the listing is left to the next poll, which finds where it went.

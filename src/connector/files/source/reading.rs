@@ -18,7 +18,7 @@ use super::cleanup::{self, FileOutcome};
 use super::folder::{FileContent, Folder};
 use super::input::FileInput;
 use super::ledger::{FileStatus, LedgerEntry};
-use super::mailbox::MAX_KEPT_BYTES;
+use super::mailbox::MAX_HELD_BYTES;
 use super::proof::{PathProof, note_empty};
 use crate::connector::body::Body;
 use crate::connector::files::settings::After;
@@ -135,7 +135,7 @@ impl Reading {
                 let reader = self.reader(options)?;
                 Ok(self.start_parsing(Pieces::new(reader), out))
             }
-            FileContent::Records(options) if folder.may_be_mailbox && size > MAX_KEPT_BYTES => {
+            FileContent::Records(options) if folder.may_be_mailbox && size > MAX_HELD_BYTES => {
                 Ok(ReadingPhase::Fetching(Fetching::new(self.input.open_at(0)?)?, Arc::clone(options)))
             }
             FileContent::Records(options) => self.start_checking(Arc::clone(options)),
@@ -334,7 +334,7 @@ impl Reading {
         };
         let mailbox = self.input.mailbox.as_ref().filter(|_| stage == FileStatus::Delivered);
         let mut txn = self.progress(stage, bookmark);
-        mailbox.inspect(|mailbox| mailbox.forget(&self.input.file, &mut txn));
+        mailbox.inspect(|mailbox| mailbox.forget(&self.input.file, self.entry.stamp, &mut txn));
         if let Some(outcome) = pending {
             cleanup::schedule(&self.input.file, &self.entry, outcome, &mut txn);
         }

@@ -43,3 +43,48 @@ async fn a_fetched_file_that_goes_later_is_reported() {
     assert!(rig.state.notices().await.unwrap()[0].contains("a.csv was fetched"));
     rig.assert_explains("a.csv", Verdict::Absent, "before all of it").await;
 }
+
+/// Ids whose file is too large for a copy in memory.
+fn long_ids() -> String {
+    (0..18_000).map(|id| format!("{id:01000}")).collect::<Vec<_>>().join(" ")
+}
+
+/// A poll that reads up to `reads` times, and whose sinks commit nothing.
+async fn read_in_vain(rig: &Rig, reads: usize) {
+    let mut source = rig.build().unwrap();
+    source.open(&rig.state, None).await.unwrap();
+    for _ in 0..reads {
+        if matches!(source.read().await.unwrap(), Read::End) {
+            break;
+        }
+    }
+    source.close(None).await;
+}
+
+#[tokio::test]
+async fn a_large_file_that_was_read_ahead_of_the_sinks_is_kept() {
+    let server = FileServer::vsftpd();
+    let (mut rig, ids) = (Rig::at(&server.folder, &mailbox(&server), ""), long_ids());
+    // Once the server is known to remove files, one is kept before its first record is given.
+    for (name, reads) in [("a.csv", usize::MAX), ("b.csv", 1)] {
+        rig.put(name, &ids, 1);
+        read_in_vain(&rig, reads).await;
+        assert_eq!(rig.files(), "");
+        let start = rig.crash_after(9_000).await;
+        assert!(format!("{start} {}", rig.poll().await) == ids);
+        assert!(rig.state.all(KeyRange::prefix("kept/")).await.unwrap().is_empty());
+    }
+    assert!(rig.state.notices().await.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn a_file_that_goes_with_a_resumed_download_is_kept() {
+    let server = FileServer::vsftpd();
+    let (mut rig, ids) = (Rig::at(&server.folder, &server.keys(), ""), long_ids());
+    rig.put("a.csv", &ids, 1);
+    let start = rig.crash_after(2).await;
+    rig.keys = format!("{}settle = '0s'", mailbox(&server));
+    read_in_vain(&rig, usize::MAX).await;
+    assert_eq!(rig.files(), "");
+    assert!(format!("{start} {}", rig.poll().await) == ids);
+}
