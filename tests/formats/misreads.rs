@@ -29,12 +29,21 @@ fn blocked(site: &Site) -> Outcome {
 
 #[test]
 fn an_ambiguous_encoding_shows_both_readings_until_it_is_set() {
-    let site = site_with("", b"item,price\ntea,\xA35\ncake,\xA312\n");
+    let site = site_with("", b"item,price\ntea,\xA35\n\xA3ukasz,\xA312\n");
     blocked(&site).says("\"£\" in windows-1252 is \"Ł\" in windows-1250").says("encoding = \"windows-1252\"");
     set(&site, "encoding = \"windows-1252\"");
-    assert_eq!(delivered(&site), [json!({"item": "tea", "price": "£5"}), json!({"item": "cake", "price": "£12"})]);
+    assert_eq!(delivered(&site), [json!({"item": "tea", "price": "£5"}), json!({"item": "£ukasz", "price": "£12"})]);
 
     blocked(&site_with("", b"id,city\n1,K\x9Aln\n2,Gen\x8Fve\n")).says("encoding");
+}
+
+#[test]
+fn prices_in_pounds_need_no_encoding() {
+    let site = site_with("", b"item,price (\xA3)\ntea,\xA35\ncake,-\xA3 12\n");
+    assert_eq!(
+        delivered(&site),
+        [json!({"item": "tea", "price (£)": "£5"}), json!({"item": "cake", "price (£)": "-£ 12"})]
+    );
 }
 
 #[test]

@@ -113,6 +113,22 @@ pub fn is_mostly_utf8(bytes: &[u8]) -> bool {
     valid > 0 && valid >= invalid * 2
 }
 
+/// Whether the byte of `£` is in no word or initial, as `Ł` would be, and is at least once by a number or in brackets.
+fn has_only_pounds(sample: &[u8]) -> bool {
+    let mut is_sure = false;
+    for at in memchr::memchr_iter(0xA3, sample) {
+        match (&sample[..at], &sample[at + 1..]) {
+            ([.., b'A'..=b'Z' | 0xA3], _) | (_, [b'A'..=b'Z' | b'a'..=b'z' | 0xA3, ..]) => return false,
+            ([.., b'0'..=b'9'] | [.., b'0'..=b'9', b' '], _)
+            | (_, [b'0'..=b'9', ..] | [b' ' | b'-' | b'.', b'0'..=b'9', ..])
+            | ([.., b'(' | b'['], [b')' | b']', ..]) => is_sure = true,
+            (_, [b'.', ..]) => return false,
+            _ => {}
+        }
+    }
+    is_sure
+}
+
 /// The detector always answers, even if all that it has to go by is one `£`, which it takes for `Ł`.
 fn confirm(sample: &[u8], guess: &'static Encoding) -> Result<&'static Encoding> {
     // The detector knows neither Mac Roman nor Western DOS. Both have small letters where Windows-1252 has signs.
@@ -131,7 +147,7 @@ fn confirm(sample: &[u8], guess: &'static Encoding) -> Result<&'static Encoding>
     let needed = if is_latin { SURE_LATIN_CHARACTERS } else { SURE_OTHER_CHARACTERS };
     // No number of other letters outweighs a price in pounds.
     let has_price = || sample.windows(2).any(|pair| pair[0] == 0xA3 && pair[1].is_ascii_digit());
-    if only_other.is_empty() {
+    if only_other.is_empty() || (western == BTreeSet::from(['£']) && has_only_pounds(sample)) {
         return Ok(WINDOWS_1252);
     }
     if rival == guess && only_other.len() >= needed && !(is_latin && only_western.contains(&'£') && has_price()) {
