@@ -77,6 +77,17 @@ impl<'a> Digits<'a> {
         Some((place.saturating_add(self.power()), significant.trim_end_matches('0').to_owned()))
     }
 
+    /// How many places after the point it needs: -2 for 1200. `None` for zero.
+    #[inline]
+    pub fn places(self) -> Option<i64> {
+        let written = match (self.whole.trim_end_matches('0').len(), self.fraction.trim_end_matches('0').len()) {
+            (0, 0) => return None,
+            (whole, 0) => whole as i64 - self.whole.len() as i64,
+            (_, fraction) => fraction as i64,
+        };
+        Some(written.saturating_sub(self.power()))
+    }
+
     pub fn compare(self, other: Digits<'_>) -> Ordering {
         let (own, theirs) = (self.significant(), other.significant());
         match (self.is_negative && own.is_some(), other.is_negative && theirs.is_some()) {

@@ -35,23 +35,15 @@ pub fn is_beyond_64_bits(text: &str) -> bool {
     text.parse::<i64>().is_err() && !fits_float(text, 64)
 }
 
-/// How many places after the point a number needs.
+/// How many places after the point a number needs. A database may take other spellings, such as `$1,234.50`.
 #[inline]
 pub fn decimals(number: &str) -> i64 {
-    let Some(at) = number.bytes().position(|byte| byte | 0x20 == b'e') else { return places(number) };
-    let (mantissa, Ok(power)) = (&number[..at], number[at + 1..].trim_end().parse::<i32>()) else { return 0 };
-    let whole = mantissa.split('.').next().unwrap_or_default();
-    match places(mantissa) {
-        0 if !has_nonzero_digit(whole) => 0,
-        0 => whole.trim_end_matches('0').len() as i64 - whole.len() as i64 - i64::from(power),
-        places => places - i64::from(power),
-    }
+    Digits::of(number.trim_ascii()).map_or_else(|| places(number), |digits| digits.places().unwrap_or(0))
 }
 
 /// As `decimals` against `scale`, which may be negative: -2 keeps only hundreds.
 pub fn rounds_to_scale(number: &str, scale: i16) -> bool {
-    let places = if number.contains(['e', 'E']) { decimals(number) } else { decimals(&format!("{}e0", number.trim())) };
-    places > i64::from(scale) && has_nonzero_digit(number)
+    decimals(number) > i64::from(scale) && has_nonzero_digit(number)
 }
 
 /// A plain number, rounded half away from zero as the databases do. `None` if it is spelled in another way.
@@ -87,10 +79,7 @@ pub fn rounds_seconds(text: &str, digits: u8) -> bool {
 /// Whether the float nearest to it has the same digits, and they are no more than a float needs. True of what is no
 /// number.
 pub fn fits_float(text: &str, bits: u8) -> bool {
-    let digits = |text: &str| {
-        let mantissa = text.split(['e', 'E']).next().unwrap_or(text);
-        mantissa.replace(['+', '-', '.'], "").trim_matches('0').to_owned()
-    };
+    let digits = |text: &str| Digits::of(text).and_then(Digits::significant).unwrap_or_default().1;
     let (float, most_digits) = if bits == 32 { (text.parse::<f32>().map(f64::from), 9) } else { (text.parse(), 17) };
     let Some(float) = float.ok().filter(|_| text.bytes().any(|byte| byte.is_ascii_digit())) else { return true };
     let own = digits(text);
