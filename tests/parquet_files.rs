@@ -73,7 +73,7 @@ fn later_files_keep_the_columns_and_types_of_earlier_ones() {
     site.job(&[FROM_FOLDER, TO_FOLDER, PARQUET]);
     send(&site, "a", r#"{"price":1.5,"code":"x","note":null}"#).exits(0);
     send(&site, "b", r#"{"code":7,"price":2,"new":true}"#).exits(0).says("new column \"new\"");
-    send(&site, "c", r#"{"note":5,"Price":3}"#).exits(0).says("\"note\" as text");
+    send(&site, "c", r#"{"note":"5","Price":3}"#).exits(0);
     let wanted = [
         "price double 1.5; code string x; note string None",
         "price double 2.0; code string 7; note string None; new bool True",
@@ -282,8 +282,9 @@ fn a_table_takes_no_types_from_the_files_of_another() {
 fn advice_tells_where_a_union_is_no_cure_and_how_to_keep_a_decimal() {
     let site = Site::new();
     site.job(&[ONE_TRY, FROM_FOLDER, &cast("sum = 'decimal'"), TO_FOLDER, PARQUET]);
-    send(&site, "a", r#"{"sum":1,"rate":1.5,"note":null,"Note":null}"#).exits(0).says("both the columns");
-    send(&site, "b", r#"{"sum":1,"note":1}"#).exits(0).says("even with union_by_name");
+    send(&site, "a", r#"{"sum":1,"rate":1.5,"note":null}"#).exits(0);
+    send(&site, "b", r#"{"sum":1,"note":1}"#).exits(1).says("even with union_by_name");
+    send(&site, "b", r#"{"sum":1}"#).exits(0);
     send(&site, "c", r#"{"rate":9007199254740993}"#)
         .exits(1)
         .says("even with union_by_name")
@@ -309,4 +310,88 @@ fn sqlites_booleans_and_a_windows_time_keep_their_types() {
     site.job(&[FROM_FOLDER, &cast("at = 'timestamp'"), window, query, TO_FOLDER, PARQUET]);
     send(&site, "a", r#"{"at": "2026-03-01T10:20:00Z"}"#).exits(0);
     assert_eq!(files(&site, "out"), ["hour timestamp[us, tz=UTC] 2026-03-01 10:00:00+00:00"]);
+}
+
+#[test]
+fn no_file_has_names_that_differ_only_in_case() {
+    let site = Site::new();
+    site.job(&[DEAD_LETTER, ONE_TRY, FROM_FOLDER, TO_FOLDER, PARQUET]);
+    send(&site, "a", r#"{"id":1,"fee":1,"Fee":2}"#).exits(1).says(r#"both the columns "fee" and "Fee""#);
+    send(&site, "a", r#"{"id":1,"fee":1}"#).exits(0);
+    send(&site, "b", "{\"id\":2}\n{\"id\":3,\"Fee\":2}").exits(0);
+    assert_eq!(
+        files(&site, "out"),
+        ["id int64 1; fee int64 1", "id int64 2; fee int64 None", "id int64 3; Fee int64 2"]
+    );
+    send(&site, "c", "{\"fee\":1}\n{\"Fee\":2}").exits(1).says("both the columns");
+}
+
+#[test]
+fn a_timestamp_that_is_empty_at_first_has_one_type_in_all_files() {
+    let site = Site::new();
+    site.job(&[ONE_TRY, FROM_FOLDER, &cast("at = 'timestamp'"), TO_FOLDER, PARQUET]);
+    send(&site, "a", r#"{"at":""}"#).exits(0);
+    send(&site, "b", r#"{"at":"2026-03-01 11:00+01:00"}"#).exits(0).says("UTC's clock");
+    send(&site, "c", r#"{"at":"2026-03-01T12:00:00Z"}"#).exits(0);
+    send(&site, "d", r#"{"at":"2026-03-01T13:00:00"}"#).exits(1);
+    let wanted = ["None", "2026-03-01 10:00:00", "2026-03-01 12:00:00"];
+    assert_eq!(files(&site, "out"), wanted.map(|value| format!("at timestamp[us] {value}")));
+
+    // The value is in a later batch of the same file.
+    let (site, nulls) = (Site::new(), "{\"at\":null}\n".repeat(150_000));
+    site.job(&[ONE_TRY, FROM_FOLDER, &cast("at = 'timestamp'"), TO_FOLDER, PARQUET]);
+    send(&site, "a", &format!("{nulls}{{\"at\":\"2026-03-01T12:00:00Z\"}}")).exits(0);
+    assert!(matches!(&files(&site, "out")[..], [only] if only.starts_with("at timestamp[us, tz=UTC]")));
+}
+
+#[test]
+fn a_number_in_a_field_that_had_only_nulls_blocks_until_it_is_cast() {
+    for (to, wanted) in [("text", "n string 5"), ("int", "n int64 5")] {
+        let site = Site::new();
+        site.job(&[ONE_TRY, FROM_FOLDER, TO_FOLDER, PARQUET]);
+        send(&site, "a", r#"{"n":null}"#).exits(0);
+        send(&site, "b", r#"{"n":5}"#).exits(1).says("only nulls").says(&format!(r#"cast = {{ "n" = "{to}" }}"#));
+        site.job(&[ONE_TRY, FROM_FOLDER, &cast(&format!("n = '{to}'")), TO_FOLDER, PARQUET]);
+        site.once();
+        assert_eq!(files(&site, "out"), ["n string None", wanted]);
+    }
+}
+
+#[test]
+fn a_folder_hides_no_field_of_its_name() {
+    for (folder, same, other) in [
+        ("month={.at:%m}", r#""month":3"#, r#""month":4"#),
+        ("Month={.at:%m}", r#""month":"03""#, r#""month":null"#),
+        ("shop=web", r#""shop":"web""#, r#""shop":"till""#),
+        ("at={.at}", r#""AT":"2026-03-01""#, r#""AT":"x""#),
+    ] {
+        let site = Site::new();
+        site.job(&[ONE_TRY, FROM_FOLDER, TO_FOLDER, PARQUET, &format!("file_name = '{folder}/{{seq}}.{{ext}}'")]);
+        send(&site, "a", &format!(r#"{{"at":"2026-03-01",{same}}}"#)).exits(0);
+        send(&site, "b", &format!(r#"{{"at":"2026-03-01",{other}}}"#))
+            .exits(1)
+            .says("would hide")
+            .says("b.jsonl, line 1");
+        assert_eq!(site.files("out").len(), 1, "{folder}");
+    }
+}
+
+#[test]
+fn under_stem_each_kind_of_source_file_has_its_own_types() {
+    let site = Site::new();
+    site.job(&[ONE_TRY, FROM_FOLDER, TO_FOLDER, PARQUET, "file_name = '{stem}.{ext}'"]);
+    site.put("in/orders-1.jsonl", r#"{"id":1,"total":1.5}"#);
+    send(&site, "shops-1", r#"{"id":"a","city":"Oslo"}"#).exits(0);
+    send(&site, "orders-2", r#"{"total":2,"note":"x"}"#).exits(0);
+    send(&site, "shops-2", r#"{"id":7}"#).exits(0);
+    send(&site, "returns", r#"{"id":3,"total":3}"#).exits(0);
+    let wanted = [
+        "id int64 1; total double 1.5",
+        "total double 2.0; note string x",
+        "id int64 3; total double 3.0",
+        "id string a; city string Oslo",
+        "id string 7",
+    ];
+    assert_eq!(files(&site, "out"), wanted);
+    send(&site, "returns-2", r#"{"id":"a","total":3}"#).exits(1).says("cast");
 }

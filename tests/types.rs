@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::formats::python;
 use crate::support::*;
 
 const ONE_TRY: &str = "retry = { attempts = 1 }";
@@ -294,4 +295,65 @@ fn one_cell_is_never_split_at_another_that_is_a_number() {
     }
     let split = step("filter", r#"(.a / .b | length) == 2 and (.a | split("2") | length) == 2"#);
     assert_eq!(passed("a.csv", "id,a,b\n1,1-2,-\n", &[&split]), [1]);
+}
+
+#[test]
+fn a_boolean_that_is_stored_as_a_number_is_both_and_keeps_its_spelling() {
+    let rows = "insert into t values (1, 1, 1), (2, 0, 0), (3, null, null)";
+    let (sqlite, mariadb, mysql) = (Site::new(), Database::mariadb(), Database::mysql());
+    let table = "create table t (id int primary key, b boolean, n int)";
+    python(&sqlite, &format!("import sqlite3; sqlite3.connect('a.db').executescript('{table}; {rows}')"));
+    mariadb.sql(&format!("{}; {rows}", table.replace("boolean", "bit(1)")));
+    mysql.sql(&format!("{table}; {rows}"));
+    let cases = [
+        (".b == true", "b = TRUE", vec![1]),
+        (".b == false", "b = FALSE", vec![2]),
+        (".b == 1", "b = 1", vec![1]),
+        (".b", "b", vec![1]),
+        (".b != null and (.b | not)", "NOT b", vec![2]),
+        ("any(.b, .n == true; .)", "b IS TRUE", vec![1]),
+        ("(.b // 7) < 1", "b < TRUE", vec![2]),
+    ];
+    let file = format!("sqlite:{}", sqlite.dir.join("a.db").display());
+    for url in [&file, &mariadb.reader_url, &mysql.reader_url] {
+        for from in ["table = 't'", "query = 'select * from t'\nkey = 'id'"] {
+            let (site, source) =
+                (Site::new(), format!("[source]\ntype = 'sql'\nurl = '{url}'\n{from}\nwatermark = 'id'"));
+            let job =
+                |name: &str, steps: &str| site.named_job(name, &[&source, steps, &TO_FOLDER.replace("out", name)]);
+            for (number, (jq, sql, _)) in cases.iter().enumerate() {
+                let [jq, sql] = filters(jq, sql);
+                job(&format!("jq{number}"), &jq);
+                job(&format!("sql{number}"), &sql);
+            }
+            job("mapped", &[step("map", "{b: (.b // false)}"), step("filter", ".b == false")].join("\n"));
+            site.once();
+            for (number, (jq, sql, wanted)) in cases.iter().enumerate() {
+                assert_eq!(ids(&site.records(format!("jq{number}"))), *wanted, "{jq} of {source}");
+                assert_eq!(ids(&site.records(format!("sql{number}"))), *wanted, "{sql} of {source}");
+            }
+            assert_eq!(site.records("jq0"), [json!({"id": 1, "b": 1, "n": 1})]);
+            assert_eq!(site.records("mapped"), [json!({"b": 0}), json!({"b": false})]);
+        }
+    }
+}
+
+#[test]
+fn a_calculation_on_text_takes_a_fraction_after_whole_numbers() {
+    let sums = "SELECT STREAM SUM(n) AS a, SUM(n) / COUNT(*) AS b, ROUND(SUM(n * 1), 2) AS c FROM input GROUP BY FLOOR(ROWTIME TO DAY)";
+    for steps in [
+        step("sql", sums) + "\nevent_time = 'at'\nidle = '0s'",
+        step("sql", "SELECT STREAM n + 0 AS a, ABS(n) AS b, CAST(n AS DECIMAL) AS c FROM input"),
+        step("map", "{a: (.n * 1), b: ((.n | tonumber) / 1), c: (.n - 0 // 0)}"),
+    ] {
+        let (site, database) = (Site::new(), Database::mariadb());
+        site.job(&[ONE_TRY, FROM_FOLDER, &steps, &sink(&database, "create = true"), TO_FOLDER, "format = 'parquet'"]);
+        for (day, n) in [(1, "20"), (2, "19.5")] {
+            site.put(format!("in/{day}.csv"), format!("at,n\n2026-01-0{day},{n}\n"));
+            site.once();
+        }
+        assert_eq!(database.value("select count(*) from t where a = b and b = c and a in (20, 19.5)"), "2", "{steps}");
+        let read = "import pyarrow.parquet as pq; print(pq.read_table('out').to_pydict())";
+        assert_eq!(python(&site, read).trim(), "{'a': [20.0, 19.5], 'b': [20.0, 19.5], 'c': [20.0, 19.5]}", "{steps}");
+    }
 }

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use tidepoll_base::error::{Class, Result};
-use tidepoll_record::{ColumnType, DataType, NativeType, Schema, SourceTable};
+use tidepoll_record::{ColumnType, DataType, NativeType, Schema, SourceTable, TextType};
 
 use super::kinds::writer_of;
 use super::session::Database;
 use super::table::{Column, Table};
+use super::values::Type;
 use super::write::declared::data_type_of;
 
 /// The schema of records with these `columns`, which are those of `table` or else of a query. Only `key` and
@@ -47,10 +48,9 @@ pub async fn typed_schema(
     };
     let with_text_type = |column: &&Column| {
         let own = type_of(column);
-        Some(ColumnType {
-            native: own.native.map(|native| NativeType { text_type: column.text_type, ..native }),
-            ..own
-        })
+        let is_untyped_boolean = column.kind == Type::Bool && own.data != DataType::Bool;
+        let text_type = column.text_type.or(is_untyped_boolean.then_some(TextType::Truth));
+        Some(ColumnType { native: own.native.map(|native| NativeType { text_type, ..native }), ..own })
     };
     let names = columns.iter().map(|column| column.name.clone()).collect();
     Ok(Schema::typed(names, columns.iter().map(with_text_type).collect(), Some(Arc::new(source))))

@@ -125,12 +125,16 @@ impl Batch {
     }
 
     /// The type of the field `name` of its records, if that is known, in a table and in documents alike.
-    pub fn column_type(&self, name: &str) -> Option<&ColumnType> {
+    pub fn field_type(&self, name: &str) -> Option<&FieldType> {
         match &self.body {
-            Body::Table { schema, .. } => schema.column_type(schema.position(name)?),
-            Body::Documents(_, FieldType::Object(object)) => object.named(name)?.column(),
+            Body::Table { schema, .. } => Some(schema.field_type(schema.position(name)?)),
+            Body::Documents(_, FieldType::Object(object)) => object.named(name),
             _ => None,
         }
+    }
+
+    pub fn column_type(&self, name: &str) -> Option<&ColumnType> {
+        self.field_type(name)?.column()
     }
 
     #[must_use]

@@ -27,6 +27,10 @@ pub enum FieldType {
     Column(ColumnType),
     List(Arc<FieldType>),
     Object(Arc<ObjectType>),
+    /// A boolean that may be spelled as 1 or 0. It compares as one, but no column type says that.
+    Truth,
+    /// The result of a calculation that may give a fraction. A sink must not take it for whole by its first values.
+    Fraction,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -130,11 +134,21 @@ impl FieldType {
         match self {
             Self::Untyped => TextType::Untyped,
             Self::Time => TextType::Time,
+            Self::Truth => TextType::Truth,
             Self::Column(column) if column.data == DataType::Any && is_declared_as_time(column) => TextType::Time,
             Self::Column(ColumnType { native: Some(NativeType { text_type: Some(own), .. }), .. }) => *own,
             Self::Column(column) => column.data.text_type(),
             _ => TextType::String,
         }
+    }
+
+    /// Whether a 1 or a 0 of this type stands for `true` or `false`.
+    pub fn is_truth(&self) -> bool {
+        self.text_type() == TextType::Truth
+    }
+
+    pub fn is_number(&self) -> bool {
+        *self == Self::Fraction || self.data().is_some_and(DataType::is_number)
     }
 
     /// Whether it, or any type inside it, passes `test`.
@@ -173,6 +187,8 @@ impl FieldType {
             (Self::Null, only) | (only, Self::Null) => only.clone(),
             (Self::Column(left), Self::Column(right)) if let Some(wider) = wider(left, right) => Self::Column(wider),
             _ if self.text_type() == TextType::Time && other.text_type() == TextType::Time => Self::Time,
+            _ if self.is_truth() && other.is_truth() => Self::Truth,
+            _ if self.is_number() && other.is_number() => Self::Fraction,
             (Self::List(left), Self::List(right)) => Self::List(Arc::new(left.or(right))),
             (Self::Object(_), Self::Object(_) | Self::Json | Self::Untyped)
             | (Self::Json | Self::Untyped, Self::Object(_)) => {
@@ -204,6 +220,7 @@ impl FieldType {
         };
         match cell {
             _ if fits => self.clone(),
+            Cell::Number("0" | "1") if self.is_truth() => Self::Truth,
             Cell::Text(text) if self.text_type() == TextType::Time && matches!(Time::parse(text), Ok(Some(_))) => {
                 Self::Time
             }
@@ -211,14 +228,18 @@ impl FieldType {
         }
     }
 
-    /// For the result of arithmetic. It has a type only where it is known to be exact.
+    /// For the result of arithmetic. It has a column type only where it is known to be exact.
     #[must_use]
     pub fn calculated(&self, operator: Arithmetic, other: &Self) -> Self {
         let are_all = |wide: DataType| [self, other].iter().all(|own| own.data().is_some_and(|data| wide.holds(data)));
+        let may_be_fraction = |own: &Self| {
+            matches!(own, Self::Untyped | Self::Fraction) || matches!(own.data(), Some(DataType::Float { .. }))
+        };
         match operator {
-            Arithmetic::Divide => Self::Json,
+            Arithmetic::Divide => Self::Fraction,
             _ if are_all(DataType::BIGINT) => DataType::BIGINT.into(),
             _ if are_all(DataType::Decimal(None)) => DataType::Decimal(None).into(),
+            _ if may_be_fraction(self) || may_be_fraction(other) => Self::Fraction,
             _ => Self::Json,
         }
     }

@@ -35,7 +35,8 @@ pub struct NativeType {
     /// Its collation or type, if that takes different texts for one, as by ignoring case or spaces at the end.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub loose_collation: Option<String>,
-    /// What its text stands for, where the `DataType` does not tell: a `char(n)` or an interval.
+    /// What its text stands for, where the `DataType` does not tell: a `char(n)`, an interval, or a boolean that is
+    /// stored as a number.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub text_type: Option<TextType>,
 }

@@ -112,7 +112,7 @@ impl TypedStr<'_> {
                 Some(number) => TypedStr(self.0, TextType::Number).compare_with_number(&number),
                 None => as_text(),
             },
-            TextType::Open | TextType::String => as_text(),
+            TextType::Open | TextType::String | TextType::Truth => as_text(),
         }
     }
 

@@ -88,6 +88,7 @@ impl DataType {
             Self::Date | Self::Timestamp { .. } | Self::Zoned { .. } => TextType::Time,
             Self::Time { .. } => TextType::TimeOfDay,
             Self::Uuid => TextType::Uuid,
+            Self::Bool => TextType::Truth,
             Self::Array(item) => item.text_type(),
             _ if self.is_number() => TextType::Number,
             _ => TextType::String,

@@ -6,7 +6,7 @@ use std::fmt;
 
 use crate::decimal::{Arithmetic, Decimal};
 use crate::digits::Digits;
-use crate::text::Text;
+use crate::text::{Text, TextType};
 
 #[derive(Clone, Debug)]
 pub enum Number {
@@ -24,6 +24,20 @@ impl Number {
         match json.parse() {
             Ok(int) if json != "-0" => Self::Int(int),
             _ => Self::Written(Text::new(json)),
+        }
+    }
+
+    /// The 1 or 0 that a database stores for a boolean. It stays that number, and also knows its `truth`.
+    pub fn of_truth(truth: bool) -> Self {
+        Self::Written(Text::of(if truth { "1" } else { "0" }, TextType::Truth))
+    }
+
+    /// `None` unless it was made by `of_truth`.
+    #[inline]
+    pub fn truth(&self) -> Option<bool> {
+        match self {
+            Self::Written(text) if text.text_type() == TextType::Truth => Some(text.as_str() == "1"),
+            _ => None,
         }
     }
 

@@ -26,6 +26,8 @@ pub enum TextType {
     Padded,
     /// A length of time.
     Interval,
+    /// From a column of booleans. SQLite and MySQL spell those as the numbers 1 and 0.
+    Truth,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use sqlx::mysql::{MySqlColumn, MySqlTypeInfo};
 use sqlx::{Column as _, TypeInfo};
 use tidepoll_base::error::{Class, Result};
+use tidepoll_record::TextType;
 
 use super::dialect::{DIALECT, in_catalog, schema_of};
 use crate::connection::{Connection, query};
@@ -88,8 +89,8 @@ pub fn type_of(info: &MySqlTypeInfo) -> Type {
     }
 }
 
-/// What the protocol does not say of a text column: MariaDB's JSON is a LONGTEXT with a check, and a SET or UUID looks
-/// like any CHAR.
+/// What the driver does not say of a column: MariaDB's JSON is a LONGTEXT with a check, a SET or UUID looks like any
+/// CHAR, and a BIT has no width.
 async fn declared(
     connection: &mut impl Connection,
     column: &MySqlColumn,
@@ -114,10 +115,12 @@ pub async fn columns(connection: &mut impl Connection, described: &[MySqlColumn]
     for described in described {
         let mut column = Column::plain(DIALECT, described.name(), type_of(described.type_info()));
         let name = described.type_info().name();
-        let declared = match column.kind {
-            Type::Text => declared(connection, described, &mut tables).await?,
-            _ => String::new(),
+        let declared = match column.kind == Type::Text || name == "BIT" {
+            true => declared(connection, described, &mut tables).await?,
+            false => String::new(),
         };
+        // The driver calls a TINYINT(1) by that name.
+        column.text_type = (name == "BOOLEAN" || declared.starts_with("bit(1)")).then_some(TextType::Truth);
         if name == "BIT" {
             column.read = format!("({} + 0)", column.read);
             column.sort = column.read.clone();

@@ -1,6 +1,6 @@
 //! The type of a field that has none, from its values.
 
-use tidepoll_record::{Cell, DataType};
+use tidepoll_record::{Cell, DataType, FieldType};
 
 use super::exact::is_beyond_64_bits;
 
@@ -30,13 +30,14 @@ pub fn stands_in_for(have: &DataType, source: &DataType) -> bool {
 }
 
 impl Guess {
-    /// Before any value, for a field whose type comes from no database.
-    pub fn of_type(data: &DataType) -> Self {
-        match data {
-            DataType::Bool => Self::Bool,
-            DataType::Integer { .. } => Self::Integer,
-            DataType::Decimal(_) | DataType::Float { .. } => Self::Decimal,
-            DataType::Array(_) => Self::Json,
+    /// Before any value. A type that comes from a database says nothing here.
+    pub fn of_type(own: &FieldType) -> Self {
+        match own.column().filter(|column| column.in_database().is_none()).map(|column| &column.data) {
+            Some(DataType::Bool) => Self::Bool,
+            Some(DataType::Integer { .. }) => Self::Integer,
+            Some(DataType::Decimal(_) | DataType::Float { .. }) => Self::Decimal,
+            Some(DataType::Array(_)) => Self::Json,
+            _ if *own == FieldType::Fraction => Self::Decimal,
             _ => Self::Nothing,
         }
     }

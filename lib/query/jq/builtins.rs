@@ -30,7 +30,7 @@ def del(f): delpaths([path(f)]);
 /// These may use all of the standard library.
 const LATER_DEFINITIONS: &str = r#"
 def toboolean: if isboolean then . elif . == "true" then true elif . == "false" then false
-  else error("cannot use this \(type) as a boolean") end;
+  elif isnumber and (. == true or . == false) then . == true else error("cannot use this \(type) as a boolean") end;
 def in(container): . as $key | container | has($key);
 def inside(container): . as $part | container | contains($part);
 def index($part): indices($part) | first;
@@ -118,6 +118,7 @@ fn own_functions() -> Vec<native::Filter<RunPtr<JqData>>> {
         ("_at_most", v(2), |call| compare(call, Cmp::Le)),
         ("_greater", v(2), |call| compare(call, Cmp::Gt)),
         ("_at_least", v(2), |call| compare(call, Cmp::Ge)),
+        ("_is_true", v(0), |call| bome(Ok(call.1.is_true().into()))),
         ("_is_empty_cell", v(0), |call| bome(Ok(call.1.is_empty_cell().into()))),
         ("_with_literals_typed", v(0), |call| bome(items(&call.1).map(with_literals_typed))),
         ("_gaps", v(1), |call| unary(call, patterns::gaps)),
@@ -184,7 +185,7 @@ fn from_entries(entries: Value) -> Outcome {
         let entry = entry?;
         let Value::Object(fields) = &entry else { return Err(Failure::typ(entry, "object")) };
         let field = |name: &&str| get(fields, &Text::new(name));
-        let name = ["key", "k", "name", "Name", "K", "Key"].iter().filter_map(field).find(|name| name.is_true());
+        let name = ["key", "k", "name", "Name", "K", "Key"].iter().filter_map(field).find(|name| name.is_present());
         let name = name.ok_or_else(|| Failure::typ(entry.clone(), "an entry, which needs a key"))?;
         let value = ["value", "v", "Value"].iter().find_map(field).cloned().unwrap_or_default();
         Ok((Text::new(&name.to_plain()), value))

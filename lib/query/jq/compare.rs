@@ -46,6 +46,9 @@ impl Value {
             (Self::Text(left), Self::Text(right)) => left.typed().compare(right.typed()),
             (Self::Text(text), Self::Number(number)) => text.typed().compare_with_number(number),
             (Self::Number(_), Self::Text(_)) => Ok(other.compare(self)?.map(Ordering::reverse)),
+            (Self::Bool(_), _) | (_, Self::Bool(_)) if let Some((left, right)) = self.truth().zip(other.truth()) => {
+                Ok(Some(left.cmp(&right)))
+            }
             (Self::Array(left), Self::Array(right)) => {
                 budget::step();
                 let mut orders = left.iter().zip(right.iter()).map(|(left, right)| left.compare(right));
@@ -84,7 +87,7 @@ fn is_read_literal(text: &Text) -> bool {
 
 fn truth_of(text: &Text) -> Option<bool> {
     match text.text_type() {
-        TextType::Untyped => read::boolean(read::unwrapped(text.as_str())).ok(),
+        TextType::Untyped | TextType::Truth => read::boolean(read::unwrapped(text.as_str())).ok(),
         _ => text.as_str().parse().ok().filter(|_| is_read_literal(text)),
     }
 }
@@ -107,7 +110,12 @@ impl PartialEq for Value {
         budget::step();
         match (self, other) {
             (Self::Text(left), Self::Text(right)) => left.typed().equals(right.typed()),
-            (Self::Text(text), Self::Number(number)) | (Self::Number(number), Self::Text(text)) => spells(text, number),
+            (Self::Text(text), Self::Number(number)) | (Self::Number(number), Self::Text(text)) => {
+                spells(text, number) || number.truth().is_some_and(|truth| truth_of(text) == Some(truth))
+            }
+            (Self::Number(number), Self::Bool(truth)) | (Self::Bool(truth), Self::Number(number)) => {
+                number.truth() == Some(*truth)
+            }
             (Self::Text(text), Self::Bool(truth)) | (Self::Bool(truth), Self::Text(text)) => {
                 truth_of(text) == Some(*truth)
             }

@@ -32,8 +32,9 @@ impl Input {
         };
         let columns = batch.schema().into_iter().flat_map(|schema| schema.fields()).enumerate().map(column);
         let record_type = batch.record_type();
-        let has_types =
-            record_type.any(&|part| matches!(part, FieldType::Column(_) | FieldType::Time | FieldType::Untyped));
+        let has_types = record_type.any(&|part| {
+            matches!(part, FieldType::Column(_) | FieldType::Time | FieldType::Truth | FieldType::Untyped)
+        });
         Self { record_type, columns: columns.collect(), has_types }
     }
 

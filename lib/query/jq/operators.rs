@@ -328,8 +328,9 @@ impl jaq_core::ValT for Value {
         Ok(Self::Array(items))
     }
 
+    /// Only `//` gives this anything but a boolean: see `program::call_for_conditions`.
     fn as_bool(&self) -> bool {
-        self.is_true()
+        self.is_present()
     }
 
     fn into_string(self) -> Self {

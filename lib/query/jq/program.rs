@@ -80,7 +80,10 @@ pub fn compile(term: &Term<&str>, variables: &[String]) -> Result<Filter<JqData>
     call_for_comparisons(&mut body);
     #[expect(clippy::map_identity, reason = "it shortens the lifetime to that of the expression")]
     let definitions = builtins::definitions().map(|definition| -> Def<&str> { definition });
-    let loader = Loader::new(definitions.chain([Def { name: MAIN, args: Vec::new(), body }]));
+    let loader = Loader::new(definitions.chain([Def { name: MAIN, args: Vec::new(), body }]).map(|mut definition| {
+        call_for_conditions(&mut definition.body);
+        definition
+    }));
     let modules = loader.load(&arena, File { code: MAIN, path: () }).expect("a name is an expression");
     let functions = builtins::functions().map(|(name, arguments, run)| -> (&str, _, _) { (name, arguments, run) });
     let compiler = Compiler::default().with_funs(functions).with_global_vars(variables.iter().map(String::as_str));
@@ -126,6 +129,23 @@ fn call_for_comparisons(term: &mut Term<&str>) {
             Cmp::Eq | Cmp::Ne => return,
         };
         *term = Term::Call(name, vec![std::mem::take(&mut **left), std::mem::take(&mut **right)]);
+    }
+}
+
+/// jaq has one test for conditions and for `//`, but a database's 0 for `false` fails only the first. Has each condition
+/// give a boolean.
+fn call_for_conditions(term: &mut Term<&str>) {
+    parts(term).into_iter().for_each(call_for_conditions);
+    let conditions = match term {
+        Term::IfThenElse(branches, _) => branches.iter_mut().map(|(condition, _)| condition).collect(),
+        Term::BinOp(left, BinaryOp::And | BinaryOp::Or, right) => vec![&mut **left, &mut **right],
+        _ => Vec::new(),
+    };
+    for condition in conditions {
+        if !matches!(condition, Term::BinOp(_, BinaryOp::Cmp(_) | BinaryOp::And | BinaryOp::Or, _)) {
+            let (value, test) = (std::mem::take(condition), Term::Call("_is_true", Vec::new()));
+            *condition = Term::BinOp(value.into(), BinaryOp::Pipe(None), test.into());
+        }
     }
 }
 

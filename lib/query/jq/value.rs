@@ -66,6 +66,7 @@ impl Value {
         Ok(match cell {
             Cell::Null => Self::Null,
             Cell::Bool(value) => Self::Bool(*value),
+            Cell::Number(digit @ ("0" | "1")) if own.is_truth() => Self::Number(Number::of_truth(*digit == "1")),
             Cell::Number(digits) => Self::Number(Number::from_json(digits)),
             Cell::Text(text) => Self::Text(Text::of(text, own.text_type())),
             Cell::Json(_) if depth >= MAX_DEPTH => return Err(too_deep()),
@@ -123,8 +124,24 @@ impl Value {
         Ok(())
     }
 
+    /// As a condition takes it. The 0 that a database stores for `false` is false.
     pub fn is_true(&self) -> bool {
+        self.is_present() && self.truth() != Some(false)
+    }
+
+    /// Whether `//` passes it on. That 0 is a number there, and so is not replaced.
+    pub(super) fn is_present(&self) -> bool {
         !matches!(self, Self::Null | Self::Bool(false))
+    }
+
+    /// `None` unless it is a boolean, or the number that a database stores for one.
+    #[inline]
+    pub(super) fn truth(&self) -> Option<bool> {
+        match self {
+            Self::Bool(truth) => Some(*truth),
+            Self::Number(number) => number.truth(),
+            _ => None,
+        }
     }
 
     pub(super) fn kind(&self) -> &'static str {

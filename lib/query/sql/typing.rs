@@ -93,6 +93,9 @@ impl Types<'_> {
             Op::Cast(to) => match *to {
                 Type::Bool => DataType::Bool.into(),
                 Type::Double => DOUBLE.into(),
+                Type::Number if matches!(self.of(&args[0]), FieldType::Untyped | FieldType::Fraction) => {
+                    FieldType::Fraction
+                }
                 // That is `INTEGER`, which may have more digits than any column of integers holds.
                 Type::Number | Type::Decimal { precision: 38, scale: 0 } => FieldType::Json,
                 Type::Decimal { precision, scale } => DataType::Decimal(Some((precision as u16, scale as u16))).into(),
@@ -106,7 +109,15 @@ impl Types<'_> {
                 Gives::Count => DataType::BIGINT.into(),
                 Gives::Argument => self.one_of(args.iter()),
                 Gives::Float => DOUBLE.into(),
-                Gives::Alike => calculated(&self.of(&args[0]), Arithmetic::Add, &DataType::BIGINT.into()),
+                Gives::Rounded
+                    if args.len() == 1 && matches!(self.of(&args[0]), FieldType::Untyped | FieldType::Fraction) =>
+                {
+                    FieldType::Json
+                }
+                Gives::Alike | Gives::Rounded => {
+                    calculated(&self.of(&args[0]), Arithmetic::Add, &DataType::BIGINT.into())
+                }
+                Gives::Power => FieldType::Fraction,
                 Gives::Number => FieldType::Json,
             },
         }

@@ -10,10 +10,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tidepoll_base::error::{Error, Result};
-use tidepoll_record::{Batch, Cell, Cells, ColumnType, Kind, Schema, Span, json};
+use tidepoll_record::{Batch, Cell, Cells, DataType, FieldType, Kind, Schema, Span, json};
 
-use super::columns::SinkColumns;
-use super::conflict::{WRITE_ANEW, conflict, warn_of_new_type};
+use super::columns::{SinkColumns, Twin};
+use super::conflict::{WRITE_ANEW, after_only_nulls, conflict, twins, warn_of_new_type};
 use super::rows::Rows;
 use super::stored::ParquetType;
 use crate::limits::MAX_COLUMNS;
@@ -27,7 +27,7 @@ pub struct Admitted {
     pub rows: Rows,
     /// How many records they are, from the start of the range.
     pub count: usize,
-    /// `FileFull` asks that all files under way end, because a type is to change.
+    /// `FileFull` asks that all files under way end, because a type or a name is to change.
     pub stop: Option<Stop>,
 }
 
@@ -49,6 +49,7 @@ struct Field {
     is_from_job: bool,
     /// Whether the column is made for that type.
     is_declared: bool,
+    may_be_fraction: bool,
 }
 
 struct Admission<'a> {
@@ -97,7 +98,7 @@ impl SinkColumns {
 impl<'a> Admission<'a> {
     fn take_rows(&mut self, schema: &Schema, records: Range<usize>) -> Result<(), Refusal> {
         for (at, name) in schema.names().iter().enumerate() {
-            self.add_field(name, schema.column_type(at))?;
+            self.add_field(name, Some(schema.field_type(at)))?;
         }
         if self.columns.shown.is_empty() && !records.is_empty() {
             return Err(without_fields());
@@ -126,7 +127,7 @@ impl<'a> Admission<'a> {
                 if self.fields.get(at).is_none_or(|field| self.columns.known[field.column].name != name) {
                     at = match positions.get(&name) {
                         Some(&at) => at,
-                        None => self.add_field(&name, batch.column_type(&name))?,
+                        None => self.add_field(&name, batch.field_type(&name))?,
                     };
                     positions.insert(name, at);
                 }
@@ -137,7 +138,7 @@ impl<'a> Admission<'a> {
             if self.columns.shown.is_empty() {
                 let (name, _) =
                     self.sample.clone().find_map(|later| members(later)?.next()).ok_or_else(without_fields)?;
-                let at = self.add_field(&name, batch.column_type(&name))?;
+                let at = self.add_field(&name, batch.field_type(&name))?;
                 positions.insert(name, at);
             }
             (self.count, self.columns.has_rows) = (self.count + 1, true);
@@ -149,8 +150,14 @@ impl<'a> Admission<'a> {
     }
 
     /// Gives its index in `fields`.
-    fn add_field(&mut self, name: &str, declared: Option<&ColumnType>) -> Result<usize, Refusal> {
-        let index = match self.columns.find(name) {
+    fn add_field(&mut self, name: &str, own: Option<&FieldType>) -> Result<usize, Refusal> {
+        let found = self.columns.find(name);
+        match self.columns.twin_of(name, found) {
+            Some(Twin::Given(other)) => return Err(Refusal::Conflict(twins(&other, name))),
+            Some(Twin::Filled) => return Err(Refusal::Stop(Stop::FileFull)),
+            None => {}
+        }
+        let index = match found {
             Some(index) => index,
             None if self.columns.known.len() < MAX_COLUMNS => self.columns.add(name),
             None => {
@@ -160,16 +167,28 @@ impl<'a> Admission<'a> {
                 ));
             }
         };
-        self.columns.show(index);
+        self.columns.give(index);
+        let (declared, may_be_fraction) = (own.and_then(FieldType::column), own == Some(&FieldType::Fraction));
         let source = declared.and_then(SourceType::of);
         let job_type = declared.filter(|own| own.native.is_none() && source.is_some()).map(|own| &own.data);
         let at = self.fields.len();
-        self.fields.push(Field { column: index, source, is_from_job: job_type.is_some(), is_declared: false });
+        self.fields.push(Field {
+            column: index,
+            source,
+            is_from_job: job_type.is_some(),
+            is_declared: false,
+            may_be_fraction,
+        });
         self.compare_types(at);
 
         let (field, column) = (&self.fields[at], &self.columns.known[index]);
         let is_new_cast = job_type.is_some() && job_type != column.job_type.as_ref() && !column.is_from_footer;
         match &column.stored {
+            // Only the first value of a `cast` timestamp tells whether it has a zone.
+            None if matches!(job_type, Some(DataType::Timestamp { digits: 7.. })) => {
+                self.set_likely(index, ParquetType::Timestamp { is_utc: false });
+            }
+            None if may_be_fraction => self.set_likely(index, ParquetType::Double),
             None if field.source.is_some() => self.set_type(at, self.choose(at)),
             _ if field.is_declared => {}
             Some(_) if is_new_cast => self.change_type(at, self.choose(at))?,
@@ -202,15 +221,26 @@ impl<'a> Admission<'a> {
         let (field, column) = (&self.fields[at], &self.columns.known[self.fields[at].column]);
         match &column.stored {
             None => self.set_type(at, self.choose(at)),
+            Some(ParquetType::Text) if column.is_text_for_nulls && matches!(cell.kind(), Kind::Bool | Kind::Number) => {
+                let wanted = self.choose(at);
+                if !matches!(wanted, ParquetType::Text | ParquetType::Json) {
+                    return Err(Refusal::Conflict(after_only_nulls(&column.name, &wanted)));
+                }
+            }
             Some(ParquetType::Text) if cell.kind() != Kind::Text && self.columns.has_files => tracing::warn!(
-                "earlier Parquet files hold {:?} as text, as they do a field that has had only nulls, so its values \
-                 are written as text; `cast` the field to give later files another type. {WRITE_ANEW}",
+                "earlier Parquet files hold {:?} as text, so its values are written as text; \
+                 `cast` the field to give later files another type. {WRITE_ANEW}",
                 column.name
             ),
             Some(stored) if stored.holds(cell, field.is_declared) => {}
-            // Only the first value of a `cast` timestamp tells whether it has a zone.
-            Some(ParquetType::Timestamp { .. }) if field.is_from_job && !column.has_values => {
-                self.change_type(at, self.choose(at))?
+            Some(ParquetType::Timestamp { is_utc: false })
+                if field.is_from_job && !column.has_values && ParquetType::UtcClock.holds(cell, true) =>
+            {
+                tracing::warn!(
+                    "earlier Parquet files hold {:?} without a zone, so its times are written as UTC's clock shows them",
+                    column.name
+                );
+                self.set_type(at, ParquetType::UtcClock);
             }
             Some(_) if field.is_from_job && !field.is_declared => self.change_type(at, self.choose(at))?,
             Some(_) => {}
@@ -218,7 +248,7 @@ impl<'a> Admission<'a> {
         let (field, column) = (&self.fields[at], &mut self.columns.known[self.fields[at].column]);
         let stored = column.stored.as_ref().unwrap_or(&ParquetType::Text);
         if stored.holds(cell, field.is_declared) {
-            column.has_values = true;
+            (column.has_values, column.is_text_for_nulls) = (true, false);
             return Ok(());
         }
         Err(match &field.source {
@@ -237,12 +267,13 @@ impl<'a> Admission<'a> {
         {
             return exact;
         }
+        let by_values = |cells: &[Cell<'_>]| match field.may_be_fraction {
+            true => ParquetType::for_fractions(cells),
+            false => ParquetType::choose(field.source.as_ref(), cells),
+        };
         let records = self.sample.clone().map(|index| batch.record(index));
         if batch.schema().is_some() {
-            return ParquetType::choose(
-                field.source.as_ref(),
-                &records.map(|record| record.cell(at)).collect::<Vec<_>>(),
-            );
+            return by_values(&records.map(|record| record.cell(at)).collect::<Vec<_>>());
         }
         let values = self.sample_values.get_or_init(|| {
             let mut values = HashMap::<_, Vec<_>>::new();
@@ -252,7 +283,7 @@ impl<'a> Admission<'a> {
             values
         });
         let cells = values.get(self.columns.known[field.column].name.as_str());
-        ParquetType::choose(field.source.as_ref(), cells.map_or(&[], Vec::as_slice))
+        by_values(cells.map_or(&[], Vec::as_slice))
     }
 
     fn change_type(&mut self, at: usize, new: ParquetType) -> Result<(), Refusal> {
@@ -264,6 +295,12 @@ impl<'a> Admission<'a> {
         warn_of_new_type(&column.name, old, &new);
         self.set_type(at, new);
         Ok(())
+    }
+
+    fn set_likely(&mut self, column: usize, likely: ParquetType) {
+        if self.columns.known[column].likely.replace(likely).is_none() {
+            self.columns.file_columns = None;
+        }
     }
 
     fn set_type(&mut self, at: usize, stored: ParquetType) {

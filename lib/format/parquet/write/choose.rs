@@ -53,6 +53,15 @@ impl ParquetType {
         }
     }
 
+    /// For a field of the type `FieldType::Fraction`, whose first values are `cells`.
+    pub fn for_fractions(cells: &[Cell<'_>]) -> Self {
+        match Self::infer(cells, false) {
+            Self::BIGINT if cells.iter().all(|cell| Self::Double.holds(cell, false)) => Self::Double,
+            Self::BIGINT => Self::infer(cells, true),
+            other => other,
+        }
+    }
+
     /// `None` if the values have a say in it.
     pub fn exactly(data: &DataType) -> Option<Self> {
         Some(match *data {
@@ -80,7 +89,10 @@ impl ParquetType {
         match (self, source) {
             (_, SourceType::Value(data)) if let Some(exact) = Self::exactly(data) => exact == *self,
             (Self::Decimal { precision: MAX_PRECISION, .. }, SourceType::Value(DataType::Decimal(_)))
-            | (Self::Timestamp { .. }, SourceType::Value(DataType::Timestamp { .. } | DataType::Zoned { .. }))
+            | (
+                Self::Timestamp { .. } | Self::UtcClock,
+                SourceType::Value(DataType::Timestamp { .. } | DataType::Zoned { .. }),
+            )
             | (_, SourceType::Value(DataType::Any)) => true,
             (Self::List(item), SourceType::List(theirs)) => item.is_made_for_part(theirs),
             (Self::Map(key, item), SourceType::Map(their_key, theirs)) => {

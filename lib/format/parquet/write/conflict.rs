@@ -58,6 +58,30 @@ pub fn conflict(name: &str, stored: &ParquetType, cell: &Cell<'_>) -> Error {
         ))
 }
 
+/// The first values of the column `name` would have made it `wanted`.
+pub fn after_only_nulls(name: &str, wanted: &ParquetType) -> Error {
+    let cast = match wanted {
+        ParquetType::Bool => "bool",
+        ParquetType::Integer { .. } => "int",
+        _ => "decimal",
+    };
+    Error::needs_person(format!(
+        "the field {name:?} has values of type {wanted}, but this sink's Parquet files hold it as text, since it had only nulls"
+    ))
+    .with_help(format!(
+        "nothing is lost. Add a `fields` transform after all others, as a [[sink.transform]] if the sink has any, and the \
+         job goes on. With cast = {{ {name:?} = \"text\" }} all files agree. With cast = {{ {name:?} = \"{cast}\" }} later \
+         files have that type, but {WRITE_ANEW}"
+    ))
+}
+
+pub fn twins(one: &str, other: &str) -> Error {
+    Error::needs_person(format!(
+        "a Parquet file would get both the columns {one:?} and {other:?}, which readers that ignore case mix up or refuse"
+    ))
+    .with_help("nothing is lost. Rename one with a `fields` transform, or if they are one field, give it one name with a `map`")
+}
+
 pub fn warn_of_new_type(name: &str, old: &ParquetType, new: &ParquetType) {
     let advice = reading_advice(old, *new == ParquetType::Text);
     tracing::warn!(

@@ -44,7 +44,7 @@ impl ParquetWriter {
         Self { compression, columns, run, group, task: None, file: None, total_bytes: 0 }
     }
 
-    /// Whether a row group has been written, so that a column which has had only nulls has become text.
+    /// Whether a row group has been written, so that a column which has had only nulls has been given a type.
     pub fn has_fixed_columns(&self) -> bool {
         self.file.is_some()
     }
@@ -112,7 +112,7 @@ impl ParquetWriter {
             let closed = group.add(&run, &columns, compression, false, true);
             (group, closed)
         }));
-        // The sink must know at once if this makes text of a column that has had only nulls.
+        // The sink must know at once if this gives a type to a column that has had only nulls.
         if self.columns.0.iter().any(|column| column.chosen.is_none()) { self.await_task(out) } else { Ok(()) }
     }
 

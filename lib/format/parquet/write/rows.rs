@@ -18,12 +18,13 @@ pub(super) struct FileColumn {
     pub name: String,
     /// `None` while it has had only nulls.
     pub chosen: Option<ParquetType>,
+    pub if_only_nulls: ParquetType,
 }
 
 impl FileColumn {
     /// Its type if it is written now.
     pub fn stored(&self) -> &ParquetType {
-        self.chosen.as_ref().unwrap_or(&ParquetType::Text)
+        self.chosen.as_ref().unwrap_or(&self.if_only_nulls)
     }
 }
 

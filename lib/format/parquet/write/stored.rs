@@ -39,6 +39,8 @@ pub enum ParquetType {
     Struct(Vec<(String, Self)>),
     /// The types of its keys and of its values.
     Map(Box<Self>, Box<Self>),
+    /// Times with a zone, as UTC's clock shows them, in a column that a file of only nulls has given no zone.
+    UtcClock,
 }
 
 impl ParquetType {
@@ -53,7 +55,9 @@ impl ParquetType {
         match self {
             Self::Bool => Physical::BOOLEAN,
             Self::Integer { bits: ..=32, .. } | Self::Date | Self::Decimal { precision: ..=9, .. } => Physical::INT32,
-            Self::Integer { .. } | Self::Timestamp { .. } | Self::Decimal { precision: ..=18, .. } => Physical::INT64,
+            Self::Integer { .. } | Self::Timestamp { .. } | Self::UtcClock | Self::Decimal { precision: ..=18, .. } => {
+                Physical::INT64
+            }
             Self::Float => Physical::FLOAT,
             Self::Double => Physical::DOUBLE,
             Self::Decimal { .. } => Physical::FIXED_LEN_BYTE_ARRAY,
@@ -80,6 +84,7 @@ impl ParquetType {
             }
             Self::Date => Some(LogicalType::Date),
             &Self::Timestamp { is_utc } => Some(LogicalType::timestamp(is_utc, TimeUnit::MICROS)),
+            Self::UtcClock => Some(LogicalType::timestamp(false, TimeUnit::MICROS)),
             Self::Json => Some(LogicalType::Json),
             Self::Text => Some(LogicalType::String),
             Self::List(item) => {
@@ -138,6 +143,7 @@ impl fmt::Display for ParquetType {
             Self::Timestamp { is_utc } => {
                 write!(out, "TIMESTAMP {}", if *is_utc { "in UTC" } else { "without a zone" })
             }
+            Self::UtcClock => out.write_str("TIMESTAMP by UTC's clock"),
             Self::Bytes => out.write_str("bytes"),
             Self::Json => out.write_str("JSON"),
             Self::Text => out.write_str("text"),

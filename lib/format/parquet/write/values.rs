@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use chrono::{DateTime, NaiveDate, NaiveDateTime};
 use tidepoll_record::{Cell, Kind, json};
 use tidepoll_value::time::Form;
-use tidepoll_value::{Decimal, Time};
+use tidepoll_value::{Decimal, Digits, Time};
 
 use super::stored::ParquetType;
 
@@ -25,7 +25,7 @@ impl ParquetType {
             (Self::Integer { .. } | Self::Decimal { .. }, _) => {
                 (is_number || is_declared) && self.integer(text).is_some()
             }
-            (Self::Date | Self::Timestamp { .. }, _) => self.integer(text).is_some(),
+            (Self::Date | Self::Timestamp { .. } | Self::UtcClock, _) => self.integer(text).is_some(),
             (Self::Bytes, _) => is_declared && STANDARD.decode(text).is_ok(),
             (Self::List(item), Cell::Json(list)) => {
                 json::each_item(list).is_some_and(|mut items| items.all(|cell| item.holds(&cell, is_declared)))
@@ -55,6 +55,7 @@ impl ParquetType {
             }
             Self::Date => Some(text.parse::<NaiveDate>().ok()?.to_epoch_days().into()),
             Self::Timestamp { is_utc } => micros(text, is_utc).map(i128::from),
+            Self::UtcClock => micros(text, true).map(i128::from),
             _ => None,
         }
     }
@@ -96,20 +97,12 @@ fn unscaled(number: &str, scale: u8) -> Option<i128> {
 
 /// A number's digits without the zeros at either end, and the power of ten of the last.
 pub fn significant(number: &str) -> Option<(String, i64)> {
-    let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
-    let mantissa = mantissa.strip_prefix('-').unwrap_or(mantissa);
-    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    let all = [whole, fraction].concat();
-    if all.is_empty() || !all.bytes().all(|byte| byte.is_ascii_digit()) {
-        return None;
-    }
-    let digits = all.trim_end_matches('0');
-    let exponent = i64::from(exponent.parse::<i32>().ok()?) + (all.len() - digits.len()) as i64 - fraction.len() as i64;
-    Some((digits.trim_start_matches('0').to_owned(), if digits.is_empty() { 0 } else { exponent }))
+    let digits = Digits::of(number).filter(|digits| i32::try_from(digits.power()).is_ok())?;
+    Some(digits.significant().zip(digits.places()).map(|((_, all), places)| (all, -places)).unwrap_or_default())
 }
 
 fn is_same_number(one: &str, other: &str) -> bool {
-    significant(one).is_some_and(|one| Some(one) == significant(other))
+    Digits::of(one).zip(Digits::of(other)).is_some_and(|(one, other)| one.compare(other).is_eq())
 }
 
 /// False if the number would read back as another.

@@ -205,8 +205,9 @@ impl<'s> Scope<'s> {
             BinaryOp::Pipe(Some(_)) | BinaryOp::Comma => None,
             BinaryOp::Alt => {
                 let left = self.operand(code, left, input)?;
+                let is_present = code.presence(&left);
                 code.branch(
-                    &left,
+                    &is_present,
                     |code, is_true| if is_true { Some(left.clone()) } else { self.term(code, right, input) },
                 )
             }
@@ -240,7 +241,8 @@ impl<'s> Scope<'s> {
             BinaryOp::UpdateAlt => {
                 let other = self.operand(code, right, input)?;
                 update(code, &mut |code, old| {
-                    code.branch(old, |_, is_true| Some(if is_true { old } else { &other }.clone()))
+                    let is_present = code.presence(old);
+                    code.branch(&is_present, |_, is_true| Some(if is_true { old } else { &other }.clone()))
                 })
             }
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tidepoll_record::Batch;
+use tidepoll_record::{Batch, FieldType};
 use tidepoll_value::{Text, TextType};
 
 use super::code::{Code, Function, Instruction, Layout, Object, Operation};
@@ -13,6 +13,8 @@ pub struct Emitter {
     inputs: Inputs,
     /// Of the branch that is being compiled.
     pub instructions: Vec<Instruction>,
+    /// Whether the records may hold a `Slot::Truth`.
+    has_truths: bool,
 }
 
 /// Compiles a branch, or a change to a value. `None` if the expression cannot be compiled.
@@ -21,7 +23,9 @@ pub type Change<'c> = &'c mut dyn FnMut(&mut Emitter, &Layout) -> Option<Layout>
 impl Emitter {
     /// Comes with the layout of a record of `batch`.
     pub fn new(batch: &Batch) -> (Self, Layout) {
-        let mut emitter = Self { inputs: Inputs { register_count: 1, ..Inputs::default() }, instructions: Vec::new() };
+        let (inputs, has_truths) =
+            (Inputs { register_count: 1, ..Inputs::default() }, batch.record_type().any(&FieldType::is_truth));
+        let mut emitter = Self { inputs, instructions: Vec::new(), has_truths };
         let Some(schema) = batch.schema() else {
             let register = emitter.register();
             emitter.inputs.document = Some((register, batch.record_type()));
@@ -72,6 +76,11 @@ impl Emitter {
                 self.place(&built)
             }
         }
+    }
+
+    /// The condition under which `//` passes `value` on.
+    pub fn presence(&mut self, value: &Layout) -> Layout {
+        if self.has_truths { self.call(operators::presence, &[value]) } else { value.clone() }
     }
 
     /// `compile` is called for the case that `condition` is true, and then for the case that it is not.

@@ -25,6 +25,8 @@ pub enum Slot<'a> {
     Bool(bool),
     /// A valid JSON number, as it is written.
     Digits(&'a str),
+    /// As `Number::of_truth`.
+    Truth(bool),
     /// The digits and the scale of a `Decimal`.
     Exact(i64, u32),
     Text(&'a str, TextType),
@@ -69,13 +71,17 @@ pub struct Frame<'a> {
 impl<'a> Slot<'a> {
     #[inline]
     pub fn is_true(self) -> bool {
-        !matches!(self, Self::Null | Self::Bool(false))
+        !matches!(self, Self::Null | Self::Bool(false) | Self::Truth(false))
     }
 
     /// `None` if it has too many digits for a slot.
     #[inline]
     pub fn of_decimal(decimal: Decimal) -> Option<Self> {
         Some(Self::Exact(decimal.digits.try_into().ok().filter(|_| decimal.scale <= 18)?, decimal.scale))
+    }
+
+    fn of_boolean_column(digits: &'a str) -> Self {
+        if matches!(digits, "0" | "1") { Self::Truth(digits == "1") } else { Self::Digits(digits) }
     }
 
     fn of_constant(constant: &'a Constant) -> Self {
@@ -140,7 +146,8 @@ impl<'a> Frame<'a> {
             Place::Register(register) => self.registers[register],
             Place::Column(column) => match self.record.kind_and_text(column) {
                 (Kind::Text, text) => Slot::Text(text, self.inputs.columns[column].0),
-                (Kind::Number, digits) => Slot::Digits(digits),
+                (Kind::Number, digits) if self.inputs.columns[column].0 != TextType::Truth => Slot::Digits(digits),
+                (Kind::Number, digits) => Slot::of_boolean_column(digits),
                 (Kind::Null, _) => Slot::Null,
                 (Kind::Bool, text) => Slot::Bool(text == "true"),
                 (Kind::Json, nested) => Slot::Json(nested, &self.inputs.columns[column].1),
@@ -153,6 +160,7 @@ impl<'a> Frame<'a> {
         match cell {
             Cell::Null => Slot::Null,
             Cell::Bool(value) => Slot::Bool(value),
+            Cell::Number(digits) if own.is_truth() => Slot::of_boolean_column(digits),
             Cell::Number(digits) => Slot::Digits(digits),
             Cell::Text(Cow::Borrowed(text)) => Slot::Text(text, own.text_type()),
             Cell::Text(Cow::Owned(text)) => self.keep_text(&text, own.text_type()),
@@ -171,6 +179,7 @@ impl<'a> Frame<'a> {
             Value::Null => Slot::Null,
             Value::Bool(value) => Slot::Bool(value),
             Value::Number(Number::Int(int)) => Slot::Exact(int as i64, 0),
+            Value::Number(number) if let Some(truth) = number.truth() => Slot::Truth(truth),
             Value::Text(text) => self.keep_text(text.as_str(), text.text_type()),
             other => {
                 self.held.push(other);
@@ -185,6 +194,7 @@ impl<'a> Frame<'a> {
             Slot::Null => Value::Null,
             Slot::Bool(value) => Value::Bool(value),
             Slot::Digits(digits) => Value::Number(Number::from_json(digits)),
+            Slot::Truth(truth) => Value::Number(Number::of_truth(truth)),
             Slot::Exact(digits, scale) => Value::Number(exact_number(digits, scale)),
             Slot::Text(text, text_type) => Value::Text(Text::of(text, text_type)),
             Slot::Made(start, end, text_type) => Value::Text(Text::of(&self.made[start..end], text_type)),

@@ -110,6 +110,11 @@ pub fn truth<'a>(frame: &mut Frame<'a>, places: &[Place; 3]) -> Option<Slot<'a>>
     Some(Slot::Bool(frame.get(places[0]).is_true()))
 }
 
+/// As `Value::is_present`.
+pub fn presence<'a>(frame: &mut Frame<'a>, places: &[Place; 3]) -> Option<Slot<'a>> {
+    Some(Slot::Bool(!matches!(frame.get(places[0]), Slot::Null | Slot::Bool(false))))
+}
+
 /// Passes what can be an `Object::base`.
 pub fn object<'a>(frame: &mut Frame<'a>, places: &[Place; 3]) -> Option<Slot<'a>> {
     Some(frame.get(places[0])).filter(|slot| matches!(slot, Slot::Json(nested, _) if nested.starts_with('{')))

@@ -34,6 +34,7 @@ impl<'a> Frame<'a> {
             Slot::Null => (Kind::Null, ""),
             Slot::Bool(value) => (Kind::Bool, if value { "true" } else { "false" }),
             Slot::Digits(digits) => (Kind::Number, digits),
+            Slot::Truth(truth) => (Kind::Number, if truth { "1" } else { "0" }),
             Slot::Text(text, _) => (Kind::Text, text),
             Slot::Made(start, end, _) => (Kind::Text, &self.made[start..end]),
             Slot::Exact(digits, scale) => {
@@ -65,6 +66,7 @@ impl<'a> Frame<'a> {
                 Slot::Null => json::write_cell(&Cell::Null, out),
                 Slot::Bool(value) => json::write_cell(&Cell::Bool(value), out),
                 Slot::Digits(digits) => out.extend_from_slice(digits.as_bytes()),
+                Slot::Truth(truth) => out.push(b'0' + u8::from(truth)),
                 Slot::Exact(digits, scale) => Value::Number(exact_number(digits, scale)).write(depth, out).ok()?,
                 Slot::Text(text, _) => json::write_string(text, out),
                 Slot::Made(start, end, _) => json::write_string(&self.made[start..end], out),

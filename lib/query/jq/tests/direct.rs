@@ -202,11 +202,12 @@ fn table(schema: Arc<Schema>, mut json_of: impl FnMut(&str) -> String) -> Batch 
     rows.finish()
 }
 
-/// A typed table, untyped text, and documents with and without types.
-fn batches(random: &mut Rng) -> [Batch; 4] {
+/// A typed table, booleans as numbers, untyped text, and documents with and without types.
+fn batches(random: &mut Rng) -> [Batch; 5] {
     let names = || NAMES.map(String::from).to_vec();
     let types = [DataType::TEXT, DataType::Any, DataType::Json, DataType::Decimal(None), DataType::Zoned { digits: 6 }];
     let typed = Schema::typed(names(), types.into_iter().map(|data| Some(data.into())).collect(), None);
+    let booleans = Schema::typed(names(), vec![Some(DataType::Bool.into()); NAMES.len()], None);
     let mut documents = DocumentBuilder::default();
     for _ in 0..24 {
         let mut names = NAMES.to_vec();
@@ -221,6 +222,7 @@ fn batches(random: &mut Rng) -> [Batch; 4] {
     let documents = documents.finish();
     [
         table(typed, |name| random_json(random, name)),
+        table(booleans, |_| pick(random, &["0", "1", "0", "1", "2", "null", "false"]).to_owned()),
         table(Schema::new(names()), |_| quoted(pick(random, &TEXTS))),
         documents.clone().with_record_type(FieldType::Untyped.with_field("t", FieldType::Time)),
         documents,

@@ -27,8 +27,8 @@ const GIVE_TRUTH: &[&str] = &[
     "isnan",
     "toboolean",
 ];
-const GIVE_NUMBER: &[&str] =
-    &["fromdate", "fromdateiso8601", "now", "sqrt", "pow", "log", "exp", "floor", "ceil", "round"];
+const GIVE_NUMBER: &[&str] = &["fromdate", "fromdateiso8601", "floor", "ceil", "round"];
+const GIVE_FRACTION: &[&str] = &["now", "sqrt", "pow", "log", "log2", "log10", "exp"];
 const KEEP_LIST: &[&str] = &["sort", "sort_by", "unique", "unique_by", "reverse"];
 const PICK_ITEM: &[&str] = &["min", "max", "min_by", "max_by"];
 
@@ -43,10 +43,11 @@ pub fn result(name: &str, arguments: usize, input: &Shape) -> Option<Shape> {
         _ if is_among(GIVE_TEXT) => own.made_text().into(),
         _ if is_among(GIVE_STRING) || name.starts_with('@') => DataType::TEXT.into(),
         _ if is_among(GIVE_TRUTH) => DataType::Bool.into(),
-        "tonumber" if is_number => own.into(),
+        "tonumber" if is_number || own == FieldType::Fraction => own.into(),
         "length" if is_text(&own) || matches!(input, Shape::List(_) | Shape::Object(_)) => DataType::BIGINT.into(),
         "tonumber" | "length" | "fromjson" => FieldType::Json.into(),
         _ if is_among(GIVE_NUMBER) => FieldType::Json.into(),
+        _ if is_among(GIVE_FRACTION) => FieldType::Fraction.into(),
         "split" => Shape::list(own.made_text().into()),
         _ if is_among(KEEP_LIST) && matches!(input, Shape::List(_)) => input.clone(),
         _ if is_among(PICK_ITEM) || (arguments == 0 && is_among(&["first", "last"])) => input.item().or(&Shape::NULL),
@@ -62,7 +63,6 @@ fn is_text(own: &FieldType) -> bool {
 /// `None` if it cannot be told.
 pub fn calculate(left: &Shape, operator: Math, right: &Shape) -> Option<Shape> {
     let (own, theirs) = (left.to_type(), right.to_type());
-    let is_number = |own: &FieldType| own.data().is_some_and(DataType::is_number);
     Some(match (left, operator, right) {
         (Shape::Nothing, ..) | (.., Shape::Nothing) => Shape::Nothing,
         (Shape::Constant(Value::Null), Math::Add, only) | (only, Math::Add, Shape::Constant(Value::Null)) => {
@@ -90,7 +90,7 @@ pub fn calculate(left: &Shape, operator: Math, right: &Shape) -> Option<Shape> {
             other.to_type().made_text().into()
         }
         (_, Math::Add, _) if is_text(&own) && is_text(&theirs) => DataType::TEXT.into(),
-        _ if is_number(&own) || is_number(&theirs) => own.calculated(arithmetic(operator), &theirs).into(),
+        _ if own.is_number() || theirs.is_number() => own.calculated(arithmetic(operator), &theirs).into(),
         _ => return None,
     })
 }

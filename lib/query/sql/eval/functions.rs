@@ -36,6 +36,10 @@ pub enum Gives {
     Float,
     /// An integer, a decimal or a float, as the first argument is.
     Alike,
+    /// As `Alike`, but whole unless a second argument keeps decimals.
+    Rounded,
+    /// Exact where it can be, and else a float.
+    Power,
     Number,
     /// One of its arguments.
     Argument,
@@ -105,11 +109,11 @@ pub static FUNCTIONS: &[Function] = &[
     of(&["LIKE"], 2, 3, Gives::Truth, like),
     of(&["ABS"], 1, 1, Gives::Alike, |args| numeric(args, |it| if it.as_f64() < 0.0 { it.negated() } else { it })),
     of(&["SIGN"], 1, 1, Gives::Count, |args| numeric(args, |it| Number::Int(it.compare(&Number::Int(0)) as isize))),
-    of(&["ROUND"], 1, 2, Gives::Alike, |args| rounded(args, Rounding::Nearest)),
-    of(&["TRUNC", "TRUNCATE"], 1, 2, Gives::Alike, |args| rounded(args, Rounding::ToZero)),
-    of(&["FLOOR"], 1, 2, Gives::Alike, |args| rounded(args, Rounding::Down)),
-    of(&["CEIL", "CEILING"], 1, 2, Gives::Alike, |args| rounded(args, Rounding::Up)),
-    of(&["POWER", "POW"], 2, 2, Gives::Number, power),
+    of(&["ROUND"], 1, 2, Gives::Rounded, |args| rounded(args, Rounding::Nearest)),
+    of(&["TRUNC", "TRUNCATE"], 1, 2, Gives::Rounded, |args| rounded(args, Rounding::ToZero)),
+    of(&["FLOOR"], 1, 2, Gives::Rounded, |args| rounded(args, Rounding::Down)),
+    of(&["CEIL", "CEILING"], 1, 2, Gives::Rounded, |args| rounded(args, Rounding::Up)),
+    of(&["POWER", "POW"], 2, 2, Gives::Power, power),
     of(&["SQRT"], 1, 1, Gives::Float, |args| float(args, f64::sqrt)),
     of(&["EXP"], 1, 1, Gives::Float, |args| float(args, f64::exp)),
     of(&["LN"], 1, 1, Gives::Float, |args| float(args, f64::ln)),

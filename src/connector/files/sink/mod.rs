@@ -9,6 +9,7 @@ mod empty;
 mod ended;
 mod file_encoder;
 mod folder_fields;
+mod hidden_fields;
 mod name_parts;
 mod naming;
 mod options;

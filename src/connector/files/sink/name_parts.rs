@@ -13,7 +13,7 @@ use tidepoll_value::iso::{self, IsoTime};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// What Hive, Spark and DuckDB read as null.
-const NULL_NAME: &str = "__HIVE_DEFAULT_PARTITION__";
+pub const NULL_NAME: &str = "__HIVE_DEFAULT_PARTITION__";
 /// A longer value is cut short, and told from others by a hash.
 const VALUE_BYTES: usize = 120;
 

@@ -218,6 +218,11 @@ fn folder_fields(parts: &[NamePart]) -> Vec<String> {
     own_folders(parts).map(|slot| slot.field.clone()).collect()
 }
 
+/// What the names of source files have in common if they differ only in their dates or numbers.
+pub fn series_of(origin: &str) -> String {
+    origin.replace(|char: char| char.is_ascii_digit(), "")
+}
+
 /// Bytes as part of one visible name. If that changes them, a hash keeps them apart from others.
 fn plain(bytes: &[u8]) -> String {
     let text = path::text(bytes);

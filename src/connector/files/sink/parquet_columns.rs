@@ -1,7 +1,9 @@
 //! The columns of a sink's Parquet files, in its state. They are stored in the commit of the first file that shows them,
 //! so after a crash the state and the folder agree. A reset leaves them, as it does the files.
+//!
+//! Where files are named after their source files, each kind of those has columns of its own.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -16,18 +18,33 @@ use tokio::runtime::Handle;
 
 use super::empty;
 use super::name_parts::NamePart;
+use super::naming::series_of;
 use super::options::SinkOptions;
 
 /// In the sink's scope.
 const KEY: &[u8] = b"parquet-columns";
 /// Where the state has no columns for the folder, they are read from its first file, its largest, and so many of the newest.
 const NEWEST_FILES: usize = 8;
+/// A further kind of source file shares the columns of the kind that is most like it.
+const MAX_KINDS: usize = 256;
+/// Files are of one kind if this share of the fields of the narrower one is in the other too.
+const SHARED_PERCENT: usize = 75;
 
 #[derive(Serialize, Deserialize)]
 pub struct ParquetColumns {
     /// Where the files are. Those of another folder need not agree with them.
     folder: String,
+    /// Of the kind of source file at hand.
     pub columns: SinkColumns,
+    /// That of the latest source file of that kind.
+    #[serde(default)]
+    series: Option<String>,
+    /// The same two, for each other kind.
+    #[serde(default)]
+    other_kinds: Vec<(SinkColumns, Option<String>)>,
+    /// The source file for which the kind has been chosen.
+    #[serde(skip)]
+    origin: Option<String>,
     /// The records that were last admitted. After a bad one, the sink is given the rest again.
     #[serde(skip)]
     admitted: Option<(Arc<Batch>, Range<usize>, Rows)>,
@@ -37,7 +54,8 @@ impl ParquetColumns {
     /// For files that need agree with no earlier ones.
     pub fn new(options: &SinkOptions) -> Self {
         let folder = format!("{}/{}", options.volume.location(), options.namer.fixed_folder());
-        Self { folder, columns: SinkColumns::default(), admitted: None }.with_settings(options)
+        let (columns, series, other_kinds, origin, admitted) = Default::default();
+        Self { folder, columns, series, other_kinds, origin, admitted }.with_settings(options)
     }
 
     /// Blocks. `has_written` says whether the sink has ever published a file. `table` is the origin of the records
@@ -51,7 +69,7 @@ impl ParquetColumns {
         if has_written || options.namer.uses(&NamePart::Job) {
             let last_table = empty::last_table(state)?;
             for (file, size) in earlier_files(options, table.or(last_table.as_deref()))? {
-                match new.columns.learn_from(size, |range| options.volume.read_range(&file, range)) {
+                match new.learn_from(size, |range| options.volume.read_range(&file, range)) {
                     // It may be archived, or in a drop box that takes files and gives none back.
                     Err(error) if error.class() == Class::NeedsPerson => {
                         tracing::warn!(
@@ -64,6 +82,48 @@ impl ParquetColumns {
             }
         }
         Ok(new)
+    }
+
+    /// As `SinkColumns::learn_from`.
+    fn learn_from(&mut self, size: u64, read: impl Fn(Range<u64>) -> Result<Option<Vec<u8>>>) -> Result<()> {
+        if self.has_kinds() {
+            let mut own = SinkColumns::default();
+            own.learn_from(size, &read)?;
+            self.choose_kind(None, &own.names().map(str::to_owned).collect::<Vec<_>>());
+        }
+        self.columns.learn_from(size, read)
+    }
+
+    fn has_kinds(&self) -> bool {
+        self.columns.leaves_out_missing
+    }
+
+    /// Comes before the records of `origin`, once the files of any other have ended. `fields` gives those of its first.
+    pub fn turn_to(&mut self, origin: &str, fields: impl FnOnce() -> Vec<String>) {
+        if self.has_kinds() && self.origin.as_deref() != Some(origin) {
+            self.origin = Some(origin.to_owned());
+            self.start_next_files();
+            self.choose_kind(Some(series_of(origin)), &fields());
+        }
+    }
+
+    /// Takes the kind that has had a file of that `series`, or else most of the `fields`, or else starts a new one.
+    fn choose_kind(&mut self, series: Option<String>, fields: &[String]) {
+        let fields: HashSet<String> = fields.iter().map(|name| name.to_lowercase()).collect();
+        let likeness = |(columns, theirs): &(SinkColumns, Option<String>)| {
+            let shared = columns.names().filter(|name| fields.contains(&name.to_lowercase())).count();
+            let percent = (100 * shared).checked_div(columns.names().count().min(fields.len())).unwrap_or(100);
+            (series.is_some() && *theirs == series, percent, shared)
+        };
+        let kinds = &mut self.other_kinds;
+        kinds.push((std::mem::take(&mut self.columns), self.series.take()));
+        let best = kinds.iter().map(likeness).zip(0..).max();
+        let fits = |((is_of_series, percent, _), _): &((bool, usize, usize), usize)| {
+            *is_of_series || *percent >= SHARED_PERCENT || kinds.len() >= MAX_KINDS
+        };
+        let (columns, last_series) = best.filter(fits).map(|(_, at)| kinds.remove(at)).unwrap_or_default();
+        (self.columns, self.series) = (columns, series.or(last_series));
+        self.columns.leaves_out_missing = true;
     }
 
     /// A file that is named after its source file has only the columns of that.

@@ -8,7 +8,7 @@ use tidepoll_database::write::declared::{DeclaredColumn, Fill};
 use tidepoll_database::write::destination::Destination;
 use tidepoll_database::write::guess::{Guess, stands_in_for};
 use tidepoll_database::write::writer::PlannedColumn;
-use tidepoll_record::{Batch, ColumnType, DataType};
+use tidepoll_record::{Batch, ColumnType, DataType, FieldType};
 
 use super::plan::WritePlan;
 use super::type_change::{self, TypeChange};
@@ -49,24 +49,21 @@ pub fn wanted(plan: &WritePlan, batch: &Batch, records: Range<usize>) -> Vec<Wan
         source.in_database().is_some()
             && (plan.is_mirror() || !matches!(source.data, DataType::Decimal(None) | DataType::Any))
     };
-    let column = |name: String, known: Option<ColumnType>| Wanted {
+    let column = |name: String, known: &FieldType| Wanted {
         name,
-        guess: known
-            .iter()
-            .find(|known| known.in_database().is_none())
-            .map_or(Guess::Nothing, |known| Guess::of_type(&known.data)),
-        source: known.filter(is_told),
+        guess: Guess::of_type(known),
+        source: known.column().cloned().filter(is_told),
         may_be_guessed: batch.may_meet_guessed_columns(),
     };
-    let known = batch.schema().into_iter().flat_map(|schema| schema.columns());
-    let mut columns: Vec<Wanted> = known.map(|(name, known)| column(name, known)).collect();
+    let known = batch.schema().into_iter().flat_map(|schema| schema.fields());
+    let mut columns: Vec<Wanted> = known.map(|(name, known)| column(name, &known)).collect();
     let needs_values = columns.is_empty() || columns.iter().any(|column| column.source.is_none());
     for (field, cell) in records.filter(|_| needs_values).filter_map(|index| batch.record(index).fields()).flatten() {
         let exact = columns.iter().position(|column| column.name == field);
         let at =
             exact.or_else(|| columns.iter().position(|column| alike(&column.name, &field))).unwrap_or(columns.len());
         if at == columns.len() {
-            columns.push(column(field.to_string(), batch.column_type(&field).cloned()));
+            columns.push(column(field.to_string(), batch.field_type(&field).unwrap_or(&FieldType::Json)));
         }
         columns[at].guess = columns[at].guess.with(&cell);
     }

@@ -11,7 +11,7 @@ use tokio::runtime::Handle;
 
 use super::super::empty;
 use super::super::name_parts::NamePart;
-use super::super::naming::Subject;
+use super::super::naming::{Subject, series_of};
 use super::super::overflow::HeldContent;
 use super::CommitFiles;
 
@@ -40,17 +40,11 @@ fn extension(origin: &str) -> &[u8] {
     path::split_extension(path::split(origin.as_bytes()).1).1
 }
 
-/// Whether two names differ only in their dates or numbers.
-fn are_of_one_series(one: &str, other: &str) -> bool {
-    let is_no_digit = |byte: &u8| !byte.is_ascii_digit();
-    one.bytes().filter(is_no_digit).eq(other.bytes().filter(is_no_digit))
-}
-
 impl CommitFiles {
     /// Adds a file without records in the place of the one that the source file `origin` would replace. Blocks.
     pub fn empty_snapshot(&mut self, origin: &str, may_be_routed: bool) -> Result<()> {
         let last: Option<LastSnapshot> = Handle::current().block_on(self.names.owner.state.load(LAST_SNAPSHOT))?;
-        let is_next = |last: &LastSnapshot| are_of_one_series(&last.origin, origin);
+        let is_next = |last: &LastSnapshot| series_of(&last.origin) == series_of(origin);
         let is_named_after_it = self.options.namer.uses(&NamePart::Stem);
         let is_of_its_kind = match &last {
             Some(last) if may_be_routed && !is_named_after_it => is_next(last),
@@ -68,7 +62,12 @@ impl CommitFiles {
         if self.options.is_parquet() && self.parquet.is_none() {
             self.parquet = Some(self.load_parquet_columns()?);
         }
-        let parquet = self.parquet.as_mut().map(|parquet| &mut parquet.columns);
+        let parquet = self.parquet.as_mut().map(|parquet| {
+            if let Some(last) = &last {
+                parquet.turn_to(origin, || last.columns.clone());
+            }
+            &mut parquet.columns
+        });
         let content = empty::encode(&self.options, last.map(|last| Schema::new(last.columns)), parquet)?;
         let (name, content) =
             (self.ended.next_name(&subject, true), HeldContent { rest: content.into(), ..HeldContent::default() });

@@ -11,6 +11,7 @@ use tidepoll_record::Batch;
 use super::{CommitFiles, GrowingFile, HELD_BYTES, MAX_FILES};
 use crate::connector::files::sink::empty::LastFile;
 use crate::connector::files::sink::file_encoder::{Content, FileEncoder};
+use crate::connector::files::sink::hidden_fields::first_hidden;
 use crate::connector::files::sink::name_parts::NamePart;
 use crate::connector::files::sink::naming::Subject;
 use crate::connector::files::sink::options::SinkOptions;
@@ -52,10 +53,13 @@ impl CommitFiles {
             return self.distribute(batch, &Content::Text(batch), records, origin, may_block);
         }
         self.table = batch.source_table().map(|_| origin.to_owned());
+        let place =
+            |index| batch.line(index).map_or_else(|| origin.to_owned(), |line| format!("{origin}, line {line}"));
         let admit = |files: &mut Self| {
-            let place =
-                || batch.line(records.start).map_or_else(|| origin.to_owned(), |line| format!("{origin}, line {line}"));
-            files.parquet_columns()?.admit(&stored, records.clone()).map_err(|error| error.at(place()))
+            let (parquet, first) = (files.parquet_columns()?, stored.record(records.start));
+            parquet
+                .turn_to(origin, || first.fields().into_iter().flatten().map(|(name, _)| name.into_owned()).collect());
+            parquet.admit(&stored, records.clone()).map_err(|error| error.at(place(records.start)))
         };
         let mut admitted = admit(self)?;
         if let (0, Some(Stop::FileFull)) = (admitted.count, &admitted.stop) {
@@ -65,9 +69,12 @@ impl CommitFiles {
             self.end_files()?;
             admitted = admit(self)?;
         }
-        let content = Content::Parquet(&admitted.rows, self.parquet_columns()?.columns.file_columns());
-        let written =
-            self.distribute(batch, &content, records.start..records.start + admitted.count, origin, may_block)?;
+        let (columns, records) = (&mut self.parquet_columns()?.columns, records.start..records.start + admitted.count);
+        if let Some((index, error)) = first_hidden(&options, columns.names(), batch, records.clone(), origin) {
+            return Err(error.at(place(index)));
+        }
+        let content = Content::Parquet(&admitted.rows, columns.file_columns());
+        let written = self.distribute(batch, &content, records, origin, may_block)?;
         Ok(match admitted.stop {
             Some(Stop::Rejected(error)) if written.taken == admitted.count => {
                 Written { rejected: Some(error), ..written }
