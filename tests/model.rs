@@ -1,6 +1,8 @@
 //! Random jobs through kills, bad rows, refused groups, and fixed and withdrawn files, against a plain model in memory.
 //! `TIDEPOLL_SEEDS` runs more of them, and `TIDEPOLL_SEED` one.
 
+mod tables;
+
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
@@ -91,11 +93,11 @@ struct Model {
 }
 
 impl Model {
-    fn new(dice: &mut Rng) -> Self {
+    fn new(dice: &mut Rng, endings: &[Ending]) -> Self {
         let mut steps = vec![Step::Cast, Step::Filter, Step::Map, Step::Dedupe];
         steps.retain(|_| dice.u8(..4) > 0);
         dice.shuffle(&mut steps);
-        let (ending, blocks) = ([Ending::Rows, Ending::Groups, Ending::Window][dice.usize(..3)], dice.u8(..3) > 0);
+        let (ending, blocks) = (endings[dice.usize(..endings.len())], dice.u8(..3) > 0);
         // A duplicate of a dead letter comes at the end of its poll, when its window has closed.
         steps.sort_by_key(|step| ending == Ending::Window && !blocks && *step != Step::Cast);
         let count = dice.usize(1..=3);
@@ -108,12 +110,11 @@ impl Model {
         Self { steps, ending, blocks, deletes_files: dice.bool(), sinks, seen: BTreeSet::new(), dead_letters: 0 }
     }
 
-    fn job_file(&self) -> String {
+    fn job_file(&self, source: &str) -> String {
         let transforms: Vec<&str> =
             self.steps.iter().map(|step| step.keys()).chain(self.ending.keys().iter().copied()).collect();
         let on_error = if self.blocks { "block" } else { "dead-letter" };
-        let mut text = format!("on_error = '{on_error}'\ntransform = [{}]\n{FROM_FOLDER}", transforms.join(", "));
-        text += if self.deletes_files { "after = 'delete'\n" } else { "" };
+        let mut text = format!("on_error = '{on_error}'\ntransform = [{}]\n{source}", transforms.join(", "));
         for (n, sink) in self.sinks.iter().enumerate() {
             let own = if sink.dedupes { Step::Dedupe.keys() } else { "" };
             text +=
@@ -204,9 +205,10 @@ fn serials(records: &[Value]) -> Vec<u32> {
 
 fn check(seed: u64) {
     let (site, mut dice) = (Site::new(), Rng::with_seed(seed));
-    let mut model = Model::new(&mut dice);
-    site.job(&[&model.job_file()]);
-    println!("TIDEPOLL_SEED={seed}\n{}", model.job_file());
+    let mut model = Model::new(&mut dice, &[Ending::Rows, Ending::Groups, Ending::Window]);
+    let job = model.job_file(&[FROM_FOLDER, if model.deletes_files { "after = 'delete'\n" } else { "" }].concat());
+    site.job(&[&job]);
+    println!("TIDEPOLL_SEED={seed}\n{job}");
     for number in 0..3 {
         let name = format!("in/{number}.csv");
         let count = dice.u32(1..10);
@@ -252,8 +254,12 @@ fn check(seed: u64) {
     }
 }
 
+fn for_each_seed(seeds: u64, check: fn(u64)) {
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
+    number("TIDEPOLL_SEED").map_or(0..number("TIDEPOLL_SEEDS").unwrap_or(seeds), |seed| seed..seed + 1).for_each(check);
+}
+
 #[test]
 fn a_random_job_gives_what_the_model_does() {
-    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    number("TIDEPOLL_SEED").map_or(0..number("TIDEPOLL_SEEDS").unwrap_or(60), |seed| seed..seed + 1).for_each(check);
+    for_each_seed(60, check);
 }
