@@ -23,6 +23,7 @@ mod empty_files;
 mod families;
 mod files;
 mod files_out;
+mod fixed_files;
 mod folders;
 mod formats;
 mod ftp_listings;

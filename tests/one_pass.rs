@@ -257,14 +257,99 @@ fn a_snapshot_of_groups_follows_its_table_while_another_sink_is_down_and_until_i
 
 #[test]
 fn a_daemon_empties_a_snapshot_of_groups_when_its_table_is_emptied() {
+    (1..=2).for_each(daemon_empties_snapshot_behind);
+}
+
+fn daemon_empties_snapshot_behind(groups: usize) {
     let (site, database) = (Site::new(), Database::postgres());
     database.sql("create table t (id int, city text); insert into t values (1, 'Oslo')");
     let source =
         format!("[source]\ntype = 'sql'\nurl = '{}'\nquery = 'select * from t'\nwatermark = 'none'", database.url);
-    site.job(&["schedule = '50ms'", &source, BY_CITY, TO_FOLDER, SNAPSHOT]);
+    site.job(&["schedule = '50ms'", &source, &vec![BY_CITY; groups].join("\n"), TO_FOLDER, SNAPSHOT]);
     let _daemon = site.daemon();
     let size = || std::fs::metadata(site.dir.join("out/all.jsonl")).ok().map(|file| file.len());
     wait_until("the snapshot", || size() > Some(0));
     database.sql("delete from t");
     wait_until("the empty snapshot", || size() == Some(0));
+}
+
+#[test]
+fn a_refused_group_blocks_behind_a_dedupe_which_would_drop_the_corrections_of_a_dead_letter() {
+    let (keys, dedupe) = ("on_error = 'dead-letter'", "[[transform]]\ntype = 'dedupe'\nkey = 'id'");
+    let of_sink = [BY_CITY, REFUSE_NOWHERE].join("\n").replace("[[transform]]", "[[sink.transform]]");
+    for way in [[BY_CITY, REFUSE_NOWHERE, TO_FOLDER], [TO_FOLDER, &of_sink, ""]] {
+        let site = Site::new();
+        site.job(&[keys, FROM_FOLDER, dedupe, &way.join("\n")]);
+        site.put("in/a.csv", PEOPLE);
+        site.try_run(&["run", "--once"]).exits(1).says("Fix its rows").says("the `dedupe` before `group`");
+        std::fs::remove_file(site.dir.join("in/a.csv")).unwrap();
+        site.put("in/b.csv", PEOPLE.replace("Nowhere", "Agra"));
+        site.once();
+        assert_eq!(shape(&site.records("out")), ["Agra [3]", "Bern [2, 4]", "Lima [5]", "Oslo [1]"]);
+    }
+
+    // A row that is refused before the group is still a dead letter, and its correction passes.
+    let site = Site::new();
+    site.job(&[keys, FROM_FOLDER, dedupe, REFUSE_NOWHERE, BY_CITY, TO_FOLDER]);
+    for (name, city) in [("a", "Nowhere"), ("b", "Agra")] {
+        site.put(format!("in/{name}.csv"), format!("id,city\n3,{city}\n"));
+        site.once();
+    }
+    assert_eq!((shape(&site.records("out")), site.dead_letters("job").len()), (vec!["Agra [3]".into()], 1));
+}
+
+#[test]
+fn a_file_without_records_empties_a_snapshot_behind_stored_groups() {
+    for groups in [2, 3] {
+        let site = Site::new();
+        site.job(&[FROM_FOLDER, &vec![BY_CITY; groups].join("\n"), TO_FOLDER, SNAPSHOT]);
+        for (n, step) in COMMIT_STEPS.into_iter().enumerate() {
+            site.put(format!("in/{n}-full.csv"), "id,city\n1,Oslo\n");
+            site.once();
+            site.once();
+            assert_eq!(site.records("out").len(), 1);
+            site.put(format!("in/{n}-void.csv"), "id,city\n");
+            site.once_killed_at(step);
+            site.once();
+            assert_eq!((site.files("out").len(), site.records("out").len()), (1, 0), "{step}");
+        }
+    }
+}
+
+#[test]
+fn an_empty_poll_empties_a_snapshot_behind_stored_groups_and_one_that_fails_does_not() {
+    for (after, groups) in [("keep", 2), ("keep", 3), ("delete", 1), ("delete", 2)] {
+        let (site, database) = (Site::new(), Database::postgres());
+        database.sql("create table t (id int primary key, city text)");
+        let url = &database.url;
+        let source =
+            format!("[source]\ntype = 'sql'\nurl = '{url}'\ntable = 't'\nwatermark = 'none'\nafter = '{after}'");
+        site.job(&[ONE_TRY, &source, &vec![BY_CITY; groups].join("\n"), TO_FOLDER, SNAPSHOT]);
+        for _ in 0..2 {
+            database.sql("insert into t values (1, 'Oslo')");
+            site.once();
+            database.sql("alter table t rename to away");
+            site.try_run(&["run", "--once"]).exits(1);
+            assert_eq!(site.records("out").len(), 1, "{after} {groups}");
+            database.sql("alter table away rename to t; delete from t");
+            site.once();
+            assert_eq!((site.files("out").len(), site.records("out").len()), (1, 0), "{after} {groups}");
+        }
+    }
+}
+
+#[test]
+fn a_partition_of_groups_goes_when_its_last_row_does() {
+    for groups in 1..=2 {
+        let (site, database) = (Site::new(), Database::postgres());
+        database.sql("create table t (id int primary key, city text); insert into t values (1, 'Oslo'), (2, 'Bern')");
+        let source = format!("[source]\ntype = 'sql'\nurl = '{}'\ntable = 't'\nwatermark = 'none'", database.url);
+        let names = "file_name = '{.city}/t.jsonl'\nif_exists = 'replace'";
+        site.job(&[&source, &vec![BY_CITY; groups].join("\n"), TO_FOLDER, names]);
+        for (change, left) in [("select 1", 2), ("delete from t where id = 1", 1), ("delete from t", 0)] {
+            database.sql(change);
+            site.once();
+            assert_eq!(site.files("out").len(), left, "{groups} {change}");
+        }
+    }
 }

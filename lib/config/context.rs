@@ -52,6 +52,8 @@ pub enum Raw {
 pub enum Supply {
     /// Each poll gives all that there is, so one without records says that there is nothing.
     WholePolls,
+    /// Whole polls that have waited in the state. Each comes as a file does, even one without records.
+    StoredPolls,
     /// Each file or tick stands by itself, and a poll without records says nothing.
     WholeFiles,
     /// Parts of files: the new lines of a log, or the records that failed.

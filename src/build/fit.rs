@@ -9,7 +9,7 @@ use crate::connector::channel::Channel;
 use crate::connector::sink::Sink;
 use crate::engine::Identity;
 use crate::job_file::{JobConfig, SinkConfig, StageConfig};
-use crate::stage::Stage;
+use crate::stage::{Stage, StageCapabilities};
 
 /// Refuses a sink that replaces all its rows with what is only some of them.
 pub(super) fn check_replacing(job: &JobConfig, sink: &SinkConfig, is_own: bool) -> Result<()> {
@@ -46,20 +46,27 @@ pub(super) fn supply(job: &JobConfig, sink: &SinkConfig) -> Supply {
     let of_source = job.source.kind.settings.capabilities().supply;
     let of_stage = |config: &StageConfig| match of_source {
         Supply::WholeFiles | Supply::FileParts => config.settings.capabilities().supply_of_files,
-        Supply::WholePolls => config.settings.capabilities().supply_of_polls,
+        Supply::WholePolls | Supply::StoredPolls => config.settings.capabilities().supply_of_polls,
         Supply::Changes => None,
     };
     let of_stages: Vec<Supply> = job.transforms.iter().chain(&sink.transforms).filter_map(of_stage).collect();
     // A lone `group` gathers each poll in the pass, and so passes it on whole. Files of one group each are no snapshot, which
     // could not have as many.
-    let is_gathered = of_source == Supply::WholePolls && of_stages == [Supply::WholeFiles];
+    let is_gathered = of_source == Supply::WholePolls && of_stages == [Supply::StoredPolls];
     if is_gathered && job.context(None).reads_whole_sets && !sink.kind.settings.capabilities().has_file_for_each_record
     {
         return Supply::WholePolls;
     }
     // Where stages differ, the one that leaves the least of a whole set decides.
-    let least_whole_first = [Supply::FileParts, Supply::Changes, Supply::WholeFiles];
+    let least_whole_first = [Supply::FileParts, Supply::Changes, Supply::StoredPolls];
     least_whole_first.into_iter().find(|supply| of_stages.contains(supply)).unwrap_or(of_source)
+}
+
+/// Whether `way` ends in groups whose members a `dedupe` has counted. It would drop their corrections.
+pub(super) fn groups_counted_records<'a>(way: impl DoubleEndedIterator<Item = &'a StageConfig>) -> bool {
+    let is_no_window = |stage: &StageCapabilities| stage.keeps_members || !stage.refuses_deletes;
+    let backwards = way.rev().map(|config| config.settings.capabilities()).take_while(is_no_window);
+    backwards.skip_while(|stage| !stage.keeps_members).any(|stage| stage.drops_duplicates)
 }
 
 /// A source that compares gives deletes and changed rows, which a sum or an insert would take for further records.

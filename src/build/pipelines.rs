@@ -22,7 +22,7 @@ pub fn pipelines(job: &JobConfig, source: Box<dyn Source>, sender_waits: bool) -
     let mut builder = Builder { job, is_live, later: Vec::new(), names: Vec::new(), shared_names };
     let (lanes, of_followers) = builder.sinks()?;
     let of_sinks = builder.later.len();
-    let (transforms, lanes) = builder.stages(&job.transforms, &job.context(None), "", None, lanes)?;
+    let (transforms, lanes) = builder.stages((&[], &job.transforms), &job.context(None), "", None, lanes)?;
     let stateful_stages = builder.later.len() - of_sinks;
     let first = Pipeline::from_source(source, transforms, lanes);
     let mut pipelines = vec![if sender_waits { first.without_backoff() } else { first }];
@@ -73,10 +73,11 @@ impl Builder<'_> {
     }
 
     /// Builds `configs`, which stand in the job file's `table`, in front of `lanes`. Gives the transforms up to the
-    /// first stateful stage, and the lanes that take their output. `sink` is the sink whose own they are.
+    /// first stateful stage, and the lanes that take their output. `sink` is the sink whose own they are, and `earlier`
+    /// the job's transforms that come before them.
     fn stages(
         &mut self,
-        configs: &[StageConfig],
+        (earlier, configs): (&[StageConfig], &[StageConfig]),
         context: &Context,
         table: &str,
         sink: Option<&str>,
@@ -96,11 +97,16 @@ impl Builder<'_> {
                     transforms.insert(0, transform);
                 }
                 Stage::Stateful(Stateful { sink: into_state, source, gather, .. }) => {
+                    let snapshots = match lanes.as_slice() {
+                        [only] if context.reads_whole_sets && only.followers.is_none() => only.snapshots,
+                        _ => None,
+                    };
                     let mut pipeline = Pipeline::after(&name, source, std::mem::take(&mut transforms), lanes);
                     pipeline.named_after = named_after;
+                    pipeline.has_counted_members = fit::groups_counted_records(earlier.iter().chain(&configs[..=n]));
                     self.later.push(pipeline.with_history(self.is_live));
                     let mut lane = Lane::inner(name, Vec::new(), Sink::ExactlyOnce(into_state));
-                    lane.gather = gather;
+                    (lane.gather, lane.snapshots) = (gather, snapshots);
                     lanes = vec![lane];
                 }
             }
@@ -153,8 +159,10 @@ impl Builder<'_> {
         last.followers = context.is_followed.then(|| engine::followers_name(&name));
         let context =
             Context { has_whole_sink: config.kind.settings.capabilities().is_whole, ..self.job.context(None) };
+        // What a leader has taken is delivered, whatever becomes of it here.
+        let earlier = if config.follows.is_none() { self.job.transforms.as_slice() } else { &[] };
         let (transforms, mut lanes) =
-            self.stages(&config.transforms, &context, &format!("{table}."), Some(&name), vec![last])?;
+            self.stages((earlier, &config.transforms), &context, &format!("{table}."), Some(&name), vec![last])?;
         let mut lane = lanes.remove(0);
         lane.transforms.splice(..0, transforms);
         lane.is_otherwise = config.otherwise;

@@ -35,6 +35,12 @@ impl Sink {
         if let Self::ExactlyOnce(sink) = self { sink.as_folder() } else { None }
     }
 
+    /// As `Emptiable::writes_empty`.
+    pub fn writes_empty(&mut self) -> bool {
+        let Self::ExactlyOnce(sink) = self else { return false };
+        sink.as_emptiable().is_some_and(|sink| sink.writes_empty())
+    }
+
     /// For `check --connect`: reaches the target, delivers nothing, and gives warnings.
     pub async fn check(&mut self) -> Result<Vec<String>> {
         match self {
@@ -116,6 +122,10 @@ pub trait ExactlyOnceSink: Send {
     fn as_folder(&mut self) -> Option<&mut dyn FolderTarget> {
         None
     }
+
+    fn as_emptiable(&mut self) -> Option<&mut dyn Emptiable> {
+        None
+    }
 }
 
 /// What a sink that writes to a table adds to the protocol. It may ask for a load.
@@ -135,9 +145,9 @@ pub trait TableTarget: Send {
     async fn check_records(&mut self, sample: &Batch) -> Result<Vec<String>>;
 }
 
-/// What a sink that writes files adds to the protocol.
+/// A sink that may have to learn that there are no records: one that writes files, or a stage before such a one.
 #[async_trait]
-pub trait FolderTarget: Send {
+pub trait Emptiable: Send {
     /// Whether a poll that has given it no record ends with `write_empty`, and a commit.
     fn writes_empty(&self) -> bool;
 
@@ -149,12 +159,28 @@ pub trait FolderTarget: Send {
     /// If so, comes after the `cut` of a file that has given it no record. `may_be_routed` says that such a file may be one
     /// for another sink, or one that a filter keeps out.
     async fn empty_snapshot(&mut self, origin: &str, may_be_routed: bool) -> Result<()>;
+}
+
+/// What a sink that writes files adds to the protocol.
+pub trait FolderTarget: Send {
+    /// `None` unless its files take the place of earlier ones, and must hold all of their source file or poll.
+    fn snapshots(&self) -> Option<Snapshots>;
 
     /// After `prepare`: the files of that commit, each as the origin of its records and its name.
     fn take_outputs(&mut self) -> Vec<(String, String)>;
 
     /// The `raw` file of which it has a part.
     fn partial_copy(&self) -> Option<PartialCopy>;
+}
+
+/// What a sink's files are snapshots of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Snapshots {
+    Polls,
+    /// Any source file takes the place of the one before it.
+    LatestFile,
+    /// They are named after their source files.
+    EachFile,
 }
 
 #[derive(Default)]

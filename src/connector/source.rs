@@ -244,6 +244,11 @@ pub trait Positions: Send + Sync {
     fn may_be_routed(&self) -> bool {
         false
     }
+
+    /// For a file: changes when it is fixed, as its `Naming` does not.
+    fn stamp(&self) -> u64 {
+        0
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -29,6 +29,10 @@ pub struct StageCapabilities {
     pub routes_deletes: bool,
     /// It would count a delete as one more record.
     pub refuses_deletes: bool,
+    /// It drops a record for an earlier one, which it takes for delivered.
+    pub drops_duplicates: bool,
+    /// Each of its results holds the records that it was made of.
+    pub keeps_members: bool,
     /// It may give another answer when it is given the same record again.
     pub may_vary: bool,
     /// The part of its settings that names fields, if it goes on without one that is missing.

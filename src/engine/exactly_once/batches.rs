@@ -24,6 +24,9 @@ impl ExactlyOnceLane<'_, '_> {
             self.commit().await?;
         }
         self.at_boundary = false;
+        if records.replay.is_none() {
+            self.begin_snapshot(item).await;
+        }
         if self.whole_from.is_none() {
             self.begin_whole(item, records).await;
         }
@@ -37,6 +40,9 @@ impl ExactlyOnceLane<'_, '_> {
                 Err(error) => return Ok(Flow::Blocked(error)),
             };
             if let Some(error) = self.check_delete_keys(&work).await? {
+                return Ok(Flow::Blocked(error));
+            }
+            if let Flow::Blocked(error) = self.complete_snapshot(&mut work).await? {
                 return Ok(Flow::Blocked(error));
             }
             let identity = self.compare_with_newer_rows(&mut work).await?;

@@ -1,7 +1,6 @@
-//! Tells a folder's sink that a source file, or a whole poll, has given it no record.
+//! Tells a sink that keeps a snapshot, or a stage before one, that a source file or a poll has given it no record.
 //!
-//! A sink that keeps a snapshot of each file is told once. If the file is read again for another sink, a later file's records
-//! may have taken its place.
+//! It is told of a file once. If the file is read again for another sink, a later file's records may have taken its place.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,7 +9,7 @@ use tidepoll_base::error::Result;
 
 use super::lane::{DeliveredBy, ExactlyOnceLane, FileWithoutRecords};
 use crate::connector::source::Naming;
-use crate::engine::pass::marks;
+use crate::engine::pass::file_marks::{self, FileMark};
 use crate::engine::pass::sink_batch::SinkBatch;
 
 impl ExactlyOnceLane<'_, '_> {
@@ -21,7 +20,7 @@ impl ExactlyOnceLane<'_, '_> {
         if !has_none || records.replay.is_some() || work.has_steps() || chunk.batch.source_table().is_some() {
             self.empty_file = None;
         } else if self.unreadable_since_cut == Some(0)
-            && self.open.sink.as_folder().is_some_and(|folder| folder.keeps_snapshot_of_files())
+            && self.open.sink.as_emptiable().is_some_and(|sink| sink.keeps_snapshot_of_files())
             && let Naming::Stream { stream, version, ordinal } = chunk.positions.name(&chunk.batch, 0)
             && (ordinal == 0 || self.pass.is_gathered(&work.item))
         {
@@ -34,26 +33,32 @@ impl ExactlyOnceLane<'_, '_> {
     /// At the end of a file.
     pub(super) async fn end_empty_file(&mut self) -> Result<()> {
         let Some(FileWithoutRecords { origin, file, may_be_routed }) = self.empty_file.take() else { return Ok(()) };
-        if self.gap.is_some() || marks::has_empty_file(self.pass, self.side.name, file).await? {
+        let (pass, name) = (self.pass, self.side.name);
+        if self.gap.is_some()
+            || (!self.snapshot.gives_all() && file_marks::has(pass, name, FileMark::NoRecords, file).await?)
+        {
             return Ok(());
         }
         self.note_uncommitted();
         self.open.is_staged = true;
-        if let Some(folder) = self.open.sink.as_folder() {
-            folder.empty_snapshot(&origin, may_be_routed).await?;
+        if let Some(sink) = self.open.sink.as_emptiable() {
+            sink.empty_snapshot(&origin, may_be_routed).await?;
         }
         if matches!(self.delivered_by, DeliveredBy::Marks) {
-            marks::add_empty_file(self.pass, self.side.name, self.open.landed.serial + 1, file, &mut self.open.kept);
+            file_marks::add(pass, name, self.open.landed.serial + 1, FileMark::NoRecords, file, &mut self.open.kept);
         }
         Ok(())
     }
 
     /// At the end of a poll: has the sink write an empty file, if it wants one and the poll had no record for it.
     pub(super) async fn end_empty_poll(&mut self) -> Result<()> {
-        let Some(folder) = self.open.sink.as_folder().filter(|folder| folder.writes_empty()) else { return Ok(()) };
+        // A stage goes by the job's source alone. What an earlier one has stored may be nothing although that has rows.
+        let may_tell = self.pass.pipeline.is_empty() || self.pass.is_fed || self.open.sink.as_folder().is_some();
+        let sink = self.open.sink.as_emptiable();
+        let Some(sink) = sink.filter(|sink| may_tell && sink.writes_empty()) else { return Ok(()) };
         let has_all = self.gap.is_none() && !self.pass.shared.has_part_of_poll.load(Relaxed);
         if has_all && !std::mem::replace(&mut self.has_output, true) {
-            folder.write_empty().await?;
+            sink.write_empty().await?;
             self.note_uncommitted();
             self.open.is_staged = true;
         }

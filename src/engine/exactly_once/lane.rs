@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use super::commit::OpenCommit;
 use super::intent::Landed;
 use super::outputs::OutputLog;
+use super::snapshot_progress::SnapshotProgress;
 use crate::connector::sink::ExactlyOnceSink;
 use crate::engine::dead_letters::writer::DeadLetterWriter;
 use crate::engine::followers::writer::FollowerLog;
@@ -46,6 +47,7 @@ pub struct ExactlyOnceLane<'a, 'p> {
     /// Whether the sink has records of this poll, from this pass or an earlier try.
     pub(super) has_output: bool,
     pub(super) empty_file: Option<FileWithoutRecords>,
+    pub(super) snapshot: SnapshotProgress,
 }
 
 /// The source file at hand, while it has given the sink no record.
@@ -53,7 +55,7 @@ pub(super) struct FileWithoutRecords {
     pub origin: Arc<str>,
     /// Its stream and its version.
     pub file: (u128, u64),
-    /// As `FolderTarget::empty_snapshot` takes it.
+    /// As `Emptiable::empty_snapshot` takes it.
     pub may_be_routed: bool,
 }
 
@@ -107,6 +109,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
             is_amid_groups: false,
             has_output: false,
             empty_file: None,
+            snapshot: SnapshotProgress::default(),
         }
     }
 
@@ -138,6 +141,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
             Body::Boundary | Body::Drained => {
                 self.open.sink.cut().await?;
                 self.end_empty_file().await?;
+                self.end_snapshot(item.end).await;
                 if matches!(item.body, Body::Drained) {
                     self.end_empty_poll().await?;
                 }
@@ -146,6 +150,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
             }
             Body::Unreadable if self.side.takes_all_again => return Ok(Self::incomplete_replacement()),
             Body::Unreadable => {
+                self.begin_snapshot(&item).await;
                 (self.unreadable_since_cut, self.empty_file) = (self.unreadable_since_cut.map(|count| count + 1), None);
             }
             Body::Step => {}

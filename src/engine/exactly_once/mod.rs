@@ -12,5 +12,7 @@ mod empty_input;
 pub mod intent;
 pub mod lane;
 mod outputs;
+mod snapshot_progress;
+mod snapshots;
 mod staging;
 mod whole;

@@ -35,18 +35,24 @@ impl ExactlyOnceLane<'_, '_> {
         }
     }
 
+    /// Whether `work` is the first batch since the last cut, and its file has had records before it.
+    pub(super) fn is_resumed(&self, work: &SinkBatch) -> bool {
+        let chunk = &work.records.chunk;
+        let has_earlier = |unreadable| matches!(chunk.positions.name(&chunk.batch, 0), Naming::Stream { ordinal, .. } if ordinal > unreadable);
+        let has_records = chunk.batch.len() > 0 || chunk.batch.as_file_part().is_some();
+        // The results of a set that is gathered in the pass always come from its start, whatever their ordinals.
+        has_records && self.unreadable_since_cut.is_some_and(has_earlier) && !self.pass.is_gathered(&work.item)
+    }
+
     fn is_fragment(&mut self, work: &SinkBatch) -> bool {
         let chunk = &work.records.chunk;
         if chunk.batch.len() == 0 && chunk.batch.as_file_part().is_none() {
             return false;
         }
-        let is_resumed = self.unreadable_since_cut.take().is_some_and(|unreadable| {
-            matches!(chunk.positions.name(&chunk.batch, 0), Naming::Stream { ordinal, .. } if ordinal > unreadable)
-        });
-        // The results of a set that is gathered in the pass always come from its start, whatever their ordinals.
-        let is_resumed = is_resumed && !self.pass.is_gathered(&work.item);
-        work.batch.as_file_part().is_none()
-            && (is_resumed || !work.left_out.is_empty() || work.records.replay.is_some())
+        let is_resumed = self.is_resumed(work);
+        self.unreadable_since_cut = None;
+        let lacks_some = !work.left_out.is_empty() && !self.snapshot.gives_all();
+        work.batch.as_file_part().is_none() && (is_resumed || lacks_some || work.records.replay.is_some())
     }
 
     /// Gives what makes two of the sink's records versions of one row, if anything does.
@@ -82,6 +88,8 @@ impl ExactlyOnceLane<'_, '_> {
         if work.records.chunk.is_repeat() {
             return Ok(());
         }
+        let new = self.snapshot.without_repeats(sink_records);
+        let sink_records = new.as_deref().unwrap_or(sink_records);
         if let Some(pipeline) = self.side.followers {
             let log = match &mut self.followers {
                 Some(log) => log,

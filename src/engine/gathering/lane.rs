@@ -156,6 +156,7 @@ impl<'a, 'p> GatheringLane<'a, 'p> {
         if self.open.is_none() {
             let (name, version, first) = name_and_start(&records.chunk);
             self.input.is_partial |= first > 0;
+            self.input.stamp = records.chunk.positions.stamp();
             self.begin(item, &name, version.wrapping_add(first)).await?;
         }
         self.input.is_partial |= !records.kept.is_empty();

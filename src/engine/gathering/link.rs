@@ -26,13 +26,15 @@ pub struct GatheredSet {
     pub input: SetInput,
 }
 
-/// What a sink that keeps a snapshot must know of a set that gives it no result.
+/// What a sink that keeps a snapshot must know of a set.
 #[derive(Clone, Copy, Default)]
 pub struct SetInput {
     /// Some of its records are dead letters, or went on in an earlier pass. So it cannot show that there are none.
     pub is_partial: bool,
-    /// As `FolderTarget::empty_snapshot` takes it.
+    /// As `Emptiable::empty_snapshot` takes it.
     pub may_be_routed: bool,
+    /// As `Positions::stamp` gives it.
+    pub stamp: u64,
 }
 
 #[derive(Clone)]

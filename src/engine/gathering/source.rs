@@ -10,7 +10,7 @@ use tidepoll_base::error::Result;
 use tidepoll_record::{Batch, DocumentBuilder, PartialCopy};
 use tidepoll_store::{Durability, KeyRange, Scope, Txn};
 
-use super::link::{self, GatheredSet, MAX_HELD_BYTES, SetName, Sets};
+use super::link::{self, GatheredSet, MAX_HELD_BYTES, SetInput, SetName, Sets};
 use super::ordinals::{self, Ordinals};
 use crate::connector::source::{Chunk, Naming, Positions, Read, Source};
 use crate::engine::pass::context::Pass;
@@ -65,7 +65,7 @@ impl<'a, 'p> GatheredSource<'a, 'p> {
             }
             keys.iter_mut().for_each(|key| *key = link::result_in_set(&origin, *key));
             let numbered = ordinals.assign(&keys, pass.scope).await?.into_iter().zip(keys).collect();
-            self.ready = chunks(batch, &origin, &set.name, numbered);
+            self.ready = chunks(batch, &origin, set, numbered);
         }
         if !std::mem::replace(&mut self.has_given, true) && self.ready.is_empty() && pass.settings.reads_files {
             self.ready.extend(chunk_of_no_results(set));
@@ -87,12 +87,12 @@ impl<'a, 'p> GatheredSource<'a, 'p> {
 /// What a file without records gives in its source's pass, so that a sink can empty its snapshot.
 fn chunk_of_no_results(set: &GatheredSet) -> Option<Chunk> {
     let origin = Arc::clone(&set.lines.last().filter(|_| !set.input.is_partial)?.origin);
-    let positions = InSet { name: set.name.clone(), numbered: vec![(0, 0)], may_be_routed: set.input.may_be_routed };
+    let positions = InSet { name: set.name.clone(), numbered: vec![(0, 0)], input: set.input };
     Some(Chunk { batch: Arc::new(DocumentBuilder::default().finish()), origin, positions: Arc::new(positions) })
 }
 
 /// Cuts `batch` so that ordinals rise within each chunk, and lie close together. `numbered` has each result's ordinal and key.
-fn chunks(batch: Batch, origin: &Arc<str>, name: &SetName, numbered: Vec<(u64, u64)>) -> VecDeque<Chunk> {
+fn chunks(batch: Batch, origin: &Arc<str>, set: &GatheredSet, numbered: Vec<(u64, u64)>) -> VecDeque<Chunk> {
     let (batch, mut chunks, mut start) = (Arc::new(batch), VecDeque::new(), 0);
     for stretch in numbered.chunk_by(|one, next| (one.0 + 1..=one.0 + PAGE).contains(&next.0)) {
         let indexes: Vec<usize> = (start..start + stretch.len()).collect();
@@ -102,7 +102,8 @@ fn chunks(batch: Batch, origin: &Arc<str>, name: &SetName, numbered: Vec<(u64, u
         } else {
             Arc::new(batch.select(&indexes).with_lines(indexes.iter().filter_map(|&index| batch.line(index)).collect()))
         };
-        let positions = Arc::new(InSet { name: name.clone(), numbered: stretch.to_vec(), may_be_routed: true });
+        let input = SetInput { may_be_routed: true, ..set.input };
+        let positions = Arc::new(InSet { name: set.name.clone(), numbered: stretch.to_vec(), input });
         chunks.push_back(Chunk { batch, origin: Arc::clone(origin), positions });
     }
     chunks
@@ -144,7 +145,7 @@ impl Source for GatheredSource<'_, '_> {
 struct InSet {
     name: SetName,
     numbered: Vec<(u64, u64)>,
-    may_be_routed: bool,
+    input: SetInput,
 }
 
 impl Positions for InSet {
@@ -161,6 +162,10 @@ impl Positions for InSet {
     }
 
     fn may_be_routed(&self) -> bool {
-        self.may_be_routed
+        self.input.may_be_routed
+    }
+
+    fn stamp(&self) -> u64 {
+        self.input.stamp
     }
 }

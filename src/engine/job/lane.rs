@@ -4,7 +4,7 @@ use tidepoll_base::error::{Error, Result};
 use tidepoll_store::{Txn, keys};
 use tokio::time::Instant;
 
-use crate::connector::sink::Sink;
+use crate::connector::sink::{Sink, Snapshots};
 use crate::engine::at_least_once::lane::AtLeastOnceLane;
 use crate::engine::backoff::Backoff;
 use crate::engine::exactly_once::intent;
@@ -38,6 +38,8 @@ pub struct Lane {
     /// Of the settings of all transforms before its sink, the job's included.
     pub transforms_hash: u64,
     pub sink: Sink,
+    /// Those that its sink keeps, or the only sink behind the stage that it feeds.
+    pub snapshots: Option<Snapshots>,
     /// False for the lane that feeds a stateful stage: its records are not delivered yet.
     pub delivers: bool,
     /// For such a lane: how the stage takes whole files or polls in the pass, in place of `sink`.
@@ -63,8 +65,9 @@ pub struct Lane {
 }
 
 impl Lane {
-    pub fn new(name: String, transforms: Vec<Box<dyn Transform>>, sink: Sink) -> Self {
+    pub fn new(name: String, transforms: Vec<Box<dyn Transform>>, mut sink: Sink) -> Self {
         Self {
+            snapshots: sink.as_folder().and_then(|folder| folder.snapshots()),
             point: name.clone(),
             label: name.clone(),
             default_names: Vec::new(),
@@ -209,6 +212,7 @@ impl Lane {
             transforms,
             delete_transforms: self.delete_transforms.as_deref_mut(),
             identity: self.identity.as_ref(),
+            snapshots: self.snapshots,
             stuck: &mut self.stuck,
             is_watched,
             followers: self.followers.as_deref(),

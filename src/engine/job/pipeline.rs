@@ -66,6 +66,8 @@ pub struct Pipeline {
     backs_off: bool,
     /// False behind a sink that is followed, where each record has been counted already.
     pub is_counted: bool,
+    /// Whether its records are groups whose members a `dedupe` has counted. One that is bad then blocks, under any `on_error`.
+    pub has_counted_members: bool,
     /// Whether it is known that no intent holds progress of the source.
     has_recovered: bool,
     /// Whether the last pass came to the source's end with nothing failing.
@@ -127,6 +129,7 @@ impl Pipeline {
             marks_prefix: keys::SOURCE_MARKS.into(),
             backs_off: true,
             is_counted: true,
+            has_counted_members: false,
             has_recovered: false,
             is_queried: false,
             is_at_rest: false,
@@ -301,7 +304,8 @@ impl Pipeline {
             marks_prefix: Arc::clone(&self.marks_prefix),
             number: job.claim.passes.fetch_add(1, Relaxed),
             routed_points: routed.map(|lane| lane.point.clone()).collect(),
-            on_error: if of_records { settings.on_error } else { OnError::Block },
+            has_counted_members: self.has_counted_members,
+            on_error: if of_records && !self.has_counted_members { settings.on_error } else { OnError::Block },
             ordering_key: settings.ordering_key.as_deref().filter(|_| of_records),
             concurrency: if of_records { settings.concurrency } else { 1 },
             has_one_lane: self.lanes.len() == 1 && !is_fed,
@@ -362,8 +366,7 @@ impl Pipeline {
         let ends_claim =
             worst.filter(|error| matches!(error.class(), Class::Superseded | Class::Fatal) || pass.scope.is_in_doubt());
         let broken = pass.commits.broken().or(ends_claim);
-        let writes_empty = |lane: &mut Lane| lane.sink.as_folder().is_some_and(|folder| folder.writes_empty());
-        self.is_at_rest = has_ended && mildest.is_none() && !self.lanes.iter_mut().any(writes_empty);
+        self.is_at_rest = has_ended && mildest.is_none() && !self.lanes.iter_mut().any(|lane| lane.sink.writes_empty());
         if is_open {
             // The mildest, so that a sender is never told to drop a record that only met an outage.
             self.source.close(broken.as_ref().or(mildest.as_ref())).await;

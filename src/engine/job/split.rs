@@ -138,7 +138,7 @@ fn split_at(pipeline: &mut Pipeline, name: String, lane: Option<usize>, index: u
     // They would start from the source's records, which these lanes no longer see.
     lanes.iter_mut().for_each(|lane| lane.delete_transforms = None);
     let mut rest = Pipeline::after(&name, Box::<OutboxReader>::default(), transforms, lanes);
-    rest.is_counted = pipeline.is_counted;
+    (rest.is_counted, rest.has_counted_members) = (pipeline.is_counted, pipeline.has_counted_members);
     rest.is_queried = lane.is_none() && std::mem::take(&mut pipeline.is_queried);
     rest
 }

@@ -39,6 +39,8 @@ pub struct Pass<'a> {
     /// The failure points of the sinks whose filters decide what an `otherwise` sink gets.
     pub routed_points: Vec<String>,
     pub on_error: OnError,
+    /// See `Pipeline`.
+    pub has_counted_members: bool,
     pub ordering_key: Option<&'a str>,
     pub concurrency: usize,
     /// Whether the files that its sinks make are named in the history.
@@ -93,14 +95,23 @@ impl Pass<'_> {
 
     /// Corrects the advice for a bad record that does not come from the job's source.
     pub fn advise(&self, error: Error) -> Error {
-        const STORED: &str = "the record waits in the state, so a change to its file or row does not reach it. Fix the sink \
-                              or the transform that refuses it, or keep it as a dead letter with on_error = \"dead-letter\"";
-        const FED: &str = "the record is a group. Fix its rows in the source, and the job goes on with the groups that a \
-                           sink lacks or that have changed; to keep such groups and go on, set on_error = \"dead-letter\"";
-        let advice = if self.is_fed && !self.shared.has_read_stored.load(Relaxed) { FED } else { STORED };
+        const STORED: (&str, &str) = (
+            "the record waits in the state, so a change to its file or row does not reach it. Fix the sink \
+                              or the transform that refuses it",
+            ", or keep it as a dead letter with on_error = \"dead-letter\"",
+        );
+        const FED: (&str, &str) = (
+            "the record is a group. Fix its rows in the source, and the job goes on with the groups that a \
+                           sink lacks or that have changed",
+            "; to keep such groups and go on, set on_error = \"dead-letter\"",
+        );
+        const COUNTED: &str = ". It cannot become a dead letter, since the `dedupe` before `group` would then drop the \
+                               corrections of its rows";
+        let (advice, letter) = if self.is_fed && !self.shared.has_read_stored.load(Relaxed) { FED } else { STORED };
+        let advice = [advice, if self.has_counted_members { COUNTED } else { letter }].concat();
         match error.help() {
             Some(help) if !self.pipeline.is_empty() && help.contains(WAY_OUT) => {
-                error.clone().with_help(help.replace(WAY_OUT, advice))
+                error.clone().with_help(help.replace(WAY_OUT, &advice))
             }
             _ => error,
         }

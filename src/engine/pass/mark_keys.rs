@@ -23,6 +23,16 @@ pub fn stream_prefix(stream: u128) -> Vec<u8> {
     [b"s".as_slice(), &stream.to_be_bytes()].concat()
 }
 
+pub fn block_key(stream: u128, first: u64, count: usize, part: u32, sink: &str) -> Vec<u8> {
+    let head = numbered(&stream_prefix(stream), first + count as u64 - 1);
+    [head.as_slice(), &(count as u16).to_be_bytes(), &part.to_be_bytes(), sink.as_bytes()].concat()
+}
+
+/// The stream of the block with this key.
+pub fn stream_of(key: &[u8]) -> Option<u128> {
+    key.strip_prefix(b"s")?.first_chunk().copied().map(u128::from_be_bytes)
+}
+
 pub fn row_key(key: u128, part: u32, sink: &str) -> Vec<u8> {
     [b"r".as_slice(), &key.to_be_bytes(), &part.to_be_bytes(), sink.as_bytes()].concat()
 }

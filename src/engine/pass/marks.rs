@@ -7,19 +7,16 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use tidepoll_base::error::Result;
-use tidepoll_store::codec::{numbered, trailing_number};
+use tidepoll_store::codec::trailing_number;
 use tidepoll_store::{Durability, KeyRange, Scope, Txn};
 
 use super::context::Pass;
-use super::mark_keys::{PAGE, STREAM_KEY_BYTES, of_ordinals, owner, row_key, stream_prefix};
+use super::mark_keys::{PAGE, STREAM_KEY_BYTES, block_key, of_ordinals, owner, row_key};
 use super::sink_batch::{SinkBatch, SinkRecord};
 use crate::connector::source::Naming;
 
-/// Is mixed into the mark of a dead letter behind a step, which must not count the record when it is read again.
+/// Is mixed into the mark of a dead letter. When its record is read again, no step may count it and no snapshot take it.
 const DEAD_LETTER: u64 = 0x6465_6164;
-
-/// The part under which a file is marked that gave a sink no record.
-const NO_RECORDS: u32 = u32::MAX;
 
 /// Where a sink record is marked, and with what.
 #[derive(Clone, Copy)]
@@ -66,11 +63,13 @@ pub fn add(pass: &Pass<'_>, sink: &str, serial: u64, work: &SinkBatch, sink_reco
     }
 
     let mut put = |key: Vec<u8>, hashes: &[u64]| put(pass, serial, &key, hashes, txn);
-    let mut blocks: Vec<Block> = Vec::new();
+    let (mut blocks, withdrawn) = (Vec::<Block>::new(), work.withdrawn.lock());
+    // A block could otherwise get the key of the one that marks the records in its gaps.
+    let may_have_gaps = work.left_out.is_empty() && !work.has_repeats;
     for sink_record in sink_records {
         let Mark { name, hash, .. } = Mark::whole(work, sink_record.input)
             .narrowed(work, sink_record)
-            .of_dead_letter(work.was_withdrawn_behind_step(sink_record));
+            .of_dead_letter(withdrawn.contains(&(sink_record.input, sink_record.part)));
         match name {
             Naming::Row { key, .. } => put(row_key(key, sink_record.part, sink), &[hash]),
             Naming::Stream { stream, ordinal, .. } => match blocks.last_mut() {
@@ -78,6 +77,7 @@ pub fn add(pass: &Pass<'_>, sink: &str, serial: u64, work: &SinkBatch, sink_reco
                     if block.stream == stream
                         && block.part == 0
                         && sink_record.part == 0
+                        && (may_have_gaps || ordinal == block.first + block.hashes.len() as u64)
                         && block.first / PAGE == ordinal / PAGE =>
                 {
                     block.hashes.resize((ordinal - block.first) as usize, 0);
@@ -92,28 +92,13 @@ pub fn add(pass: &Pass<'_>, sink: &str, serial: u64, work: &SinkBatch, sink_reco
     }
 }
 
-fn block_key(stream: u128, first: u64, count: usize, part: u32, sink: &str) -> Vec<u8> {
-    let head = numbered(&stream_prefix(stream), first + count as u64 - 1);
-    [head.as_slice(), &(count as u16).to_be_bytes(), &part.to_be_bytes(), sink.as_bytes()].concat()
-}
-
-fn put(pass: &Pass<'_>, serial: u64, key: &[u8], hashes: &[u64], txn: &mut Txn) {
+pub(super) fn put(pass: &Pass<'_>, serial: u64, key: &[u8], hashes: &[u64], txn: &mut Txn) {
     let value: Vec<u8> = [serial].iter().chain(hashes).flat_map(|number| number.to_be_bytes()).collect();
     pass.note_marks_written();
     txn.put([&*pass.marks_prefix, key].concat(), value);
 }
 
-/// Marks that `sink` has dealt with a file which, in this version, gives it no record.
-pub fn add_empty_file(pass: &Pass<'_>, sink: &str, serial: u64, (stream, version): (u128, u64), txn: &mut Txn) {
-    put(pass, serial, &block_key(stream, 0, 1, NO_RECORDS, sink), &[version], txn);
-}
-
-pub async fn has_empty_file(pass: &Pass<'_>, sink: &str, (stream, version): (u128, u64)) -> Result<bool> {
-    let value = pass.scope.nested(&pass.marks_prefix).get(&block_key(stream, 0, 1, NO_RECORDS, sink)).await?;
-    Ok(value.is_some_and(|value| hashes(&value).next() == Some(version)))
-}
-
-fn hashes(value: &[u8]) -> impl DoubleEndedIterator<Item = u64> {
+pub(super) fn hashes(value: &[u8]) -> impl DoubleEndedIterator<Item = u64> {
     value.as_chunks().0.iter().skip(1).map(|hash| u64::from_be_bytes(*hash))
 }
 
@@ -128,12 +113,26 @@ pub async fn leave_out_marked(pass: &Pass<'_>, sink: &str, work: &mut SinkBatch)
         return Ok(());
     }
     work.left_out = take_marked(&marks, sink, work, false).await?;
-    if work.has_steps() {
-        let dead_letters = take_marked(&marks, sink, work, true).await?;
-        dead_letters.iter().for_each(|sink_record| work.note_dead_letter(sink_record));
-        work.left_out.extend(dead_letters);
-    }
+    let dead_letters = take_marked(&marks, sink, work, true).await?;
+    dead_letters.iter().for_each(|sink_record| work.note_dead_letter(sink_record));
+    work.left_out.extend(dead_letters);
     Ok(())
+}
+
+/// How many of the records that `work` still has for `sink` stand in a place of their stream at which it has had another.
+pub async fn count_changed(pass: &Pass<'_>, sink: &str, work: &SinkBatch) -> Result<usize> {
+    let chunk = &work.records.chunk;
+    let mut places = Vec::new();
+    for of_input in work.sink_records.chunk_by(|one, other| one.input == other.input) {
+        if let Naming::Stream { stream, ordinal, .. } = chunk.positions.name(&chunk.batch, of_input[0].input) {
+            places.push((stream, ordinal));
+        }
+    }
+    let (Some(&(stream, first)), Some(&(_, last))) = (places.first(), places.last()) else { return Ok(0) };
+    let found = in_stream(&pass.scope.nested(&pass.marks_prefix), sink, stream, first..last + 1).await?;
+    let is_whole = |&&(_, part, hash): &&(u64, u32, u64)| part == 0 && hash != 0;
+    let had: HashSet<u64> = found.iter().filter(is_whole).map(|(ordinal, ..)| *ordinal).collect();
+    Ok(places.iter().filter(|(_, ordinal)| had.contains(ordinal)).count())
 }
 
 async fn take_marked(

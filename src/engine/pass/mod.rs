@@ -2,6 +2,7 @@
 
 pub mod chain;
 pub mod context;
+pub mod file_marks;
 pub mod handover;
 mod head_start;
 pub mod history;

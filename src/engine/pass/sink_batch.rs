@@ -29,6 +29,8 @@ pub struct SinkBatch {
     pub is_early_part: bool,
     /// What the sink has already.
     pub left_out: Vec<SinkRecord>,
+    /// Whether some of that has been put back among `sink_records`, for a snapshot.
+    pub has_repeats: bool,
     /// For a mirror: the chunk's rows of which the transforms left nothing.
     pub dropped: Vec<usize>,
     /// From `batch` to the batch of `records`.
@@ -37,7 +39,7 @@ pub struct SinkBatch {
     pub reached: Option<Arc<Reached>>,
     /// Of the sink's own transforms.
     pub steps: Vec<Arc<StepChanges>>,
-    /// Behind a step: the input and the part of each sink record that has become a dead letter.
+    /// The input and the part of each sink record that has become a dead letter.
     pub withdrawn: Mutex<BTreeSet<(usize, u32)>>,
 }
 
@@ -132,6 +134,7 @@ impl SinkBatch {
             sink_records,
             end,
             is_early_part,
+            has_repeats: false,
             left_out: Vec::new(),
             dropped: Vec::new(),
             reached: None,
@@ -151,6 +154,7 @@ impl SinkBatch {
             sink_records,
             end: self.end,
             is_early_part: false,
+            has_repeats: false,
             left_out: Vec::new(),
             dropped: Vec::new(),
             lineage: Lineage::default(),
@@ -233,12 +237,12 @@ impl SinkBatch {
     pub fn note_dead_letter(&self, sink_record: &SinkRecord) {
         for (step, output) in self.steps_before(sink_record) {
             step.note_dead_letter(sink_record.input, output);
-            self.withdrawn.lock().insert((sink_record.input, sink_record.part));
         }
+        self.withdrawn.lock().insert((sink_record.input, sink_record.part));
     }
 
-    pub fn was_withdrawn_behind_step(&self, sink_record: &SinkRecord) -> bool {
-        self.has_steps() && self.withdrawn.lock().contains(&(sink_record.input, sink_record.part))
+    pub fn was_withdrawn(&self, sink_record: &SinkRecord) -> bool {
+        self.withdrawn.lock().contains(&(sink_record.input, sink_record.part))
     }
 
     /// Describes a sink record for a dead letter, and takes it out of the count of delivered records.

@@ -15,6 +15,7 @@ use super::sink_batch::SinkBatch;
 use super::stuck_keys::StuckKeys;
 use super::tracker::LaneIndex;
 use super::trail::Reached;
+use crate::connector::sink::Snapshots;
 use crate::stage::Transform;
 
 /// What both kinds of lane need of their `Lane` during a pass.
@@ -29,6 +30,7 @@ pub struct SinkSide<'a> {
     /// See `Lane`.
     pub delete_transforms: Option<&'a mut [Box<dyn Transform>]>,
     pub identity: Option<&'a Identity>,
+    pub snapshots: Option<Snapshots>,
     pub stuck: &'a mut StuckKeys,
     /// Whether the monitor shows what it delivers.
     pub is_watched: bool,
@@ -88,6 +90,9 @@ impl SinkSide<'_> {
                 item.trail.reached.lock().push(Arc::clone(work.reached.insert(Arc::new(reached))));
             }
             marks::leave_out_marked(pass, self.name, &mut work).await?;
+            if pass.is_gathered(item) && pass.had_marks().await? {
+                warn_of_changed_groups(pass, self.name, self.label, &work).await?;
+            }
         }
         Ok(work)
     }
@@ -106,4 +111,14 @@ impl SinkSide<'_> {
             head_starts.add(self.index.0, HeadStart::begin(chain, pure, room, 0));
         }
     }
+}
+
+async fn warn_of_changed_groups(pass: &Pass<'_>, name: &str, label: &str, work: &SinkBatch) -> Result<()> {
+    let (changed, origin) = (marks::count_changed(pass, name, work).await?, &work.records.chunk.origin);
+    if changed > 0 {
+        tracing::warn!(
+            "{origin} has changed in {changed} of the groups that sink \"{label}\" has, so those come again with all their members"
+        );
+    }
+    Ok(())
 }

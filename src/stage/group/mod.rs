@@ -31,7 +31,8 @@ impl StageSettings for Group {
         // What follows one that stores its records is polled by itself, so that may find nothing although the source is not empty.
         StageCapabilities {
             refuses_deletes: true,
-            supply_of_polls: Some(Supply::WholeFiles),
+            keeps_members: true,
+            supply_of_polls: Some(Supply::StoredPolls),
             ..StageCapabilities::default()
         }
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use tidepoll_base::error::{Error, Result};
-use tidepoll_config::Context;
+use tidepoll_config::{Context, Supply};
 use tidepoll_record::Batch;
 use tidepoll_store::codec::numbered;
 use tidepoll_store::{Durability, Entry, Scope, Txn};
@@ -19,7 +19,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::run::SortedRun;
 use super::shape::{self, Shape};
 use super::stored::{self, Head, OpenSet, SetNote};
-use crate::connector::sink::{ExactlyOnceSink, Expected, Landing, Readiness, Recovery, Wholeness, Written};
+use crate::connector::sink::{Emptiable, ExactlyOnceSink, Expected, Landing, Readiness, Recovery, Wholeness, Written};
 use crate::stage::off_thread;
 use crate::state::JobState;
 use crate::state::results::{Destination, Place};
@@ -29,6 +29,9 @@ pub struct Sealer {
     state: Option<Scope>,
     job: String,
     wholeness: Wholeness,
+    /// Whether a sink behind it may keep a snapshot, and so must learn of a file or poll without records.
+    may_feed_snapshot: bool,
+    takes_whole_polls: bool,
     head: Head,
     /// Which of the open sets `run` belongs to.
     current: Option<usize>,
@@ -48,6 +51,8 @@ impl Sealer {
             shape,
             job: context.job.clone(),
             wholeness: if context.reads_whole_sets { Wholeness::Whole } else { Wholeness::Parts },
+            may_feed_snapshot: context.has_whole_sink,
+            takes_whole_polls: context.supply == Supply::WholePolls,
             current: None,
             first_uncut: 0,
             expected: Expected::default(),
@@ -64,6 +69,16 @@ impl Sealer {
             self.seals.put(numbered(stored::SEALED, set), origin);
             self.seals.save(numbered(stored::NOTES, set), &note);
         }
+    }
+
+    /// Seals a set without records, after all the others.
+    fn seal_empty(&mut self, origin: String, may_be_routed: bool) {
+        let note = SetNote { is_empty: true, may_be_routed, ..SetNote::default() };
+        self.head.open.push(OpenSet { set: self.head.next_set, next_run: 0, origin, note });
+        self.head.next_set += 1;
+        (self.first_uncut, self.head.last_origin) = (self.head.next_set, None);
+        let empty = self.head.next_set - 1;
+        self.seal(|set| set == empty);
     }
 
     /// Has the run sorted, and stores the one before it.
@@ -128,6 +143,9 @@ impl ExactlyOnceSink for Sealer {
         if self.current.is_none_or(|at| self.head.open[at].origin != origin) {
             self.spill().await?;
             let head = &mut self.head;
+            if self.may_feed_snapshot && self.takes_whole_polls && !self.expected.is_fragment {
+                head.last_origin = Some(origin.to_owned());
+            }
             self.current = head.open.iter().position(|open| open.origin == origin).or_else(|| {
                 head.open.push(OpenSet {
                     set: head.next_set,
@@ -209,5 +227,32 @@ impl ExactlyOnceSink for Sealer {
 
     async fn check(&mut self) -> Result<Vec<String>> {
         Ok(Vec::new())
+    }
+
+    fn as_emptiable(&mut self) -> Option<&mut dyn Emptiable> {
+        self.may_feed_snapshot.then_some(self)
+    }
+}
+
+#[async_trait]
+impl Emptiable for Sealer {
+    fn writes_empty(&self) -> bool {
+        self.head.last_origin.is_some()
+    }
+
+    async fn write_empty(&mut self) -> Result<()> {
+        if let Some(origin) = self.head.last_origin.take() {
+            self.seal_empty(origin, true);
+        }
+        Ok(())
+    }
+
+    fn keeps_snapshot_of_files(&self) -> bool {
+        true
+    }
+
+    async fn empty_snapshot(&mut self, origin: &str, may_be_routed: bool) -> Result<()> {
+        self.seal_empty(origin.to_owned(), may_be_routed);
+        Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use tidepoll_base::error::{Error, Result};
-use tidepoll_record::{Batch, PartialCopy};
+use tidepoll_record::{Batch, DocumentBuilder, PartialCopy};
 use tidepoll_store::codec::{numbered, trailing_number};
 use tidepoll_store::{KeyRange, Scope, Txn};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
@@ -71,7 +71,10 @@ impl Source for Groups {
         }
         let Some(set) = &mut self.set else { return Ok(Read::End) };
         let (mut keys, members) = (Vec::new(), (&*set.origin, &*set.note.member_type.get_or_insert_default()));
-        let Some(batch) = set.merge.next_batch(&self.shape, members, |key| keys.push(key.to_owned())).await? else {
+        let groups = set.merge.next_batch(&self.shape, members, |key| keys.push(key.to_owned())).await?;
+        // As a file without records does, so that a sink can empty its snapshot.
+        let none = std::mem::take(&mut set.note.is_empty).then(|| DocumentBuilder::default().finish());
+        let Some(batch) = groups.or(none) else {
             let (mut progress, number) = (Txn::default(), set.number);
             progress.clear(KeyRange::prefix(stored::set_prefix(number)));
             for prefix in [stored::SEALED, stored::NOTES, stored::CURSORS] {
@@ -82,7 +85,8 @@ impl Source for Groups {
         };
         let (first, arrival) = (set.groups, if set.note.is_redelivered { Arrival::Redelivered } else { Arrival::New });
         set.groups += keys.len() as u64;
-        let positions = Arc::new(Places { set: set.number, first, keys, arrival });
+        let positions =
+            Arc::new(Places { set: set.number, first, keys, arrival, may_be_routed: set.note.may_be_routed });
         Ok(Read::Records(Chunk { batch: Arc::new(batch), origin: Arc::clone(&set.origin), positions }))
     }
 
@@ -100,6 +104,7 @@ struct Places {
     first: u64,
     keys: Vec<String>,
     arrival: Arrival,
+    may_be_routed: bool,
 }
 
 impl Positions for Places {
@@ -120,5 +125,9 @@ impl Positions for Places {
 
     fn arrival(&self) -> Arrival {
         self.arrival
+    }
+
+    fn may_be_routed(&self) -> bool {
+        self.may_be_routed
     }
 }

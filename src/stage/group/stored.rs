@@ -33,6 +33,9 @@ pub struct Head {
     pub open: Vec<OpenSet>,
     /// The job's, when those were written.
     pub generation: u64,
+    /// That of the last poll, if it had records and a sink may keep a snapshot of them.
+    #[serde(default)]
+    pub last_origin: Option<String>,
 }
 
 /// The set of a file or poll that has not come to its end.
@@ -53,6 +56,10 @@ pub struct SetNote {
     /// They are only some of their file's records.
     pub is_fragment: bool,
     pub is_redelivered: bool,
+    /// It has no records, and stands for a file or poll without any.
+    pub is_empty: bool,
+    /// For such a one: as `Emptiable::empty_snapshot` takes it.
+    pub may_be_routed: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -39,13 +39,15 @@ use tidepoll_volume::settings::{Protocol, VolumeSettings};
 
 use self::commit::CommitFiles;
 use self::commit::emptied::LastSnapshot;
+use self::name_parts::NamePart;
 use self::naming::{Namer, StagedNames};
 use self::options::SinkOptions;
 use self::receipt::Receipt;
 use self::replacing::{Replacing, row_key};
 use super::settings::FileSink;
 use crate::connector::sink::{
-    Built, ExactlyOnceSink, Expected, FolderTarget, Landing, Readiness, Recovery, Sink, Wholeness, Written,
+    Built, Emptiable, ExactlyOnceSink, Expected, FolderTarget, Landing, Readiness, Recovery, Sink, Snapshots,
+    Wholeness, Written,
 };
 
 pub fn build(place: &dyn VolumeSettings, config: &FileSink, context: &Context) -> Result<Built> {
@@ -219,10 +221,14 @@ impl ExactlyOnceSink for FolderSink {
     fn as_folder(&mut self) -> Option<&mut dyn FolderTarget> {
         Some(self)
     }
+
+    fn as_emptiable(&mut self) -> Option<&mut dyn Emptiable> {
+        Some(self)
+    }
 }
 
 #[async_trait]
-impl FolderTarget for FolderSink {
+impl Emptiable for FolderSink {
     fn writes_empty(&self) -> bool {
         self.settings.writes_empty()
     }
@@ -232,13 +238,26 @@ impl FolderTarget for FolderSink {
     }
 
     fn keeps_snapshot_of_files(&self) -> bool {
-        let SinkOptions { replacing, follows_emptied_source, namer, .. } = &*self.settings;
-        *replacing == Replacing::Snapshots && !follows_emptied_source && !namer.uses_fields()
+        let SinkOptions { replacing, follows_emptied_source, namer, partition_layout, .. } = &*self.settings;
+        let knows_its_files = !namer.uses_fields() || partition_layout.is_some();
+        *replacing == Replacing::Snapshots && !follows_emptied_source && knows_its_files
     }
 
     async fn empty_snapshot(&mut self, origin: &str, may_be_routed: bool) -> Result<()> {
         let origin = origin.to_owned();
         self.run(|_| false, move |work, _| work.empty_snapshot(&origin, may_be_routed)).await
+    }
+}
+
+impl FolderTarget for FolderSink {
+    fn snapshots(&self) -> Option<Snapshots> {
+        let SinkOptions { replacing, follows_emptied_source, namer, .. } = &*self.settings;
+        let of_files = if namer.uses(&NamePart::Stem) { Snapshots::EachFile } else { Snapshots::LatestFile };
+        (*replacing == Replacing::Snapshots).then_some(if *follows_emptied_source {
+            Snapshots::Polls
+        } else {
+            of_files
+        })
     }
 
     fn take_outputs(&mut self) -> Vec<(String, String)> {

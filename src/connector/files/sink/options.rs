@@ -70,11 +70,12 @@ impl SinkOptions {
         } else {
             Wholeness::Parts
         };
+        let has_all_partitions = is_of_polls || (is_snapshot && context.supply == Supply::StoredPolls);
         Ok(Self {
             replacing,
             follows_emptied_source: is_of_polls,
             // The files of another day are no part of today's snapshot.
-            partition_layout: (is_of_polls && namer.uses_fields() && !namer.uses_date())
+            partition_layout: (has_all_partitions && namer.uses_fields() && !namer.uses_date())
                 .then(|| format!("{}/{}", volume.location(), config.file_name.as_deref().unwrap_or_default())),
             volume,
             is_packed: format.is_compressed(),

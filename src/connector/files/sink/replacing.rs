@@ -28,7 +28,7 @@ impl Replacing {
             (None, _) if namer.keeps_raw_files_apart() => Self::OwnCopy,
             (None | Some(IfExists::Number | IfExists::Error), _) => Self::Never,
             _ if namer.uses(&NamePart::Seq) || context.raw != Raw::No => Self::Always,
-            (_, Supply::WholePolls | Supply::WholeFiles) => Self::Snapshots,
+            (_, Supply::WholePolls | Supply::StoredPolls | Supply::WholeFiles) => Self::Snapshots,
             _ if namer.names_file_by_field() => Self::Versions,
             (_, Supply::Changes) if !namer.uses_date() && !namer.uses_fields() => {
                 let why =

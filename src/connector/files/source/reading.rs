@@ -433,6 +433,10 @@ impl Positions for InFile {
             ordinal: self.first + index as u64,
         }
     }
+
+    fn stamp(&self) -> u64 {
+        xxh3_64(&pack(&hashed_form(self.entry.stamp)))
+    }
 }
 
 /// The entry that passes over a file as it is now. Under `append` that takes reading it, so that what

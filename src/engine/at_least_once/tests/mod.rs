@@ -19,6 +19,7 @@ fn queue(is_ordered: bool, keys: &str, batch_size: usize) -> SendQueue {
         end: keys.len(),
         is_early_part: false,
         left_out: Vec::new(),
+        has_repeats: false,
         dropped: Vec::new(),
         steps: Vec::new(),
         reached: None,

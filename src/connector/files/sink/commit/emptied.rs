@@ -43,6 +43,10 @@ fn extension(origin: &str) -> &[u8] {
 impl CommitFiles {
     /// Adds a file without records in the place of the one that the source file `origin` would replace. Blocks.
     pub fn empty_snapshot(&mut self, origin: &str, may_be_routed: bool) -> Result<()> {
+        if self.options.partition_layout.is_some() {
+            self.has_whole_poll = true;
+            return Ok(());
+        }
         let last: Option<LastSnapshot> = Handle::current().block_on(self.names.owner.state.load(LAST_SNAPSHOT))?;
         let is_next = |last: &LastSnapshot| series_of(&last.origin) == series_of(origin);
         let is_named_after_it = self.options.namer.uses(&NamePart::Stem);
