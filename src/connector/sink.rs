@@ -189,6 +189,8 @@ pub struct Landing {
     pub wholeness: Wholeness,
     /// The fields by which a record takes the place of an earlier one, if it does.
     pub key_fields: Vec<String>,
+    /// Whether a fixed record would be counted beside its earlier version, in a result that shows neither.
+    pub counts_records: bool,
 }
 
 /// What the engine knows of the batch that comes next.

@@ -235,7 +235,7 @@ pub trait Positions: Send + Sync {
         Arrival::New
     }
 
-    /// For the first chunk of a file.
+    /// For the first chunk that a poll reads of a file.
     fn file_start(&self) -> Option<FileStart> {
         None
     }
@@ -256,6 +256,8 @@ pub enum FileStart {
     New,
     /// The source has been at this file before, and goes back to its start. It may have been fixed, or have other content.
     Again,
+    /// It goes on where it stopped, and all before that is unchanged.
+    Resumed,
 }
 
 /// Why the records of a chunk are on their way.

@@ -219,3 +219,42 @@ fn the_files_before_one_that_would_count_twice_are_counted_and_a_reset_counts_al
     site.once();
     assert_eq!(counts(&site), [4]);
 }
+
+#[test]
+fn a_line_that_is_fixed_for_another_sink_is_not_counted_twice() {
+    let (first, fixed, last) = ((1, "a", 1), (2, "a", 2), (3, "a", 3));
+    for (rows, letters) in [(vec![first, fixed, last], 1), (vec![first, fixed, (9, "a", 2), last], 3)] {
+        let (site, receiver) = (Site::new(), Receiver::start());
+        let own = sql(&TUMBLING.replace("k, ", "")).replace("[[transform]]", "[[sink.transform]]");
+        site.job(&[TRACED, FROM_FOLDER, TO_FOLDER, &own, &receiver.sink()]);
+        refuse_key(&receiver, "refused");
+        site.put("in/a.csv", file(&[first, (2, "refused", 2), last]));
+        site.try_run(&["run", "--once"]).exits(1).says("line 3");
+        site.put("in/a.csv", file(&rows));
+        site.put("in/b.csv", file(&[(4, "a", 600)]));
+        site.once();
+        assert_eq!((counts(&site), receiver.accepted().len()), (vec![3], rows.len() + 1));
+        let listed = site.dead_letters("job");
+        assert_eq!((listed.len(), &listed[0]["line"]), (letters, &json!(3)));
+        assert!(listed[0]["error"].as_str().unwrap().contains("counted this line"));
+    }
+}
+
+#[test]
+fn a_message_is_followed_through_its_stored_group_under_the_daemon() {
+    let site = Site::new();
+    let queue = "type = 'queue'\nqueue = 'work'";
+    site.named_job("publisher", &["schedule = '50ms'", FROM_FOLDER, "[sink]", queue]);
+    site.job(&[TRACED, "[source]", queue, GROUP, TO_FOLDER, "name = 'lake'"]);
+    let _daemon = site.daemon();
+    for id in [1, 2] {
+        site.put(format!("in/{id}.csv"), file(&[(id, "a", 1)]));
+        let trace = || lines(&site, &["trace", &id.to_string(), "job"], &["outcome", "sinks"]);
+        wait_until("the group", || trace() == json!([["delivered", ["lake"]]]));
+    }
+    let history = lines(&site, &["history", "job"], &["stage", "records"]);
+    let records_of = |stage: Value| -> u64 {
+        history.as_array().unwrap().iter().filter(|line| line[0] == stage).map(|line| line[1].as_u64().unwrap()).sum()
+    };
+    assert_eq!((records_of(Value::Null), records_of(json!("group 1"))), (2, 2));
+}

@@ -45,6 +45,7 @@ impl ExactlyOnceLane<'_, '_> {
             if let Flow::Blocked(error) = self.complete_snapshot(&mut work).await? {
                 return Ok(Flow::Blocked(error));
             }
+            self.set_aside_fixed(&mut work).await?;
             let identity = self.compare_with_newer_rows(&mut work).await?;
             self.watch_for_empty_file(&work);
             self.announce(&work, first);

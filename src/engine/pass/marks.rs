@@ -13,7 +13,7 @@ use tidepoll_store::{Durability, KeyRange, Scope, Txn};
 use super::context::Pass;
 use super::mark_keys::{PAGE, STREAM_KEY_BYTES, block_key, of_ordinals, owner, row_key};
 use super::sink_batch::{SinkBatch, SinkRecord};
-use crate::connector::source::Naming;
+use crate::connector::source::{FileStart, Naming};
 
 /// Is mixed into the mark of a dead letter. When its record is read again, no step may count it and no snapshot take it.
 const DEAD_LETTER: u64 = 0x6465_6164;
@@ -133,6 +133,35 @@ pub async fn count_changed(pass: &Pass<'_>, sink: &str, work: &SinkBatch) -> Res
     let is_whole = |&&(_, part, hash): &&(u64, u32, u64)| part == 0 && hash != 0;
     let had: HashSet<u64> = found.iter().filter(is_whole).map(|(ordinal, ..)| *ordinal).collect();
     Ok(places.iter().filter(|(_, ordinal)| had.contains(ordinal)).count())
+}
+
+/// Comes after `leave_out_marked`. Gives the chunk's records of which `sink` has an earlier version, or which have moved
+/// in their file. It gives none if nothing shows that this is still the same file.
+pub async fn find_fixed(pass: &Pass<'_>, sink: &str, work: &SinkBatch) -> Result<HashSet<usize>> {
+    if work.records.replay.is_some() || !pass.had_marks().await? {
+        return Ok(HashSet::new());
+    }
+    let marks: Vec<Mark> =
+        work.sink_records.iter().map(|record| Mark::whole(work, record.input).narrowed(work, record)).collect();
+    let ends = marks.first().zip(marks.last()).map(|(first, last)| (first.name, last.name));
+    let Some((Naming::Stream { stream, ordinal: first, .. }, Naming::Stream { ordinal: last, .. })) = ends else {
+        return Ok(HashSet::new());
+    };
+    let found = in_stream(&pass.scope.nested(&pass.marks_prefix), sink, stream, first..last + 1).await?;
+    let places: HashSet<(u64, u32)> =
+        found.iter().filter(|(.., hash)| *hash != 0).map(|&(ordinal, part, _)| (ordinal, part)).collect();
+    let hashes: HashSet<u64> = found.iter().map(|&(.., hash)| hash).collect();
+    let is_replaced =
+        |mark: &Mark| matches!(mark.name, Naming::Stream { ordinal, .. } if places.contains(&(ordinal, mark.part)));
+    let has_moved = |mark: &Mark| hashes.contains(&mark.hash);
+    let is_same_file = !work.left_out.is_empty()
+        || work.records.chunk.positions.file_start() == Some(FileStart::Resumed)
+        || marks.iter().any(has_moved);
+    if !is_same_file || !marks.iter().any(is_replaced) {
+        return Ok(HashSet::new());
+    }
+    let fixed = work.sink_records.iter().zip(&marks).filter(|(_, mark)| is_replaced(mark) || has_moved(mark));
+    Ok(fixed.map(|(record, _)| record.input).collect())
 }
 
 async fn take_marked(

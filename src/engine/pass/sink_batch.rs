@@ -1,6 +1,6 @@
 //! One chunk as a single sink sees it: transformed for that sink, less what the sink already has.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -178,6 +178,15 @@ impl SinkBatch {
                 !has_unit(input) && !self.records.kept.contains(input) && steps().all(|step| step.has_passed(*input))
             };
             self.dropped = (first..self.end).filter(is_dropped).collect();
+        }
+    }
+
+    /// Makes bad records of the chunk's records `inputs`, as if a transform had failed on them.
+    pub fn fail(&mut self, inputs: &HashSet<usize>, error: &Error) {
+        self.sink_records.dedup_by(|next, first| next.input == first.input && inputs.contains(&first.input));
+        for sink_record in self.sink_records.iter_mut().filter(|sink_record| inputs.contains(&sink_record.input)) {
+            (sink_record.output, sink_record.part) = (None, 0);
+            self.faults.insert(sink_record.input, Fault { error: error.clone(), key: sink_record.key });
         }
     }
 

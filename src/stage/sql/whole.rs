@@ -17,7 +17,7 @@ use super::source::WindowSource;
 use crate::connector::sink::{
     ExactlyOnceSink, Expected, Landing, Readiness, Recovery, RedeliveryEffect, Wholeness, Written,
 };
-use crate::connector::source::{Read, Source, Upstream};
+use crate::connector::source::{FileStart, Read, Source, Upstream};
 use crate::stage::undo;
 use crate::state::results::Destination;
 
@@ -59,12 +59,13 @@ impl ExactlyOnceSink for WindowInput {
     }
 
     fn landing(&self, _: &Batch) -> Landing {
-        Landing { wholeness: if self.is_whole { Wholeness::Whole } else { Wholeness::Parts }, ..Landing::default() }
+        let wholeness = if self.is_whole { Wholeness::Whole } else { Wholeness::Parts };
+        Landing { wholeness, counts_records: true, ..Landing::default() }
     }
 
     fn expect(&mut self, batch: Expected) {
         if let Some(origins) = &mut self.origins {
-            origins.start = batch.file_start.or(origins.start);
+            origins.start = batch.file_start.filter(|start| *start != FileStart::Resumed).or(origins.start);
         }
     }
 

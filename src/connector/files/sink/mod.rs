@@ -131,7 +131,11 @@ impl ExactlyOnceSink for FolderSink {
         let key_fields = row_key(self.settings.replacing, &self.settings.namer, batch).unwrap_or_default().to_vec();
         // A `raw` file is one record, as is a row that has a file of its own, and is never published in part.
         let is_own_file = batch.as_file_part().is_some() || !key_fields.is_empty();
-        Landing { wholeness: if is_own_file { Wholeness::Parts } else { self.settings.wholeness }, key_fields }
+        Landing {
+            wholeness: if is_own_file { Wholeness::Parts } else { self.settings.wholeness },
+            key_fields,
+            counts_records: false,
+        }
     }
 
     fn expect(&mut self, batch: Expected) {

@@ -45,7 +45,7 @@ pub struct Reading {
     partial: Option<PartialCopy>,
     mode: Option<u32>,
     proof: Arc<PathProof>,
-    /// For the first chunk, if this reading begins at the file's start.
+    /// For its first chunk.
     start: Option<FileStart>,
     phase: ReadingPhase,
 }
@@ -205,6 +205,7 @@ impl Reading {
     }
 
     fn start_parsing(&mut self, pieces: Pieces, out: &mut VecDeque<Read>) -> ReadingPhase {
+        self.start = Some(FileStart::Resumed);
         if self.reached.is_none() {
             // Once a delivered file has been moved or deleted, one of its name is another file.
             let folder = &self.input.folder;

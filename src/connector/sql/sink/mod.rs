@@ -322,7 +322,7 @@ impl ExactlyOnceSink for TableSink {
 
     fn landing(&self, batch: &Batch) -> Landing {
         let key_fields = self.plan.key_for(batch.source_table().map(|source| &**source)).to_vec();
-        Landing { wholeness: self.plan.wholeness(batch), key_fields }
+        Landing { wholeness: self.plan.wholeness(batch), key_fields, counts_records: false }
     }
 
     fn expect(&mut self, batch: Expected) {
