@@ -3,7 +3,7 @@
 use tidepoll_base::error::Result;
 
 use super::parts::source;
-use super::plan::Plan;
+use super::plan::JobPlan;
 use crate::engine::Lane;
 use crate::job_file::JobConfig;
 use crate::stage::sample::Sample;
@@ -15,7 +15,7 @@ pub struct Finding {
     pub result: Result<Vec<String>>,
 }
 
-impl Plan {
+impl JobPlan {
     /// For `check --connect`: tries the source, every lookup and every sink. Delivers nothing.
     pub async fn check(mut self, job: &JobConfig) -> Vec<Finding> {
         let result = async { source(job)?.check().await }.await;

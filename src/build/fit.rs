@@ -7,7 +7,7 @@ use tidepoll_config::Supply;
 use super::parts::{Transforms, stage};
 use crate::connector::channel::Channel;
 use crate::connector::sink::Sink;
-use crate::engine::Identity;
+use crate::engine::RowIdentity;
 use crate::job_file::{JobConfig, SinkConfig, StageConfig};
 use crate::stage::{Stage, StageCapabilities};
 
@@ -87,14 +87,14 @@ pub(super) fn check_deletes(job: &JobConfig) -> Result<()> {
 }
 
 /// A file, or a table that is only added to, takes every version of a row, and none undoes another.
-pub(super) fn identity(job: &JobConfig, config: &SinkConfig, sink: &Sink) -> Option<Identity> {
+pub(super) fn identity(job: &JobConfig, config: &SinkConfig, sink: &Sink) -> Option<RowIdentity> {
     let (settings, fields) = (&config.kind.settings, config.kind.settings.capabilities().key_fields);
     let passes_on =
         matches!(sink, Sink::AtLeastOnce(_)) || matches!(settings.channel(&job.context(None)), Some(Channel::Queue(_)));
     if fields.is_empty() {
-        (passes_on && job.source.kind.settings.capabilities().gives_versions).then_some(Identity::SourceRow)
+        (passes_on && job.source.kind.settings.capabilities().gives_versions).then_some(RowIdentity::SourceRow)
     } else {
-        Some(Identity::Fields(fields))
+        Some(RowIdentity::Fields(fields))
     }
 }
 

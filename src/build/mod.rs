@@ -13,5 +13,5 @@ mod routes;
 pub use channels::{Channels, channels, warnings};
 pub use connect::Finding;
 pub use parts::source;
-pub use plan::Plan;
+pub use plan::JobPlan;
 pub use readers::{audited, preview, scan};

@@ -16,13 +16,13 @@ use crate::job_file::JobConfig;
 use crate::state::State;
 
 /// A job that has been checked and put together, but has no state yet.
-pub struct Plan {
+pub struct JobPlan {
     settings: JobSettings,
     pub(super) pipelines: Vec<Pipeline>,
     pub hook: Option<Arc<dyn Hook>>,
 }
 
-impl Plan {
+impl JobPlan {
     /// A wrong setting gives an error of class `Invalid`, with the setting's path as its key.
     pub fn new(job: &JobConfig) -> Result<Self> {
         let BuiltSource { source, hook } = built_source(job)?;

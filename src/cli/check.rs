@@ -21,7 +21,7 @@ pub async fn check(places: &Places, names: &[String], connect: bool) -> Result<u
         session::roster(places, &chosen, if connect { Listing::Chosen } else { Listing::None }).await?;
     let mut status = session::complain_of(&roster);
     let plans = std::mem::take(&mut roster.plans).into_iter().filter(|(job, _)| roster.is_chosen(&job.name));
-    let tried = |(job, plan): (JobConfig, crate::build::Plan)| async move {
+    let tried = |(job, plan): (JobConfig, crate::build::JobPlan)| async move {
         let findings = if connect { plan.check(&job).await } else { Vec::new() };
         (job, findings)
     };

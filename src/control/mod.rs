@@ -29,7 +29,7 @@ use tokio::sync::{mpsc, oneshot};
 pub use self::change::paused;
 pub use self::live::Live;
 pub use self::query::{QueryEvent, QueryResult};
-use crate::build::Plan;
+use crate::build::JobPlan;
 use crate::job_file::{Broken, Fault, JobConfig, Loaded, Named, Selection, blame_broken_file, unknown_job};
 use crate::state::{JobState, State};
 
@@ -194,8 +194,8 @@ impl Control {
 }
 
 /// Builds a job. A failure, even a panic, is a mistake in its file, and is shown with its line.
-pub fn plan(config: &JobConfig) -> Result<Plan> {
-    let built = catch_unwind(AssertUnwindSafe(|| Plan::new(config)));
+pub fn plan(config: &JobConfig) -> Result<JobPlan> {
+    let built = catch_unwind(AssertUnwindSafe(|| JobPlan::new(config)));
     let built =
         built.unwrap_or_else(|_| Err(Error::invalid("tidepoll failed on this job; please report this as a bug")));
     built.map_err(|error| config.origin.locate(&error))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tidepoll_base::error::Result;
 use tokio_util::sync::CancellationToken;
 
-use crate::build::Plan;
+use crate::build::JobPlan;
 use crate::control::{self, Entry, Live};
 use crate::engine::Job;
 use crate::job_file::{Broken, JobConfig, Loaded, Selection, is_member};
@@ -14,7 +14,7 @@ use crate::state::State;
 
 /// Job files that have been read and built, with no state yet.
 pub struct Roster {
-    pub plans: Vec<(JobConfig, Plan)>,
+    pub plans: Vec<(JobConfig, JobPlan)>,
     pub broken: Vec<Broken>,
     /// Every job that exists, run or not.
     names: HashSet<String>,

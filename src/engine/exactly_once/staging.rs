@@ -9,7 +9,7 @@ use crate::connector::source::Naming;
 use crate::engine::dead_letters::writer::StoppedRecord;
 use crate::engine::followers::writer::FollowerLog;
 use crate::engine::pass::marks;
-use crate::engine::pass::newer_rows::{Identity, NewerRows, Noted};
+use crate::engine::pass::newer_rows::{NewerRows, Noted, RowIdentity};
 use crate::engine::pass::sink_batch::{SinkBatch, SinkRecord};
 
 impl ExactlyOnceLane<'_, '_> {
@@ -70,9 +70,9 @@ impl ExactlyOnceLane<'_, '_> {
     }
 
     /// Gives what makes two of the sink's records versions of one row, if anything does.
-    pub(super) async fn compare_with_newer_rows(&mut self, work: &mut SinkBatch) -> Result<Option<Identity>> {
+    pub(super) async fn compare_with_newer_rows(&mut self, work: &mut SinkBatch) -> Result<Option<RowIdentity>> {
         let (pass, fields, txn) = (self.pass, self.open.sink.landing(&work.batch).key_fields, &mut self.open.kept);
-        let identity = if fields.is_empty() { self.side.identity.cloned() } else { Some(Identity::Fields(fields)) };
+        let identity = if fields.is_empty() { self.side.identity.cloned() } else { Some(RowIdentity::Fields(fields)) };
         if let Some(identity) = &identity {
             let rows = match &mut self.newer_rows {
                 Some(rows) => rows,
@@ -92,7 +92,7 @@ impl ExactlyOnceLane<'_, '_> {
         &mut self,
         work: &SinkBatch,
         sink_records: &[SinkRecord],
-        identity: Option<&Identity>,
+        identity: Option<&RowIdentity>,
     ) -> Result<()> {
         if let (Some(rows), Some(identity)) = (&self.newer_rows, identity) {
             rows.note(self.pass, identity, work, Noted::Written, sink_records, &mut self.open.kept);
@@ -117,7 +117,7 @@ impl ExactlyOnceLane<'_, '_> {
         self.note_delivered(work, sink_records).await
     }
 
-    pub(super) async fn write(&mut self, work: &SinkBatch, identity: Option<&Identity>) -> Result<Flow> {
+    pub(super) async fn write(&mut self, work: &SinkBatch, identity: Option<&RowIdentity>) -> Result<Flow> {
         if work.is_early_part {
             self.stage(work, 0..0).await?;
         } else if work.batch.len() == 0 {

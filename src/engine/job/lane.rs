@@ -14,7 +14,7 @@ use crate::engine::gathering::lane::{GatheringEnd, GatheringLane};
 use crate::engine::gathering::link::FeedRequests;
 use crate::engine::pass::context::Pass;
 use crate::engine::pass::item::Inbox;
-use crate::engine::pass::newer_rows::Identity;
+use crate::engine::pass::newer_rows::RowIdentity;
 use crate::engine::pass::sink_side::SinkSide;
 use crate::engine::pass::stuck_keys::StuckKeys;
 use crate::engine::pass::tracker::LaneIndex;
@@ -34,7 +34,7 @@ pub struct Lane {
     /// For a mirror whose transforms may drop a row: a second copy of them, the pipeline's included. They make its delete.
     pub delete_transforms: Option<Vec<Box<dyn Transform>>>,
     /// Tells a newer version of a record, unless the sink has key fields of its own.
-    pub identity: Option<Identity>,
+    pub identity: Option<RowIdentity>,
     /// Of the settings of all transforms before its sink, the job's included.
     pub transforms_hash: u64,
     pub sink: Sink,

@@ -18,7 +18,7 @@ use crate::state::carried::ReadOrder;
 
 /// What makes two records versions of one thing at a sink.
 #[derive(Clone)]
-pub enum Identity {
+pub enum RowIdentity {
     /// They have the same values in these fields, which the sink writes by.
     Fields(Vec<String>),
     /// They were made of the source's row with one key.
@@ -28,7 +28,7 @@ pub enum Identity {
 /// When a record was read, and the version of its source's row if that is its identity.
 type Age = (ReadOrder, Option<u64>);
 
-impl Identity {
+impl RowIdentity {
     fn age(&self, pass: &Pass<'_>, work: &SinkBatch, sink_record: &SinkRecord) -> Age {
         let row = matches!(self, Self::SourceRow).then(|| work.records.chunk.row(sink_record.input)).flatten();
         (work.read_order(pass, sink_record), row.map(|row| row.version))
@@ -82,7 +82,7 @@ impl NewerRows {
     pub fn note(
         &self,
         pass: &Pass<'_>,
-        identity: &Identity,
+        identity: &RowIdentity,
         work: &SinkBatch,
         why: Noted,
         sink_records: &[SinkRecord],
@@ -102,7 +102,7 @@ impl NewerRows {
     pub async fn drop_outdated(
         &self,
         pass: &Pass<'_>,
-        identity: &Identity,
+        identity: &RowIdentity,
         work: &mut SinkBatch,
         txn: &Txn,
     ) -> Result<()> {
@@ -145,11 +145,11 @@ impl NewerRows {
         Ok(())
     }
 
-    fn key(&self, identity: &Identity, work: &SinkBatch, sink_record: &SinkRecord, why: Noted) -> Option<Vec<u8>> {
+    fn key(&self, identity: &RowIdentity, work: &SinkBatch, sink_record: &SinkRecord, why: Noted) -> Option<Vec<u8>> {
         let record = work.batch.record(sink_record.output?);
         let hash = match identity {
-            Identity::Fields(fields) => fields_hash(record, fields)?,
-            Identity::SourceRow => work.records.chunk.row(sink_record.input)?.key,
+            RowIdentity::Fields(fields) => fields_hash(record, fields)?,
+            RowIdentity::SourceRow => work.records.chunk.row(sink_record.input)?.key,
         };
         Some([self.prefix.as_slice(), &[why as u8], &hash.to_be_bytes()].concat())
     }

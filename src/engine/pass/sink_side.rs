@@ -10,7 +10,7 @@ use super::context::Pass;
 use super::head_start::{HeadStart, pure_work};
 use super::item::{Item, Records};
 use super::marks;
-use super::newer_rows::Identity;
+use super::newer_rows::RowIdentity;
 use super::sink_batch::SinkBatch;
 use super::stuck_keys::StuckKeys;
 use super::tracker::LaneIndex;
@@ -29,7 +29,7 @@ pub struct SinkSide<'a> {
     pub transforms: &'a mut [Box<dyn Transform>],
     /// See `Lane`.
     pub delete_transforms: Option<&'a mut [Box<dyn Transform>]>,
-    pub identity: Option<&'a Identity>,
+    pub identity: Option<&'a RowIdentity>,
     pub snapshots: Option<Snapshots>,
     pub stuck: &'a mut StuckKeys,
     /// Whether the monitor shows what it delivers.
