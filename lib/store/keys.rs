@@ -43,10 +43,14 @@ pub const RESETS: &[u8] = b"reset/";
 pub const HELD_GENERATIONS: &[u8] = b"held-generation/";
 /// The source's scope, which a reset empties.
 pub const SOURCE: &[u8] = b"source/";
-/// What sinks have ahead of the watermark. A reset empties it up to `REPLAY_MARKS`.
+/// What sinks have ahead of the main source's watermark. A reset empties it up to `REPLAY_MARKS`.
 pub const SOURCE_MARKS: &[u8] = b"source-marks/";
-/// The last of those: the marks of replayed dead letters, which a reset does not read again.
-pub const REPLAY_MARKS: &[u8] = b"source-marks/s\xff\xff\xff\xff\xff\xff\xff\xff";
+/// By pipeline: the same for every other pipeline.
+pub const MARKS: &[u8] = b"marks/";
+/// The last of a pipeline's marks: those of replayed dead letters, which a reset does not read again.
+pub const REPLAY_MARKS: &[u8] = b"s\xff\xff\xff\xff\xff\xff\xff\xff";
+/// The generation and the fingerprint of a source that has a name.
+pub const NAMED_SOURCE: &[u8] = b"named-source";
 /// By sink name: the commit that is being published, and the number of the last one that landed.
 pub const INTENTS: &[u8] = b"intent/";
 pub const LANDED: &[u8] = b"landed/";
@@ -90,9 +94,23 @@ pub fn sink(name: &str) -> Vec<u8> {
     section(SINKS, name)
 }
 
-/// What sinks have ahead of a pipeline that reads from the state.
+/// What sinks have ahead of any pipeline but the main source's.
 pub fn marks(pipeline: &str) -> Vec<u8> {
-    section(b"marks/", pipeline)
+    section(MARKS, pipeline)
+}
+
+/// Where a source has `key`, which is `SOURCE`, `RESETS` or `NAMED_SOURCE`. The main source's name is empty.
+pub fn of_source(source: &str, key: &[u8]) -> Vec<u8> {
+    if source.is_empty() { key.to_vec() } else { [&section(b"sources/", source), key].concat() }
+}
+
+/// The name of the pipeline that reads a source.
+pub fn source_pipeline(source: &str) -> String {
+    if source.is_empty() { String::new() } else { format!("source {source}") }
+}
+
+pub fn source_marks(source: &str) -> Vec<u8> {
+    if source.is_empty() { SOURCE_MARKS.to_vec() } else { marks(&source_pipeline(source)) }
 }
 
 /// By number: the records that wait behind a dead letter.

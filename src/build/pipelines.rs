@@ -15,6 +15,7 @@ use crate::job_file::{JobConfig, SinkConfig, StageConfig};
 use crate::stage::deletes::ShowDeletes;
 use crate::stage::step::StepName;
 use crate::stage::{Stage, Stateful};
+use crate::state::source::MAIN_SOURCE;
 
 /// In the order in which a poll runs them. `sender_waits` is true of a source that is fed by requests.
 pub fn pipelines(job: &JobConfig, source: Box<dyn Source>, sender_waits: bool) -> Result<Vec<Pipeline>> {
@@ -24,7 +25,7 @@ pub fn pipelines(job: &JobConfig, source: Box<dyn Source>, sender_waits: bool) -
     let of_sinks = builder.later.len();
     let (transforms, lanes) = builder.stages((&[], &job.transforms), &job.context(None), "", None, lanes)?;
     let stateful_stages = builder.later.len() - of_sinks;
-    let first = Pipeline::from_source(source, transforms, lanes);
+    let first = Pipeline::from_source(MAIN_SOURCE, source, transforms, lanes);
     let mut pipelines = vec![if sender_waits { first.without_backoff() } else { first }];
     pipelines.extend(builder.later.drain(..).rev());
     pipelines[stateful_stages].is_queried = true;

@@ -122,8 +122,9 @@ pub trait Operable: Source {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Upstream {
     Unfinished,
-    /// All that the job's source has is committed in the stage.
+    /// All that the job's sources before it have is committed in the stage.
     AtRest {
+        /// The lowest, of those sources that have one.
         settled_micros: Option<i64>,
     },
 }

@@ -15,6 +15,7 @@ use crate::job_file::check_name;
 use crate::state::JobState;
 use crate::state::job::Nudge;
 use crate::state::letters::Action;
+use crate::state::source::MAIN_SOURCE;
 
 /// How long `pause` waits for what is in flight.
 const PAUSE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -23,7 +24,7 @@ impl Control {
     pub async fn reset(&self, job: &Entry, to: &str, who: &str) -> Result<ResetOutcome> {
         let mut source = lone_source(job)?;
         let fresh = source.reset(&job.state.source_view(), &target(to)).await?;
-        let reset = job.state.reset(fresh, source.fingerprint(), who, to).await?;
+        let reset = job.state.source(MAIN_SOURCE).reset(fresh, source.fingerprint(), who, to).await?;
         if self.mode != Mode::Command {
             tracing::info!(job = job.name(), from = reset.from, to = reset.to, who, "the watermark was reset");
         }

@@ -20,13 +20,14 @@ use crate::stage::sql::WINDOWS_ORIGIN;
 use crate::stage::stored::scope_names;
 use crate::state::JobState;
 use crate::state::letters::{Letter, Replay};
+use crate::state::source::MAIN_SOURCE;
 
 const TRACE_TELLS: &str = "`tidepoll trace` follows one record, in a job that sets `trace`";
 
 impl Control {
     pub async fn positions(&self, job: &Entry) -> Result<History> {
         let positions = job.state.stored().await?.report.positions;
-        Ok(History { job: job.name().to_owned(), resets: job.state.resets().await?, positions })
+        Ok(History { job: job.name().to_owned(), resets: job.state.source(MAIN_SOURCE).resets().await?, positions })
     }
 
     /// The source knows only whether it has moved past an item. The rest of the state knows whether

@@ -136,7 +136,7 @@ pub struct History {
     pub job: String,
     /// Each has `at`, `who`, `asked`, `from` and `to`.
     #[schemars(with = "Vec<serde_json::Value>")]
-    pub resets: Vec<crate::state::job::Reset>,
+    pub resets: Vec<crate::state::source::Reset>,
     /// Each has `at` and `watermark`.
     #[schemars(with = "Vec<serde_json::Value>")]
     pub positions: Vec<crate::state::job::Position>,

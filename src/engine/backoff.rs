@@ -23,6 +23,11 @@ impl Backoff {
         Self::new(error, earlier.map_or(0, |wait| wait.failures).saturating_add(1), retry)
     }
 
+    /// Of several, the one with the highest rank is reported.
+    pub fn rank(&self) -> (u8, u32) {
+        (severity(&self.error), self.failures)
+    }
+
     pub fn is_due(&self) -> bool {
         self.until <= Instant::now()
     }

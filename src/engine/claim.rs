@@ -8,7 +8,7 @@ use tidepoll_store::{Durability, Guard, Scope, Txn, keys};
 
 use crate::connector::sink::Owner;
 use crate::state::job::{Fence, Identity};
-use crate::state::{JobState, State};
+use crate::state::{JobState, State, source};
 
 pub struct Claim {
     pub fence: Fence,
@@ -56,6 +56,11 @@ impl Claim {
     pub async fn verify(&self) -> Result<()> {
         let holds = !self.scope.is_in_doubt() && self.scope.load(keys::FENCE).await? == Some(self.fence);
         if holds { Ok(()) } else { Err(Guard::refusal()) }
+    }
+
+    /// A reset of any source moves the fence, so this holds for as long as the claim does.
+    pub async fn generation_of(&self, source: &str) -> Result<u64> {
+        source::generation(&self.scope, self.fence, source).await
     }
 
     pub fn owner(&self, sink: &str) -> Owner {

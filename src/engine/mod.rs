@@ -1,8 +1,8 @@
 //! One job: poll, deliver, acknowledge, commit, retry. It sees sources, transforms and sinks only as traits.
 //!
-//! A `Job` is a row of `Pipeline`s. In each poll a pipeline makes one pass: its reader feeds a lane for each sink, and
-//! the tracker commits the source's progress behind the slowest of them. All of a job runs in one task and on tokio's
-//! clock, which is what lets `simulation` replay it from a seed.
+//! A `Job` has a `Pipeline` for each of its sources, and one behind each stateful stage. In each poll a pipeline makes one
+//! pass: its reader feeds a lane for each sink, and the tracker commits the source's progress behind the slowest of them.
+//! All of a job runs in one task and on tokio's clock, which is what lets `simulation` replay it from a seed.
 
 mod audit;
 mod job;

@@ -225,7 +225,8 @@ impl JobState {
     /// Whether this is the last file that any sink has had records of.
     pub async fn is_newest_file(&self, origin: &str) -> Result<bool> {
         let ended = self.source_view().get(keys::ENDED_FILE).await?;
-        let marks = self.scope.scan(&KeyRange::new(keys::SOURCE_MARKS, keys::REPLAY_MARKS), 1).await?;
+        let marks =
+            self.scope.scan(&KeyRange::new(b"".as_slice(), keys::REPLAY_MARKS).under(keys::SOURCE_MARKS), 1).await?;
         // A later file may have been begun.
         let recent = self.latest_history(0..u64::MAX, RECENT_LINES).await?;
         let last_read = recent.iter().rfind(|line| line.stage.is_none());

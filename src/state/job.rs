@@ -1,12 +1,14 @@
 //! One job's part of the state, as people and the engine see and change it.
 
+use std::collections::BTreeMap;
+
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use tidepoll_base::error::{Class, Error, Result};
-use tidepoll_store::codec::{decode, encode, numbered, pack};
+use tidepoll_base::error::Result;
+use tidepoll_store::codec::{decode, encode, pack};
 use tidepoll_store::{Durability, KeyRange, Scope, Txn, keys};
 
-use super::{queue, random_hex};
+use super::random_hex;
 
 /// Every commit of a poll is under its job's fence, so moving the fence ends that poll. A guard compares its bytes, so
 /// it can gain no field.
@@ -14,9 +16,10 @@ use super::{queue, random_hex};
 pub struct Fence {
     /// Raised by a node of a cluster that takes the job over.
     pub epoch: u64,
-    /// Raised by a reset.
+    /// Raised by a reset of the main source.
     pub generation: u64,
-    /// Raised by an owner whose last commit may still be on its way, so that it cannot land later.
+    /// Raised by an owner whose last commit may still be on its way, so that it cannot land later, and by a reset of
+    /// any other source.
     pub turn: u64,
 }
 
@@ -36,6 +39,16 @@ pub struct Report {
     pub trouble: Option<Trouble>,
     /// The last few watermarks, oldest first.
     pub positions: Vec<Position>,
+    /// By name, if the job has several sources.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sources: BTreeMap<String, SourceReport>,
+}
+
+/// As `Report`, for one source and the lanes that it feeds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SourceReport {
+    pub trouble: Option<Trouble>,
+    pub positions: Vec<Position>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,16 +67,6 @@ pub struct Trouble {
 pub struct Position {
     pub at: DateTime<Utc>,
     pub watermark: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Reset {
-    pub at: DateTime<Utc>,
-    pub who: String,
-    /// As it was typed.
-    pub asked: String,
-    pub from: Option<String>,
-    pub to: Option<String>,
 }
 
 /// All that `status` needs from the state.
@@ -107,11 +110,6 @@ impl JobState {
     /// The job's scope, under no fence.
     pub fn scope(&self) -> &Scope {
         &self.scope
-    }
-
-    /// The source's scope, to look at: commits to it are thrown away.
-    pub fn source_view(&self) -> Scope {
-        self.scope.nested(keys::SOURCE).preview()
     }
 
     pub async fn stored(&self) -> Result<Stored> {
@@ -164,44 +162,6 @@ impl JobState {
         self.root.commit(txn, Durability::Logged).await
     }
 
-    /// Oldest first.
-    pub async fn resets(&self) -> Result<Vec<Reset>> {
-        self.scope.all(KeyRange::prefix(keys::RESETS)).await?.iter().map(|(_, reset)| decode(reset)).collect()
-    }
-
-    /// Replaces the source's state with `fresh`, from `Source::reset`, and makes it that of the source
-    /// with `fingerprint`. Durable when it answers. A poll under way can commit nothing afterwards, and
-    /// ends at its next commit; stop it as well, so that it sends no more. Pending intents are kept.
-    pub async fn reset(&self, fresh: Txn, fingerprint: Option<String>, who: &str, asked: &str) -> Result<Reset> {
-        let to = fresh.value(keys::WATERMARK).map(|text| String::from_utf8_lossy(text).into_owned());
-        loop {
-            let fence = self.fence().await?;
-            let raised = Fence { generation: fence.unwrap_or_default().generation + 1, ..fence.unwrap_or_default() };
-            let from = self.watermark().await?;
-            let reset = Reset { at: Utc::now(), who: who.to_owned(), asked: asked.to_owned(), from, to: to.clone() };
-            let mut own = Txn::default();
-            let (all, kept) = (KeyRange::prefix(keys::SOURCE), KeyRange::prefix(keys::KEPT).under(keys::SOURCE));
-            own.clear(KeyRange::new(all.start, kept.start));
-            own.clear(KeyRange::new(kept.end, all.end));
-            own.clear(KeyRange::new(keys::SOURCE_MARKS, keys::REPLAY_MARKS));
-            own.merge_under(keys::SOURCE, fresh.clone());
-            own.save(numbered(keys::RESETS, raised.generation), &reset);
-            let identity = Identity { fingerprint: fingerprint.clone(), ..self.identity_or_new().await? };
-            let mut txn = Txn::default();
-            txn.merge_under(&keys::job(&self.name), own);
-            // A queue that the job no longer reads must not keep its messages for it.
-            if self.identity().await?.is_some_and(|old| old.fingerprint != fingerprint) {
-                queue::move_subscriptions(&self.root, &self.name, None, &mut txn).await?;
-            } else {
-                queue::rewind(&self.root, &self.name, &mut txn).await?;
-            }
-            match self.move_fence(fence, raised, Some(&identity), txn, Durability::Synced).await {
-                Err(error) if error.class() == Class::Superseded => {}
-                result => return result.map(|()| reset),
-            }
-        }
-    }
-
     pub async fn fence(&self) -> Result<Option<Fence>> {
         self.scope.load(keys::FENCE).await
     }
@@ -237,20 +197,6 @@ impl JobState {
             Some(identity) => Ok(identity),
             None => Ok(Identity { id: format!("{:.64}-{}", self.name, random_hex::<6>()?), fingerprint: None }),
         }
-    }
-
-    /// Fails if the stored watermark is not that of the source with `fingerprint`.
-    pub fn check_source(&self, identity: &Identity, fingerprint: Option<&str>) -> Result<()> {
-        if identity.fingerprint.as_deref() == fingerprint {
-            return Ok(());
-        }
-        let describe = |source: Option<&str>| source.unwrap_or("a source with no watermark").to_owned();
-        let (was, is) = (describe(identity.fingerprint.as_deref()), describe(fingerprint));
-        Err(Error::needs_person(format!("its state belongs to {was}, but its source is now {is}")).with_help(format!(
-            "change the source back, or say where the new one starts: `tidepoll watermark reset {} --to start` \
-             (or `now`, or a value)",
-            self.name
-        )))
     }
 
     pub(super) fn catalog_key(&self) -> Vec<u8> {

@@ -10,6 +10,7 @@ mod open;
 pub mod queue;
 mod random;
 pub mod results;
+pub mod source;
 mod store;
 mod transfer;
 mod version;

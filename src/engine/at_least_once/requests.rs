@@ -17,9 +17,10 @@ use crate::engine::pass::context::Pass;
 use crate::engine::pass::identity::record_id;
 use crate::engine::pass::mark_keys;
 use crate::engine::pass::sink_batch::{SinkBatch, SinkRecord};
+use crate::state::source::MAIN_SOURCE;
 
 pub struct Requests {
-    /// Covers the state, the job, the generation and the sink. `None` if the sink takes no keys.
+    /// Covers the state, the job, the source, its generation and the sink. `None` if the sink takes no keys.
     seed: Option<u128>,
     /// Where requests in flight are stored, if they are.
     prefix: Option<Vec<u8>>,
@@ -37,7 +38,9 @@ struct Earlier {
 
 fn seed(pass: &Pass<'_>, sink: &str, generation: u64) -> u128 {
     let owner = pass.claim.owner(sink);
-    xxh3_128(format!("{}\0{}\0{generation}\0{sink}", owner.state, owner.job).as_bytes())
+    let named_source = pass.source.as_deref().filter(|name| *name != MAIN_SOURCE);
+    let source = named_source.map(|name| format!("\0{name}")).unwrap_or_default();
+    xxh3_128(format!("{}\0{}\0{generation}\0{sink}{source}", owner.state, owner.job).as_bytes())
 }
 
 /// The one in which the pipeline first sent something.
@@ -54,7 +57,7 @@ async fn held_generation(pass: &Pass<'_>) -> Result<u64> {
 
 impl Requests {
     pub fn new(pass: &Pass<'_>, sink: &str, limits: Limits) -> Self {
-        let seed = limits.keyed.then(|| seed(pass, sink, pass.claim.fence.generation));
+        let seed = limits.keyed.then(|| seed(pass, sink, pass.generation));
         let is_stored = limits.keyed && limits.whole_batches && limits.batch_size > 1;
         let prefix = is_stored.then(|| [&*pass.marks_prefix, &mark_keys::requests(sink)].concat());
         Self { seed, prefix, earlier: Vec::new(), members: HashMap::new() }
@@ -62,7 +65,7 @@ impl Requests {
 
     /// Comes before the first record.
     pub async fn load(&mut self, pass: &Pass<'_>, sink: &str) -> Result<()> {
-        if self.seed.is_some() && !pass.pipeline.is_empty() {
+        if self.seed.is_some() && pass.source.is_none() {
             self.seed = Some(seed(pass, sink, held_generation(pass).await?));
         }
         if let Some(prefix) = self.prefix.clone() {

@@ -209,7 +209,7 @@ impl<'a> Replayer<'a> {
         let mut done = Txn::default();
         done.delete(numbered(keys::REPLAYS, holder));
         if self.unread.is_empty() && self.loaded.is_empty() {
-            done.clear(KeyRange::prefix(&keys::REPLAY_MARKS[keys::SOURCE_MARKS.len()..]).under(self.marks_prefix));
+            done.clear(KeyRange::prefix(keys::REPLAY_MARKS).under(self.marks_prefix));
         }
         self.ready.push_back((Read::Boundary { progress: done, stream: None }, None));
         Ok(())

@@ -42,7 +42,8 @@ impl OpenCommit<'_> {
         if let Some(receipt) = receipt {
             let intent = Intent {
                 pipeline: pass.pipeline.to_string(),
-                generation: pass.claim.fence.generation,
+                source: pass.source.as_deref().unwrap_or_default().to_owned(),
+                generation: pass.generation,
                 receipt,
                 own,
                 progress,
@@ -55,7 +56,7 @@ impl OpenCommit<'_> {
             self.sink.publish(&intent.receipt).await?;
             failpoint::reach("after-publish");
             // Needs no sync: if it is lost, the intent is still there to be applied again.
-            pass.commits.commit(intent.into_txn(name, pass.claim.fence.generation), Durability::Logged).await?;
+            pass.commits.commit(intent.into_txn(name, pass.generation), Durability::Logged).await?;
         } else {
             own.merge(progress);
             pass.commits.commit(own, Durability::Synced).await?;

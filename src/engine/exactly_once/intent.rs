@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use tidepoll_base::error::Result;
-use tidepoll_store::{Durability, Scope, Txn, keys};
+use tidepoll_store::{Durability, Txn, keys};
 
 use crate::connector::sink::{ExactlyOnceSink, Recovery};
 use crate::engine::pass::context::Pass;
@@ -21,6 +21,9 @@ pub struct Landed {
 #[derive(Serialize, Deserialize)]
 pub struct Intent {
     pub pipeline: String,
+    /// The source that `generation` is of. Empty for the main one.
+    #[serde(default)]
+    pub source: String,
     pub generation: u64,
     pub receipt: Vec<u8>,
     /// The new `Landed`, the sink's own state and its dead letters.
@@ -34,10 +37,10 @@ impl Intent {
         keys::named(keys::INTENTS, sink)
     }
 
-    /// What stands for its having landed. A reset since then wins over the source's progress.
+    /// What stands for its having landed. `generation` is its source's now: a reset since then wins over its progress.
     pub fn into_txn(mut self, sink: &str, generation: u64) -> Txn {
         if self.generation != generation {
-            self.progress.drop_under(keys::SOURCE);
+            self.progress.drop_under(&keys::of_source(&self.source, keys::SOURCE));
         }
         self.own.merge(self.progress);
         self.own.delete(Self::key(sink));
@@ -49,9 +52,10 @@ pub fn landed_key(sink: &str) -> Vec<u8> {
     keys::named(keys::LANDED, sink)
 }
 
-/// Whether the source must not be read until this sink has recovered.
-pub async fn holds_progress(scope: &Scope, sink: &str) -> Result<bool> {
-    Ok(scope.load::<Intent>(&Intent::key(sink)).await?.is_some_and(|intent| !intent.progress.is_empty()))
+/// Whether the pass's source must not be read until this sink has recovered.
+pub async fn holds_progress(pass: &Pass<'_>, sink: &str) -> Result<bool> {
+    let intent = pass.scope.load::<Intent>(&Intent::key(sink)).await?;
+    Ok(intent.is_some_and(|intent| *intent.pipeline == *pass.pipeline && !intent.progress.is_empty()))
 }
 
 /// Applies or drops the sink's intent, as the sink says. Every step can be repeated.
@@ -68,13 +72,15 @@ pub async fn recover(pass: &Pass<'_>, name: &str, sink: &mut dyn ExactlyOnceSink
     if let Some(intent) = intent {
         let mut txn = Txn::default();
         if has_landed {
-            txn = intent.into_txn(name, pass.claim.fence.generation);
+            // Another source's pass may have left it.
+            let generation = pass.claim.generation_of(&intent.source).await?;
+            txn = intent.into_txn(name, generation);
         } else {
             txn.delete(Intent::key(name));
         }
         pass.commits.commit(txn, Durability::Synced).await?;
     }
     let landed = load_landed().await?;
-    marks::purge(&pass.scope.nested(&pass.marks_prefix), name, landed.serial).await?;
+    marks::purge(pass.scope, name, landed.serial).await?;
     Ok(landed)
 }

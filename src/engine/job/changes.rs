@@ -5,18 +5,21 @@ use tidepoll_store::codec::decode;
 use tidepoll_store::{Durability, KeyRange, Scope, Txn, keys};
 
 use super::pipeline::{Pipeline, Role};
+use super::shared_sinks;
 use super::sink_names::unused;
 use crate::engine::claim::Claim;
 use crate::engine::exactly_once::intent::Intent;
 use crate::stage::HELD_RECORDS;
 use crate::stage::stored::{StoredStage, scope_names};
+use crate::state::JobState;
+use crate::state::source::{MAIN_SOURCE, NamedSource};
 
 /// Gives each sink the name that its dead letters are kept under. Where one sink has gone and one has
 /// come, someone has fixed its target, and the dead letters are meant for the new one.
 pub async fn name_points(scope: &Scope, pipelines: &mut [Pipeline]) -> Result<()> {
     let stored: Vec<(String, String)> = scope.load(keys::POINTS).await?.unwrap_or_default();
     let of_records = pipelines.iter_mut().filter(|pipeline| pipeline.role == Role::Records);
-    let mut lanes: Vec<_> = of_records.flat_map(|pipeline| &mut pipeline.lanes).filter(|lane| lane.delivers).collect();
+    let mut lanes = shared_sinks::first_lanes(of_records);
     let point_of = |sink: &str| stored.iter().find(|(name, _)| name == sink).map(|(_, point)| point.clone());
     let gone: Vec<_> = stored.iter().filter(|(name, _)| lanes.iter().all(|lane| lane.name != *name)).collect();
     let new = lanes.iter().filter(|lane| point_of(&lane.name).is_none()).count();
@@ -48,6 +51,23 @@ pub async fn disown_intents(scope: &Scope, pipelines: &mut [Pipeline]) -> Result
         }
     }
     scope.commit(txn, Durability::Logged).await
+}
+
+/// The refusal to go on with a named source whose state is that of another. Stores the fingerprint of one that is new.
+pub async fn changed_source(job: &JobState, claim: &Claim, pipelines: &mut [Pipeline]) -> Result<Option<Error>> {
+    let mut txn = Txn::default();
+    for pipeline in pipelines {
+        let Some(name) = pipeline.source_name.as_deref().filter(|name| *name != MAIN_SOURCE) else { continue };
+        let fingerprint = pipeline.source.fingerprint();
+        let Some(stored) = NamedSource::load(&claim.scope, name).await? else {
+            NamedSource { generation: 0, fingerprint }.save(name, &mut txn);
+            continue;
+        };
+        if let Err(error) = job.source(name).check(stored.fingerprint.as_deref(), fingerprint.as_deref()) {
+            return Ok(Some(error.at(format!("source \"{name}\""))));
+        }
+    }
+    claim.scope.commit(txn, Durability::Logged).await.map(|()| None)
 }
 
 /// The refusal to go on while records are held for a stateful stage, or for followers, that the job no longer has.

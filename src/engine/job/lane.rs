@@ -52,6 +52,8 @@ pub struct Lane {
     pub followers: Option<String>,
     /// Whether it gets what the other lanes' filters drop.
     pub is_otherwise: bool,
+    /// Whether a lane of another pipeline writes to the same sink or stage. See `shared_sinks`.
+    pub(super) is_shared: bool,
     /// `None` until a staged sink has recovered.
     pub(super) landed: Option<Landed>,
     pub(super) down: Option<Backoff>,
@@ -83,6 +85,7 @@ impl Lane {
             held_until: None,
             followers: None,
             is_otherwise: false,
+            is_shared: false,
             landed: None,
             down: None,
             stuck: StuckKeys::default(),
@@ -127,6 +130,13 @@ impl Lane {
             }
         }
         Ok(())
+    }
+
+    /// Makes its sink forget what it knows of its state and its target, so that it recovers before it is written to again.
+    pub(super) async fn let_go(&mut self) {
+        if let (Sink::ExactlyOnce(sink), Some(_)) = (&mut self.sink, self.landed.take()) {
+            sink.abandon().await;
+        }
     }
 
     pub(super) async fn run(

@@ -69,6 +69,9 @@ impl Pipeline {
         if let Err(error) = self.run_passes(job, &mut total).await {
             total.broken = Some(error);
         }
+        for lane in self.lanes.iter_mut().filter(|lane| lane.is_shared) {
+            lane.let_go().await;
+        }
         total
     }
 
@@ -125,7 +128,7 @@ impl Pipeline {
 
     /// The load that the next pass is to serve. Ends one that the source has finished.
     async fn find_load(&mut self, scope: &Scope) -> Result<Option<u64>> {
-        let places = self.lanes.iter().map(load_key).chain([[keys::SOURCE, keys::LOADED].concat()]);
+        let places = self.lanes.iter().map(load_key).chain([[&*self.source_prefix, keys::LOADED].concat()]);
         let stored = scope.get_many(places.collect::<Vec<_>>()).await?;
         let mut numbers: Vec<Option<u64>> =
             stored.iter().map(|bytes| bytes.as_deref().map(decode).transpose()).collect::<Result<_>>()?;
@@ -146,7 +149,7 @@ impl Pipeline {
             let purged = sink_key(&lane.name, PURGED_FOR);
             if lane.is_loading && scope.load(&purged).await? != *number {
                 // What the sink had ahead of the watermark may be gone with the rest. What it gets from now on is not.
-                marks::purge(&scope.nested(keys::SOURCE_MARKS), &lane.name, 0).await?;
+                marks::purge(scope, &lane.name, 0).await?;
                 let mut txn = Txn::default();
                 txn.save(purged, &number.unwrap_or_default());
                 scope.commit(txn, Durability::Logged).await?;

@@ -11,6 +11,7 @@ mod preview;
 mod redeliver;
 mod report;
 mod scan;
+mod shared_sinks;
 mod sink_names;
 mod split;
 

@@ -17,7 +17,6 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::lane::Lane;
-use crate::connector::sink::Sink;
 use crate::connector::source::Source;
 use crate::engine::backoff::{Backoff, severity};
 use crate::engine::claim::Claim;
@@ -42,6 +41,7 @@ use crate::engine::settings::JobSettings;
 use crate::stage::Transform;
 use crate::stage::step::Step;
 use crate::state::letters::FailurePoint;
+use crate::state::source::MAIN_SOURCE;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
@@ -53,15 +53,19 @@ pub(super) enum Role {
 pub struct Pipeline {
     /// Whether its records are the job's own, which queries read.
     pub is_queried: bool,
-    /// Empty for the one that reads the job's source.
+    /// Empty for the one that reads the job's main source.
     pub name: Arc<str>,
+    /// Which of the job's sources it reads. `None` if it reads from the state.
+    pub(super) source_name: Option<Arc<str>>,
+    /// As `Pass::generation`.
+    generation: u64,
     pub source: Box<dyn Source>,
     pub transforms: Vec<Box<dyn Transform>>,
     pub lanes: Vec<Lane>,
     /// If its name ends in a sink's label: what comes before that, and the label.
     pub named_after: Option<(String, String)>,
     pub(super) role: Role,
-    source_prefix: Arc<[u8]>,
+    pub(super) source_prefix: Arc<[u8]>,
     pub(super) marks_prefix: Arc<[u8]>,
     backs_off: bool,
     /// False behind a sink that is followed, where each record has been counted already.
@@ -91,6 +95,7 @@ pub(super) struct JobContext<'a> {
     pub replays: &'a Admitted,
     /// False if only the replays are to be delivered, and what they lead to.
     pub reads_source: bool,
+    pub has_several_sources: bool,
     pub wake: Option<&'a Notify>,
     pub stop: &'a CancellationToken,
 }
@@ -116,17 +121,24 @@ impl PassOutcome {
 }
 
 impl Pipeline {
-    /// The first of a job's pipelines.
-    pub fn from_source(source: Box<dyn Source>, transforms: Vec<Box<dyn Transform>>, lanes: Vec<Lane>) -> Self {
+    /// One that reads the job's source `name`. That is `MAIN_SOURCE` for the first of a job's pipelines.
+    pub fn from_source(
+        name: &str,
+        source: Box<dyn Source>,
+        transforms: Vec<Box<dyn Transform>>,
+        lanes: Vec<Lane>,
+    ) -> Self {
         Self {
-            name: Arc::default(),
+            name: keys::source_pipeline(name).into(),
+            source_name: Some(name.into()),
+            generation: 0,
             source,
             transforms,
             lanes,
             named_after: None,
             role: Role::Records,
-            source_prefix: keys::SOURCE.into(),
-            marks_prefix: keys::SOURCE_MARKS.into(),
+            source_prefix: keys::of_source(name, keys::SOURCE).into(),
+            marks_prefix: keys::source_marks(name).into(),
             backs_off: true,
             is_counted: true,
             has_counted_members: false,
@@ -143,7 +155,7 @@ impl Pipeline {
 
     /// One whose source reads the scope of the inner lane `name`.
     pub fn after(name: &str, source: Box<dyn Source>, transforms: Vec<Box<dyn Transform>>, lanes: Vec<Lane>) -> Self {
-        let mut pipeline = Self::from_source(source, transforms, lanes);
+        let mut pipeline = Self { source_name: None, ..Self::from_source(MAIN_SOURCE, source, transforms, lanes) };
         pipeline.rename(name);
         pipeline
     }
@@ -206,6 +218,15 @@ impl Pipeline {
         self.down.iter().chain(of_lanes)
     }
 
+    /// The failure to report. It names its source, unless that is the main one.
+    pub(super) fn worst_backoff(&self) -> Option<Backoff> {
+        let worst = self.backoffs().max_by_key(|wait| wait.rank())?.clone();
+        Some(match self.source_name.as_deref() {
+            None | Some(MAIN_SOURCE) => worst,
+            Some(name) => Backoff { error: worst.error.at(format!("source \"{name}\"")), ..worst },
+        })
+    }
+
     pub(super) fn retry_at(&self) -> Option<Instant> {
         let of_lane = |lane: &Lane| lane.due_at().or_else(|| lane.stuck.backoffs().map(|wait| wait.until).min());
         let Some(own) = &self.down else { return self.lanes.iter().filter_map(of_lane).min() };
@@ -221,14 +242,14 @@ impl Pipeline {
     }
 
     /// Under a new claim, nothing that is held in memory can be trusted.
-    pub(super) async fn start_afresh(&mut self) {
+    pub(super) async fn start_afresh(&mut self, claim: &Claim) -> Result<()> {
         self.forget_backoffs();
         (self.has_recovered, self.is_at_rest) = (false, false);
         for lane in &mut self.lanes {
-            if let (Sink::ExactlyOnce(sink), Some(_)) = (&mut lane.sink, lane.landed.take()) {
-                sink.abandon().await;
-            }
+            lane.let_go().await;
         }
+        self.generation = claim.generation_of(self.source_name.as_deref().unwrap_or(MAIN_SOURCE)).await?;
+        Ok(())
     }
 
     pub(super) fn is_due(&self) -> bool {
@@ -257,7 +278,7 @@ impl Pipeline {
             !job.replays.is_empty() && self.steps().next().is_some() && pass.had_marks().await.unwrap_or(true);
         for step in self.steps() {
             let state = pass.scope.nested(&keys::sink(&step.name().name));
-            step.open(state, job.claim.fence.generation, may_read_again);
+            step.open(state, pass.generation, may_read_again);
         }
         let read = match recover_lanes(&pass, &mut self.lanes, &mut self.has_recovered).await {
             Ok(()) if self.lanes.iter().any(|lane| lane.takes_part) => self.flow(&pass, job, sets, &mut is_open).await,
@@ -301,6 +322,8 @@ impl Pipeline {
             monitor: job.monitor,
             scope: &job.claim.scope,
             pipeline: Arc::clone(&self.name),
+            source: self.source_name.clone(),
+            generation: self.generation,
             marks_prefix: Arc::clone(&self.marks_prefix),
             number: job.claim.passes.fetch_add(1, Relaxed),
             routed_points: routed.map(|lane| lane.point.clone()).collect(),
@@ -344,7 +367,8 @@ impl Pipeline {
             transforms: &mut self.transforms,
             lanes: senders,
             wanted,
-            reads_source: job.reads_source || !self.name.is_empty(),
+            reads_source: job.reads_source || self.source_name.is_none(),
+            takes_turns: job.has_several_sources,
             backs_off: self.backs_off,
             opened: is_open,
         };
@@ -386,7 +410,7 @@ async fn recover_lanes(pass: &Pass<'_>, lanes: &mut [Lane], has_recovered: &mut 
     }
     for lane in lanes {
         if let Err(error) = lane.recover(pass).await {
-            if pass.has_several_sinks && intent::holds_progress(pass.scope, &lane.name).await? {
+            if pass.has_several_sinks && intent::holds_progress(pass, &lane.name).await? {
                 return Err(error);
             }
             let earlier = lane.down.take();

@@ -16,8 +16,8 @@ use tracing::Instrument;
 
 use super::outcome::Outcome;
 use super::pipeline::{JobContext, Pipeline, Role};
-use super::report::{Event, Reporter, add_alert};
-use super::{changes, feeding, redeliver, sink_names, split};
+use super::report::{Event, Reporter, SourceOutcome, add_alert};
+use super::{changes, feeding, redeliver, shared_sinks, sink_names, split};
 use crate::connector::source::Upstream;
 use crate::engine::backoff::{Backoff, severity};
 use crate::engine::claim::Claim;
@@ -55,7 +55,7 @@ pub struct Job {
 }
 
 impl Job {
-    /// The first pipeline reads the job's source.
+    /// The first pipeline reads the job's main source. Each comes before the pipelines that it feeds.
     pub fn new(settings: JobSettings, pipelines: Vec<Pipeline>, state: &State) -> Self {
         // Other nodes know of this job's polls only what is stored.
         let store_every = Duration::from_secs(if state.is_clustered() { 5 } else { 60 });
@@ -85,21 +85,26 @@ impl Job {
 
     /// Whether it takes records as they come. It should then be polled at once, and whenever it is woken.
     pub fn is_live(&self) -> bool {
-        self.pipelines[0].source.is_live()
+        self.pipelines.iter().any(|pipeline| pipeline.source.is_live())
     }
 
     /// Comes before the first poll of any job, for every job that is loaded. `siblings` names them all.
     pub async fn register(&mut self, siblings: Arc<HashSet<String>>) -> Result<()> {
         self.siblings = siblings;
-        self.pipelines[0].source.register(&self.own.scope().nested(keys::SOURCE)).await
+        for pipeline in self.pipelines.iter_mut().filter(|pipeline| pipeline.source_name.is_some()) {
+            pipeline.source.register(&self.own.scope().nested(&pipeline.source_prefix)).await?;
+        }
+        Ok(())
     }
 
-    /// For the daemon: starts watching the source. Poll whenever the answer is notified.
+    /// For the daemon: starts watching the sources. Poll whenever the answer is notified.
     pub fn watch(&mut self) -> Arc<Notify> {
-        let (source, _entered) = (&mut self.pipelines[0].source, self.span.enter());
+        let _entered = self.span.enter();
         Arc::clone(self.wake.get_or_insert_with(|| {
             let wake = Arc::default();
-            source.watch(Arc::clone(&wake));
+            for pipeline in self.pipelines.iter_mut().filter(|pipeline| pipeline.source_name.is_some()) {
+                pipeline.source.watch(Arc::clone(&wake));
+            }
             wake
         }))
     }
@@ -112,7 +117,7 @@ impl Job {
         self.reporter.store_at = Instant::now();
     }
 
-    /// Delivers all that the source has. Once `stop` is cancelled it starts nothing new, finishes what is
+    /// Delivers all that the sources have. Once `stop` is cancelled it starts nothing new, finishes what is
     /// in flight and returns; do that rather than drop it. It catches panics, and does its own logging and
     /// its own `blocked`, `failing` and `recovered` alerts. It does not look at whether the job is paused.
     pub async fn poll(&mut self, stop: &CancellationToken) -> Outcome {
@@ -173,16 +178,18 @@ impl Job {
         }
         self.monitor.set_retrying(None);
         self.monitor.set_fraction_read(None);
-        let worst = self.backoffs().max_by_key(|wait| (severity(&wait.error), wait.failures));
-        let has_used_attempts = worst.is_some_and(|wait| wait.failures >= self.settings.retry.attempts);
+        let of_pipelines = self.reported_pipelines().filter_map(Pipeline::worst_backoff);
+        let worst = self.down.iter().cloned().chain(of_pipelines).max_by_key(Backoff::rank);
+        let has_used_attempts = worst.as_ref().is_some_and(|wait| wait.failures >= self.settings.retry.attempts);
         outcome.error = worst
-            .map(|wait| wait.error.clone())
+            .map(|wait| wait.error)
             .filter(|error| severity(error) > 1 || self.refusal.is_none())
             .or_else(|| self.refusal.clone());
 
         // A poll that was cut short proves nothing about the trouble before it.
         if outcome.error.is_some() || !stop.is_cancelled() || outcome.has_advanced {
             let watermark = if outcome.has_advanced { self.own.watermark().await.unwrap_or_default() } else { None };
+            self.report_sources(outcome.has_advanced).await;
             let (is_due, alert) = self.reporter.note(began, &outcome, watermark, has_used_attempts);
             self.monitor.set_report(&self.reporter.report);
             let mut txn = Txn::default();
@@ -202,10 +209,29 @@ impl Job {
         outcome
     }
 
+    /// The job's own report says all there is to say of a single source.
+    async fn report_sources(&mut self, has_advanced: bool) {
+        let (has_several, mut outcomes) = (self.has_several_sources(), Vec::new());
+        for pipeline in self.pipelines.iter_mut().filter(|_| has_several) {
+            let Some(name) = pipeline.source_name.as_deref().map(str::to_owned) else { continue };
+            let state = self.own.source(&name).view();
+            let watermark = if has_advanced { state.watermark().await.unwrap_or_default() } else { None };
+            outcomes.push(SourceOutcome { name, watermark, error: pipeline.worst_backoff().map(|wait| wait.error) });
+        }
+        self.reporter.note_sources(outcomes);
+    }
+
+    fn has_several_sources(&self) -> bool {
+        self.pipelines.iter().filter(|pipeline| pipeline.source_name.is_some()).count() > 1
+    }
+
     /// A failing `[alert]` sink is no trouble of the job's, or it would raise alerts about itself.
+    fn reported_pipelines(&self) -> impl Iterator<Item = &Pipeline> {
+        self.pipelines.iter().filter(|pipeline| pipeline.role != Role::Alerts)
+    }
+
     fn backoffs(&self) -> impl Iterator<Item = &Backoff> {
-        let pipelines = self.pipelines.iter().filter(|pipeline| pipeline.role != Role::Alerts);
-        self.down.iter().chain(pipelines.flat_map(Pipeline::backoffs))
+        self.down.iter().chain(self.reported_pipelines().flat_map(Pipeline::backoffs))
     }
 
     async fn run_pipelines(&mut self, stop: &CancellationToken, outcome: &mut Outcome) -> Result<()> {
@@ -249,7 +275,9 @@ impl Job {
         let points = &self.points;
         let replays = replay::admit(&claim.scope, |point| points.contains(point)).await?;
         let (settings, monitor, wake) = (&self.settings, &*self.monitor, self.wake.as_deref());
-        let job = JobContext { settings, claim, monitor, replays: &replays, reads_source, wake, stop };
+        let has_several_sources = self.has_several_sources();
+        let job =
+            JobContext { settings, claim, monitor, replays: &replays, reads_source, has_several_sources, wake, stop };
         let mut upstream = Upstream::AtRest { settled_micros: None };
         let ran = feeding::run_first(&mut self.pipelines, &job).await;
         for (pipeline, ran) in self.pipelines.iter_mut().zip(ran).filter(|(pipeline, _)| pipeline.role != Role::Alerts)
@@ -263,9 +291,9 @@ impl Job {
                 }
             };
             upstream = match upstream {
-                Upstream::AtRest { settled_micros } if pipeline.is_at_rest => {
-                    Upstream::AtRest { settled_micros: settled_micros.or(pipeline.source.settled_micros()) }
-                }
+                Upstream::AtRest { settled_micros } if pipeline.is_at_rest => Upstream::AtRest {
+                    settled_micros: settled_micros.into_iter().chain(pipeline.source.settled_micros()).min(),
+                },
                 _ => Upstream::Unfinished,
             };
             outcome.delivered += passed.delivered;
@@ -298,6 +326,7 @@ impl Job {
                 monitor: &self.monitor,
                 replays: &replay::Admitted::default(),
                 reads_source: true,
+                has_several_sources: false,
                 wake: None,
                 stop,
             };
@@ -332,7 +361,10 @@ impl Job {
             self.reporter.report = claim.scope.load(keys::REPORT).await?.unwrap_or_default();
         }
         for pipeline in &mut self.pipelines {
-            pipeline.start_afresh().await;
+            pipeline.start_afresh(&claim).await?;
+        }
+        if self.refusal.is_none() {
+            self.refusal = changes::changed_source(&self.own, &claim, &mut self.pipelines).await?;
         }
         if self.refusal.is_none() {
             // First, since a pipeline's name may depend on a sink's.
@@ -342,6 +374,7 @@ impl Job {
         }
         if self.refusal.is_none() {
             changes::name_points(&claim.scope, &mut self.pipelines).await?;
+            shared_sinks::link(&mut self.pipelines);
             changes::disown_intents(&claim.scope, &mut self.pipelines).await?;
             self.points = self.pipelines.iter().flat_map(Pipeline::points).collect();
         }

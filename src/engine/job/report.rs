@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
-use tidepoll_base::error::{Class, Result};
+use tidepoll_base::error::{Class, Error, Result};
 use tidepoll_store::codec::numbered;
 use tidepoll_store::{Txn, keys};
 use tokio::time::Instant;
 
 use super::outcome::Outcome;
-use crate::state::job::{Position, Report, Trouble};
+use crate::state::job::{Position, Report, SourceReport, Trouble};
 
 const POSITIONS: usize = 20;
 
@@ -32,9 +32,32 @@ pub fn add_alert(job: &str, event: Event, message: &str, txn: &mut Txn) -> Resul
     Ok(())
 }
 
-/// What a message says before its cause, such as the sink, the file and the line.
+/// What a message says before its cause, such as the source, the sink, the file and the line.
 fn place(message: &str) -> Vec<&str> {
-    message.split(": ").take(if message.starts_with("sink ") { 2 } else { 1 }).collect()
+    let names = message.split(": ").take_while(|part| part.starts_with("source \"") || part.starts_with("sink "));
+    message.split(": ").take(names.count() + 1).collect()
+}
+
+fn note_position(positions: &mut Vec<Position>, watermark: Option<String>, at: DateTime<Utc>) {
+    if let Some(watermark) = watermark.filter(|new| positions.last().is_none_or(|last| last.watermark != *new)) {
+        positions.drain(..positions.len().saturating_sub(POSITIONS - 1));
+        positions.push(Position { at, watermark });
+    }
+}
+
+/// `before` is the trouble of the last poll.
+fn trouble_of(error: &Error, before: Option<&Trouble>, now: DateTime<Utc>) -> Trouble {
+    let blocked = error.class() != Class::Outage;
+    let since = before.filter(|before| before.blocked == blocked).map_or(now, |before| before.since);
+    let (message, help) = (error.message().to_owned(), error.help().map(str::to_owned));
+    Trouble { blocked, message, help, since, announced: false }
+}
+
+/// How a poll went for one of a job's several sources.
+pub struct SourceOutcome {
+    pub name: String,
+    pub watermark: Option<String>,
+    pub error: Option<Error>,
 }
 
 pub struct Reporter {
@@ -45,6 +68,21 @@ pub struct Reporter {
 }
 
 impl Reporter {
+    /// Comes before `note`, which logs and alerts for all sources.
+    pub fn note_sources(&mut self, outcomes: Vec<SourceOutcome>) {
+        let (mut earlier, now) = (std::mem::take(&mut self.report.sources), Utc::now());
+        for SourceOutcome { name, watermark, error } in outcomes {
+            let before = earlier.remove(&name).unwrap_or_default();
+            let trouble = error.map(|error| trouble_of(&error, before.trouble.as_ref(), now));
+            let mut report = SourceReport { trouble, positions: before.positions.clone() };
+            note_position(&mut report.positions, watermark, now);
+            if report != before {
+                self.store_at = Instant::now();
+            }
+            self.report.sources.insert(name, report);
+        }
+    }
+
     /// Takes in a poll. `has_used_attempts`: an outage is worth an alert. Gives whether the report should
     /// be stored, and the alert to raise.
     pub fn note(
@@ -70,12 +108,7 @@ impl Reporter {
                 tracing::info!(delivered, filtered, watermark, %seconds, "polled");
             }
         }
-        if let Some(watermark) =
-            watermark.filter(|new| report.positions.last().is_none_or(|last| last.watermark != *new))
-        {
-            report.positions.drain(..report.positions.len().saturating_sub(POSITIONS - 1));
-            report.positions.push(Position { at: now, watermark });
-        }
+        note_position(&mut report.positions, watermark, now);
 
         let before = report.trouble.take();
         let mut alert = None;
@@ -100,9 +133,7 @@ impl Reporter {
             if announced && !was_announced {
                 alert = Some((if blocked { Event::Blocked } else { Event::Failing }, error.message().to_owned()));
             }
-            let (message, help) = (error.message().to_owned(), error.help().map(str::to_owned));
-            report.trouble =
-                Some(Trouble { blocked, message, help, since: same.map_or(now, |before| before.since), announced });
+            report.trouble = Some(Trouble { announced, ..trouble_of(error, before.as_ref(), now) });
         } else if let Some(before) = &before {
             let lasted = Duration::from_secs((now - before.since).num_seconds().unsigned_abs());
             let message = format!("recovered after {}", humantime::format_duration(lasted));

@@ -6,8 +6,8 @@ use tidepoll_base::error::Result;
 use tidepoll_store::{Durability, KeyRange, Scope, Txn, keys};
 
 use super::lane::Lane;
-use super::loads;
 use super::pipeline::Pipeline;
+use super::{loads, shared_sinks};
 use crate::connector::table_context::TableContext;
 use crate::engine::followers;
 
@@ -39,8 +39,7 @@ pub async fn follow(scope: &Scope, pipelines: &mut [Pipeline]) -> Result<()> {
     let (mut txn, mut unclaimed) = (Txn::default(), stored.clone());
     let present: Vec<String> =
         unclaimed.iter().filter(|known| known.is_present).map(|known| known.kept_as.clone()).collect();
-    let mut lanes: Vec<_> =
-        pipelines.iter_mut().flat_map(|pipeline| &mut pipeline.lanes).filter(|lane| lane.delivers).collect();
+    let mut lanes = shared_sinks::first_lanes(pipelines.iter_mut());
     let rules: [fn(&KnownSink, &Lane) -> bool; 3] = [
         |known, lane| known.label == lane.label && known.has_target_of(lane),
         KnownSink::has_target_of,

@@ -33,6 +33,10 @@ pub struct Pass<'a> {
     /// The job's, fenced.
     pub scope: &'a Scope,
     pub pipeline: Arc<str>,
+    /// Which of the job's sources it reads. `None` if it reads from the state.
+    pub source: Option<Arc<str>>,
+    /// That source's, or else the main source's.
+    pub generation: u64,
     pub marks_prefix: Arc<[u8]>,
     /// Its number among the passes of its claim.
     pub number: u64,
@@ -110,7 +114,7 @@ impl Pass<'_> {
         let (advice, letter) = if self.is_fed && !self.shared.has_read_stored.load(Relaxed) { FED } else { STORED };
         let advice = [advice, if self.has_counted_members { COUNTED } else { letter }].concat();
         match error.help() {
-            Some(help) if !self.pipeline.is_empty() && help.contains(WAY_OUT) => {
+            Some(help) if self.source.is_none() && help.contains(WAY_OUT) => {
                 error.clone().with_help(help.replace(WAY_OUT, &advice))
             }
             _ => error,

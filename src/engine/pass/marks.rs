@@ -7,8 +7,8 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use tidepoll_base::error::Result;
-use tidepoll_store::codec::trailing_number;
-use tidepoll_store::{Durability, KeyRange, Scope, Txn};
+use tidepoll_store::codec::{numbered, trailing_number};
+use tidepoll_store::{Durability, KeyRange, Scope, Txn, keys};
 
 use super::context::Pass;
 use super::mark_keys::{PAGE, STREAM_KEY_BYTES, block_key, of_ordinals, owner, row_key};
@@ -230,17 +230,24 @@ async fn in_stream(marks: &Scope, sink: &str, stream: u128, ordinals: Range<u64>
     Ok(found)
 }
 
-/// Removes the marks that `sink` wrote for a commit after `serial`, which has not landed.
-pub async fn purge(marks: &Scope, sink: &str, serial: u64) -> Result<()> {
-    let mut pages = marks.pages(KeyRange::prefix([]));
-    while let Some(page) = pages.next().await? {
-        let mut txn = Txn::default();
-        for (key, value) in page {
-            if owner(&key) == Some(sink.as_bytes()) && trailing_number(value.get(..8).unwrap_or_default())? > serial {
-                txn.delete(key);
+/// Removes the marks that `sink` wrote for a commit after `serial`, which has not landed. `job` is the job's scope.
+///
+/// It looks in every pipeline, since the sink's next commit would make them true whichever pipeline makes it.
+pub async fn purge(job: &Scope, sink: &str, serial: u64) -> Result<()> {
+    for (prefix, is_by_pipeline) in [(keys::SOURCE_MARKS, false), (keys::MARKS, true)] {
+        let marks = job.nested(prefix);
+        let mut pages = marks.pages(KeyRange::prefix([]));
+        while let Some(page) = pages.next().await? {
+            let mut txn = Txn::default();
+            for (key, value) in page {
+                let end_of_name = key.iter().position(|&byte| byte == keys::END_OF_NAME).filter(|_| is_by_pipeline);
+                let is_own = owner(&key[end_of_name.map_or(0, |at| at + 1)..]) == Some(sink.as_bytes());
+                if is_own && trailing_number(value.get(..8).unwrap_or_default())? > serial {
+                    txn.delete(key);
+                }
             }
+            marks.commit(txn, Durability::Logged).await?;
         }
-        marks.commit(txn, Durability::Logged).await?;
     }
     Ok(())
 }

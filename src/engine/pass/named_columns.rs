@@ -26,8 +26,8 @@ pub struct NamedColumns {
 }
 
 impl NamedColumns {
-    /// `text` is `JobSettings::naming_text`, and `job` the job's scope.
-    pub async fn check(&mut self, batch: &Batch, text: &str, job: &Scope) -> Result<()> {
+    /// `text` is `JobSettings::naming_text`, and `state` the source's scope.
+    pub async fn check(&mut self, batch: &Batch, text: &str, state: &Scope) -> Result<()> {
         let Some((schema, table)) = batch.schema().zip(batch.source_table()) else { return Ok(()) };
         // A queue may hold rows from before a column was added.
         if text.is_empty()
@@ -38,10 +38,10 @@ impl NamedColumns {
             return Ok(());
         }
         let table = format!("{}.{}", table.schema.as_deref().unwrap_or_default(), table.name);
-        let key = [keys::SOURCE, &keys::named(keys::NAMED_COLUMNS, &table)].concat();
+        let key = keys::named(keys::NAMED_COLUMNS, &table);
         let lower = text.to_lowercase();
         let columns = schema.names().iter().filter(|name| has_word(&lower, &name.to_lowercase())).cloned().collect();
-        let (now, before) = (Named { text: xxh3_64(text.as_bytes()), columns }, job.load::<Named>(&key).await?);
+        let (now, before) = (Named { text: xxh3_64(text.as_bytes()), columns }, state.load::<Named>(&key).await?);
         let earlier = before.iter().filter(|before| before.text == now.text).flat_map(|before| &before.columns);
         if let Some(gone) = earlier.into_iter().find(|name| !now.columns.contains(name)) {
             return Err(Error::needs_person(format!(
@@ -55,7 +55,7 @@ impl NamedColumns {
         if before.as_ref() != Some(&now) {
             let mut txn = Txn::default();
             txn.save(key, &now);
-            job.commit(txn, Durability::Logged).await?;
+            state.commit(txn, Durability::Logged).await?;
         }
         self.checked = Some(Arc::clone(schema));
         Ok(())

@@ -36,6 +36,8 @@ pub struct SourceReader<'a, 'p> {
     pub wanted: &'a CancellationToken,
     /// For a live source under the daemon: says that it has more.
     pub wake: Option<&'a Notify>,
+    /// Whether the job has other sources. A live one then ends its pass as soon as it has no more, to give them their turn.
+    pub takes_turns: bool,
     /// False where a sender waits for the answer, and should have it rather than wait for a retry.
     pub backs_off: bool,
     /// False for a pass of replays alone.
@@ -88,7 +90,7 @@ impl SourceReader<'_, '_> {
                 if !sequencer.catch_up().await? {
                     return Ok(false);
                 }
-                let Some(wake) = self.wake.filter(|_| sequencer.place > 0) else { break };
+                let Some(wake) = self.wake.filter(|_| sequencer.place > 0 && !self.takes_turns) else { break };
                 has_drained = true;
                 sequencer.step(Body::Drained, Txn::default(), None).await;
                 if !self.wait_for_more(sequencer.place, wake).await? {

@@ -222,11 +222,11 @@ impl<'a, 'p> Sequencer<'a, 'p> {
         Ok(!self.wanted.is_cancelled())
     }
 
-    /// Only what the job's own source has given is history, and what a stage has made of that.
+    /// Only what one of the job's sources has given is history, and what a stage has made of that.
     async fn line_of(&mut self, read: &mut Read, is_replayed: bool) -> Result<Option<Arc<OpenLine>>> {
         let (stage, is_live) = match self.pass.stage_lines {
             Some(lines) => (Some(&*self.pass.pipeline), lines.is_live),
-            None if self.pass.pipeline.is_empty() => (None, self.is_live),
+            None if self.pass.source.is_some() => (None, self.is_live),
             None => return Ok(self.pass.shared.fed_lines.lock().pop_front().flatten()),
         };
         let origin = match read {
@@ -255,8 +255,8 @@ impl<'a, 'p> Sequencer<'a, 'p> {
         let pass = self.pass;
         // What was read from the state after a reset must not go out under the old generation's keys.
         pass.claim.verify().await?;
-        if pass.pipeline.is_empty() && replay.is_none() {
-            self.named_columns.check(&chunk.batch, &pass.settings.naming_text, pass.scope).await?;
+        if pass.source.is_some() && replay.is_none() {
+            self.named_columns.check(&chunk.batch, &pass.settings.naming_text, &pass.scope.nested(prefix)).await?;
         }
         let chain = match head_start {
             Some(head_start) => head_start.into_chain().await?,

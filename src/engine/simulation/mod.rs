@@ -3,12 +3,14 @@
 //! A crash here can also throw away all that was not synced, which `kill -9` cannot. To run one seed
 //! again, set `TIDEPOLL_SEED`; to run more than usual, set `TIDEPOLL_SEEDS`.
 
+mod named_source;
 mod run;
 mod sinks;
 mod source;
 mod stages;
 mod store;
 mod takeover;
+mod two_sources;
 mod verdict;
 mod world;
 
@@ -62,6 +64,16 @@ fn a_followers_keys_outlast_a_loss_of_power_and_a_reset() {
 #[test]
 fn no_seed_makes_a_group_lose_or_repeat_a_record() {
     run_seeds(World::with_group, &[]);
+}
+
+#[test]
+fn no_seed_makes_two_sources_of_one_stage_lose_repeat_or_reorder_a_record() {
+    run_seeds(|seed| World::with_two_sources(seed, true), &[]);
+}
+
+#[test]
+fn no_seed_makes_two_sources_of_the_same_sinks_lose_repeat_or_reorder_a_record() {
+    run_seeds(|seed| World::with_two_sources(seed, false), &[]);
 }
 
 #[test]

@@ -14,8 +14,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::source::{FakeSource, FakeTransform, FollowerCheck};
 use super::store::FakeStore;
-use super::world::{Link, Sabotage, Scenario, Stages, World};
-use super::{sinks, stages, verdict};
+use super::world::{Link, SOURCES, Sabotage, Scenario, Stages, World};
+use super::{sinks, stages, two_sources, verdict};
 use crate::connector::source::{Operable, ResetTo, Source};
 use crate::engine::{Job, JobSettings, Lane, Pipeline};
 use crate::stage::{HELD_RECORDS, Transform, off_thread};
@@ -86,10 +86,10 @@ async fn job(link: &Link, disk: Arc<MemoryStore>) -> Job {
             break state;
         }
     };
-    let transforms = |lane: Option<usize>| -> Vec<Box<dyn Transform>> {
+    let transforms = |source: usize, lane: Option<usize>| -> Vec<Box<dyn Transform>> {
         let mut transforms: Vec<Box<dyn Transform>> = Vec::new();
         if scenario.dedupes && scenario.transform_in_lanes.unwrap_or(false) == lane.is_some() {
-            transforms.extend([Box::new(stages::Doubler), stages::dedupe(&format!("dedupe {lane:?}"))]);
+            transforms.extend([Box::new(stages::Doubler), stages::dedupe(&format!("dedupe {source} {lane:?}"))]);
         }
         if scenario.transform_in_lanes == Some(lane.is_some()) {
             // Before the step or behind it, by what else the seed has chosen.
@@ -98,22 +98,32 @@ async fn job(link: &Link, disk: Arc<MemoryStore>) -> Job {
         }
         transforms
     };
-    let lane = |n| {
+    let lane = |source, n| {
         let own = if scenario.is_follower(n) {
             vec![Box::new(FollowerCheck(link.clone())) as _]
         } else {
-            transforms(Some(n))
+            transforms(source, Some(n))
         };
         Lane::new(format!("sink {n}"), own, sinks::build(link.clone(), n))
     };
-    let mut lanes: Vec<Lane> = (0..scenario.sinks.len()).map(lane).collect();
-    let followers = lanes.split_off(lanes.len() - scenario.followers);
-    lanes[0].followers = (scenario.followers > 0).then(|| FOLLOWERS.to_owned());
-    let source = Box::new(FakeSource::new(link.clone()));
+    let leaders = scenario.sinks.len() - scenario.followers;
+    let lanes_of = |source| {
+        let mut lanes: Vec<Lane> = (0..leaders).map(|n| lane(source, n)).collect();
+        lanes[0].followers = (scenario.followers > 0).then(|| FOLLOWERS.to_owned());
+        lanes
+    };
+    let followers = (leaders..scenario.sinks.len()).map(|n| lane(0, n)).collect();
+    let (source, lanes) = (Box::new(FakeSource::new(link.clone(), 0)), lanes_of(0));
     let mut pipelines = match scenario.stages {
-        Stages::None => vec![Pipeline::from_source(source, transforms(None), lanes)],
+        Stages::None => vec![Pipeline::from_source(SOURCES[0], source, transforms(0, None), lanes)],
         Stages::Windows { is_whole } => stages::windows(source, lanes, is_whole),
-        Stages::Group { is_in_pass, is_last } => stages::group(source, transforms(None), lanes, is_in_pass, is_last),
+        Stages::Group { is_in_pass, is_last } => stages::group(source, transforms(0, None), lanes, is_in_pass, is_last),
+        Stages::TwoSources { has_stage: true } => {
+            two_sources::into_stage(link, |source| transforms(source, None), lanes)
+        }
+        Stages::TwoSources { has_stage: false } => (0..2)
+            .map(|source| two_sources::pipeline(link, source, transforms(source, None), lanes_of(source)))
+            .collect(),
     };
     pipelines.extend((scenario.followers > 0).then(|| Pipeline::followers(FOLLOWERS, followers)));
     Job::new(settings(scenario), pipelines, &state)
@@ -136,7 +146,7 @@ pub fn settings(scenario: &Scenario) -> JobSettings {
     }
 }
 
-async fn replay(world: &World, job: &JobState, only_some: bool) -> u64 {
+pub async fn replay(world: &World, job: &JobState, only_some: bool) -> u64 {
     let mut ids = Vec::new();
     for letter in job.letters(0, 100).await.unwrap() {
         if !job.scope().scan(&KeyRange::prefix(keys::parked(letter.id)), 1).await.unwrap().is_empty() {
@@ -190,9 +200,11 @@ async fn live(world: &Arc<World>) -> Result<(), String> {
                 woken.stop().await?;
             }
             13 if scenario.has_resets => {
-                let mut source = FakeSource::new(Link { world: Arc::clone(world), frozen: owner.frozen.subscribe() });
-                let fresh = source.reset(&job.source_view(), &ResetTo::Start).await.unwrap();
-                job.reset(fresh, source.fingerprint(), "the simulation", "start").await.unwrap();
+                let index = if scenario.sources() > 1 { world.below(2) as usize } else { 0 };
+                let link = Link { world: Arc::clone(world), frozen: owner.frozen.subscribe() };
+                let (mut source, own) = (FakeSource::new(link, index), job.source(SOURCES[index]));
+                let fresh = source.reset(&own.view(), &ResetTo::Start).await.unwrap();
+                own.reset(fresh, source.fingerprint(), "the simulation", "start").await.unwrap();
             }
             14 => drop(replay(world, &job, true).await),
             15 if world.below(3) == 0 => world.facts().is_mended = true,
@@ -205,10 +217,16 @@ async fn live(world: &Arc<World>) -> Result<(), String> {
     world.facts().is_calm = true;
     sleep(Duration::from_millis(world.below(1000))).await;
     world.facts().is_mended = true;
+    if let Stages::TwoSources { has_stage } = scenario.stages {
+        two_sources::halt_one(world, &job, has_stage).await?;
+    }
     let deadline = Instant::now() + Duration::from_secs(300);
     loop {
         sleep(Duration::from_millis(500)).await;
-        let is_read = job.watermark().await.unwrap() == Some(world.records().to_string());
+        let mut is_read = true;
+        for source in &SOURCES[..scenario.sources()] {
+            is_read &= job.source(source).view().watermark().await.unwrap() == Some(world.records().to_string());
+        }
         let is_replayed = job.scope().scan(&KeyRange::prefix(keys::REPLAYS), 1).await.unwrap().is_empty();
         let held = KeyRange::prefix(HELD_RECORDS).under(&keys::sink(FOLLOWERS));
         let is_followed = job.scope().scan(&held, 1).await.unwrap().is_empty();

@@ -9,7 +9,7 @@ use tidepoll_record::{Batch, DocumentBuilder, PartialCopy};
 use tidepoll_store::{Scope, Txn};
 use tokio::sync::Notify;
 
-use super::world::{Item, Link, Sabotage, SinkKind};
+use super::world::{Halt, Item, Link, Sabotage, SinkKind};
 use crate::connector::source::{Chunk, Naming, Operable, Positions, Read, ResetTo, Source, Unreadable};
 use crate::stage::{Meta, Transform, Transformed};
 
@@ -19,14 +19,16 @@ const ROUND: &[u8] = b"round";
 
 pub struct FakeSource {
     link: Link,
+    /// Its place in `SOURCES`.
+    index: usize,
     state: Option<Scope>,
     cursor: (usize, u64),
     round: u64,
 }
 
 impl FakeSource {
-    pub fn new(link: Link) -> Self {
-        Self { link, state: None, cursor: (0, 0), round: 0 }
+    pub fn new(link: Link, index: usize) -> Self {
+        Self { link, index, state: None, cursor: (0, 0), round: 0 }
     }
 }
 
@@ -75,6 +77,9 @@ impl Source for FakeSource {
     async fn open(&mut self, state: &Scope, _: Option<PartialCopy>) -> Result<()> {
         self.state = Some(state.clone());
         self.link.call().await?;
+        if self.link.world.facts().halt == Some((self.index, Halt::SourceIsDown)) {
+            return Err(Error::outage("it is down"));
+        }
         self.cursor = state.load(CURSOR).await?.unwrap_or_default();
         self.round = state.load(ROUND).await?.unwrap_or_default();
         Ok(())
@@ -84,7 +89,11 @@ impl Source for FakeSource {
         self.link.call().await?;
         let (world, (number, next)) = (&self.link.world, self.cursor);
         let Some(file) = world.facts().files.get(number).cloned() else { return Ok(Read::End) };
-        if next == file.end || number < world.facts().deleted {
+        if number % world.scenario.sources() != self.index {
+            self.cursor = (number + 1, file.end);
+            return Ok(Read::Progress(progress(self.cursor)));
+        }
+        if next == file.end || number < world.facts().deleted[self.index] {
             self.cursor = (number + 1, file.end);
             let stream = (!world.scenario.names_rows).then_some(number as u128);
             return Ok(Read::Boundary { progress: progress(self.cursor), stream });
@@ -117,11 +126,11 @@ impl Source for FakeSource {
         let world = &self.link.world;
         let Some(state) = self.state.as_ref().filter(|_| !world.scenario.has_resets) else { return Ok(()) };
         let (done, _): (usize, u64) = state.load(CURSOR).await?.unwrap_or_default();
-        if done > world.facts().deleted {
+        if done > world.facts().deleted[self.index] {
             self.link.call().await?;
             world.mark("a file was released");
             let mut facts = world.facts();
-            facts.deleted = facts.deleted.max(done);
+            facts.deleted[self.index] = facts.deleted[self.index].max(done);
         }
         Ok(())
     }
@@ -131,8 +140,8 @@ impl Source for FakeSource {
 impl Operable for FakeSource {
     async fn reset(&mut self, _: &Scope, _: &ResetTo) -> Result<Txn> {
         let (mut txn, mut facts) = (Txn::default(), self.link.world.facts());
-        facts.rounds += 1;
-        txn.save(ROUND, &facts.rounds);
+        facts.rounds[self.index] += 1;
+        txn.save(ROUND, &facts.rounds[self.index]);
         Ok(txn)
     }
 }

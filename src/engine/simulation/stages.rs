@@ -11,6 +11,7 @@ use tidepoll_record::{Batch, DocumentBuilder};
 use tidepoll_store::{KeyRange, keys};
 
 use super::source::item_in;
+use super::two_sources::MERGE;
 use crate::connector::sink::Sink;
 use crate::connector::source::Source;
 use crate::engine::{Lane, Pipeline};
@@ -21,6 +22,7 @@ use crate::stage::sql::status;
 use crate::stage::step::StepName;
 use crate::stage::{HELD_RECORDS, Meta, Stage, StageSettings, Transform, Transformed};
 use crate::state::JobState;
+use crate::state::source::MAIN_SOURCE;
 
 const NAMES: [&str; 2] = ["sql 1", "sql 2"];
 const GROUP: &str = "group 1";
@@ -103,7 +105,10 @@ pub fn group(
     behind.insert(0, Box::new(Ungroup));
     let mut lane = Lane::inner(GROUP.to_owned(), Vec::new(), Sink::ExactlyOnce(stage.sink));
     lane.gather = stage.gather;
-    vec![Pipeline::from_source(source, before, vec![lane]), Pipeline::after(GROUP, stage.source, behind, lanes)]
+    vec![
+        Pipeline::from_source(MAIN_SOURCE, source, before, vec![lane]),
+        Pipeline::after(GROUP, stage.source, behind, lanes),
+    ]
 }
 
 pub fn windows(mut source: Box<dyn Source>, lanes: Vec<Lane>, is_whole: bool) -> Vec<Pipeline> {
@@ -119,7 +124,7 @@ pub fn windows(mut source: Box<dyn Source>, lanes: Vec<Lane>, is_whole: bool) ->
         let into_stage = vec![Lane::inner(NAMES[place].to_owned(), Vec::new(), Sink::ExactlyOnce(stage.sink))];
         let (before, transforms) = (std::mem::replace(&mut source, stage.source), std::mem::take(&mut transforms));
         pipelines.push(match place {
-            0 => Pipeline::from_source(before, transforms, into_stage),
+            0 => Pipeline::from_source(MAIN_SOURCE, before, transforms, into_stage),
             _ => Pipeline::after(NAMES[place - 1], before, transforms, into_stage),
         });
     }
@@ -129,7 +134,7 @@ pub fn windows(mut source: Box<dyn Source>, lanes: Vec<Lane>, is_whole: bool) ->
 
 /// They are asked in the order in which records pass them, so none is overlooked on its way.
 pub async fn are_empty(job: &JobState) -> bool {
-    for name in NAMES.into_iter().chain([GROUP]) {
+    for name in NAMES.into_iter().chain([GROUP, MERGE]) {
         let state = job.scope().nested(&keys::sink(name));
         let has_windows = status::of_stage(&state, 0).await.unwrap().is_some_and(|windows| windows.open > 0);
         if has_windows || !state.scan(&KeyRange::prefix(HELD_RECORDS), 1).await.unwrap().is_empty() {

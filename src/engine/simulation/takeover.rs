@@ -15,6 +15,7 @@ use super::{run, sinks};
 use crate::engine::{Job, Lane, Pipeline};
 use crate::stage::{Meta, Transform, Transformed};
 use crate::state::job::Fence;
+use crate::state::source::MAIN_SOURCE;
 use crate::state::{JobState, State};
 
 struct TakesOver(JobState);
@@ -39,7 +40,7 @@ async fn a_replaced_owner_sends_nothing_by_the_marks_of_the_next() {
         let link = Link { world: Arc::clone(&world), frozen: tokio::sync::watch::channel(false).1 };
         let state = State::on(Arc::new(MemoryStore::default()), true).await.unwrap();
         let lane = Lane::new("sink".into(), vec![Box::new(TakesOver(state.job("job")))], sinks::build(link.clone(), 0));
-        let pipeline = Pipeline::from_source(Box::new(FakeSource::new(link)), Vec::new(), vec![lane]);
+        let pipeline = Pipeline::from_source(MAIN_SOURCE, Box::new(FakeSource::new(link, 0)), Vec::new(), vec![lane]);
         let mut job = Job::new(run::settings(&world.scenario), vec![pipeline], &state);
         job.poll(&CancellationToken::new()).await;
         assert!(state.job("job").fence().await.unwrap().unwrap().epoch > 1, "no record reached the lane");

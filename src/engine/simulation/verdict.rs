@@ -23,16 +23,18 @@ pub async fn judge(world: &World, state: &State) -> Result<(), String> {
     if unreadable.len() != letters.len() || job.stored().await.unwrap().dead_letters != letters.len() as u64 {
         return Err(format!("dead letters are repeated or miscounted: {letters:?}"));
     }
-    let marks: [&[u8]; 4] = [b"source-marks/n", b"source-marks/s", b"marks/followers", b"marks/group 1\xfes"];
+    let marks: [&[u8]; 5] =
+        [b"marks/source second\xfes", b"source-marks/n", b"source-marks/s", b"marks/followers", b"marks/group 1\xfes"];
     for left in ["parked", "hold/", "intent/", "replay/"].map(str::as_bytes).into_iter().chain(marks) {
         if let Some((key, _)) = job.scope().scan(&KeyRange::prefix(left), 1).await.unwrap().pop() {
             return Err(format!("the state still holds {}", key.escape_ascii()));
         }
     }
-    let round = world.facts().rounds;
     let wanted: BTreeSet<Item> = (0..world.records())
-        .filter(|id| !unreadable.contains(&format!("{round} {id}")))
-        .flat_map(|id| (0..world.parts(id)).map(move |part| Item { round, id, part, key: key_of(id) }))
+        .filter(|id| !unreadable.contains(&format!("{} {id}", world.round_of(*id))))
+        .flat_map(|id| {
+            (0..world.parts(id)).map(move |part| Item { round: world.round_of(id), id, part, key: key_of(id) })
+        })
         .collect();
     for sink in 0..world.scenario.sinks.len() {
         let mut got = std::mem::take(&mut world.facts().targets[sink].got);
@@ -68,7 +70,7 @@ fn judge_sink(world: &World, sink: usize, got: &[(Item, u128)], wanted: &BTreeSe
             Some(_) => repeats += 1,
             // A record that cannot be read has no key to hold back.
             None if is_ordered && !(skips_bad_records && item.id % 23 == 9) => {
-                let line = (item.round, scenario.is_keyed.then_some(item.key));
+                let line = (world.source_of(item.id), item.round, scenario.is_keyed.then_some(item.key));
                 if let Some(later) = latest.insert(line, item).filter(|&before| before > item) {
                     return Err(format!("{item:?} was overtaken by {later:?}"));
                 }
@@ -79,8 +81,7 @@ fn judge_sink(world: &World, sink: usize, got: &[(Item, u128)], wanted: &BTreeSe
     if let Some(lost) = wanted.iter().find(|item| !keys.contains_key(item)) {
         return Err(format!("{lost:?} was lost"));
     }
-    let round = world.facts().rounds;
-    if let Some(extra) = keys.keys().find(|item| item.round == round && !wanted.contains(item)) {
+    if let Some(extra) = keys.keys().find(|item| item.round == world.round_of(item.id) && !wanted.contains(item)) {
         return Err(format!("{extra:?} is both delivered and a dead letter"));
     }
     let Some(batch_size) = batch_size else { return Ok(()) };

@@ -28,6 +28,9 @@ pub const MARKS: [&str; 13] = [
     "a file was full in the middle of a record's outputs",
 ];
 
+/// The names of the job's sources, if it has two. They get the files in turn.
+pub const SOURCES: [&str; 2] = ["", "second"];
+
 /// A fault put in on purpose, which the checks must notice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sabotage {
@@ -69,6 +72,17 @@ pub enum Stages {
         is_in_pass: bool,
         is_last: bool,
     },
+    /// Two sources feed one stored stage or, without that, the same sinks.
+    TwoSources {
+        has_stage: bool,
+    },
+}
+
+/// Why the records of one source cannot go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Halt {
+    SourceIsDown,
+    StageRefuses,
 }
 
 #[derive(Clone, Debug)]
@@ -97,6 +111,10 @@ pub struct Scenario {
 }
 
 impl Scenario {
+    pub fn sources(&self) -> usize {
+        if matches!(self.stages, Stages::TwoSources { .. }) { 2 } else { 1 }
+    }
+
     pub fn is_follower(&self, sink: usize) -> bool {
         sink >= self.sinks.len() - self.followers
     }
@@ -127,14 +145,17 @@ pub struct Target {
 pub struct Facts {
     pub dice: fastrand::Rng,
     pub files: Vec<Range<u64>>,
-    /// Files before this one have been deleted.
-    pub deleted: usize,
+    /// For each source: its files before this one have been deleted.
+    pub deleted: [usize; 2],
+    /// With the source that it holds up.
+    pub halt: Option<(usize, Halt)>,
     pub targets: Vec<Target>,
     /// No call fails any more.
     pub is_calm: bool,
     /// No record is bad any more.
     pub is_mended: bool,
-    pub rounds: u64,
+    /// How often each source has been reset.
+    pub rounds: [u64; 2],
     pub kills: usize,
     pub marks: BTreeSet<&'static str>,
     pub faults: Vec<String>,
@@ -183,11 +204,12 @@ impl World {
         let facts = Facts {
             dice,
             files: Vec::new(),
-            deleted: 0,
+            deleted: [0; 2],
+            halt: None,
             targets: scenario.sinks.iter().map(|_| Target::default()).collect(),
             is_calm: false,
             is_mended: !scenario.has_bad_records,
-            rounds: 0,
+            rounds: [0; 2],
             kills: 0,
             marks: BTreeSet::new(),
             faults: Vec::new(),
@@ -213,6 +235,22 @@ impl World {
         let is_last = seed.is_multiple_of(3) && !scenario.is_keyed;
         scenario.stages = Stages::Group { is_in_pass: !scenario.is_live && !seed.is_multiple_of(7), is_last };
         Arc::new(world)
+    }
+
+    pub fn with_two_sources(seed: u64, has_stage: bool) -> Arc<Self> {
+        let mut world = Arc::into_inner(Self::new(seed, None)).unwrap();
+        world.scenario.stages = Stages::TwoSources { has_stage };
+        Arc::new(world)
+    }
+
+    pub fn source_of(&self, id: u64) -> usize {
+        self.facts().files.partition_point(|file| file.end <= id) % self.scenario.sources()
+    }
+
+    /// The round in which the record has last been read.
+    pub fn round_of(&self, id: u64) -> u64 {
+        let source = self.source_of(id);
+        self.facts().rounds[source]
     }
 
     pub fn facts(&self) -> MutexGuard<'_, Facts> {
