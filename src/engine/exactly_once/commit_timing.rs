@@ -44,6 +44,12 @@ impl ExactlyOnceLane<'_, '_> {
 
     /// All before `place` is written or passed over. `is_drained` says that the source has nothing more for now.
     pub(super) async fn commit_if_due(&mut self, place: u64, is_drained: bool) -> Result<()> {
+        // The end of a file can fill a sink that has no record staged. The watermark must then wait for that commit too.
+        let readiness = self.open.sink.readiness();
+        if readiness == Readiness::Full {
+            self.note_uncommitted();
+            self.open.is_staged = true;
+        }
         let pending_bytes = self.report_written(place).await? + self.open.kept.size_bytes();
         if self.whole_from.is_some() {
             if pending_bytes < WHOLE_PENDING_BYTES {
@@ -57,11 +63,6 @@ impl ExactlyOnceLane<'_, '_> {
         }
         let grouped_enough =
             pending_bytes >= GROUP_BYTES || self.uncommitted_since.is_some_and(|since| since.elapsed() >= GROUP_FOR);
-        let readiness = self.open.sink.readiness();
-        if readiness == Readiness::Full {
-            self.note_uncommitted();
-            self.open.is_staged = true;
-        }
         if readiness == Readiness::Full
             || (readiness == Readiness::Ready && grouped_enough && !self.is_amid_groups)
             || is_drained

@@ -3,6 +3,7 @@
 //! A crash here can also throw away all that was not synced, which `kill -9` cannot. To run one seed
 //! again, set `TIDEPOLL_SEED`; to run more than usual, set `TIDEPOLL_SEEDS`.
 
+mod end_of_file;
 mod named_source;
 mod run;
 mod sinks;
