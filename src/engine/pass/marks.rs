@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use tidepoll_base::error::Result;
-use tidepoll_store::codec::{numbered, trailing_number};
+use tidepoll_store::codec::trailing_number;
 use tidepoll_store::{Durability, KeyRange, Scope, Txn, keys};
 
 use super::context::Pass;
