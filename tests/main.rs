@@ -34,6 +34,7 @@ mod http_lookup;
 mod http_paging;
 mod http_sink;
 mod http_source;
+mod jq_functions;
 mod layers;
 mod mirror;
 mod model;

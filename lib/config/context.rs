@@ -33,7 +33,7 @@ pub struct Context {
     pub is_traced: bool,
     /// For a sink: how its records come.
     pub supply: Supply,
-    /// The zone of `{date}`.
+    /// The zone of `{date}`, and of local times in jq.
     pub time_zone: chrono_tz::Tz,
 }
 

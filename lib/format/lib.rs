@@ -28,6 +28,7 @@ mod shape;
 #[cfg(test)]
 mod tests;
 mod text;
+pub mod totals;
 mod unpack;
 mod writing;
 mod xlsx;

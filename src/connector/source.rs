@@ -13,7 +13,7 @@ use tidepoll_base::error::{Error, Result};
 use tidepoll_record::{Batch, PartialCopy};
 use tidepoll_store::{Scope, Txn};
 use tokio::sync::Notify;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 
 use super::table_context::Refill;
 use crate::state::carried::{Carried, RowVersion};
@@ -157,6 +157,25 @@ impl Chunk {
     /// Whether its records are no news, and only for the sinks that wait for a load.
     pub fn is_repeat(&self) -> bool {
         self.positions.arrival() == Arrival::Repeated
+    }
+
+    /// Covers a source record's identity and its version. A replay has a new one.
+    pub fn record_id(&self, index: usize) -> u128 {
+        let (name, version, ordinal, content) = match self.positions.name(&self.batch, index) {
+            Naming::Stream { stream, version, ordinal } => {
+                (stream, version, ordinal, self.batch.record(index).content_hash())
+            }
+            Naming::Row { key, version } => (key, version, 0, 0),
+        };
+        xxh3_128(
+            &[name.to_be_bytes().as_slice(), &version.to_be_bytes(), &ordinal.to_be_bytes(), &content.to_be_bytes()]
+                .concat(),
+        )
+    }
+
+    /// The `record_id` that it had before it became a dead letter, if it is one.
+    pub fn first_id(&self, index: usize) -> u128 {
+        self.positions.carried(index).and_then(|carried| carried.first_id).unwrap_or_else(|| self.record_id(index))
     }
 
     /// Tells the source's record from any other, the same way on every read and in its dead letters, even after its file has

@@ -73,6 +73,14 @@ impl Meta for TracedMeta {
         self.of_inputs.id(self.inputs[index])
     }
 
+    fn identity(&self, index: usize) -> u128 {
+        self.of_inputs.identity(self.inputs[index])
+    }
+
+    fn header(&self) -> &[String] {
+        self.of_inputs.header()
+    }
+
     fn reply(&self, index: usize) -> Option<&str> {
         self.of_inputs.reply(self.inputs[index])
     }

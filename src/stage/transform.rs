@@ -73,6 +73,10 @@ pub trait Meta: Send + Sync {
     }
     fn line(&self, index: usize) -> Option<u64>;
     fn id(&self, index: usize) -> String;
+    /// What `uuid` is made of. Unlike `id`, it differs between jobs, and between the records that one was split into.
+    fn identity(&self, index: usize) -> u128 {
+        xxhash_rust::xxh3::xxh3_128(self.id(index).as_bytes())
+    }
     /// For a sink that follows another: what that one's target said of the record, as JSON.
     fn reply(&self, _index: usize) -> Option<&str> {
         None

@@ -29,6 +29,9 @@ pub struct Carried {
     /// For a dead letter: tells the record that it was made of from any other.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source_hash: Option<u64>,
+    /// For a dead letter: its `$meta.id` when it was first read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_id: Option<u128>,
     /// For a dead letter that has been through its transforms: each step that passed it, and under which key.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub step_keys: Vec<(String, u128)>,

@@ -13,8 +13,8 @@ use tidepoll_value::{Number, Text, ValueError};
 use super::compare::with_literals_typed;
 use super::data::JqData;
 use super::operators::{Failure, Outcome, bounds, position, slice};
-use super::patterns;
 use super::value::{Value, get};
+use super::{local_time, patterns, text, uuid};
 
 const LEFT_OUT: [&str; 3] = ["env", "halt", "halt_error"];
 
@@ -74,6 +74,9 @@ def max_by(f): _filled(f) | _max_by(f);
 def min: _with_literals_typed | min_by(.);
 def max: _with_literals_typed | max_by(.);
 def sort: _with_literals_typed | _sort;
+def localtime: . + _zone_offset | gmtime;
+def strflocaltime($format): if isarray then mktime | . - _clock_offset end
+  | _zone_format($format) as $filled | . + _zone_offset | strftime($filled);
 def @json: tojson;
 def @csv: map(if isstring then "\"" + (split("\"") | join("\"\"")) + "\"" end) | join(",");
 def @tsv: map(if isstring then reduce (["\\", "\\\\"], ["\t", "\\t"], ["\n", "\\n"], ["\r", "\\r"]) as [$from, $to]
@@ -114,6 +117,16 @@ fn own_functions() -> Vec<native::Filter<RunPtr<JqData>>> {
         ("join", v(1), |call| unary(call, join)),
         ("delpaths", v(1), |call| unary(call, delete_paths)),
         ("from_entries", v(0), |call| bome(from_entries(call.1))),
+        ("lpad", v(2), |call| binary(call, text::lpad)),
+        ("rpad", v(2), |call| binary(call, text::rpad)),
+        ("upcase", v(0), |call| bome(text::change_case(call.1, str::to_uppercase))),
+        ("downcase", v(0), |call| bome(text::change_case(call.1, str::to_lowercase))),
+        ("sha256", v(0), |call| bome(text::sha256(call.1))),
+        ("hmac_sha256", v(1), |call| unary(call, text::hmac_sha256)),
+        (uuid::NAME, v(0), |_| bome(Ok(uuid::next()))),
+        ("_zone_offset", v(0), |call| bome(local_time::offset(&call.1))),
+        ("_clock_offset", v(0), |call| bome(local_time::offset_of_clock(&call.1))),
+        ("_zone_format", v(1), |call| unary(call, local_time::fill_format)),
         ("_less", v(2), |call| compare(call, Cmp::Lt)),
         ("_at_most", v(2), |call| compare(call, Cmp::Le)),
         ("_greater", v(2), |call| compare(call, Cmp::Gt)),
@@ -131,6 +144,11 @@ fn own_functions() -> Vec<native::Filter<RunPtr<JqData>>> {
             bome(patterns::search(&call.1, &pattern, &flags, true))
         }),
     ]
+}
+
+fn binary(mut call: Cv<'_, JqData>, function: fn(Value, Value, Value) -> Outcome) -> ValXs<'_, Value> {
+    let (second, first) = (call.0.pop_var(), call.0.pop_var());
+    bome(function(call.1, first, second))
 }
 
 fn compare(mut call: Cv<'_, JqData>, operator: Cmp) -> ValXs<'_, Value> {

@@ -6,13 +6,31 @@ use tidepoll_base::error::Error;
 use super::value::Value;
 
 const MAX_MESSAGE_BYTES: usize = 1000;
+const KEYED_FUNCTION: &str = "hmac_sha256";
+
+/// If so, no message quotes the expression either.
+pub fn may_hold_key(expression: &str) -> bool {
+    expression.contains(KEYED_FUNCTION)
+}
+
+/// For an error that names what is not defined. A key that lacks its quotes is taken for such a name.
+pub fn without_key(error: Error, expression: &str) -> Error {
+    let name = error.message().split('`').nth(1).unwrap_or_default();
+    let mut keys = expression.split(KEYED_FUNCTION).skip(1).filter_map(|rest| rest.split(')').next());
+    if !keys.any(|key| key.contains(name)) {
+        return error;
+    }
+    Error::invalid(format!("the key of `{KEYED_FUNCTION}` names something that is not defined"))
+        .with_help("put the key in quotes")
+}
 
 pub fn bad_record(failure: Option<jaq_core::Error<Value>>, expression: &str) -> Error {
     let Some(failure) = failure else { return Error::bad_record("the expression was broken off") };
     let said = failure.clone().into_val();
     // What `error(…)` says is its author's choice. It fails with a whole value, as few of jaq's own calls do.
     let is_own = expression.contains("error") && failure == jaq_core::Error::new(said.clone());
-    let mut message = if is_own { said.to_plain() } else { without_values(&said.to_plain(), expression) };
+    let quotable = if may_hold_key(expression) { "" } else { expression };
+    let mut message = if is_own { said.to_plain() } else { without_values(&said.to_plain(), quotable) };
     if message.len() > MAX_MESSAGE_BYTES {
         message.replace_range(message.floor_char_boundary(MAX_MESSAGE_BYTES).., "…");
     }

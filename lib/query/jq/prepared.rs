@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use chrono_tz::Tz;
 use tidepoll_base::error::Result;
 use tidepoll_record::{Batch, TableBuilder};
 use tidepoll_value::Text;
@@ -10,11 +11,13 @@ use tidepoll_value::Text;
 use super::direct::{self, Code, Frame, Layout, NoValue};
 use super::input::Input;
 use super::program::{self, Program};
+use super::uuid;
 use super::value::Value;
 
 /// Usable from several threads at once.
 pub struct Prepared {
     program: Arc<Program>,
+    zone: Tz,
     pub(super) code: Option<Code>,
     members: Vec<Text>,
 }
@@ -37,10 +40,11 @@ enum Held<'r, 'a> {
 }
 
 impl Prepared {
-    pub(super) fn new(program: Arc<Program>, batch: &Batch, members: Option<Vec<Text>>) -> Self {
-        let term = program::parse(&program.expression).ok();
+    pub(super) fn new(program: Arc<Program>, zone: Tz, batch: &Batch, members: Option<Vec<Text>>) -> Self {
+        // Direct evaluation may call in another order than jaq, which would swap two values of `uuid`.
+        let term = program::parse(&program.expression).ok().filter(|_| program.uuid_places <= 1);
         let code = term.and_then(|term| direct::compile(&term, &program.variables, batch, members.as_deref()));
-        Self { program, code, members: members.unwrap_or_default() }
+        Self { program, zone, code, members: members.unwrap_or_default() }
     }
 
     /// `batch` must have the schema and the record type of the one that the expression was prepared for.
@@ -51,6 +55,11 @@ impl Prepared {
 }
 
 impl<'a> Runner<'a> {
+    /// Says what `uuid` is made of in the next call of `each_output`.
+    pub fn identify(&self, identity: u128) {
+        uuid::IDENTITY.set(identity);
+    }
+
     /// Gives `take` each result for the record at `index`. A failure is a `BadRecord`.
     #[inline]
     pub fn each_output(
@@ -59,14 +68,14 @@ impl<'a> Runner<'a> {
         variables: &[Value],
         mut take: impl FnMut(Output<'_, 'a>) -> Result<()>,
     ) -> Result<()> {
-        let (Prepared { program, members, .. }, record) = (self.prepared, self.batch.record(index));
-        program.comparing(self.input.has_types, || {
+        let (Prepared { program, zone, members, .. }, record) = (self.prepared, self.batch.record(index));
+        program.evaluating(self.input.has_types, *zone, || {
             if let Some((code, frame)) = &mut self.direct {
                 let code: &'a Code = code;
                 match code.run(frame, record, variables) {
                     Ok(()) => return take(Output(Held::InFrame(frame, &code.output))),
                     Err(NoValue::Empty) => return Ok(()),
-                    Err(NoValue::Unsure) => {}
+                    Err(NoValue::Unsure) => uuid::CALLS.set(0),
                 }
             }
             program.run(&self.input.value_of(record)?, variables, |value| take(Output(Held::AsValue(value, members))))

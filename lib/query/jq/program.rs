@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use chrono_tz::Tz;
 use jaq_core::compile::Undefined;
 use jaq_core::load::lex::StrPart;
 use jaq_core::load::parse::{BinaryOp, Def, Pattern, Term};
@@ -13,7 +14,7 @@ use tidepoll_base::error::{Error, Result};
 
 use super::data::{Counted, JqData};
 use super::value::Value;
-use super::{budget, builtins, compare, failure};
+use super::{budget, builtins, compare, failure, local_time, uuid};
 
 /// jaq takes a changed expression only as a definition.
 const MAIN: &str = "_main";
@@ -24,6 +25,8 @@ pub struct Program {
     pub expression: String,
     /// Named with their `$`.
     pub variables: Vec<String>,
+    /// In how many places it calls `uuid`.
+    pub uuid_places: usize,
     filter: Filter<JqData>,
     has_warned: AtomicBool,
 }
@@ -31,17 +34,21 @@ pub struct Program {
 impl Program {
     pub fn new(key: &str, expression: &str, variables: &[&str]) -> Result<Self> {
         let variables: Vec<String> = variables.iter().map(|name| format!("${name}")).collect();
-        let filter = compile(&parse(expression)?, &variables)?;
-        Ok(Self { key: key.into(), expression: expression.into(), variables, filter, has_warned: false.into() })
+        let mut term = parse(expression)?;
+        let filter = compile(&term, &variables).map_err(|error| failure::without_key(error, expression))?;
+        let (uuid_places, has_warned) = (uuid::places_in(&mut term), false.into());
+        Ok(Self { key: key.into(), expression: expression.into(), variables, uuid_places, filter, has_warned })
     }
 
     pub fn run(&self, input: &Value, variables: &[Value], take: impl FnMut(Value) -> Result<()>) -> Result<()> {
         run(&self.expression, &self.filter, input, variables, MAX_OUTPUTS, take)
     }
 
-    /// Sets how values compare while `evaluate` runs, and warns once of a comparison that can never be true.
+    /// Sets the zone and how values compare while `evaluate` runs, and warns once of a comparison that can never be true.
     #[inline]
-    pub fn comparing(&self, has_types: bool, evaluate: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub fn evaluating(&self, has_types: bool, zone: Tz, evaluate: impl FnOnce() -> Result<()>) -> Result<()> {
+        local_time::ZONE.set(zone);
+        uuid::CALLS.set(0);
         compare::READS_LITERALS.set(has_types);
         compare::EQUATED_STRING_WITH_NUMBER.set(false);
         evaluate()?;
@@ -68,7 +75,7 @@ pub fn parse(expression: &str) -> Result<Term<&str>> {
         let errors = Loader::new([])
             .load(&Arena::default(), File { code: expression, path: () })
             .map(drop)
-            .map_err(|errors| errors.first().and_then(|(_, error)| syntax_error(error)));
+            .map_err(|errors| errors.first().and_then(|(_, error)| syntax_error(error, expression)));
         let cause = errors.err().flatten().unwrap_or_else(|| "modules cannot be loaded".into());
         Error::invalid(format!("this is not a jq expression: {cause}"))
     })
@@ -85,7 +92,9 @@ pub fn compile(term: &Term<&str>, variables: &[String]) -> Result<Filter<JqData>
         definition
     }));
     let modules = loader.load(&arena, File { code: MAIN, path: () }).expect("a name is an expression");
-    let functions = builtins::functions().map(|(name, arguments, run)| -> (&str, _, _) { (name, arguments, run) });
+    let has_record = variables.iter().any(|name| name == "$meta");
+    let functions = builtins::functions().filter(|(name, ..)| has_record || *name != uuid::NAME);
+    let functions = functions.map(|(name, arguments, run)| -> (&str, _, _) { (name, arguments, run) });
     let compiler = Compiler::default().with_funs(functions).with_global_vars(variables.iter().map(String::as_str));
     compiler.compile(modules).map_err(|errors| {
         let undefined = errors.iter().flat_map(|(_, undefined)| undefined).next();
@@ -103,8 +112,9 @@ pub fn run(
     most_outputs: usize,
     mut take: impl FnMut(Value) -> Result<()>,
 ) -> Result<()> {
-    let mut given = 0;
+    let (mut given, uuid_calls) = (0, uuid::CALLS.get());
     budget::within(|| {
+        uuid::CALLS.set(uuid_calls);
         let context = Ctx::<JqData>::new(Counted(&filter.lut), Vars::new(variables.iter().cloned()));
         for output in filter.id.run((context, input.clone())).skip(given) {
             if given == most_outputs {
@@ -194,7 +204,7 @@ fn pattern_parts<'t, 's>(pattern: &'t mut Pattern<&'s str>) -> Vec<&'t mut Term<
     }
 }
 
-fn syntax_error(error: &load::Error<&str>) -> Option<String> {
+fn syntax_error(error: &load::Error<&str>, expression: &str) -> Option<String> {
     let (expected, found) = match error {
         load::Error::Io(_) => return Some("modules cannot be loaded".into()),
         load::Error::Lex(errors) => errors.first().map(|(expected, found)| (expected.as_str(), *found))?,
@@ -202,6 +212,10 @@ fn syntax_error(error: &load::Error<&str>) -> Option<String> {
     };
     Some(match found {
         "" => format!("expected {expected} at its end"),
+        _ if failure::may_hold_key(expression) => {
+            let before = expression.get(..found.as_ptr().addr().wrapping_sub(expression.as_ptr().addr()));
+            format!("expected {expected} at character {}", before.unwrap_or(expression).chars().count() + 1)
+        }
         _ => format!("expected {expected} at `{}`", &found[..found.floor_char_boundary(30)]),
     })
 }
@@ -212,6 +226,7 @@ fn undefined_error(name: &str, kind: &Undefined, variables: &[String]) -> Error 
         ("input" | "inputs" | "halt" | "halt_error", _) => {
             "an expression sees one value, and can fail with error(\"…\")".into()
         }
+        (uuid::NAME, Undefined::Filter(0)) => "it belongs to a record: set a field to it in a `map`".into(),
         (_, Undefined::Var) if !variables.is_empty() => format!("it can use {}", variables.join(", ")),
         (_, Undefined::Filter(0)) => format!("write .{name} for a field, or \"{name}\" for text"),
         _ => "check its spelling, and the number of its arguments".into(),

@@ -77,7 +77,9 @@ impl Sent {
 
 impl ReplyReader {
     pub fn new(settings: Option<&ReplySettings>, context: &Context) -> Result<Arc<Self>> {
-        let compile = |key, text: Option<&String>| text.map(|text| Jq::compile(key, text, &[])).transpose();
+        let compile = |key, text: Option<&String>| {
+            text.map(|text| Jq::compile(key, text, &[]).map(|jq| jq.in_zone(context.time_zone))).transpose()
+        };
         let ok = settings.and_then(|settings| settings.ok.as_ref());
         Ok(Arc::new(Self {
             items: compile("reply.items", settings.and_then(|settings| settings.items.as_ref()))?,

@@ -55,7 +55,12 @@ pub fn build(config: &HttpSink, context: &Context) -> Result<Built> {
         method,
         field_headers,
         limits,
-        body: config.body.as_deref().map(|body| Jq::compile("body", body, &[])).transpose()?,
+        body: config
+            .body
+            .as_deref()
+            .map(|body| Jq::compile("body", body, &[]))
+            .transpose()?
+            .map(|jq| jq.in_zone(context.time_zone)),
         body_is_text: content_type.is_some_and(|(_, value)| !value.expose().to_lowercase().contains("json")),
         verdicts: Verdicts::new(config, address.has_slots())?,
         replies: ReplyReader::new(config.reply.as_ref(), context)?,

@@ -14,7 +14,6 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 use super::send_queue::Slot;
 use crate::connector::sink::{Limits, Member, Request};
 use crate::engine::pass::context::Pass;
-use crate::engine::pass::identity::record_id;
 use crate::engine::pass::mark_keys;
 use crate::engine::pass::sink_batch::{SinkBatch, SinkRecord};
 use crate::state::source::MAIN_SOURCE;
@@ -134,7 +133,7 @@ impl Requests {
 
     fn key_of(&self, work: &SinkBatch, sink_record: &SinkRecord) -> u128 {
         self.seed.map_or(0, |seed| {
-            let id = record_id(&work.records.chunk, sink_record.input);
+            let id = work.records.chunk.record_id(sink_record.input);
             xxh3_128(&[seed.to_be_bytes().as_slice(), &id.to_be_bytes(), &sink_record.part.to_be_bytes()].concat())
         })
     }

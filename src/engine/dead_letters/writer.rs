@@ -50,6 +50,7 @@ impl StoppedRecord {
             carried: Carried {
                 row: chunk.row(index),
                 result: chunk.positions.result(index),
+                first_id: Some(chunk.first_id(index)),
                 source_hash: Some(chunk.source_hash(index)),
                 ..chunk.positions.carried(index).cloned().unwrap_or_default()
             },

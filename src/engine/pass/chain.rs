@@ -8,7 +8,7 @@ use tidepoll_base::error::{Error, Result};
 use tidepoll_record::Batch;
 use tidepoll_store::Txn;
 
-use super::identity::{key_in, record_id};
+use super::identity::key_in;
 pub use super::lineage::Lineage;
 use super::step_changes::StepChanges;
 use crate::connector::source::{Arrival, Chunk, Naming, Positions};
@@ -224,7 +224,13 @@ impl Meta for ChunkMeta {
     }
 
     fn id(&self, index: usize) -> String {
-        format!("{:032x}", record_id(&self.chunk, self.lineage.input(index)))
+        format!("{:032x}", self.chunk.first_id(self.lineage.input(index)))
+    }
+
+    fn identity(&self, index: usize) -> u128 {
+        let input = self.lineage.input(index);
+        let (id, part) = (self.chunk.first_id(input), (index - self.lineage.outputs_before(input, index)) as u64);
+        xxhash_rust::xxh3::xxh3_128(&[id.to_be_bytes().as_slice(), &part.to_be_bytes(), self.job.as_bytes()].concat())
     }
 }
 

@@ -1,24 +1,8 @@
-//! What tells records apart: their identity, and their ordering key.
+//! What tells records apart: their ordering key, and a hash of their fields.
 
 use tidepoll_record::{Batch, Record};
 use tidepoll_store::keys;
-use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_128};
-
-use crate::connector::source::{Chunk, Naming};
-
-/// Covers a source record's identity and its version.
-pub fn record_id(chunk: &Chunk, index: usize) -> u128 {
-    let (name, version, ordinal, content) = match chunk.positions.name(&chunk.batch, index) {
-        Naming::Stream { stream, version, ordinal } => {
-            (stream, version, ordinal, chunk.batch.record(index).content_hash())
-        }
-        Naming::Row { key, version } => (key, version, 0, 0),
-    };
-    xxh3_128(
-        &[name.to_be_bytes().as_slice(), &version.to_be_bytes(), &ordinal.to_be_bytes(), &content.to_be_bytes()]
-            .concat(),
-    )
-}
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 /// The hash of a record's ordering key, by its text, so that `7` and `"7"` are one key. Null is a key like
 /// any other. `None` if the record has no such field.

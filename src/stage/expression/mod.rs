@@ -37,8 +37,8 @@ impl StageSettings for FilterSettings {
         StageCapabilities { is_filter: true, routes_deletes, ..capabilities_of(&self.0) }
     }
 
-    fn build(&self, _context: &Context) -> Result<Stage> {
-        Ok(Stage::pure(Filter { expression: Expression::new(&self.0.expr)?, prepared: PerType::default() }))
+    fn build(&self, context: &Context) -> Result<Stage> {
+        Ok(Stage::pure(Filter { expression: Expression::new(&self.0.expr, context)?, prepared: PerType::default() }))
     }
 }
 
@@ -51,10 +51,10 @@ impl StageSettings for MapSettings {
     }
 
     fn build(&self, context: &Context) -> Result<Stage> {
-        let expression = Expression::new(&self.0.expr)?;
+        let expression = Expression::new(&self.0.expr, context)?;
         let selects = !expression.judges_deletes && self.0.expr.contains("select");
         let unselective =
-            selects.then(|| Expression::new(&format!("def select(f): .; {}", self.0.expr))).transpose()?;
+            selects.then(|| Expression::new(&format!("def select(f): .; {}", self.0.expr), context)).transpose()?;
         let max_record_bytes = context.max_record_bytes;
         Ok(Stage::pure(Map { expression, unselective, max_record_bytes, prepared: PerType::default() }))
     }
@@ -73,12 +73,12 @@ struct Expression {
 }
 
 impl Expression {
-    fn new(text: &str) -> Result<Self> {
+    fn new(text: &str, context: &Context) -> Result<Self> {
         let is_cheap = |after: &str| {
             [".job", ".origin", ".header", ".line", ".reply", ".deleted"].iter().any(|field| after.starts_with(field))
         };
         Ok(Self {
-            jq: Jq::compile("expr", text, &["meta"])?,
+            jq: Jq::compile("expr", text, &["meta"])?.in_zone(context.time_zone),
             uses_meta: text.contains("$meta"),
             uses_id: !text.split("$meta").skip(1).all(is_cheap),
             judges_deletes: text.contains(DELETED),
@@ -117,7 +117,7 @@ impl Expression {
             Value::object(members.map(|(name, value)| (Text::new(name), value)))
         };
         let variables = [if self.uses_meta { shared() } else { Value::Null }];
-        Evaluation { runner: prepared.runner(batch), meta, uses_id: self.uses_id, variables }
+        Evaluation { runner: prepared.runner(batch), meta, expression: self, variables }
     }
 }
 
@@ -125,7 +125,7 @@ impl Expression {
 struct Evaluation<'a> {
     runner: Runner<'a>,
     meta: &'a dyn Meta,
-    uses_id: bool,
+    expression: &'a Expression,
     /// `$meta` for the latest record, or null if it is not used.
     variables: [Value; 1],
 }
@@ -136,13 +136,16 @@ impl<'a> Evaluation<'a> {
         if self.variables[0].is_true() {
             self.describe(index)?;
         }
+        if self.expression.jq.calls_uuid() {
+            self.runner.identify(self.meta.identity(index));
+        }
         self.runner.each_output(index, &self.variables, take)
     }
 
     /// Sets the members of `$meta` that differ between records.
     fn describe(&mut self, index: usize) -> Result<()> {
         let [about] = &mut self.variables;
-        if self.uses_id {
+        if self.expression.uses_id {
             about.set_member("id", Some(self.meta.id(index).into()));
         }
         about.set_member("line", Some(self.meta.line(index).map_or(Value::Null, |line| (line as usize).into())));

@@ -67,6 +67,9 @@ impl HttpRows {
             rate_limit: config.rate_limit.as_deref(),
             tls: &config.tls,
         };
+        let compile = |key: &str, text: &str, variables: &[&str]| {
+            Jq::compile(key, text, variables).map(|jq| jq.in_zone(context.time_zone))
+        };
         let client = RowClient {
             endpoint: Endpoint::new(&settings, context)?,
             address,
@@ -74,12 +77,8 @@ impl HttpRows {
                 ReadFormat { encoding: config.encoding.clone(), ..ReadFormat::default() },
                 context,
             )?,
-            ok: config.ok.as_deref().map(|ok| Jq::compile("ok", ok, &[])).transpose()?,
-            next_page: config
-                .next_page
-                .as_deref()
-                .map(|jq| Jq::compile("next_page", jq, &["url", "page"]))
-                .transpose()?,
+            ok: config.ok.as_deref().map(|ok| compile("ok", ok, &[])).transpose()?,
+            next_page: config.next_page.as_deref().map(|jq| compile("next_page", jq, &["url", "page"])).transpose()?,
             max_bytes: context.max_record_bytes,
         };
         Ok(Self { client: Arc::new(client), concurrency, cache, missing: HashSet::new() })

@@ -14,7 +14,7 @@ use super::emit::Emitter;
 use super::frame::{Constant, NULL};
 use super::{functions, operators};
 use crate::jq::patterns::Piece;
-use crate::jq::program;
+use crate::jq::{program, uuid};
 
 /// Bounds the registers and the parts of a layout. A short expression can double either with each step.
 const MOST_PARTS: usize = 20_000;
@@ -256,6 +256,7 @@ impl<'s> Scope<'s> {
         match (name, arguments) {
             ("null", []) => Some(Layout::One(NULL)),
             ("true" | "false", []) => Some(code.constant(Constant::Bool(name == "true"))),
+            (uuid::NAME, []) => Some(code.call(functions::next_uuid, &[])),
             ("empty", []) => end(code, self.may_stop),
             ("error", _) => end(code, false),
             ("select", [condition]) => {

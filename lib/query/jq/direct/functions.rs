@@ -8,7 +8,7 @@ use super::frame::{Frame, Place, Slot};
 use crate::jq::operators::Outcome;
 use crate::jq::patterns::Piece;
 use crate::jq::value::Value;
-use crate::jq::{builtins, patterns};
+use crate::jq::{builtins, patterns, text, uuid};
 
 /// The function of this name that takes so many arguments, each of them one value.
 pub fn named(name: &str, argument_count: usize) -> Option<Function> {
@@ -35,8 +35,23 @@ pub fn named(name: &str, argument_count: usize) -> Option<Function> {
             on_values(frame, places, |text, separator| text / separator)
         },
         ("join", 1) => |frame, places| on_values(frame, places, builtins::join),
+        ("lpad", 2) => |frame, places| pad(frame, places, text::lpad),
+        ("rpad", 2) => |frame, places| pad(frame, places, text::rpad),
+        ("upcase", 0) => |frame, places| on_values(frame, places, |it, _| text::change_case(it, str::to_uppercase)),
+        ("downcase", 0) => |frame, places| on_values(frame, places, |it, _| text::change_case(it, str::to_lowercase)),
+        ("sha256", 0) => |frame, places| on_values(frame, places, |it, _| text::sha256(it)),
+        ("hmac_sha256", 1) => |frame, places| on_values(frame, places, text::hmac_sha256),
         _ => return None,
     })
+}
+
+pub fn next_uuid<'a>(frame: &mut Frame<'a>, _: &[Place; 3]) -> Option<Slot<'a>> {
+    Some(frame.keep(uuid::next()))
+}
+
+fn pad<'a>(frame: &mut Frame<'a>, places: &[Place; 3], pad: fn(Value, Value, Value) -> Outcome) -> Option<Slot<'a>> {
+    let [input, width, fill] = places.map(|place| frame.value(frame.get(place)));
+    Some(frame.keep(pad(input?, width?, fill?).ok()?))
 }
 
 /// The input and the argument, if both are text.

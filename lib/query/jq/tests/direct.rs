@@ -61,7 +61,14 @@ const CONSTANTS: [&str; 16] = [
     "empty",
     "[]",
 ];
-const FUNCTIONS: [&str; 37] = [
+const FUNCTIONS: [&str; 44] = [
+    r#"lpad(6; "0")"#,
+    r#"rpad(4; "ü")"#,
+    "upcase",
+    "downcase",
+    "sha256",
+    r#"hmac_sha256("k")"#,
+    "uuid",
     r#"sub("2"; "")"#,
     r#"gsub("[X0ü]"; "\t-"; "i")"#,
     r#"gsub("\\d*"; "-")"#,

@@ -66,6 +66,20 @@ fn decimals_of_every_length_read_and_print_as_they_were_spelled() {
 }
 
 #[test]
+fn padding_counts_characters_and_never_cuts() {
+    gives(&[
+        (r#"map(lpad(5; "0"))"#, r#"[1.50,-12,"+7","-x",1234567]"#, r#"["01.50","-0012","+0007","000-x","1234567"]"#),
+        (r#"lpad(3; " "), rpad(3; "·"), lpad(2; 0)"#, r#""ü""#, r#""  ü" "ü··" "0ü""#),
+    ]);
+    for wrong in
+        [r#"null | lpad(3; " ")"#, r#"lpad(-1; " ")"#, r#"rpad(1e9; " ")"#, r#"rpad(3; "ab")"#, r#"hmac_sha256("")"#]
+    {
+        assert_eq!(run(wrong, "1").unwrap_err().class(), Class::BadRecord, "{wrong}");
+    }
+    assert!(run("uuid", "1").unwrap_err().help().unwrap().contains("`map`"));
+}
+
+#[test]
 fn objects_keep_their_order() {
     let input = r#"{"a":1,"b":2,"c":3,"d":4}"#;
     gives(&[

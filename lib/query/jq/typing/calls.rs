@@ -13,6 +13,9 @@ use super::shape::{Member, Members, Shape};
 use crate::jq::program;
 use crate::jq::value::Value;
 
+/// What these give depends on more than their input.
+const NOT_CONSTANT: [&str; 4] = ["now", "uuid", "localtime", "strflocaltime"];
+
 impl Follower {
     pub fn call<'t>(
         &self,
@@ -72,7 +75,7 @@ impl Follower {
     /// Runs a call on a constant text, such as a field's name in `with_entries`.
     fn of_constant<'t>(&self, call: &'t Code<'t>, input: &Shape, names: &Names<'t>) -> Option<Shape> {
         fn stands_alone(term: &mut Term<&str>, names: &Names<'_>) -> bool {
-            !matches!(&*term, Term::Call(name, arguments) if *name == "now" || names.find(name, arguments.len()).is_some())
+            !matches!(&*term, Term::Call(name, arguments) if NOT_CONSTANT.contains(name) || names.find(name, arguments.len()).is_some())
                 && program::parts(term).into_iter().all(|part| stands_alone(part, names))
         }
         let Shape::Constant(text @ Value::Text(_)) = input else { return None };

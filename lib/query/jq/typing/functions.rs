@@ -7,10 +7,36 @@ use super::shape::Shape;
 use crate::jq::operators::arithmetic;
 use crate::jq::value::Value;
 
-const GIVE_TEXT: &[&str] =
-    &["ascii_downcase", "ascii_upcase", "trim", "ltrim", "rtrim", "ltrimstr", "rtrimstr", "trimstr", "sub", "gsub"];
-const GIVE_STRING: &[&str] =
-    &["tostring", "tojson", "type", "join", "implode", "todate", "todateiso8601", "strftime", "strflocaltime"];
+const GIVE_TEXT: &[&str] = &[
+    "ascii_downcase",
+    "ascii_upcase",
+    "downcase",
+    "upcase",
+    "trim",
+    "ltrim",
+    "rtrim",
+    "ltrimstr",
+    "rtrimstr",
+    "trimstr",
+    "sub",
+    "gsub",
+];
+const GIVE_STRING: &[&str] = &[
+    "tostring",
+    "tojson",
+    "type",
+    "join",
+    "implode",
+    "todate",
+    "todateiso8601",
+    "strftime",
+    "strflocaltime",
+    "lpad",
+    "rpad",
+    "sha256",
+    "hmac_sha256",
+    "uuid",
+];
 const GIVE_TRUTH: &[&str] = &[
     "not",
     "has",

@@ -63,10 +63,14 @@ pub struct NextPage {
 
 /// Each takes the reply's JSON, or `None` if it is empty or in another format.
 impl Expressions {
-    pub fn new(config: &HttpSource) -> Result<Self> {
+    pub fn new(config: &HttpSource, zone: chrono_tz::Tz) -> Result<Self> {
         let compile = |key: &'static str, text: &Option<String>| {
             let compile = |text: &str| -> Result<Expression> {
-                Ok(Expression { key, jq: Jq::compile(key, text, &VARIABLES)?, reads_headers: reads_headers(text) })
+                Ok(Expression {
+                    key,
+                    jq: Jq::compile(key, text, &VARIABLES)?.in_zone(zone),
+                    reads_headers: reads_headers(text),
+                })
             };
             text.as_deref().map(compile).transpose()
         };

@@ -37,7 +37,7 @@ use crate::connector::source::{Amount, Operable, Read, ResetTo, Source};
 
 pub fn build(config: &HttpSource, context: &Context) -> Result<Box<dyn Operable>> {
     let address = Address::new(Template::parse_with("url", config.url.expose(), &["watermark"])?)?;
-    let rules = Rules::new(config, address)?;
+    let rules = Rules::new(config, address, context.time_zone)?;
     let settings = Settings {
         address: &rules.address,
         password: config.password.as_ref(),
@@ -65,7 +65,7 @@ pub fn build(config: &HttpSource, context: &Context) -> Result<Box<dyn Operable>
         method: rules::method(config)?,
         body_is_text: content_type.is_some_and(|(_, value)| !value.expose().to_lowercase().contains("json")),
         format: BodyFormat::new(format, context)?,
-        expressions: Expressions::new(config)?,
+        expressions: Expressions::new(config, context.time_zone)?,
         records: steps.map(str::to_owned).collect(),
         record_fields: rules.key.iter().chain(&rules.field).cloned().collect(),
         goes_on_from_last: config.selector == Some(super::settings::Selector::Last),

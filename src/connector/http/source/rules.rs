@@ -36,12 +36,17 @@ pub struct Rules {
 }
 
 impl Rules {
-    pub fn new(config: &HttpSource, address: Address) -> Result<Self> {
+    pub fn new(config: &HttpSource, address: Address, zone: chrono_tz::Tz) -> Result<Self> {
         refuse_contradictions(config, &address)?;
         Ok(Self {
             origin: address.path().into(),
             address,
-            body: config.body.as_deref().map(|body| Jq::compile("body", body, &["watermark"])).transpose()?,
+            body: config
+                .body
+                .as_deref()
+                .map(|body| Jq::compile("body", body, &["watermark"]))
+                .transpose()?
+                .map(|jq| jq.in_zone(zone)),
             field: config.watermark.clone().filter(|field| field != "none"),
             selector: config.selector.unwrap_or_default(),
             key: config.key.clone().unwrap_or_default().0,
