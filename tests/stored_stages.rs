@@ -9,6 +9,10 @@ use serde_json::json;
 use crate::support::*;
 
 fn upgraded(receiver: &Receiver) -> Site {
+    upgraded_from(receiver, |state| state)
+}
+
+fn upgraded_from(receiver: &Receiver, change: impl Fn(String) -> String) -> Site {
     let site = Site::new().with_env("RECEIVER", &receiver.url);
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-2-stages");
     for job in ["shared", "own", "group", "tumbling", "hopping", "session", "sliding"] {
@@ -16,7 +20,8 @@ fn upgraded(receiver: &Receiver) -> Site {
         fs::create_dir(site.dir.join("in").join(job)).unwrap();
     }
     fs::create_dir_all(site.dir.join("out/own")).unwrap();
-    site.run_with_input(&["state", "import"], &fs::read_to_string(fixture.join("state.jsonl")).unwrap()).exits(0);
+    site.run_with_input(&["state", "import"], &change(fs::read_to_string(fixture.join("state.jsonl")).unwrap()))
+        .exits(0);
     site
 }
 
@@ -97,4 +102,17 @@ fn open_windows_go_on() {
         rows("sliding"),
         [r#"{"k":"a","total":5.5,"low":1.5,"earlier":"1.5"}"#, r#"{"k":"a","total":9.5,"low":1.5,"earlier":"4"}"#]
     );
+}
+
+#[test]
+fn the_rows_of_a_window_that_had_closed_come_out() {
+    // `{"k":"x"}` and `{"k":"y"}`, which were due at 10:00:00.
+    let key = "job/tumbling%FEsink/sql 1%FEsql/window/%80%06L%07%A6_(%00%05y%00%FF%FF%FF%FF%FF%FF%FF%FF";
+    let entry = json!({ "entry": { "key": key, "value": "eyJrIjoieCJ9CnsiayI6InkifQo=" } });
+    let site = upgraded_from(&Receiver::start(), |state| {
+        state.replace(r#"{"end":156}"#, &format!("{entry}\n{{\"end\":157}}"))
+    });
+    fs::create_dir_all(site.dir.join("out/tumbling")).unwrap();
+    site.run(&["run", "--once", "tumbling"]);
+    assert_eq!(site.records("out/tumbling"), [json!({ "k": "x" }), json!({ "k": "y" })]);
 }

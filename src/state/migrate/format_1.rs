@@ -85,7 +85,8 @@ fn intent(mut intent: Intent) -> Vec<u8> {
     encode(&intent)
 }
 
-fn read<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+/// `None` unless `bytes` spell a `T` and no more.
+pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
     postcard::take_from_bytes(bytes).ok().filter(|(_, rest)| rest.is_empty()).map(|(value, _)| value)
 }
 

@@ -1,11 +1,12 @@
 //! Format 2, as it was released. It could still hold two things in the shape that format 1 had given them, and they are
-//! rewritten here. The types are those of format 2 and 3, and never change.
+//! rewritten here, beside its windows. The types are those of format 2 and 3, and never change.
 
 use serde::{Deserialize, Serialize};
 use tidepoll_base::error::Result;
 use tidepoll_store::codec::{decode, unpack};
 use tidepoll_store::{KeyRange, Scope, Txn, keys};
 
+use super::format_2_windows;
 use super::key_parts::{after_name, first_word};
 
 pub async fn rewrite(root: &Scope, key: &[u8], value: &[u8], txn: &mut Txn) -> Result<()> {
@@ -13,9 +14,13 @@ pub async fn rewrite(root: &Scope, key: &[u8], value: &[u8], txn: &mut Txn) -> R
         (b"catalog/", name) => list_sinks(root, &keys::job(&String::from_utf8_lossy(name)), txn).await,
         (b"job/", rest) => {
             let of_sink = after_name(rest).and_then(|rest| after_name(rest.strip_prefix(b"sink/")?));
-            let in_set = of_sink.and_then(|rest| rest.strip_prefix(b"members/")?.get(8..));
+            let Some(of_sink) = of_sink else { return Ok(()) };
+            let in_set = of_sink.strip_prefix(b"members/").and_then(|rest| rest.get(8..));
             if let Some(in_set) = in_set.filter(|in_set| in_set.starts_with(b"{")) {
                 make_block(key, in_set, value, txn);
+            }
+            if let Some(new) = format_2_windows::rewritten(of_sink, value) {
+                txn.put(key, new);
             }
             Ok(())
         }

@@ -7,6 +7,7 @@
 
 mod format_1;
 mod format_2;
+mod format_2_windows;
 mod key_parts;
 
 use tidepoll_base::error::{Class, Result};

@@ -260,7 +260,7 @@ impl<'a> Value<'a> {
         if let (Value::Number(left), Value::Number(right)) = (self, best) {
             return left.compare(right) == wanted;
         }
-        // A window that an earlier release opened holds its fields' texts without their types.
+        // Text without a type, as an open window may hold it, is read as the text that it meets.
         let (own, theirs) = (self.borrowed().read_as(best.text_type()), best.borrowed().read_as(self.text_type()));
         !own.is_empty_cell() && (theirs.is_empty_cell() || own.order(&theirs) == wanted)
     }

@@ -10,7 +10,7 @@ use tidepoll_query::sql::eval::row::Row;
 use tidepoll_query::sql::eval::value::Value;
 use tidepoll_query::sql::plan::{Frame, Grouping, Operator, Output, Plan, Sliding, Window};
 use tidepoll_record::Batch;
-use tidepoll_store::codec::{trailing_number, unpack};
+use tidepoll_store::codec::{decode, trailing_number, unpack};
 use tidepoll_store::{Entry, KeyRange, Scope, Txn};
 
 use super::finished::{self, Failed, Finished};
@@ -155,7 +155,7 @@ impl Closing {
                 }
                 self.rest.start = [&key[..], &[0]].concat();
                 if trailing_number(&key)? == FINISHED {
-                    step.push_finished(Finished::read(&value)?);
+                    step.push_finished(decode(&value)?);
                     if self.is_enough(step) {
                         return Ok(());
                     }
@@ -198,7 +198,7 @@ impl Closing {
                 && let Some((key, value)) = page.pop_front()
             {
                 match trailing_number(&key)? {
-                    FINISHED => step.push_finished(Finished::read(&value)?),
+                    FINISHED => step.push_finished(decode(&value)?),
                     _ => panes.add(&value)?,
                 }
                 if page.is_empty() {
@@ -228,7 +228,7 @@ impl Closing {
             }
             if is_finished(&page[0]) {
                 for (key, value) in page.into_iter().take_while(is_finished) {
-                    step.push_finished(Finished::read(&value)?);
+                    step.push_finished(decode(&value)?);
                     self.rest = self.rest.clone().after(&key);
                 }
                 continue;

@@ -15,7 +15,6 @@ use tidepoll_query::sql::eval::value::Value;
 use tidepoll_query::sql::plan::{Grouping, Operator, Plan, Sliding};
 use tidepoll_record::Batch;
 use tidepoll_store::Txn;
-use tidepoll_store::codec::decode;
 
 use super::groups::GroupTable;
 use super::histories::DueRows;
@@ -43,13 +42,6 @@ pub struct Failed {
     help: Option<String>,
     #[serde(default)]
     pub result: Option<ResultId>,
-}
-
-impl Finished {
-    pub fn read(stored: &[u8]) -> Result<Self> {
-        // Earlier releases stored plain JSON Lines.
-        if stored.starts_with(b"{") { Ok(Self::Lines(PackedLines::of(stored))) } else { decode(stored) }
-    }
 }
 
 impl Failed {

@@ -78,26 +78,12 @@ pub struct History {
     pub size_bytes: usize,
 }
 
-/// Stored without names. An earlier release stored all rows with their times, and then the expiry as an `Option`, which
-/// is spelled as the first two variants are.
-#[derive(Serialize, Deserialize)]
-struct StoredHistory(Vec<(i64, Tally)>, AfterRows);
-
-#[derive(Serialize, Deserialize)]
-enum AfterRows {
-    NoExpiry,
-    Expiry(i64),
-    Paged(Vec<Span>, Option<i64>),
-}
+/// Its spans, `History::stored` and its expiry. Stored without names.
+#[derive(Deserialize)]
+struct StoredHistory(Vec<Span>, Range<u64>, Option<i64>);
 
 impl From<StoredHistory> for History {
-    fn from(StoredHistory(rows, after): StoredHistory) -> Self {
-        let rows = (0..).zip(rows).map(|(number, (micros, tally))| Span::of_row(number, micros, tally));
-        let (stored, spans, expiry) = match after {
-            AfterRows::NoExpiry => (0..0, rows.collect(), None),
-            AfterRows::Expiry(expiry) => (0..0, rows.collect(), Some(expiry)),
-            AfterRows::Paged(spans, expiry) => (rows_but_last(&spans), spans, expiry),
-        };
+    fn from(StoredHistory(spans, stored, expiry): StoredHistory) -> Self {
         let (pages_end, size_bytes) = (stored.end, spans.iter().map(Span::size_bytes).sum());
         Self { spans: spans.into(), expiry, stored, pages_end, size_bytes, ..Self::default() }
     }
@@ -152,7 +138,7 @@ impl History {
             folded.push(span.clone());
         }
         self.stored = rows_but_last(&folded);
-        pack(&StoredHistory(Vec::new(), AfterRows::Paged(folded, self.expiry)))
+        pack(&(folded, &self.stored, self.expiry))
     }
 
     /// Grows by a quarter at a time. Doubling would leave much of the memory for histories unused.

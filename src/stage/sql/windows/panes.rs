@@ -11,7 +11,7 @@ use std::collections::btree_map::Entry;
 
 use tidepoll_base::error::Result;
 use tidepoll_store::Txn;
-use tidepoll_store::codec::{damaged, numbered, pack, unpack};
+use tidepoll_store::codec::{numbered, pack, unpack};
 
 use super::stored::{Group, Hop, WINDOWS, due_time};
 use crate::stage::keyed::{FULL_BYTES, timed};
@@ -34,14 +34,8 @@ struct Pane {
 
 impl Pane {
     fn read(bytes: &[u8]) -> Result<Self> {
-        let (group, rest) = postcard::take_from_bytes::<Group>(bytes).map_err(damaged)?;
-        // An earlier release stored each window by itself, without ranks. Its rows came before all others.
-        let (mut ranks, own): (Vec<Rank>, Rank) = if rest.is_empty() {
-            (Vec::new(), (i64::MIN, i64::MIN))
-        } else {
-            (unpack(rest)?, (group.end, group.start))
-        };
-        ranks.resize(1 + group.partials.len(), own);
+        let (group, mut ranks): (Group, Vec<Rank>) = unpack(bytes)?;
+        ranks.resize(1 + group.partials.len(), (group.end, group.start));
         Ok(Self { group, ranks })
     }
 
