@@ -163,3 +163,25 @@ fn a_record_is_not_dropped_for_a_key_of_which_a_field_is_missing() {
     site.put("in/a.jsonl", "{\"shop\":1,\"id\":1}\n{\"shop\":1,\"id\":2}\n");
     site.try_run(&["run", "--once"]).exits(1).says("line 2").says("no field \"ID\"");
 }
+
+#[test]
+fn a_reset_forgets_the_keys_once_where_several_sinks_read_a_table() {
+    for (shared, own) in [(DEDUPE, ""), ("", OWN_DEDUPE)] {
+        let (site, from, receiver) = (Site::new(), Database::postgres(), Receiver::start());
+        from.sql("create table s (id int, n serial primary key); insert into s values (1), (1)");
+        site.job(&[&rows_of(&from, "n"), shared, TO_FOLDER, own, &receiver.sink(), own]);
+        site.once();
+        site.run(&["watermark", "reset", "job", "--to", "start"]);
+        site.once();
+        assert_eq!((site.ids(), ids(&receiver.records())), (vec![1, 1], vec![1, 1]));
+
+        let mut daemon = site.daemon();
+        site.run(&["watermark", "reset", "job", "--to", "start"]);
+        site.run(&["trigger", "job"]);
+        wait_until("the row to come again", || site.ids().len() == 3 && receiver.records().len() == 3);
+        daemon.stop().exits(0);
+        from.sql("insert into s values (1), (2)");
+        site.once();
+        assert_eq!((site.ids(), ids(&receiver.records())), (vec![1, 1, 1, 2], vec![1, 1, 1, 2]));
+    }
+}

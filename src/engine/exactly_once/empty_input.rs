@@ -53,7 +53,7 @@ impl ExactlyOnceLane<'_, '_> {
     /// At the end of a poll: has the sink write an empty file, if it wants one and the poll had no record for it.
     pub(super) async fn end_empty_poll(&mut self) -> Result<()> {
         // A stage goes by the job's source alone. What an earlier one has stored may be nothing although that has rows.
-        let may_tell = self.pass.pipeline.is_empty() || self.pass.is_fed || self.open.sink.as_folder().is_some();
+        let may_tell = self.pass.source.is_some() || self.pass.is_fed || self.open.sink.as_folder().is_some();
         let sink = self.open.sink.as_emptiable();
         let Some(sink) = sink.filter(|sink| may_tell && sink.writes_empty()) else { return Ok(()) };
         let has_all = self.gap.is_none() && !self.pass.shared.has_part_of_poll.load(Relaxed);

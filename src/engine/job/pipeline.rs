@@ -57,8 +57,10 @@ pub struct Pipeline {
     pub name: Arc<str>,
     /// Which of the job's sources it reads. `None` if it reads from the state.
     pub(super) source_name: Option<Arc<str>>,
-    /// As `Pass::generation`.
-    generation: u64,
+    /// The source whose resets count for it: its own, that of the pipeline that it was split from, or else the main one.
+    pub(super) reset_with: Arc<str>,
+    /// That source's, under the claim in hand.
+    pub(super) generation: u64,
     pub source: Box<dyn Source>,
     pub transforms: Vec<Box<dyn Transform>>,
     pub lanes: Vec<Lane>,
@@ -131,6 +133,7 @@ impl Pipeline {
         Self {
             name: keys::source_pipeline(name).into(),
             source_name: Some(name.into()),
+            reset_with: name.into(),
             generation: 0,
             source,
             transforms,
@@ -248,7 +251,7 @@ impl Pipeline {
         for lane in &mut self.lanes {
             lane.let_go().await;
         }
-        self.generation = claim.generation_of(self.source_name.as_deref().unwrap_or(MAIN_SOURCE)).await?;
+        self.generation = claim.generation_of(&self.reset_with).await?;
         Ok(())
     }
 
@@ -314,7 +317,8 @@ impl Pipeline {
         let mut tracker = Tracker::new(self.lanes.len(), &self.marks_prefix, counted);
         let (is_fed, mut shared) = (handover.is_some(), Shared::default());
         *shared.has_part_of_poll.get_mut() = self.is_fed_polls && !is_fed;
-        (tracker.history, tracker.handover) = (HistoryWriter::new(settings, &self.name, is_fed), handover);
+        tracker.history = HistoryWriter::new(settings, &self.name, self.source_name.as_deref(), is_fed);
+        tracker.handover = handover;
         Pass {
             settings,
             claim: job.claim,

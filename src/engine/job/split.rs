@@ -9,6 +9,8 @@
 //! Records, dead letters, marks and intents are kept under their pipeline's name. So a job keeps the shape that it last had
 //! for as long as any are left, and takes the new one at a later start.
 
+use std::sync::Arc;
+
 use tidepoll_base::error::Result;
 use tidepoll_store::codec::decode;
 use tidepoll_store::{Durability, KeyRange, Scope, Txn, keys};
@@ -33,16 +35,17 @@ pub async fn split_where_needed(scope: &Scope, pipelines: &mut Vec<Pipeline>, re
     let mut at = 0;
     while at < pipelines.len() {
         let (marks, lanes) = (KeyRange::prefix(&*pipelines[at].marks_prefix), pipelines[at].lanes.len());
-        let mut split = None;
+        let (name, mut split) = (Arc::clone(&pipelines[at].name), None);
         for step in steps_of(&mut pipelines[at]) {
             let before = format!("input of {}", step.name);
             let may_split_behind = !has_pipeline(pipelines, &step.name);
             let may_split_before = may_split_behind && !has_pipeline(pipelines, &before);
-            let wants_outbox = at == 0 && lanes > 1 && !reads_files;
+            let wants_outbox = pipelines[at].source_name.is_some() && lanes > 1 && !reads_files;
             if may_split_behind && is_in_use(scope, &marks, &step.name).await? {
                 split = Some(split_at(&mut pipelines[at], step.name, step.lane, step.index + 1));
             } else if may_split_before
-                && (is_in_use(scope, &marks, &before).await? || (wants_outbox && may_move_lanes(scope, &marks).await?))
+                && (is_in_use(scope, &marks, &before).await?
+                    || (wants_outbox && may_move_lanes(scope, &marks, &name).await?))
             {
                 split = Some(split_at(&mut pipelines[at], before, step.lane, step.index));
             } else {
@@ -111,11 +114,11 @@ async fn is_in_use(scope: &Scope, marks: &KeyRange, name: &str) -> Result<bool> 
     scope.commit(txn, Durability::Logged).await.map(|()| false)
 }
 
-/// Whether the sinks of the job's first pipeline, whose marks those are, have nothing under its name.
-async fn may_move_lanes(scope: &Scope, marks: &KeyRange) -> Result<bool> {
+/// Whether the sinks of `pipeline`, whose marks those are, have nothing under its name.
+async fn may_move_lanes(scope: &Scope, marks: &KeyRange, pipeline: &str) -> Result<bool> {
     Ok(!has_any(scope, marks).await?
         && !has_any(scope, &KeyRange::prefix(keys::INTENTS)).await?
-        && !has_letter_at(scope, |point| point.pipeline.is_empty() && point.sink.is_some()).await?)
+        && !has_letter_at(scope, |point| point.pipeline == pipeline && point.sink.is_some()).await?)
 }
 
 /// Ends `pipeline`, or one of its lanes, in an outbox before the transform `index`. Gives the pipeline that reads from there.
@@ -139,6 +142,7 @@ fn split_at(pipeline: &mut Pipeline, name: String, lane: Option<usize>, index: u
     lanes.iter_mut().for_each(|lane| lane.delete_transforms = None);
     let mut rest = Pipeline::after(&name, Box::<OutboxReader>::default(), transforms, lanes);
     (rest.is_counted, rest.has_counted_members) = (pipeline.is_counted, pipeline.has_counted_members);
+    (rest.reset_with, rest.generation) = (Arc::clone(&pipeline.reset_with), pipeline.generation);
     rest.is_queried = lane.is_none() && std::mem::take(&mut pipeline.is_queried);
     rest
 }

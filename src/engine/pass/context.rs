@@ -35,7 +35,7 @@ pub struct Pass<'a> {
     pub pipeline: Arc<str>,
     /// Which of the job's sources it reads. `None` if it reads from the state.
     pub source: Option<Arc<str>>,
-    /// That source's, or else the main source's.
+    /// That of the source whose resets count for its pipeline.
     pub generation: u64,
     pub marks_prefix: Arc<[u8]>,
     /// Its number among the passes of its claim.

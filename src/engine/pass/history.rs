@@ -14,12 +14,13 @@ use crate::connector::source::Naming;
 use crate::engine::settings::JobSettings;
 use crate::state::history::{self, RecordOutcome, ResultTrace, Trace};
 use crate::state::results::ResultId;
+use crate::state::source::MAIN_SOURCE;
 
 #[derive(Default)]
 pub struct HistoryWriter {
     keeps_lines: bool,
-    /// The name of its pipeline, which is that of the stage before it.
-    pipeline: Arc<str>,
+    /// The name of its pipeline, which is that of the stage before it. `None` if it reads one of the job's sources.
+    stage: Option<Arc<str>>,
     /// Whether its records are a stage's results. They add to the lines of the pass that feeds it, which stores those.
     is_fed: bool,
     trace: Option<String>,
@@ -31,11 +32,12 @@ pub struct HistoryWriter {
 }
 
 impl HistoryWriter {
-    pub fn new(settings: &JobSettings, pipeline: &Arc<str>, is_fed: bool) -> Self {
-        let (trace, expect) = (settings.trace.clone(), settings.expect.clone().filter(|_| pipeline.is_empty()));
+    /// `source` is as in `Pass`. `expect` waits for the main source, so what another one gives must not answer it.
+    pub fn new(settings: &JobSettings, pipeline: &Arc<str>, source: Option<&str>, is_fed: bool) -> Self {
+        let (trace, expect) = (settings.trace.clone(), settings.expect.clone().filter(|_| source == Some(MAIN_SOURCE)));
         Self {
             keeps_lines: !settings.keep_history.is_zero(),
-            pipeline: Arc::clone(pipeline),
+            stage: source.is_none().then(|| Arc::clone(pipeline)),
             is_fed,
             trace,
             expect,
@@ -45,7 +47,7 @@ impl HistoryWriter {
 
     /// Every lane has seen the places `inputs` of `item`, counted from its start.
     pub fn note(&mut self, item: &Item, inputs: Range<usize>, progress: &mut Txn) {
-        if self.trace.is_some() && !self.pipeline.is_empty() {
+        if self.trace.is_some() {
             self.note_stored_results(item, inputs.clone(), progress);
         }
         let Some(line) = &item.trail.line else { return };
@@ -104,7 +106,7 @@ impl HistoryWriter {
 
     /// Stores what became of those records that are results of a stored stage, for the traces of their inputs.
     fn note_stored_results(&mut self, item: &Item, inputs: Range<usize>, progress: &mut Txn) {
-        let Body::Records(records) = &item.body else { return };
+        let (Some(stage), Body::Records(records)) = (&self.stage, &item.body) else { return };
         let line = item.trail.line.as_ref().filter(|line| !line.is_shared && !self.is_fed);
         let line_id = line.map_or_else(|| history::id_at(Utc::now()), |line| line.id);
         let first = line.map(|line| line.so_far.lock().records);
@@ -114,7 +116,7 @@ impl HistoryWriter {
         for (count, input) in (0..).zip(inputs) {
             if let Some(id) = records.chunk.positions.result(input) {
                 let (ordinal, trace) = (first.map(|first| first + count), trace_of(records, input, &sinks, &gathered));
-                txn.save(history::stored_result_key(&self.pipeline, id, line_id), &ResultTrace { id, ordinal, trace });
+                txn.save(history::stored_result_key(stage, id, line_id), &ResultTrace { id, ordinal, trace });
             }
         }
     }

@@ -1,16 +1,16 @@
-//! What a second source keeps to itself, shown without faults: its idempotency keys, its reset and its fingerprint.
+//! What a second source keeps to itself, shown without faults: its idempotency keys, its reset, its fingerprint and its steps.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use tidepoll_store::Txn;
 use tidepoll_store::memory::MemoryStore;
+use tidepoll_store::{Txn, keys};
 use tokio_util::sync::CancellationToken;
 
 use super::source::FakeSource;
 use super::world::{Link, SOURCES, SinkKind, World};
-use super::{run, sinks};
-use crate::engine::{Job, Lane, Pipeline};
+use super::{run, sinks, stages};
+use crate::engine::{Job, JobSettings, Lane, Pipeline};
 use crate::state::{JobState, State};
 
 /// Both sources read the same five records, for one sink that takes requests.
@@ -50,4 +50,29 @@ async fn a_source_is_not_read_from_the_watermark_of_another() {
     let error = job.drain(&CancellationToken::new()).await.error.unwrap();
     assert_eq!(error.message(), "source \"second\": its state belongs to letters, but its source is now numbers");
     assert_eq!(world.facts().targets[0].got, []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_step_of_a_second_table_reads_from_an_outbox_and_forgets_its_keys_with_that_source_alone() {
+    let fits = |world: &Arc<World>| world.scenario.has_resets && world.scenario.sinks == [SinkKind::Requests(1); 2];
+    let world = (0..).map(|seed| World::new(seed, None)).find(fits).unwrap();
+    world.facts().is_calm = true;
+    world.facts().is_mended = true;
+    world.facts().files.push(0..5);
+    let link = Link { world: Arc::clone(&world), frozen: tokio::sync::watch::channel(false).1 };
+    let state = State::on(Arc::new(MemoryStore::default()), false).await.unwrap();
+    let pipelines = SOURCES.map(|name| {
+        let lanes = (0..2).map(|n| Lane::new(format!("sink {n}"), Vec::new(), sinks::build(link.clone(), n)));
+        let step = stages::dedupe(&format!("dedupe {name}"));
+        Pipeline::from_source(name, Box::new(FakeSource::new(link.clone(), 0)), vec![step], lanes.collect())
+    });
+    let settings = JobSettings { reads_files: false, ..run::settings(&world.scenario) };
+    let (mut job, state, stop) =
+        (Job::new(settings, pipelines.into(), &state), state.job("job"), CancellationToken::new());
+    assert_eq!(job.drain(&stop).await.delivered, 10);
+    assert!(state.scope().get(&keys::named(keys::LANDED, "input of dedupe second")).await.unwrap().is_some());
+    for source in SOURCES {
+        state.source(source).reset(Txn::default(), Some("numbers".into()), "a test", "start").await.unwrap();
+        assert_eq!(job.drain(&stop).await.delivered, 5);
+    }
 }
