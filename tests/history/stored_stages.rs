@@ -258,3 +258,62 @@ fn a_message_is_followed_through_its_stored_group_under_the_daemon() {
     };
     assert_eq!((records_of(Value::Null), records_of(json!("group 1"))), (2, 2));
 }
+
+/// Counts the members of groups, by minute.
+const MEMBERS: &str = "[[transform]]\ntype = 'map'\nexpr = '{at: .records[0].at, size: (.records | length)}'\n\
+    [[transform]]\ntype = 'sql'\nevent_time = 'at'\nlateness = '1m'\n\
+    query = 'SELECT STREAM SUM(size) AS n FROM input GROUP BY FLOOR(ROWTIME TO MINUTE)'";
+const PICKY: &str = "[[sink]]\ntype = 'file'\npath = 'picky'\n\
+    transform = [{ type = 'map', expr = 'if .k == \"bad\" then error(\"no\") else . end' }]";
+
+fn of_sink(transforms: &str) -> String {
+    transforms.replace("[[transform]]", "[[sink.transform]]")
+}
+
+#[test]
+fn the_groups_of_a_file_that_is_read_again_from_its_start_are_not_counted_twice() {
+    let site = Site::new();
+    site.job(&[FROM_FOLDER, GROUP, MEMBERS, TO_FOLDER]);
+    site.put("in/a.csv", file(&[(1, "a", 1), (2, "b", 2)]));
+    site.once();
+    site.put("in/a.csv", file(&[(1, "a", 1), (2, "b", 2), (3, "c", 3)]));
+    site.try_run(&["run", "--once"]).exits(1).says("a.csv").says("count its records twice");
+    std::fs::remove_file(site.dir.join("in/a.csv")).unwrap();
+    site.put("in/b.csv", file(&[(3, "c", 3), (4, "d", 600)]));
+    site.once();
+    assert_eq!(counts(&site), [3]);
+}
+
+#[test]
+fn a_row_that_a_fix_moves_to_a_new_or_another_group_is_not_counted_twice() {
+    for (first, second, letters) in [("a", "aa", 1), ("a", "a", 1), ("c", "d", 2)] {
+        let site = Site::new();
+        site.job(&[TRACED, FROM_FOLDER, GROUP, TO_FOLDER, &of_sink(MEMBERS), PICKY]);
+        site.put("in/a.csv", file(&[(1, "a", 1), (2, "bad", 2), (3, "z", 3)]));
+        site.try_run(&["run", "--once"]).exits(1);
+        site.put("in/a.csv", file(&[(1, first, 1), (2, second, 2), (3, "z", 3)]));
+        site.once();
+        site.put("in/b.csv", file(&[(4, "a", 600)]));
+        site.once();
+        assert_eq!((counts(&site), site.dead_letters("job").len()), (vec![3], letters), "{first} {second}");
+        assert!(!site.run(&["state", "export"]).stdout.contains("marks/"));
+    }
+}
+
+#[test]
+fn a_fix_of_whole_batches_at_the_end_of_a_file_is_not_counted_twice() {
+    let site = Site::new();
+    let by_minute = sql("SELECT STREAM COUNT(*) AS n FROM input GROUP BY FLOOR(ROWTIME TO MINUTE)");
+    site.job(&[TRACED, FROM_FOLDER, TO_FOLDER, &of_sink(&by_minute), PICKY]);
+    let rows = |key: &str| {
+        let row = |id| format!("{id},{},{},{:02000}\n", if id < 10 { "a" } else { key }, at(1), 0);
+        format!("id,k,at,note\n{}", (0..1500).map(row).collect::<String>())
+    };
+    site.put("in/a.csv", rows("bad"));
+    site.try_run(&["run", "--once"]).exits(1);
+    site.put("in/a.csv", rows("good"));
+    site.once();
+    site.put("in/b.csv", file(&[(4, "a", 600)]));
+    site.once();
+    assert_eq!(counts(&site), [1500]);
+}

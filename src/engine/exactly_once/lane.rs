@@ -44,6 +44,7 @@ pub struct ExactlyOnceLane<'a, 'p> {
     /// Whether the lane has taken only some of the groups of a file. Fixing that file may move a row into a group that came
     /// earlier, so they are committed only if the sink is full, and else thrown away when the lane ends.
     pub(super) is_amid_groups: bool,
+    pub(super) counted_file: CountedFile,
     /// Whether the sink has records of this poll, from this pass or an earlier try.
     pub(super) has_output: bool,
     pub(super) empty_file: Option<FileWithoutRecords>,
@@ -57,6 +58,15 @@ pub(super) struct FileWithoutRecords {
     pub file: (u128, u64),
     /// As `Emptiable::empty_snapshot` takes it.
     pub may_be_routed: bool,
+}
+
+/// The source file at hand, if the sink is windows.
+#[derive(Default)]
+pub(super) struct CountedFile {
+    /// Whether some batch has shown that it is the file that the sink's marks are of, and no new one of that name.
+    pub is_same: bool,
+    /// The stream of its groups, if those are what the windows take and they have not had all of them before.
+    pub groups: Option<u128>,
 }
 
 /// How the state will show that the sink has the records of a commit.
@@ -107,6 +117,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
             whole_from: None,
             is_kept_together: false,
             is_amid_groups: false,
+            counted_file: CountedFile::default(),
             has_output: false,
             empty_file: None,
             snapshot: SnapshotProgress::default(),
@@ -141,6 +152,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
             Body::Boundary | Body::Drained => {
                 self.open.sink.cut().await?;
                 self.end_empty_file().await?;
+                self.end_counted_file();
                 self.end_snapshot(item.end).await;
                 if matches!(item.body, Body::Drained) {
                     self.end_empty_poll().await?;

@@ -9,6 +9,7 @@ mod commit_timing;
 mod delete_keys;
 mod dropped_rows;
 mod empty_input;
+mod fixed_files;
 pub mod intent;
 pub mod lane;
 mod outputs;

@@ -24,20 +24,6 @@ impl ExactlyOnceLane<'_, '_> {
         self.open.sink.expect(Expected { is_fragment, is_redelivered, drops_or_reorders, file_start });
     }
 
-    /// A file may be fixed for another sink after windows have taken it. They cannot give a record back.
-    pub(super) async fn set_aside_fixed(&mut self, work: &mut SinkBatch) -> Result<()> {
-        if !self.pass.settings.reads_files || !self.open.sink.landing(&work.batch).counts_records {
-            return Ok(());
-        }
-        let fixed = marks::find_fixed(self.pass, self.side.name, work).await?;
-        if !fixed.is_empty() {
-            let error = Error::bad_record("the file has changed, and windows have counted this line as it was before");
-            let help = "discard the dead letter, or replay it to count it as one more record";
-            work.fail(&fixed, &error.with_help(help).past_mending());
-        }
-        Ok(())
-    }
-
     /// Tells the trace where records have gone, if the sink is a stage. `is_new` is false for those that it had already.
     fn note_destinations(&self, work: &SinkBatch, sink_records: &[SinkRecord], is_new: bool) {
         let Some(reached) = work.reached.as_ref().filter(|_| self.pass.settings.trace.is_some()) else { return };

@@ -157,6 +157,7 @@ impl<'a, 'p> GatheringLane<'a, 'p> {
             let (name, version, first) = name_and_start(&records.chunk);
             self.input.is_partial |= first > 0;
             self.input.stamp = records.chunk.positions.stamp();
+            self.input.file_start = records.chunk.positions.file_start();
             self.begin(item, &name, version.wrapping_add(first)).await?;
         }
         self.input.is_partial |= !records.kept.is_empty();

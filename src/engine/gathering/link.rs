@@ -7,6 +7,7 @@ use tidepoll_store::Txn;
 use tokio::sync::mpsc;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use crate::connector::source::FileStart;
 use crate::engine::pass::trail::OpenLine;
 use crate::stage::gather::SetResults;
 
@@ -26,7 +27,7 @@ pub struct GatheredSet {
     pub input: SetInput,
 }
 
-/// What a sink that keeps a snapshot must know of a set.
+/// What windows, and a sink that keeps a snapshot, must know of a set.
 #[derive(Clone, Copy, Default)]
 pub struct SetInput {
     /// Some of its records are dead letters, or went on in an earlier pass. So it cannot show that there are none.
@@ -35,6 +36,8 @@ pub struct SetInput {
     pub may_be_routed: bool,
     /// As `Positions::stamp` gives it.
     pub stamp: u64,
+    /// As `Positions::file_start` gives it. The first chunk of results takes it.
+    pub file_start: Option<FileStart>,
 }
 
 #[derive(Clone)]

@@ -12,7 +12,7 @@ use tidepoll_store::{Durability, KeyRange, Scope, Txn};
 
 use super::link::{self, GatheredSet, MAX_HELD_BYTES, SetInput, SetName, Sets};
 use super::ordinals::{self, Ordinals};
-use crate::connector::source::{Chunk, Naming, Positions, Read, Source};
+use crate::connector::source::{Chunk, FileStart, Naming, Positions, Read, Source};
 use crate::engine::pass::context::Pass;
 use crate::engine::pass::mark_keys::{self, PAGE};
 use crate::engine::pass::trail::OpenLine;
@@ -92,7 +92,7 @@ fn chunk_of_no_results(set: &GatheredSet) -> Option<Chunk> {
 }
 
 /// Cuts `batch` so that ordinals rise within each chunk, and lie close together. `numbered` has each result's ordinal and key.
-fn chunks(batch: Batch, origin: &Arc<str>, set: &GatheredSet, numbered: Vec<(u64, u64)>) -> VecDeque<Chunk> {
+fn chunks(batch: Batch, origin: &Arc<str>, set: &mut GatheredSet, numbered: Vec<(u64, u64)>) -> VecDeque<Chunk> {
     let (batch, mut chunks, mut start) = (Arc::new(batch), VecDeque::new(), 0);
     for stretch in numbered.chunk_by(|one, next| (one.0 + 1..=one.0 + PAGE).contains(&next.0)) {
         let indexes: Vec<usize> = (start..start + stretch.len()).collect();
@@ -102,7 +102,7 @@ fn chunks(batch: Batch, origin: &Arc<str>, set: &GatheredSet, numbered: Vec<(u64
         } else {
             Arc::new(batch.select(&indexes).with_lines(indexes.iter().filter_map(|&index| batch.line(index)).collect()))
         };
-        let input = SetInput { may_be_routed: true, ..set.input };
+        let input = SetInput { may_be_routed: true, file_start: set.input.file_start.take(), ..set.input };
         let positions = Arc::new(InSet { name: set.name.clone(), numbered: stretch.to_vec(), input });
         chunks.push_back(Chunk { batch, origin: Arc::clone(origin), positions });
     }
@@ -159,6 +159,10 @@ impl Positions for InSet {
 
     fn item(&self, _: &Batch, _: usize) -> Option<String> {
         Some(self.name.item.to_string())
+    }
+
+    fn file_start(&self) -> Option<FileStart> {
+        self.input.file_start
     }
 
     fn may_be_routed(&self) -> bool {

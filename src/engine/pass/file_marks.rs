@@ -17,6 +17,8 @@ pub enum FileMark {
     NoRecords = u32::MAX,
     /// The sink has been given the file from its start, in the place of what it had.
     Snapshot = u32::MAX - 1,
+    /// Windows have taken all the groups of some version of the file.
+    AllCounted = u32::MAX - 2,
 }
 
 fn key(sink: &str, mark: FileMark, stream: u128) -> Vec<u8> {

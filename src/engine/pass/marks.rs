@@ -13,7 +13,7 @@ use tidepoll_store::{Durability, KeyRange, Scope, Txn, keys};
 use super::context::Pass;
 use super::mark_keys::{PAGE, STREAM_KEY_BYTES, block_key, of_ordinals, owner, row_key};
 use super::sink_batch::{SinkBatch, SinkRecord};
-use crate::connector::source::{FileStart, Naming};
+use crate::connector::source::Naming;
 
 /// Is mixed into the mark of a dead letter. When its record is read again, no step may count it and no snapshot take it.
 const DEAD_LETTER: u64 = 0x6465_6164;
@@ -136,8 +136,8 @@ pub async fn count_changed(pass: &Pass<'_>, sink: &str, work: &SinkBatch) -> Res
 }
 
 /// Comes after `leave_out_marked`. Gives the chunk's records of which `sink` has an earlier version, or which have moved
-/// in their file. It gives none if nothing shows that this is still the same file.
-pub async fn find_fixed(pass: &Pass<'_>, sink: &str, work: &SinkBatch) -> Result<HashSet<usize>> {
+/// in their file. It gives none unless `is_same_file`, or a record that has moved, shows that this is still the same file.
+pub async fn find_fixed(pass: &Pass<'_>, sink: &str, work: &SinkBatch, is_same_file: bool) -> Result<HashSet<usize>> {
     if work.records.replay.is_some() || !pass.had_marks().await? {
         return Ok(HashSet::new());
     }
@@ -154,10 +154,7 @@ pub async fn find_fixed(pass: &Pass<'_>, sink: &str, work: &SinkBatch) -> Result
     let is_replaced =
         |mark: &Mark| matches!(mark.name, Naming::Stream { ordinal, .. } if places.contains(&(ordinal, mark.part)));
     let has_moved = |mark: &Mark| hashes.contains(&mark.hash);
-    let is_same_file = !work.left_out.is_empty()
-        || work.records.chunk.positions.file_start() == Some(FileStart::Resumed)
-        || marks.iter().any(has_moved);
-    if !is_same_file || !marks.iter().any(is_replaced) {
+    if !(is_same_file || marks.iter().any(has_moved)) || !marks.iter().any(is_replaced) {
         return Ok(HashSet::new());
     }
     let fixed = work.sink_records.iter().zip(&marks).filter(|(_, mark)| is_replaced(mark) || has_moved(mark));

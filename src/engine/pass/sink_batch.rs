@@ -170,12 +170,12 @@ impl SinkBatch {
         let rows = &self.records.chunk.batch;
         let has_key = rows.schema().and(rows.source_table()).is_some_and(|table| !table.key.is_empty());
         if has_key && !rows.is_deletes() {
-            let has_unit =
+            let has_output =
                 |input: &usize| self.sink_records.binary_search_by_key(input, |sink_record| sink_record.input).is_ok();
             // The sink has the row in whose favour a step has dropped one.
             let steps = || self.records.steps.iter().chain(self.steps.iter().map(|step| &**step));
             let is_dropped = |input: &usize| {
-                !has_unit(input) && !self.records.kept.contains(input) && steps().all(|step| step.has_passed(*input))
+                !has_output(input) && !self.records.kept.contains(input) && steps().all(|step| step.has_passed(*input))
             };
             self.dropped = (first..self.end).filter(is_dropped).collect();
         }
@@ -235,7 +235,7 @@ impl SinkBatch {
         !self.steps.is_empty() || !self.records.steps.is_empty()
     }
 
-    /// Each step on a sink_record's way, and which output of that step's chain the sink record is, or was made of.
+    /// Each step on a sink record's way, and which output of that step's chain the sink record is, or was made of.
     fn steps_before(&self, sink_record: &SinkRecord) -> impl Iterator<Item = (&StepChanges, Option<usize>)> {
         let (shared, own) = (sink_record.output.map(|_| self.shared_index(sink_record)), sink_record.output);
         let of_lane = self.steps.iter().map(move |step| (&**step, own));
@@ -258,9 +258,9 @@ impl SinkBatch {
     pub fn withdraw(&self, pass: &Pass<'_>, sink_record: &SinkRecord) -> StoppedRecord {
         self.records.kept_by_lanes.lock().insert(sink_record.input);
         if let Some(mut inputs) = self.reached.as_ref().map(|reached| reached.inputs.lock()) {
-            let of_unit = inputs.partition_point(|&input| input < sink_record.input)
+            let of_input = inputs.partition_point(|&input| input < sink_record.input)
                 ..inputs.partition_point(|&input| input <= sink_record.input);
-            inputs.drain(of_unit);
+            inputs.drain(of_input);
         }
         let mut stopped = StoppedRecord::of(&self.records.chunk, sink_record.input, sink_record.key)
             .read_at(pass.read_order(self.place(sink_record)));
