@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::formats::python;
 use crate::support::*;
 
 const ONE_TRY: &str = "retry = { attempts = 1 }";
@@ -191,5 +192,23 @@ fn a_refused_file_under_another_name_is_a_new_file_with_a_group_as_without() {
         site.put("in/b.csv", PEOPLE.replace("Nowhere", "Lima"));
         site.once();
         assert_eq!(rows(&receiver.records()), ["1 Bern", "1 Bern", "2 Lima", "3 Oslo"]);
+    }
+}
+
+#[test]
+fn a_snapshot_holds_all_the_members_of_an_archive_behind_any_number_of_groups() {
+    let members = "with zipfile.ZipFile(f'in/{n}.zip', 'w') as z:\n\
+        \x20z.writestr('x.csv', f'id,city\\n{n},Bern\\n')\n\
+        \x20z.writestr('y.csv', f'id,city\\n{n},Oslo\\n')";
+    for (groups, other) in [(0, ""), (1, ""), (2, ""), (2, PICKY), (3, PICKY)] {
+        let site = Site::new();
+        site.job(&[FROM_FOLDER, &vec![BY_CITY; groups].join("\n"), TO_FOLDER, SNAPSHOT, other]);
+        for (n, step) in COMMIT_STEPS.into_iter().enumerate() {
+            python(&site, &format!("import zipfile\nn = {n}\n{members}"));
+            site.once_killed_at(step);
+            site.once();
+            assert_eq!(snapshot(&site), [format!("{n} Bern"), format!("{n} Oslo")], "{groups} {step}");
+        }
+        assert!(!site.run(&["state", "export"]).stdout.contains("marks/"));
     }
 }

@@ -189,6 +189,13 @@ impl ExactlyOnceSink for Sealer {
     async fn cut(&mut self) -> Result<()> {
         self.spill().await?;
         let first_uncut = std::mem::replace(&mut self.first_uncut, self.head.next_set);
+        if self.may_feed_snapshot {
+            // Otherwise each member of an archive would take the place of the one before it.
+            let members = self.head.open.iter_mut().filter(|open| open.set >= first_uncut && !open.note.is_fragment);
+            for member in members.rev().skip(1) {
+                member.note.is_continued = true;
+            }
+        }
         match self.current.take().map(|at| self.head.open[at].set) {
             // An archive, or a round of replays, may have had several origins.
             Some(current) => self.seal(|set| set == current || set >= first_uncut),

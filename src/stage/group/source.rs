@@ -80,8 +80,11 @@ impl Source for Groups {
             for prefix in [stored::SEALED, stored::NOTES, stored::CURSORS] {
                 progress.delete(numbered(prefix, number));
             }
-            self.set = None;
-            return Ok(Read::Boundary { progress, stream: Some(stream(number)) });
+            return Ok(if self.set.take().is_some_and(|set| set.note.is_continued) {
+                Read::Progress(progress)
+            } else {
+                Read::Boundary { progress, stream: Some(stream(number)) }
+            });
         };
         let (first, arrival) = (set.groups, if set.note.is_redelivered { Arrival::Redelivered } else { Arrival::New });
         set.groups += keys.len() as u64;

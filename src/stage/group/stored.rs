@@ -56,6 +56,8 @@ pub struct SetNote {
     /// They are only some of their file's records.
     pub is_fragment: bool,
     pub is_redelivered: bool,
+    /// The next set is of the same archive, and a sink must take both as one file.
+    pub is_continued: bool,
     /// It has no records, and stands for a file or poll without any.
     pub is_empty: bool,
     /// For such a one: as `Emptiable::empty_snapshot` takes it.
