@@ -16,7 +16,12 @@ fn upgraded_from(receiver: &Receiver, change: impl Fn(String) -> String) -> Site
     let site = Site::new().with_env("RECEIVER", &receiver.url);
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-2-stages");
     for job in ["shared", "own", "group", "tumbling", "hopping", "session", "sliding"] {
-        site.put(format!("{job}.toml"), fs::read(fixture.join(format!("{job}.toml"))).unwrap());
+        // The keys in the fixture would otherwise expire after 90 days.
+        let text = fs::read_to_string(fixture.join(format!("{job}.toml")))
+            .unwrap()
+            .replace("type = \"dedupe\"\n", "type = \"dedupe\"\nkeep_for = \"18000d\"\n")
+            .replace("type = \"dedupe\",", "type = \"dedupe\", keep_for = \"18000d\",");
+        site.put(format!("{job}.toml"), text);
         fs::create_dir(site.dir.join("in").join(job)).unwrap();
     }
     fs::create_dir_all(site.dir.join("out/own")).unwrap();

@@ -2,12 +2,14 @@
 //!
 //! | In `tests/fixtures` | Made by a release of that format |
 //! |---|---|
-//! | `format-1`, `format-2` | A site as `leave_work_unfinished` left it |
+//! | `format-1`, `format-2`, `format-3` | A site as `leave_work_unfinished` left it |
 //! | `format-1.jsonl`, `format-1.sql` | Its state as an export, and that imported into PostgreSQL and dumped |
 //! | `format-1-midway` | Six jobs, each killed once it had sent its seventh record of ten |
 //!
 //! Never write one again: a new format gets a fixture of its own, from
 //! `TIDEPOLL_KEEP_SITE=FOLDER scripts/test --test binary of_today`.
+
+mod transforms;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -206,6 +208,12 @@ fn site_from(fixture: &str, receiver: &Receiver) -> Site {
     site
 }
 
+fn keep_if_asked(site: &Site) {
+    if let Some(folder) = std::env::var_os("TIDEPOLL_KEEP_SITE") {
+        copy_tree(&site.dir, folder.as_ref());
+    }
+}
+
 fn fixture(receiver: &Receiver) -> Site {
     site_from("format-1", receiver)
 }
@@ -215,9 +223,7 @@ fn a_state_of_today_opens_whole() {
     let (before, after) = (Receiver::start(), Receiver::start());
     let site = site_at(&before);
     leave_work_unfinished(&site, &before);
-    if let Some(folder) = std::env::var_os("TIDEPOLL_KEEP_SITE") {
-        copy_tree(&site.dir, folder.as_ref());
-    }
+    keep_if_asked(&site);
     let site = site.with_env("RECEIVER", &after.url);
     finish_the_work(&site, &after);
     // Only here: a copy of the fixture has other birth times, so its files are spared as newer ones.
@@ -234,6 +240,12 @@ fn a_state_of_format_1_opens_whole() {
 fn a_state_of_format_2_opens_whole() {
     let receiver = Receiver::start();
     finish_the_work(&site_from("format-2", &receiver), &receiver);
+}
+
+#[test]
+fn a_state_of_format_3_opens_whole() {
+    let receiver = Receiver::start();
+    finish_the_work(&site_from("format-3", &receiver), &receiver);
 }
 
 #[test]
