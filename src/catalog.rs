@@ -15,7 +15,7 @@ use crate::connector::sql::settings::{SqlSink, SqlSource};
 use crate::connector::{SinkSettings, SourceSettings, command, files, http, queue, sql, stdout, tick, webhook};
 use crate::stage::lookup::settings::Lookup;
 use crate::stage::stored::StoredStage;
-use crate::stage::{self, StageSettings, dedupe, expression, fields, group};
+use crate::stage::{self, StageSettings, changes, dedupe, expression, fields, group};
 
 pub static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog {
     sources: vec![
@@ -59,6 +59,7 @@ pub static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog {
         ]),
         stage("group", plain::<group::settings::Group>),
         stage("dedupe", plain::<dedupe::settings::Dedupe>),
+        stage("changes", plain::<changes::settings::Changes>),
         stage("sql", plain::<stage::sql::settings::Sql>),
     ],
     sinks: vec![
@@ -75,7 +76,8 @@ pub static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog {
 });
 
 /// How to read the state of each transform that holds records back.
-pub static STORED_STAGES: [&dyn StoredStage; 2] = [&group::stored::StoredGroups, &stage::sql::standing::StoredWindows];
+pub static STORED_STAGES: [&dyn StoredStage; 3] =
+    [&changes::stored::StoredChanges, &group::stored::StoredGroups, &stage::sql::standing::StoredWindows];
 
 /// The starters that come with a sink of their own.
 pub const WHOLE_JOBS: [(&str, &str); 4] = [

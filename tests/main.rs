@@ -4,6 +4,7 @@ mod support;
 
 mod api;
 mod bad_records;
+mod changes;
 mod checked_files;
 mod client_certificates;
 mod cluster;

@@ -254,7 +254,7 @@ fn check(seed: u64) {
     }
 }
 
-fn for_each_seed(seeds: u64, check: fn(u64)) {
+pub fn for_each_seed(seeds: u64, check: fn(u64)) {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
     number("TIDEPOLL_SEED").map_or(0..number("TIDEPOLL_SEEDS").unwrap_or(seeds), |seed| seed..seed + 1).for_each(check);
 }

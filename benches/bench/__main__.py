@@ -28,6 +28,7 @@ SCALING: list[Benchmark] = [
     conversions.csv_parquet,
     conversions.parquet_jsonl,
     stages.group,
+    stages.changes,
     stages.windows,
     stages.sliding,
     stages.replay,
@@ -50,6 +51,7 @@ SCALING: list[Benchmark] = [
 ]
 OTHERS: list[Benchmark] = [
     conversions.csv_jsonl_disk,
+    stages.changes_small,
     databases.postgres_first_poll,
     transfers.sftp_large_40ms,
     transfers.sftp_small_40ms,

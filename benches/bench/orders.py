@@ -68,10 +68,10 @@ def _block() -> list[Order]:
     return [order(number) for number in range(BLOCK)]
 
 
-def write(path: Path, rows: int) -> None:
+def write(path: Path, rows: int, skipped_blocks: int = 0) -> None:
     """Writes the orders in the format that the file's extension names."""
     if path.suffix == ".parquet":
-        write(plain := path.with_suffix(".csv"), rows)
+        write(plain := path.with_suffix(".csv"), rows, skipped_blocks)
         polars.scan_csv(plain, infer_schema=False).sink_parquet(path)
         return plain.unlink()
     objects = [json.dumps(order, ensure_ascii=False, separators=(",", ":")) for order in _block()]
@@ -92,7 +92,7 @@ def write(path: Path, rows: int) -> None:
     with path.open("wb") as file:
         for number in range(1, rows // BLOCK + 1):
             file.write((head if number == 1 else between).encode())
-            file.write((b"%d" % number).join(pieces))
+            file.write((b"%d" % (number + skipped_blocks)).join(pieces))
         file.write(tail.encode())
 
 

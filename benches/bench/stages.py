@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 from collections import Counter, deque
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -12,7 +13,7 @@ from rig.site import FROM_FOLDER, TO_FOLDER, Site, finished_files
 
 from . import orders
 from .conversions import duckdb
-from .race import Plan, Result, race, timed
+from .race import Plan, Result, race, start_afresh, timed
 
 WINDOWS = """SELECT STREAM ticker, FLOOR(ROWTIME TO MINUTE) AS m, COUNT(*) AS n, SUM(price) AS total,
 MAX(CAST(price AS DECIMAL(9,2))) AS top FROM input GROUP BY ticker, FLOOR(ROWTIME TO MINUTE)"""
@@ -23,6 +24,10 @@ group by all order by m) to 'out/bids.json'"""
 SLIDING_BATCH = """copy (select id, avg(v) over (partition by k order by t range interval 1 hour preceding) mean
 from read_csv('in/bids.csv', header = true, columns = {id: 'bigint', t: 'timestamp', k: 'text', v: 'int'})
 order by t) to 'out/bids.json'"""
+
+FULL_JOIN = """copy (select coalesce(n.id, o.id) id, n.id is null _deleted, n
+from read_csv('in/new.csv', all_varchar = true) n full join read_csv('old.csv', all_varchar = true) o on n.id = o.id
+where n is distinct from o) to 'out/changes.json'"""
 
 
 def records(files: list[Path]) -> Iterator[Any]:
@@ -50,6 +55,33 @@ def group(plan: Plan) -> Result:
 
         sort = ["env", "LC_ALL=C", "sort", "-st,", "-k6,6", "-S64M", "-T.", "-oout/orders.csv", "in/orders.csv"]
         return race(plan, site, f"`group`: {rows:,} rows", {"`sort` in 64 MiB": sort}, check, rows=rows)
+
+
+def changes(plan: Plan, full_rows: int = 2_000_000) -> Result:
+    rows = plan.rows(full_rows)
+    moved = max(rows // 100 // orders.BLOCK, 1) * orders.BLOCK
+    with Site(plan.memory) as site:
+        orders.write(site.inbox / "old.csv", rows)
+        site.job(FROM_FOLDER, '[[transform]]\ntype = "changes"\nkey = "id"', TO_FOLDER)
+        timed(site, site.command("run", "--once"))
+        yesterday = site.state.rename(site.dir / ".yesterday")
+        (site.inbox / "old.csv").rename(site.dir / "old.csv")
+        orders.write(site.inbox / "new.csv", rows, skipped_blocks=moved // orders.BLOCK)
+
+        def reset() -> None:
+            start_afresh(site)
+            shutil.copytree(yesterday, site.state)
+
+        def check(files: list[Path]) -> None:
+            found = sorted((int(one["id"]) - orders.BLOCK, one.get("_deleted", False)) for one in records(files))
+            assert found == [(n, True) for n in range(moved)] + [(rows + n, False) for n in range(moved)]
+
+        work = f"`changes`: two snapshots of {rows:,} rows, {2 * moved:,} differences"
+        return race(plan, site, work, {"DuckDB, a full join": duckdb(FULL_JOIN)}, check, reset, rows=rows)
+
+
+def changes_small(plan: Plan) -> Result:
+    return changes(plan, 200_000)
 
 
 def windows(plan: Plan) -> Result:

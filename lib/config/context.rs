@@ -27,6 +27,8 @@ pub struct Context {
     pub may_be_replaced: bool,
     /// Each file or poll of the source is all that there is, and is the same when it is read again.
     pub reads_whole_sets: bool,
+    /// The job has a `changes` transform, which takes a record that a file or poll lacks as gone.
+    pub compares_sets: bool,
     /// A sink of the job takes all of a file or none of it.
     pub has_whole_sink: bool,
     /// The job sets `trace`.
@@ -94,6 +96,7 @@ impl Context {
             watermark_field: None,
             may_be_replaced: false,
             reads_whole_sets: false,
+            compares_sets: false,
             has_whole_sink: false,
             is_traced: false,
             supply: Supply::WholeFiles,

@@ -171,6 +171,11 @@ impl Batch {
         self.source_table().map_or(self.schema().is_none(), |table| table.is_reshaped)
     }
 
+    /// Whether its origin is the name of a table or query.
+    pub fn is_from_table(&self) -> bool {
+        self.source_table().is_some_and(|table| !table.is_only_key)
+    }
+
     pub fn source_table(&self) -> Option<&Arc<SourceTable>> {
         self.schema().and_then(|schema| schema.source_table()).or(self.source_table.as_ref())
     }

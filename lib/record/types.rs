@@ -66,6 +66,9 @@ pub struct SourceTable {
     /// Its key as its source names it, if that compares. It then gives deletes, and all rows again under a new key.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub compared_key: Vec<String>,
+    /// The records come from a file or an API, and this only tells their key.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_only_key: bool,
     /// Set for records that have come through the built-in queue straight from a poll, and so in the table's order.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub publisher: Option<Publisher>,

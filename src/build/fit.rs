@@ -92,7 +92,8 @@ pub(super) fn identity(job: &JobConfig, config: &SinkConfig, sink: &Sink) -> Opt
     let passes_on =
         matches!(sink, Sink::AtLeastOnce(_)) || matches!(settings.channel(&job.context(None)), Some(Channel::Queue(_)));
     if fields.is_empty() {
-        (passes_on && job.source.kind.settings.capabilities().gives_versions).then_some(RowIdentity::SourceRow)
+        let gives_versions = job.source.kind.settings.capabilities().gives_versions || job.compares_sets();
+        (passes_on && gives_versions).then_some(RowIdentity::SourceRow)
     } else {
         Some(RowIdentity::Fields(fields))
     }
@@ -102,7 +103,7 @@ pub(super) fn identity(job: &JobConfig, config: &SinkConfig, sink: &Sink) -> Opt
 pub(super) fn delete_transforms(job: &JobConfig, config: &SinkConfig) -> Result<Option<Transforms>> {
     let context = job.context(None);
     let (source, sink) = (job.source.kind.settings.capabilities(), config.kind.settings.capabilities());
-    let gets_deletes = sink.takes_deletes && (source.compares || source.reads_queue);
+    let gets_deletes = sink.takes_deletes && (source.compares || source.reads_queue || job.compares_sets());
     if !sink.is_mirror && !gets_deletes {
         return Ok(None);
     }

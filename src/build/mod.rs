@@ -9,6 +9,7 @@ mod pipelines;
 mod plan;
 mod readers;
 mod routes;
+mod snapshots;
 
 pub use channels::{Channels, channels, warnings};
 pub use connect::Finding;

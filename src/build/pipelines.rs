@@ -8,13 +8,12 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::parts::{Transforms, stage};
 use super::{fit, names, routes};
-use crate::connector::sink::Sink;
 use crate::connector::source::Source;
 use crate::engine::{self, Lane, Pipeline};
 use crate::job_file::{JobConfig, SinkConfig, StageConfig};
 use crate::stage::deletes::ShowDeletes;
 use crate::stage::step::StepName;
-use crate::stage::{Stage, Stateful};
+use crate::stage::{Stage, Stateful, Transform};
 use crate::state::source::MAIN_SOURCE;
 
 /// In the order in which a poll runs them. `sender_waits` is true of a source that is fed by requests.
@@ -37,6 +36,13 @@ pub fn pipelines(job: &JobConfig, source: Box<dyn Source>, sender_waits: bool) -
         pipelines.push(Pipeline::alerts(builder.side_lane(sink, "alert")?));
     }
     Ok(pipelines)
+}
+
+fn named(mut transform: Box<dyn Transform>, name: StepName) -> Box<dyn Transform> {
+    if let Some(step) = transform.as_step() {
+        *step.name() = name;
+    }
+    transform
 }
 
 struct Builder<'a> {
@@ -91,13 +97,12 @@ impl Builder<'_> {
             let named_after = owner.and_then(|label| Some((name.strip_suffix(label)?.to_owned(), label.to_owned())));
             match stage(config, context).map_err(|error| error.under(&format!("{table}transform.{n}")))? {
                 Stage::Stateless(transform) => transforms.insert(0, transform),
-                Stage::Step(mut transform) => {
-                    if let Some(step) = transform.as_step() {
-                        *step.name() = StepName { name, named_after };
+                Stage::Step(transform) => transforms.insert(0, named(transform, StepName { name, named_after })),
+                Stage::Stateful(Stateful { sink: into_state, source, gather, step, .. }) => {
+                    if let Some(step) = step {
+                        let own = StepName { name: name.clone(), named_after: named_after.clone() };
+                        transforms.insert(0, named(step, own));
                     }
-                    transforms.insert(0, transform);
-                }
-                Stage::Stateful(Stateful { sink: into_state, source, gather, .. }) => {
                     let snapshots = match lanes.as_slice() {
                         [only] if context.reads_whole_sets && only.followers.is_none() => only.snapshots,
                         _ => None,
@@ -106,7 +111,7 @@ impl Builder<'_> {
                     pipeline.named_after = named_after;
                     pipeline.has_counted_members = fit::groups_counted_records(earlier.iter().chain(&configs[..=n]));
                     self.later.push(pipeline.with_history(self.is_live));
-                    let mut lane = Lane::inner(name, Vec::new(), Sink::ExactlyOnce(into_state));
+                    let mut lane = Lane::inner(name, Vec::new(), into_state);
                     (lane.gather, lane.snapshots) = (gather, snapshots);
                     lanes = vec![lane];
                 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use tidepoll_base::error::Result;
 use tidepoll_config::Supply;
 
-use super::fit;
 use super::parts::built_source;
 use super::pipelines::pipelines;
+use super::{fit, snapshots};
 use crate::catalog::STORED_STAGES;
 use crate::connector::BuiltSource;
 use crate::connector::hook::Hook;
@@ -26,6 +26,7 @@ impl JobPlan {
     /// A wrong setting gives an error of class `Invalid`, with the setting's path as its key.
     pub fn new(job: &JobConfig) -> Result<Self> {
         let BuiltSource { source, hook } = built_source(job)?;
+        snapshots::check(job)?;
         fit::check_deletes(job)?;
         let pipelines = pipelines(job, source, hook.is_some())?;
         let stages = job.transforms.iter().chain(job.sinks.iter().flat_map(|sink| &sink.transforms));

@@ -22,7 +22,7 @@ pub async fn preview(job: &JobConfig, state: &State, limit: usize) -> Result<Vec
     };
     let mut transforms: Vec<_> = job.transforms.iter().chain(of_sink).map(transform).collect::<Result<_>>()?;
     transforms.push(Box::new(ShowDeletes));
-    engine::preview(source(job)?.as_mut(), &mut transforms, &state.job(&job.name), limit).await
+    engine::preview(source(job)?.as_mut(), &mut transforms, &state.job(&job.name), limit, job.compares_sets()).await
 }
 
 /// What an audit of one sink reads, and what lies between the two ends.

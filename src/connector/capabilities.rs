@@ -7,6 +7,8 @@ pub struct SourceCapabilities {
     pub supply: Supply,
     /// Each of its files or polls is all that there is, and not just what is new.
     pub gives_whole_sets: bool,
+    /// If they are not: the key that makes it so, and what to do about it.
+    pub only_news_by: Option<(&'static str, &'static str)>,
     /// It deletes each row that has succeeded, so a retry may find further rows beside those of the first try.
     pub is_outbox: bool,
     /// It compares its rows with those that it has delivered, and so gives deletes.

@@ -8,6 +8,7 @@ use tidepoll_base::error::{Error, Result};
 use tidepoll_record::{Batch, PartialCopy, Record};
 use tidepoll_store::{Scope, Txn};
 
+use super::sets::SetSink;
 use super::source::FileStart;
 use super::table_context::TableContext;
 use crate::state::results::Destination;
@@ -24,6 +25,8 @@ pub enum Sink {
     ExactlyOnce(Box<dyn ExactlyOnceSink>),
     /// At-least-once: a request that has been answered is done.
     AtLeastOnce(Box<dyn AtLeastOnceSink>),
+    /// In the state: it takes each file or poll as a whole.
+    Sets(Box<dyn SetSink>),
 }
 
 impl Sink {
@@ -46,6 +49,7 @@ impl Sink {
         match self {
             Self::ExactlyOnce(sink) => sink.check().await,
             Self::AtLeastOnce(sink) => sink.check().await,
+            Self::Sets(_) => Ok(Vec::new()),
         }
     }
 }

@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 
 use super::table_context::Refill;
-use crate::state::carried::{Carried, RowVersion};
+use crate::state::carried::{Carried, Change, RowVersion};
 use crate::state::results::ResultId;
 
 /// A poll is `open`, `read` until the end or a failure, `release`, `close`.
@@ -87,6 +87,11 @@ pub trait Source: Send {
     /// not there, or is larger than `Afresh::MAX_BYTES`, is an error of class `Invalid`. `state` is only to be read.
     async fn read_afresh(&mut self, _state: &Scope, _item: &str) -> Result<Afresh> {
         Err(Error::invalid("only a file, by its relative path, or a row, by its key, can be delivered again"))
+    }
+
+    /// For the source of a stateful stage: the advice for a bad record that it gives, if it has its own.
+    fn way_out(&self) -> Option<&'static str> {
+        None
     }
 
     /// How much of this poll has been read, from 0 to 1, if that is known.
@@ -196,7 +201,10 @@ impl Chunk {
     pub fn row(&self, index: usize) -> Option<RowVersion> {
         match self.positions.name(&self.batch, index) {
             Naming::Row { key, version } => Some(RowVersion { key, version }),
-            Naming::Stream { .. } => self.positions.carried(index)?.row,
+            Naming::Stream { .. } => match self.positions.change(index) {
+                Some(change) => Some(RowVersion { key: change.key.into(), version: change.set }),
+                None => self.positions.carried(index)?.row,
+            },
         }
     }
 }
@@ -251,6 +259,16 @@ pub trait Positions: Send + Sync {
         self.carried(index)?.result
     }
 
+    /// For a record that comes from `changes`.
+    fn change(&self, index: usize) -> Option<Change> {
+        self.carried(index)?.change
+    }
+
+    /// For a file: what its source puts it in order by.
+    fn file_order(&self) -> Option<FileOrder> {
+        None
+    }
+
     fn arrival(&self) -> Arrival {
         Arrival::New
     }
@@ -268,6 +286,21 @@ pub trait Positions: Send + Sync {
     /// For a file: changes when it is fixed, as its `Naming` does not.
     fn stamp(&self) -> u64 {
         0
+    }
+}
+
+/// Times are in nanoseconds since 1970.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum FileOrder {
+    Name(Vec<u8>),
+    Modified(i64),
+    Created(i64),
+}
+
+impl FileOrder {
+    /// False if the two go by different things.
+    pub fn is_before(&self, other: &Self) -> bool {
+        std::mem::discriminant(self) == std::mem::discriminant(other) && self < other
     }
 }
 

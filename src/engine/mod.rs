@@ -12,6 +12,7 @@ mod exactly_once;
 
 mod followers;
 mod gathering;
+mod sets;
 
 mod pass;
 

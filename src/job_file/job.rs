@@ -48,6 +48,12 @@ impl JobConfig {
         self.transforms.iter().chain(of_sinks).any(|stage| stage.settings.capabilities().may_have_windows)
     }
 
+    /// Whether it has a `changes` transform.
+    pub fn compares_sets(&self) -> bool {
+        let of_sinks = self.sinks.iter().flat_map(|sink| &sink.transforms);
+        self.transforms.iter().chain(of_sinks).any(|stage| stage.settings.capabilities().compares_sets)
+    }
+
     pub fn sink(&self, wanted: &str) -> Result<&SinkConfig> {
         let names: Vec<&str> = self.sinks.iter().map(|sink| sink.name.as_deref().unwrap_or(sink.kind.name)).collect();
         find_sink(&names, wanted).map(|index| &self.sinks[index])
@@ -99,6 +105,7 @@ impl JobConfig {
                 .map(str::to_owned),
             may_be_replaced: self.sinks.iter().any(|sink| sink.kind.settings.capabilities().may_replace),
             reads_whole_sets: source.gives_whole_sets && !source.is_outbox,
+            compares_sets: self.compares_sets(),
             has_whole_sink: self.sinks.iter().any(|sink| sink.kind.settings.capabilities().is_whole),
             is_traced: self.trace.is_some(),
             supply: self.source.kind.settings.capabilities().supply,

@@ -1,5 +1,6 @@
 //! What changes records on their way: the `[[transform]]`s of a job file, one folder each.
 
+pub mod changes;
 pub mod dedupe;
 pub mod deletes;
 pub mod expression;
@@ -19,6 +20,7 @@ mod settings;
 pub mod sql;
 pub mod step;
 pub mod stored;
+mod temporary_file;
 #[cfg(test)]
 mod tests;
 mod transform;

@@ -9,6 +9,7 @@ use tidepoll_record::Batch;
 
 use super::output;
 use super::transform::{Meta, Transform, Transformed};
+use crate::state::carried::Change;
 
 pub struct Otherwise {
     pub routes: Vec<Route>,
@@ -83,6 +84,10 @@ impl Meta for TracedMeta {
 
     fn reply(&self, index: usize) -> Option<&str> {
         self.of_inputs.reply(self.inputs[index])
+    }
+
+    fn change(&self, index: usize) -> Option<Change> {
+        self.of_inputs.change(self.inputs[index])
     }
 
     fn starts_record(&self, index: usize) -> bool {

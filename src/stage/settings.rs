@@ -8,7 +8,7 @@ use tidepoll_config::{Context, Supply};
 
 use super::gather::Gather;
 use super::transform::{PureTransform, Transform};
-use crate::connector::sink::ExactlyOnceSink;
+use crate::connector::sink::Sink;
 use crate::connector::source::Source;
 
 pub trait StageSettings: Debug + Send + Sync + 'static {
@@ -27,6 +27,10 @@ pub struct StageCapabilities {
     pub is_filter: bool,
     /// It is a filter that asks only whether a record is a delete.
     pub routes_deletes: bool,
+    /// It decides for itself what becomes of a delete, and so may drop it.
+    pub judges_deletes: bool,
+    /// It takes each file or poll as all that there is, and gives what has changed, deletes included.
+    pub compares_sets: bool,
     /// It would count a delete as one more record.
     pub refuses_deletes: bool,
     /// It drops a record for an earlier one, which it takes for delivered.
@@ -64,10 +68,12 @@ impl Stage {
 /// A result must not change once a sink has a part of it, though the input may have by the time that it is read again. So the
 /// stage is an exactly-once sink into the state, and a source out of the same scope.
 pub struct Stateful {
-    pub sink: Box<dyn ExactlyOnceSink>,
+    pub sink: Sink,
     pub source: Box<dyn Source>,
     /// Takes the place of `sink` for files and polls that can be read again, if its results end with those.
     pub gather: Option<Box<dyn Gather>>,
+    /// A `Step` that its results pass first. It shares the stage's scope.
+    pub step: Option<Box<dyn Transform>>,
     /// What `preview` runs in their place. It touches no state.
     pub preview: Box<dyn Transform>,
 }

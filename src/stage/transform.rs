@@ -9,6 +9,7 @@ use tidepoll_record::Batch;
 use super::off_thread;
 use super::step::Step;
 use crate::connector::source::Arrival;
+use crate::state::carried::Change;
 
 #[async_trait]
 pub trait Transform: Send {
@@ -79,6 +80,10 @@ pub trait Meta: Send + Sync {
     }
     /// For a sink that follows another: what that one's target said of the record, as JSON.
     fn reply(&self, _index: usize) -> Option<&str> {
+        None
+    }
+    /// For a record that comes from `changes`.
+    fn change(&self, _index: usize) -> Option<Change> {
         None
     }
     /// As the step with this name is to take it.

@@ -23,6 +23,8 @@ pub struct Carried {
     /// The row of the job's source that it was made of.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub row: Option<RowVersion>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub change: Option<Change>,
     /// The result of a stored stage that it is, for `trace`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<ResultId>,
@@ -45,6 +47,41 @@ pub struct Carried {
 
 fn is_zero(count: &u8) -> bool {
     *count == 0
+}
+
+/// What `changes` has found out about a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    pub kind: ChangeKind,
+    /// Hashes of its key and its content.
+    pub key: u64,
+    pub content: u64,
+    /// The number of the set that gave it.
+    pub set: u64,
+    /// Whether it has been a dead letter, or has waited behind one.
+    pub was_stopped: bool,
+}
+
+/// It is packed into the state, so a new variant goes at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ChangeKind {
+    Added,
+    Changed,
+    Deleted,
+    /// It has no key, or that of an earlier record, and becomes a dead letter.
+    Bad,
+}
+
+impl ChangeKind {
+    /// `$meta.change`
+    pub fn word(self) -> Option<&'static str> {
+        match self {
+            Self::Added => Some("added"),
+            Self::Changed => Some("changed"),
+            Self::Deleted => Some("deleted"),
+            Self::Bad => None,
+        }
+    }
 }
 
 /// Hashes of a row's key, and of its content when it was read.

@@ -58,6 +58,8 @@ pub enum Place {
     },
     /// The set of a `group`. `None` if an earlier pass stored the record, while another sink was down.
     Set(Option<i64>),
+    /// The set of `changes`.
+    Snapshot(i64),
 }
 
 impl Destination {
@@ -68,6 +70,7 @@ impl Destination {
             Place::Session { micros, .. } => micros..=i64::MAX,
             Place::Sliding { micros } => micros..=micros,
             Place::Set(set) => set?..=set?,
+            Place::Snapshot(set) => set..=set,
         })
     }
 
@@ -76,7 +79,7 @@ impl Destination {
         match self.place {
             Place::Windows { start, last_end, .. } => Some((start, last_end)),
             Place::Sliding { micros } => Some((micros, micros)),
-            Place::Session { .. } | Place::Set(_) => None,
+            Place::Session { .. } | Place::Set(_) | Place::Snapshot(_) => None,
         }
     }
 

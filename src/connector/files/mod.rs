@@ -49,6 +49,7 @@ impl<V: VolumeSettings> SourceSettings for With<V, FileSource> {
         SourceCapabilities {
             supply: if gives_whole_sets { Supply::WholeFiles } else { Supply::FileParts },
             gives_whole_sets,
+            only_news_by: Some(("on_change", "remove it, so that a file which changes is read whole")),
             is_raw: keys.is_raw(),
             // A server may remove a file once it has been fetched.
             can_be_sampled: volume.protocol() == Protocol::Local,

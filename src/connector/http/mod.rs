@@ -27,6 +27,11 @@ impl SourceSettings for HttpSource {
         SourceCapabilities {
             supply: if gives_whole_sets { Supply::WholePolls } else { Supply::Changes },
             gives_whole_sets,
+            only_news_by: Some(match () {
+                () if has_watermark => ("watermark", "remove it"),
+                () if self.update.is_some() => ("update", "remove it"),
+                () => ("key", "remove it from the source; `changes` has a `key` of its own"),
+            }),
             gives_versions: self.key.is_some(),
             ..Default::default()
         }

@@ -5,7 +5,7 @@
 mod fixture;
 mod same_value;
 pub mod settings;
-mod shrinking;
+pub mod shrinking;
 pub mod sink;
 mod source;
 mod tables;
@@ -65,6 +65,11 @@ impl SourceSettings for SqlSource {
         SourceCapabilities {
             supply: if gives_whole_sets { Supply::WholePolls } else { Supply::Changes },
             gives_whole_sets,
+            only_news_by: Some(match () {
+                () if self.after == AfterRow::Delete => ("after", "remove it"),
+                () if compares => ("compare", "it finds changes and deletes by itself, so remove `changes`"),
+                () => ("watermark", "set watermark = \"none\", or have `compare` find the changes and deletes"),
+            }),
             is_outbox: self.after == AfterRow::Delete,
             compares,
             // An outbox may use a key again, for an event that has nothing to do with the first.

@@ -13,7 +13,7 @@ use tidepoll_store::{KeyRange, Txn, keys};
 use crate::connector::source::{Chunk, Unreadable};
 use crate::engine::commits::Commits;
 use crate::engine::settings::JobSettings;
-use crate::state::carried::{Carried, Form, ReadOrder};
+use crate::state::carried::{Carried, Change, Form, ReadOrder};
 use crate::state::letters::{FailurePoint, Letter};
 
 pub const WAY_OUT: &str = "all before it is delivered, and the job goes on from there once it is fixed; \
@@ -49,6 +49,7 @@ impl StoppedRecord {
             form: Form::of(&chunk.batch, index),
             carried: Carried {
                 row: chunk.row(index),
+                change: chunk.positions.change(index).map(|change| Change { was_stopped: true, ..change }),
                 result: chunk.positions.result(index),
                 first_id: Some(chunk.first_id(index)),
                 source_hash: Some(chunk.source_hash(index)),

@@ -50,8 +50,8 @@ impl FollowerLog {
             bytes += record.len() + reply.map_or(0, str::len);
             let (line, item) =
                 (chunk.batch.line(sink_record.input), chunk.positions.item(&chunk.batch, sink_record.input));
-            let carried =
-                Carried { reply: reply.map(str::to_owned), row: chunk.row(sink_record.input), ..Carried::default() };
+            let (row, change) = (chunk.row(sink_record.input), chunk.positions.change(sink_record.input));
+            let carried = Carried { reply: reply.map(str::to_owned), row, change, ..Carried::default() };
             block.entries.push(LogEntry { record, json_nulls, line, item, carried });
         }
         self.store(&mut block, txn);

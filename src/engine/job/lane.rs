@@ -18,6 +18,7 @@ use crate::engine::pass::newer_rows::RowIdentity;
 use crate::engine::pass::sink_side::SinkSide;
 use crate::engine::pass::stuck_keys::StuckKeys;
 use crate::engine::pass::tracker::LaneIndex;
+use crate::engine::sets::SetLane;
 use crate::stage::Transform;
 use crate::stage::gather::Gather;
 
@@ -255,6 +256,9 @@ impl Lane {
                 sink.rest();
                 self.landed = ended.is_ok().then_some(landed);
                 ended.unwrap_or_else(Some).map(|error| (error, 1))
+            }
+            Sink::Sets(sink) => {
+                Box::pin(SetLane::new(pass, side, sink.as_ref()).run(inbox)).await.err().map(|error| (error, 1))
             }
             Sink::AtLeastOnce(sink) => {
                 let ended = AtLeastOnceLane::new(pass, side, sink.as_ref()).run(inbox).await;

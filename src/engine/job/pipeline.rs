@@ -3,9 +3,9 @@
 //! A lane that fails drops out of the pass, and the others go on. The watermark then stays behind, and a
 //! later pass reads from there again.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use futures_util::future::join_all;
 use tidepoll_base::error::{Class, Error, Result};
@@ -316,6 +316,7 @@ impl Pipeline {
         let routed = self.lanes.iter().filter(|lane| has_otherwise && !lane.is_otherwise);
         let mut tracker = Tracker::new(self.lanes.len(), &self.marks_prefix, counted);
         let (is_fed, mut shared) = (handover.is_some(), Shared::default());
+        shared.way_out = self.source.way_out().map(OnceLock::from).unwrap_or_default();
         *shared.has_part_of_poll.get_mut() = self.is_fed_polls && !is_fed;
         tracker.history = HistoryWriter::new(settings, &self.name, self.source_name.as_deref(), is_fed);
         tracker.handover = handover;

@@ -12,6 +12,7 @@ use crate::engine::pass::chain;
 use crate::engine::pass::chain::Lineage;
 use crate::stage::Transform;
 use crate::state::JobState;
+use crate::state::carried::{Change, ChangeKind};
 
 pub enum Previewed {
     /// As JSON on one line.
@@ -20,17 +21,19 @@ pub enum Previewed {
     Bad(Error),
 }
 
-/// The next `limit` records and bad records after the job's watermark, through `transforms`.
+/// The next `limit` records and bad records after the job's watermark, through `transforms`. With `are_added`, each has
+/// that as its `$meta.change`.
 pub async fn preview(
     source: &mut dyn Source,
     transforms: &mut [Box<dyn Transform>],
     job: &JobState,
     limit: usize,
+    are_added: bool,
 ) -> Result<Vec<Previewed>> {
     if let Some(identity) = job.identity().await? {
         job.check_source(&identity, source.fingerprint().as_deref())?;
     }
-    let shown = gather(source, transforms, job, limit).await;
+    let shown = gather(source, transforms, job, limit, are_added).await;
     source.close(None).await;
     shown
 }
@@ -40,12 +43,16 @@ async fn gather(
     transforms: &mut [Box<dyn Transform>],
     job: &JobState,
     limit: usize,
+    are_added: bool,
 ) -> Result<Vec<Previewed>> {
     let (name, mut shown, mut origin) = (Arc::from(job.name()), Vec::new(), Arc::<str>::default());
     source.open(&job.source_view(), None).await?;
     while shown.len() < limit {
         match source.read().await? {
-            Read::Records(chunk) => {
+            Read::Records(mut chunk) => {
+                if are_added {
+                    chunk.positions = Arc::new(Added(chunk.positions));
+                }
                 show(&chunk, transforms, &name, limit, &mut shown).await?;
                 origin = chunk.origin;
             }
@@ -94,6 +101,25 @@ async fn show(
         }
     }
     Ok(())
+}
+
+/// The places of a source's records, as if `changes` had found them all new.
+struct Added(Arc<dyn Positions>);
+
+impl Positions for Added {
+    fn advance(&self, _: &Batch, _: std::ops::Range<usize>, _: &mut Txn) {}
+
+    fn name(&self, batch: &Batch, index: usize) -> Naming {
+        self.0.name(batch, index)
+    }
+
+    fn item(&self, batch: &Batch, index: usize) -> Option<String> {
+        self.0.item(batch, index)
+    }
+
+    fn change(&self, _: usize) -> Option<Change> {
+        Some(Change { kind: ChangeKind::Added, key: 0, content: 0, set: 0, was_stopped: false })
+    }
 }
 
 /// The place of records that a stage has made.

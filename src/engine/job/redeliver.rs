@@ -28,8 +28,12 @@ pub fn check(pipelines: &[Pipeline], sink: Option<&str>, is_newest: bool) -> Res
         None => pipelines.iter().take(1).flat_map(|pipeline| &pipeline.lanes).collect(),
     };
     for lane in first.into_iter().flat_map(|lane| downstream(pipelines, lane, true)) {
-        let Sink::ExactlyOnce(sink) = &lane.sink else { continue };
-        let harm = match sink.redelivery() {
+        let effect = match &lane.sink {
+            Sink::ExactlyOnce(sink) => sink.redelivery(),
+            Sink::Sets(_) => RedeliveryEffect::Harms("keeps no changes that it has delivered"),
+            Sink::AtLeastOnce(_) => continue,
+        };
+        let harm = match effect {
             RedeliveryEffect::Harms(harm) => harm,
             RedeliveryEffect::ReplacesRows if !is_newest => "would take the file's rows in place of newer ones",
             RedeliveryEffect::ReplacesRows | RedeliveryEffect::Adds => continue,

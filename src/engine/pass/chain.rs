@@ -13,7 +13,7 @@ pub use super::lineage::Lineage;
 use super::step_changes::StepChanges;
 use crate::connector::source::{Arrival, Chunk, Naming, Positions};
 use crate::stage::{Meta, PureTransform, Transform, Transformed, off_thread};
-use crate::state::carried::Carried;
+use crate::state::carried::{Carried, Change};
 use crate::state::results::ResultId;
 
 pub struct ChainOutput {
@@ -201,6 +201,10 @@ impl Meta for ChunkMeta {
         self.chunk.positions.carried(self.lineage.input(index))?.reply.as_deref()
     }
 
+    fn change(&self, index: usize) -> Option<Change> {
+        self.chunk.positions.change(self.lineage.input(index))
+    }
+
     fn arrival(&self, index: usize, step: &str) -> Arrival {
         let carried = self.chunk.positions.carried(self.lineage.input(index));
         match (self.chunk.positions.arrival(), carried.and_then(|carried| carried.deferred_by.as_deref())) {
@@ -262,6 +266,10 @@ impl Positions for Shifted {
 
     fn carried(&self, index: usize) -> Option<&Carried> {
         self.whole.positions.carried(self.first + index)
+    }
+
+    fn change(&self, index: usize) -> Option<Change> {
+        self.whole.positions.change(self.first + index)
     }
 
     fn result(&self, index: usize) -> Option<ResultId> {

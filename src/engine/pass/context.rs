@@ -1,9 +1,9 @@
 //! What the reader and the lanes share during one pass of a pipeline.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use tidepoll_base::error::{Error, Result};
@@ -79,6 +79,8 @@ pub struct Shared {
     pub has_read_stored: AtomicBool,
     /// Behind a stage that gathers polls: whether the source may have rows although this pass gives a sink none.
     pub has_part_of_poll: AtomicBool,
+    /// The advice for a bad record, if a stage before or behind the pass has its own.
+    pub way_out: OnceLock<&'static str>,
     retry_at: Mutex<Option<Instant>>,
     had_marks: OnceCell<bool>,
     wrote_marks: AtomicBool,
@@ -114,6 +116,9 @@ impl Pass<'_> {
         let (advice, letter) = if self.is_fed && !self.shared.has_read_stored.load(Relaxed) { FED } else { STORED };
         let advice = [advice, if self.has_counted_members { COUNTED } else { letter }].concat();
         match error.help() {
+            Some(help) if let Some(own) = self.shared.way_out.get() => {
+                error.clone().with_help(help.replace(WAY_OUT, own))
+            }
             Some(help) if self.source.is_none() && help.contains(WAY_OUT) => {
                 error.clone().with_help(help.replace(WAY_OUT, &advice))
             }

@@ -19,6 +19,8 @@ pub enum FileMark {
     Snapshot = u32::MAX - 1,
     /// Windows have taken all the groups of some version of the file.
     AllCounted = u32::MAX - 2,
+    /// The sink has taken the file as one set.
+    Set = u32::MAX - 3,
 }
 
 fn key(sink: &str, mark: FileMark, stream: u128) -> Vec<u8> {

@@ -12,7 +12,6 @@ use tidepoll_store::{KeyRange, keys};
 
 use super::source::item_in;
 use super::two_sources::MERGE;
-use crate::connector::sink::Sink;
 use crate::connector::source::Source;
 use crate::engine::{Lane, Pipeline};
 use crate::stage::dedupe::settings::Dedupe;
@@ -103,7 +102,7 @@ pub fn group(
     let (mut before, mut behind) = if is_last { (shared, Vec::new()) } else { (Vec::new(), shared) };
     before.push(Box::new(Slots));
     behind.insert(0, Box::new(Ungroup));
-    let mut lane = Lane::inner(GROUP.to_owned(), Vec::new(), Sink::ExactlyOnce(stage.sink));
+    let mut lane = Lane::inner(GROUP.to_owned(), Vec::new(), stage.sink);
     lane.gather = stage.gather;
     vec![
         Pipeline::from_source(MAIN_SOURCE, source, before, vec![lane]),
@@ -121,7 +120,7 @@ pub fn windows(mut source: Box<dyn Source>, lanes: Vec<Lane>, is_whole: bool) ->
     let (mut pipelines, mut transforms) = (Vec::new(), vec![timed]);
     for (place, stage) in [sql(SLIDING, Some("at")), sql(TUMBLING, Some("at"))].into_iter().enumerate() {
         let Stage::Stateful(stage) = stage else { panic!("{} keeps no state", NAMES[place]) };
-        let into_stage = vec![Lane::inner(NAMES[place].to_owned(), Vec::new(), Sink::ExactlyOnce(stage.sink))];
+        let into_stage = vec![Lane::inner(NAMES[place].to_owned(), Vec::new(), stage.sink)];
         let (before, transforms) = (std::mem::replace(&mut source, stage.source), std::mem::take(&mut transforms));
         pipelines.push(match place {
             0 => Pipeline::from_source(MAIN_SOURCE, before, transforms, into_stage),

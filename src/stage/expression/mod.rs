@@ -17,12 +17,17 @@ use super::per_type::PerType;
 use super::transform::PureTransform;
 use super::{Meta, Stage, StageCapabilities, StageSettings, Transformed};
 
-/// An expression that names this decides for itself what becomes of a delete.
-const DELETED: &str = "$meta.deleted";
+/// An expression that names one of these decides for itself what becomes of a delete.
+const TELLING_DELETES: [&str; 2] = ["$meta.deleted", "$meta.change"];
+
+fn judges_deletes(expression: &str) -> bool {
+    TELLING_DELETES.iter().any(|field| expression.contains(field))
+}
 
 fn capabilities_of(settings: &settings::Expression) -> StageCapabilities {
     StageCapabilities {
         naming_text: Some(settings.expr.clone()),
+        judges_deletes: judges_deletes(&settings.expr),
         may_vary: settings.calls_now(),
         ..StageCapabilities::default()
     }
@@ -33,7 +38,8 @@ pub struct FilterSettings(pub settings::Expression);
 
 impl StageSettings for FilterSettings {
     fn capabilities(&self) -> StageCapabilities {
-        let routes_deletes = self.0.expr.contains(DELETED) && !self.0.expr.replace(DELETED, "").contains('.');
+        let rest = TELLING_DELETES.iter().fold(self.0.expr.clone(), |rest, field| rest.replace(field, ""));
+        let routes_deletes = judges_deletes(&self.0.expr) && !rest.contains('.');
         StageCapabilities { is_filter: true, routes_deletes, ..capabilities_of(&self.0) }
     }
 
@@ -75,13 +81,15 @@ struct Expression {
 impl Expression {
     fn new(text: &str, context: &Context) -> Result<Self> {
         let is_cheap = |after: &str| {
-            [".job", ".origin", ".header", ".line", ".reply", ".deleted"].iter().any(|field| after.starts_with(field))
+            [".job", ".origin", ".header", ".line", ".reply", ".change", ".deleted"]
+                .iter()
+                .any(|field| after.starts_with(field))
         };
         Ok(Self {
             jq: Jq::compile("expr", text, &["meta"])?.in_zone(context.time_zone),
             uses_meta: text.contains("$meta"),
             uses_id: !text.split("$meta").skip(1).all(is_cheap),
-            judges_deletes: text.contains(DELETED),
+            judges_deletes: judges_deletes(text),
             own_fields: settings::fields_read(text.split(['|', ';']).next().unwrap_or_default()).count(),
             fields: settings::fields_read(text).map(str::to_owned).collect(),
         })
@@ -149,6 +157,7 @@ impl<'a> Evaluation<'a> {
             about.set_member("id", Some(self.meta.id(index).into()));
         }
         about.set_member("line", Some(self.meta.line(index).map_or(Value::Null, |line| (line as usize).into())));
+        about.set_member("change", self.meta.change(index).and_then(|change| change.kind.word()).map(Value::text));
         about.set_member("reply", self.meta.reply(index).map(Value::parse).transpose()?);
         Ok(())
     }
@@ -206,6 +215,7 @@ impl Map {
             ("job", text()),
             ("id", text()),
             ("origin", text()),
+            ("change", text()),
             ("line", Given::Typed(DataType::BIGINT.into())),
             ("header", Given::Typed(FieldType::Json)),
             ("deleted", Given::Constant(batch.is_deletes().into())),

@@ -25,6 +25,7 @@ use tidepoll_config::{Context, Supply};
 use self::settings::Group;
 use self::shape::Shape;
 use super::{Stage, StageCapabilities, StageSettings, Stateful};
+use crate::connector::sink::Sink;
 
 impl StageSettings for Group {
     fn capabilities(&self) -> StageCapabilities {
@@ -40,9 +41,10 @@ impl StageSettings for Group {
     fn build(&self, context: &Context) -> Result<Stage> {
         let shape = Arc::new(Shape::new(self, context.max_record_bytes)?);
         Ok(Stage::Stateful(Stateful {
-            sink: Box::new(sink::Sealer::new(Arc::clone(&shape), context)),
+            sink: Sink::ExactlyOnce(Box::new(sink::Sealer::new(Arc::clone(&shape), context))),
             source: Box::new(source::Groups::new(Arc::clone(&shape))),
             gather: context.reads_whole_sets.then(|| Box::new(sorter::GroupInPass(Arc::clone(&shape))) as _),
+            step: None,
             preview: Box::new(preview::GroupPreview(shape)),
         }))
     }

@@ -29,6 +29,7 @@ use self::stream::{Program, Stream};
 use self::windows::pace::Pace;
 use self::windows::stored::Definition;
 use super::settings::{Stage, StageCapabilities, StageSettings, Stateful};
+use crate::connector::sink::Sink;
 
 impl StageSettings for Sql {
     fn build(&self, context: &Context) -> Result<Stage> {
@@ -47,10 +48,12 @@ impl StageSettings for Sql {
         let pace = Pace::new(lateness_micros, self.max_jump.map(micros));
         let (preview, job) = (Query::of_stream(plan, pace).start(), context.job.clone());
         let stream = Arc::new(Stream { job, definition, program, lateness_micros, pace, idle_micros });
+        let input = whole::WindowInput::new(sink::WindowSink::new(Arc::clone(&stream)), context);
         Ok(Stage::Stateful(Stateful {
-            sink: Box::new(whole::WindowInput::new(sink::WindowSink::new(Arc::clone(&stream)), context)),
+            sink: Sink::ExactlyOnce(Box::new(input)),
             source: Box::new(whole::WindowOutput::new(source::WindowSource::new(stream))),
             gather: None,
+            step: None,
             preview: Box::new(transform::WindowPreview(preview)),
         }))
     }

@@ -46,7 +46,7 @@ impl StoredStage for StoredWindows {
         let mut edges = None;
         // The end and the due time of its last window. A session that is no longer known has closed.
         let (end, due) = match destination.place {
-            Place::Set(_) => return Ok(None),
+            Place::Set(_) | Place::Snapshot(_) => return Ok(None),
             Place::Windows { last_end, .. } => (last_end, Some(last_end)),
             Place::Sliding { micros } => (micros, Some(micros + 1)),
             Place::Session { key, micros } => {

@@ -30,7 +30,7 @@ impl LastFile {
     pub fn of(batch: &Batch, first: usize, origin: &str) -> Self {
         let fields = batch.record(first).fields();
         let columns = fields.map(|fields| fields.into_iter().map(|(name, _)| name.into_owned()).collect());
-        Self { columns, origin: (origin.to_owned(), batch.source_table().is_some()) }
+        Self { columns, origin: (origin.to_owned(), batch.is_from_table()) }
     }
 
     pub fn save(&self, txn: &mut Txn) {

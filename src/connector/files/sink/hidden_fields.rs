@@ -32,7 +32,7 @@ pub fn first_hidden<'c>(
         names.contains(&column.to_lowercase()) && !namer.folder_fields().iter().any(|own| own == column)
     };
     let at_risk: Vec<&str> = columns.filter(is_at_risk).collect();
-    let (mut partition, is_table) = (String::new(), batch.source_table().is_some());
+    let (mut partition, is_table) = (String::new(), batch.is_from_table());
     records.take_while(|_| !at_risk.is_empty()).find_map(|index| {
         let record = batch.record(index);
         // A record that names no file is refused in its turn.

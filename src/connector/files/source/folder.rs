@@ -27,6 +27,8 @@ pub struct Folder {
     pub start_after: Option<Floor>,
     pub settle: Duration,
     pub append: bool,
+    /// Whether a file that was left unfinished is read from its start.
+    pub never_resumes: bool,
     /// What is looked for in a file before any of it is delivered.
     pub check: Option<Check>,
     pub content: FileContent,
@@ -92,6 +94,7 @@ impl Folder {
             rules: Rules::new(config, &move_targets)?,
             start_after: start_after.transpose().map_err(|error| error.under("start_after"))?,
             mode: config.watermark,
+            never_resumes: context.compares_sets,
             check: match config.atomic {
                 Some(is_atomic) => is_atomic.then_some(Check::EveryRecord),
                 None => config.read_format().needs_check(context).then_some(Check::End),

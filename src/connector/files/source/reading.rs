@@ -21,8 +21,8 @@ use super::ledger::{FileStatus, LedgerEntry};
 use super::mailbox::MAX_HELD_BYTES;
 use super::proof::{PathProof, note_empty};
 use crate::connector::body::Body;
-use crate::connector::files::settings::After;
-use crate::connector::source::{Chunk, FileStart, Naming, Positions, Read, Unreadable};
+use crate::connector::files::settings::{After, Watermark};
+use crate::connector::source::{Chunk, FileOrder, FileStart, Naming, Positions, Read, Unreadable};
 
 const PART_BYTES: u64 = 1 << 20;
 
@@ -78,7 +78,8 @@ impl Reading {
             input.folder.append
                 || matches!(entry.stage, FileStatus::Started | FileStatus::StartedWithExcerpt | FileStatus::Failed(_))
         };
-        let reached = earlier.as_ref().filter(unfinished).and_then(|entry| entry.bookmark.clone());
+        let resumed = earlier.as_ref().filter(unfinished).filter(|_| !input.folder.never_resumes);
+        let reached = resumed.and_then(|entry| entry.bookmark.clone());
         Self {
             input,
             local_copy: None,
@@ -353,7 +354,7 @@ impl Reading {
 
     fn chunk(&mut self, batch: Batch, first: u64, success: Success) -> Read {
         let (file, start) = (Arc::clone(&self.input.file), self.start.take());
-        let positions = InFile { file, entry: self.entry.clone(), first, start, success };
+        let positions = InFile { file, entry: self.entry.clone(), mode: self.input.folder.mode, first, start, success };
         Read::Records(Chunk {
             batch: Arc::new(batch),
             origin: Arc::clone(&self.origin),
@@ -397,6 +398,7 @@ fn hashed_form(stamp: Stamp) -> (u64, Option<i64>) {
 struct InFile {
     file: Arc<[u8]>,
     entry: LedgerEntry,
+    mode: Watermark,
     first: u64,
     start: Option<FileStart>,
     success: Success,
@@ -432,6 +434,14 @@ impl Positions for InFile {
             stream: self.entry.stream(&self.file),
             version: self.entry.version,
             ordinal: self.first + index as u64,
+        }
+    }
+
+    fn file_order(&self) -> Option<FileOrder> {
+        match self.mode {
+            Watermark::Name => Some(FileOrder::Name(self.file.to_vec())),
+            Watermark::Created => self.entry.created_ns.map(FileOrder::Created),
+            Watermark::Modified | Watermark::None => self.entry.stamp.modified_ns.map(FileOrder::Modified),
         }
     }
 

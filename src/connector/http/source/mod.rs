@@ -37,7 +37,7 @@ use crate::connector::source::{Amount, Operable, Read, ResetTo, Source};
 
 pub fn build(config: &HttpSource, context: &Context) -> Result<Box<dyn Operable>> {
     let address = Address::new(Template::parse_with("url", config.url.expose(), &["watermark"])?)?;
-    let rules = Rules::new(config, address, context.time_zone)?;
+    let rules = Rules::new(config, address, context.time_zone, context.compares_sets)?;
     let settings = Settings {
         address: &rules.address,
         password: config.password.as_ref(),

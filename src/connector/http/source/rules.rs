@@ -33,14 +33,17 @@ pub struct Rules {
     pub field: Option<String>,
     pub selector: Selector,
     pub key: Vec<String>,
+    /// Whether a record that a poll misses would be taken as gone.
+    pub needs_every_record: bool,
 }
 
 impl Rules {
-    pub fn new(config: &HttpSource, address: Address, zone: chrono_tz::Tz) -> Result<Self> {
+    pub fn new(config: &HttpSource, address: Address, zone: chrono_tz::Tz, needs_every_record: bool) -> Result<Self> {
         refuse_contradictions(config, &address)?;
         Ok(Self {
             origin: address.path().into(),
             address,
+            needs_every_record,
             body: config
                 .body
                 .as_deref()

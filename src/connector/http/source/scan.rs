@@ -217,6 +217,14 @@ impl Scan {
 
     /// `not_ready` is the empty page that the walk has come back to, if that is what ends it.
     async fn end_walk(&mut self, not_ready: Option<PageRequest>) -> Result<()> {
+        if self.has_shifted && self.rules.needs_every_record {
+            let message = format!(
+                "{} lost a record while its pages were read, so another may have been missed",
+                self.rules.origin
+            );
+            return Err(Error::outage(message)
+                .with_help("nothing is delivered of this poll, and the next reads all pages again"));
+        }
         let now = self.now.timestamp();
         let (from, since) = self.resumed.as_ref().map_or((&self.start.watermark, now), |page| (&page.from, page.since));
         // While the watermark stands still, each walk covers the one before, so one page of them is enough to keep.
@@ -281,7 +289,8 @@ impl Scan {
                     .collect();
                 let (picked, news): (Vec<usize>, _) = self.keep_new(sightings).await?.into_iter().unzip();
                 if !picked.is_empty() {
-                    let (batch, positions) = (Arc::new(pick(batch, &picked)), Arc::new(Sightings(news)));
+                    let positions = Arc::new(Sightings { news, are_stored: !self.rules.needs_every_record });
+                    let batch = Arc::new(pick(batch, &picked));
                     self.ready.push_back(Read::Records(Chunk { batch, origin, positions }));
                 }
             }

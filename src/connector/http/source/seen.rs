@@ -87,16 +87,22 @@ impl<T: Copy> Recent<T> {
     }
 }
 
-/// The identity of each record of a chunk, and what to remember of it.
-pub struct Sightings(pub Vec<(u128, Seen)>);
+pub struct Sightings {
+    /// The identity of each record of a chunk, and what to remember of it.
+    pub news: Vec<(u128, Seen)>,
+    /// False if a poll succeeds only as a whole, so that the next has nothing to leave out.
+    pub are_stored: bool,
+}
 
 impl Positions for Sightings {
     fn advance(&self, _batch: &Batch, records: Range<usize>, txn: &mut Txn) {
-        self.0[records].iter().for_each(|(identity, seen)| seen.store(*identity, txn));
+        if self.are_stored {
+            self.news[records].iter().for_each(|(identity, seen)| seen.store(*identity, txn));
+        }
     }
 
     fn name(&self, _batch: &Batch, index: usize) -> Naming {
-        let (key, seen) = self.0[index];
+        let (key, seen) = self.news[index];
         Naming::Row { key, version: xxh3_64_with_seed(&seen.content.to_be_bytes(), seen.revision.into()) }
     }
 }

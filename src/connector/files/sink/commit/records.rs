@@ -52,7 +52,7 @@ impl CommitFiles {
         if !options.is_parquet() || records.is_empty() {
             return self.distribute(batch, &Content::Text(batch), records, origin, may_block);
         }
-        self.table = batch.source_table().map(|_| origin.to_owned());
+        self.table = batch.is_from_table().then(|| origin.to_owned());
         let place =
             |index| batch.line(index).map_or_else(|| origin.to_owned(), |line| format!("{origin}, line {line}"));
         let admit = |files: &mut Self| {
@@ -113,7 +113,7 @@ impl CommitFiles {
         origin: &str,
         may_block: bool,
     ) -> Result<Written> {
-        let (options, is_table) = (Arc::clone(&self.options), batch.source_table().is_some());
+        let (options, is_table) = (Arc::clone(&self.options), batch.is_from_table());
         let (mut written, mut partition, mut next) =
             (Written { taken: 0, rejected: None }, String::new(), String::new());
         while records.start + written.taken < records.end && written.rejected.is_none() {
