@@ -173,6 +173,25 @@ fn each_poll_of_a_listing_is_a_set_and_one_that_fails_half_way_gives_nothing() {
 }
 
 #[test]
+fn a_listing_that_loses_a_record_between_two_pages_gives_nothing() {
+    let (site, api) = (Site::new(), Receiver::start());
+    site.job(&[
+        ONE_TRY,
+        &format!("[source]\ntype = 'http'\nurl = '{}/items'\nrecords = 'items'", api.url),
+        CHANGES,
+        TO_FOLDER,
+    ]);
+    api.answer(|request| match request.target.contains("page=2") {
+        false => {
+            Reply::ok(json!({"total": 3, "items": [{"id": 1}]})).with_header("link", "</items?page=2>; rel=\"next\"")
+        }
+        true => Reply::ok(json!({"total": 2, "items": [{"id": 3}]})),
+    });
+    blocked(&site).says("lost a record while its pages were read");
+    assert!(site.files("out").is_empty());
+}
+
+#[test]
 fn each_poll_of_a_query_is_a_set_with_the_state_in_postgresql() {
     let database = Database::postgres();
     let site = Site::new().with_env("TIDEPOLL_STATE", &Database::postgres().url);
@@ -210,7 +229,7 @@ fn trace_preview_and_redeliver_tell_the_truth() {
     site.once();
     day(&site, "2.csv", prices("1,11 2,20"));
     let outcomes = |id: &str| {
-        let mut traces = json_lines(&site.run(&["trace", "job", id, "--json"]).stdout);
+        let mut traces = json_lines(&site.run(&["trace", id, "--json"]).stdout);
         traces.sort_by_key(|trace| trace["origin"].to_string());
         traces.iter().map(|trace| trace["outcome"].as_str().unwrap().to_owned()).collect::<Vec<_>>()
     };

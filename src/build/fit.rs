@@ -86,13 +86,23 @@ pub(super) fn check_deletes(job: &JobConfig) -> Result<()> {
         .with_help(format!("{way_out}, or set compare = false")))
 }
 
+/// Whether the records that reach `sink` come from a `changes` transform.
+fn gets_changes(job: &JobConfig, sink: &SinkConfig) -> bool {
+    let of_leaders = job.leaders_of(sink).flat_map(|leader| &leader.transforms);
+    job.transforms
+        .iter()
+        .chain(&sink.transforms)
+        .chain(of_leaders)
+        .any(|config| config.settings.capabilities().compares_sets)
+}
+
 /// A file, or a table that is only added to, takes every version of a row, and none undoes another.
 pub(super) fn identity(job: &JobConfig, config: &SinkConfig, sink: &Sink) -> Option<RowIdentity> {
     let (settings, fields) = (&config.kind.settings, config.kind.settings.capabilities().key_fields);
     let passes_on =
         matches!(sink, Sink::AtLeastOnce(_)) || matches!(settings.channel(&job.context(None)), Some(Channel::Queue(_)));
     if fields.is_empty() {
-        let gives_versions = job.source.kind.settings.capabilities().gives_versions || job.compares_sets();
+        let gives_versions = job.source.kind.settings.capabilities().gives_versions || gets_changes(job, config);
         (passes_on && gives_versions).then_some(RowIdentity::SourceRow)
     } else {
         Some(RowIdentity::Fields(fields))
@@ -103,7 +113,7 @@ pub(super) fn identity(job: &JobConfig, config: &SinkConfig, sink: &Sink) -> Opt
 pub(super) fn delete_transforms(job: &JobConfig, config: &SinkConfig) -> Result<Option<Transforms>> {
     let context = job.context(None);
     let (source, sink) = (job.source.kind.settings.capabilities(), config.kind.settings.capabilities());
-    let gets_deletes = sink.takes_deletes && (source.compares || source.reads_queue || job.compares_sets());
+    let gets_deletes = sink.takes_deletes && (source.compares || source.reads_queue || gets_changes(job, config));
     if !sink.is_mirror && !gets_deletes {
         return Ok(None);
     }

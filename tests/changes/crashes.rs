@@ -4,8 +4,10 @@ use super::*;
 
 #[test]
 fn each_change_arrives_once_after_a_kill_at_each_step() {
-    let steps = ["after-changes", "before-set", "after-set"].into_iter().chain(COMMIT_STEPS);
-    for step in steps.flat_map(|step| [format!("{step}:1"), format!("{step}:2")]).chain(["before-release".into()]) {
+    let of_sets = ["after-changes", "before-set", "after-set"]
+        .into_iter()
+        .flat_map(|step| (1..=3).map(move |n| format!("{step}:{n}")));
+    for step in of_sets.chain(COMMIT_STEPS.into_iter().chain(["before-release"]).map(str::to_owned)) {
         let site = Site::new();
         site.job(&[FROM_FOLDER, BY_NAME, "after = 'delete'", CHANGES, TO_FOLDER, "max_records = 2"]);
         for (name, rows) in [("in/1.csv", "1,10 2,20 3,30"), ("in/2.csv", "1,11 3,30 4,40"), ("in/3.csv", "1,10 2,20")]

@@ -20,6 +20,11 @@ fn a_mirror_takes_the_key_and_follows_the_snapshots() {
     assert_eq!(rows(&database), ["1=11", "4=40"]);
     day(&site, "3.json", r#"[{"id": "4", "price": "41"}, {"id": "5", "price": "50"}]"#);
     assert_eq!(rows(&database), ["4=41", "5=50"]);
+    site.put("in/4.csv", prices(""));
+    site.run(&["trigger", "job", "--allow-deletes", "--wait"]);
+    assert!(rows(&database).is_empty());
+    day(&site, "5.csv", prices("6,60"));
+    assert_eq!(rows(&database), ["6=60"]);
 }
 
 #[test]

@@ -49,12 +49,19 @@ async fn withdraw(state: &Scope, first: u64, last: u64, cursor: Option<&(Vec<u8>
         }
     })
     .await?;
+    let mut withdrawn = 0;
     edit(state, first..first + 1, cursor, |change| {
-        if is_change(change) && later.contains(&change.key) && change.kind.take() == Some(ChangeKind::Added) {
-            never_added.insert(change.key);
+        if is_change(change) && later.contains(&change.key) {
+            withdrawn += 1;
+            never_added.extend((change.kind.take() == Some(ChangeKind::Added)).then_some(change.key));
         }
     })
     .await?;
+    if withdrawn > 0 {
+        tracing::warn!(
+            "withdrew {withdrawn} changes of a snapshot that blocked the job, as a later version changes their keys again"
+        );
+    }
     if never_added.is_empty() {
         return Ok(());
     }

@@ -17,8 +17,9 @@ use crate::stage::off_thread;
 use crate::state::carried::Change;
 use crate::state::results::ResultId;
 
-const WAY_OUT: &str = "the change waits in the state. Fix the record at the source, in a file under the same name, or fix the sink \
-                       or the transform that refuses it; to keep such changes and go on, set on_error = \"dead-letter\"";
+const WAY_OUT: &str = "the change waits in the state. Fix the sink or the transform that refuses it or, unless a later \
+                       file has come, fix the record at the source, under the same name; to keep such changes and go on, set \
+                       on_error = \"dead-letter\"";
 
 #[derive(Default)]
 pub struct ChangesSource {
