@@ -48,6 +48,7 @@ pub static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog {
         stage("fields", plain::<fields::settings::Fields>),
         stage("filter", expression::FilterSettings),
         stage("map", expression::MapSettings),
+        stage("validate", plain::<stage::validate::settings::Validate>),
         stage("lookup", |With(tls, keys)| Lookup { tls, ..keys }).connecting_by(&[
             "url",
             "password",

@@ -11,6 +11,7 @@ mod cluster;
 mod commands;
 mod commits;
 mod conformance;
+mod contracts;
 mod copies;
 mod daemon;
 mod dashboard;

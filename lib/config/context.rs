@@ -14,6 +14,8 @@ pub struct Context {
     pub timeout: Option<Duration>,
     pub max_record_bytes: usize,
     pub on_error: OnError,
+    /// The job sets `max_bad`.
+    pub has_max_bad: bool,
     pub raw: Raw,
     /// For a query, which reads all that a source holds.
     pub ignores_start_after: bool,
@@ -21,6 +23,8 @@ pub struct Context {
     pub wants_large_batches: bool,
     /// For a sink: whether another follows it, and so wants its replies.
     pub is_followed: bool,
+    /// For a sink: it is `[dead_letter]`, and gets all the letters of one origin together.
+    pub gets_letters_by_origin: bool,
     /// The column that is the source's watermark, if the job may have windows that go by it.
     pub watermark_field: Option<String>,
     /// A sink of the job may take a poll for all that there is, so a source must not leave out what it sent before.
@@ -89,10 +93,12 @@ impl Context {
             timeout: None,
             max_record_bytes: 16 << 20,
             on_error: OnError::Block,
+            has_max_bad: false,
             raw: Raw::No,
             ignores_start_after: false,
             wants_large_batches: false,
             is_followed: false,
+            gets_letters_by_origin: false,
             watermark_field: None,
             may_be_replaced: false,
             reads_whole_sets: false,

@@ -22,4 +22,4 @@ pub use expect::{Expect, parse_shift};
 pub use failures::{OnError, Retry};
 pub use origin::Origin;
 pub use schedule::{Cron, Schedule};
-pub use values::{Names, Period, Scalar, Secret, Size};
+pub use values::{Names, Percent, Period, Scalar, Secret, Size};

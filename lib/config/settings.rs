@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{OnError, Period, Scalar, Size};
+use super::{OnError, Percent, Period, Scalar, Size};
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -18,6 +18,9 @@ pub struct Settings {
     pub start_delay: Option<Period>,
     /// What happens to a record that is itself at fault. Default: `block`.
     pub on_error: Option<OnError>,
+    /// Under `dead-letter`: a file in which more than this share of the records is bad, such as `"10%"`, gives none.
+    /// Default: no limit.
+    pub max_bad: Option<Percent>,
     /// How a failure is tried again.
     pub retry: Option<RetrySettings>,
     /// Requests in flight at one sink, at most 4,096. Default: 1.

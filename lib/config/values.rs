@@ -82,6 +82,38 @@ fn parse_size(text: &str) -> Option<u64> {
     u64::try_from(digits.checked_mul(unit_bytes.into())? / scale).ok()
 }
 
+/// A share of a whole, such as `10%`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Percent(pub f64);
+
+schema!(Percent, { "type": "string" });
+
+impl Percent {
+    pub fn parse(text: &str) -> Option<Self> {
+        let share = text.trim().strip_suffix('%')?.trim().parse().ok()?;
+        (0.0..=100.0).contains(&share).then_some(Self(share))
+    }
+
+    /// Whether `count` is more than this share of `whole`. Exact to a millionth of a percent.
+    pub fn is_exceeded(self, count: u64, whole: u64) -> bool {
+        u128::from(count) * 100_000_000 > u128::from(whole) * (self.0 * 1e6).round() as u128
+    }
+}
+
+impl fmt::Display for Percent {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}%", self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Percent {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let Scalar(text) = Scalar::deserialize(input)?;
+        Self::parse(&text)
+            .ok_or_else(|| D::Error::custom(format!("\"{text}\" is not a share; write it as \"10%\", from 0% to 100%")))
+    }
+}
+
 /// Text that must not be shown: a password, a token, a header, or a URL that may hold one.
 #[derive(Clone)]
 pub struct Secret(SecretString);

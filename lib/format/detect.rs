@@ -42,7 +42,11 @@ pub fn layout(
             found if is_named_binary && found.as_ref().is_none_or(|table| table.names.len() < 2) => {
                 return Err(is_not(&format!("the {extension} file that its name says")));
             }
-            found => found.map(Layout::Csv),
+            None if options.text.growing => None,
+            found => {
+                options.csv.check_names(found.as_ref().map_or(&[], |table| &table.names))?;
+                found.map(Layout::Csv)
+            }
         },
         Format::Jsonl if options.path.steps.is_empty() => Some(Layout::JsonLines),
         Format::Json | Format::Jsonl => Some(Layout::Json(JsonPosition::default())),

@@ -121,18 +121,22 @@ pub fn confirm(
             "looks like a record rather than a header",
             "name the `columns`, or set `header` to true or false; if the header comes later, set `skip_rows`",
         )
-    } else if has_header.is_none() && rows.get(header + 1).is_some_and(|row| row.looks_like_units(&rows[header + 2..]))
-    {
-        return Err(Error::bad_record("the row below the header looks like units or more names, rather than a record")
-            .with_help(
-                "under [source.csv], set header = true if it is a record; if not, name the `columns`, and set \
-                 `skip_rows` to that row's line",
-            ));
     } else {
-        return Ok(());
+        return confirm_first_record(&rows[header..], has_header);
     };
     Err(Error::bad_record(format!("the first row, {}, {doubt}", excerpt(shown)))
         .with_help(format!("under [source.csv], {help}")))
+}
+
+/// Stops if the header seems to go on in a second row. `rows` start with the header.
+pub fn confirm_first_record(rows: &[Sample<'_>], has_header: Option<bool>) -> Result<()> {
+    if has_header.is_some() || !rows.get(1).is_some_and(|row| row.looks_like_units(&rows[2..])) {
+        return Ok(());
+    }
+    Err(Error::bad_record("the row below the header looks like units or more names, rather than a record").with_help(
+        "under [source.csv], set header = true if it is a record; if not, name the `columns`, and set `skip_rows` to \
+         that row's line",
+    ))
 }
 
 /// Whether a row could name columns: it has several cells, and none holds a value.

@@ -9,6 +9,7 @@ mod csv;
 mod detect;
 mod encoder;
 mod encoding_ahead;
+mod expected_columns;
 mod fixed;
 mod footer;
 mod header;

@@ -87,6 +87,9 @@ pub struct CsvReading {
     /// The names of the columns. A header that has just these gives their order; with `header = true` they replace
     /// any other. Default: the header's.
     pub columns: Option<Vec<String>>,
+    /// The header must have these names and no others, in any order and case. Records get them as they are spelled here.
+    /// Default: any.
+    pub expect_columns: Option<Vec<String>>,
     /// How many lines come before the header. Default: title rows are detected.
     pub skip_rows: Option<usize>,
     /// How many rows at the end are not records. Default: 1 with `footer_check`; else none, and a last row of totals

@@ -63,7 +63,7 @@ pub async fn trigger(
     let (wait, allows_deletes) = (given.flag("wait")?, given.flag("allow_deletes")?);
     Ok((
         if wait { StatusCode::OK } else { StatusCode::ACCEPTED },
-        Json(api.control.trigger(&job, wait, allows_deletes).await?),
+        Json(api.control.trigger(&job, wait, allows_deletes, given.flag("allow_gap")?).await?),
     ))
 }
 

@@ -30,6 +30,7 @@ pub fn routes() -> Router<Api> {
         .route("/local/select", get(select))
         .route("/local/audit", get(audit))
         .route("/local/allow-deletes", post(allow_deletes))
+        .route("/local/allow-gap", post(allow_gap))
         .route("/local/export", get(export))
         .route("/local/rename", post(rename))
         .route("/local/forget", post(forget))
@@ -78,6 +79,11 @@ async fn audit(State(api): State<Api>, given: Parameters) -> Answer<Body> {
 async fn allow_deletes(State(api): State<Api>, given: Parameters) -> Answer<Json<()>> {
     let job = api.control.job(&given.required::<String>("job")?)?;
     Ok(Json(api.control.ask_to_compare(&job, true).await?))
+}
+
+async fn allow_gap(State(api): State<Api>, given: Parameters) -> Answer<Json<()>> {
+    let job = api.control.job(&given.required::<String>("job")?)?;
+    Ok(Json(api.control.allow_gap(&job).await?))
 }
 
 async fn export(State(api): State<Api>) -> Body {

@@ -33,7 +33,8 @@ pub fn table() -> Vec<Operation> {
         post("/v1/jobs/{job}/trigger", "trigger", jobs::trigger)
             .gives(json_of::<Triggered>, "Poll now: 202, or 200 with `wait`")
             .with("wait", Flag, "Answer when the poll has ended, with its outcome.")
-            .with("allow_deletes", Flag, "Let this comparison delete more than `max_deletes`."),
+            .with("allow_deletes", Flag, "Let this comparison delete more than `max_deletes`.")
+            .with("allow_gap", Flag, "Deliver one file that is not due in its `sequence`."),
         post("/v1/jobs/{job}/audit", "audit", jobs::audit)
             .gives(json_of::<Vec<Audited>>, "Compare each SQL sink that keeps a copy with the source")
             .with("repair", Flag, "Also fix the rows that differ."),

@@ -4,7 +4,9 @@ use tidepoll_base::error::{Error, Result};
 use tidepoll_config::{Context, Raw};
 
 use crate::connector::BuiltSource;
+use crate::connector::max_bad::MaxBad;
 use crate::connector::source::Operable;
+use crate::engine::TransformTrial;
 use crate::job_file::{JobConfig, StageConfig};
 use crate::stage::{Stage, Transform};
 
@@ -24,7 +26,35 @@ pub(super) fn built_source(job: &JobConfig) -> Result<BuiltSource> {
     if job.trace.is_some() && (context.raw != Raw::No || job.keep_history.is_zero()) {
         return Err(Error::setting("trace", "`trace` needs records with fields, and a `keep_history` above 0s"));
     }
-    job.source.kind.settings.build(context).map_err(|error| error.under("source"))
+    source_in(job, context)
+}
+
+pub(super) fn source_in(job: &JobConfig, context: &Context) -> Result<BuiltSource> {
+    let mut built = job.source.kind.settings.build(context).map_err(|error| error.under("source"))?;
+    if let Some(most) = job.max_bad {
+        let trial = TransformTrial { job: job.name.as_str().into(), transforms: transforms_on_trial(job)? };
+        built.source.set_max_bad(MaxBad { most, trial: Box::new(trial) })?;
+    }
+    Ok(built)
+}
+
+/// Those whose verdicts count for `max_bad`. A trial changes no state, so it ends at the first transform that needs one.
+/// It goes past a `dedupe`, which changes no record.
+fn transforms_on_trial(job: &JobConfig) -> Result<Transforms> {
+    let (context, mut transforms) = (job.context(None), Vec::new());
+    for (n, config) in job.transforms.iter().enumerate() {
+        match stage(config, &context).map_err(|error| error.under(&format!("transform.{n}")))? {
+            Stage::Stateless(transform) => transforms.push(transform),
+            Stage::Step(_) if config.settings.capabilities().drops_duplicates => {}
+            _ => {
+                let later = job.transforms[n..].iter().find(|later| later.settings.capabilities().only_rejects);
+                let Some(later) = later else { break };
+                let why = format!("`max_bad` cannot count what `{}` rejects behind `{}`", later.name, config.name);
+                return Err(Error::setting("max_bad", why).with_help("put it first, or among a sink's own transforms"));
+            }
+        }
+    }
+    Ok(transforms)
 }
 
 pub(super) fn stage(config: &StageConfig, context: &Context) -> Result<Stage> {

@@ -30,7 +30,12 @@ pub fn pipelines(job: &JobConfig, source: Box<dyn Source>, sender_waits: bool) -
     pipelines[stateful_stages].is_queried = true;
     pipelines.extend(of_followers);
     if let Some(sink) = &job.dead_letter {
-        pipelines.push(Pipeline::dead_letters(builder.side_lane(sink, "dead_letter")?));
+        let can = sink.kind.settings.capabilities();
+        let lane = builder.side_lane(sink, "dead_letter")?;
+        pipelines.push(match can.has_file_for_each_origin {
+            true => Pipeline::dead_letters_by_origin(lane, can.writes_tables),
+            false => Pipeline::dead_letters(lane),
+        });
     }
     if let Some(sink) = &job.alert {
         pipelines.push(Pipeline::alerts(builder.side_lane(sink, "alert")?));
@@ -127,6 +132,8 @@ impl Builder<'_> {
             context.raw = Raw::No;
         }
         context.is_followed = purpose.is_empty() && self.job.sinks.iter().any(|other| config.leads(other));
+        context.gets_letters_by_origin =
+            table == "dead_letter" && config.kind.settings.capabilities().has_file_for_each_origin;
         context.supply = if purpose.is_empty() { fit::supply(self.job, config) } else { Supply::FileParts };
         let built = config.kind.settings.build(&context).map_err(|error| error.under(table))?;
         fit::check_replacing(self.job, config, purpose.is_empty()).map_err(|error| error.under(table))?;

@@ -4,7 +4,7 @@ use tidepoll_base::error::{Error, Result};
 use tidepoll_config::Context;
 use tidepoll_store::Scope;
 
-use super::parts::{source, stage};
+use super::parts::{source, source_in, stage};
 use crate::connector::audit::{AuditedSink, AuditedSource};
 use crate::engine::{self, Previewed, SourceScan};
 use crate::job_file::{JobConfig, StageConfig};
@@ -70,6 +70,6 @@ pub fn scan(job: &JobConfig) -> Result<SourceScan> {
         }
     };
     let of_source = Context { ignores_start_after: true, ..job.context(job.source.timeout) };
-    let source = job.source.kind.settings.build(&of_source)?.source;
+    let source = source_in(job, &of_source)?.source;
     Ok(SourceScan::new(&job.name, source, job.transforms.iter().map(transform).collect::<Result<_>>()?))
 }

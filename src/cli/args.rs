@@ -103,6 +103,9 @@ pub enum Command {
         /// Let this comparison delete more rows than max_deletes allows
         #[arg(long)]
         allow_deletes: bool,
+        /// Deliver one file that is not due in its sequence
+        #[arg(long)]
+        allow_gap: bool,
     },
     /// Compare each SQL sink that has a key with the job's source. Exits 1 if a row is missing, extra or different
     Audit {

@@ -83,12 +83,13 @@ pub async fn set_paused(places: &Places, job: &str, paused: bool) -> Result<()> 
 }
 
 /// With no daemon to ask, the poll is run here.
-pub async fn trigger(places: &Places, job: String, wait: bool, allow_deletes: bool) -> Result<u8> {
+pub async fn trigger(places: &Places, job: String, wait: bool, allow_deletes: bool, allow_gap: bool) -> Result<u8> {
     let mut session = Session::open(places).await?;
     let is_alone = session.alone;
-    if is_alone && allow_deletes {
+    let allowances = [(allow_gap, "/local/allow-gap"), (allow_deletes, "/local/allow-deletes")];
+    for (_, path) in allowances.into_iter().filter(|(is_given, _)| is_alone && *is_given) {
         for job in session.select(std::slice::from_ref(&job)).await? {
-            session.client.post::<()>(Route::new("/local/allow-deletes").with("job", job)).await?;
+            session.client.post::<()>(Route::new(path).with("job", job)).await?;
         }
     }
     session.client.close().await;
@@ -97,7 +98,8 @@ pub async fn trigger(places: &Places, job: String, wait: bool, allow_deletes: bo
     }
     let route = |job: &str| {
         let route = Route::job(job, "/trigger").with("wait", wait);
-        // A daemon from before this parameter would refuse it.
+        // A daemon from before these parameters would refuse them.
+        let route = if allow_gap { route.with("allow_gap", true) } else { route };
         if allow_deletes { route.with("allow_deletes", true) } else { route }
     };
     let answers = session::for_each(places, &job, async |client, job| client.post(route(job)).await).await?;

@@ -85,8 +85,8 @@ async fn dispatch(Cli { command, global }: Cli) -> Result<u8> {
         Command::Run(run) if run.once => return once::run(places, &run.jobs, false).await,
         Command::Run(run) => return serve::run(places, run).await,
         Command::Check { jobs, connect } => return check::check(places, &jobs, connect).await,
-        Command::Trigger { job, wait, allow_deletes } => {
-            return commands::trigger(places, job, wait, allow_deletes).await;
+        Command::Trigger { job, wait, allow_deletes, allow_gap } => {
+            return commands::trigger(places, job, wait, allow_deletes, allow_gap).await;
         }
         Command::Audit { jobs, json, repair } => return audit::audit(places, &jobs, json, repair).await,
         Command::Preview { job, input: Some(file), sink, .. } => {

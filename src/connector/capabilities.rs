@@ -17,6 +17,8 @@ pub struct SourceCapabilities {
     pub gives_versions: bool,
     /// It gives files as they are, and no records.
     pub is_raw: bool,
+    /// Its files have numbers, and a gap in those blocks it.
+    pub has_sequence: bool,
     /// Another job's sink can feed it through a queue.
     pub reads_queue: bool,
     /// Reading its first records is sure to change nothing, so `check --connect` may do that.
@@ -39,6 +41,10 @@ pub struct SinkCapabilities {
     pub refuses_deletes: bool,
     /// It names each file by the fields of a record.
     pub has_file_for_each_record: bool,
+    /// It names each file after the origin of its records.
+    pub has_file_for_each_origin: bool,
+    /// The first records of each of its files decide that file's columns.
+    pub writes_tables: bool,
     /// Each source file or poll lands whole or not at all.
     pub is_whole: bool,
     /// Each source file or poll takes the place of all that it holds.

@@ -15,6 +15,7 @@ use tidepoll_store::{Scope, Txn};
 use tokio::sync::Notify;
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 
+use super::max_bad::MaxBad;
 use super::table_context::Refill;
 use crate::state::carried::{Carried, Change, RowVersion};
 use crate::state::results::ResultId;
@@ -33,6 +34,12 @@ pub trait Source: Send {
     /// source can be read again in the same poll, and then gives what has come since.
     fn is_live(&self) -> bool {
         false
+    }
+
+    /// Comes before any poll, if the job sets that key.
+    fn set_max_bad(&mut self, _max_bad: MaxBad) -> Result<()> {
+        Err(Error::setting("max_bad", "`max_bad` holds back whole files, and this source gives none")
+            .with_help("remove it"))
     }
 
     /// Called once for every job that is loaded, even one that will not run, before any job polls.

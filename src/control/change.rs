@@ -10,6 +10,7 @@ use super::views::{Amount, LettersHandled, Paused, ResetOutcome, Triggered};
 use super::{Control, Entry, Mode, relay};
 use crate::build;
 use crate::connector::comparison;
+use crate::connector::files::GAP_ALLOWANCES;
 use crate::connector::source::{Operable, ResetTo};
 use crate::job_file::check_name;
 use crate::state::JobState;
@@ -62,12 +63,15 @@ impl Control {
         Ok(Paused { job: job.name().to_owned(), paused })
     }
 
-    pub async fn trigger(&self, job: &Entry, wait: bool, allows_deletes: bool) -> Result<Triggered> {
+    pub async fn trigger(&self, job: &Entry, wait: bool, allows_deletes: bool, allows_gap: bool) -> Result<Triggered> {
         let name = job.name();
         if job.state.is_paused().await? {
             return Err(paused(name));
         }
         let runner = self.runner(job)?;
+        if allows_gap && self.mode != Mode::Once {
+            self.allow_gap(job).await?;
+        }
         if self.mode != Mode::Once {
             job.state.allow_resending().await?;
         }
@@ -102,6 +106,19 @@ impl Control {
         let mut txn = Txn::default();
         txn.add(comparison::REQUESTS, 1);
         txn.add(comparison::ALLOWANCES, allows_deletes.into());
+        job.state.scope().nested(keys::SOURCE).commit(txn, Durability::Synced).await
+    }
+
+    /// Lets the job's next poll deliver one file that is not due in its `sequence`.
+    pub async fn allow_gap(&self, job: &Entry) -> Result<()> {
+        if !job.config()?.source.kind.settings.capabilities().has_sequence {
+            return Err(Error::invalid(format!("job \"{}\" has no `sequence`, and so no gap to allow", job.name())));
+        }
+        if job.state.is_paused().await? {
+            return Err(paused(job.name()));
+        }
+        let mut txn = Txn::default();
+        txn.add(GAP_ALLOWANCES, 1);
         job.state.scope().nested(keys::SOURCE).commit(txn, Durability::Synced).await
     }
 

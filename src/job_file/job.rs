@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use tidepoll_base::error::{Class, Error, Result};
-use tidepoll_config::{Context, Expect, OnError, Origin, Raw, Retry, Schedule, wording};
+use tidepoll_config::{Context, Expect, OnError, Origin, Percent, Raw, Retry, Schedule, wording};
 
 use crate::catalog::Configured;
 use crate::connector::{SinkSettings, SourceSettings};
@@ -25,6 +25,7 @@ pub struct JobConfig {
     pub expect: Option<Expect>,
     pub time_zone: chrono_tz::Tz,
     pub on_error: OnError,
+    pub max_bad: Option<Percent>,
     pub retry: Retry,
     /// At least 1.
     pub concurrency: usize,
@@ -88,6 +89,7 @@ impl JobConfig {
                 true => OnError::Block,
                 false => self.on_error,
             },
+            has_max_bad: self.max_bad.is_some(),
             ignores_start_after: false,
             raw: match (self.source.kind.settings.capabilities().is_raw, self.sinks.iter().all(streams_files)) {
                 (false, _) => Raw::No,
@@ -96,6 +98,7 @@ impl JobConfig {
             },
             wants_large_batches: self.sinks.iter().any(loads_at_leisure),
             is_followed: false,
+            gets_letters_by_origin: false,
             watermark_field: self
                 .source
                 .kind

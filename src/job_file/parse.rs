@@ -75,6 +75,7 @@ pub fn narrowed(file: &JobFile, each: &Each, narrow: Narrow) -> Result<JobConfig
         expect: settings.expect.map(|settings| Expect::new(settings, time_zone)).transpose().map_err(located)?,
         time_zone,
         on_error: settings.on_error.unwrap_or_default(),
+        max_bad: settings.max_bad,
         retry: retry(settings.retry.unwrap_or_default()).map_err(|error| located(error.under("retry")))?,
         concurrency: settings.concurrency.unwrap_or(1),
         ordering_key: settings.ordering_key,
@@ -121,6 +122,10 @@ fn validate(job: &JobConfig) -> Result<()> {
     if job.dead_letter.is_some() && job.on_error != OnError::DeadLetter && !job.may_have_windows() {
         return Err(Error::setting("dead_letter", "[dead_letter] would never get a record")
             .with_help("set on_error = \"dead-letter\" above the first [table], or remove it"));
+    }
+    if job.max_bad.is_some() && job.on_error != OnError::DeadLetter {
+        return Err(Error::setting("max_bad", "`max_bad` needs on_error = \"dead-letter\"")
+            .with_help("set that too; without it, the first bad record blocks the job"));
     }
     check_timeout(job.timeout)?;
     check_timeout(job.source.timeout).map_err(|error| error.under("source"))?;

@@ -25,6 +25,7 @@ mod temporary_file;
 mod tests;
 mod transform;
 mod undo;
+pub mod validate;
 
 pub use settings::{HELD_RECORDS, Stage, StageCapabilities, StageSettings, Stateful};
 pub use transform::{Meta, PureTransform, Transform, Transformed};

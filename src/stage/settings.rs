@@ -31,6 +31,8 @@ pub struct StageCapabilities {
     pub judges_deletes: bool,
     /// It takes each file or poll as all that there is, and gives what has changed, deletes included.
     pub compares_sets: bool,
+    /// Making bad records is all that it is for.
+    pub only_rejects: bool,
     /// It would count a delete as one more record.
     pub refuses_deletes: bool,
     /// It drops a record for an earlier one, which it takes for delivered.

@@ -5,7 +5,9 @@ use std::collections::HashSet;
 use tidepoll_base::error::{Error, Result};
 
 use crate::bookmark::{Dialect, ShortText};
+use crate::expected_columns::ExpectedColumns;
 use crate::footer::Footer;
+use crate::header::{self, Sample};
 use crate::limits::MAX_COLUMNS;
 use crate::settings::{CsvReading, Ragged};
 
@@ -25,6 +27,7 @@ pub struct CsvOptions {
     /// As the job has it.
     pub header_setting: Option<bool>,
     pub columns: Option<Vec<String>>,
+    pub expected: Option<ExpectedColumns>,
     pub skip_lines: Option<usize>,
     pub footer: Footer,
     /// The job says nothing of a footer, so a last row of totals is a bad record.
@@ -63,11 +66,40 @@ impl CsvOptions {
             header: config.header.or(config.columns.as_ref().map(|_| false)),
             header_setting: config.header,
             columns: config.columns.as_deref().map(columns).transpose()?,
+            expected: ExpectedColumns::new(config)?,
             skip_lines: config.skip_rows,
             footer: Footer::new(config.skip_footer, config.footer_check.as_deref())?,
             refuses_totals: config.skip_footer.is_none() && config.footer_check.is_none(),
             ragged: config.ragged,
         })
+    }
+
+    /// Holds the names that a file has against `expect_columns`.
+    pub fn check_names(&self, names: &[String]) -> Result<()> {
+        self.expected.as_ref().map_or(Ok(()), |expected| expected.check(names))
+    }
+
+    /// What its records call the columns that a file has under these names.
+    pub fn field_names(&self, names: &[String]) -> Vec<String> {
+        self.expected.as_ref().map_or_else(|| names.to_vec(), |expected| expected.respell(names))
+    }
+
+    /// The index of the header among a file's first `rows`, and whether that is in doubt.
+    pub fn find_header(&self, rows: &[Sample<'_>]) -> (usize, bool) {
+        if self.skip_lines.is_some() || self.header == Some(false) {
+            return (0, false);
+        }
+        let found = header::below_titles(rows).unwrap_or((0, false));
+        let expected = self.expected.as_ref().and_then(|expected| expected.header_among(rows, found.0));
+        expected.map_or(found, |index| (index, false))
+    }
+
+    /// As `header::confirm`. With `expect_columns`, its names alone decide whether a row is the header.
+    pub fn confirm_header(&self, rows: &[Sample<'_>], found: (usize, bool), shown: &str) -> Result<()> {
+        match self.expected {
+            Some(_) => header::confirm_first_record(&rows[found.0..], self.header),
+            None => header::confirm(rows, found, self.header, shown),
+        }
     }
 
     /// What is set outweighs what was detected.

@@ -50,7 +50,7 @@ impl CsvParser {
         layout.dialect = options.over(layout.dialect);
         Self {
             stored: Arc::new(Layout::Csv(layout.clone())),
-            schema: Schema::new(layout.names.clone()),
+            schema: Schema::new(options.field_names(&layout.names)),
             layout,
             options,
             cells: Vec::new(),

@@ -10,7 +10,7 @@ use super::options::CsvOptions;
 use super::row::{Row, is_blank};
 use crate::bookmark::{CsvLayout, Dialect};
 use crate::columns::{Naming, naming};
-use crate::header::{SAMPLE_CELLS, SAMPLE_ROWS, Sample, below_titles, confirm, unique_names};
+use crate::header::{SAMPLE_CELLS, SAMPLE_ROWS, Sample, unique_names};
 use crate::limits::{MAX_COLUMNS, excerpt, too_many_columns};
 use crate::text::parser::View;
 
@@ -72,7 +72,7 @@ pub fn sniff(view: View<'_>, hint: Option<u8>, options: &CsvOptions) -> Result<O
         let question = format!("the delimiter could be {one:?} or {other:?}: both fit every row");
         return undecided(question, "set `delimiter` under [source.csv]");
     }
-    confirm(&best.rows, (best.header, best.is_doubtful), options.header, view.text[first.range.clone()].trim_end())?;
+    options.confirm_header(&best.rows, (best.header, best.is_doubtful), view.text[first.range.clone()].trim_end())?;
     let header = &best.rows[best.header];
     if hint.is_none() && !options.is_set && header.cells.len() == 1 && header.cells[0].split(' ').count() > 3 {
         return undecided(
@@ -147,8 +147,7 @@ impl<'a> TrialReading<'a> {
         if view.last && at == view.text.len() {
             rows.truncate(rows.len().saturating_sub(options.footer.rows).max(1));
         }
-        let may_have_titles = options.skip_lines.is_none() && options.header != Some(false);
-        let (header, is_doubtful) = may_have_titles.then(|| below_titles(&rows)).flatten().unwrap_or((0, false));
+        let (header, is_doubtful) = options.find_header(&rows);
         Self { dialect, rows, header, is_doubtful }
     }
 

@@ -131,7 +131,7 @@ impl SheetReader {
             count += 1;
         }
         if count == 0 {
-            return table.footer.verify_empty();
+            return table.footer.verify_empty().and_then(|()| table.check_names(&[]));
         }
         // Columns that are empty throughout are margins and spacers.
         let used: Vec<u32> = used.into_iter().collect();
@@ -143,9 +143,8 @@ impl SheetReader {
             Sample { range: 0..0, cells, follows_blank: index > 0 && self.ahead[index - 1].number + 1 < row.number }
         };
         let samples: Vec<Sample<'_>> = (0..count).map(sample).collect();
-        let may_have_titles = table.skip_lines.is_none() && table.header != Some(false);
-        let found = may_have_titles.then(|| header::below_titles(&samples)).flatten().unwrap_or((0, false));
-        header::confirm(&samples, found, table.header, &self.ahead[0].text())?;
+        let found = table.find_header(&samples);
+        table.confirm_header(&samples, found, &self.ahead[0].text())?;
         let Naming { has_header, names } = naming(&samples[found.0..], table.columns.as_deref(), table.header_setting)?;
 
         self.ahead.drain(..found.0).for_each(|row| pass(&row));
@@ -181,7 +180,9 @@ impl SheetReader {
             let set = (own.is_some() || header.is_none()).then(|| set_names.next()).flatten();
             self.add_field(column, set.map(String::as_str).or(own.map(|cell| cell.text.trim())).unwrap_or(""));
         }
-        self.schema = Schema::new(unique_names(self.names.clone()));
+        let names = unique_names(self.names.clone());
+        table.check_names(&names)?;
+        self.schema = Schema::new(table.field_names(&names));
         self.header = header.filter(|row| row.cells.len() > 1);
         self.ahead.retain(|row| !repeats(self.header.as_ref(), row));
         Ok(())
@@ -201,7 +202,7 @@ impl SheetReader {
 
     fn widen(&mut self) {
         let columns = self.new_columns();
-        if !columns.is_empty() {
+        if !columns.is_empty() && self.options.table.expected.is_none() {
             columns.into_iter().for_each(|column| self.add_field(column, ""));
             self.schema = Schema::new(unique_names(self.names.clone()));
         }
@@ -227,6 +228,10 @@ impl SheetReader {
                 false => Error::bad_record(format!("the number in column {column} has lost its last digits"))
                     .with_help("a cell keeps only 15 digits of a number: have the column written as text"),
             });
+        }
+        if let Some(column) = self.new_columns().first() {
+            let why = format!("column {} has a value, but no name in `expect_columns`", column + 1);
+            return Some(Error::bad_record(why));
         }
         if self.options.table.refuses_totals && self.ahead.len() == 1 {
             let mut cells: Vec<&str> = row.cells.iter().map(|cell| cell.text.as_str()).collect();

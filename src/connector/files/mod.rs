@@ -14,9 +14,11 @@ use std::path::PathBuf;
 use tidepoll_base::error::Result;
 use tidepoll_config::keys::With;
 use tidepoll_config::{Context, Supply};
+use tidepoll_format::settings::OutputFormat;
 use tidepoll_volume::settings::{Protocol, VolumeSettings};
 
 use self::settings::{FileSink, FileSource, IfExists, OnChange};
+pub use self::source::GAP_ALLOWANCES;
 use super::capabilities::{SinkCapabilities, SourceCapabilities};
 use super::channel::Channel;
 use super::settings::{BuiltSource, SinkSettings, SourceSettings, as_format, at_server};
@@ -51,6 +53,7 @@ impl<V: VolumeSettings> SourceSettings for With<V, FileSource> {
             gives_whole_sets,
             only_news_by: Some(("on_change", "remove it, so that a file which changes is read whole")),
             is_raw: keys.is_raw(),
+            has_sequence: keys.sequence.is_some(),
             // A server may remove a file once it has been fetched.
             can_be_sampled: volume.protocol() == Protocol::Local,
             ..Default::default()
@@ -87,6 +90,11 @@ impl<V: VolumeSettings> SinkSettings for With<V, FileSink> {
         let last_part = keys.file_name.as_deref().and_then(|name| name.rsplit('/').next());
         SinkCapabilities {
             has_file_for_each_record: last_part.is_some_and(|name| name.contains("{.")),
+            has_file_for_each_origin: keys.file_name.as_ref().is_some_and(|name| name.contains("{stem}")),
+            writes_tables: !matches!(
+                keys.format,
+                None | Some(OutputFormat::Json | OutputFormat::Jsonl | OutputFormat::Xml)
+            ),
             writes_empty: keys.write_empty,
             streams_files: true,
             is_whole: keys.whole || (repeats_names && keys.if_exists == Some(IfExists::Replace)),

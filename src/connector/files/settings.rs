@@ -41,6 +41,12 @@ pub struct FileSource {
     /// What a delivered file gives when it changes. Default: `reread`.
     #[serde(default)]
     pub on_change: OnChange,
+    /// What happens to a file whose bytes were delivered before under another name. Default: `deliver`.
+    #[serde(default)]
+    pub duplicates: Duplicates,
+    /// A regular expression whose group is the number in a file's name, such as `'orders_(\d+)'`. Files go in that order,
+    /// and a gap blocks. Default: none.
+    pub sequence: Option<String>,
     /// What happens to a file once all its records have succeeded. Default: `keep`.
     #[serde(default)]
     pub after: After,
@@ -161,6 +167,18 @@ pub enum After {
     Keep,
     Delete,
     Move,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Duplicates {
+    /// It is a file like any other.
+    #[default]
+    Deliver,
+    /// It gives no record, and `after` applies to it.
+    Skip,
+    /// The job stops at it.
+    Block,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -24,12 +24,11 @@ impl Outbox {
     pub fn new(origin: &str) -> Self {
         Self { origin: origin.into(), pages: None, unread: VecDeque::new() }
     }
+}
 
-    /// That of a dead letter's record, so that a file sink can name its file after it.
-    fn origin_of(&self, document: &str) -> Arc<str> {
-        let named = json::member(document, "origin");
-        named.as_ref().and_then(|origin| origin.as_text()).map_or_else(|| Arc::clone(&self.origin), Arc::from)
-    }
+/// That of a dead letter's record.
+pub(super) fn origin_of(document: &str) -> Option<Arc<str>> {
+    json::member(document, "origin")?.as_text().map(Arc::from)
 }
 
 #[async_trait]
@@ -52,7 +51,7 @@ impl Source for Outbox {
         let (mut documents, mut keys, mut origin) = (DocumentBuilder::default(), Vec::new(), None);
         while let Some((_, json)) = self.unread.front() {
             let document = String::from_utf8_lossy(json);
-            let own = self.origin_of(&document);
+            let own = origin_of(&document).unwrap_or_else(|| Arc::clone(&self.origin));
             if *origin.get_or_insert_with(|| Arc::clone(&own)) != own {
                 break;
             }
@@ -68,7 +67,7 @@ impl Source for Outbox {
     }
 }
 
-struct Keys(Vec<Vec<u8>>);
+pub(super) struct Keys(pub Vec<Vec<u8>>);
 
 impl Positions for Keys {
     fn advance(&self, _: &Batch, records: Range<usize>, txn: &mut Txn) {

@@ -14,6 +14,7 @@ mod scan;
 mod shared_sinks;
 mod sink_names;
 mod split;
+mod trial;
 
 pub use lane::Lane;
 pub use outcome::Outcome;
@@ -23,3 +24,4 @@ pub use preview::{Previewed, preview};
 pub use redeliver::check as check_redelivery;
 pub use report::Event;
 pub use scan::SourceScan;
+pub use trial::TransformTrial;

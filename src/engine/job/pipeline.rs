@@ -21,6 +21,7 @@ use crate::connector::source::Source;
 use crate::engine::backoff::{Backoff, severity};
 use crate::engine::claim::Claim;
 use crate::engine::commits::Commits;
+use crate::engine::dead_letters::by_origin::OutboxByOrigin;
 use crate::engine::dead_letters::outbox::Outbox;
 use crate::engine::dead_letters::replay::{Admitted, Replayer};
 use crate::engine::exactly_once::intent;
@@ -182,6 +183,11 @@ impl Pipeline {
 
     pub fn dead_letters(lane: Lane) -> Self {
         Self::outbox("dead letters", keys::LETTER_OUTBOX, Role::Letters, lane)
+    }
+
+    /// For a sink that writes a file for each origin.
+    pub fn dead_letters_by_origin(lane: Lane, writes_tables: bool) -> Self {
+        Self { source: Box::new(OutboxByOrigin::new(writes_tables)), ..Self::dead_letters(lane) }
     }
 
     pub fn alerts(lane: Lane) -> Self {

@@ -65,7 +65,7 @@ impl SinkOptions {
             Wholeness::Replacing
         } else if is_of_polls {
             Wholeness::Snapshot
-        } else if config.whole || is_snapshot {
+        } else if config.whole || is_snapshot || context.gets_letters_by_origin {
             Wholeness::Whole
         } else {
             Wholeness::Parts

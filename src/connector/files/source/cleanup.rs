@@ -14,7 +14,7 @@ use tidepoll_store::{Durability, KeyRange, Txn};
 use tidepoll_volume::{KnownFolder, Renamed, Stamp, first_free, path, side_by_side};
 
 use super::folder::Folder;
-use super::ledger::{self, DAY_NS, Ledger, LedgerEntry};
+use super::ledger::{self, DAY_NS, FileStatus, Ledger, LedgerEntry};
 use super::move_target::MoveTarget;
 use super::position::now_ns;
 use crate::connector::files::settings::{After, Watermark};
@@ -37,6 +37,8 @@ struct PendingCleanup {
     stamp: Stamp,
     created_ns: Option<i64>,
     outcome: FileOutcome,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    duplicate_of: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,10 +47,15 @@ pub struct Gone {
     pub at_ns: i64,
     /// `None` if it was deleted.
     pub moved_to: Option<Vec<u8>>,
+    /// The first name of a file that was skipped as a duplicate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub duplicate_of: Option<String>,
 }
 
 pub fn schedule(file: &[u8], entry: &LedgerEntry, outcome: FileOutcome, txn: &mut Txn) {
-    let pending = PendingCleanup { file: file.to_vec(), stamp: entry.stamp, created_ns: entry.created_ns, outcome };
+    let duplicate_of = if let FileStatus::Duplicate(first) = &entry.stage { Some(first.clone()) } else { None };
+    let pending =
+        PendingCleanup { file: file.to_vec(), stamp: entry.stamp, created_ns: entry.created_ns, outcome, duplicate_of };
     txn.save(numbered(&[PENDING, file, b"\0"].concat(), entry.version), &pending);
 }
 
@@ -162,7 +169,8 @@ impl Cleanup<'_> {
                 self.dispose(&marker, meta.stamp, move_target.as_deref(), &mut txn)?;
             }
             let moved_to = self.dispose(&pending.file, pending.stamp, move_target.as_deref(), &mut txn)?;
-            txn.save(gone_key(0, &pending.file), &Gone { outcome: pending.outcome, at_ns: now_ns(), moved_to });
+            let (outcome, duplicate_of) = (pending.outcome, pending.duplicate_of.clone());
+            txn.save(gone_key(0, &pending.file), &Gone { outcome, at_ns: now_ns(), moved_to, duplicate_of });
         }
         // Otherwise another file has taken the name, with the same size and time, and must be delivered.
         txn.delete(ledger::key(&pending.file));

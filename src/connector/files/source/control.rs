@@ -6,7 +6,9 @@ use tidepoll_base::error::Result;
 use tidepoll_store::{KeyRange, Txn};
 use tidepoll_volume::{Meta, path};
 
+use super::admission;
 use super::cleanup::{self, FileOutcome, PENDING, TARGETS};
+use super::duplicates::{self, CONTENTS};
 use super::folder::Folder;
 use super::ledger::{BEGUN, FLOOR, FileStatus, Ledger, LedgerDigests};
 use super::mailbox::{FETCHED, KEPT, Mailbox};
@@ -51,10 +53,11 @@ pub fn reset(folder: &Arc<Folder>, ledger: &Ledger, to: &ResetTo) -> Result<Txn>
                 }
                 passed_over(folder, file, &meta, FileStatus::Skipped).map(|entry| entry.save(file, &mut txn))
             })?;
-            ledger
-                .wait(ledger.scope.all(KeyRange::prefix(PENDING)))?
-                .into_iter()
-                .for_each(|(key, pending)| txn.put(key, pending));
+            for prefix in [PENDING, CONTENTS] {
+                for (key, value) in ledger.wait(ledger.scope.all(KeyRange::prefix(prefix)))? {
+                    txn.put(key, value);
+                }
+            }
             if folder.mode == Watermark::Name { last_name } else { Some(FilePosition::Time(now_ns())) }
         }
     };
@@ -142,6 +145,7 @@ fn explain_present(folder: &Folder, ledger: &Ledger, file: &[u8], meta: &Meta) -
         (Some((FileStatus::DeliveredWithExcerpt, true)), ..) => {
             (Verdict::Failed, "one of its records is too large for its dead letter, so the file is not deleted".into())
         }
+        (Some((FileStatus::Duplicate(first), true)), ..) => (Verdict::Skipped, duplicates::reason(first)),
         (Some((FileStatus::Skipped, true)), ..) => {
             (Verdict::Skipped, format!("it was there at a reset to \"now\"; {BEFORE_RESET}"))
         }
@@ -168,6 +172,7 @@ fn explain_present(folder: &Folder, ledger: &Ledger, file: &[u8], meta: &Meta) -
         (.., Some(marker)) if marker.find(&*folder.volume, file)?.is_none() => {
             (Verdict::Pending, format!("its `done_file` marker, {}, is not there yet", path::text(&marker.of(file))))
         }
+        _ if let Some(why) = admission::hindrance(folder, ledger, file, meta.stamp)? => (Verdict::Pending, why),
         (Some((FileStatus::Started | FileStatus::StartedWithExcerpt, _)), ..) => {
             (Verdict::Pending, "it has been begun, and goes on from where it stopped".into())
         }
@@ -196,6 +201,7 @@ fn explain_missing(folder: &Folder, ledger: &Ledger, file: &[u8]) -> Result<(Ver
             Verdict::Failed,
             "one of its records was too large for its dead letter; it has since left the folder".into(),
         ),
+        (Some(FileStatus::Duplicate(first)), _) => (Verdict::Skipped, duplicates::reason(&first)),
         (Some(FileStatus::Failed(why)), _) => (Verdict::Failed, format!("{why}; it has since left the folder")),
         (Some(FileStatus::Started | FileStatus::StartedWithExcerpt), _) => {
             (Verdict::Absent, format!("{missing}; it left before all of it was delivered"))
@@ -203,6 +209,9 @@ fn explain_missing(folder: &Folder, ledger: &Ledger, file: &[u8]) -> Result<(Ver
         (_, Some(gone)) => {
             let fate = gone.moved_to.map_or("deleted".into(), |target| format!("moved to {}", path::text(&target)));
             match (gone.outcome, time_text(gone.at_ns)) {
+                (_, at) if let Some(first) = &gone.duplicate_of => {
+                    (Verdict::Skipped, format!("{}; it was {fate} at {at} (`after`)", duplicates::reason(first)))
+                }
                 (FileOutcome::Delivered, at) => (Verdict::Delivered, format!("it was then {fate}, at {at} (`after`)")),
                 (FileOutcome::Failed, at) => {
                     (Verdict::Failed, format!("it was unreadable, and {fate} at {at} (`failed_to`)"))

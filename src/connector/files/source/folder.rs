@@ -15,7 +15,8 @@ use super::check::Check;
 use super::move_target::MoveTarget;
 use super::position::{FilePosition, Floor};
 use super::rules::Rules;
-use crate::connector::files::settings::{After, FileSource, OnChange, Watermark};
+use super::sequence::Numbering;
+use crate::connector::files::settings::{After, Duplicates, FileSource, OnChange, Watermark};
 
 pub struct Folder {
     pub volume: Arc<dyn Volume>,
@@ -31,6 +32,8 @@ pub struct Folder {
     pub never_resumes: bool,
     /// What is looked for in a file before any of it is delivered.
     pub check: Option<Check>,
+    pub duplicates: Duplicates,
+    pub numbering: Option<Numbering>,
     pub content: FileContent,
     pub after: After,
     pub move_to: Option<MoveTarget>,
@@ -89,7 +92,15 @@ impl Folder {
         // Two threads would both move a shared marker, and on FTP they could both take one free name.
         let deletes_only = move_to.is_none() && failed_to.is_none();
         let may_overlap = !local && (deletes_only || (protocol != Protocol::Ftp && config.done_file.is_none()));
+        let numbering = config.sequence.as_deref().map(|pattern| Numbering::new(pattern, &context.job)).transpose()?;
+        // A query reads what is there, in any order, and nobody could allow it past a gap or a duplicate.
+        let is_query = context.ignores_start_after;
         Ok(Self {
+            duplicates: match config.duplicates {
+                Duplicates::Block if is_query => Duplicates::Skip,
+                duplicates => duplicates,
+            },
+            numbering: numbering.filter(|_| !is_query),
             cleanup_concurrency: if may_overlap { volume.concurrency() } else { 1 },
             rules: Rules::new(config, &move_targets)?,
             start_after: start_after.transpose().map_err(|error| error.under("start_after"))?,
@@ -97,7 +108,7 @@ impl Folder {
             never_resumes: context.compares_sets,
             check: match config.atomic {
                 Some(is_atomic) => is_atomic.then_some(Check::EveryRecord),
-                None => config.read_format().needs_check(context).then_some(Check::End),
+                None => (context.has_max_bad || config.read_format().needs_check(context)).then_some(Check::End),
             },
             after: config.after,
             zone: context.time_zone,
@@ -182,7 +193,15 @@ impl Folder {
 fn refuse_senseless(config: &FileSource, context: &Context, local: bool) -> Result<()> {
     let (append, raw, moves) = (config.on_change == OnChange::Append, config.is_raw(), config.after == After::Move);
     let blocks = context.on_error == OnError::Block;
+    let (has_duplicates, has_sequence) = (config.duplicates != Duplicates::Deliver, config.sequence.is_some());
+    let repeats = append || (config.watermark == Watermark::None && config.after == After::Keep);
+    let once = "each file must be delivered once and whole, which \"append\" and watermark = \"none\" do not do";
     let conflicts = [
+        ("duplicates", has_duplicates && repeats, once),
+        ("sequence", has_sequence && repeats, once),
+        ("on_change", append && context.has_max_bad, "`max_bad` needs whole files, and a log has no end"),
+        ("format", raw && context.has_max_bad, "a `raw` file is one record, so `max_bad` has nothing to count"),
+        ("atomic", config.atomic == Some(false) && context.has_max_bad, "`max_bad` must read the whole file first"),
         ("watch", config.watch && !local, "only a local folder can be watched"),
         ("watermark", config.watermark == Watermark::Created && !local, "servers do not tell when a file was created"),
         ("after", moves && config.move_to.is_none(), "after = \"move\" needs a folder in `move_to`"),

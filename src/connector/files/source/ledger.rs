@@ -8,6 +8,8 @@
 //! | `round` | Under `watermark = "none"`, how many polls have been completed |
 //! | `swept` | When entries were last checked for files that have gone |
 //! | `proven` | See `proof` |
+//! | `content/…`, `blocked-duplicate` | See `duplicates` |
+//! | `sequence`, `gap-…` | See `sequence` |
 //! | `fetched/…`, `kept/…`, `removes-fetched` | See `mailbox` |
 //! | `owed/…`, `gone/…`, `target/…` | See `cleanup` |
 
@@ -78,6 +80,8 @@ pub enum FileStatus {
     StartedWithExcerpt,
     /// As `Delivered`, and not deleted for that reason.
     DeliveredWithExcerpt,
+    /// Skipped, because its bytes were delivered under this name.
+    Duplicate(String),
 }
 
 impl LedgerEntry {
@@ -116,7 +120,7 @@ impl LedgerEntry {
             FileStatus::Started | FileStatus::StartedWithExcerpt => None,
             FileStatus::Delivered if self.round != round => None,
             // A fixed file is read again in every mode.
-            FileStatus::Failed(_) | FileStatus::DeliveredWithExcerpt => {
+            FileStatus::Failed(_) | FileStatus::DeliveredWithExcerpt | FileStatus::Duplicate(_) => {
                 Some(digest(file, self.stamp, None, Watermark::Modified))
             }
             _ => Some(digest(file, self.stamp, self.created_ns, mode)),

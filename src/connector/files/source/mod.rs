@@ -3,11 +3,14 @@
 //! The ledger decides what is new; the watermark only shows progress. The logic is written once over
 //! `Volume` and blocks, so this module does no more than run it off the async threads.
 
+mod admission;
 mod afresh;
 mod backlog;
+mod bad_share;
 mod check;
 mod cleanup;
 mod control;
+mod duplicates;
 mod folder;
 mod input;
 mod ledger;
@@ -22,6 +25,7 @@ mod reading;
 mod rotation;
 mod rules;
 mod sample;
+mod sequence;
 mod stragglers;
 mod temporary;
 #[cfg(test)]
@@ -41,11 +45,14 @@ use tidepoll_volume as volume;
 use tidepoll_volume::settings::VolumeSettings;
 use tokio::sync::Notify;
 
+use self::bad_share::BadShare;
 use self::folder::{Folder, Omissions};
 use self::ledger::Ledger;
 use self::poll::{FolderPoll, PollStep};
+pub use self::sequence::GAP_ALLOWANCES;
 use self::watch::Watch;
 use super::settings::{After, FileSource, Watermark};
+use crate::connector::max_bad::MaxBad;
 use crate::connector::source::{Afresh, Amount, Explanation, Operable, Read, ResetTo, Source};
 
 pub fn build(place: &dyn VolumeSettings, config: &FileSource, context: &Context) -> Result<Box<dyn Operable>> {
@@ -61,6 +68,7 @@ pub fn build(place: &dyn VolumeSettings, config: &FileSource, context: &Context)
         folder,
         watched: config.watch,
         recursive: config.recursive,
+        max_bad: None,
         watch: None,
         state: None,
         poll: None,
@@ -81,6 +89,7 @@ struct FolderSource {
     fingerprint: String,
     watched: bool,
     recursive: bool,
+    max_bad: Option<Arc<Mutex<MaxBad>>>,
     watch: Option<Arc<Mutex<Watch>>>,
     state: Option<Scope>,
     /// Away while a step runs, and lost with it if the read is dropped.
@@ -129,6 +138,11 @@ impl Source for FolderSource {
         Some(self.fingerprint.clone())
     }
 
+    fn set_max_bad(&mut self, max_bad: MaxBad) -> Result<()> {
+        self.max_bad = Some(Arc::new(Mutex::new(max_bad)));
+        Ok(())
+    }
+
     fn watch(&mut self, wake: Arc<Notify>) {
         if self.watched {
             let watch = Arc::new(Mutex::new(Watch::new(Arc::clone(&self.folder), self.recursive, wake)));
@@ -139,7 +153,8 @@ impl Source for FolderSource {
     }
 
     async fn open(&mut self, state: &Scope, partial: Option<PartialCopy>) -> Result<()> {
-        self.poll = Some(Box::new(FolderPoll::new(Arc::clone(&self.folder), Ledger::new(state), partial)));
+        let bad_share = self.max_bad.as_ref().map(BadShare::new);
+        self.poll = Some(Box::new(FolderPoll::new(Arc::clone(&self.folder), Ledger::new(state), partial, bad_share)));
         (self.state, self.step) = (Some(state.clone()), PollStep::default());
         Ok(())
     }

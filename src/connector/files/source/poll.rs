@@ -12,7 +12,9 @@ use tidepoll_record::{Batch, PartialCopy};
 use tidepoll_store::{Durability, Txn};
 use tidepoll_volume::{Meta, path, side_by_side};
 
+use super::admission::Admission;
 use super::backlog::{Backlog, Candidate};
+use super::bad_share::BadShare;
 use super::folder::{Folder, Omissions};
 use super::input::{Fetched, FileInput, SMALL_BYTES, fetch};
 use super::ledger::{BEGUN, DAY_NS, FileStatus, Ledger, LedgerDigests, LedgerEntry, ROUND};
@@ -20,7 +22,7 @@ use super::mailbox::{Mailbox, UnfinishedFiles};
 use super::overlap::list_and_load;
 use super::position::{FilePosition, Floor, is_above, now_ns};
 use super::proof::PathProof;
-use super::reading::{Reading, passed_over};
+use super::reading::{PollContext, Reading, passed_over};
 use super::rotation::{self, ChangedFile, FollowedFile, MAX_FOLLOWED};
 use super::stragglers::Stragglers;
 use crate::connector::files::settings::{After, Watermark};
@@ -49,8 +51,7 @@ pub struct PollStep {
 pub struct FolderPoll {
     folder: Arc<Folder>,
     ledger: Ledger,
-    proof: Arc<PathProof>,
-    partial: Option<PartialCopy>,
+    shared: PollContext,
     /// When the listing ended, on both clocks.
     listed: Option<(Instant, i64)>,
     /// Why the listing may lack files or changes. It fails the poll once the other files have been read.
@@ -100,16 +101,16 @@ impl WaitingFile {
 }
 
 impl FolderPoll {
-    pub fn new(folder: Arc<Folder>, ledger: Ledger, partial: Option<PartialCopy>) -> Self {
+    pub fn new(folder: Arc<Folder>, ledger: Ledger, partial: Option<PartialCopy>, bad_share: Option<BadShare>) -> Self {
+        let (proof, admission) = (PathProof::new(&ledger), Admission::new(&folder, &ledger));
         Self {
             concurrency: if folder.local { 1 } else { folder.volume.concurrency() },
-            proof: PathProof::new(&ledger),
+            shared: PollContext { partial, proof, admission, bad_share },
             mailbox: Mailbox::of(&folder, &ledger),
             unfinished: UnfinishedFiles::default(),
             followed: HashMap::new(),
             folder,
             ledger,
-            partial,
             listed: None,
             gap: None,
             backlog: Backlog::default(),
@@ -179,6 +180,7 @@ impl FolderPoll {
                 Some(next) if next.fetched.is_none() && !self.folder.local && !step.reads.is_empty() => break,
                 Some(_) => self.begin_next()?,
                 None => {
+                    self.shared.admission.end()?;
                     self.gap.clone().map_or(Ok(()), Err)?;
                     if self.folder.has_rounds() && std::mem::take(&mut self.saw_files) {
                         let mut txn = Txn::default();
@@ -195,7 +197,8 @@ impl FolderPoll {
 
     /// Fills the backlog. An empty local folder costs no request to the state.
     fn list(&mut self) -> Result<Omissions> {
-        let Self { folder, ledger, backlog, total_bytes, round, mailbox, unfinished, followed, .. } = self;
+        let Self { folder, ledger, backlog, total_bytes, round, mailbox, unfinished, followed, shared, .. } = self;
+        shared.admission.load(folder)?;
         if folder.start_after == Some(Floor::Existing) && ledger.floor_and_round(folder)?.0 == Some(Floor::Existing) {
             return self.pass_over_all();
         }
@@ -206,7 +209,7 @@ impl FolderPoll {
         let mut push = |file: Candidate| {
             any_new = true;
             *total_bytes = total_bytes.saturating_add(file.meta.stamp.size);
-            backlog.push(file)
+            backlog.push(Candidate { order_ns: shared.admission.order_of(&file.path).unwrap_or(file.order_ns), ..file })
         };
         // A new file under the name of a kept one waits until that is delivered.
         let is_new = |(floor, known): &mut (Option<Floor>, LedgerDigests), file: &[u8], meta: &Meta| {
@@ -326,13 +329,12 @@ impl FolderPoll {
                     && !next.entry.as_ref().is_some_and(covered);
                 if admitted && next.waits < MORE_WAITS && self.restless.len() < RESTLESS_FILES {
                     let ready_at = Instant::now() + self.folder.time_to_settle(&meta, now_ns());
-                    self.restless.push_back(WaitingFile {
-                        meta,
-                        ready_at,
-                        settled: true,
-                        waits: next.waits + 1,
-                        ..next
-                    });
+                    let waiting = WaitingFile { meta, ready_at, settled: true, waits: next.waits + 1, ..next };
+                    // The files after it would report a gap.
+                    match self.folder.numbering {
+                        Some(_) => self.upcoming.push_front(waiting),
+                        None => self.restless.push_back(waiting),
+                    }
                 } else {
                     tracing::debug!("{} is still changing, and is left to the next poll", path::text(&next.path));
                 }
@@ -348,15 +350,8 @@ impl FolderPoll {
                 if let Some(entry) = next.entry.as_mut().filter(|_| next.has_only_grown) {
                     entry.stamp = stamp;
                 }
-                self.current = Some(Reading::new(
-                    input,
-                    &next.meta,
-                    next.entry,
-                    self.round,
-                    watermark,
-                    self.partial,
-                    Arc::clone(&self.proof),
-                ));
+                self.current =
+                    Some(Reading::new(input, &next.meta, next.entry, self.round, watermark, self.shared.clone()));
             }
         }
         Ok(())

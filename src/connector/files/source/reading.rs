@@ -13,8 +13,11 @@ use tidepoll_store::codec::pack;
 use tidepoll_volume::{Meta, Stamp, path};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
-use super::check::{Check, Checking, Fetching, Pieces};
+use super::admission::Admission;
+use super::bad_share::BadShare;
+use super::check::{Check, Checking, Fetching, MemberPiece, Pieces};
 use super::cleanup::{self, FileOutcome};
+use super::duplicates::{self, Hashing};
 use super::folder::{FileContent, Folder};
 use super::input::FileInput;
 use super::ledger::{FileStatus, LedgerEntry};
@@ -25,6 +28,16 @@ use crate::connector::files::settings::{After, Watermark};
 use crate::connector::source::{Chunk, FileOrder, FileStart, Naming, Positions, Read, Unreadable};
 
 const PART_BYTES: u64 = 1 << 20;
+
+/// What a poll gives each of its readings.
+#[derive(Clone)]
+pub struct PollContext {
+    pub partial: Option<PartialCopy>,
+    pub proof: Arc<PathProof>,
+    pub admission: Arc<Admission>,
+    /// Under `max_bad`. It has counted nothing yet.
+    pub bad_share: Option<BadShare>,
+}
 
 pub struct Reading {
     input: FileInput,
@@ -45,6 +58,8 @@ pub struct Reading {
     partial: Option<PartialCopy>,
     mode: Option<u32>,
     proof: Arc<PathProof>,
+    admission: Arc<Admission>,
+    bad_share: Option<BadShare>,
     /// For its first chunk.
     start: Option<FileStart>,
     phase: ReadingPhase,
@@ -52,10 +67,15 @@ pub struct Reading {
 
 enum ReadingPhase {
     Unopened,
-    Fetching(Fetching, Arc<ReadOptions>),
+    /// Says whether it is then hashed.
+    Fetching(Fetching, bool),
+    Hashing(Hashing),
     Checking(Checking, Arc<ReadOptions>),
     Parsing(Pieces),
-    Copying { stream: Box<dyn std::io::Read + Send>, offset: u64 },
+    Copying {
+        stream: Box<dyn std::io::Read + Send>,
+        offset: u64,
+    },
     Done,
 }
 
@@ -66,8 +86,7 @@ impl Reading {
         earlier: Option<LedgerEntry>,
         round: u64,
         watermark: Option<String>,
-        partial: Option<PartialCopy>,
-        proof: Arc<PathProof>,
+        PollContext { partial, proof, admission, bad_share }: PollContext,
     ) -> Self {
         let origin: Arc<str> = path::text(&input.file).into();
         let mut entry = LedgerEntry { round, ..LedgerEntry::new(meta, FileStatus::Started) };
@@ -92,6 +111,8 @@ impl Reading {
             partial,
             mode: meta.mode,
             proof,
+            admission,
+            bad_share,
             start: None,
             phase: ReadingPhase::Unopened,
         }
@@ -108,8 +129,9 @@ impl Reading {
     /// Does a bounded piece of work, which may give no read.
     pub fn step(&mut self, out: &mut VecDeque<Read>) -> Result<()> {
         let next = match std::mem::replace(&mut self.phase, ReadingPhase::Done) {
-            ReadingPhase::Unopened => self.open(out),
-            ReadingPhase::Fetching(fetching, options) => self.fetch(fetching, options),
+            ReadingPhase::Unopened => self.look(out),
+            ReadingPhase::Fetching(fetching, is_hashed) => self.fetch(fetching, is_hashed, out),
+            ReadingPhase::Hashing(hashing) => self.hash(hashing, out),
             ReadingPhase::Checking(checking, options) => self.check(checking, options, out),
             ReadingPhase::Parsing(pieces) => self.parse(pieces, out),
             ReadingPhase::Copying { stream, offset } => self.copy(stream, offset, out),
@@ -127,17 +149,57 @@ impl Reading {
         Ok(())
     }
 
+    fn look(&mut self, out: &mut VecDeque<Read>) -> Result<ReadingPhase> {
+        self.entry.version = self.continued_version().unwrap_or_else(|| self.new_version());
+        let (folder, is_hashed) = (&self.input.folder, self.admission.look_at(&self.input.file)?);
+        let is_checked = folder.check.is_some() && matches!(folder.content, FileContent::Records(_));
+        if (is_hashed || is_checked) && folder.may_be_mailbox && self.entry.stamp.size > MAX_HELD_BYTES {
+            return Ok(ReadingPhase::Fetching(Fetching::new(self.input.open_at(0)?)?, is_hashed));
+        }
+        self.start_reading(is_hashed, out)
+    }
+
+    fn start_reading(&mut self, is_hashed: bool, out: &mut VecDeque<Read>) -> Result<ReadingPhase> {
+        if is_hashed {
+            Ok(ReadingPhase::Hashing(Hashing::new(self.bytes().open_at(0)?)))
+        } else {
+            self.admit(None, out)
+        }
+    }
+
+    fn hash(&mut self, mut hashing: Hashing, out: &mut VecDeque<Read>) -> Result<ReadingPhase> {
+        let Some(hash) = hashing.step()? else { return Ok(ReadingPhase::Hashing(hashing)) };
+        drop(hashing);
+        self.admit(Some(hash), out)
+    }
+
+    fn admit(&mut self, hash: Option<u128>, out: &mut VecDeque<Read>) -> Result<ReadingPhase> {
+        let (mut progress, file) = (Txn::default(), (&*self.input.file, self.entry.stamp));
+        let Some(first) = self.admission.admit(file, hash, self.reached.is_some(), &mut progress)? else {
+            out.extend((!progress.is_empty()).then_some(Read::Progress(progress)));
+            return self.open(out);
+        };
+        tracing::info!("{} is skipped: {}", self.name, duplicates::reason(&first));
+        self.entry.stage = FileStatus::Duplicate(first);
+        progress.merge(self.delivered(None));
+        out.push_back(Read::Progress(progress));
+        Ok(ReadingPhase::Done)
+    }
+
+    fn bytes(&self) -> Box<dyn Input> {
+        match &self.local_copy {
+            Some(copy) => Box::new(copy.clone()),
+            None => Box::new(self.input.clone()),
+        }
+    }
+
     fn open(&mut self, out: &mut VecDeque<Read>) -> Result<ReadingPhase> {
         let folder = Arc::clone(&self.input.folder);
         let size = self.entry.stamp.size;
-        self.entry.version = self.continued_version().unwrap_or_else(|| self.new_version());
         match &folder.content {
             FileContent::Records(options) if folder.check.is_none() => {
                 let reader = self.reader(options)?;
                 Ok(self.start_parsing(Pieces::new(reader), out))
-            }
-            FileContent::Records(options) if folder.may_be_mailbox && size > MAX_HELD_BYTES => {
-                Ok(ReadingPhase::Fetching(Fetching::new(self.input.open_at(0)?)?, Arc::clone(options)))
             }
             FileContent::Records(options) => self.start_checking(Arc::clone(options)),
             FileContent::RawWhole(limit) if size > *limit => {
@@ -151,7 +213,7 @@ impl Reading {
                         && partial.length <= size
                 };
                 let offset = self.partial.filter(resumes).map_or(0, |partial| partial.length);
-                Ok(ReadingPhase::Copying { stream: self.input.open_at(offset)?, offset })
+                Ok(ReadingPhase::Copying { stream: self.bytes().open_at(offset)?, offset })
             }
         }
     }
@@ -180,11 +242,7 @@ impl Reading {
         };
         let unchanged = self.earlier.as_ref().is_some_and(checked);
         let start = self.reached.clone().map_or(Start::Beginning, |bookmark| Start::Resume { bookmark, unchanged });
-        let input: Box<dyn Input> = match &self.local_copy {
-            Some(copy) => Box::new(copy.clone()),
-            None => Box::new(self.input.clone()),
-        };
-        let reader = Reader::open(input, &self.name, &self.proof.applied_to(options)?, start)?;
+        let reader = Reader::open(self.bytes(), &self.name, &self.proof.applied_to(options)?, start)?;
         if self.reached.is_some() && !reader.resumed() {
             tracing::info!("{} cannot go on from where it stopped, so it is read from its start", self.origin);
             (self.reached, self.entry.version) = (None, self.new_version());
@@ -192,16 +250,25 @@ impl Reading {
         Ok(reader)
     }
 
-    fn fetch(&mut self, mut fetching: Fetching, options: Arc<ReadOptions>) -> Result<ReadingPhase> {
+    fn fetch(&mut self, mut fetching: Fetching, is_hashed: bool, out: &mut VecDeque<Read>) -> Result<ReadingPhase> {
         self.local_copy = fetching.step()?;
         if self.local_copy.is_none() {
-            return Ok(ReadingPhase::Fetching(fetching, options));
+            return Ok(ReadingPhase::Fetching(fetching, is_hashed));
         }
         drop(fetching);
-        self.start_checking(options)
+        self.start_reading(is_hashed, out)
     }
 
     fn start_checking(&mut self, options: Arc<ReadOptions>) -> Result<ReadingPhase> {
+        // A file that has been begun has passed `max_bad`, though what is left of it might not.
+        let is_begun = |earlier: &LedgerEntry| {
+            earlier.stamp == self.entry.stamp
+                && matches!(earlier.stage, FileStatus::Started | FileStatus::StartedWithExcerpt)
+                && earlier.bookmark.is_some()
+        };
+        if self.earlier.as_ref().is_some_and(is_begun) {
+            self.bad_share = None;
+        }
         Ok(ReadingPhase::Checking(Checking::new(self.reader(&options)?), options))
     }
 
@@ -240,10 +307,12 @@ impl Reading {
                 Ok(self.give_up(error.with_help(help), Some(line), Some(raw), out))
             }
             Some(piece) => {
+                self.count_bad(&piece)?;
                 checking.hold(piece);
                 Ok(ReadingPhase::Checking(checking, options))
             }
             None => {
+                self.bad_share.take().map_or(Ok(()), BadShare::verdict).map_err(held_back)?;
                 let pieces = match checking.finish() {
                     Some(pieces) => pieces,
                     None => Pieces::new(self.reader(&options)?),
@@ -251,6 +320,20 @@ impl Reading {
                 Ok(self.start_parsing(pieces, out))
             }
         }
+    }
+
+    fn count_bad(&mut self, (piece, member): &MemberPiece) -> Result<()> {
+        let Some(mut share) = self.bad_share.take() else { return Ok(()) };
+        self.enter_member(member.as_deref());
+        match piece {
+            Piece::Records { batch, first, .. } => {
+                let chunk = self.positioned(batch.clone(), *first, Success::Whole(Txn::default()));
+                share.add_records(chunk, *first, member.as_deref())?;
+            }
+            Piece::Bad { line, error, .. } => share.add_unreadable(*line, member.as_deref(), error),
+        }
+        self.bad_share = Some(share);
+        Ok(())
     }
 
     fn parse(&mut self, mut pieces: Pieces, out: &mut VecDeque<Read>) -> Result<ReadingPhase> {
@@ -328,14 +411,19 @@ impl Reading {
 
     fn delivered(&self, bookmark: Option<Bookmark>) -> Txn {
         let Folder { after, failed_to, .. } = &*self.input.folder;
+        let removal = (*after != After::Keep).then_some(FileOutcome::Delivered);
         let (stage, pending) = match self.entry.stage {
             FileStatus::StartedWithExcerpt => {
                 (FileStatus::DeliveredWithExcerpt, failed_to.as_ref().map(|_| FileOutcome::Failed))
             }
-            _ => (FileStatus::Delivered, (*after != After::Keep).then_some(FileOutcome::Delivered)),
+            FileStatus::Duplicate(_) => (self.entry.stage.clone(), removal),
+            _ => (FileStatus::Delivered, removal),
         };
-        let mailbox = self.input.mailbox.as_ref().filter(|_| stage == FileStatus::Delivered);
+        let mailbox = self.input.mailbox.as_ref().filter(|_| stage != FileStatus::DeliveredWithExcerpt);
         let mut txn = self.progress(stage, bookmark);
+        let is_raw = !matches!(self.input.folder.content, FileContent::Records(_));
+        let has_records = self.reached.is_some() || (is_raw && self.entry.stamp.size > 0);
+        self.admission.note_delivered(&self.input.file, has_records, &mut txn);
         mailbox.inspect(|mailbox| mailbox.forget(&self.input.file, self.entry.stamp, &mut txn));
         if let Some(outcome) = pending {
             cleanup::schedule(&self.input.file, &self.entry, outcome, &mut txn);
@@ -353,13 +441,13 @@ impl Reading {
     }
 
     fn chunk(&mut self, batch: Batch, first: u64, success: Success) -> Read {
+        Read::Records(self.positioned(batch, first, success))
+    }
+
+    fn positioned(&mut self, batch: Batch, first: u64, success: Success) -> Chunk {
         let (file, start) = (Arc::clone(&self.input.file), self.start.take());
         let positions = InFile { file, entry: self.entry.clone(), mode: self.input.folder.mode, first, start, success };
-        Read::Records(Chunk {
-            batch: Arc::new(batch),
-            origin: Arc::clone(&self.origin),
-            positions: Arc::new(positions),
-        })
+        Chunk { batch: Arc::new(batch), origin: Arc::clone(&self.origin), positions: Arc::new(positions) }
     }
 
     fn bad(&self, error: Error, line: Option<u64>, raw: Option<String>, progress: Txn) -> Read {

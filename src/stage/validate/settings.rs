@@ -1,0 +1,13 @@
+//! The keys of `validate`.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Validate {
+    /// The JSON Schema file that each record must fit. It is read again when it changes. Required.
+    pub schema: PathBuf,
+}
