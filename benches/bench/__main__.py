@@ -12,7 +12,7 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
-from . import conversions, databases, idle, live, stages, tables, transfers
+from . import contracts, conversions, databases, idle, live, stages, tables, transfers
 from .race import Plan, Result
 
 Benchmark = Callable[[Plan], Result]
@@ -27,6 +27,7 @@ SCALING: list[Benchmark] = [
     conversions.cast_filter_map,
     conversions.csv_parquet,
     conversions.parquet_jsonl,
+    contracts.validate,
     stages.group,
     stages.changes,
     stages.windows,
@@ -87,7 +88,7 @@ def setting() -> str:
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [os.uname().machine]
     gib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     tools = [f"tidepoll {version_of(os.environ['TIDEPOLL_BIN'], '--version')}"]
-    tools += [f"{package} {version(package)}" for package in ("polars", "duckdb", "lxml", "orjson")]
+    tools += [f"{package} {version(package)}" for package in ("polars", "duckdb", "lxml", "orjson", "jsonschema-rs")]
     tools += [f"{program} {version_of(program, '--version')}" for program in ("psql", "rclone", "jq")]
     return f"{len(os.sched_getaffinity(0))} cores of {processor[0]}, {gib:.0f} GiB of memory. {', '.join(tools)}."
 

@@ -45,6 +45,17 @@ fn a_large_file_is_judged_whole_and_once_through_kills() {
 }
 
 #[test]
+fn a_file_that_was_refused_can_be_delivered_on_request() {
+    let site = site_with(NEEDS_NAME);
+    site.job(&[TENTH, FROM_FOLDER, VALIDATE, TO_FOLDER]);
+    site.put("in/a.csv", rows(1..=2, |id| id == 2));
+    site.once();
+    site.run(&["redeliver", "job", "a.csv"]);
+    site.once();
+    assert_eq!(site.ids(), [1]);
+}
+
+#[test]
 fn an_outage_of_a_lookup_is_no_fault_of_the_file() {
     let site = Site::new();
     let lookup = "[[transform]]\ntype = 'lookup'\nfile = 'names.csv'\nkey = 'id'\non = 'id'\ninto = 'found'";

@@ -106,6 +106,20 @@ fn an_unreadable_file_leaves_its_gap_and_a_skipped_copy_does_not() {
 }
 
 #[test]
+fn a_sink_that_was_down_gets_what_another_was_allowed_and_no_copy() {
+    let (site, server) = (Site::new(), Receiver::start());
+    site.job(&[ONE_TRY, FROM_FOLDER, NUMBERED, "duplicates = 'skip'\nafter = 'delete'", TO_FOLDER, &server.sink()]);
+    server.answer(|_| Reply::status(503));
+    send(&site, &["1", "3", "4"]);
+    site.put("in/p_3_copy.csv", csv([3]));
+    site.try_run(&ALLOW).exits(1);
+    assert_eq!(site.ids(), [1, 3, 4]);
+    server.answer(|_| Reply::status(200));
+    site.once();
+    assert_eq!((site.ids(), ids(&server.records()), site.files("in").len()), (vec![1, 3, 4], vec![1, 3, 4], 0));
+}
+
+#[test]
 fn after_a_reset_the_first_file_may_have_any_number() {
     let site = numbered_site("");
     send(&site, &["7", "8"]);

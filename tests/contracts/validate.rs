@@ -87,6 +87,12 @@ fn an_empty_cell_is_missing_unless_the_schema_has_a_place_for_it() {
 }
 
 #[test]
+fn a_column_in_another_case_does_not_go_unchecked() {
+    let (ids, faults) = verdicts(r#"{"properties": {"age": {"minimum": 18}}}"#, "a.csv", "id,Age\n1,7\n");
+    assert_eq!((ids, faults), (vec![], vec!["2: Age is spelled age in the schema".to_owned()]));
+}
+
+#[test]
 fn json_is_taken_as_it_is() {
     let schema = r#"{"required": ["id"], "properties": {"v": {"type": "integer"}}}"#;
     let (ids, faults) =

@@ -4,6 +4,7 @@
 //! cannot leave a field out, so an empty cell or a NULL counts as missing, unless the schema has a place for it.
 
 use std::borrow::Cow;
+use std::collections::{BTreeSet, HashMap};
 
 use tidepoll_record::{Batch, Cell, FieldType, json};
 use tidepoll_value::{Number, read};
@@ -17,6 +18,8 @@ pub struct Converter<'a> {
     record_type: FieldType,
     /// Of a table.
     columns: Vec<(&'a str, &'a FieldType, Place<'a>)>,
+    /// The columns that would go unchecked because the schema has their names in another case, each with that name.
+    pub respelled: Vec<(&'a str, &'a str)>,
 }
 
 pub struct Converted<'a> {
@@ -33,7 +36,8 @@ impl<'a> Converter<'a> {
                 columns.push((name.as_str(), schema.field_type(column), root.property(name)));
             }
         }
-        Self { batch, root, record_type: batch.record_type(), columns }
+        let respelled = respelled(columns.iter().map(|(name, ..)| *name).collect(), &root);
+        Self { batch, root, record_type: batch.record_type(), columns, respelled }
     }
 
     pub fn record(&self, index: usize) -> Converted<'a> {
@@ -50,6 +54,12 @@ impl<'a> Converter<'a> {
         }
         Converted { instance: Instance::Object(members), not_numbers }
     }
+}
+
+fn respelled<'a>(columns: BTreeSet<&'a str>, root: &Place<'a>) -> Vec<(&'a str, &'a str)> {
+    let named: BTreeSet<&str> = root.property_names().collect();
+    let unmatched: HashMap<_, _> = named.difference(&columns).map(|name| (name.to_lowercase(), *name)).collect();
+    columns.difference(&named).filter_map(|own| Some((*own, *unmatched.get(&own.to_lowercase())?))).collect()
 }
 
 /// `None` if it counts as missing.

@@ -4,15 +4,21 @@ use jsonschema::ValidationError;
 use jsonschema::error::ValidationErrorKind as Kind;
 use tidepoll_base::error::Error;
 
-use super::convert::Converted;
+use super::convert::{Converted, Converter};
 
 /// A record with a long list may have a fault in each item.
 const MOST_FAULTS: usize = 500;
 /// Of one fault, whose `enum` or `pattern` may be long.
 const MOST_BYTES: usize = 1000;
 
-pub fn describe<'a>(record: &Converted<'_>, errors: impl Iterator<Item = ValidationError<'a>>) -> Error {
-    let mut faults: Vec<String> = record.not_numbers.iter().map(|path| format!("{path} is not a number")).collect();
+pub fn describe<'a>(
+    converter: &Converter<'_>,
+    record: &Converted<'_>,
+    errors: impl Iterator<Item = ValidationError<'a>>,
+) -> Error {
+    let respelled = converter.respelled.iter().map(|(own, meant)| format!("{own} is spelled {meant} in the schema"));
+    let not_numbers = record.not_numbers.iter().map(|path| format!("{path} is not a number"));
+    let mut faults: Vec<String> = respelled.chain(not_numbers).collect();
     for error in errors {
         add(&error, &mut faults);
     }
@@ -38,10 +44,6 @@ fn add(error: &ValidationError<'_>, faults: &mut Vec<String>) {
         }
         Kind::AdditionalProperties { unexpected } | Kind::UnevaluatedProperties { unexpected } => {
             faults.extend(unexpected.iter().map(|name| format!("{} is not allowed", field(name))));
-        }
-        // The library's verdict on `additionalProperties: false` alone, which names no field.
-        Kind::FalseSchema if error.schema_path().as_str().ends_with("/additionalProperties") => {
-            faults.push(format!("{subject} may have no fields"));
         }
         Kind::FalseSchema => faults.push(format!("{subject} is not allowed")),
         Kind::Constant { expected_value } => faults.push(format!("{subject} is not {expected_value}")),

@@ -60,10 +60,16 @@ impl PureTransform for Validation {
         let (mut kept, mut bad) = (Vec::with_capacity(batch.len()), Vec::new());
         for index in 0..batch.len() {
             let record = converter.record(index);
-            if record.not_numbers.is_empty() && schema.validator.is_valid(&record.instance) {
+            if converter.respelled.is_empty()
+                && record.not_numbers.is_empty()
+                && schema.validator.is_valid(&record.instance)
+            {
                 kept.push(index);
             } else {
-                bad.push((index, faults::describe(&record, schema.validator.iter_errors(&record.instance))));
+                bad.push((
+                    index,
+                    faults::describe(&converter, &record, schema.validator.iter_errors(&record.instance)),
+                ));
             }
         }
         Ok(output::selected(batch, kept, bad))

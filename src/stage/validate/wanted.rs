@@ -232,6 +232,11 @@ impl<'a> Place<'a> {
         })
     }
 
+    pub fn property_names(&self) -> impl Iterator<Item = &'a str> {
+        let parts = &self.outline.parts;
+        self.applied.iter().flat_map(move |(index, _)| parts[*index].properties.keys().map(String::as_str))
+    }
+
     pub fn item(&self, position: usize) -> Self {
         self.inner(|part, found| {
             found.extend(part.first_items.get(position).copied().or(part.other_items).map(|index| (index, true)));
