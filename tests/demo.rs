@@ -10,7 +10,7 @@ fn the_demo_jobs_deliver_their_sample_data_once() {
     let site = Site::new();
     let config = Path::new(env!("CARGO_MANIFEST_DIR")).join("config");
     let data = site.files(config.join("data"));
-    for file in ["orders.toml", "employees.toml", "catalogue.toml", "bids.toml", "prices.toml"]
+    for file in ["orders.toml", "employees.toml", "catalogue.toml", "bids.toml", "prices.toml", "nacha.toml"]
         .map(|name| config.join(name))
         .iter()
         .chain(&data)
@@ -21,6 +21,7 @@ fn the_demo_jobs_deliver_their_sample_data_once() {
         site.once();
         assert_eq!(ids(&site.records("out/orders")), (1001..=1008).collect::<Vec<_>>());
         assert_eq!(ids(&site.records("out/employees")), (1001..=1005).collect::<Vec<_>>());
+        assert_eq!(site.records("out/nacha").len(), 7);
         let first_minute = r#"{"ticker":"ACME","minute":"2026-03-02T10:00:00Z","bids":2,"average":10.5}"#;
         assert_eq!((site.text("out/bids").lines().next(), site.records("out/bids").len()), (Some(first_minute), 4));
         let prices = site.text("out/prices");

@@ -12,7 +12,7 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
-from . import contracts, conversions, databases, idle, live, stages, tables, transfers
+from . import contracts, conversions, databases, idle, live, stages, statements, tables, transfers
 from .race import Plan, Result
 
 Benchmark = Callable[[Plan], Result]
@@ -28,6 +28,7 @@ SCALING: list[Benchmark] = [
     conversions.csv_parquet,
     conversions.parquet_jsonl,
     contracts.validate,
+    statements.layouts,
     stages.group,
     stages.changes,
     stages.windows,

@@ -77,6 +77,8 @@ pub enum Layout {
     Lines,
     Xml(XmlPosition),
     Fixed,
+    /// Fixed width, with no line ends between its lines.
+    FixedBlocks,
     /// A format of text, below these `lines`.
     Titled {
         lines: Arc<[String]>,

@@ -6,7 +6,7 @@ use tidepoll_base::error::{Error, Result};
 
 use super::bookmark::{CsvLayout, JsonPosition, Layout, XmlPosition};
 use super::csv::{self, CsvParser};
-use super::fixed::FixedParser;
+use super::fixed::{FixedOptions, FixedParser};
 use super::header::TitleLines;
 use super::json::{self, JsonLinesParser, JsonParser};
 use super::limits::too_large;
@@ -14,6 +14,7 @@ use super::lines::LinesParser;
 use super::options::ReadOptions;
 use super::settings::Format;
 use super::text::buffer::TextBuffer;
+use super::text::framing::Framing;
 use super::text::parser::{Parser, View};
 use super::xml::XmlParser;
 
@@ -53,10 +54,8 @@ pub fn layout(
         Format::Xml => Some(Layout::Xml(XmlPosition::default())),
         Format::Lines => Some(Layout::Lines),
         Format::Fixed => match &options.fixed {
-            Some(fixed) if !skip_lines(buffer, fixed.skip_lines, options, titles)? => {
-                fixed.footer.verify_empty().map(|()| None)?
-            }
-            _ => Some(Layout::Fixed),
+            Some(fixed) => fixed_width(buffer, fixed, options, titles)?,
+            None => Some(Layout::Fixed),
         },
         Format::Xlsx => return Err(is_not("a workbook")),
         Format::Parquet => return Err(is_not("a Parquet file")),
@@ -75,17 +74,51 @@ pub fn parser(layout: &Layout, options: &ReadOptions) -> Option<Box<dyn Parser>>
         }
         Layout::JsonLines => Box::new(JsonLinesParser),
         Layout::Lines => Box::new(LinesParser),
-        Layout::Fixed => Box::new(FixedParser::new(options.fixed.clone()?)),
+        Layout::Fixed => Box::new(FixedParser::new(options.fixed.clone()?, Framing::LineEnds)),
+        Layout::FixedBlocks => {
+            let fixed = options.fixed.as_ref()?;
+            Box::new(FixedParser::new(Arc::clone(fixed), Framing::Blocks(fixed.length?)))
+        }
         Layout::Titled { .. } | Layout::Sheet | Layout::Parquet | Layout::Zip { .. } => return None,
     })
 }
 
+fn fixed_width(
+    buffer: &mut TextBuffer,
+    fixed: &FixedOptions,
+    options: &ReadOptions,
+    titles: &mut TitleLines,
+) -> Result<Option<Layout>> {
+    // Enough for two lines of the longest characters.
+    let bytes = SAMPLE_BYTES.max(8 * fixed.length.unwrap_or(0));
+    buffer.extend_to(bytes)?;
+    let text = buffer.view().text;
+    let sample = &text[..text.floor_char_boundary(bytes)];
+    let framing = fixed.length.map_or(Framing::LineEnds, |length| Framing::detect(sample, length));
+    let is_endless = text.len() >= bytes && fixed.width() * 8 < bytes && !sample.contains(['\n', '\r']);
+    if is_endless && fixed.has_layouts && fixed.length.is_none() {
+        return Err(FixedOptions::one_long_line());
+    }
+    if !skip_lines(buffer, fixed.skip_lines, framing, options, titles)? {
+        return fixed.footer.verify_empty().map(|()| None);
+    }
+    Ok(Some(if framing == Framing::LineEnds { Layout::Fixed } else { Layout::FixedBlocks }))
+}
+
 /// False if the file ends first.
-fn skip_lines(buffer: &mut TextBuffer, count: usize, options: &ReadOptions, titles: &mut TitleLines) -> Result<bool> {
+fn skip_lines(
+    buffer: &mut TextBuffer,
+    count: usize,
+    framing: Framing,
+    options: &ReadOptions,
+    titles: &mut TitleLines,
+) -> Result<bool> {
     for _ in 0..count {
-        let Some((end, next)) = in_growing_sample(buffer, options, |view| Ok(view.line(0)))? else { return Ok(false) };
+        let Some((end, next)) = in_growing_sample(buffer, options, |view| Ok(framing.line(view, 0)))? else {
+            return Ok(false);
+        };
         titles.push(&buffer.raw(end));
-        buffer.skip(next);
+        buffer.skip_lines(next, framing);
     }
     Ok(true)
 }
@@ -135,7 +168,7 @@ fn table(
     options: &ReadOptions,
     titles: &mut TitleLines,
 ) -> Result<Option<CsvLayout>> {
-    if !skip_lines(buffer, options.csv.skip_lines.unwrap_or(0), options, titles)? {
+    if !skip_lines(buffer, options.csv.skip_lines.unwrap_or(0), Framing::LineEnds, options, titles)? {
         return options.csv.footer.verify_empty().map(|()| None);
     }
     let hint = match extension {

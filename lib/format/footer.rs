@@ -1,38 +1,91 @@
-//! The rows at the end of a table that are not records, and the check that they must pass.
+//! The rows at the end of a table that are not records, and the check that the file must pass there.
 
 use tidepoll_base::error::{Error, Result};
+use tidepoll_config::{Context, Names};
 use tidepoll_query::jq::Jq;
 
 use super::limits::excerpt;
+use super::tally::Tally;
+use super::totals::Totals;
 
 const MAX_ROWS: usize = 1000;
+/// What `footer_check` sees besides the layouts, so that none can have these names. One may be called `footer`, and then
+/// takes the place of the footer's rows.
+pub const OWN_NAMES: [&str; 3] = ["count", "counts", "totals"];
 
 #[derive(Clone)]
 pub struct Footer {
     pub rows: usize,
     check: Option<Jq>,
+    /// That of a file without records.
+    pub tally: Tally,
+}
+
+/// What a file has come to at its end.
+pub struct Ending<'a> {
+    pub count: u64,
+    pub tally: &'a Tally,
+    /// What else the check sees: members of a JSON object, each with a comma before it.
+    pub members: &'a str,
+    /// What a message says of the file's end.
+    pub described: String,
+}
+
+impl<'a> Ending<'a> {
+    /// For a table whose footer is quoted as `shown`.
+    pub fn of_table(shown: &str, count: u64, tally: &'a Tally) -> Self {
+        Self { count, tally, members: "", described: format!("for the footer {}", excerpt(shown.trim())) }
+    }
 }
 
 impl Footer {
-    pub fn new(skip_footer: Option<usize>, footer_check: Option<&str>) -> Result<Self> {
+    pub fn new(
+        skip_footer: Option<usize>,
+        footer_check: Option<&str>,
+        totals: &Names,
+        context: &Context,
+    ) -> Result<Self> {
         let rows = skip_footer.unwrap_or(usize::from(footer_check.is_some()));
         if rows > MAX_ROWS {
             return Err(Error::setting("skip_footer", format!("a footer has at most {MAX_ROWS} rows")));
         }
-        Ok(Self { rows, check: footer_check.map(|jq| Jq::compile("footer_check", jq, &[])).transpose()? })
+        if !totals.0.is_empty() && footer_check.is_none() {
+            return Err(Error::setting("totals", "only `footer_check` sees `totals`, and there is none")
+                .with_help("add one, such as '(.footer[1] | tonumber) == .totals.amount'"));
+        }
+        let check = footer_check.map(|jq| Jq::compile("footer_check", jq, &[])).transpose()?;
+        Ok(Self { rows, check: check.map(|jq| jq.in_zone(context.time_zone)), tally: Tally::new(&totals.0)? })
     }
 
-    /// `footer` follows `count` records, and is quoted as `shown`.
-    pub fn verify(&self, footer: &[impl serde::Serialize], shown: &str, count: u64) -> Result<()> {
+    pub fn has_check(&self) -> bool {
+        self.check.is_some()
+    }
+
+    pub fn has_totals(&self) -> bool {
+        !self.tally.names().is_empty()
+    }
+
+    pub fn verify(&self, footer: &[impl serde::Serialize], ending: &Ending<'_>) -> Result<()> {
         let Some(check) = &self.check else { return Ok(()) };
-        let cause = match check.run(&serde_json::json!({ "footer": footer, "count": count }).to_string(), &[]) {
-            Ok(answers) if !answers.is_empty() && answers.iter().all(|answer| answer == "true") => return Ok(()),
-            Ok(_) => "it is not true".to_owned(),
-            Err(error) => error.message().to_owned(),
+        let (Ending { count, tally, members, described }, footer) = (ending, serde_json::json!(footer));
+        let fault = |totals: String| match check
+            .run(&format!(r#"{{"footer":{footer},"count":{count},"totals":{totals}{members}}}"#), &[])
+        {
+            Ok(answers) if !answers.is_empty() && answers.iter().all(|answer| answer == "true") => None,
+            Ok(_) => Some("it is not true".to_owned()),
+            Err(error) => Some(error.message().to_owned()),
         };
-        let shown = excerpt(shown.trim());
-        Err(Error::bad_record(format!("footer_check fails for the footer {shown} after {count} records: {cause}"))
-            .with_help("the file may be cut short: have it sent again"))
+        let mut readings = tally.readings().iter().map(Totals::to_json);
+        let Some(cause) = fault(readings.next().unwrap_or_else(|| "{}".to_owned())) else { return Ok(()) };
+        if readings.any(|totals| fault(totals).is_none()) {
+            return Ok(());
+        }
+        let message = format!("footer_check fails {described} after {count} records: {cause}");
+        Err(match tally.first_bad() {
+            Some((line, fault)) => Error::bad_record(format!("{message}. Line {line} is bad: {fault}"))
+                .with_help("fix that line or the job's keys for it, or have the file sent again"),
+            None => Error::bad_record(message).with_help("the file may be cut short: have it sent again"),
+        })
     }
 
     /// For a file that ends before its table starts.

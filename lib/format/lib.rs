@@ -26,6 +26,7 @@ mod reading;
 mod seekable;
 pub mod settings;
 mod shape;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod text;

@@ -48,7 +48,13 @@ impl ReadOptions {
         ];
         for (key, is_set, applies_to) in rules {
             if let Some(chosen) = format.format.filter(|chosen| is_set && !applies_to.contains(chosen)) {
-                return Err(no_meaning(key, chosen));
+                let error = no_meaning(key, chosen);
+                let is_misplaced = key == "records" && chosen == Format::Fixed;
+                return Err(if is_misplaced {
+                    error.with_help("to name layouts, put it under [source.fixed]")
+                } else {
+                    error
+                });
             }
         }
         if (format.format == Some(Format::Fixed)) != format.fixed.is_some() {
@@ -58,9 +64,12 @@ impl ReadOptions {
         if format.sheet == Some(SheetChoice::Position(0)) {
             return Err(Error::setting("sheet", "sheets are counted from 1"));
         }
-        let fixed = format.fixed.as_ref().map(FixedOptions::new).transpose().map_err(|error| error.under("fixed"))?;
-        let csv = CsvOptions::new(&format.csv).map_err(|error| error.under("csv"))?;
-        if format.growing && fixed.as_ref().map_or(csv.footer.rows, |fixed| fixed.footer.rows) > 0 {
+        let fixed = format.fixed.as_ref().map(|fixed| FixedOptions::new(fixed, context));
+        let fixed = fixed.transpose().map_err(|error| error.under("fixed"))?;
+        let csv = CsvOptions::new(&format.csv, context).map_err(|error| error.under("csv"))?;
+        let footer = fixed.as_ref().map_or(&csv.footer, |fixed| &fixed.footer);
+        let checks_trailer = footer.has_check() && fixed.as_ref().is_some_and(|fixed| fixed.has_layouts);
+        if format.growing && (footer.rows > 0 || footer.has_totals() || checks_trailer) {
             return Err(Error::setting(
                 if fixed.is_some() { "fixed" } else { "csv" },
                 "a file that is still growing has no footer yet",
@@ -95,6 +104,12 @@ impl ReadOptions {
             sheet: format.sheet.clone(),
             members: MemberFilter::new(&format.members.0)?,
         }))
+    }
+
+    /// Whether what a text file gives after a bookmark depends on all lines before it.
+    pub(super) fn depends_on_earlier_lines(&self) -> bool {
+        let of_fixed = |fixed: &Arc<FixedOptions>| fixed.has_layouts || fixed.footer.has_totals();
+        self.fixed.as_ref().map_or(self.csv.footer.has_totals(), of_fixed)
     }
 
     /// `records`, if it makes a difference whether that path has given a record.

@@ -18,6 +18,7 @@ use super::seekable::Seekable;
 use super::settings::Format;
 use super::text::buffer::TextBuffer;
 use super::text::decode::Text;
+use super::text::parser::Parser;
 use super::text::reader::{TextReader, jump, reach};
 use super::unpack::Stream;
 use super::xlsx::{SheetOptions, SheetReader, Workbook};
@@ -77,7 +78,10 @@ fn open(
         }),
         Start::Beginning => None,
     };
-    if let Some((bookmark, unchanged, parser, titles)) = resumption {
+    if let Some((bookmark, unchanged, mut parser, titles)) = resumption {
+        if options.depends_on_earlier_lines() {
+            show_earlier_lines(input, name, options, parser.as_mut(), bookmark.place.offset)?;
+        }
         let mut buffer = if unchanged { jump(input, name, text, bookmark)? } else { None };
         if buffer.is_none() {
             let stream = Stream::open(input, name, text.command.as_ref())?;
@@ -100,6 +104,26 @@ fn open(
         detect::layout(&mut buffer, name, options, &mut titles)?.and_then(|layout| detect::parser(&layout, options));
     let given = Bookmark { storage: buffer.source.storage(), ..Bookmark::beginning() };
     Ok(Box::new(TextReader::new(buffer, parser, given, titles.finish(), text)))
+}
+
+/// Whether the file still has the lines that the bookmark was made of is checked afterwards.
+fn show_earlier_lines(
+    input: &mut dyn Input,
+    name: &str,
+    options: &ReadOptions,
+    parser: &mut dyn Parser,
+    offset: u64,
+) -> Result<()> {
+    let text = &options.text;
+    let stream = Stream::open(input, name, text.command.as_ref())?;
+    if magic::container(stream.head()).is_some() {
+        return Ok(());
+    }
+    let mut buffer = TextBuffer::new(Text::open(stream, name, text, None)?, Place::START, text);
+    if detect::layout(&mut buffer, name, options, &mut TitleLines::default())?.is_none() {
+        return Ok(());
+    }
+    TextReader::new(buffer, None, Bookmark::beginning(), None, text).show_up_to(parser, offset)
 }
 
 fn open_container(

@@ -95,8 +95,12 @@ pub struct CsvReading {
     /// How many rows at the end are not records. Default: 1 with `footer_check`; else none, and a last row of totals
     /// is a bad record.
     pub skip_footer: Option<usize>,
-    /// jq over `{footer, count}`, the footer's cells and the number of records. It must give true. Default: none.
+    /// jq over `{footer, count, totals}`: the footer's cells, the number of records and their sums. It must give true.
+    /// Default: none.
     pub footer_check: Option<String>,
+    /// The columns whose exact sums `footer_check` sees. Default: none.
+    #[serde(default)]
+    pub totals: Names,
     /// What to do with a row that has fewer or more cells than the header. Default: `error`.
     #[serde(default)]
     pub ragged: Ragged,
@@ -120,14 +124,42 @@ pub enum Ragged {
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FixedReading {
-    /// Each field with its first and last character, from 1, such as `{ account = "2-11", kind = 12 }`. Required.
+    /// Each field with its first and last character, from 1, such as `{ account = "2-11", kind = 12 }`. Required
+    /// without `layouts`.
+    #[serde(default)]
     pub columns: BTreeMap<String, Scalar>,
+    /// For a file with several kinds of line: each kind, by a name of your choice. Default: none.
+    #[serde(default)]
+    pub layouts: BTreeMap<String, FixedLayout>,
+    /// The layout whose lines are records, or a list of them. A record sees the latest line of each other layout as
+    /// `$meta.above.NAME`. Required with `layouts`.
+    #[serde(default)]
+    pub records: Names,
+    /// How many characters each line has. A file without line ends is cut by it. Default: any number.
+    pub length: Option<usize>,
+    /// The fields whose exact sums `footer_check` sees: of the records, or of one layout as `"LAYOUT.FIELD"`.
+    /// Default: none.
+    #[serde(default)]
+    pub totals: Names,
     /// How many lines come before the records. Default: 0.
     pub skip_rows: Option<usize>,
-    /// How many lines at the end are not records. Default: 0, or 1 with `footer_check`.
+    /// How many lines at the end are not records. Default: 0, or 1 with `footer_check` and no `layouts`.
     pub skip_footer: Option<usize>,
-    /// jq over `{footer, count}`, the footer's lines and the number of records. It must give true. Default: none.
+    /// jq over `{footer, count, totals}`: the footer's lines, the number of records and their sums. With `layouts` it
+    /// also sees `.counts`, and the last line of each layout that is no record as `.NAME`. It must give true.
+    /// Default: none.
     pub footer_check: Option<String>,
+}
+
+/// One kind of line in a file of fixed width.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FixedLayout {
+    /// What such a line starts with, or a list of such texts. Of all layouts, the longest text that fits counts.
+    pub starts: Names,
+    /// As `fixed.columns`. Default: none, as for filler lines.
+    #[serde(default)]
+    pub columns: BTreeMap<String, Scalar>,
 }
 
 /// A sheet's name, or its position from 1.

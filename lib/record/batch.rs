@@ -7,6 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::above::Above;
 use super::field_type::FieldType;
 use super::schema::Schema;
 use super::types::{ColumnType, SourceTable};
@@ -64,6 +65,7 @@ pub struct Batch {
     lines: Vec<u64>,
     /// What stands above the header of the records' file.
     title_lines: Option<Arc<[String]>>,
+    above: Option<Arc<Above>>,
     /// Each record holds the key of a row that is gone.
     is_deletes: bool,
     /// Counts where the schema names none, as after a `map`.
@@ -75,7 +77,7 @@ impl Batch {
     pub const TARGET_BYTES: usize = 512 * 1024;
 
     fn of(body: Body, len: usize) -> Self {
-        Self { body, len, lines: Vec::new(), title_lines: None, is_deletes: false, source_table: None }
+        Self { body, len, lines: Vec::new(), title_lines: None, above: None, is_deletes: false, source_table: None }
     }
 
     pub fn table(schema: Arc<Schema>, cells: impl Into<Arc<Cells>>, len: usize) -> Self {
@@ -189,6 +191,27 @@ impl Batch {
         self.title_lines.as_ref()
     }
 
+    #[must_use]
+    pub fn with_above(self, above: Above) -> Self {
+        Self { above: (above.size_bytes() > 0).then(|| Arc::new(above)), ..self }
+    }
+
+    /// `$meta.above` of a record, as JSON.
+    pub fn above(&self, index: usize) -> Option<&Arc<str>> {
+        self.above.as_ref()?.get(index)
+    }
+
+    /// Takes over where in their file its records stand, which are those at `picked` of `whole`.
+    #[must_use]
+    pub fn placed_as(self, whole: &Self, picked: &[usize]) -> Self {
+        let mut above = Above::default();
+        for (index, &own) in picked.iter().enumerate() {
+            whole.above(own).into_iter().for_each(|json| above.push(index, json));
+        }
+        let lines = picked.iter().filter_map(|&index| whole.line(index)).collect();
+        Self { lines, title_lines: whole.title_lines.clone(), ..self }.with_above(above)
+    }
+
     /// The same rows with only the columns `picked`, under the names of `schema`. Copies no cell.
     /// `None` unless this is a table.
     pub fn project(&self, schema: Arc<Schema>, picked: &[usize]) -> Option<Self> {
@@ -255,12 +278,13 @@ impl Batch {
     /// The memory that it keeps in use, with any that it shares.
     #[inline]
     pub fn size_bytes(&self) -> usize {
-        match &self.body {
+        let body = match &self.body {
             Body::Table { cells, text, .. } if Arc::ptr_eq(cells, text) => cells.size_bytes(),
             Body::Table { cells, text, .. } => cells.size_bytes() + text.size_bytes(),
             Body::Documents(cells, _) => cells.size_bytes(),
             Body::File(part) => part.data.len(),
-        }
+        };
+        body + self.above.as_deref().map_or(0, Above::size_bytes)
     }
 
     #[inline]

@@ -1,5 +1,6 @@
 //! Records in memory: batches of cells in one arena, and borrowed views of them.
 
+mod above;
 mod batch;
 mod builder;
 mod cell;
@@ -11,6 +12,7 @@ mod schema;
 mod types;
 pub mod vector;
 
+pub use above::Above;
 pub use batch::{Batch, FilePart, PartialCopy, Record};
 pub use builder::{DocumentBuilder, TableBuilder};
 pub use cell::{Cell, Cells, Kind, Span};

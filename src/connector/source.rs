@@ -171,6 +171,11 @@ impl Chunk {
         self.positions.arrival() == Arrival::Repeated
     }
 
+    /// `$meta.above`, as JSON.
+    pub fn above(&self, index: usize) -> Option<&Arc<str>> {
+        self.batch.above(index).or_else(|| self.positions.carried(index)?.above.as_ref())
+    }
+
     /// Covers a source record's identity and its version. A replay has a new one.
     pub fn record_id(&self, index: usize) -> u128 {
         let (name, version, ordinal, content) = match self.positions.name(&self.batch, index) {

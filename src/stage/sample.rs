@@ -63,6 +63,10 @@ impl Meta for Sample {
         &self.origin
     }
 
+    fn above(&self, index: usize) -> Option<&Arc<str>> {
+        self.batch.above(index)
+    }
+
     fn line(&self, index: usize) -> Option<u64> {
         self.batch.line(index)
     }

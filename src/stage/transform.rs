@@ -72,6 +72,10 @@ pub trait Meta: Send + Sync {
     fn header(&self) -> &[String] {
         &[]
     }
+    /// In a file of several layouts: the latest line of each that is no record, as JSON.
+    fn above(&self, _index: usize) -> Option<&Arc<str>> {
+        None
+    }
     fn line(&self, index: usize) -> Option<u64>;
     fn id(&self, index: usize) -> String;
     /// What `uuid` is made of. Unlike `id`, it differs between jobs, and between the records that one was split into.

@@ -11,6 +11,9 @@ pub struct Carried {
     /// `$meta.reply`, as JSON.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reply: Option<String>,
+    /// `$meta.above`, as JSON.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub above: Option<std::sync::Arc<str>>,
     /// What the followers of the sink that stopped it get, if that sink's own transforms changed it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub for_followers: Option<StoredRecord>,

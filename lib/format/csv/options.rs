@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use tidepoll_base::error::{Error, Result};
+use tidepoll_config::Context;
 
 use crate::bookmark::{Dialect, ShortText};
 use crate::expected_columns::ExpectedColumns;
@@ -36,7 +37,7 @@ pub struct CsvOptions {
 }
 
 impl CsvOptions {
-    pub fn new(config: &CsvReading) -> Result<Self> {
+    pub fn new(config: &CsvReading, context: &Context) -> Result<Self> {
         let (delimiter, long_delimiter) =
             match config.delimiter.as_deref().map(|text| (text, character("delimiter", text))) {
                 None => (None, None),
@@ -68,7 +69,7 @@ impl CsvOptions {
             columns: config.columns.as_deref().map(columns).transpose()?,
             expected: ExpectedColumns::new(config)?,
             skip_lines: config.skip_rows,
-            footer: Footer::new(config.skip_footer, config.footer_check.as_deref())?,
+            footer: Footer::new(config.skip_footer, config.footer_check.as_deref(), &config.totals, context)?,
             refuses_totals: config.skip_footer.is_none() && config.footer_check.is_none(),
             ragged: config.ragged,
         })

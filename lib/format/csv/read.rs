@@ -10,10 +10,12 @@ use super::options::CsvOptions;
 use super::row::{RawCell, Row, is_blank, is_filler};
 use super::{cut, fast};
 use crate::bookmark::{CsvLayout, Dialect, Layout};
+use crate::footer::Ending;
 use crate::header::{self, MAX_TITLE_ROWS, unique_names};
 use crate::limits::{MAX_COLUMNS, too_large, too_many_columns};
 use crate::settings::Ragged;
 use crate::shape::is_row_of_totals;
+use crate::tally::Tally;
 use crate::text::parser::{Parsed, Parser, Passed, Step, View, line_breaks, past_line_end};
 
 #[derive(Clone)]
@@ -26,6 +28,7 @@ pub struct CsvParser {
     passing: Passing,
     /// A file that is still growing has no last row.
     is_growing: bool,
+    tally: Tally,
 }
 
 /// Where in a row `pass` stands.
@@ -51,6 +54,7 @@ impl CsvParser {
         Self {
             stored: Arc::new(Layout::Csv(layout.clone())),
             schema: Schema::new(options.field_names(&layout.names)),
+            tally: options.footer.tally.clone(),
             layout,
             options,
             cells: Vec::new(),
@@ -90,7 +94,23 @@ impl CsvParser {
         layout.names.resize(columns, String::new());
         layout.names = unique_names(layout.names);
         layout.width = layout.width.max(columns);
-        *self = Self::new(layout, Arc::clone(&self.options), self.is_growing);
+        let tally = std::mem::take(&mut self.tally);
+        *self = Self { tally, ..Self::new(layout, Arc::clone(&self.options), self.is_growing) };
+    }
+
+    /// Adds the cells in the columns `amounts` of the row that was split last.
+    fn add_up(&mut self, text: &str, amounts: &[usize]) -> Result<()> {
+        let (dialect, cells) = (self.layout.dialect, &self.cells);
+        let amount = |(total, column): (usize, &usize)| Some((total, dialect.value(text, cells.get(*column)?)));
+        self.tally.add(amounts.iter().enumerate().filter_map(amount))
+    }
+
+    /// For the bad row from `at` to `next`.
+    fn refuse(&mut self, at: usize, next: usize, error: Error, out: &Parsed) -> Result<Step> {
+        out.stop_at(at, || {
+            self.tally.note_bad(out.line, &error);
+            Ok(Step::Bad(next, error))
+        })
     }
 
     fn push(&self, text: &str, out: &mut Parsed) {
@@ -199,14 +219,16 @@ impl CsvParser {
             footer.extend(self.cells.iter().map(|cell| self.layout.dialect.value(view.text, cell)));
             at = next;
         }
-        self.options.footer.verify(&footer, view.text, count).map(|()| Step::More)
+        self.options.footer.verify(&footer, &Ending::of_table(view.text, count, &self.tally)).map(|()| Step::More)
     }
 }
 
 impl Parser for CsvParser {
     fn parse(&mut self, view: View<'_>, out: &mut Parsed) -> Result<Step> {
         let (dialect, footer_rows) = (self.layout.dialect, self.options.footer.rows);
+        let amounts = self.tally.find_in(self.schema.names())?;
         let is_ordinary = footer_rows == 0
+            && amounts.is_empty()
             && !dialect.trim
             && dialect.escape.is_none()
             && dialect.long_delimiter.or(dialect.comment).is_none();
@@ -257,7 +279,10 @@ impl Parser for CsvParser {
                     self.widen(columns);
                     return Ok(Step::Skip(0));
                 }
-                Fit::No(error) => return out.stop_at(at, || Ok(Step::Bad(next, error))),
+                Fit::No(error) => return self.refuse(at, next, error, out),
+            }
+            if let Err(error) = self.add_up(view.text, &amounts) {
+                return self.refuse(at, next, error, out);
             }
             self.push(view.text, out);
             out.line += line_breaks(&view.text.as_bytes()[out.end()..at]);
@@ -321,8 +346,9 @@ impl Parser for CsvParser {
     }
 
     /// The rows that may be a footer are held back at the end of each block, so the next would never start at its cut.
+    /// Totals need one parser to see every row.
     fn for_block(&self) -> Option<Box<dyn Parser>> {
-        (self.options.footer.rows == 0).then(|| Box::new(self.clone()) as _)
+        (self.options.footer.rows == 0 && !self.options.footer.has_totals()).then(|| Box::new(self.clone()) as _)
     }
 
     fn guess_last_end(&self, text: &str) -> Option<usize> {

@@ -8,8 +8,9 @@ use tidepoll_base::error::Result;
 
 use super::blocks::Blocks;
 use super::decode::{Flaw, Text};
+use super::framing::Framing;
 use super::options::TextOptions;
-use super::parser::{Parsed, Parser, View, line_breaks};
+use super::parser::{Parsed, Parser, View};
 use crate::bookmark::{Place, Storage};
 
 const FIRST_BLOCK_BYTES: usize = 4 * 1024;
@@ -117,8 +118,13 @@ impl TextBuffer {
     }
 
     pub fn skip(&mut self, length: usize) {
-        let skipped = &self.text().as_bytes()[..length];
-        self.advance(self.place.after(skipped, self.place.line + line_breaks(skipped)), length);
+        self.skip_lines(length, Framing::LineEnds);
+    }
+
+    /// As `skip`, where `framing` says what a line is.
+    pub fn skip_lines(&mut self, length: usize, framing: Framing) {
+        let skipped = &self.text()[..length];
+        self.advance(self.place.after(skipped.as_bytes(), self.place.line + framing.count(skipped)), length);
     }
 
     fn advance(&mut self, place: Place, length: usize) {

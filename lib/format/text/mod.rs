@@ -6,6 +6,7 @@ pub mod buffer;
 pub mod charset;
 pub mod decode;
 pub mod encode;
+pub mod framing;
 pub mod options;
 pub mod parser;
 pub mod reader;

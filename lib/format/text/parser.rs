@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tidepoll_base::error::{Error, Result};
 use tidepoll_record::vector::ByteSet;
-use tidepoll_record::{Batch, Schema, Span};
+use tidepoll_record::{Above, Batch, Schema, Span};
 
 use crate::bookmark::Layout;
 
@@ -48,6 +48,11 @@ pub trait Parser: Send {
         None
     }
 
+    /// The characters in a line, if the file has no line ends between them.
+    fn block_length(&self) -> Option<usize> {
+        None
+    }
+
     /// A copy for a worker, if a run of records depends on nothing that comes before it but `schema`.
     fn for_block(&self) -> Option<Box<dyn Parser>> {
         None
@@ -72,6 +77,9 @@ pub struct Parsed {
     pub rewritten_spans: Vec<usize>,
     pub ends: Vec<u32>,
     pub lines: Vec<u64>,
+    pub above: Above,
+    /// Where the first byte of the view stands that could not be decoded.
+    pub flaw: Option<usize>,
     /// The line on which the last record ended.
     pub line: u64,
     /// How many records of the file came before these.
@@ -92,6 +100,8 @@ impl Parsed {
             rewritten_spans,
             ends,
             lines,
+            above: Above::default(),
+            flaw: None,
             line,
             before,
             max_records,
@@ -114,7 +124,7 @@ impl Parsed {
 
     #[inline]
     pub fn cell_bytes(&self) -> usize {
-        self.spans.len() * size_of::<Span>() + self.rewritten.len()
+        self.spans.len() * size_of::<Span>() + self.rewritten.len() + self.above.size_bytes()
     }
 
     pub fn is_empty(&self) -> bool {

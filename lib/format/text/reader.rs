@@ -9,8 +9,9 @@ use tidepoll_record::{Batch, Cells, FieldType};
 
 use super::buffer::TextBuffer;
 use super::decode::Text;
+use super::framing::Framing;
 use super::options::TextOptions;
-use super::parser::{Parsed, Parser, Passed, Step, View, line_breaks};
+use super::parser::{Parsed, Parser, Passed, Step, View};
 use crate::bookmark::{Bookmark, Layout, Place};
 use crate::input::Input;
 use crate::limits::too_large;
@@ -40,6 +41,8 @@ pub struct TextReader {
     /// Full batches, oldest first. Their memory is used again, which saves the page faults of fresh memory.
     handed_out: VecDeque<Arc<Cells>>,
     spare: Cells,
+    /// The offset at which `show_up_to` stops.
+    until: u64,
 }
 
 impl FormatReader for TextReader {
@@ -95,14 +98,22 @@ impl TextReader {
             title_lines,
             handed_out,
             spare,
+            until: u64::MAX,
         }
+    }
+
+    /// Shows `parser` all that comes before `offset`, so that it knows what that adds up to. The records are dropped.
+    pub fn show_up_to(mut self, parser: &mut dyn Parser, offset: u64) -> Result<()> {
+        self.until = offset;
+        while self.parse(parser)?.is_some() {}
+        Ok(())
     }
 
     fn parse(&mut self, parser: &mut dyn Parser) -> Result<Option<Piece>> {
         let limit = self.options.max_record_bytes;
         // Records are parsed in runs up to a flaw, and the one that reaches it alone.
-        let mut alone = false;
-        loop {
+        let (mut alone, framing) = (false, framing_of(parser));
+        while self.buffer.place.offset < self.until {
             let whole = self.buffer.view();
             let flaw = self.buffer.first_flaw().filter(|(at, _)| *at < whole.text.len());
             let view = match flaw {
@@ -113,7 +124,9 @@ impl TextReader {
             if !alone && let Some(out) = self.buffer.take_parsed(parser, length, last) {
                 return Ok(Some(self.records(parser, out)));
             }
-            let mut out = self.new_parsed(if alone { 1 } else { MAX_BATCH_RECORDS });
+            let may_pass_end = self.buffer.place.offset + length as u64 > self.until;
+            let mut out = self.new_parsed(if alone || may_pass_end { 1 } else { MAX_BATCH_RECORDS });
+            out.flaw = flaw.map(|(at, _)| at);
             let step = parser.parse(View { text: &self.buffer.text()[..length], last }, &mut out)?;
             if !matches!(step, Step::Records) || flaw.is_some_and(|(at, _)| at < out.end()) {
                 out.spans.clear();
@@ -121,7 +134,7 @@ impl TextReader {
             }
             let (length, error) = match step {
                 Step::Skip(length) => {
-                    self.buffer.skip(length);
+                    self.buffer.skip_lines(length, framing);
                     alone = false;
                     continue;
                 }
@@ -146,7 +159,7 @@ impl TextReader {
                 Step::More => return Ok(None),
             };
             let (line, raw) = (self.buffer.place.line, self.buffer.raw(length));
-            self.buffer.skip(length);
+            self.buffer.skip_lines(length, framing);
             return Ok(Some(Piece::Bad {
                 line,
                 raw,
@@ -155,6 +168,7 @@ impl TextReader {
                 after: self.advance_bookmark(parser, 1),
             }));
         }
+        Ok(None)
     }
 
     fn new_parsed(&mut self, max_records: usize) -> Parsed {
@@ -199,23 +213,23 @@ impl TextReader {
         }
         let batch = match parser.schema() {
             Some(schema) => Batch::table(schema, Arc::clone(&cells), count),
-            None if matches!(*parser.layout(), Layout::Xml(_)) => {
+            None if matches!(*parser.layout(), Layout::Xml(_) | Layout::Fixed | Layout::FixedBlocks) => {
                 Batch::documents(Arc::clone(&cells)).with_record_type(FieldType::Untyped)
             }
             None => Batch::documents(Arc::clone(&cells)),
         };
-        let (last, ends) = (self.advance_bookmark(parser, count), out.ends);
+        let (last, ends, framing) = (self.advance_bookmark(parser, count), out.ends, framing_of(parser));
         // The arena starts with the text that the records were read from.
         let bookmarks = Bookmarks::new(move |index| {
             let mut bookmark = last.clone();
             if index + 1 < count {
-                let text = &cells.arena.as_bytes()[..ends[index] as usize];
+                let text = &cells.arena[..ends[index] as usize];
                 bookmark.records = first + index as u64 + 1;
-                bookmark.place = start.after(text, start.line + line_breaks(text));
+                bookmark.place = start.after(text.as_bytes(), start.line + framing.count(text));
             }
             bookmark
         });
-        Piece::Records { batch: batch.with_lines(out.lines), first, bookmarks }
+        Piece::Records { batch: batch.with_lines(out.lines).with_above(out.above), first, bookmarks }
     }
 
     fn recycle(&mut self, newest: &Arc<Cells>) {
@@ -273,6 +287,10 @@ impl TextReader {
     }
 }
 
+fn framing_of(parser: &dyn Parser) -> Framing {
+    parser.block_length().map_or(Framing::LineEnds, Framing::Blocks)
+}
+
 /// A buffer at the bookmark of an unchanged file, if it can be opened there.
 pub fn jump(
     input: &mut dyn Input,
@@ -306,6 +324,9 @@ pub fn reach(stream: Stream, name: &str, options: &TextOptions, bookmark: &Bookm
     buffer.place = place;
     buffer.extend_to(2)?;
 
+    if matches!(bookmark.text_layout(), Some((Layout::FixedBlocks, _))) {
+        return Ok(Some(buffer));
+    }
     // The last record may have been ended by the end of the file. If it has grown since, it differs.
     let by_line =
         matches!(bookmark.text_layout(), Some((Layout::Csv(_) | Layout::JsonLines | Layout::Lines | Layout::Fixed, _)));

@@ -13,6 +13,7 @@ use super::workbook::Workbook;
 use crate::bookmark::{Bookmark, Layout};
 use crate::columns::{Naming, naming};
 use crate::csv::CsvOptions;
+use crate::footer::Ending;
 use crate::header::{self, SAMPLE_CELLS, SAMPLE_ROWS, Sample, TitleLines, unique_names};
 use crate::limits::too_large;
 use crate::producer::Producer;
@@ -20,6 +21,7 @@ use crate::reading::{Bookmarks, FormatReader, Piece, Start};
 use crate::seekable::Seekable;
 use crate::settings::SheetChoice;
 use crate::shape::is_row_of_totals;
+use crate::tally::Tally;
 
 const SAMPLE_BYTES: usize = 4 << 20;
 /// How much is kept of a row that is too large.
@@ -52,6 +54,9 @@ pub struct SheetReader {
     records: u64,
     checksum: u32,
     resumed: bool,
+    tally: Tally,
+    /// For each name in `totals`, its field.
+    amounts: Vec<usize>,
 }
 
 impl SheetReader {
@@ -61,6 +66,8 @@ impl SheetReader {
             file: workbook.file().clone(),
             name: name.to_owned(),
             runs: workbook.rows(options.choice.clone())?,
+            tally: options.table.footer.tally.clone(),
+            amounts: Vec::new(),
             options,
             sheet: None,
             ahead: VecDeque::new(),
@@ -82,6 +89,9 @@ impl SheetReader {
         }
         while reader.records < bookmark.records && reader.has_record().map_err(|error| reader.locate(error))? {
             reader.widen();
+            if let Err(error) = reader.admit() {
+                reader.tally.note_bad(reader.ahead[0].number, &error);
+            }
             reader.take_row();
         }
         reader.resumed = (reader.records, reader.checksum) == (bookmark.records, bookmark.place.checksum);
@@ -183,6 +193,7 @@ impl SheetReader {
         let names = unique_names(self.names.clone());
         table.check_names(&names)?;
         self.schema = Schema::new(table.field_names(&names));
+        self.amounts = self.tally.find_in(self.schema.names())?;
         self.header = header.filter(|row| row.cells.len() > 1);
         self.ahead.retain(|row| !repeats(self.header.as_ref(), row));
         Ok(())
@@ -212,6 +223,15 @@ impl SheetReader {
         let row = self.ahead.pop_front().unwrap_or_default();
         (self.records, self.checksum) = (self.records + 1, chain(self.checksum, &row, self.first_column));
         row
+    }
+
+    /// Adds the amounts of the next row to the totals, unless it is bad.
+    fn admit(&mut self) -> Result<()> {
+        self.fault().map_or(Ok(()), Err)?;
+        let Some(row) = self.ahead.front() else { return Ok(()) };
+        let fields = &self.fields;
+        let cell = |field: usize| row.cells.iter().find(|cell| fields[cell.column as usize] == Some(field));
+        self.tally.add(self.amounts.iter().enumerate().filter_map(|(total, field)| Some((total, &cell(*field)?.text))))
     }
 
     /// What is wrong with the next row.
@@ -245,11 +265,13 @@ impl SheetReader {
         if !self.has_record()? {
             let cells: Vec<&str> =
                 self.ahead.iter().flat_map(|row| &row.cells).map(|cell| cell.text.as_str()).collect();
-            return self.options.table.footer.verify(&cells, &cells.join(" "), self.records).map(|()| None);
+            let ending = Ending::of_table(&cells.join(" "), self.records, &self.tally);
+            return self.options.table.footer.verify(&cells, &ending).map(|()| None);
         }
         self.widen();
-        if let Some(error) = self.fault() {
+        if let Err(error) = self.admit() {
             let row = self.take_row();
+            self.tally.note_bad(row.number, &error);
             let mut raw = row.text();
             let is_excerpt = raw.len() > EXCERPT_BYTES;
             if is_excerpt {
@@ -278,7 +300,7 @@ impl SheetReader {
             if !has_more
                 || cells.size_bytes() >= Batch::TARGET_BYTES
                 || !self.new_columns().is_empty()
-                || self.fault().is_some()
+                || self.admit().is_err()
             {
                 break;
             }

@@ -65,7 +65,8 @@ pub struct FileSource {
     pub format: Option<Format>,
     /// The text's encoding, such as `"windows-1252"`. Default: detected.
     pub encoding: Option<String>,
-    /// A filter that the bytes pass through first, such as `["gpg", "--decrypt"]`. Default: none.
+    /// A filter that the bytes pass through first, such as `["base64", "-d"]`, also for `raw` files. For PGP, see
+    /// [Bank files](bank-files.md#pgp). Default: none.
     pub decode_command: Option<Vec<String>>,
     /// Variables that `decode_command` gets although a job file names them, or they hold the API token. Default: none.
     #[serde(default)]

@@ -193,6 +193,10 @@ impl Meta for ChunkMeta {
         self.chunk.batch.title_lines().map_or(&[], |lines| lines)
     }
 
+    fn above(&self, index: usize) -> Option<&Arc<str>> {
+        self.chunk.above(self.lineage.input(index))
+    }
+
     fn line(&self, index: usize) -> Option<u64> {
         self.chunk.batch.line(self.lineage.input(index))
     }
@@ -241,11 +245,7 @@ impl Meta for ChunkMeta {
 /// The records of `chunk` from `first` on, as a chunk of their own.
 pub fn rest_of(chunk: &Chunk, first: usize) -> Chunk {
     let rest: Vec<usize> = (first..chunk.batch.len()).collect();
-    let batch = chunk
-        .batch
-        .select(&rest)
-        .with_title_lines(chunk.batch.title_lines().cloned())
-        .with_lines(rest.iter().filter_map(|&index| chunk.batch.line(index)).collect());
+    let batch = chunk.batch.select(&rest).placed_as(&chunk.batch, &rest);
     let positions = Arc::new(Shifted { whole: chunk.clone(), first });
     Chunk { batch: Arc::new(batch), origin: Arc::clone(&chunk.origin), positions }
 }

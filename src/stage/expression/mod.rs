@@ -81,7 +81,7 @@ struct Expression {
 impl Expression {
     fn new(text: &str, context: &Context) -> Result<Self> {
         let is_cheap = |after: &str| {
-            [".job", ".origin", ".header", ".line", ".reply", ".change", ".deleted"]
+            [".job", ".origin", ".header", ".above", ".line", ".reply", ".change", ".deleted"]
                 .iter()
                 .any(|field| after.starts_with(field))
         };
@@ -125,7 +125,7 @@ impl Expression {
             Value::object(members.map(|(name, value)| (Text::new(name), value)))
         };
         let variables = [if self.uses_meta { shared() } else { Value::Null }];
-        Evaluation { runner: prepared.runner(batch), meta, expression: self, variables }
+        Evaluation { runner: prepared.runner(batch), meta, expression: self, above: None, variables }
     }
 }
 
@@ -134,6 +134,8 @@ struct Evaluation<'a> {
     runner: Runner<'a>,
     meta: &'a dyn Meta,
     expression: &'a Expression,
+    /// What `$meta.above` was last made of. Most records have that of the one before.
+    above: Option<&'a Arc<str>>,
     /// `$meta` for the latest record, or null if it is not used.
     variables: [Value; 1],
 }
@@ -158,6 +160,12 @@ impl<'a> Evaluation<'a> {
         }
         about.set_member("line", Some(self.meta.line(index).map_or(Value::Null, |line| (line as usize).into())));
         about.set_member("change", self.meta.change(index).and_then(|change| change.kind.word()).map(Value::text));
+        let meta: &'a dyn Meta = self.meta;
+        let above = meta.above(index);
+        if above.map(|json| json.as_bytes().as_ptr()) != self.above.map(|json| json.as_bytes().as_ptr()) {
+            about.set_member("above", above.map(|json| Value::parse(json)).transpose()?);
+            self.above = above;
+        }
         about.set_member("reply", self.meta.reply(index).map(Value::parse).transpose()?);
         Ok(())
     }

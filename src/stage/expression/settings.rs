@@ -6,7 +6,7 @@ use serde::Deserialize;
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Expression {
-    /// jq over the record. `$meta` has `job`, `id`, `origin`, `header`, `line`, `deleted` and `reply`.
+    /// jq over the record. `$meta` has `job`, `id`, `origin`, `header`, `above`, `line`, `deleted` and `reply`.
     pub expr: String,
 }
 

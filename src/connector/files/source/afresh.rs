@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use chrono::Utc;
 use tidepoll_base::error::{Error, Result};
-use tidepoll_format::{Input, Piece, Reader, Start};
+use tidepoll_format::{Piece, Reader, Start};
 use tidepoll_record::{Batch, FilePart};
 use tidepoll_store::Txn;
 use tidepoll_volume::{Meta, path};
@@ -35,7 +35,8 @@ pub fn read(folder: &Arc<Folder>, ledger: &Ledger, item: &str) -> Result<Afresh>
     let FileContent::Records(options) = &folder.content else {
         let mut data = Vec::new();
         refuse_large(usize::try_from(meta.stamp.size).unwrap_or(usize::MAX))?;
-        input.open_at(0)?.read_to_end(&mut data)?;
+        input.open_raw()?.take(Afresh::MAX_BYTES as u64 + 1).read_to_end(&mut data)?;
+        refuse_large(data.len())?;
         afresh.batches.push(Batch::file_part(FilePart {
             path: file,
             version: fastrand::u128(..),

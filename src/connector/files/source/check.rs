@@ -79,15 +79,17 @@ impl Checking {
     }
 }
 
-/// Copies a file to this machine, because its server may remove it once it has been fetched for the check.
+/// Copies a file to this machine: because its server may remove it once it has been fetched for the check, or because it
+/// is the output of a command that may yet fail.
 pub struct Fetching {
     stream: Box<dyn Read + Send>,
     copy: Arc<File>,
+    pub fetched_bytes: u64,
 }
 
 impl Fetching {
     pub fn new(stream: Box<dyn Read + Send>) -> Result<Self> {
-        Ok(Self { stream, copy: Arc::new(tempfile::tempfile().map_err(no_room)?) })
+        Ok(Self { stream, copy: Arc::new(tempfile::tempfile().map_err(no_room)?), fetched_bytes: 0 })
     }
 
     /// Fetches a part. Gives the copy once it is whole.
@@ -95,6 +97,7 @@ impl Fetching {
         let mut part = Vec::new();
         self.stream.by_ref().take(FETCH_BYTES).read_to_end(&mut part)?;
         io::Write::write_all(&mut self.copy, &part).map_err(no_room)?;
+        self.fetched_bytes += part.len() as u64;
         Ok(part.is_empty().then(|| Body::File(Arc::clone(&self.copy))))
     }
 }

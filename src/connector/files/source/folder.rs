@@ -6,7 +6,7 @@ use std::time::Duration;
 use chrono_tz::Tz;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_config::{Context, OnError, Raw};
-use tidepoll_format::ReadOptions;
+use tidepoll_format::{FilterCommand, ReadOptions};
 use tidepoll_volume::settings::{Protocol, VolumeSettings};
 use tidepoll_volume::{Found, Meta, SECOND_NS, Volume, path};
 
@@ -35,6 +35,8 @@ pub struct Folder {
     pub duplicates: Duplicates,
     pub numbering: Option<Numbering>,
     pub content: FileContent,
+    /// `decode_command`, for `raw` files. The reader of any other file runs that itself.
+    pub raw_command: Option<FilterCommand>,
     pub after: After,
     pub move_to: Option<MoveTarget>,
     pub failed_to: Option<MoveTarget>,
@@ -89,6 +91,8 @@ impl Folder {
             (true, Raw::Whole) => FileContent::RawWhole(context.max_record_bytes as u64),
             (true, _) => FileContent::Raw,
         };
+        let raw_command = config.decode_command.as_deref().filter(|_| config.is_raw());
+        let raw_command = raw_command.map(|words| FilterCommand::new("decode_command", words, context)).transpose()?;
         // Two threads would both move a shared marker, and on FTP they could both take one free name.
         let deletes_only = move_to.is_none() && failed_to.is_none();
         let may_overlap = !local && (deletes_only || (protocol != Protocol::Ftp && config.done_file.is_none()));
@@ -110,6 +114,7 @@ impl Folder {
                 Some(is_atomic) => is_atomic.then_some(Check::EveryRecord),
                 None => (context.has_max_bad || config.read_format().needs_check(context)).then_some(Check::End),
             },
+            raw_command: raw_command.map(|command| command.with_pass_env(&config.pass_env)),
             after: config.after,
             zone: context.time_zone,
             may_be_mailbox: matches!(protocol, Protocol::Sftp | Protocol::Ftp) && !append,
@@ -212,7 +217,6 @@ fn refuse_senseless(config: &FileSource, context: &Context, local: bool) -> Resu
         ("after", append && config.after != After::Keep, "a file that may still grow cannot be deleted or moved"),
         ("encoding", raw && config.encoding.is_some(), "a `raw` file is copied as it is, so it has no `encoding`"),
         ("records", raw && config.records.is_some(), "a `raw` file is copied as it is, so it has no `records`"),
-        ("decode_command", raw && config.decode_command.is_some(), "a `raw` file is copied as it is, not decoded"),
     ];
     conflicts.iter().find(|(_, applies, _)| *applies).map_or(Ok(()), |(key, _, why)| Err(Error::setting(key, why)))
 }

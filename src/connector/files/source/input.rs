@@ -91,8 +91,18 @@ impl FileInput {
 
     /// Whether a download that is wanted from `offset` on makes a copy of the whole file. `removes` is as in `Mailbox`.
     fn needs_copy(&self, removes: Option<bool>, offset: u64) -> bool {
-        let (size, is_parsed) = (self.stamp.size, matches!(self.folder.content, FileContent::Records(_)));
-        (offset == 0 && size <= MAX_HELD_BYTES) || removes.unwrap_or(is_parsed && size <= MAX_TRIAL_BYTES)
+        let may_prove_bad = matches!(self.folder.content, FileContent::Records(_)) || self.folder.raw_command.is_some();
+        let size = self.stamp.size;
+        (offset == 0 && size <= MAX_HELD_BYTES) || removes.unwrap_or(may_prove_bad && size <= MAX_TRIAL_BYTES)
+    }
+
+    /// All of a `raw` file, as its sinks get it.
+    pub fn open_raw(&mut self) -> Result<Box<dyn Read + Send>> {
+        let stream = self.open_at(0)?;
+        match &self.folder.raw_command {
+            Some(command) => Ok(Box::new(command.start(stream, &path::text(&self.file))?)),
+            None => Ok(stream),
+        }
     }
 
     /// Whether the job will remove the file, or its server has done so.

@@ -72,9 +72,11 @@ enum ReadingPhase {
     Hashing(Hashing),
     Checking(Checking, Arc<ReadOptions>),
     Parsing(Pieces),
+    /// Runs `decode_command` on a `raw` file to its end, before a sink gets any of it.
+    Decoding(Fetching),
     Copying {
         stream: Box<dyn std::io::Read + Send>,
-        offset: u64,
+        rest: Range<u64>,
     },
     Done,
 }
@@ -134,7 +136,8 @@ impl Reading {
             ReadingPhase::Hashing(hashing) => self.hash(hashing, out),
             ReadingPhase::Checking(checking, options) => self.check(checking, options, out),
             ReadingPhase::Parsing(pieces) => self.parse(pieces, out),
-            ReadingPhase::Copying { stream, offset } => self.copy(stream, offset, out),
+            ReadingPhase::Decoding(fetching) => self.decode(fetching),
+            ReadingPhase::Copying { stream, rest } => self.copy(stream, rest, out),
             ReadingPhase::Done => Ok(ReadingPhase::Done),
         };
         self.phase = match next {
@@ -202,10 +205,8 @@ impl Reading {
                 Ok(self.start_parsing(Pieces::new(reader), out))
             }
             FileContent::Records(options) => self.start_checking(Arc::clone(options)),
-            FileContent::RawWhole(limit) if size > *limit => {
-                Err(Error::bad_record(format!("the file has {size} bytes, and `max_record_size` is {limit}"))
-                    .with_help("raise `max_record_size`; only sinks that write files take a file of any size"))
-            }
+            _ if folder.raw_command.is_some() => Ok(ReadingPhase::Decoding(Fetching::new(self.input.open_raw()?)?)),
+            FileContent::RawWhole(limit) if size > *limit => Err(too_large(format_args!("has {size} bytes"), *limit)),
             FileContent::Raw | FileContent::RawWhole(_) => {
                 let resumes = |partial: &PartialCopy| {
                     matches!(folder.content, FileContent::Raw)
@@ -213,7 +214,7 @@ impl Reading {
                         && partial.length <= size
                 };
                 let offset = self.partial.filter(resumes).map_or(0, |partial| partial.length);
-                Ok(ReadingPhase::Copying { stream: self.bytes().open_at(offset)?, offset })
+                Ok(ReadingPhase::Copying { stream: self.bytes().open_at(offset)?, rest: offset..size })
             }
         }
     }
@@ -257,6 +258,18 @@ impl Reading {
         }
         drop(fetching);
         self.start_reading(is_hashed, out)
+    }
+
+    /// The copy always starts at the beginning, since nothing says that the command gives the same bytes twice.
+    fn decode(&self, mut fetching: Fetching) -> Result<ReadingPhase> {
+        let (decoded, size) = (fetching.step()?, fetching.fetched_bytes);
+        match (decoded, &self.input.folder.content) {
+            (_, &FileContent::RawWhole(limit)) if size > limit => {
+                Err(too_large(format_args!("decodes to {size} bytes or more"), limit))
+            }
+            (Some(mut decoded), _) => Ok(ReadingPhase::Copying { stream: decoded.open_at(0)?, rest: 0..size }),
+            (None, _) => Ok(ReadingPhase::Decoding(fetching)),
+        }
     }
 
     fn start_checking(&mut self, options: Arc<ReadOptions>) -> Result<ReadingPhase> {
@@ -377,10 +390,10 @@ impl Reading {
     fn copy(
         &mut self,
         mut stream: Box<dyn std::io::Read + Send>,
-        offset: u64,
+        rest: Range<u64>,
         out: &mut VecDeque<Read>,
     ) -> Result<ReadingPhase> {
-        let left = self.entry.stamp.size - offset;
+        let (offset, left) = (rest.start, rest.end - rest.start);
         let length = if matches!(self.input.folder.content, FileContent::Raw) { left.min(PART_BYTES) } else { left };
         let mut data = vec![0; length as usize];
         stream.read_exact(&mut data)?;
@@ -396,7 +409,7 @@ impl Reading {
         if last {
             out.push_back(self.end(Txn::default()));
         }
-        Ok(if last { ReadingPhase::Done } else { ReadingPhase::Copying { stream, offset: offset + length } })
+        Ok(if last { ReadingPhase::Done } else { ReadingPhase::Copying { stream, rest: offset + length..rest.end } })
     }
 
     /// The rest of the file cannot be read. It is never deleted, and is read again once it changes.
@@ -467,6 +480,11 @@ impl Reading {
     fn boundary(&self, progress: Txn) -> Read {
         Read::Boundary { progress, stream: Some(self.entry.stream(&self.input.file)) }
     }
+}
+
+fn too_large(size: std::fmt::Arguments<'_>, limit: u64) -> Error {
+    Error::bad_record(format!("the file {size}, and `max_record_size` is {limit}"))
+        .with_help("raise `max_record_size`; only sinks that write files take a file of any size")
 }
 
 /// Without a help of its own, the error would be given one which says that the records before it were delivered.

@@ -424,6 +424,5 @@ fn pick(batch: Batch, picked: &[usize]) -> Batch {
         records.filter_map(Record::document).for_each(|document| documents.push(document));
         documents.finish().with_record_type(batch.record_type())
     };
-    part.with_title_lines(batch.title_lines().cloned())
-        .with_lines(picked.iter().filter_map(|&index| batch.line(index)).collect())
+    part.placed_as(batch, picked)
 }

@@ -379,7 +379,7 @@ fn senseless_settings_are_refused_by_name() {
         ("include = '[a'", "include"),
         ("include = 'sub/*.csv'", "include"),
         ("min_size = 2\nmax_size = 1", "min_size"),
-        ("format = 'raw'\ndecode_command = ['cat']", "decode_command"),
+        ("format = 'raw'\ndecode_command = []", "decode_command"),
     ] {
         assert_eq!(Rig::local(keys).build().err().expect(keys).key(), Some(key));
     }
