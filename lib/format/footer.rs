@@ -82,8 +82,8 @@ impl Footer {
         }
         let message = format!("footer_check fails {described} after {count} records: {cause}");
         Err(match tally.first_bad() {
-            Some((line, fault)) => Error::bad_record(format!("{message}. Line {line} is bad: {fault}"))
-                .with_help("fix that line or the job's keys for it, or have the file sent again"),
+            Some((line, fault)) => Error::bad_record(format!("{message}. Line {line} is bad: {}", fault.message()))
+                .with_help(fault.help().unwrap_or("fix that line, or have the file sent again")),
             None => Error::bad_record(message).with_help("the file may be cut short: have it sent again"),
         })
     }

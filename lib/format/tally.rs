@@ -11,7 +11,7 @@ pub struct Tally {
     /// One for each mark that every amount so far allows. Empty without `totals`.
     readings: Vec<Totals>,
     /// The first line that was bad, and so added nothing, with its fault.
-    first_bad: Option<(u64, String)>,
+    first_bad: Option<(u64, Error)>,
 }
 
 impl Tally {
@@ -58,10 +58,10 @@ impl Tally {
     }
 
     pub fn note_bad(&mut self, line: u64, error: &Error) {
-        self.first_bad.get_or_insert_with(|| (line, error.message().to_owned()));
+        self.first_bad.get_or_insert_with(|| (line, error.clone()));
     }
 
-    pub fn first_bad(&self) -> Option<&(u64, String)> {
+    pub fn first_bad(&self) -> Option<&(u64, Error)> {
         self.first_bad.as_ref()
     }
 }

@@ -35,8 +35,39 @@ fn a_line_whose_places_are_not_known_is_bad() {
     read_with("a", "01Ann   A02Bo    B03Cy    C", &fixed("")).fails_with("one long line");
 }
 
+/// The check holds only if each line has counted once.
+fn layouts(kinds: &[usize]) -> ReadFormat {
+    let [headers, details, notes] = [0, 1, 2].map(|kind| kinds.iter().filter(|own| **own == kind).count());
+    let keys = format!(
+        "layouts.head = {{ starts = 'H', columns = {{ n = '2-3' }} }}
+        layouts.detail = {{ starts = 'D', columns = {{ n = '2-3' }} }}
+        layouts.note = {{ starts = 'Dé', columns = {{ text = 3 }} }}
+        records = ['detail', 'note']
+        length = 3
+        totals = ['n', 'head.n']
+        footer_check = '[.totals[], .counts.note, .count] == [{}, {headers}, {notes}, {}]'",
+        12 * details,
+        details + notes,
+    );
+    ReadFormat { format: Some(Format::Fixed), fixed: Some(toml::from_str(&keys).unwrap()), ..ReadFormat::default() }
+}
+
 proptest! {
     #![proptest_config(properties::seeded(200))]
+
+    #[test]
+    fn lines_of_several_layouts_count_once_however_the_bytes_arrive_and_wherever_reading_resumes(
+        mut kinds in prop::collection::vec(0..4_usize, 0..12), block_bytes in 1..20_usize, end in 0..3_usize,
+    ) {
+        kinds.extend([1, 2, 0]);
+        let text: String = kinds.iter().flat_map(|kind| [["H01", "D12", "Dé\"", "???"][*kind], ["", "\n", "\r\n"][end]]).collect();
+        let numbered = (1..).zip(&kinds).filter(|(_, kind)| **kind > 0);
+        let expected = numbered.map(|(line, kind)| (line, ["", r#"{"n":"12"}"#, r#"{"text":"\""}"#, "! ???"][*kind]));
+        let format = layouts(&kinds);
+        read_in_blocks("a", text.as_bytes(), &format, block_bytes).unwrap().is(&expected.collect::<Vec<_>>());
+        resumes_anywhere("a", text.as_bytes(), &format);
+        resumes_anywhere("a.zip", &zipped(&[("a", &gzip(utf16(&format!("\u{feff}{text}"))))]), &format);
+    }
 
     #[test]
     fn padded_values_read_back_however_the_bytes_arrive(

@@ -424,5 +424,5 @@ fn pick(batch: Batch, picked: &[usize]) -> Batch {
         records.filter_map(Record::document).for_each(|document| documents.push(document));
         documents.finish().with_record_type(batch.record_type())
     };
-    part.placed_as(batch, picked)
+    part.placed_as(&batch, picked)
 }
