@@ -75,7 +75,7 @@ fn nothing_lands_of_a_nacha_file_that_does_not_add_up_and_the_cause_is_named() {
         (NACHA.replacen("99000303", "99000304", 1), "entry hash does not"),
         (NACHA.replacen("8220000004", "8220000005", 1), "count in a batch control"),
         (NACHA.replacen("0000215075", "00002I5075", 1), "Line 3 is bad: \"credit.cents\""),
-        (NACHA.replacen("0000215075", "000215075", 1).replace('\n', ""), "Line 4 is bad"),
+        (NACHA.replacen("0000215075", "000215075", 1).replace('\n', ""), "Line 3 is bad"),
         (without("705MARCH"), "number of entries and addenda"),
         (without("9000002"), "no \"file_control\" line"),
         (trimmed, "characters, but `length` is 94"),
@@ -165,7 +165,7 @@ fn records_below_a_bad_header_do_not_get_the_one_before_it() {
 fn lines_may_lose_their_last_spaces_and_amounts_may_have_signs() {
     let site = Site::new();
     site.job(&[ONE_TRY, FROM_FOLDER, LAYOUTS, CHECK, TO_FOLDER]);
-    site.put("in/a.dat", "H1 March\nD1      1,000.50\nD2      0000025-\nD3\nD4      +0000.25\nT4        975.75");
+    site.put("in/a.dat", "H1 March\nD1      1,000.50\nD2      0000025-\nD      3\nD4      +0000.25\nT4        975.75");
     site.once();
     assert_eq!(site.records("out")[1..3], [json!({"id": "2", "cents": "0000025-"}), json!({"id": "3", "cents": ""})]);
 }

@@ -124,3 +124,12 @@ proptest! {
         prop_assert_eq!(outcome.records(), [r#"{"id":1,"name":"Ann","fee":2.5}"#, r#"{"id":2,"name":null,"fee":3}"#]);
     }
 }
+
+#[test]
+fn the_totals_of_a_sheet_are_checked_wherever_reading_resumes() {
+    let format = csv_with("totals = 'fee'\nfooter_check = '(.footer[1] | tonumber) == .totals.fee'");
+    let rows = "name|Fee\nAnn|0.1\nBo|\nCy|0.2\nTotal|";
+    resumes_anywhere("a.xlsx", &book(&format!("{rows}0.3")), &format);
+    read_with("a.xlsx", book(&format!("{rows}0.4")), &format).fails_with("not true");
+    read_with("a.xlsx", book(&format!("{rows}0.3").replace("0.2", "two")), &format).fails_with("Line 4 is bad");
+}
