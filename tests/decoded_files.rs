@@ -55,7 +55,10 @@ struct Keyring(PathBuf);
 impl Keyring {
     fn gpg(&self, arguments: &str, input: &str) -> Vec<u8> {
         let mut command = Command::new("gpg");
-        command.env("GNUPGHOME", &self.0).args(["--batch", "--quiet", "--no-permission-warning", "--passphrase="]).args(arguments.split(' '));
+        command
+            .env("GNUPGHOME", &self.0)
+            .args(["--batch", "--quiet", "--no-permission-warning", "--passphrase="])
+            .args(arguments.split(' '));
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
         let output = child.wait_with_output().unwrap();

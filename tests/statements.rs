@@ -165,7 +165,7 @@ fn records_below_a_bad_header_do_not_get_the_one_before_it() {
 fn lines_may_lose_their_last_spaces_and_amounts_may_have_signs() {
     let site = Site::new();
     site.job(&[ONE_TRY, FROM_FOLDER, LAYOUTS, CHECK, TO_FOLDER]);
-    site.put("in/a.dat", "H1 March\nD1      1,000.50\nD2      0000025-\nD      3\nD4      +0000.25\nT4        975.75");
+    site.put("in/a.dat", "H1 March\nD1      1,000.50\nD2      0000025-\nD      3\nD4      +0000.25\nT4      0975.75+");
     site.once();
     assert_eq!(site.records("out")[1..3], [json!({"id": "2", "cents": "0000025-"}), json!({"id": "3", "cents": ""})]);
 }
@@ -180,9 +180,9 @@ fn the_totals_of_a_table_are_exact_with_either_decimal_mark() {
         ("1;0.1\n2;0.2\n3;1235\n", Some("not true")),
         ("1;0.1\n2;0,2\n3;1234\n", Some("Line 3 is bad: \"amount\", which is in `totals`")),
     ] {
-        let site = Site::new();
+        let (site, total) = (Site::new(), if rows.contains("0,50") { "1.234,30" } else { "1,234.30" });
         site.job(&[ONE_TRY, FROM_FOLDER, check, TO_FOLDER]);
-        site.put("in/a.csv", format!("id;Amount\n{rows}TOTAL;1234.3\n"));
+        site.put("in/a.csv", format!("id;Amount\n{rows}TOTAL;{total}\n"));
         site.try_run(&["run", "--once"]).exits(cause.is_some().into()).says(cause.unwrap_or(""));
         assert_eq!(site.files("out").is_empty(), cause.is_some(), "{rows}");
     }

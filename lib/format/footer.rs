@@ -53,7 +53,10 @@ impl Footer {
             return Err(Error::setting("totals", "only `footer_check` sees `totals`, and there is none")
                 .with_help("add one, such as '(.footer[1] | tonumber) == .totals.amount'"));
         }
-        let check = footer_check.map(|jq| Jq::compile("footer_check", jq, &[])).transpose()?;
+        // The trailer spells its sums as the records do their amounts.
+        let start = if totals.0.is_empty() { "" } else { "def tonumber: _amount($decimal_mark); " };
+        let compile = |jq: &str| Jq::compile("footer_check", &[start, jq].concat(), &["decimal_mark"]);
+        let check = footer_check.map(compile).transpose()?;
         Ok(Self { rows, check: check.map(|jq| jq.in_zone(context.time_zone)), tally: Tally::new(&totals.0)? })
     }
 
@@ -68,16 +71,18 @@ impl Footer {
     pub fn verify(&self, footer: &[impl serde::Serialize], ending: &Ending<'_>) -> Result<()> {
         let Some(check) = &self.check else { return Ok(()) };
         let (Ending { count, tally, members, described }, footer) = (ending, serde_json::json!(footer));
-        let fault = |totals: String| match check
-            .run(&format!(r#"{{"footer":{footer},"count":{count},"totals":{totals}{members}}}"#), &[])
-        {
-            Ok(answers) if !answers.is_empty() && answers.iter().all(|answer| answer == "true") => None,
-            Ok(_) => Some("it is not true".to_owned()),
-            Err(error) => Some(error.message().to_owned()),
+        let fault = |totals: Option<&Totals>| {
+            let mark = serde_json::json!(totals.and_then(Totals::decimal_mark)).to_string();
+            let totals = totals.map_or_else(|| "{}".to_owned(), Totals::to_json);
+            match check.run(&format!(r#"{{"footer":{footer},"count":{count},"totals":{totals}{members}}}"#), &[&mark]) {
+                Ok(answers) if !answers.is_empty() && answers.iter().all(|answer| answer == "true") => None,
+                Ok(_) => Some("it is not true".to_owned()),
+                Err(error) => Some(error.message().to_owned()),
+            }
         };
-        let mut readings = tally.readings().iter().map(Totals::to_json);
-        let Some(cause) = fault(readings.next().unwrap_or_else(|| "{}".to_owned())) else { return Ok(()) };
-        if readings.any(|totals| fault(totals).is_none()) {
+        let mut readings = tally.readings().iter();
+        let Some(cause) = fault(readings.next()) else { return Ok(()) };
+        if readings.any(|totals| fault(Some(totals)).is_none()) {
             return Ok(());
         }
         let message = format!("footer_check fails {described} after {count} records: {cause}");

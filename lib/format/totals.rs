@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_query::missing::no_such_field;
 use tidepoll_record::Record;
-use tidepoll_value::{Arithmetic, Decimal, Number, Refusal, read};
+use tidepoll_value::{Arithmetic, Decimal, Number, read};
 
 const ZERO: Decimal = Decimal { digits: 0, scale: 0 };
 
@@ -33,6 +33,10 @@ impl Totals {
         Self { decimal_mark: Some(mark), ..self }
     }
 
+    pub fn decimal_mark(&self) -> Option<char> {
+        self.decimal_mark
+    }
+
     pub fn names(&self) -> &[String] {
         &self.names
     }
@@ -44,7 +48,7 @@ impl Totals {
         for (index, text) in cells {
             let fault =
                 |what: &str| Error::bad_record(format!("{:?}, which is in `totals`, {what}", self.names[index]));
-            let amount = amount(text.as_ref(), self.decimal_mark).map_err(|what| {
+            let amount = read::amount(text.as_ref(), self.decimal_mark).map_err(|what| {
                 fault(what).with_help("an amount has digits, one decimal mark at most, and a sign before or after it")
             })?;
             let sum = self.next[index].calculate(Arithmetic::Add, amount);
@@ -75,21 +79,4 @@ impl Totals {
         let members: Vec<_> = self.sums().map(|(name, sum)| format!("{}:{sum}", serde_json::json!(name))).collect();
         format!("{{{}}}", members.join(","))
     }
-}
-
-/// The error says what is wrong with `text`, without quoting it.
-fn amount(text: &str, decimal_mark: Option<char>) -> Result<Decimal, &'static str> {
-    if let Ok(whole) = text.parse::<i64>() {
-        return Ok(Decimal { digits: whole.into(), scale: 0 });
-    }
-    if let Some(plain) = Decimal::of_short(text.as_bytes()).filter(|_| decimal_mark != Some(',')) {
-        return Ok(plain);
-    }
-    let (text, mut json) = (read::unwrapped(text), String::new());
-    if text.is_empty() {
-        return Ok(ZERO);
-    }
-    read::decimal(text.strip_suffix('+').unwrap_or(text).trim_end(), decimal_mark, &mut json)
-        .map_err(Refusal::cause)?;
-    Number::from_json(&json).decimal().ok_or("has more than 38 digits")
 }

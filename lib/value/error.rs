@@ -24,13 +24,6 @@ impl ValueError {
 #[derive(Clone, Copy, Debug)]
 pub struct Refusal(pub(crate) &'static str, pub(crate) &'static str);
 
-impl Refusal {
-    /// What is wrong, without its subject.
-    pub fn cause(self) -> &'static str {
-        self.0
-    }
-}
-
 /// It does not quote the text, since an error may reach a log or an alert.
 impl From<Refusal> for ValueError {
     #[cold]

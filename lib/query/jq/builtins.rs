@@ -8,7 +8,7 @@ use jaq_core::load::{self};
 use jaq_core::native::{self, Fun, bome, unary, v};
 use jaq_core::ops::Cmp;
 use jaq_core::{Cv, RunPtr, ValT, ValXs};
-use tidepoll_value::{Number, Text, ValueError};
+use tidepoll_value::{Number, Text, ValueError, read};
 
 use super::compare::with_literals_typed;
 use super::data::JqData;
@@ -109,6 +109,7 @@ fn own_functions() -> Vec<native::Filter<RunPtr<JqData>>> {
         ("type", v(0), |call| bome(Ok(Value::text(call.1.kind())))),
         ("length", v(0), |call| bome(length(call.1))),
         ("tonumber", v(0), |call| bome(to_number(call.1))),
+        ("_amount", v(1), |call| unary(call, to_amount)),
         ("tojson", v(0), |call| bome(call.1.to_json().map(Value::from).map_err(Failure::str))),
         ("fromjson", v(0), |call| bome(text(&call.1).and_then(|json| Value::parse(json).map_err(Failure::str)))),
         ("has", v(1), |call| unary(call, has)),
@@ -186,6 +187,15 @@ pub fn to_number(value: Value) -> Outcome {
             Number::parse(text.as_str()).map(Value::Number).ok_or_else(|| Failure::typ(value, "number"))
         }
         _ => Err(Failure::typ(value, "number")),
+    }
+}
+
+/// As `to_number`, and also for what only `totals` would read, with this decimal mark.
+fn to_amount(value: Value, mark: Value) -> Outcome {
+    let (mark, filled) = (text(&mark)?.chars().next(), text(&value).ok().filter(|text| !text.trim().is_empty()));
+    match filled.and_then(|text| read::amount(text, mark).ok()) {
+        Some(amount) => Ok(Value::Number(amount.into_number())),
+        None => to_number(value),
     }
 }
 

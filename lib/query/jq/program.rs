@@ -36,7 +36,7 @@ impl Program {
         let variables: Vec<String> = variables.iter().map(|name| format!("${name}")).collect();
         let mut term = parse(expression)?;
         let filter = compile(&term, &variables).map_err(|error| failure::without_key(error, expression))?;
-        let (uuid_places, has_warned) = (uuid::places_in(&mut term), false.into());
+        let (uuid_places, has_warned) = (uuid_places(&mut term), false.into());
         Ok(Self { key: key.into(), expression: expression.into(), variables, uuid_places, filter, has_warned })
     }
 
@@ -157,6 +157,11 @@ fn call_for_conditions(term: &mut Term<&str>) {
             *condition = Term::BinOp(value.into(), BinaryOp::Pipe(None), test.into());
         }
     }
+}
+
+fn uuid_places(term: &mut Term<&str>) -> usize {
+    let is_call = matches!(term, Term::Call(uuid::NAME, _));
+    usize::from(is_call) + parts(term).into_iter().map(uuid_places).sum::<usize>()
 }
 
 /// The terms that stand directly inside `term`.

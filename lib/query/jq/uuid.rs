@@ -3,10 +3,8 @@
 
 use std::cell::Cell;
 
-use jaq_core::load::parse::Term;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-use super::program::parts;
 use super::value::Value;
 
 pub const NAME: &str = "uuid";
@@ -26,10 +24,4 @@ pub fn next() -> Value {
         text.insert(at, '-');
     }
     text.into()
-}
-
-/// In how many places `term` calls it.
-pub fn places_in(term: &mut Term<&str>) -> usize {
-    let is_call = matches!(term, Term::Call(NAME, _));
-    usize::from(is_call) + parts(term).into_iter().map(places_in).sum::<usize>()
 }

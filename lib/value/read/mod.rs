@@ -10,6 +10,7 @@ pub use number::{decimal, int, is_plain_decimal, is_plain_int};
 pub(crate) use time::time_of_day;
 pub use time::{Pattern, date, is_plain_date, is_plain_timestamp, timestamp};
 
+use crate::decimal::Decimal;
 use crate::error::Refusal;
 
 /// Without the space around it, and without `="…"` or `'`, which keep a spreadsheet from changing it.
@@ -30,4 +31,22 @@ pub fn boolean(text: &str) -> Result<bool, Refusal> {
         (false, false) => Err(Refusal("is not true or false", "use true, yes, y, on or 1, or their opposites")),
         (value, _) => Ok(value),
     }
+}
+
+/// An amount of money as `decimal` reads it, or with a plus sign at its end. An empty one is zero. The error says what is
+/// wrong with `text`, without a subject and without quoting it.
+#[inline]
+pub fn amount(text: &str, mark: Option<char>) -> Result<Decimal, &'static str> {
+    if let Ok(whole) = text.parse::<i64>() {
+        return Ok(Decimal { digits: whole.into(), scale: 0 });
+    }
+    if let Some(plain) = Decimal::of_short(text.as_bytes()).filter(|_| mark != Some(',')) {
+        return Ok(plain);
+    }
+    let (text, mut json) = (unwrapped(text), String::new());
+    if text.is_empty() {
+        return Ok(Decimal { digits: 0, scale: 0 });
+    }
+    decimal(text.strip_suffix('+').unwrap_or(text).trim_end(), mark, &mut json).map_err(|refusal| refusal.0)?;
+    Decimal::of_json(json.as_bytes()).ok_or("has more than 38 digits")
 }

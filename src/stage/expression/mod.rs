@@ -71,6 +71,8 @@ struct Expression {
     /// `$meta`, and above all its `id`, cost more than most expressions, so they are made only if used.
     uses_meta: bool,
     uses_id: bool,
+    /// Whether it may use a member of `$meta` that differs for each record.
+    uses_own_meta: bool,
     judges_deletes: bool,
     /// The fields that it seems to read.
     fields: Vec<String>,
@@ -85,7 +87,10 @@ impl Expression {
                 .iter()
                 .any(|field| after.starts_with(field))
         };
+        let is_shared =
+            |after: &str| [".job", ".origin", ".header", ".above", ".deleted"].iter().any(|it| after.starts_with(it));
         Ok(Self {
+            uses_own_meta: !text.split("$meta").skip(1).all(is_shared),
             jq: Jq::compile("expr", text, &["meta"])?.in_zone(context.time_zone),
             uses_meta: text.contains("$meta"),
             uses_id: !text.split("$meta").skip(1).all(is_cheap),
@@ -158,15 +163,17 @@ impl<'a> Evaluation<'a> {
         if self.expression.uses_id {
             about.set_member("id", Some(self.meta.id(index).into()));
         }
-        about.set_member("line", Some(self.meta.line(index).map_or(Value::Null, |line| (line as usize).into())));
-        about.set_member("change", self.meta.change(index).and_then(|change| change.kind.word()).map(Value::text));
+        if self.expression.uses_own_meta {
+            about.set_member("line", Some(self.meta.line(index).map_or(Value::Null, |line| (line as usize).into())));
+            about.set_member("change", self.meta.change(index).and_then(|change| change.kind.word()).map(Value::text));
+            about.set_member("reply", self.meta.reply(index).map(Value::parse).transpose()?);
+        }
         let meta: &'a dyn Meta = self.meta;
         let above = meta.above(index);
         if above.map(|json| json.as_bytes().as_ptr()) != self.above.map(|json| json.as_bytes().as_ptr()) {
             about.set_member("above", above.map(|json| Value::parse(json)).transpose()?);
             self.above = above;
         }
-        about.set_member("reply", self.meta.reply(index).map(Value::parse).transpose()?);
         Ok(())
     }
 }

@@ -35,7 +35,8 @@ pub fn read(folder: &Arc<Folder>, ledger: &Ledger, item: &str) -> Result<Afresh>
     let FileContent::Records(options) = &folder.content else {
         let mut data = Vec::new();
         refuse_large(usize::try_from(meta.stamp.size).unwrap_or(usize::MAX))?;
-        input.open_raw()?.take(Afresh::MAX_BYTES as u64 + 1).read_to_end(&mut data)?;
+        let stream = input.open_at(0)?;
+        input.decoded(stream)?.take(Afresh::MAX_BYTES as u64 + 1).read_to_end(&mut data)?;
         refuse_large(data.len())?;
         afresh.batches.push(Batch::file_part(FilePart {
             path: file,

@@ -96,9 +96,8 @@ impl FileInput {
         (offset == 0 && size <= MAX_HELD_BYTES) || removes.unwrap_or(may_prove_bad && size <= MAX_TRIAL_BYTES)
     }
 
-    /// All of a `raw` file, as its sinks get it.
-    pub fn open_raw(&mut self) -> Result<Box<dyn Read + Send>> {
-        let stream = self.open_at(0)?;
+    /// What sinks get of a `raw` file whose bytes `stream` gives.
+    pub fn decoded(&self, stream: Box<dyn Read + Send>) -> Result<Box<dyn Read + Send>> {
         match &self.folder.raw_command {
             Some(command) => Ok(Box::new(command.start(stream, &path::text(&self.file))?)),
             None => Ok(stream),
