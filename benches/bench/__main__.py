@@ -12,7 +12,7 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
-from . import contracts, conversions, databases, idle, live, stages, statements, tables, transfers
+from . import contracts, conversions, databases, idle, live, reports, stages, statements, tables, transfers
 from .race import Plan, Result
 
 Benchmark = Callable[[Plan], Result]
@@ -29,6 +29,8 @@ SCALING: list[Benchmark] = [
     conversions.parquet_jsonl,
     contracts.validate,
     statements.layouts,
+    reports.csv_fixed,
+    reports.csv_xlsx,
     stages.group,
     stages.changes,
     stages.windows,

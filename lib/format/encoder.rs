@@ -5,110 +5,25 @@ use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
-use tidepoll_base::error::{Error, Result};
-use tidepoll_record::{Batch, Schema};
+use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_record::{Batch, Record, Schema};
 
-use super::csv::{CsvStyle, CsvWriter};
+use super::csv::CsvWriter;
 use super::encoding_ahead::EncodingAhead;
+use super::fixed::FixedWriter;
+use super::frame::Frame;
+use super::jq_lines::MAX_LINES_BYTES;
 use super::json::{JsonArrayWriter, JsonLinesWriter};
-use super::options::no_meaning;
-use super::settings::{Compression, CsvWriting, OutputFormat, WriteFormat, XmlWriting};
+use super::settings::Compression;
 use super::text::encode::OutputEncoding;
+use super::write_options::{Style, WriteOptions, snappy_outside_parquet};
 use super::writing::{Encoded, Stop, Writer};
-use super::xml::{XmlNames, XmlWriter};
-
-enum Style {
-    JsonLines,
-    Json,
-    Csv(CsvStyle),
-    Xml(XmlNames),
-    Parquet,
-}
-
-/// A checked `WriteFormat`.
-pub struct WriteOptions {
-    style: Style,
-    compress: Option<Compression>,
-    /// `None` for UTF-8.
-    encoding: Option<OutputEncoding>,
-}
-
-impl WriteOptions {
-    pub fn new(config: &WriteFormat) -> Result<Arc<Self>> {
-        let format = config.format.unwrap_or(OutputFormat::Jsonl);
-        let rules = [
-            ("root", config.root.is_some(), format == OutputFormat::Xml),
-            ("element", config.element.is_some(), format == OutputFormat::Xml),
-            ("xml", config.xml != XmlWriting::default(), format == OutputFormat::Xml),
-            ("csv", config.csv != CsvWriting::default(), format == OutputFormat::Csv),
-            ("encoding", config.encoding.is_some(), format != OutputFormat::Parquet),
-        ];
-        if let Some((key, ..)) = rules.iter().find(|(_, is_set, applies)| *is_set && !applies) {
-            return Err(no_meaning(key, format));
-        }
-        if config.compress == Some(Compression::Snappy) && format != OutputFormat::Parquet {
-            return Err(snappy_outside_parquet());
-        }
-        let encoding = config.encoding.as_deref().map(OutputEncoding::new).transpose()?.flatten();
-        if config.csv.bom && encoding.as_ref().is_some_and(|encoding| !encoding.is_unicode()) {
-            return Err(Error::setting("encoding", "this encoding has no byte order mark").with_help("remove `bom`"));
-        }
-        let style = match format {
-            OutputFormat::Jsonl => Style::JsonLines,
-            OutputFormat::Json => Style::Json,
-            OutputFormat::Csv => Style::Csv(CsvStyle::new(&config.csv).map_err(|error| error.under("csv"))?),
-            OutputFormat::Xml => {
-                Style::Xml(XmlNames::new(config, encoding.as_ref().map_or("UTF-8", OutputEncoding::name))?)
-            }
-            OutputFormat::Parquet => Style::Parquet,
-            OutputFormat::Raw => {
-                return Err(Error::setting("format", "only the files of a `raw` source can be written raw")
-                    .with_help("use \"jsonl\", \"json\", \"csv\", \"xml\" or \"parquet\""));
-            }
-        };
-        Ok(Arc::new(Self { style, compress: config.compress, encoding }))
-    }
-
-    /// Such as `jsonl` or `csv.gz`.
-    pub fn extension(&self) -> String {
-        let format = match self.style {
-            Style::JsonLines => "jsonl",
-            Style::Json => "json",
-            Style::Csv(_) => "csv",
-            Style::Xml(_) => "xml",
-            Style::Parquet => return "parquet".into(),
-        };
-        let packing = match self.compress {
-            None | Some(Compression::Snappy) => "",
-            Some(Compression::Gzip) => ".gz",
-            Some(Compression::Zstd) => ".zst",
-        };
-        format!("{format}{packing}")
-    }
-
-    /// How a Parquet file is compressed inside. `None` for the formats that `Encoder` writes.
-    pub fn parquet_compression(&self) -> Option<Compression> {
-        matches!(self.style, Style::Parquet).then(|| self.compress.unwrap_or(Compression::Zstd))
-    }
-
-    /// Whether a file takes its columns from its first records, so that `Encoder::look_ahead` is of use.
-    pub fn has_header(&self) -> bool {
-        matches!(self.style, Style::Csv(_))
-    }
-
-    /// Whether even a small file may take long to end.
-    pub fn is_compressed(&self) -> bool {
-        self.compress.is_some() || matches!(self.style, Style::Parquet)
-    }
-}
-
-fn snappy_outside_parquet() -> Error {
-    Error::setting("compress", "\"snappy\" is only for format = \"parquet\"").with_help("use \"gzip\" or \"zstd\"")
-}
+use super::xml::XmlWriter;
 
 /// Writes one file of text, compression included.
 pub struct Encoder {
     writer: Box<dyn Writer>,
+    frame: Option<Box<Frame>>,
     encoding: Option<OutputEncoding>,
     packer: Option<Packer>,
     /// Before compression. It leaves out what the workers encode, which they do only if the file's size has no bound.
@@ -124,10 +39,21 @@ impl Encoder {
             Style::Json => Box::new(JsonArrayWriter),
             Style::Csv(style) => Box::new(CsvWriter::new(style.clone())),
             Style::Xml(names) => Box::new(XmlWriter::new(names.clone())),
-            Style::Parquet => return Err(Error::setting("format", "only a file sink can write Parquet")),
+            Style::Fixed(style) => Box::new(FixedWriter::new(Arc::clone(style))),
+            Style::Workbook | Style::Parquet => {
+                return Err(Error::setting("format", "only a file sink can write workbooks and Parquet"));
+            }
         };
         let packer = options.compress.map(Packer::new).transpose()?;
-        Ok(Self { writer, encoding: options.encoding, packer, written_bytes: 0, has_looked: false, ahead: None })
+        let frame = options.frame.clone().map(Box::new);
+        Ok(Self { writer, frame, encoding: options.encoding, packer, written_bytes: 0, has_looked: false, ahead: None })
+    }
+
+    /// Before the file has a record: the number that its header and footer see.
+    pub fn set_seq(&mut self, seq: u64) {
+        if let Some(frame) = &mut self.frame {
+            frame.seq = seq;
+        }
     }
 
     /// Before the first `encode`: takes the columns from these records, rather than from the few that it will be given.
@@ -157,13 +83,14 @@ impl Encoder {
         out: &mut Vec<u8>,
     ) -> Result<Encoded> {
         let room = match max_bytes {
-            Some(max) => max.saturating_sub(self.ending(false)?.len() as u64),
+            Some(max) => max.saturating_sub(self.converted(self.writer.ending(false), false)?.len() as u64),
             None => u64::MAX,
         };
         if !mem::take(&mut self.has_looked) {
             self.writer.prepare(batch, records.clone());
         }
-        let takes_all = max_bytes.is_none() && self.encoding.is_none() && self.written_bytes > 0;
+        let takes_all =
+            max_bytes.is_none() && self.encoding.is_none() && self.frame.is_none() && self.written_bytes > 0;
         if let Some(ahead) = self.ahead.as_mut().filter(|_| takes_all)
             && self.writer.for_batch().is_some_and(|writer| ahead.begin(writer, batch, records.clone()))
         {
@@ -176,13 +103,23 @@ impl Encoder {
         let (start, mut encoded) = (out.len(), Encoded { taken: 0, stop: None });
         for index in records {
             let (before, first) = (out.len(), self.written_bytes == 0);
-            let mut outcome = self.writer.record(batch.record(index), first, out);
+            if first {
+                out.extend(self.header()?);
+            }
+            let record = batch.record(index);
+            let mut outcome = self.writer.record(record, first, out);
             if let (Ok(()), Some(encoding)) = (&outcome, &self.encoding) {
                 outcome = encoding.convert(out, before, first).map_err(Stop::Rejected);
             }
             let written_bytes = self.written_bytes + (out.len() - before) as u64;
-            if outcome.is_err() || (written_bytes > room && !first) {
-                encoded.stop = Some(outcome.err().unwrap_or(Stop::FileFull));
+            if outcome.is_ok() && !first && !self.has_room(record, room.checked_sub(written_bytes)) {
+                outcome = Err(Stop::FileFull);
+            }
+            if let (Ok(()), Some(frame)) = (&outcome, &mut self.frame) {
+                outcome = frame.add(record).map_err(Stop::Rejected);
+            }
+            if let Err(stop) = outcome {
+                encoded.stop = Some(stop);
                 out.truncate(before);
                 break;
             }
@@ -205,20 +142,50 @@ impl Encoder {
         Ok(has_appended)
     }
 
-    fn ending(&self, is_empty: bool) -> Result<Vec<u8>> {
-        let mut ending = self.writer.ending(is_empty);
+    /// Whether the file can take `record`, which would leave `spare` bytes for the footer.
+    #[inline]
+    fn has_room(&self, record: Record<'_>, spare: Option<u64>) -> bool {
+        // No encoding takes more than twice the bytes of UTF-8.
+        let is_tight = |spare: u64| spare < 2 * MAX_LINES_BYTES as u64;
+        spare.is_some_and(|spare| self.frame.is_none() || !is_tight(spare) || self.footer_bytes_after(record) <= spare)
+    }
+
+    /// A record that cannot be added, or a footer that fails, is reported in its own turn, and counts for nothing here.
+    fn footer_bytes_after(&self, record: Record<'_>) -> u64 {
+        let Some(mut frame) = self.frame.clone() else { return 0 };
+        let footer = frame.add(record).and_then(|()| self.converted(frame.footer(&*self.writer)?, false));
+        footer.map_or(0, |footer| footer.len() as u64)
+    }
+
+    /// In UTF-8. It fails here if the encoding lacks a character, so that the first record is not blamed for that.
+    fn header(&self) -> Result<Vec<u8>> {
+        let Some(frame) = &self.frame else { return Ok(Vec::new()) };
+        let header = frame.header(&*self.writer)?;
+        self.converted(header.clone(), true).map_err(|error| error.at("`header`")).map(|_| header)
+    }
+
+    /// For text that is no record's. `is_first` says that the file starts with it.
+    fn converted(&self, mut text: Vec<u8>, is_first: bool) -> Result<Vec<u8>> {
         if let Some(encoding) = &self.encoding {
-            encoding
-                .convert(&mut ending, 0, is_empty)
-                .map_err(|error| error.with_class(tidepoll_base::error::Class::NeedsPerson))?;
+            encoding.convert(&mut text, 0, is_first).map_err(|error| error.with_class(Class::NeedsPerson))?;
         }
-        Ok(ending)
+        Ok(text)
+    }
+
+    fn ending(&self) -> Result<Vec<u8>> {
+        let is_empty = self.written_bytes == 0;
+        let mut ending = if is_empty { self.header()? } else { Vec::new() };
+        ending.extend(self.writer.ending(is_empty));
+        if let Some(frame) = &self.frame {
+            ending.extend(frame.footer(&*self.writer)?);
+        }
+        self.converted(ending, is_empty)
     }
 
     pub fn finish(mut self, out: &mut Vec<u8>) -> Result<()> {
         while self.append_from_workers(out)? {}
         let start = out.len();
-        out.extend(self.ending(self.written_bytes == 0)?);
+        out.extend(self.ending()?);
         if let Some(mut packer) = self.packer {
             packer.pack(start, out)?;
             out.extend(match packer {

@@ -31,6 +31,8 @@ pub enum OutputFormat {
     Json,
     Jsonl,
     Xml,
+    Fixed,
+    Xlsx,
     Parquet,
     Raw,
 }
@@ -191,7 +193,72 @@ pub struct WriteFormat {
     pub root: Option<String>,
     pub element: Option<String>,
     pub csv: CsvWriting,
+    pub fixed: Option<FixedWriting>,
     pub xml: XmlWriting,
+    /// The job's, for the local times in a header or footer.
+    pub time_zone: chrono_tz::Tz,
+}
+
+/// `[sink.fixed]`
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FixedWriting {
+    /// Each field with its first and last character, from 1, such as
+    /// `{ account = "1-10", cents = { at = "11-20", align = "right", pad = "0" } }`. Other fields are left out.
+    pub columns: BTreeMap<String, FixedColumn>,
+    /// jq over `{seq}`, the file's number. Each result is a line before the records. Default: none.
+    pub header: Option<String>,
+    /// jq over `{seq, count, totals}`. Each result is a line after the records. Default: none.
+    pub footer: Option<String>,
+    /// The fields whose exact sums `footer` sees. Default: none.
+    #[serde(default)]
+    pub totals: Names,
+    /// Whether lines end in CR LF rather than LF. Default: false.
+    #[serde(default)]
+    pub crlf: bool,
+}
+
+/// A column's keys, or only its place.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FixedColumn(pub FixedColumnKeys);
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FixedColumnKeys {
+    /// The column's first and last character, from 1.
+    pub at: Scalar,
+    /// Whether the value stands at the column's `left` or `right`. Default: `left`; it must be set if `pad` is a digit.
+    pub align: Option<Align>,
+    /// The character that fills the rest. Default: a space.
+    pub pad: Option<Scalar>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Align {
+    Left,
+    Right,
+}
+
+// By hand, since an untagged enum would not say which key is wrong.
+impl<'de> Deserialize<'de> for FixedColumn {
+    fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let keys = match serde_json::Value::deserialize(input)? {
+            keys @ serde_json::Value::Object(_) => keys,
+            place => serde_json::json!({ "at": place }),
+        };
+        FixedColumnKeys::deserialize(keys).map(Self).map_err(serde::de::Error::custom)
+    }
+}
+
+impl JsonSchema for FixedColumn {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "FixedColumn".into()
+    }
+
+    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({ "anyOf": [Scalar::json_schema(generator), FixedColumnKeys::json_schema(generator)] })
+    }
 }
 
 /// `[sink.xml]`
@@ -222,4 +289,10 @@ pub struct CsvWriting {
     /// Whether the file starts with a byte order mark, by which Excel knows UTF-8. Default: false.
     #[serde(default)]
     pub bom: bool,
+    /// In a file: jq over `{seq, count, totals}`. Each result is a row after the records, as a list of cells or as
+    /// text. Default: none.
+    pub footer: Option<String>,
+    /// The fields whose exact sums `footer` sees. Default: none.
+    #[serde(default)]
+    pub totals: Names,
 }

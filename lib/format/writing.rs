@@ -24,7 +24,16 @@ pub trait Writer: Send {
     /// Names the columns of a file that has no record.
     fn set_columns(&mut self, _names: &[String]) {}
 
+    /// Appends the line for a list or an object that a header or footer has given.
+    fn nested_line(&self, _json: &str, _out: &mut Vec<u8>) -> Result<()> {
+        Err(Error::bad_record("it gives a list or an object, and not text"))
+    }
+
     fn ending(&self, is_empty: bool) -> Vec<u8>;
+}
+
+pub fn line_end(crlf: bool) -> &'static [u8] {
+    if crlf { b"\r\n" } else { b"\n" }
 }
 
 pub enum Stop {

@@ -46,7 +46,7 @@ pub trait Staging: Send + Sync {
     /// Gives the indexes of those that the server lost and a person has given up, which are left to `discard`.
     fn publish(&self, files: &[StagedFile], folder: Option<u128>, may_number: bool) -> Result<Vec<usize>>;
 
-    /// As `publish`, for files without content whose data has landed. One that the server has refused is made anew.
+    /// As `publish`, for markers whose data has landed. One that the server has refused is made anew.
     fn publish_markers(&self, markers: &[StagedFile], folder: Option<u128>) -> Result<Vec<usize>> {
         self.publish(markers, folder, false)
     }
@@ -74,6 +74,9 @@ pub struct StagedFile {
     pub replace: bool,
     #[serde(default)]
     pub upload: Option<Multipart>,
+    /// What a marker holds, so that it can be made anew.
+    #[serde(default)]
+    pub text: String,
 }
 
 /// An upload to a bucket that lacks only its completion.

@@ -13,7 +13,7 @@ use tidepoll_record::{Batch, Cell, Kind, Record, Schema, json};
 use super::options::{character, columns};
 use crate::limits::MAX_COLUMNS;
 use crate::settings::CsvWriting;
-use crate::writing::{Stop, Writer};
+use crate::writing::{Stop, Writer, line_end};
 
 #[derive(Clone)]
 pub struct CsvStyle {
@@ -36,7 +36,7 @@ impl CsvStyle {
             header: config.header.unwrap_or(true),
             columns: config.columns.as_deref().map(columns).transpose()?.map(Schema::new),
             escape_formulas: config.escape_formulas.unwrap_or(true),
-            line_end: if config.crlf { b"\r\n" } else { b"\n" },
+            line_end: line_end(config.crlf),
             bom: config.bom,
         })
     }
@@ -217,6 +217,19 @@ impl Writer for CsvWriter {
         if !self.is_fixed {
             (self.header, self.is_fixed) = (Schema::new(names.to_vec()), true);
         }
+    }
+
+    fn nested_line(&self, json: &str, out: &mut Vec<u8>) -> Result<()> {
+        let cells: Vec<Cell<'_>> = json::each_item(json).into_iter().flatten().collect();
+        if cells.is_empty() {
+            return Err(Error::bad_record("it gives an object or an empty list, and not text or a list of cells"));
+        }
+        let start = out.len();
+        for cell in cells {
+            self.style.cell(cell.kind(), Stretch::new(cell.as_text().unwrap_or("")), &mut Appender::new(out));
+        }
+        self.style.end_row(start, out);
+        Ok(())
     }
 
     fn ending(&self, is_empty: bool) -> Vec<u8> {

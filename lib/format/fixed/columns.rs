@@ -31,20 +31,21 @@ pub struct Cut {
     starts: Vec<usize>,
 }
 
+/// The characters of the column `name`, from 0.
+pub fn place(name: &str, at: &Scalar) -> Result<Range<usize>> {
+    let (first, last) = at.0.split_once('-').unwrap_or((&at.0, &at.0));
+    match (first.trim().parse::<usize>(), last.trim().parse::<usize>()) {
+        (Ok(first @ 1..), Ok(last)) if first <= last && last < 1 << 30 => Ok(first - 1..last),
+        _ => Err(Error::setting("columns", format!("{name} = {:?} is no place in a line", at.0))
+            .with_help("give its first and last character, from 1, such as \"2-11\"")),
+    }
+}
+
 impl Columns {
     pub fn new(config: &BTreeMap<String, Scalar>) -> Result<Self> {
         let mut columns = Vec::new();
-        for (name, place) in config {
-            let (first, last) = place.0.split_once('-').unwrap_or((&place.0, &place.0));
-            match (first.trim().parse::<usize>(), last.trim().parse::<usize>()) {
-                (Ok(first @ 1..), Ok(last)) if first <= last && last < 1 << 30 => {
-                    columns.push((first - 1..last, name.clone()))
-                }
-                _ => {
-                    return Err(Error::setting("columns", format!("{name} = {:?} is no place in a line", place.0))
-                        .with_help("give its first and last character, from 1, such as \"2-11\""));
-                }
-            }
+        for (name, at) in config {
+            columns.push((place(name, at)?, name.clone()));
         }
         if columns.len() > MAX_COLUMNS {
             return Err(Error::setting("columns", format!("list at most {MAX_COLUMNS} fields")));

@@ -3,6 +3,8 @@
 mod columns;
 mod options;
 mod read;
+mod write;
 
 pub use options::FixedOptions;
 pub use read::FixedParser;
+pub use write::{FixedStyle, FixedWriter};

@@ -224,7 +224,9 @@ impl ByUpload {
         }
         let mut next =
             [StagedFile { staged: format!("{}-{:08x}", marker.staged, fastrand::u32(..)), ..marker.clone() }];
-        self.stage(&next[0].staged, &marker.name, &Access::default())?.finish()?;
+        let mut upload = self.stage(&next[0].staged, &marker.name, &Access::default())?;
+        upload.write_all(marker.text.as_bytes())?;
+        upload.finish()?;
         self.seal(&mut next)?;
         let [next] = next;
         self.note(&marker.staged, &OpenUpload { successor: Some(next.clone()), ..noted }, Durability::Synced)?;

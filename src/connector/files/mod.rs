@@ -86,7 +86,8 @@ impl<V: VolumeSettings> SinkSettings for With<V, FileSink> {
 
     fn capabilities(&self) -> SinkCapabilities {
         let With(_, keys) = self;
-        let repeats_names = keys.file_name.as_ref().is_some_and(|name| !name.contains("{seq}"));
+        let repeats_names =
+            keys.file_name.as_ref().is_some_and(|name| !name.contains("{seq}") && !name.contains("{seq:"));
         let last_part = keys.file_name.as_deref().and_then(|name| name.rsplit('/').next());
         SinkCapabilities {
             has_file_for_each_record: last_part.is_some_and(|name| name.contains("{.")),

@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tidepoll_config::{Names, Period, Scalar, Size};
 use tidepoll_format::settings::{
-    Compression, CsvReading, CsvWriting, FixedReading, Format, OutputFormat, ReadFormat, SheetChoice, WriteFormat,
-    XmlReading, XmlWriting,
+    Compression, CsvReading, CsvWriting, FixedReading, FixedWriting, Format, OutputFormat, ReadFormat, SheetChoice,
+    WriteFormat, XmlReading, XmlWriting,
 };
 
 /// Reads the files of a folder.
@@ -95,11 +95,13 @@ pub struct FileSource {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FileSink {
-    /// May hold `{job}`, `{seq}`, `{stem}`, `{ext}`, `{date}`, `{date-1d:%Y%m%d}`, a field as `{.shop}` or
+    /// May hold `{job}`, `{seq}`, `{seq:6}`, `{stem}`, `{ext}`, `{date}`, `{date-1d:%Y%m%d}`, a field as `{.shop}` or
     /// `{.at:%Y-%m-%d}`, and folders. Default: `"{job}-{seq}.{ext}"`; a `raw` file keeps its name.
     pub file_name: Option<String>,
-    /// An empty marker that appears after each file, such as `"{name}.done"` or `"{stem}.ok"`. Default: none.
+    /// A marker that appears after each file, such as `"{name}.done"` or `"{stem}.ok"`. Default: none.
     pub done_file: Option<String>,
+    /// jq over the file's `{name, count, size, sha256}`. Each result is a line of `done_file`. Default: it is empty.
+    pub done_text: Option<String>,
     /// Whether each source file or poll lands in one commit, or not at all. Default: false.
     #[serde(default)]
     pub whole: bool,
@@ -112,8 +114,8 @@ pub struct FileSink {
     /// Variables that `encode_command` gets although a job file names them, or they hold the API token. Default: none.
     #[serde(default)]
     pub pass_env: Names,
-    /// What to do when the name is taken. Default: `replace` for a `raw` file that stays in its source, else
-    /// `number`.
+    /// What to do when the name is taken. Default: `replace` for a `raw` file that stays in its source, `error` for
+    /// a name with `{seq:6}` or the like, else `number`.
     pub if_exists: Option<IfExists>,
     /// The most records in one file. Default: no limit.
     pub max_records: Option<u64>,
@@ -132,6 +134,8 @@ pub struct FileSink {
     /// How CSV is written.
     #[serde(default)]
     pub csv: CsvWriting,
+    /// With format = "fixed": where its fields stand, and its header and footer.
+    pub fixed: Option<FixedWriting>,
     /// How XML is written.
     #[serde(default)]
     pub xml: XmlWriting,
@@ -217,14 +221,16 @@ impl FileSource {
 }
 
 impl FileSink {
-    pub fn write_format(&self) -> WriteFormat {
+    pub fn write_format(&self, time_zone: chrono_tz::Tz) -> WriteFormat {
         WriteFormat {
+            time_zone,
             format: self.format,
             encoding: self.encoding.clone(),
             xml: self.xml.clone(),
             compress: self.compress,
             root: self.root.clone(),
             element: self.element.clone(),
+            fixed: self.fixed.clone(),
             csv: self.csv.clone(),
         }
     }

@@ -22,8 +22,15 @@ pub fn build(config: &StdoutSink, context: &Context) -> Result<Built> {
         return Err(Error::setting("format", "the source and the sink must both be raw, or neither")
             .with_help("remove the sink's format"));
     }
-    if config.format == Some(OutputFormat::Parquet) {
-        return Err(Error::setting("format", "Parquet cannot be streamed to stdout").with_help("use a file sink"));
+    let only_in_files = [
+        ("format", config.format == Some(OutputFormat::Parquet), "Parquet cannot be streamed to stdout"),
+        ("format", config.format == Some(OutputFormat::Xlsx), "a workbook cannot be streamed to stdout"),
+        ("format", config.format == Some(OutputFormat::Fixed), "fixed width is written only to files"),
+        ("csv.footer", config.csv.footer.is_some(), "stdout has no end at which a footer could stand"),
+        ("csv.totals", !config.csv.totals.0.is_empty(), "stdout has no footer in which totals could stand"),
+    ];
+    if let Some((key, _, why)) = only_in_files.iter().find(|(_, is_set, _)| *is_set) {
+        return Err(Error::setting(key, why).with_help("use a file sink"));
     }
     let format = config.format.filter(|_| !raw).unwrap_or(OutputFormat::Jsonl);
     let options = WriteOptions::new(&WriteFormat {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use tidepoll_base::error::{Class, Result};
-use tidepoll_format::Encoder;
 use tidepoll_format::parquet::{ParquetWriter, SinkColumns};
+use tidepoll_format::{Encoder, SheetWriter};
 use tidepoll_record::{Batch, Schema, TableBuilder};
 use tidepoll_store::{Scope, Txn};
 use tokio::runtime::Handle;
@@ -74,7 +74,7 @@ impl EmptyFile {
             return Ok(None);
         }
         let columns: Option<Vec<String>> = runtime.block_on(state.load(COLUMNS))?;
-        let content = encode(options, described.cloned().or(columns.map(Schema::new)), parquet)?;
+        let content = encode(options, ended.next_seq(), described.cloned().or(columns.map(Schema::new)), parquet)?;
         Ok(Some(Self { subject, replace, content }))
     }
 }
@@ -82,6 +82,7 @@ impl EmptyFile {
 /// A file without records. `parquet` is given if that is the format.
 pub fn encode(
     options: &SinkOptions,
+    seq: u64,
     schema: Option<Arc<Schema>>,
     parquet: Option<&mut SinkColumns>,
 ) -> Result<Vec<u8>> {
@@ -92,8 +93,15 @@ pub fn encode(
         ParquetWriter::new(compression, columns.file_columns()).finish(&mut content)?;
         columns.note_written();
         columns.start_next_files();
+    } else if options.format.is_workbook() {
+        let mut sheet = SheetWriter::new(options.time_zone);
+        if let Some(schema) = &schema {
+            sheet.set_columns(schema);
+        }
+        sheet.finish(std::io::empty(), &mut content)?;
     } else {
         let mut encoder = Encoder::new(&options.format)?;
+        encoder.set_seq(seq);
         if let Some(schema) = &schema {
             encoder.set_columns(schema);
         }

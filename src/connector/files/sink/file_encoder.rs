@@ -1,15 +1,16 @@
 //! Makes the bytes of one file, in the sink's format.
 
+use std::io::{BufWriter, Write};
 use std::ops::Range;
 
 use tidepoll_base::error::{Error, Result};
 use tidepoll_format::parquet::{FileColumns, ParquetWriter, Rows, WaitingRows};
 use tidepoll_format::settings::Compression;
-use tidepoll_format::{Encoded, Encoder};
+use tidepoll_format::{Encoded, Encoder, SheetWriter};
 use tidepoll_record::Batch;
 
 use super::options::SinkOptions;
-use super::overflow::{HeldContent, Overflow, OverflowFile};
+use super::overflow::{HeldContent, Overflow, OverflowFile, OverflowWriter};
 
 /// What is encoded at the end of a file goes to disk in pieces of at least this size.
 const PIECE_BYTES: usize = 256 * 1024;
@@ -22,6 +23,8 @@ pub enum Content<'a> {
 
 pub enum FileEncoder {
     Text(Box<Encoder>),
+    /// Its rows wait in the place of the file's bytes, and become a workbook when it ends.
+    Workbook(Box<SheetWriter>),
     Parquet(Box<ParquetWriter>),
     /// A Parquet file of one partition among many, which is encoded when it ends.
     Partition(WaitingRows, Compression),
@@ -32,6 +35,7 @@ impl FileEncoder {
         Ok(match options.format.parquet_compression() {
             Some(compression) if options.namer.uses_fields() => Self::Partition(WaitingRows::default(), compression),
             Some(compression) => Self::Parquet(Box::new(ParquetWriter::new(compression, FileColumns::default()))),
+            None if options.format.is_workbook() => Self::Workbook(Box::new(SheetWriter::new(options.time_zone))),
             None => Self::Text(Box::new(Encoder::new(&options.format)?)),
         })
     }
@@ -46,6 +50,7 @@ impl FileEncoder {
     ) -> Result<Encoded> {
         match (self, content) {
             (Self::Text(text), Content::Text(batch)) => text.encode(batch, records, max_bytes, out),
+            (Self::Workbook(sheet), Content::Text(batch)) => Ok(sheet.encode(batch, records, out)),
             (Self::Parquet(parquet), Content::Parquet(rows, columns)) => {
                 parquet.encode(columns, rows, records, max_bytes, out)
             }
@@ -78,6 +83,12 @@ impl FileEncoder {
     ) -> Result<()> {
         match self {
             Self::Text(text) => text.finish(buffer),
+            Self::Workbook(sheet) => {
+                let rows = HeldContent { start: std::mem::take(start), rest: std::mem::take(buffer).into() };
+                let mut out = BufWriter::with_capacity(PIECE_BYTES, OverflowWriter(overflow, start));
+                sheet.finish(rows, &mut out)?;
+                Ok(out.flush()?)
+            }
             Self::Parquet(parquet) => parquet.finish(buffer),
             Self::Partition(waiting, compression) => {
                 let flushed = HeldContent { start: std::mem::take(start), rest: std::mem::take(buffer).into() };

@@ -5,6 +5,7 @@
 
 mod commit;
 mod copy;
+mod done_text;
 mod empty;
 mod ended;
 mod file_encoder;
@@ -60,8 +61,8 @@ pub fn build(place: &dyn VolumeSettings, config: &FileSink, context: &Context) -
 
 /// The absolute path of a file that a local sink might publish.
 pub fn sample_path(place: &dyn VolumeSettings, config: &FileSink, context: &Context) -> Result<Vec<u8>> {
-    let extension =
-        WriteOptions::new(&config.write_format()).map_or_else(|_| "bin".into(), |options| options.extension());
+    let extension = WriteOptions::new(&config.write_format(context.time_zone))
+        .map_or_else(|_| "bin".into(), |options| options.extension());
     let name = Namer::new(config.file_name.as_deref(), extension, context)?.sample();
     Ok(volume::path::join(place.open(context)?.root(), &name))
 }

@@ -21,10 +21,14 @@ const VALUE_BYTES: usize = 120;
 pub enum NamePart {
     Text(String),
     Job,
-    Seq,
+    /// With the least number of digits, if the job gives that.
+    Seq(Option<usize>),
     Stem,
     Ext,
-    Date { shift: TimeDelta, pattern: TimePattern },
+    Date {
+        shift: TimeDelta,
+        pattern: TimePattern,
+    },
     Field(FieldSlot),
 }
 
@@ -43,7 +47,7 @@ pub fn parse(text: &str) -> Result<Vec<NamePart>> {
         Piece::Text(text) => Ok(NamePart::Text(text.clone())),
         Piece::Slot(slot) => parse_slot(slot).ok_or_else(|| {
             Error::setting("file_name", format!("`file_name` cannot hold {{{slot}}}")).with_help(
-                "it may hold {job}, {seq}, {stem}, {ext}, {date}, {date-1d:%Y%m%d}, and a field as {.shop} or {.at:%Y-%m-%d}",
+                "it may hold {job}, {seq}, {seq:6}, {stem}, {ext}, {date}, {date-1d:%Y%m%d}, and a field as {.shop} or {.at:%Y-%m-%d}",
             )
         }),
     }
@@ -61,7 +65,11 @@ fn parse_slot(slot: &str) -> Option<NamePart> {
         let shift = if shift.is_empty() { TimeDelta::zero() } else { parse_shift(shift)? };
         return Some(NamePart::Date { shift, pattern: TimePattern::new(pattern.unwrap_or("%Y-%m-%d"))? });
     }
-    let plain = [("job", NamePart::Job), ("seq", NamePart::Seq), ("stem", NamePart::Stem), ("ext", NamePart::Ext)];
+    if let ("seq", Some(digits)) = (name, pattern) {
+        return digits.parse().ok().filter(|digits| (1..=20).contains(digits)).map(Some).map(NamePart::Seq);
+    }
+    let plain =
+        [("job", NamePart::Job), ("seq", NamePart::Seq(None)), ("stem", NamePart::Stem), ("ext", NamePart::Ext)];
     plain.into_iter().find_map(|(known, part)| (known == slot).then_some(part))
 }
 

@@ -16,6 +16,8 @@ use crate::connector::sink::Owner;
 
 /// Leaves room in a name for what `file_name` adds.
 const STEM_BYTES: usize = 180;
+/// Of a plain `{seq}`.
+const SEQ_DIGITS: usize = 12;
 
 /// What a file holds, as far as its name goes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,6 +73,15 @@ impl Namer {
         self.parts.contains(part)
     }
 
+    pub fn uses_seq(&self) -> bool {
+        self.parts.iter().any(|part| matches!(part, NamePart::Seq(_)))
+    }
+
+    /// Whether the job says how many digits `{seq}` has, as it does for a reader that goes by the number.
+    pub fn sets_seq_digits(&self) -> bool {
+        self.parts.iter().any(|part| matches!(part, NamePart::Seq(Some(_))))
+    }
+
     pub fn job(&self) -> &str {
         &self.job
     }
@@ -95,7 +106,7 @@ impl Namer {
 
     /// Whether a `raw` file always gets the same name, and no other file gets that.
     pub fn keeps_raw_files_apart(&self) -> bool {
-        !self.chosen || (self.uses(&NamePart::Stem) && self.uses(&NamePart::Ext) && !self.uses(&NamePart::Seq))
+        !self.chosen || (self.uses(&NamePart::Stem) && self.uses(&NamePart::Ext) && !self.uses_seq())
     }
 
     /// The folders at the start of every name.
@@ -112,7 +123,8 @@ impl Namer {
                 NamePart::Text(text) => glob += &globset::escape(text).replace('\\', "?"),
                 NamePart::Job => glob += &globset::escape(&self.job),
                 NamePart::Ext => glob += &self.extension,
-                NamePart::Seq => glob += &"[0-9]".repeat(12),
+                NamePart::Seq(None) => glob += &"[0-9]".repeat(SEQ_DIGITS),
+                NamePart::Seq(Some(digits)) => glob += &("[0-9]".repeat(*digits) + "*"),
                 NamePart::Stem if let Some(table) = table => glob += &globset::escape(&plain(table.as_bytes())),
                 _ if glob.ends_with('*') => {}
                 NamePart::Stem | NamePart::Date { .. } | NamePart::Field(_) => glob.push('*'),
@@ -189,7 +201,7 @@ impl Namer {
                 NamePart::Field(_) => {}
                 NamePart::Text(text) => name += text,
                 NamePart::Job => name += &self.job,
-                NamePart::Seq => name += &format!("{seq:012}"),
+                NamePart::Seq(digits) => name += &format!("{seq:0width$}", width = digits.unwrap_or(SEQ_DIGITS)),
                 NamePart::Stem if stem.is_empty() => name += "_",
                 NamePart::Stem => name += &plain(stem),
                 NamePart::Ext => name += &extension,

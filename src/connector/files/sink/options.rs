@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use chrono_tz::Tz;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_config::{Context, OnError, Raw, Supply};
 use tidepoll_format::settings::{Compression, OutputFormat, WriteFormat};
@@ -9,6 +10,7 @@ use tidepoll_format::{FilterCommand, WriteOptions};
 use tidepoll_volume::settings::VolumeSettings;
 use tidepoll_volume::{Volume, path};
 
+use super::done_text::DoneText;
 use super::name_parts::NamePart;
 use super::naming::{Namer, Subject};
 use super::replacing::Replacing;
@@ -21,6 +23,9 @@ pub struct SinkOptions {
     pub format: Arc<WriteOptions>,
     pub namer: Namer,
     pub marker: Option<Marker>,
+    pub done_text: Option<DoneText>,
+    /// In which a workbook shows its times.
+    pub time_zone: Tz,
     pub if_exists: Option<IfExists>,
     pub replacing: Replacing,
     pub max_records: Option<u64>,
@@ -42,18 +47,25 @@ impl SinkOptions {
     pub fn new(place: &dyn VolumeSettings, config: &FileSink, context: &Context) -> Result<Self> {
         let volume = place.open(context)?;
         let raw = context.raw != Raw::No;
-        let mut format = WriteOptions::new(&if raw { WriteFormat::default() } else { config.write_format() })?;
+        let mut format =
+            WriteOptions::new(&if raw { WriteFormat::default() } else { config.write_format(context.time_zone) })?;
         let extension = format.extension();
         let namer = Namer::new(config.file_name.as_deref(), extension.clone(), context)?;
         refuse_senseless(config, &namer, raw)?;
         let compress_later = config.compress.filter(|_| namer.uses_fields() && extension.contains('.'));
         if compress_later.is_some() {
-            format = WriteOptions::new(&WriteFormat { compress: None, ..config.write_format() })?;
+            format = WriteOptions::new(&WriteFormat { compress: None, ..config.write_format(context.time_zone) })?;
         }
         let marker = config.done_file.as_deref().map(Marker::new).transpose()?;
         if marker.as_ref().is_some_and(|marker| marker.of(&namer.sample()) == namer.sample()) {
             return Err(Error::setting("done_file", "`done_file` names the file itself"));
         }
+        let crlf = config.fixed.as_ref().map_or(config.csv.crlf, |fixed| fixed.crlf);
+        let done_text = config
+            .done_text
+            .as_deref()
+            .map(|expression| DoneText::new(expression, crlf, context.time_zone))
+            .transpose()?;
         let command = config.encode_command.as_ref().map(|words| FilterCommand::new("encode_command", words, context));
         let replacing = Replacing::new(config.if_exists, &namer, context)?;
         // Half a snapshot must not take the place of a whole one.
@@ -82,6 +94,8 @@ impl SinkOptions {
             format,
             namer,
             marker,
+            done_text,
+            time_zone: context.time_zone,
             if_exists: config.if_exists,
             max_records: config.max_records,
             max_bytes: config.max_size.map(|size| size.0),
@@ -92,13 +106,19 @@ impl SinkOptions {
         })
     }
 
+    /// A reader that goes by `{seq}` would take `PAY000007-1.txt` for a second file with the number 7.
     pub fn may_number(&self) -> bool {
-        self.if_exists != Some(IfExists::Error)
+        self.if_exists.map_or(!self.namer.sets_seq_digits(), |if_exists| if_exists != IfExists::Error)
     }
 
     /// Whether files grow on this machine, and go to the volume only at the commit.
     pub fn stores_late(&self) -> bool {
-        self.command.is_some() || self.namer.uses_fields()
+        self.command.is_some() || self.namer.uses_fields() || self.format.is_workbook()
+    }
+
+    /// Whether the copy of a `raw` file can go on where it stopped. A checksum needs all of it in one go.
+    pub fn may_resume(&self) -> bool {
+        !self.stores_late() && self.done_text.is_none()
     }
 
     pub fn is_parquet(&self) -> bool {
@@ -140,13 +160,15 @@ impl SinkOptions {
 
 fn refuse_senseless(config: &FileSink, namer: &Namer, raw: bool) -> Result<()> {
     let (max_records, max_bytes) = (config.max_records, config.max_size.map(|size| size.0));
-    let (has_seq, has_fields) = (namer.uses(&NamePart::Seq), namer.uses_fields());
+    let (has_seq, has_fields) = (namer.uses_seq(), namer.uses_fields());
     let is_split = max_records.is_some() || max_bytes.is_some();
     let as_is = "a `raw` file is copied as it is, so this key has no use";
     let conflicts = [
         ("format", raw && config.format.is_some_and(|format| format != OutputFormat::Raw), as_is),
         ("encoding", raw && config.encoding.is_some(), as_is),
         ("xml", raw && !config.xml.namespaces.is_empty(), as_is),
+        ("fixed", raw && config.fixed.is_some(), as_is),
+        ("csv", raw && (config.csv.footer.is_some() || !config.csv.totals.0.is_empty()), as_is),
         ("compress", raw && config.compress.is_some(), as_is),
         ("root", raw && config.root.is_some(), as_is),
         ("element", raw && config.element.is_some(), as_is),
@@ -156,6 +178,16 @@ fn refuse_senseless(config: &FileSink, namer: &Namer, raw: bool) -> Result<()> {
         ("file_name", raw && has_fields, "a `raw` file has no fields"),
         ("max_records", max_records == Some(0), "`max_records` must be at least 1"),
         ("max_size", max_bytes == Some(0), "`max_size` must be above 0"),
+        (
+            "max_size",
+            max_bytes.is_some() && config.format == Some(OutputFormat::Xlsx),
+            "a workbook's size is known only once it has ended: use `max_records`",
+        ),
+        (
+            "done_text",
+            config.done_text.is_some() && config.done_file.is_none(),
+            "`done_text` is what `done_file` holds: set that too, such as \"{stem}.ctl\"",
+        ),
         (
             "whole",
             config.whole && is_split,

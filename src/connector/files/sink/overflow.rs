@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -45,6 +45,20 @@ impl OverflowFile {
                 self.stretches += 1;
             }
         }
+        Ok(())
+    }
+}
+
+/// Adds all that is written to the start of one file.
+pub struct OverflowWriter<'a>(pub &'a mut OverflowFile, pub &'a mut Overflow);
+
+impl Write for OverflowWriter<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.append(self.1, bytes)?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
 }

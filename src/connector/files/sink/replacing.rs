@@ -2,9 +2,9 @@
 
 use tidepoll_base::error::{Error, Result};
 use tidepoll_config::{Context, Raw, Supply};
+use tidepoll_format::MAX_SHEET_RECORDS;
 use tidepoll_record::Batch;
 
-use super::name_parts::NamePart;
 use super::naming::{Namer, Subject};
 use crate::connector::files::settings::IfExists;
 
@@ -27,7 +27,7 @@ impl Replacing {
         Ok(match (if_exists, context.supply) {
             (None, _) if namer.keeps_raw_files_apart() => Self::OwnCopy,
             (None | Some(IfExists::Number | IfExists::Error), _) => Self::Never,
-            _ if namer.uses(&NamePart::Seq) || context.raw != Raw::No => Self::Always,
+            _ if namer.uses_seq() || context.raw != Raw::No => Self::Always,
             (_, Supply::WholePolls | Supply::StoredPolls | Supply::WholeFiles) => Self::Snapshots,
             _ if namer.names_file_by_field() => Self::Versions,
             (_, Supply::Changes) if !namer.uses_date() && !namer.uses_fields() => {
@@ -83,6 +83,13 @@ pub fn snapshot_would_split() -> Error {
         "a record has other fields or types than the file's first ones, and one file must replace the last",
     )
     .with_help("that file stays as it was. Give all records the same fields with a `map`, or use format = \"jsonl\"")
+}
+
+pub fn snapshot_outgrows_sheet() -> Error {
+    Error::needs_person(format!(
+        "there are more than the {MAX_SHEET_RECORDS} records or 16384 fields that a sheet holds, and one workbook must replace the last"
+    ))
+    .with_help("that file stays as it was. Put {seq} in `file_name`, or use format = \"csv\"")
 }
 
 pub fn snapshot_too_wide(most: usize) -> Error {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use chrono::Utc;
 use tidepoll_base::error::{Error, Result};
-use tidepoll_format::{Piece, Reader, Start};
+use tidepoll_format::{Input as _, Piece, Reader, Start};
 use tidepoll_record::{Batch, FilePart};
 use tidepoll_store::Txn;
 use tidepoll_volume::{Meta, path};

@@ -10,6 +10,7 @@ use tidepoll_volume::path;
 use tokio::runtime::Handle;
 
 use super::super::empty;
+use super::super::ended::Tally;
 use super::super::name_parts::NamePart;
 use super::super::naming::{Subject, series_of};
 use super::super::overflow::HeldContent;
@@ -72,10 +73,11 @@ impl CommitFiles {
             }
             &mut parquet.columns
         });
-        let content = empty::encode(&self.options, last.map(|last| Schema::new(last.columns)), parquet)?;
+        let content =
+            empty::encode(&self.options, self.ended.next_seq(), last.map(|last| Schema::new(last.columns)), parquet)?;
         let (name, content) =
             (self.ended.next_name(&subject, true), HeldContent { rest: content.into(), ..HeldContent::default() });
-        self.ended.push(self.names.next(), name, true, Some(content));
+        self.ended.push(self.names.next(), name, true, Some(content), Tally::of(0));
         Ok(())
     }
 }

@@ -14,8 +14,9 @@ use tidepoll_volume::Staging;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::copy::{RawCopy, start_lost};
+use super::done_text::Checksum;
 use super::empty::{EmptyFile, LastFile};
-use super::ended::{EndedFiles, OutputName};
+use super::ended::{EndedFiles, OutputName, Tally};
 use super::file_encoder::FileEncoder;
 use super::folder_fields::WithoutFolderFields;
 use super::naming::{StagedNames, Subject};
@@ -83,6 +84,10 @@ struct GrowingFile {
     /// Counts the files in the order of their first records.
     order: u64,
     records: u64,
+    /// From its first record on. A `raw` file takes it only at its end, since its copy may be dropped.
+    seq: Option<u64>,
+    /// Of what has gone to the `spool`, under `done_text`.
+    checksum: Option<Checksum>,
     buffer: Vec<u8>,
     overflow: Overflow,
     spool: Option<Spool>,
@@ -102,7 +107,7 @@ impl CommitFiles {
             Some(receipt) => receipt.seq,
             None => tokio::runtime::Handle::current().block_on(state.load(SEQ))?.unwrap_or(0),
         };
-        let can_resume = !staging.needs_names() && !options.stores_late();
+        let can_resume = !staging.needs_names() && options.may_resume();
         let copy = if can_resume { RawCopy::recover(&*options.volume, state, names.owner.epoch)? } else { None };
         let (ended, (open, overflow)) = (EndedFiles::new(&options, &staging, seq), Default::default());
         Ok(Self {
@@ -157,7 +162,7 @@ impl CommitFiles {
     fn begin(&mut self, subject: Subject) -> GrowingFile {
         let (staged, order, (buffer, overflow, spool, name)) =
             (self.names.next(), self.names.count(), Default::default());
-        GrowingFile { subject, staged, order, records: 0, buffer, overflow, spool, name }
+        GrowingFile { subject, staged, order, records: 0, seq: None, checksum: None, buffer, overflow, spool, name }
     }
 
     /// Empties the file's buffer.
@@ -167,10 +172,15 @@ impl CommitFiles {
         }
         if file.spool.is_none() {
             let replace = self.replaces(&file.subject);
-            let access = self.ended.peek_access(&file.subject, replace);
-            file.name = self.ended.early_name(&file.subject, replace)?;
+            let seq = file.seq.unwrap_or(self.ended.next_seq());
+            let access = self.ended.access(&file.subject, seq, replace);
+            file.name = self.ended.early_name(&file.subject, seq, replace)?;
             let name = file.name.as_ref().map_or(&b""[..], |it| &it.name);
-            file.spool = Some(Spool::start(self.staging.stage(&file.staged, name, &access)?)?);
+            let mut upload = self.staging.stage(&file.staged, name, &access)?;
+            if self.options.done_text.is_some() {
+                upload = file.checksum.insert(Checksum::default()).follow(upload);
+            }
+            file.spool = Some(Spool::start(upload)?);
         }
         file.spool.iter_mut().try_for_each(|spool| spool.write(&mut file.buffer))
     }
@@ -203,38 +213,42 @@ impl CommitFiles {
                 self.ended.next_name(&subject, replace),
                 HeldContent { rest: part.data.clone(), ..HeldContent::default() },
             );
-            self.ended.push(self.names.next(), name, replace, Some(content));
+            self.ended.push(self.names.next(), name, replace, Some(content), Tally::of(1));
         } else if self.copy.is_none() && self.single_copy.is_none() && part.offset > 0 {
             return Err(start_lost());
-        } else if self.staging.needs_names() || self.options.stores_late() {
+        } else if self.staging.needs_names() || !self.options.may_resume() {
             let mut file = self.single_copy.take().map_or_else(|| self.begin(subject.clone()), |(file, ..)| file);
             // Only the last part may tell that the server has removed the file.
             file.subject = subject;
             file.buffer.extend_from_slice(&part.data);
             self.drain(&mut file)?;
             match part.last {
-                true => self.end(file)?,
+                true => self.end(GrowingFile { records: 1, ..file })?,
                 false => self.single_copy = Some((file, part.version, part.offset + part.data.len() as u64)),
             }
         } else {
             if self.copy.is_none() {
                 self.staging.require_folder()?;
             }
-            let copy = self
-                .copy
-                .get_or_insert_with(|| RawCopy::new(part, &mut self.names, self.ended.peek_access(&subject, replace)));
+            let access = self.ended.access(&subject, self.ended.next_seq(), replace);
+            let copy = self.copy.get_or_insert_with(|| RawCopy::new(part, &mut self.names, access));
             copy.write(part, &*volume, &self.names.owner.state)?;
             if let Some(copy) = self.copy.take_if(|_| part.last) {
                 let name = self.ended.next_name(&subject, replace);
-                self.ended.push(copy.staged, name, replace, None);
+                self.ended.push(copy.staged, name, replace, None, Tally::of(1));
             }
         }
         Ok(Written { taken: records, rejected: None })
     }
 
     fn drop_single_copy(&mut self) -> Result<()> {
-        let staged = self.single_copy.take().and_then(|(file, ..)| file.spool.is_some().then_some(file.staged));
-        staged.map_or(Ok(()), |staged| self.staging.discard(&staged))
+        let Some((file, ..)) = self.single_copy.take() else { return Ok(()) };
+        if let Some(name) = &file.name {
+            self.ended.release(name);
+        }
+        let is_staged = file.spool.is_some();
+        drop(file.spool);
+        if is_staged { self.staging.discard(&file.staged) } else { Ok(()) }
     }
 
     /// Adds a file with no records, if one is due.
@@ -254,7 +268,7 @@ impl CommitFiles {
         if let Some(EmptyFile { subject, replace, content }) = empty {
             let name = self.ended.next_name(&subject, replace);
             let content = HeldContent { rest: content.into(), ..HeldContent::default() };
-            self.ended.push(self.names.next(), name, replace, Some(content));
+            self.ended.push(self.names.next(), name, replace, Some(content), Tally::of(0));
         }
         Ok(())
     }
@@ -303,8 +317,9 @@ impl CommitFiles {
         };
         let replace = self.replaces(&file.subject);
         self.names_used.extend(self.name_hash(&file.subject));
-        let name = file.name.unwrap_or_else(|| self.ended.next_name(&file.subject, replace));
-        self.ended.push(file.staged, name, replace, content);
+        let seq = file.seq.unwrap_or_else(|| self.ended.take_seq());
+        let name = file.name.unwrap_or_else(|| self.ended.name(&file.subject, seq, replace));
+        self.ended.push(file.staged, name, replace, content, Tally { records: file.records, checksum: file.checksum });
         Ok(())
     }
 

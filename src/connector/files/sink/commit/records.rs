@@ -17,7 +17,7 @@ use crate::connector::files::sink::naming::Subject;
 use crate::connector::files::sink::options::SinkOptions;
 use crate::connector::files::sink::parquet_columns::ParquetColumns;
 use crate::connector::files::sink::replacing::{
-    Replacing, require_name_for_each_record, row_key, snapshot_too_wide, snapshot_would_split,
+    Replacing, require_name_for_each_record, row_key, snapshot_outgrows_sheet, snapshot_too_wide, snapshot_would_split,
 };
 use crate::connector::sink::{Readiness, Written};
 
@@ -191,12 +191,23 @@ impl CommitFiles {
         if let (FileEncoder::Text(text), Some(_)) = (&mut *encoder, &file.spool) {
             text.use_workers(workers::count());
         }
+        if let (FileEncoder::Text(text), None) = (&mut *encoder, file.seq) {
+            text.set_seq(self.ended.next_seq());
+        }
         let encoded = encoder.encode(content, fitting, max_bytes, &mut file.buffer)?;
         file.records += encoded.taken as u64;
+        // A file takes its number with its first record, since one whose records are all bad is never published.
+        if file.records > 0 && file.seq.is_none() {
+            file.seq = Some(self.ended.take_seq());
+        }
         let is_full = Some(file.records) == max_records || matches!(encoded.stop, Some(Stop::FileFull));
         let is_large = may_block && file.buffer.len() >= HELD_BYTES;
         if is_full && file.records > 0 && is_snapshot {
-            return Err(snapshot_would_split());
+            return Err(if self.options.format.is_workbook() {
+                snapshot_outgrows_sheet()
+            } else {
+                snapshot_would_split()
+            });
         }
         let has_fixed_columns = encoder.has_fixed_columns() && encoded.taken > 0;
         self.open_bytes = self.open_bytes.saturating_add(memory_of(open).saturating_sub(bytes_before));
