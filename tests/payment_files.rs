@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 
+use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use crate::support::*;
@@ -242,6 +243,15 @@ fn a_control_file_is_of_the_bytes_that_were_published() {
         let content = fs::read(site.dir.join("out/day/1.bin")).unwrap();
         assert_eq!(read(&site, "day/1.bin.ctl"), control("1.bin", count, content), "{source}{sink}");
     }
+}
+
+#[test]
+fn a_control_file_that_files_share_has_a_line_for_each() {
+    let site = Site::new();
+    site.job(&[FROM_FOLDER, TO_FOLDER, "file_name = '{.name}'\ndone_file = 'READY'\ndone_text = '{name, count}'"]);
+    site.put("in/a.csv", "name\nx\ny\nx\n");
+    site.once();
+    assert_eq!(json_lines(&read(&site, "READY")), [json!({"name": "x", "count": 2}), json!({"name": "y", "count": 1})]);
 }
 
 #[test]

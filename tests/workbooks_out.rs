@@ -50,14 +50,14 @@ fn dates_and_times_are_cells_of_the_jobs_zone() {
     database.sql(
         "create table t(id int primary key, day date, local timestamp, zoned timestamptz, clock time);
          insert into t values (1, '2026-03-01', '2026-03-01 14:05:09.25', '2026-07-01 22:30:00Z', '14:05:09'),
-                              (2, '1900-02-28', '9999-12-31 23:59:59.999999', 'infinity', null)",
+                              (2, '1900-02-28', '2026-12-31 23:59:59.9996', 'infinity', null)",
     );
     let source = format!("[source]\ntype = 'sql'\nurl = '{}'\ntable = 't'\nwatermark = 'id'", database.reader_url);
     site.job(&["time_zone = 'Europe/Berlin'", &source, TO_FOLDER, XLSX]);
     site.once();
     let expected = [
         "1 <2026-03-01 00:00:00> <2026-03-01 14:05:09.250000> <2026-07-02 00:30:00> <14:05:09>",
-        "2 '1900-02-28' '9999-12-31T23:59:59.999999' 'infinity' None",
+        "2 '1900-02-28' '2026-12-31T23:59:59.9996' 'infinity' None",
     ];
     assert_eq!(rows(&site)[1..], expected);
 }

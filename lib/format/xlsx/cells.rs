@@ -71,10 +71,7 @@ impl<'a> SheetCell<'a> {
             (Kind::Number, TextType::Truth) if matches!(text, "0" | "1") => Some(Self::Bool(text == "1")),
             (Kind::Number, _) => number(text),
             (Kind::Text, TextType::Time) => moment(text, zone),
-            (Kind::Text, TextType::TimeOfDay) => iso::parse_clock(text).map(|time| match time.nanosecond() {
-                0 => Self::Number(part_of_day(time), Shown::TIME, 8),
-                _ => Self::Number(part_of_day(time), Shown::TIME_MS, 12),
-            }),
+            (Kind::Text, TextType::TimeOfDay) => time_of_day(text),
             _ => None,
         };
         Some(typed.unwrap_or(Self::Text(text)))
@@ -158,11 +155,17 @@ fn moment(text: &str, zone: Tz) -> Option<SheetCell<'static>> {
         0 => (Shown::TIMESTAMP, 19),
         _ => (Shown::TIMESTAMP_MS, 23),
     };
-    // The last microseconds of the year 9999, which often stand for "no end", would be rounded into the next year.
-    let number = day as f64 + part_of_day(time.time());
-    (number < (day + 1) as f64).then_some(SheetCell::Number(number, shown, chars))
+    Some(SheetCell::Number(day as f64 + part_of_day(time.time())?, shown, chars))
 }
 
-fn part_of_day(time: NaiveTime) -> f64 {
-    (f64::from(time.num_seconds_from_midnight()) + f64::from(time.nanosecond()) / 1e9) / 86_400.0
+fn time_of_day(text: &str) -> Option<SheetCell<'static>> {
+    let time = iso::parse_clock(text)?;
+    let (shown, chars) = if time.nanosecond() == 0 { (Shown::TIME, 8) } else { (Shown::TIME_MS, 12) };
+    Some(SheetCell::Number(part_of_day(time)?, shown, chars))
+}
+
+/// `None` after 23:59:59.999, which a spreadsheet would round into the next day.
+fn part_of_day(time: NaiveTime) -> Option<f64> {
+    let nanos = u64::from(time.num_seconds_from_midnight()) * 1_000_000_000 + u64::from(time.nanosecond());
+    (nanos <= 86_399_999_000_000).then(|| nanos as f64 / 86_400e9)
 }

@@ -3,6 +3,8 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use tidepoll_servers::Minio;
+
 use super::*;
 use crate::connector::files::volume_tests::quirks::{ftp_with, sftp_that_fails, written_at};
 
@@ -24,6 +26,18 @@ async fn a_staged_file_that_is_in_use_does_not_pass_for_published() {
         rig.recover(Some(&intent)).await.unwrap();
         assert_eq!(rig.files(), "job-1.jsonl=1");
     }
+}
+
+#[tokio::test]
+async fn a_copy_to_a_bucket_that_is_dropped_uses_no_number() {
+    let (minio, bytes) = (Minio::start(), noise(400_000));
+    let rig = Rig::at(Path::new(""), &format!("{}\nfile_name = '{{seq:1}}'", minio.keys("out")));
+    let mut sink = rig.start().await;
+    write_part(&mut sink, "a", 0, &bytes, false).await.unwrap();
+    sink.cut().await.unwrap();
+    write_part(&mut sink, "a", 0, &bytes, true).await.unwrap();
+    rig.commit(&mut sink).await.unwrap();
+    assert_eq!(minio.names(), ["out/1"]);
 }
 
 /// The resumed upload fails, and the next try starts from nothing.
