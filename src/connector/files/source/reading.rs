@@ -205,7 +205,9 @@ impl Reading {
                 Ok(self.start_parsing(Pieces::new(reader), out))
             }
             FileContent::Records(options) => self.start_checking(Arc::clone(options)),
-            _ if folder.raw_command.is_some() => Ok(ReadingPhase::Decoding(Fetching::new(self.input.decoded(self.bytes().open_at(0)?)?)?)),
+            _ if folder.raw_command.is_some() => {
+                Ok(ReadingPhase::Decoding(Fetching::new(self.input.decoded(self.bytes().open_at(0)?)?)?))
+            }
             FileContent::RawWhole(limit) if size > *limit => Err(too_large(format_args!("has {size} bytes"), *limit)),
             FileContent::Raw | FileContent::RawWhole(_) => {
                 let resumes = |partial: &PartialCopy| {
