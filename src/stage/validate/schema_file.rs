@@ -17,11 +17,12 @@ use super::wanted::Outline;
 pub struct SchemaFile {
     pub validator: Validator<Records>,
     pub outline: Outline,
-    files: Vec<(PathBuf, Option<FileVersion>)>,
+    files: FilesRead,
 }
 
 /// The inode, the size and the time of the last change.
 type FileVersion = (u64, u64, i64, i64);
+type FilesRead = Vec<(PathBuf, Option<FileVersion>)>;
 
 impl SchemaFile {
     pub fn load(path: &Path) -> Result<Self> {
@@ -86,7 +87,7 @@ fn version(path: &Path) -> Option<FileVersion> {
 #[derive(Clone)]
 struct LocalFiles {
     folder: PathBuf,
-    read: Arc<Mutex<Vec<(PathBuf, Option<FileVersion>)>>>,
+    read: Arc<Mutex<FilesRead>>,
 }
 
 impl LocalFiles {
