@@ -269,7 +269,7 @@ fn compare(jq: &Jq, batch: &Batch, has_members: bool) -> usize {
     let (direct, direct_count) = outcomes(&prepared, batch, has_members);
     prepared.code = None;
     for (index, expected) in outcomes(&prepared, batch, has_members).0.iter().enumerate() {
-        let (expression, record) = (&jq.0.expression, batch.record(index).to_json());
+        let (expression, record) = (&jq.program.expression, batch.record(index).to_json());
         assert_eq!(&direct[index], expected, "{expression} on {record} of {:?}", batch.record_type());
     }
     direct_count
