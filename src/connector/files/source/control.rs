@@ -13,7 +13,7 @@ use super::folder::Folder;
 use super::ledger::{BEGUN, FLOOR, FileStatus, Ledger, LedgerDigests};
 use super::mailbox::{FETCHED, KEPT, Mailbox};
 use super::position::{FilePosition, Floor, is_above, now_ns, time_text};
-use super::reading::passed_over;
+use super::skim::passed_over;
 use crate::connector::files::settings::Watermark;
 use crate::connector::source::{Explanation, ResetTo, Verdict};
 

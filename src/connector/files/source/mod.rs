@@ -26,6 +26,7 @@ mod rotation;
 mod rules;
 mod sample;
 mod sequence;
+mod skim;
 mod stragglers;
 mod temporary;
 #[cfg(test)]

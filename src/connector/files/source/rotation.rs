@@ -18,9 +18,9 @@ use super::folder::Folder;
 use super::ledger::{self, DAY_NS, FileStatus, Ledger, LedgerDigests, LedgerEntry};
 use super::log_names::{self, RotatedName};
 use super::position::now_ns;
-use super::reading::{holds_bookmark, passed_over};
 use super::rules::SkipReason;
 use super::sample::{SAMPLED_BYTES, Sample};
+use super::skim::{holds_bookmark, passed_over};
 
 /// One poll follows this many changed files, and as many that have gone.
 pub const MAX_FOLLOWED: usize = 10_000;
