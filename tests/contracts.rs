@@ -10,6 +10,7 @@ mod validate;
 use crate::support::*;
 
 const KEEP_GOING: &str = "on_error = 'dead-letter'";
+const CHANGES: &str = "[[transform]]\ntype = 'changes'\nkey = 'id'";
 const ONE_TRY: &str = "retry = { attempts = 1 }";
 const VALIDATE: &str = "[[transform]]\ntype = 'validate'\nschema = 'contracts/row.json'";
 /// Refuses a row of `rows` that has no name.
@@ -42,7 +43,9 @@ fn keys_that_cannot_work_together_are_refused() {
     let site = site_with(NEEDS_NAME);
     let (max_bad, tick) = ("on_error = 'dead-letter'\nmax_bad = '5%'", "[source]\ntype = 'tick'");
     let group = "[[transform]]\ntype = 'group'\nby = 'id'";
-    let cases: [(&[&str], &str); 15] = [
+    let replace = "[[sink]]\ntype = 'sql'\nurl = 'sqlite:copy.db'\ntable = 't'\nmode = 'replace'";
+    let cases: [(&[&str], &str); 16] = [
+        (&[FROM_FOLDER, "duplicates = 'skip'", replace], "as a snapshot"),
         (&["max_bad = '5%'", FROM_FOLDER], "needs on_error"),
         (&[KEEP_GOING, "max_bad = 5", FROM_FOLDER], "is not a share"),
         (&[max_bad, tick], "this source gives none"),

@@ -36,6 +36,9 @@ pub fn layout(
         Some(format) => format,
         None => guess(&extension, buffer.view(), options)?,
     };
+    if matches!(format, Format::Json | Format::Jsonl | Format::Xml) {
+        options.csv.allow_other_format()?;
+    }
     let is_named_binary = options.format.is_none() && matches!(&*extension, "xlsx" | "xls" | "ods" | "parquet" | "zip");
     Ok(match format {
         Format::Csv => match table(buffer, name, &extension, options, titles)? {

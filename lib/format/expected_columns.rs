@@ -79,6 +79,17 @@ impl ExpectedColumns {
     }
 }
 
+/// For a row below the header. `column` counts from 1.
+pub fn unnamed_value(column: usize) -> Error {
+    Error::bad_record(format!("column {column} has a value, but no name in `{KEY}`"))
+}
+
+/// For a file that is neither CSV nor a workbook.
+pub fn no_header() -> Error {
+    Error::bad_record(format!("`{KEY}` needs a header, and this is neither a CSV file nor a workbook"))
+        .with_help("have the file sent in the agreed format, or leave it out with `exclude` or `members`")
+}
+
 fn folded(name: &str) -> String {
     name.to_uppercase().to_lowercase()
 }

@@ -143,6 +143,7 @@ fn open_container(
     let workbook = match container {
         Container::Parquet => {
             expect(Format::Parquet, "a Parquet file")?;
+            options.csv.allow_other_format()?;
             return Ok(Box::new(ParquetReader::open(file, max_record_bytes, start)?));
         }
         Container::Compound => Workbook::Xls(file),

@@ -307,6 +307,8 @@ pub enum FileOrder {
     Name(Vec<u8>),
     Modified(i64),
     Created(i64),
+    /// By `sequence`, which itself holds back a file that is out of turn.
+    Numbered,
 }
 
 impl FileOrder {

@@ -59,3 +59,31 @@ for name, header in [("a", ["größe", "Id"]), ("b", ["size", "Id"])]:
     let has_cause = |(letter, cause): (&serde_json::Value, &str)| letter["error"].as_str().unwrap().contains(cause);
     assert!(letters.len() == 3 && letters.iter().zip(causes).all(has_cause), "{letters:?}");
 }
+
+#[test]
+fn a_value_far_down_in_a_column_without_a_name_is_a_bad_record() {
+    let site = Site::new();
+    site.job(&[KEEP_GOING, FROM_FOLDER, EXPECT, TO_FOLDER]);
+    let row = |id| format!("{id},5,{}\n", if id == 19_999 { "a note" } else { "" });
+    site.put("in/a.csv", "ID,GRÖSSE,\n".to_owned() + &(1..=20_000).map(row).collect::<String>());
+    site.once();
+    let (records, letters) = (site.records("out"), site.dead_letters("job"));
+    assert_eq!((records.len(), &records[19_998]), (19_999, &serde_json::json!({"id": "20000", "Größe": "5"})));
+    assert!(letters.len() == 1 && letters[0]["error"].as_str().unwrap().contains("column 3 has a value"));
+}
+
+#[test]
+fn a_file_of_another_format_does_not_get_past_the_columns() {
+    let site = Site::new();
+    site.job(&[KEEP_GOING, FROM_FOLDER, EXPECT, TO_FOLDER]);
+    site.put("in/a.csv", r#"{"error": "the export failed"}"#);
+    site.put("in/b.xml", "<all><one><id>1</id></one></all>");
+    crate::formats::python(
+        &site,
+        "import pyarrow, pyarrow.parquet\npyarrow.parquet.write_table(pyarrow.table({'id': [1]}), 'in/c.parquet')",
+    );
+    site.once();
+    let letters = site.dead_letters("job");
+    assert_eq!((site.files("out").len(), letters.len()), (0, 3));
+    assert!(letters.iter().all(|letter| letter["error"].as_str().unwrap().contains("needs a header")), "{letters:?}");
+}

@@ -84,3 +84,14 @@ fn a_large_file_on_a_server_is_told_from_one_that_differs_at_its_end() {
     site.once();
     assert!(site.text("out") == format!("{content}x{content}y"));
 }
+
+#[test]
+fn raw_files_are_told_by_their_bytes_unless_they_decode_to_nothing() {
+    let (site, decode) = (Site::new(), "format = 'raw'\ndecode_command = ['tr', '-d', '-']");
+    site.job(&[FROM_FOLDER, SKIP, decode, TO_FOLDER]);
+    for (name, content) in [("a", "-x"), ("b", "-x"), ("c", "-"), ("d", "-")] {
+        site.put(format!("in/{name}"), content);
+    }
+    site.once().says("b is skipped");
+    assert_eq!((site.text("out"), site.files("out").len()), ("x".to_owned(), 3));
+}

@@ -46,13 +46,19 @@ fn a_large_file_is_judged_whole_and_once_through_kills() {
 
 #[test]
 fn a_file_that_was_refused_can_be_delivered_on_request() {
-    let site = site_with(NEEDS_NAME);
-    site.job(&[TENTH, FROM_FOLDER, VALIDATE, TO_FOLDER]);
-    site.put("in/a.csv", rows(1..=2, |id| id == 2));
-    site.once();
-    site.run(&["redeliver", "job", "a.csv"]);
-    site.once();
-    assert_eq!(site.ids(), [1]);
+    let moves = "after = 'move'\nmove_to = 'done'\nfailed_to = 'failed'";
+    for (keys, item) in [("", "a.csv"), (moves, "a.csv"), (moves, "failed/a.csv")] {
+        let site = site_with(NEEDS_NAME);
+        site.job(&[TENTH, FROM_FOLDER, keys, VALIDATE, TO_FOLDER]);
+        // An earlier file of that name is not the one that is meant.
+        site.put("in/a.csv", csv([7]));
+        site.once();
+        site.put("in/a.csv", rows(1..=2, |id| id == 2));
+        site.once();
+        site.run(&["redeliver", "job", item]);
+        site.once();
+        assert_eq!(site.ids(), [7, 1], "{keys}: {item}");
+    }
 }
 
 #[test]

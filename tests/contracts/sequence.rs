@@ -144,3 +144,39 @@ fn the_count_and_an_allowance_are_exact_through_kills() {
         assert_eq!(site.ids(), [1, 2, 4, 5], "{step}");
     }
 }
+
+#[test]
+fn nothing_lands_of_a_file_that_is_cut_short_so_its_fix_repeats_nothing() {
+    let site = numbered_site("");
+    let whole = format!("[{}]", (1..=50).map(|id| format!("{{\"id\": {id}}}")).collect::<Vec<_>>().join(",\n"));
+    site.put("in/p_1.json", &whole[..whole.len() / 2]);
+    site.once();
+    site.put("in/p_1_fixed.json", whole);
+    site.once();
+    assert!(site.ids().into_iter().eq(1..=50));
+}
+
+#[test]
+fn a_file_that_is_sent_again_under_its_own_name_is_skipped_unless_it_differs() {
+    let site = numbered_site("duplicates = 'skip'\nafter = 'delete'");
+    send(&site, &["1", "2"]);
+    site.once();
+    send(&site, &["2", "3"]);
+    site.once().says("p_2.csv is skipped");
+    assert_eq!((site.ids(), site.files("in").len()), (vec![1, 2, 3], 0));
+    site.put("in/p_2.csv", csv([9]));
+    blocked(&site).says("comes again");
+}
+
+#[test]
+fn numbered_snapshots_go_by_their_numbers_and_not_by_their_names_or_times() {
+    for watermark in ["name", "modified"] {
+        let site = numbered_site(&format!("watermark = '{watermark}'\n{CHANGES}"));
+        site.put("in/p_8.csv", csv(1..=1));
+        site.put("in/p_10.csv", csv(1..=3));
+        blocked(&site).says("9 is due");
+        site.put("in/p_9.csv", csv(1..=2));
+        site.once();
+        assert_eq!(site.ids(), [1, 2, 3]);
+    }
+}

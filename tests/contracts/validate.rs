@@ -42,8 +42,16 @@ fn a_reject_names_every_field_at_fault_and_no_value() {
 fn a_cell_is_what_it_spells_where_the_schema_asks_for_that() {
     // Each schema of the column `v`, the cells that pass, and those that do not.
     let cases: [(&str, &[&str], &[&str]); 13] = [
-        (r#"{"type": "integer"}"#, &["5", "-5", " +007 ", "5.0", "", "123456789012345678901"], &["5.5", "x", "1,000"]),
-        (r#"{"type": "number", "multipleOf": 0.01}"#, &["19.99", "0.07", "1e2", ".5"], &["0.001", "1,5", "NaN", "$5"]),
+        (
+            r#"{"type": "integer"}"#,
+            &["5", "-5", " +007 ", "5.0", "", "123456789012345678901"],
+            &["5.5", "x", "1,000", "1.23457E+15"],
+        ),
+        (
+            r#"{"type": "number", "multipleOf": 0.01}"#,
+            &["19.99", "0.07", "1e2", "1.2E+15", ".5"],
+            &["0.001", "1,5", "NaN", "$5"],
+        ),
         (r#"{"maximum": 0.3}"#, &["0.3", "0.30", ""], &["0.30000000000000000001", "none", "1e400"]),
         (r#"{"maximum": 9007199254740992}"#, &["9007199254740992"], &["9007199254740993"]),
         (r#"{"type": "boolean"}"#, &["true", "FALSE", "Yes", "0"], &["maybe", "2"]),
@@ -90,6 +98,11 @@ fn an_empty_cell_is_missing_unless_the_schema_has_a_place_for_it() {
 fn a_column_in_another_case_does_not_go_unchecked() {
     let (ids, faults) = verdicts(r#"{"properties": {"age": {"minimum": 18}}}"#, "a.csv", "id,Age\n1,7\n");
     assert_eq!((ids, faults), (vec![], vec!["2: Age is spelled age in the schema".to_owned()]));
+
+    let schema = r#"{"properties": {"of": {"properties": {"age": {"minimum": 18}}}}}"#;
+    let content = "<all><r><id>1</id><of><Age>7</Age></of></r><r><id>2</id><of><Age/><age>20</age></of></r></all>";
+    assert_eq!(verdicts(schema, "a.xml", content), (vec![2], vec!["1: of.Age is spelled age in the schema".into()]));
+    assert_eq!(verdicts(schema, "a.jsonl", r#"{"id": 1, "of": {"Age": 7}}"#), (vec![1], vec![]));
 }
 
 #[test]
@@ -127,6 +140,10 @@ fn a_schema_that_cannot_be_used_is_refused_and_none_is_fetched() {
         ("{\n\"type\": ", "line 2"),
         (r#"{"properties": {"id": {"type": "int"}}}"#, "/properties/id/type"),
         (r#"{"properties": {"at": {"format": "datetime"}}}"#, "did you mean \"date-time\""),
+        (r#"{"requird": ["id"]}"#, "did you mean \"required\""),
+        (r#"{"items": {"max_length": 5}}"#, "did you mean \"maxLength\""),
+        (r#"{"$schema": "http://json-schema.org/draft-04/schema#", "items": {"const": 5}}"#, "name a later one"),
+        (r#"{"fields": [{"name": "id", "type": "integer"}]}"#, "checks nothing"),
         (r#"{"$schema": "mine"}"#, "no draft"),
         (r#"{"$ref": "../outside.json"}"#, "no schema is fetched"),
         (&remote, "no schema is fetched"),
@@ -135,6 +152,16 @@ fn a_schema_that_cannot_be_used_is_refused_and_none_is_fetched() {
         site.try_run(&["check"]).exits(2).says(cause);
     }
     assert!(server.requests().is_empty());
+
+    // Notes, the names of fields, and the keywords of a file with a later draft are no slips.
+    site.put(
+        "contracts/new.json",
+        r#"{"$schema": "https://json-schema.org/draft/2020-12/schema", "prefixItems": [{}]}"#,
+    );
+    let schema = r#"{"$schema": "http://json-schema.org/draft-07/schema#", "note": 1, "dtype": 1, "x-type": 1,
+        "example": {"requird": 1}, "nullable": true, "properties": {"types": {"$ref": "new.json"}}}"#;
+    site.put("contracts/row.json", schema);
+    site.run(&["check"]);
 }
 
 #[test]
@@ -152,7 +179,10 @@ fn a_running_job_follows_its_schema_and_the_files_that_it_refers_to() {
     site.put("contracts/parts/id.json", r#"{"type": "integer"}"#);
     site.run(&["dead-letters", "replay", "job"]);
     site.run(&["trigger", "job", "--wait"]);
-    assert_eq!((site.ids(), site.dead_letters("job").len()), (vec![1, 2, 3], 0));
+    // The blocked job may have tried again before the replay.
+    let mut ids = site.ids();
+    ids.sort_unstable();
+    assert_eq!((ids, site.dead_letters("job").len()), (vec![1, 2, 3], 0));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use tidepoll_base::error::{Error, Result};
 use tidepoll_config::Context;
 
 use crate::bookmark::{Dialect, ShortText};
-use crate::expected_columns::ExpectedColumns;
+use crate::expected_columns::{ExpectedColumns, no_header};
 use crate::footer::Footer;
 use crate::header::{self, Sample};
 use crate::limits::MAX_COLUMNS;
@@ -78,6 +78,11 @@ impl CsvOptions {
     /// Holds the names that a file has against `expect_columns`.
     pub fn check_names(&self, names: &[String]) -> Result<()> {
         self.expected.as_ref().map_or(Ok(()), |expected| expected.check(names))
+    }
+
+    /// For a file of a format that has no header.
+    pub fn allow_other_format(&self) -> Result<()> {
+        if self.expected.is_some() { Err(no_header()) } else { Ok(()) }
     }
 
     /// What its records call the columns that a file has under these names.

@@ -10,6 +10,7 @@ use super::options::CsvOptions;
 use super::row::{RawCell, Row, is_blank, is_filler};
 use super::{cut, fast};
 use crate::bookmark::{CsvLayout, Dialect, Layout};
+use crate::expected_columns::unnamed_value;
 use crate::footer::Ending;
 use crate::header::{self, MAX_TITLE_ROWS, unique_names};
 use crate::limits::{MAX_COLUMNS, too_large, too_many_columns};
@@ -86,7 +87,11 @@ impl CsvParser {
                 Error::bad_record(format!("{count} {fields}, but {against} {header_width}")).with_help(help),
             );
         }
-        if filled > names.len() { Fit::Wider(filled) } else { Fit::Yes }
+        match filled > names.len() {
+            true if self.options.expected.is_some() => Fit::No(unnamed_value(filled)),
+            true => Fit::Wider(filled),
+            false => Fit::Yes,
+        }
     }
 
     fn widen(&mut self, columns: usize) {

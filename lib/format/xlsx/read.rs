@@ -13,6 +13,7 @@ use super::workbook::Workbook;
 use crate::bookmark::{Bookmark, Layout};
 use crate::columns::{Naming, naming};
 use crate::csv::CsvOptions;
+use crate::expected_columns::unnamed_value;
 use crate::footer::Ending;
 use crate::header::{self, SAMPLE_CELLS, SAMPLE_ROWS, Sample, TitleLines, unique_names};
 use crate::limits::too_large;
@@ -250,8 +251,7 @@ impl SheetReader {
             });
         }
         if let Some(column) = self.new_columns().first() {
-            let why = format!("column {} has a value, but no name in `expect_columns`", column + 1);
-            return Some(Error::bad_record(why));
+            return Some(unnamed_value(*column as usize + 1));
         }
         if self.options.table.refuses_totals && self.ahead.len() == 1 {
             let mut cells: Vec<&str> = row.cells.iter().map(|cell| cell.text.as_str()).collect();

@@ -2,7 +2,6 @@
 
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha256};
-use tidepoll_value::Number;
 
 use super::operators::{Failure, Outcome};
 use super::value::Value;
@@ -34,7 +33,7 @@ fn with_padding(function: &str, input: &Value, width: &Value, fill: &Value) -> O
 /// Zeros go behind the sign of a number, since nobody reads `000-12`.
 pub fn lpad(input: Value, width: Value, fill: Value) -> Outcome {
     let (mut text, padding) = with_padding("lpad", &input, &width, &fill)?;
-    let has_sign = padding.starts_with('0') && text.starts_with(['-', '+']) && Number::parse(&text).is_some();
+    let has_sign = padding.starts_with('0') && matches!(text.as_bytes(), [b'-' | b'+', b'0'..=b'9' | b'.' | b',', ..]);
     text.insert_str(usize::from(has_sign), &padding);
     Ok(text.into())
 }

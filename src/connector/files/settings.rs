@@ -58,8 +58,8 @@ pub struct FileSource {
     #[serde(default)]
     pub watch: bool,
     /// `true` parses the whole file before delivering any of it, so that one unreadable record holds back all. `false`
-    /// delivers records as they are read. Default: under `decode_command`, `footer_check` or a `whole` sink, nothing
-    /// is delivered before the file's end, command and trailer prove good.
+    /// delivers records as they are read. Default: under `decode_command`, `footer_check`, `sequence` or a `whole`
+    /// sink, nothing is delivered before the file's end, command and trailer prove good.
     pub atomic: Option<bool>,
     /// How bytes become records. Default: by extension, else by content.
     pub format: Option<Format>,

@@ -4,13 +4,12 @@
 //! cannot leave a field out, so an empty cell or a NULL counts as missing, unless the schema has a place for it.
 
 use std::borrow::Cow;
-use std::collections::{BTreeSet, HashMap};
 
 use tidepoll_record::{Batch, Cell, FieldType, json};
 use tidepoll_value::{Number, read};
 
 use super::instance::{Instance, Member};
-use super::wanted::{BOOL, EMPTY, NULL, NUMBER, Outline, Place, TEXT, Wanted};
+use super::wanted::{BOOL, EMPTY, FRACTION, NULL, NUMBER, Outline, Place, TEXT, WHOLE, Wanted};
 
 pub struct Converter<'a> {
     batch: &'a Batch,
@@ -18,14 +17,27 @@ pub struct Converter<'a> {
     record_type: FieldType,
     /// Of a table.
     columns: Vec<(&'a str, &'a FieldType, Place<'a>)>,
-    /// The columns that would go unchecked because the schema has their names in another case, each with that name.
-    pub respelled: Vec<(&'a str, &'a str)>,
+    /// What is wrong with the names of the columns.
+    pub respelled: Vec<Fault>,
 }
 
 pub struct Converted<'a> {
     pub instance: Instance<'a>,
-    /// The dotted paths of the texts that stand where a bound needs a number.
-    pub not_numbers: Vec<String>,
+    pub faults: Vec<Fault>,
+}
+
+/// One that the library would not see.
+pub struct Fault {
+    /// Dotted.
+    pub path: String,
+    pub what: String,
+}
+
+impl Fault {
+    /// Of the value that is being converted.
+    fn here(what: &str) -> Self {
+        Self { path: String::new(), what: what.to_owned() }
+    }
 }
 
 impl<'a> Converter<'a> {
@@ -36,34 +48,35 @@ impl<'a> Converter<'a> {
                 columns.push((name.as_str(), schema.field_type(column), root.property(name)));
             }
         }
-        let respelled = respelled(columns.iter().map(|(name, ..)| *name).collect(), &root);
+        let has = |meant: &str| columns.iter().any(|(name, ..)| *name == meant);
+        let respelled = columns.iter().filter_map(|(name, ..)| respelled(name, &root, has)).collect();
         Self { batch, root, record_type: batch.record_type(), columns, respelled }
     }
 
     pub fn record(&self, index: usize) -> Converted<'a> {
-        let (record, mut not_numbers) = (self.batch.record(index), Vec::new());
+        let (record, mut faults) = (self.batch.record(index), Vec::new());
         if let Some(document) = record.document() {
             let cell = json::cell(document.trim_ascii()).unwrap_or(Cell::Null);
-            let instance = value(cell, &self.record_type, &self.root, &mut not_numbers).unwrap_or(Instance::Null);
-            return Converted { instance, not_numbers };
+            let instance = value(cell, &self.record_type, &self.root, &mut faults).unwrap_or(Instance::Null);
+            return Converted { instance, faults };
         }
         let mut members = Vec::with_capacity(self.columns.len());
         for (column, (name, field_type, place)) in self.columns.iter().enumerate() {
-            let found = inside(name, &mut not_numbers, |faults| value(record.cell(column), field_type, place, faults));
+            let found = inside(name, &mut faults, |faults| value(record.cell(column), field_type, place, faults));
             members.extend(found.map(|found| (Cow::Borrowed(*name), found)));
         }
-        Converted { instance: Instance::Object(members), not_numbers }
+        Converted { instance: Instance::Object(members), faults }
     }
 }
 
-fn respelled<'a>(columns: BTreeSet<&'a str>, root: &Place<'a>) -> Vec<(&'a str, &'a str)> {
-    let named: BTreeSet<&str> = root.property_names().collect();
-    let unmatched: HashMap<_, _> = named.difference(&columns).map(|name| (name.to_lowercase(), *name)).collect();
-    columns.difference(&named).filter_map(|own| Some((*own, *unmatched.get(&own.to_lowercase())?))).collect()
+/// For a field that would go unchecked because the schema has its name in another case. `has` knows the fields beside it.
+fn respelled(name: &str, place: &Place<'_>, has: impl Fn(&str) -> bool) -> Option<Fault> {
+    let meant = place.other_spelling(name).filter(|meant| !has(meant))?;
+    Some(Fault { path: name.to_owned(), what: format!("is spelled {meant} in the schema") })
 }
 
 /// `None` if it counts as missing.
-fn value<'a>(cell: Cell<'a>, own: &FieldType, place: &Place<'_>, faults: &mut Vec<String>) -> Option<Instance<'a>> {
+fn value<'a>(cell: Cell<'a>, own: &FieldType, place: &Place<'_>, faults: &mut Vec<Fault>) -> Option<Instance<'a>> {
     let (wanted, is_untyped) = (place.wanted, *own == FieldType::Untyped);
     // A workbook's cell has whatever type the spreadsheet guessed, so a postcode may well be a number.
     let is_meant_as_text = |kind: u8| is_untyped && wanted.has(TEXT) && !wanted.has(kind);
@@ -84,9 +97,12 @@ fn value<'a>(cell: Cell<'a>, own: &FieldType, place: &Place<'_>, faults: &mut Ve
     }
 }
 
-fn container<'a>(nested: &'a str, own: &FieldType, place: &Place<'_>, faults: &mut Vec<String>) -> Instance<'a> {
+fn container<'a>(nested: &'a str, own: &FieldType, place: &Place<'_>, faults: &mut Vec<Fault>) -> Instance<'a> {
     if let Some(members) = json::each_member(nested) {
         let members = members.filter_map(|(name, cell)| {
+            if *own.field(&name) != FieldType::Json {
+                faults.extend(respelled(&name, place, |meant| json::member(nested, meant).is_some()));
+            }
             let found = inside(&name, faults, |faults| value(cell, own.field(&name), &place.property(&name), faults));
             Some((name, found?))
         });
@@ -100,16 +116,16 @@ fn container<'a>(nested: &'a str, own: &FieldType, place: &Place<'_>, faults: &m
 }
 
 /// Puts `step` before the paths that `convert` adds to `faults`.
-fn inside<T>(step: &impl ToString, faults: &mut Vec<String>, convert: impl FnOnce(&mut Vec<String>) -> T) -> T {
+fn inside<T>(step: &impl ToString, faults: &mut Vec<Fault>, convert: impl FnOnce(&mut Vec<Fault>) -> T) -> T {
     let before = faults.len();
     let converted = convert(faults);
-    for path in &mut faults[before..] {
+    for Fault { path, .. } in &mut faults[before..] {
         *path = if path.is_empty() { step.to_string() } else { format!("{}.{path}", step.to_string()) };
     }
     converted
 }
 
-fn untyped<'a>(text: Cow<'a, str>, wanted: Wanted, faults: &mut Vec<String>) -> Option<Instance<'a>> {
+fn untyped<'a>(text: Cow<'a, str>, wanted: Wanted, faults: &mut Vec<Fault>) -> Option<Instance<'a>> {
     if text.trim_start().is_empty() {
         return empty(wanted);
     }
@@ -119,6 +135,9 @@ fn untyped<'a>(text: Cow<'a, str>, wanted: Wanted, faults: &mut Vec<String>) -> 
         }
         // Where text would do as well, `007` is a code.
         if let Some(number) = Number::parse(&text).filter(|_| !wanted.has(TEXT) || !text.starts_with('0')) {
+            if wanted.has(WHOLE) && !wanted.has(FRACTION | TEXT) && is_shortened(&text) {
+                faults.push(Fault::here("may have lost digits, as a spreadsheet shortens long numbers"));
+            }
             return Some(Instance::Number(number.to_string().into()));
         }
     }
@@ -128,9 +147,14 @@ fn untyped<'a>(text: Cow<'a, str>, wanted: Wanted, faults: &mut Vec<String>) -> 
         return Some(Instance::Bool(truth));
     }
     if wanted.needs_number() {
-        faults.push(String::new());
+        faults.push(Fault::here("is not a number"));
     }
     Some(Instance::Text(text))
+}
+
+/// As `1.23457E+15` is, which a `cast` to `int` refuses too.
+fn is_shortened(number: &str) -> bool {
+    number.contains("E+") && read::int(number.trim(), None, &mut String::new()).is_err()
 }
 
 fn empty(wanted: Wanted) -> Option<Instance<'static>> {

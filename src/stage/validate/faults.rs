@@ -4,7 +4,7 @@ use jsonschema::ValidationError;
 use jsonschema::error::ValidationErrorKind as Kind;
 use tidepoll_base::error::Error;
 
-use super::convert::{Converted, Converter};
+use super::convert::{Converted, Converter, Fault};
 
 /// A record with a long list may have a fault in each item.
 const MOST_FAULTS: usize = 500;
@@ -16,9 +16,8 @@ pub fn describe<'a>(
     record: &Converted<'_>,
     errors: impl Iterator<Item = ValidationError<'a>>,
 ) -> Error {
-    let respelled = converter.respelled.iter().map(|(own, meant)| format!("{own} is spelled {meant} in the schema"));
-    let not_numbers = record.not_numbers.iter().map(|path| format!("{path} is not a number"));
-    let mut faults: Vec<String> = respelled.chain(not_numbers).collect();
+    let own = converter.respelled.iter().chain(&record.faults);
+    let mut faults: Vec<String> = own.map(|Fault { path, what }| format!("{path} {what}")).collect();
     for error in errors {
         add(&error, &mut faults);
     }
@@ -48,6 +47,7 @@ fn add(error: &ValidationError<'_>, faults: &mut Vec<String>) {
         Kind::FalseSchema => faults.push(format!("{subject} is not allowed")),
         Kind::Constant { expected_value } => faults.push(format!("{subject} is not {expected_value}")),
         Kind::Enum { options } => faults.push(format!("{subject} is not one of {options}")),
+        Kind::Format { format } => faults.push(format!("{subject} does not have the format {format}")),
         Kind::Not { schema } => faults.push(format!("{subject} must not fit {schema}")),
         Kind::PropertyNames { error } => faults.push(format!("a name in {subject} is wrong: {error}")),
         Kind::AnyOf { context } | Kind::OneOfNotValid { context } => {

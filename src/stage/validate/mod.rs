@@ -3,6 +3,7 @@
 mod convert;
 mod faults;
 mod instance;
+mod keywords;
 mod schema_file;
 pub mod settings;
 mod wanted;
@@ -60,9 +61,7 @@ impl PureTransform for Validation {
         let (mut kept, mut bad) = (Vec::with_capacity(batch.len()), Vec::new());
         for index in 0..batch.len() {
             let record = converter.record(index);
-            if converter.respelled.is_empty()
-                && record.not_numbers.is_empty()
-                && schema.validator.is_valid(&record.instance)
+            if converter.respelled.is_empty() && record.faults.is_empty() && schema.validator.is_valid(&record.instance)
             {
                 kept.push(index);
             } else {

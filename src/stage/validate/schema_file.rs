@@ -12,6 +12,7 @@ use tidepoll_config::text;
 use url::Url;
 
 use super::instance::Records;
+use super::keywords;
 use super::wanted::Outline;
 
 pub struct SchemaFile {
@@ -51,7 +52,9 @@ impl SchemaFile {
             Outline::new(&registry, jsonschema::uri::from_str(&base)?, draft)
         };
         let outline = outline().map_err(|error| wrong(&error))?;
-        refuse_misspelled(&outline.formats, &options.known_formats(draft)).map_err(|error| error.at(path.display()))?;
+        keywords::check(&schema, &outline.unknown_keywords)
+            .and_then(|()| keywords::check_formats(&outline.formats, &options.known_formats(draft)))
+            .map_err(|error| error.at(path.display()))?;
         let files = std::mem::take(&mut *files.read.lock());
         Ok(Self { validator, outline, files })
     }
@@ -66,18 +69,6 @@ fn escaped(url: &Url) -> String {
     use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
     const UNFIT: &AsciiSet = &CONTROLS.add(b'[').add(b']').add(b'|').add(b'^');
     utf8_percent_encode(url.as_str(), UNFIT).to_string()
-}
-
-/// The standard passes over a format that it does not know, such as OpenAPI's `int32`. A slip would then check nothing.
-fn refuse_misspelled(formats: &[String], known: &[&str]) -> Result<()> {
-    let letters = |name: &str| name.to_lowercase().replace(['-', '_', ' '], "").replace("url", "uri");
-    for format in formats.iter().filter(|format| !known.contains(&format.as_str())) {
-        if let Some(meant) = known.iter().find(|name| letters(name) == letters(format)) {
-            return Err(Error::invalid(format!("the format \"{format}\" would check nothing"))
-                .with_help(format!("did you mean \"{meant}\"?")));
-        }
-    }
-    Ok(())
 }
 
 fn version(path: &Path) -> Option<FileVersion> {

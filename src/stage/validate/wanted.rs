@@ -1,7 +1,7 @@
 //! Which kinds of value a schema speaks of at each place in a record. That decides how a cell without a type is read there.
 //! Whether a record fits is for the library alone to say.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use jsonschema::{Draft, ReferencingError, Registry, Uri};
 use regex::Regex;
@@ -13,6 +13,9 @@ pub const NUMBER: u8 = 1 << 2;
 pub const TEXT: u8 = 1 << 3;
 /// The empty text, as a `const` or in an `enum`.
 pub const EMPTY: u8 = 1 << 4;
+/// A `type` takes whole numbers, or other numbers.
+pub const WHOLE: u8 = 1 << 5;
+pub const FRACTION: u8 = 1 << 6;
 
 const BOUNDS: [&str; 5] = ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"];
 
@@ -71,7 +74,8 @@ fn kind_called(name: &str) -> u8 {
     match name {
         "null" => NULL,
         "boolean" => BOOL,
-        "integer" | "number" => NUMBER,
+        "integer" => NUMBER | WHOLE,
+        "number" => NUMBER | WHOLE | FRACTION,
         "string" => TEXT,
         _ => 0,
     }
@@ -93,6 +97,8 @@ pub struct Outline {
     parts: Vec<Subschema>,
     /// Every `format` that it names.
     pub formats: Vec<String>,
+    /// Every key of a subschema that its draft does not know.
+    pub unknown_keywords: BTreeSet<String>,
 }
 
 #[derive(Default)]
@@ -101,6 +107,8 @@ struct Subschema {
     /// Those that apply to the same value, and whether they always do.
     beside: Vec<(usize, bool)>,
     properties: HashMap<String, usize>,
+    /// The names of `properties`, by their lower case.
+    spellings: HashMap<String, String>,
     /// `None` for a pattern that only the library can run.
     patterns: Vec<(Option<Regex>, usize)>,
     other_properties: Option<usize>,
@@ -125,26 +133,30 @@ impl Outline {
     /// `registry` has the schema under `uri`, and all that it refers to.
     pub fn new(registry: &Registry<'_>, uri: Uri<String>, draft: Draft) -> Result<Self, ReferencingError> {
         let (root, resolver, _) = registry.resolver(uri).lookup("#")?.into_inner();
-        let mut outline = Self { parts: vec![Subschema::default()], formats: Vec::new() };
+        let mut outline =
+            Self { parts: vec![Subschema::default()], formats: Vec::new(), unknown_keywords: BTreeSet::new() };
         let mut known = HashMap::from([(std::ptr::from_ref(root), 0)]);
-        let mut unread = vec![(0, root, resolver.in_subresource(draft.create_resource_ref(root))?)];
-        while let Some((own, schema, resolver)) = unread.pop() {
+        let mut unread = vec![(0, root, resolver.in_subresource(draft.create_resource_ref(root))?, draft)];
+        while let Some((own, schema, resolver, draft)) = unread.pop() {
             let mut linked = Vec::new();
             for reference in ["$ref", "$dynamicRef", "$recursiveRef"].iter().filter_map(|key| schema[key].as_str()) {
-                let (target, resolver, _) = resolver.lookup(reference)?.into_inner();
-                linked.push((Link::Beside { is_certain: true }, target, resolver));
+                let (target, resolver, draft) = resolver.lookup(reference)?.into_inner();
+                linked.push((Link::Beside { is_certain: true }, target, resolver, draft));
             }
             // Up to draft 7, what stands beside a `$ref` has no effect.
             if linked.is_empty() || !matches!(draft, Draft::Draft4 | Draft::Draft6 | Draft::Draft7) {
                 outline.parts[own].wanted = Wanted::of(schema);
                 outline.formats.extend(schema["format"].as_str().map(str::to_owned));
+                let keywords = schema.as_object().into_iter().flat_map(|object| object.keys());
+                outline.unknown_keywords.extend(keywords.filter(|keyword| !draft.is_known_keyword(keyword)).cloned());
                 for (link, inner) in links(schema) {
-                    linked.push((link, inner, resolver.in_subresource(draft.create_resource_ref(inner))?));
+                    let draft = draft.detect(inner);
+                    linked.push((link, inner, resolver.in_subresource(draft.create_resource_ref(inner))?, draft));
                 }
             }
-            for (link, inner, resolver) in linked {
+            for (link, inner, resolver, draft) in linked {
                 let index = *known.entry(std::ptr::from_ref(inner)).or_insert_with(|| {
-                    unread.push((outline.parts.len(), inner, resolver));
+                    unread.push((outline.parts.len(), inner, resolver, draft));
                     outline.parts.push(Subschema::default());
                     outline.parts.len() - 1
                 });
@@ -187,7 +199,10 @@ impl Subschema {
     fn link(&mut self, link: Link<'_>, index: usize) {
         match link {
             Link::Beside { is_certain } => self.beside.push((index, is_certain)),
-            Link::Property(name) => _ = self.properties.insert(name.to_owned(), index),
+            Link::Property(name) => {
+                self.properties.insert(name.to_owned(), index);
+                self.spellings.insert(name.to_lowercase(), name.to_owned());
+            }
             Link::Pattern(pattern) => self.patterns.push((Regex::new(pattern).ok(), index)),
             Link::OtherProperties => self.other_properties = Some(index),
             Link::NextItem => self.first_items.push(index),
@@ -232,9 +247,15 @@ impl<'a> Place<'a> {
         })
     }
 
-    pub fn property_names(&self) -> impl Iterator<Item = &'a str> {
-        let parts = &self.outline.parts;
-        self.applied.iter().flat_map(move |(index, _)| parts[*index].properties.keys().map(String::as_str))
+    /// The name in `properties` that differs from this one only in case, unless they have this one too.
+    pub fn other_spelling(&self, name: &str) -> Option<&'a str> {
+        let outline = self.outline;
+        let mut parts = self.applied.iter().map(move |(index, _)| &outline.parts[*index]);
+        if parts.clone().any(|part| part.properties.contains_key(name)) {
+            return None;
+        }
+        let lower = name.to_lowercase();
+        parts.find_map(|part| part.spellings.get(&lower)).map(String::as_str)
     }
 
     pub fn item(&self, position: usize) -> Self {

@@ -68,7 +68,11 @@ fn decimals_of_every_length_read_and_print_as_they_were_spelled() {
 #[test]
 fn padding_counts_characters_and_never_cuts() {
     gives(&[
-        (r#"map(lpad(5; "0"))"#, r#"[1.50,-12,"+7","-x",1234567]"#, r#"["01.50","-0012","+0007","000-x","1234567"]"#),
+        (
+            r#"map(lpad(5; "0"))"#,
+            r#"[1.50,-12,"+7","-1,5","-x",1234567]"#,
+            r#"["01.50","-0012","+0007","-01,5","000-x","1234567"]"#,
+        ),
         (r#"lpad(3; " "), rpad(3; "·"), lpad(2; 0)"#, r#""ü""#, r#""  ü" "ü··" "0ü""#),
     ]);
     for wrong in

@@ -66,11 +66,14 @@ impl Admission {
         let known = &mut *self.known.lock();
         let first = hash.map(|hash| known.contents.first_name(hash, &self.ledger)).transpose()?.flatten();
         known.new_hash = hash.filter(|_| first.is_none());
-        let first = first.filter(|first| first != file && !is_begun);
+        let has_no_turn = known.sequence.as_ref().is_some_and(|sequence| sequence.has_no_turn(file));
+        // Under its first name a file may be meant to come again, unless its number has been passed.
+        let skips_own_name = has_no_turn && self.duplicates == Duplicates::Skip;
+        let first = first.filter(|first| (first != file || skips_own_name) && !is_begun);
         if let Some(first) = first.as_ref().filter(|_| self.duplicates == Duplicates::Block) {
             return Err(duplicates::block(&self.ledger, file, stamp, first)?);
         }
-        if let Some(sequence) = known.sequence.as_mut().filter(|own| first.is_none() || !own.has_no_turn(file))
+        if let Some(sequence) = known.sequence.as_mut().filter(|_| first.is_none() || !has_no_turn)
             && let Err(refusal) = sequence.begin(file, txn)
         {
             sequence.drop_allowance(&self.ledger)?;

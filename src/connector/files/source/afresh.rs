@@ -10,10 +10,12 @@ use tidepoll_record::{Batch, FilePart};
 use tidepoll_store::Txn;
 use tidepoll_volume::{Meta, path};
 
+use super::cleanup::{self, FileOutcome};
 use super::control;
 use super::folder::{FileContent, Folder};
 use super::input::FileInput;
 use super::ledger::Ledger;
+use super::move_target::MoveTarget;
 use super::proof::PathProof;
 use crate::connector::files::settings::After;
 use crate::connector::source::{Afresh, Unreadable, Verdict};
@@ -23,9 +25,10 @@ const MOVED_DAYS: usize = 400;
 
 pub fn read(folder: &Arc<Folder>, ledger: &Ledger, item: &str) -> Result<Afresh> {
     let named = path::normalize(item.as_bytes());
-    let moved = folder.move_to.as_ref().map(|move_to| move_to.strip_from(&named, &*folder.volume)).transpose()?;
+    let mut targets = folder.move_to.iter().chain(&folder.failed_to);
+    let moved = targets.find_map(|target| target.strip_from(&named, &*folder.volume).transpose()).transpose()?;
     // `file` is where it stood in the source's folder, and `place` where it is now.
-    let (file, (place, meta)) = match moved.flatten() {
+    let (file, (place, meta)) = match moved {
         Some(file) => (file, (named.clone(), moved_file(folder, &named)?)),
         None => (named.clone(), find(folder, ledger, &named, item)?),
     };
@@ -85,8 +88,10 @@ fn find(folder: &Folder, ledger: &Ledger, file: &[u8], item: &str) -> Result<(Ve
         return Err(Error::invalid(format!("the job does not take that file: {refusal}")));
     }
     let Some(meta) = folder.volume.stat(file)? else {
-        return last_moved(folder, file)?.ok_or_else(|| {
-            let moved = if folder.move_to.is_some() { ", or in `move_to`" } else { "" };
+        let has_failed = cleanup::gone(ledger, file)?.is_some_and(|gone| matches!(gone.outcome, FileOutcome::Failed));
+        let target = if has_failed { folder.failed_to.as_ref() } else { folder.move_to.as_ref() };
+        return last_moved(folder, target, file)?.ok_or_else(|| {
+            let moved = target.map(|target| format!(", or in `{}`", target.key)).unwrap_or_default();
             Error::invalid(format!("there is no such file in {}{moved}", folder.volume.location()))
         });
     };
@@ -98,12 +103,12 @@ fn find(folder: &Folder, ledger: &Ledger, file: &[u8], item: &str) -> Result<(Ve
     }
 }
 
-/// A file by its own path under `move_to`. It may have been given a number there, so `include` is not asked.
+/// A file by its own path under `move_to` or `failed_to`. It may have been given a number there, so `include` is not asked.
 fn moved_file(folder: &Folder, place: &[u8]) -> Result<Meta> {
     if folder.rules.marker.as_ref().is_some_and(|marker| marker.matches(path::split(place).1)) {
         return Err(Error::invalid("that is a `done_file` marker"));
     }
-    folder.volume.stat(place)?.ok_or_else(|| Error::invalid("there is no such file in `move_to`"))
+    folder.volume.stat(place)?.ok_or_else(|| Error::invalid("there is no such file in `move_to` or `failed_to`"))
 }
 
 fn refuse_large(bytes: usize) -> Result<()> {
@@ -118,8 +123,8 @@ fn refuse_large(bytes: usize) -> Result<()> {
 }
 
 /// On the last day that has a file of this name, the one with the highest number.
-fn last_moved(folder: &Folder, file: &[u8]) -> Result<Option<(Vec<u8>, Meta)>> {
-    let Some(move_to) = &folder.move_to else { return Ok(None) };
+fn last_moved(folder: &Folder, move_to: Option<&MoveTarget>, file: &[u8]) -> Result<Option<(Vec<u8>, Meta)>> {
+    let Some(move_to) = move_to else { return Ok(None) };
     let today = Utc::now().with_timezone(&folder.zone).date_naive();
     let days = std::iter::successors(Some(today), |day| day.pred_opt()).take(MOVED_DAYS);
     let mut targets = days.map(|day| Ok(path::join(&move_to.on(day)?, file))).collect::<Result<Vec<_>>>()?;

@@ -99,6 +99,8 @@ impl Folder {
         let numbering = config.sequence.as_deref().map(|pattern| Numbering::new(pattern, &context.job)).transpose()?;
         // A query reads what is there, in any order, and nobody could allow it past a gap or a duplicate.
         let is_query = context.ignores_start_after;
+        // The file that fills the place of an unreadable one may have another name, and so could not go on where that stopped.
+        let needs_check = config.sequence.is_some() || context.has_max_bad || config.read_format().needs_check(context);
         Ok(Self {
             duplicates: match config.duplicates {
                 Duplicates::Block if is_query => Duplicates::Skip,
@@ -112,7 +114,7 @@ impl Folder {
             never_resumes: context.compares_sets,
             check: match config.atomic {
                 Some(is_atomic) => is_atomic.then_some(Check::EveryRecord),
-                None => (context.has_max_bad || config.read_format().needs_check(context)).then_some(Check::End),
+                None => needs_check.then_some(Check::End),
             },
             raw_command: raw_command.map(|command| command.with_pass_env(&config.pass_env)),
             after: config.after,
@@ -201,8 +203,11 @@ fn refuse_senseless(config: &FileSource, context: &Context, local: bool) -> Resu
     let (has_duplicates, has_sequence) = (config.duplicates != Duplicates::Deliver, config.sequence.is_some());
     let repeats = append || (config.watermark == Watermark::None && config.after == After::Keep);
     let once = "each file must be delivered once and whole, which \"append\" and watermark = \"none\" do not do";
+    let may_return = "a sink takes each file as a snapshot, and \"skip\" would lose one that returns to what an earlier one \
+                      held; remove `duplicates`";
     let conflicts = [
         ("duplicates", has_duplicates && repeats, once),
+        ("duplicates", config.duplicates == Duplicates::Skip && context.may_be_replaced, may_return),
         ("sequence", has_sequence && repeats, once),
         ("on_change", append && context.has_max_bad, "`max_bad` needs whole files, and a log has no end"),
         ("format", raw && context.has_max_bad, "a `raw` file is one record, so `max_bad` has nothing to count"),

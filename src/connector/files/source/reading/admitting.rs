@@ -61,7 +61,7 @@ impl Reading {
         };
         tracing::info!("{} is skipped: {}", self.name, duplicates::reason(&first));
         self.entry.stage = FileStatus::Duplicate(first);
-        progress.merge(self.delivered(None));
+        progress.merge(self.delivered(None, false));
         out.push_back(Read::Progress(progress));
         Ok(ReadingPhase::Done)
     }

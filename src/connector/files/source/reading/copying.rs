@@ -68,7 +68,7 @@ impl Reading {
         }
         let (path, version, is_moved) = (self.input.file.to_vec(), self.raw_version(), self.input.leaves_source()?);
         let part = FilePart { path, version, offset, data: data.into(), last, mode: self.mode, is_moved };
-        let success = Success::Whole(if last { self.delivered(None) } else { Txn::default() });
+        let success = Success::Whole(if last { self.delivered(None, rest.end > 0) } else { Txn::default() });
         out.push_back(self.chunk(Batch::file_part(part), 0, success));
         if last {
             out.push_back(self.end(Txn::default()));

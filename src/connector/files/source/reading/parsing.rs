@@ -78,7 +78,7 @@ impl Reading {
                     out.push_back(self.chunk(DocumentBuilder::default().finish(), 0, Success::Whole(Txn::default())));
                 }
                 let bookmark = self.input.folder.append.then(|| pieces.reader.bookmark());
-                let mut progress = self.delivered(bookmark);
+                let mut progress = self.delivered(bookmark, self.reached.is_some());
                 self.proof.note_neighbours(&mut progress);
                 if pieces.reader.lacked_records() {
                     note_empty(&self.origin, &mut progress);

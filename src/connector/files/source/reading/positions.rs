@@ -22,7 +22,8 @@ impl Reading {
 
     pub(super) fn positioned(&mut self, batch: Batch, first: u64, success: Success) -> Chunk {
         let (file, start) = (Arc::clone(&self.input.file), self.start.take());
-        let positions = InFile { file, entry: self.entry.clone(), mode: self.input.folder.mode, first, start, success };
+        let (mode, is_numbered) = (self.input.folder.mode, self.input.folder.numbering.is_some());
+        let positions = InFile { file, entry: self.entry.clone(), mode, is_numbered, first, start, success };
         Chunk { batch: Arc::new(batch), origin: Arc::clone(&self.origin), positions: Arc::new(positions) }
     }
 }
@@ -31,6 +32,7 @@ struct InFile {
     file: Arc<[u8]>,
     entry: LedgerEntry,
     mode: Watermark,
+    is_numbered: bool,
     first: u64,
     start: Option<FileStart>,
     success: Success,
@@ -71,6 +73,7 @@ impl Positions for InFile {
 
     fn file_order(&self) -> Option<FileOrder> {
         match self.mode {
+            _ if self.is_numbered => Some(FileOrder::Numbered),
             Watermark::Name => Some(FileOrder::Name(self.file.to_vec())),
             Watermark::Created => self.entry.created_ns.map(FileOrder::Created),
             Watermark::Modified | Watermark::None => self.entry.stamp.modified_ns.map(FileOrder::Modified),

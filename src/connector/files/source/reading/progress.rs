@@ -10,7 +10,7 @@ use tidepoll_store::Txn;
 use super::{Reading, ReadingPhase};
 use crate::connector::files::settings::After;
 use crate::connector::files::source::cleanup::{self, FileOutcome};
-use crate::connector::files::source::folder::{FileContent, Folder};
+use crate::connector::files::source::folder::Folder;
 use crate::connector::files::source::ledger::{FileStatus, LedgerEntry};
 use crate::connector::source::{Read, Unreadable};
 
@@ -31,7 +31,7 @@ impl Reading {
         ReadingPhase::Done
     }
 
-    pub(super) fn delivered(&self, bookmark: Option<Bookmark>) -> Txn {
+    pub(super) fn delivered(&self, bookmark: Option<Bookmark>, has_records: bool) -> Txn {
         let Folder { after, failed_to, .. } = &*self.input.folder;
         let removal = (*after != After::Keep).then_some(FileOutcome::Delivered);
         let (stage, pending) = match self.entry.stage {
@@ -43,8 +43,6 @@ impl Reading {
         };
         let mailbox = self.input.mailbox.as_ref().filter(|_| stage != FileStatus::DeliveredWithExcerpt);
         let mut txn = self.progress(stage, bookmark);
-        let is_raw = !matches!(self.input.folder.content, FileContent::Records(_));
-        let has_records = self.reached.is_some() || (is_raw && self.entry.stamp.size > 0);
         self.admission.note_delivered(&self.input.file, has_records, &mut txn);
         mailbox.inspect(|mailbox| mailbox.forget(&self.input.file, self.entry.stamp, &mut txn));
         if let Some(outcome) = pending {
