@@ -4,8 +4,7 @@ use tidepoll_base::error::{Error, Result};
 use tidepoll_config::{Context, Raw};
 
 use crate::connector::BuiltSource;
-use crate::connector::max_bad::MaxBad;
-use crate::connector::source::Operable;
+use crate::connector::source::{MaxBad, Operable};
 use crate::engine::TransformTrial;
 use crate::job_file::{JobConfig, StageConfig};
 use crate::stage::{Stage, Transform};

@@ -9,7 +9,6 @@ pub mod comparison;
 pub mod files;
 pub mod hook;
 pub mod http;
-pub mod max_bad;
 mod member;
 mod message;
 pub mod queue;

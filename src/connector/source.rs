@@ -10,12 +10,12 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tidepoll_base::error::{Error, Result};
+use tidepoll_config::Percent;
 use tidepoll_record::{Batch, PartialCopy};
 use tidepoll_store::{Scope, Txn};
 use tokio::sync::Notify;
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 
-use super::max_bad::MaxBad;
 use super::table_context::Refill;
 use crate::state::carried::{Carried, Change, RowVersion};
 use crate::state::results::ResultId;
@@ -387,4 +387,17 @@ pub enum Verdict {
     Absent,
     /// The state does not tell.
     Unknown,
+}
+
+/// What a source needs to hold a file against the job's `max_bad`, before it gives any of its records.
+pub struct MaxBad {
+    pub most: Percent,
+    pub trial: Box<dyn Trial>,
+}
+
+/// The job's transforms, run for their verdicts alone.
+#[async_trait]
+pub trait Trial: Send {
+    /// The records of `chunk` that they reject, by index and in order. An `Err` is no record's fault.
+    async fn rejected(&mut self, chunk: Chunk) -> Result<Vec<(usize, Error)>>;
 }

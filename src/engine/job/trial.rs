@@ -5,8 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tidepoll_base::error::{Error, Result};
 
-use crate::connector::max_bad::Trial;
-use crate::connector::source::Chunk;
+use crate::connector::source::{Chunk, Trial};
 use crate::engine::pass::chain::{self, Lineage};
 use crate::stage::Transform;
 

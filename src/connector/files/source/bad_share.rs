@@ -6,8 +6,7 @@ use parking_lot::Mutex;
 use tidepoll_base::error::{Error, Result};
 use tokio::runtime::Handle;
 
-use crate::connector::max_bad::MaxBad;
-use crate::connector::source::Chunk;
+use crate::connector::source::{Chunk, MaxBad};
 
 /// How many of them the file's dead letter names, and with how many bytes of each reason.
 const NAMED: usize = 20;

@@ -13,9 +13,9 @@ use tidepoll_volume::{Found, Meta, SECOND_NS, Volume, path};
 use super::backlog::{Backlog, Candidate};
 use super::check::Check;
 use super::move_target::MoveTarget;
+use super::numbering::Numbering;
 use super::position::{FilePosition, Floor};
 use super::rules::Rules;
-use super::sequence::Numbering;
 use crate::connector::files::settings::{After, Duplicates, FileSource, OnChange, Watermark};
 
 pub struct Folder {

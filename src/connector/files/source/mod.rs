@@ -17,6 +17,7 @@ mod ledger;
 mod log_names;
 mod mailbox;
 mod move_target;
+mod numbering;
 mod overlap;
 mod poll;
 mod position;
@@ -53,8 +54,7 @@ use self::poll::{FolderPoll, PollStep};
 pub use self::sequence::GAP_ALLOWANCES;
 use self::watch::Watch;
 use super::settings::{After, FileSource, Watermark};
-use crate::connector::max_bad::MaxBad;
-use crate::connector::source::{Afresh, Amount, Explanation, Operable, Read, ResetTo, Source};
+use crate::connector::source::{Afresh, Amount, Explanation, MaxBad, Operable, Read, ResetTo, Source};
 
 pub fn build(place: &dyn VolumeSettings, config: &FileSource, context: &Context) -> Result<Box<dyn Operable>> {
     let folder = Arc::new(Folder::new(place, config, context)?);
