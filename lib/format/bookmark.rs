@@ -79,6 +79,8 @@ pub enum Layout {
     Fixed,
     /// Fixed width, with no line ends between its lines.
     FixedBlocks,
+    /// Fixed width without a `length`, whose first records are all padded to this one.
+    FixedPadded(usize),
     /// A format of text, below these `lines`.
     Titled {
         lines: Arc<[String]>,

@@ -6,7 +6,7 @@ use tidepoll_base::error::{Error, Result};
 
 use super::bookmark::{CsvLayout, JsonPosition, Layout, XmlPosition};
 use super::csv::{self, CsvParser};
-use super::fixed::{FixedOptions, FixedParser};
+use super::fixed::{FixedOptions, FixedParser, padded_length};
 use super::header::TitleLines;
 use super::json::{self, JsonLinesParser, JsonParser};
 use super::limits::too_large;
@@ -78,6 +78,9 @@ pub fn parser(layout: &Layout, options: &ReadOptions) -> Option<Box<dyn Parser>>
         Layout::JsonLines => Box::new(JsonLinesParser),
         Layout::Lines => Box::new(LinesParser),
         Layout::Fixed => Box::new(FixedParser::new(options.fixed.clone()?, Framing::LineEnds)),
+        Layout::FixedPadded(length) => {
+            Box::new(FixedParser::new(options.fixed.clone()?, Framing::LineEnds).padded_to(*length))
+        }
         Layout::FixedBlocks => {
             let fixed = options.fixed.as_ref()?;
             Box::new(FixedParser::new(Arc::clone(fixed), Framing::Blocks(fixed.length?)))
@@ -105,7 +108,14 @@ fn fixed_width(
     if !skip_lines(buffer, fixed.skip_lines, framing, options, titles)? {
         return fixed.footer.verify_empty().map(|()| None);
     }
-    Ok(Some(if framing == Framing::LineEnds { Layout::Fixed } else { Layout::FixedBlocks }))
+    Ok(Some(match framing {
+        Framing::Blocks(_) => Layout::FixedBlocks,
+        Framing::LineEnds if fixed.length.is_some() => Layout::Fixed,
+        Framing::LineEnds => {
+            let length = in_growing_sample(buffer, options, |sample| Ok(Some(padded_length(sample, fixed))))?;
+            length.flatten().map_or(Layout::Fixed, Layout::FixedPadded)
+        }
+    }))
 }
 
 /// False if the file ends first.

@@ -2,9 +2,11 @@
 
 mod columns;
 mod options;
+mod padding;
 mod read;
 mod write;
 
 pub use options::FixedOptions;
+pub use padding::padded_length;
 pub use read::FixedParser;
 pub use write::{FixedStyle, FixedWriter};

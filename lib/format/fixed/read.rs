@@ -12,6 +12,7 @@ use tidepoll_record::Schema;
 
 use super::columns::Cut;
 use super::options::FixedOptions;
+use super::padding::check_padding;
 use crate::bookmark::Layout;
 use crate::footer::Ending;
 use crate::limits::{excerpt, too_large};
@@ -22,6 +23,8 @@ use crate::text::parser::{Parsed, Parser, Passed, Step, View, pass_line};
 pub struct FixedParser {
     options: Arc<FixedOptions>,
     framing: Framing,
+    /// As in `Layout::FixedPadded`.
+    padded_length: Option<usize>,
     cut: Cut,
     tally: Tally,
     /// For each layout, how many lines have had it, bad ones included.
@@ -47,7 +50,12 @@ impl FixedParser {
     pub fn new(options: Arc<FixedOptions>, framing: Framing) -> Self {
         let (tally, layouts) = (options.footer.tally.clone(), options.layouts.len());
         let (counts, latest) = (vec![0; layouts], vec![None; layouts]);
-        Self { options, framing, cut: Cut::default(), tally, counts, latest, above: None, taken_ahead: 0 }
+        let (padded_length, cut) = (None, Cut::default());
+        Self { options, framing, padded_length, cut, tally, counts, latest, above: None, taken_ahead: 0 }
+    }
+
+    pub fn padded_to(self, length: usize) -> Self {
+        Self { padded_length: Some(length), ..self }
     }
 
     /// Says whether it is a record, whose cells are then in `out`. After an error nothing has changed.
@@ -61,6 +69,10 @@ impl FixedParser {
         let layout = &options.layouts[index];
         if !layout.is_record && out.flaw.is_some_and(|flaw| flaw < at + text.len()) {
             return Err(Error::bad_record("it holds a byte that is not of the file's encoding"));
+        }
+        // A header may rightly be shorter than the records.
+        if let Some(length) = self.padded_length.filter(|length| layout.is_record || text.len() == *length) {
+            check_padding(text, length)?;
         }
         // `starts` tells a short line from a title, and a line end or the check tells it from one that was cut short.
         let may_end_early = options.has_layouts && (!is_open || options.footer.has_check());
@@ -95,8 +107,13 @@ impl FixedParser {
 
     /// The records below a bad header must not be taken for those of the header before it.
     fn refuse(&mut self, text: &str, number: u64, error: &Error) {
-        if let Some(index) = self.options.layout_of(text) {
+        let own = self.options.layout_of(text);
+        if let Some(index) = own {
             self.counts[index] += 1;
+        }
+        // An editor may have indented the header, or put it in quotes.
+        let tidied = text.trim_start_matches(|sign: char| sign.is_whitespace() || matches!(sign, '"' | '\'' | '\0'));
+        if let Some(index) = own.or_else(|| self.options.layout_of(tidied)) {
             (self.latest[index], self.above) = (None, None);
         }
         self.tally.note_bad(number, error);
@@ -106,8 +123,9 @@ impl FixedParser {
     fn filled_line<'a>(&self, view: View<'a>, mut at: usize) -> Option<(&'a str, usize)> {
         loop {
             let (end, next) = self.framing.line(view, at)?;
-            if !is_blank(&view.text[at..end]) {
-                return Some((&view.text[at..end], next));
+            let text = without_joint(&view.text[at..end]);
+            if !is_blank(text) {
+                return Some((text, next));
             }
             at = next;
         }
@@ -158,8 +176,8 @@ fn check_length(line: &str, length: usize) -> Result<()> {
     if found == length {
         return Ok(());
     }
+    check_padding(line, length)?;
     let help = match found < length {
-        true if line.len() == length => "its sender counts bytes, and not characters: have it sent in ASCII",
         true => "fix the line; if the spaces at the end of each line have been dropped, remove `length`",
         false => "fix the line, or check `length` and `encoding`",
     };
@@ -171,7 +189,13 @@ fn fits_no_layout(line: &str) -> Error {
         .with_help("fix the line, or add a layout whose `starts` fits it; one without `columns` leaves such lines out")
 }
 
-fn is_blank(line: &str) -> bool {
+/// Where files were joined, a line starts with the last Ctrl-Z of one, or the byte order mark of the next.
+#[inline]
+pub(super) fn without_joint(line: &str) -> &str {
+    line.trim_start_matches(['\u{1a}', '\u{feff}'])
+}
+
+pub(super) fn is_blank(line: &str) -> bool {
     line.bytes().all(|byte| matches!(byte, b' ' | b'\t' | 0x0C | 0x1A))
 }
 
@@ -185,7 +209,8 @@ impl Parser for FixedParser {
         let mut ahead = (0..options.footer.rows).try_fold(0, |at, _| Some(self.filled_line(view, at)?.1));
         let (mut at, mut number) = (0, out.line);
         while let Some((end, next)) = framing.line(view, at).filter(|_| !out.is_full()) {
-            let line = Line { text: &view.text[at..end], at, is_open: end == next };
+            let text = without_joint(&view.text[at..end]);
+            let line = Line { text, at: end - text.len(), is_open: end == next };
             let lines = u64::from(if framing == Framing::LineEnds { next > end } else { end > at });
             if !is_blank(line.text) {
                 if options.footer.rows > 0 {
@@ -230,7 +255,10 @@ impl Parser for FixedParser {
     }
 
     fn layout(&self) -> Arc<Layout> {
-        Arc::new(if self.framing == Framing::LineEnds { Layout::Fixed } else { Layout::FixedBlocks })
+        Arc::new(match self.framing {
+            Framing::LineEnds => self.padded_length.map_or(Layout::Fixed, Layout::FixedPadded),
+            Framing::Blocks(_) => Layout::FixedBlocks,
+        })
     }
 
     fn schema(&self) -> Option<Arc<Schema>> {

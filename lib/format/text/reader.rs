@@ -213,7 +213,11 @@ impl TextReader {
         }
         let batch = match parser.schema() {
             Some(schema) => Batch::table(schema, Arc::clone(&cells), count),
-            None if matches!(*parser.layout(), Layout::Xml(_) | Layout::Fixed | Layout::FixedBlocks) => {
+            None if matches!(
+                *parser.layout(),
+                Layout::Xml(_) | Layout::Fixed | Layout::FixedBlocks | Layout::FixedPadded(_)
+            ) =>
+            {
                 Batch::documents(Arc::clone(&cells)).with_record_type(FieldType::Untyped)
             }
             None => Batch::documents(Arc::clone(&cells)),
@@ -328,8 +332,10 @@ pub fn reach(stream: Stream, name: &str, options: &TextOptions, bookmark: &Bookm
         return Ok(Some(buffer));
     }
     // The last record may have been ended by the end of the file. If it has grown since, it differs.
-    let by_line =
-        matches!(bookmark.text_layout(), Some((Layout::Csv(_) | Layout::JsonLines | Layout::Lines | Layout::Fixed, _)));
+    let by_line = matches!(
+        bookmark.text_layout(),
+        Some((Layout::Csv(_) | Layout::JsonLines | Layout::Lines | Layout::Fixed | Layout::FixedPadded(_), _))
+    );
     match (before, buffer.unpadded().as_bytes()) {
         (b'\r', [b'\n', ..]) => {
             buffer.skip(1);
