@@ -1,5 +1,6 @@
 //! Config in; a job's source, transforms and sinks out. Only `connect` reaches a server.
 
+mod above;
 mod channels;
 mod connect;
 mod fit;

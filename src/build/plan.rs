@@ -7,7 +7,7 @@ use tidepoll_config::Supply;
 
 use super::parts::built_source;
 use super::pipelines::pipelines;
-use super::{fit, snapshots};
+use super::{above, fit, snapshots};
 use crate::catalog::STORED_STAGES;
 use crate::connector::BuiltSource;
 use crate::connector::hook::Hook;
@@ -29,6 +29,7 @@ impl JobPlan {
         snapshots::check(job)?;
         fit::check_deletes(job)?;
         let pipelines = pipelines(job, source, hook.is_some())?;
+        above::check(job)?;
         let stages = job.transforms.iter().chain(job.sinks.iter().flat_map(|sink| &sink.transforms));
         let settings = JobSettings {
             job: job.name.as_str().into(),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tidepoll_base::error::Result;
 use tidepoll_config::{Context, Secret};
-use tidepoll_format::settings::OutputFormat;
+use tidepoll_format::settings::{FixedReading, OutputFormat};
 use tidepoll_store::Scope;
 
 use super::audit::{AuditedSink, AuditedSource};
@@ -37,6 +37,11 @@ pub trait SourceSettings: Debug + Send + Sync + 'static {
 
     /// The field of each record that is its watermark, if one is.
     fn watermark_field(&self) -> Option<&str> {
+        None
+    }
+
+    /// Its `[source.fixed]`, if it has one.
+    fn fixed_width(&self) -> Option<&FixedReading> {
         None
     }
 

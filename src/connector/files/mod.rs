@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use tidepoll_base::error::Result;
 use tidepoll_config::keys::With;
 use tidepoll_config::{Context, Supply};
-use tidepoll_format::settings::OutputFormat;
+use tidepoll_format::settings::{FixedReading, OutputFormat};
 use tidepoll_volume::settings::{Protocol, VolumeSettings};
 
 use self::settings::{FileSink, FileSource, IfExists, OnChange};
@@ -38,6 +38,11 @@ impl<V: VolumeSettings> SourceSettings for With<V, FileSource> {
     fn channel(&self, context: &Context) -> Option<Channel> {
         let With(volume, keys) = self;
         folder(volume, keys.recursive, context)
+    }
+
+    fn fixed_width(&self) -> Option<&FixedReading> {
+        let With(_, keys) = self;
+        keys.fixed.as_ref()
     }
 
     fn would_take(&self, context: &Context, file: &[u8]) -> Result<bool> {

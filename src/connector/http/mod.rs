@@ -8,6 +8,7 @@ mod source;
 use tidepoll_base::error::Result;
 use tidepoll_config::template::Template;
 use tidepoll_config::{Context, Supply};
+use tidepoll_format::settings::FixedReading;
 
 use self::settings::{HttpSink, HttpSource};
 use super::capabilities::{SinkCapabilities, SourceCapabilities};
@@ -19,6 +20,10 @@ pub const STARTER: &str = include_str!("starter.toml");
 impl SourceSettings for HttpSource {
     fn build(&self, context: &Context) -> Result<BuiltSource> {
         source::build(self, context).map(BuiltSource::from)
+    }
+
+    fn fixed_width(&self) -> Option<&FixedReading> {
+        self.fixed.as_ref()
     }
 
     fn capabilities(&self) -> SourceCapabilities {

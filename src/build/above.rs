@@ -1,0 +1,71 @@
+//! Refuses an expression that reads `$meta.above` where that would be null for every record.
+
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::wording;
+use tidepoll_format::settings::FixedReading;
+
+use super::parts::stage;
+use crate::job_file::{JobConfig, StageConfig};
+use crate::stage::Stage;
+
+const ABOVE: &str = "$meta.above";
+
+pub(super) fn check(job: &JobConfig) -> Result<()> {
+    let lost_in_job = check_way(job, &job.transforms, "", None)?;
+    for (index, sink) in job.sinks.iter().enumerate() {
+        let lost = sink.follows.as_ref().map(|_| "the sink that this one follows".to_owned());
+        check_way(job, &sink.transforms, &format!("sink.{index}."), lost_in_job.clone().or(lost))?;
+    }
+    Ok(())
+}
+
+/// `lost_at` is what has stored the records without their `$meta.above`, before `way`. Gives the same for its end.
+fn check_way(job: &JobConfig, way: &[StageConfig], table: &str, mut lost_at: Option<String>) -> Result<Option<String>> {
+    for (n, config) in way.iter().enumerate() {
+        let text = config.settings.capabilities().naming_text.unwrap_or_default();
+        for path in text.split(ABOVE).skip(1) {
+            let checked = match &lost_at {
+                Some(step) => Err(Error::setting("expr", format!("`{ABOVE}` does not pass {step}"))
+                    .with_help("copy what you need of it into the record, with a `map` before that")),
+                None => check_path(path, job.source.kind.settings.fixed_width()),
+            };
+            checked.map_err(|error| error.under(&format!("{table}transform.{n}")))?;
+        }
+        if lost_at.is_none() && matches!(stage(config, &job.context(None)), Ok(Stage::Stateful(_))) {
+            lost_at = Some(format!("the `{}` transform", config.name));
+        }
+    }
+    Ok(lost_at)
+}
+
+/// `path` is the text that follows `$meta.above`.
+fn check_path(path: &str, fixed: Option<&FixedReading>) -> Result<()> {
+    let layouts = fixed
+        .into_iter()
+        .flat_map(|fixed| fixed.layouts.iter().filter(move |(name, _)| !fixed.records.0.contains(*name)));
+    let (names, layouts): (Vec<&str>, Vec<_>) = layouts.map(|(name, layout)| (name.as_str(), layout)).unzip();
+    if names.is_empty() {
+        return Err(Error::setting("expr", format!("`{ABOVE}` needs a source with `layouts` that are no records"))
+            .with_help("behind a queue, have the job that reads the file copy those values into the record"));
+    }
+    let Some((name, rest)) = member(path) else { return Ok(()) };
+    let Some(index) = names.iter().position(|known| *known == name) else {
+        return Err(Error::setting("expr", format!("`{ABOVE}` has no layout {name:?}"))
+            .with_help(wording::choices(name, &names)));
+    };
+    let columns: Vec<&str> = layouts[index].columns.keys().map(String::as_str).collect();
+    match member(rest) {
+        Some((column, _)) if !columns.contains(&column) => {
+            Err(Error::setting("expr", format!("the layout {name:?} has no column {column:?}"))
+                .with_help(wording::choices(column, &columns)))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The name in a `.name` at the start of `path`, and what follows it.
+fn member(path: &str) -> Option<(&str, &str)> {
+    let path = path.strip_prefix('.')?;
+    let end = path.find(|sign: char| !sign.is_alphanumeric() && sign != '_').unwrap_or(path.len());
+    (end > 0).then(|| path.split_at(end))
+}
