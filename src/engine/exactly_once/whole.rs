@@ -8,6 +8,10 @@ use super::lane::{ExactlyOnceLane, Flow};
 use crate::connector::sink::Wholeness;
 use crate::engine::pass::item::{Item, Records};
 
+/// For a bad record of the source or a transform. The usual advice would claim that the records before it were delivered.
+const WAY_OUT: &str = "a sink that takes all of a file or poll or none gets nothing of this one until it is fixed; \
+                       to keep such records and go on, set on_error = \"dead-letter\"";
+
 impl ExactlyOnceLane<'_, '_> {
     /// Throws away the start of a file or poll that must land whole, as a crash would.
     pub(super) async fn roll_back(&mut self) -> Result<()> {
@@ -55,6 +59,9 @@ impl ExactlyOnceLane<'_, '_> {
                 (self.is_kept_together, self.side.takes_all_again) = (true, wholeness == Wholeness::Replacing);
                 self.pass.tracker().await.keep_together(item.start, u64::MAX);
             }
+        }
+        if self.pass.source.is_some() {
+            self.pass.shared.way_out.get_or_init(|| WAY_OUT);
         }
         self.whole_from = Some(item.start);
         self.note_uncommitted();
