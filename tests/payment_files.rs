@@ -270,3 +270,27 @@ fn the_example_makes_a_payment_file_of_eighty_bytes_a_line() {
     let control_file = fs::read_to_string(site.dir.join("payments/to-bank/PAY000001.ctl")).unwrap();
     assert_eq!(control_file, control("PAY000001.txt", 2, content).replace('\n', "\r\n"));
 }
+
+#[test]
+fn the_example_pays_nothing_of_a_file_with_a_doubtful_row_and_says_so() {
+    let example = include_str!("../config/examples/payment-file.toml").replace("after = ", "settle = '0s'\nafter = ");
+    for (row, cause) in [("DE02;B;1.000", "one or a thousand"), (";B;1", "IBAN"), ("DE02;B;0", "above 0")] {
+        let site = Site::new();
+        site.job(&[&example, ONE_TRY]);
+        site.put("payments/approved/a.csv", format!("IBAN;Name;Amount\nDE01;A;5\n{row}\nDE03;C;5\n"));
+        site.try_run(&["run", "--once"]).exits(1).says(cause).says("gets nothing of this one");
+        assert_eq!(site.files("payments/to-bank").len(), 0);
+    }
+}
+
+#[test]
+fn a_delete_adds_nothing_to_the_totals() {
+    let (site, changes) = (Site::new(), "[[transform]]\ntype = 'changes'\nkey = 'account'");
+    let sink = PAYMENTS.replace("account = '1-6'", "account = '1-6', _deleted = '14-17'");
+    site.job(&[FROM_FOLDER, changes, TO_FOLDER, NUMBERED, &sink, ONE_TRY]);
+    site.put("in/a.csv", "account,cents\nA,1\nB,2\nC,3\n");
+    site.once();
+    site.put("in/b.csv", "account,cents\nA,1\nB,7\n");
+    site.once();
+    assert_eq!(read(&site, "PAY002.txt"), "H002\nB      000007    \nC      000000true\nT000002000007\n");
+}

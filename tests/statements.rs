@@ -78,12 +78,81 @@ fn nothing_lands_of_a_nacha_file_that_does_not_add_up_and_the_cause_is_named() {
         (NACHA.replacen("0000215075", "000215075", 1).replace('\n', ""), "Line 3 is bad"),
         (without("705MARCH"), "number of entries and addenda"),
         (without("9000002"), "no \"file_control\" line"),
+        (NACHA.replacen("PPDPAYROLL", "IATPAYROLL", 1), "class IAT have other columns"),
         (trimmed, "characters, but `length` is 94"),
     ] {
         let site = nacha_site(&content);
         site.try_run(&["run", "--once"]).exits(1).says(cause);
         assert_eq!(site.files("out/nacha").len(), 0);
     }
+}
+
+#[test]
+fn the_name_of_a_nacha_entry_stands_where_its_class_has_it() {
+    let entry = NACHA.lines().nth(2).unwrap();
+    for (class, id, name) in [("PPD", "7", "ANN LEE"), ("CTX", "7", "0000ANN LEE"), ("CIE", "ANN LEE", "7")] {
+        let content = NACHA.replacen(entry, &format!("{}{id:15}{name:22}{}", &entry[..39], &entry[76..]), 1);
+        let site = nacha_site(&content.replacen("PPD", class, 1));
+        site.once();
+        let first = &site.records("out/nacha")[0];
+        assert_eq!((&first["id"], &first["name"]), (&json!("7"), &json!("ANN LEE")), "{class}");
+    }
+}
+
+#[test]
+fn a_line_that_was_padded_by_its_bytes_is_bad_on_every_try() {
+    let columns = "format = 'fixed'\nfixed.columns = { name = '1-7', cents = '8-11', unit = '12-14' }";
+    for (encoding, line) in [("utf-8", "Müller1050EUR\n".as_bytes()), ("shift_jis", b"\x82\xa0\x82\xa0   1050EUR\n")] {
+        let site = Site::new();
+        site.job(&[ONE_TRY, FROM_FOLDER, &format!("encoding = '{encoding}'"), columns, TO_FOLDER]);
+        site.put("in/a.dat", [&b"Meier  0020EUR\n"[..], line].concat());
+        for _ in 0..2 {
+            site.try_run(&["run", "--once"]).exits(1).says("line 2").says("count bytes");
+        }
+        assert_eq!(site.records("out"), [json!({ "name": "Meier", "cents": "0020", "unit": "EUR" })]);
+    }
+    for by_characters in
+        ["Müller 1050EUR\nMeier  0020EUR\n", "Müller 1050EU\nMeier  0020E\n", "Müller 1050Ф\nЖуков  0020Р\n"]
+    {
+        let site = Site::new();
+        site.job(&[ONE_TRY, FROM_FOLDER, columns, TO_FOLDER]);
+        site.put("in/a.dat", by_characters);
+        site.once();
+        assert_eq!(site.records("out")[0]["cents"], "1050");
+    }
+}
+
+#[test]
+fn statements_that_were_joined_keep_their_own_headers() {
+    for joint in ["\u{feff}", "\x1a", "\x1a\u{feff}", "\u{feff}\n"] {
+        let site = Site::new();
+        site.job(&[ONE_TRY, FROM_FOLDER, LAYOUTS, CHECK, WITH_DAY, TO_FOLDER]);
+        site.put("in/a.dat", statement(6).replace('H', &format!("{joint}H")).replace("D0000005", "\u{feff}D0000005"));
+        site.once();
+        assert_eq!(site.records("out"), with_days(6));
+    }
+}
+
+#[test]
+fn the_lines_above_are_refused_where_they_would_always_be_null() {
+    let (site, changes) = (Site::new(), "[[transform]]\ntype = 'changes'\nkey = 'id'");
+    let of_sink = WITH_DAY.replace("[[", "[[sink.");
+    let follower = "name = 'first'\n[[sink]]\ntype = 'stdout'\nfollows = 'first'";
+    for (parts, cause) in [
+        (vec![LAYOUTS, changes, WITH_DAY, TO_FOLDER], "does not pass the `changes`"),
+        (vec![LAYOUTS, "[[transform]]\ntype = 'group'\nby = 'id'", TO_FOLDER, &of_sink], "does not pass the `group`"),
+        (vec![LAYOUTS, TO_FOLDER, follower, &of_sink], "the sink that this one follows"),
+        (vec![LAYOUTS, &WITH_DAY.replace("header", "heder"), TO_FOLDER], "did you mean `header`"),
+        (vec![LAYOUTS, &WITH_DAY.replace(".day", ".date"), TO_FOLDER], "no column \"date\""),
+        (vec![WITH_DAY, TO_FOLDER], "needs a source with `layouts`"),
+    ] {
+        site.job(&[FROM_FOLDER, &parts.join("\n")]);
+        site.try_run(&["check"]).exits(2).says(cause);
+    }
+    site.put("in/a.dat", statement(4));
+    site.job(&[FROM_FOLDER, LAYOUTS, "[[transform]]\ntype = 'dedupe'\nkey = 'id'", TO_FOLDER, &of_sink]);
+    site.once();
+    assert_eq!(site.records("out"), with_days(4));
 }
 
 #[test]
@@ -149,7 +218,7 @@ fn a_dead_letter_and_a_redelivery_have_the_lines_above_their_record() {
 
 #[test]
 fn records_below_a_bad_header_do_not_get_the_one_before_it() {
-    for header in [&b"H00000001"[..], b"H0000000\xff       "] {
+    for header in [&b"H00000001"[..], b"H0000000\xff       ", b" H00000001      ", b"\"H00000001       \""] {
         let site = Site::new();
         site.job(&[KEEP_GOING, FROM_FOLDER, "encoding = 'utf-8'", LAYOUTS, CHECK, "length = 16", WITH_DAY, TO_FOLDER]);
         let text = statement(4);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tidepoll_base::error::{Error, Result};
 use tidepoll_query::missing::no_such_field;
-use tidepoll_record::Record;
+use tidepoll_record::{Cell, DELETED_FIELD, Record};
 use tidepoll_value::{Arithmetic, Decimal, Number, read};
 
 const ZERO: Decimal = Decimal { digits: 0, scale: 0 };
@@ -58,13 +58,14 @@ impl Totals {
         Ok(())
     }
 
-    /// As `add`, with the fields of `record`. It must have them all.
+    /// As `add`, with the fields of `record`. It must have them all, unless it is a delete, which holds only its key.
     pub fn add_record(&mut self, record: Record<'_>) -> Result<()> {
         let missing = |name: &str| {
             let known: Vec<String> = record.fields().into_iter().flatten().map(|(name, _)| name.into_owned()).collect();
             no_such_field("totals", name, &known)
         };
-        let cells = self.names.iter().map(|name| record.field(name).ok_or_else(|| missing(name)));
+        let may_lack = || (record.field(DELETED_FIELD) == Some(Cell::Bool(true))).then_some(Cell::Null);
+        let cells = self.names.iter().map(|name| record.field(name).or_else(may_lack).ok_or_else(|| missing(name)));
         let cells = cells.collect::<Result<Vec<_>>>()?;
         self.add(cells.iter().map(|cell| cell.as_text().unwrap_or("")).enumerate())
     }
