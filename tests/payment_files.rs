@@ -68,6 +68,8 @@ fn a_value_stands_whole_in_its_place_or_its_record_is_bad() {
         (r#"[1],"cents":1"#, "a list"),
         (r#""A","Cents":1"#, "\"cents\" is missing"),
         (r#""A","cents":"x""#, "`totals`"),
+        (r#""A","cents":"(3)""#, "padded with zeros"),
+        (r#""A","cents":" 8""#, "padded with zeros"),
         (r#""A","cents":1,"_deleted":true"#, "a delete"),
     ];
     let site = Site::new();
@@ -107,6 +109,10 @@ fn check_refuses_what_would_make_a_wrong_file() {
         ("format = 'fixed'".into(), "[sink.fixed]"),
         ("fixed.columns = { a = 1 }".into(), "no meaning"),
         ("done_text = '.name'".into(), "`done_file`"),
+        (fixed("columns = { a = 1 }\nheader = '\"H\" + .number'"), "`header` has no .number"),
+        (fixed("columns = { a = 1 }\nfooter = '.records | lpad(3; \"0\")'"), "`footer` has no .records"),
+        (CONTROL.replace(".sha256", ".sha[:8]"), "`done_text` has no .sha"),
+        (CONTROL.replace(".size", ".totals.cents"), "`done_text` has no .totals"),
         ("file_name = '{seq:0}'".into(), "cannot hold"),
         ("format = 'xlsx'\nmax_size = '1MB'".into(), "`max_records`"),
         ("format = 'xlsx'\ncompress = 'gzip'".into(), "no meaning"),
@@ -127,7 +133,7 @@ fn a_header_footer_or_control_file_that_fails_blocks_and_uses_no_number() {
         (".totals.cents | lpad(6;", ".totals.cents | lpad(1;", "2 characters does not fit in 1"),
         ("footer = '", "footer = 'error(\"unbalanced\") | ", "unbalanced"),
         ("header = '", "header = 'null, ", "`header` fails"),
-        ("done_text = '", "done_text = '.nam, ", "`done_text` fails"),
+        ("done_text = '", "done_text = 'null, ", "`done_text` fails"),
     ];
     for (right, wrong, cause) in faults {
         let site = Site::new();
@@ -293,4 +299,13 @@ fn a_delete_adds_nothing_to_the_totals() {
     site.put("in/b.csv", "account,cents\nA,1\nB,7\n");
     site.once();
     assert_eq!(read(&site, "PAY002.txt"), "H002\nB      000007    \nC      000000true\nT000002000007\n");
+}
+
+#[test]
+fn a_control_file_may_use_names_of_its_own() {
+    let (site, text) = (Site::new(), r#"done_text = '"\(.name).sig", ({n: .count} | .n), (keys | length)'"#);
+    site.job(&[FROM_FOLDER, TO_FOLDER, NUMBERED, "done_file = '{name}.ctl'", text, PAYMENTS]);
+    site.put("in/a.csv", payments(2));
+    site.once();
+    assert_eq!(read(&site, "PAY001.txt.ctl"), "PAY001.txt.sig\n2\n4\n");
 }

@@ -1,10 +1,11 @@
 //! The header and the footer around the records of a file that is written, with the file's number, count and totals.
 
+use serde_json::json;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_config::Names;
 use tidepoll_record::Record;
 
-use super::jq_lines::JqLines;
+use super::jq_lines::{JqLines, names_after};
 use super::totals::Totals;
 use super::writing::Writer;
 
@@ -44,9 +45,11 @@ impl Frame {
             )
             .with_help(format!("add {name:?} to `totals`")));
         }
+        let sums = serde_json::Value::from_iter(totals.0.iter().map(|name| (name.as_str(), 1)));
+        let (of_header, of_footer) = (json!({ "seq": 1 }), json!({ "seq": 1, "count": 1, "totals": sums }));
         Ok(Some(Self {
-            header: header.map(|expression| compile("header", expression)).transpose()?,
-            footer: footer.map(|expression| compile("footer", expression)).transpose()?,
+            header: header.map(|expression| compile("header", expression)?.seeing(&of_header)).transpose()?,
+            footer: footer.map(|expression| compile("footer", expression)?.seeing(&of_footer)).transpose()?,
             line_end,
             seq: 0,
             count: 0,
@@ -79,14 +82,4 @@ impl Frame {
             ))
         })
     }
-}
-
-/// The names that follow `start` where that begins a path in a jq expression.
-fn names_after<'a>(expression: &'a str, start: &'a str) -> impl Iterator<Item = &'a str> {
-    let is_in_name = |sign: char| sign.is_ascii_alphanumeric() || sign == '_';
-    expression
-        .match_indices(start)
-        .filter(move |(at, _)| !expression[..*at].ends_with(is_in_name))
-        .filter_map(move |(at, _)| expression[at + start.len()..].split(|sign| !is_in_name(sign)).next())
-        .filter(|name| !name.is_empty())
 }

@@ -90,6 +90,10 @@ impl Column {
             let why = format!("has {length} characters, but its column has room for {}", self.place.len());
             return Err(self.unfit(&why, "fix the value, widen the column, or shorten the value with a `map`"));
         };
+        if self.pad == b'0' && self.align == Align::Right && kind == Kind::Text && !may_follow_zeros(&text) {
+            let why = "is padded with zeros, but holds a space, a bracket, a currency or another symbol";
+            return Err(self.unfit(why, "make a number of it with `cast`, or remove those with a `map`"));
+        }
         let first = *start + self.place.start;
         let at = if self.align == Align::Right { first + spare } else { first };
         if is_plain {
@@ -134,6 +138,11 @@ impl Column {
         };
         self.unfit("is missing, and `columns` lists it", &help)
     }
+}
+
+/// Nobody reads `0000(3)` or `0000 8` as the amount that `totals` has added. Letters and braces may be overpunched signs.
+fn may_follow_zeros(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-.,/:{}".contains(&byte))
 }
 
 pub struct FixedWriter {

@@ -17,7 +17,8 @@ pub struct DoneText {
 
 impl DoneText {
     pub fn new(expression: &str, crlf: bool, zone: Tz) -> Result<Self> {
-        Ok(Self { lines: JqLines::new("done_text", expression, zone)?, line_end: line_end(crlf) })
+        let sample = serde_json::json!({ "name": "a.txt", "count": 1, "size": 1, "sha256": "0".repeat(64) });
+        Ok(Self { lines: JqLines::new("done_text", expression, zone)?.seeing(&sample)?, line_end: line_end(crlf) })
     }
 
     /// For the staged file that will be published as `file`, and has `count` records.
