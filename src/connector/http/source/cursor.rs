@@ -22,6 +22,9 @@ pub struct ApiCursor {
     /// The pages that the next poll asks for first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub waiting: Vec<WaitingPage>,
+    /// A walk for `changes` has had just as many records as the API's total said.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_exact_total: bool,
 }
 
 impl ApiCursor {

@@ -12,6 +12,7 @@ mod page;
 mod rules;
 mod scan;
 mod seen;
+mod tally;
 mod waiting;
 
 use std::sync::Arc;

@@ -166,7 +166,8 @@ impl Pager {
         let next = self.expressions.next_page(json, variables)?;
         let watermark = self.expressions.update(json, variables)?;
         let reader = body.clone().map(|body| self.format.reader(body, content_type)).transpose()?;
-        Ok((Page { reader, watermark, total: envelope.total(), ..Page::default() }, next, envelope))
+        let total = envelope.total().or_else(|| total_in(&fetched.headers).map(|(_, total)| total));
+        Ok((Page { reader, watermark, total, ..Page::default() }, next, envelope))
     }
 
     /// For a job without `next_page`. To end the walk at a page that is not the last would move the watermark past the rest.

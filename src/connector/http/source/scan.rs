@@ -22,6 +22,7 @@ use super::order;
 use super::page::{Page, Pager, unreadable};
 use super::rules::{PageRequest, Rules};
 use super::seen::{self, Recent, Seen, Sightings};
+use super::tally::{READS_AGAIN, Tally};
 use super::waiting::{self, WaitingPage};
 use crate::connector::http::settings::Selector;
 use crate::connector::source::{Chunk, Read, Unreadable};
@@ -77,6 +78,8 @@ pub struct Scan {
     pages: u64,
     /// Whether a record changed or went during the walk, which may have pushed another onto a page already read.
     has_shifted: bool,
+    /// Only if the job needs every record.
+    tally: Tally,
     /// A field that the job names and for which some record has no usable value.
     pub lacking: Option<String>,
     ready: VecDeque<Read>,
@@ -113,6 +116,7 @@ impl Scan {
             keys: Recent::default(),
             pages: 0,
             has_shifted: false,
+            tally: Tally::default(),
             lacking: None,
             ready: VecDeque::new(),
             finished: false,
@@ -136,7 +140,7 @@ impl Scan {
         (self.page, self.may_start_over) = (Page { next: Some(request), ..Page::default() }, number > 1);
         (self.pages, self.page_records, self.empty_pages) = (number.saturating_sub(1), 0, 0);
         (self.page_is_revisit, self.has_shifted) = (false, false);
-        (self.visited, self.keys) = (Recent::default(), Recent::default());
+        (self.visited, self.keys, self.tally) = Default::default();
     }
 
     pub fn today(&self) -> u32 {
@@ -203,6 +207,7 @@ impl Scan {
         }
         let has_shrunk = page.total.zip(self.page.total).is_some_and(|(now, before)| now < before);
         self.has_shifted |= has_shrunk && is_numbered_page(next.url.as_str());
+        self.tally.add_page(page.total);
         (self.page, self.request_name) = (page, next.name());
         self.pages += 1;
         self.watermark = self.page.watermark.take().or(self.watermark.take());
@@ -222,8 +227,10 @@ impl Scan {
                 "{} lost a record while its pages were read, so another may have been missed",
                 self.rules.origin
             );
-            return Err(Error::outage(message)
-                .with_help("nothing is delivered of this poll, and the next reads all pages again"));
+            return Err(Error::outage(message).with_help(READS_AGAIN));
+        }
+        if self.rules.needs_every_record {
+            self.start.has_exact_total = self.tally.verdict(self.start.has_exact_total, &self.rules.origin)?;
         }
         let now = self.now.timestamp();
         let (from, since) = self.resumed.as_ref().map_or((&self.start.watermark, now), |page| (&page.from, page.since));
@@ -297,6 +304,9 @@ impl Scan {
             Piece::Bad { line, raw, error, .. } => {
                 self.page_records += 1;
                 let content = xxh3_64(raw.as_bytes());
+                if self.is_overlap(content) {
+                    return Ok(());
+                }
                 let sighting = Sighting { identity: self.identity_by_content(content), content, is_behind: false };
                 if let Some((_, (identity, seen))) = self.keep_new(vec![(0, sighting)]).await?.pop() {
                     let (item, mut progress) = (origin.to_string(), Txn::default());
@@ -310,7 +320,16 @@ impl Scan {
         Ok(())
     }
 
-    /// `None` for a record at or below the floor.
+    /// Where the job needs every record: counts it, and says whether an earlier page had it too.
+    fn is_overlap(&mut self, content: u64) -> bool {
+        let is_overlap = self.rules.needs_every_record && !self.tally.add_record(content, self.pages);
+        if is_overlap && !self.page_is_revisit && is_numbered_page(self.request.url.as_str()) {
+            self.tally.note_numbered_overlap();
+        }
+        is_overlap
+    }
+
+    /// `None` for a record at or below the floor, and for an overlap.
     fn sight(&mut self, record: Record<'_>) -> Option<Sighting> {
         self.page_records += 1;
         let rules = Arc::clone(&self.rules);
@@ -334,6 +353,9 @@ impl Scan {
         let is_behind = against(&self.start.watermark).is_some_and(Ordering::is_lt);
         value.iter().for_each(|value| self.raise_watermark(value));
         let content = record.content_hash();
+        if self.is_overlap(content) {
+            return None;
+        }
         let identity = match key {
             Some(key) => self.identity_by_key(&key, value.as_deref(), content),
             None => self.identity_by_content(content),
