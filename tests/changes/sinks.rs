@@ -79,3 +79,51 @@ fn sinks_are_chosen_by_the_kind_of_change_and_a_follower_knows_it_too() {
     assert_eq!(day(&site, "2.csv", prices("1,11 3,30")), "3=30");
     assert_eq!(["rest", "after"].map(|folder| brief(&site.records(folder))), ["1=11 -2", "+1=10 +2=20 +3=30"]);
 }
+
+#[test]
+fn a_mirror_empties_the_column_of_a_field_that_goes_and_leaves_its_owners_alone() {
+    let (site, database) = (Site::new(), Database::postgres());
+    database
+        .sql("create table copy(id int primary key, price int, sale int, own text, land text not null default 'DE')");
+    site.job(&[FROM_FOLDER, CHANGES, &mirror(&database)]);
+    let rows = || database.column("select concat_ws(' ', id, price, sale, own, land) from copy order by 1");
+    day(&site, "1.json", r#"[{"id": 1, "price": 10, "sale": 8, "land": "FR"}, {"id": 2, "price": 20, "sale": 9}]"#);
+    database.sql("update copy set own = 'mine'");
+    day(&site, "2.json", r#"[{"id": 1, "price": 10}, {"id": 2, "price": 21, "sale": 9}, {"id": 3}]"#);
+    assert_eq!(rows(), ["1 10 mine FR", "2 21 9 mine DE", "3 DE"]);
+    day(&site, "3.csv", many(1..2000, 5));
+    assert_eq!(rows().iter().find(|row| row.starts_with("2 ")).unwrap(), "2 5 mine DE");
+}
+
+#[test]
+fn a_mirror_that_comes_late_or_gets_another_table_blocks_until_a_reset_fills_it() {
+    for was_there in [false, true] {
+        let (site, database) = (Site::new(), Database::postgres());
+        let (head, sink) = ([ONE_TRY, FROM_FOLDER, CHANGES, TO_FOLDER].join("\n"), mirror(&database) + "\nname = 'db'");
+        site.job(&[&head, &if was_there { sink.replace("'copy'", "'former'") } else { String::new() }]);
+        day(&site, "1.csv", prices("1,10 2,20"));
+        site.job(&[&head, &sink]);
+        site.put("in/2.csv", prices("1,11 2,20"));
+        blocked(&site).says("is new, and would lack the rows");
+        site.run(&["watermark", "reset", "job", "--to", "start"]);
+        site.once();
+        assert_eq!(rows(&database), ["1=11", "2=20"]);
+    }
+}
+
+#[test]
+fn a_map_must_make_the_mirrors_key_of_the_key_alone_for_json_too() {
+    for (key, is_sound) in [(r#""k" + .id"#, true), (".id + .shop", false)] {
+        let (site, database) = (Site::new(), Database::postgres());
+        let map = format!("[[transform]]\ntype = 'map'\nexpr = '{{id: ({key}), price}}'");
+        site.job(&[ONE_TRY, FROM_FOLDER, CHANGES, &map, &mirror(&database)]);
+        site.put("in/1.json", r#"[{"id": "1", "shop": "a", "price": 10}, {"id": "2", "shop": "a", "price": 20}]"#);
+        if is_sound {
+            site.once();
+            day(&site, "2.json", r#"[{"id": "1", "shop": "a", "price": 10}]"#);
+            assert_eq!(rows(&database), ["k1=10"]);
+        } else {
+            blocked(&site).says("so it would miss its row");
+        }
+    }
+}

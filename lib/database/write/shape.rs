@@ -38,6 +38,8 @@ pub struct Shape {
     names: Vec<String>,
     /// Those that are sent.
     fields: Vec<Field>,
+    /// The columns without a field that get NULL.
+    nulls: Vec<usize>,
 }
 
 impl Shape {
@@ -76,12 +78,20 @@ impl Shape {
         } else if fields.is_empty() {
             return Err(Error::bad_record("the table computes the column of every field"));
         }
-        Ok(Self { destination: Arc::clone(destination), change, names, fields })
+        Ok(Self { destination: Arc::clone(destination), change, names, fields, nulls: Vec::new() })
+    }
+
+    /// Has those of `columns` that get no value set to NULL.
+    #[must_use]
+    pub fn with_nulls(self, columns: &[usize]) -> Self {
+        let is_absent = |column: &usize| self.fields.iter().all(|field| field.column != *column);
+        Self { nulls: columns.iter().copied().filter(is_absent).collect(), ..self }
     }
 
     /// The columns that get a value, in the order in which `each` gives them.
     pub fn columns(&self) -> impl Iterator<Item = &TargetColumn> {
-        self.fields.iter().map(|field| &self.destination.columns[field.column])
+        let columns = self.fields.iter().map(|field| field.column).chain(self.nulls.iter().copied());
+        columns.map(|column| &self.destination.columns[column])
     }
 
     pub fn column_list(&self) -> String {
@@ -91,7 +101,7 @@ impl Shape {
     /// Whether some column that could get a value gets none.
     pub fn is_partial(&self) -> bool {
         self.destination.columns.iter().filter(|column| column.declared.fill != Fill::Computed).count()
-            > self.fields.len()
+            > self.fields.len() + self.nulls.len()
     }
 
     /// The column that says that a row was deleted, unless the records set it themselves.
@@ -103,6 +113,20 @@ impl Shape {
     /// Gives `take` each value of a record, with its place among `columns`. False if it has other fields.
     #[inline]
     pub fn each<'a>(
+        &self,
+        batch: &'a Batch,
+        index: usize,
+        mut take: impl FnMut(usize, Given<'a>) -> Result<()>,
+    ) -> Result<bool> {
+        let fits = self.each_field(batch, index, &mut take)?;
+        if fits {
+            (0..self.nulls.len()).try_for_each(|at| take(self.fields.len() + at, Given::Null))?;
+        }
+        Ok(fits)
+    }
+
+    #[inline]
+    fn each_field<'a>(
         &self,
         batch: &'a Batch,
         index: usize,

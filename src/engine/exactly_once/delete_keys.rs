@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use tidepoll_base::error::{Error, Result};
-use tidepoll_record::{Batch, Record};
+use tidepoll_record::{Batch, DocumentBuilder, Record, json};
 
 use super::lane::ExactlyOnceLane;
 use crate::engine::pass::chain::{self, Lineage};
@@ -42,7 +42,7 @@ impl ExactlyOnceLane<'_, '_> {
             || work.sink_records.iter().filter_map(|sink_record| Some((sink_record.input, sink_record.output?)));
         let mut inputs: Vec<usize> = outputs().map(|(input, _)| input).collect();
         inputs.dedup();
-        let deletes = self.delete_keys(work, keys_of(&rows.select(&inputs)), inputs, &fields).await?;
+        let deletes = self.delete_keys(work, bare_keys(&rows.select(&inputs)), inputs, &fields).await?;
         let is_missed = |(input, output)| {
             fields_hash(work.batch.record(output), &fields).is_some_and(|key| deletes.misses(input, key))
         };
@@ -72,18 +72,22 @@ impl ExactlyOnceLane<'_, '_> {
     pub(super) async fn deletes_astray(&mut self, work: &SinkBatch, inputs: &[usize]) -> Result<BTreeSet<usize>> {
         let Some(fields) = self.key_to_check(work) else { return Ok(BTreeSet::new()) };
         let rows = work.records.chunk.batch.select(inputs);
-        let bare = self.delete_keys(work, keys_of(&rows), inputs.to_vec(), &fields).await?;
+        let bare = self.delete_keys(work, bare_keys(&rows), inputs.to_vec(), &fields).await?;
         let whole = self.delete_keys(work, rows, inputs.to_vec(), &fields).await?;
         Ok(whole.keys.into_iter().filter(|(input, key)| bare.misses(*input, *key)).map(|(input, _)| input).collect())
     }
 
-    /// The sink's key, if the chunk is rows as their table has them, and an expression has made other records of them.
+    /// The sink's key, if the chunk is rows as their table or `changes` has them, and an expression has made other records of them.
     fn key_to_check(&mut self, work: &SinkBatch) -> Option<Vec<String>> {
         let (rows, made) = (&work.records.chunk.batch, work.batch.source_table()?);
-        let (schema, table) = (rows.schema()?, rows.source_table()?);
-        let has_key = !table.key.is_empty() && table.key.iter().all(|name| schema.position(name).is_some());
+        let (table, positions) = (rows.source_table()?, &work.records.chunk.positions);
+        let has_key = match rows.schema() {
+            Some(schema) => !table.is_reshaped && table.key.iter().all(|name| schema.position(name).is_some()),
+            // Only straight from `changes` are documents known to have their key as their deletes will.
+            None => rows.len() > 0 && positions.change(0).is_some() && positions.carried(0).is_none(),
+        };
         if !has_key
-            || table.is_reshaped
+            || table.key.is_empty()
             || !made.is_reshaped
             || rows.is_deletes()
             || self.side.delete_transforms.is_none()
@@ -142,6 +146,29 @@ pub(super) fn keys_of(rows: &Batch) -> Batch {
     projected.unwrap_or_else(|| rows.clone())
 }
 
+/// As `keys_of`, but of documents too. Those keep the members that hold the key.
+fn bare_keys(rows: &Batch) -> Batch {
+    if rows.schema().is_some() {
+        return keys_of(rows);
+    }
+    let holds_key = |member: &str| {
+        let mut inner = source_key(rows).iter().filter_map(|path| path.strip_prefix(member));
+        inner.any(|inner| inner.is_empty() || inner.starts_with('.'))
+    };
+    let (mut documents, mut text) = (DocumentBuilder::default(), Vec::new());
+    for record in rows.records() {
+        text.clear();
+        for (name, cell) in record.fields().unwrap_or_default().iter().filter(|(name, _)| holds_key(name)) {
+            text.extend((!text.is_empty()).then_some(b','));
+            json::write_string(name, &mut text);
+            text.push(b':');
+            json::write_cell(cell, &mut text);
+        }
+        documents.push(&format!("{{{}}}", String::from_utf8_lossy(&text)));
+    }
+    documents.finish().with_record_type(rows.record_type()).made_from(rows)
+}
+
 fn key_of_other_columns(sink_key: &[String], source_key: &[String]) -> Error {
     let (sink_key, source_key) = (sink_key.join(", "), source_key.join(", "));
     Error::needs_person(format!(
@@ -150,6 +177,6 @@ fn key_of_other_columns(sink_key: &[String], source_key: &[String]) -> Error {
     ))
     .with_help(
         "make the key of the source's key alone; or list just the columns that it is made of as the source's `key`, and name it in \
-         the sink's `key`. To do without deletes, set compare = false",
+         the sink's `key`. To do without deletes, set compare = false. In a job with `changes`, make the key before that",
     )
 }

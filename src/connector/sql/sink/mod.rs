@@ -18,6 +18,7 @@ mod table;
 mod tests;
 mod type_change;
 mod upkeep;
+mod written_columns;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -226,6 +227,15 @@ impl TableSink {
         Some(shape).filter(|shape| !shape.as_ref().is_err_and(|error| error.class() == Class::NeedsPerson))
     }
 
+    /// The columns that get NULL where a record of `batch` lacks their field.
+    async fn nulls_for(&mut self, batch: &Batch, shape: &Shape) -> Result<Vec<usize>> {
+        let follows = !batch.is_deletes() && self.plan.follows_snapshots(batch.source_table().map(|source| &**source));
+        match (&mut self.fitted, &self.upkeep) {
+            (Some(fitted), Some(upkeep)) if follows => fitted.written.note(&upkeep.context.state, shape).await,
+            _ => Ok(Vec::new()),
+        }
+    }
+
     /// Gives how many records it staged. An error of class `BadRecord` blames the first.
     async fn stage(&mut self, batch: &Arc<Batch>, records: Range<usize>) -> Result<usize> {
         let (index, replaces) = (records.start, self.plan.replaces(batch));
@@ -280,12 +290,15 @@ impl TableSink {
                 shape?
             }
         };
-        let destination = Arc::clone(&shape.destination);
+        let (destination, nulls) = (Arc::clone(&shape.destination), self.nulls_for(batch, &shape).await?);
+        let shape = shape.with_nulls(&nulls);
         if self.staged.is_none() {
             self.open_transaction(&destination).await.map_err(not_a_record)?;
         }
-        let as_update = (change == Change::Upsert && shape.is_partial())
-            .then(|| Shape::of(batch, index, &destination, Change::Update, self.plan.is_exact()).map(Arc::new));
+        let as_update = (change == Change::Upsert && shape.is_partial()).then(|| {
+            Shape::of(batch, index, &destination, Change::Update, self.plan.is_exact())
+                .map(|shape| Arc::new(shape.with_nulls(&nulls)))
+        });
         let rows = Rows {
             writer: self.plan.writer,
             batch,

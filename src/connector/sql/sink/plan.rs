@@ -26,6 +26,8 @@ pub struct WritePlan {
     pub creates: bool,
     pub adds_columns: bool,
     pub marks_deletes: bool,
+    /// As in `Context`.
+    compares_sets: bool,
     pub is_whole: bool,
     pub max_deletes_percent: Option<f64>,
     rounds: bool,
@@ -79,6 +81,7 @@ impl WritePlan {
             creates,
             adds_columns: config.add_columns || is_mirror,
             marks_deletes: config.on_delete == Some(OnDelete::Mark),
+            compares_sets: context.compares_sets,
             is_whole: config.whole,
             max_deletes_percent: config.max_deletes.as_deref().map(shrinking::percent).transpose()?,
             rounds: config.round,
@@ -88,6 +91,11 @@ impl WritePlan {
 
     pub fn is_mirror(&self) -> bool {
         self.mode == WriteMode::Mirror
+    }
+
+    /// Whether it mirrors what `changes` gives. No other records of such a job have a `compared_key`.
+    pub fn follows_snapshots(&self, source: Option<&SourceTable>) -> bool {
+        self.is_mirror() && self.compares_sets && source.is_some_and(|source| !source.compared_key.is_empty())
     }
 
     pub fn is_replace(&self) -> bool {

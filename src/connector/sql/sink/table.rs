@@ -15,6 +15,7 @@ use super::checkpoint::{ANOTHER_TABLE, Checkpoint};
 use super::definition::{self, DELETED_AT, MOST_NAME_CHARS, Wanted};
 use super::plan::WritePlan;
 use super::upkeep::Upkeep;
+use super::written_columns::WrittenColumns;
 use crate::connector::sql::settings::WriteMode;
 
 /// A table that takes the records of one source table.
@@ -26,6 +27,7 @@ pub struct Fitted {
     /// The columns that it has last been made to follow.
     schema: Option<Arc<Schema>>,
     pub was_altered: bool,
+    pub written: WrittenColumns,
 }
 
 impl Fitted {
@@ -144,6 +146,7 @@ pub async fn fit(
         source: batch.source_table().cloned(),
         schema,
         was_altered: !changes.is_empty(),
+        written: WrittenColumns::default(),
     }))
 }
 
@@ -157,8 +160,7 @@ async fn make(
     let name = plan.table_for(source)?;
     let sql = definition::create(plan, &name, plan.primary_key(source), columns)?;
     if let Some(upkeep) = upkeep {
-        let is_copy = plan.is_mirror() && source.is_some_and(|source| !source.name.is_empty());
-        upkeep.check_may_make(plan, &name, is_copy, &sql).await?;
+        upkeep.check_may_make(plan, &name, source, &sql).await?;
     }
     let mut made = database.execute(&sql).await;
     if made.as_ref().is_err_and(|error| error.class() != Class::Outage) && make_schema(database, plan, &name).await? {

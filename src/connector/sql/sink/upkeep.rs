@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use tidepoll_base::error::{Error, Result};
 use tidepoll_database::Database;
 use tidepoll_database::table::{Table, TableName, find_column};
-use tidepoll_record::Batch;
-use tidepoll_store::{Durability, Txn, keys};
+use tidepoll_record::{Batch, SourceTable};
+use tidepoll_store::codec::decode;
+use tidepoll_store::{Durability, KeyRange, Txn, keys};
 
 use super::layout::Layout;
 use super::plan::WritePlan;
@@ -192,16 +193,35 @@ impl Upkeep {
         self.context.set_notice("dropped", notice.as_deref()).await
     }
 
-    /// Before a table is made by `create`: fails if it would lack rows that no load can bring back. `is_copy` says
-    /// that it mirrors a table.
-    pub async fn check_may_make(&self, plan: &WritePlan, name: &TableName, is_copy: bool, create: &str) -> Result<()> {
+    /// Whether the sink has written rows to any table since the last reset.
+    async fn has_filled_any(&self) -> Result<bool> {
+        for (_, generation) in self.context.state.all(KeyRange::prefix(HAS_ROWS)).await? {
+            if decode::<u64>(&generation)? == self.context.generation {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Before a table is made by `create`: fails if it would lack rows that no load can bring back.
+    pub async fn check_may_make(
+        &self,
+        plan: &WritePlan,
+        name: &TableName,
+        source: Option<&SourceTable>,
+        create: &str,
+    ) -> Result<()> {
         if (self.context.refill != Refill::Never && plan.takes_loads()) || plan.is_replace() {
             return Ok(());
         }
         let (state, generation) = (&self.context.state, Some(self.context.generation));
+        let follows_snapshots = plan.follows_snapshots(source);
+        let is_copy = follows_snapshots || (plan.is_mirror() && source.is_some_and(|source| !source.name.is_empty()));
         let trouble = if state.load(&has_rows_key(name)).await? == generation {
             "is gone, and with it the rows that the job has delivered"
-        } else if is_copy && state.load(keys::MISSED).await? == generation {
+        } else if (is_copy && state.load(keys::MISSED).await? == generation)
+            || (follows_snapshots && self.has_filled_any().await?)
+        {
             "is new, and would lack the rows that the job has already delivered"
         } else {
             return Ok(());
