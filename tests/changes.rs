@@ -1,8 +1,10 @@
 //! `changes`: added, changed and removed records from whole files and polls.
 
 mod bad_records;
+mod contracts;
 mod crashes;
 mod guards;
+mod listings;
 mod model;
 mod sinks;
 
@@ -118,6 +120,25 @@ fn a_snapshot_that_is_saved_another_way_gives_no_change() {
 }
 
 #[test]
+fn a_header_in_capitals_gives_no_change() {
+    let site = Site::new();
+    site.job(&[FROM_FOLDER, CHANGES, TO_FOLDER]);
+    day(&site, "1.csv", "id,price,Größe\n1,10,L\n");
+    assert_eq!(day(&site, "2.csv", "ID,PRICE,GRÖSSE\n1,10,L\n"), "");
+}
+
+#[test]
+fn a_map_never_takes_a_column_in_another_case_for_null() {
+    let site = Site::new();
+    let map = r#"expr = '{id, price, list: [1, null, 2], text: "{note}"}'"#;
+    site.job(&[ONE_TRY, FROM_FOLDER, "[[transform]]\ntype = 'map'", map, CHANGES, TO_FOLDER]);
+    assert_eq!(day(&site, "1.csv", "id,price,Null,Note\n1,10,,\n"), "1=10");
+    site.put("in/2.csv", "id,Price\n1,10\n");
+    blocked(&site).says("the expression reads .price, but the column is called \"Price\"");
+    assert!(site.files("out").is_empty());
+}
+
+#[test]
 fn any_other_value_is_a_change_at_any_depth_and_the_order_of_members_is_none() {
     let site = Site::new();
     site.job(&[FROM_FOLDER, BY_NAME, CHANGES, TO_FOLDER]);
@@ -230,6 +251,8 @@ fn trace_preview_and_redeliver_tell_the_truth() {
     day(&site, "2.csv", prices("1,11 2,20"));
     let outcomes = |id: &str| {
         let mut traces = json_lines(&site.run(&["trace", id, "--json"]).stdout);
+        // Each change has a line of its own too.
+        traces.retain(|trace| trace["stage"].is_null());
         traces.sort_by_key(|trace| trace["origin"].to_string());
         traces.iter().map(|trace| trace["outcome"].as_str().unwrap().to_owned()).collect::<Vec<_>>()
     };

@@ -21,6 +21,7 @@ pub(super) fn check(job: &JobConfig) -> Result<()> {
             return Err(Error::setting(&way[at].0, why).with_help("put `changes` among the job's transforms"));
         }
         check_before(job, &way[..at])?;
+        check_contracts(way.get(at + 1..job.transforms.len()).unwrap_or_default())?;
         check_after(sink, index, &way[at + 1..])?;
     }
     Ok(())
@@ -56,6 +57,19 @@ fn check_before(job: &JobConfig, before: &[(String, &StageConfig)]) -> Result<()
         .with_help("remove it, or have one job write its results to files, and a second compare those"))
 }
 
+/// `after` are the job's own transforms behind `changes`.
+fn check_contracts(after: &[(String, &StageConfig)]) -> Result<()> {
+    let Some((place, config)) = after.iter().find(|(_, config)| config.settings.capabilities().only_rejects) else {
+        return Ok(());
+    };
+    let why = format!(
+        "behind `changes`, `{}` comes too late: a record whose key is damaged would be rejected, and its row deleted",
+        config.name
+    );
+    Err(Error::setting(place, why)
+        .with_help("put it before `changes`; to check only what a sink gets, put it among that sink's own transforms"))
+}
+
 fn check_after(sink: &SinkConfig, index: usize, after: &[(String, &StageConfig)]) -> Result<()> {
     const DROP_THEM: &str = "drop them first, with a `filter` on `$meta.deleted | not`";
     let (own, mut may_have_deletes) = (sink.kind.settings.capabilities(), true);
@@ -65,6 +79,10 @@ fn check_after(sink: &SinkConfig, index: usize, after: &[(String, &StageConfig)]
             let why =
                 "`changes` needs all the records of each file or poll, but an earlier `changes` passes on only some";
             return Err(Error::setting(place, why).with_help("remove one of them"));
+        } else if capabilities.naming_text.as_ref().is_some_and(|text| text.contains("$meta.above")) {
+            let why = "`changes` compares and keeps only a record's fields, so `$meta.above` is empty behind it";
+            return Err(Error::setting(place, why)
+                .with_help("copy what you need into the record, with a `map` before `changes`"));
         } else if capabilities.refuses_deletes && may_have_deletes {
             let why = format!("`changes` delivers deletes, which a `{}` transform cannot take", config.name);
             return Err(Error::setting(place, why).with_help(DROP_THEM));

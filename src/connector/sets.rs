@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use tidepoll_base::error::Result;
+use tidepoll_base::error::{Error, Result};
 use tidepoll_record::Batch;
 use tidepoll_store::{Scope, Txn};
 use tokio_util::sync::CancellationToken;
@@ -68,6 +68,6 @@ pub struct SetPart {
     pub origin: Arc<str>,
     /// The records of the set: each as its index in `read` and in `batch`.
     pub good: Vec<(usize, usize)>,
-    /// The records of `read` that are dead letters, or wait behind one.
-    pub bad: Vec<usize>,
+    /// The records of `read` that are dead letters, each with its reason, or that wait behind one.
+    pub bad: Vec<(usize, Option<Error>)>,
 }

@@ -156,7 +156,8 @@ impl<'a, 'p> SetLane<'a, 'p> {
             }
         }
         let OpenSet { intake: Some(intake), txn, .. } = set else { return Ok(()) };
-        let (mut first, mut bad) = (0, Vec::from_iter(records.kept.iter().copied()));
+        let with_reason = |input: &usize| (*input, records.reasons.get(input).cloned());
+        let (mut first, mut bad) = (0, Vec::from_iter(records.kept.iter().map(with_reason)));
         loop {
             let work = self.side.prepare(self.pass, item, records, first).await?;
             let mut good = self.keep_bad_records(&work, &mut bad, txn).await?;
@@ -185,7 +186,7 @@ impl<'a, 'p> SetLane<'a, 'p> {
     async fn keep_bad_records(
         &mut self,
         work: &SinkBatch,
-        bad: &mut Vec<usize>,
+        bad: &mut Vec<(usize, Option<Error>)>,
         txn: &mut Txn,
     ) -> Result<Vec<(usize, usize)>> {
         let mut good = Vec::with_capacity(work.sink_records.len());
@@ -199,7 +200,7 @@ impl<'a, 'p> SetLane<'a, 'p> {
                 // A later set takes its place, so it holds back no record of its ordering key.
                 let stopped = work.withdraw(self.pass, &SinkRecord { key: None, ..*record });
                 self.letters.keep(stopped, Some(&error), txn).await?;
-                bad.push(record.input);
+                bad.push((record.input, Some(error)));
             }
         }
         Ok(good)

@@ -112,3 +112,13 @@ fn another_key_needs_a_reset() {
     assert_eq!(brief(&take(&site, "out")), "1=10 2=20");
     assert_eq!(day(&site, "3.csv", prices("1,10 3,20")), "3=20");
 }
+
+#[test]
+fn a_short_file_that_loses_most_of_its_rows_blocks() {
+    let site = Site::new();
+    site.job(&[ONE_TRY, FROM_FOLDER, CHANGES, TO_FOLDER]);
+    day(&site, "1.csv", many(0..12, 1));
+    site.put("in/2.csv", many(0..1, 1));
+    blocked(&site).says("it lacks 11 of");
+    assert_eq!(day(&site, "2.csv", many(0..2, 1)), "-2 -3 -4 -5 -6 -7 -8 -9 -10 -11");
+}

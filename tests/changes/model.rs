@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 
 use super::*;
+
+const ANY_DELETES: &str = "max_deletes = '100%'";
 use crate::model::for_each_seed;
 
 /// Without an id its key cannot be read, and without a price it fails the cast.
@@ -67,10 +69,10 @@ fn check(seed: u64) {
     let (has_bad_rows, second_sink) = (dice.bool(), dice.u8(..3));
     let (after, whole) = (["", "after = 'delete'"][dice.usize(..2)], ["", "whole = true"][dice.usize(..2)]);
     let (head, other) = (if has_bad_rows { DEAD_LETTERS } else { "" }, "[[sink]]\ntype = 'file'\npath = 'other'");
-    let own = [CAST, CHANGES, LABEL].join("\n").replace("[transform]", "[sink.transform]");
+    let own = [CAST, CHANGES, ANY_DELETES, LABEL].join("\n").replace("[transform]", "[sink.transform]");
     let job = match second_sink {
-        0 => [CAST, CHANGES, LABEL, TO_FOLDER, whole].join("\n"),
-        1 => [CAST, CHANGES, LABEL, TO_FOLDER, whole, other].join("\n"),
+        0 => [CAST, CHANGES, ANY_DELETES, LABEL, TO_FOLDER, whole].join("\n"),
+        1 => [CAST, CHANGES, ANY_DELETES, LABEL, TO_FOLDER, whole, other].join("\n"),
         _ => [other, TO_FOLDER, whole, &own].join("\n"),
     };
     println!("TIDEPOLL_SEED={seed}\n{head}\n{after}\n{job}");

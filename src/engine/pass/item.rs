@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
+use tidepoll_base::error::Error;
 use tidepoll_record::Batch;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
@@ -98,6 +99,8 @@ pub struct Records {
     pub lineage: Lineage,
     /// The chunk's records that were kept as dead letters, or behind one, before any lane saw them.
     pub kept: BTreeSet<usize>,
+    /// Why a transform has rejected each of those that are dead letters.
+    pub reasons: BTreeMap<usize, Error>,
     /// Those that failed a shared transform and block only their own key, which each lane sees to.
     pub faults: BTreeMap<usize, Fault>,
     /// Those that a lane has kept as dead letters. They succeed, but are not counted as delivered.

@@ -272,7 +272,7 @@ impl<'a, 'p> Sequencer<'a, 'p> {
         let mut own_letters =
             replay.as_ref().and_then(|route| route.sink.as_deref()).map(|sink| pass.letters(Some(sink)));
         let letters = own_letters.as_mut().unwrap_or(&mut self.letters);
-        let (mut len, mut blocked) = (made.end, None);
+        let (mut len, mut blocked, mut reasons) = (made.end, None, BTreeMap::new());
         let (mut kept, mut changes, mut faults) = (BTreeSet::new(), BTreeMap::new(), BTreeMap::new());
         let suspects = if letters.holds_any() { 0 } else { made.faults.keys().next().copied().unwrap_or(len) };
         let field = pass.ordering_key.filter(|_| replay.as_ref().is_none_or(|route| route.sink.is_none()));
@@ -310,6 +310,7 @@ impl<'a, 'p> Sequencer<'a, 'p> {
                         StoppedRecord::of(&chunk, index, key).read_at(pass.read_order(self.place + index as u64));
                     letters.keep(stopped, error.as_ref(), txn).await?;
                     kept.insert(index);
+                    reasons.extend(error.map(|error| (index, error)));
                 }
             }
         }
@@ -323,6 +324,7 @@ impl<'a, 'p> Sequencer<'a, 'p> {
             batch,
             lineage,
             kept,
+            reasons,
             faults,
             kept_by_lanes,
             taken,

@@ -1,7 +1,8 @@
 //! Finds the keys of the records on which an earlier transform has failed, so that those keys are not taken as gone.
 //!
 //! Such a record exists only as it was read, and the transforms may rename or respell its key. The good records show which of
-//! the source's fields the key is a copy of. If they show none, the key cannot be read.
+//! the source's fields the key is a copy of. If they show none, the key cannot be read. Nor can one that is itself
+//! at fault, such as a barcode that a spreadsheet has turned into 4.00638E+12.
 
 use std::collections::HashSet;
 
@@ -37,13 +38,28 @@ impl BadKeys {
             self.sources = fields.names.iter().map(|name| KeySource::of(name, part)).collect();
             self.has_looked = true;
         }
-        for &input in &part.bad {
-            match self.sources.as_deref().and_then(|sources| loose_hash(sources, part.read.record(input))) {
+        for (input, reason) in &part.bad {
+            let is_blamed = |name: &String| reason.as_ref().is_some_and(|reason| blames(reason.message(), name));
+            let is_sound = |sources: &&[KeySource]| {
+                !fields.names.iter().chain(sources.iter().map(|source| &source.name)).any(is_blamed)
+            };
+            let sources = self.sources.as_deref().filter(is_sound);
+            match sources.and_then(|sources| loose_hash(sources, part.read.record(*input))) {
                 Some(hash) => _ = self.known.insert(hash),
                 None => self.has_unknown = true,
             }
         }
     }
+}
+
+/// Whether `field` is the subject of a clause of `reason`, as in "the record does not fit its schema: sku is too short".
+fn blames(reason: &str, field: &str) -> bool {
+    const BEFORE_A_CLAUSE: [&str; 5] = [": ", "; ", "(", "| ", ", and "];
+    let (reason, field) = (key::folded(reason), key::folded(field));
+    reason.match_indices(&field).any(|(at, _)| {
+        let starts_clause = at == 0 || BEFORE_A_CLAUSE.iter().any(|mark| reason[..at].ends_with(mark));
+        starts_clause && reason[at + field.len()..].starts_with([' ', ':'])
+    })
 }
 
 fn loose_hash(sources: &[KeySource], record: Record<'_>) -> Option<u64> {

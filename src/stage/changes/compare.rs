@@ -97,8 +97,9 @@ impl Comparison {
         let notice = if is_empty && self.start.kind == SetKind::Poll && !is_allowed {
             self.guards.wait_for_records(&self.state, &self.head).await?
         } else {
-            (!has_all_keys && self.head.keys > 0)
-                .then(|| format!("{item} gave no deletes, since it has a bad record whose key cannot be read"))
+            (!has_all_keys && self.head.keys > 0).then(|| {
+                format!("{item} gave no deletes, since it has a bad record whose key is unreadable or invalid")
+            })
         };
         let deletes = has_all_keys && notice.is_none();
 
@@ -107,7 +108,7 @@ impl Comparison {
             self.check_keys(&mut spool, found.duplicate)?;
         }
         if !is_allowed {
-            self.guards.check_deletes(&item, found.counts, is_empty && self.start.kind != SetKind::Poll)?;
+            self.guards.check_deletes(&item, found.counts, &self.start.kind, is_empty)?;
         }
 
         let (mut output, shape) = (Output::new(&self.state, set), &self.head.delete_shape);

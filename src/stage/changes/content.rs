@@ -7,6 +7,8 @@ use tidepoll_record::vector::{ByteSet, Stretch};
 use tidepoll_record::{Batch, Cell, FieldType, Kind, json};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use super::key::folded;
+
 /// No hash is lower, which leaves the lowest numbers for `last_set` to give a meaning.
 pub const LOWEST_HASH: u64 = 8;
 const RETURN: ByteSet<1> = ByteSet::of([b'\r']);
@@ -63,7 +65,7 @@ impl<'a> ContentHasher<'a> {
 
 fn seed_of(name: &str) -> u64 {
     let is_lower_case = name.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase());
-    if is_lower_case { xxh3_64(name.as_bytes()) } else { xxh3_64(name.to_lowercase().as_bytes()) }
+    if is_lower_case { xxh3_64(name.as_bytes()) } else { xxh3_64(folded(name).as_bytes()) }
 }
 
 /// `None` unless `object` is one.

@@ -8,11 +8,16 @@ use tidepoll_store::Scope;
 
 use super::join::Counts;
 use super::stored::Head;
+use crate::connector::sets::SetKind;
 use crate::connector::source::FileOrder;
 use crate::connector::sql::shrinking::{self, DEFAULT_MAX_DELETES_PERCENT, FREE_DELETES};
 
 /// Since when the polls have been empty, while their deletes are held back.
 pub const EMPTY_SINCE: &[u8] = b"empty-since";
+
+/// Up to this many deletes of a file do not block by default. It is less than for a poll, since a file that is cut short may
+/// show no other sign.
+const FREE_FILE_DELETES: u64 = 10;
 
 pub struct Guards {
     job: String,
@@ -63,13 +68,15 @@ impl Guards {
         Ok(waits.then(|| shrinking::pending_notice(&head.item, head.keys, &self.job)))
     }
 
-    pub fn check_deletes(&self, item: &str, Counts { before, gone, .. }: Counts, is_empty_file: bool) -> Result<()> {
+    pub fn check_deletes(&self, item: &str, counts: Counts, kind: &SetKind, is_empty: bool) -> Result<()> {
+        let Counts { before, gone, .. } = counts;
         let percent = self.percent.unwrap_or(DEFAULT_MAX_DELETES_PERCENT);
-        let is_too_many = match self.percent {
-            None if !is_empty_file => shrinking::is_too_many(gone, before, percent),
-            _ => gone as f64 * 100.0 > before as f64 * percent,
+        let free = match self.percent {
+            None if *kind == SetKind::Poll => FREE_DELETES,
+            None if !is_empty => FREE_FILE_DELETES,
+            _ => 0,
         };
-        if !is_too_many {
+        if gone <= free || gone as f64 * 100.0 <= before as f64 * percent {
             return Ok(());
         }
         Err(Error::needs_person(format!(

@@ -152,11 +152,16 @@ fn find_in_any_case<'a>(mut fields: Vec<(Cow<'a, str>, Cell<'a>)>, path: &str) -
     Some((names, cell))
 }
 
+/// The same for a name in any letter case. By way of capitals, since `Größe` is `GRÖSSE` in those.
+pub fn folded(name: &str) -> String {
+    name.to_uppercase().to_lowercase()
+}
+
 /// The very name, or else one in another letter case.
 pub fn position<'n>(mut names: impl Iterator<Item = &'n str> + Clone, wanted: &str) -> Option<usize> {
     names.clone().position(|name| name == wanted).or_else(|| {
-        let wanted = wanted.to_lowercase();
-        names.position(|name| name.to_lowercase() == wanted)
+        let wanted = folded(wanted);
+        names.position(|name| folded(name) == wanted)
     })
 }
 

@@ -30,7 +30,7 @@ pub fn records_at(places: Range<u64>) -> (Arc<Item>, Arc<Records>) {
     places.clone().for_each(|place| documents.push(&place.to_string()));
     let batch = Arc::new(documents.finish());
     let chunk = Chunk { batch: Arc::clone(&batch), origin: "test".into(), positions: Arc::new(Counted(places.start)) };
-    let (kept, faults, kept_by_lanes, taken, steps, steps_of_lanes) = Default::default();
+    let (kept, reasons, faults, kept_by_lanes, taken, steps, steps_of_lanes) = Default::default();
     let lineage = Lineage::default();
     let records = Arc::new(Records {
         chunk,
@@ -38,6 +38,7 @@ pub fn records_at(places: Range<u64>) -> (Arc<Item>, Arc<Records>) {
         batch,
         lineage,
         kept,
+        reasons,
         faults,
         kept_by_lanes,
         taken,
