@@ -1,4 +1,4 @@
-//! `changes` beside `validate`, `max_bad` and `$meta.above`.
+//! `changes` beside `validate`, `max_bad`, `duplicates` and `$meta.above`.
 
 use super::*;
 
@@ -35,10 +35,11 @@ fn a_file_with_too_many_bad_rows_is_no_snapshot() {
 }
 
 #[test]
-fn check_refuses_what_would_lose_a_row_or_a_value() {
+fn check_refuses_what_would_lose_a_change_a_row_or_a_value() {
     let site = site_with_schema();
     let above = "[[transform]]\ntype = 'map'\nexpr = '. + $meta.above.batch'";
-    let refused: [(&[&str], &str); 2] = [
+    let refused: [(&[&str], &str); 3] = [
+        (&[FROM_FOLDER, "duplicates = 'skip'", CHANGES, TO_FOLDER], "remove `duplicates`"),
         (&[FROM_FOLDER, CHANGES, VALIDATE, TO_FOLDER], "put it before `changes`"),
         (&[FROM_FOLDER, CHANGES, above, TO_FOLDER], "`$meta.above` is empty behind it"),
     ];

@@ -203,11 +203,12 @@ fn refuse_senseless(config: &FileSource, context: &Context, local: bool) -> Resu
     let (has_duplicates, has_sequence) = (config.duplicates != Duplicates::Deliver, config.sequence.is_some());
     let repeats = append || (config.watermark == Watermark::None && config.after == After::Keep);
     let once = "each file must be delivered once and whole, which \"append\" and watermark = \"none\" do not do";
-    let may_return = "a sink takes each file as a snapshot, and \"skip\" would lose one that returns to what an earlier one \
+    let takes_snapshots = context.may_be_replaced || context.compares_sets;
+    let may_return = "the job takes each file as a snapshot, and \"skip\" would lose one that returns to what an earlier one \
                       held; remove `duplicates`";
     let conflicts = [
         ("duplicates", has_duplicates && repeats, once),
-        ("duplicates", config.duplicates == Duplicates::Skip && context.may_be_replaced, may_return),
+        ("duplicates", config.duplicates == Duplicates::Skip && takes_snapshots, may_return),
         ("sequence", has_sequence && repeats, once),
         ("on_change", append && context.has_max_bad, "`max_bad` needs whole files, and a log has no end"),
         ("format", raw && context.has_max_bad, "a `raw` file is one record, so `max_bad` has nothing to count"),
