@@ -72,6 +72,10 @@ pub trait ExactlyOnceSink: Send {
     /// Comes before each batch.
     fn expect(&mut self, _batch: Expected) {}
 
+    /// Shows the batch that comes now, and then those that have been read after it, so that workers can start on them. None is
+    /// sure to be written.
+    fn foresee(&mut self, _batches: &[Arc<Batch>]) {}
+
     /// Stages `records` in order, and stops early at a bad record or when a file is full. Unless it
     /// rejects one or is then `Full`, it takes at least one record. A `raw` file's parts come with an empty range until
     /// the last.

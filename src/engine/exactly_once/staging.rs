@@ -1,6 +1,9 @@
 //! Gives a batch to an exactly-once sink, and sees to each record that it does not take: a dead letter, or a block.
 
+use std::sync::Arc;
+
 use tidepoll_base::error::{Class, Error, Result};
+use tidepoll_base::workers;
 use tidepoll_store::{Durability, Txn};
 
 use super::lane::{DeliveredBy, ExactlyOnceLane, Flow};
@@ -12,6 +15,8 @@ use crate::engine::pass::marks;
 use crate::engine::pass::newer_rows::{NewerRows, Noted, RowIdentity};
 use crate::engine::pass::sink_batch::{SinkBatch, SinkRecord};
 
+const FORESEEN_BATCHES: usize = 4;
+
 impl ExactlyOnceLane<'_, '_> {
     /// Tells the sink what kind of batch comes next. `first` is the record of its chunk at which it begins.
     pub(super) fn announce(&mut self, work: &SinkBatch, first: usize) {
@@ -22,6 +27,11 @@ impl ExactlyOnceLane<'_, '_> {
         let drops_or_reorders = work.has_steps() || self.pass.ordering_key.is_some();
         let file_start = work.records.chunk.positions.file_start().filter(|_| first == 0 && work.left_out.is_empty());
         self.open.sink.expect(Expected { is_fragment, is_redelivered, drops_or_reorders, file_start });
+        if work.batch.size_bytes() >= workers::MIN_INPUT_BYTES && Arc::ptr_eq(&work.batch, &work.records.batch) {
+            let following = work.records.following().map(|records| Arc::clone(&records.batch));
+            let batches = std::iter::once(Arc::clone(&work.batch)).chain(following);
+            self.open.sink.foresee(&batches.take(FORESEEN_BATCHES).collect::<Vec<_>>());
+        }
     }
 
     /// Tells the trace where records have gone, if the sink is a stage. `is_new` is false for those that it had already.

@@ -100,6 +100,12 @@ impl ExactlyOnceSink for WindowSink {
         Ok(false)
     }
 
+    fn foresee(&mut self, batches: &[Arc<Batch>]) {
+        if let Some(intake) = &mut self.intake {
+            intake.foresee(batches);
+        }
+    }
+
     async fn write(&mut self, batch: &Arc<Batch>, records: Range<usize>, _: &str) -> Result<Written> {
         if batch.is_deletes() {
             return Ok(Written {

@@ -69,6 +69,10 @@ impl ExactlyOnceSink for WindowInput {
         }
     }
 
+    fn foresee(&mut self, batches: &[Arc<Batch>]) {
+        self.windows.foresee(batches);
+    }
+
     async fn write(&mut self, batch: &Arc<Batch>, records: Range<usize>, origin: &str) -> Result<Written> {
         if let (Some(origins), Some(state)) = (&self.origins, &self.state)
             && origins.would_count_twice(state, origin, batch, records.clone()).await?

@@ -25,7 +25,7 @@ struct Case {
     plan: Arc<Plan>,
     pace: Pace,
     /// Each poll's records, and whether `idle` closes all windows after it.
-    polls: Vec<(Batch, bool)>,
+    polls: Vec<(Arc<Batch>, bool)>,
 }
 
 fn case(query: &str, dice: &mut fastrand::Rng) -> Case {
@@ -48,7 +48,7 @@ fn case(query: &str, dice: &mut fastrand::Rng) -> Case {
         }
         let table = rows.finish();
         let documents = batch(&table.records().map(|record| record.to_json()).collect::<Vec<_>>());
-        (if is_table { table } else { documents }, dice.u8(..4) == 0)
+        (Arc::new(if is_table { table } else { documents }), dice.u8(..4) == 0)
     };
     let polls = (0..3).map(&mut poll).collect();
     let pace = Pace::new([0, 3, 15][dice.usize(..3)] * SECOND, Some(100 * SECOND));
@@ -88,7 +88,7 @@ async fn run(case: &Case, mut dice: Option<&mut fastrand::Rng>) -> Outcome {
         None => Limits { open_bytes: 0, staged_bytes: 0, blocks: 1, ..Limits::default() },
     };
     let mut kept: Option<Intake> = None;
-    for (records, is_idle) in &case.polls {
+    for (number, (records, is_idle)) in case.polls.iter().enumerate() {
         let (mut next, mut has_caught_up) = (0, false);
         while next < records.len() {
             let stored = head().await;
@@ -97,6 +97,9 @@ async fn run(case: &Case, mut dice: Option<&mut fastrand::Rng>) -> Outcome {
             intake.limits = limits;
             if !std::mem::replace(&mut has_caught_up, true) {
                 intake.catch_up().await.unwrap();
+            }
+            if dice.as_mut().is_some_and(|dice| dice.bool()) {
+                intake.foresee(&Vec::from_iter(case.polls[number..].iter().map(|(batch, _)| Arc::clone(batch))));
             }
             let end = records.len().min(next + dice.as_mut().map_or(1, |dice| dice.usize(1..70)));
             let written = intake.write(records, next..end, 0).await.unwrap();

@@ -55,15 +55,15 @@ pub struct GroupView<'a> {
 }
 
 impl GroupTable {
-    fn new(grouping: &Grouping, start: i64) -> Self {
+    fn with_capacity(grouping: &Grouping, start: i64, groups: usize) -> Self {
         Self {
             start,
             run: None,
-            indexes: HashTable::new(),
-            groups: Vec::new(),
+            indexes: HashTable::with_capacity(groups),
+            groups: Vec::with_capacity(groups),
             spelled_keys: Vec::new(),
             keys: ValueList::default(),
-            tallies: Vec::new(),
+            tallies: Vec::with_capacity(groups * grouping.aggregates.len()),
             widths: (grouping.keys.len(), grouping.aggregates.len()),
             heap_bytes: 0,
         }
@@ -193,7 +193,10 @@ impl GroupTables {
             Some(table) => table,
             None => {
                 self.size_bytes += TABLE_BYTES;
-                self.tables.entry(ends).or_insert_with(|| GroupTable::new(grouping, start))
+                // A window that follows the last one mostly has about as many groups.
+                let last = self.tables.last_key_value().filter(|(last, _)| **last < ends);
+                let groups = last.map_or(0, |(_, table)| table.len());
+                self.tables.entry(ends).or_insert_with(|| GroupTable::with_capacity(grouping, start, groups))
             }
         };
         self.size_bytes = self.size_bytes.wrapping_add_signed(table.add(row, keys));

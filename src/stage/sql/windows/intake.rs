@@ -15,7 +15,7 @@ use tidepoll_record::{Batch, FieldType};
 use tidepoll_store::{Scope, Txn};
 use tidepoll_value::time::{DAY, Form, Time};
 
-use super::blocks::{self, Block};
+use super::blocks::{self, Block, EarlyBlocks};
 use super::evaluator::{Evaluator, EventTime, Filtered, keys_again, write_keys};
 use super::fixed::FixedWindows;
 use super::pace::Pace;
@@ -44,6 +44,7 @@ pub struct Intake {
     sliding: SlidingRows,
     sessions: Keyed<Sessions>,
     staged: Txn,
+    early: EarlyBlocks,
     /// How many records are taken one by one before blocks are tried again.
     pause_records: usize,
     /// How long the last such pause was, or 0 if blocks have worked since.
@@ -84,6 +85,7 @@ impl Intake {
             sliding: SlidingRows::default(),
             sessions: Keyed::default(),
             staged: Txn::default(),
+            early: EarlyBlocks::default(),
             pause_records: 0,
             pause_batches: 0,
             future_micros: i64::MAX,
@@ -112,6 +114,17 @@ impl Intake {
     /// The poll is over: frees the memory that holds only what is stored.
     pub fn rest(&mut self) {
         self.sliding.rest();
+        self.early = EarlyBlocks::default();
+    }
+
+    /// As `ExactlyOnceSink::foresee`. Without an event time, a row's time is that at which it is written.
+    pub fn foresee(&mut self, batches: &[Arc<Batch>]) {
+        let is_wanted = self.reads_blocks() && self.plan.fields.event_time.is_some();
+        self.early.start((&self.plan, self.hasher), if is_wanted { batches } else { &[] }, self.limits);
+    }
+
+    fn reads_blocks(&self) -> bool {
+        self.pause_records == 0 && !has_sessions(&self.plan)
     }
 
     pub fn is_full(&self) -> bool {
@@ -176,11 +189,15 @@ impl Intake {
 
     /// Says how many records it took, which may be none.
     fn take_blocks(&mut self, batch: &Batch, records: Range<usize>, arrival: Time) -> usize {
-        if self.pause_records > 0 || has_sessions(&self.plan) {
+        if !self.reads_blocks() {
             return 0;
         }
+        let blocks = match self.early.take(batch, &records) {
+            Some(block) => vec![block],
+            None => blocks::read((&self.plan, self.hasher), (batch, records.clone()), arrival, self.limits),
+        };
         let mut taken = 0;
-        for block in blocks::read((&self.plan, self.hasher), (batch, records.clone()), arrival, self.limits) {
+        for block in blocks {
             let Some(block) = block.filter(|block| self.follow(block)) else {
                 self.pause_batches = (2 * self.pause_batches).clamp(1, MAX_PAUSE_BATCHES);
                 self.pause_records = self.pause_batches * (records.len() - taken);
