@@ -260,3 +260,16 @@ fn trace_preview_and_redeliver_tell_the_truth() {
     assert_eq!(outcomes("2"), ["delivered", "filtered"]);
     site.try_run(&["redeliver", "job", "2.csv"]).exits(2).says("keeps no changes");
 }
+
+#[test]
+fn changes_that_are_delivered_give_their_space_back() {
+    let (site, mut dice) = (Site::new(), fastrand::Rng::with_seed(1));
+    site.job(&[FROM_FOLDER, CHANGES, TO_FOLDER]);
+    let noise: String = std::iter::repeat_with(|| dice.alphanumeric()).take(200_000).collect();
+    site.put("in/1.csv", (0..300).fold("id,text\n".to_owned(), |file, id| file + &format!("{id},{noise}\n")));
+    site.once();
+    assert_eq!(site.text("out").lines().count(), 300);
+    let sizes = site.files(".tidepoll/db").into_iter().map(|file| file.metadata().unwrap().len());
+    let stored: u64 = sizes.sum();
+    assert!((1..30_000_000).contains(&stored), "the state takes {stored} bytes");
+}

@@ -115,7 +115,8 @@ struct InBlock {
 
 impl InBlock {
     fn remove(&self, txn: &mut Txn) {
-        txn.delete(self.key.clone());
+        // Unlike a delete, this counts the bytes that are freed, and so has the store give the space back.
+        txn.clear(KeyRange::prefix(self.key.clone()));
         txn.delete(CURSOR);
     }
 }
