@@ -181,3 +181,16 @@ fn settings_that_contradict_each_other_are_refused() {
         site.try_run(&["check"]).exits(2).says(says);
     }
 }
+
+#[test]
+fn a_name_that_promises_another_format_needs_that_format() {
+    let site = Site::new();
+    site.put("in/a.csv", csv([1]));
+    for (name, format) in [("a.csv", "csv"), ("{seq}.XLSX", "xlsx"), ("x/{stem}.xml.gz", "xml")] {
+        site.job(&[FROM_FOLDER, TO_FOLDER, &format!("file_name = {name:?}")]);
+        site.try_run(&["run", "--once"]).exits(2).says(&format!("set format = {format:?}"));
+    }
+    site.job(&[FROM_FOLDER, TO_FOLDER, "file_name = 'a.csv.jsonl'"]);
+    site.once();
+    assert_eq!(site.ids(), [1]);
+}

@@ -29,6 +29,8 @@ pub struct Context {
     pub watermark_field: Option<String>,
     /// A sink of the job may take a poll for all that there is, so a source must not leave out what it sent before.
     pub may_be_replaced: bool,
+    /// A sink of the job may write one source file over another.
+    pub has_overwriting_sink: bool,
     /// Each file or poll of the source is all that there is, and is the same when it is read again.
     pub reads_whole_sets: bool,
     /// The job has a `changes` transform, which takes a record that a file or poll lacks as gone.
@@ -101,6 +103,7 @@ impl Context {
             gets_letters_by_origin: false,
             watermark_field: None,
             may_be_replaced: false,
+            has_overwriting_sink: false,
             reads_whole_sets: false,
             compares_sets: false,
             has_whole_sink: false,

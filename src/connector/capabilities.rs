@@ -51,6 +51,8 @@ pub struct SinkCapabilities {
     pub replaces: bool,
     /// As `replaces`, but perhaps only for a table without a key.
     pub may_replace: bool,
+    /// What one source file gives it may overwrite what one of another name gave.
+    pub overwrites: bool,
     /// It is a copy of the source's table that nothing else writes to.
     pub is_mirror: bool,
     /// For an at-least-once sink: the fields that name what a record overwrites at the target, if it does.

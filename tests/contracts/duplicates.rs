@@ -95,3 +95,14 @@ fn raw_files_are_told_by_their_bytes_unless_they_decode_to_nothing() {
     site.once().says("b is skipped");
     assert_eq!((site.text("out"), site.files("out").len()), ("x".to_owned(), 3));
 }
+
+#[test]
+fn skip_is_refused_where_one_file_replaces_another() {
+    let site = Site::new();
+    site.job(&[FROM_FOLDER, SKIP, TO_FOLDER, "file_name = 'all.jsonl'\nif_exists = 'replace'"]);
+    site.try_run(&["run", "--once"]).exits(2).says("as a snapshot");
+    site.job(&[FROM_FOLDER, SKIP, TO_FOLDER, "file_name = '{stem}.jsonl'\nif_exists = 'replace'"]);
+    site.put("in/a.csv", csv([1]));
+    site.once();
+    assert_eq!(site.ids(), [1]);
+}

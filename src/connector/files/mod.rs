@@ -94,16 +94,19 @@ impl<V: VolumeSettings> SinkSettings for With<V, FileSink> {
         let repeats_names =
             keys.file_name.as_ref().is_some_and(|name| !name.contains("{seq}") && !name.contains("{seq:"));
         let last_part = keys.file_name.as_deref().and_then(|name| name.rsplit('/').next());
+        let has_stem = keys.file_name.as_ref().is_some_and(|name| name.contains("{stem}"));
+        let replaces_files = repeats_names && keys.if_exists == Some(IfExists::Replace);
         SinkCapabilities {
             has_file_for_each_record: last_part.is_some_and(|name| name.contains("{.")),
-            has_file_for_each_origin: keys.file_name.as_ref().is_some_and(|name| name.contains("{stem}")),
+            has_file_for_each_origin: has_stem,
+            overwrites: replaces_files && !has_stem,
             writes_tables: !matches!(
                 keys.format,
                 None | Some(OutputFormat::Json | OutputFormat::Jsonl | OutputFormat::Xml)
             ),
             writes_empty: keys.write_empty,
             streams_files: true,
-            is_whole: keys.whole || (repeats_names && keys.if_exists == Some(IfExists::Replace)),
+            is_whole: keys.whole || replaces_files,
             ..Default::default()
         }
     }

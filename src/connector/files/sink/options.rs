@@ -163,6 +163,21 @@ fn refuse_senseless(config: &FileSink, namer: &Namer, raw: bool) -> Result<()> {
     let (has_seq, has_fields) = (namer.uses_seq(), namer.uses_fields());
     let is_split = max_records.is_some() || max_bytes.is_some();
     let as_is = "a `raw` file is copied as it is, so this key has no use";
+    let name = config.file_name.as_deref().unwrap_or_default().to_lowercase();
+    let is_named =
+        |format: &&str| name.rsplit('/').next().is_some_and(|last| last.split('.').skip(1).any(|it| it == *format));
+    if let Some(format) = ["csv", "xml", "xlsx", "parquet"].into_iter().find(is_named)
+        && !raw
+        && config.format.is_none()
+        && !name.contains("{ext}")
+        && !name.contains(".json")
+    {
+        return Err(Error::setting(
+            "file_name",
+            format!("the name says {format}, but the sink would write JSON Lines"),
+        )
+        .with_help(format!("set format = \"{format}\", or \"jsonl\" if that is meant")));
+    }
     let conflicts = [
         ("format", raw && config.format.is_some_and(|format| format != OutputFormat::Raw), as_is),
         ("encoding", raw && config.encoding.is_some(), as_is),

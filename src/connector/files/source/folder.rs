@@ -203,7 +203,7 @@ fn refuse_senseless(config: &FileSource, context: &Context, local: bool) -> Resu
     let (has_duplicates, has_sequence) = (config.duplicates != Duplicates::Deliver, config.sequence.is_some());
     let repeats = append || (config.watermark == Watermark::None && config.after == After::Keep);
     let once = "each file must be delivered once and whole, which \"append\" and watermark = \"none\" do not do";
-    let takes_snapshots = context.may_be_replaced || context.compares_sets;
+    let takes_snapshots = context.may_be_replaced || context.has_overwriting_sink || context.compares_sets;
     let may_return = "the job takes each file as a snapshot, and \"skip\" would lose one that returns to what an earlier one \
                       held; remove `duplicates`";
     let conflicts = [
