@@ -227,3 +227,17 @@ fn explain_does_not_vouch_for_a_row_behind_the_settled_edge() {
         assert!(site.run(&["explain", "job", id]).stdout.starts_with(verdict), "{id}");
     }
 }
+
+#[test]
+fn many_tables_are_made_in_one_sqlite_file_without_a_retry() {
+    let tables = (0..32).map(|n| format!("create table t{n}(k, v); insert into t{n} values (1, 2);"));
+    let tables: String = tables.collect();
+    for _ in 0..5 {
+        let site = Site::new();
+        sqlite(&site, &tables);
+        let source = "[source]\ntype = 'sql'\nurl = 'sqlite:a.db'\ntables = ['*']";
+        site.job(&[source, "[[sink]]\ntype = 'sql'\nurl = 'sqlite:copy.db'\nmode = 'mirror'"]);
+        let outcome = site.once();
+        assert!(!outcome.stderr.contains("retrying"), "{}", outcome.stderr);
+    }
+}

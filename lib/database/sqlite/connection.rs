@@ -22,6 +22,8 @@ use crate::table::{Column, Identity, Index, Listed, Table, gather_indexes};
 use crate::transactions::{Counter, OpenTransaction, Polled, Visibility};
 use crate::write::{keys, refusal};
 
+const MAX_SCHEMA_READS: usize = 1000;
+
 pub struct SqliteSession {
     connection: SqliteConnection,
 }
@@ -34,6 +36,11 @@ fn class_of(code: &str) -> Class {
         1 | 3 | 8 | 11 | 14 | 26 => Class::NeedsPerson,
         _ => Class::Outage,
     }
+}
+
+fn has_schema_changed(error: &sqlx::Error) -> bool {
+    // SCHEMA
+    error.as_database_error().and_then(|error| error.code()).is_some_and(|code| code == "17")
 }
 
 fn classify(error: sqlx::Error) -> Error {
@@ -70,8 +77,16 @@ impl SqliteSession {
     }
 
     async fn describe(&mut self, relation: &str) -> Result<Vec<Column>> {
-        let sql = AssertSqlSafe(format!("SELECT * FROM {relation}")).into_sql_str();
-        let statement = self.connection.prepare(sql).await.map_err(classify)?;
+        let sql = || AssertSqlSafe(format!("SELECT * FROM {relation}")).into_sql_str();
+        let mut prepared = self.connection.prepare(sql()).await;
+        // For a missing table SQLite reads the schema again only once, which is too little while others make tables.
+        for _ in 1..MAX_SCHEMA_READS {
+            if !prepared.as_ref().is_err_and(has_schema_changed) {
+                break;
+            }
+            prepared = self.connection.prepare(sql()).await;
+        }
+        let statement = prepared.map_err(classify)?;
         let column = |column: &sqlx::sqlite::SqliteColumn| {
             let kind = type_declared(column.type_info().name());
             Column::plain(DIALECT, column.name(), kind)
