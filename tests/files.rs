@@ -82,19 +82,26 @@ fn server_to_server_is_exactly_once_through_a_kill_at_each_step() {
 
 #[test]
 fn a_download_goes_on_where_its_link_fell_silent() {
-    let (server, content) = (FileServer::openssh(), csv(1..=300_000));
-    server.put("a.csv", &content);
+    let (first, content) = (csv(1..=50_000), csv(50_001..=350_000));
     for format in ["csv", "raw"] {
+        let server = FileServer::openssh();
         let (site, proxy) = (Site::new(), Proxy::to(server.server.port));
         let source = from_server(&server.keys_via(proxy.port));
         site.job(&["timeout = \"2s\"\n[retry]\nattempts = 1", &source, &format!("format = {format:?}"), TO_FOLDER]);
+        // This shows that the server leaves its files, so no whole copy is needed of the next.
+        server.put("a.csv", &first);
+        site.once();
+        server.put("b.csv", &content);
         proxy.stall_after(content.len() * 3 / 4, Direction::ToClient);
         site.try_run(&["run", "--once"]).exits(1);
         // Starting again would run into this one.
         proxy.stall_after(content.len() * 3 / 4, Direction::ToClient);
         site.once();
         assert_eq!(proxy.strikes(), 1);
-        assert!(if format == "raw" { site.text("out") == content } else { site.ids() == Vec::from_iter(1..=300_000) });
+        match format {
+            "raw" => assert!(site.text("out") == format!("{first}{content}")),
+            _ => assert!(site.ids() == Vec::from_iter(1..=350_000)),
+        }
     }
 }
 
