@@ -3,7 +3,6 @@
 use tidepoll_base::error::{Error, Result};
 
 use super::options::FixedOptions;
-use super::read::{is_blank, without_joint};
 use crate::text::parser::View;
 
 /// The length to which all records of `sample` are padded, in characters or in bytes. `None` if they have no one length.
@@ -40,4 +39,14 @@ pub fn check_padding(line: &str, length: usize) -> Result<()> {
     .with_help(
         "have it sent in ASCII or in an encoding of one byte for each character; if it only lacks spaces at its end, add them",
     ))
+}
+
+/// Where files were joined, a line starts with the last Ctrl-Z of one, or the byte order mark of the next.
+#[inline]
+pub fn without_joint(line: &str) -> &str {
+    line.trim_start_matches(['\u{1a}', '\u{feff}'])
+}
+
+pub fn is_blank(line: &str) -> bool {
+    line.bytes().all(|byte| matches!(byte, b' ' | b'\t' | 0x0C | 0x1A))
 }

@@ -12,7 +12,7 @@ use tidepoll_record::Schema;
 
 use super::columns::Cut;
 use super::options::FixedOptions;
-use super::padding::check_padding;
+use super::padding::{check_padding, is_blank, without_joint};
 use crate::bookmark::Layout;
 use crate::footer::Ending;
 use crate::limits::{excerpt, too_large};
@@ -187,16 +187,6 @@ fn check_length(line: &str, length: usize) -> Result<()> {
 fn fits_no_layout(line: &str) -> Error {
     Error::bad_record(format!("the line fits no layout: it is {}", excerpt(line)))
         .with_help("fix the line, or add a layout whose `starts` fits it; one without `columns` leaves such lines out")
-}
-
-/// Where files were joined, a line starts with the last Ctrl-Z of one, or the byte order mark of the next.
-#[inline]
-pub(super) fn without_joint(line: &str) -> &str {
-    line.trim_start_matches(['\u{1a}', '\u{feff}'])
-}
-
-pub(super) fn is_blank(line: &str) -> bool {
-    line.bytes().all(|byte| matches!(byte, b' ' | b'\t' | 0x0C | 0x1A))
 }
 
 impl Parser for FixedParser {
