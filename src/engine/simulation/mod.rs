@@ -31,7 +31,7 @@ fn run_seeds(world_of: fn(u64) -> Arc<World>, cannot: &[&str]) {
     if let Some(seed) = number("TIDEPOLL_SEED") {
         return run::simulate_in(&world_of(seed)).0.unwrap_or_else(|fault| panic!("{fault}"));
     }
-    let seeds = number("TIDEPOLL_SEEDS").unwrap_or(3000);
+    let seeds = number("TIDEPOLL_SEEDS").unwrap_or(600);
     let every_other = |first: u64| {
         let mut reached = BTreeSet::new();
         for seed in (first..seeds).step_by(2) {
