@@ -22,7 +22,7 @@ fn serve(api: &Receiver, next: &'static str, pages: [&'static [u32]; 2], total: 
         let mut body = json!({"items": items, "next": (!is_second).then(|| format!("/items?{next}"))});
         match total {
             Total::Untold => Reply::ok(body),
-            Total::InHeader(total) => Reply::ok(body).with_header("x-total-count", &total.to_string()),
+            Total::InHeader(total) => Reply::ok(body).with_header("x-total-count", total.to_string()),
             Total::InBody(total) => {
                 body["total"] = total.into();
                 Reply::ok(body)
