@@ -31,6 +31,13 @@ pub struct Block {
     pub times: Vec<(i64, Option<Ends>)>,
 }
 
+impl Block {
+    #[inline]
+    pub fn size_bytes(&self) -> usize {
+        self.tables.size_bytes() + self.waiting.size_bytes()
+    }
+}
+
 /// Blocks that follow each other from the start of `records`, and may end before they do. Empty if `records` are too few
 /// to share. `None` stands for a block that has a bad row, or outgrew its part of the memory.
 pub fn read(
@@ -119,7 +126,7 @@ fn read_block(
             Operator::Sliding(sliding) => evaluator.add_to_waiting(sliding, (&row, time), i64::MIN, &mut block.waiting),
         };
         block.times.push((time.micros, Some(ends.ok()??)));
-        if block.tables.size_bytes() + block.waiting.size_bytes() > max_bytes {
+        if block.size_bytes() > max_bytes {
             return None;
         }
     }

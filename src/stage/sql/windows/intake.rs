@@ -45,6 +45,8 @@ pub struct Intake {
     sessions: Keyed<Sessions>,
     staged: Txn,
     early: EarlyBlocks,
+    /// What the last block took for each of its records.
+    record_bytes: Option<usize>,
     /// How many records are taken one by one before blocks are tried again.
     pause_records: usize,
     /// How long the last such pause was, or 0 if blocks have worked since.
@@ -86,6 +88,7 @@ impl Intake {
             sessions: Keyed::default(),
             staged: Txn::default(),
             early: EarlyBlocks::default(),
+            record_bytes: None,
             pause_records: 0,
             pause_batches: 0,
             future_micros: i64::MAX,
@@ -119,7 +122,9 @@ impl Intake {
 
     /// As `ExactlyOnceSink::foresee`. Without an event time, a row's time is that at which it is written.
     pub fn foresee(&mut self, batches: &[Arc<Batch>]) {
-        let is_wanted = self.reads_blocks() && self.plan.fields.event_time.is_some();
+        let records: usize = batches.iter().skip(1).map(|batch| batch.len()).sum();
+        let has_room = self.record_bytes.is_some_and(|bytes| bytes * records <= self.limits.open_bytes / 2);
+        let is_wanted = has_room && self.reads_blocks() && self.plan.fields.event_time.is_some();
         self.early.start((&self.plan, self.hasher), if is_wanted { batches } else { &[] }, self.limits);
     }
 
@@ -204,6 +209,7 @@ impl Intake {
                 return taken;
             };
             taken += block.records;
+            self.record_bytes = Some(block.size_bytes() / block.records);
             self.fixed.tables.merge(block.tables);
             self.sliding.waiting.append(block.waiting);
             #[cfg(test)]

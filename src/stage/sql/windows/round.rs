@@ -33,6 +33,6 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         let blocks = tidepoll_base::workers::count();
-        Self { open_bytes: 12 << 20, staged_bytes: 5 << 20, round_bytes: 2 << 20, block_records: 1024, blocks }
+        Self { open_bytes: 10 << 20, staged_bytes: 5 << 20, round_bytes: 2 << 20, block_records: 1024, blocks }
     }
 }
