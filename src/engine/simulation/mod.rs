@@ -77,6 +77,12 @@ fn no_seed_makes_two_sources_of_the_same_sinks_lose_repeat_or_reorder_a_record()
     run_seeds(|seed| World::with_two_sources(seed, false), &[]);
 }
 
+/// A replay fails again, and its process is killed before the replay is removed. Both tries then come in one batch.
+#[test]
+fn dedupe_drops_no_dead_letter_for_an_earlier_try_of_it() {
+    run::simulate_in(&World::with_two_sources(18120, false)).0.unwrap_or_else(|fault| panic!("{fault}"));
+}
+
 #[test]
 fn no_seed_makes_a_window_lose_or_repeat_a_record() {
     let need_other_records = [

@@ -49,8 +49,15 @@ type FailedKeys = Arc<Mutex<HashMap<Key, u64, Seeded>>>;
 #[derive(Default)]
 struct Judged {
     passed: Vec<(usize, Change)>,
-    /// Dropped for a record of this pass, which may yet fail. Each with its key and its `source_hash`.
-    duplicates: Vec<(usize, (Key, u64))>,
+    /// Dropped for a record of this pass, which may yet fail.
+    duplicates: Vec<(usize, Duplicate)>,
+}
+
+struct Duplicate {
+    key: Key,
+    source_hash: u64,
+    /// It was dropped for another dead letter, which may be an earlier try of its own that is now left out.
+    is_other_letter: bool,
 }
 
 impl DedupeStep {
@@ -84,6 +91,7 @@ impl PassState {
         let now = now.max(began);
         self.seen.load(&self.state, keys.iter().filter_map(|(_, key)| *key).collect()).await?;
         let (mut in_batch, mut kept) = (HashMap::<Key, Seen, Seeded>::default(), Vec::new());
+        let mut replayed_at = HashMap::<Key, usize, Seeded>::default();
         self.judged = Judged::default();
         for (index, key) in keys {
             let Some(key) = key else {
@@ -107,10 +115,16 @@ impl PassState {
                 let counted = || Seen { at_micros: Some(now), source_hash: meta.source_hash(index), is_ahead };
                 let new = if is_deletes { Seen::FORGOTTEN } else { counted() };
                 in_batch.insert(key, new);
+                if arrival == Arrival::ForOneSink {
+                    replayed_at.insert(key, index);
+                }
                 self.judged.passed.push((index, Change { key, old, new }));
                 kept.push(index);
             } else if seen_at >= Some(began) {
-                self.judged.duplicates.push((index, (key, meta.source_hash(index))));
+                let starts_between = |&first: &usize| (first + 1..=index).any(|later| meta.starts_record(later));
+                let is_other_letter = replayed_at.get(&key).is_some_and(starts_between);
+                let duplicate = Duplicate { key, source_hash: meta.source_hash(index), is_other_letter };
+                self.judged.duplicates.push((index, duplicate));
             }
         }
         Ok(kept)
@@ -242,7 +256,9 @@ impl Changes for DedupeChanges {
         }
         let duplicates = duplicates[within(duplicates, &records)].iter();
         // What was made of the same source record would only fail again.
-        let is_correction = |(key, source): &(Key, u64)| failed.get(key).is_some_and(|failed| failed != source);
-        duplicates.filter(|(_, duplicate)| is_correction(duplicate)).map(|(record, _)| *record).collect()
+        let is_owed = |Duplicate { key, source_hash, is_other_letter }: &Duplicate| {
+            failed.get(key).is_some_and(|failed| failed != source_hash || *is_other_letter)
+        };
+        duplicates.filter(|(_, duplicate)| is_owed(duplicate)).map(|(record, _)| *record).collect()
     }
 }
