@@ -79,10 +79,6 @@ fn check_after(sink: &SinkConfig, index: usize, after: &[(String, &StageConfig)]
             let why =
                 "`changes` needs all the records of each file or poll, but an earlier `changes` passes on only some";
             return Err(Error::setting(place, why).with_help("remove one of them"));
-        } else if capabilities.naming_text.as_ref().is_some_and(|text| text.contains("$meta.above")) {
-            let why = "`changes` compares and keeps only a record's fields, so `$meta.above` is empty behind it";
-            return Err(Error::setting(place, why)
-                .with_help("copy what you need into the record, with a `map` before `changes`"));
         } else if capabilities.refuses_deletes && may_have_deletes {
             let why = format!("`changes` delivers deletes, which a `{}` transform cannot take", config.name);
             return Err(Error::setting(place, why).with_help(DROP_THEM));

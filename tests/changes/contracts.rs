@@ -41,7 +41,7 @@ fn check_refuses_what_would_lose_a_change_a_row_or_a_value() {
     let refused: [(&[&str], &str); 3] = [
         (&[FROM_FOLDER, "duplicates = 'skip'", CHANGES, TO_FOLDER], "remove `duplicates`"),
         (&[FROM_FOLDER, CHANGES, VALIDATE, TO_FOLDER], "put it before `changes`"),
-        (&[FROM_FOLDER, CHANGES, above, TO_FOLDER], "`$meta.above` is empty behind it"),
+        (&[FROM_FOLDER, CHANGES, above, TO_FOLDER], "`$meta.above` does not pass the `changes`"),
     ];
     for (job, message) in refused {
         site.job(job);
