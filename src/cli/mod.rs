@@ -45,12 +45,15 @@ pub fn main() -> ExitCode {
 
 /// Batches pass through many threads, which suits glibc's defaults badly. With an arena for each thread, a
 /// `group` took twice the memory, and a queue's grew with its input. With buffers given back to the kernel
-/// as they are freed, page faults took a tenth of a download's time.
+/// as they are freed, page faults took a tenth of a download's time. Two cores are as fast with one arena, which
+/// saves a million open groups 20 MiB.
 fn tune_malloc() {
     #[cfg(target_env = "gnu")]
-    for (setting, value) in
-        [(libc::M_ARENA_MAX, 2), (libc::M_MMAP_THRESHOLD, 4 << 20), (libc::M_TRIM_THRESHOLD, 16 << 20)]
-    {
+    for (setting, value) in [
+        (libc::M_ARENA_MAX, if tidepoll_base::workers::count() > 2 { 2 } else { 1 }),
+        (libc::M_MMAP_THRESHOLD, 4 << 20),
+        (libc::M_TRIM_THRESHOLD, 16 << 20),
+    ] {
         // SAFETY: it only sets a number in the allocator, and no other thread has been started yet.
         unsafe { libc::mallopt(setting, value) };
     }
