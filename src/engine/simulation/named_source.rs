@@ -13,15 +13,22 @@ use super::{run, sinks, stages};
 use crate::engine::{Job, JobSettings, Lane, Pipeline};
 use crate::state::{JobState, State};
 
-/// Both sources read the same five records, for one sink that takes requests.
-async fn same_records_twice() -> (Arc<World>, Job, JobState) {
-    let fits = |world: &Arc<World>| world.scenario.has_resets && world.scenario.sinks == [SinkKind::Requests(1)];
+/// A calm world with one file, and so many sinks that take requests.
+async fn five_records(sinks: usize) -> (Arc<World>, Link, State) {
+    let fits =
+        |world: &Arc<World>| world.scenario.has_resets && world.scenario.sinks == vec![SinkKind::Requests(1); sinks];
     let world = (0..).map(|seed| World::new(seed, None)).find(fits).unwrap();
     world.facts().is_calm = true;
     world.facts().is_mended = true;
     world.facts().files.push(0..5);
     let link = Link { world: Arc::clone(&world), frozen: tokio::sync::watch::channel(false).1 };
     let state = State::on(Arc::new(MemoryStore::default()), false).await.unwrap();
+    (world, link, state)
+}
+
+/// Both sources read the same five records, for one sink that takes requests.
+async fn same_records_twice() -> (Arc<World>, Job, JobState) {
+    let (world, link, state) = five_records(1).await;
     let pipelines = SOURCES.map(|name| {
         let lane = Lane::new("sink".into(), Vec::new(), sinks::build(link.clone(), 0));
         Pipeline::from_source(name, Box::new(FakeSource::new(link.clone(), 0)), Vec::new(), vec![lane])
@@ -54,13 +61,7 @@ async fn a_source_is_not_read_from_the_watermark_of_another() {
 
 #[tokio::test(start_paused = true)]
 async fn a_step_of_a_second_table_reads_from_an_outbox_and_forgets_its_keys_with_that_source_alone() {
-    let fits = |world: &Arc<World>| world.scenario.has_resets && world.scenario.sinks == [SinkKind::Requests(1); 2];
-    let world = (0..).map(|seed| World::new(seed, None)).find(fits).unwrap();
-    world.facts().is_calm = true;
-    world.facts().is_mended = true;
-    world.facts().files.push(0..5);
-    let link = Link { world: Arc::clone(&world), frozen: tokio::sync::watch::channel(false).1 };
-    let state = State::on(Arc::new(MemoryStore::default()), false).await.unwrap();
+    let (world, link, state) = five_records(2).await;
     let pipelines = SOURCES.map(|name| {
         let lanes = (0..2).map(|n| Lane::new(format!("sink {n}"), Vec::new(), sinks::build(link.clone(), n)));
         let step = stages::dedupe(&format!("dedupe {name}"));
