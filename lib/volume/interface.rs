@@ -12,7 +12,7 @@ use tidepoll_base::error::{Error, Result};
 
 use super::access::Access;
 use super::path;
-use super::staging::{Staging, StagingOwner, Upload};
+use super::staging::{OWN_PREFIX, Staging, StagingOwner, Upload};
 
 pub const SECOND_NS: i64 = 1_000_000_000;
 
@@ -147,6 +147,22 @@ pub trait Volume: Send + Sync {
     /// has modes.
     fn create(&self, path: &[u8], _access: &Access) -> Result<Box<dyn Upload>> {
         self.write(path, 0)
+    }
+
+    /// Makes a small file appear whole and durably, in a folder that exists. Without `replace`, one of several writers
+    /// wins, and the others get false. So may the winner, if its request was repeated. A volume without an atomic
+    /// `rename` needs its own.
+    fn put(&self, path: &[u8], content: &[u8], replace: bool) -> Result<bool> {
+        let folder = path::split(path).0;
+        let staged = path::join(folder, format!("{OWN_PREFIX}put-{:016x}", fastrand::u64(..)).as_bytes());
+        let mut upload = self.write(&staged, 0)?;
+        upload.write_all(content)?;
+        upload.finish()?;
+        match self.rename(&staged, path, replace)? {
+            Renamed::Taken => self.remove(&staged).map(|()| false),
+            Renamed::Gone => Err(Error::outage(format!("a file vanished from {} as it was written", self.location()))),
+            Renamed::Done | Renamed::Copied => self.sync_folder(folder).map(|()| true),
+        }
     }
 
     /// Overwrites only if `replace` is set, and then atomically where the server can.

@@ -237,6 +237,24 @@ impl Volume for Bucket {
         }))
     }
 
+    fn put(&self, file: &[u8], content: &[u8], replace: bool) -> Result<bool> {
+        let (key, md5) = (&self.client.address.key(file)?, content_md5(content));
+        // Garage ignores the condition.
+        if !replace && self.head(key)?.is_some() {
+            return Ok(false);
+        }
+        let headers = &[("content-md5", &*md5), ("if-none-match", "*")][..if replace { 1 } else { 2 }];
+        let body = Bytes::copy_from_slice(content);
+        match self.client.call(S3Request { method: Method::PUT, key, headers, body, ..S3Request::default() })? {
+            Err(refusal) if refusal.status == 412 => Ok(false),
+            Err(refusal) if refusal.is_not_implemented() => Err(Error::needs_person(refusal.error.message())
+                .with_help(
+                    "a Delta table needs a server that takes If-None-Match on a PUT; write Parquet files instead",
+                )),
+            reply => Ok(reply.map(|_| true)?),
+        }
+    }
+
     /// A copy and a delete.
     fn rename(&self, from: &[u8], to: &[u8], replace: bool) -> Result<Renamed> {
         let (source, key) = (self.client.address.key(from)?, self.client.address.key(to)?);
