@@ -4,7 +4,7 @@
 //! echoes each once it is done. The server ends with stdin.
 
 use serde_json::{Value, json};
-use tidepoll_servers::{ACCESS_KEY, FileServer, Minio, MySql, Nats, Postgres, Server};
+use tidepoll_servers::{ACCESS_KEY, FileServer, Minio, MySql, Nats, ObjectStore, Postgres, Server};
 
 fn main() {
     let (mut server, mut details) = start(&std::env::args().nth(1).expect("the kind of server"));

@@ -6,7 +6,7 @@ use tidepoll_base::error::Result;
 use tidepoll_config::document::{Document, Table};
 use tidepoll_config::keys::{Keys, With};
 use tidepoll_config::values_hash;
-use tidepoll_volume::{FtpKeys, LocalKeys, S3Keys, SftpKeys};
+use tidepoll_volume::{AzureKeys, FtpKeys, LocalKeys, S3Keys, SftpKeys};
 
 use crate::connector::files::settings::{FileSink, FileSource};
 use crate::connector::http::settings::{HttpSink, HttpSource};
@@ -29,6 +29,7 @@ pub static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog {
         source("sftp", plain::<With<SftpKeys, FileSource>>, files::SFTP_STARTER),
         source("ftp", plain::<With<FtpKeys, FileSource>>, files::FTP_STARTER),
         source("s3", plain::<With<S3Keys, FileSource>>, files::S3_STARTER).also_called(&["minio", "bucket"]),
+        source("azure", plain::<With<AzureKeys, FileSource>>, files::AZURE_STARTER).also_called(&["blob", "adls"]),
         source("sql", |With(tls, keys)| SqlSource { tls, ..keys }, sql::STARTER).also_called(&[
             "postgres",
             "postgresql",
@@ -69,6 +70,7 @@ pub static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog {
         sink("sftp", plain::<With<SftpKeys, FileSink>>),
         sink("ftp", plain::<With<FtpKeys, FileSink>>),
         sink("s3", plain::<With<S3Keys, FileSink>>),
+        sink("azure", plain::<With<AzureKeys, FileSink>>),
         sink("http", |With(tls, keys)| HttpSink { tls, ..keys }),
         sink("sql", |With(tls, keys)| SqlSink { tls, ..keys }),
         sink("command", plain::<command::settings::CommandSink>),

@@ -188,7 +188,7 @@ fn check_connect_fails_for_a_source_that_is_not_there() {
 #[test]
 fn every_starter_job_passes_check_and_none_is_overwritten() {
     let site = Site::new();
-    for kind in ["file", "sftp", "ftp", "s3", "sql", "http", "queue", "webhook", "tick"] {
+    for kind in ["file", "sftp", "ftp", "s3", "azure", "sql", "http", "queue", "webhook", "tick"] {
         site.run(&["init", kind]);
     }
     assert_eq!(site.run(&["check"]).stdout.matches(": ok").count(), 9);

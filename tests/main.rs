@@ -3,6 +3,7 @@
 mod support;
 
 mod api;
+mod azure;
 mod bad_records;
 mod changes;
 mod checked_files;
@@ -41,6 +42,7 @@ mod jq_functions;
 mod layers;
 mod mirror;
 mod model;
+mod object_stores;
 mod one_pass;
 mod order;
 mod parquet_files;

@@ -132,39 +132,6 @@ fn a_large_raw_file_goes_in_parts_and_comes_back_the_same() {
 }
 
 #[test]
-fn a_taken_key_is_numbered_replaced_or_refused() {
-    let minio = Minio::start();
-    for (choice, status, wanted) in [("number", 0, "id\n1\n old"), ("replace", 0, "id\n1\n"), ("error", 1, "old")] {
-        let site = site();
-        minio.names().iter().for_each(|key| minio.remove(key));
-        minio.put("a.csv", "old");
-        site.job(&[
-            ONE_TRY,
-            FROM_FOLDER,
-            "[[sink]]",
-            &minio.keys(""),
-            &format!("format = 'csv'\nfile_name = 'a.csv'\nif_exists = '{choice}'"),
-        ]);
-        site.put("in/a.csv", "id\n1\n");
-        site.try_run(&["run", "--once"]).exits(status);
-        assert_eq!(minio.text(), wanted.replace(' ', ""));
-    }
-}
-
-#[test]
-fn an_object_is_moved_once_read_and_a_read_goes_on_where_it_stopped() {
-    let (site, minio) = (site(), Minio::start());
-    site.job(&["[source]", &minio.keys("in"), "after = 'move'\nmove_to = '../done'", TO_FOLDER, "max_records = 100"]);
-    minio.put("in/a+b.csv", csv(0..60_000));
-    minio.put("done/a+b.csv", "an earlier one");
-    site.once_killed_at("after-apply");
-    assert!((1..60_000).contains(&site.ids().len()));
-    site.once();
-    assert!(site.ids().into_iter().eq(0..60_000));
-    assert_eq!(minio.names(), ["done/a+b-1.csv", "done/a+b.csv"]);
-}
-
-#[test]
 fn a_change_is_told_by_the_etag() {
     let (site, minio) = (site(), Minio::start());
     site.job(&["[source]", &minio.keys("in"), TO_FOLDER]);

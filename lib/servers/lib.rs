@@ -4,6 +4,7 @@
 //! the test process. Every call blocks, and may be made inside a tokio test. A server that is not
 //! installed fails the test: `scripts/test` installs them all.
 
+mod azurite;
 mod certificate;
 mod database;
 mod file_server;
@@ -12,6 +13,7 @@ mod http;
 mod minio;
 mod mysql;
 mod nats;
+mod object_store;
 mod odbc;
 mod pooler;
 mod postgres;
@@ -21,6 +23,7 @@ mod shared;
 mod ssh;
 mod util;
 
+pub use azurite::Azurite;
 pub use certificate::Certificate;
 pub use database::{Database, PASSWORD, Session};
 pub use file_server::FileServer;
@@ -28,6 +31,7 @@ pub use http::{Receiver, Reply, Request, request};
 pub use minio::{ACCESS_KEY, Minio};
 pub use mysql::MySql;
 pub use nats::Nats;
+pub use object_store::ObjectStore;
 pub use odbc::odbc_sqlite;
 pub use pooler::Pooler;
 pub use postgres::Postgres;

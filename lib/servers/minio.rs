@@ -1,12 +1,12 @@
 //! MinIO, with the bucket `lake`. The tests look into it with curl, which signs by itself.
 
-use std::io::Write;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use rustix::process::Signal;
 
-use super::util::{cached, listening, program, random_password, wait_until};
+use super::object_store::{ObjectStore, curl, escaped, values};
+use super::util::{cached, listening, random_password, wait_until};
 use super::{Certificate, Server};
 
 pub const ACCESS_KEY: &str = "tester";
@@ -55,8 +55,25 @@ impl Minio {
         minio
     }
 
-    /// The lines of a `[source]` or `[[sink]]` that reach this prefix, starting with its `type`.
-    pub fn keys(&self, prefix: &str) -> String {
+    /// `target` follows the bucket in the URL, escaped. `None` unless it succeeds.
+    pub fn request(&self, method: &str, target: &str, body: &[u8]) -> Option<Vec<u8>> {
+        let (login, authority) = (format!("{ACCESS_KEY}:{}", self.secret), self.server.dir.join("ca.pem"));
+        let mut options =
+            vec!["--aws-sigv4", "aws:amz:us-east-1:s3", "-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "-u", &login];
+        if self.endpoint.starts_with("https") {
+            options.extend(["--cacert", authority.to_str().unwrap()]);
+        }
+        curl(method, &format!("{}/lake{target}", self.endpoint), options, body)
+    }
+
+    /// The IDs of the open uploads.
+    pub fn uploads(&self) -> Vec<String> {
+        values(self.request("GET", "?uploads=", b"").unwrap(), "UploadId")
+    }
+}
+
+impl ObjectStore for Minio {
+    fn keys(&self, prefix: &str) -> String {
         let (Self { endpoint, secret, .. }, key) = (self, ACCESS_KEY);
         format!(
             "type = 's3'\nurl = 's3://lake/{prefix}'\nendpoint = '{endpoint}'\nregion = 'us-east-1'\n\
@@ -64,58 +81,19 @@ impl Minio {
         )
     }
 
-    /// `target` follows the bucket in the URL, escaped. `None` unless it succeeds.
-    pub fn request(&self, method: &str, target: &str, body: &[u8]) -> Option<Vec<u8>> {
-        let mut curl = Command::new(program("curl"));
-        curl.args(["-sf", "--noproxy", "*", "--aws-sigv4", "aws:amz:us-east-1:s3", "-X", method]);
-        curl.args(["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "-u", &format!("{ACCESS_KEY}:{}", self.secret)]);
-        if self.endpoint.starts_with("https") {
-            curl.arg("--cacert").arg(self.server.dir.join("ca.pem"));
-        }
-        if method == "PUT" {
-            curl.args(["-H", "content-type: application/octet-stream", "--data-binary", "@-"]);
-        }
-        curl.arg(format!("{}/lake{target}", self.endpoint)).stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut child = curl.spawn().unwrap();
-        child.stdin.take().unwrap().write_all(body).unwrap();
-        Some(child.wait_with_output().unwrap()).filter(|output| output.status.success()).map(|output| output.stdout)
+    fn put(&self, key: &str, content: impl AsRef<[u8]>) {
+        self.request("PUT", &format!("/{}", escaped(key)), content.as_ref()).unwrap();
     }
 
-    pub fn put(&self, key: &str, content: impl AsRef<[u8]>) {
-        self.request("PUT", &target(key), content.as_ref()).unwrap();
+    fn get(&self, key: &str) -> Vec<u8> {
+        self.request("GET", &format!("/{}", escaped(key)), b"").unwrap()
     }
 
-    pub fn get(&self, key: &str) -> Vec<u8> {
-        self.request("GET", &target(key), b"").unwrap()
+    fn remove(&self, key: &str) {
+        self.request("DELETE", &format!("/{}", escaped(key)), b"").unwrap();
     }
 
-    pub fn remove(&self, key: &str) {
-        self.request("DELETE", &target(key), b"").unwrap();
+    fn names(&self) -> Vec<String> {
+        values(self.request("GET", "?list-type=2", b"").unwrap(), "Key")
     }
-
-    /// The first thousand keys.
-    pub fn names(&self) -> Vec<String> {
-        self.values("?list-type=2", "Key")
-    }
-
-    /// The IDs of the open uploads.
-    pub fn uploads(&self) -> Vec<String> {
-        self.values("?uploads=", "UploadId")
-    }
-
-    /// All objects, one after another.
-    pub fn text(&self) -> String {
-        self.names().iter().map(|key| String::from_utf8(self.get(key)).unwrap()).collect()
-    }
-
-    fn values(&self, query: &str, element: &str) -> Vec<String> {
-        let listing = String::from_utf8(self.request("GET", query, b"").unwrap()).unwrap();
-        listing.split(&format!("<{element}>")).skip(1).map(|rest| rest.split('<').next().unwrap().into()).collect()
-    }
-}
-
-fn target(key: &str) -> String {
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte);
-    let escaped = key.bytes().map(|byte| if is_plain(byte) { char::from(byte).into() } else { format!("%{byte:02X}") });
-    format!("/{}", escaped.collect::<String>())
 }

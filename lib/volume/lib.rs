@@ -1,12 +1,14 @@
 //! Folders here and on servers, behind one interface.
 
 mod access;
+mod azure;
 mod braces;
 mod by_rename;
 mod ftp;
 mod interface;
 mod known_folder;
 mod local;
+mod objects;
 mod parallel;
 pub mod path;
 mod remote;
@@ -16,6 +18,7 @@ mod sftp;
 mod staging;
 
 pub use self::access::Access;
+pub use self::azure::settings::AzureKeys;
 pub use self::by_rename::expect_visible;
 pub use self::ftp::settings::FtpKeys;
 pub use self::interface::{

@@ -27,6 +27,7 @@ pub enum Protocol {
     Sftp,
     Ftp,
     S3,
+    Azure,
 }
 
 impl Protocol {
@@ -37,7 +38,13 @@ impl Protocol {
             Self::Sftp => "sftp",
             Self::Ftp => "ftp",
             Self::S3 => "s3",
+            Self::Azure => "azure",
         }
+    }
+
+    /// Whether it is an object store, where a file appears whole.
+    pub fn has_objects(self) -> bool {
+        matches!(self, Self::S3 | Self::Azure)
     }
 
     /// Names the folder in a way that survives a new host name, and a move of the job with its folders.
@@ -45,7 +52,7 @@ impl Protocol {
         let root = volume.root();
         let within = match self {
             Self::Local => path::strip_folder(root, &path::normalize(context.folder.as_os_str().as_encoded_bytes())),
-            Self::S3 => volume.location().strip_prefix("s3://").map(str::as_bytes),
+            Self::S3 | Self::Azure => volume.location().split_once("://").map(|(_, name)| name.as_bytes()),
             _ if !root.starts_with(b"/") => return path::text(&path::join(b"~", root)).into_owned(),
             _ => None,
         };

@@ -84,7 +84,7 @@ pub struct StagedFile {
 pub struct Multipart {
     pub key: String,
     pub id: String,
-    /// Their ETags.
+    /// Their ETags, or the IDs of their blocks.
     pub parts: Vec<String>,
     /// Seconds since 1970.
     pub begun_s: i64,

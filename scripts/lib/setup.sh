@@ -63,10 +63,21 @@ install_servers() {
   # Debian has only MariaDB, and MySQL differs from it.
   from_conda_forge "$cache/mysql" 'mysql-server=9'
   from_conda_forge "$cache/minio" minio-server
+  install_azurite
   [[ -d $cache/proftpd ]] || unpack_proftpd
   local libraries
   mapfile -t libraries <"$cache/proftpd/libraries"
   install_packages "${libraries[@]}"
+}
+
+# Microsoft publishes it through npm alone, and Debian 12's Node.js is too old for it.
+install_azurite() {
+  local home=$cache/azurite
+  from_conda_forge "$home" 'nodejs=22'
+  [[ ! -d $home/app ]] || return 0
+  say "Installing Azurite with npm into $home/app"
+  PATH=$home/bin:$PATH npm install --silent --ignore-scripts --no-audit --no-fund --prefix "$home/partial" azurite@3.35
+  mv "$home/partial" "$home/app"
 }
 
 # ProFTPD's package conflicts with vsftpd's, so it is unpacked and not installed.

@@ -11,6 +11,7 @@ super::suite! {
     openssh: "sftp" => |_| server(FileServer::openssh()),
     vsftpd: "ftp" => |_| server(FileServer::vsftpd()),
     minio: "s3" => |_| bucket(Minio::start()),
+    azurite: "azure" => |_| bucket(Azurite::start()),
     postgres: "sql" => |_| table(Table::on(Database::postgres())),
     mariadb: "sql" => |_| table(Table::on(Database::mariadb())),
     mysql: "sql" => |_| table(Table::on(Database::mysql())),
@@ -51,8 +52,8 @@ fn server(server: FileServer) -> Target {
     })
 }
 
-fn bucket(minio: Minio) -> Target {
-    files(minio.keys("out"), move |_| json_lines(&minio.text()))
+fn bucket(store: impl ObjectStore) -> Target {
+    files(store.keys("out"), move |_| json_lines(&store.text()))
 }
 
 fn table(table: Table) -> Target {

@@ -14,6 +14,7 @@ super::suite! {
     openssh: "sftp" => |_| server_feed(FileServer::openssh()),
     vsftpd: "ftp" => |_| server_feed(FileServer::vsftpd()),
     minio: "s3" => |_| bucket_feed(Minio::start()),
+    azurite: "azure" => |_| bucket_feed(Azurite::start()),
     postgres: "sql" => |_| table_feed(Table::on(Database::postgres())),
     mariadb: "sql" => |_| table_feed(Table::on(Database::mariadb())),
     mysql: "sql" => |_| table_feed(Table::on(Database::mysql())),
@@ -45,10 +46,10 @@ fn server_feed(server: FileServer) -> Feed {
     Feed { keys: server.keys() + "settle = '0s'", add: Box::new(move |_, ids| server.put(file_name(&ids), csv(ids))) }
 }
 
-fn bucket_feed(minio: Minio) -> Feed {
+fn bucket_feed(store: impl ObjectStore) -> Feed {
     Feed {
-        keys: minio.keys("in"),
-        add: Box::new(move |_, ids| minio.put(&format!("in/{}", file_name(&ids)), csv(ids))),
+        keys: store.keys("in"),
+        add: Box::new(move |_, ids| store.put(&format!("in/{}", file_name(&ids)), csv(ids))),
     }
 }
 

@@ -1,17 +1,14 @@
-//! What requests are signed with. The machine's metadata service is asked only under `credentials = "instance"`.
+//! What requests are signed with.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use object_store::aws::{AmazonS3Builder, AwsCredential, AwsCredentialProvider};
-use object_store::client::{HttpClient, HttpConnector};
-use object_store::{ClientOptions, RetryConfig};
 use tidepoll_base::error::{Error, Result};
 use tidepoll_config::Secret;
-use tidepoll_net::tls;
 
-use super::address::variable;
-use super::settings::{BucketKeys, CredentialSource};
+use super::settings::BucketKeys;
+use crate::objects::address::variable;
+use crate::objects::instance::{CredentialSource, MetadataConnector, fits_header};
 
 pub enum BucketCredentials {
     Keys(Arc<AwsCredential>),
@@ -64,20 +61,16 @@ impl BucketCredentials {
     }
 }
 
-/// The signer panics on what a header cannot hold.
 fn unfit_part(credential: &AwsCredential) -> Option<&'static str> {
     let parts = [("access_key_id", Some(&credential.key_id)), ("session_token", credential.token.as_ref())];
-    let is_unfit = |text: &String| !text.bytes().all(|byte| (b' '..=b'~').contains(&byte));
-    parts.into_iter().find_map(|(key, text)| text.is_some_and(is_unfit).then_some(key))
+    parts.into_iter().find_map(|(key, text)| text.is_some_and(|text| !fits_header(text)).then_some(key))
 }
 
 fn instance_provider() -> Result<AwsCredentialProvider> {
-    let client = reqwest::Client::builder().tls_backend_preconfigured(tls::unused_config()).no_proxy();
-    let client = client.redirect(reqwest::redirect::Policy::none()).timeout(Duration::from_secs(5));
     let mut builder = AmazonS3Builder::new()
         .with_bucket_name("unused")
-        .with_retry(RetryConfig { max_retries: 2, ..RetryConfig::default() })
-        .with_http_connector(MetadataConnector(client.build().map_err(no_role)?));
+        .with_retry(MetadataConnector::retry())
+        .with_http_connector(MetadataConnector::new().map_err(no_role)?);
     if let Some(endpoint) = variable(&["AWS_EC2_METADATA_SERVICE_ENDPOINT", "AWS_METADATA_ENDPOINT"]) {
         builder = builder.with_metadata_endpoint(endpoint.trim_end_matches('/'));
     }
@@ -87,13 +80,4 @@ fn instance_provider() -> Result<AwsCredentialProvider> {
 fn no_role(cause: impl std::fmt::Display) -> Error {
     Error::outage(format!("cannot get the credentials of this machine's role: {cause}"))
         .with_help("give the instance a role, or give the job `access_key_id` and `secret_access_key`")
-}
-
-#[derive(Debug)]
-struct MetadataConnector(reqwest::Client);
-
-impl HttpConnector for MetadataConnector {
-    fn connect(&self, _options: &ClientOptions) -> object_store::Result<HttpClient> {
-        Ok(HttpClient::new(self.0.clone()))
-    }
 }

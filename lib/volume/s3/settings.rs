@@ -6,6 +6,8 @@ use tidepoll_config::Secret;
 use tidepoll_config::keys::With;
 use tidepoll_net::tls::TlsKeys;
 
+use crate::objects::instance::CredentialSource;
+
 pub type S3Keys = With<TlsKeys, BucketKeys>;
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -26,13 +28,4 @@ pub struct BucketKeys {
     pub credentials: Option<CredentialSource>,
     /// How many connections may carry small files side by side, from 1 to 16. Default: 16.
     pub connections: Option<usize>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum CredentialSource {
-    /// The job's keys, or the `AWS_*` variables.
-    Keys,
-    /// The role of the EC2 instance, from its metadata service.
-    Instance,
 }

@@ -7,23 +7,28 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use parking_lot::Mutex;
 use quick_xml::escape::escape;
 use reqwest::Method;
+use reqwest::header::ETAG;
 use serde::{Deserialize, Serialize};
 use tidepoll_base::error::{Error, Result};
 use tidepoll_store::codec::decode;
 use tidepoll_store::{Durability, KeyRange, Txn};
 use tokio::runtime::Handle;
 
-use super::client::{RUNTIME, S3Client, S3Request};
-use super::multipart::PartWriter;
+use super::login::S3;
 use crate::access::Access;
 use crate::interface::name_taken;
+use crate::objects::client::{Client, RUNTIME, Refusal, Request, content_md5};
+use crate::objects::document::odd_reply;
+use crate::objects::parts::PartWriter;
+use crate::objects::service::upload_of;
 use crate::parallel::side_by_side;
 use crate::path;
-use crate::staging::{GIVING_UP, Multipart, StagedFile, Staging, StagingOwner, Upload};
+use crate::staging::{Multipart, StagedFile, Staging, StagingOwner, Upload};
 
 const UPLOADS: &str = "upload/";
 /// Holds the staged name, which proves whose commit made the object.
@@ -67,7 +72,7 @@ impl OpenUpload {
 }
 
 pub struct ByUpload {
-    client: Arc<S3Client>,
+    client: Arc<Client<S3>>,
     owner: StagingOwner,
     concurrency: usize,
     /// The state's connections live on it.
@@ -78,7 +83,7 @@ pub struct ByUpload {
 }
 
 impl ByUpload {
-    pub fn new(client: &Arc<S3Client>, owner: StagingOwner, concurrency: usize) -> Self {
+    pub fn new(client: &Arc<Client<S3>>, owner: StagingOwner, concurrency: usize) -> Self {
         let runtime = Handle::try_current().unwrap_or_else(|_| RUNTIME.handle().clone());
         Self {
             client: Arc::clone(client),
@@ -120,23 +125,16 @@ impl ByUpload {
         self.runtime.block_on(self.owner.state.commit(txn, Durability::Logged))
     }
 
-    fn identity(&self) -> Option<u128> {
-        Some(xxhash_rust::xxh3::xxh3_128(self.client.address.base.as_bytes()))
-    }
-
     /// `None` if there is no object. Empty if it has no token.
     fn token(&self, key: &str) -> Result<Option<String>> {
-        match self.client.call(S3Request { method: Method::HEAD, key, ..S3Request::default() })? {
-            Err(refusal) if refusal.is_missing_key() => Ok(None),
-            reply => Ok(Some(reply?.header(TOKEN).unwrap_or_default().to_owned())),
-        }
+        self.client.header(key, TOKEN)
     }
 
     /// Whether the upload has any. `None` if it is gone.
     fn has_parts(&self, key: &str, id: &str) -> Result<Option<bool>> {
-        let request = S3Request { key, query: &[("max-parts", "1"), ("uploadId", id)], ..S3Request::default() };
+        let request = Request { key, query: &[("max-parts", "1"), ("uploadId", id)], ..Request::default() };
         match self.client.document(request, "ListPartsResult")? {
-            Err(refusal) if refusal.is_missing_upload() => Ok(None),
+            Err(refusal) if is_missing_upload(&refusal) => Ok(None),
             listed => Ok(Some(listed?.all("Part").next().is_some())),
         }
     }
@@ -148,10 +146,16 @@ impl ByUpload {
             format!("<Part><PartNumber>{number}</PartNumber><ETag>{}</ETag></Part>", escape(tag))
         };
         let parts: String = parts.iter().zip(1..).map(part).collect();
-        let body = bytes::Bytes::from(format!("<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>"));
+        let body = Bytes::from(format!("<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>"));
         let send = |headers: &[(&'static str, &str)]| {
-            let request =
-                S3Request { method: Method::POST, key, query: &[("uploadId", id)], headers, body: body.clone() };
+            let request = Request {
+                method: Method::POST,
+                key,
+                query: &[("uploadId", id)],
+                headers,
+                body: body.clone(),
+                is_once: true,
+            };
             self.client.document(request, "CompleteMultipartUploadResult")
         };
         let is_first_try = self.untried.lock().contains(&file.staged);
@@ -175,7 +179,7 @@ impl ByUpload {
                 outcome => outcome,
             };
             match outcome {
-                Err(refusal) if refusal.is_missing_upload() => note_abort()?,
+                Err(refusal) if is_missing_upload(&refusal) => note_abort()?,
                 // MinIO drops the parts' records before it makes the object, and a crash may fall between.
                 Err(refusal) if refusal.code == "InvalidPart" => {
                     note_doubt()?;
@@ -203,7 +207,9 @@ impl ByUpload {
                 .with_help("move that object away, and the job goes on"));
         }
         note_abort()?;
-        Ok(!self.is_in_doubt(file)? && folder == self.identity() && Utc::now().timestamp() - begun_s < DAY_S)
+        Ok(!self.is_in_doubt(file)?
+            && folder == self.client.address.identity()
+            && Utc::now().timestamp() - begun_s < DAY_S)
     }
 
     /// Whether the server has refused `file` for good.
@@ -238,29 +244,10 @@ impl ByUpload {
         Error::outage(format!("{location} refused {name} after a conflict, so it is written again"))
     }
 
-    /// Only a person can give files up, by creating an object whose name stands for just these.
-    fn require_voucher(&self, lost: &[&StagedFile], folder: Option<u128>) -> Result<()> {
-        let Some(first) = lost.first() else { return Ok(()) };
-        let address = &self.client.address;
-        let voucher = address.key(format!("{}-of-{}", first.staged, lost.len()).as_bytes())?;
-        if self.token(&voucher)?.is_some() {
-            return Ok(());
-        }
-        let keys = lost.iter().map(|file| Ok(&*upload_of(file)?.key)).collect::<Result<Vec<_>>>()?.join(", ");
-        let bucket = &address.bucket;
-        let cause = match folder == self.identity() {
-            true => "a lifecycle rule aborted it, the server crashed or refused it, or the object was taken",
-            false => "it was begun under another bucket or `endpoint`, where the job may still complete it",
-        };
-        Err(Error::needs_person(format!("s3://{bucket} has neither the object nor a whole upload of {keys}: {cause}"))
-            .with_help(format!("to go on, create the empty object s3://{bucket}/{voucher}: {GIVING_UP}")))
-    }
-
     fn abort(&self, upload: &OpenUpload) -> Result<()> {
         let key = &*upload.key;
         for id in upload.id.clone().map_or_else(|| self.unanswered(upload), |id| Ok(vec![id]))? {
-            let request =
-                S3Request { method: Method::DELETE, key, query: &[("uploadId", &id)], ..S3Request::default() };
+            let request = Request { method: Method::DELETE, key, query: &[("uploadId", &id)], ..Request::default() };
             match self.client.call(request)? {
                 Err(refusal) if refusal.status != 404 => return Err(refusal.error),
                 _ => {}
@@ -271,7 +258,7 @@ impl ByUpload {
 
     /// The uploads that a request whose answer was lost may have opened. Having no parts, they are in nobody's intent.
     fn unanswered(&self, upload: &OpenUpload) -> Result<Vec<String>> {
-        let request = S3Request { query: &[("prefix", &upload.key), ("uploads", "")], ..S3Request::default() };
+        let request = Request { query: &[("prefix", &upload.key), ("uploads", "")], ..Request::default() };
         let listed = match self.client.document(request, "ListMultipartUploadsResult")? {
             Err(refusal) if matches!(refusal.status, 403 | 404 | 501) => return Ok(Vec::new()),
             listed => listed?,
@@ -308,7 +295,7 @@ impl Staging for ByUpload {
         };
         self.note(staged, &open, Durability::Logged)?;
         let (query, headers) = (&[("uploads", "")], &[(TOKEN, staged)]);
-        let request = S3Request { method: Method::POST, key: &key, query, headers, ..S3Request::default() };
+        let request = Request { method: Method::POST, key: &key, query, headers, ..Request::default() };
         let id = self.client.document(request, "InitiateMultipartUploadResult")??.required("UploadId")?;
         open.id = Some(id.clone());
         if let Err(error) = self.note(staged, &open, Durability::Logged) {
@@ -317,8 +304,14 @@ impl Staging for ByUpload {
             return Err(error);
         }
         let (finished, staged) = (Arc::clone(&self.finished), staged.to_owned());
-        let upload = Multipart { key, id, parts: Vec::new(), begun_s };
-        Ok(Box::new(PartWriter::new(&self.client, upload, move |upload| drop(finished.lock().insert(staged, upload)))))
+        let (client, upload) = (Arc::clone(&self.client), Multipart { key, id, parts: Vec::new(), begun_s });
+        let open = Arc::new(upload.clone());
+        let send = move |number, body| RUNTIME.spawn(send_part(Arc::clone(&client), Arc::clone(&open), number, body));
+        let finish = move |parts| {
+            finished.lock().insert(staged, Multipart { parts, ..upload });
+            Ok(())
+        };
+        Ok(Box::new(PartWriter::new(Box::new(send), Box::new(finish))))
     }
 
     fn seal(&self, files: &mut [StagedFile]) -> Result<Option<u128>> {
@@ -327,7 +320,7 @@ impl Staging for ByUpload {
             upload_of(file)?;
             self.untried.lock().insert(file.staged.clone());
         }
-        Ok(self.identity())
+        Ok(self.client.address.identity())
     }
 
     fn is_staged(&self, file: &StagedFile) -> Result<bool> {
@@ -358,7 +351,8 @@ impl Staging for ByUpload {
         }
         if !lost.is_empty() {
             self.note_landed(&landed)?;
-            self.require_voucher(&Vec::from_iter(lost.iter().map(|&index| &files[index])), folder)?;
+            let cause = "a lifecycle rule aborted it, the server crashed or refused it, or the object was taken";
+            self.client.require_voucher(&Vec::from_iter(lost.iter().map(|&index| &files[index])), folder, cause)?;
         }
         self.forget(landed.iter().map(|file| &*file.staged)).map(|()| lost)
     }
@@ -394,9 +388,14 @@ impl Staging for ByUpload {
     }
 }
 
-fn upload_of(file: &StagedFile) -> Result<&Multipart> {
-    file.upload.as_ref().ok_or_else(|| {
-        Error::needs_person("this sink's last commit was staged in a folder, not in a bucket")
-            .with_help("give the sink its earlier `type` until the job has run once")
-    })
+/// Gives the part's ETag.
+async fn send_part(client: Arc<Client<S3>>, upload: Arc<Multipart>, number: usize, body: Bytes) -> Result<String> {
+    let (number, md5) = (number.to_string(), content_md5(&body));
+    let (query, headers) = (&[("partNumber", &*number), ("uploadId", &*upload.id)], &[("content-md5", &*md5)]);
+    let request = Request { method: Method::PUT, key: &upload.key, query, headers, body, is_once: false };
+    client.send(&request).await??.header(ETAG).map(str::to_owned).ok_or_else(|| odd_reply("a part has no ETag"))
+}
+
+fn is_missing_upload(refusal: &Refusal) -> bool {
+    refusal.code == "NoSuchUpload"
 }

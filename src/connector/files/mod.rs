@@ -27,6 +27,7 @@ use super::sink::Built;
 pub const FILE_STARTER: &str = include_str!("starters/file.toml");
 pub const SFTP_STARTER: &str = include_str!("starters/sftp.toml");
 pub const S3_STARTER: &str = include_str!("starters/s3.toml");
+pub const AZURE_STARTER: &str = include_str!("starters/azure.toml");
 pub const FTP_STARTER: &str = include_str!("starters/ftp.toml");
 
 impl<V: VolumeSettings> SourceSettings for With<V, FileSource> {

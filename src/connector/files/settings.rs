@@ -34,7 +34,7 @@ pub struct FileSource {
     /// Only files after this time (or name) are taken; `"now"` skips what the first poll finds. Default: none.
     pub start_after: Option<Scalar>,
     /// A file is ready once unchanged this long. Default: `"5s"` local, `"30s"` remote, `"0s"` with `append`
-    /// and on S3.
+    /// and on S3 and Azure.
     pub settle: Option<Period>,
     /// Instead, a file is ready once this marker exists, such as `"{name}.done"` or `"{stem}.ok"`. Default: none.
     pub done_file: Option<String>,

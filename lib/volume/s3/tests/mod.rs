@@ -4,7 +4,7 @@ use super::*;
 
 fn url_of(url: &str, endpoint: Option<&str>, file: &str) -> Result<String> {
     let keys = serde_json::json!({ "url": url, "endpoint": endpoint, "region": "eu-west-1" });
-    let address = BucketAddress::new(&serde_json::from_value(keys).unwrap())?;
+    let address = address_of(&serde_json::from_value(keys).unwrap(), "eu-west-1")?;
     Ok(address.url(&address.key(file.as_bytes())?, &[])?.into())
 }
 
@@ -20,13 +20,4 @@ fn a_key_is_escaped_and_never_leaves_its_bucket() {
     for url in ["lake/in", "s3://key:secret@lake/in", "s3:///in", "s3://../in", "s3://lake/a//b"] {
         assert_eq!(url_of(url, local, "a").unwrap_err().key(), Some("url"));
     }
-}
-
-#[test]
-fn a_document_gives_its_values_and_a_cut_one_is_refused() {
-    let text = " <?xml version=\"1.0\"?><R xmlns=\"x\"><A>&#34;a&amp;b&quot;</A><G><A>1</A></G><G><A>2</A></G></R>";
-    let document = S3Element::parse(text.as_bytes()).unwrap();
-    assert_eq!(document.text("A").unwrap(), "\"a&b\"");
-    assert_eq!(document.all("G").filter_map(|group| group.text("A")).collect::<Vec<_>>(), ["1", "2"]);
-    assert!((0..text.len()).all(|length| S3Element::parse(&text.as_bytes()[..length]).is_err()));
 }

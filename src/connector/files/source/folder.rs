@@ -83,7 +83,7 @@ impl Folder {
         let settle = match config.settle {
             Some(period) => period.0,
             // A busy log would never settle, and only its complete records are taken anyway.
-            None if append || protocol == Protocol::S3 => Duration::ZERO,
+            None if append || protocol.has_objects() => Duration::ZERO,
             None => Duration::from_secs(if local { 5 } else { 30 }),
         };
         let content = match (config.is_raw(), context.raw) {

@@ -42,6 +42,7 @@ fn try_parse<T: Keys>(keys: &str) -> Result<(Box<dyn VolumeSettings>, T)> {
         "file" => read::<LocalKeys, T>(&keys),
         "sftp" => read::<SftpKeys, T>(&keys),
         "ftp" => read::<FtpKeys, T>(&keys),
+        "azure" => read::<AzureKeys, T>(&keys),
         _ => read::<S3Keys, T>(&keys),
     }
 }

@@ -1,18 +1,14 @@
-//! One multipart upload: its parts go out side by side, in bounded memory.
+//! One upload in parts, which go out side by side, in bounded memory.
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
-use std::sync::Arc;
 
 use bytes::Bytes;
-use reqwest::Method;
-use reqwest::header::ETAG;
 use tidepoll_base::error::{Error, Result};
 use tokio::task::JoinHandle;
 
-use super::client::{RUNTIME, S3Client, S3Request, content_md5};
-use super::document::not_s3;
-use crate::staging::{Multipart, Upload};
+use super::client::RUNTIME;
+use crate::staging::Upload;
 
 const MAX_PARTS: usize = 10_000;
 /// R2 wants all parts but the last to be of one size, which they are for the first 62 GiB.
@@ -22,28 +18,28 @@ const PART_BYTES: usize = 8 << 20;
 const LATE_PART_BYTES: usize = 128 << 20;
 const UNDER_WAY_BYTES: usize = 24 << 20;
 
+/// Starts to send the part with this number, from 1. The task gives the name by which the server knows it.
+type SendPart = dyn FnMut(usize, Bytes) -> JoinHandle<Result<String>> + Send;
+type Finish = dyn FnOnce(Vec<String>) -> Result<()> + Send;
+
 pub struct PartWriter {
-    client: Arc<S3Client>,
-    upload: Multipart,
+    send: Box<SendPart>,
+    finish: Box<Finish>,
     buffer: Vec<u8>,
-    /// In order. Each gives its part's ETag.
+    /// The names of the parts that have arrived.
+    sent: Vec<String>,
+    /// In order.
     under_way: VecDeque<JoinHandle<Result<String>>>,
-    finished: Box<dyn FnOnce(Multipart) + Send>,
 }
 
 impl PartWriter {
-    pub fn new(client: &Arc<S3Client>, upload: Multipart, finished: impl FnOnce(Multipart) + Send + 'static) -> Self {
-        Self {
-            client: Arc::clone(client),
-            upload,
-            buffer: Vec::new(),
-            under_way: VecDeque::new(),
-            finished: Box::new(finished),
-        }
+    /// `finish` gets the names of all parts. There is at least one, and only a single one may be empty.
+    pub fn new(send: Box<SendPart>, finish: Box<Finish>) -> Self {
+        Self { send, finish, buffer: Vec::new(), sent: Vec::new(), under_way: VecDeque::new() }
     }
 
     fn parts(&self) -> usize {
-        self.upload.parts.len() + self.under_way.len()
+        self.sent.len() + self.under_way.len()
     }
 
     fn part_bytes(&self) -> usize {
@@ -57,16 +53,8 @@ impl PartWriter {
             );
         }
         self.wait_until((UNDER_WAY_BYTES / self.part_bytes()).saturating_sub(1))?;
-        let (client, key, id) = (Arc::clone(&self.client), self.upload.key.clone(), self.upload.id.clone());
-        let (number, body) = ((self.parts() + 1).to_string(), Bytes::from(std::mem::take(&mut self.buffer)));
-        self.under_way.push_back(RUNTIME.spawn(async move {
-            let query = [("partNumber", &*number), ("uploadId", &*id)];
-            let md5 = content_md5(&body);
-            let headers = &[("content-md5", &*md5)];
-            let reply =
-                client.send(&S3Request { method: Method::PUT, key: &key, query: &query, body, headers }).await??;
-            reply.header(ETAG).map(str::to_owned).ok_or_else(|| not_s3("a part has no ETag"))
-        }));
+        let (number, body) = (self.parts() + 1, Bytes::from(std::mem::take(&mut self.buffer)));
+        self.under_way.push_back((self.send)(number, body));
         Ok(())
     }
 
@@ -74,7 +62,7 @@ impl PartWriter {
         while self.under_way.len() > left
             && let Some(part) = self.under_way.pop_front()
         {
-            self.upload.parts.push(RUNTIME.block_on(part).map_err(Error::outage)??);
+            self.sent.push(RUNTIME.block_on(part).map_err(Error::outage)??);
         }
         Ok(())
     }
@@ -105,7 +93,6 @@ impl Upload for PartWriter {
     fn finish(mut self: Box<Self>) -> Result<()> {
         self.send_part()?;
         self.wait_until(0)?;
-        (self.finished)(self.upload);
-        Ok(())
+        (self.finish)(self.sent)
     }
 }
