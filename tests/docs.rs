@@ -20,7 +20,9 @@ fn check(site: &Site, file: &Path) -> Option<String> {
     let mut command = std::process::Command::new(site.command(&[]).get_program());
     for reference in fs::read_to_string(file).unwrap().split("${").skip(1) {
         let name = reference.split('}').next().filter(|name| !name.contains(':'));
-        command.envs(name.map(|name| (name, "a-value-that-is-long-enough")));
+        command.envs(
+            name.map(|name| (name, if name.ends_with("SAS_TOKEN") { "sig=a" } else { "a-value-that-is-long-enough" })),
+        );
     }
     let output = command.arg("-c").arg(file).arg("check").output().unwrap();
     (!output.status.success()).then(|| String::from_utf8_lossy(&output.stderr).into_owned())
