@@ -55,3 +55,17 @@ fn a_sinks_own_group_keeps_its_keys_and_its_dead_letters_through_a_new_name() {
         receiver.accepted().into_iter().map(|mut request| request.headers.remove("idempotency-key")).collect();
     assert_eq!((ids(&receiver.records()), keys.len()), (vec![1, 2, 1], 3));
 }
+
+#[test]
+fn numbered_files_go_on_counting_in_another_folder_and_back() {
+    let site = Site::new();
+    for (id, folder) in [(1, "test"), (2, "live"), (3, "test")] {
+        site.job(&[
+            FROM_FOLDER,
+            &format!("[[sink]]\ntype = 'file'\npath = '{folder}'\nfile_name = 'PAY{{seq:3}}.jsonl'"),
+        ]);
+        site.put(format!("in/{id}.csv"), csv([id]));
+        site.once();
+        assert!(site.dir.join(format!("{folder}/PAY00{id}.jsonl")).exists(), "{:?}", site.files(folder));
+    }
+}

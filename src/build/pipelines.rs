@@ -162,6 +162,7 @@ impl Builder<'_> {
         let show: Transforms =
             if config.kind.settings.capabilities().takes_deletes { Vec::new() } else { vec![Box::new(ShowDeletes)] };
         let mut last = Lane::new(name.clone(), show, built.sink).with_default_names(default_names);
+        last.series = config.kind.settings.capabilities().series;
         if purpose.is_empty() {
             let stages = self.job.transforms.iter().chain(&config.transforms);
             last.transforms_hash =

@@ -39,6 +39,8 @@ pub struct SinkCapabilities {
     pub takes_deletes: bool,
     /// It only adds rows, and has no way to show a delete.
     pub refuses_deletes: bool,
+    /// The pattern of its files' names, if they are numbered.
+    pub series: Option<String>,
     /// It names each file by the fields of a record.
     pub has_file_for_each_record: bool,
     /// It names each file after the origin of its records.

@@ -13,6 +13,9 @@ use super::source::FileStart;
 use super::table_context::TableContext;
 use crate::state::results::Destination;
 
+/// In a sink's scope: the number of the last file of its `series`.
+pub const SEQ: &[u8] = b"seq";
+
 pub struct Built {
     /// The sink's name unless the job gives one: its type and target, such as `file:out` or
     /// `sql:orders`. State is kept under it, so it leaves out the host, credentials and any query string.

@@ -171,7 +171,9 @@ impl<S: Service> Volume for Bucket<S> {
         match put(&self.client, key, Bytes::copy_from_slice(content), replace)? {
             Err(refusal) if refusal.is_taken() => Ok(false),
             Err(refusal) if refusal.is_not_implemented() => Err(Error::needs_person(refusal.error.message())
-                .with_help("a Delta table needs a server that takes If-None-Match on a PUT; write Parquet files instead")),
+                .with_help(
+                    "a Delta table needs a server that takes If-None-Match on a PUT; write Parquet files instead",
+                )),
             outcome => Ok(outcome.map(|()| true)?),
         }
     }

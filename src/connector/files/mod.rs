@@ -18,6 +18,7 @@ use tidepoll_format::settings::{FixedReading, OutputFormat};
 use tidepoll_volume::settings::{Protocol, VolumeSettings};
 
 use self::settings::{FileSink, FileSource, IfExists, OnChange};
+use self::sink::name_parts::{self, NamePart};
 pub use self::source::GAP_ALLOWANCES;
 use super::capabilities::{SinkCapabilities, SourceCapabilities};
 use super::channel::Channel;
@@ -92,13 +93,16 @@ impl<V: VolumeSettings> SinkSettings for With<V, FileSink> {
 
     fn capabilities(&self) -> SinkCapabilities {
         let With(_, keys) = self;
-        let repeats_names =
-            keys.file_name.as_ref().is_some_and(|name| !name.contains("{seq}") && !name.contains("{seq:"));
+        let parts = keys.file_name.as_deref().and_then(|name| name_parts::parse(name).ok());
+        let has = |wanted: fn(&NamePart) -> bool| parts.iter().flatten().any(wanted);
+        let is_numbered = has(|part| matches!(part, NamePart::Seq(_)));
+        let repeats_names = keys.file_name.is_some() && !is_numbered;
         let last_part = keys.file_name.as_deref().and_then(|name| name.rsplit('/').next());
-        let has_stem = keys.file_name.as_ref().is_some_and(|name| name.contains("{stem}"));
+        let has_stem = has(|part| *part == NamePart::Stem);
         let replaces_files = repeats_names && keys.if_exists == Some(IfExists::Replace);
         SinkCapabilities {
             has_file_for_each_record: last_part.is_some_and(|name| name.contains("{.")),
+            series: keys.file_name.clone().filter(|_| is_numbered),
             has_file_for_each_origin: has_stem,
             overwrites: replaces_files && !has_stem,
             writes_tables: !matches!(

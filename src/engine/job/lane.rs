@@ -27,6 +27,8 @@ pub struct Lane {
     pub label: String,
     /// What it would be called if it had no `name`: by its target, and by that with its distinction.
     pub(super) default_names: Vec<String>,
+    /// As `SinkCapabilities::series`.
+    pub series: Option<String>,
     /// The name that its state is kept under, which outlasts a change of its label.
     pub(super) name: String,
     /// The name that its dead letters are kept under, which outlasts a change of its target too.
@@ -74,6 +76,7 @@ impl Lane {
             point: name.clone(),
             label: name.clone(),
             default_names: Vec::new(),
+            series: None,
             name,
             transforms,
             delete_transforms: None,

@@ -8,6 +8,7 @@ use tidepoll_store::{Durability, KeyRange, Scope, Txn, keys};
 use super::lane::Lane;
 use super::pipeline::Pipeline;
 use super::{loads, shared_sinks};
+use crate::connector::sink::SEQ;
 use crate::connector::table_context::TableContext;
 use crate::engine::followers;
 
@@ -20,6 +21,9 @@ struct KnownSink {
     /// As `Lane::default_names`.
     default_names: Vec<String>,
     kept_as: String,
+    /// As `Lane::series`.
+    #[serde(default)]
+    series: Option<String>,
     /// Whether the job had it when it last ran.
     is_present: bool,
 }
@@ -57,13 +61,17 @@ pub async fn follow(scope: &Scope, pipelines: &mut [Pipeline]) -> Result<()> {
     }
     let mut known = Vec::new();
     for (lane, kept_as) in lanes.iter_mut().zip(found) {
+        let has_moved = kept_as.as_ref().is_none_or(|name| !present.contains(name));
         lane.name = kept_as.unwrap_or_else(|| unused(&lane.label, |name| taken.iter().any(|taken| taken == name)));
+        if has_moved {
+            continue_series(scope, lane, &unclaimed, &mut txn).await?;
+        }
         taken.push(lane.name.clone());
         if lane.sink.as_table().is_some() && !present.is_empty() && !present.contains(&lane.name) {
             loads::note_missed(scope, &lane.name, &mut txn).await?;
         }
         let (label, default_names, kept_as) = (lane.label.clone(), lane.default_names.clone(), lane.name.clone());
-        known.push(KnownSink { label, default_names, kept_as, is_present: true });
+        known.push(KnownSink { label, default_names, kept_as, series: lane.series.clone(), is_present: true });
     }
     name_stages(pipelines, &known);
     for gone in unclaimed.iter().filter(|gone| gone.is_present) {
@@ -76,6 +84,17 @@ pub async fn follow(scope: &Scope, pipelines: &mut [Pipeline]) -> Result<()> {
         txn.save(keys::SINK_NAMES, &known);
     }
     scope.commit(txn, Durability::Logged).await
+}
+
+/// A sink without a `name` is a new one once its folder changes. Whoever gets its files still expects the next number.
+async fn continue_series(scope: &Scope, lane: &mut Lane, gone: &[KnownSink], txn: &mut Txn) -> Result<()> {
+    let key = |name: &str| [&keys::sink(name), SEQ].concat();
+    let mut last: Option<u64> = scope.load(&key(&lane.name)).await?;
+    for sink in gone.iter().filter(|sink| sink.is_present && sink.series.is_some() && sink.series == lane.series) {
+        last = last.max(scope.load(&key(&sink.kept_as)).await?);
+    }
+    last.inspect(|last| txn.save(key(&lane.name), last));
+    Ok(())
 }
 
 /// A stateful stage or a followers' log whose name holds a sink's goes by the name that the sink's state is kept under.

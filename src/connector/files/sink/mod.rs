@@ -11,7 +11,7 @@ mod ended;
 mod file_encoder;
 mod folder_fields;
 mod hidden_fields;
-mod name_parts;
+pub mod name_parts;
 mod naming;
 mod options;
 mod overflow;

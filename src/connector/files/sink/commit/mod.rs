@@ -27,10 +27,7 @@ use super::partitions;
 use super::receipt::Receipt;
 use super::replacing::Replacing;
 use super::spool::Spool;
-use crate::connector::sink::{Readiness, Wholeness, Written};
-
-/// In the sink's scope.
-const SEQ: &[u8] = b"seq";
+use crate::connector::sink::{Readiness, SEQ, Wholeness, Written};
 
 /// A larger file does not wait in memory.
 const HELD_BYTES: usize = 256 * 1024;
