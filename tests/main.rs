@@ -4,6 +4,7 @@ mod support;
 
 mod api;
 mod azure;
+mod backfill;
 mod bad_records;
 mod changes;
 mod checked_files;

@@ -1,6 +1,7 @@
 //! The HTTP API. A route only reads its request and calls `control`; a GET never changes anything.
 
 mod access;
+mod backfill;
 mod client;
 mod dashboard;
 mod history;

@@ -5,10 +5,10 @@ use serde_json::Value;
 
 use super::operation::ParameterKind::{Flag, Integer, Integers, OptionalText, Text};
 use super::operation::{Operation, get, json_of, post, text};
-use super::{history, hooks, jobs, metrics, openapi, query};
+use super::{backfill, history, hooks, jobs, metrics, openapi, query};
 use crate::connector::audit::Audited;
 use crate::control::views::{
-    Explained, History, JobStatus, LettersHandled, Paused, QueryRequest, Redelivered, Reloaded, ResetOutcome,
+    Backfill, Explained, History, JobStatus, LettersHandled, Paused, QueryRequest, Redelivered, Reloaded, ResetOutcome,
     Triggered, Watermark,
 };
 use crate::state::history::{HistoryLine, Traced};
@@ -71,6 +71,13 @@ pub fn table() -> Vec<Operation> {
             .gives(json_of::<Redelivered>, "Read files or rows afresh, and deliver them again: 202")
             .with("item", Text, "A file's relative path, or a row's key. It may be repeated.")
             .with("sink", OptionalText, "Only to this sink."),
+        post("/v1/jobs/{job}/backfill", "backfill", backfill::start)
+            .gives(json_of::<Backfill>, "Deliver a range of watermarks again: 202. The job's status shows how it goes")
+            .with("from", Text, "The lowest watermark.")
+            .with("to", Text, "The first watermark that is left out.")
+            .with("sink", OptionalText, "Only to this sink."),
+        post("/v1/jobs/{job}/backfill/cancel", "cancelBackfill", backfill::cancel)
+            .gives(json_of::<Backfill>, "End the backfill that is under way"),
         post("/v1/reload", "reload", jobs::reload).gives(json_of::<Reloaded>, "Read the job files again"),
         post("/v1/query", "query", query::run)
             .gives(|_| query::media_types(), "Query what a job's source holds, or with `STREAM` what the job delivers")

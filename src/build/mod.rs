@@ -1,6 +1,7 @@
 //! Config in; a job's source, transforms and sinks out. Only `connect` reaches a server.
 
 mod above;
+mod backfill;
 mod channels;
 mod connect;
 mod fit;
@@ -12,6 +13,7 @@ mod readers;
 mod routes;
 mod snapshots;
 
+pub use backfill::ranged;
 pub use channels::{Channels, channels, warnings};
 pub use connect::Finding;
 pub use parts::source;

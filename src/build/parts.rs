@@ -30,11 +30,16 @@ pub(super) fn built_source(job: &JobConfig) -> Result<BuiltSource> {
 
 pub(super) fn source_in(job: &JobConfig, context: &Context) -> Result<BuiltSource> {
     let mut built = job.source.kind.settings.build(context).map_err(|error| error.under("source"))?;
-    if let Some(most) = job.max_bad {
-        let trial = TransformTrial { job: job.name.as_str().into(), transforms: transforms_on_trial(job)? };
-        built.source.set_max_bad(MaxBad { most, trial: Box::new(trial) })?;
+    if let Some(max_bad) = max_bad(job)? {
+        built.source.set_max_bad(max_bad)?;
     }
     Ok(built)
+}
+
+pub(super) fn max_bad(job: &JobConfig) -> Result<Option<MaxBad>> {
+    let Some(most) = job.max_bad else { return Ok(None) };
+    let trial = TransformTrial { job: job.name.as_str().into(), transforms: transforms_on_trial(job)? };
+    Ok(Some(MaxBad { most, trial: Box::new(trial) }))
 }
 
 /// Those whose verdicts count for `max_bad`. A trial changes no state, so it ends at the first transform that needs one.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tidepoll_base::error::Result;
 use tidepoll_config::Supply;
+use tidepoll_store::Scope;
 
 use super::parts::built_source;
 use super::pipelines::pipelines;
@@ -11,6 +12,7 @@ use super::{above, fit, snapshots};
 use crate::catalog::STORED_STAGES;
 use crate::connector::BuiltSource;
 use crate::connector::hook::Hook;
+use crate::connector::ranged::Ranged;
 use crate::engine::{self, Job, JobSettings, Pipeline};
 use crate::job_file::JobConfig;
 use crate::state::State;
@@ -54,6 +56,16 @@ impl JobPlan {
     /// Refuses to deliver a file or row again where the job cannot take it. `is_newest`: nothing has come since.
     pub fn check_redelivery(&self, sink: Option<&str>, is_newest: bool) -> Result<()> {
         engine::check_redelivery(&self.pipelines, sink, is_newest)
+    }
+
+    /// Refuses a backfill that the job cannot take, and gives the labels of the sinks that write by key.
+    pub async fn check_backfill(
+        &mut self,
+        source: &mut dyn Ranged,
+        sink: Option<&str>,
+        nothing: &Scope,
+    ) -> Result<Vec<String>> {
+        engine::check_backfill(&mut self.pipelines, &self.settings.job, source, sink, nothing).await
     }
 
     pub fn into_job(self, state: &State) -> Job {

@@ -179,6 +179,8 @@ pub enum Command {
         #[arg(long, value_name = "NAME")]
         sink: Option<String>,
     },
+    /// Deliver a range of watermarks again, beside the live one, and wait for the end
+    Backfill(Backfilling),
     /// List, replay or discard the records that a job has set aside
     #[command(subcommand)]
     DeadLetters(DeadLetters),
@@ -223,6 +225,23 @@ pub struct Run {
     /// The PEM file with the private key of --tls-cert
     #[arg(long, env = "TIDEPOLL_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
     pub tls_key: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Backfilling {
+    pub job: String,
+    /// The lowest watermark: an ID, a time or a file's name
+    #[arg(long, value_name = "VALUE", allow_negative_numbers = true, required_unless_present = "cancel")]
+    pub from: Option<String>,
+    /// The first watermark that is left out
+    #[arg(long, value_name = "VALUE", allow_negative_numbers = true, required_unless_present = "cancel")]
+    pub to: Option<String>,
+    /// Only to this sink, and those that follow it
+    #[arg(long, value_name = "NAME")]
+    pub sink: Option<String>,
+    /// End the backfill that is under way
+    #[arg(long, conflicts_with_all = ["from", "to", "sink"])]
+    pub cancel: bool,
 }
 
 fn starters() -> PossibleValuesParser {

@@ -2,6 +2,7 @@
 
 mod args;
 mod audit;
+mod backfill;
 mod check;
 mod commands;
 mod exit;
@@ -65,6 +66,7 @@ fn start(cli: Cli) -> Result<u8> {
         Command::Run(Run { once: true, .. })
             | Command::Trigger { .. }
             | Command::Redeliver { .. }
+            | Command::Backfill(_)
             | Command::Preview { input: Some(_), .. }
     );
     logging::start(&cli.global, polls_once)?;
@@ -97,6 +99,7 @@ async fn dispatch(Cli { command, global }: Cli) -> Result<u8> {
         }
         Command::Preview { job, limit, sink, .. } => return preview::next_records(places, &job, sink, limit).await,
         Command::Redeliver { job, items, sink } => return history::redeliver(places, &job, &items, sink).await,
+        Command::Backfill(asked) => return backfill::run(places, asked).await,
         Command::History { jobs, since, until, json } => history::lines(places, &jobs, [since, until], json).await,
         Command::Trace { value, jobs, json } => history::trace(places, &value, &jobs, json).await,
         Command::Reload => return commands::reload(places).await,

@@ -16,7 +16,7 @@ use super::session;
 use crate::api::{Api, Server};
 use crate::control::views::Outcome;
 use crate::control::{self, Control, Entry, Mode};
-use crate::daemon::once::{self, Ending};
+use crate::daemon::once::{self, Ending, Work};
 use crate::daemon::{Roster, signals};
 use crate::job_file::{JobFiles, Selection};
 use crate::state::Location;
@@ -26,6 +26,10 @@ const BAR_STEPS: u64 = 1000;
 
 /// `is_trigger`: a paused job is a failure, rather than something to pass over.
 pub async fn run(places: &Places, names: &[String], is_trigger: bool) -> Result<u8> {
+    run_for(places, names, is_trigger, Work::All).await
+}
+
+pub async fn run_for(places: &Places, names: &[String], is_trigger: bool, work: Work) -> Result<u8> {
     let chosen = Selection(names.to_vec());
     let (mut files, mut state, mut unlisted) = (JobFiles::read(&places.jobs).await?, None, Vec::new());
     if files.has_listed_families() {
@@ -51,7 +55,7 @@ pub async fn run(places: &Places, names: &[String], is_trigger: bool) -> Result<
         server.serve_socket(folder, Api::new(Arc::clone(&control)).local())?;
     }
     let allow_resending = async |jobs: &[Arc<Entry>]| {
-        for job in jobs.iter().filter(|job| is_trigger && job.live.is_some()) {
+        for job in jobs.iter().filter(|job| is_trigger && work == Work::All && job.live.is_some()) {
             job.state.allow_resending().await?;
         }
         Result::<()>::Ok(())
@@ -70,7 +74,7 @@ pub async fn run(places: &Places, names: &[String], is_trigger: bool) -> Result<
     };
     let start = Instant::now();
     let endings = tokio::select! {
-        endings = once::run(&state, ready, late) => endings?,
+        endings = once::run(&state, ready, late, work) => endings?,
         never = show_progress(&control) => never,
     };
     let took = start.elapsed();
@@ -83,7 +87,9 @@ pub async fn run(places: &Places, names: &[String], is_trigger: bool) -> Result<
             Ending::Paused => output::warn(control::paused(&job)),
             Ending::Elsewhere => tell(format!("{job}: left to the node that runs it")),
             Ending::Polled(outcome) => {
-                tell(summary(&job, &outcome));
+                if work == Work::All {
+                    tell(summary(&job, &outcome));
+                }
                 delivered += outcome.delivered;
                 if let Some(error) = failure(&job, outcome) {
                     output::complain(&error);

@@ -11,7 +11,7 @@ use super::output::{self, number, or_dash, painted, print, span, table, tame};
 use super::places::Places;
 use super::session::Session;
 use crate::api::Route;
-use crate::control::views::{JobStatus, Phase};
+use crate::control::views::{BackfillPhase, JobStatus, Phase};
 
 pub async fn status(places: &Places, names: &[String], json: bool, watch: bool) -> Result<()> {
     let mut before: Option<(Instant, Vec<JobStatus>)> = None;
@@ -109,6 +109,18 @@ fn render(jobs: &[JobStatus], before: Option<&(Instant, Vec<JobStatus>)>) -> Str
             let frontier = or_dash(job.frontier.map(|time| format!("{time:?}")));
             format!("\n{}: frontier {frontier}, open windows {}", job.name, number(open))
         }));
+        if let Some(backfill) =
+            job.backfill.as_ref().filter(|it| !matches!(it.state, BackfillPhase::Done | BackfillPhase::Cancelled))
+        {
+            lines.push(format!("\n{}: {}", job.name, super::backfill::summary(backfill)));
+            lines.extend(
+                backfill
+                    .help
+                    .iter()
+                    .flat_map(|help| help.split("\n  help: "))
+                    .map(|help| format!("  help: {}", tame(help))),
+            );
+        }
         let notes = job.method.iter().chain(&job.notices);
         lines.extend(notes.map(|note| format!("\n{}: note: {}", job.name, tame(note))));
     }

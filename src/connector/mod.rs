@@ -12,6 +12,7 @@ pub mod http;
 mod member;
 mod message;
 pub mod queue;
+pub mod ranged;
 pub mod sets;
 mod settings;
 pub mod sink;

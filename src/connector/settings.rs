@@ -14,6 +14,7 @@ use super::capabilities::{SinkCapabilities, SourceCapabilities};
 use super::channel::Channel;
 use super::hook::Hook;
 use super::member::{FamilyPast, Member};
+use super::ranged::{Ranged, WatermarkRange, no_range};
 use super::sink::Built;
 use super::source::Operable;
 
@@ -33,6 +34,11 @@ pub trait SourceSettings: Debug + Send + Sync + 'static {
     /// All its records, for an audit. `state` is its scope, and only to be read. `None` if it cannot be audited.
     fn audited(&self, _context: &Context, _state: &Scope) -> Result<Option<Box<dyn AuditedSource>>> {
         Ok(None)
+    }
+
+    /// Its records of one range of watermarks, for a backfill. If it has no ranges, an error of class `Invalid` says why.
+    fn ranged(&self, _context: &Context, _range: WatermarkRange) -> Result<Box<dyn Ranged>> {
+        Err(no_range("only a table, a folder or an API with a watermark has one"))
     }
 
     /// The field of each record that is its watermark, if one is.

@@ -2,6 +2,7 @@
 //! the command line. A change is made in the state first, and only then is the job's runner told.
 
 mod audit;
+mod backfill;
 mod change;
 pub mod expectation;
 mod history;

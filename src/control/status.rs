@@ -7,7 +7,7 @@ use tidepoll_store::{KeyRange, keys};
 
 use super::expectation::Expectation;
 use super::views::{JobStatus, Phase};
-use super::{Control, Entry, Mode, audit};
+use super::{Control, Entry, Mode, audit, backfill};
 use crate::connector::audit::Audited;
 use crate::connector::comparison;
 use crate::job_file::JobConfig;
@@ -101,6 +101,7 @@ impl Control {
             last_audit,
             family: job.family().map(str::to_owned),
             parked: config.is_some_and(|config| config.ordering_key.is_some()) && has_any(keys::PARKED).await?,
+            backfill: backfill::latest(job).await?,
             replaying: job.state.has_replays().await?,
             trace: config.and_then(|config| config.trace.clone()),
         })

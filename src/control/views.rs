@@ -102,9 +102,49 @@ pub struct JobStatus {
     /// Whether dead letters were replayed or discarded, and wait for a poll.
     #[serde(default)]
     pub replaying: bool,
+    /// Its latest backfill, ended or not.
+    #[serde(default)]
+    pub backfill: Option<Backfill>,
     /// The field by which its records can be traced.
     #[serde(default)]
     pub trace: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum BackfillPhase {
+    Running,
+    Retrying,
+    Blocked,
+    Done,
+    Cancelled,
+    Failed,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Backfill {
+    pub job: String,
+    /// Counts the job's backfills.
+    pub number: u64,
+    /// `failed`: it has ended, because the job or its source no longer allows it.
+    pub state: BackfillPhase,
+    pub from: String,
+    pub to: String,
+    pub sink: Option<String>,
+    /// Who asked for it, and when.
+    pub who: String,
+    #[schemars(with = "String")]
+    pub at: DateTime<Utc>,
+    #[schemars(with = "Option<String>")]
+    pub ended: Option<DateTime<Utc>>,
+    /// The watermark of the last row or file that it has delivered, while it is under way.
+    pub reached: Option<String>,
+    pub delivered: u64,
+    pub dead_letters: u64,
+    /// How many of its turns between the job's polls have ended.
+    pub turns: u64,
+    pub error: Option<String>,
+    pub help: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

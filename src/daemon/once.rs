@@ -1,7 +1,7 @@
 //! `run --once`: each job delivers all that is there now, whatever its schedule.
 
 use futures_util::{StreamExt, stream};
-use tidepoll_base::error::{Error, Result};
+use tidepoll_base::error::{Class, Error, Result};
 
 use super::feeding::FeedingOrder;
 use super::lateness::Lateness;
@@ -15,6 +15,13 @@ use crate::{build, engine};
 /// Bounds memory and connections when there are many jobs.
 const JOBS_AT_ONCE: usize = 64;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Work {
+    /// A job's poll, and then its backfill if one is under way.
+    All,
+    Backfill,
+}
+
 pub enum Ending {
     Polled(Outcome),
     Paused,
@@ -26,6 +33,7 @@ struct JobRun {
     /// Its place in the `FeedingOrder`.
     index: usize,
     ready: Ready,
+    work: Work,
     total: engine::Outcome,
     skipped: Option<Ending>,
 }
@@ -36,10 +44,11 @@ pub async fn run(
     state: &State,
     jobs: Vec<Ready>,
     late: impl Future<Output = Result<Vec<Ready>>>,
+    work: Work,
 ) -> Result<Vec<(String, Ending)>> {
     let leases = Leases::join(state, NodeKind::Once)?;
-    let (runs, late) = tokio::join!(run_further(Vec::new(), jobs, &leases), late);
-    let runs = run_further(runs?, late?, &leases).await?;
+    let (runs, late) = tokio::join!(run_further(Vec::new(), jobs, &leases, work), late);
+    let runs = run_further(runs?, late?, &leases, work).await?;
     leases.leave().await;
 
     let mut endings = Vec::new();
@@ -52,10 +61,10 @@ pub async fn run(
 }
 
 /// Runs `jobs`, and again each job that one of them feeds, among the earlier `runs` too.
-async fn run_further(mut runs: Vec<JobRun>, jobs: Vec<Ready>, leases: &Leases) -> Result<Vec<JobRun>> {
+async fn run_further(mut runs: Vec<JobRun>, jobs: Vec<Ready>, leases: &Leases, work: Work) -> Result<Vec<JobRun>> {
     let earlier = runs.len();
     runs.sort_by_key(|run| run.index);
-    let new_run = |(ready, index)| JobRun { index, ready, total: engine::Outcome::default(), skipped: None };
+    let new_run = |(ready, index)| JobRun { index, ready, work, total: engine::Outcome::default(), skipped: None };
     runs.extend(jobs.into_iter().zip(earlier..).map(new_run));
     if runs.len() == earlier {
         return Ok(runs);
@@ -121,7 +130,19 @@ impl JobRun {
             }
             let Some(stop) = live.begin_poll() else { continue };
             job.hurry();
-            let outcome = drive(job.drain(&stop), &stop, live, &mut lease).await;
+            let (config, work) = (entry.config()?, self.work);
+            let drain = async {
+                let polled = if work == Work::All { job.drain(&stop).await } else { engine::Outcome::default() };
+                if stop.is_cancelled() || polled.error.as_ref().is_some_and(|error| error.class() == Class::Fatal) {
+                    return polled;
+                }
+                let mut all = job.drain_backfill(&|request, live| build::ranged(config, request, live), &stop).await;
+                (all.delivered, all.filtered) = (all.delivered + polled.delivered, all.filtered + polled.filtered);
+                (all.dead_letters, all.error) =
+                    (all.dead_letters + polled.dead_letters, polled.error.or(all.error.take()));
+                all
+            };
+            let outcome = drive(drain, &stop, live, &mut lease).await;
             live.end_poll(outcome.error.is_some());
             self.total.delivered += outcome.delivered;
             self.total.filtered += outcome.filtered;

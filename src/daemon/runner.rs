@@ -7,7 +7,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use tidepoll_base::error::{Class, Result};
 use tidepoll_config::Schedule;
-use tidepoll_store::{Durability, Txn, keys};
+use tidepoll_store::{Durability, Scope, Txn, keys};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -17,9 +17,11 @@ use super::lateness::Lateness;
 use super::leases::Lease;
 use super::services::Services;
 use super::timetable::{NextCronTime, Timetable};
+use crate::build;
 use crate::control::{Entry, Live, views};
 use crate::engine::{Job, Outcome};
 use crate::job_file::JobConfig;
+use crate::state::backfill::BackfillRequest;
 
 pub struct Runner {
     pub entry: Arc<Entry>,
@@ -41,6 +43,8 @@ struct Pending {
     is_due: bool,
     is_asked: bool,
     retry_at: Option<Instant>,
+    /// When the job's backfill wants its next turn, if it has one.
+    backfill_at: Option<Instant>,
     waiters: Vec<oneshot::Sender<views::Outcome>>,
     alarm: Alarm,
 }
@@ -78,6 +82,9 @@ impl Runner {
             if pending.wants_poll() {
                 Box::pin(self.poll(lease, &mut pending)).await?;
             }
+            if !pending.is_paused && pending.backfill_at.is_some_and(|at| at <= Instant::now()) {
+                Box::pin(self.backfill(config, lease, wake, &mut pending)).await?;
+            }
             if let Some(lateness) = &mut pending.lateness {
                 Box::pin(lateness.review(&self.entry, &mut self.job)).await;
             }
@@ -103,6 +110,7 @@ impl Runner {
             is_due: self.job.is_live() || stored.report.trouble.is_some() || self.has_replays().await?,
             is_asked: false,
             retry_at: None,
+            backfill_at: self.backfill_due_at().await?,
             waiters: Vec::new(),
             alarm: Alarm::default(),
         };
@@ -114,6 +122,7 @@ impl Runner {
     async fn look_again(&mut self, config: &JobConfig, pending: &mut Pending) -> Result<()> {
         pending.is_paused = self.entry.state.is_paused().await?;
         pending.lateness = Lateness::load(&self.entry).await?;
+        pending.backfill_at = self.backfill_due_at().await?;
         self.job.hurry();
         // A job on a cron or on `manual` keeps to that, unless it has unfinished work.
         let is_eager = self.job.is_live() || matches!(config.schedule, Schedule::Every(_));
@@ -123,6 +132,39 @@ impl Runner {
 
     async fn has_replays(&mut self) -> Result<bool> {
         self.entry.state.has_replays().await
+    }
+
+    async fn backfill_due_at(&mut self) -> Result<Option<Instant>> {
+        Ok(self.entry.state.backfill().await?.filter(|backfill| !backfill.has_ended()).map(|_| Instant::now()))
+    }
+
+    /// Gives the backfill a turn, which lasts until there is something else to do.
+    async fn backfill(
+        &mut self,
+        config: &JobConfig,
+        lease: &mut Lease,
+        wake: &Notify,
+        pending: &mut Pending,
+    ) -> Result<()> {
+        let Some(stop) = self.live.begin_poll() else { return Ok(()) };
+        let ((instant, cron_time), review) =
+            (pending.next(), pending.lateness.as_ref().and_then(Lateness::next_review));
+        let (live, is_due) = (&self.live, &mut pending.is_due);
+        let time = cron_time.into_iter().chain(review).min();
+        let poll_is_due = async {
+            tokio::select! {
+                biased;
+                () = wake.notified() => *is_due = true,
+                () = live.wake.notified() => live.wake.notify_one(),
+                () = when(instant.map(sleep_until)) => {}
+                () = when(time.map(alarm::sleep_towards)) => {}
+            }
+        };
+        let build = |request: &BackfillRequest, live: Scope| build::ranged(config, request, live);
+        let outcome = drive(self.job.backfill(&build, poll_is_due, &stop), &stop, live, lease).await;
+        live.end_poll(false);
+        pending.backfill_at = outcome.retry_at;
+        outcome.error.filter(|error| error.class() == Class::Fatal).map_or(Ok(()), Err)
     }
 
     async fn poll(&mut self, lease: &mut Lease, pending: &mut Pending) -> Result<()> {
@@ -178,6 +220,7 @@ impl Runner {
             Box::pin(pending.alarm.set(&self.services.scheduler, time)).await;
         }
         let review = pending.lateness.as_ref().and_then(Lateness::next_review);
+        let backfill_at = pending.backfill_at.filter(|_| !pending.is_paused);
         tokio::select! {
             biased;
             () = when(instant.map(sleep_until)) => {}
@@ -186,6 +229,7 @@ impl Runner {
             () = wake.notified() => pending.is_due = true,
             () = self.live.wake.notified() => {}
             Some(nudge) = lease.nudges.recv() => self.live.nudge(nudge),
+            () = when(backfill_at.map(sleep_until)) => {}
             () = lease.ended.cancelled() => {}
             () = self.live.retired.cancelled() => {}
         }

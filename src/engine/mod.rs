@@ -30,7 +30,10 @@ mod simulation;
 
 pub use audit::Audit;
 pub use followers::pipeline_name as followers_name;
-pub use job::{Event, Job, Lane, Outcome, Pipeline, Previewed, SourceScan, TransformTrial, check_redelivery, preview};
+pub use job::{
+    Event, Job, Lane, Outcome, Pipeline, Previewed, SourceScan, TransformTrial, check_backfill, check_redelivery,
+    preview,
+};
 pub use monitor::Monitor;
 pub use pass::newer_rows::RowIdentity;
 pub use settings::JobSettings;

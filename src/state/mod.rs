@@ -1,5 +1,6 @@
 //! All that tidepoll remembers: the stores, and what lives in them.
 
+pub mod backfill;
 pub mod carried;
 mod folder;
 pub mod history;

@@ -22,6 +22,7 @@ use self::sink::name_parts::{self, NamePart};
 pub use self::source::GAP_ALLOWANCES;
 use super::capabilities::{SinkCapabilities, SourceCapabilities};
 use super::channel::Channel;
+use super::ranged::{Ranged, WatermarkRange};
 use super::settings::{BuiltSource, SinkSettings, SourceSettings, as_format, at_server};
 use super::sink::Built;
 
@@ -40,6 +41,11 @@ impl<V: VolumeSettings> SourceSettings for With<V, FileSource> {
     fn channel(&self, context: &Context) -> Option<Channel> {
         let With(volume, keys) = self;
         folder(volume, keys.recursive, context)
+    }
+
+    fn ranged(&self, context: &Context, range: WatermarkRange) -> Result<Box<dyn Ranged>> {
+        let With(volume, keys) = self;
+        source::ranged(volume, keys, context, range)
     }
 
     fn fixed_width(&self) -> Option<&FixedReading> {

@@ -12,6 +12,7 @@ use tidepoll_format::settings::FixedReading;
 
 use self::settings::{HttpSink, HttpSource};
 use super::capabilities::{SinkCapabilities, SourceCapabilities};
+use super::ranged::{Ranged, WatermarkRange};
 use super::settings::{BuiltSource, SinkSettings, SourceSettings, at_server};
 use super::sink::Built;
 
@@ -20,6 +21,10 @@ pub const STARTER: &str = include_str!("starter.toml");
 impl SourceSettings for HttpSource {
     fn build(&self, context: &Context) -> Result<BuiltSource> {
         source::build(self, context).map(BuiltSource::from)
+    }
+
+    fn ranged(&self, context: &Context, range: WatermarkRange) -> Result<Box<dyn Ranged>> {
+        source::ranged(self, context, range)
     }
 
     fn fixed_width(&self) -> Option<&FixedReading> {

@@ -26,6 +26,7 @@ use super::audit::{AuditedSink, AuditedSource};
 use super::capabilities::{SinkCapabilities, SourceCapabilities};
 use super::channel::Channel;
 use super::member::{FamilyPast, Member};
+use super::ranged::{Ranged, WatermarkRange};
 use super::settings::{BuiltSource, Family, SinkSettings, SourceSettings, at_server};
 use super::sink::{Built, Sink};
 
@@ -45,6 +46,10 @@ impl SourceSettings for SqlSource {
     fn build(&self, context: &Context) -> Result<BuiltSource> {
         self.family.as_deref().map_or(Ok(()), tables::check)?;
         source::build(self, context).map(BuiltSource::from)
+    }
+
+    fn ranged(&self, context: &Context, range: WatermarkRange) -> Result<Box<dyn Ranged>> {
+        source::ranged(self, context, range)
     }
 
     fn watermark_field(&self) -> Option<&str> {

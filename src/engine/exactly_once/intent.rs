@@ -55,7 +55,10 @@ pub fn landed_key(sink: &str) -> Vec<u8> {
 /// Whether the pass's source must not be read until this sink has recovered.
 pub async fn holds_progress(pass: &Pass<'_>, sink: &str) -> Result<bool> {
     let intent = pass.scope.load::<Intent>(&Intent::key(sink)).await?;
-    Ok(intent.is_some_and(|intent| *intent.pipeline == *pass.pipeline && !intent.progress.is_empty()))
+    let is_own = |intent: &Intent| {
+        *intent.pipeline == *pass.pipeline && intent.source == pass.source.as_deref().unwrap_or_default()
+    };
+    Ok(intent.is_some_and(|intent| is_own(&intent) && !intent.progress.is_empty()))
 }
 
 /// Applies or drops the sink's intent, as the sink says. Every step can be repeated.

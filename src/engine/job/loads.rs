@@ -111,7 +111,7 @@ impl Pipeline {
         Ok(())
     }
 
-    async fn give_contexts(&mut self, job: &JobContext<'_>, refill: Refill) -> Result<()> {
+    pub(super) async fn give_contexts(&mut self, job: &JobContext<'_>, refill: Refill) -> Result<()> {
         let (scope, generation) = (&job.claim.scope, job.claim.fence.generation);
         let allowances = scope.count(keys::DELETE_ALLOWANCES).await?;
         let has_shared_step = has_step(&mut self.transforms);

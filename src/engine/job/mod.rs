@@ -1,5 +1,9 @@
 //! A job's polls: its claim, settings that have changed, its pipelines and their back-off, and its report.
 
+mod backfill;
+mod backfill_fit;
+mod backfill_turn;
+mod caught;
 mod changes;
 mod feeding;
 mod lane;
@@ -16,6 +20,7 @@ mod sink_names;
 mod split;
 mod trial;
 
+pub use backfill_fit::check as check_backfill;
 pub use lane::Lane;
 pub use outcome::Outcome;
 pub use pipeline::Pipeline;

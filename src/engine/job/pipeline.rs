@@ -41,6 +41,7 @@ use crate::engine::pass::trail::StageLines;
 use crate::engine::settings::JobSettings;
 use crate::stage::Transform;
 use crate::stage::step::Step;
+use crate::state::backfill;
 use crate::state::letters::FailurePoint;
 use crate::state::source::MAIN_SOURCE;
 
@@ -88,6 +89,8 @@ pub struct Pipeline {
     /// Whether its stage gathers whole polls in the pass. A pass that is not fed then says nothing of the source.
     pub(super) is_fed_polls: bool,
     stage_lines: Option<StageLines>,
+    /// For a backfill of one sink among several: the name that that sink's dead letters are kept under.
+    pub(super) only_sink: Option<String>,
 }
 
 /// What a pipeline needs of its job.
@@ -154,6 +157,7 @@ impl Pipeline {
             feed: None,
             is_fed_polls: false,
             stage_lines: None,
+            only_sink: None,
         }
     }
 
@@ -326,6 +330,7 @@ impl Pipeline {
         *shared.has_part_of_poll.get_mut() = self.is_fed_polls && !is_fed;
         tracker.history = HistoryWriter::new(settings, &self.name, self.source_name.as_deref(), is_fed);
         tracker.handover = handover;
+        tracker.is_backfill = self.source_name.as_deref() == Some(backfill::SOURCE);
         Pass {
             settings,
             claim: job.claim,
@@ -339,6 +344,7 @@ impl Pipeline {
             number: job.claim.passes.fetch_add(1, Relaxed),
             routed_points: routed.map(|lane| lane.point.clone()).collect(),
             has_counted_members: self.has_counted_members,
+            only_sink: self.only_sink.clone(),
             on_error: if of_records && !self.has_counted_members { settings.on_error } else { OnError::Block },
             ordering_key: settings.ordering_key.as_deref().filter(|_| of_records),
             concurrency: if of_records { settings.concurrency } else { 1 },

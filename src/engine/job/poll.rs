@@ -1,12 +1,10 @@
 //! A job's polls: takes its claim, runs its pipelines in turn, and reports.
 
 use std::collections::HashSet;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::Utc;
-use futures_util::FutureExt;
 use tidepoll_base::error::{Class, Error, Result};
 use tidepoll_store::{Durability, Txn, keys};
 use tokio::sync::Notify;
@@ -14,6 +12,8 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use super::backfill_turn::Backfilling;
+use super::caught::caught;
 use super::outcome::Outcome;
 use super::pipeline::{JobContext, Pipeline, Role};
 use super::report::{Event, Reporter, SourceOutcome, add_alert};
@@ -30,21 +30,21 @@ use crate::state::letters::FailurePoint;
 use crate::state::{JobState, State, history};
 
 pub struct Job {
-    settings: JobSettings,
+    pub(super) settings: JobSettings,
     state: State,
-    own: JobState,
-    pipelines: Vec<Pipeline>,
+    pub(super) own: JobState,
+    pub(super) pipelines: Vec<Pipeline>,
     points: Vec<FailurePoint>,
-    monitor: Arc<Monitor>,
-    span: tracing::Span,
+    pub(super) monitor: Arc<Monitor>,
+    pub(super) span: tracing::Span,
     /// The jobs that exist, to tell a renamed job from a new one.
     siblings: Arc<HashSet<String>>,
     wake: Option<Arc<Notify>>,
     /// Taken out during a poll, and put back only if the poll ends in good order.
-    claim: Option<Claim>,
+    pub(super) claim: Option<Claim>,
     epoch: Option<u64>,
     /// Why the state does not fit the job as it is now.
-    refusal: Option<Error>,
+    pub(super) refusal: Option<Error>,
     /// A failure outside any pipeline: of the state, or a panic.
     down: Option<Backoff>,
     reporter: Reporter,
@@ -52,6 +52,9 @@ pub struct Job {
     prune_at: Instant,
     /// Records may have been deferred by a step that the job has lost since, so the first poll looks for some in any case.
     has_polled: bool,
+    pub(super) backfilling: Option<Box<Backfilling>>,
+    /// How many of the backfill's tries have failed in a row.
+    pub(super) backfill_failures: u32,
 }
 
 impl Job {
@@ -75,6 +78,8 @@ impl Job {
             down: None,
             prune_at: Instant::now(),
             has_polled: false,
+            backfilling: None,
+            backfill_failures: 0,
             reporter: Reporter { report: Report::default(), store_at: Instant::now(), store_every },
         }
     }
@@ -115,6 +120,7 @@ impl Job {
         self.pipelines.iter_mut().for_each(Pipeline::forget_backoffs);
         self.pipelines.iter_mut().flat_map(|pipeline| &mut pipeline.lanes).for_each(|lane| lane.watched_at = None);
         self.reporter.store_at = Instant::now();
+        self.backfilling.iter_mut().for_each(|backfilling| backfilling.hurry());
     }
 
     /// Delivers all that the sources have. Once `stop` is cancelled it starts nothing new, finishes what is
@@ -340,7 +346,7 @@ impl Job {
     }
 
     /// The claim in hand if the fence has not moved, and else a new one.
-    async fn take_claim(&mut self) -> Result<Claim> {
+    pub(super) async fn take_claim(&mut self) -> Result<Claim> {
         let (held, fence) = (self.claim.take().filter(|claim| !claim.scope.is_in_doubt()), self.own.fence().await?);
         if let Some(claim) = held.filter(|claim| Some(claim.fence) == fence && self.refusal.is_none()) {
             return Ok(claim);
@@ -393,13 +399,4 @@ impl Job {
             ))
         }))
     }
-}
-
-/// Turns a panic into an error of this job alone. Its claim is lost, so its sinks recover before they go on.
-async fn caught(work: impl Future<Output = Result<()>>) -> Result<()> {
-    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<&str>().copied().or_else(|| panic.downcast_ref::<String>().map(String::as_str));
-        Err(Error::outage(format!("tidepoll itself failed: {}", text.unwrap_or("a panic")))
-            .with_help("nothing is lost, and the job is tried again; please report this as a bug"))
-    })
 }

@@ -45,7 +45,7 @@ pub fn check(pipelines: &[Pipeline], sink: Option<&str>, is_newest: bool) -> Res
 }
 
 /// The lane of the first pipeline that leads to this sink, and to no other.
-fn lane_to<'a>(pipelines: &'a [Pipeline], sink: &str) -> Result<&'a Lane> {
+pub(super) fn lane_to<'a>(pipelines: &'a [Pipeline], sink: &str) -> Result<&'a Lane> {
     let is_named = |lane: &Lane| lane.label == sink || lane.label.split_once(':').is_some_and(|(kind, _)| kind == sink);
     let leads_there =
         |lane: &&Lane| downstream(pipelines, lane, false).into_iter().filter(|end| end.delivers).all(is_named);
@@ -56,7 +56,7 @@ fn lane_to<'a>(pipelines: &'a [Pipeline], sink: &str) -> Result<&'a Lane> {
 }
 
 /// A lane, and all those that it feeds.
-fn downstream<'a>(pipelines: &'a [Pipeline], lane: &'a Lane, with_followers: bool) -> Vec<&'a Lane> {
+pub(super) fn downstream<'a>(pipelines: &'a [Pipeline], lane: &'a Lane, with_followers: bool) -> Vec<&'a Lane> {
     let is_fed = |pipeline: &&Pipeline| {
         let follows = with_followers && lane.followers.as_deref() == Some(&*pipeline.name);
         pipeline.role == Role::Records && (follows || (!lane.delivers && *pipeline.name == *lane.name))

@@ -42,6 +42,8 @@ pub struct Pass<'a> {
     pub number: u64,
     /// The failure points of the sinks whose filters decide what an `otherwise` sink gets.
     pub routed_points: Vec<String>,
+    /// See `Pipeline`. A record that fails before its lane is kept for that sink alone.
+    pub only_sink: Option<String>,
     pub on_error: OnError,
     /// See `Pipeline`.
     pub has_counted_members: bool,

@@ -269,13 +269,13 @@ impl<'a, 'p> Sequencer<'a, 'p> {
         self.letters.load().await?;
 
         // A record that is replayed for one sink has passed the shared failure point before; all that it has is older.
-        let mut own_letters =
-            replay.as_ref().and_then(|route| route.sink.as_deref()).map(|sink| pass.letters(Some(sink)));
+        let only_sink = replay.as_ref().and_then(|route| route.sink.as_deref()).or(pass.only_sink.as_deref());
+        let mut own_letters = only_sink.map(|sink| pass.letters(Some(sink)));
         let letters = own_letters.as_mut().unwrap_or(&mut self.letters);
         let (mut len, mut blocked, mut reasons) = (made.end, None, BTreeMap::new());
         let (mut kept, mut changes, mut faults) = (BTreeSet::new(), BTreeMap::new(), BTreeMap::new());
         let suspects = if letters.holds_any() { 0 } else { made.faults.keys().next().copied().unwrap_or(len) };
-        let field = pass.ordering_key.filter(|_| replay.as_ref().is_none_or(|route| route.sink.is_none()));
+        let field = pass.ordering_key.filter(|_| only_sink.is_none());
         for index in suspects..made.end {
             let fault = made.faults.remove(&index);
             let key = field.and_then(|field| {

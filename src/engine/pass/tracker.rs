@@ -73,6 +73,8 @@ pub struct Tracker {
     pub handover: Option<Handover>,
     marks_prefix: Vec<u8>,
     counted: Counted,
+    /// Whether deliveries are counted in the source's scope too.
+    pub is_backfill: bool,
     /// Whether there may be marks, which then have to be removed as they are passed.
     pub has_marks: bool,
     pub history: HistoryWriter,
@@ -97,6 +99,7 @@ impl Tracker {
             handover: None,
             marks_prefix: marks_prefix.to_vec(),
             counted,
+            is_backfill: false,
             has_marks: false,
             history: HistoryWriter::default(),
             pass: Default::default(),
@@ -322,8 +325,11 @@ impl Tracker {
     fn advance(&mut self, records: &Records, prefix: &[u8], inputs: Range<usize>) {
         let mut own = Txn::default();
         records.chunk.positions.advance(&records.chunk.batch, inputs.clone(), &mut own);
-        self.open.merge_under(prefix, own);
         let counts = records.counts(inputs);
+        if self.is_backfill {
+            own.add(crate::state::backfill::DELIVERED, counts.delivered as i64);
+        }
+        self.open.merge_under(prefix, own);
         if self.counted.delivered {
             self.open.add(keys::DELIVERED, counts.delivered as i64);
         }

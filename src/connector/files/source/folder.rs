@@ -43,6 +43,19 @@ pub struct Folder {
     /// How many files are deleted or moved side by side.
     pub cleanup_concurrency: usize,
     pub zone: Tz,
+    /// For a backfill.
+    pub range: Option<Box<dyn Narrowing>>,
+}
+
+/// Which files a backfill takes.
+pub trait Narrowing: Send + Sync {
+    /// In place of the volume's listing.
+    fn list(&self, found: &mut dyn FnMut(Found<'_>) -> Result<()>) -> Result<()>;
+
+    /// What the job itself does with the files that it has delivered.
+    fn after(&self) -> After;
+
+    fn is_moved(&self, file: &[u8]) -> Result<bool>;
 }
 
 /// What a listing left out.
@@ -119,6 +132,7 @@ impl Folder {
             raw_command: raw_command.map(|command| command.with_pass_env(&config.pass_env)),
             after: config.after,
             zone: context.time_zone,
+            range: None,
             may_be_mailbox: matches!(protocol, Protocol::Sftp | Protocol::Ftp) && !append,
             volume,
             local,
@@ -147,7 +161,7 @@ impl Folder {
 
     pub fn list_with_rotated(&self, mut each: impl FnMut(&[u8], Meta) -> Result<()>) -> Result<Omissions> {
         let (mut first_gap, mut more_gaps, mut link) = (None, 0_u64, None);
-        self.volume.list(&self.rules, &mut |found| {
+        let mut take = |found: Found<'_>| -> Result<()> {
             match found {
                 Found::File(path, meta) if self.rules.refuse_size(meta.stamp.size).is_none() => each(path, meta)?,
                 Found::File(..) => {}
@@ -160,7 +174,11 @@ impl Folder {
                 }
             }
             Ok(())
-        })?;
+        };
+        match &self.range {
+            Some(range) => range.list(&mut take)?,
+            None => self.volume.list(&self.rules, &mut take)?,
+        }
         let more = if more_gaps > 0 { format!(" (and {more_gaps} more)") } else { String::new() };
         let gap = first_gap.map(|gap| {
             Error::needs_person(format!("the listing of {} may lack files: {gap}{more}", self.volume.location()))

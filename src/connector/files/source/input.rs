@@ -32,7 +32,10 @@ pub enum Fetched {
 
 /// Looks at a listed file again, just before it is read. `settled` says that its wait is over.
 pub fn fetch(folder: &Folder, mailbox: Option<&Mailbox>, file: &[u8], listed: &Meta, settled: bool) -> Result<Fetched> {
-    if let Some(marker) = &folder.rules.marker {
+    // A file that has been moved was complete, wherever its marker is now.
+    if let Some(marker) = &folder.rules.marker
+        && !folder.range.as_ref().map_or(Ok(false), |range| range.is_moved(file))?
+    {
         let Some((_, marker)) = marker.find(&*folder.volume, file)? else { return Ok(Fetched::NotReady) };
         // A marker that is older than its file may be left from an earlier upload, so the file must settle too.
         let time = |meta: &Meta| meta.touched_ns.or(meta.stamp.modified_ns);

@@ -5,6 +5,7 @@
 
 mod admission;
 mod afresh;
+mod backfill;
 mod backlog;
 mod bad_share;
 mod check;
@@ -54,17 +55,34 @@ use self::poll::{FolderPoll, PollStep};
 pub use self::sequence::GAP_ALLOWANCES;
 use self::watch::Watch;
 use super::settings::{After, FileSource, Watermark};
+use crate::connector::ranged::{Ranged, Versions, WatermarkRange};
 use crate::connector::source::{Afresh, Amount, Explanation, MaxBad, Operable, Read, ResetTo, Source};
 
 pub fn build(place: &dyn VolumeSettings, config: &FileSource, context: &Context) -> Result<Box<dyn Operable>> {
-    let folder = Arc::new(Folder::new(place, config, context)?);
+    Ok(Box::new(source_of(Folder::new(place, config, context)?, place, config, context)))
+}
+
+pub fn ranged(
+    place: &dyn VolumeSettings,
+    config: &FileSource,
+    context: &Context,
+    range: WatermarkRange,
+) -> Result<Box<dyn Ranged>> {
+    let (mut folder, mut live) = (Folder::new(place, config, context)?, Folder::new(place, config, context)?);
+    live.volume = Arc::clone(&folder.volume);
+    backfill::narrow(&mut folder, Arc::new(live), &range, context)?;
+    Ok(Box::new(source_of(folder, place, config, context)))
+}
+
+fn source_of(folder: Folder, place: &dyn VolumeSettings, config: &FileSource, context: &Context) -> FolderSource {
+    let folder = Arc::new(folder);
     let order = match config.watermark {
         Watermark::Modified => "by modification time",
         Watermark::Created => "by creation time",
         Watermark::Name => "by name",
         Watermark::None => "on every poll",
     };
-    Ok(Box::new(FolderSource {
+    FolderSource {
         fingerprint: format!("files in {} {order}", place.protocol().lasting_name(&*folder.volume, context)),
         folder,
         watched: config.watch,
@@ -75,7 +93,7 @@ pub fn build(place: &dyn VolumeSettings, config: &FileSource, context: &Context)
         poll: None,
         step: PollStep::default(),
         may_have_notice: true,
-    }))
+    }
 }
 
 /// Whether a local source would take the file at this absolute path.
@@ -240,5 +258,20 @@ impl Operable for FolderSource {
         };
         let Omissions { gap, link } = blocking::run(move || usable(&folder)).await?;
         gap.map_or_else(|| Ok(link.into_iter().collect()), Err)
+    }
+}
+
+#[async_trait]
+impl Ranged for FolderSource {
+    fn versions(&self) -> Versions {
+        let is_moved = self.folder.range.as_ref().is_some_and(|range| range.after() == After::Move);
+        if is_moved { Versions::MovedFiles } else { Versions::Files }
+    }
+
+    async fn check_range(&mut self) -> Result<()> {
+        let folder = Arc::clone(&self.folder);
+        let checked = blocking::run(move || backfill::check(&folder)).await;
+        self.folder.volume.rest();
+        checked
     }
 }

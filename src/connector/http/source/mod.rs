@@ -4,6 +4,7 @@
 //! and what `start_after` or a reset rules out.
 
 mod account;
+mod backfill;
 mod cursor;
 mod envelope;
 mod expressions;
@@ -34,9 +35,23 @@ use self::rules::Rules;
 use self::scan::Scan;
 use super::settings::{HttpSource, Selector};
 use crate::connector::body::BodyFormat;
+use crate::connector::ranged::{Ranged, WatermarkRange, no_range};
 use crate::connector::source::{Amount, Operable, Read, ResetTo, Source};
 
 pub fn build(config: &HttpSource, context: &Context) -> Result<Box<dyn Operable>> {
+    Ok(Box::new(api(config, context)?))
+}
+
+pub fn ranged(config: &HttpSource, context: &Context, range: WatermarkRange) -> Result<Box<dyn Ranged>> {
+    let api = api(config, context)?;
+    if !api.is_ordered() {
+        return Err(no_range("the API's records have no `watermark` field that rises"));
+    }
+    let fingerprint = api.fingerprint();
+    Ok(Box::new(backfill::ApiRange::new(api.rules, api.pager, fingerprint, &api.start, range)?))
+}
+
+fn api(config: &HttpSource, context: &Context) -> Result<Api> {
     let address = Address::new(Template::parse_with("url", config.url.expose(), &["watermark"])?)?;
     let rules = Rules::new(config, address, context.time_zone, context.compares_sets)?;
     let settings = Settings {
@@ -80,7 +95,7 @@ pub fn build(config: &HttpSource, context: &Context) -> Result<Box<dyn Operable>
         Some("now") => ResetTo::Now,
         Some(value) => ResetTo::Value(value.to_owned()),
     };
-    Ok(Box::new(Api { rules: Arc::new(rules), pager: Arc::new(pager), account, job, start, poll: None }))
+    Ok(Api { rules: Arc::new(rules), pager: Arc::new(pager), account, job, start, poll: None })
 }
 
 struct Api {

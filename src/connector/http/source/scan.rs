@@ -82,6 +82,10 @@ pub struct Scan {
     tally: Tally,
     /// A field that the job names and for which some record has no usable value.
     pub lacking: Option<String>,
+    /// For a backfill: the watermarks of the records that it gives. Each page then starts with an empty `Read::Progress`.
+    pub range: Option<std::ops::Range<String>>,
+    /// A record's watermark that is of another kind than those, and no stray text.
+    pub unlike_range: Option<String>,
     ready: VecDeque<Read>,
     finished: bool,
 }
@@ -118,6 +122,8 @@ impl Scan {
             has_shifted: false,
             tally: Tally::default(),
             lacking: None,
+            range: None,
+            unlike_range: None,
             ready: VecDeque::new(),
             finished: false,
         };
@@ -156,6 +162,23 @@ impl Scan {
         self.watermark.as_deref()
     }
 
+    pub fn has_shifted(&self) -> bool {
+        self.has_shifted
+    }
+
+    pub fn page_at_hand(&self) -> WaitingPage {
+        WaitingPage::new(&self.request, &self.first_request, self.pages, self.watermark.clone(), self.now.timestamp())
+    }
+
+    /// Leaves out the pages before one that `page_at_hand` gave. Says whether records may have moved onto those since.
+    pub fn go_on_at(&mut self, page: &WaitingPage) -> bool {
+        let Some(request) = page.request(&self.first_request).filter(|_| page.number > 1) else { return false };
+        let is_numbered = is_numbered_page(request.url.as_str()) || request.body.is_some();
+        self.watermark = page.from.clone();
+        self.walk_from(request, page.number);
+        is_numbered
+    }
+
     pub async fn read(&mut self) -> Result<Read> {
         while self.ready.is_empty() && !self.finished {
             let Some(mut reader) = self.page.reader.take() else {
@@ -190,7 +213,7 @@ impl Scan {
         let page = match self.pager.fetch(&next, self.watermark.as_deref(), self.pages + 1).await {
             // The page may have expired. If the API is down, its first page fails too.
             Err(_) if self.may_start_over => {
-                self.watermark = self.resumed.as_ref().and_then(|page| page.from.clone());
+                self.watermark = self.resumed.as_ref().map_or(&self.start.watermark, |page| &page.from).clone();
                 self.walk_from(self.first_request.clone(), 1);
                 return Ok(());
             }
@@ -217,6 +240,7 @@ impl Scan {
         self.page_is_revisit = self.visited.get(name).is_some() || (self.resumed.is_some() && names_itself);
         self.visited.insert(name, ());
         (self.request, self.page_records, self.page_news, self.twins) = (next, 0, 0, Recent::default());
+        self.ready.extend(self.range.is_some().then(|| Read::Progress(Txn::default())));
         Ok(())
     }
 
@@ -352,6 +376,16 @@ impl Scan {
         }
         let is_behind = against(&self.start.watermark).is_some_and(Ordering::is_lt);
         value.iter().for_each(|value| self.raise_watermark(value));
+        if let Some(range) = &self.range {
+            let value = value.as_ref()?;
+            let is_alike = order::alike(value, &range.end);
+            if !is_alike && !order::is_plain_text(value) {
+                self.unlike_range = Some(value.clone());
+            }
+            if !is_alike || order::compare(value, &range.end).is_ge() {
+                return None;
+            }
+        }
         let content = record.content_hash();
         if self.is_overlap(content) {
             return None;

@@ -8,6 +8,7 @@
 mod afresh;
 mod ahead;
 mod audit;
+mod backfill;
 mod catalog;
 mod compare;
 mod delivery;
@@ -65,6 +66,7 @@ use unchanged::UnchangedRows;
 
 use crate::connector::audit::AuditedSource;
 use crate::connector::comparison::REQUESTS;
+use crate::connector::ranged::{Ranged, WatermarkRange};
 use crate::connector::source::{Afresh, Amount, Explanation, Operable, Read, ResetTo, Source};
 use crate::connector::table_context::Refill;
 
@@ -101,6 +103,14 @@ pub fn audited(
         return Err(Error::setting("after", "after = \"delete\" leaves no rows to audit a copy by"));
     }
     Ok(Box::new(audit::AllRows::new(TableReader::new(settings), state.clone())))
+}
+
+pub fn ranged(
+    config: &super::settings::SqlSource,
+    context: &Context,
+    range: WatermarkRange,
+) -> Result<Box<dyn Ranged>> {
+    Ok(Box::new(backfill::TableRange::new(Arc::new(Settings::new(config, context)?), range)?))
 }
 
 struct SqlSource {

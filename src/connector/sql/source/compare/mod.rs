@@ -10,5 +10,6 @@ pub(super) mod load;
 pub(super) mod progress;
 mod repeats;
 pub(super) mod run;
+pub(super) mod strangers;
 mod walk;
 mod whole;

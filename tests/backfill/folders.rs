@@ -1,0 +1,59 @@
+//! A range of a folder's files.
+
+use std::time::{Duration, SystemTime};
+
+use super::*;
+
+/// A file with one record, which was last changed on that day of January 1970.
+fn put_dated(site: &Site, name: &str, day: u32) {
+    site.put(name, csv([day.into()]));
+    let time = SystemTime::UNIX_EPOCH + Duration::from_secs(u64::from(day - 1) * 86_400);
+    std::fs::File::options().write(true).open(site.dir.join(name)).unwrap().set_modified(time).unwrap();
+}
+
+#[test]
+fn files_come_again_by_time_or_name_and_none_is_deleted() {
+    let ranges = [("", "1970-01-02", "1970-01-04"), ("watermark = 'name'", "2.csv", "4.csv")];
+    for (watermark, from, to) in ranges {
+        let site = Site::new();
+        site.job(&[FROM_FOLDER, watermark, &format!("after = 'delete'\nstart_after = '{to}'"), TO_FOLDER]);
+        (1..=5).for_each(|day| put_dated(&site, &format!("in/{day}.csv"), day));
+        site.once();
+        site.run(&words(from, to));
+        assert_eq!((site.ids(), site.files("in").len()), (vec![5, 2, 3], 4));
+    }
+}
+
+#[test]
+fn moved_files_are_read_where_they_are_and_a_new_one_is_left_to_the_job() {
+    for (move_to, folder) in [("done", "in/done"), ("../done/{date}", "done")] {
+        let site = Site::new();
+        let moves = format!("include = 'a.csv'\ndone_file = 'go'\nafter = 'move'\nmove_to = '{move_to}'");
+        site.job(&[FROM_FOLDER, &moves, TO_FOLDER]);
+        for day in 1..=4 {
+            put_dated(&site, "in/a.csv", day);
+            site.put("in/go", "");
+            if day < 4 {
+                site.once();
+            }
+        }
+        put_dated(&site, &format!("{folder}/of-another-job.csv"), 9);
+        let before = (site.files("in"), site.files(folder));
+        site.run(&words("1970-01-02", "1971-01-01"));
+        assert_eq!((site.ids(), (site.files("in"), site.files(folder))), (vec![1, 2, 3, 2, 3], before));
+        site.once();
+        assert_eq!(site.ids(), [1, 2, 3, 2, 3, 4]);
+    }
+}
+
+#[test]
+fn a_file_goes_on_where_a_kill_left_it_though_a_poll_comes_between() {
+    let site = Site::new();
+    site.job(&[FROM_FOLDER, "watermark = 'name'", TO_FOLDER, "max_records = 10"]);
+    site.put("in/a.csv", csv(1..=50));
+    site.once();
+    site.killed_at("after-intent:2", &words("a", "b"));
+    site.put("in/b.csv", csv([51]));
+    site.once();
+    assert_eq!(sorted(site.ids()), sorted((1..=50).chain(1..=51).collect()));
+}
