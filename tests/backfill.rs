@@ -73,7 +73,7 @@ fn a_backfill_that_is_killed_goes_on_by_itself_and_repeats_nothing() {
         site.once();
         let mut wanted = Vec::from_iter(1..=300);
         for step in COMMIT_STEPS {
-            site.killed_at(&format!("{step}:2"), &words("51", "251"));
+            site.killed_at(step, &words("51", "251"));
             assert_eq!(shown(&site)["state"], "running");
             site.once();
             assert_eq!((&shown(&site)["state"], &shown(&site)["delivered"]), (&"done".into(), &200.into()), "{step}");
@@ -82,6 +82,24 @@ fn a_backfill_that_is_killed_goes_on_by_itself_and_repeats_nothing() {
         assert_eq!(sorted(site.ids()), sorted(wanted));
     }
     assert_eq!(database.value("select count(*) from copy"), "1300");
+}
+
+#[test]
+fn a_sink_that_is_ahead_in_a_backfill_gets_nothing_twice_when_the_other_is_back() {
+    let (site, database, receiver) = (Site::new(), table(30), Receiver::start());
+    site.job(&[
+        "retry = { attempts = 1 }",
+        &by_id(&database),
+        "page_size = 7\nstart_after = 30",
+        TO_FOLDER,
+        &receiver.sink(),
+    ]);
+    receiver.answer(|request| Reply::status(if request.json()["id"] == 12 { 503 } else { 200 }));
+    site.try_run(&words("1", "26")).exits(1).says("503");
+    assert_eq!((&shown(&site)["state"], &shown(&site)["reached"]), (&"retrying".into(), &"11".into()));
+    receiver.answer(|_| Reply::status(200));
+    site.once();
+    assert_eq!((site.ids(), ids(&receiver.records())), (Vec::from_iter(1..26), Vec::from_iter(1..26)));
 }
 
 #[test]

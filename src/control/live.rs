@@ -40,6 +40,8 @@ pub struct RunnerStatus {
     pub is_held: bool,
     /// When the poll under way began, and what the monitor had counted by then.
     pub polling: Option<(DateTime<Utc>, u64)>,
+    /// Whether that poll is a turn of a backfill, which says nothing of how far behind the job is.
+    pub is_backfilling: bool,
     pub next_poll: Option<DateTime<Utc>>,
     pub polls: u64,
     pub failed_polls: u64,
@@ -144,11 +146,17 @@ impl Live {
         Some(exchange.interrupt.insert(self.retired.child_token()).clone())
     }
 
+    /// As `begin_poll`, for a turn of a backfill.
+    pub fn begin_turn(&self) -> Option<CancellationToken> {
+        self.begin_poll().inspect(|_| self.exchange.lock().shown.is_backfilling = true)
+    }
+
     pub fn end_poll(&self, has_failed: bool) {
         let mut exchange = self.exchange.lock();
         exchange.interrupt = None;
         exchange.shown.polling = None;
-        exchange.shown.polls += 1;
+        let was_turn = std::mem::take(&mut exchange.shown.is_backfilling);
+        exchange.shown.polls += u64::from(!was_turn);
         exchange.shown.failed_polls += u64::from(has_failed);
     }
 }

@@ -42,10 +42,11 @@ impl Control {
             (_, Some(trouble)) => (Some(trouble.message.clone()), trouble.help.clone()),
             _ => (retrying, None),
         };
+        let polling = shown.polling.filter(|_| !shown.is_backfilling);
         let behind_since = (trouble.map(|trouble| trouble.since))
-            .or(shown.polling.map(|(began, _)| began))
+            .or(polling.map(|(began, _)| began))
             .or(report.last_poll.map(|last| if stored.paused { last } else { now }));
-        let is_delivering = shown.polling.zip(monitor).is_some_and(|((_, before), monitor)| monitor.sent() > before);
+        let is_delivering = polling.zip(monitor).is_some_and(|((_, before), monitor)| monitor.sent() > before);
         let last_delivery = if is_delivering && state == Phase::Running { Some(now) } else { report.last_delivery };
 
         let config = config.ok();

@@ -146,7 +146,7 @@ impl Runner {
         wake: &Notify,
         pending: &mut Pending,
     ) -> Result<()> {
-        let Some(stop) = self.live.begin_poll() else { return Ok(()) };
+        let Some(stop) = self.live.begin_turn() else { return Ok(()) };
         let ((instant, cron_time), review) =
             (pending.next(), pending.lateness.as_ref().and_then(Lateness::next_review));
         let (live, is_due) = (&self.live, &mut pending.is_due);

@@ -47,13 +47,14 @@ fn moved_files_are_read_where_they_are_and_a_new_one_is_left_to_the_job() {
 }
 
 #[test]
-fn a_file_goes_on_where_a_kill_left_it_though_a_poll_comes_between() {
+fn a_file_goes_on_where_it_stopped_though_a_poll_comes_between() {
     let site = Site::new();
-    site.job(&[FROM_FOLDER, "watermark = 'name'", TO_FOLDER, "max_records = 10"]);
-    site.put("in/a.csv", csv(1..=50));
+    site.job(&[FROM_FOLDER, "watermark = 'name'\nstart_after = 'b'", TO_FOLDER]);
+    site.put("in/a.csv", csv(1..=2) + "3,too,many\n4,d\n");
+    site.killed_at("after-intent", &words("a", "b"));
+    site.try_run(&words("a", "b")).exits(1).says("a.csv, line 4");
+    site.put("in/a.csv", csv(1..=4));
+    site.put("in/c.csv", csv([5]));
     site.once();
-    site.killed_at("after-intent:2", &words("a", "b"));
-    site.put("in/b.csv", csv([51]));
-    site.once();
-    assert_eq!(sorted(site.ids()), sorted((1..=50).chain(1..=51).collect()));
+    assert_eq!(site.ids(), [1, 2, 5, 3, 4]);
 }

@@ -15,12 +15,13 @@ use super::folder::{Folder, Narrowing};
 use super::ledger::{FileStatus, Ledger, LedgerDigests};
 use super::mailbox::Mailbox;
 use super::move_target::MoveTarget;
-use super::position::{FilePosition, is_above};
+use super::position::{FilePosition, is_above, now_ns};
 use crate::connector::files::settings::{After, Duplicates, Watermark};
 use crate::connector::ranged::{WatermarkRange, no_range};
 
 struct FileRange {
     positions: std::ops::Range<FilePosition>,
+    asked_ns: i64,
     /// The ledger of the job's own polls, and the folder as those see it.
     live: (Ledger, Arc<Folder>),
     /// Whether a file that the job has yet to deliver is left to it: it may go by being fetched or delivered, or be held back.
@@ -37,19 +38,16 @@ pub fn narrow(own: &mut Folder, live: Arc<Folder>, range: &WatermarkRange, conte
         return Err(no_range("the time of a log that is appended to says nothing of its lines"));
     }
     let position = |text: &str| FilePosition::parse(text, own.mode, own.zone);
-    let (from, mut to) = (position(&range.from)?, position(&range.to)?);
+    let (from, to) = (position(&range.from)?, position(&range.to)?);
     if from >= to {
         return Err(range.is_backwards());
-    }
-    // What comes later is the job's own to deliver.
-    if let (FilePosition::Time(to), Some(asked)) = (&mut to, range.asked_at.timestamp_nanos_opt()) {
-        *to = asked.min(*to);
     }
     let outside = live.move_to.as_ref().map(|target| lister_of(&live, target, context)).transpose()?.flatten();
     let holds_back = own.numbering.is_some() || own.duplicates != Duplicates::Deliver;
     let leaves_new_files = own.may_be_mailbox || own.after != After::Keep || holds_back;
+    let asked_ns = range.asked_at.timestamp_nanos_opt().unwrap_or(i64::MAX);
     let live = (Ledger::new(&range.live), live);
-    own.range = Some(Box::new(FileRange { positions: from..to, live, leaves_new_files, outside }));
+    own.range = Some(Box::new(FileRange { positions: from..to, asked_ns, live, leaves_new_files, outside }));
     (own.after, own.move_to, own.failed_to, own.start_after, own.numbering) = (After::Keep, None, None, None, None);
     if own.duplicates == Duplicates::Block {
         own.duplicates = Duplicates::Skip;
@@ -101,7 +99,10 @@ impl FileRange {
         let position = FilePosition::of(name, meta, self.live.1.mode).ok_or_else(|| {
             Error::invalid(format!("{:?} has no exact time, so it may or may not lie in the range", path::text(name)))
         })?;
-        Ok(self.positions.contains(&position))
+        // What has come since the request is the job's own to deliver. A file may also have been dated ahead long ago.
+        let has_come_since = matches!(position, FilePosition::Time(ns)
+            if ns > self.asked_ns && (self.asked_ns..=now_ns()).contains(&meta.touched_ns.unwrap_or(ns)));
+        Ok(self.positions.contains(&position) && !has_come_since)
     }
 
     fn list_moved(&self, found: &mut dyn FnMut(Found<'_>) -> Result<()>) -> Result<()> {
