@@ -57,6 +57,7 @@ mod replies;
 mod routing;
 mod s3;
 mod s3_answers;
+mod saas;
 mod sink_names;
 mod snapshots;
 mod sql;

@@ -74,6 +74,12 @@ impl Client {
         json(self.send(Method::POST, route).await?).await
     }
 
+    pub async fn post_json<T: DeserializeOwned>(&mut self, route: Route, body: &impl Serialize) -> Result<T> {
+        let request = Request::post(route.0).header(header::CONTENT_TYPE, "application/json");
+        let body = serde_json::to_vec(body).map_err(Error::invalid)?;
+        json(self.exchange(request, body).await?).await
+    }
+
     /// Hands each piece of the answer to `each` as it comes.
     pub async fn stream(&mut self, route: Route, each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         pieces(self.send(Method::GET, route).await?, each).await

@@ -23,9 +23,18 @@ pub struct SignIn {
     pub token: String,
 }
 
+/// The arguments of `State::swap_login`.
+#[derive(Serialize, Deserialize)]
+pub struct LoginSwap {
+    pub name: String,
+    pub old: Option<String>,
+    pub new: String,
+}
+
 pub fn routes() -> Router<Api> {
     Router::new()
         .route("/local/sign-in", get(sign_in))
+        .route("/local/login", get(login).post(swap_login))
         .route("/local/preview", get(preview))
         .route("/local/select", get(select))
         .route("/local/audit", get(audit))
@@ -42,6 +51,15 @@ async fn sign_in(State(api): State<Api>) -> Answer<Json<SignIn>> {
         None => (None, api.control.token().await?),
     };
     Ok(Json(SignIn { url, token: token.expose().to_owned() }))
+}
+
+async fn login(State(api): State<Api>, given: Parameters) -> Answer<Json<Option<String>>> {
+    let name: String = given.required("name")?;
+    Ok(Json(api.control.state().login(&name).await?))
+}
+
+async fn swap_login(State(api): State<Api>, Json(swap): Json<LoginSwap>) -> Answer<Json<bool>> {
+    Ok(Json(api.control.state().swap_login(&swap.name, swap.old.as_deref(), &swap.new).await?))
 }
 
 async fn preview(State(api): State<Api>, given: Parameters) -> Answer<Json<Preview>> {

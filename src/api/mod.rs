@@ -25,6 +25,6 @@ pub use history::MAX_LINES;
 
 pub use self::access::Api;
 pub use self::client::{Client, Route};
-pub use self::local::SignIn;
+pub use self::local::{LoginSwap, SignIn};
 pub use self::problem::Problem;
 pub use self::server::{Port, Server, Tls};

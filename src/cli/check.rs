@@ -1,4 +1,4 @@
-//! The `check` command. It opens no state, so it can run beside a daemon or before the first start.
+//! The `check` command. It needs the state only to store a refresh token, so it can run beside a daemon or before the first start.
 
 use chrono::Utc;
 use futures_util::{StreamExt, stream};

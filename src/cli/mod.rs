@@ -9,6 +9,7 @@ mod exit;
 mod generate;
 mod history;
 mod logging;
+mod logins;
 mod once;
 mod output;
 mod places;
@@ -79,6 +80,7 @@ fn start(cli: Cli) -> Result<u8> {
     tidepoll_base::workers::asked_for()?;
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build().map_err(Error::fatal)?;
     let status = runtime.block_on(dispatch(cli));
+    runtime.block_on(tidepoll_net::http::finish_renewals()).unwrap_or_else(|error| output::complain(&error));
     // A thread that hangs in a server's call, or on stdin, must not keep the process alive.
     runtime.shutdown_timeout(Duration::from_secs(1));
     status
@@ -86,6 +88,7 @@ fn start(cli: Cli) -> Result<u8> {
 
 async fn dispatch(Cli { command, global }: Cli) -> Result<u8> {
     let places = &Places::new(&global)?;
+    tidepoll_net::http::keep_logins_in(logins::Logins(places.state.clone()));
     match command {
         Command::Run(run) if run.once => return once::run(places, &run.jobs, false).await,
         Command::Run(run) => return serve::run(places, run).await,

@@ -24,7 +24,7 @@ pub struct Session {
     pub alone: bool,
 }
 
-enum Reached {
+pub enum Reached {
     Here(State),
     Elsewhere(tokio::net::UnixStream),
 }
@@ -143,7 +143,7 @@ pub async fn own(location: &Location, for_import: bool) -> Result<State> {
     }
 }
 
-async fn reach(location: &Location, for_import: bool) -> Result<Reached> {
+pub async fn reach(location: &Location, for_import: bool) -> Result<Reached> {
     let (start, mut told) = (Instant::now(), false);
     loop {
         let opened = if for_import { State::open_for_import(location).await } else { State::open(location).await };

@@ -331,7 +331,7 @@ pub struct Request {
 pub enum Answer {
     /// Every record has succeeded.
     Accepted,
-    /// For each member, in order: its item of the reply as JSON, or why it is a bad record.
+    /// For each member, in order: its item of the reply as JSON, or why it is a bad record, or the outage after which to send it again.
     Each(Vec<Result<Arc<str>>>),
     /// Why it is unknown what became of the records. Only a person may have them sent again.
     Unreadable(Error),

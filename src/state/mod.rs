@@ -6,6 +6,7 @@ mod folder;
 pub mod history;
 pub mod job;
 pub mod letters;
+mod logins;
 mod migrate;
 mod open;
 pub mod queue;

@@ -1,9 +1,11 @@
 //! Opens a state, wherever it is kept, migrates one of an earlier format, and refuses one that this release does not understand.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use tidepoll_base::blocking;
 use tidepoll_base::error::{Class, Error, Result};
 use tidepoll_config::Secret;
@@ -50,6 +52,9 @@ impl fmt::Display for Location {
     }
 }
 
+/// By location: the states that this process has opened.
+static OPENED: Mutex<BTreeMap<String, Weak<dyn Store>>> = Mutex::new(BTreeMap::new());
+
 pub enum Opened {
     Ready(State),
     /// Another process owns the folder.
@@ -89,9 +94,17 @@ impl State {
                     }
                 }
             };
-            Self::on(store, matches!(location, Location::Postgres(_))).await.map(Opened::Ready)
+            let state = Self::on(store, matches!(location, Location::Postgres(_))).await?;
+            OPENED.lock().insert(location.to_string(), Arc::downgrade(&state.store));
+            Ok::<_, Error>(Opened::Ready(state))
         };
         opened.await.map_err(|error| error.at(format!("the state at {location}")))
+    }
+
+    /// The state at `location`, if this process holds it.
+    pub fn if_open(location: &Location) -> Option<Self> {
+        let store = OPENED.lock().get(&location.to_string())?.upgrade()?;
+        Some(Self { store, clustered: matches!(location, Location::Postgres(_)) })
     }
 
     /// Opens a folder whose log has a damaged tail, at its last good commit. Gives where the log was copied to first, or

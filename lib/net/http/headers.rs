@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use tidepoll_base::error::{Error, Result};
 use tidepoll_config::Secret;
@@ -30,7 +32,18 @@ pub(super) fn parse_headers(headers: &BTreeMap<String, Secret>, redactor: &mut R
     Ok(parsed)
 }
 
-pub(super) fn secret_header(text: &str) -> Result<HeaderValue> {
+pub(super) fn basic(user: &str, password: &str) -> Result<HeaderValue> {
+    secret_header(&format!("Basic {}", STANDARD.encode(format!("{user}:{password}"))))
+}
+
+pub(super) fn bearer(token: &str) -> Result<HeaderValue> {
+    match token.trim() {
+        "" => Err(Error::invalid("the token is empty")),
+        token => secret_header(&format!("Bearer {token}")),
+    }
+}
+
+fn secret_header(text: &str) -> Result<HeaderValue> {
     let mut value = HeaderValue::from_bytes(text.as_bytes())
         .map_err(|_| Error::invalid("a header cannot hold a line break or another control character"))?;
     value.set_sensitive(true);

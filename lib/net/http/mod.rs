@@ -6,9 +6,12 @@ mod address;
 mod auth;
 pub mod body;
 mod headers;
+mod oauth;
 mod pace;
 mod settings;
 mod transport;
+
+use std::sync::Arc;
 
 use bytes::Bytes;
 use reqwest::header::{AUTHORIZATION, HeaderMap, LOCATION};
@@ -21,6 +24,7 @@ pub use self::address::{Address, may_be_token, shown};
 use self::auth::Credentials;
 pub use self::headers::header_name;
 use self::headers::parse_headers;
+pub use self::oauth::{AccessTokens, LoginStore, finish_renewals, keep_logins_in};
 use self::pace::Pace;
 pub use self::settings::{Auth, Settings};
 pub use self::transport::{Reply, Transport};
@@ -50,7 +54,7 @@ pub struct Endpoint {
     headers: HeaderMap,
     credentials: Credentials,
     pace: Pace,
-    transport: Transport,
+    transport: Arc<Transport>,
     redactor: Redactor,
 }
 
@@ -59,7 +63,8 @@ impl Endpoint {
         let mut redactor = Redactor::default();
         settings.address.hide_secrets(&mut redactor);
         let headers = parse_headers(settings.headers, &mut redactor)?;
-        let credentials = Credentials::new(settings, &mut redactor)?;
+        let transport = Arc::new(Transport::new(settings.tls.resolve(context)?, context.idle_timeout())?);
+        let credentials = Credentials::new(settings, &transport, &mut redactor, context)?;
         if credentials.is_some() && headers.contains_key(AUTHORIZATION) {
             return Err(Error::setting("headers", "the Authorization header would be replaced by the job's sign-in")
                 .with_help("keep one of that header, `auth`, and a user in `url`"));
@@ -69,7 +74,7 @@ impl Endpoint {
             headers,
             credentials,
             pace: Pace::new(settings.rate_limit)?,
-            transport: Transport::new(settings.tls.resolve(context)?, context.idle_timeout())?,
+            transport,
             redactor,
         })
     }
@@ -114,18 +119,16 @@ impl Endpoint {
             if at_home {
                 headers.extend(self.headers.clone());
                 headers.extend(call.private.clone());
-                if let Some(value) = self.credentials.authorization(&self.transport, &self.redactor).await? {
+                if let Some(value) = self.credentials.authorization().await? {
                     headers.insert(AUTHORIZATION, value);
                 }
             }
             let signature = headers.get(AUTHORIZATION).cloned();
             let reply = self.transport.send(&call.method, &call.url, headers, call.body.clone()).await?;
-            // Some APIs answer 403 to a token that has expired.
-            let refused = signature.filter(|_| matches!(reply.status().as_u16(), 401 | 403) && !renewed);
-            match refused {
-                Some(signature) if self.credentials.forget(&signature).await => renewed = true,
-                _ => return Ok(reply),
+            if !signature.is_some_and(|sent| self.credentials.renews(&sent, reply.status(), renewed)) {
+                return Ok(reply);
             }
+            renewed = true;
         }
     }
 
@@ -165,7 +168,7 @@ impl Endpoint {
 
     /// The outage that a sign-in page stands for. The next request signs in anew.
     pub async fn signed_out(&self, reply: &Reply) -> Error {
-        self.credentials.sign_out().await;
+        self.credentials.sign_out();
         let message = match reply.redirected_from() {
             Some(asked) => {
                 format!("{} redirects to a sign-in or maintenance page, {}", shown(asked), shown(reply.url()))
@@ -187,7 +190,7 @@ impl Endpoint {
 
     /// Reaches the server and signs in, without a request that could change anything.
     pub async fn probe(&self) -> Result<()> {
-        self.credentials.authorization(&self.transport, &self.redactor).await?;
+        self.credentials.authorization().await?;
         let mut root = self.home.clone();
         root.set_path("/");
         root.set_query(None);

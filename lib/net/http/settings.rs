@@ -1,6 +1,7 @@
 //! How a job reaches an HTTP server, and signs in.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -34,14 +35,33 @@ pub enum Auth {
         /// Sent as `Authorization: Bearer TOKEN`.
         token: Secret,
     },
-    /// OAuth2 client credentials. The token is renewed before it expires, and when it is refused.
+    /// OAuth2 client credentials, or a refresh token. The access token is renewed before it expires, and when it is refused.
     Oauth2 {
         /// Where tokens are asked for.
         token_url: Secret,
         /// The client's name at that server.
         client_id: Secret,
-        /// The client's password.
-        client_secret: Secret,
+        /// The client's password. With `refresh_token`, a public client leaves it out.
+        client_secret: Option<Secret>,
+        /// The first refresh token. Later ones are kept in the state, until this one is changed. Default: none.
+        refresh_token: Option<Secret>,
+        /// The scopes to ask for. Default: none.
+        #[serde(default)]
+        scopes: Names,
+        /// More form fields for the token request, such as `audience`. Default: none.
+        #[serde(default)]
+        params: BTreeMap<String, Secret>,
+    },
+    /// The JWT bearer grant of RFC 7523.
+    Jwt {
+        /// Where tokens are asked for.
+        token_url: Secret,
+        /// A PEM file with the private key that signs: RSA, or P-256.
+        key_file: PathBuf,
+        /// The `kid` in the JWT's header. Default: none.
+        key_id: Option<String>,
+        /// The JWT's claims, such as `iss` and `sub`. `aud` defaults to `token_url`; `iat`, `exp` and `jti` are added.
+        claims: BTreeMap<String, serde_json::Value>,
         /// The scopes to ask for. Default: none.
         #[serde(default)]
         scopes: Names,

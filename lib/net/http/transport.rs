@@ -213,7 +213,12 @@ impl Reply {
     /// `values` are those of the records that were sent.
     pub(super) async fn into_error(mut self, redactor: &Redactor, values: &[String]) -> Error {
         let body = self.short_body(Duration::from_secs(1)).await;
-        let said = self.hiding_signature(redactor.clone()).excerpt_without(&body, values);
+        self.error_quoting(&body, redactor, values)
+    }
+
+    /// As `into_error`, with a body that has been read.
+    pub(super) fn error_quoting(&self, body: &[u8], redactor: &Redactor, values: &[String]) -> Error {
+        let said = self.hiding_signature(redactor.clone()).excerpt_without(body, values);
         let (code, reason) = (self.status().as_u16(), self.status().canonical_reason().unwrap_or("(unknown)"));
         let colon = if said.is_empty() { "" } else { ": " };
         Error::outage(format!("{} answered {code} {reason}{colon}{said}", shown(self.url())))

@@ -31,6 +31,7 @@ const SET_REPLY: &str = "set `reply.ok`, and for a batch `reply.items`, to say w
 pub struct ReplyReader {
     items: Option<Jq>,
     ok: Option<Jq>,
+    retry: Option<Jq>,
     /// The job has no `reply.ok`, so a reply counts unless it reports an error.
     looks_for_errors: bool,
     is_followed: bool,
@@ -85,6 +86,7 @@ impl ReplyReader {
             items: compile("reply.items", settings.and_then(|settings| settings.items.as_ref()))?,
             // This one holds for any reply, so it needs no JSON.
             ok: compile("reply.ok", ok.filter(|ok| ok.trim() != "true"))?,
+            retry: compile("reply.retry", settings.and_then(|settings| settings.retry.as_ref()))?,
             looks_for_errors: ok.is_none(),
             is_followed: context.is_followed,
             format: BodyFormat::new(ReadFormat::default(), context)?,
@@ -94,11 +96,11 @@ impl ReplyReader {
 
     /// Whether a reply can refuse one record and accept another.
     pub fn judges(&self) -> bool {
-        self.ok.is_some() || (self.items.is_some() && self.looks_for_errors)
+        self.ok.is_some() || (self.items.is_some() && (self.looks_for_errors || self.retry.is_some()))
     }
 
     fn needs_json(&self) -> bool {
-        self.items.is_some() || self.ok.is_some()
+        self.items.is_some() || self.ok.is_some() || self.retry.is_some()
     }
 
     fn needs_items(&self) -> bool {
@@ -207,6 +209,10 @@ impl ReplyReader {
         let sent_fields = is_suspect.then(|| sent.fields());
         let complaint = sent_fields.as_ref().and_then(|fields| complaint_in(&text, fields));
         let said = || sent.quote(&text, &sent.members);
+        let asks_for_retry =
+            || Value::parse(text.trim()).is_ok_and(|body| matches!(holds(self.retry.as_ref(), body), Ok(true)));
+        // Without `items`, `retry` speaks for the whole request.
+        let complaint = complaint.filter(|_| self.items.is_some() || !asks_for_retry());
         Ok(match complaint {
             Some(Complaint::OnlyAnError) if sent.is_one_record() => ReplyReading::Refused(said()),
             Some(_) if self.items.is_none() => ReplyReading::PartlyRefused(said()),
@@ -271,24 +277,35 @@ impl ReplyReader {
         quoted: impl Fn(&str) -> String,
     ) -> Result<Arc<str>> {
         let json = item.to_json()?;
-        let refused = || Error::bad_record(format!("the reply refuses it: {}", quoted(&json)));
-        let Some(ok) = &self.ok else {
-            let complaint = sent_fields.and_then(|fields| complaint_in(&json, fields));
-            return if complaint.is_some() { Err(refused()) } else { Ok(json.into()) };
+        let failed = |key: &str, error: Error| {
+            Error::bad_record(format!("`reply.{key}` failed ({}) on: {}", quoted(error.message()), quoted(&json)))
         };
-        let mut is_ok = None;
-        let ran = ok.each_output(item, &[], |answer| {
-            is_ok = Some(is_ok.unwrap_or(true) && answer.is_true());
-            Ok(())
-        });
-        match ran {
-            Ok(()) if is_ok == Some(true) => Ok(json.into()),
-            Ok(()) => Err(refused()),
-            Err(error) => {
-                Err(Error::bad_record(format!("`reply.ok` failed ({}) on: {}", quoted(error.message()), quoted(&json))))
-            }
+        let retry = holds(self.retry.as_ref(), item.clone());
+        if matches!(retry, Ok(true)) {
+            return Err(Error::outage(format!("the reply refuses it for now: {}", quoted(&json))));
+        }
+        let is_ok = match &self.ok {
+            Some(ok) => holds(Some(ok), item).map_err(|error| failed("ok", error))?,
+            None => sent_fields.and_then(|fields| complaint_in(&json, fields)).is_none(),
+        };
+        match retry {
+            // A test that is written for failures may not apply to a success.
+            Err(error) if !is_ok || self.ok.is_none() => Err(failed("retry", error)),
+            _ if is_ok => Ok(json.into()),
+            _ => Err(Error::bad_record(format!("the reply refuses it: {}", quoted(&json)))),
         }
     }
+}
+
+/// Whether there is a test, and it gives something, all of which is true.
+fn holds(test: Option<&Jq>, item: Value) -> Result<bool> {
+    let Some(test) = test else { return Ok(false) };
+    let mut is_true = None;
+    test.each_output(item, &[], |answer| {
+        is_true = Some(is_true.unwrap_or(true) && answer.is_true());
+        Ok(())
+    })?;
+    Ok(is_true == Some(true))
 }
 
 /// In a reply that is JSON, JSON Lines or XML.

@@ -120,6 +120,8 @@ pub struct ReplySettings {
     /// jq over an item. Unless it is true, that record is bad, with the item as its error. `"true"` takes any reply for a
     /// success. Default: true unless the item reports an error.
     pub ok: Option<String>,
+    /// jq over an item. If it is true, that record is tried again as in an outage, whatever `ok` says. Default: never.
+    pub retry: Option<String>,
 }
 
 /// A status such as `404`, a class such as `"2xx"`, a range such as `"200-204"`, or a list of those.

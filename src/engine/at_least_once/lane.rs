@@ -358,7 +358,7 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
             }
         };
         self.requests.forget(&open.request, &mut self.txn);
-        let mut accepted = Vec::new();
+        let (mut accepted, mut put_off, mut outage) = (Vec::new(), Vec::new(), None);
         for (&serial, member) in open.serials.iter().zip(&open.request.members) {
             match verdicts.next().transpose() {
                 Ok(reply) => {
@@ -366,6 +366,10 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
                     accepted
                         .extend(self.followers.is_some().then(|| (Arc::clone(&slot.work), *slot.sink_record(), reply)));
                     self.succeed(serial, member);
+                }
+                Err(error) if error.class() == Class::Outage => {
+                    put_off.push(serial);
+                    outage.get_or_insert(error);
                 }
                 Err(error) => {
                     if !self.queue.slot(serial).work.keeps_bad_records(self.pass) {
@@ -384,7 +388,9 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
                 );
             }
         }
-        Ok(())
+        let Some(error) = outage else { return Ok(()) };
+        let rest = OpenRequest { failures: open.failures, since: open.since, ..self.open(put_off) };
+        self.fail(rest, error).await
     }
 
     fn succeed(&mut self, serial: Serial, member: &Member) {
