@@ -49,6 +49,7 @@ pub static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog {
         stage("fields", plain::<fields::settings::Fields>),
         stage("filter", expression::FilterSettings),
         stage("map", expression::MapSettings),
+        stage("delete", expression::DeleteSettings),
         stage("validate", plain::<stage::validate::settings::Validate>),
         stage("lookup", |With(tls, keys)| Lookup { tls, ..keys }).connecting_by(&[
             "url",
@@ -140,7 +141,12 @@ impl<S: ?Sized> Kind<S> {
     /// `shared` are the keys that every kind has, which were taken out of `table`.
     pub fn read<'t>(&self, document: &Document<'t>, table: Table<'t>, shared: &[&str]) -> Result<Configured<S>> {
         let values_hash = values_hash::of(self.name, &table.entries, self.connection_keys);
-        Ok(Configured { name: self.name, values_hash, settings: (self.read)(document, table, shared)? })
+        Ok(Configured {
+            name: self.name,
+            path: String::new(),
+            values_hash,
+            settings: (self.read)(document, table, shared)?,
+        })
     }
 }
 
@@ -149,6 +155,8 @@ impl<S: ?Sized> Kind<S> {
 pub struct Configured<S: ?Sized> {
     /// Its `type`.
     pub name: &'static str,
+    /// For a transform or a sink: where it stands in its file, such as `sink.0.transform.1`.
+    pub path: String,
     /// For a transform: changes with each value that may change its records.
     pub values_hash: u64,
     pub settings: Arc<S>,
@@ -156,7 +164,7 @@ pub struct Configured<S: ?Sized> {
 
 impl<S: ?Sized> Clone for Configured<S> {
     fn clone(&self) -> Self {
-        Self { name: self.name, values_hash: self.values_hash, settings: Arc::clone(&self.settings) }
+        Self { path: self.path.clone(), settings: Arc::clone(&self.settings), ..*self }
     }
 }
 

@@ -2,7 +2,10 @@
 
 mod behind_queues;
 mod following;
+mod history;
 mod loads;
+mod masked;
+mod newest;
 mod random;
 mod shrinking;
 

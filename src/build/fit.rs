@@ -86,6 +86,28 @@ pub(super) fn check_deletes(job: &JobConfig) -> Result<()> {
         .with_help(format!("{way_out}, or set compare = false")))
 }
 
+/// As `check_deletes`, for those of a `delete` transform.
+pub(super) fn check_made_deletes(job: &JobConfig) -> Result<()> {
+    for sink in &job.sinks {
+        let mut has_deletes = false;
+        for config in job.transforms.iter().chain(&sink.transforms) {
+            let stage = config.settings.capabilities();
+            if has_deletes && stage.refuses_deletes {
+                let why = format!("`delete` makes deletes, which the `{}` after it cannot take", config.name);
+                return Err(Error::setting(&sink.kind.path, why).with_help("put `delete` after it, or use a `filter`"));
+            }
+            has_deletes = stage.makes_deletes || (has_deletes && !stage.judges_deletes);
+        }
+        if has_deletes && sink.kind.settings.capabilities().refuses_deletes {
+            let why = "`delete` makes deletes, which a sink that only inserts rows cannot take";
+            return Err(Error::setting("mode", why)
+                .with_help("give the sink the mode mirror, history, upsert or update, or use a `filter`")
+                .under(&sink.kind.path));
+        }
+    }
+    Ok(())
+}
+
 /// Whether the records that reach `sink` come from a `changes` transform.
 fn gets_changes(job: &JobConfig, sink: &SinkConfig) -> bool {
     let of_leaders = job.leaders_of(sink).flat_map(|leader| &leader.transforms);

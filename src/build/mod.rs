@@ -5,6 +5,7 @@ mod backfill;
 mod channels;
 mod connect;
 mod fit;
+mod masks;
 mod names;
 mod parts;
 mod pipelines;

@@ -7,7 +7,7 @@ use tidepoll_config::{Context, Raw, Supply};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::parts::{Transforms, stage};
-use super::{fit, names, routes};
+use super::{fit, masks, names, routes};
 use crate::connector::source::Source;
 use crate::engine::{self, Lane, Pipeline};
 use crate::job_file::{JobConfig, SinkConfig, StageConfig};
@@ -167,6 +167,7 @@ impl Builder<'_> {
             let stages = self.job.transforms.iter().chain(&config.transforms);
             last.transforms_hash =
                 stages.fold(0, |hash, stage| xxh3_64_with_seed(&stage.values_hash.to_be_bytes(), hash));
+            last.masks = masks::before(self.job, config)?.into_iter().map(|field| (field.name, field.id)).collect();
             last.identity = fit::identity(self.job, config, &last.sink);
             last.delete_transforms = fit::delete_transforms(self.job, config).map_err(|error| error.under(table))?;
         }

@@ -8,7 +8,7 @@ use tidepoll_store::Scope;
 
 use super::parts::built_source;
 use super::pipelines::pipelines;
-use super::{above, fit, snapshots};
+use super::{above, fit, masks, snapshots};
 use crate::catalog::STORED_STAGES;
 use crate::connector::BuiltSource;
 use crate::connector::hook::Hook;
@@ -27,9 +27,18 @@ pub struct JobPlan {
 impl JobPlan {
     /// A wrong setting gives an error of class `Invalid`, with the setting's path as its key.
     pub fn new(job: &JobConfig) -> Result<Self> {
+        for (key, _) in job.source.member_transforms.iter().filter(|(_, stages)| !stages.is_empty()) {
+            Self::new(&job.clone().for_member(Some(key)))?;
+        }
+        masks::check(job)?;
+        Self::put_together(job).map_err(|error| job.as_written(error))
+    }
+
+    fn put_together(job: &JobConfig) -> Result<Self> {
         let BuiltSource { source, hook } = built_source(job)?;
         snapshots::check(job)?;
         fit::check_deletes(job)?;
+        fit::check_made_deletes(job)?;
         let pipelines = pipelines(job, source, hook.is_some())?;
         above::check(job)?;
         let stages = job.transforms.iter().chain(job.sinks.iter().flat_map(|sink| &sink.transforms));

@@ -20,6 +20,10 @@ pub(super) fn otherwise(job: &JobConfig) -> Result<Otherwise> {
                 .with_help(
                     "put a `lookup`, or whatever uses `now`, among the job's transforms, and filter on its result",
                 )),
+                // Its dead letters could not be offered to the `otherwise` sink as they were.
+                Stage::Stateless(_) if !config.settings.capabilities().masks.is_empty() => Err(Error::invalid(
+                    "another sink has `otherwise`, so this one's filters must come before its `mask`",
+                )),
                 Stage::Stateless(transform) => Ok(transform),
                 Stage::Step(_) | Stage::Stateful(_) => Err(Error::invalid(format!(
                     "another sink has `otherwise`, so this one's filters must come before the `{}`",

@@ -57,6 +57,8 @@ pub struct SinkCapabilities {
     pub overwrites: bool,
     /// It is a copy of the source's table that nothing else writes to.
     pub is_mirror: bool,
+    /// The fields by which it finds a record's row, if its settings name them.
+    pub row_key: Vec<String>,
     /// For an at-least-once sink: the fields that name what a record overwrites at the target, if it does.
     pub key_fields: Vec<String>,
 }

@@ -80,6 +80,9 @@ pub trait Family: Send + Sync {
     fn sample(&self) -> Member;
 
     fn settings_of(&self, member: &Member) -> Arc<dyn SourceSettings>;
+
+    /// The key of `per_table` that is the member's, if one is.
+    fn key_of(&self, member: &Member) -> Option<String>;
 }
 
 pub struct BuiltSource {

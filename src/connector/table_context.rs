@@ -27,6 +27,8 @@ pub struct TableContext {
     pub allowances: u64,
     /// A hash of the settings of the transforms before the sink.
     pub transforms: u64,
+    /// The masked fields of its records, each with an id of the method and the key.
+    pub masks: Vec<(String, u64)>,
     /// The sink's own scope.
     pub state: Scope,
     /// The source's scope, whose notices `status` shows.

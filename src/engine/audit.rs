@@ -96,8 +96,15 @@ impl Audit<'_> {
         while first < chunk.batch.len() {
             let made = chain::apply(self.transforms, &self.job, None, &chunk, &chunk.batch, &Lineage::default(), first)
                 .await?;
-            bad.extend(made.faults.keys().map(|input| chunk.positions.item(&chunk.batch, *input).unwrap_or_default()));
+            let key =
+                |input| made.masks.item(input, &chunk.origin).or_else(|| chunk.positions.item(&chunk.batch, input));
+            bad.extend(made.faults.keys().map(|input| key(*input).unwrap_or_default()));
             found.is_partial |= made.batch.len() < made.end - first;
+            // The copy should lack these rows, so any that it has are extra.
+            if made.batch.is_deletes() {
+                first = made.end;
+                continue;
+            }
             let mismatches = self.sink.compare(&made.batch).await?;
             if pending.is_none() && !mismatches.is_empty() && self.will_poll && found.has_key {
                 pending = Some(self.source.pending().await?);

@@ -243,7 +243,12 @@ impl Listed {
         let broken = |error| Broken { name: self.name().to_owned() + suffix, ..self.pattern.broken(error) };
         let mut job = parse::job(&self.file, &each).map_err(broken)?;
         if let Some(family) = job.source.kind.settings.family() {
-            job.source.kind.settings = family.settings_of(member);
+            let (settings, key) = (family.settings_of(member), family.key_of(member));
+            job.source.kind.settings = settings;
+            // The made-up member keeps the transforms of all, for `check` to try.
+            if !suffix.is_empty() {
+                job = job.for_member(key.as_deref());
+            }
         }
         job.origin.digest ^= u128::from(xxh3_64(member.detail.as_bytes()));
         Ok(job)

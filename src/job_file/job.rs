@@ -1,5 +1,6 @@
 //! A job file's validated content.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -64,6 +65,29 @@ impl JobConfig {
     pub fn leaders_of<'a>(&'a self, sink: &'a SinkConfig) -> impl Iterator<Item = &'a SinkConfig> {
         let leader = |sink: &&'a SinkConfig| self.sinks.iter().find(|other| other.leads(sink));
         std::iter::successors(Some(sink), leader).skip(1).take(self.sinks.len())
+    }
+
+    /// As the member that has this key of `per_table`, or none.
+    #[must_use]
+    pub fn for_member(mut self, key: Option<&str>) -> Self {
+        let mut all = std::mem::take(&mut self.source.member_transforms);
+        self.transforms.splice(..0, key.and_then(|key| all.remove(key)).unwrap_or_default());
+        self
+    }
+
+    /// An error names a transform by its number among those that run. Gives it the key that it has in the file.
+    pub fn as_written(&self, error: Error) -> Error {
+        let sinks = self.sinks.iter().chain(&self.dead_letter).chain(&self.alert);
+        let lists = sinks.map(|sink| (format!("{}.transform.", sink.kind.path), &sink.transforms));
+        let written = |(prefix, stages): (String, &Vec<StageConfig>)| {
+            let numbered = error.key()?.strip_prefix(&prefix)?;
+            let (number, rest) = numbered.split_at(numbered.find('.').unwrap_or(numbered.len()));
+            Some(format!("{}{rest}", stages.get(number.parse::<usize>().ok()?)?.path))
+        };
+        let Some(key) = lists.chain([("transform.".to_owned(), &self.transforms)]).find_map(written) else {
+            return error;
+        };
+        error.help().into_iter().fold(Error::new(error.class(), error.message()).under(&key), Error::with_help)
     }
 
     pub fn broken(&self, error: Error) -> Broken {
@@ -153,6 +177,8 @@ impl Broken {
 pub struct SourceConfig {
     pub timeout: Option<Duration>,
     pub kind: Configured<dyn SourceSettings>,
+    /// Of a family: by each key of `per_table`, the transforms for that member alone.
+    pub member_transforms: BTreeMap<String, Vec<StageConfig>>,
 }
 
 #[derive(Clone, Debug)]

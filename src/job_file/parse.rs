@@ -1,5 +1,6 @@
 //! Turns a job file's tables into a `JobConfig`, refusing what makes no sense.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -50,7 +51,7 @@ pub fn narrowed(file: &JobFile, each: &Each, narrow: Narrow) -> Result<JobConfig
     let mut single =
         |key: &str| top.entries.remove(key).map(|value| document.table(&format!("[{key}]"), value)).transpose();
     let (source, dead_letter, alert) = (single("source")?, single("dead_letter")?, single("alert")?);
-    let (transforms, sinks) = (read_transforms(&document, &mut top)?, document.tables(&mut top, "sink")?);
+    let (transforms, sinks) = (read_transforms(&document, &mut top, "")?, document.tables(&mut top, "sink")?);
     let settings: Settings =
         document.rest(top, &["source", "transform", "sink", "dead_letter", "alert", "each", "use"])?;
 
@@ -85,9 +86,11 @@ pub fn narrowed(file: &JobFile, each: &Each, narrow: Narrow) -> Result<JobConfig
         max_record_bytes: settings.max_record_size.map_or(16 << 20, |size| size.0.try_into().unwrap_or(usize::MAX)),
         source,
         transforms,
-        sinks: sinks.into_iter().map(|table| read_sink(&document, table)).collect::<Result<_>>()?,
-        dead_letter: dead_letter.map(|table| read_sink(&document, table)).transpose()?,
-        alert: alert.map(|table| read_sink(&document, table)).transpose()?,
+        sinks: (sinks.into_iter().enumerate())
+            .map(|(index, table)| read_sink(&document, table, format!("sink.{index}")))
+            .collect::<Result<_>>()?,
+        dead_letter: dead_letter.map(|table| read_sink(&document, table, "dead_letter".into())).transpose()?,
+        alert: alert.map(|table| read_sink(&document, table, "alert".into())).transpose()?,
         origin: document.origin.clone(),
     };
     if job.sinks.is_empty() {
@@ -178,27 +181,44 @@ fn retry(settings: RetrySettings) -> Result<Retry> {
 
 fn read_source<'t>(document: &Document<'t>, mut table: Table<'t>) -> Result<SourceConfig> {
     let timeout = document.take::<Period>(&mut table, "timeout")?.map(|timeout| timeout.0);
-    Ok(SourceConfig { timeout, kind: by_type(document, table, &CATALOG.sources, &["type", "use", "timeout"])? })
+    let per_table = table.entries.get("per_table").and_then(|tables| tables.get_ref().as_table()).cloned();
+    let kind = by_type(document, table, &CATALOG.sources, &["type", "use", "timeout"])?;
+    let mut member_transforms = BTreeMap::new();
+    for (key, own) in per_table.into_iter().flatten() {
+        let path = format!("source.per_table.{}", key.get_ref());
+        let mut own = document.table(&format!("[{path}]"), own)?;
+        member_transforms.insert(key.get_ref().to_string(), read_transforms(document, &mut own, &format!("{path}."))?);
+    }
+    Ok(SourceConfig { timeout, kind, member_transforms })
 }
 
-fn read_sink<'t>(document: &Document<'t>, mut table: Table<'t>) -> Result<SinkConfig> {
+fn read_sink<'t>(document: &Document<'t>, mut table: Table<'t>, path: String) -> Result<SinkConfig> {
     let name = document.take(&mut table, "name")?;
     let follows = document.take(&mut table, "follows")?;
     let otherwise = document.take(&mut table, "otherwise")?.unwrap_or(false);
     let timeout = document.take::<Period>(&mut table, "timeout")?.map(|timeout| timeout.0);
-    let transforms = read_transforms(document, &mut table)?;
+    let transforms = read_transforms(document, &mut table, &format!("{path}."))?;
     let kind = by_type(
         document,
         table,
         &CATALOG.sinks,
         &["type", "use", "name", "follows", "otherwise", "timeout", "transform"],
     )?;
-    Ok(SinkConfig { name, follows, otherwise, timeout, transforms, kind })
+    Ok(SinkConfig { name, follows, otherwise, timeout, transforms, kind: Configured { path, ..kind } })
 }
 
-fn read_transforms<'t>(document: &Document<'t>, owner: &mut Table<'t>) -> Result<Vec<StageConfig>> {
-    let tables = document.tables(owner, "transform")?;
-    tables.into_iter().map(|table| by_type(document, table, &CATALOG.stages, &["type", "use"])).collect()
+/// `prefix` is the path of `owner`, with a dot after it.
+fn read_transforms<'t>(document: &Document<'t>, owner: &mut Table<'t>, prefix: &str) -> Result<Vec<StageConfig>> {
+    let mut stages = Vec::new();
+    for (index, table) in document.tables(owner, "transform")?.into_iter().enumerate() {
+        let read = by_type(document, table, &CATALOG.stages, &["type", "use"])?;
+        let whole = Configured { path: format!("{prefix}transform.{index}"), ..read };
+        match whole.settings.parts() {
+            Some(parts) => stages.extend(parts.into_iter().map(|settings| Configured { settings, ..whole.clone() })),
+            None => stages.push(whole),
+        }
+    }
+    Ok(stages)
 }
 
 /// Reads the rest of `table` as the kind that its `type` names. `shared` are the keys that every kind has.

@@ -27,5 +27,5 @@ mod transform;
 mod undo;
 pub mod validate;
 
-pub use settings::{HELD_RECORDS, Stage, StageCapabilities, StageSettings, Stateful};
-pub use transform::{Meta, PureTransform, Transform, Transformed};
+pub use settings::{HELD_RECORDS, MaskedField, Stage, StageCapabilities, StageSettings, Stateful};
+pub use transform::{Masking, Meta, PureTransform, Transform, Transformed};

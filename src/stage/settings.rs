@@ -16,6 +16,26 @@ pub trait StageSettings: Debug + Send + Sync + 'static {
     fn build(&self, context: &Context) -> Result<Stage>;
 
     fn capabilities(&self) -> StageCapabilities;
+
+    /// The transforms that take its place in the job, if it stands for several.
+    fn parts(&self) -> Option<Vec<Arc<dyn StageSettings>>> {
+        None
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct MaskedField {
+    pub name: String,
+    /// Changes with the method and the key. A mirror stores it.
+    pub id: u64,
+    /// Different values may come out as one.
+    pub merges: bool,
+}
+
+impl MaskedField {
+    pub fn is_named(&self, name: &str) -> bool {
+        self.name.to_lowercase() == name.to_lowercase()
+    }
 }
 
 /// What a transform does with the settings that it has. It names only what differs from the default.
@@ -43,6 +63,13 @@ pub struct StageCapabilities {
     pub may_vary: bool,
     /// The part of its settings that names fields, if it goes on without one that is missing.
     pub naming_text: Option<String>,
+    /// It turns some records into deletes.
+    pub makes_deletes: bool,
+    pub masks: Vec<MaskedField>,
+    /// Each old name of a field, with its new one.
+    pub renames: Vec<(String, String)>,
+    /// The fields by which it takes two records for the same.
+    pub key: Vec<String>,
     /// How records come out of it if the source gives files, and if it gives whole polls. `None`: as they went in.
     pub supply_of_files: Option<Supply>,
     pub supply_of_polls: Option<Supply>,

@@ -47,6 +47,19 @@ pub trait PureTransform: Send + Sync + 'static {
     fn is_instant(&self, _batch: &Batch) -> bool {
         false
     }
+
+    /// `Some` if no dead letter or error behind it may show a record as it was before.
+    fn as_mask(&self) -> Option<&Masking> {
+        None
+    }
+}
+
+/// What the engine knows of a mask.
+#[derive(Clone)]
+pub struct Masking {
+    /// Changes with its fields, methods and key. Dead letters store it.
+    pub id: u64,
+    pub fields: Arc<[String]>,
 }
 
 #[async_trait]

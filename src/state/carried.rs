@@ -40,6 +40,13 @@ pub struct Carried {
     /// For a dead letter that has been through its transforms: each step that passed it, and under which key.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub step_keys: Vec<(String, u128)>,
+    /// For a dead letter: the id of each mask that it has passed. Unless it has been through all its transforms, it is as
+    /// the last of those left it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub masks: Vec<u64>,
+    /// For such a letter: the hash of its ordering key, whose field may have gone before the mask.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ordering_key: Option<u64>,
     /// The step that last dropped it for a record that then failed. The steps before that one have counted it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deferred_by: Option<String>,

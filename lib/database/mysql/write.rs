@@ -145,13 +145,20 @@ impl Writer for MySql {
         };
         let same = upsert.key.iter().map(|name| format!("{name} <=> VALUES({name})")).collect();
         let mut changes = vec![format!("{first} = IF({}, {first}, NULL)", require(same, OTHER_INDEX, &spelling))];
-        changes.extend(upsert.changed.iter().map(|name| format!("{name} = VALUES({name})")));
+        changes.extend(upsert.changed.iter().map(|name| match &upsert.only_if {
+            Some(condition) => format!("{name} = IF({condition}, VALUES({name}), {name})"),
+            None => format!("{name} = VALUES({name})"),
+        }));
         changes.extend(upsert.cleared.map(|name| format!("{name} = NULL")));
         format!(" ON DUPLICATE KEY UPDATE {}", changes.join(", "))
     }
 
     fn exactly(&self, text: &str) -> String {
         format!("CAST(CONVERT({text} USING utf8mb4) AS BINARY)")
+    }
+
+    fn proposed(&self, column: &str) -> String {
+        format!("VALUES({column})")
     }
 
     fn make_exact(&self, table: &Table, column: &DeclaredColumn) -> String {

@@ -101,6 +101,17 @@ impl Writer for Sqlite {
         format!("{text} COLLATE BINARY")
     }
 
+    /// Any column may hold a number or a time as text. A time orders by its second, and then by the fraction.
+    fn ordered(&self, value: &str, column: &DeclaredColumn) -> String {
+        if column.kind == Type::Bytes {
+            return value.to_owned();
+        }
+        format!(
+            "(CASE WHEN {value} GLOB '[0-9][0-9][0-9][0-9]-*' THEN unixepoch({value}) ELSE CAST({value} AS NUMERIC) END, \
+             CASE WHEN {value} GLOB '????-??-?????:??:??.*' THEN CAST(substr({value}, 20) AS REAL) ELSE 0 END)"
+        )
+    }
+
     fn make_exact(&self, table: &Table, column: &DeclaredColumn) -> String {
         format!("make table {} and its indexes again without a COLLATE on {}", table.sql, DIALECT.quote(&column.name))
     }

@@ -19,6 +19,8 @@ pub struct Destination {
     pub is_key_unique: bool,
     /// The column that says when a row was deleted, if deleted rows stay.
     pub deleted_at: Option<usize>,
+    /// Set if a record counts only where it is newer than its row.
+    pub version: Option<Version>,
     /// `None` for the default one.
     pub schema: Option<String>,
     /// As `SourceTable::place`.
@@ -35,6 +37,14 @@ impl Destination {
     pub fn quoted_key(&self) -> Vec<&str> {
         self.key.iter().map(|at| self.columns[*at].quoted.as_str()).collect()
     }
+}
+
+/// The column that says which of two records of a key is the newer.
+#[derive(Clone, Copy)]
+pub struct Version {
+    pub column: usize,
+    /// A record of the row's own version takes its place too.
+    pub takes_equal: bool,
 }
 
 pub struct TargetColumn {

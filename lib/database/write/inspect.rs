@@ -29,6 +29,7 @@ pub async fn inspect(
         key: Vec::new(),
         is_key_unique: false,
         deleted_at: None,
+        version: None,
         schema: declared.schema,
         place: declared.place,
         capacity: writer.capacity(database, &table).await?,

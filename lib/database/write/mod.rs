@@ -12,4 +12,5 @@ pub mod quirk;
 pub mod refusal;
 pub mod shape;
 pub mod statements;
+pub mod version;
 pub mod writer;

@@ -14,6 +14,7 @@ use super::convert::{Conversion, Given};
 use super::declared::Fill;
 use super::destination::{Destination, TargetColumn};
 use super::guess::stands_in_for;
+use super::version;
 
 /// What a record does to its table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,9 +55,14 @@ impl Shape {
         let names: Vec<String> =
             fields_of(batch.record(index))?.into_iter().map(|(name, _)| name.into_owned()).collect();
         let (mut fields, mut found) = (Vec::new(), Vec::new());
+        let version = destination.version.map(|version| version.column);
         for (place, name) in names.iter().enumerate() {
             let column = match destination.find(name) {
-                Ok(column) if change != Change::Delete || destination.key.contains(&column) => column,
+                Ok(column)
+                    if change != Change::Delete || destination.key.contains(&column) || version == Some(column) =>
+                {
+                    column
+                }
                 Err(missing) if change != Change::Delete => return Err(with_ways_out(missing)),
                 _ => continue,
             };
@@ -75,6 +81,9 @@ impl Shape {
         if let Some(key) = destination.key.iter().find(|key| !found.contains(key)) {
             let name = &destination.columns[*key].declared.name;
             return Err(Error::bad_record(format!("the record lacks the key \"{name}\"")));
+        } else if let Some(column) = version.filter(|column| change != Change::Delete && !found.contains(column)) {
+            let name = &destination.columns[column].declared.name;
+            return Err(Error::bad_record(format!("the record lacks the version \"{name}\"")));
         } else if fields.is_empty() {
             return Err(Error::bad_record("the table computes the column of every field"));
         }
@@ -90,8 +99,18 @@ impl Shape {
 
     /// The columns that get a value, in the order in which `each` gives them.
     pub fn columns(&self) -> impl Iterator<Item = &TargetColumn> {
-        let columns = self.fields.iter().map(|field| field.column).chain(self.nulls.iter().copied());
-        columns.map(|column| &self.destination.columns[column])
+        self.places().map(|column| &self.destination.columns[column])
+    }
+
+    /// Their places in the table.
+    pub fn places(&self) -> impl Iterator<Item = usize> {
+        self.fields.iter().map(|field| field.column).chain(self.nulls.iter().copied())
+    }
+
+    /// The place among `columns` of the version, if the records have one.
+    pub fn version_slot(&self) -> Option<usize> {
+        let version = self.destination.version?;
+        self.places().position(|column| column == version.column)
     }
 
     pub fn column_list(&self) -> String {
@@ -141,8 +160,14 @@ impl Shape {
                 }
                 cell => field.conversion.apply(cell, column),
             };
+            let is_version = self.destination.version.is_some_and(|version| version.column == field.column);
             given
-                .and_then(|given| take(at, given))
+                .and_then(|given| {
+                    if is_version {
+                        version::check(&given, column, self.change == Change::Delete)?;
+                    }
+                    take(at, given)
+                })
                 .map_err(|error| error.at(format!("column \"{}\"", column.declared.name)))
         };
         let mut fields = self.fields.iter().enumerate();

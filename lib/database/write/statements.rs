@@ -8,7 +8,7 @@ use tidepoll_record::Batch;
 
 use super::convert::{Given, is_loss};
 use super::declared::Fill;
-use super::destination::TargetColumn;
+use super::destination::{TargetColumn, Version};
 use super::keys::LooseKeys;
 use super::shape::{Change, Shape};
 use super::writer::{Upsert, Writer};
@@ -18,6 +18,7 @@ const STATEMENT_BYTES: usize = 256 * 1024;
 /// For a statement that lists its keys twice.
 const MOST_CHECKED_KEYS: usize = 200;
 
+#[derive(Clone, Copy)]
 pub struct Statements<'a> {
     pub writer: &'a dyn Writer,
     pub shape: &'a Shape,
@@ -29,18 +30,46 @@ fn is_changed(column: &TargetColumn) -> bool {
     !column.is_key && column.declared.fill != Fill::Identity
 }
 
+/// The condition under which a record with the version `new` counts. `row` goes before the name of each of the row's columns.
+/// A row that is marked as deleted takes any record, as one that is gone would.
+fn is_newer(writer: &dyn Writer, shape: &Shape, row: &str, new: &str) -> Option<String> {
+    let Version { column, takes_equal } = shape.destination.version?;
+    let column = &shape.destination.columns[column];
+    let (old, sign) = (format!("{row}{}", column.quoted), if takes_equal { ">=" } else { ">" });
+    let marked = shape.to_clear().map(|marked| format!(" OR {row}{marked} IS NOT NULL")).unwrap_or_default();
+    let (new, ordered) = (writer.ordered(new, &column.declared), writer.ordered(&old, &column.declared));
+    Some(format!("({old} IS NULL OR {new} {sign} {ordered}{marked})"))
+}
+
+pub fn too_large() -> Error {
+    Error::bad_record("the row is larger than the server takes in one statement (max_allowed_packet)")
+}
+
+fn version_column(shape: &Shape) -> Option<&TargetColumn> {
+    Some(&shape.destination.columns[shape.destination.version?.column])
+}
+
+fn is_version(shape: &Shape, column: &TargetColumn) -> bool {
+    version_column(shape).is_some_and(|version| version.quoted == column.quoted)
+}
+
 /// What follows the rows of an `INSERT`.
 pub fn on_conflict(writer: &dyn Writer, shape: &Shape, batch: &Batch) -> String {
     if shape.change != Change::Upsert {
         return String::new();
     }
     let loose = LooseKeys::of(shape, batch);
-    let changed = shape.columns().filter(|column| is_changed(column)).chain(loose.shared);
+    let mut changed: Vec<_> = shape.columns().filter(|column| is_changed(column)).chain(loose.shared).collect();
+    // In MySQL, each assignment sees those before it.
+    changed.sort_by_key(|column| is_version(shape, column));
+    let table = writer.dialect().quote(shape.destination.table.name());
+    let proposed = version_column(shape).map(|column| writer.proposed(&column.quoted));
     writer.on_conflict(&Upsert {
-        table: &writer.dialect().quote(shape.destination.table.name()),
+        table: &table,
+        only_if: proposed.and_then(|new| is_newer(writer, shape, &format!("{table}."), &new)),
         key: shape.destination.quoted_key(),
         checked: loose.checked.iter().map(|column| &*column.quoted).collect(),
-        changed: changed.map(|column| &*column.quoted).collect(),
+        changed: changed.iter().map(|column| &*column.quoted).collect(),
         cleared: shape.to_clear(),
     })
 }
@@ -53,10 +82,35 @@ impl Statements<'_> {
             Change::Update => self.update(records),
             Change::Delete => match self.delete(records) {
                 // No row has a key that its column cannot hold.
-                Err(error) if is_loss(&error) => Ok((self.writer.dialect().select_value("1"), 1)),
+                Err(error) if is_loss(&error) && !self.blames_version(&error) => {
+                    Ok((self.writer.dialect().select_value("1"), 1))
+                }
                 outcome => outcome,
             },
         }
+    }
+
+    fn blames_version(&self, error: &Error) -> bool {
+        let blames =
+            |column: &TargetColumn| error.message().starts_with(&format!("column \"{}\"", column.declared.name));
+        version_column(self.shape).is_some_and(blames)
+    }
+
+    /// The condition that a record's version is above its row's. `None` if it has none.
+    fn is_newer(&self, literals: &[String]) -> Option<String> {
+        let new = literals.get(self.shape.version_slot()?).filter(|literal| *literal != "NULL")?;
+        is_newer(self.writer, self.shape, "", new)
+    }
+
+    /// What an update sets. One that is passed over still finds its row.
+    fn assignments(&self, literals: &[String]) -> Vec<String> {
+        let Some(is_newer) = self.is_newer(literals) else { return self.pairs(literals, is_changed).collect() };
+        let mut changed: Vec<_> = self.shape.columns().zip(literals).filter(|(column, _)| is_changed(column)).collect();
+        changed.sort_by_key(|(column, _)| is_version(self.shape, column));
+        let assign = |(column, literal): (&TargetColumn, &String)| {
+            format!("{0} = CASE WHEN {is_newer} THEN {literal} ELSE {0} END", column.quoted)
+        };
+        changed.into_iter().map(assign).collect()
     }
 
     /// Each value of a record as a literal. `None` if it has other fields.
@@ -89,7 +143,7 @@ impl Statements<'_> {
         let idle =
             destination.columns.iter().find(|column| matches!(column.declared.fill, Fill::Nothing | Fill::Default));
         self.join(records, String::new(), ";", "", |literals| {
-            let mut changes = self.pairs(literals, is_changed).collect::<Vec<_>>();
+            let mut changes = self.assignments(literals);
             changes.extend(shape.to_clear().map(|column| format!("{column} = NULL")));
             if changes.is_empty() {
                 changes.extend(idle.map(|column| format!("{0} = {0}", column.quoted)));
@@ -107,6 +161,10 @@ impl Statements<'_> {
         };
         let loose = LooseKeys::of(self.shape, self.batch);
         match destination.quoted_key().as_slice() {
+            _ if self.shape.version_slot().is_some() => self.join(records, String::new(), ";", "", |literals| {
+                let is_newer = self.is_newer(literals).map(|is_newer| format!(" AND {is_newer}"));
+                format!("{start} {}{}", self.condition(literals, &loose), is_newer.unwrap_or_default())
+            }),
             [only] if loose.checked.is_empty() => {
                 self.join(records, format!("{start} {only} IN ("), ",", ")", |literals| literals.concat())
             }
@@ -150,9 +208,7 @@ impl Statements<'_> {
             };
             let size = sql.len() + between.len() + part.len() + end.len();
             if count == 0 && size > most_bytes {
-                return Err(Error::bad_record(
-                    "the row is larger than the server takes in one statement (max_allowed_packet)",
-                ));
+                return Err(too_large());
             } else if count > 0 && size > STATEMENT_BYTES.min(most_bytes) {
                 break;
             }
@@ -170,7 +226,8 @@ pub fn on_conflict_do(writer: &dyn Writer, upsert: &Upsert<'_>, fail: fn(&str) -
     let changes = upsert.changed.iter().map(|name| format!("{name} = excluded.{name}"));
     let changes = changes.chain(upsert.cleared.map(|name| format!("{name} = NULL"))).collect::<Vec<_>>().join(", ");
     let Some(first) = upsert.checked.first() else {
-        return if changes.is_empty() { start + " NOTHING" } else { format!("{start} UPDATE SET {changes}") };
+        let only_if = upsert.only_if.as_ref().map(|condition| format!(" WHERE {condition}")).unwrap_or_default();
+        return if changes.is_empty() { start + " NOTHING" } else { format!("{start} UPDATE SET {changes}{only_if}") };
     };
     let is_same = |name: &&str| {
         format!("{} = {}", writer.exactly(&format!("{table}.{name}")), writer.exactly(&format!("excluded.{name}")))
@@ -178,6 +235,7 @@ pub fn on_conflict_do(writer: &dyn Writer, upsert: &Upsert<'_>, fail: fn(&str) -
     let are_same = upsert.checked.iter().map(is_same).collect::<Vec<_>>().join(" AND ");
     let (goes_on, failure) = (!changes.is_empty(), fail(&format!("excluded.{first}")));
     let changes = if goes_on { changes } else { format!("{first} = excluded.{first}") };
+    let goes_on = upsert.only_if.clone().unwrap_or_else(|| goes_on.to_string());
     format!("{start} UPDATE SET {changes} WHERE CASE WHEN {are_same} THEN {goes_on} ELSE {failure} END")
 }
 

@@ -74,6 +74,16 @@ pub trait Writer: Types + Alter {
     /// A text, as an expression that equals only the very same text.
     fn exactly(&self, text: &str) -> String;
 
+    /// A value of `column`, as an expression that orders as the number or time that it stands for.
+    fn ordered(&self, value: &str, _column: &DeclaredColumn) -> String {
+        value.to_owned()
+    }
+
+    /// In what follows the rows of an upsert: the record's value for `column`.
+    fn proposed(&self, column: &str) -> String {
+        format!("excluded.{column}")
+    }
+
     /// Tells a person how to have `column` tell all texts apart.
     fn make_exact(&self, table: &Table, column: &DeclaredColumn) -> String;
 
@@ -110,10 +120,12 @@ pub struct Upsert<'a> {
     pub key: Vec<&'a str>,
     /// The key's columns in which a row that exists must be spelled as the record is.
     pub checked: Vec<&'a str>,
-    /// The columns that a row which exists takes over.
+    /// The columns that a row which exists takes over. A version comes last.
     pub changed: Vec<&'a str>,
     /// Is set to NULL.
     pub cleared: Option<&'a str>,
+    /// Without this condition, the row stays as it is.
+    pub only_if: Option<String>,
 }
 
 pub struct Load<'a> {

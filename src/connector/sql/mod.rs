@@ -102,6 +102,10 @@ impl Family for SqlSource {
     fn settings_of(&self, member: &Member) -> Arc<dyn SourceSettings> {
         Arc::new(tables::settings_of(self, member))
     }
+
+    fn key_of(&self, member: &Member) -> Option<String> {
+        tables::key_of(self, member)
+    }
 }
 
 impl SinkSettings for SqlSink {
@@ -115,7 +119,8 @@ impl SinkSettings for SqlSink {
     }
 
     fn audited(&self, context: &Context, state: &Scope) -> Result<Option<Box<dyn AuditedSink>>> {
-        let unchecked = Self { checkpoint_table: Some(CheckpointTable::Wanted(false)), ..self.clone() };
+        let unchecked =
+            Self { checkpoint_table: Some(CheckpointTable::Wanted(false)), is_repair: true, ..self.clone() };
         let Sink::ExactlyOnce(writer) = sink::build(&unchecked, context)?.sink else { return Ok(None) };
         Ok(Some(Box::new(TargetRows::new(WritePlan::new(self, context)?, writer, state.clone()))))
     }
@@ -134,7 +139,8 @@ impl SinkSettings for SqlSink {
             is_whole: self.whole || replaces,
             replaces,
             may_replace: replaces || is_mirror,
-            is_mirror,
+            is_mirror: is_mirror || self.mode == WriteMode::History,
+            row_key: self.key.clone().unwrap_or_default().0,
             ..Default::default()
         }
     }

@@ -97,6 +97,9 @@ pub struct PerTable {
     pub lookback: Option<Period>,
     /// How often it is compared.
     pub compare: Option<Compare>,
+    /// Transforms for it alone, before the job's.
+    #[schemars(with = "Option<serde_json::Value>")]
+    pub transform: Option<serde::de::IgnoredAny>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -127,14 +130,20 @@ pub struct SqlSink {
     pub tls: TlsKeys,
     /// The most connections that all jobs of this process open for this login. The lowest setting counts. Default: 16.
     pub max_connections: Option<usize>,
-    /// The table, with its schema if need be. Only a mirror may leave it out, and then takes its source's name.
+    /// The table, with its schema if need be. Only `mirror` and `history` may leave it out, and then takes its source's name.
     pub table: Option<String>,
     /// What a record does to the table. Default: `insert`.
     #[serde(default)]
     pub mode: WriteMode,
-    /// The column or columns that find a record's row, and the primary key of a table that is made. Default for a
-    /// mirror: the source's key.
+    /// The column or columns that find a record's row, and the primary key of a table that is made. Default for
+    /// `mirror` and `history`: the source's key.
     pub key: Option<Names>,
+    /// For `upsert`: a column of numbers or times. A record or a delete whose value is not above the row's is passed over.
+    /// Default: none.
+    pub version: Option<String>,
+    /// For `audit --repair`, which puts a row right even if its version is the record's.
+    #[serde(skip)]
+    pub is_repair: bool,
     /// Make the table from the first records if it is missing. Default: false.
     #[serde(default)]
     pub create: bool,
@@ -172,6 +181,8 @@ pub enum WriteMode {
     Replace,
     /// Keep a copy of the source's table, with its types and key, and follow its columns.
     Mirror,
+    /// As `mirror`, but with a row for each version of a key, and the columns `_valid_from` and `_valid_to`.
+    History,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -234,6 +234,7 @@ fn go_together(one: &Letter, other: &Letter) -> bool {
         && other.file.is_none()
         && is_asked_for(one) == is_asked_for(other)
         && one.carried.is_redelivered == other.carried.is_redelivered
+        && one.carried.masks == other.carried.masks
         && one.form.description == other.form.description
         && (&one.point, one.transformed, &one.origin, &one.title_lines, one.line.is_some())
             == (&other.point, other.transformed, &other.origin, &other.title_lines, other.line.is_some())

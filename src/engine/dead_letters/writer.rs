@@ -20,6 +20,7 @@ pub const WAY_OUT: &str = "all before it is delivered, and the job goes on from 
                            to keep such records and go on, set on_error = \"dead-letter\"";
 
 /// A record that is not going on, and where it came from.
+#[derive(Clone)]
 pub struct StoppedRecord {
     pub origin: String,
     pub line: Option<u64>,
@@ -32,6 +33,8 @@ pub struct StoppedRecord {
     pub title_lines: Option<Arc<[String]>>,
     pub form: Form,
     pub carried: Carried,
+    /// The further records that it had been split into before a mask. They are kept with it.
+    pub siblings: Vec<StoppedRecord>,
 }
 
 impl StoppedRecord {
@@ -56,6 +59,7 @@ impl StoppedRecord {
                 source_hash: Some(chunk.source_hash(index)),
                 ..chunk.positions.carried(index).cloned().unwrap_or_default()
             },
+            siblings: Vec::new(),
         }
     }
 
@@ -73,6 +77,7 @@ impl StoppedRecord {
             title_lines: None,
             form: Form::default(),
             carried: Carried::default(),
+            siblings: Vec::new(),
         }
     }
 
@@ -83,9 +88,14 @@ impl StoppedRecord {
         self
     }
 
+    pub fn with_siblings(mut self) -> impl Iterator<Item = Self> {
+        let siblings = std::mem::take(&mut self.siblings);
+        std::iter::once(self).chain(siblings)
+    }
+
     /// Without an id, or an error.
     pub fn into_letter(self, point: FailurePoint) -> Letter {
-        let Self { origin, line, item, key, record, transformed, raw, title_lines, file, form, carried } = self;
+        let Self { origin, line, item, key, record, transformed, raw, title_lines, file, form, carried, .. } = self;
         let (id, at, error) = (0, Utc::now(), String::new());
         Letter {
             id,
@@ -182,6 +192,13 @@ impl<'a> DeadLetterWriter<'a> {
 
     /// Adds the record to `txn`: behind the dead letter that holds its key, or else as a new one.
     pub async fn keep(&mut self, draft: StoppedRecord, error: Option<&Error>, txn: &mut Txn) -> Result<()> {
+        for draft in draft.with_siblings() {
+            self.keep_one(draft, error, txn).await?;
+        }
+        Ok(())
+    }
+
+    async fn keep_one(&mut self, draft: StoppedRecord, error: Option<&Error>, txn: &mut Txn) -> Result<()> {
         let place = draft.place();
         self.commits.has_kept_letter.store(true, Relaxed);
         let (id, key) = (self.commits.next_letter_id().await?, draft.key);

@@ -50,6 +50,7 @@ impl FollowerLog {
             bytes += record.len() + reply.map_or(0, str::len);
             let (line, item) =
                 (chunk.batch.line(sink_record.input), chunk.positions.item(&chunk.batch, sink_record.input));
+            let item = item.map(|item| work.records.masks.item(sink_record.input, &chunk.origin).unwrap_or(item));
             let (row, change) = (chunk.row(sink_record.input), chunk.positions.change(sink_record.input));
             let carried = Carried { reply: reply.map(str::to_owned), row, change, ..Carried::default() };
             block.entries.push(LogEntry { record, json_nulls, line, item, carried });

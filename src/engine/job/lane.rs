@@ -40,6 +40,8 @@ pub struct Lane {
     pub identity: Option<RowIdentity>,
     /// Of the settings of all transforms before its sink, the job's included.
     pub transforms_hash: u64,
+    /// As in `TableContext`.
+    pub masks: Vec<(String, u64)>,
     pub sink: Sink,
     /// Those that its sink keeps, or the only sink behind the stage that it feeds.
     pub snapshots: Option<Snapshots>,
@@ -82,6 +84,7 @@ impl Lane {
             delete_transforms: None,
             identity: None,
             transforms_hash: 0,
+            masks: Vec::new(),
             sink,
             delivers: true,
             gather: None,

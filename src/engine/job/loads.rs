@@ -121,7 +121,17 @@ impl Pipeline {
             let refill = if has_shared_step || has_step(&mut lane.transforms) { Refill::Never } else { refill };
             let (state, notices) = (scope.nested(&keys::sink(&lane.name)), scope.nested(keys::SOURCE));
             let (topic, transforms) = (TableContext::topic_of(&lane.name), lane.transforms_hash);
-            table.set_context(TableContext { refill, generation, allowances, transforms, state, notices, topic });
+            let masks = lane.masks.clone();
+            table.set_context(TableContext {
+                refill,
+                generation,
+                allowances,
+                transforms,
+                masks,
+                state,
+                notices,
+                topic,
+            });
         }
         Ok(())
     }

@@ -90,9 +90,7 @@ async fn show(
         for input in std::mem::replace(&mut first, made.end)..made.end {
             match made.faults.remove(&input) {
                 _ if shown.len() >= limit => break,
-                Some(fault) => {
-                    shown.push(Previewed::Bad(fault.error.at(StoppedRecord::of(chunk, input, None).place())))
-                }
+                Some(fault) => shown.push(Previewed::Bad(fault.error.at(made.masks.locate(chunk, input).place()))),
                 None => shown.extend(
                     (before(input)..before(input + 1))
                         .map(|output| Previewed::Record(made.batch.record(output).to_json())),

@@ -19,8 +19,8 @@ pub struct SourceScan {
     job: Arc<str>,
     source: Box<dyn Source>,
     transforms: Vec<Box<dyn Transform>>,
-    /// What the transforms left for later, because their output grew large.
-    rest: Option<Chunk>,
+    /// A chunk, and its first record that the transforms have left for later.
+    rest: Option<(Chunk, usize)>,
 }
 
 #[derive(Default)]
@@ -41,13 +41,12 @@ impl SourceScan {
 
     pub async fn next(&mut self) -> Result<Option<Scanned>> {
         loop {
-            let read = match self.rest.take() {
-                Some(rest) => Read::Records(rest),
-                None => self.source.read().await?,
-            };
-            match read {
+            if let Some((chunk, first)) = self.rest.take() {
+                return self.transform(chunk, first).await.map(Some);
+            }
+            match self.source.read().await? {
                 Read::Records(chunk) if chunk.batch.is_deletes() => {}
-                Read::Records(chunk) => return self.transform(chunk).await.map(Some),
+                Read::Records(chunk) => return self.transform(chunk, 0).await.map(Some),
                 Read::Bad(mut bad) => {
                     let place = StoppedRecord::unreadable(&mut bad).place();
                     return Ok(Some(Scanned { batch: None, bad: vec![bad.error.at(place)] }));
@@ -58,17 +57,18 @@ impl SourceScan {
         }
     }
 
-    async fn transform(&mut self, chunk: Chunk) -> Result<Scanned> {
+    async fn transform(&mut self, chunk: Chunk, first: usize) -> Result<Scanned> {
         let made =
-            chain::apply(&mut self.transforms, &self.job, None, &chunk, &chunk.batch, &Lineage::default(), 0).await?;
-        self.rest = (made.end < chunk.batch.len()).then(|| chain::rest_of(&chunk, made.end));
+            chain::apply(&mut self.transforms, &self.job, None, &chunk, &chunk.batch, &Lineage::default(), first)
+                .await?;
+        self.rest = (made.end < chunk.batch.len()).then(|| (chunk.clone(), made.end));
         let is_sound = |output: &usize| {
             let input = made.lineage.input(*output);
-            input < made.end && !made.faults.contains_key(&input)
+            !made.batch.is_deletes() && input < made.end && !made.faults.contains_key(&input)
         };
         let sound: Vec<usize> = (0..made.batch.len()).filter(is_sound).collect();
         let batch = if sound.len() == made.batch.len() { made.batch } else { Arc::new(made.batch.select(&sound)) };
-        let place = |input| StoppedRecord::of(&chunk, input, None).place();
+        let place = |input| made.masks.locate(&chunk, input).place();
         let bad = made.faults.into_iter().map(|(input, fault)| fault.error.at(place(input))).collect();
         Ok(Scanned { batch: Some(batch), bad })
     }

@@ -10,20 +10,25 @@ use tidepoll_store::Txn;
 
 use super::identity::key_in;
 pub use super::lineage::Lineage;
+use super::masks::{Masks, PassedMask, other_masks};
 use super::step_changes::StepChanges;
 use crate::connector::source::{Arrival, Chunk, Naming, Positions};
-use crate::stage::{Meta, PureTransform, Transform, Transformed, off_thread};
+use crate::stage::{Masking, Meta, PureTransform, Transform, Transformed, off_thread};
 use crate::state::carried::{Carried, Change};
 use crate::state::results::ResultId;
+
+/// See `piece_end`.
+const LEAST_PIECE: usize = 32;
 
 pub struct ChainOutput {
     pub batch: Arc<Batch>,
     pub lineage: Lineage,
     /// By record of the chunk. An input fails as a whole, so any outputs that it has are to be ignored.
     pub faults: BTreeMap<usize, Fault>,
-    /// The record of the chunk before which a transform stopped, to bound its output. The rest needs another call.
+    /// The record of the chunk before which it has stopped, as to bound its output. The rest needs another call.
     pub end: usize,
     pub steps: Vec<StepChanges>,
+    pub masks: Masks,
 }
 
 #[derive(Clone)]
@@ -62,6 +67,8 @@ pub struct Chain {
     place: usize,
     made: ChainOutput,
     steps: Vec<AppliedStep>,
+    /// No further transforms come before the sink.
+    is_last: bool,
 }
 
 impl Chain {
@@ -80,9 +87,15 @@ impl Chain {
             faults: BTreeMap::new(),
             end: chunk.batch.len(),
             steps: Vec::new(),
+            masks: Masks::default(),
         };
+        if let Some(carried) = (made.end > 0).then(|| chunk.positions.carried(0)).flatten() {
+            made.masks.pending.clone_from(&carried.masks);
+        }
         if first > 0 {
-            let rest: Arc<[usize]> = (from_chunk.outputs_before(first, batch.len())..batch.len()).collect();
+            made.end = piece_end(first, made.end);
+            let before = |input| from_chunk.outputs_before(input, batch.len());
+            let rest: Arc<[usize]> = (before(first)..before(made.end)).collect();
             (made.batch, made.lineage) = (Arc::new(batch.select(&rest)), Lineage::of(rest));
         }
         Self {
@@ -93,7 +106,15 @@ impl Chain {
             place: 0,
             made,
             steps: Vec::new(),
+            is_last: false,
         }
+    }
+
+    /// For a sink's own transforms: goes on where the shared ones have left off.
+    #[must_use]
+    pub fn after(mut self, shared: &Masks) -> Self {
+        (self.made.masks.pending, self.is_last) = (shared.pending.clone(), true);
+        self
     }
 
     /// What the transforms have made so far.
@@ -107,6 +128,7 @@ impl Chain {
             let meta = self.meta();
             let done = transform.run(&self.made.batch, &meta)?;
             self.pass(done, meta.lineage, false);
+            self.note_mask(transform.as_mask());
         }
         Ok(self)
     }
@@ -116,8 +138,9 @@ impl Chain {
         let is_transformed = self.chunk.positions.arrival() == Arrival::Transformed;
         while let Some(transform) = transforms.get_mut(self.place) {
             let is_step = transform.as_step().is_some();
-            if is_transformed && !is_step {
-                self.place += 1;
+            let mask = transform.as_pure().and_then(|pure| pure.as_mask()).cloned();
+            if (is_transformed || !self.made.masks.pending.is_empty()) && !is_step {
+                self.skip(mask.as_ref());
             } else if transform.as_pure().is_some_and(|pure| !pure.is_instant(&self.made.batch)) {
                 let (pure, bytes) = (pure_start(&transforms[self.place..]), self.made.batch.size_bytes());
                 self = off_thread::compute(bytes, move || self.run_pure(&pure)).await?;
@@ -126,7 +149,11 @@ impl Chain {
                 let lineage = meta.lineage.clone();
                 let done = transform.apply(Arc::clone(&self.made.batch), Arc::new(meta)).await?;
                 self.pass(done, lineage, is_step);
+                self.note_mask(mask.as_ref());
             }
+        }
+        if self.is_last && !self.made.masks.pending.is_empty() {
+            self.reject_all(&other_masks());
         }
         // Only now is it known where the chain has stopped.
         let mut made = self.made;
@@ -139,9 +166,44 @@ impl Chain {
         Ok(made)
     }
 
+    /// Leaves out a transform that the records have been through before. If it is a mask, it must be the one that they met.
+    fn skip(&mut self, mask: Option<&Masking>) {
+        let pending = &mut self.made.masks.pending;
+        match mask {
+            Some(mask) if pending.first() != Some(&mask.id) => return self.reject_all(&other_masks()),
+            Some(_) => _ = pending.remove(0),
+            None => {}
+        }
+        self.place += 1;
+    }
+
+    fn reject_all(&mut self, error: &Error) {
+        let faults = (0..self.made.batch.len()).map(|index| (index, error.clone())).collect();
+        let batch = Arc::new(self.made.batch.select(&[]));
+        self.pass(
+            Transformed { batch, inputs: Some(Vec::new()), faults, stopped_at: None },
+            self.meta().lineage,
+            false,
+        );
+    }
+
+    /// Keeps what the last transform has made, if that is a mask.
+    fn note_mask(&mut self, mask: Option<&Masking>) {
+        let Some(mask) = mask else { return };
+        let passed = PassedMask {
+            mask: mask.clone(),
+            batch: Arc::clone(&self.made.batch),
+            to_chunk: self.from_chunk.then(&self.made.lineage),
+            to_start: self.made.lineage.clone(),
+            to_steps: self.steps.iter().map(|step| step.from_output.clone()).collect(),
+            failed: self.made.faults.keys().copied().collect(),
+        };
+        self.made.masks.passed.push(passed);
+    }
+
     fn meta(&self) -> ChunkMeta {
-        let lineage = self.from_chunk.then(&self.made.lineage);
-        ChunkMeta { job: Arc::clone(&self.job), chunk: self.chunk.clone(), lineage }
+        let (lineage, is_past) = (self.from_chunk.then(&self.made.lineage), !self.made.masks.pending.is_empty());
+        ChunkMeta { job: Arc::clone(&self.job), chunk: self.chunk.clone(), lineage, is_past }
     }
 
     /// Takes what the next transform has `done`. `to_chunk` leads from its inputs to the chunk's records.
@@ -178,6 +240,8 @@ struct ChunkMeta {
     job: Arc<str>,
     chunk: Chunk,
     lineage: Lineage,
+    /// The records are as a later mask has left them.
+    is_past: bool,
 }
 
 impl Meta for ChunkMeta {
@@ -212,6 +276,7 @@ impl Meta for ChunkMeta {
     fn arrival(&self, index: usize, step: &str) -> Arrival {
         let carried = self.chunk.positions.carried(self.lineage.input(index));
         match (self.chunk.positions.arrival(), carried.and_then(|carried| carried.deferred_by.as_deref())) {
+            _ if self.is_past => Arrival::Transformed,
             (Arrival::New | Arrival::ForOneSink, Some(deferred_by)) if deferred_by == step => Arrival::New,
             (Arrival::New, Some(_)) => Arrival::ForOneSink,
             (arrival, _) => arrival,
@@ -242,9 +307,16 @@ impl Meta for ChunkMeta {
     }
 }
 
-/// The records of `chunk` from `first` on, as a chunk of their own.
-pub fn rest_of(chunk: &Chunk, first: usize) -> Chunk {
-    let rest: Vec<usize> = (first..chunk.batch.len()).collect();
+/// Where the records end that are taken up at `first`, after a stop. A transform may stop at every record, and the ones before it
+/// would then run on all the rest each time. So pieces end at multiples of powers of two: they start small, and double.
+fn piece_end(first: usize, len: usize) -> usize {
+    let size = LEAST_PIECE.max(1 << first.trailing_zeros());
+    len.min((first / size + 1) * size)
+}
+
+/// The next piece of `chunk`, which starts at `first`, as a chunk of its own. `first` is not 0.
+pub fn piece_of(chunk: &Chunk, first: usize) -> Chunk {
+    let rest: Vec<usize> = (first..piece_end(first, chunk.batch.len())).collect();
     let batch = chunk.batch.select(&rest).placed_as(&chunk.batch, &rest);
     let positions = Arc::new(Shifted { whole: chunk.clone(), first });
     Chunk { batch: Arc::new(batch), origin: Arc::clone(&chunk.origin), positions }

@@ -127,12 +127,15 @@ impl HistoryWriter {
         }
     }
 
-    /// The traced field as it was read or, if the record had none, as the shared transforms made it.
+    /// The traced field as it was read or, if the record had none, as the shared transforms made it. A masked one is as its mask left it.
     fn values(&self, records: &Records, input: usize) -> Vec<String> {
         let field = self.trace.as_deref().unwrap_or_default();
         let value =
             |batch: &tidepoll_record::Batch, index| Some(batch.record(index).field(field)?.as_text()?.to_string());
         let before = |input| records.lineage.outputs_before(input, records.batch.len());
+        if let Some(masked) = records.masks.values(field, input) {
+            return masked;
+        }
         match value(&records.chunk.batch, input) {
             Some(read) => vec![read],
             None => (before(input)..before(input + 1)).filter_map(|output| value(&records.batch, output)).collect(),

@@ -14,6 +14,7 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
 use super::chain::{Fault, Lineage};
 use super::head_start::LaneHeadStarts;
+use super::masks::Masks;
 use super::step_changes::StepChanges;
 use super::trail::Trail;
 use crate::connector::source::Chunk;
@@ -109,6 +110,7 @@ pub struct Records {
     pub replay: Option<ReplayRoute>,
     /// Of the shared transforms.
     pub steps: Vec<StepChanges>,
+    pub masks: Masks,
     /// Of the lanes' own, each lane's in order.
     pub steps_of_lanes: Mutex<Vec<Arc<StepChanges>>>,
     pub head_starts: LaneHeadStarts,

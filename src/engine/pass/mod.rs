@@ -11,6 +11,7 @@ pub mod item;
 mod lineage;
 pub mod mark_keys;
 pub mod marks;
+pub mod masks;
 mod named_columns;
 pub mod newer_rows;
 pub mod reader;

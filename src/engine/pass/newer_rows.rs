@@ -13,7 +13,6 @@ use tidepoll_store::{KeyRange, Txn, keys};
 use super::context::Pass;
 use super::identity::fields_hash;
 use super::sink_batch::{SinkBatch, SinkRecord};
-use crate::engine::dead_letters::writer::StoppedRecord;
 use crate::state::carried::ReadOrder;
 
 /// What makes two records versions of one thing at a sink.
@@ -134,7 +133,7 @@ impl NewerRows {
             if newest.0 > own.0 && !is_same_version { outdated.push(*sink_record) } else { wanted.push(*sink_record) }
         }
         if let Some(first) = outdated.first() {
-            let place = StoppedRecord::of(&work.records.chunk, first.input, None).place();
+            let place = work.records.masks.locate(&work.records.chunk, first.input).place();
             let more = if outdated.len() > 1 { format!(", and {} more", outdated.len() - 1) } else { String::new() };
             tracing::warn!(
                 "dropped a replayed dead letter, as its sink has had a newer record of its key: {place}{more}"

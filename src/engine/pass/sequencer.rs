@@ -195,7 +195,7 @@ impl<'a, 'p> Sequencer<'a, 'p> {
             Read::Records(whole) => {
                 let mut done = self.records(whole.clone(), head_start, route.clone(), prefix).await?;
                 while done < whole.batch.len() && !self.wanted.is_cancelled() {
-                    done += self.records(chain::rest_of(&whole, done), None, route.clone(), prefix).await?;
+                    done += self.records(chain::piece_of(&whole, done), None, route.clone(), prefix).await?;
                 }
             }
             Read::Bad(mut bad) => {
@@ -287,7 +287,7 @@ impl<'a, 'p> Sequencer<'a, 'p> {
                     Some(fault) => fault.key,
                     None => keys.clone().find(|&key| letters.holds(Some(key))).or_else(|| keys.next()),
                 };
-                key.or_else(|| search.key(index, None))
+                key.or_else(|| search.key(index, None)).or_else(|| chunk.positions.carried(index)?.ordering_key)
             });
             let is_held = letters.holds(key);
             match fault.map(|fault| fault.error) {
@@ -299,7 +299,7 @@ impl<'a, 'p> Sequencer<'a, 'p> {
                 None if chunk.is_repeat() => {}
                 Some(error) if !is_held && pass.on_error == OnError::Block && replay.is_none() => {
                     if key.is_none() {
-                        (len, blocked) = (index, Some(StoppedRecord::of(&chunk, index, None).blocked(error)));
+                        (len, blocked) = (index, Some(made.masks.locate(&chunk, index).blocked(error)));
                         break;
                     }
                     faults.insert(index, Fault { error, key });
@@ -308,6 +308,8 @@ impl<'a, 'p> Sequencer<'a, 'p> {
                     let txn = changes.entry(self.place + index as u64).or_default();
                     let stopped =
                         StoppedRecord::of(&chunk, index, key).read_at(pass.read_order(self.place + index as u64));
+                    let transformed = replay.as_ref().is_some_and(|route| route.transformed);
+                    let stopped = made.masks.hide_shared(StoppedRecord { transformed, ..stopped }, index, &made.steps);
                     letters.keep(stopped, error.as_ref(), txn).await?;
                     kept.insert(index);
                     reasons.extend(error.map(|error| (index, error)));
@@ -316,7 +318,7 @@ impl<'a, 'p> Sequencer<'a, 'p> {
         }
         let added = if Arc::ptr_eq(&chunk.batch, &made.batch) { 0 } else { made.batch.size_bytes() };
         let bytes = chunk.batch.size_bytes() + added + changes.values().map(Txn::size_bytes).sum::<usize>();
-        let (batch, lineage, steps) = (made.batch, made.lineage, made.steps);
+        let (batch, lineage, steps, masks) = (made.batch, made.lineage, made.steps, made.masks);
         let (kept_by_lanes, taken, steps_of_lanes, head_starts, next) = Default::default();
         let records = Arc::new(Records {
             chunk,
@@ -330,6 +332,7 @@ impl<'a, 'p> Sequencer<'a, 'p> {
             taken,
             replay,
             steps,
+            masks,
             steps_of_lanes,
             head_starts,
             next,

@@ -12,6 +12,7 @@ use super::chain::{ChainOutput, Fault, Lineage};
 use super::context::Pass;
 use super::identity::{KeySearch, NULL_KEY, key_in};
 use super::item::{Item, Records};
+use super::masks::Masks;
 use super::step_changes::StepChanges;
 use super::trail::Reached;
 use crate::engine::dead_letters::writer::StoppedRecord;
@@ -39,6 +40,9 @@ pub struct SinkBatch {
     pub reached: Option<Arc<Reached>>,
     /// Of the sink's own transforms.
     pub steps: Vec<Arc<StepChanges>>,
+    pub masks: Masks,
+    /// Whether other sinks follow this one.
+    pub is_followed: bool,
     /// The input and the part of each sink record that has become a dead letter.
     pub withdrawn: Mutex<BTreeSet<(usize, u32)>>,
 }
@@ -81,6 +85,7 @@ impl SinkBatch {
             let key = key.or_else(|| {
                 output.map_or_else(|| faults.get(&input)?.key, |output| key_in(&made.batch, output, field))
             });
+            let key = key.or_else(|| records.chunk.positions.carried(input)?.ordering_key);
             Some(key.unwrap_or_else(|| {
                 pass.warn_of_missing_key(field);
                 NULL_KEY
@@ -141,6 +146,8 @@ impl SinkBatch {
             lineage: made.lineage,
             faults,
             steps,
+            masks: made.masks,
+            is_followed: false,
             withdrawn: Mutex::default(),
         }
     }
@@ -161,6 +168,8 @@ impl SinkBatch {
             faults: BTreeMap::new(),
             reached: None,
             steps: Vec::new(),
+            masks: Masks::default(),
+            is_followed: false,
             withdrawn: Mutex::default(),
         }
     }
@@ -266,21 +275,45 @@ impl SinkBatch {
             .read_at(pass.read_order(self.place(sink_record)));
         self.note_dead_letter(sink_record);
         let key = |(step, output): (&StepChanges, Option<usize>)| Some((step.step.clone(), step.key_of(output?)?));
+        stopped.transformed = self.records.is_transformed();
+        let Some(output) = sink_record.output else { return self.hide(stopped, sink_record.input) };
         stopped.carried.step_keys = self.steps_before(sink_record).filter_map(key).collect();
-        if let Some(output) = sink_record.output {
-            let record = StoredRecord::of(&self.batch, output);
-            if !Arc::ptr_eq(&self.batch, &self.records.batch) && !self.records.is_transformed() {
-                let before = StoredRecord::of(&self.records.batch, self.shared_index(sink_record));
-                stopped.carried.for_followers = Some(before).filter(|before| *before != record);
-            }
-            (stopped.record, stopped.form, stopped.transformed) = (Some(record.json), record.form, true);
+        let record = StoredRecord::of(&self.batch, output);
+        // Only followers have a claim to what the sink's own mask hides.
+        let may_keep = !stopped.transformed && (self.is_followed || self.masks.passed.is_empty());
+        if may_keep && stopped.carried.for_followers.is_none() && !Arc::ptr_eq(&self.batch, &self.records.batch) {
+            let before = StoredRecord::of(&self.records.batch, self.shared_index(sink_record));
+            stopped.carried.for_followers = Some(before).filter(|before| *before != record);
         }
-        stopped
+        for masks in [&self.records.masks, &self.masks] {
+            masks.hide_item(&mut stopped, sink_record.input);
+            stopped.carried.masks.extend(masks.ids());
+        }
+        StoppedRecord { record: Some(record.json), form: record.form, transformed: true, ..stopped }
+    }
+
+    /// Gives the chunk's record `input`, on which a transform has failed, as the last mask left it.
+    fn hide(&self, mut stopped: StoppedRecord, input: usize) -> StoppedRecord {
+        let shared = &*self.records;
+        if !self.masks.has_passed(input) {
+            return shared.masks.hide_shared(stopped, input, &shared.steps);
+        }
+        stopped.carried.masks.extend(shared.masks.ids());
+        self.masks.hide(stopped, input, usize::MAX, |mask, output, carried| {
+            let start = mask.to_start.input(output);
+            let earlier = shared.steps.iter().filter_map(|step| Some((step.step.clone(), step.key_of(start)?)));
+            carried.step_keys = earlier.chain(mask.step_keys(self.steps.iter().map(|step| &**step), output)).collect();
+            if self.is_followed {
+                carried.for_followers.get_or_insert_with(|| StoredRecord::of(&shared.batch, start));
+            }
+        })
     }
 
     /// Says where the record that blocks the job is, and the way out.
     pub fn blocked_at(&self, sink_record: &SinkRecord, error: Error) -> Error {
-        StoppedRecord::of(&self.records.chunk, sink_record.input, None).blocked(error)
+        let mut stopped = self.records.masks.locate(&self.records.chunk, sink_record.input);
+        self.masks.hide_item(&mut stopped, sink_record.input);
+        stopped.blocked(error)
     }
 }
 

@@ -69,7 +69,9 @@ impl SinkSide<'_> {
         let Records { chunk, batch, lineage, head_starts, .. } = &**records;
         let chain = match head_starts.take(self.index.0) {
             Some(head_start) => head_start.into_chain().await?,
-            None => Chain::new(&pass.settings.job, pass.ordering_key, chunk, batch, lineage, first),
+            None => {
+                Chain::new(&pass.settings.job, pass.ordering_key, chunk, batch, lineage, first).after(&records.masks)
+            }
         };
         let mut made = chain.finish(transforms).await?;
         if batch.size_bytes() >= workers::MIN_INPUT_BYTES {
@@ -77,6 +79,7 @@ impl SinkSide<'_> {
         }
         made.steps.iter_mut().for_each(|step| step.lane = Some(self.point.to_owned()));
         let mut work = SinkBatch::new(pass, item, records, made, is_wanted.then_some(first));
+        work.is_followed = self.followers.is_some();
         if is_wanted && self.delete_transforms.is_some() {
             work.find_dropped(first);
         }

@@ -45,7 +45,11 @@ impl StepChanges {
     }
 
     pub fn key_of(&self, output: usize) -> Option<u128> {
-        self.changes.key(self.from_output.input(output))
+        self.key_of_record(self.from_output.input(output))
+    }
+
+    pub fn key_of_record(&self, record: usize) -> Option<u128> {
+        self.changes.key(record)
     }
 
     /// A sink is given something for each of these outputs of the chain.

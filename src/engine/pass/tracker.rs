@@ -306,18 +306,20 @@ impl Tracker {
     /// `start` is the place of the chunk's first record.
     fn advance_steps(&mut self, records: &Records, start: u64, inputs: &Range<usize>) {
         let of_lanes = records.steps_of_lanes.lock();
-        for step in records.steps.iter().chain(of_lanes.iter().map(|step| &**step)) {
+        for (place, step) in records.steps.iter().chain(of_lanes.iter().map(|step| &**step)).enumerate() {
             for input in step.advance(inputs.clone(), |input| records.kept.contains(&input), &mut self.open) {
                 let (pipeline, began) = &self.pass;
                 let sink = step.lane.clone().or_else(|| records.replay.as_ref()?.sink.clone());
                 let read_at = ReadOrder { place: start + input as u64, ..*began };
                 let record = StoppedRecord::of(&records.chunk, input, None).read_at(read_at);
                 let record = StoppedRecord { transformed: records.is_transformed(), ..record };
-                deferred::defer(
-                    record.into_letter(FailurePoint { pipeline: pipeline.to_string(), sink }),
-                    &step.step,
-                    &mut self.open,
+                let (point, earlier) = (
+                    FailurePoint { pipeline: pipeline.to_string(), sink },
+                    &records.steps[..place.min(records.steps.len())],
                 );
+                for record in records.masks.hide_shared(record, input, earlier).with_siblings() {
+                    deferred::defer(record.into_letter(point.clone()), &step.step, &mut self.open);
+                }
             }
         }
     }

@@ -39,6 +39,7 @@ impl StageSettings for Changes {
     fn capabilities(&self) -> StageCapabilities {
         StageCapabilities {
             compares_sets: true,
+            key: self.key.0.clone(),
             refuses_deletes: true,
             supply_of_files: Some(Supply::Changes),
             supply_of_polls: Some(Supply::Changes),

@@ -19,7 +19,13 @@ const KEEP_FOR: Duration = Duration::from_secs(90 * 86_400);
 impl StageSettings for Dedupe {
     fn capabilities(&self) -> StageCapabilities {
         let (supply_of_files, supply_of_polls) = (Some(Supply::FileParts), Some(Supply::Changes));
-        StageCapabilities { drops_duplicates: true, supply_of_files, supply_of_polls, ..StageCapabilities::default() }
+        StageCapabilities {
+            drops_duplicates: true,
+            key: self.key.0.clone(),
+            supply_of_files,
+            supply_of_polls,
+            ..StageCapabilities::default()
+        }
     }
 
     fn build(&self, _context: &Context) -> Result<Stage> {

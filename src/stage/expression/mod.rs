@@ -1,5 +1,6 @@
-//! `filter` and `map`. A record for which the expression fails has no output at all.
+//! `filter`, `map` and `delete`. A record for which the expression fails has no output at all.
 
+mod delete;
 mod rows;
 pub mod settings;
 
@@ -63,6 +64,19 @@ impl StageSettings for MapSettings {
             selects.then(|| Expression::new(&format!("def select(f): .; {}", self.0.expr), context)).transpose()?;
         let max_record_bytes = context.max_record_bytes;
         Ok(Stage::pure(Map { expression, unselective, max_record_bytes, prepared: PerType::default() }))
+    }
+}
+
+#[derive(Debug)]
+pub struct DeleteSettings(pub settings::Expression);
+
+impl StageSettings for DeleteSettings {
+    fn capabilities(&self) -> StageCapabilities {
+        StageCapabilities { makes_deletes: true, judges_deletes: false, ..capabilities_of(&self.0) }
+    }
+
+    fn build(&self, context: &Context) -> Result<Stage> {
+        Ok(Stage::pure(Delete { expression: Expression::new(&self.0.expr, context)?, prepared: PerType::default() }))
     }
 }
 
@@ -157,6 +171,17 @@ impl<'a> Evaluation<'a> {
         self.runner.each_output(index, &self.variables, take)
     }
 
+    /// Whether any output is neither `false` nor `null`.
+    #[inline]
+    fn is_true(&mut self, index: usize) -> Result<bool> {
+        let mut is_true = false;
+        self.each_output(index, |answer| {
+            is_true |= answer.is_true();
+            Ok(())
+        })?;
+        Ok(is_true)
+    }
+
     /// Sets the members of `$meta` that differ between records.
     fn describe(&mut self, index: usize) -> Result<()> {
         let [about] = &mut self.variables;
@@ -196,17 +221,31 @@ impl PureTransform for Filter {
         let mut evaluation = self.expression.over(&prepared, batch, meta);
         let (mut kept, mut faults) = (Vec::with_capacity(batch.len()), Vec::new());
         for index in 0..batch.len() {
-            let mut keep = false;
-            let outcome = evaluation.each_output(index, |answer| {
-                keep |= answer.is_true();
-                Ok(())
-            });
-            match outcome {
-                Ok(()) => kept.extend(keep.then_some(index)),
+            match evaluation.is_true(index) {
+                Ok(keep) => kept.extend(keep.then_some(index)),
                 Err(error) => faults.push((index, error)),
             }
         }
         Ok(output::selected(batch, kept, faults))
+    }
+}
+
+struct Delete {
+    expression: Expression,
+    prepared: PerType<Prepared>,
+}
+
+impl PureTransform for Delete {
+    fn run(&self, batch: &Arc<Batch>, meta: &dyn Meta) -> Result<Transformed> {
+        if batch.is_deletes() || batch.len() == 0 {
+            return Ok(output::unchanged(Arc::clone(batch)));
+        }
+        if let Err(error) = self.expression.check_case(batch) {
+            return Ok(output::all_bad(batch, &error));
+        }
+        let prepared = self.prepared.get(batch, || self.expression.jq.prepare(batch, None));
+        let mut evaluation = self.expression.over(&prepared, batch, meta);
+        Ok(delete::first_run(batch, meta, |index| evaluation.is_true(index)))
     }
 }
 

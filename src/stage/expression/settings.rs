@@ -1,4 +1,4 @@
-//! The keys of `filter` and `map`.
+//! The keys of `filter`, `map` and `delete`.
 
 use schemars::JsonSchema;
 use serde::Deserialize;

@@ -2,6 +2,7 @@
 //! cast only changes the map of its columns.
 
 pub mod cast;
+mod mask;
 pub mod settings;
 
 use std::borrow::Cow;
@@ -11,11 +12,10 @@ use std::sync::Arc;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_config::Context;
 use tidepoll_query::missing;
-use tidepoll_record::{
-    Batch, Cell, DataType, FieldType, Kind, ObjectType, Record, Schema, SourceTable, TableEditor, json,
-};
+use tidepoll_record::{Batch, Cell, FieldType, Kind, ObjectType, Record, Schema, SourceTable, TableEditor, json};
 
 use self::cast::Cast;
+use self::mask::MaskSettings;
 use super::output::{self, Documents};
 use super::per_type::PerType;
 use super::transform::PureTransform;
@@ -24,15 +24,45 @@ use super::{Meta, Stage, StageCapabilities, StageSettings, Transformed};
 impl StageSettings for settings::Fields {
     fn capabilities(&self) -> StageCapabilities {
         let naming_text = (!self.drop.0.is_empty()).then(|| self.drop.0.join(" "));
-        StageCapabilities { naming_text, ..StageCapabilities::default() }
+        let renames = self.rename.clone().into_iter().collect();
+        StageCapabilities { naming_text, renames, ..StageCapabilities::default() }
     }
 
     fn build(&self, context: &Context) -> Result<Stage> {
-        build(self, context).map(Stage::pure)
+        let rules = rules(self, context.max_record_bytes)?;
+        if !self.mask.is_empty() {
+            MaskSettings::new(self)?;
+            return Err(Error::setting("mask", "a mask cannot stand here"));
+        } else if rules.select.is_none() && rules.drop.is_empty() && rules.cast.is_empty() && rules.rename.is_empty() {
+            return Err(Error::setting("type", "this transform does nothing")
+                .with_help("set `select`, `drop`, `cast`, `mask` or `rename`"));
+        }
+        Ok(Stage::pure(Fields { rules, plans: PerType::default() }))
+    }
+
+    /// A mask runs before all that can fail on another field, so that such a dead letter is masked. Settings with a mistake
+    /// stay whole, for `build` to report.
+    fn parts(&self) -> Option<Vec<Arc<dyn StageSettings>>> {
+        if self.mask.is_empty() {
+            return None;
+        }
+        let mask = rules(self, 0).and_then(|_| MaskSettings::new(self)).ok()?;
+        let mut rest = Self { mask: BTreeMap::new(), ..self.clone() };
+        rest.cast.retain(|name, _| !mask.has(name));
+        let mut parts: Vec<Arc<dyn StageSettings>> = Vec::new();
+        if !rest.drop.0.is_empty() {
+            parts.push(Arc::new(Self { cast: BTreeMap::new(), rename: BTreeMap::new(), ..rest.clone() }));
+            rest.drop.0.clear();
+        }
+        parts.push(Arc::new(mask));
+        if rest.select.is_some() || !rest.cast.is_empty() || !rest.rename.is_empty() {
+            parts.push(Arc::new(rest));
+        }
+        Some(parts)
     }
 }
 
-fn build(config: &settings::Fields, context: &Context) -> Result<Fields> {
+fn rules(config: &settings::Fields, max_record_bytes: usize) -> Result<Rules> {
     let cast = |(name, kind): (&String, &String)| match Cast::new(kind, config.decimal_mark) {
         Ok(cast) => Ok((name.clone(), cast)),
         Err(error) => Err(error.under(name).under("cast")),
@@ -42,10 +72,9 @@ fn build(config: &settings::Fields, context: &Context) -> Result<Fields> {
         drop: config.drop.0.clone(),
         cast: config.cast.iter().map(cast).collect::<Result<_>>()?,
         rename: config.rename.clone(),
-        max_record_bytes: context.max_record_bytes,
+        max_record_bytes,
     };
-    rules.check()?;
-    Ok(Fields { rules, plans: PerType::default() })
+    rules.check().map(|()| rules)
 }
 
 struct Rules {
@@ -75,10 +104,6 @@ impl Rules {
         match &self.select {
             Some(_) if !self.drop.is_empty() => return Err(Error::setting("drop", "use `select` or `drop`, not both")),
             Some(names) if names.is_empty() => return Err(Error::setting("select", "the list is empty")),
-            None if self.drop.is_empty() && self.cast.is_empty() && self.rename.is_empty() => {
-                return Err(Error::setting("type", "this transform does nothing")
-                    .with_help("set `select`, `drop`, `cast` or `rename`"));
-            }
             _ => {}
         }
         let named = self.cast.keys().map(|name| ("cast", name)).chain(self.rename.keys().map(|name| ("rename", name)));
@@ -149,7 +174,7 @@ impl Rules {
         let kept = || columns.iter().map(|column| (*column, input.names()[*column].as_str()));
         self.check_new_names(kept().map(|(_, name)| self.new_name(name)))?;
         let typed = |(column, name): (usize, &str)| {
-            let field_type = self.cast.get(name).map_or_else(|| schema.field_type(column).clone(), type_of);
+            let field_type = self.cast.get(name).map_or_else(|| schema.field_type(column).clone(), Cast::field_type);
             (self.new_name(name).to_owned(), field_type)
         };
         Ok(Some(FieldsPlan {
@@ -185,7 +210,7 @@ impl Rules {
         // A field that is renamed to the name of another makes a bad record if both are there.
         fields.sort_by_key(|(name, _)| !self.rename.contains_key(&**name));
         let typed = |(name, own): (Cow<'_, str>, FieldType)| {
-            (self.new_name(&name).to_owned(), self.cast.get(&*name).map_or(own, type_of))
+            (self.new_name(&name).to_owned(), self.cast.get(&*name).map_or(own, Cast::field_type))
         };
         let mut names = HashSet::new();
         let fields = fields.into_iter().map(typed).filter(|(name, _)| names.insert(name.clone()));
@@ -218,18 +243,6 @@ impl Rules {
             Ok(())
         })
     }
-}
-
-/// A time keeps the zone that its text had, so its cells may end in `Z` though the type says nothing of it.
-fn type_of(cast: &Cast) -> FieldType {
-    FieldType::from(match cast {
-        Cast::Int(_) => DataType::BIGINT,
-        Cast::Decimal(_) => DataType::Decimal(None),
-        Cast::Bool => DataType::Bool,
-        Cast::Date(_) => DataType::Date,
-        Cast::Timestamp(_) => DataType::Timestamp { digits: 9 },
-        Cast::Text => DataType::TEXT,
-    })
 }
 
 fn first_repeated<'a>(mut names: impl Iterator<Item = &'a str>) -> Option<&'a str> {

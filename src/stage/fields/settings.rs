@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tidepoll_config::Names;
+use tidepoll_config::{Names, Secret};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -20,6 +20,13 @@ pub struct Fields {
     pub cast: BTreeMap<String, String>,
     /// `","` reads `1.234,50`. Default: a point, and a number that could be read both ways is a bad record.
     pub decimal_mark: Option<DecimalMark>,
+    /// Field = `hash` (hex HMAC-SHA256 under `mask_key`), `null`, or `last4` (`*` for all but the last four characters).
+    /// A record that lacks the field blocks the job, unless the name ends in `?`.
+    /// Default: none.
+    #[serde(default)]
+    pub mask: BTreeMap<String, MaskMethod>,
+    /// The secret for `hash`. The same key gives the same hashes, in any table or job.
+    pub mask_key: Option<Secret>,
     /// Old name = new name. Applied last. Default: none.
     #[serde(default)]
     pub rename: BTreeMap<String, String>,
@@ -31,4 +38,12 @@ pub enum DecimalMark {
     Point,
     #[serde(rename = ",")]
     Comma,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum MaskMethod {
+    Hash,
+    Null,
+    Last4,
 }

@@ -4,12 +4,15 @@ use std::ops::Range;
 
 use tidepoll_base::error::{Class, Error, Result};
 use tidepoll_database::table::TableName;
+use tidepoll_database::values::parse_time;
 use tidepoll_database::write::declared::{DeclaredColumn, Fill};
 use tidepoll_database::write::destination::Destination;
 use tidepoll_database::write::guess::{Guess, stands_in_for};
 use tidepoll_database::write::writer::PlannedColumn;
 use tidepoll_record::{Batch, ColumnType, DataType, FieldType};
+use tidepoll_value::Number;
 
+use super::history::columns::{self as history, VALID_FROM, VALID_TO};
 use super::plan::WritePlan;
 use super::type_change::{self, TypeChange};
 
@@ -30,6 +33,22 @@ pub struct Wanted {
 }
 
 impl Wanted {
+    /// One of the sink's own, for a moment in time.
+    fn time(name: &str) -> Self {
+        let source = Some(DataType::Zoned { digits: 6 }.into());
+        Self { name: name.into(), source, guess: Guess::Nothing, may_be_guessed: false }
+    }
+
+    /// A version that comes as untyped text needs a column that orders it, since as text 9 is above 10.
+    fn order_like(&mut self, value: &str) {
+        match parse_time(value).filter(|_| value.get(4..5) == Some("-")) {
+            Some((_, true)) => self.source = Some(DataType::Zoned { digits: 6 }.into()),
+            Some((_, false)) => self.source = Some(DataType::Timestamp { digits: 6 }.into()),
+            None if Number::parse(value).is_some() => self.guess = Guess::Decimal,
+            None => {}
+        }
+    }
+
     /// The type that the table's `column` must follow. One that was guessed from values stays as it is.
     pub fn to_follow(&self, column: &DeclaredColumn) -> Option<&ColumnType> {
         self.source
@@ -58,6 +77,7 @@ pub fn wanted(plan: &WritePlan, batch: &Batch, records: Range<usize>) -> Vec<Wan
     let known = batch.schema().into_iter().flat_map(|schema| schema.fields());
     let mut columns: Vec<Wanted> = known.map(|(name, known)| column(name, &known)).collect();
     let needs_values = columns.is_empty() || columns.iter().any(|column| column.source.is_none());
+    let mut version = None;
     for (field, cell) in records.filter(|_| needs_values).filter_map(|index| batch.record(index).fields()).flatten() {
         let exact = columns.iter().position(|column| column.name == field);
         let at =
@@ -66,6 +86,14 @@ pub fn wanted(plan: &WritePlan, batch: &Batch, records: Range<usize>) -> Vec<Wan
             columns.push(column(field.to_string(), batch.field_type(&field).unwrap_or(&FieldType::Json)));
         }
         columns[at].guess = columns[at].guess.with(&cell);
+        if version.is_none() && plan.version.as_ref().is_some_and(|name| alike(name, &field)) {
+            version = cell.as_text().filter(|text| !text.is_empty()).map(|text| (at, text.to_owned()));
+        }
+    }
+    if let Some((at, value)) =
+        version.filter(|(at, _)| columns[*at].source.is_none() && columns[*at].guess == Guess::Text)
+    {
+        columns[at].order_like(&value);
     }
     fit_row(plan, batch, &mut columns);
     columns
@@ -78,7 +106,10 @@ fn fit_row(plan: &WritePlan, batch: &Batch, columns: &mut [Wanted]) {
         guess: column.guess,
         source: &mut column.source,
     });
-    plan.writer.fit_row(&mut planned.collect::<Vec<_>>());
+    let mut start = Wanted::time(VALID_FROM);
+    let start =
+        plan.is_history().then_some(PlannedColumn { is_key: true, guess: start.guess, source: &mut start.source });
+    plan.writer.fit_row(&mut planned.chain(start).collect::<Vec<_>>());
 }
 
 fn define(plan: &WritePlan, column: &Wanted, is_key: bool) -> Result<String> {
@@ -102,16 +133,17 @@ pub fn create(plan: &WritePlan, name: &TableName, key: &[String], columns: &[Wan
         let missing = || Error::needs_person(format!("the key \"{wanted}\" is no field of the records"));
         primary.push(dialect.quote(&found.ok_or_else(missing)?.name));
     }
+    let period = if plan.is_history() { vec![Wanted::time(VALID_FROM), Wanted::time(VALID_TO)] } else { Vec::new() };
+    primary.extend(period.first().map(|start| dialect.quote(&start.name)));
     let define = |column: &Wanted| define(plan, column, primary.contains(&dialect.quote(&column.name)));
-    let mut parts: Vec<String> = columns.iter().map(define).collect::<Result<_>>()?;
+    let mut parts: Vec<String> = columns.iter().chain(&period).map(define).collect::<Result<_>>()?;
     parts.extend((!primary.is_empty()).then(|| format!("PRIMARY KEY ({})", primary.join(", "))));
     let (table, options) = (dialect.quote_path(&name.folded(dialect)), plan.writer.table_options());
     Ok(format!("CREATE TABLE IF NOT EXISTS {table} ({}){options}", parts.join(", ")))
 }
 
 pub fn add_deleted_at(plan: &WritePlan, destination: &Destination) -> Result<String> {
-    let source = Some(DataType::Zoned { digits: 6 }.into());
-    add(plan, destination, &Wanted { name: DELETED_AT.into(), source, guess: Guess::Nothing, may_be_guessed: false })
+    add(plan, destination, &Wanted::time(DELETED_AT))
 }
 
 pub fn add(plan: &WritePlan, destination: &Destination, column: &Wanted) -> Result<String> {
@@ -150,7 +182,8 @@ pub fn changes(plan: &WritePlan, destination: &Destination, columns: &[Wanted]) 
     if plan.is_mirror() && columns.iter().any(|column| column.source.is_some()) {
         for (at, target) in destination.columns.iter().enumerate() {
             let is_gone = !present.contains(&at) && target.declared.fill == Fill::Nothing;
-            if is_gone && target.declared.column_type.is_required && !target.is_key {
+            let is_own = plan.is_history() && history::is_own(&target.declared.name);
+            if is_gone && !is_own && target.declared.column_type.is_required && !target.is_key {
                 statements.extend(plan.writer.allow_null(&destination.table, &target.declared));
             }
         }

@@ -3,6 +3,8 @@
 //! The steps are worked out from the table as it is and the layout that it last followed, which is replaced only at the
 //! end. So a crash between two steps leaves the others to the next try. Adding and widening columns is `definition`'s.
 
+use std::slice::from_ref;
+
 use tidepoll_base::error::{Class, Error, Result};
 use tidepoll_database::Database;
 use tidepoll_database::table::TableName;
@@ -14,9 +16,10 @@ use tidepoll_record::{Batch, DataType, SourceTable};
 
 use super::checkpoint::Checkpoint;
 use super::definition::{self, DELETED_AT, Wanted};
+use super::history::columns::{Period, VALID_FROM};
 use super::layout::{Layout, Rename, is_same_type};
 use super::plan::WritePlan;
-use super::table::refuse_own_source;
+use super::table::{check_history, refuse_own_source};
 use super::type_change::{self, TypeChange, keeps_spelling};
 use super::upkeep::{self, Followed, Upkeep};
 use crate::connector::table_context::Refill;
@@ -53,10 +56,16 @@ impl Follower<'_> {
         let (plan, upkeep, now) = (self.plan, self.upkeep, Layout::of(self.plan, batch, source));
         let found = self.look().await?;
         found.iter().try_for_each(|found| refuse_own_source(plan, Some(source), found))?;
+        if let Some(found) = found.as_ref().filter(|_| plan.is_mirror()) {
+            self.check_kind(found, &now).await?;
+        }
         let stored = self.catch_up(checkpoint.as_deref(), found.as_ref(), has_landed).await?;
         let has_rows = upkeep.review(self.database, plan, &self.name, found.as_ref().map(|it| &it.table)).await?;
         let mut followed = Followed { table: stored.table.clone(), layout: Some(now.clone()), ..Followed::default() };
         followed.transform_values = Some(upkeep.context.transforms);
+        let masks_of =
+            |name| upkeep.context.masks.iter().filter(move |(field, _)| are_alike(from_ref(field), from_ref(name)));
+        followed.key_masks = now.key.iter().flat_map(masks_of).map(|(_, id)| *id).collect();
         followed.may_be_shared = match &found {
             Some(found) if source.publisher.is_some() && stored.layout.is_none() => {
                 upkeep::has_rows(self.database, &found.table).await?
@@ -80,7 +89,9 @@ impl Follower<'_> {
             let mut changes =
                 Changes { before, now: &now, wanted, is_inherited: stored.is_inherited, spared: Vec::new() };
             check_key(&now)?;
-            if has_rows && has_new_transforms {
+            if has_rows && stored.layout.is_some() && stored.key_masks != followed.key_masks {
+                self.remove_other_keys(&found).await?;
+            } else if has_rows && has_new_transforms {
                 // Nothing tells which keys and fields they gave before, and no longer do.
                 if now.columns.is_empty() && !now.key.is_empty() && upkeep.source_compares() {
                     self.remove_rows(&found).await?;
@@ -93,7 +104,7 @@ impl Follower<'_> {
             let (mut withheld, dropped) = gone_columns(&found, &changes, &stored.dropped);
             // It may have been renamed by a transform, and hold the only values of the older rows.
             if changes.is_inherited && !withheld.is_empty() {
-                match upkeep.can_load() && !plan.marks_deletes {
+                match upkeep.can_load() && !plan.keeps_old_rows() {
                     true => upkeep.request_load(&self.name, "its columns have changed").await?,
                     false => withheld.clear(),
                 }
@@ -109,6 +120,38 @@ impl Follower<'_> {
             upkeep.show_dropped(plan, &followed, Some(&found.table)).await?;
         }
         if followed == stored { Ok(()) } else { upkeep.remember(&followed).await }
+    }
+
+    /// A mirror would remove the versions of a history, and a history cannot keep any in a mirror's table.
+    async fn check_kind(&mut self, found: &Destination, now: &Layout) -> Result<()> {
+        if self.plan.is_history() {
+            return check_history(self.database, self.plan, found).await;
+        }
+        let is_start = |name: &String| name.eq_ignore_ascii_case(VALID_FROM);
+        let may_be_history = Period::of(found).is_some() && !now.key.iter().chain(&now.source_columns).any(is_start);
+        if may_be_history
+            && self
+                .database
+                .indexes(&found.table)
+                .await?
+                .iter()
+                .any(|index| index.is_primary && index.columns.iter().any(is_start))
+        {
+            let message = format!("table {} is a history, whose versions a mirror would remove", self.name);
+            return Err(self.blocked(Error::needs_person(message), found));
+        }
+        Ok(())
+    }
+
+    /// After the mask of a key has changed, no record would find its row.
+    async fn remove_other_keys(&mut self, found: &Destination) -> Result<()> {
+        if !self.upkeep.source_compares() {
+            let message =
+                format!("the mask of the key has changed, so each row of table {} would come twice", self.name);
+            return Err(self.blocked(Error::needs_person(message), found));
+        }
+        self.upkeep.request_load(&self.name, "the mask of its key has changed").await?;
+        self.remove_rows(found).await
     }
 
     async fn look(&mut self) -> Result<Option<Destination>> {
@@ -172,6 +215,10 @@ impl Follower<'_> {
         if self.upkeep.guards_rows(self.plan) {
             self.upkeep.note_filled_now(&self.name, false).await?;
         }
+        if let Some(period) = Period::of(found).filter(|_| self.plan.is_history()) {
+            let sql = period.close_all(self.database, self.plan.writer, found, &self.upkeep.context.state).await?;
+            return self.run(&sql, found).await;
+        }
         let (table, now) = (&found.table.sql, self.plan.writer.now());
         let sql = match (self.plan.marks_deletes, found.find(DELETED_AT)) {
             (true, Ok(at)) => format!("UPDATE {table} SET {0} = {now} WHERE {0} IS NULL", found.columns[at].quoted),
@@ -210,7 +257,7 @@ impl Follower<'_> {
         for Rename { old, new, is_last } in before.renames(changes.now) {
             // If it is really a new column, the rows that the source gives again must be all that matter.
             let is_key = before.key.contains(&old) && changes.now.key.contains(&new);
-            if is_last && !is_key && (self.plan.marks_deletes || self.upkeep.context.refill == Refill::Never) {
+            if is_last && !is_key && (self.plan.keeps_old_rows() || self.upkeep.context.refill == Refill::Never) {
                 changes.spared.push(old);
                 continue;
             }
@@ -235,7 +282,12 @@ impl Follower<'_> {
     /// Follows the key and the types.
     async fn redefine(&mut self, mut found: Destination, changes: &Changes<'_>) -> Result<Destination> {
         let (plan, now) = (self.plan, changes.now);
-        let indexes = self.database.indexes(&found.table).await?;
+        // The primary key of a history ends in this, which is no part of the source's.
+        let start = plan.is_history().then(|| VALID_FROM.to_owned());
+        let mut indexes = self.database.indexes(&found.table).await?;
+        for index in indexes.iter_mut().filter(|_| plan.is_history()) {
+            index.columns.retain(|name| !name.eq_ignore_ascii_case(VALID_FROM));
+        }
         let primary = indexes.iter().find(|index| index.is_primary).map(|it| it.columns.clone()).unwrap_or_default();
         let is_indexed =
             now.key.is_empty() || indexes.iter().any(|index| index.is_unique && are_alike(&index.columns, &now.key));
@@ -252,7 +304,14 @@ impl Follower<'_> {
                 format!("the key is now {}, which table {} has no unique index on", now.key.join(", "), self.name);
             return Err(self.blocked(Error::needs_person(message), &found));
         }
-        if moves_key {
+        if moves_key
+            && plan.is_history()
+            && !self.gets_all_rows
+            && upkeep::has_rows(self.database, &found.table).await?
+        {
+            let message = format!("the key is now {}, by which a row could have two open versions", now.key.join(", "));
+            return Err(self.blocked(Error::needs_person(message), &found));
+        } else if moves_key {
             for name in now.key.iter().filter(|name| found.find(name).is_err()).collect::<Vec<_>>() {
                 let Some(column) = changes.wanted.iter().find(|column| column.name == *name && column.source.is_some())
                 else {
@@ -269,7 +328,8 @@ impl Follower<'_> {
         }
 
         let declared = |names: &[String]| -> Result<Vec<&DeclaredColumn>> {
-            names.iter().map(|name| Ok(&found.columns[found.find(name)?].declared)).collect()
+            let start = start.iter().filter(|_| !names.is_empty());
+            names.iter().chain(start).map(|name| Ok(&found.columns[found.find(name)?].declared)).collect()
         };
         let new_key = moves_key.then(|| declared(&now.key)).transpose()?;
         let mut change = Redefinition { types: Vec::new(), old_key: declared(&primary)?, new_key };
@@ -290,13 +350,13 @@ impl Follower<'_> {
         // A row whose new key has changed meanwhile would otherwise stay for good, beside its new version.
         // Rows that are only marked stay in the new key's way, so they are marked once it is known to fit.
         let removes_rows = has_new_key && self.gets_all_rows && !now.key.is_empty();
-        if removes_rows && !plan.marks_deletes {
+        if removes_rows && !plan.keeps_old_rows() {
             self.remove_rows(&found).await?;
         }
         if let Some(sql) = &sql {
             self.run(sql, &found).await?;
         }
-        if removes_rows && plan.marks_deletes {
+        if removes_rows && plan.keeps_old_rows() {
             self.remove_rows(&found).await?;
         }
         if sql.is_none() {
@@ -314,7 +374,7 @@ impl Follower<'_> {
     ) -> Result<bool> {
         let (writer, mut is_respelled) = (self.plan.writer, false);
         // The load then brings back every value that a column had.
-        let holds_only_the_source = self.gets_all_rows && !self.plan.marks_deletes;
+        let holds_only_the_source = self.gets_all_rows && !self.plan.keeps_old_rows();
         for (wanted, at) in changes.wanted.iter().zip(definition::places(found, &changes.wanted)) {
             let (Some(source), Some(at)) = (&wanted.source, at) else { continue };
             let column = &found.columns[at].declared;

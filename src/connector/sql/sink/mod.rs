@@ -7,6 +7,7 @@ mod checkpoint;
 mod definition;
 mod emptied;
 mod follow;
+mod history;
 mod layout;
 pub mod plan;
 mod published;
@@ -37,6 +38,7 @@ use self::checkpoint::Checkpoint;
 pub use self::checkpoint::mirrored_by;
 pub use self::definition::DELETED_AT;
 use self::follow::Follower;
+pub use self::history::columns::VALID_TO;
 use self::plan::WritePlan;
 use self::rows::{RowSender, Rows};
 use self::table::Fitted;
@@ -52,6 +54,7 @@ use crate::connector::table_context::TableContext;
 
 pub fn build(config: &SqlSink, context: &Context) -> Result<Built> {
     let plan = WritePlan::new(config, context)?;
+    let mode = if plan.is_history() { "history" } else { "mirror" };
     let sink = TableSink {
         database: Database::new(plan.target.clone()),
         plan,
@@ -70,7 +73,7 @@ pub fn build(config: &SqlSink, context: &Context) -> Result<Built> {
         has_deleted: false,
         drops_or_reorders: false,
     };
-    let default_name = format!("sql:{}", config.table.as_deref().unwrap_or("mirror"));
+    let default_name = format!("sql:{}", config.table.as_deref().unwrap_or(mode));
     Ok(Built { default_name, sink: Sink::ExactlyOnce(Box::new(sink)) })
 }
 
@@ -132,6 +135,7 @@ impl TableSink {
 
     async fn follow_by(&mut self, upkeep: &Upkeep, batch: &Batch, gets_all_rows: bool) -> Result<()> {
         let Some(source) = batch.source_table() else { return Ok(()) };
+        self.plan.check_history(batch)?;
         self.database.freshen().await;
         self.fitted = None;
         // Behind a queue, the sink's commits may have been for other tables.
@@ -295,7 +299,8 @@ impl TableSink {
         if self.staged.is_none() {
             self.open_transaction(&destination).await.map_err(not_a_record)?;
         }
-        let as_update = (change == Change::Upsert && shape.is_partial()).then(|| {
+        let history = self.fitted.as_ref().and_then(|fitted| fitted.history.clone());
+        let as_update = (change == Change::Upsert && shape.is_partial() && history.is_none()).then(|| {
             Shape::of(batch, index, &destination, Change::Update, self.plan.is_exact())
                 .map(|shape| Arc::new(shape.with_nulls(&nulls)))
         });
@@ -305,6 +310,7 @@ impl TableSink {
             records,
             shape: Arc::new(shape),
             as_update: as_update.transpose()?,
+            history,
         };
         let taken = self.sender.send(&mut self.database, &rows).await?;
         self.staged = self.staged.map(|staged| staged + taken);

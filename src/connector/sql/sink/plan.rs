@@ -9,6 +9,7 @@ use tidepoll_database::write::writer::Writer;
 use tidepoll_database::{Role, Target};
 use tidepoll_record::{Batch, SourceTable};
 
+use super::history::columns::check_field;
 use crate::connector::sink::Wholeness;
 use crate::connector::sql::settings::{CheckpointTable, OnDelete, SqlSink, WriteMode};
 use crate::connector::sql::shrinking;
@@ -23,6 +24,9 @@ pub struct WritePlan {
     /// A mirror without one goes by its source's.
     pub table: Option<TableName>,
     key: Vec<String>,
+    pub version: Option<String>,
+    /// As in `SqlSink`.
+    pub is_repair: bool,
     pub creates: bool,
     pub adds_columns: bool,
     pub marks_deletes: bool,
@@ -36,7 +40,7 @@ pub struct WritePlan {
 
 impl WritePlan {
     pub fn new(config: &SqlSink, context: &Context) -> Result<Self> {
-        let (mode, is_mirror) = (config.mode, config.mode == WriteMode::Mirror);
+        let (mode, is_mirror) = (config.mode, matches!(config.mode, WriteMode::Mirror | WriteMode::History));
         let creates = config.create || is_mirror;
         let target = config.target(context)?.with_role(if creates { Role::Creator } else { Role::Writer });
         let writer = writer_of(&target).ok_or_else(|| {
@@ -54,13 +58,19 @@ impl WritePlan {
         } else if !finds_rows && !creates && !key.is_empty() {
             return Err(Error::setting("key", "key does nothing for an insert")
                 .with_help("add mode = \"upsert\", or remove it"));
-        } else if !finds_rows && config.on_delete.is_some() {
+        } else if (!finds_rows || mode == WriteMode::History) && config.on_delete.is_some() {
             return Err(Error::setting("on_delete", "on_delete applies to the modes mirror, upsert and update"));
-        } else if config.add_columns && !matches!(mode, WriteMode::Insert | WriteMode::Upsert | WriteMode::Mirror) {
+        } else if config.add_columns && !is_mirror && !matches!(mode, WriteMode::Insert | WriteMode::Upsert) {
             return Err(Error::setting("add_columns", "add_columns applies to the modes insert and upsert"));
         } else if config.max_deletes.is_some() && !matches!(mode, WriteMode::Replace | WriteMode::Mirror) {
             return Err(Error::setting("max_deletes", "a sink's max_deletes applies to the modes replace and mirror")
                 .with_help("to bound the deletes of a comparison, set it on the source"));
+        } else if config.version.is_some() && mode != WriteMode::Upsert {
+            return Err(Error::setting("version", "version applies to the mode upsert"));
+        } else if let Some(version) = &config.version
+            && (version.is_empty() || key.iter().any(|name| name.eq_ignore_ascii_case(version)))
+        {
+            return Err(Error::setting("version", "version must name a column that is no part of the key"));
         } else if config.create && mode == WriteMode::Update {
             return Err(
                 Error::setting("create", "a new table has no rows to update").with_help("use mode = \"upsert\"")
@@ -78,6 +88,8 @@ impl WritePlan {
             mode,
             table: config.table.as_deref().map(|table| TableName::parse("table", table)).transpose()?,
             key,
+            version: config.version.clone(),
+            is_repair: config.is_repair,
             creates,
             adds_columns: config.add_columns || is_mirror,
             marks_deletes: config.on_delete == Some(OnDelete::Mark),
@@ -89,8 +101,18 @@ impl WritePlan {
         })
     }
 
+    /// A history is a mirror too.
     pub fn is_mirror(&self) -> bool {
-        self.mode == WriteMode::Mirror
+        matches!(self.mode, WriteMode::Mirror | WriteMode::History)
+    }
+
+    pub fn is_history(&self) -> bool {
+        self.mode == WriteMode::History
+    }
+
+    /// Whether its table has rows that the source no longer has, and that no load brings back.
+    pub fn keeps_old_rows(&self) -> bool {
+        self.marks_deletes || self.is_history()
     }
 
     /// Whether it mirrors what `changes` gives. No other records of such a job have a `compared_key`.
@@ -104,7 +126,7 @@ impl WritePlan {
 
     /// Whether its table can be filled by giving it every row again.
     pub fn takes_loads(&self) -> bool {
-        matches!(self.mode, WriteMode::Mirror | WriteMode::Upsert)
+        self.is_mirror() || self.mode == WriteMode::Upsert
     }
 
     /// Where the rows of `source` go.
@@ -139,11 +161,24 @@ impl WritePlan {
     pub fn replaces(&self, batch: &Batch) -> bool {
         let source = batch.source_table().map(|source| &**source);
         let is_whole_table = source.is_some_and(|source| source.is_whole && source.key.is_empty());
-        self.mode == WriteMode::Replace || (self.is_mirror() && is_whole_table)
+        self.mode == WriteMode::Replace || (self.mode == WriteMode::Mirror && is_whole_table)
+    }
+
+    /// Refuses records of which no history can be kept.
+    pub fn check_history(&self, batch: &Batch) -> Result<()> {
+        if !self.is_history() {
+            Ok(())
+        } else if self.key_for(batch.source_table().map(|source| &**source)).is_empty() {
+            Err(Error::needs_person("a history needs a key, to tell which row a record is a version of")
+                .with_help("set `key` on the sink or the source, or leave the table out with `exclude`"))
+        } else {
+            batch.schema().iter().flat_map(|schema| schema.names()).try_for_each(|name| check_field(name))
+        }
     }
 
     pub fn change_for(&self, batch: &Batch) -> Result<Change> {
         let has_key = !self.key_for(batch.source_table().map(|source| &**source)).is_empty();
+        self.check_history(batch)?;
         if self.is_mirror() && !has_key && !self.replaces(batch) {
             return Err(Error::needs_person("a mirror needs a key, or all of a table's rows in each poll")
                 .with_help("set the sink's `key`, or give the source `compare` and no `watermark`"));

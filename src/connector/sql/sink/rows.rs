@@ -14,6 +14,7 @@ use tidepoll_database::write::writer::{Attempt, Lessons, Load, UNDO, Writer};
 use tidepoll_database::{Database, not_a_record};
 use tidepoll_record::Batch;
 
+use super::history::versions::{History, Run};
 use super::search::Search;
 
 /// What it has learned from the rows so far.
@@ -33,6 +34,8 @@ pub struct Rows<'a> {
     /// For an upsert that leaves columns out. A database checks the row that it would insert before it looks for one
     /// to update, so it refuses what an update would take.
     pub as_update: Option<Arc<Shape>>,
+    /// Set if each record is a version.
+    pub history: Option<Arc<History>>,
 }
 
 /// How an attempt ended.
@@ -125,7 +128,13 @@ impl RowSender {
     ) -> Result<Outcome> {
         let (writer, batch) = (rows.writer, rows.batch);
         let load = Load { shape, batch, records: records.clone(), lessons: &mut self.lessons };
-        let outcome = match writer.load(database, load).await? {
+        let attempt = match &rows.history {
+            Some(history) => {
+                Some(add_versions(database, history, Statements { writer, shape, batch }, records.clone()).await?)
+            }
+            None => writer.load(database, load).await?,
+        };
+        let outcome = match attempt {
             Some(Attempt { count, refusal: None }) => Outcome::Taken(count),
             Some(Attempt { count, refusal: Some(refusal) }) => Outcome::Refused(count, refusal),
             None => {
@@ -152,5 +161,18 @@ impl RowSender {
             }
             (Err(failure), _) => Err(not_a_record(failure)),
         }
+    }
+}
+
+async fn add_versions(
+    database: &mut Database,
+    history: &History,
+    of: Statements<'_>,
+    records: Range<usize>,
+) -> Result<Attempt> {
+    let Some(run) = Run::new(history, &of, records)? else { return Ok(Attempt { count: 1, refusal: None }) };
+    match run.write(database).await {
+        Err(error) if error.class() != Class::BadRecord => Err(error),
+        outcome => Ok(Attempt { count: run.count(), refusal: outcome.err().map(|error| Refusal { row: None, error }) }),
     }
 }

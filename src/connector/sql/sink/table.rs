@@ -5,14 +5,18 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tidepoll_base::error::{Class, Error, Result};
-use tidepoll_database::Database;
-use tidepoll_database::table::TableName;
-use tidepoll_database::write::destination::Destination;
+use tidepoll_database::table::{Index, TableName};
+use tidepoll_database::write::declared::Fill;
+use tidepoll_database::write::destination::{Destination, Version};
 use tidepoll_database::write::inspect::inspect;
+use tidepoll_database::write::version::is_ordered;
+use tidepoll_database::{Column, Database};
 use tidepoll_record::{Batch, Schema, SourceTable};
 
 use super::checkpoint::{ANOTHER_TABLE, Checkpoint};
 use super::definition::{self, DELETED_AT, MOST_NAME_CHARS, Wanted};
+use super::history::columns::{Period, VALID_FROM, VALID_TO, check_field, closed_for_load};
+use super::history::versions::History;
 use super::plan::WritePlan;
 use super::upkeep::Upkeep;
 use super::written_columns::WrittenColumns;
@@ -28,6 +32,7 @@ pub struct Fitted {
     schema: Option<Arc<Schema>>,
     pub was_altered: bool,
     pub written: WrittenColumns,
+    pub history: Option<Arc<History>>,
 }
 
 impl Fitted {
@@ -66,7 +71,9 @@ pub async fn look_at(
     let mut found = inspect(database, plan.writer, table, plan.key_for(source)).await?;
     let (name, dialect) = (found.table.name().to_owned(), plan.writer.dialect());
     refuse_own_source(plan, source, &found)?;
-    if !found.key.is_empty() && !found.is_key_unique && plan.mode != WriteMode::Update {
+    if plan.is_history() {
+        check_history(database, plan, &found).await?;
+    } else if !found.key.is_empty() && !found.is_key_unique && plan.mode != WriteMode::Update {
         let (index, columns) = (dialect.quote(&format!("{name}_key")), found.quoted_key().join(", "));
         let mut help = format!("run CREATE UNIQUE INDEX {index} ON {} ({columns})", found.table.sql);
         // Such a table may have been made for a key that its source no longer has, and would refuse the new rows.
@@ -78,6 +85,7 @@ pub async fn look_at(
             Error::needs_person(format!("table {name} has no unique index on the upsert's key")).with_help(help)
         );
     }
+    found.version = version_in(plan, &found)?;
     found.deleted_at = found.find(DELETED_AT).ok().filter(|_| plan.marks_deletes);
     if plan.marks_deletes && found.deleted_at.is_none() && !plan.creates && !plan.adds_columns {
         return Err(Error::needs_person(format!(
@@ -88,9 +96,64 @@ pub async fn look_at(
     Ok(Some(found))
 }
 
+/// `None` also if the column is yet to be added.
+fn version_in(plan: &WritePlan, found: &Destination) -> Result<Option<Version>> {
+    let column = match plan.version.as_ref().map(|name| found.find(name)) {
+        Some(Ok(column)) => column,
+        Some(Err(missing)) if !plan.adds_columns => return Err(missing.at("`version`")),
+        _ => return Ok(None),
+    };
+    let declared = &found.columns[column].declared;
+    if !is_ordered(&declared.column_type.data) || matches!(declared.fill, Fill::Computed | Fill::Identity) {
+        let (name, table, spelling) = (&declared.name, found.table.name(), &declared.spelling);
+        return Err(Error::needs_person(format!(
+            "column \"{name}\" of table {table} is {spelling}, and cannot be a `version`"
+        ))
+        .with_help("it must take the records' values as numbers or times, since as text 9 is above 10"));
+    }
+    Ok(Some(Version { column, takes_equal: plan.is_repair }))
+}
+
+/// Refuses a table that cannot hold several versions of a key.
+pub async fn check_history(database: &mut Database, plan: &WritePlan, found: &Destination) -> Result<()> {
+    let is_in_key = |name: &String| found.find(name).is_ok_and(|at| found.key.contains(&at));
+    let is_fit = |index: &Index| {
+        let (start, key): (Vec<&String>, Vec<&String>) =
+            index.columns.iter().partition(|name| name.eq_ignore_ascii_case(VALID_FROM));
+        let has_key = found.key.is_empty() || (key.len() == found.key.len() && key.into_iter().all(is_in_key));
+        index.is_unique && !start.is_empty() && has_key
+    };
+    if Period::of(found).is_some() && database.indexes(&found.table).await?.iter().any(is_fit) {
+        return Ok(());
+    }
+    Err(Error::needs_person(format!(
+        "table {} is no history: that needs the columns {VALID_FROM} and {VALID_TO}, to the microsecond, and a unique index \
+         on the key and {VALID_FROM}",
+        found.table.name()
+    ))
+    .with_help(format!("give the sink another `table`; or, {}", definition::set_aside(plan, found))))
+}
+
+async fn history_in(
+    database: &mut Database,
+    upkeep: Option<&Upkeep>,
+    name: &TableName,
+    found: &Destination,
+) -> Result<History> {
+    let (Some(period), Ok(table)) = (Period::of(found), database.find_table(name).await?) else {
+        return Err(dropped(found.table.name()));
+    };
+    let read = |plain: &Column| table.columns.iter().find(|column| column.name == plain.name).unwrap_or(plain).clone();
+    let closed_for_load = match upkeep {
+        Some(upkeep) => closed_for_load(&upkeep.context.state).await?,
+        None => Vec::new(),
+    };
+    Ok(History { period, readable: found.table.columns.iter().map(read).collect(), closed_for_load })
+}
+
 pub fn refuse_own_source(plan: &WritePlan, source: Option<&SourceTable>, found: &Destination) -> Result<()> {
     let is_source = source.is_some_and(|source| !source.place.is_empty() && source.place == found.place);
-    if is_source && matches!(plan.mode, WriteMode::Mirror | WriteMode::Replace) {
+    if is_source && (plan.is_mirror() || plan.is_replace()) {
         return Err(Error::needs_person(format!("table {} is the job's own source", found.table.name()))
             .with_help("give the sink the url of another database, or another `table`"));
     }
@@ -107,6 +170,7 @@ pub async fn fit(
     records: Range<usize>,
 ) -> Result<Option<Fitted>> {
     let source = batch.source_table().map(|source| &**source);
+    plan.check_history(batch)?;
     let (found, name) = (look_at(database, plan, source).await?, plan.table_for(source)?);
     if let Some(upkeep) = upkeep {
         upkeep.review(database, plan, &name, found.as_ref().map(|found| &found.table)).await?;
@@ -118,6 +182,7 @@ pub async fn fit(
         true => definition::wanted(plan, batch, records),
         false => Vec::new(),
     };
+    columns.iter().filter(|_| plan.is_history()).try_for_each(|column| check_field(&column.name))?;
     let mut destination = match found {
         Some(found) => found,
         None if columns.is_empty() => return Ok(None),
@@ -139,6 +204,13 @@ pub async fn fit(
     if !changes.is_empty() {
         destination = look_at(database, plan, source).await?.ok_or_else(|| dropped(destination.table.name()))?;
     }
+    if let Some(version) = plan.version.as_ref().filter(|_| describes) {
+        destination.find(version).map_err(|missing| missing.at("`version`"))?;
+    }
+    let history = match plan.is_history() {
+        true => Some(Arc::new(history_in(database, upkeep, &name, &destination).await?)),
+        false => None,
+    };
     let schema = batch.schema().filter(|_| describes).cloned();
     Ok(Some(Fitted {
         destination: Arc::new(destination),
@@ -147,6 +219,7 @@ pub async fn fit(
         schema,
         was_altered: !changes.is_empty(),
         written: WrittenColumns::default(),
+        history,
     }))
 }
 

@@ -107,7 +107,9 @@ impl<'a> Choice<'a> {
             Some(Restriction::ExcludedByName)
         } else if excludes(false) {
             Some(Restriction::ExcludedByGlob)
-        } else if own_keys(self.family, table).is_some_and(|own| own.columns.is_some() || own.condition.is_some()) {
+        } else if own_keys(self.family, table)
+            .is_some_and(|own| own.columns.is_some() || own.condition.is_some() || own.transform.is_some())
+        {
             Some(Restriction::PerTable)
         } else {
             [table.name.to_lowercase(), table.dotted().to_lowercase()]

@@ -79,10 +79,33 @@ pub async fn members(family: &SqlSource, context: &Context, past: Option<&Family
             refusals.entry(name).or_insert(error.with_help(help));
         }
     }
+    let unknown: Vec<&str> = family.per_table.keys().map(String::as_str).filter(|key| !is_known(key)).collect();
+    for table in &tables {
+        if let Some(error) = stray_transforms(family, table, &unknown) {
+            refusals.entry(table.dotted()).or_insert(error);
+        }
+    }
     let mut shares = inheritance::shares(&listed, &tables, database.dialect().await?);
     let member =
         |table: &Listed| member(table, shares.remove(&table.id).unwrap_or_default(), refusals.get(&table.dotted()));
     Ok(tables.into_iter().map(member).collect())
+}
+
+/// Why `table` must wait: transforms that may be meant for it, such as a mask, would not run.
+fn stray_transforms(family: &SqlSource, table: &Listed, unknown: &[&str]) -> Option<Error> {
+    let first = family.per_table.keys().find(|key| is_key_of(key, table));
+    let mut keys = family.per_table.iter().filter(|(_, own)| own.transform.is_some()).map(|(key, _)| key);
+    keys.find_map(|key| match first {
+        Some(first) if key != first && is_key_of(key, table) => Some(
+            Error::needs_person(format!("`per_table` has both \"{first}\" and \"{key}\" for this table"))
+                .with_help("put all its keys under one of them"),
+        ),
+        _ if !unknown.contains(&key.as_str()) => None,
+        _ => Some(
+            Error::needs_person(format!("`per_table` has transforms for \"{key}\", but no table has that name"))
+                .with_help("they may be meant for this one, so it is not delivered; correct the name, or remove them"),
+        ),
+    })
 }
 
 fn missing(table: &Listed, listed: &[Listed]) -> Error {
@@ -97,13 +120,22 @@ pub fn sample() -> Member {
     member(&Listed { schema: "schema".into(), ..Listed::named("table") }, Share::All, None)
 }
 
-pub fn settings_of(family: &SqlSource, member: &Member) -> SqlSource {
-    let Detail { is_default, share, refusal } = serde_json::from_str(&member.detail).unwrap_or_default();
+fn table_of(member: &Member) -> (Listed, Detail) {
+    let detail: Detail = serde_json::from_str(&member.detail).unwrap_or_default();
     let [schema, name] = ["schema", "table"].map(|variable| member.variables[variable].clone());
-    let table = Listed { schema, name, is_default, ..Listed::default() };
+    (Listed { schema, name, is_default: detail.is_default, ..Listed::default() }, detail)
+}
+
+pub fn key_of(family: &SqlSource, member: &Member) -> Option<String> {
+    let (table, _) = table_of(member);
+    family.per_table.keys().find(|key| is_key_of(key, &table)).cloned()
+}
+
+pub fn settings_of(family: &SqlSource, member: &Member) -> SqlSource {
+    let (table, Detail { share, refusal, .. }) = table_of(member);
     let quoted: Vec<String> = table.path().iter().map(|part| format!("\"{}\"", part.replace('"', "\"\""))).collect();
     let own = own_keys(family, &table);
-    let PerTable { watermark, key, columns, condition, lookback, compare } = own.cloned().unwrap_or_default();
+    let PerTable { watermark, key, columns, condition, lookback, compare, .. } = own.cloned().unwrap_or_default();
     let (shared, compare) = (family.clone(), compare.or(family.compare.clone()).unwrap_or(Compare::Wanted(true)));
     let is_off_for_one = own.is_some() && matches!(compare, Compare::Wanted(false));
     let condition = match (condition.or(shared.condition), &share) {

@@ -46,8 +46,8 @@ impl Ownership {
                 Self::MirrorOf(by_file)
             }
             (_, Some((job, _)), _) => Self::SharedWith(job.clone()),
-            (None, _, WriteMode::Mirror) if plan.checkpoint_table.is_some() => Self::Unclaimed,
-            (.., WriteMode::Mirror | WriteMode::Replace) => Self::Sole,
+            (None, _, WriteMode::Mirror | WriteMode::History) if plan.checkpoint_table.is_some() => Self::Unclaimed,
+            (.., WriteMode::Mirror | WriteMode::History | WriteMode::Replace) => Self::Sole,
             _ if plan.creates => Self::UnlessPartial,
             _ => Self::Guest,
         })

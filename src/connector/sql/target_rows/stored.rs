@@ -14,8 +14,8 @@ use tidepoll_database::{Column, Database};
 use tidepoll_record::{Batch, Cell, DataType};
 
 use crate::connector::sql::same_value::Speller;
-use crate::connector::sql::sink::DELETED_AT;
 use crate::connector::sql::sink::plan::WritePlan;
+use crate::connector::sql::sink::{DELETED_AT, VALID_TO};
 
 /// An audit keeps about eight bytes of each in memory.
 const MOST_ROWS: usize = 250_000_000;
@@ -34,7 +34,7 @@ pub struct StoredTable {
     pub destination: Destination,
     /// How each of the destination's columns is read.
     pub columns: Vec<Column>,
-    /// Leaves out the rows that are marked as deleted.
+    /// Leaves out the rows that are marked as deleted, and the versions that have ended.
     condition: String,
     is_exact: bool,
 }
@@ -54,7 +54,10 @@ impl StoredTable {
         let destination = inspect(database, plan.writer, table, key).await?;
         let read = |plain: &Column| readable.iter().find(|column| column.name == plain.name).unwrap_or(plain).clone();
         let columns: Vec<Column> = destination.table.columns.iter().map(read).collect();
-        let marked = destination.find(DELETED_AT).ok().filter(|_| plan.marks_deletes);
+        let marked = destination
+            .find(if plan.is_history() { VALID_TO } else { DELETED_AT })
+            .ok()
+            .filter(|_| plan.keeps_old_rows());
         let condition = marked.map_or_else(|| "1 = 1".into(), |at| format!("{} IS NULL", columns[at].sort));
         Ok(Self { writer: plan.writer, destination, columns, condition, is_exact: plan.is_exact() })
     }

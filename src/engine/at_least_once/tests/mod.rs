@@ -25,6 +25,8 @@ fn queue(is_ordered: bool, keys: &str, batch_size: usize) -> SendQueue {
         reached: None,
         lineage: Default::default(),
         faults,
+        masks: Default::default(),
+        is_followed: false,
         withdrawn: Default::default(),
     });
     let (mut queue, batching) = (SendQueue::new(is_ordered), Batching { limit: batch_size, earlier_request: None });

@@ -33,6 +33,7 @@ pub fn records_at(places: Range<u64>) -> (Arc<Item>, Arc<Records>) {
     let (kept, reasons, faults, kept_by_lanes, taken, steps, steps_of_lanes) = Default::default();
     let lineage = Lineage::default();
     let records = Arc::new(Records {
+        masks: Default::default(),
         chunk,
         len: batch.len(),
         batch,

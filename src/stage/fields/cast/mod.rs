@@ -5,7 +5,7 @@
 mod tests;
 
 use tidepoll_base::error::{Class, Error, Result};
-use tidepoll_record::{Cell, Kind};
+use tidepoll_record::{Cell, DataType, FieldType, Kind};
 use tidepoll_value::read::{self, Pattern};
 
 use super::settings::DecimalMark;
@@ -36,6 +36,18 @@ impl Cast {
                     "use int, decimal, bool, text, date, timestamp, or a pattern such as \"date:%d.%m.%Y\"",
                 ));
             }
+        })
+    }
+
+    /// A time keeps the zone that its text had, so its cells may end in `Z` though the type says nothing of it.
+    pub fn field_type(&self) -> FieldType {
+        FieldType::from(match self {
+            Self::Int(_) => DataType::BIGINT,
+            Self::Decimal(_) => DataType::Decimal(None),
+            Self::Bool => DataType::Bool,
+            Self::Date(_) => DataType::Date,
+            Self::Timestamp(_) => DataType::Timestamp { digits: 9 },
+            Self::Text => DataType::TEXT,
         })
     }
 

@@ -1,0 +1,396 @@
+//! Replaces the values of some fields, so that nothing after it can show them.
+//!
+//! A field that it cannot find may be there under another name. That blocks the job, and makes no dead letter, which would hold the value.
+
+use std::sync::Arc;
+
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::Sha256;
+use tidepoll_base::error::{Class, Error, Result, nearest};
+use tidepoll_config::Context;
+use tidepoll_database::values::hex;
+use tidepoll_query::missing;
+use tidepoll_record::{Batch, Cell, ColumnType, DataType, FieldType, NativeType, Schema, json};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::cast::Cast;
+use super::settings::{self, MaskMethod};
+use crate::stage::output::{self, Documents};
+use crate::stage::per_type::PerType;
+use crate::stage::{MaskedField, Masking, Meta, PureTransform, Stage, StageCapabilities, StageSettings, Transformed};
+
+const HASH_CHARS: u32 = 64;
+const MOST_NESTED_LISTS: usize = 64;
+
+/// The `mask` of a `fields` transform, with the casts of the same fields.
+#[derive(Clone, Debug)]
+pub struct MaskSettings {
+    rules: Vec<Rule>,
+}
+
+#[derive(Clone)]
+struct Rule {
+    /// Without its question mark.
+    name: String,
+    is_optional: bool,
+    cast: Option<Cast>,
+    method: Method,
+    /// Changes with all that decides what becomes of a value.
+    id: u64,
+}
+
+impl std::fmt::Debug for Rule {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(&self.name)
+    }
+}
+
+#[derive(Clone)]
+enum Method {
+    Hash(Box<Hmac<Sha256>>),
+    Null,
+    Last4,
+}
+
+fn is_same_name(a: &str, b: &str) -> bool {
+    a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
+}
+
+/// What is left of `path` inside the field `name`, if it leads into that.
+fn below<'p>(name: &str, path: &'p str) -> Option<&'p str> {
+    path.match_indices('.').find(|(at, _)| is_same_name(name, &path[..*at])).map(|(at, _)| &path[at + 1..])
+}
+
+fn digest(keyed: &Hmac<Sha256>, text: &str) -> String {
+    hex(&keyed.clone().chain_update(text.as_bytes()).finalize().into_bytes())
+}
+
+impl MaskSettings {
+    pub fn new(config: &settings::Fields) -> Result<Self> {
+        let mut rules: Vec<Rule> = Vec::new();
+        for (written, method) in &config.mask {
+            let rule = Rule::new(written, *method, config)?;
+            if rules.iter().any(|other| is_same_name(&other.name, &rule.name)) {
+                return Err(Error::setting("mask", format!("{:?} is listed twice", rule.name)));
+            }
+            rules.push(rule);
+        }
+        Ok(Self { rules })
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.rules.iter().any(|rule| is_same_name(&rule.name, name))
+    }
+}
+
+impl StageSettings for MaskSettings {
+    fn capabilities(&self) -> StageCapabilities {
+        let field = |rule: &Rule| MaskedField { name: rule.name.clone(), id: rule.id, merges: rule.merges() };
+        let optional: Vec<&str> = self.rules.iter().filter(|rule| rule.is_optional).map(|rule| &*rule.name).collect();
+        StageCapabilities {
+            masks: self.rules.iter().map(field).collect(),
+            naming_text: (!optional.is_empty()).then(|| optional.join(" ")),
+            ..StageCapabilities::default()
+        }
+    }
+
+    fn build(&self, context: &Context) -> Result<Stage> {
+        let id_of = |rule: &Rule| xxh3_64_with_seed(rule.name.to_lowercase().as_bytes(), rule.id);
+        let masking = Masking {
+            id: self.rules.iter().map(id_of).fold(0, u64::wrapping_add),
+            fields: self.rules.iter().map(|rule| rule.name.clone()).collect(),
+        };
+        let (rules, max_record_bytes) = (self.rules.clone(), context.max_record_bytes);
+        Ok(Stage::pure(Mask { rules, masking, max_record_bytes, plans: PerType::default() }))
+    }
+}
+
+impl Rule {
+    fn new(written: &str, method: MaskMethod, config: &settings::Fields) -> Result<Self> {
+        let name = written.strip_suffix('?').unwrap_or(written);
+        let holds_it = |other: &String| is_same_name(other, name) || below(other, name).is_some();
+        let selected = config.select.as_ref().map(|names| &names.0);
+        let is_selected = |other: &String| holds_it(other) || below(name, other).is_some();
+        if name.is_empty() {
+            return Err(Error::setting("mask", "a mask needs the name of a field"));
+        } else if config.drop.0.iter().any(holds_it) || selected.is_some_and(|names| !names.iter().any(is_selected)) {
+            return Err(Error::setting("mask", format!("the field {name:?} is already gone by then"))
+                .with_help("`select` or `drop` comes first, then `cast`, `mask` and `rename`; all use the old names"));
+        }
+        let (method, tag) = match method {
+            MaskMethod::Null => (Method::Null, "null".to_owned()),
+            MaskMethod::Last4 => (Method::Last4, "last4".to_owned()),
+            MaskMethod::Hash => {
+                let key = config.mask_key.as_ref().map(|key| key.expose()).filter(|key| !key.trim().is_empty());
+                let keyed =
+                    key.and_then(|key| Hmac::<Sha256>::new_from_slice(key.as_bytes()).ok()).ok_or_else(|| {
+                        Error::setting("mask", "\"hash\" needs a `mask_key` that is not empty")
+                            .with_help("set it to a long random secret, as in mask_key = \"${MASK_KEY}\"")
+                    })?;
+                let tag = digest(&keyed, "tidepoll mask");
+                (Method::Hash(Box::new(keyed)), tag)
+            }
+        };
+        let cast = config.cast.iter().find(|(other, _)| is_same_name(other, name)).map(|(_, kind)| kind);
+        Ok(Self {
+            name: name.to_owned(),
+            // What `select` does not find, it does not let through under another name either.
+            is_optional: name != written || selected.is_some_and(|names| names.iter().any(|it| is_same_name(it, name))),
+            id: xxh3_64(format!("{tag} {}", cast.map_or("", String::as_str)).as_bytes()),
+            cast: cast.map(|kind| Cast::new(kind, config.decimal_mark)).transpose()?,
+            method,
+        })
+    }
+
+    /// Whether different values may come out as one.
+    fn merges(&self) -> bool {
+        !matches!(self.method, Method::Hash(_))
+    }
+
+    fn mask(&self, cell: &Cell<'_>) -> Result<Cell<'static>> {
+        let mut scratch = String::new();
+        let cast = match self.cast.as_ref().filter(|_| !matches!(self.method, Method::Null)) {
+            // The cast's own error would quote the value.
+            Some(cast) => Some(cast.apply(cell, &mut scratch).map_err(|_| {
+                Error::bad_record(format!("the masked field {:?} has a value that its `cast` does not take", self.name))
+            })?),
+            None => None,
+        };
+        let text = cast.as_ref().map_or(cell.as_text(), Cell::as_text);
+        Ok(match (&self.method, text) {
+            (Method::Null, _) | (_, None) => Cell::Null,
+            (Method::Hash(keyed), Some(text)) => Cell::Text(digest(keyed, text).into()),
+            (Method::Last4, Some(text)) => {
+                let hidden = text.chars().count().saturating_sub(4);
+                Cell::Text(std::iter::repeat_n('*', hidden).chain(text.chars().skip(hidden)).collect::<String>().into())
+            }
+        })
+    }
+
+    /// A database's column stays one, so that a mirror declares it before it has seen a value.
+    fn masked_type(&self, own: &FieldType) -> FieldType {
+        let data = match (&self.method, own.data()) {
+            (Method::Null, _) => return self.cast.as_ref().map_or_else(|| FieldType::Null.or(own), Cast::field_type),
+            (Method::Hash(_), _) => DataType::Text { max_chars: Some(HASH_CHARS) },
+            (Method::Last4, Some(text @ DataType::Text { .. })) if self.cast.is_none() => text.clone(),
+            (Method::Last4, _) => DataType::TEXT,
+        };
+        let native = own.column().and_then(ColumnType::in_database).map(|native| NativeType {
+            database: native.database.clone(),
+            spelling: None,
+            loose_collation: None,
+            text_type: None,
+        });
+        FieldType::Column(ColumnType { data, is_required: false, native })
+    }
+
+    /// Appends `cell`, with the field at `path` inside it masked. In a list, that is the field of each item.
+    fn mask_inside(&self, path: &str, cell: &Cell<'_>, lookup: Lookup, out: &mut Vec<u8>) -> Result<()> {
+        match cell {
+            Cell::Json(list) if list.starts_with('[') && lookup.lists < MOST_NESTED_LISTS => {
+                out.push(b'[');
+                for (index, item) in json::each_item(list).into_iter().flatten().enumerate() {
+                    out.extend((index > 0).then_some(b','));
+                    self.mask_inside(path, &item, Lookup { lists: lookup.lists + 1, ..lookup }, out)?;
+                }
+                out.push(b']');
+            }
+            Cell::Json(object) if let Some(members) = json::members(object) => {
+                let mut is_found = self.is_optional || lookup.is_delete;
+                out.push(b'{');
+                for (index, (name, member)) in members.iter().enumerate() {
+                    out.extend((index > 0).then_some(b','));
+                    json::write_string(name, out);
+                    out.push(b':');
+                    if is_same_name(name, path) {
+                        json::write_cell(&self.mask(member)?, out);
+                    } else if let Some(rest) = below(name, path) {
+                        self.mask_inside(rest, member, lookup, out)?;
+                    } else {
+                        json::write_cell(member, out);
+                        continue;
+                    }
+                    is_found = true;
+                }
+                out.push(b'}');
+                if !is_found {
+                    return Err(self.not_found(members.iter().map(|(name, _)| &**name)));
+                }
+            }
+            _ if cell.as_text().is_none_or(str::is_empty) => json::write_cell(cell, out),
+            _ => {
+                let message = format!("`mask` names {:?}, but finds no object on the way to that field", self.name);
+                return Err(Error::needs_person(message)
+                    .with_help("mask the outer field as a whole, or parse its text with `fromjson` in a `map` first"));
+            }
+        }
+        Ok(())
+    }
+
+    fn not_found<'a>(&self, known: impl Iterator<Item = &'a str>) -> Error {
+        let name = &self.name;
+        let guess = nearest(name, known).first().map(|near| format!("did you mean {near:?}? ")).unwrap_or_default();
+        Error::needs_person(format!("`mask` names the field {name:?}, which the record does not have")).with_help(format!(
+            "{guess}Its value may be there under another name, so nothing goes on. If records may lack it, write \"{name}?\""
+        ))
+    }
+}
+
+/// Where a search for a nested field stands.
+#[derive(Clone, Copy)]
+struct Lookup {
+    /// A delete may hold only its key.
+    is_delete: bool,
+    lists: usize,
+}
+
+/// What becomes of a table's column. Rules are given by their place.
+enum Treatment {
+    Whole(usize),
+    /// Each with the path inside the column. Without any, the column is copied.
+    Inside(Vec<(usize, String)>),
+}
+
+struct MaskPlan {
+    output: Arc<Schema>,
+    columns: Vec<Treatment>,
+    /// Why no row may pass.
+    refusal: Option<Error>,
+}
+
+struct Mask {
+    rules: Vec<Rule>,
+    masking: Masking,
+    max_record_bytes: usize,
+    plans: PerType<MaskPlan>,
+}
+
+impl Mask {
+    fn check_key(&self, batch: &Batch) -> Result<()> {
+        let key = batch.source_table().map(|table| table.key.as_slice()).unwrap_or_default();
+        let is_in_key = |rule: &&Rule| key.iter().any(|name| is_same_name(name, &rule.name));
+        let Some(rule) = self.rules.iter().filter(is_in_key).find(|rule| rule.merges()) else { return Ok(()) };
+        Err(Error::needs_person(format!("{:?} is part of the key, and its mask would merge different keys", rule.name))
+            .with_help("mask it with \"hash\", which keeps them apart, or give the source another `key`"))
+    }
+
+    fn treatment(&self, name: &str) -> Treatment {
+        let inside = |(at, rule): (usize, &Rule)| Some((at, below(name, &rule.name)?.to_owned()));
+        match self.rules.iter().position(|rule| is_same_name(name, &rule.name)) {
+            Some(at) => Treatment::Whole(at),
+            None => Treatment::Inside(self.rules.iter().enumerate().filter_map(inside).collect()),
+        }
+    }
+
+    fn masked_type(&self, name: &str, own: FieldType) -> FieldType {
+        match self.treatment(name) {
+            Treatment::Whole(at) => self.rules[at].masked_type(&own),
+            Treatment::Inside(paths) if paths.is_empty() || own.column().is_some() => own,
+            Treatment::Inside(_) => own.rearranged(),
+        }
+    }
+
+    fn plan(&self, schema: &Schema, is_for_deletes: bool) -> MaskPlan {
+        let names = || schema.names().iter().map(String::as_str);
+        let is_there = |rule: &Rule| names().any(|it| is_same_name(it, &rule.name) || below(it, &rule.name).is_some());
+        let lacking = self.rules.iter().find(|rule| !is_for_deletes && !rule.is_optional && !is_there(rule));
+        let typed = |(name, own): (String, FieldType)| {
+            let masked = self.masked_type(&name, own);
+            (name, masked)
+        };
+        let output = schema.derive(schema.fields().map(typed), schema.source_table().cloned());
+        let refusal = lacking.map(|rule| rule.not_found(names()));
+        MaskPlan { output, columns: names().map(|name| self.treatment(name)).collect(), refusal }
+    }
+
+    /// `json` with each of `paths` masked.
+    fn mask_paths<'p>(
+        &self,
+        paths: impl Iterator<Item = (usize, &'p str)>,
+        json: &str,
+        is_delete: bool,
+    ) -> Result<String> {
+        let mut json = json.to_owned();
+        for (at, path) in paths {
+            let mut out = Vec::with_capacity(json.len());
+            self.rules[at].mask_inside(path, &Cell::Json(&json), Lookup { is_delete, lists: 0 }, &mut out)?;
+            json = String::from_utf8_lossy(&out).into_owned();
+        }
+        Ok(json)
+    }
+
+    fn rows(&self, plan: &MaskPlan, batch: &Batch, meta: &dyn Meta) -> Transformed {
+        let is_delete = batch.is_deletes();
+        output::rows_from_each(batch, meta, Arc::clone(&plan.output), |index, rows| {
+            let record = batch.record(index);
+            for (column, treatment) in plan.columns.iter().enumerate() {
+                match treatment {
+                    Treatment::Whole(at) => rows.push(&self.rules[*at].mask(&record.cell(column))?),
+                    Treatment::Inside(paths) => match paths.first().map(|first| (first, record.cell(column))) {
+                        None => rows.push_from(record, column),
+                        Some((_, Cell::Json(json))) => {
+                            let paths = paths.iter().map(|(at, path)| (*at, path.as_str()));
+                            rows.push(&Cell::Json(&self.mask_paths(paths, json, is_delete)?));
+                        }
+                        // It passes only if it is empty.
+                        Some(((at, path), cell)) => {
+                            self.rules[*at].mask_inside(
+                                path,
+                                &cell,
+                                Lookup { is_delete, lists: 0 },
+                                &mut Vec::new(),
+                            )?;
+                            rows.push_from(record, column);
+                        }
+                    },
+                }
+            }
+            rows.end_record();
+            Ok(())
+        })
+    }
+
+    fn documents(&self, batch: &Batch, meta: &dyn Meta) -> Result<Transformed> {
+        let input = batch.record_type();
+        let known = input.to_object().fields.into_iter().map(|(name, _)| name);
+        let names = known.chain(self.rules.iter().map(|rule| rule.name.clone()).filter(|name| !name.contains('.')));
+        let record_type = names.fold(input.clone(), |record_type, name| {
+            let (own, masked) = (input.field(&name), self.masked_type(&name, input.field(&name).clone()));
+            if *own == masked { record_type } else { record_type.with_field(&name, masked) }
+        });
+        Documents::from_each(batch, meta, record_type, self.max_record_bytes, |index, documents| {
+            let object = batch.record(index).document().filter(|json| json.trim_ascii_start().starts_with('{'));
+            let paths = self.rules.iter().map(|rule| rule.name.as_str()).enumerate();
+            let masked =
+                self.mask_paths(paths, object.ok_or_else(|| missing::not_an_object("mask"))?, batch.is_deletes())?;
+            documents.push(|out| {
+                out.extend_from_slice(masked.as_bytes());
+                Ok(())
+            })
+        })
+    }
+}
+
+impl PureTransform for Mask {
+    fn as_mask(&self) -> Option<&Masking> {
+        Some(&self.masking)
+    }
+
+    fn run(&self, batch: &Arc<Batch>, meta: &dyn Meta) -> Result<Transformed> {
+        self.check_key(batch)?;
+        let made = match batch.schema() {
+            Some(schema) => match &*self.plans.get(batch, || self.plan(schema, batch.is_deletes())) {
+                MaskPlan { refusal: Some(error), .. } if batch.len() > 0 => {
+                    return Err(error.clone().at(meta.origin()));
+                }
+                plan => self.rows(plan, batch, meta),
+            },
+            None => self.documents(batch, meta)?,
+        };
+        let Some((index, error)) = made.faults.iter().find(|(_, error)| error.class() != Class::BadRecord) else {
+            return Ok(made);
+        };
+        let line = meta.line(*index).map(|line| format!(", line {line}")).unwrap_or_default();
+        Err(error.clone().at(format_args!("{}{line}", meta.origin())))
+    }
+}
