@@ -52,6 +52,8 @@ fn a_field_that_is_not_found_blocks_and_makes_no_dead_letter() {
         let site = Site::new();
         site.job(&[KEEP, FROM_FOLDER, &of_job(MASK), TO_FOLDER]);
         site.put(format!("in/{file}"), text);
+        let checked = site.try_run(&["check", "--connect"]).exits(1);
+        assert!((checked.stdout + &checked.stderr).contains("`mask` names"));
         site.try_run(&["run", "--once"]).exits(1).says("`mask` names the field \"mail\"").says(file);
         assert!(site.dead_letters("job").is_empty() && !holds(&site, "ann@"));
     }
@@ -88,8 +90,8 @@ fn a_trace_goes_by_the_masked_value() {
     site.job(&[KEEP, FROM_FOLDER, &of_job(MASK), TO_FOLDER]);
     site.put("in/a.jsonl", ANN);
     site.once();
-    assert!(site.run(&["trace", "job", HASH_OF_ANN]).stdout.contains("a.jsonl"));
-    assert!(!site.try_run(&["trace", "job", "ann@example.com"]).stdout.contains("a.jsonl"));
+    assert!(site.run(&["trace", HASH_OF_ANN]).stdout.contains("a.jsonl"));
+    assert!(!site.try_run(&["trace", "ann@example.com"]).stdout.contains("a.jsonl"));
 }
 
 #[test]

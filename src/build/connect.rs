@@ -6,6 +6,7 @@ use super::parts::source;
 use super::plan::JobPlan;
 use crate::engine::Lane;
 use crate::job_file::JobConfig;
+use crate::stage::Transform;
 use crate::stage::sample::Sample;
 
 /// What `check --connect` found at one source, lookup or sink.
@@ -24,7 +25,10 @@ impl JobPlan {
         for pipeline in &mut self.pipelines {
             // Only the first pipeline reads the source.
             let shared = match sample.take() {
-                Some(sample) => sample.through(&mut pipeline.transforms).await,
+                Some(sample) => sample.through(&mut pipeline.transforms).await.unwrap_or_else(|error| {
+                    findings.push(Finding { part: "transform".to_owned(), result: Err(error) });
+                    None
+                }),
                 None => None,
             };
             let of_lanes = pipeline.lanes.iter_mut().flat_map(|lane| &mut lane.transforms);
@@ -45,16 +49,21 @@ impl JobPlan {
 }
 
 async fn sample(job: &JobConfig) -> Option<Sample> {
+    let mut stages = job.transforms.iter().chain(job.sinks.iter().flat_map(|sink| &sink.transforms));
+    let has_mask = stages.any(|stage| !stage.settings.capabilities().masks.is_empty());
     let is_wanted = job.source.kind.settings.capabilities().can_be_sampled
-        && job.sinks.iter().any(|sink| sink.kind.settings.capabilities().has_columns);
+        && (has_mask || job.sinks.iter().any(|sink| sink.kind.settings.capabilities().has_columns));
     let mut source = is_wanted.then(|| source(job).ok())??;
     Sample::of(source.as_mut(), &job.name).await
 }
 
 async fn check_sink(lane: &mut Lane, sample: Option<Sample>) -> Result<Vec<String>> {
     let mut warnings = lane.sink.check().await?;
-    if let (Some(table), Some(sample)) = (lane.sink.as_table(), sample)
-        && let Some(sample) = sample.through(&mut lane.transforms).await
+    let is_mask = |transform: &dyn Transform| transform.as_pure().is_some_and(|pure| pure.as_mask().is_some());
+    let is_wanted = lane.sink.as_table().is_some() || lane.transforms.iter().any(|transform| is_mask(&**transform));
+    if let Some(sample) = sample.filter(|_| is_wanted)
+        && let Some(sample) = sample.through(&mut lane.transforms).await?
+        && let Some(table) = lane.sink.as_table()
     {
         warnings.extend(table.check_records(&sample.batch).await?);
     }

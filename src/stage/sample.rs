@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidepoll_base::error::Result;
 use tidepoll_record::Batch;
 use tidepoll_store::Scope;
 use tidepoll_store::memory::MemoryStore;
@@ -45,12 +46,17 @@ impl Sample {
         sample
     }
 
-    pub async fn through(mut self, transforms: &mut [Box<dyn Transform>]) -> Option<Self> {
+    /// Fails only where a mask would block the job. Any other transform has a check of its own.
+    pub async fn through(mut self, transforms: &mut [Box<dyn Transform>]) -> Result<Option<Self>> {
         for transform in transforms {
             let meta = Arc::new(self.clone());
-            self.batch = transform.apply(self.batch, meta).await.ok()?.batch;
+            match transform.apply(Arc::clone(&self.batch), meta).await {
+                Ok(made) => self.batch = made.batch,
+                Err(error) if transform.as_pure().is_some_and(|pure| pure.as_mask().is_some()) => return Err(error),
+                Err(_) => return Ok(None),
+            }
         }
-        Some(self)
+        Ok(Some(self))
     }
 }
 

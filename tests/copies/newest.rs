@@ -105,6 +105,21 @@ fn a_repair_puts_a_row_of_the_same_version_right_and_a_comparison_deletes() {
 }
 
 #[test]
+fn a_replay_is_not_dropped_for_an_older_record_that_was_read_after_it() {
+    let (site, copy) = (Site::new(), End::postgres());
+    copy.sql("create table t(id int primary key, n int constraint small check (n < 5))");
+    site.job(&["on_error = 'dead-letter'", FROM_FOLDER, &copy.sink(BY_VERSION)]);
+    site.put("in/a.csv", "id,n\n1,7\n1,2\n2,6\n");
+    site.once();
+    copy.sql("alter table t drop constraint small");
+    site.put("in/b.csv", "id,n\n2,8\n");
+    site.once();
+    site.run(&["dead-letters", "replay", "job"]);
+    site.once();
+    assert_eq!(copy.rows("select * from t"), ["1|7", "2|8"]);
+}
+
+#[test]
 fn a_version_of_text_and_a_delete_that_nothing_can_take_are_refused() {
     let (site, copy) = (Site::new(), End::postgres());
     copy.sql("create table t(id int primary key, n text)");

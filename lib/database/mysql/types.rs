@@ -110,9 +110,11 @@ impl Types for MySql {
     }
 
     async fn declared(&self, database: &mut Database, table: &Table) -> Result<Declared> {
-        // The upper part of UUID_SHORT() is the server's id, and the time at which it started.
+        // The upper part of UUID_SHORT() is the server's id, and the time at which it started. MariaDB gives the word NULL
+        // as the default of a column that has none.
         let sql = format!(
-            "SELECT column_name, data_type, column_type, is_nullable, column_default IS NOT NULL, extra, \
+            "SELECT column_name, data_type, column_type, is_nullable, \
+             column_default IS NOT NULL AND (column_default <> 'NULL' OR VERSION() NOT LIKE '%MariaDB%'), extra, \
              character_maximum_length, numeric_precision, numeric_scale, datetime_precision, collation_name, table_schema, DATABASE(), \
              table_name, @@hostname, @@port, UUID_SHORT() >> 24 FROM information_schema.columns WHERE {} ORDER BY ordinal_position",
             in_catalog(table)

@@ -3,6 +3,7 @@
 #[cfg(test)]
 #[path = "tests/fixture.rs"]
 mod fixture;
+mod key_spelling;
 mod same_value;
 pub mod settings;
 pub mod shrinking;

@@ -33,6 +33,8 @@ struct Rule {
     /// Without its question mark.
     name: String,
     is_optional: bool,
+    /// `select` names it, and so lets it through under no other name. A document may then lack it.
+    is_selected: bool,
     cast: Option<Cast>,
     method: Method,
     /// Changes with all that decides what becomes of a value.
@@ -110,10 +112,10 @@ impl Rule {
         let name = written.strip_suffix('?').unwrap_or(written);
         let holds_it = |other: &String| is_same_name(other, name) || below(other, name).is_some();
         let selected = config.select.as_ref().map(|names| &names.0);
-        let is_selected = |other: &String| holds_it(other) || below(name, other).is_some();
+        let is_kept = |other: &String| holds_it(other) || below(name, other).is_some();
         if name.is_empty() {
             return Err(Error::setting("mask", "a mask needs the name of a field"));
-        } else if config.drop.0.iter().any(holds_it) || selected.is_some_and(|names| !names.iter().any(is_selected)) {
+        } else if config.drop.0.iter().any(holds_it) || selected.is_some_and(|names| !names.iter().any(is_kept)) {
             return Err(Error::setting("mask", format!("the field {name:?} is already gone by then"))
                 .with_help("`select` or `drop` comes first, then `cast`, `mask` and `rename`; all use the old names"));
         }
@@ -134,8 +136,8 @@ impl Rule {
         let cast = config.cast.iter().find(|(other, _)| is_same_name(other, name)).map(|(_, kind)| kind);
         Ok(Self {
             name: name.to_owned(),
-            // What `select` does not find, it does not let through under another name either.
-            is_optional: name != written || selected.is_some_and(|names| names.iter().any(|it| is_same_name(it, name))),
+            is_optional: name != written,
+            is_selected: selected.is_some_and(|names| names.iter().any(|it| is_same_name(it, name))),
             id: xxh3_64(format!("{tag} {}", cast.map_or("", String::as_str)).as_bytes()),
             cast: cast.map(|kind| Cast::new(kind, config.decimal_mark)).transpose()?,
             method,
@@ -196,7 +198,7 @@ impl Rule {
                 out.push(b']');
             }
             Cell::Json(object) if let Some(members) = json::members(object) => {
-                let mut is_found = self.is_optional || lookup.is_delete;
+                let mut is_found = self.is_optional || self.is_selected || lookup.is_delete;
                 out.push(b'{');
                 for (index, (name, member)) in members.iter().enumerate() {
                     out.extend((index > 0).then_some(b','));
@@ -293,7 +295,9 @@ impl Mask {
     fn plan(&self, schema: &Schema, is_for_deletes: bool) -> MaskPlan {
         let names = || schema.names().iter().map(String::as_str);
         let is_there = |rule: &Rule| names().any(|it| is_same_name(it, &rule.name) || below(it, &rule.name).is_some());
-        let lacking = self.rules.iter().find(|rule| !is_for_deletes && !rule.is_optional && !is_there(rule));
+        let may_lack =
+            |rule: &Rule| is_for_deletes || rule.is_optional || (rule.is_selected && schema.may_lack_fields());
+        let lacking = self.rules.iter().find(|rule| !may_lack(rule) && !is_there(rule));
         let typed = |(name, own): (String, FieldType)| {
             let masked = self.masked_type(&name, own);
             (name, masked)

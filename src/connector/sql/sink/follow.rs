@@ -20,8 +20,9 @@ use super::history::columns::{Period, VALID_FROM};
 use super::layout::{Layout, Rename, is_same_type};
 use super::plan::WritePlan;
 use super::table::{check_history, refuse_own_source};
-use super::type_change::{self, TypeChange, keeps_spelling};
+use super::type_change::{self, TypeChange};
 use super::upkeep::{self, Followed, Upkeep};
+use crate::connector::sql::key_spelling::keeps_spelling;
 use crate::connector::table_context::Refill;
 
 pub struct Follower<'a> {

@@ -42,7 +42,6 @@ pub use self::history::columns::VALID_TO;
 use self::plan::WritePlan;
 use self::rows::{RowSender, Rows};
 use self::table::Fitted;
-pub use self::type_change::keeps_spelling;
 use self::upkeep::Upkeep;
 use super::settings::SqlSink;
 use crate::connector::sink::{
@@ -471,6 +470,10 @@ impl TableTarget for TableSink {
 
     fn is_mirror(&self) -> bool {
         self.plan.is_mirror()
+    }
+
+    fn goes_by_version(&self) -> bool {
+        self.plan.version.is_some()
     }
 
     async fn check_records(&mut self, sample: &Batch) -> Result<Vec<String>> {

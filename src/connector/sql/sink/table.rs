@@ -148,7 +148,19 @@ async fn history_in(
         Some(upkeep) => closed_for_load(&upkeep.context.state).await?,
         None => Vec::new(),
     };
-    Ok(History { period, readable: found.table.columns.iter().map(read).collect(), closed_for_load })
+    let indexes = database.indexes(&found.table).await?;
+    let lasts = |at: &usize| {
+        let column = &found.columns[*at].declared;
+        match column.fill {
+            _ if [period.from, period.to].contains(at) => false,
+            Fill::Nothing => true,
+            // Such as a serial number that someone has added.
+            Fill::Default => !indexes.iter().any(|index| index.is_unique && index.columns.contains(&column.name)),
+            Fill::Identity | Fill::Computed => false,
+        }
+    };
+    let lasting = (0..found.columns.len()).filter(lasts).collect();
+    Ok(History { period, lasting, readable: found.table.columns.iter().map(read).collect(), closed_for_load })
 }
 
 pub fn refuse_own_source(plan: &WritePlan, source: Option<&SourceTable>, found: &Destination) -> Result<()> {

@@ -9,7 +9,6 @@ use std::ops::Range;
 use chrono::NaiveDateTime;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_database::write::convert::is_loss;
-use tidepoll_database::write::declared::Fill;
 use tidepoll_database::write::keys::{LooseKeys, MERGED};
 use tidepoll_database::write::shape::{Change, Shape};
 use tidepoll_database::write::statements::{Statements, too_large};
@@ -31,6 +30,8 @@ pub struct History {
     pub period: Period,
     /// How each column is read.
     pub readable: Vec<Column>,
+    /// The columns that a version takes over from the one before it, if its record lacks them.
+    pub lasting: Vec<usize>,
     /// A version that ends at one of these is still the present one, if its record comes.
     pub closed_for_load: Vec<i64>,
 }
@@ -42,7 +43,7 @@ pub struct Run<'a> {
     batch: &'a Batch,
     /// The place in the table of each of the shape's columns.
     places: Vec<usize>,
-    /// The columns that the records lack, and that a version takes over from the one before it.
+    /// The lasting columns that the records lack.
     carried: Vec<&'a str>,
     entries: Vec<Entry>,
 }
@@ -82,12 +83,8 @@ impl<'a> Run<'a> {
         let (Statements { writer, shape, batch }, table) = (*of, &*of.shape.destination);
         shape.columns().try_for_each(|column| check_field(&column.declared.name))?;
         let places: Vec<usize> = shape.places().collect();
-        let is_carried = |at: &usize| {
-            let is_own = [history.period.from, history.period.to].contains(at);
-            !is_own && !places.contains(at) && table.columns[*at].declared.fill == Fill::Nothing
-        };
-        let carried: Vec<&str> =
-            (0..table.columns.len()).filter(is_carried).map(|at| table.columns[at].quoted.as_str()).collect();
+        let carried = history.lasting.iter().filter(|at| !places.contains(at));
+        let carried: Vec<&str> = carried.map(|at| table.columns[*at].quoted.as_str()).collect();
         let names_bytes =
             if carried.is_empty() { 0 } else { table.columns.iter().map(|it| 2 * it.quoted.len() + 4).sum() };
         let most_bytes = table.capacity.most_statement_bytes.unwrap_or(usize::MAX);

@@ -17,7 +17,7 @@ use super::context::Comparing;
 use super::deletes::{self, Groups};
 use crate::connector::comparison::{Compared, LAST};
 use crate::connector::source::Read;
-use crate::connector::sql::sink::keeps_spelling;
+use crate::connector::sql::key_spelling::keeps_spelling;
 use crate::connector::sql::source::catalog::Catalog;
 use crate::connector::sql::source::layout::{Hints, Layout};
 use crate::connector::sql::source::row_hashes::{Block, Entries, LOOSE, Loose, UNSURE};
