@@ -12,7 +12,7 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
-from . import contracts, conversions, databases, idle, live, reports, stages, statements, tables, transfers
+from . import apis, contracts, conversions, databases, idle, live, reports, stages, statements, tables, transfers
 from .race import Plan, Result
 
 Benchmark = Callable[[Plan], Result]
@@ -60,6 +60,7 @@ OTHERS: list[Benchmark] = [
     transfers.sftp_large_40ms,
     transfers.sftp_small_40ms,
     idle.idle_jobs,
+    apis.parents,
     live.concurrency,
     live.watch,
     live.notify,

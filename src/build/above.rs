@@ -8,6 +8,7 @@ use super::parts::stage;
 use crate::job_file::{JobConfig, StageConfig};
 use crate::stage::Stage;
 
+const PARENT: &str = "$meta.parent";
 const ABOVE: &str = "$meta.above";
 
 pub(super) fn check(job: &JobConfig) -> Result<()> {
@@ -31,11 +32,24 @@ fn check_way(job: &JobConfig, way: &[StageConfig], table: &str, mut lost_at: Opt
             };
             checked.map_err(|error| error.under(&format!("{table}transform.{n}")))?;
         }
+        if text.contains(PARENT) {
+            check_parent(job, lost_at.as_deref()).map_err(|error| error.under(&format!("{table}transform.{n}")))?;
+        }
         if lost_at.is_none() && matches!(stage(config, &job.context(None)), Ok(Stage::Stateful(_))) {
             lost_at = Some(format!("the `{}` transform", config.name));
         }
     }
     Ok(lost_at)
+}
+
+fn check_parent(job: &JobConfig, lost_at: Option<&str>) -> Result<()> {
+    let why = match lost_at {
+        Some(step) => format!("`{PARENT}` does not pass {step}"),
+        None if job.source.kind.settings.capabilities().has_parents => return Ok(()),
+        None => format!("`{PARENT}` needs an `http` source with a `parent`"),
+    };
+    Err(Error::setting("expr", why)
+        .with_help("copy what you need of it into the record, with a `map` behind the source"))
 }
 
 /// `path` is the text that follows `$meta.above`.

@@ -19,6 +19,8 @@ pub struct SourceCapabilities {
     pub is_raw: bool,
     /// Its files have numbers, and a gap in those blocks it.
     pub has_sequence: bool,
+    /// Its records have a `$meta.parent`.
+    pub has_parents: bool,
     /// Another job's sink can feed it through a queue.
     pub reads_queue: bool,
     /// Reading its first records is sure to change nothing, so `check --connect` may do that.

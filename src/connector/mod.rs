@@ -1,5 +1,6 @@
 //! Where records come from and where they go. Each connector is one folder, and knows no other.
 
+pub mod above;
 pub mod audit;
 pub mod body;
 pub mod capabilities;

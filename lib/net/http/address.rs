@@ -38,8 +38,12 @@ impl Address {
         self.template.slots().next().is_some()
     }
 
-    pub fn has_slots_in_path(&self) -> bool {
-        self.path_slots > 0
+    pub fn slots(&self) -> impl Iterator<Item = &str> {
+        self.template.slots()
+    }
+
+    pub fn has_in_path(&self, slot: &str) -> bool {
+        self.slots().take(self.path_slots).any(|name| name == slot)
     }
 
     /// The path as it may be shown.

@@ -51,6 +51,8 @@ impl Call {
 
 pub struct Endpoint {
     home: Url,
+    /// Further URLs that the job names.
+    other_homes: Vec<Url>,
     headers: HeaderMap,
     credentials: Credentials,
     pace: Pace,
@@ -71,12 +73,31 @@ impl Endpoint {
         }
         Ok(Self {
             home: settings.address.sample().clone(),
+            other_homes: Vec::new(),
             headers,
             credentials,
             pace: Pace::new(settings.rate_limit)?,
             transport,
             redactor,
         })
+    }
+
+    /// Sends the credentials to the host of another `url` of the job too.
+    pub fn add_home(&mut self, address: &Address) -> Result<()> {
+        if address.user().is_some() {
+            return Err(Error::setting("url", "this URL cannot name a user").with_help("it has the source's sign-in"));
+        }
+        address.hide_secrets(&mut self.redactor);
+        self.other_homes.push(address.sample().clone());
+        Ok(())
+    }
+
+    fn homes(&self) -> impl Iterator<Item = &Url> {
+        std::iter::once(&self.home).chain(&self.other_homes)
+    }
+
+    fn is_home(&self, url: &Url) -> bool {
+        self.homes().any(|home| same_host(home, url))
     }
 
     /// Waits until `send` would not have to wait for the rate limit. It may be dropped at any point.
@@ -111,7 +132,7 @@ impl Endpoint {
     }
 
     async fn send_signed(&self, call: &Call) -> Result<Reply> {
-        let at_home = same_host(&self.home, &call.url);
+        let at_home = self.is_home(&call.url);
         let mut renewed = false;
         loop {
             self.pace.wait().await.map_err(|error| error.at(shown(&call.url)))?;
@@ -144,7 +165,7 @@ impl Endpoint {
             self.pace.hold(wait);
         }
         let help = match status.as_u16() {
-            401 | 403 if !same_host(&self.home, reply.url()) => {
+            401 | 403 if !self.is_home(reply.url()) => {
                 Some("credentials are not sent to another host; set `url` to the host that serves the request")
             }
             400 | 401 | 403 | 496 if self.transport.lacks_certificate() => Some(
@@ -198,8 +219,12 @@ impl Endpoint {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        let exposed = self.credentials.is_some() && self.home.scheme() == "http" && !address::is_local(&self.home);
-        Vec::from_iter(exposed.then(|| format!("credentials go to {} unencrypted; use https", shown(&self.home))))
+        let is_exposed =
+            |home: &&Url| self.credentials.is_some() && home.scheme() == "http" && !address::is_local(home);
+        self.homes()
+            .filter(is_exposed)
+            .map(|home| format!("credentials go to {} unencrypted; use https", shown(home)))
+            .collect()
     }
 }
 

@@ -42,6 +42,7 @@ impl SourceSettings for HttpSource {
                 () if self.update.is_some() => ("update", "remove it"),
                 () => ("key", "remove it from the source; `changes` has a `key` of its own"),
             }),
+            has_parents: self.parent.is_some(),
             gives_versions: self.key.is_some(),
             ..Default::default()
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tidepoll_config::{Names, Scalar, Secret};
+use tidepoll_config::{Names, Period, Scalar, Secret};
 use tidepoll_format::settings::{CsvReading, FixedReading, Format, SheetChoice, XmlReading};
 use tidepoll_net::http::Auth;
 use tidepoll_net::tls::TlsKeys;
@@ -13,7 +13,8 @@ use tidepoll_net::tls::TlsKeys;
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HttpSource {
-    /// The first page. `{watermark}` in it stands for the watermark, percent-encoded.
+    /// The first page. `{watermark}` in it stands for the watermark, and `{parent.id}` for that field of the parent,
+    /// percent-encoded.
     pub url: Secret,
     /// The password of the user that `url` names. Default: the one in `url`.
     pub password: Option<Secret>,
@@ -55,7 +56,8 @@ pub struct HttpSource {
     pub watermark: Option<String>,
     /// Which value of that field becomes the watermark. Default: `max`.
     pub selector: Option<Selector>,
-    /// Instead of `watermark`: jq over each JSON reply, giving the next watermark, or null to keep it.
+    /// Instead of `watermark`: jq over each JSON reply, giving the next watermark, or null to keep it. If neither `url`
+    /// nor `body` has a place for it, it is the link at which the next poll starts.
     pub update: Option<String>,
     /// The field or fields that tell records apart. Default: a record's whole content.
     pub key: Option<Names>,
@@ -68,6 +70,46 @@ pub struct HttpSource {
     /// jq over each JSON reply. Unless it is true, the reply is an outage. Default: a reply that has a non-empty
     /// `error` or `errors`, and no list of records, is one.
     pub ok: Option<String>,
+    /// A list, for each item of which `url` is polled with a watermark of its own. Default: none.
+    pub parent: Option<ParentSettings>,
+    /// The first request starts an export, whose files hold the records. Default: its reply holds them.
+    pub export: Option<ExportSettings>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ParentSettings {
+    /// The list's first page. It is read whole at each poll, with the source's sign-in, headers and rate limit.
+    pub url: Secret,
+    /// jq, giving the first request's JSON, which makes it a POST. Default: no body.
+    pub body: Option<String>,
+    /// The dotted path to the items. Default: the top array, or the root's children.
+    pub records: Option<String>,
+    /// As the source's `next_page`, with the same default.
+    pub next_page: Option<String>,
+    /// The field or fields that tell the items apart. Default: those that the `url` below it names.
+    pub key: Option<Names>,
+    /// How many of its items are polled at a time, up to 256. Default: 8.
+    pub concurrency: Option<usize>,
+    /// A table with these same keys, for each item of which this list is read. Default: none.
+    #[schemars(with = "Option<BTreeMap<String, serde_json::Value>>")]
+    pub parent: Option<Box<ParentSettings>>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ExportSettings {
+    /// jq over the first reply, giving the URL that tells how the export is doing.
+    pub status: String,
+    /// The wait between two requests for that. Default: `5s`.
+    pub every: Option<Period>,
+    /// jq over its answer: whether the export is done.
+    pub ready: String,
+    /// jq over its answer: whether the export has failed, and must start again. Default: whether it reports an error,
+    /// or has a `state` or `status` such as `failed`.
+    pub failed: Option<String>,
+    /// jq over the answer that is ready, giving the URL of the export's file, or a list of them.
+    pub download: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -17,6 +17,7 @@ use super::output::{self, Documents};
 use super::per_type::PerType;
 use super::transform::PureTransform;
 use super::{Meta, Stage, StageCapabilities, StageSettings, Transformed};
+use crate::connector::above;
 
 /// An expression that names one of these decides for itself what becomes of a delete.
 const TELLING_DELETES: [&str; 2] = ["$meta.deleted", "$meta.change"];
@@ -97,12 +98,13 @@ struct Expression {
 impl Expression {
     fn new(text: &str, context: &Context) -> Result<Self> {
         let is_cheap = |after: &str| {
-            [".job", ".origin", ".header", ".above", ".line", ".reply", ".change", ".deleted"]
+            [".job", ".origin", ".header", ".above", ".parent", ".line", ".reply", ".change", ".deleted"]
                 .iter()
                 .any(|field| after.starts_with(field))
         };
-        let is_shared =
-            |after: &str| [".job", ".origin", ".header", ".above", ".deleted"].iter().any(|it| after.starts_with(it));
+        let is_shared = |after: &str| {
+            [".job", ".origin", ".header", ".above", ".parent", ".deleted"].iter().any(|it| after.starts_with(it))
+        };
         Ok(Self {
             uses_own_meta: !text.split("$meta").skip(1).all(is_shared),
             jq: Jq::compile("expr", text, &["meta"])?.in_zone(context.time_zone),
@@ -196,7 +198,9 @@ impl<'a> Evaluation<'a> {
         let meta: &'a dyn Meta = self.meta;
         let above = meta.above(index);
         if above.map(|json| json.as_bytes().as_ptr()) != self.above.map(|json| json.as_bytes().as_ptr()) {
-            about.set_member("above", above.map(|json| Value::parse(json)).transpose()?);
+            let (own, parent) = above::split(above.map(|json| &**json));
+            about.set_member("above", own.map(Value::parse).transpose()?);
+            about.set_member("parent", parent.map(Value::parse).transpose()?);
             self.above = above;
         }
         Ok(())

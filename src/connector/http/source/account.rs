@@ -89,6 +89,11 @@ impl Account {
     }
 }
 
+/// The name of a parameter of `url` that holds a secret.
+pub fn secret_parameter(url: &Url) -> Option<String> {
+    url.query_pairs().map(|(name, _)| name.into_owned()).find(|name| SECRET_NAME.is_match(&words(name)))
+}
+
 /// `pageSize`, `page[size]` and `Page-Size` are all `page_size`.
 fn words(name: &str) -> String {
     let mut words = String::new();

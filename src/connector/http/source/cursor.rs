@@ -1,11 +1,24 @@
 //! What one poll of an API leaves for the next.
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use tidepoll_store::Txn;
 
+use super::parent::Parent;
 use super::waiting::WaitingPage;
 
 pub const CURSOR: &[u8] = b"cursor";
+/// By `Parent::id`: its cursor.
+pub const PARENTS: &[u8] = b"parent/";
+
+pub fn of_parent(id: u128) -> Vec<u8> {
+    [PARENTS, &id.to_be_bytes()].concat()
+}
+
+/// Counted from 1970.
+pub fn day_of(time: DateTime<Utc>) -> u32 {
+    u32::try_from(time.timestamp() / 86_400).unwrap_or(0)
+}
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ApiCursor {
@@ -31,5 +44,12 @@ impl ApiCursor {
     pub fn store(&self, txn: &mut Txn) {
         txn.save(CURSOR, self);
         self.watermark.iter().for_each(|watermark| txn.set_watermark(watermark));
+    }
+
+    pub fn store_for(&self, parent: Option<&Parent>, txn: &mut Txn) {
+        match parent {
+            Some(parent) => txn.save(of_parent(parent.id()), self),
+            None => self.store(txn),
+        }
     }
 }

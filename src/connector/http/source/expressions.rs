@@ -1,35 +1,72 @@
 //! What `ok`, `next_page` and `update` make of a reply. A reply that reports an error gives nothing else.
 
+use reqwest::header::HeaderMap;
 use serde_json::Value;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_query::jq::Jq;
 
 use super::envelope::Envelope;
-use super::rules::{reads_headers, reads_one_page};
+use super::parent::Parent;
+use super::rules::{PageRequest, meta_of, reads_headers, reads_one_page};
 use crate::connector::http::settings::HttpSource;
 
-const VARIABLES: [&str; 5] = ["watermark", "page", "url", "body", "headers"];
+const VARIABLES: [&str; 6] = ["watermark", "page", "url", "body", "headers", "meta"];
 
 /// The JSON of each of `VARIABLES`.
-pub type Variables = [String; 5];
+pub type Variables = [String; 6];
 
-struct Expression {
+pub fn variables(
+    request: &PageRequest,
+    watermark: Option<&str>,
+    page: u64,
+    headers: &HeaderMap,
+    parent: Option<&Parent>,
+) -> Variables {
+    [
+        Value::from(watermark).to_string(),
+        page.to_string(),
+        Value::from(request.url.as_str()).to_string(),
+        request.body.as_deref().unwrap_or("null").to_owned(),
+        headers_as_json(headers),
+        meta_of(parent),
+    ]
+}
+
+/// By name, in lower case. A header that comes twice has its values joined.
+fn headers_as_json(headers: &HeaderMap) -> String {
+    let joined = headers.keys().map(|name| {
+        let values: Vec<_> =
+            headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes())).collect();
+        (name.as_str(), values.join(", "))
+    });
+    joined.collect::<Value>().to_string()
+}
+
+pub struct Expression {
     key: &'static str,
     jq: Jq,
     reads_headers: bool,
 }
 
 impl Expression {
+    pub fn new(key: &'static str, text: &str, zone: chrono_tz::Tz) -> Result<Self> {
+        Ok(Self { key, jq: Jq::compile(key, text, &VARIABLES)?.in_zone(zone), reads_headers: reads_headers(text) })
+    }
+
+    pub fn values(&self, json: &str, variables: &Variables) -> Result<Vec<Value>> {
+        let outputs = self.jq.run(json, &variables.each_ref().map(String::as_str));
+        let outputs = outputs.map_err(|error| error.at(format!("`{}`", self.key)))?;
+        outputs.iter().map(|json| serde_json::from_str(json).map_err(|error| self.gave(error))).collect()
+    }
+
     /// Its last value. `None` if the reply has no JSON, and nothing else that it reads.
     fn evaluate(&self, json: Option<&str>, variables: &Variables) -> Result<Option<Value>> {
         let Some(json) = json.or(self.reads_headers.then_some("null")) else { return Ok(None) };
-        let outputs = self.jq.run(json, &variables.each_ref().map(String::as_str));
-        let last = outputs.map_err(|error| error.at(format!("`{}`", self.key)))?.pop();
-        last.map_or(Ok(Value::Null), |json| serde_json::from_str(&json)).map(Some).map_err(|error| self.gave(error))
+        Ok(Some(self.values(json, variables)?.pop().unwrap_or_default()))
     }
 
     /// `None` for null, false and empty text.
-    fn as_text(&self, value: Value) -> Result<Option<String>> {
+    pub fn as_text(&self, value: Value) -> Result<Option<String>> {
         match value {
             Value::Null | Value::Bool(false) => Ok(None),
             Value::String(text) => Ok(Some(text).filter(|text| !text.is_empty())),
@@ -38,7 +75,7 @@ impl Expression {
         }
     }
 
-    fn gave(&self, what: impl std::fmt::Display) -> Error {
+    pub fn gave(&self, what: impl std::fmt::Display) -> Error {
         Error::needs_person(format!("`{}`: it gave {what}", self.key))
     }
 }
@@ -46,7 +83,9 @@ impl Expression {
 pub struct Expressions {
     ok: Option<Expression>,
     next_page: Option<Expression>,
+    /// `None` too where it is for the answer that an export is ready.
     update: Option<Expression>,
+    has_update: bool,
     /// Whether the job sets `next_page`, even if only to `null`.
     decides_next_page: bool,
     /// Whether `next_page` may mean to end a walk before its last page: where the records are known, or are asked for later.
@@ -65,28 +104,22 @@ pub struct NextPage {
 impl Expressions {
     pub fn new(config: &HttpSource, zone: chrono_tz::Tz) -> Result<Self> {
         let compile = |key: &'static str, text: &Option<String>| {
-            let compile = |text: &str| -> Result<Expression> {
-                Ok(Expression {
-                    key,
-                    jq: Jq::compile(key, text, &VARIABLES)?.in_zone(zone),
-                    reads_headers: reads_headers(text),
-                })
-            };
-            text.as_deref().map(compile).transpose()
+            text.as_deref().map(|text| Expression::new(key, text, zone)).transpose()
         };
         Ok(Self {
             ok: compile("ok", &config.ok)?,
             next_page: compile("next_page", &config.next_page)?.filter(|_| !reads_one_page(config)),
-            update: compile("update", &config.update)?,
+            update: compile("update", &config.update)?.filter(|_| config.export.is_none()),
+            has_update: config.update.is_some(),
             decides_next_page: config.next_page.is_some(),
             may_stop_early: reads_one_page(config)
-                || config.update.is_some()
+                || (config.update.is_some() && config.export.is_none())
                 || config.next_page.as_ref().is_some_and(|text| text.contains("$watermark")),
         })
     }
 
     pub fn has_update(&self) -> bool {
-        self.update.is_some()
+        self.has_update
     }
 
     pub fn has_next_page(&self) -> bool {

@@ -4,11 +4,11 @@
 use std::fs::File;
 use std::io::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Method, StatusCode};
-use serde_json::Value;
 use tidepoll_base::blocking;
 use tidepoll_base::error::{Class, Error, Result};
 use tidepoll_format::{Piece, Reader};
@@ -18,7 +18,9 @@ use url::Url;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::envelope::Envelope;
-use super::expressions::{Expressions, NextPage, Variables};
+use super::export::Exporter;
+use super::expressions::{Expressions, NextPage, Variables, variables};
+use super::parent::Parent;
 use super::rules::PageRequest;
 use crate::connector::body::{Body, BodyFormat, extension, media_type};
 
@@ -26,14 +28,18 @@ use crate::connector::body::{Body, BodyFormat, extension, media_type};
 const MEMORY_BYTES: usize = 1024 * 1024;
 /// Keeps a reply that never ends from filling the disk.
 const MAX_REPLY_BYTES: u64 = 64 << 30;
+/// Before a parent's request is tried again.
+const RETRY_WAIT: Duration = Duration::from_millis(100);
 
 pub struct Pager {
-    pub endpoint: Endpoint,
+    pub endpoint: Arc<Endpoint>,
     pub method: Method,
     /// Whether the job's `Content-Type` is not JSON, so that a body that is a string is sent without its quotes.
     pub body_is_text: bool,
     pub format: Arc<BodyFormat>,
     pub expressions: Expressions,
+    /// With one, each page is a download.
+    pub exporter: Option<Exporter>,
     /// The steps of `records`.
     pub records: Vec<String>,
     /// The fields that `key` and `watermark` name.
@@ -59,6 +65,8 @@ pub struct Page {
     pub total: Option<u64>,
     /// Of the reply's body.
     pub digest: u64,
+    /// The refusal, if its parent has gone or its export has expired.
+    pub gone: Option<Error>,
 }
 
 /// A reply that has come whole.
@@ -76,15 +84,61 @@ struct Fetched {
 
 impl Pager {
     /// `watermark` and `number`, from 1, are for jq's `$watermark` and `$page`.
-    pub async fn fetch(self: &Arc<Self>, request: &PageRequest, watermark: Option<&str>, number: u64) -> Result<Page> {
-        let (mut reply, was_linked) = (self.endpoint.send(self.call(request), |_| false).await?, number > 1);
+    pub async fn fetch(
+        self: &Arc<Self>,
+        request: &PageRequest,
+        watermark: Option<&str>,
+        number: u64,
+        parent: Option<&Parent>,
+    ) -> Result<Page> {
+        let mut tries = 1;
+        loop {
+            match self.fetch_once(request, watermark, number, parent).await {
+                // Among many parents some request always fails, and the engine's retry would ask for them all again.
+                Err(error)
+                    if parent.is_some()
+                        && error.class() == Class::Outage
+                        && tries < if error.retry_after().is_some() { 4 } else { 2 } => {}
+                page => return page,
+            }
+            tokio::time::sleep(RETRY_WAIT).await;
+            tries += 1;
+        }
+    }
+
+    async fn fetch_once(
+        self: &Arc<Self>,
+        request: &PageRequest,
+        watermark: Option<&str>,
+        number: u64,
+        parent: Option<&Parent>,
+    ) -> Result<Page> {
+        let mut call = self.call(request);
+        if self.exporter.is_some() && request.body.is_none() {
+            call.method = Method::GET;
+        }
+        let (mut reply, was_linked) = (self.endpoint.send(call, |_| false).await?, number > 1);
         if reply.status() == StatusCode::NOT_MODIFIED && !was_linked {
             return Ok(Page::default());
         }
         if !reply.status().is_success() {
-            return Err(self.endpoint.refusal(reply).await);
+            let (status, error) = (reply.status().as_u16(), self.endpoint.refusal(reply).await);
+            let is_gone = match status {
+                // A signed link that has expired gets 400 or 403.
+                _ if self.exporter.is_some() => {
+                    matches!(status, 400 | 403 | 404 | 410) && error.retry_after().is_none()
+                }
+                410 if !was_linked && watermark.is_some() && self.expressions.has_update() => {
+                    return Err(error.with_class(Class::NeedsPerson).with_help(
+                        "the API no longer knows the watermark; `tidepoll watermark reset JOB --to start` reads all \
+                         that it has again, but not what was deleted meanwhile",
+                    ));
+                }
+                _ => parent.is_some() && !was_linked && matches!(status, 404 | 410),
+            };
+            return if is_gone { Ok(Page { gone: Some(error), ..Page::default() }) } else { Err(error) };
         }
-        let content_type = reply.header(CONTENT_TYPE).map(str::to_owned);
+        let content_type = self.content_type(&reply);
         let mut digest = Box::new(Xxh3::new());
         let ((body, start), base) = (spool(&mut reply, &mut digest).await?, reply.url().clone());
         self.refuse_web_page(&reply, &start).await?;
@@ -93,13 +147,7 @@ impl Pager {
             // Taking it for the end would move the watermark past the pages that follow.
             return Err(unreadable(Error::outage("it is empty, though another page named it as the next"), &base));
         }
-        let variables = [
-            Value::from(watermark).to_string(),
-            number.to_string(),
-            Value::from(request.url.as_str()).to_string(),
-            request.body.as_deref().unwrap_or("null").to_owned(),
-            headers_as_json(reply.headers()),
-        ];
+        let variables = variables(request, watermark, number, reply.headers(), parent);
         let (status, headers) = (reply.status(), reply.headers().clone());
         let fetched = Fetched {
             request: request.clone(),
@@ -131,7 +179,21 @@ impl Pager {
         .await
     }
 
-    fn call(&self, request: &PageRequest) -> Call {
+    /// File stores often give a download no type that tells its format, as its name does.
+    fn content_type(&self, reply: &Reply) -> Option<String> {
+        let given = reply.header(CONTENT_TYPE);
+        let name = reply.url().path().trim_end_matches(".gz").trim_end_matches(".zst");
+        let by_name = match name.rsplit_once('.').map(|(_, end)| end) {
+            _ if self.exporter.is_none() || extension(given).is_some() => None,
+            Some(end @ ("csv" | "json" | "jsonl" | "ndjson" | "xml")) => Some(end),
+            Some("tsv") => Some("tab-separated-values"),
+            _ => None,
+        };
+        let parameters = given.and_then(|given| given.split_once(';')).unwrap_or_default().1;
+        by_name.map(|kind| format!("text/{kind};{parameters}")).or(given.map(str::to_owned))
+    }
+
+    pub fn call(&self, request: &PageRequest) -> Call {
         let mut call = Call::new(self.method.clone(), request.url.clone());
         if let Some(json) = &request.body {
             let text = self.body_is_text.then(|| serde_json::from_str::<String>(json).ok()).flatten();
@@ -254,16 +316,6 @@ fn count_records(mut reader: Reader) -> Result<u64> {
         count += if let Piece::Records { batch, .. } = piece { batch.len() as u64 } else { 1 };
     }
     Ok(count)
-}
-
-/// By name, in lower case. A header that comes twice has its values joined.
-fn headers_as_json(headers: &HeaderMap) -> String {
-    let joined = headers.keys().map(|name| {
-        let values: Vec<_> =
-            headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes())).collect();
-        (name.as_str(), values.join(", "))
-    });
-    joined.collect::<Value>().to_string()
 }
 
 /// A reply that cannot be read as a whole is the server's failure, and no record's.

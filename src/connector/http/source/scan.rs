@@ -15,15 +15,18 @@ use tidepoll_net::redact::percent_encode;
 use tidepoll_record::{Batch, DocumentBuilder, Record, TableBuilder};
 use tidepoll_store::codec::pack;
 use tidepoll_store::{Scope, Txn};
+use url::Url;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
-use super::cursor::ApiCursor;
+use super::cursor::{ApiCursor, day_of};
+use super::export::{self, Export};
 use super::order;
 use super::page::{Page, Pager, unreadable};
 use super::rules::{PageRequest, Rules};
 use super::seen::{self, Recent, Seen, Sightings};
 use super::tally::{READS_AGAIN, Tally};
 use super::waiting::{self, WaitingPage};
+use crate::connector::above::with_parent;
 use crate::connector::http::settings::Selector;
 use crate::connector::source::{Chunk, Read, Unreadable};
 
@@ -56,7 +59,7 @@ pub struct Scan {
     may_start_over: bool,
     first_request: PageRequest,
     request: PageRequest,
-    /// What `PageRequest::name` gives of it.
+    /// Tells it from the walk's other requests, the same way in each poll.
     request_name: String,
     page: Page,
     /// How many records the page has given, and how many of them were new.
@@ -65,7 +68,14 @@ pub struct Scan {
     page_is_revisit: bool,
     empty_pages: u32,
     same_pages: u32,
-    visited: Recent<()>,
+    /// By request: the number of the page that it first gave.
+    visited: Recent<u64>,
+    /// The files of the export that are still to be read. `None` until it is ready.
+    downloads: Option<VecDeque<Url>>,
+    /// How many pages the files before this one had.
+    earlier_pages: u64,
+    /// Whether its parent has gone.
+    pub is_gone: bool,
     /// What this poll has read, which the state may not hold yet.
     recent: Recent<Seen>,
     /// How often this page has held the very same record.
@@ -80,6 +90,8 @@ pub struct Scan {
     has_shifted: bool,
     /// Only if the job needs every record.
     tally: Tally,
+    /// Whether `start` has learned that the total is exact, which is yet to be stored.
+    has_new_total: bool,
     /// A field that the job names and for which some record has no usable value.
     pub lacking: Option<String>,
     /// For a backfill: the watermarks of the records that it gives. Each page then starts with an empty `Read::Progress`.
@@ -99,7 +111,12 @@ impl Scan {
             state,
             now: Utc::now(),
             watermark: start.watermark.clone(),
-            unasked: start.waiting.iter().filter(|page| !page.has_expired()).cloned().collect(),
+            unasked: start
+                .waiting
+                .iter()
+                .filter(|page| !page.has_expired() && pager.exporter.is_none())
+                .cloned()
+                .collect(),
             waiting: Vec::new(),
             resumed: None,
             may_start_over: false,
@@ -114,6 +131,9 @@ impl Scan {
             empty_pages: 0,
             same_pages: 0,
             visited: Recent::default(),
+            downloads: None,
+            earlier_pages: 0,
+            is_gone: false,
             recent: Recent::default(),
             twins: Recent::default(),
             variants: Recent::default(),
@@ -121,6 +141,7 @@ impl Scan {
             pages: 0,
             has_shifted: false,
             tally: Tally::default(),
+            has_new_total: false,
             lacking: None,
             range: None,
             unlike_range: None,
@@ -150,7 +171,7 @@ impl Scan {
     }
 
     pub fn today(&self) -> u32 {
-        u32::try_from(self.now.timestamp() / 86_400).unwrap_or(0)
+        day_of(self.now)
     }
 
     /// Whether this is the day's first complete poll.
@@ -194,7 +215,26 @@ impl Scan {
         Ok(self.ready.pop_front().unwrap_or(Read::End))
     }
 
+    async fn wait_for_export(&mut self) -> Result<()> {
+        let Some(exporter) = self.pager.exporter.as_ref().filter(|_| self.downloads.is_none()) else { return Ok(()) };
+        let export = Export {
+            exporter,
+            endpoint: &self.pager.endpoint,
+            first: &self.first_request,
+            call: self.pager.call(&self.first_request),
+            watermark: self.start.watermark.as_deref(),
+            parent: self.rules.parent.as_deref(),
+            state: self.state.as_ref(),
+        };
+        let ready = export.wait().await?;
+        (self.is_gone, self.now, self.page.next) = (ready.is_none(), Utc::now(), None);
+        let (downloads, watermark) = ready.map(|ready| (ready.downloads, ready.watermark)).unwrap_or_default();
+        (self.downloads, self.watermark) = (Some(downloads.into()), watermark.or(self.watermark.take()));
+        Ok(())
+    }
+
     async fn fetch_next_page(&mut self) -> Result<()> {
+        self.wait_for_export().await?;
         if std::mem::take(&mut self.page.has_more_after_watermark) {
             self.page.next = Some(self.rules.first_request(self.watermark.as_deref()).await?);
         }
@@ -202,7 +242,11 @@ impl Scan {
         let in_a_loop = self.page_is_revisit && self.page_news == 0;
         let next = match self.page.next.take() {
             Some(next) if !in_a_loop => next,
-            next => return self.end_walk(next.filter(|_| self.page_records == 0)).await,
+            _ if let Some(url) = self.downloads.as_mut().and_then(VecDeque::pop_front) => {
+                (self.earlier_pages, self.empty_pages) = (self.pages, 0);
+                PageRequest { url, body: None }
+            }
+            next => return self.end_walk(next.filter(|_| self.page_records == 0 && self.downloads.is_none())).await,
         };
         self.empty_pages = if self.page_records == 0 { self.empty_pages + 1 } else { 0 };
         if self.empty_pages > MOST_EMPTY_PAGES {
@@ -210,7 +254,8 @@ impl Scan {
                 format!("{} gave {MOST_EMPTY_PAGES} empty pages in a row, and names yet another", shown(&next.url));
             return Err(Error::needs_person(message).with_help("make `next_page` give null after the last page"));
         }
-        let page = match self.pager.fetch(&next, self.watermark.as_deref(), self.pages + 1).await {
+        let (number, parent) = (self.pages + 1 - self.earlier_pages, self.rules.parent.clone());
+        let mut page = match self.pager.fetch(&next, self.watermark.as_deref(), number, parent.as_deref()).await {
             // The page may have expired. If the API is down, its first page fails too.
             Err(_) if self.may_start_over => {
                 self.watermark = self.resumed.as_ref().map_or(&self.start.watermark, |page| &page.from).clone();
@@ -219,6 +264,16 @@ impl Scan {
             }
             page => page?,
         };
+        match page.gone.take() {
+            Some(error) if self.downloads.is_some() => {
+                export::forget(self.state.as_ref(), parent.as_deref()).await?;
+                return Err(error.at("cannot download the export").with_help(export::STARTS_AGAIN));
+            }
+            gone => self.is_gone |= gone.is_some(),
+        }
+        if let Some(watermark) = page.watermark.as_ref().filter(|_| self.rules.starts_at_link) {
+            self.rules.check_watermark(watermark)?;
+        }
         let is_same =
             self.pager.expressions.has_next_page() && self.page_records > 0 && page.digest == self.page.digest;
         self.same_pages = if is_same { self.same_pages + 1 } else { 0 };
@@ -238,8 +293,17 @@ impl Scan {
         // A page from an earlier poll has been asked for before, so one try is enough.
         let names_itself = self.page.next.as_ref().is_some_and(|next| next.name() == self.request_name);
         self.page_is_revisit = self.visited.get(name).is_some() || (self.resumed.is_some() && names_itself);
-        self.visited.insert(name, ());
-        (self.request, self.page_records, self.page_news, self.twins) = (next, 0, 0, Recent::default());
+        let first_number = self.visited.get(name).unwrap_or(self.pages);
+        self.visited.insert(name, first_number);
+        (self.request, self.page_records, self.page_news) = (next, 0, 0);
+        if self.downloads.is_some() {
+            // A link may be signed anew each time that it is asked for.
+            self.request_name = first_number.to_string();
+        }
+        // The files of an export do not overlap.
+        if self.downloads.is_none() || self.page_is_revisit {
+            self.twins = Recent::default();
+        }
         self.ready.extend(self.range.is_some().then(|| Read::Progress(Txn::default())));
         Ok(())
     }
@@ -254,7 +318,8 @@ impl Scan {
             return Err(Error::outage(message).with_help(READS_AGAIN));
         }
         if self.rules.needs_every_record {
-            self.start.has_exact_total = self.tally.verdict(self.start.has_exact_total, &self.rules.origin)?;
+            let is_exact = self.tally.verdict(self.start.has_exact_total, &self.rules.origin)?;
+            self.has_new_total |= std::mem::replace(&mut self.start.has_exact_total, is_exact) != is_exact;
         }
         let now = self.now.timestamp();
         let (from, since) = self.resumed.as_ref().map_or((&self.start.watermark, now), |page| (&page.from, page.since));
@@ -289,7 +354,10 @@ impl Scan {
     }
 
     fn finish(&mut self) {
-        let (reached, day, waiting) = (self.watermark.clone(), self.today(), std::mem::take(&mut self.waiting));
+        let (reached, waiting) = (self.watermark.clone(), std::mem::take(&mut self.waiting));
+        // What all the parents share is stored at the end of their poll.
+        let parent = self.rules.parent.as_deref();
+        let day = if parent.is_some() { self.start.day } else { self.today() };
         let mut cursor = ApiCursor { watermark: reached.clone(), withheld: None, day, waiting, ..self.start.clone() };
         // The next walk reads it all again. Going as far as two walks have reached keeps a busy API moving.
         if self.has_shifted && self.pages > 1 && self.rules.field.is_some() {
@@ -297,13 +365,21 @@ impl Scan {
             cursor.withheld = reached;
         }
         let mut txn = Txn::default();
-        let moved_on = !self.pager.expressions.has_update() || cursor.watermark != self.start.watermark;
+        let has_update = self.pager.expressions.has_update();
+        let moved_on = if has_update { cursor.watermark != self.start.watermark } else { parent.is_none() };
         if self.rules.key.is_empty() && self.rules.field.is_none() && moved_on {
             cursor.round += 1;
-            txn.clear(seen::everything());
+            if parent.is_none() {
+                txn.clear(seen::everything());
+            }
         }
-        if cursor != self.start {
-            cursor.store(&mut txn);
+        if cursor != self.start || self.has_new_total {
+            cursor.store_for(parent, &mut txn);
+        }
+        if self.downloads.is_some() {
+            txn.delete(export::key(parent));
+        }
+        if !txn.is_empty() {
             self.ready.push_back(Read::Progress(txn));
         }
         self.finished = true;
@@ -321,7 +397,10 @@ impl Scan {
                 let (picked, news): (Vec<usize>, _) = self.keep_new(sightings).await?.into_iter().unzip();
                 if !picked.is_empty() {
                     let positions = Arc::new(Sightings { news, are_stored: !self.rules.needs_every_record });
-                    let batch = Arc::new(pick(batch, &picked));
+                    let batch = Arc::new(match &self.rules.parent {
+                        Some(parent) => with_parent(pick(batch, &picked), parent.json()),
+                        None => pick(batch, &picked),
+                    });
                     self.ready.push_back(Read::Records(Chunk { batch, origin, positions }));
                 }
             }
@@ -435,7 +514,10 @@ impl Scan {
     }
 
     /// The sightings that are to be delivered. For the others it notes that the API still returns them.
-    async fn keep_new(&mut self, sightings: Vec<(usize, Sighting)>) -> Result<Vec<(usize, (u128, Seen))>> {
+    async fn keep_new(&mut self, mut sightings: Vec<(usize, Sighting)>) -> Result<Vec<(usize, (u128, Seen))>> {
+        // Two parents may each have a record with the same key.
+        let of_parent = self.rules.parent.as_ref().map_or(0, |parent| parent.id());
+        sightings.iter_mut().for_each(|(_, sighting)| sighting.identity ^= of_parent);
         let stored = match &self.state {
             Some(state) => seen::load(state, sightings.iter().map(|(_, sighting)| sighting.identity)).await?,
             None => vec![None; sightings.len()],
