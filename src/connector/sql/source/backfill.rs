@@ -13,7 +13,7 @@ use tidepoll_store::{Durability, KeyRange, Scope, Txn};
 
 use super::compare::strangers::Strangers;
 use super::delivery::{self, Delivery, Purpose, Shown};
-use super::fetch::{Fetched, Stretch};
+use super::fetch::{FIRST_PAGE_ROWS, Fetched, Stretch, retuned};
 use super::layout::{Hints, Layout};
 use super::page::Page;
 use super::pager::Pager;
@@ -45,6 +45,8 @@ pub struct TableRange {
     strangers: Option<Strangers>,
     /// The columns of the last pass that succeeded.
     announced: Option<Arc<Schema>>,
+    /// Outlasts a pass. Where a query takes as long as a turn, each turn would otherwise read one small page.
+    page_rows: usize,
     pass: Option<RangePass>,
     ready: VecDeque<Read>,
 }
@@ -64,7 +66,15 @@ impl TableRange {
         }
         let strangers = settings.compare.is_some().then(|| Strangers::new(range.live.clone()));
         let reader = TableReader::new(settings);
-        Ok(Self { reader, range, strangers, announced: None, pass: None, ready: VecDeque::new() })
+        Ok(Self {
+            reader,
+            range,
+            strangers,
+            announced: None,
+            page_rows: FIRST_PAGE_ROWS,
+            pass: None,
+            ready: VecDeque::new(),
+        })
     }
 
     /// A query's `:watermark` is the lowest there is, since its `>` would leave out the range's first rows.
@@ -121,7 +131,8 @@ impl TableRange {
             self.ready.push_back(delivery::no_rows(&layout));
         }
         let stretch = Stretch { from: reached.edge.clone(), until: layout.compare("<=", &reached.top), settles: true };
-        let pager = Pager::start(Arc::clone(&self.reader.database), Arc::clone(&layout), vec![stretch]);
+        let pager =
+            Pager::start_with(Arc::clone(&self.reader.database), Arc::clone(&layout), vec![stretch], self.page_rows);
         self.pass = Some(RangePass { layout, state: state.clone(), pager, reached });
         Ok(())
     }
@@ -133,6 +144,9 @@ impl TableRange {
             }
             let Some(pass) = &mut self.pass else { return Ok(Read::End) };
             let Some(Fetched { rows, next, .. }) = pass.pager.next().await? else { return Ok(Read::End) };
+            if !rows.is_empty() {
+                self.page_rows = retuned(&pass.layout, &rows);
+            }
             if let Some(strangers) = &self.strangers {
                 strangers.announce(&pass.layout, &rows).await?;
             }

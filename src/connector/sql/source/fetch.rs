@@ -73,7 +73,8 @@ pub async fn fetch(database: &mut Database, layout: &Layout, stretch: &Stretch, 
     }
 }
 
-fn retuned(layout: &Layout, rows: &Rows) -> usize {
+/// How many rows like these make a page. `rows` is not empty.
+pub fn retuned(layout: &Layout, rows: &Rows) -> usize {
     (layout.page_bytes / (rows.size_bytes() / rows.len()).max(64)).max(1)
 }
 

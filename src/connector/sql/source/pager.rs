@@ -29,10 +29,20 @@ pub struct Pager {
 
 impl Pager {
     pub fn start(database: Arc<Mutex<Database>>, layout: Arc<Layout>, stretches: Vec<Stretch>) -> Self {
+        Self::start_with(database, layout, stretches, FIRST_PAGE_ROWS)
+    }
+
+    /// The first page has `page_rows`.
+    pub fn start_with(
+        database: Arc<Mutex<Database>>,
+        layout: Arc<Layout>,
+        stretches: Vec<Stretch>,
+        page_rows: usize,
+    ) -> Self {
         let (sender, pages) = mpsc::channel(1);
         let work = async move {
             let mut database = database.lock().await;
-            let (mut count, mut may_read_ahead) = (FIRST_PAGE_ROWS, Ahead::is_allowed(database.target(), &layout));
+            let (mut count, mut may_read_ahead) = (page_rows, Ahead::is_allowed(database.target(), &layout));
             for mut stretch in stretches {
                 let (mut last_tie, mut credit) = (None, PAGES_WORTH_A_TRY - 2);
                 loop {
