@@ -221,7 +221,7 @@ fn what_cannot_be_right_is_refused_with_its_cause() {
         (&[FROM_FOLDER, "[[transform]]\ntype = 'changes'\nkey = 'id'", TO_FOLDER], "\"changes"),
         (&[FROM_FOLDER, window, TO_FOLDER], "keeps state"),
         (&[FROM_FOLDER, &replace], "would replace the whole table"),
-        (&[FROM_FOLDER, &upsert(&database, "id")], "in place of newer ones"),
+        (&[FROM_FOLDER, &upsert(&database, "id")], "could overwrite newer ones"),
         (&[FROM_FOLDER, TO_FOLDER, "file_name = 'all.jsonl'\nif_exists = 'replace'"], "would replace a file"),
         (&[FROM_FOLDER, "after = 'delete'", TO_FOLDER], "has removed the files"),
         (&[&whole_table, TO_FOLDER], "without a watermark column"),

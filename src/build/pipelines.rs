@@ -168,6 +168,13 @@ impl Builder<'_> {
             last.transforms_hash =
                 stages.fold(0, |hash, stage| xxh3_64_with_seed(&stage.values_hash.to_be_bytes(), hash));
             last.masks = masks::before(self.job, config)?.into_iter().map(|field| (field.name, field.id)).collect();
+            last.may_get_deletes = self.job.source.kind.settings.capabilities().compares
+                || self
+                    .job
+                    .transforms
+                    .iter()
+                    .chain(&config.transforms)
+                    .any(|it| it.settings.capabilities().makes_deletes);
             last.identity = fit::identity(self.job, config, &last.sink);
             last.delete_transforms = fit::delete_transforms(self.job, config).map_err(|error| error.under(table))?;
         }

@@ -58,3 +58,19 @@ fn a_file_goes_on_where_it_stopped_though_a_poll_comes_between() {
     site.once();
     assert_eq!(site.ids(), [1, 2, 5, 3, 4]);
 }
+
+#[test]
+fn old_files_reach_a_table_that_goes_by_version_unless_the_job_deletes() {
+    let (site, database) = (Site::new(), Database::postgres());
+    database.sql("create table copy(id int primary key, n int)");
+    let (source, sink) = ([FROM_FOLDER, "watermark = 'name'"].join("\n"), upsert(&database, "id") + "\nversion = 'n'");
+    site.job(&[&source, &sink]);
+    site.put("in/a.csv", "id,n\n1,1\n2,1\n");
+    site.put("in/b.csv", "id,n\n1,2\n");
+    site.once();
+    database.sql("delete from copy where id = 2");
+    site.run(&words("a", "b"));
+    assert_eq!(database.sql("select id, n from copy order by id"), [["1", "2"], ["2", "1"]]);
+    site.job(&[&source, "[[transform]]\ntype = 'delete'\nexpr = '.n > 8'", &sink]);
+    site.try_run(&words("a", "b")).exits(2).says("bring back deleted ones");
+}

@@ -55,7 +55,8 @@ impl Way {
         Ok(Self { only, followers, lanes })
     }
 
-    /// Refuses what the job's shape alone rules out, and gives the labels of the sinks that write by key.
+    /// Refuses what the job's shape alone rules out, and gives the labels of the sinks that write by key, and that no
+    /// `version` guards.
     pub fn keyed_sinks(&self, pipelines: &mut [Pipeline], versions: Versions) -> Result<Vec<String>> {
         let mut keyed = Vec::new();
         for &(at, own) in &self.lanes {
@@ -70,12 +71,16 @@ impl Way {
                 Sink::ExactlyOnce(sink) => sink.redelivery(),
                 _ => RedeliveryEffect::Adds,
             };
-            let is_keyed =
+            // A deleted row's version is not remembered, so an old record would bring that row back.
+            let keeps_newer =
+                !lane.may_get_deletes && lane.sink.as_table().is_some_and(|table| table.goes_by_version());
+            let replaces =
                 effect == RedeliveryEffect::ReplacesRows || matches!(lane.identity, Some(RowIdentity::Fields(_)));
+            let is_keyed = replaces && !keeps_newer;
             let harm = match (effect, lane.snapshots, versions) {
                 (RedeliveryEffect::Harms(harm), ..) => harm,
                 (_, _, Versions::Files | Versions::MovedFiles) if is_keyed => {
-                    "writes by key, and would take an old file's rows in place of newer ones"
+                    "writes by key, so an old file's rows could overwrite newer ones, or bring back deleted ones"
                 }
                 (_, None, _) | (_, Some(Snapshots::EachFile), Versions::Files) => {
                     keyed.extend(is_keyed.then(|| lane.label.clone()));

@@ -36,6 +36,8 @@ pub struct Lane {
     pub transforms: Vec<Box<dyn Transform>>,
     /// For a mirror whose transforms may drop a row: a second copy of them, the pipeline's included. They make its delete.
     pub delete_transforms: Option<Vec<Box<dyn Transform>>>,
+    /// Whether its source compares, or a transform before its sink makes deletes.
+    pub may_get_deletes: bool,
     /// Tells a newer version of a record, unless the sink has key fields of its own.
     pub identity: Option<RowIdentity>,
     /// Of the settings of all transforms before its sink, the job's included.
@@ -82,6 +84,7 @@ impl Lane {
             name,
             transforms,
             delete_transforms: None,
+            may_get_deletes: false,
             identity: None,
             transforms_hash: 0,
             masks: Vec::new(),
