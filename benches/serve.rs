@@ -4,7 +4,7 @@
 //! echoes each once it is done. The server ends with stdin.
 
 use serde_json::{Value, json};
-use tidepoll_servers::{ACCESS_KEY, FileServer, Minio, MySql, Nats, ObjectStore, Postgres, Server};
+use tidepoll_servers::{ACCESS_KEY, Dovecot, FileServer, Minio, MySql, Nats, ObjectStore, Postgres, Server};
 
 fn main() {
     let (mut server, mut details) = start(&std::env::args().nth(1).expect("the kind of server"));
@@ -38,6 +38,12 @@ fn start(kind: &str) -> (Server, Value) {
             let minio = Minio::start();
             let (keys, endpoint, secret) = (minio.keys("files"), minio.endpoint, minio.secret);
             (minio.server, json!({ "keys": keys, "endpoint": endpoint, "access_key": ACCESS_KEY, "secret": secret }))
+        }
+        "dovecot" => {
+            let dovecot = Dovecot::start();
+            dovecot.deliver(std::iter::empty());
+            let details = json!({ "keys": dovecot.keys(), "maildir": dovecot.server.dir.join("home/Maildir") });
+            (dovecot.server, details)
         }
         "nats" => {
             let Nats { url, server } = Nats::start();

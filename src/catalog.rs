@@ -10,6 +10,7 @@ use tidepoll_volume::{AzureKeys, FtpKeys, LocalKeys, S3Keys, SftpKeys};
 
 use crate::connector::files::settings::{FileSink, FileSource};
 use crate::connector::http::settings::{HttpSink, HttpSource};
+use crate::connector::mail::settings::MailSink;
 use crate::connector::queue::settings::{QueueSink, QueueSource};
 use crate::connector::sql::settings::{SqlSink, SqlSource};
 use crate::connector::{SinkSettings, SourceSettings, command, files, http, queue, sql, stdout, tick, webhook};
@@ -42,6 +43,7 @@ pub static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog {
         source("http", |With(tls, keys)| HttpSource { tls, ..keys }, http::STARTER),
         source("queue", |With(tls, keys)| QueueSource { tls, ..keys }, queue::STARTER)
             .also_called(&["nats", "jetstream"]),
+        source("mail", plain::<files::mail::MailSource>, files::MAIL_STARTER).also_called(&["imap", "email"]),
         source("webhook", plain::<webhook::settings::WebhookSource>, webhook::STARTER),
         source("tick", plain::<tick::settings::TickSource>, tick::STARTER),
     ],
@@ -74,6 +76,7 @@ pub static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog {
         sink("azure", plain::<With<AzureKeys, FileSink>>),
         sink("http", |With(tls, keys)| HttpSink { tls, ..keys }),
         sink("sql", |With(tls, keys)| SqlSink { tls, ..keys }),
+        sink("mail", |With(tls, keys)| MailSink { tls, ..keys }),
         sink("command", plain::<command::settings::CommandSink>),
         sink("queue", |With(tls, keys)| QueueSink { tls, ..keys }),
     ],

@@ -41,6 +41,7 @@ mod http_sink;
 mod http_source;
 mod jq_functions;
 mod layers;
+mod mail;
 mod masks;
 mod mirror;
 mod model;

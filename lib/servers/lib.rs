@@ -7,6 +7,7 @@
 mod azurite;
 mod certificate;
 mod database;
+mod dovecot;
 mod file_server;
 mod ftp;
 mod http;
@@ -20,12 +21,14 @@ mod postgres;
 mod process;
 mod proxy;
 mod shared;
+mod smtp;
 mod ssh;
 mod util;
 
 pub use azurite::Azurite;
 pub use certificate::Certificate;
 pub use database::{Database, PASSWORD, Session};
+pub use dovecot::Dovecot;
 pub use file_server::FileServer;
 pub use http::{Receiver, Reply, Request, request};
 pub use minio::{ACCESS_KEY, Minio};
@@ -37,4 +40,5 @@ pub use pooler::Pooler;
 pub use postgres::Postgres;
 pub use process::{Process, Scratch, Server};
 pub use proxy::{Direction, Proxy};
+pub use smtp::Smtp;
 pub use util::{cached, free_port, is_root, noise, program, put, wait_for, wait_until};

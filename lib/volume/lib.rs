@@ -8,6 +8,8 @@ mod ftp;
 mod interface;
 mod known_folder;
 mod local;
+mod messages;
+mod meta;
 mod objects;
 mod parallel;
 pub mod path;
@@ -19,14 +21,16 @@ mod staging;
 
 pub use self::access::Access;
 pub use self::azure::settings::AzureKeys;
-pub use self::by_rename::expect_visible;
+pub use self::by_rename::{ByRename, expect_visible};
 pub use self::ftp::settings::FtpKeys;
 pub use self::interface::{
     Download, Filter, Found, Meta, Renamed, SECOND_NS, Stamp, Volume, first_free, rename_numbered,
 };
 pub use self::known_folder::KnownFolder;
 pub use self::local::settings::LocalKeys;
+pub use self::messages::{Attachment, Content, Messages};
 pub use self::parallel::side_by_side;
+pub use self::remote::server::ServerAddress;
 pub use self::s3::settings::S3Keys;
 pub use self::sftp::settings::SftpKeys;
 pub use self::staging::{OWN_PREFIX, StagedFile, Staging, StagingOwner, Upload};

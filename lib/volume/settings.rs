@@ -24,6 +24,7 @@ pub trait VolumeSettings: Debug + Send + Sync + 'static {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
     Local,
+    Mail,
     Sftp,
     Ftp,
     S3,
@@ -35,6 +36,7 @@ impl Protocol {
     pub fn type_name(self) -> &'static str {
         match self {
             Self::Local => "file",
+            Self::Mail => "mail",
             Self::Sftp => "sftp",
             Self::Ftp => "ftp",
             Self::S3 => "s3",
@@ -53,6 +55,7 @@ impl Protocol {
         let within = match self {
             Self::Local => path::strip_folder(root, &path::normalize(context.folder.as_os_str().as_encoded_bytes())),
             Self::S3 | Self::Azure => volume.location().split_once("://").map(|(_, name)| name.as_bytes()),
+            Self::Mail => return format!("the mailbox {}", path::text(root)),
             _ if !root.starts_with(b"/") => return path::text(&path::join(b"~", root)).into_owned(),
             _ => None,
         };

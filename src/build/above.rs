@@ -1,4 +1,4 @@
-//! Refuses an expression that reads `$meta.above` where that would be null for every record.
+//! Refuses an expression that reads `$meta.above` or `$meta.mail` where that would be null for every record.
 
 use tidepoll_base::error::{Error, Result};
 use tidepoll_config::wording;
@@ -10,6 +10,7 @@ use crate::stage::Stage;
 
 const PARENT: &str = "$meta.parent";
 const ABOVE: &str = "$meta.above";
+const MAIL: &str = "$meta.mail";
 
 pub(super) fn check(job: &JobConfig) -> Result<()> {
     let lost_in_job = check_way(job, &job.transforms, "", None)?;
@@ -20,14 +21,17 @@ pub(super) fn check(job: &JobConfig) -> Result<()> {
     Ok(())
 }
 
-/// `lost_at` is what has stored the records without their `$meta.above`, before `way`. Gives the same for its end.
+/// `lost_at` is what has stored the records without those, before `way`. Gives the same for its end.
 fn check_way(job: &JobConfig, way: &[StageConfig], table: &str, mut lost_at: Option<String>) -> Result<Option<String>> {
     for (n, config) in way.iter().enumerate() {
         let text = config.settings.capabilities().naming_text.unwrap_or_default();
-        for path in text.split(ABOVE).skip(1) {
+        for (name, path) in
+            [ABOVE, MAIL].into_iter().flat_map(|name| text.split(name).skip(1).map(move |it| (name, it)))
+        {
             let checked = match &lost_at {
-                Some(step) => Err(Error::setting("expr", format!("`{ABOVE}` does not pass {step}"))
+                Some(step) => Err(Error::setting("expr", format!("`{name}` does not pass {step}"))
                     .with_help("copy what you need of it into the record, with a `map` before that")),
+                None if name == MAIL => check_mail(path, job.source.kind.settings.capabilities().reads_mail),
                 None => check_path(path, job.source.kind.settings.fixed_width()),
             };
             checked.map_err(|error| error.under(&format!("{table}transform.{n}")))?;
@@ -72,6 +76,19 @@ fn check_path(path: &str, fixed: Option<&FixedReading>) -> Result<()> {
         Some((column, _)) if !columns.contains(&column) => {
             Err(Error::setting("expr", format!("the layout {name:?} has no column {column:?}"))
                 .with_help(wording::choices(column, &columns)))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// `path` is the text that follows `$meta.mail`.
+fn check_mail(path: &str, reads_mail: bool) -> Result<()> {
+    const MEMBERS: [&str; 3] = ["from", "subject", "date"];
+    match member(path) {
+        _ if !reads_mail => Err(Error::setting("expr", format!("`{MAIL}` needs a source of type \"mail\""))
+            .with_help("behind a queue, have the job that reads the mailbox copy those values into the record")),
+        Some((name, _)) if !MEMBERS.contains(&name) => {
+            Err(Error::setting("expr", format!("`{MAIL}` has no {name:?}")).with_help(wording::choices(name, &MEMBERS)))
         }
         _ => Ok(()),
     }

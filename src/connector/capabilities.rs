@@ -21,6 +21,8 @@ pub struct SourceCapabilities {
     pub has_sequence: bool,
     /// Its records have a `$meta.parent`.
     pub has_parents: bool,
+    /// Its records have a `$meta.mail`.
+    pub reads_mail: bool,
     /// Another job's sink can feed it through a queue.
     pub reads_queue: bool,
     /// Reading its first records is sure to change nothing, so `check --connect` may do that.

@@ -10,6 +10,7 @@ pub mod comparison;
 pub mod files;
 pub mod hook;
 pub mod http;
+pub mod mail;
 mod member;
 mod message;
 pub mod queue;

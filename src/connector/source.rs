@@ -119,6 +119,11 @@ pub trait Operable: Source {
         Ok(None)
     }
 
+    /// Comes before `explain`: the whole name of an item for which a person has given a short one.
+    async fn full_name(&mut self, _state: &Scope, item: &str) -> Result<String> {
+        Ok(item.to_owned())
+    }
+
     /// Why a file (by relative path) or row (by key) was or was not delivered.
     async fn explain(&mut self, _state: &Scope, _item: &str) -> Result<Explanation> {
         Err(Error::invalid("only a file, by its relative path, or a row, by its key, can be explained"))
@@ -176,6 +181,11 @@ impl Chunk {
         self.batch.above(index).or_else(|| self.positions.carried(index)?.above.as_ref())
     }
 
+    /// `$meta.mail`, as JSON.
+    pub fn mail(&self, index: usize) -> Option<&Arc<str>> {
+        self.positions.mail().or_else(|| self.positions.carried(index)?.mail.as_ref())
+    }
+
     /// Covers a source record's identity and its version. A replay has a new one.
     pub fn record_id(&self, index: usize) -> u128 {
         let (name, version, ordinal, content) = match self.positions.name(&self.batch, index) {
@@ -224,6 +234,8 @@ impl Chunk {
 pub struct Afresh {
     pub origin: Arc<str>,
     pub is_row: bool,
+    /// `$meta.mail`, as JSON.
+    pub mail: Option<Arc<str>>,
     pub batches: Vec<Batch>,
     pub unreadable: Vec<Unreadable>,
 }
@@ -274,6 +286,11 @@ pub trait Positions: Send + Sync {
     /// For a record that comes from `changes`.
     fn change(&self, index: usize) -> Option<Change> {
         self.carried(index)?.change
+    }
+
+    /// For an attachment: `$meta.mail`, as JSON.
+    fn mail(&self) -> Option<&Arc<str>> {
+        None
     }
 
     /// For a file: what its source puts it in order by.

@@ -37,6 +37,7 @@ impl Control {
         if let Some(identity) = job.state.identity().await? {
             job.state.check_source(&identity, source.fingerprint().as_deref())?;
         }
+        let item = &source.full_name(&job.state.source_view(), item).await?;
         let Explanation { mut verdict, mut reason } = source.explain(&job.state.source_view(), item).await?;
         let wanted = item.trim_start_matches("./");
         let is_own = |letter: &Letter| letter.item == wanted;

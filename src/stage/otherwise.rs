@@ -78,6 +78,10 @@ impl Meta for TracedMeta {
         self.of_inputs.identity(self.inputs[index])
     }
 
+    fn mail(&self, index: usize) -> Option<&Arc<str>> {
+        self.of_inputs.mail(self.inputs[index])
+    }
+
     fn above(&self, index: usize) -> Option<&Arc<str>> {
         self.of_inputs.above(self.inputs[index])
     }

@@ -89,6 +89,10 @@ pub trait Meta: Send + Sync {
     fn above(&self, _index: usize) -> Option<&Arc<str>> {
         None
     }
+    /// For an attachment: its message's sender, subject and date, as JSON.
+    fn mail(&self, _index: usize) -> Option<&Arc<str>> {
+        None
+    }
     fn line(&self, index: usize) -> Option<u64>;
     fn id(&self, index: usize) -> String;
     /// What `uuid` is made of. Unlike `id`, it differs between jobs, and between the records that one was split into.

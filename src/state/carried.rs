@@ -14,6 +14,9 @@ pub struct Carried {
     /// `$meta.above`, as JSON.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub above: Option<std::sync::Arc<str>>,
+    /// `$meta.mail`, as JSON.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mail: Option<std::sync::Arc<str>>,
     /// What the followers of the sink that stopped it get, if that sink's own transforms changed it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub for_followers: Option<StoredRecord>,

@@ -19,6 +19,8 @@ super::suite! {
     endpoint: "http" => |_| receiver(),
     built_in_queue: "queue" => |site| queue(site, None),
     jetstream: "queue" => |site| queue(site, Some(Nats::start())),
+    mail_for_each_record: "mail" => |_| mails(Smtp::start()),
+    mail_with_report: "mail" => |_| reports(Smtp::start()),
     command: "command" => program_that_appends,
     stdout: "stdout" => |_| printed(),
 }
@@ -86,6 +88,20 @@ fn queue(site: &Site, nats: Option<Nats>) -> Target {
         rows(&site.records("out"))
     };
     Target { keys, steps, held: Box::new(held) }
+}
+
+fn mails(smtp: Smtp) -> Target {
+    let keys = smtp.keys();
+    let record = |mail: &serde_json::Value| serde_json::from_str(mail["text"].as_str().unwrap()).unwrap();
+    Target { steps: AT_LEAST_ONCE, ..files(keys, move |_| smtp.mails().iter().map(record).collect()) }
+}
+
+/// Only a kill between the server's answer and our note of it repeats a report.
+fn reports(smtp: Smtp) -> Target {
+    let keys = smtp.keys() + "attach = 'report.jsonl'";
+    let records = |(_, content): (String, Vec<u8>)| json_lines(&String::from_utf8(content).unwrap());
+    let steps = &["before-prepare", "after-prepare", "after-intent", "after-apply"];
+    Target { steps, ..files(keys, move |_| smtp.files().into_iter().flatten().flat_map(records).collect()) }
 }
 
 fn program_that_appends(site: &Site) -> Target {

@@ -20,6 +20,7 @@ super::suite! {
     mysql: "sql" => |_| table_feed(Table::on(Database::mysql())),
     sqlite: "sql" => |site| table_feed(Table::in_sqlite(site)),
     odbc: "sql" => |_| table_feed(Table::through_odbc(Database::postgres())),
+    dovecot: "mail" => |_| mailbox_feed(Dovecot::start()),
     api: "http" => |_| api_feed(),
     built_in_queue: "queue" => |site| queue_feed(site, None),
     jetstream: "queue" => |site| queue_feed(site, Some(Nats::start())),
@@ -51,6 +52,14 @@ fn bucket_feed(store: impl ObjectStore) -> Feed {
         keys: store.keys("in"),
         add: Box::new(move |_, ids| store.put(&format!("in/{}", file_name(&ids)), csv(ids))),
     }
+}
+
+fn mailbox_feed(dovecot: Dovecot) -> Feed {
+    let keys = dovecot.keys();
+    let add = move |_: &Site, ids: RangeInclusive<i64>| {
+        dovecot.append(mail::message(*ids.start(), &[mail::attachment("orders.csv", csv(ids))]));
+    };
+    Feed { keys, add: Box::new(add) }
 }
 
 fn table_feed(table: Table) -> Feed {

@@ -1,5 +1,6 @@
 //! Files in a folder, on any kind of volume.
 
+pub mod mail;
 mod marker;
 pub mod settings;
 mod sink;
@@ -30,6 +31,7 @@ pub const FILE_STARTER: &str = include_str!("starters/file.toml");
 pub const SFTP_STARTER: &str = include_str!("starters/sftp.toml");
 pub const S3_STARTER: &str = include_str!("starters/s3.toml");
 pub const AZURE_STARTER: &str = include_str!("starters/azure.toml");
+pub const MAIL_STARTER: &str = include_str!("starters/mail.toml");
 pub const FTP_STARTER: &str = include_str!("starters/ftp.toml");
 
 impl<V: VolumeSettings> SourceSettings for With<V, FileSource> {

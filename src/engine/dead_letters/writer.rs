@@ -55,6 +55,7 @@ impl StoppedRecord {
                 change: chunk.positions.change(index).map(|change| Change { was_stopped: true, ..change }),
                 result: chunk.positions.result(index),
                 above: chunk.above(index).cloned(),
+                mail: chunk.mail(index).cloned(),
                 first_id: Some(chunk.first_id(index)),
                 source_hash: Some(chunk.source_hash(index)),
                 ..chunk.positions.carried(index).cloned().unwrap_or_default()

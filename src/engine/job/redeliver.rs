@@ -147,7 +147,12 @@ async fn store(
                 file: batch.as_file_part().cloned(),
                 title_lines: batch.title_lines().cloned(),
                 form: Form::of(&batch, index),
-                carried: Carried { is_redelivered: true, above: batch.above(index).cloned(), ..Carried::default() },
+                carried: Carried {
+                    is_redelivered: true,
+                    above: batch.above(index).cloned(),
+                    mail: afresh.mail.clone(),
+                    ..Carried::default()
+                },
             };
             txn.save(numbered(keys::REPLAYS, id), &Replay { letter, deliver: true });
             id += 1;

@@ -257,6 +257,10 @@ impl Meta for ChunkMeta {
         self.chunk.batch.title_lines().map_or(&[], |lines| lines)
     }
 
+    fn mail(&self, index: usize) -> Option<&Arc<str>> {
+        self.chunk.mail(self.lineage.input(index))
+    }
+
     fn above(&self, index: usize) -> Option<&Arc<str>> {
         self.chunk.above(self.lineage.input(index))
     }

@@ -98,12 +98,14 @@ struct Expression {
 impl Expression {
     fn new(text: &str, context: &Context) -> Result<Self> {
         let is_cheap = |after: &str| {
-            [".job", ".origin", ".header", ".above", ".parent", ".line", ".reply", ".change", ".deleted"]
+            [".job", ".origin", ".header", ".above", ".parent", ".mail", ".line", ".reply", ".change", ".deleted"]
                 .iter()
                 .any(|field| after.starts_with(field))
         };
         let is_shared = |after: &str| {
-            [".job", ".origin", ".header", ".above", ".parent", ".deleted"].iter().any(|it| after.starts_with(it))
+            [".job", ".origin", ".header", ".above", ".parent", ".mail", ".deleted"]
+                .iter()
+                .any(|it| after.starts_with(it))
         };
         Ok(Self {
             uses_own_meta: !text.split("$meta").skip(1).all(is_shared),
@@ -146,7 +148,7 @@ impl Expression {
             Value::object(members.map(|(name, value)| (Text::new(name), value)))
         };
         let variables = [if self.uses_meta { shared() } else { Value::Null }];
-        Evaluation { runner: prepared.runner(batch), meta, expression: self, above: None, variables }
+        Evaluation { runner: prepared.runner(batch), meta, expression: self, above: None, mail: None, variables }
     }
 }
 
@@ -157,6 +159,8 @@ struct Evaluation<'a> {
     expression: &'a Expression,
     /// What `$meta.above` was last made of. Most records have that of the one before.
     above: Option<&'a Arc<str>>,
+    /// The same for `$meta.mail`.
+    mail: Option<&'a Arc<str>>,
     /// `$meta` for the latest record, or null if it is not used.
     variables: [Value; 1],
 }
@@ -202,6 +206,11 @@ impl<'a> Evaluation<'a> {
             about.set_member("above", own.map(Value::parse).transpose()?);
             about.set_member("parent", parent.map(Value::parse).transpose()?);
             self.above = above;
+        }
+        let mail = meta.mail(index);
+        if mail.map(|json| json.as_bytes().as_ptr()) != self.mail.map(|json| json.as_bytes().as_ptr()) {
+            about.set_member("mail", mail.map(|json| Value::parse(json)).transpose()?);
+            self.mail = mail;
         }
         Ok(())
     }

@@ -8,8 +8,10 @@ use tidepoll_base::error::{Error, Result};
 use tidepoll_format::{Input as _, Piece, Reader, Start};
 use tidepoll_record::{Batch, FilePart};
 use tidepoll_store::Txn;
-use tidepoll_volume::{Meta, path};
+use tidepoll_volume::{Meta, Stamp, path};
 
+use super::attachment_control;
+use super::attachments::Attachments;
 use super::cleanup::{self, FileOutcome};
 use super::control;
 use super::folder::{FileContent, Folder};
@@ -27,14 +29,22 @@ pub fn read(folder: &Arc<Folder>, ledger: &Ledger, item: &str) -> Result<Afresh>
     let named = path::normalize(item.as_bytes());
     let mut targets = folder.move_to.iter().chain(&folder.failed_to);
     let moved = targets.find_map(|target| target.strip_from(&named, &*folder.volume).transpose()).transpose()?;
+    let attached = Attachments::of(folder).map(|it| attachment_control::find(it, ledger, item)).transpose()?;
+    let declared =
+        Attachments::of(folder).zip(attached.as_ref()).and_then(|(it, content)| it.declared_options(content));
     // `file` is where it stood in the source's folder, and `place` where it is now.
     let (file, (place, meta)) = match moved {
+        _ if let Some(content) = &attached => {
+            let meta = Meta::from(Stamp::new(content.bytes.len() as u64, None));
+            (path::split(&named).1.to_vec(), (named.clone(), meta))
+        }
         Some(file) => (file, (named.clone(), moved_file(folder, &named)?)),
         None => (named.clone(), find(folder, ledger, &named, item)?),
     };
-    let mut input = FileInput::of(folder, &place, meta.stamp);
+    let (content, mail) = attached.map(|content| (content.bytes, content.mail)).unzip();
+    let mut input = FileInput { content, ..FileInput::of(folder, &place, meta.stamp) };
     let mut afresh =
-        Afresh { origin: path::text(&named).into(), is_row: false, batches: Vec::new(), unreadable: Vec::new() };
+        Afresh { origin: path::text(&named).into(), is_row: false, mail, batches: Vec::new(), unreadable: Vec::new() };
     let FileContent::Records(options) = &folder.content else {
         let mut data = Vec::new();
         refuse_large(usize::try_from(meta.stamp.size).unwrap_or(usize::MAX))?;
@@ -48,11 +58,11 @@ pub fn read(folder: &Arc<Folder>, ledger: &Ledger, item: &str) -> Result<Afresh>
             data: data.into(),
             last: true,
             mode: meta.mode,
-            is_moved: folder.after != After::Keep,
+            is_moved: folder.after != After::Keep || afresh.mail.is_some(),
         }));
         return Ok(afresh);
     };
-    let options = PathProof::new(ledger).applied_to(options)?;
+    let options = PathProof::new(ledger).applied_to(declared.as_ref().unwrap_or(options))?;
     let (mut reader, mut bytes) = (Reader::open(Box::new(input), &afresh.origin, &options, Start::Beginning)?, 0);
     while let Some(piece) = reader.next_piece()? {
         match piece {

@@ -32,8 +32,8 @@ pub enum FileOutcome {
 }
 
 #[derive(Serialize, Deserialize)]
-struct PendingCleanup {
-    file: Vec<u8>,
+pub struct PendingCleanup {
+    pub file: Vec<u8>,
     stamp: Stamp,
     created_ns: Option<i64>,
     outcome: FileOutcome,
@@ -52,6 +52,12 @@ pub struct Gone {
     pub duplicate_of: Option<String>,
 }
 
+impl Gone {
+    pub fn save(&self, file: &[u8], txn: &mut Txn) {
+        txn.save(gone_key(0, file), self);
+    }
+}
+
 pub fn schedule(file: &[u8], entry: &LedgerEntry, outcome: FileOutcome, txn: &mut Txn) {
     let duplicate_of = if let FileStatus::Duplicate(first) = &entry.stage { Some(first.clone()) } else { None };
     let pending =
@@ -63,6 +69,26 @@ pub fn schedule(file: &[u8], entry: &LedgerEntry, outcome: FileOutcome, txn: &mu
 pub fn gone(ledger: &Ledger, file: &[u8]) -> Result<Option<Gone>> {
     let values = ledger.wait(ledger.scope.get_many([gone_key(0, file), gone_key(1, file)]))?;
     values.into_iter().flatten().next().map(|bytes| decode(&bytes)).transpose()
+}
+
+/// The path of the last file with this name that tidepoll removed, in any subfolder.
+pub fn last_gone_named(ledger: &Ledger, name: &[u8]) -> Result<Option<Vec<u8>>> {
+    let (mut pages, mut last, start) = (ledger.scope.pages(KeyRange::prefix(GONE)), None, gone_key(0, b"").len());
+    while let Some(page) = ledger.wait(pages.next())? {
+        for (key, value) in page.iter().filter(|(key, _)| path::split(&key[start..]).1 == name) {
+            last = last.max(Some((decode::<Gone>(value)?.at_ns, key[start..].to_vec())));
+        }
+    }
+    Ok(last.map(|(_, file)| file))
+}
+
+/// Drops the outcomes from before last week.
+pub fn forget_old(ledger: &Ledger, txn: &mut Txn) -> Result<()> {
+    let old = KeyRange::new(GONE, gone_key(1, b""));
+    if !ledger.wait(ledger.scope.scan(&old, 1))?.is_empty() {
+        txn.clear(old);
+    }
+    Ok(())
 }
 
 fn gone_key(weeks_ago: i64, file: &[u8]) -> Vec<u8> {
@@ -101,10 +127,7 @@ pub fn carry_out(folder: &Folder, ledger: &Ledger, page: Vec<tidepoll_store::Ent
     }
     // Were a loss of power to bring a file back, its entry would have to be there still.
     work.touched.lock().iter().try_for_each(|touched| folder.volume.sync_folder(touched))?;
-    let old = KeyRange::new(GONE, gone_key(1, b""));
-    if !ledger.wait(ledger.scope.scan(&old, 1))?.is_empty() {
-        txn.clear(old);
-    }
+    forget_old(ledger, &mut txn)?;
     ledger.commit(txn)?;
     failure.map_or(Ok(()), Err)
 }
@@ -170,7 +193,7 @@ impl Cleanup<'_> {
             }
             let moved_to = self.dispose(&pending.file, pending.stamp, move_target.as_deref(), &mut txn)?;
             let (outcome, duplicate_of) = (pending.outcome, pending.duplicate_of.clone());
-            txn.save(gone_key(0, &pending.file), &Gone { outcome, at_ns: now_ns(), moved_to, duplicate_of });
+            Gone { outcome, at_ns: now_ns(), moved_to, duplicate_of }.save(&pending.file, &mut txn);
         }
         // Otherwise another file has taken the name, with the same size and time, and must be delivered.
         txn.delete(ledger::key(&pending.file));

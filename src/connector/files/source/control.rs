@@ -113,7 +113,7 @@ pub fn explain(folder: &Folder, ledger: &Ledger, item: &str) -> Result<Explanati
     Ok(Explanation { verdict, reason })
 }
 
-fn explain_present(folder: &Folder, ledger: &Ledger, file: &[u8], meta: &Meta) -> Result<(Verdict, String)> {
+pub fn explain_present(folder: &Folder, ledger: &Ledger, file: &[u8], meta: &Meta) -> Result<(Verdict, String)> {
     let entry = ledger.entries([file].into_iter())?.pop().flatten();
     let (floor, round) = ledger.floor_and_round(folder)?;
     let stage = entry.as_ref().map(|entry| (&entry.stage, entry.covers(file, meta, folder.mode, round)));
@@ -185,7 +185,7 @@ fn explain_present(folder: &Folder, ledger: &Ledger, file: &[u8], meta: &Meta) -
     })
 }
 
-fn explain_missing(folder: &Folder, ledger: &Ledger, file: &[u8]) -> Result<(Verdict, String)> {
+pub fn explain_missing(folder: &Folder, ledger: &Ledger, file: &[u8]) -> Result<(Verdict, String)> {
     let missing = format!("there is no such file in {}", folder.volume.location());
     let stage = ledger.entries([file].into_iter())?.pop().flatten().map(|entry| entry.stage);
     let kept = Mailbox::of(folder, ledger).map(|mailbox| mailbox.kept_stamp(file)).transpose()?.flatten();

@@ -6,7 +6,9 @@ use std::time::Duration;
 use chrono_tz::Tz;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_config::{Context, OnError, Raw};
+use tidepoll_format::settings::ReadFormat;
 use tidepoll_format::{FilterCommand, ReadOptions};
+use tidepoll_store::Scope;
 use tidepoll_volume::settings::{Protocol, VolumeSettings};
 use tidepoll_volume::{Found, Meta, SECOND_NS, Volume, path};
 
@@ -35,6 +37,8 @@ pub struct Folder {
     pub duplicates: Duplicates,
     pub numbering: Option<Numbering>,
     pub content: FileContent,
+    /// In a mailbox, if the job leaves the encoding to each message: what `content` was made of.
+    pub undeclared: Option<Box<(ReadFormat, Context)>>,
     /// `decode_command`, for `raw` files. The reader of any other file runs that itself.
     pub raw_command: Option<FilterCommand>,
     pub after: After,
@@ -96,7 +100,7 @@ impl Folder {
         let settle = match config.settle {
             Some(period) => period.0,
             // A busy log would never settle, and only its complete records are taken anyway.
-            None if append || protocol.has_objects() => Duration::ZERO,
+            None if append || protocol.has_objects() || protocol == Protocol::Mail => Duration::ZERO,
             None => Duration::from_secs(if local { 5 } else { 30 }),
         };
         let content = match (config.is_raw(), context.raw) {
@@ -114,14 +118,18 @@ impl Folder {
         let is_query = context.ignores_start_after;
         // The file that fills the place of an unreadable one may have another name, and so could not go on where that stopped.
         let needs_check = config.sequence.is_some() || context.has_max_bad || config.read_format().needs_check(context);
+        let mut rules = Rules::new(config, &move_targets)?;
+        rules.judges_attachments = protocol == Protocol::Mail;
+        let is_undeclared = protocol == Protocol::Mail && config.encoding.is_none() && config.decode_command.is_none();
         Ok(Self {
+            undeclared: is_undeclared.then(|| Box::new((config.read_format(), context.clone()))),
             duplicates: match config.duplicates {
                 Duplicates::Block if is_query => Duplicates::Skip,
                 duplicates => duplicates,
             },
             numbering: numbering.filter(|_| !is_query),
             cleanup_concurrency: if may_overlap { volume.concurrency() } else { 1 },
-            rules: Rules::new(config, &move_targets)?,
+            rules,
             start_after: start_after.transpose().map_err(|error| error.under("start_after"))?,
             mode: config.watermark,
             never_resumes: context.compares_sets,
@@ -144,7 +152,14 @@ impl Folder {
         })
     }
 
-    /// Gives each file that the rules admit.
+    /// Comes before the volume is used. A mailbox keeps what it learns in `state`.
+    pub fn begin(&self, state: Option<&Scope>) {
+        if let Some(messages) = self.volume.as_messages() {
+            messages.begin(state);
+        }
+    }
+
+    /// Gives each file that the rules admit, or each message of a mailbox.
     pub fn list(&self, mut each: impl FnMut(&[u8], Meta) -> Result<()>) -> Result<Omissions> {
         self.list_with_rotated(|file, meta| if self.rules.is_rotated_log(file) { Ok(()) } else { each(file, meta) })
     }

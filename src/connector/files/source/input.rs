@@ -44,7 +44,7 @@ pub fn fetch(folder: &Folder, mailbox: Option<&Mailbox>, file: &[u8], listed: &M
         }
     }
     let size = listed.stamp.size;
-    let (now, content) = if size <= SMALL_BYTES {
+    let (now, content) = if size <= SMALL_BYTES && folder.volume.as_messages().is_none() {
         let Some(mut download) = folder.volume.read(file, 0..size)? else { return Ok(Fetched::NotReady) };
         mailbox.map_or(Ok(()), |mailbox| mailbox.note(file, listed.stamp))?;
         let mut content = Vec::with_capacity(size as usize);
@@ -107,8 +107,16 @@ impl FileInput {
         }
     }
 
+    /// The path that sinks get of a `raw` file, and whether the next with that path is another file.
+    pub fn raw_path(&self, path: &[u8]) -> Result<(Vec<u8>, bool)> {
+        match self.folder.volume.as_messages() {
+            Some(_) => Ok((path::split(path).1.to_vec(), true)),
+            None => Ok((path.to_vec(), self.leaves_source()?)),
+        }
+    }
+
     /// Whether the job will remove the file, or its server has done so.
-    pub fn leaves_source(&self) -> Result<bool> {
+    fn leaves_source(&self) -> Result<bool> {
         match &self.mailbox {
             _ if self.folder.after != After::Keep => Ok(true),
             Some(mailbox) => Ok(mailbox.kept_stamp(&self.file)? == Some(self.stamp)),

@@ -12,6 +12,7 @@
 //! | `sequence`, `gap-…` | See `sequence` |
 //! | `fetched/…`, `kept/…`, `removes-fetched` | See `mailbox` |
 //! | `owed/…`, `gone/…`, `target/…` | See `cleanup` |
+//! | `mail/…` | A mailbox's own |
 
 use serde::{Deserialize, Serialize};
 use tidepoll_base::error::Result;

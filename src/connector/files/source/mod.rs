@@ -5,6 +5,9 @@
 
 mod admission;
 mod afresh;
+mod attachment_cleanup;
+mod attachment_control;
+mod attachments;
 mod backfill;
 mod backlog;
 mod bad_share;
@@ -48,6 +51,7 @@ use tidepoll_volume as volume;
 use tidepoll_volume::settings::VolumeSettings;
 use tokio::sync::Notify;
 
+use self::attachments::Attachments;
 use self::bad_share::BadShare;
 use self::folder::{Folder, Omissions};
 use self::ledger::Ledger;
@@ -172,6 +176,7 @@ impl Source for FolderSource {
     }
 
     async fn open(&mut self, state: &Scope, partial: Option<PartialCopy>) -> Result<()> {
+        self.folder.begin(Some(state));
         let bad_share = self.max_bad.as_ref().map(BadShare::new);
         self.poll = Some(Box::new(FolderPoll::new(Arc::clone(&self.folder), Ledger::new(state), partial, bad_share)));
         (self.state, self.step) = (Some(state.clone()), PollStep::default());
@@ -198,7 +203,11 @@ impl Source for FolderSource {
         let Some(state) = self.state.clone().filter(|state| removes && !state.is_preview()) else { return Ok(()) };
         let (mut pages, mut refusal) = (state.pages(KeyRange::prefix(cleanup::PENDING)), None);
         while let Some(page) = pages.next().await? {
-            match self.with_ledger(&state, |folder, ledger| cleanup::carry_out(folder, ledger, page)).await {
+            let carry_out = |folder: &Arc<Folder>, ledger: &Ledger| match Attachments::of(folder) {
+                Some(attachments) => attachment_cleanup::carry_out(attachments, ledger, page),
+                None => cleanup::carry_out(folder, ledger, page),
+            };
+            match self.with_ledger(&state, carry_out).await {
                 // A server may allow only the connection that a download is using, so this can wait.
                 Err(error)
                     if error.class() == Class::Outage && self.poll.as_ref().is_some_and(|it| it.is_reading()) =>
@@ -222,6 +231,7 @@ impl Source for FolderSource {
 
     async fn read_afresh(&mut self, state: &Scope, item: &str) -> Result<Afresh> {
         let item = item.to_owned();
+        self.folder.begin(Some(&state.preview()));
         let read = self.with_ledger(state, move |folder, ledger| afresh::read(folder, ledger, &item)).await;
         self.folder.volume.rest();
         read
@@ -236,22 +246,41 @@ impl Source for FolderSource {
 impl Operable for FolderSource {
     async fn reset(&mut self, state: &Scope, to: &ResetTo) -> Result<Txn> {
         let to = to.clone();
+        // A mailbox must name its messages as it will once the state is empty.
+        self.folder.begin(None);
         self.with_ledger(state, move |folder, ledger| control::reset(folder, ledger, &to)).await
     }
 
     async fn count_after(&mut self, state: &Scope, to: &ResetTo) -> Result<Option<Amount>> {
         let to = to.clone();
+        self.folder.begin(Some(&state.preview()));
         let count = self.with_ledger(state, move |folder, ledger| control::count_after(folder, ledger, &to)).await?;
-        Ok(Some(Amount { count, unit: "files" }))
+        Ok(Some(Amount { count, unit: if Attachments::of(&self.folder).is_some() { "messages" } else { "files" } }))
+    }
+
+    async fn full_name(&mut self, state: &Scope, item: &str) -> Result<String> {
+        let item = item.to_owned();
+        self.folder.begin(Some(&state.preview()));
+        self.with_ledger(state, move |folder, ledger| match Attachments::of(folder) {
+            Some(attachments) => attachment_control::full_path(attachments, ledger, &item),
+            None => Ok(item),
+        })
+        .await
     }
 
     async fn explain(&mut self, state: &Scope, item: &str) -> Result<Explanation> {
         let item = item.to_owned();
-        self.with_ledger(state, move |folder, ledger| control::explain(folder, ledger, &item)).await
+        self.folder.begin(Some(&state.preview()));
+        self.with_ledger(state, move |folder, ledger| match Attachments::of(folder) {
+            Some(attachments) => attachment_control::explain(attachments, ledger, &item),
+            None => control::explain(folder, ledger, &item),
+        })
+        .await
     }
 
     async fn check(&mut self) -> Result<Vec<String>> {
         let folder = Arc::clone(&self.folder);
+        folder.begin(None);
         let usable = move |folder: &Folder| {
             folder
                 .list(|file, meta| position::is_above(folder.start_after.as_ref(), file, &meta, folder.mode).map(drop))

@@ -13,6 +13,7 @@ use tidepoll_store::{Durability, Txn};
 use tidepoll_volume::{Meta, path, side_by_side};
 
 use super::admission::Admission;
+use super::attachments::{Attachments, is_message};
 use super::backlog::{Backlog, Candidate};
 use super::bad_share::BadShare;
 use super::folder::{Folder, Omissions};
@@ -231,6 +232,9 @@ impl FolderPoll {
                 unfinished.unseen.remove(file);
                 if !is_new(loaded, file, &meta)? {
                     Ok(())
+                } else if let Some(attachments) = Attachments::of(folder) {
+                    let candidates = attachments.candidates((file, meta), |file, meta| is_new(loaded, file, meta))?;
+                    candidates.into_iter().try_for_each(&mut push)
                 } else if folder.append && changed.len() < MAX_FOLLOWED {
                     changed.push(ChangedFile::new(file, meta));
                     Ok(())
@@ -318,6 +322,16 @@ impl FolderPoll {
     fn begin_next(&mut self) -> Result<()> {
         self.fetch_ahead();
         let Some(mut next) = self.upcoming.pop_front() else { return Ok(()) };
+        if let Some(attachments) = Attachments::of(&self.folder).filter(|_| is_message(&next.path)) {
+            let following: Vec<&[u8]> = self.upcoming.iter().map(|it| &*it.path).collect();
+            let unread = attachments.unread(&next.path, &following, &self.ledger)?;
+            let unread_bytes = unread.iter().map(|(it, _)| it.meta.stamp.size).sum();
+            self.finished_bytes += next.meta.stamp.size.saturating_sub(unread_bytes);
+            for (it, entry) in unread.into_iter().rev() {
+                self.upcoming.push_front(WaitingFile { path: it.path, meta: it.meta, entry, fetched: None, ..next });
+            }
+            return Ok(());
+        }
         match next
             .fetched
             .take()

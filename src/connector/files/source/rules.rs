@@ -27,6 +27,8 @@ pub struct Rules {
     min_size: u64,
     max_size: u64,
     pub marker: Option<Marker>,
+    /// In a mailbox: only an attachment's own name counts, and a message has none.
+    pub judges_attachments: bool,
 }
 
 /// Why a file is not data.
@@ -99,11 +101,16 @@ impl Rules {
             min_size,
             max_size,
             marker: config.done_file.as_deref().map(Marker::new).transpose()?,
+            judges_attachments: false,
         })
     }
 
     /// Judges the folders on the way too, which a listing has already done.
     pub fn refuse_path(&self, file: &[u8]) -> Option<SkipReason> {
+        if self.judges_attachments {
+            let (message, name) = path::split(file);
+            return self.refuse_file(name).filter(|_| !message.is_empty());
+        }
         let mut folders = memchr::memchr_iter(b'/', file).map(|at| &file[..at]);
         folders.find_map(|folder| self.refuse_folder(folder)).or_else(|| self.refuse_file(file))
     }
@@ -113,6 +120,10 @@ impl Rules {
         self.follows_logs
             && matches!(self.refuse_file(file), Some(SkipReason::NotIncluded | SkipReason::Excluded))
             && log_names::parse(file).is_some_and(|name| self.refuse_file(&name.live).is_none())
+    }
+
+    pub fn has_include(&self) -> bool {
+        self.include.is_some()
     }
 
     pub fn refuse_size(&self, size: u64) -> Option<SkipReason> {

@@ -22,5 +22,5 @@ pub async fn read(database: &mut Database, layout: &Arc<Layout>, item: &str) -> 
         return Err(Error::invalid(format!("the row cannot be read: {fault}")));
     }
     let batches = vec![page.batch(&Vec::from_iter(0..page.len()))];
-    Ok(Afresh { origin: Arc::clone(&layout.origin), is_row: true, batches, unreadable: Vec::new() })
+    Ok(Afresh { origin: Arc::clone(&layout.origin), is_row: true, mail: None, batches, unreadable: Vec::new() })
 }

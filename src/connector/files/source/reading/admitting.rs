@@ -7,6 +7,7 @@ use tidepoll_format::Input as _;
 use tidepoll_store::Txn;
 
 use super::{Reading, ReadingPhase};
+use crate::connector::files::source::attachments::Attachments;
 use crate::connector::files::source::check::Fetching;
 use crate::connector::files::source::duplicates::{self, Hashing};
 use crate::connector::files::source::folder::FileContent;
@@ -17,6 +18,11 @@ use crate::connector::source::Read;
 impl Reading {
     pub(super) fn look(&mut self, out: &mut VecDeque<Read>) -> Result<ReadingPhase> {
         self.entry.version = self.continued_version().unwrap_or_else(|| self.new_version());
+        if let Some(attachments) = Attachments::of(&self.input.folder) {
+            let content = attachments.content(&self.input.file)?;
+            self.declared = attachments.declared_options(&content);
+            (self.input.content, self.mail) = (Some(content.bytes), Some(content.mail));
+        }
         let (folder, is_hashed) = (&self.input.folder, self.admission.look_at(&self.input.file)?);
         let is_checked = folder.check.is_some() && matches!(folder.content, FileContent::Records(_));
         if (is_hashed || is_checked) && folder.may_be_mailbox && self.entry.stamp.size > MAX_HELD_BYTES {

@@ -66,7 +66,7 @@ impl Reading {
             // Even with nothing left to fetch, reading the end is what checks that the file is unchanged.
             stream.read_to_end(&mut Vec::new())?;
         }
-        let (path, version, is_moved) = (self.input.file.to_vec(), self.raw_version(), self.input.leaves_source()?);
+        let ((path, is_moved), version) = (self.input.raw_path(&self.input.file)?, self.raw_version());
         let part = FilePart { path, version, offset, data: data.into(), last, mode: self.mode, is_moved };
         let success = Success::Whole(if last { self.delivered(None, rest.end > 0) } else { Txn::default() });
         out.push_back(self.chunk(Batch::file_part(part), 0, success));

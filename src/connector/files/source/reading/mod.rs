@@ -59,6 +59,10 @@ pub struct Reading {
     watermark: Option<String>,
     partial: Option<PartialCopy>,
     mode: Option<u32>,
+    /// For an attachment: `$meta.mail`.
+    mail: Option<Arc<str>>,
+    /// For one whose message names its charset: what takes the place of the folder's options.
+    declared: Option<Arc<ReadOptions>>,
     proof: Arc<PathProof>,
     admission: Arc<Admission>,
     bad_share: Option<BadShare>,
@@ -114,6 +118,8 @@ impl Reading {
             watermark,
             partial,
             mode: meta.mode,
+            mail: None,
+            declared: None,
             proof,
             admission,
             bad_share,
@@ -163,14 +169,13 @@ impl Reading {
 
     fn open(&mut self, out: &mut VecDeque<Read>) -> Result<ReadingPhase> {
         let folder = Arc::clone(&self.input.folder);
-        match &folder.content {
-            FileContent::Records(options) if folder.check.is_none() => {
-                let reader = self.reader(options)?;
-                Ok(self.start_parsing(Pieces::new(reader), out))
-            }
-            FileContent::Records(options) => self.start_checking(Arc::clone(options)),
-            FileContent::Raw | FileContent::RawWhole(_) => self.start_copying(),
+        let FileContent::Records(options) = &folder.content else { return self.start_copying() };
+        let options = self.declared.take().unwrap_or_else(|| Arc::clone(options));
+        if folder.check.is_some() {
+            return self.start_checking(options);
         }
+        let reader = self.reader(&options)?;
+        Ok(self.start_parsing(Pieces::new(reader), out))
     }
 
     /// The version of the earlier reading, if this one goes on with it.

@@ -23,7 +23,8 @@ impl Reading {
     pub(super) fn positioned(&mut self, batch: Batch, first: u64, success: Success) -> Chunk {
         let (file, start) = (Arc::clone(&self.input.file), self.start.take());
         let (mode, is_numbered) = (self.input.folder.mode, self.input.folder.numbering.is_some());
-        let positions = InFile { file, entry: self.entry.clone(), mode, is_numbered, first, start, success };
+        let (entry, mail) = (self.entry.clone(), self.mail.clone());
+        let positions = InFile { file, entry, mail, mode, is_numbered, first, start, success };
         Chunk { batch: Arc::new(batch), origin: Arc::clone(&self.origin), positions: Arc::new(positions) }
     }
 }
@@ -31,6 +32,7 @@ impl Reading {
 struct InFile {
     file: Arc<[u8]>,
     entry: LedgerEntry,
+    mail: Option<Arc<str>>,
     mode: Watermark,
     is_numbered: bool,
     first: u64,
@@ -53,6 +55,10 @@ impl Positions for InFile {
             }
             Success::Whole(delivered) => txn.merge(delivered.clone()),
         }
+    }
+
+    fn mail(&self) -> Option<&Arc<str>> {
+        self.mail.as_ref()
     }
 
     fn file_start(&self) -> Option<FileStart> {
