@@ -61,6 +61,7 @@ OTHERS: list[Benchmark] = [
     transfers.sftp_small_40ms,
     idle.idle_jobs,
     apis.parents,
+    idle.idle_mailbox,
     live.concurrency,
     live.watch,
     live.notify,

@@ -4,6 +4,7 @@ import json
 import time
 from pathlib import Path
 
+from rig.servers import Server
 from rig.site import FROM_FOLDER, TO_FOLDER, Site, finished_files, put, wait_until
 
 from . import orders
@@ -27,6 +28,23 @@ def idle_poll(plan: Plan) -> Result:
 
         peers = {"`find`": ["find", "in", "-printf", "%p %s %T@\n"]}
         return race(plan, site, f"A poll of {count:,} files with nothing new", peers, check, reset=lambda: None)
+
+
+def idle_mailbox(plan: Plan) -> Result:
+    count = plan.count(50_000)
+    with Site(plan.memory) as site, Server("dovecot") as server:
+        for number in range(count):
+            header = f"From: a@example.com\nMessage-ID: <{number}@example.com>\nContent-Type: text/csv; name=a.csv"
+            (Path(server["maildir"]) / f"cur/1.M{number:07}.bench:2,").write_text(f"{header}\n\nid\n{number}\n")
+        site.job("[source]", server["keys"], '[[sink]]\ntype = "stdout"')
+        stdout = site.dir / "stdout"
+        timed(site, site.command("run", "--once"))
+        assert stdout.read_bytes().count(b"\n") == count, "the first poll did not deliver each attachment once"
+
+        def check(_: list[Path]) -> None:
+            assert not stdout.read_bytes(), "an attachment was delivered again"
+
+        return race(plan, site, f"A poll of {count:,} messages with nothing new", {}, check, reset=lambda: None)
 
 
 def log_tail(plan: Plan) -> Result:
