@@ -28,11 +28,6 @@ impl Addresses {
         }
         Ok(Self { from: parse("from", from)?, to: to.iter().map(|to| parse("to", to)).collect::<Result<_>>()? })
     }
-
-    /// The bare addresses in `to`.
-    pub fn recipients(&self) -> Vec<String> {
-        self.to.iter().map(|to| to.email.to_string()).collect()
-    }
 }
 
 /// All of a mail but its addresses. It may be stored, to be sent again.

@@ -22,7 +22,6 @@ use super::sink::{Built, Sink};
 impl SinkSettings for MailSink {
     fn build(&self, context: &Context) -> Result<Built> {
         let addresses = Addresses::new(&self.from, &self.to.0)?;
-        let default_name = format!("mail:{}", addresses.recipients().join(","));
         let smtp = Smtp::new((&self.url, self.password.as_ref()), &self.tls, addresses, context)?;
         let (wording, name) = (Wording::new(self, context)?, AttachmentName::new(self, context)?);
         let sink = match name {
@@ -31,7 +30,8 @@ impl SinkSettings for MailSink {
             }
             name => Sink::AtLeastOnce(Box::new(RecordMails::new(smtp, wording, name, context)?)),
         };
-        Ok(Built { default_name, sink })
+        // The name leaves out what one changes to fix a refusal, so that the state stays.
+        Ok(Built { default_name: "mail".into(), sink })
     }
 
     fn capabilities(&self) -> SinkCapabilities {
@@ -40,6 +40,6 @@ impl SinkSettings for MailSink {
 
     fn distinction(&self) -> String {
         let what = self.attach.as_deref().or(self.subject.as_deref()).unwrap_or_default();
-        format!("{} {what:?}", at_server(Some(&self.url)))
+        format!("{} to {} {what:?}", at_server(Some(&self.url)), self.to.0.join(","))
     }
 }

@@ -52,7 +52,7 @@ impl ReportMails {
         Ok(Self { smtp, wording, name, format, zone: context.time_zone, report: None })
     }
 
-    async fn send(&self, receipt: &[u8]) -> Result<()> {
+    async fn send(&mut self, receipt: &[u8]) -> Result<()> {
         let mail: Outgoing = decode(receipt)?;
         // The subject may hold a record's values, and a refusal may quote it.
         let subject = mail.subject.clone();
