@@ -155,3 +155,17 @@ fn a_daemon_goes_on_after_the_server_has_restarted() {
     }
     assert!(!daemon.log().contains("WARN"), "{}", daemon.log());
 }
+
+#[test]
+fn start_after_and_a_backfill_go_by_the_time_of_arrival() {
+    let (site, dovecot) = (Site::new(), Dovecot::start());
+    for day in [3, 1, 4, 2] {
+        let mail = order(day);
+        dovecot.ask(&[format!("APPEND INBOX \" {day}-Mar-2026 12:00:00 +0000\" {{{}+}}\r\n{mail}", mail.len())]);
+    }
+    job(&site, &dovecot, "", "start_after = '2026-03-03'");
+    site.once();
+    site.run(&["backfill", "job", "--from", "2026-03-02", "--to", "2026-03-03"]);
+    site.once();
+    assert_eq!(site.ids(), [3, 4, 2]);
+}

@@ -9,9 +9,10 @@ use tidepoll_mail::{MailKeys, MailboxSettings};
 use tidepoll_volume::path;
 use tidepoll_volume::settings::VolumeSettings;
 
-use super::settings::FileSource;
+use super::settings::{After, Duplicates, FileSource};
 use super::source;
 use crate::connector::capabilities::SourceCapabilities;
+use crate::connector::ranged::{Ranged, WatermarkRange, no_range};
 use crate::connector::settings::{BuiltSource, SourceSettings};
 
 /// An attachment is whole when it comes, and never changes.
@@ -66,6 +67,16 @@ impl SourceSettings for MailSource {
             }
         }
         source::build(mailbox, keys, context).map(BuiltSource::from)
+    }
+
+    fn ranged(&self, context: &Context, range: WatermarkRange) -> Result<Box<dyn Ranged>> {
+        let With(_, keys) = &self.0;
+        // These need the job's ledger to say which files it has had, and that knows no messages.
+        if keys.after != After::Keep || keys.sequence.is_some() || keys.duplicates != Duplicates::Deliver {
+            return Err(no_range("a mailbox has none under `after`, `sequence` or `duplicates`")
+                .with_help("deliver single attachments with `tidepoll redeliver`"));
+        }
+        self.0.ranged(context, range)
     }
 
     fn fixed_width(&self) -> Option<&FixedReading> {

@@ -299,6 +299,7 @@ impl Ranged for FolderSource {
 
     async fn check_range(&mut self) -> Result<()> {
         let folder = Arc::clone(&self.folder);
+        folder.begin(None);
         let checked = blocking::run(move || backfill::check(&folder)).await;
         self.folder.volume.rest();
         checked
