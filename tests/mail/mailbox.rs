@@ -169,3 +169,26 @@ fn start_after_and_a_backfill_go_by_the_time_of_arrival() {
     site.once();
     assert_eq!(site.ids(), [3, 4, 2]);
 }
+
+#[test]
+fn it_signs_in_with_a_token_whose_refresh_token_rotates() {
+    let (site, dovecot, login) = (Site::new(), Dovecot::start(), Receiver::start());
+    let (good, asked) = (dovecot.password.clone(), std::sync::atomic::AtomicU32::new(0));
+    login.answer(move |request| {
+        let turn = asked.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        if !request.body.contains(&format!("refresh_token=refresh-{turn}")) {
+            return Reply::status(400);
+        }
+        let token = if turn == 0 { "revoked-token" } else { &good };
+        let next = format!("refresh-{}", turn + 1);
+        Reply::ok(serde_json::json!({ "access_token": token, "expires_in": 0, "refresh_token": next }))
+    });
+    let auth = format!("type = 'oauth2', token_url = {:?}, client_id = 'a', refresh_token = 'refresh-0'", login.url);
+    site.job(&[ONE_TRY, &format!("[source]\ntype = 'mail'\nurl = {:?}\nauth = {{ {auth} }}", dovecot.url), TO_FOLDER]);
+    for id in 1..=2 {
+        dovecot.append(order(id));
+        site.run(&["check", "--connect"]);
+        assert!(!site.once().stderr.contains(&dovecot.password));
+    }
+    assert_eq!(site.ids(), [1, 2]);
+}

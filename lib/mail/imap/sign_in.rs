@@ -5,36 +5,59 @@ use std::io;
 use async_imap::error::Error as ImapError;
 use async_imap::imap_proto::{Response, Status};
 use async_imap::{Authenticator, Client, Session};
-use tidepoll_base::error::{Error, Result};
+use tidepoll_base::error::{Class, Error, Result};
 use tidepoll_config::Secret;
+use tidepoll_net::http::AccessTokens;
 
 use crate::link::Link;
 use crate::server::Server;
 
 pub enum SignIn {
     Password(Secret),
+    Token(Box<AccessTokens>),
 }
 
 impl SignIn {
     pub async fn connect(&self, server: &Server) -> Result<Session<Link>> {
-        let (client, user) = (greeted(server).await?, &server.address.user);
-        let outcome = match self {
-            Self::Password(password) if user.is_ascii() && password.expose().is_ascii() => {
-                client.login(user, password.expose()).await
-            }
-            // The quoted strings of LOGIN hold only ASCII.
-            Self::Password(password) => {
-                client.authenticate("PLAIN", OneAnswer(format!("\0{user}\0{}", password.expose()))).await
-            }
-        };
-        outcome.map_err(|(error, _)| match error {
-            ImapError::No(said) | ImapError::Bad(said) if !said.contains("[UNAVAILABLE]") => {
-                Error::needs_person(format!("the server refused the sign-in: {}", words(&said, server)))
-                    .with_help("check the user in `url`, and `password` or `auth`")
-            }
-            error => broken(error, server),
-        })
+        match self {
+            Self::Password(password) => with_password(password.expose(), server).await,
+            Self::Token(tokens) => match with_token(tokens, server).await {
+                // One that was kept may have been revoked.
+                Err(error) if error.class() == Class::NeedsPerson => with_token(tokens, server).await,
+                outcome => outcome,
+            },
+        }
     }
+}
+
+async fn with_password(password: &str, server: &Server) -> Result<Session<Link>> {
+    let (client, user) = (greeted(server).await?, &server.address.user);
+    // The quoted strings of LOGIN hold only ASCII.
+    let outcome = if user.is_ascii() && password.is_ascii() {
+        client.login(user, password).await
+    } else {
+        client.authenticate("PLAIN", OneAnswer(format!("\0{user}\0{password}"))).await
+    };
+    outcome.map_err(|(error, _)| refusal(error, password, "check `password`, and the user in `url`", server))
+}
+
+async fn with_token(tokens: &AccessTokens, server: &Server) -> Result<Session<Link>> {
+    let (client, token) = (greeted(server).await?, tokens.get().await?);
+    let answer = OneAnswer(format!("user={}\x01auth=Bearer {}\x01\x01", server.address.user, token.expose()));
+    client.authenticate("XOAUTH2", answer).await.map_err(|(error, _)| {
+        tokens.forget(token.expose());
+        refusal(error, token.expose(), "check the user in `url`, and that the scopes in `auth` allow IMAP", server)
+    })
+}
+
+fn refusal(error: ImapError, secret: &str, help: &str, server: &Server) -> Error {
+    let (ImapError::No(said) | ImapError::Bad(said)) = &error else { return broken(error, server) };
+    // async-imap has escaped what the server said.
+    let said = words(&said.replace(format!("{secret:?}").trim_matches('"'), "***"), server);
+    if ["[UNAVAILABLE]", "[LIMIT]", "[INUSE]"].iter().any(|code| said.contains(code)) {
+        return Error::outage(format!("the server put off the sign-in: {said}"));
+    }
+    Error::needs_person(format!("the server refused the sign-in: {said}")).with_help(help)
 }
 
 async fn greeted(server: &Server) -> Result<Client<Link>> {

@@ -6,6 +6,7 @@ use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use parking_lot::Mutex;
 use tidepoll_base::error::{Class, Error, Result};
 use tidepoll_config::Context;
+use tidepoll_net::http::AccessTokens;
 use tidepoll_net::tls::TlsKeys;
 use tidepoll_volume::path;
 
@@ -33,9 +34,10 @@ impl Account {
             return Err(Error::setting("url", "`url` names no user")
                 .with_help("write it as imaps://orders@example.com@imap.example.com/INBOX"));
         }
-        let sign_in = match &server.address.password {
-            Some(password) => SignIn::Password(password.clone()),
-            None => return Err(Error::setting("url", "a mailbox needs `password`")),
+        let sign_in = match (&server.address.password, &keys.auth) {
+            (Some(password), None) => SignIn::Password(password.clone()),
+            (None, Some(auth)) => SignIn::Token(Box::new(AccessTokens::new(auth, tls.resolve(context)?, context)?)),
+            _ => return Err(Error::setting("url", "a mailbox needs one of `password` and `auth`")),
         };
         let max_bytes = keys.max_size.map_or(DEFAULT_MAX_BYTES, |size| size.0);
         if !(1..=LARGEST_MAX_BYTES).contains(&max_bytes) {

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tidepoll_config::keys::With;
 use tidepoll_config::{Names, Secret, Size};
+use tidepoll_net::http::Auth;
 use tidepoll_net::tls::TlsKeys;
 
 pub type MailKeys = With<TlsKeys, MailboxKeys>;
@@ -14,6 +15,8 @@ pub struct MailboxKeys {
     pub url: Secret,
     /// The user's password. Default: the one in `url`.
     pub password: Option<Secret>,
+    /// In place of `password`: how to get an OAuth2 token, which is shown by XOAUTH2. Default: none.
+    pub auth: Option<Auth>,
     /// Globs of the senders' bare addresses, blind to case, such as `"*@bank.example"`. Default: all.
     #[serde(default)]
     pub from: Names,
