@@ -73,12 +73,12 @@ fn a_report_holds_all_of_its_file_or_is_not_sent() {
     let (site, smtp) = (Site::new(), Smtp::start());
     site.put("in/a.csv", csv(1..=2));
     site.put("in/b.csv", "id,name\n");
-    site.put("in/c.csv", "id,name\n3,c\n4,d,too many\n");
     let keys =
         "attach = 'Übersicht.csv'\ncsv.delimiter = ';'\nsubject = 'From {id}'\nbody = '\"\\(.count) in \\(.origin)\"'";
     job(&site, &smtp, "", keys);
     smtp.answer(&["451 later"]);
     fails(&site).says("451");
+    site.put("in/c.csv", "id,name\n3,c\n4,d,too many\n");
     fails(&site).says("c.csv");
     site.put("in/c.csv", csv(3..=4));
     site.once();
