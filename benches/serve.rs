@@ -4,10 +4,16 @@
 //! echoes each once it is done. The server ends with stdin.
 
 use serde_json::{Value, json};
-use tidepoll_servers::{ACCESS_KEY, Dovecot, FileServer, Minio, MySql, Nats, ObjectStore, Postgres, Server};
+use tidepoll_servers::{
+    ACCESS_KEY, Dovecot, FileServer, Kafka, Minio, MySql, Nats, ObjectStore, Postgres, RabbitMq, Server,
+};
 
 fn main() {
-    let (mut server, mut details) = start(&std::env::args().nth(1).expect("the kind of server"));
+    let kind = std::env::args().nth(1).expect("the kind of server");
+    if let "kafka" | "rabbitmq" = kind.as_str() {
+        return lend_broker(&kind);
+    }
+    let (mut server, mut details) = start(&kind);
     details["port"] = server.port.into();
     println!("{details}");
     for order in std::io::stdin().lines().map_while(Result::ok) {
@@ -17,6 +23,24 @@ fn main() {
             _ => panic!("unknown order {order:?}"),
         }
         println!("{order}");
+    }
+}
+
+/// With the topic or queue `orders`. It obeys no order.
+fn lend_broker(kind: &str) {
+    let lend = |details: Value| {
+        println!("{details}");
+        std::io::stdin().lines().map_while(Result::ok).for_each(drop);
+    };
+    if kind == "kafka" {
+        let kafka = Kafka::with_topic("orders", 256);
+        lend(json!({ "keys": kafka.keys("orders"), "port": kafka.url.rsplit(':').next() }));
+    } else {
+        let rabbitmq = RabbitMq::start();
+        let keys = rabbitmq.queue().server_keys() + "queue = 'orders'";
+        let password = percent_encoding::utf8_percent_encode(&rabbitmq.password, percent_encoding::NON_ALPHANUMERIC);
+        let url = rabbitmq.url.replace('@', &format!(":{password}@"));
+        lend(json!({ "keys": keys, "url": url, "port": rabbitmq.server.port }));
     }
 }
 

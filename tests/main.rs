@@ -6,6 +6,7 @@ mod api;
 mod azure;
 mod backfill;
 mod bad_records;
+mod brokers;
 mod changes;
 mod checked_files;
 mod client_certificates;

@@ -12,7 +12,20 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
-from . import apis, contracts, conversions, databases, idle, live, reports, stages, statements, tables, transfers
+from . import (
+    apis,
+    brokers,
+    contracts,
+    conversions,
+    databases,
+    idle,
+    live,
+    reports,
+    stages,
+    statements,
+    tables,
+    transfers,
+)
 from .race import Plan, Result
 
 Benchmark = Callable[[Plan], Result]
@@ -62,6 +75,10 @@ OTHERS: list[Benchmark] = [
     idle.idle_jobs,
     apis.parents,
     idle.idle_mailbox,
+    brokers.kafka_out,
+    brokers.kafka_in,
+    brokers.rabbitmq_out,
+    brokers.rabbitmq_in,
     live.concurrency,
     live.watch,
     live.notify,

@@ -64,6 +64,7 @@ install_servers() {
   # Debian has only MariaDB, and MySQL differs from it.
   from_conda_forge "$cache/mysql" 'mysql-server=9'
   from_conda_forge "$cache/minio" minio-server
+  from_conda_forge "$cache/rabbitmq" 'rabbitmq-server=4'
   install_azurite
   [[ -d $cache/proftpd ]] || unpack_proftpd
   local libraries

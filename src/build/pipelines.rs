@@ -8,6 +8,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::parts::{Transforms, stage};
 use super::{fit, masks, names, routes};
+use crate::connector::sink::Sink;
 use crate::connector::source::Source;
 use crate::engine::{self, Lane, Pipeline};
 use crate::job_file::{JobConfig, SinkConfig, StageConfig};
@@ -135,7 +136,10 @@ impl Builder<'_> {
         context.gets_letters_by_origin =
             table == "dead_letter" && config.kind.settings.capabilities().has_file_for_each_origin;
         context.supply = if purpose.is_empty() { fit::supply(self.job, config) } else { Supply::FileParts };
-        let built = config.kind.settings.build(&context).map_err(|error| error.under(table))?;
+        let mut built = config.kind.settings.build(&context).map_err(|error| error.under(table))?;
+        if let (Sink::AtLeastOnce(sink), Some(field), "") = (&mut built.sink, &self.job.ordering_key, purpose) {
+            sink.set_ordering_key(field);
+        }
         fit::check_replacing(self.job, config, purpose.is_empty()).map_err(|error| error.under(table))?;
         if let Some(file) = config.kind.settings.sample_file(&context)?
             && self.job.source.kind.settings.would_take(&context, &file)?

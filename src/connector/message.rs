@@ -26,10 +26,17 @@ pub fn limits(batch_size: Option<usize>, context: &Context) -> Result<Limits> {
 
 /// An idempotency key in the shape of a UUID, which some servers insist on.
 pub fn key_text(key: u128) -> String {
+    key_bytes(key).into_iter().map(char::from).collect()
+}
+
+pub fn key_bytes(key: u128) -> [u8; 36] {
     // RFC 9562: version 8, "custom", and its variant.
     let key = (key & !(0xf << 76) & !(0x3 << 62)) | (0x8 << 76) | (0x2 << 62);
-    let hex = format!("{key:032x}");
-    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+    let (mut text, mut rest) = ([b'-'; 36], key);
+    for at in (0..text.len()).rev().filter(|at| !matches!(at, 8 | 13 | 18 | 23)) {
+        (text[at], rest) = (b"0123456789abcdef"[(rest & 0xf) as usize], rest >> 4);
+    }
+    text
 }
 
 /// The record as JSON, or a `raw` file's bytes.

@@ -9,7 +9,7 @@ use tidepoll_record::{Batch, PartialCopy, Record};
 use tidepoll_store::{Scope, Txn};
 
 use super::sets::SetSink;
-use super::source::FileStart;
+use super::source::{FileStart, Partition};
 use super::table_context::TableContext;
 use crate::state::results::Destination;
 
@@ -74,6 +74,9 @@ pub trait ExactlyOnceSink: Send {
 
     /// Comes before each batch.
     fn expect(&mut self, _batch: Expected) {}
+
+    /// Comes before each batch: where its records stand in a source that has partitions.
+    fn expect_partition(&mut self, _partition: Option<&Partition>) {}
 
     /// Shows the batch that comes now, and then those that have been read after it, so that workers can start on them. None is
     /// sure to be written.
@@ -291,6 +294,9 @@ pub enum Readiness {
 pub trait AtLeastOnceSink: Send + Sync {
     fn limits(&self) -> Limits;
 
+    /// Comes once, before all else, if the job has an `ordering_key`.
+    fn set_ordering_key(&mut self, _field: &str) {}
+
     /// Comes before each `send`, and does any waiting for a rate limit. Its future is dropped when the job stops.
     async fn wait_for_rate_limit(&self) {}
 
@@ -342,6 +348,7 @@ pub enum Answer {
     Unreadable(Error),
 }
 
+#[derive(Clone)]
 pub struct Member {
     pub batch: Arc<Batch>,
     pub index: usize,

@@ -312,10 +312,22 @@ pub trait Positions: Send + Sync {
         false
     }
 
+    fn partition(&self) -> Option<&Partition> {
+        None
+    }
+
     /// For a file: changes when it is fixed, as its `Naming` does not.
     fn stamp(&self) -> u64 {
         0
     }
+}
+
+/// The part of a source that a chunk comes from, where order holds only within each part.
+#[derive(Clone, Debug)]
+pub struct Partition {
+    pub number: i32,
+    /// All that the job reads, in order, each with whether more of its records are known to follow the chunk.
+    pub all: Vec<(i32, bool)>,
 }
 
 /// Times are in nanoseconds since 1970.

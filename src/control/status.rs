@@ -84,7 +84,8 @@ impl Control {
             method: stored.method,
             queue_depth: match config {
                 Some(config) if config.source.kind.settings.capabilities().reads_queue => {
-                    queue::depth(&self.state.root(), job.name()).await?
+                    let noted = job.state.source_view().load(queue::WAITING).await?;
+                    noted.or(queue::depth(&self.state.root(), job.name()).await?)
                 }
                 _ => None,
             },

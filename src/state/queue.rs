@@ -22,6 +22,19 @@ use tokio::sync::Notify;
 /// Starts the name of a queue whose messages a broker holds. Only its subscribers are kept here.
 const BROKER_PREFIX: &str = "nats:";
 
+/// In the scope of a source that needs no `Subscription`: how many messages wait for it, as last heard.
+pub const WAITING: &[u8] = b"messages waiting";
+
+/// `state` is the source's scope.
+pub async fn note_waiting(state: &Scope, count: u64) -> Result<()> {
+    if state.load(WAITING).await? == Some(count) {
+        return Ok(());
+    }
+    let mut txn = Txn::default();
+    txn.save(WAITING, &count);
+    state.commit(txn, Durability::Logged).await
+}
+
 fn log_key(queue: &str) -> Vec<u8> {
     format!("queue/log/{queue}/").into()
 }

@@ -21,6 +21,8 @@ super::suite! {
     jetstream: "queue" => |site| queue(site, Some(Nats::start())),
     mail_for_each_record: "mail" => |_| mails(Smtp::start()),
     mail_with_report: "mail" => |_| reports(Smtp::start()),
+    kafka: "queue" => |site| broker(site, Kafka::with_topic("q", 1), |kafka| kafka.keys("q")),
+    rabbitmq: "queue" => |site| broker(site, RabbitMq::shared().queue(), RabbitQueue::keys),
     command: "command" => program_that_appends,
     stdout: "stdout" => |_| printed(),
 }
@@ -102,6 +104,18 @@ fn reports(smtp: Smtp) -> Target {
     let records = |(_, content): (String, Vec<u8>)| json_lines(&String::from_utf8(content).unwrap());
     let steps = &["before-prepare", "after-prepare", "after-intent", "after-apply"];
     Target { steps, ..files(keys, move |_| smtp.files().into_iter().flatten().flat_map(records).collect()) }
+}
+
+/// The server runs for as long as the target is there.
+fn broker<S: 'static>(site: &Site, server: S, keys: impl Fn(&S) -> String) -> Target {
+    let keys = keys(&server);
+    site.named_job("subscriber", &["[source]", &keys, TO_FOLDER]);
+    let held = move |site: &Site, _: &str| {
+        let _running = &server;
+        site.run(&["run", "--once", "subscriber"]);
+        rows(&site.records("out"))
+    };
+    Target { keys, steps: AT_LEAST_ONCE, held: Box::new(held) }
 }
 
 fn program_that_appends(site: &Site) -> Target {

@@ -24,6 +24,8 @@ super::suite! {
     api: "http" => |_| api_feed(),
     built_in_queue: "queue" => |site| queue_feed(site, None),
     jetstream: "queue" => |site| queue_feed(site, Some(Nats::start())),
+    kafka: "queue" => |_| kafka_feed(),
+    rabbitmq: "queue" => |_| rabbitmq_feed(),
 }
 
 type Add = dyn Fn(&Site, RangeInclusive<i64>);
@@ -96,6 +98,22 @@ fn queue_feed(site: &Site, nats: Option<Nats>) -> Feed {
     Feed { keys, add: Box::new(add) }
 }
 
+fn kafka_feed() -> Feed {
+    let kafka = Kafka::with_topic("q", 1);
+    let keys = kafka.keys("q");
+    let add =
+        move |_: &Site, ids: RangeInclusive<i64>| kafka.send("q", 0, ids.map(|id| json!({ "id": id }).to_string()));
+    Feed { keys, add: Box::new(add) }
+}
+
+fn rabbitmq_feed() -> Feed {
+    let queue = RabbitMq::shared().queue();
+    queue.declare(&[("x-queue-type", "quorum")]);
+    let keys = queue.keys();
+    let add = move |_: &Site, ids: RangeInclusive<i64>| queue.send(ids.map(|id| json!({ "id": id }).to_string()));
+    Feed { keys, add: Box::new(add) }
+}
+
 fn start(site: &Site, feed: &Feed, sink: &str) {
     site.job(&["[retry]\nattempts = 1\n[source]", &feed.keys, sink]);
     poll(site).exits(0);
@@ -150,7 +168,9 @@ fn obeys_an_operator(site: &Site, feed: &Feed) {
     assert_eq!(site.ids(), [1, 2], "looking moves nothing");
     site.run(&["watermark", "reset", "job", "--to", "start"]);
     poll(site).exits(0);
-    assert_eq!(site.ids(), [1, 2, 1, 2]);
+    // RabbitMQ keeps nothing that has been acknowledged.
+    let again: &[i64] = if feed.keys.contains("amqp://") { &[] } else { &[1, 2] };
+    assert_eq!(site.ids(), [&[1, 2], again].concat());
 }
 
 /// A webhook holds no records: what was not answered with success is sent again by its sender.

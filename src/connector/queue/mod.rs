@@ -1,12 +1,23 @@
-//! Queues, in the state or on NATS JetStream.
+//! Queues, in the state or at a broker. Each kind is one folder, and one row of `BROKERS`.
 
+mod address;
+mod broker;
+mod built_in;
+mod confirmed;
+mod cursor;
+mod headers;
+mod inbox;
+mod jetstream;
+mod kafka;
+mod payload;
+mod rabbitmq;
 pub mod settings;
-mod sink;
-mod source;
 
-use tidepoll_base::error::Result;
-use tidepoll_config::Context;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_config::{Context, Secret};
 
+use self::address::Address;
+use self::broker::Broker;
 use self::settings::{QueueSink, QueueSource};
 use super::capabilities::{SinkCapabilities, SourceCapabilities};
 use super::channel::Channel;
@@ -15,9 +26,26 @@ use super::sink::Built;
 
 pub const STARTER: &str = include_str!("starter.toml");
 
+const BROKERS: [&Broker; 3] = [&jetstream::BROKER, &kafka::BROKER, &rabbitmq::BROKER];
+
+fn broker(url: Option<&Secret>) -> Result<&'static Broker> {
+    let Some(url) = url else { return Ok(&built_in::BROKER) };
+    let scheme = url.expose().trim().split_once("://").map_or("", |(scheme, _)| scheme).to_lowercase();
+    BROKERS.into_iter().find(|broker| broker.schemes.contains(&scheme.as_str())).ok_or_else(|| {
+        let schemes = BROKERS.map(|broker| format!("{}:// for {}", broker.schemes[0], broker.name)).join(", ");
+        Error::setting("url", "`url` is not the address of a broker")
+            .with_help(format!("start it with {schemes}; or remove it to use the built-in queue"))
+    })
+}
+
 impl SourceSettings for QueueSource {
     fn build(&self, context: &Context) -> Result<BuiltSource> {
-        source::build(self, context).map(BuiltSource::from)
+        let broker = broker(self.url.as_ref())?;
+        broker.check(Some(&self.queue), self.given_keys())?;
+        if self.ack_timeout.is_some_and(|timeout| timeout.0.is_zero()) {
+            return Err(Error::setting("ack_timeout", "ack_timeout must be above zero"));
+        }
+        (broker.source)(self, context).map(BuiltSource::from)
     }
 
     fn channel(&self, _context: &Context) -> Option<Channel> {
@@ -31,19 +59,26 @@ impl SourceSettings for QueueSource {
 
 impl SinkSettings for QueueSink {
     fn build(&self, context: &Context) -> Result<Built> {
-        sink::build(self, context)
+        let broker = broker(self.url.as_ref())?;
+        broker.check(self.queue.as_deref(), self.given_keys())?;
+        (broker.sink)(self, context)
     }
 
     fn distinction(&self) -> String {
-        at_server(self.url.as_ref())
+        let url = self.url.as_ref();
+        let port = broker(url).ok().and_then(|broker| broker.default_ports);
+        match url.zip(port).and_then(|(url, ports)| Address::parse(url, None, ports).ok()) {
+            Some(address) => format!("at {}/{}", address.first_server(), address.path),
+            None => at_server(url),
+        }
     }
 
     fn channel(&self, _context: &Context) -> Option<Channel> {
-        Some(Channel::Queue(self.queue.clone()))
+        self.queue.clone().map(Channel::Queue)
     }
 
     fn capabilities(&self) -> SinkCapabilities {
-        // A broker's queue may have other readers, so a delete there is a message with the field `_deleted`.
-        SinkCapabilities { takes_deletes: self.url.is_none(), ..Default::default() }
+        let takes_deletes = broker(self.url.as_ref()).is_ok_and(|broker| broker.takes_deletes);
+        SinkCapabilities { takes_deletes, ..Default::default() }
     }
 }

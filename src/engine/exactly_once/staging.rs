@@ -27,6 +27,7 @@ impl ExactlyOnceLane<'_, '_> {
         let drops_or_reorders = work.has_steps() || self.pass.ordering_key.is_some();
         let file_start = work.records.chunk.positions.file_start().filter(|_| first == 0 && work.left_out.is_empty());
         self.open.sink.expect(Expected { is_fragment, is_redelivered, drops_or_reorders, file_start });
+        self.open.sink.expect_partition(work.records.chunk.positions.partition());
         if work.batch.size_bytes() >= workers::MIN_INPUT_BYTES && Arc::ptr_eq(&work.batch, &work.records.batch) {
             let following = work.records.following().map(|records| Arc::clone(&records.batch));
             let batches = std::iter::once(Arc::clone(&work.batch)).chain(following);

@@ -83,7 +83,8 @@ impl Pipeline {
             self.give_contexts(job, refill).await?;
         }
         let mut load = if may_load { self.find_load(scope).await? } else { None };
-        for _ in 0..MOST_PASSES {
+        let mut passes = 0;
+        while passes < MOST_PASSES {
             self.source.set_load(load);
             let passed = self.run(job).await;
             total.delivered += passed.delivered;
@@ -107,6 +108,8 @@ impl Pipeline {
             if !has_more && (load.is_none() || load == served) {
                 break;
             }
+            // A broker gives a few messages at a time, and `--once` has no next poll to leave the rest to.
+            passes += usize::from(!(has_more && self.source.is_live() && job.wake.is_none() && job.reads_source));
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use super::identity::key_in;
 pub use super::lineage::Lineage;
 use super::masks::{Masks, PassedMask, other_masks};
 use super::step_changes::StepChanges;
-use crate::connector::source::{Arrival, Chunk, Naming, Positions};
+use crate::connector::source::{Arrival, Chunk, Naming, Partition, Positions};
 use crate::stage::{Masking, Meta, PureTransform, Transform, Transformed, off_thread};
 use crate::state::carried::{Carried, Change};
 use crate::state::results::ResultId;
@@ -350,6 +350,10 @@ impl Positions for Shifted {
 
     fn result(&self, index: usize) -> Option<ResultId> {
         self.whole.positions.result(self.first + index)
+    }
+
+    fn partition(&self) -> Option<&Partition> {
+        self.whole.positions.partition()
     }
 
     fn arrival(&self) -> Arrival {

@@ -351,7 +351,13 @@ fn spent_marks(tracked: Tracked) -> Option<KeyRange> {
     let Body::Records(records) = &tracked.item.body else { return tracked.spent_marks };
     match records.chunk.positions.name(&records.chunk.batch, 0) {
         Naming::Stream { stream, ordinal, .. } => {
-            Some(mark_keys::of_ordinals(stream, ordinal.saturating_sub(mark_keys::PAGE)..ordinal + records.len as u64))
+            // A topic's offsets have gaps.
+            let end = match records.chunk.positions.name(&records.chunk.batch, records.len.saturating_sub(1)) {
+                Naming::Stream { stream: same, ordinal: last, .. } if same == stream => last + 1,
+                _ => 0,
+            };
+            let end = end.max(ordinal + records.len as u64);
+            Some(mark_keys::of_ordinals(stream, ordinal.saturating_sub(mark_keys::PAGE)..end))
         }
         Naming::Row { .. } => None,
     }

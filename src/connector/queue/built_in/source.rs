@@ -11,8 +11,8 @@ use tidepoll_store::{Scope, Txn};
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::cursor::{CURSOR, QueueCursor, amount_after, reset_position};
-use super::inbox::Inbox;
+use crate::connector::queue::cursor::{CURSOR, QueueCursor, amount_after, reset_position};
+use crate::connector::queue::inbox::Inbox;
 use crate::connector::source::{Amount, Operable, Read, ResetTo, Source};
 use crate::state::queue::{self, Subscription};
 
@@ -94,7 +94,7 @@ impl Source for Reader {
                     self.inbox.push_removed(message.number - 1, &self.job);
                 }
                 if message.number > self.inbox.last.position {
-                    self.inbox.push(&message);
+                    self.inbox.push(&message, message.record.as_bytes());
                 }
             }
         }

@@ -1,16 +1,17 @@
-//! The messages that a poll has taken in, and not yet handed on.
+//! The messages that a poll has taken in, and not yet handed on, where a queue gives each a number.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use tidepoll_base::error::{Error, Result};
-use tidepoll_record::{Batch, Description, DocumentBuilder, FieldType, json};
+use tidepoll_base::error::Error;
+use tidepoll_record::{Batch, Description, DocumentBuilder, FieldType};
 use tidepoll_store::Txn;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::cursor::QueueCursor;
-use crate::connector::queue::settings::QueueSource;
+use super::payload::{self, with_headers};
+use super::settings::QueueSource;
 use crate::connector::source::{Chunk, Naming, Positions, Read, Unreadable};
 use crate::state::queue::Message;
 
@@ -46,12 +47,12 @@ impl Inbox {
         self.json_nulls.clear();
     }
 
-    /// Its record is JSON on one line.
-    pub fn push(&mut self, message: &Message<'_>) {
+    /// Its record is JSON on one line. `bytes` is the message as it came.
+    pub fn push(&mut self, message: &Message<'_>, bytes: &[u8]) {
         let Message { number, headers, record, description, .. } = *message;
         let merged = match self.headers_into.as_deref().map(|field| with_headers(record, field, headers)).transpose() {
             Ok(merged) => merged,
-            Err(error) => return self.push_bad(number, record.as_bytes(), error),
+            Err(error) => return self.push_bad(number, bytes, error),
         };
         if number != self.last.position + 1 || self.records.is_full() || description != self.description {
             self.end_chunk();
@@ -63,18 +64,11 @@ impl Inbox {
         self.last.position = number;
     }
 
-    pub fn push_bad(&mut self, number: u64, payload: &[u8], error: Error) {
+    pub fn push_bad(&mut self, number: u64, bytes: &[u8], error: Error) {
         self.end_chunk();
         self.last.position = number;
-        self.ready.push_back(Read::Bad(Unreadable {
-            origin: Arc::clone(&self.queue),
-            line: None,
-            item: number.to_string(),
-            raw: Some(String::from_utf8_lossy(payload).into_owned()),
-            error: error.at(format!("message {number}")),
-            result: None,
-            progress: self.last.progress(),
-        }));
+        let error = error.at(format!("message {number}"));
+        self.ready.push_back(payload::bad(&self.queue, number.to_string(), bytes, error, self.last.progress()));
     }
 
     /// The messages up to `last` were removed before this job got them. That loss counts as one bad record.
@@ -125,16 +119,6 @@ impl Inbox {
         self.end_chunk();
         self.ready.pop_front()
     }
-}
-
-fn with_headers(record: &str, field: &str, headers: &str) -> Result<String> {
-    let members = json::members(record).filter(|members| members.iter().all(|(name, _)| name != field));
-    let members = members.ok_or_else(|| {
-        Error::bad_record(format!("`headers_into` needs an object that has no field \"{field}\" of its own"))
-    })?;
-    let open = record.trim_end().strip_suffix('}').unwrap_or(record);
-    let (comma, headers) = (if members.is_empty() { "" } else { "," }, if headers.is_empty() { "{}" } else { headers });
-    Ok(format!("{open}{comma}{}:{headers}}}", serde_json::Value::from(field)))
 }
 
 struct Numbers {

@@ -9,7 +9,7 @@ use tidepoll_base::error::{Error, Result};
 use tidepoll_record::{Batch, Description};
 use tidepoll_store::Txn;
 
-use super::headers::Headers;
+use crate::connector::queue::headers::Headers;
 use crate::connector::sink::{ExactlyOnceSink, Expected, Readiness, Recovery, Written};
 use crate::state::queue::BlockWriter;
 

@@ -28,6 +28,11 @@ impl Headers {
         config.headers.iter().map(header).collect::<Result<_>>().map(Self)
     }
 
+    /// Whether one record's may differ from another's.
+    pub fn vary(&self) -> bool {
+        self.0.iter().any(|(.., template)| template.is_some())
+    }
+
     pub fn of(&self, batch: &Batch, index: usize) -> Result<Vec<(&str, String)>> {
         let mut filled = Vec::with_capacity(self.0.len());
         for (name, value, template) in &self.0 {

@@ -12,8 +12,8 @@ use tidepoll_base::error::{Error, Result};
 use tidepoll_config::{Context, Raw};
 use tidepoll_net::nats::Broker;
 
-use super::headers::Headers;
 use crate::connector::message;
+use crate::connector::queue::headers::Headers;
 use crate::connector::queue::settings::DELETED_HEADER;
 use crate::connector::sink::{Answer, AtLeastOnceSink, Limits, Member, Request};
 

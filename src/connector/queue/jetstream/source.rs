@@ -8,20 +8,19 @@ use async_trait::async_trait;
 use futures_util::StreamExt;
 use parking_lot::Mutex;
 use serde_json::Value;
-use serde_json::value::RawValue;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_config::Context;
-use tidepoll_format::MAX_DEPTH;
 use tidepoll_net::nats::{Broker, Stream};
-use tidepoll_record::{DELETED_FIELD, PartialCopy, json};
+use tidepoll_record::PartialCopy;
 use tidepoll_store::{Durability, Scope, Txn};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::consumer::Consumer;
-use super::cursor::{CURSOR, QueueCursor, amount_after, reset_position};
-use super::inbox::Inbox;
+use crate::connector::queue::cursor::{CURSOR, QueueCursor, amount_after, reset_position};
+use crate::connector::queue::inbox::Inbox;
+use crate::connector::queue::payload;
 use crate::connector::queue::settings::{DELETED_HEADER, QueueSource};
 use crate::connector::source::{Amount, Operable, Read, ResetTo, Source};
 use crate::state::queue::{self, Subscription};
@@ -155,14 +154,18 @@ impl Reader {
                 self.inbox.push_removed(number - 1, &self.job);
             }
             if *number > self.inbox.last.position {
-                match one_line(&message.payload, self.max_record_bytes) {
+                match payload::record(&message.payload, self.max_record_bytes) {
                     Ok(record) => {
                         let headers = if self.inbox.headers_into.is_some() { headers(message) } else { String::new() };
                         let is_delete = message.headers.as_ref().is_some_and(|all| all.get(DELETED_HEADER).is_some());
-                        let (record, description) =
-                            if is_delete { (key_of_delete(&record), r#"{"is_deletes":true}"#) } else { (record, "") };
+                        let (record, description) = if is_delete {
+                            (payload::key_of_delete(&record).into(), r#"{"is_deletes":true}"#)
+                        } else {
+                            (record, "")
+                        };
                         let (headers, record, json_nulls) = (&*headers, &*record, Vec::new());
-                        self.inbox.push(&queue::Message { number: *number, headers, record, description, json_nulls });
+                        let parsed = queue::Message { number: *number, headers, record, description, json_nulls };
+                        self.inbox.push(&parsed, &message.payload);
                     }
                     Err(error) => self.inbox.push_bad(*number, &message.payload, error),
                 }
@@ -191,47 +194,6 @@ impl Reader {
         let span = stream.as_ref().map_or((0, 0), |stream| (stream.trimmed(), stream.state.last_seq));
         Ok((stream, span))
     }
-}
-
-fn one_line(payload: &[u8], max_record_bytes: usize) -> Result<String> {
-    if payload.len() > max_record_bytes {
-        return Err(Error::bad_record(format!("it has {} bytes, more than max_record_size", payload.len())));
-    }
-    let json: &RawValue =
-        serde_json::from_slice(payload).map_err(|error| Error::bad_record(format!("it is not JSON: {error}")))?;
-    if depth(json.get()) > MAX_DEPTH {
-        return Err(Error::bad_record(format!("it is nested more than {MAX_DEPTH} deep")));
-    }
-    // In valid JSON a line break can only be white space.
-    Ok(json.get().replace(['\n', '\r'], " "))
-}
-
-/// A delete's message holds `_deleted` for readers that know nothing of the header.
-fn key_of_delete(record: &str) -> String {
-    let Some(members) = json::members(record) else { return record.to_owned() };
-    let mut key = vec![b'{'];
-    for (name, cell) in members.iter().filter(|(name, _)| name != DELETED_FIELD) {
-        key.extend((key.len() > 1).then_some(b','));
-        json::write_string(name, &mut key);
-        key.push(b':');
-        json::write_cell(cell, &mut key);
-    }
-    String::from_utf8_lossy(&key).into_owned() + "}"
-}
-
-fn depth(json: &str) -> usize {
-    let (mut open, mut deepest, mut in_text, mut bytes) = (0_usize, 0, false, json.bytes());
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'"' => in_text = !in_text,
-            b'\\' => _ = bytes.next(),
-            b'[' | b'{' if !in_text => open += 1,
-            b']' | b'}' if !in_text => open = open.saturating_sub(1),
-            _ => {}
-        }
-        deepest = deepest.max(open);
-    }
-    deepest
 }
 
 fn headers(message: &Message) -> String {

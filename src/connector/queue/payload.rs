@@ -1,0 +1,108 @@
+//! A message's bytes as a record, or as a bad record that keeps them all. It is the same for every broker.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_record::{Cell, DELETED_FIELD, MAX_DEPTH, json};
+use tidepoll_store::Txn;
+
+use crate::connector::source::{Read, Unreadable};
+
+/// Starts the text that stands for bytes which are no text.
+const BASE64: &str = "base64:";
+
+/// Text as it is, and anything else in a spelling from which the bytes can be had again.
+pub fn spell(bytes: &[u8]) -> Cow<'_, str> {
+    match std::str::from_utf8(bytes) {
+        // PostgreSQL, where a dead letter may go, takes no NUL in a text.
+        Ok(text) if !text.starts_with(BASE64) && !text.contains('\0') => text.into(),
+        _ => format!("{BASE64}{}", BASE64_STANDARD.encode(bytes)).into(),
+    }
+}
+
+pub fn bad(queue: &Arc<str>, item: String, payload: &[u8], error: Error, progress: Txn) -> Read {
+    let (origin, raw) = (Arc::clone(queue), Some(spell(payload).into_owned()));
+    Read::Bad(Unreadable { origin, line: None, item, raw, error, result: None, progress })
+}
+
+/// The message as JSON on one line.
+pub fn record(payload: &[u8], max_record_bytes: usize) -> Result<Cow<'_, str>> {
+    if payload.len() > max_record_bytes {
+        return Err(Error::bad_record(format!("it has {} bytes, more than max_record_size", payload.len())));
+    }
+    let not_json = |error| Error::bad_record(format!("it is not JSON: {error}"));
+    let text = simdutf8::basic::from_utf8(payload).map_err(|_| Error::bad_record("it is not JSON: it is not UTF-8"))?;
+    let json = serde_json::from_str::<&RawValue>(text).map_err(not_json)?.get();
+    if json.len() > 2 * MAX_DEPTH && depth(json) > MAX_DEPTH {
+        return Err(Error::bad_record(format!("it is nested more than {MAX_DEPTH} deep")));
+    }
+    if memchr::memchr3(b'\n', b'\r', b'\\', json.as_bytes()).is_none() {
+        return Ok(json.into());
+    }
+    if has_lone_surrogate(json) {
+        return Err(Error::bad_record("it is not JSON: a \\u escape stands for half a character"));
+    }
+    // In valid JSON a line break can only be white space.
+    Ok(json.replace(['\n', '\r'], " ").into())
+}
+
+fn has_lone_surrogate(json: &str) -> bool {
+    let (mut rest, mut wants_low) = (json, false);
+    while let Some(at) = rest.find('\\') {
+        let code = rest.get(at + 1..at + 6).and_then(|escape| u16::from_str_radix(escape.strip_prefix('u')?, 16).ok());
+        if wants_low != matches!(code, Some(0xdc00..=0xdfff)) || (wants_low && at > 0) {
+            return true;
+        }
+        wants_low = matches!(code, Some(0xd800..=0xdbff));
+        rest = rest.get(at + if code.is_some() { 6 } else { 2 }..).unwrap_or("");
+    }
+    wants_low
+}
+
+fn depth(json: &str) -> usize {
+    let (mut open, mut deepest, mut in_text, mut bytes) = (0_usize, 0, false, json.bytes());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => in_text = !in_text,
+            b'\\' => _ = bytes.next(),
+            b'[' | b'{' if !in_text => open += 1,
+            b']' | b'}' if !in_text => open = open.saturating_sub(1),
+            _ => {}
+        }
+        deepest = deepest.max(open);
+    }
+    deepest
+}
+
+pub fn object<'a>(members: impl Iterator<Item = (&'a str, &'a Cell<'a>)>) -> String {
+    let mut text = vec![b'{'];
+    for (name, cell) in members {
+        text.extend((text.len() > 1).then_some(b','));
+        json::write_string(name, &mut text);
+        text.push(b':');
+        json::write_cell(cell, &mut text);
+    }
+    String::from_utf8_lossy(&text).into_owned() + "}"
+}
+
+/// A delete's message holds `_deleted` for readers that know nothing of the header.
+pub fn key_of_delete(record: &str) -> String {
+    let Some(members) = json::members(record) else { return record.to_owned() };
+    object(members.iter().map(|(name, cell)| (&**name, cell)).filter(|(name, _)| *name != DELETED_FIELD))
+}
+
+/// `headers` is a JSON object, or empty.
+pub fn with_headers(record: &str, field: &str, headers: &str) -> Result<String> {
+    let members = json::members(record).filter(|members| members.iter().all(|(name, _)| name != field));
+    let members = members.ok_or_else(|| {
+        Error::bad_record(format!("`headers_into` needs an object that has no field \"{field}\" of its own"))
+    })?;
+    let open = record.trim_end().strip_suffix('}').unwrap_or(record);
+    let (comma, headers) = (if members.is_empty() { "" } else { "," }, if headers.is_empty() { "{}" } else { headers });
+    Ok(format!("{open}{comma}{}:{headers}}}", Value::from(field)))
+}

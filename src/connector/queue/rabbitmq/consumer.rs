@@ -1,0 +1,164 @@
+//! A subscription to a queue. The server gives at most a *window* of messages that are not acknowledged.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::{Duration, Instant};
+
+use amqprs::channel::{
+    BasicAckArguments, BasicCancelArguments, BasicConsumeArguments, BasicQosArguments, ConsumerMessage,
+};
+use tidepoll_base::error::{Class, Result};
+use tokio::sync::{Notify, mpsc};
+
+use super::delivery::Delivery;
+use super::link::Link;
+
+/// The server counts messages and not bytes, so the window stays small until their size is known.
+pub const FIRST_WINDOW: u16 = 100;
+const LARGEST_WINDOW: u16 = 8192;
+const WINDOW_BYTES: usize = 8 << 20;
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+
+/// Tells a read that waits, and the daemon, that a message has come.
+struct Signal {
+    arrived: Notify,
+    wake: Option<Arc<Notify>>,
+}
+
+impl Wake for Signal {
+    fn wake(self: Arc<Self>) {
+        self.arrived.notify_one();
+        self.wake.iter().for_each(|wake| wake.notify_one());
+    }
+}
+
+pub struct Consumer {
+    pub link: Link,
+    queue: Arc<str>,
+    wants_headers: bool,
+    signal: Arc<Signal>,
+    /// Its tag, and what it is given.
+    subscription: Option<(String, mpsc::UnboundedReceiver<ConsumerMessage>)>,
+    window: u16,
+    /// The tag of the last delivery before the window. Tags count the channel's deliveries, from 1.
+    window_after: u64,
+    last_tag: u64,
+    /// The sizes of the messages in the window.
+    sizes: VecDeque<usize>,
+    /// How many messages wait in the queue, as last heard.
+    pub ready: u32,
+}
+
+impl Consumer {
+    pub async fn start(link: Link, queue: &Arc<str>, wants_headers: bool, wake: Option<Arc<Notify>>) -> Result<Self> {
+        let mut consumer = Self {
+            link,
+            queue: Arc::clone(queue),
+            wants_headers,
+            signal: Arc::new(Signal { arrived: Notify::new(), wake }),
+            subscription: None,
+            window: FIRST_WINDOW,
+            window_after: 0,
+            last_tag: 0,
+            sizes: VecDeque::new(),
+            ready: 0,
+        };
+        consumer.subscribe().await.map(|()| consumer)
+    }
+
+    async fn subscribe(&mut self) -> Result<()> {
+        let (limit, arguments) =
+            (BasicQosArguments::new(0, self.window, false), BasicConsumeArguments::new(&self.queue, ""));
+        let subscribed = self.link.call(|channel| async move {
+            channel.basic_qos(limit).await?;
+            channel.basic_consume_rx(arguments).await
+        });
+        (self.subscription, self.window_after) = (Some(subscribed.await?), self.last_tag);
+        self.sizes.clear();
+        // Nothing signals what comes before the first look.
+        self.signal.wake.iter().for_each(|wake| wake.notify_one());
+        Ok(())
+    }
+
+    pub fn is_usable(&self) -> bool {
+        self.subscription.is_some() && self.link.is_open()
+    }
+
+    /// Whether nothing more will come before something is acknowledged.
+    pub fn is_full(&self) -> bool {
+        self.last_tag - self.window_after >= u64::from(self.window)
+    }
+
+    /// All that has come. The next message after those is signalled.
+    pub fn take(&mut self) -> Result<Vec<Delivery>> {
+        let Some((_, receiver)) = &mut self.subscription else { return Err(self.link.lost()) };
+        let (waker, mut deliveries) = (Waker::from(Arc::clone(&self.signal)), Vec::new());
+        loop {
+            let next = match receiver.try_recv() {
+                Ok(message) => Poll::Ready(Some(message)),
+                Err(_) => receiver.poll_recv(&mut Context::from_waker(&waker)),
+            };
+            let Poll::Ready(message) = next else { return Ok(deliveries) };
+            let delivery = message.and_then(|message| Delivery::new(message, self.wants_headers));
+            let Some(delivery) = delivery.filter(|delivery| delivery.tag == self.last_tag + 1) else {
+                self.subscription = None;
+                return Err(self.link.lost());
+            };
+            if delivery.is_from_stream {
+                self.subscription = None;
+                let error =
+                    self.link.server.error(Class::NeedsPerson, "it is a stream, which keeps no place for a reader");
+                return Err(error.with_help("read a classic or a quorum queue"));
+            }
+            self.last_tag = delivery.tag;
+            self.sizes.push_back(delivery.message.body.len());
+            deliveries.push(delivery);
+        }
+    }
+
+    /// As `take`, but empty only if the window is full or the queue has no more.
+    pub async fn next(&mut self) -> Result<Vec<Delivery>> {
+        let (began, mut times_empty) = (Instant::now(), 0);
+        loop {
+            let deliveries = self.take()?;
+            // The first answer can overtake messages that have left the queue. The second cannot.
+            if !deliveries.is_empty() || self.is_full() || times_empty == 2 {
+                return Ok(deliveries);
+            }
+            if began.elapsed() >= self.link.server.timeout {
+                let error = self.link.server.error(Class::Outage, "it has messages, and gives this job none");
+                return Err(error.with_help("another consumer may be its single active one"));
+            }
+            self.ready = self.link.ready_messages(&self.queue).await?;
+            times_empty = if self.ready == 0 { times_empty + 1 } else { 0 };
+            if self.ready > 0 {
+                let _ = tokio::time::timeout(LOOK_EVERY, self.signal.arrived.notified()).await;
+            }
+        }
+    }
+
+    /// Acknowledges all up to `tag`, and waits until the server has seen that.
+    pub async fn acknowledge(&mut self, tag: u64) -> Result<()> {
+        let fitting = WINDOW_BYTES * self.sizes.len() / self.sizes.iter().sum::<usize>().max(1);
+        let fitting = u16::try_from(fitting).unwrap_or(u16::MAX).clamp(1, LARGEST_WINDOW);
+        // A new window needs a new subscription. While the old is full, no message is on its way to it.
+        let resizes = self.is_full() && (fitting >= 2 * self.window || 2 * fitting <= self.window);
+        let ended = self.subscription.take_if(|_| resizes).map(|(tag, _)| BasicCancelArguments::new(&tag));
+        let acknowledged = self.link.call(|channel| async move {
+            if let Some(ended) = ended {
+                channel.basic_cancel(ended).await?;
+            }
+            channel.basic_ack(BasicAckArguments::new(tag, true)).await
+        });
+        acknowledged.await?;
+        self.sizes.drain(..(tag.saturating_sub(self.window_after) as usize).min(self.sizes.len()));
+        self.window_after = self.window_after.max(tag);
+        self.ready = self.link.ready_messages(&self.queue).await?;
+        if resizes {
+            self.window = fitting;
+            self.subscribe().await?;
+        }
+        Ok(())
+    }
+}
