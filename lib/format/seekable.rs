@@ -67,7 +67,7 @@ impl Seekable {
         }
     }
 
-    fn of_file(file: File) -> Result<Self> {
+    pub fn of_file(file: File) -> Result<Self> {
         let about = file.metadata()?;
         Ok(Self::of(about.len(), Medium::File(file, about.modified()?)))
     }

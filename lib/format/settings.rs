@@ -34,6 +34,7 @@ pub enum OutputFormat {
     Fixed,
     Xlsx,
     Parquet,
+    Delta,
     Raw,
 }
 

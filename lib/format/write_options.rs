@@ -68,6 +68,9 @@ impl WriteOptions {
             }
             OutputFormat::Xlsx => Style::Workbook,
             OutputFormat::Parquet => Style::Parquet,
+            OutputFormat::Delta => {
+                return Err(Error::setting("format", "a Delta table needs a sink of type file, s3 or azure"));
+            }
             OutputFormat::Raw => {
                 return Err(Error::setting("format", "only the files of a `raw` source can be written raw")
                     .with_help("use \"jsonl\", \"json\", \"csv\", \"fixed\", \"xml\", \"xlsx\" or \"parquet\""));

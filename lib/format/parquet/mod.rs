@@ -6,4 +6,6 @@ mod source_type;
 mod write;
 
 pub(crate) use read::ParquetReader;
-pub use write::{Admitted, FileColumns, ParquetWriter, Rows, SinkColumns, WaitingRows};
+pub use read::bounds::Bounds;
+pub use read::parts::ParquetParts;
+pub use write::{Admitted, FileColumns, ParquetType, ParquetWriter, Rows, SinkColumns, WaitingRows};

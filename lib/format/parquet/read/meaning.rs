@@ -53,7 +53,7 @@ pub enum Meaning {
 }
 
 impl Meaning {
-    fn of(column: &ColumnDescriptor) -> Self {
+    pub fn of(column: &ColumnDescriptor) -> Self {
         let digits = |unit: &TimeUnit| match unit {
             TimeUnit::MILLIS => 3,
             TimeUnit::MICROS => 6,

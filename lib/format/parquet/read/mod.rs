@@ -1,10 +1,12 @@
 //! Reads a Parquet file in runs of rows, in bounded memory however large its row groups are. One thread decodes, and
 //! the workers spell what it has decoded. A row's number, from 1, is its line.
 
+pub(super) mod bounds;
 mod calendar;
 mod durations;
 mod meaning;
 mod pages;
+pub(super) mod parts;
 mod rows;
 mod spell;
 pub(super) mod table;

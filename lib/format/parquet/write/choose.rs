@@ -1,6 +1,6 @@
 //! Chooses a column's type: the one that its source declares, or else one that keeps all of its first values.
 
-use tidepoll_record::{Cell, DataType, json};
+use tidepoll_record::{Cell, ColumnType, DataType, json};
 
 use super::stored::{MAX_PRECISION, ParquetType};
 use super::values::{is_exact_double, member_named, significant};
@@ -51,6 +51,11 @@ impl ParquetType {
                 or_else(Self::Struct(chosen.collect()), Self::Json)
             }
         }
+    }
+
+    /// As `choose`, by what a source declares of the column.
+    pub fn for_column(column: Option<&ColumnType>, cells: &[Cell<'_>]) -> Self {
+        Self::choose(column.and_then(SourceType::of).as_ref(), cells)
     }
 
     /// For a field of the type `FieldType::Fraction`, whose first values are `cells`.

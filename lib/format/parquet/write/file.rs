@@ -14,6 +14,7 @@ use tidepoll_record::TableBuilder;
 
 use super::row_group::{MAX_RUN_ROWS, RowGroup, RowRun, properties, start_file};
 use super::rows::{FileColumn, FileColumns, Rows};
+use crate::parquet::read::bounds::Bounds;
 use crate::settings::Compression;
 use crate::writing::{Encoded, Stop};
 
@@ -138,6 +139,12 @@ impl ParquetWriter {
         self.end_row_group(out)?;
         out.extend(self.take_file().and_then(SerializedFileWriter::into_inner).map_err(unwritable)?);
         Ok(())
+    }
+
+    /// Of each column of values in each row group that has ended.
+    pub fn bounds(&self) -> Vec<Vec<Bounds>> {
+        let groups = self.file.iter().flat_map(SerializedFileWriter::flushed_row_groups);
+        groups.map(|group| group.columns().iter().map(Bounds::of_own).collect()).collect()
     }
 
     fn take_file(&mut self) -> Result<SerializedFileWriter<Vec<u8>>, ParquetError> {

@@ -18,4 +18,5 @@ pub use admit::Admitted;
 pub use columns::SinkColumns;
 pub use file::ParquetWriter;
 pub use rows::{FileColumns, Rows};
+pub use stored::ParquetType;
 pub use waiting::WaitingRows;

@@ -14,6 +14,14 @@ const CELL_BYTES: usize = 5;
 #[derive(Clone, Default)]
 pub struct FileColumns(pub(super) Arc<[FileColumn]>);
 
+impl FileColumns {
+    /// For a caller that keeps the types itself.
+    pub fn fixed(columns: impl Iterator<Item = (String, ParquetType)>) -> Self {
+        let column = |(name, stored)| FileColumn { name, chosen: Some(stored), if_only_nulls: ParquetType::Text };
+        Self(columns.map(column).collect())
+    }
+}
+
 pub(super) struct FileColumn {
     pub name: String,
     /// `None` while it has had only nulls.
@@ -39,6 +47,11 @@ pub struct Rows {
 }
 
 impl Rows {
+    /// For a caller that has seen to it that the cells of `table` fit.
+    pub fn of(table: Arc<Batch>, sources: Arc<[Option<usize>]>) -> Self {
+        Self { table, first: 0, sources }
+    }
+
     /// The size of a record before encoding.
     #[inline]
     pub(super) fn bytes_of(&self, record: usize) -> usize {
