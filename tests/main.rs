@@ -21,6 +21,7 @@ mod dashboard;
 mod database_tls;
 mod decoded_files;
 mod dedupe;
+mod delta;
 mod demo;
 mod docs;
 mod doubtful_files;

@@ -68,7 +68,8 @@ impl Flat {
         let (mut table, records) = (TableBuilder::new(Arc::clone(&schema)), first..first + rows.len());
         for row in rows {
             let mut cells = row.into_iter().peekable();
-            (0..width).for_each(|at| table.push(&cells.next_if(|(own, _)| *own == at).map_or(Cell::Null, |(_, it)| it)));
+            (0..width)
+                .for_each(|at| table.push(&cells.next_if(|(own, _)| *own == at).map_or(Cell::Null, |(_, it)| it)));
             table.end_record();
         }
         Ok(Self { table: Arc::new(table.finish()), schema, records })
@@ -78,7 +79,8 @@ impl Flat {
     pub(crate) fn new_type(&self, field: usize) -> Option<ParquetType> {
         let own = self.schema.field_type(field);
         declared_type(own).or_else(|| {
-            let cells: Vec<_> = self.table.records().map(|row| row.cell(field)).filter(|it| *it != Cell::Null).collect();
+            let cells: Vec<_> =
+                self.table.records().map(|row| row.cell(field)).filter(|it| *it != Cell::Null).collect();
             match own {
                 _ if cells.is_empty() => None,
                 FieldType::Fraction => Some(storable(ParquetType::for_fractions(&cells))),
@@ -107,13 +109,16 @@ impl Flat {
         if hows.iter().all(|how| *how == Respelling::None) {
             return;
         }
-        let mut table = TableBuilder::with_capacity(Arc::clone(&self.schema), self.table.len(), self.table.size_bytes());
+        let mut table =
+            TableBuilder::with_capacity(Arc::clone(&self.schema), self.table.len(), self.table.size_bytes());
         for row in self.table.records() {
             for (field, how) in hows.iter().enumerate() {
                 match (how, row.kind_and_text(field)) {
                     (Respelling::EmptyAsNull, (Kind::Text, "")) => table.push(&Cell::Null),
                     (Respelling::AsJson, (Kind::Null, "null")) => table.push(&Cell::text("null")),
-                    (Respelling::AsJson, (Kind::Text, text)) => table.push_with(Kind::Text, |out| json::push_string(text, out)),
+                    (Respelling::AsJson, (Kind::Text, text)) => {
+                        table.push_with(Kind::Text, |out| json::push_string(text, out))
+                    }
                     _ => table.push_from(row, field),
                 }
             }

@@ -67,17 +67,21 @@ impl Comparison {
             Some(at) => self.shape.columns[at].clone(),
             None => Column::new(name, ParquetType::Text),
         });
-        let others = self.shape.columns.iter().filter(|it| !has(&self.key, it) && schema.is_none_or(|own| has(own.names(), it)));
+        let others =
+            self.shape.columns.iter().filter(|it| !has(&self.key, it) && schema.is_none_or(|own| has(own.names(), it)));
         let (columns, mut printer): (Vec<Column>, _) = (key.chain(others.cloned()).collect(), Printer::default());
         for add in &self.files {
-            DataFile::open(&self.folder, add, &columns)?.read_all(&vectors::read(&self.folder, add)?, &mut |rows, _| {
-                let prints = rows.records().map(|row| printer.print(&columns, self.key.len(), |at| row.cell(at)));
-                self.rows.extend(prints);
-                match self.rows.len() > MAX_ROWS {
-                    true => Err(Error::needs_person(format!("an audit takes at most {MAX_ROWS} rows"))),
-                    false => Ok(()),
-                }
-            })?;
+            DataFile::open(&self.folder, add, &columns)?.read_all(
+                &vectors::read(&self.folder, add)?,
+                &mut |rows, _| {
+                    let prints = rows.records().map(|row| printer.print(&columns, self.key.len(), |at| row.cell(at)));
+                    self.rows.extend(prints);
+                    match self.rows.len() > MAX_ROWS {
+                        true => Err(Error::needs_person(format!("an audit takes at most {MAX_ROWS} rows"))),
+                        false => Ok(()),
+                    }
+                },
+            )?;
         }
         self.rows.sort_unstable();
         self.is_matched = vec![false; self.rows.len()];
@@ -100,8 +104,10 @@ impl Comparison {
             };
             flat.respell(&self.shape);
             let names = flat.schema.names();
-            let fields: Vec<_> = columns.iter().map(|it| names.iter().position(|name| is_same_name(name, &it.name))).collect();
-            let strays: Vec<usize> = (0..names.len()).filter(|field| self.shape.find(&names[*field]).is_none()).collect();
+            let fields: Vec<_> =
+                columns.iter().map(|it| names.iter().position(|name| is_same_name(name, &it.name))).collect();
+            let strays: Vec<usize> =
+                (0..names.len()).filter(|field| self.shape.find(&names[*field]).is_none()).collect();
             let mut different = Vec::new();
             for (row, record) in flat.table.records().enumerate() {
                 let print = printer.print(&columns, self.key.len(), |at| cell_of(record, fields[at]));
@@ -126,7 +132,9 @@ impl Comparison {
                 }
             }
             self.explain(&columns, &flat, &fields, &mut different)?;
-            verdicts.extend(different.into_iter().map(|(row, names)| (flat.records.start + row, Verdict::Different(names))));
+            verdicts.extend(
+                different.into_iter().map(|(row, names)| (flat.records.start + row, Verdict::Different(names))),
+            );
             first = flat.records.end;
         }
         verdicts.sort_by_key(|(index, _)| *index);
@@ -160,21 +168,26 @@ impl Comparison {
             if keys.find_in(&self.folder, add, false)?.is_none() {
                 continue;
             }
-            DataFile::open(&self.folder, add, columns)?.read_all(&vectors::read(&self.folder, add)?, &mut |rows, _| {
-                for stored in rows.records() {
-                    let Some(index) = hasher.hash(key, |part| stored.cell(part)).and_then(|hash| sought.get(&hash)) else {
-                        continue;
-                    };
-                    let (row, names) = &mut different[*index];
-                    for (at, column) in columns.iter().enumerate() {
-                        let given = cell_of(flat.table.record(*row), fields[at]);
-                        if value(column, &given) != value(column, &stored.cell(at)) && !names.contains(&column.name) {
-                            names.push(column.name.clone());
+            DataFile::open(&self.folder, add, columns)?.read_all(
+                &vectors::read(&self.folder, add)?,
+                &mut |rows, _| {
+                    for stored in rows.records() {
+                        let Some(index) = hasher.hash(key, |part| stored.cell(part)).and_then(|hash| sought.get(&hash))
+                        else {
+                            continue;
+                        };
+                        let (row, names) = &mut different[*index];
+                        for (at, column) in columns.iter().enumerate() {
+                            let given = cell_of(flat.table.record(*row), fields[at]);
+                            if value(column, &given) != value(column, &stored.cell(at)) && !names.contains(&column.name)
+                            {
+                                names.push(column.name.clone());
+                            }
                         }
                     }
-                }
-                Ok(())
-            })?;
+                    Ok(())
+                },
+            )?;
         }
         Ok(())
     }
@@ -189,7 +202,9 @@ impl Comparison {
         let key = self.load(None)?[..self.key.len()].to_vec();
         let types = key.iter().map(|column| plain_type(&column.kind).map(Into::into)).collect();
         let (schema, mut printer) = (Schema::typed(self.key.clone(), types, None), Printer::default());
-        while let Some(add) = self.files.get(self.next_file).filter(|_| !key.is_empty() && self.is_matched.contains(&false)) {
+        while let Some(add) =
+            self.files.get(self.next_file).filter(|_| !key.is_empty() && self.is_matched.contains(&false))
+        {
             self.next_file += 1;
             let mut extra = TableBuilder::new(Arc::clone(&schema));
             DataFile::open(&self.folder, add, &key)?.read_all(&vectors::read(&self.folder, add)?, &mut |rows, _| {

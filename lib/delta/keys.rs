@@ -178,7 +178,8 @@ impl Keys {
         if groups.is_empty() {
             return Ok(None);
         }
-        let (deleted, mut found, mut hasher) = (vectors::read(folder, add)?, RoaringTreemap::new(), KeyHasher::default());
+        let (deleted, mut found, mut hasher) =
+            (vectors::read(folder, add)?, RoaringTreemap::new(), KeyHasher::default());
         for group in groups {
             file.read(group, &deleted, &mut |rows, numbers| {
                 for (row, number) in rows.records().zip(numbers) {

@@ -10,9 +10,9 @@ use tidepoll_format::settings::Compression;
 use tidepoll_record::{Batch, Cell};
 
 use crate::data::reader::DataFile;
+use crate::data::statistics;
 use crate::data::vectors::{self, VectorFile};
 use crate::data::writer::{DataWriter, NewFile};
-use crate::data::statistics;
 use crate::folder::Folder;
 use crate::keys::{Keys, Matches};
 use crate::log::actions::{Action, Add};
@@ -65,10 +65,13 @@ impl Resolver<'_> {
             self.rewrite(&Vec::from_iter(merge.iter().map(|index| &files[*index])))?;
         }
         let (merged, mut vectors) = (merges.into_iter().flatten().collect::<HashSet<_>>(), VectorFile::new());
-        for (_, file) in files.into_iter().enumerate().filter(|(index, file)| file.is_changed() && !merged.contains(index)) {
+        for (_, file) in
+            files.into_iter().enumerate().filter(|(index, file)| file.is_changed() && !merged.contains(index))
+        {
             let mut add = Add { data_change: true, ..file.add.clone() };
             if let Some(Matches { deleted, file_rows }) = file.matches {
-                (add.deletion_vector, add.stats) = (Some(vectors.push(deleted)?), Some(statistics::widened(&add, file_rows)));
+                (add.deletion_vector, add.stats) =
+                    (Some(vectors.push(deleted)?), Some(statistics::widened(&add, file_rows)));
             }
             if !file.is_new {
                 self.actions.push(Action { remove: Some(file.add.removal(true)), ..Action::default() });
@@ -92,7 +95,8 @@ impl Resolver<'_> {
         let mut merges = merging::choose(&candidates.collect::<Vec<_>>());
         if !self.has_vectors {
             let merged: HashSet<usize> = merges.iter().flatten().copied().collect();
-            let with_deletes = (0..files.len()).filter(|index| files[*index].matches.is_some() && !merged.contains(index));
+            let with_deletes =
+                (0..files.len()).filter(|index| files[*index].matches.is_some() && !merged.contains(index));
             merges.extend(with_deletes.map(|index| vec![index]));
         }
         merges
@@ -122,7 +126,8 @@ impl Resolver<'_> {
 
     fn copy(&mut self, files: &[&Kept<'_>], data_change: bool) -> Result<()> {
         let mut writer = DataWriter::new(Arc::clone(self.folder), self.compression, self.shape);
-        let copied = files.iter().try_for_each(|file| self.copy_rows(file, &mut writer)).and_then(|()| writer.end_files());
+        let copied =
+            files.iter().try_for_each(|file| self.copy_rows(file, &mut writer)).and_then(|()| writer.end_files());
         self.written.append(&mut writer.begun);
         copied?;
         files.iter().try_for_each(|file| self.drop_file(file, data_change))?;
@@ -151,7 +156,8 @@ impl Resolver<'_> {
         for (at, column) in self.shape.columns.iter().enumerate() {
             let may_round = matches!(column.kind, ParquetType::Float | ParquetType::Double);
             let is_partition = self.shape.is_partitioned_by(&column.name);
-            let fits = |cell: Cell<'_>| column.kind.holds(&cell, !may_round) && !(is_partition && cell.as_text() == Some(""));
+            let fits =
+                |cell: Cell<'_>| column.kind.holds(&cell, !may_round) && !(is_partition && cell.as_text() == Some(""));
             if !rows.records().all(|row| fits(row.cell(at))) {
                 let (name, location) = (&column.name, self.folder.location());
                 let role = if is_partition { "a partition" } else { "a column" };
@@ -168,10 +174,13 @@ impl Resolver<'_> {
 
 /// For each of the commit's own files: the rows that a later record has replaced or deleted.
 fn outdated_rows(files: &[NewFile], keys: Option<&Keys>) -> Vec<Option<Matches>> {
-    let starts: BTreeMap<_, _> = files.iter().enumerate().map(|(at, file)| ((file.partition, file.rows.start), at)).collect();
+    let starts: BTreeMap<_, _> =
+        files.iter().enumerate().map(|(at, file)| ((file.partition, file.rows.start), at)).collect();
     let mut all: Vec<Option<Matches>> = files.iter().map(|_| None).collect();
     for position in keys.into_iter().flat_map(|keys| &keys.outdated) {
-        let Some((&(_, start), &at)) = starts.range(..=(position.partition, position.row)).next_back() else { continue };
+        let Some((&(_, start), &at)) = starts.range(..=(position.partition, position.row)).next_back() else {
+            continue;
+        };
         let empty = || Matches { deleted: RoaringTreemap::new(), file_rows: files[at].rows.len() as u64 };
         all[at].get_or_insert_with(empty).deleted.insert((position.row - start).into());
     }

@@ -47,11 +47,15 @@ impl Shape {
         let schema: Value = serde_json::from_str(schema).map_err(|_| "a schema that is no JSON")?;
         let column = |field: &Value| {
             let name = field["name"].as_str().ok_or("a column without a name")?;
-            let kind = kind_of(&field["type"]).ok_or_else(|| format!("the type {} in column {name:?}", field["type"]))?;
+            let kind =
+                kind_of(&field["type"]).ok_or_else(|| format!("the type {} in column {name:?}", field["type"]))?;
             Ok(Column { name: name.to_owned(), kind, field: field.clone() })
         };
         let fields = schema["fields"].as_array().ok_or("a schema without columns")?;
-        Ok(Self { columns: fields.iter().map(column).collect::<Result<_, String>>()?, partition_by: partition_by.to_vec() })
+        Ok(Self {
+            columns: fields.iter().map(column).collect::<Result<_, String>>()?,
+            partition_by: partition_by.to_vec(),
+        })
     }
 
     pub fn schema(&self) -> String {
@@ -138,7 +142,8 @@ fn kind_of(spelled: &Value) -> Option<ParquetType> {
         };
         let (precision, scale) = digits.strip_suffix(')')?.split_once(',')?;
         let (precision, scale) = (precision.trim().parse().ok()?, scale.trim().parse().ok()?);
-        return ((1..=38).contains(&precision) && scale <= precision).then_some(ParquetType::Decimal { precision, scale });
+        return ((1..=38).contains(&precision) && scale <= precision)
+            .then_some(ParquetType::Decimal { precision, scale });
     }
     let part = |name: &str| kind_of(&spelled[name]).map(Box::new);
     match spelled["type"].as_str()? {

@@ -46,9 +46,12 @@ fn spent_files<'a>(snapshot: &Snapshot, listed: &'a [(String, i64)]) -> Vec<&'a 
     }
     let left_before_ms = since_ms.min(now_ms() - UNNAMED_FOR_MS);
     let is_left_behind = |file: &str, written_ms: i64| {
-        (file.ends_with(FILE_SUFFIX) || (file.starts_with(FILE_PREFIX) && file.ends_with(".bin"))) && written_ms < left_before_ms
+        (file.ends_with(FILE_SUFFIX) || (file.starts_with(FILE_PREFIX) && file.ends_with(".bin")))
+            && written_ms < left_before_ms
     };
-    let spent = listed.iter().filter(|(file, ms)| !needed.contains(file) && (expired.contains(file) || is_left_behind(file, *ms)));
+    let spent = listed
+        .iter()
+        .filter(|(file, ms)| !needed.contains(file) && (expired.contains(file) || is_left_behind(file, *ms)));
     spent.map(|(file, _)| file.as_str()).collect()
 }
 

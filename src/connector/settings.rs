@@ -105,6 +105,11 @@ pub trait SinkSettings: Debug + Send + Sync + 'static {
         SinkCapabilities::default()
     }
 
+    /// Its settings in the job of one table of a family, if each table has a target of its own.
+    fn for_table(&self, _table: &str) -> Option<Arc<dyn SinkSettings>> {
+        None
+    }
+
     /// What tells it from another sink with the same default name: its server, format or arguments. State is kept
     /// under this, so its spelling never changes.
     fn distinction(&self) -> String;

@@ -100,6 +100,11 @@ pub trait ExactlyOnceSink: Send {
 
     fn readiness(&self) -> Readiness;
 
+    /// If each commit costs its target so much that the daemon should wait after a poll that has made one: how long.
+    fn commit_every(&self) -> Option<std::time::Duration> {
+        None
+    }
+
     /// Makes all the staged records ready to be published as commit `number`, ending an open file but
     /// leaving out an unfinished `raw` one. What it adds to `txn`, in its own scope, is applied once
     /// the commit has landed. Gives the receipt for `publish` and `recover`, or `None` if `txn` is the

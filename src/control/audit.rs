@@ -39,7 +39,8 @@ impl Control {
         }
         if latest.is_empty() {
             return Err(Error::invalid("there is nothing to audit").with_help(
-                "an audit needs a sql source, and a sql sink that follows no other and has a mode other than insert",
+                "an audit needs a sql source, and a sink that follows no other: a Delta mirror, or a sql sink with a mode \
+                 other than insert",
             ));
         }
         let mut txn = Txn::default();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
+use futures_util::FutureExt;
 use tidepoll_base::error::{Class, Result};
 use tidepoll_config::Schedule;
 use tidepoll_store::{Durability, Scope, Txn, keys};
@@ -22,6 +23,9 @@ use crate::control::{Entry, Live, views};
 use crate::engine::{Job, Outcome};
 use crate::job_file::JobConfig;
 use crate::state::backfill::BackfillRequest;
+
+/// A poll that takes this long, and leaves work for the next, does not make its job wait for `commit_every`.
+const CATCHING_UP: Duration = Duration::from_secs(2);
 
 pub struct Runner {
     pub entry: Arc<Entry>,
@@ -77,10 +81,12 @@ impl Runner {
             pending.is_asked |= asked.poll;
             pending.waiters.extend(asked.waiters);
             if asked.changed {
+                // What a person has set going does not wait for `commit_every`.
+                pending.not_before = not_before;
                 Box::pin(self.look_again(config, &mut pending)).await?;
             }
             if pending.wants_poll() {
-                Box::pin(self.poll(lease, &mut pending)).await?;
+                Box::pin(self.poll(lease, wake, &mut pending)).await?;
             }
             if !pending.is_paused && pending.backfill_at.is_some_and(|at| at <= Instant::now()) {
                 Box::pin(self.backfill(config, lease, wake, &mut pending)).await?;
@@ -88,7 +94,7 @@ impl Runner {
             if let Some(lateness) = &mut pending.lateness {
                 Box::pin(lateness.review(&self.entry, &mut self.job)).await;
             }
-            if !pending.is_paused && (pending.is_asked || (pending.is_due && not_before <= Instant::now())) {
+            if !pending.is_paused && (pending.is_asked || (pending.is_due && pending.not_before <= Instant::now())) {
                 tokio::task::yield_now().await;
             } else {
                 self.wait(lease, wake, &mut pending).await;
@@ -167,11 +173,12 @@ impl Runner {
         outcome.error.filter(|error| error.class() == Class::Fatal).map_or(Ok(()), Err)
     }
 
-    async fn poll(&mut self, lease: &mut Lease, pending: &mut Pending) -> Result<()> {
+    async fn poll(&mut self, lease: &mut Lease, wake: &Notify, pending: &mut Pending) -> Result<()> {
         let Some(stop) = self.live.begin_poll() else { return Ok(()) };
         if pending.is_asked {
             self.job.hurry();
         }
+        let began = Instant::now();
         let outcome = drive(self.job.poll(&stop), &stop, &self.live, lease).await;
         self.live.end_poll(outcome.error.is_some());
         pending.retry_at = outcome.retry_at;
@@ -187,6 +194,13 @@ impl Runner {
             return Ok(());
         }
         (pending.is_due, pending.is_asked) = (false, false);
+        if let Some(every) = self.job.commit_every().filter(|_| outcome.delivered > 0 && outcome.error.is_none()) {
+            // A load or a backlog comes in polls of some seconds, each of which asks for the next.
+            pending.is_due = wake.notified().now_or_never().is_some();
+            if !pending.is_due || began.elapsed() < CATCHING_UP {
+                pending.not_before = Instant::now() + every;
+            }
+        }
         if outcome.error.is_none() {
             self.store_cron_time(pending).await?;
         }

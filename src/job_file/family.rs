@@ -250,6 +250,11 @@ impl Listed {
                 job = job.for_member(key.as_deref());
             }
         }
+        for sink in &mut job.sinks {
+            if let Some(own) = sink.kind.settings.for_table(&member.name) {
+                sink.kind.settings = own;
+            }
+        }
         job.origin.digest ^= u128::from(xxh3_64(member.detail.as_bytes()));
         Ok(job)
     }

@@ -35,13 +35,14 @@ impl<'a> DataFile<'a> {
     pub fn open(folder: &'a Folder, add: &Add, columns: &'a [Column]) -> Result<Self> {
         let is_wanted = |name: &str| columns.iter().any(|column| is_same_name(&column.name, name));
         let file = folder.open_parquet(&add.file(), add.size, is_wanted)?;
-        let source = |column: &Column| match add.partition_values.iter().find(|(name, _)| is_same_name(name, &column.name)) {
-            Some((_, value)) => Source::Constant(value.clone().filter(|value| !value.is_empty())),
-            None => {
-                let stored = file.parts.names().iter().position(|name| is_same_name(name, &column.name));
-                stored.map_or(Source::Constant(None), Source::Stored)
-            }
-        };
+        let source =
+            |column: &Column| match add.partition_values.iter().find(|(name, _)| is_same_name(name, &column.name)) {
+                Some((_, value)) => Source::Constant(value.clone().filter(|value| !value.is_empty())),
+                None => {
+                    let stored = file.parts.names().iter().position(|name| is_same_name(name, &column.name));
+                    stored.map_or(Source::Constant(None), Source::Stored)
+                }
+            };
         let (sources, mut end) = (columns.iter().map(source).collect(), 0);
         let rows = |count: u64| {
             end += count;

@@ -34,7 +34,8 @@ pub fn describe(columns: &[Column], groups: &[Vec<Bounds>], rows: u64) -> String
         let ranges = || own().filter_map(|bounds| bounds.range.as_ref());
         let low = ranges().map(|(low, _)| low).min_by_key(|text| key_of(&column.kind, text));
         let high = ranges().map(|(_, high)| high).max_by_key(|text| key_of(&column.kind, text));
-        let spelled = low.zip(high).and_then(|(low, high)| spell(&column.kind, low, false).zip(spell(&column.kind, high, true)));
+        let spelled =
+            low.zip(high).and_then(|(low, high)| spell(&column.kind, low, false).zip(spell(&column.kind, high, true)));
         if let Some((low, high)) = spelled {
             least.insert(column.name.clone(), low);
             most.insert(column.name.clone(), high);
@@ -55,7 +56,8 @@ fn spell(kind: &ParquetType, text: &str, is_upper: bool) -> Option<Value> {
         // Readers keep only milliseconds.
         ParquetType::Timestamp { is_utc } => {
             let millis = (kind.integer(text)? + if is_upper { 999 } else { 0 }).div_euclid(1000);
-            let time = DateTime::from_timestamp_millis(millis.try_into().ok()?).filter(|it| (1..=9999).contains(&it.year()))?;
+            let time = DateTime::from_timestamp_millis(millis.try_into().ok()?)
+                .filter(|it| (1..=9999).contains(&it.year()))?;
             Some(format!("{}{}", time.format("%Y-%m-%dT%H:%M:%S%.3f"), if is_utc { "Z" } else { "" }).into())
         }
         _ => None,

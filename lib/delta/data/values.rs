@@ -30,7 +30,11 @@ pub fn comparable(kind: &ParquetType, cell: &Cell<'_>, out: &mut Vec<u8>) -> Opt
         ParquetType::Struct(members) => {
             let given = json::members(text)?;
             for (name, member) in members {
-                delimited(member, given.iter().find(|(own, _)| own == name).map_or(&Cell::Null, |(_, cell)| cell), out)?;
+                delimited(
+                    member,
+                    given.iter().find(|(own, _)| own == name).map_or(&Cell::Null, |(_, cell)| cell),
+                    out,
+                )?;
             }
         }
         _ => out.extend((kind.integer(text)? ^ i128::MIN).to_be_bytes()),

@@ -55,7 +55,9 @@ impl VectorFile {
         let mut data = MAGIC.to_vec();
         rows.serialize_into(&mut data)?;
         let fit = |size: usize| {
-            i32::try_from(size).map(i32::cast_unsigned).map_err(|_| Error::needs_person("the deletion vectors pass 2 GiB"))
+            i32::try_from(size)
+                .map(i32::cast_unsigned)
+                .map_err(|_| Error::needs_person("the deletion vectors pass 2 GiB"))
         };
         let (offset, size) = (fit(self.bytes.len())?, fit(data.len())?);
         self.bytes.extend(size.to_be_bytes());

@@ -107,7 +107,19 @@ impl DataWriter {
     pub fn new(folder: Arc<Folder>, compression: Compression, shape: &Shape) -> Self {
         let (partitions, by_spelling, by_values, open, ended, begun) = Default::default();
         let layout = Layout::of(shape);
-        Self { folder, compression, layout, partitions, by_spelling, by_values, waiting_bytes: 0, open, ended, begun, bytes: 0 }
+        Self {
+            folder,
+            compression,
+            layout,
+            partitions,
+            by_spelling,
+            by_values,
+            waiting_bytes: 0,
+            open,
+            ended,
+            begun,
+            bytes: 0,
+        }
     }
 
     /// Ends the files that have other columns.
@@ -182,7 +194,11 @@ impl DataWriter {
             let unfit = || Error::needs_person(format!("a value of column {name:?} cannot name a partition"));
             let cell = cell(*at);
             let value = cell.as_text().map(|text| partition_text(kind, text).ok_or_else(unfit)).transpose()?;
-            folder += &format!("{}={}/", in_folder(name), in_folder(value.as_deref().unwrap_or("__HIVE_DEFAULT_PARTITION__")));
+            folder += &format!(
+                "{}={}/",
+                in_folder(name),
+                in_folder(value.as_deref().unwrap_or("__HIVE_DEFAULT_PARTITION__"))
+            );
             values.insert(name.clone(), value.map(String::from));
         }
         let next = self.partitions.len() as u32;

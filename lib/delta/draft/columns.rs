@@ -31,8 +31,13 @@ impl Draft {
         let before = self.shape.columns.len();
         for (field, name) in flat.schema.names().iter().enumerate() {
             if self.shape.find(name).is_none() {
-                let kind = flat.new_type(field).or_else(|| self.shape.is_partitioned_by(name).then_some(ParquetType::Text));
-                self.shape.columns.extend(kind.map(|kind| Column::new(name, kind)));
+                let kind =
+                    flat.new_type(field).or_else(|| self.shape.is_partitioned_by(name).then_some(ParquetType::Text));
+                // After a fresh start, it keeps the comment that someone has given it.
+                let earlier =
+                    self.base.iter().flat_map(|(_, shape)| &shape.columns).find(|column| column.name == *name);
+                let earlier = earlier.filter(|column| kind.as_ref().is_none_or(|kind| *kind == column.kind)).cloned();
+                self.shape.columns.extend(earlier.or(kind.map(|kind| Column::new(name, kind))));
             }
         }
         if self.shape.columns.len() > MAX_COLUMNS {
@@ -49,9 +54,16 @@ impl Draft {
         let wrong = |why: String| Err(Error::needs_person(why).with_help("correct `partition_by`"));
         for name in &self.shape.partition_by {
             match self.shape.find(name).map(|at| &self.shape.columns[at]) {
-                None => return wrong(format!("the table is to be partitioned by {name:?}, but the records have no such field")),
+                None => {
+                    return wrong(format!(
+                        "the table is to be partitioned by {name:?}, but the records have no such field"
+                    ));
+                }
                 Some(column) if !can_partition(&column.kind) => {
-                    return wrong(format!("{name:?} is of type {}, which cannot partition a table", column.type_name()));
+                    return wrong(format!(
+                        "{name:?} is of type {}, which cannot partition a table",
+                        column.type_name()
+                    ));
                 }
                 Some(_) => {}
             }
@@ -79,7 +91,10 @@ impl Draft {
     pub fn drop_column(&mut self, name: &str) -> Result<()> {
         let Some(at) = self.shape.find(name).filter(|_| self.is_own) else { return Ok(()) };
         self.shape.columns.remove(at);
-        tracing::info!("column {name:?} of {} is dropped, so the table's files are written anew", self.folder.location());
+        tracing::info!(
+            "column {name:?} of {} is dropped, so the table's files are written anew",
+            self.folder.location()
+        );
         self.is_reshaped = true;
         self.reshaped()
     }

@@ -26,7 +26,9 @@ impl Draft {
         let (snapshot, location) = (table.snapshot(), table.folder.location());
         let shape = snapshot.map(|it| features::check(it, location, self.writing.removes_rows)).transpose()?;
         if snapshot.map(|it| it.id().to_owned()).zip(shape) != self.base {
-            return Err(Error::outage(format!("someone has altered the Delta table {location}, so the records are written again")));
+            return Err(Error::outage(format!(
+                "someone has altered the Delta table {location}, so the records are written again"
+            )));
         }
         if self.shape.columns.is_empty() {
             let Some((_, shape)) = &self.base else { return Ok(None) };
@@ -34,7 +36,8 @@ impl Draft {
         }
         self.check_partitions()?;
         let (protocol, metadata) = self.definition(snapshot);
-        let has_vectors = protocol.has(VECTORS) && metadata.configuration.get(ENABLE_VECTORS) == Some(&Some("true".into()));
+        let has_vectors =
+            protocol.has(VECTORS) && metadata.configuration.get(ENABLE_VECTORS) == Some(&Some("true".into()));
         let table_id = metadata.id.clone();
 
         let mut actions = Vec::new();
@@ -88,7 +91,10 @@ impl Draft {
             None => {
                 let format = Format { provider: "parquet".into(), ..Format::default() };
                 let (id, configuration) = (Uuid::new_v4().to_string(), [(OWN.into(), Some("true".into()))].into());
-                (Protocol::PLAIN, Metadata { id, format, configuration, created_time: Some(now_ms()), ..Metadata::default() })
+                (
+                    Protocol::PLAIN,
+                    Metadata { id, format, configuration, created_time: Some(now_ms()), ..Metadata::default() },
+                )
             }
         };
         if self.base.as_ref().is_none_or(|(_, shape)| *shape != self.shape) {
@@ -121,7 +127,8 @@ impl Draft {
             "engineInfo": concat!("tidepoll/", env!("CARGO_PKG_VERSION")),
             "txnId": Uuid::new_v4().to_string(),
         });
-        let txn = mark.map(|(writer, version)| Transaction { app_id: writer.into(), version, last_updated: Some(now_ms()) });
+        let txn =
+            mark.map(|(writer, version)| Transaction { app_id: writer.into(), version, last_updated: Some(now_ms()) });
         let txn = txn.map(|txn| Action { txn: Some(txn), ..Action::default() });
         [Action { commit_info: Some(info), ..Action::default() }].into_iter().chain(txn)
     }

@@ -55,7 +55,9 @@ impl Check<'_> {
                 "{name:?} has a value that the Delta table's column of type {} cannot hold",
                 self.column.type_name()
             ))
-            .with_help("fix the value, or `cast` the field; with \"text\", a table that tidepoll has made takes any value"),
+            .with_help(
+                "fix the value, or `cast` the field; with \"text\", a table that tidepoll has made takes any value",
+            ),
         }
     }
 }
@@ -70,7 +72,8 @@ impl Draft {
     /// may have types that their fields no longer have.
     pub fn write(&mut self, batch: &Arc<Batch>, records: Range<usize>, key: &[String], is_old: bool) -> Result<Staged> {
         let has_other_key = |keys: &Keys| {
-            keys.columns.len() != key.len() || keys.columns.iter().zip(key).any(|(own, name)| !is_same_name(&own.name, name))
+            keys.columns.len() != key.len()
+                || keys.columns.iter().zip(key).any(|(own, name)| !is_same_name(&own.name, name))
         };
         if self.keys.as_ref().is_some_and(has_other_key) {
             return Ok(Staged::NeedsCommit);
@@ -100,9 +103,8 @@ impl Draft {
             flat => flat?,
         };
         let checks = self.checks(&flat, &flat.sources(&self.shape)?, key);
-        Ok(first_misfit(&flat, &checks, 0..flat.table.len()).and_then(|(_, check, cell)| {
-            self.other_type(&flat, check, &cell).is_none().then(|| check.refusal(&cell))
-        }))
+        Ok(first_misfit(&flat, &checks, 0..flat.table.len())
+            .and_then(|(_, check, cell)| self.other_type(&flat, check, &cell).is_none().then(|| check.refusal(&cell))))
     }
 
     fn flatten(&mut self, batch: &Arc<Batch>, first: usize) -> Result<Arc<Flat>> {
@@ -160,7 +162,8 @@ impl Draft {
             // Such a value may look like one of the column's type, and be another.
             let own = flat.schema.field_type(check.field?);
             let is_opaque = matches!(own.data(), Some(DataType::Text { .. } | DataType::Bytes { .. }));
-            let is_other = |kind: &ParquetType| is_opaque && *kind != check.column.kind && check.column.kind != ParquetType::Text;
+            let is_other =
+                |kind: &ParquetType| is_opaque && *kind != check.column.kind && check.column.kind != ParquetType::Text;
             Some((check.at, check.is_key, declared_type(own).filter(is_other)?))
         });
         let mut end = rows.end;
@@ -204,13 +207,15 @@ impl Draft {
             is_required: column.is_required(),
             is_partition: self.shape.is_partitioned_by(&column.name),
         });
-        let may_misfit = |it: &Check<'_>| it.field.is_some() && (it.is_partition || it.column.kind != ParquetType::Text);
+        let may_misfit =
+            |it: &Check<'_>| it.field.is_some() && (it.is_partition || it.column.kind != ParquetType::Text);
         checks.filter(|it| it.is_key || it.is_required || may_misfit(it)).collect()
     }
 }
 
 fn key_fields(flat: &Flat, key: &[String]) -> Result<Vec<usize>> {
-    let find = |name: &String| flat.schema.names().iter().position(|own| is_same_name(own, name)).ok_or_else(|| no_key(name));
+    let find =
+        |name: &String| flat.schema.names().iter().position(|own| is_same_name(own, name)).ok_or_else(|| no_key(name));
     key.iter().map(find).collect()
 }
 

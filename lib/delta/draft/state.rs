@@ -56,7 +56,9 @@ impl Draft {
     /// From the table as it was last refreshed. Fails if it has a feature that we cannot write.
     pub fn new(table: &Table, writing: &Writing) -> Result<Self> {
         let (folder, snapshot) = (Arc::clone(&table.folder), table.snapshot());
-        let base = |it: &Snapshot| Ok::<_, Error>((it.id().to_owned(), features::check(it, folder.location(), writing.removes_rows)?));
+        let base = |it: &Snapshot| {
+            Ok::<_, Error>((it.id().to_owned(), features::check(it, folder.location(), writing.removes_rows)?))
+        };
         let base = snapshot.map(base).transpose()?;
         let mut shape = base.as_ref().map(|(_, shape)| shape.clone()).unwrap_or_default();
         let (is_own, wanted) = (snapshot.is_none_or(|it| it.is_set(OWN)), &writing.partition_by);
@@ -65,8 +67,10 @@ impl Draft {
         let is_repartitioned = !wanted.is_empty() && !is_alike;
         if is_repartitioned && !is_own {
             let (location, theirs) = (folder.location(), &shape.partition_by);
-            return Err(Error::needs_person(format!("the Delta table {location} is partitioned by {theirs:?}, not by {wanted:?}"))
-                .with_help("remove `partition_by`, or give the sink another folder"));
+            return Err(Error::needs_person(format!(
+                "the Delta table {location} is partitioned by {theirs:?}, not by {wanted:?}"
+            ))
+            .with_help("remove `partition_by`, or give the sink another folder"));
         } else if is_repartitioned {
             shape.partition_by.clone_from(wanted);
         }
@@ -97,18 +101,23 @@ impl Draft {
             || self.writer.partitions() >= MAX_PARTITIONS
     }
 
+    /// Whether it changes the table's columns or properties, or empties it.
+    pub fn alters(&self, table: &Table) -> bool {
+        let has_columns = !self.shape.columns.is_empty();
+        let Some((snapshot, (_, shape))) = table.snapshot().zip(self.base.as_ref()) else { return has_columns };
+        (has_columns && *shape != self.shape)
+            || (self.empties && !snapshot.files.is_empty())
+            || self.properties.iter().any(|(name, value)| snapshot.property(name) != value.as_deref())
+    }
+
     pub fn set_property(&mut self, name: &str, value: &str) {
         self.properties.insert(name.to_owned(), Some(value.to_owned()));
     }
 
-    /// Removes all the rows that the table has. It must come before the draft's own.
-    pub fn empty(&mut self) {
-        (self.empties, self.is_reshaped) = (true, false);
-    }
-
-    /// As `empty`. A table of our own then also takes its columns anew from what follows.
+    /// Removes all the rows that the table has, and must come before the draft's own. A table that we have made also takes its
+    /// columns anew from what follows.
     pub fn start_afresh(&mut self) -> Result<()> {
-        self.empty();
+        (self.empties, self.is_reshaped) = (true, false);
         if self.is_own {
             self.shape.columns.clear();
         }

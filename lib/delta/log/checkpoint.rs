@@ -114,10 +114,20 @@ fn types() -> [ParquetType; 5] {
         ParquetType::Struct(members.iter().map(|(name, kind)| ((*name).to_owned(), kind.clone())).collect())
     };
     let (list, map) = (|| ParquetType::List(Text.into()), || ParquetType::Map(Text.into(), Text.into()));
-    let vector =
-        of(&[("storageType", Text), ("pathOrInlineDv", Text), ("offset", INT), ("sizeInBytes", INT), ("cardinality", LONG)]);
+    let vector = of(&[
+        ("storageType", Text),
+        ("pathOrInlineDv", Text),
+        ("offset", INT),
+        ("sizeInBytes", INT),
+        ("cardinality", LONG),
+    ]);
     [
-        of(&[("minReaderVersion", INT), ("minWriterVersion", INT), ("readerFeatures", list()), ("writerFeatures", list())]),
+        of(&[
+            ("minReaderVersion", INT),
+            ("minWriterVersion", INT),
+            ("readerFeatures", list()),
+            ("writerFeatures", list()),
+        ]),
         of(&[
             ("id", Text),
             ("name", Text),

@@ -76,7 +76,9 @@ impl Commit {
             action.protocol.is_some()
                 || action.meta_data.is_some()
                 || action.txn.as_ref().is_some_and(|txn| Some(&txn.app_id) == writer)
-                || files.any(|(path, changes_rows)| (changes_rows && self.depends_on_rows) || removed.contains(&file_of(path)))
+                || files.any(|(path, changes_rows)| {
+                    (changes_rows && self.depends_on_rows) || removed.contains(&file_of(path))
+                })
         })
     }
 }

@@ -24,8 +24,10 @@ const OLD_FEATURES: [(&str, u32); 7] = [
 const NEW_FEATURES: [&str; 5] = [VECTORS, LOCAL_TIMES, "vacuumProtocolCheck", "variantType", "variantType-preview"];
 
 pub fn refusal(location: &str, what: &str) -> Error {
-    Error::needs_person(format!("the Delta table {location} uses {what}, which tidepoll cannot write, so it is left as it is"))
-        .with_help("take that out of the table with the program that put it there, or give the sink another folder")
+    Error::needs_person(format!(
+        "the Delta table {location} uses {what}, which tidepoll cannot write, so it is left as it is"
+    ))
+    .with_help("take that out of the table with the program that put it there, or give the sink another folder")
 }
 
 /// Gives the columns of a table that we can write. `removes_rows`: rows are to be replaced or deleted too.

@@ -1,5 +1,6 @@
 //! Files in a folder, on any kind of volume.
 
+mod delta;
 pub mod mail;
 mod marker;
 pub mod settings;
@@ -11,16 +12,19 @@ mod volume_tests;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use tidepoll_base::error::Result;
 use tidepoll_config::keys::With;
 use tidepoll_config::{Context, Supply};
 use tidepoll_format::settings::{FixedReading, OutputFormat};
+use tidepoll_store::Scope;
 use tidepoll_volume::settings::{Protocol, VolumeSettings};
 
 use self::settings::{FileSink, FileSource, IfExists, OnChange};
 use self::sink::name_parts::{self, NamePart};
 pub use self::source::GAP_ALLOWANCES;
+use super::audit::AuditedSink;
 use super::capabilities::{SinkCapabilities, SourceCapabilities};
 use super::channel::Channel;
 use super::ranged::{Ranged, WatermarkRange};
@@ -76,10 +80,25 @@ impl<V: VolumeSettings> SourceSettings for With<V, FileSource> {
     }
 }
 
-impl<V: VolumeSettings> SinkSettings for With<V, FileSink> {
+impl<V: VolumeSettings + Clone> SinkSettings for With<V, FileSink> {
     fn build(&self, context: &Context) -> Result<Built> {
         let With(volume, keys) = self;
+        if keys.is_delta() {
+            return delta::build(volume, keys, context);
+        }
+        delta::refuse_its_keys(keys)?;
         sink::build(volume, keys, context)
+    }
+
+    fn for_table(&self, table: &str) -> Option<Arc<dyn SinkSettings>> {
+        let With(volume, keys) = self;
+        let own = keys.is_delta().then(|| FileSink { subfolder: Some(delta::subfolder(table)), ..keys.clone() })?;
+        Some(Arc::new(With(volume.clone(), own)))
+    }
+
+    fn audited(&self, context: &Context, _state: &Scope) -> Result<Option<Box<dyn AuditedSink>>> {
+        let With(volume, keys) = self;
+        keys.is_delta().then(|| delta::audited(volume, keys, context)).transpose()
     }
 
     fn distinction(&self) -> String {
@@ -96,11 +115,18 @@ impl<V: VolumeSettings> SinkSettings for With<V, FileSink> {
 
     fn sample_file(&self, context: &Context) -> Result<Option<Vec<u8>>> {
         let With(volume, keys) = self;
-        (volume.protocol() == Protocol::Local).then(|| sink::sample_path(volume, keys, context)).transpose()
+        let sample = || match keys.is_delta() {
+            true => Ok(tidepoll_volume::path::join(volume.open(context)?.root(), b"part-0.parquet")),
+            false => sink::sample_path(volume, keys, context),
+        };
+        (volume.protocol() == Protocol::Local).then(sample).transpose()
     }
 
     fn capabilities(&self) -> SinkCapabilities {
         let With(_, keys) = self;
+        if keys.is_delta() {
+            return delta::capabilities(keys);
+        }
         let parts = keys.file_name.as_deref().and_then(|name| name_parts::parse(name).ok());
         let has = |wanted: fn(&NamePart) -> bool| parts.iter().flatten().any(wanted);
         let is_numbered = has(|part| matches!(part, NamePart::Seq(_)));

@@ -139,6 +139,26 @@ pub struct FileSink {
     /// How XML is written.
     #[serde(default)]
     pub xml: XmlWriting,
+    /// Delta: what a record does to the table. Default: `append`.
+    pub mode: Option<TableMode>,
+    /// Delta, for a mirror: the fields that tell the rows apart. Default: the source's key.
+    pub key: Option<Names>,
+    /// Delta: the columns for each of whose values the table has a folder. Default: those of a table that exists, else none.
+    pub partition_by: Option<Names>,
+    /// Delta: how long the daemon lets the job wait after a poll that has delivered records. Default: `"1m"`.
+    pub commit_every: Option<Period>,
+    /// Under `tables`: where inside the folder this job's Delta table is.
+    #[serde(skip)]
+    pub subfolder: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum TableMode {
+    /// It adds a row.
+    Append,
+    /// It takes the place of the row with its key, and a delete removes that row.
+    Mirror,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -221,6 +241,10 @@ impl FileSource {
 }
 
 impl FileSink {
+    pub fn is_delta(&self) -> bool {
+        self.format == Some(OutputFormat::Delta)
+    }
+
     pub fn write_format(&self, time_zone: chrono_tz::Tz) -> WriteFormat {
         WriteFormat {
             time_zone,

@@ -6,6 +6,7 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use tidepoll_base::error::{Class, Error, Result};
@@ -17,6 +18,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::lane::Lane;
+use crate::connector::sink::Sink;
 use crate::connector::source::Source;
 use crate::engine::backoff::{Backoff, severity};
 use crate::engine::claim::Claim;
@@ -71,7 +73,7 @@ pub struct Pipeline {
     pub(super) role: Role,
     pub(super) source_prefix: Arc<[u8]>,
     pub(super) marks_prefix: Arc<[u8]>,
-    backs_off: bool,
+    pub(super) backs_off: bool,
     /// False behind a sink that is followed, where each record has been counted already.
     pub is_counted: bool,
     /// Whether its records are groups whose members a `dedupe` has counted. One that is bad then blocks, under any `on_error`.
@@ -225,6 +227,12 @@ impl Pipeline {
         self.transforms.iter_mut().chain(of_lanes).filter_map(|transform| transform.as_step())
     }
 
+    /// The longest `commit_every` of its sinks. A sender that waits for its answer is not kept waiting.
+    pub(super) fn commit_every(&self) -> Option<Duration> {
+        let of_lane = |lane: &Lane| if let Sink::ExactlyOnce(sink) = &lane.sink { sink.commit_every() } else { None };
+        self.lanes.iter().filter_map(of_lane).max().filter(|every| self.backs_off && !every.is_zero())
+    }
+
     /// What is failing, and when each is to be tried again.
     pub(super) fn backoffs(&self) -> impl Iterator<Item = &Backoff> {
         let of_lanes = self.lanes.iter().flat_map(|lane| lane.down.iter().chain(lane.stuck.backoffs()));
@@ -371,6 +379,8 @@ impl Pipeline {
         let (wanted, running) = (&pass.stop.child_token(), &AtomicUsize::new(self.lanes.len()));
         let (senders, inboxes): (Vec<_>, Vec<_>) = self.lanes.iter().map(|_| Inbox::new()).unzip();
         let (partial, watched) = (common_partial_copy(&mut self.lanes), self.watched_lane());
+        // With `commit_every`, a live source's pass must end, so that the daemon can wait.
+        let takes_turns = job.has_several_sources || self.commit_every().is_some();
         let (wake, mut gathered) = (job.wake.filter(|_| self.source.is_live()), None);
         let source: &mut dyn Source = match sets {
             Some(sets) => gathered.insert(GatheredSource::new(pass, self.source.as_mut(), sets)),
@@ -385,7 +395,7 @@ impl Pipeline {
             lanes: senders,
             wanted,
             reads_source: job.reads_source || self.source_name.is_none(),
-            takes_turns: job.has_several_sources,
+            takes_turns,
             backs_off: self.backs_off,
             opened: is_open,
         };

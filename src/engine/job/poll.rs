@@ -93,6 +93,12 @@ impl Job {
         self.pipelines.iter().any(|pipeline| pipeline.source.is_live())
     }
 
+    /// How long the daemon should wait after a poll that has delivered records.
+    pub fn commit_every(&self) -> Option<Duration> {
+        let of_records = self.pipelines.iter().filter(|pipeline| pipeline.role == Role::Records);
+        of_records.filter_map(Pipeline::commit_every).max().filter(|_| self.pipelines[0].backs_off)
+    }
+
     /// Comes before the first poll of any job, for every job that is loaded. `siblings` names them all.
     pub async fn register(&mut self, siblings: Arc<HashSet<String>>) -> Result<()> {
         self.siblings = siblings;

@@ -40,7 +40,8 @@ impl ParquetParts {
         let roots = all.root_schema().get_fields().iter().filter(|root| is_chosen(root.name())).cloned().collect();
         let root = Type::group_type_builder("schema").with_fields(roots).build().map_err(unreadable)?;
         let schema = Arc::new(SchemaDescriptor::new(Arc::new(root)));
-        let leaves: Vec<usize> = (0..all.num_columns()).filter(|at| is_chosen(all.get_column_root(*at).name())).collect();
+        let leaves: Vec<usize> =
+            (0..all.num_columns()).filter(|at| is_chosen(all.get_column_root(*at).name())).collect();
         let narrowed = |group: &RowGroupMetaData| {
             let chunks = leaves.iter().filter_map(|at| group.columns().get(*at).cloned()).collect();
             let builder = RowGroupMetaData::builder(Arc::clone(&schema)).set_num_rows(group.num_rows());
@@ -48,7 +49,8 @@ impl ParquetParts {
         };
         let groups = whole.row_groups().iter().map(narrowed).collect::<Result<_>>()?;
         // Arrow's note describes all the columns, by their place.
-        let notes = about.key_value_metadata().map(|all| all.iter().filter(|it| it.key != "ARROW:schema").cloned().collect());
+        let notes =
+            about.key_value_metadata().map(|all| all.iter().filter(|it| it.key != "ARROW:schema").cloned().collect());
         let about = FileMetaData::new(about.version(), about.num_rows(), None, notes, schema, None);
         Ok(Self { file, table: Table::new(&about)?, metadata: ParquetMetaData::new(about, groups) })
     }
