@@ -87,8 +87,9 @@ pub static STORED_STAGES: [&dyn StoredStage; 3] =
     [&changes::stored::StoredChanges, &group::stored::StoredGroups, &stage::sql::standing::StoredWindows];
 
 /// The starters that come with a sink of their own.
-pub const WHOLE_JOBS: [(&str, &str); 4] = [
+pub const WHOLE_JOBS: [(&str, &str); 5] = [
     ("mirror", include_str!("../config/examples/mirror.toml")),
+    ("lake", include_str!("../config/examples/lake.toml")),
     ("bank-drop", include_str!("../config/examples/bank-drop.toml")),
     ("partner-export", include_str!("../config/examples/partner-export.toml")),
     ("table-to-lake", include_str!("../config/examples/table-to-lake.toml")),
