@@ -165,7 +165,7 @@ impl Comparison {
             delimited(&column.kind, cell, &mut bytes).map(|()| bytes)
         };
         for add in &self.files {
-            if keys.find_in(&self.folder, add, false)?.is_none() {
+            if keys.find_in(&self.folder, add, false)?.matches.is_none() {
                 continue;
             }
             DataFile::open(&self.folder, add, columns)?.read_all(

@@ -1,7 +1,7 @@
 //! The keys whose rows a commit replaces or deletes, and where the table has them.
 //!
-//! No row's place is remembered from one commit to the next, so others may move rows as they like. A file, and then each of its
-//! row groups, is passed over if its statistics show that it has none of the keys. Of the rest only the key's columns are read.
+//! A file, and then each of its row groups, is passed over if its statistics show that it has none of the keys. Of the rest only
+//! the key's columns are read.
 
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
@@ -128,6 +128,13 @@ pub struct Matches {
     pub file_rows: u64,
 }
 
+#[derive(Default)]
+pub struct Search {
+    /// `None` if the file has none of the keys.
+    pub matches: Option<Matches>,
+    pub read_rows: u64,
+}
+
 impl Keys {
     pub fn new(columns: Vec<Column>) -> Self {
         let ranges = columns.iter().map(|_| Ranges::default()).collect();
@@ -167,16 +174,25 @@ impl Keys {
         self.ranges.iter().zip(ranges).all(|(own, theirs)| theirs.as_ref().is_none_or(|theirs| own.meet(theirs)))
     }
 
-    /// `None` if the file has none of the keys. Statistics say nothing of a column whose type `has_changed`.
-    pub fn find_in(&self, folder: &Folder, add: &Add, has_changed: bool) -> Result<Option<Matches>> {
-        if self.rows.is_empty() || !(has_changed || self.may_be_in(&statistics::ranges(add, &self.columns))) {
-            return Ok(None);
+    pub fn hashes(&self) -> impl Iterator<Item = KeyHash> {
+        self.rows.iter().map(|(hash, _)| *hash)
+    }
+
+    pub fn may_be_in_file(&self, add: &Add) -> bool {
+        self.may_be_in(&statistics::ranges(add, &self.columns))
+    }
+
+    /// Statistics say nothing of a column whose type `has_changed`.
+    pub fn find_in(&self, folder: &Folder, add: &Add, has_changed: bool) -> Result<Search> {
+        if self.rows.is_empty() || !(has_changed || self.may_be_in_file(add)) {
+            return Ok(Search::default());
         }
         let file = DataFile::open(folder, add, &self.columns)?;
         let groups = (0..file.groups.len()).filter(|group| has_changed || self.may_be_in(&file.ranges(*group)));
         let groups: Vec<usize> = groups.collect();
+        let read_rows = groups.iter().map(|group| file.groups[*group].end - file.groups[*group].start).sum();
         if groups.is_empty() {
-            return Ok(None);
+            return Ok(Search::default());
         }
         let (deleted, mut found, mut hasher) =
             (vectors::read(folder, add)?, RoaringTreemap::new(), KeyHasher::default());
@@ -191,6 +207,7 @@ impl Keys {
                 Ok(())
             })?;
         }
-        Ok((!found.is_empty()).then(|| Matches { deleted: deleted | found, file_rows: file.rows() }))
+        let matches = (!found.is_empty()).then(|| Matches { deleted: deleted | found, file_rows: file.rows() });
+        Ok(Search { matches, read_rows })
     }
 }

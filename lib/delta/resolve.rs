@@ -14,6 +14,7 @@ use crate::data::statistics;
 use crate::data::vectors::{self, VectorFile};
 use crate::data::writer::{DataWriter, NewFile};
 use crate::folder::Folder;
+use crate::index::KeyIndex;
 use crate::keys::{Keys, Matches};
 use crate::log::actions::{Action, Add};
 use crate::merging::{self, Candidate};
@@ -27,6 +28,7 @@ pub struct Resolver<'a> {
     /// Whether files that exist may have other types or partitions, or a column too many.
     pub is_reshaped: bool,
     pub has_vectors: bool,
+    pub index: Option<&'a KeyIndex>,
     /// Takes the names of the files that it writes, and loses those that it removes again.
     pub written: &'a mut Vec<String>,
     pub actions: Vec<Action>,
@@ -49,11 +51,14 @@ impl Kept<'_> {
 impl Resolver<'_> {
     /// `old` are the files that the table keeps, but for the rows that have one of the `keys`. Gives whether any row is left.
     pub fn resolve(&mut self, old: &[&Add], new: &[NewFile], keys: Option<&Keys>) -> Result<bool> {
-        let mut files = Vec::new();
-        for add in old {
-            let matches = keys.map(|keys| keys.find_in(self.folder, add, self.is_reshaped)).transpose()?.flatten();
-            files.push(Kept { add, is_new: false, matches });
-        }
+        let search =
+            |add: &&Add| keys.map_or(Ok(None), |keys| Ok(keys.find_in(self.folder, add, self.is_reshaped)?.matches));
+        let found = match (keys, self.index.filter(|_| !self.is_reshaped)) {
+            (Some(keys), Some(index)) => index.find(self.folder, old, keys)?,
+            _ => old.iter().map(search).collect::<Result<_>>()?,
+        };
+        let mut files: Vec<_> =
+            old.iter().zip(found).map(|(add, matches)| Kept { add, is_new: false, matches }).collect();
         let outdated = outdated_rows(new, keys);
         files.extend(new.iter().zip(outdated).map(|(file, matches)| Kept { add: &file.add, is_new: true, matches }));
         let is_spent = |file: &Kept<'_>| file.matches.as_ref().is_some_and(|it| it.deleted.len() >= it.file_rows);

@@ -204,3 +204,51 @@ fn a_mirror_on_s3() {
 fn a_mirror_on_azure() {
     in_a_bucket(&Azurite::start());
 }
+
+#[test]
+fn a_file_that_is_searched_again_and_again_is_indexed() {
+    let (site, scattered) = (Site::new(), |n: u64| format!("{:x}", n.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 16));
+    site.job(&[FROM_FOLDER, MIRROR, "key = 'id'"]);
+    site.put("in/all.csv", (0..201_000).fold("id,v\n".to_owned(), |text, n| text + &scattered(n) + ",old\n"));
+    site.once();
+    let large = site.files("out").into_iter().max_by_key(|file| file.metadata().unwrap().len()).unwrap();
+    let update = |round: u64, n: u64| {
+        site.put(format!("in/b{round}.csv"), format!("id,v\n{},new\n", scattered(n)));
+        site.once();
+    };
+    (1..=8).for_each(|round| update(round, round));
+    fs::rename(&large, site.dir.join("aside")).unwrap();
+    update(9, 1);
+    update(10, 150_000);
+    fs::rename(site.dir.join("aside"), &large).unwrap();
+    let found = python(&site, "show(q('out', 'select v, count(*) from t group by v order by v'))");
+    assert_eq!(found, json!([["new", 9], ["old", 200_991]]));
+}
+
+#[test]
+fn a_new_mask_of_the_key_leaves_no_row_twice() {
+    let (site, database) = mirrored(3);
+    let mask = "[[transform]]\ntype = 'fields'\nmask = { id = 'hash' }\nmask_key = 'a key of some length'";
+    site.job(&[&source(&database, "tables = ['*']\ncompare = false"), mask, MIRROR]);
+    site.try_run(&["run", "--once"]).exits(1).says("the mask of the key has changed");
+    site.job(&[&source(&database, "tables = ['*']"), mask, MIRROR]);
+    site.once();
+    database.sql("delete from t where id = 2");
+    site.once();
+    let found = python(&site, "show(q('out/t', 'select length(id), v from t order by v'))");
+    assert_eq!(found, json!([[64, "v1"], [64, "v3"]]));
+}
+
+#[test]
+fn a_mirror_behind_a_queue_takes_deletes_and_new_columns() {
+    let (site, database) = (Site::new(), Database::postgres());
+    database.sql("create table t(id int primary key, v text); insert into t values (1, 'a'), (2, 'b'), (3, 'c')");
+    site.job(&[&source(&database, "table = 't'\ncompare = '1h'"), "[[sink]]\ntype = 'queue'\nqueue = 'rows'"]);
+    site.named_job("lake", &["[source]\ntype = 'queue'\nqueue = 'rows'", MIRROR]);
+    site.once();
+    database.sql("delete from t where id = 2; alter table t add n int default 7");
+    site.once();
+    assert_eq!(rows(&site, "out"), rows_at_source(&database, "t"));
+    python(&site, "DeltaTable('out').delete()");
+    site.try_run(&["run", "--once"]).exits(1).says("has been emptied");
+}

@@ -30,12 +30,13 @@ pub fn describe(columns: &[Column], groups: &[Vec<Bounds>], rows: u64) -> String
         if let Some(count) = own().map(|bounds| bounds.nulls).sum::<Option<u64>>() {
             nulls.insert(column.name.clone(), count.into());
         }
-        // A group of ours lacks a range only if it has no value.
-        let ranges = || own().filter_map(|bounds| bounds.range.as_ref());
-        let low = ranges().map(|(low, _)| low).min_by_key(|text| key_of(&column.kind, text));
-        let high = ranges().map(|(_, high)| high).max_by_key(|text| key_of(&column.kind, text));
-        let spelled =
-            low.zip(high).and_then(|(low, high)| spell(&column.kind, low, false).zip(spell(&column.kind, high, true)));
+        let keyed = |text: &String| Some((key_of(&column.kind, text)?, text.clone()));
+        let range = |bounds: &Bounds| bounds.range.as_ref().and_then(|(low, high)| keyed(low).zip(keyed(high)));
+        let ranges: Option<Vec<_>> = own().filter(|bounds| bounds.has_values).map(range).collect();
+        let spelled = ranges.and_then(|ranges| {
+            let (low, high) = (ranges.iter().map(|(low, _)| low).min()?, ranges.iter().map(|(_, high)| high).max()?);
+            spell(&column.kind, &low.1, false).zip(spell(&column.kind, &high.1, true))
+        });
         if let Some((low, high)) = spelled {
             least.insert(column.name.clone(), low);
             most.insert(column.name.clone(), high);

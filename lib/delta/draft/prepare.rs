@@ -7,6 +7,7 @@ use tidepoll_base::error::{Error, Result};
 use uuid::Uuid;
 
 use super::state::{Draft, OWN};
+use crate::index::KeyIndex;
 use crate::log::actions::{Action, Add, Format, Metadata, Protocol, Transaction, now_ms};
 use crate::log::commit::Commit;
 use crate::log::features::{self, ENABLE_VECTORS, LOCAL_TIMES, VECTORS};
@@ -21,7 +22,12 @@ impl Draft {
     }
 
     /// `None` if it would change nothing. `mark` is a writer's name and the number that it gives this commit.
-    pub fn prepare(mut self, table: &Table, mark: Option<(&str, i64)>) -> Result<Option<Commit>> {
+    pub fn prepare(
+        mut self,
+        table: &Table,
+        mark: Option<(&str, i64)>,
+        index: Option<&KeyIndex>,
+    ) -> Result<Option<Commit>> {
         self.writer.end_files()?;
         let (snapshot, location) = (table.snapshot(), table.folder.location());
         let shape = snapshot.map(|it| features::check(it, location, self.writing.removes_rows)).transpose()?;
@@ -64,6 +70,7 @@ impl Draft {
             is_reshaped: self.is_reshaped,
             written: &mut self.writer.begun,
             has_vectors,
+            index,
             actions,
         };
         let leaves_rows = resolver.resolve(&old, &self.writer.ended, self.keys.as_ref())?;

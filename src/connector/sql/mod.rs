@@ -3,10 +3,8 @@
 #[cfg(test)]
 #[path = "tests/fixture.rs"]
 mod fixture;
-mod key_spelling;
 mod same_value;
 pub mod settings;
-pub mod shrinking;
 pub mod sink;
 mod source;
 mod tables;

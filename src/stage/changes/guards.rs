@@ -9,8 +9,8 @@ use tidepoll_store::Scope;
 use super::join::Counts;
 use super::stored::Head;
 use crate::connector::sets::SetKind;
+use crate::connector::shrinking::{self, DEFAULT_MAX_DELETES_PERCENT, FREE_DELETES};
 use crate::connector::source::FileOrder;
-use crate::connector::sql::shrinking::{self, DEFAULT_MAX_DELETES_PERCENT, FREE_DELETES};
 
 /// Since when the polls have been empty, while their deletes are held back.
 pub const EMPTY_SINCE: &[u8] = b"empty-since";

@@ -9,6 +9,8 @@ pub struct Bounds {
     /// `None` for a column inside a list, struct or map.
     pub column: Option<String>,
     pub nulls: Option<u64>,
+    /// False only if it is known to hold nothing but nulls.
+    pub has_values: bool,
     /// No value is below the first or above the second. They are spelled as cells are. Only whole numbers, decimals, dates,
     /// timestamps and text have one.
     pub range: Option<(String, String)>,
@@ -26,7 +28,8 @@ impl Bounds {
         let range = statistics
             .filter(|it| !it.is_min_max_deprecated())
             .and_then(|it| spell(it, meaning, true).zip(spell(it, meaning, false)));
-        Self { column, nulls: statistics.and_then(Statistics::null_count_opt), range }
+        let nulls = statistics.and_then(Statistics::null_count_opt);
+        Self { column, nulls, has_values: nulls != Some(chunk.num_values().cast_unsigned()), range }
     }
 }
 

@@ -55,7 +55,7 @@ impl Work {
     fn commit(&mut self, mut draft: Draft) -> Result<bool> {
         draft.end_files()?;
         self.table.refresh()?;
-        draft.prepare(&self.table, None)?.map_or(Ok(true), |commit| commit.land(&mut self.table, false))
+        draft.prepare(&self.table, None, None)?.map_or(Ok(true), |commit| commit.land(&mut self.table, false))
     }
 
     fn repair(&mut self, batch: &Arc<Batch>) -> Result<()> {

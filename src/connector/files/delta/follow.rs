@@ -8,7 +8,7 @@ use tidepoll_record::{Batch, DataType, SourceTable};
 
 use super::plan::DeltaPlan;
 use super::upkeep::{Announced, Kept};
-use crate::connector::sql::sink::keeps_spelling;
+use crate::connector::key_spelling::keeps_spelling;
 
 impl Announced {
     pub fn of(batch: &Batch, source: &SourceTable) -> Self {

@@ -135,6 +135,7 @@ pub fn capabilities(keys: &FileSink) -> SinkCapabilities {
         refuses_deletes: !is_mirror,
         is_whole: keys.whole,
         may_replace: is_mirror,
+        row_key: keys.key.clone().unwrap_or_default().0,
         is_mirror,
         ..Default::default()
     }

@@ -18,7 +18,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::plan::DeltaPlan;
 use super::upkeep::Upkeep;
-use super::writer::{TableWriter, overtaken};
+use super::writer::TableWriter;
 use crate::connector::files::settings::FileSink;
 use crate::connector::sink::{
     Built, ExactlyOnceSink, Expected, Landing, Owner, Readiness, Recovery, RedeliveryEffect, Sink, TableTarget,
@@ -122,11 +122,8 @@ impl ExactlyOnceSink for DeltaSink {
     }
 
     async fn publish(&mut self, receipt: &[u8]) -> Result<()> {
-        let (receipt, plan) = (receipt.to_vec(), Arc::clone(&self.plan));
-        self.work(
-            move |writer| if writer.land(&receipt, false)? { writer.sweep_if_due() } else { Err(overtaken(&plan)) },
-        )
-        .await
+        let receipt = receipt.to_vec();
+        self.work(move |writer| writer.publish(&receipt)).await
     }
 
     async fn abandon(&mut self) {

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 use tidepoll_base::error::{Error, Result};
-use tidepoll_delta::{Snapshot, Table};
+use tidepoll_delta::{Snapshot, Table, is_same_name};
 use tidepoll_record::DataType;
 use tidepoll_store::{Durability, Scope, Txn, keys};
 use tidepoll_volume::KnownFolder;
@@ -31,12 +31,21 @@ pub struct Kept {
     generation: u64,
     allowances: u64,
     transforms: Option<u64>,
+    masks: Vec<(String, u64)>,
+    is_mirror: bool,
     /// Whatever the table holds is out of date, and a load is on its way. It ends with the first commit that has rows.
     pub starts_afresh: bool,
     pub key: Vec<String>,
     /// The source table of the rows that have come through a queue.
     pub published_table: Option<String>,
     pub announced: Option<Announced>,
+}
+
+impl Kept {
+    fn key_masks(&self) -> impl Iterator<Item = u64> {
+        let is_key = |field: &str| self.key.iter().any(|name| is_same_name(name, field));
+        self.masks.iter().filter(move |(field, _)| is_key(field)).map(|(_, id)| *id)
+    }
 }
 
 /// What the source last said of its table.
@@ -135,6 +144,8 @@ impl Upkeep {
             sequence: snapshot.and_then(|snapshot| snapshot.sequence_of(&self.writer)).unwrap_or(0),
             has_rows: snapshot.is_some_and(Snapshot::has_rows),
             transforms: self.context.as_ref().map(|context| context.transforms),
+            masks: self.context.as_ref().map(|context| context.masks.clone()).unwrap_or_default(),
+            is_mirror: plan.is_mirror(),
             generation,
             allowances,
             ..before.clone()
@@ -143,11 +154,21 @@ impl Upkeep {
         if kept.table_id != before.table_id {
             (kept.announced, kept.published_table, kept.starts_afresh) = (None, None, false);
         }
+        let has_old_rows = kept.has_rows && kept.table_id == before.table_id;
+        if has_old_rows && plan.is_mirror() && !self.source_compares() && before.key_masks().ne(kept.key_masks()) {
+            let message = format!(
+                "the mask of the key has changed, so each row of the Delta table {} would come twice",
+                plan.location()
+            );
+            return Ok(Err(Error::needs_person(message)
+                .with_help("put the mask back, or move the table's folder away to have it made anew")));
+        }
         let mut why = None;
         if plan.is_mirror() && self.can_load() {
             let has_missed = self.load::<u64>(keys::MISSED)?.is_some() || (stored.is_none() && self.has_landed);
             why = match trouble {
                 Some(trouble) => Some(format!("it {}", trouble.text())),
+                None if has_old_rows && !before.is_mirror => Some("it has become a mirror".into()),
                 None if has_missed => Some("it lacks what the job has delivered so far".into()),
                 None if before.transforms.is_some() && before.transforms != kept.transforms => {
                     Some("its transforms have changed".into())

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use chrono::{DateTime, TimeDelta, Utc};
 use tidepoll_base::error::{Error, Result};
-use tidepoll_delta::{Commit, Draft, Snapshot, Staged, Table};
+use tidepoll_delta::{Commit, Draft, KeyIndex, Snapshot, Staged, Table};
 use tidepoll_record::Batch;
 use tidepoll_store::codec::{decode, encode};
 use tidepoll_store::{Durability, Txn, keys};
@@ -14,10 +14,12 @@ use tidepoll_store::{Durability, Txn, keys};
 use super::follow::{self, Need};
 use super::plan::DeltaPlan;
 use super::upkeep::{Announced, KEPT, Kept, Upkeep};
+use crate::connector::shrinking::{self, DEFAULT_MAX_DELETES_PERCENT, FREE_DELETES};
 use crate::connector::sink::{Readiness, Written};
-use crate::connector::sql::shrinking::{self, DEFAULT_MAX_DELETES_PERCENT, FREE_DELETES};
 
 const SWEEP_EVERY: TimeDelta = TimeDelta::hours(6);
+/// In the sink's scope.
+const INDEX: &[u8] = b"delta-index/";
 const SWEPT_AT: &[u8] = b"delta-swept-at";
 const EMPTY_SINCE: &[u8] = b"empty-since";
 const EMPTY_NOTICE: &str = "empty";
@@ -36,6 +38,7 @@ pub struct TableWriter {
     plan: Arc<DeltaPlan>,
     pub upkeep: Upkeep,
     table: Table,
+    index: KeyIndex,
     open: Option<Open>,
     must_commit: bool,
     /// The source's columns, if they came while the draft had rows. The table follows them after its commit.
@@ -50,11 +53,13 @@ pub struct TableWriter {
 impl TableWriter {
     pub fn new(plan: Arc<DeltaPlan>, upkeep: Upkeep) -> Self {
         let table = Table::new(Arc::clone(&plan.folder));
+        let index = KeyIndex { state: upkeep.state.nested(INDEX), runtime: upkeep.runtime.clone() };
         let (open, announcement, replacement) = (None, None, None);
         Self {
             plan,
             upkeep,
             table,
+            index,
             open,
             must_commit: false,
             announcement,
@@ -260,7 +265,7 @@ impl TableWriter {
             txn.save(keys::ALLOWANCES_USED, &context.allowances);
             txn.delete(EMPTY_SINCE);
         }
-        let commit = draft.prepare(&self.table, Some((&self.upkeep.writer, kept.sequence + 1)))?;
+        let commit = draft.prepare(&self.table, Some((&self.upkeep.writer, kept.sequence + 1)), Some(&self.index))?;
         kept.has_rows = commit.as_ref().map_or(now.has_rows, |commit| commit.leaves_rows);
         if let Some(commit) = &commit {
             (kept.table_id, kept.sequence) = (Some(commit.table_id.clone()), kept.sequence + 1);
@@ -299,7 +304,15 @@ impl TableWriter {
         }
     }
 
-    pub fn sweep_if_due(&mut self) -> Result<()> {
+    pub fn publish(&mut self, receipt: &[u8]) -> Result<()> {
+        if !self.land(receipt, false)? {
+            return Err(overtaken(&self.plan));
+        }
+        self.index.extend(&self.table)?;
+        self.sweep_if_due()
+    }
+
+    fn sweep_if_due(&mut self) -> Result<()> {
         let is_cheap = !self.has_swept && self.table.snapshot().is_some_and(Snapshot::has_few_files);
         let is_due =
             self.upkeep.load::<DateTime<Utc>>(SWEPT_AT)?.is_none_or(|at| (Utc::now() - at).abs() >= SWEEP_EVERY);
@@ -316,7 +329,7 @@ impl TableWriter {
     }
 }
 
-pub fn overtaken(plan: &DeltaPlan) -> Error {
+fn overtaken(plan: &DeltaPlan) -> Error {
     Error::outage(format!(
         "another writer has changed the Delta table {}, so the records are written again",
         plan.location()

@@ -22,7 +22,7 @@ use super::plan::WritePlan;
 use super::table::{check_history, refuse_own_source};
 use super::type_change::{self, TypeChange};
 use super::upkeep::{self, Followed, Upkeep};
-use crate::connector::sql::key_spelling::keeps_spelling;
+use crate::connector::key_spelling::keeps_spelling;
 use crate::connector::table_context::Refill;
 
 pub struct Follower<'a> {

@@ -10,9 +10,9 @@ use tidepoll_database::{Role, Target};
 use tidepoll_record::{Batch, SourceTable};
 
 use super::history::columns::check_field;
+use crate::connector::shrinking;
 use crate::connector::sink::Wholeness;
 use crate::connector::sql::settings::{CheckpointTable, OnDelete, SqlSink, WriteMode};
-use crate::connector::sql::shrinking;
 
 pub const DEFAULT_CHECKPOINT_TABLE: &str = "tidepoll_checkpoints";
 

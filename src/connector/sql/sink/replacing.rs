@@ -8,7 +8,7 @@ use tidepoll_store::keys::ALLOWANCES_USED;
 
 use super::plan::WritePlan;
 use super::upkeep::Upkeep;
-use crate::connector::sql::shrinking::{self, DEFAULT_MAX_DELETES_PERCENT, FREE_DELETES};
+use crate::connector::shrinking::{self, DEFAULT_MAX_DELETES_PERCENT, FREE_DELETES};
 
 const EMPTY_SINCE: &[u8] = b"empty-since";
 const EMPTY_NOTICE: &str = "empty";

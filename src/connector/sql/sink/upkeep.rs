@@ -12,7 +12,7 @@ use tidepoll_store::{Durability, KeyRange, Txn, keys};
 
 use super::layout::Layout;
 use super::plan::WritePlan;
-use crate::connector::sql::key_spelling::keeps_spelling;
+use crate::connector::key_spelling::keeps_spelling;
 use crate::connector::table_context::{Refill, TableContext};
 
 /// A `Followed`.

@@ -9,8 +9,8 @@ use tidepoll_database::Target;
 use tidepoll_database::statement::Statement;
 use tidepoll_database::table::TableName;
 
+use crate::connector::shrinking::{DEFAULT_MAX_DELETES_PERCENT, percent};
 use crate::connector::sql::settings::{AfterRow, Compare, SqlSource};
-use crate::connector::sql::shrinking::{DEFAULT_MAX_DELETES_PERCENT, percent};
 
 pub const PLACEHOLDER: &str = ":watermark";
 

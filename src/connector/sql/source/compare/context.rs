@@ -10,8 +10,8 @@ use tokio::sync::mpsc;
 
 use super::progress::Progress;
 use crate::connector::comparison::EMPTY_SINCE;
+use crate::connector::shrinking::{self, FREE_DELETES};
 use crate::connector::source::Read;
-use crate::connector::sql::shrinking::{self, FREE_DELETES};
 use crate::connector::sql::source::layout::Layout;
 
 /// The topic of the notice that a small table's deletes are held back.

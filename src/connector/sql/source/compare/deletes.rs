@@ -12,8 +12,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::context::Comparing;
 use super::progress::WalkCursor;
+use crate::connector::shrinking::FREE_DELETES;
 use crate::connector::source::{Chunk, Naming, Positions, Read};
-use crate::connector::sql::shrinking::FREE_DELETES;
 use crate::connector::sql::source::delivery::{Delivery, Purpose};
 use crate::connector::sql::source::layout::Layout;
 use crate::connector::sql::source::page::Page;

@@ -17,8 +17,8 @@ use super::progress::{PROGRESS, Progress, WalkCursor};
 use super::walk::{LooseIndex, Walk};
 use super::{deletes, whole};
 use crate::connector::comparison::{ALLOWANCES, Compared, EMPTY_SINCE, LAST, REQUESTS};
+use crate::connector::shrinking;
 use crate::connector::source::Read;
-use crate::connector::sql::shrinking;
 use crate::connector::sql::source::layout::Layout;
 use crate::connector::sql::source::stored::Edge;
 
