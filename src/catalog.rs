@@ -83,8 +83,12 @@ pub static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog {
 });
 
 /// How to read the state of each transform that holds records back.
-pub static STORED_STAGES: [&dyn StoredStage; 3] =
-    [&changes::stored::StoredChanges, &group::stored::StoredGroups, &stage::sql::standing::StoredWindows];
+pub static STORED_STAGES: [&dyn StoredStage; 4] = [
+    &changes::stored::StoredChanges,
+    &group::stored::StoredGroups,
+    &stage::sql::join::standing::StoredJoins,
+    &stage::sql::standing::StoredWindows,
+];
 
 /// The starters that come with a sink of their own.
 pub const WHOLE_JOBS: [(&str, &str); 5] = [

@@ -41,6 +41,7 @@ mod http_lookup;
 mod http_paging;
 mod http_sink;
 mod http_source;
+mod joins;
 mod jq_functions;
 mod layers;
 mod mail;

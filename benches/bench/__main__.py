@@ -49,6 +49,7 @@ SCALING: list[Benchmark] = [
     stages.changes,
     stages.windows,
     stages.sliding,
+    stages.join,
     stages.replay,
     databases.postgres_jsonl,
     databases.csv_postgres,

@@ -25,6 +25,23 @@ SLIDING_BATCH = """copy (select id, avg(v) over (partition by k order by t range
 from read_csv('in/bids.csv', header = true, columns = {id: 'bigint', t: 'timestamp', k: 'text', v: 'int'})
 order by t) to 'out/bids.json'"""
 
+JOIN = """[[transform]]
+type = "sql"
+event_time = "at"
+idle = "0s"
+query = '''SELECT STREAM o.id, o.customer, p.amount FROM input AS o LEFT JOIN payments AS p
+ON p.order_id = o.id AND p.ROWTIME BETWEEN o.ROWTIME AND o.ROWTIME + INTERVAL '1' HOUR'''
+[transform.sources.payments]
+type = "file"
+path = "payments"
+settle = "0s"
+event_time = "at"
+"""
+JOIN_BATCH = """copy (select o.id, o.customer, p.amount
+from read_csv('in/orders.csv', header = true, columns = {id: 'text', t: 'timestamp', customer: 'text'}) o
+left join read_csv('payments/paid.csv', header = true, columns = {order_id: 'text', t: 'timestamp', amount: 'text'}) p
+on p.order_id = o.id and p.t between o.t and o.t + interval 1 hour) to 'out/joined.json'"""
+
 FULL_JOIN = """copy (select coalesce(n.id, o.id) id, n.id is null _deleted, n
 from read_csv('in/new.csv', all_varchar = true) n full join read_csv('old.csv', all_varchar = true) o on n.id = o.id
 where n is distinct from o) to 'out/changes.json'"""
@@ -132,6 +149,28 @@ def sliding(plan: Plan) -> Result:
 
         work = f"A sliding hour for each of {keys:,} keys: {rows:,} CSV rows"
         return race(plan, site, work, {"DuckDB, as a batch": duckdb(SLIDING_BATCH)}, check, rows=rows)
+
+
+def join(plan: Plan) -> Result:
+    rows, start = plan.rows(1_000_000), datetime(2026, 3, 1)
+    delays = [n * 7919 % 4500 for n in range(rows)]  # in seconds; a fifth are paid too late
+    with Site(plan.memory) as site:
+        with (site.inbox / "orders.csv").open("w") as file:
+            file.write("id,at,customer\n")
+            file.writelines(f"{n},{(start + timedelta(seconds=n)).isoformat()},C{n % 5003}\n" for n in range(rows))
+        (site.dir / "payments").mkdir()
+        with (site.dir / "payments/paid.csv").open("w") as file:
+            file.write("order_id,at,amount\n")
+            for second, n in sorted((n + delay, n) for n, delay in enumerate(delays)):
+                file.write(f"{n},{(start + timedelta(seconds=second)).isoformat()},{n % 977}.50\n")
+        site.job(FROM_FOLDER, JOIN, TO_FOLDER)
+
+        def check(files: list[Path]) -> None:
+            found = sorted((int(one["id"]), one["amount"]) for one in records(files))
+            assert found == [(n, f"{n % 977}.50" if delay <= 3600 else None) for n, delay in enumerate(delays)]
+
+        work = f"A left join within an hour: two CSV files of {rows:,} rows"
+        return race(plan, site, work, {"DuckDB, as a batch": duckdb(JOIN_BATCH)}, check, rows=2 * rows)
 
 
 def replay(plan: Plan) -> Result:

@@ -44,6 +44,8 @@ pub enum Part {
     JobAlone,
     Sink,
     SourceOrTransform,
+    /// A transform's own, by name.
+    Sources,
 }
 
 impl Part {
@@ -51,6 +53,8 @@ impl Part {
         match (self, key) {
             (Self::Job, "sink" | "dead_letter" | "alert") => Some(Self::Sink),
             (Self::Job, "source") | (Self::Job | Self::Sink, "transform") => Some(Self::SourceOrTransform),
+            (Self::SourceOrTransform, "sources") => Some(Self::Sources),
+            (Self::Sources, _) => Some(Self::SourceOrTransform),
             _ => None,
         }
     }

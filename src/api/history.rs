@@ -34,8 +34,11 @@ pub async fn redeliver(
     Job(job): Job,
     given: Parameters,
 ) -> Answer<(StatusCode, Json<Redelivered>)> {
-    let (items, sink) = (given.texts("item")?, given.optional("sink")?);
-    Ok((StatusCode::ACCEPTED, Json(to_the_end(async move { api.control.redeliver(&job, items, sink).await }).await?)))
+    let (items, sink, source) = (given.texts("item")?, given.optional("sink")?, given.source()?);
+    Ok((
+        StatusCode::ACCEPTED,
+        Json(to_the_end(async move { api.control.redeliver(&job, &source, items, sink).await }).await?),
+    ))
 }
 
 fn limit(given: &Parameters) -> Result<usize> {

@@ -30,8 +30,8 @@ pub async fn show(State(api): State<Api>, Job(job): Job) -> Answer<Json<JobStatu
     Ok(Json(api.control.status(&job).await?))
 }
 
-pub async fn watermark(Job(job): Job) -> Answer<Json<Watermark>> {
-    Ok(Json(Watermark { job: job.name().to_owned(), watermark: job.state.watermark().await? }))
+pub async fn watermark(Job(job): Job, given: Parameters) -> Answer<Json<Watermark>> {
+    Ok(Json(job.watermark(&given.source()?).await?))
 }
 
 pub async fn reset(
@@ -40,19 +40,19 @@ pub async fn reset(
     Who(who): Who,
     given: Parameters,
 ) -> Answer<Json<ResetOutcome>> {
-    let to: String = given.required("to")?;
+    let (to, source): (String, _) = (given.required("to")?, given.source()?);
     if given.flag("dry_run")? {
-        return Ok(Json(api.control.dry_run(&job, &to).await?));
+        return Ok(Json(api.control.dry_run(&job, &source, &to).await?));
     }
-    Ok(Json(to_the_end(async move { api.control.reset(&job, &to, &who).await }).await?))
+    Ok(Json(to_the_end(async move { api.control.reset(&job, &source, &to, &who).await }).await?))
 }
 
-pub async fn history(State(api): State<Api>, Job(job): Job) -> Answer<Json<History>> {
-    Ok(Json(api.control.positions(&job).await?))
+pub async fn history(State(api): State<Api>, Job(job): Job, given: Parameters) -> Answer<Json<History>> {
+    Ok(Json(api.control.positions(&job, &given.source()?).await?))
 }
 
 pub async fn explain(State(api): State<Api>, Job(job): Job, given: Parameters) -> Answer<Json<Explained>> {
-    Ok(Json(api.control.explain(&job, &given.required::<String>("item")?).await?))
+    Ok(Json(api.control.explain(&job, &given.source()?, &given.required::<String>("item")?).await?))
 }
 
 pub async fn trigger(

@@ -64,6 +64,11 @@ impl Parameters {
         self.optional(name)?.ok_or_else(|| Error::invalid(format!("the parameter `{name}` is missing")))
     }
 
+    /// The name of the source that a route is about. Empty for the main one.
+    pub fn source(&self) -> Result<String> {
+        self.optional("source").map(Option::unwrap_or_default)
+    }
+
     pub fn flag(&self, name: &str) -> Result<bool> {
         Ok(self.optional(name).map_err(|error| error.with_help("write true or false"))?.unwrap_or(false))
     }

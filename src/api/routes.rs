@@ -17,19 +17,24 @@ use crate::state::history::{HistoryLine, Traced};
 pub fn table() -> Vec<Operation> {
     let ids = "Only these dead letters; all if there is none.";
     let chosen = "A job, a family or a glob; all jobs if there is none. It may be repeated.";
+    let source = "A source under `[transform.sources]`, in place of the job's `[source]`.";
     vec![
         get("/v1/jobs", "listJobs", jobs::list).gives(json_of::<Vec<JobStatus>>, "Every job's status"),
         get("/v1/jobs/{job}", "getJob", jobs::show).gives(json_of::<JobStatus>, "One job's status"),
-        get("/v1/jobs/{job}/watermark", "getWatermark", jobs::watermark).gives(json_of::<Watermark>, "The watermark"),
+        get("/v1/jobs/{job}/watermark", "getWatermark", jobs::watermark).gives(json_of::<Watermark>, "The watermark")
+            .with("source", OptionalText, source),
         post("/v1/jobs/{job}/watermark/reset", "resetWatermark", jobs::reset)
             .gives(json_of::<ResetOutcome>, "Move the watermark, durably")
             .with("to", Text, "Everything after this value is delivered. Also `start` and `now`.")
-            .with("dry_run", Flag, "Say what would happen, and change nothing."),
+            .with("dry_run", Flag, "Say what would happen, and change nothing.")
+            .with("source", OptionalText, source),
         get("/v1/jobs/{job}/watermark/history", "getHistory", jobs::history)
-            .gives(json_of::<History>, "Resets and recent positions"),
+            .gives(json_of::<History>, "Resets and recent positions")
+            .with("source", OptionalText, source),
         get("/v1/jobs/{job}/explain", "explain", jobs::explain)
             .gives(json_of::<Explained>, "Why a file or row was or was not delivered")
-            .with("item", Text, "A file's relative path, or a row's key."),
+            .with("item", Text, "A file's relative path, or a row's key.")
+            .with("source", OptionalText, source),
         post("/v1/jobs/{job}/trigger", "trigger", jobs::trigger)
             .gives(json_of::<Triggered>, "Poll now: 202, or 200 with `wait`")
             .with("wait", Flag, "Answer when the poll has ended, with its outcome.")
@@ -70,7 +75,8 @@ pub fn table() -> Vec<Operation> {
         post("/v1/jobs/{job}/redeliver", "redeliver", history::redeliver)
             .gives(json_of::<Redelivered>, "Read files or rows afresh, and deliver them again: 202")
             .with("item", Text, "A file's relative path, or a row's key. It may be repeated.")
-            .with("sink", OptionalText, "Only to this sink."),
+            .with("sink", OptionalText, "Only to this sink.")
+            .with("source", OptionalText, source),
         post("/v1/jobs/{job}/backfill", "backfill", backfill::start)
             .gives(json_of::<Backfill>, "Deliver a range of watermarks again: 202. The job's status shows how it goes")
             .with("from", Text, "The lowest watermark.")

@@ -6,14 +6,15 @@ use crate::job_file::{JobConfig, SinkConfig};
 /// Where a job may be fed by others, and where it may feed them.
 #[derive(Default)]
 pub struct Channels {
-    pub read: Option<Channel>,
+    pub read: Vec<Channel>,
     pub written: Vec<Channel>,
 }
 
 pub fn channels(job: &JobConfig) -> Channels {
     let (context, sinks) = (job.context(None), job.sinks.iter().chain(&job.dead_letter).chain(&job.alert));
     let written = sinks.filter_map(|sink| sink.kind.settings.channel(&context)).collect();
-    Channels { read: job.source.kind.settings.channel(&context), written }
+    let sources = std::iter::once(&job.source.kind.settings).chain(job.joined_sources().map(|(_, own)| &own.settings));
+    Channels { read: sources.filter_map(|source| source.channel(&context)).collect(), written }
 }
 
 /// For `check`: what is allowed, but is probably not meant.

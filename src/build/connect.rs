@@ -2,6 +2,7 @@
 
 use tidepoll_base::error::Result;
 
+use super::joined::named_source;
 use super::parts::source;
 use super::plan::JobPlan;
 use crate::engine::Lane;
@@ -22,6 +23,10 @@ impl JobPlan {
         let result = async { source(job)?.check().await }.await;
         let mut sample = if result.is_ok() { sample(job).await } else { None };
         let mut findings = vec![Finding { part: "source".to_owned(), result }];
+        for name in job.joined_sources().map(|(_, own)| own.name.as_str()).collect::<Vec<_>>() {
+            let result = async { named_source(job, name)?.check().await }.await;
+            findings.push(Finding { part: format!("source \"{name}\""), result });
+        }
         for pipeline in &mut self.pipelines {
             // Only the first pipeline reads the source.
             let shared = match sample.take() {

@@ -2,25 +2,31 @@
 //!
 //! A stateful stage splits the way in two: one lane writes into the state, and a further pipeline reads from there.
 
+use std::sync::Arc;
+
 use tidepoll_base::error::{Error, Result};
 use tidepoll_config::{Context, Raw, Supply};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::parts::{Transforms, stage};
-use super::{fit, masks, names, routes};
+use super::{fit, joined, masks, names, routes};
+use crate::connector::BuiltSource;
+use crate::connector::hook::Hook;
 use crate::connector::sink::Sink;
 use crate::connector::source::Source;
 use crate::engine::{self, Lane, Pipeline};
 use crate::job_file::{JobConfig, SinkConfig, StageConfig};
 use crate::stage::deletes::ShowDeletes;
+use crate::stage::joining::Joining;
 use crate::stage::step::StepName;
 use crate::stage::{Stage, Stateful, Transform};
 use crate::state::source::MAIN_SOURCE;
 
-/// In the order in which a poll runs them. `sender_waits` is true of a source that is fed by requests.
-pub fn pipelines(job: &JobConfig, source: Box<dyn Source>, sender_waits: bool) -> Result<Vec<Pipeline>> {
+/// In the order in which a poll runs them. `hook` is that of `source` if requests feed it, and becomes that of any other source.
+pub fn pipelines(job: &JobConfig, source: Box<dyn Source>, hook: &mut Option<Arc<dyn Hook>>) -> Result<Vec<Pipeline>> {
+    let sender_waits = hook.is_some();
     let (shared_names, is_live) = (names::shared_by_sinks(job), source.is_live());
-    let mut builder = Builder { job, is_live, later: Vec::new(), names: Vec::new(), shared_names };
+    let mut builder = Builder { job, hook, is_live, later: Vec::new(), names: Vec::new(), shared_names };
     let (lanes, of_followers) = builder.sinks()?;
     let of_sinks = builder.later.len();
     let (transforms, lanes) = builder.stages((&[], &job.transforms), &job.context(None), "", None, lanes)?;
@@ -53,6 +59,7 @@ fn named(mut transform: Box<dyn Transform>, name: StepName) -> Box<dyn Transform
 
 struct Builder<'a> {
     job: &'a JobConfig,
+    hook: &'a mut Option<Arc<dyn Hook>>,
     /// Whether its source takes records as they come.
     is_live: bool,
     /// The pipelines that stateful stages feed, last first.
@@ -101,6 +108,10 @@ impl Builder<'_> {
             let name = names::of_stage(self.job, &configs[..n], config.name, sink);
             let owner = sink.filter(|_| names::is_in_several_sinks(self.job, config.name));
             let named_after = owner.and_then(|label| Some((name.strip_suffix(label)?.to_owned(), label.to_owned())));
+            let joining = config.settings.as_joining();
+            let (name, named_after) = joining.map_or((name, named_after), |join| (join.source().stage_name(), None));
+            let before = if sink.is_some() { self.job.transforms.as_slice() } else { &[] };
+            let context = &joined::context_behind(before.iter().chain(&configs[..n]), context);
             match stage(config, context).map_err(|error| error.under(&format!("{table}transform.{n}")))? {
                 Stage::Stateless(transform) => transforms.insert(0, transform),
                 Stage::Step(transform) => transforms.insert(0, named(transform, StepName { name, named_after })),
@@ -117,6 +128,9 @@ impl Builder<'_> {
                     pipeline.named_after = named_after;
                     pipeline.has_counted_members = fit::groups_counted_records(earlier.iter().chain(&configs[..=n]));
                     self.later.push(pipeline.with_history(self.is_live));
+                    if let Some(joining) = joining {
+                        self.add_joined_source(joining, context)?;
+                    }
                     let mut lane = Lane::inner(name, Vec::new(), into_state);
                     (lane.gather, lane.snapshots) = (gather, snapshots);
                     lanes = vec![lane];
@@ -124,6 +138,20 @@ impl Builder<'_> {
             }
         }
         Ok((transforms, lanes))
+    }
+
+    /// Adds the pipeline that feeds a stage from the stage's own source. It runs just before the one behind that stage.
+    fn add_joined_source(&mut self, joining: &dyn Joining, context: &Context) -> Result<()> {
+        let (table, own) = self.job.joined_source(&joining.source().name)?;
+        let BuiltSource { source, hook } = joined::build(self.job, &table, own)?;
+        let lane = Lane::inner(own.stage_name(), Vec::new(), joining.sink(context)?);
+        let pipeline = Pipeline::from_source(&own.name, source, Vec::new(), vec![lane]);
+        self.later.push(if hook.is_some() { pipeline.without_backoff() } else { pipeline });
+        if hook.and_then(|hook| self.hook.replace(hook)).is_some() {
+            return Err(Error::setting(&table, "a job has one address for requests, and so only one `webhook` source")
+                .with_help("have another job take these requests into a queue, and join that"));
+        }
+        Ok(())
     }
 
     /// `purpose` goes before the sink's name, so that a job's own sink may have the same target.
@@ -142,7 +170,7 @@ impl Builder<'_> {
         }
         fit::check_replacing(self.job, config, purpose.is_empty()).map_err(|error| error.under(table))?;
         if let Some(file) = config.kind.settings.sample_file(&context)?
-            && self.job.source.kind.settings.would_take(&context, &file)?
+            && joined::any_would_take(self.job, &context, &file)?
         {
             return Err(Error::setting("path", "the job's source would take this sink's files and deliver them again")
                 .with_help("write to another folder, or keep them out with the source's `include` or `exclude`")

@@ -35,11 +35,11 @@ impl JobPlan {
     }
 
     fn put_together(job: &JobConfig) -> Result<Self> {
-        let BuiltSource { source, hook } = built_source(job)?;
+        let BuiltSource { source, mut hook } = built_source(job)?;
         snapshots::check(job)?;
         fit::check_deletes(job)?;
         fit::check_made_deletes(job)?;
-        let pipelines = pipelines(job, source, hook.is_some())?;
+        let pipelines = pipelines(job, source, &mut hook)?;
         above::check(job)?;
         let stages = job.transforms.iter().chain(job.sinks.iter().flat_map(|sink| &sink.transforms));
         let settings = JobSettings {
@@ -63,8 +63,8 @@ impl JobPlan {
     }
 
     /// Refuses to deliver a file or row again where the job cannot take it. `is_newest`: nothing has come since.
-    pub fn check_redelivery(&self, sink: Option<&str>, is_newest: bool) -> Result<()> {
-        engine::check_redelivery(&self.pipelines, sink, is_newest)
+    pub fn check_redelivery(&self, source: &str, sink: Option<&str>, is_newest: bool) -> Result<()> {
+        engine::check_redelivery(&self.pipelines, source, sink, is_newest)
     }
 
     /// Refuses a backfill that the job cannot take, and gives the labels of the sinks that write by key.

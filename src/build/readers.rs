@@ -4,6 +4,7 @@ use tidepoll_base::error::{Error, Result};
 use tidepoll_config::Context;
 use tidepoll_store::Scope;
 
+use super::joined;
 use super::parts::{source, source_in, stage};
 use crate::connector::audit::{AuditedSink, AuditedSource};
 use crate::engine::{self, Previewed, SourceScan};
@@ -11,18 +12,28 @@ use crate::job_file::{JobConfig, StageConfig};
 use crate::stage::deletes::ShowDeletes;
 use crate::stage::{Stage, Stateful, Transform};
 use crate::state::State;
+use crate::state::source::MAIN_SOURCE;
 
 /// The next records, through the job's transforms and, if it has only one sink, through that sink's.
 /// A `group` is shown as it comes out of the first batch of records alone.
 pub async fn preview(job: &JobConfig, state: &State, limit: usize) -> Result<Vec<Previewed>> {
     let of_sink = if let [only] = job.sinks.as_slice() { only.transforms.as_slice() } else { &[] };
-    let context = job.context(None);
-    let transform = |config| match stage(config, &context)? {
-        Stage::Stateless(preview) | Stage::Step(preview) | Stage::Stateful(Stateful { preview, .. }) => Ok(preview),
-    };
-    let mut transforms: Vec<_> = job.transforms.iter().chain(of_sink).map(transform).collect::<Result<_>>()?;
+    let (context, own) = (job.context(None), state.job(&job.name));
+    let (mut transforms, mut shown) = (Vec::new(), Vec::new());
+    for config in job.transforms.iter().chain(of_sink) {
+        transforms.push(match (config.settings.as_joining(), stage(config, &context)?) {
+            (Some(joining), _) => joined::preview(job, joining, &own, limit, &mut shown).await?,
+            (_, Stage::Stateless(preview) | Stage::Step(preview) | Stage::Stateful(Stateful { preview, .. })) => {
+                preview
+            }
+        });
+    }
     transforms.push(Box::new(ShowDeletes));
-    engine::preview(source(job)?.as_mut(), &mut transforms, &state.job(&job.name), limit, job.compares_sets()).await
+    let mut source = source(job)?;
+    shown.extend(
+        engine::preview(source.as_mut(), &mut transforms, (&own, MAIN_SOURCE), limit, job.compares_sets()).await?,
+    );
+    Ok(shown)
 }
 
 /// What an audit of one sink reads, and what lies between the two ends.

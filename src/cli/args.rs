@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 
+use crate::api::Route;
 use crate::catalog::{CATALOG, WHOLE_JOBS};
 
 const EXIT_STATUS: &str = "A JOB is a job's name, a family's, or a glob such as 'partners.a*'.\n\
@@ -141,6 +142,8 @@ pub enum Command {
         /// A file's relative path, or a row's key
         #[arg(allow_negative_numbers = true)]
         item: String,
+        #[command(flatten)]
+        source: Source,
     },
     /// List the files and polls that did work
     History {
@@ -178,6 +181,8 @@ pub enum Command {
         /// Only to this sink
         #[arg(long, value_name = "NAME")]
         sink: Option<String>,
+        #[command(flatten)]
+        source: Source,
     },
     /// Deliver a range of watermarks again, beside the live one, and wait for the end
     Backfill(Backfilling),
@@ -251,10 +256,27 @@ fn starters() -> PossibleValuesParser {
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:8471";
 
+#[derive(Args)]
+pub struct Source {
+    /// A source under [transform.sources], in place of the job's [source]
+    #[arg(long, value_name = "NAME")]
+    pub source: Option<String>,
+}
+
+impl Source {
+    pub fn route(&self, job: &str, rest: &str) -> Route {
+        self.source.iter().fold(Route::job(job, rest), |route, name| route.with("source", name))
+    }
+}
+
 #[derive(Subcommand)]
 pub enum Watermark {
     /// Print the bare value, or an empty line if there is none
-    Show { job: String },
+    Show {
+        job: String,
+        #[command(flatten)]
+        source: Source,
+    },
     /// Deliver everything after a value, again if need be
     Reset {
         job: String,
@@ -264,6 +286,8 @@ pub enum Watermark {
         /// Say how much would be delivered, and change nothing
         #[arg(long)]
         dry_run: bool,
+        #[command(flatten)]
+        source: Source,
     },
     /// List the resets and the recent positions
     History {
@@ -271,6 +295,8 @@ pub enum Watermark {
         /// Print what the API returns
         #[arg(long)]
         json: bool,
+        #[command(flatten)]
+        source: Source,
     },
 }
 

@@ -52,8 +52,9 @@ pub async fn check(places: &Places, names: &[String], connect: bool) -> Result<u
 fn describe(job: &JobConfig, is_sound: bool) -> String {
     let sinks: Vec<&str> = job.sinks.iter().map(|sink| sink.kind.name).collect();
     let verdict = if is_sound { "ok" } else { "failed" };
+    let joined: String = job.joined_sources().map(|(_, own)| format!(" and {} \"{}\"", own.kind, own.name)).collect();
     let mut text =
-        format!("{}: {verdict} ({} to {}; {})", job.name, job.source.kind.name, sinks.join(", "), job.schedule);
+        format!("{}: {verdict} ({}{joined} to {}; {})", job.name, job.source.kind.name, sinks.join(", "), job.schedule);
     if matches!(job.schedule, Schedule::Every(_))
         && job.sinks.iter().any(|sink| sink.kind.settings.capabilities().writes_empty)
     {

@@ -4,7 +4,7 @@ use std::io;
 
 use tidepoll_base::error::{Error, Result};
 
-use super::args::{DEFAULT_LISTEN, DeadLetters, Letters, State, Watermark};
+use super::args::{DEFAULT_LISTEN, DeadLetters, Letters, Source, State, Watermark};
 use super::exit::{DONE, FAILED, WRONG_USAGE};
 use super::output::{self, counted, local_time, or_dash, print, table, tame, tell};
 use super::places::Places;
@@ -16,31 +16,32 @@ use crate::state::letters::Shown;
 
 pub async fn watermark(places: &Places, command: Watermark) -> Result<()> {
     match command {
-        Watermark::Show { job } => {
+        Watermark::Show { job, source } => {
             let answers =
-                session::for_each(places, &job, async |client, job| client.get(Route::job(job, "/watermark")).await);
+                session::for_each(places, &job, async |client, job| client.get(source.route(job, "/watermark")).await);
             answers.await?.show(|_, label, shown: views::Watermark| {
                 print(format!("{label}{}", shown.watermark.unwrap_or_default()))
             })
         }
-        Watermark::Reset { job, to, dry_run } => {
-            let route = |job: &str| Route::job(job, "/watermark/reset").with("to", &to).with("dry_run", dry_run);
+        Watermark::Reset { job, to, dry_run, source } => {
+            let route = |job: &str| source.route(job, "/watermark/reset").with("to", &to).with("dry_run", dry_run);
             let answers = session::for_each(places, &job, async |client, job| client.post(route(job)).await).await?;
-            answers.show(|_, _, reset| show_reset(places, reset, &to))
+            answers.show(|_, _, reset| show_reset(places, reset, &source, &to))
         }
-        Watermark::History { job, json } => {
-            let route = |job: &str| Route::job(job, "/watermark/history");
+        Watermark::History { job, json, source } => {
+            let route = |job: &str| source.route(job, "/watermark/history");
             let answers = session::for_each(places, &job, async |client, job| client.get(route(job)).await).await?;
             answers.show(|_, label, history| show_positions(label, history, json))
         }
     }
 }
 
-fn show_reset(places: &Places, reset: ResetOutcome, asked: &str) -> Result<()> {
+fn show_reset(places: &Places, reset: ResetOutcome, source: &Source, asked: &str) -> Result<()> {
+    let source = source.source.as_ref().map(|name| format!("source \"{name}\" of ")).unwrap_or_default();
     let job = reset.job;
     let [from, to] = [reset.previous, reset.watermark].map(|mark| tame(mark.as_deref().unwrap_or("(none)")));
     if !reset.dry_run {
-        return changed(places, &format!("moved the watermark of job \"{job}\" from {from} to {to}"));
+        return changed(places, &format!("moved the watermark of {source}job \"{job}\" from {from} to {to}"));
     }
     if reset.would_deliver.as_ref().is_some_and(|amount| amount.count == 0)
         && from != to
@@ -50,7 +51,7 @@ fn show_reset(places: &Places, reset: ResetOutcome, asked: &str) -> Result<()> {
     }
     let amount = reset.would_deliver.map(|amount| counted(amount.count, amount.unit.trim_end_matches('s')));
     let amount = amount.as_deref().unwrap_or("what follows it (this source cannot count that)");
-    print(format!("the watermark of job \"{job}\" would move from {from} to {to}"))?;
+    print(format!("the watermark of {source}job \"{job}\" would move from {from} to {to}"))?;
     print(format!("{amount} would be delivered; nothing was changed"))
 }
 
@@ -116,8 +117,8 @@ pub async fn trigger(places: &Places, job: String, wait: bool, allow_deletes: bo
     Ok(status)
 }
 
-pub async fn explain(places: &Places, job: &str, item: &str) -> Result<()> {
-    let route = |job: &str| Route::job(job, "/explain").with("item", item);
+pub async fn explain(places: &Places, job: &str, source: &Source, item: &str) -> Result<()> {
+    let route = |job: &str| source.route(job, "/explain").with("item", item);
     let answers = session::for_each(places, job, async |client, job| client.get(route(job)).await).await?;
     answers.show(|_, label, explained: Explained| {
         print(format!("{label}{}: {}", explained.verdict, tame(&explained.reason)))

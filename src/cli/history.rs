@@ -8,6 +8,7 @@ use tidepoll_base::error::{Error, Result};
 use tidepoll_config::schedule::host_zone;
 use tidepoll_value::iso;
 
+use super::args::Source;
 use super::exit::DONE;
 use super::output::{self, counted, local_time, number, or_dash, print, table, tell};
 use super::places::Places;
@@ -80,10 +81,16 @@ pub async fn trace(places: &Places, value: &str, jobs: &[String], json: bool) ->
 }
 
 /// With no daemon to ask, the poll is run here.
-pub async fn redeliver(places: &Places, word: &str, items: &[String], sink: Option<String>) -> Result<u8> {
+pub async fn redeliver(
+    places: &Places,
+    word: &str,
+    source: &Source,
+    items: &[String],
+    sink: Option<String>,
+) -> Result<u8> {
     let mut session = Session::open(places).await?;
     let (job, is_alone) = (session::only_job(&mut session, word).await?, session.alone);
-    let route = items.iter().fold(Route::job(&job, "/redeliver"), |route, item| route.with("item", item));
+    let route = items.iter().fold(source.route(&job, "/redeliver"), |route, item| route.with("item", item));
     let asked: Redelivered =
         session.client.post(sink.iter().fold(route, |route, sink| route.with("sink", sink))).await?;
     session.client.close().await;

@@ -101,7 +101,9 @@ async fn dispatch(Cli { command, global }: Cli) -> Result<u8> {
             return preview::sample(places, &job, &file, sink.as_deref()).await;
         }
         Command::Preview { job, limit, sink, .. } => return preview::next_records(places, &job, sink, limit).await,
-        Command::Redeliver { job, items, sink } => return history::redeliver(places, &job, &items, sink).await,
+        Command::Redeliver { job, items, sink, source } => {
+            return history::redeliver(places, &job, &source, &items, sink).await;
+        }
         Command::Backfill(asked) => return backfill::run(places, asked).await,
         Command::History { jobs, since, until, json } => history::lines(places, &jobs, [since, until], json).await,
         Command::Trace { value, jobs, json } => history::trace(places, &value, &jobs, json).await,
@@ -115,7 +117,7 @@ async fn dispatch(Cli { command, global }: Cli) -> Result<u8> {
         Command::Query { query, event_time, lateness } => {
             query::query(places, &QueryRequest { query, event_time, lateness }).await
         }
-        Command::Explain { job, item } => commands::explain(places, &job, &item).await,
+        Command::Explain { job, item, source } => commands::explain(places, &job, &source, &item).await,
         Command::DeadLetters(command) => commands::dead_letters(places, command).await,
         Command::State(command) => commands::state(places, command).await,
         Command::Token => commands::token(places).await,

@@ -12,8 +12,9 @@ use super::places::Places;
 use super::session;
 use crate::api::Route;
 use crate::control::views::Preview;
+use crate::engine::Previewed;
 use crate::state::Location;
-use crate::{control, job_file};
+use crate::{build, control, job_file};
 
 pub async fn next_records(places: &Places, job: &str, sink: Option<String>, limit: u32) -> Result<u8> {
     // The daemon may not have the job yet, so only the job files can say what `job` means.
@@ -52,7 +53,22 @@ pub async fn sample(places: &Places, name: &str, file: &Path, sink: Option<&str>
     // So that every bad record is shown, and not only the first.
     let blocks = std::mem::replace(&mut config.on_error, OnError::DeadLetter) == OnError::Block;
     let state = session::own(&Location::Folder(scratch.path().join("state")), false).await?;
-    let outcome = control::plan(&config)?.into_job(&state).drain(&CancellationToken::new()).await;
+    let plan = control::plan(&config)?;
+    if config.joined_sources().next().is_some() {
+        // The engine would move, delete or acknowledge what it reads of the second source.
+        let mut status = DONE;
+        for shown in build::preview(&config, &state, usize::MAX).await? {
+            match shown {
+                Previewed::Record(json) => print(json)?,
+                Previewed::Bad(error) => {
+                    output::warn(tame(&error.to_string()));
+                    status = if blocks && !error.is_past_mending() { FAILED } else { status };
+                }
+            }
+        }
+        return Ok(status);
+    }
+    let outcome = plan.into_job(&state).drain(&CancellationToken::new()).await;
     let mut after = 0;
     while let Some(page) = Some(state.job(&config.name).letters(after, 256).await?).filter(|page| !page.is_empty()) {
         for letter in page {

@@ -109,6 +109,12 @@ fn render(jobs: &[JobStatus], before: Option<&(Instant, Vec<JobStatus>)>) -> Str
             let frontier = or_dash(job.frontier.map(|time| format!("{time:?}")));
             format!("\n{}: frontier {frontier}, open windows {}", job.name, number(open))
         }));
+        lines.extend(job.sources.iter().map(|source| {
+            let [own, input] =
+                [source.frontier, source.input_frontier].map(|time| or_dash(time.map(|it| format!("{it:?}"))));
+            let (name, watermark) = (&source.name, tame(&or_dash(source.watermark.as_deref())));
+            format!("\n{}: source {name}: watermark {watermark}, frontier {own} (input: {input})", job.name)
+        }));
         if let Some(backfill) =
             job.backfill.as_ref().filter(|it| !matches!(it.state, BackfillPhase::Done | BackfillPhase::Cancelled))
         {

@@ -90,6 +90,9 @@ pub trait Source: Send {
     /// For the source of a stateful stage, before each poll.
     fn set_upstream(&mut self, _upstream: Upstream) {}
 
+    /// Beside `set_upstream`, for each of the job's sources before the stage: its own `settled_micros`.
+    fn set_settled(&mut self, _source: &str, _micros: Option<i64>) {}
+
     /// For `redeliver`, between polls: all of one file (by relative path) or row (by key), as it is now. One that is
     /// not there, or is larger than `Afresh::MAX_BYTES`, is an error of class `Invalid`. `state` is only to be read.
     async fn read_afresh(&mut self, _state: &Scope, _item: &str) -> Result<Afresh> {

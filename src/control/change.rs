@@ -16,18 +16,18 @@ use crate::job_file::check_name;
 use crate::state::JobState;
 use crate::state::job::Nudge;
 use crate::state::letters::Action;
-use crate::state::source::MAIN_SOURCE;
 
 /// How long `pause` waits for what is in flight.
 const PAUSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Control {
-    pub async fn reset(&self, job: &Entry, to: &str, who: &str) -> Result<ResetOutcome> {
-        let mut source = lone_source(job)?;
-        let fresh = source.reset(&job.state.source_view(), &target(to)).await?;
-        let reset = job.state.source(MAIN_SOURCE).reset(fresh, source.fingerprint(), who, to).await?;
+    pub async fn reset(&self, job: &Entry, name: &str, to: &str, who: &str) -> Result<ResetOutcome> {
+        let mut source = lone_source(job, name)?;
+        let fresh = source.reset(&job.state.source(name).view(), &target(to)).await?;
+        let reset = job.state.source(name).reset(fresh, source.fingerprint(), who, to).await?;
         if self.mode != Mode::Command {
-            tracing::info!(job = job.name(), from = reset.from, to = reset.to, who, "the watermark was reset");
+            let source = (!name.is_empty()).then_some(name);
+            tracing::info!(job = job.name(), source, from = reset.from, to = reset.to, who, "the watermark was reset");
         }
         // The reset stands whether or not the runner hears of it: the fence stops its poll too.
         let _ = self.tell(&job.state, Nudge::Changed).await;
@@ -35,13 +35,13 @@ impl Control {
         Ok(ResetOutcome { job, previous: reset.from, watermark: reset.to, dry_run: false, would_deliver: None })
     }
 
-    pub async fn dry_run(&self, job: &Entry, to: &str) -> Result<ResetOutcome> {
-        let (mut source, view, to) = (lone_source(job)?, job.state.source_view(), target(to));
+    pub async fn dry_run(&self, job: &Entry, name: &str, to: &str) -> Result<ResetOutcome> {
+        let (mut source, view, to) = (lone_source(job, name)?, job.state.source(name).view(), target(to));
         let fresh = source.reset(&view, &to).await?;
         let amount = source.count_after(&view, &to).await?;
         Ok(ResetOutcome {
             job: job.name().to_owned(),
-            previous: job.state.watermark().await?,
+            previous: view.watermark().await?,
             watermark: fresh
                 .value(tidepoll_store::keys::WATERMARK)
                 .map(|text| String::from_utf8_lossy(text).into_owned()),
@@ -111,15 +111,20 @@ impl Control {
 
     /// Lets the job's next poll deliver one file that is not due in its `sequence`.
     pub async fn allow_gap(&self, job: &Entry) -> Result<()> {
-        if !job.config()?.source.kind.settings.capabilities().has_sequence {
+        let config = job.config()?;
+        let joined = config.joined_sources().map(|(_, own)| (own.name.as_str(), &own.settings));
+        let sources = std::iter::once(("", &config.source.kind.settings)).chain(joined);
+        let mut txn = Txn::default();
+        for (name, _) in sources.filter(|(_, settings)| settings.capabilities().has_sequence) {
+            txn.add([keys::of_source(name, keys::SOURCE).as_slice(), GAP_ALLOWANCES].concat(), 1);
+        }
+        if txn.is_empty() {
             return Err(Error::invalid(format!("job \"{}\" has no `sequence`, and so no gap to allow", job.name())));
         }
         if job.state.is_paused().await? {
             return Err(paused(job.name()));
         }
-        let mut txn = Txn::default();
-        txn.add(GAP_ALLOWANCES, 1);
-        job.state.scope().nested(keys::SOURCE).commit(txn, Durability::Synced).await
+        job.state.scope().commit(txn, Durability::Synced).await
     }
 
     pub async fn handle_letters(&self, job: &Entry, action: Action, ids: &[u64], who: &str) -> Result<LettersHandled> {
@@ -183,9 +188,11 @@ pub fn paused(job: &str) -> Error {
     Error::needs_person(format!("job \"{job}\" is paused")).with_help(format!("run `tidepoll resume {job}`"))
 }
 
-pub(super) fn lone_source(job: &Entry) -> Result<Box<dyn Operable>> {
+/// `name` is empty for the main source.
+pub(super) fn lone_source(job: &Entry, name: &str) -> Result<Box<dyn Operable>> {
     let config = job.config()?;
-    build::source(config).map_err(|error| config.origin.locate(&error))
+    job.check_source_name(name)?;
+    build::named_source(config, name).map_err(|error| config.origin.locate(&error))
 }
 
 fn target(text: &str) -> ResetTo {

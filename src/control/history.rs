@@ -67,20 +67,25 @@ impl Control {
     }
 
     /// Tries to read every item first, so that a refusal changes nothing.
-    pub async fn redeliver(&self, job: &Entry, items: Vec<String>, sink: Option<String>) -> Result<Redelivered> {
+    pub async fn redeliver(
+        &self,
+        job: &Entry,
+        name: &str,
+        items: Vec<String>,
+        sink: Option<String>,
+    ) -> Result<Redelivered> {
         if !(1..=MAX_ITEMS).contains(&items.len()) {
             return Err(Error::invalid(format!("name from 1 to {MAX_ITEMS} files or rows")));
         }
-        let (config, mut source) = (job.config()?, lone_source(job)?);
+        let (config, mut source) = (job.config()?, lone_source(job, name)?);
         sink.iter().try_for_each(|sink| config.sink(sink).map(drop))?;
-        if let Some(identity) = job.state.identity().await? {
-            job.state.check_source(&identity, source.fingerprint().as_deref())?;
-        }
+        let (own, fingerprint) = (job.state.source(name), source.fingerprint());
+        own.check_stored(fingerprint.as_deref()).await?;
         let (mut txn, mut records) = (Txn::default(), 0);
         for (id, item) in (history::id_at(Utc::now())..).zip(&items) {
-            let afresh = source.read_afresh(&job.state.source_view(), item).await.map_err(|error| error.at(item))?;
+            let afresh = source.read_afresh(&own.view(), item).await.map_err(|error| error.at(item))?;
             let is_newest = afresh.is_row || job.state.is_newest_file(&afresh.origin).await?;
-            plan(config)?.check_redelivery(sink.as_deref(), is_newest).map_err(|error| error.at(item))?;
+            plan(config)?.check_redelivery(name, sink.as_deref(), is_newest).map_err(|error| error.at(item))?;
             if let Some(bad) = afresh.unreadable.first().filter(|_| config.on_error == OnError::Block) {
                 let line = bad.line.map(|line| format!(", line {line}")).unwrap_or_default();
                 return Err(Error::invalid(format!("{item}{line}: {}", bad.error.message())).with_help("fix it first"));
@@ -88,7 +93,7 @@ impl Control {
             records += afresh.batches.iter().map(|batch| batch.len() as u64).sum::<u64>();
             txn.save(
                 numbered(keys::REDELIVERIES, id),
-                &Redelivery { item: item.clone(), sink: sink.clone(), begun: None },
+                &Redelivery { item: item.clone(), source: name.to_owned(), sink: sink.clone(), begun: None },
             );
         }
         job.state.scope().commit(txn, Durability::Synced).await?;

@@ -10,7 +10,7 @@ use tidepoll_store::{KeyRange, keys};
 
 use super::change::lone_source;
 use super::views::{Explained, History, Preview};
-use super::{Control, Entry, plan, relay};
+use super::{Control, Entry, plan, relay, sources};
 use crate::build;
 use crate::catalog::STORED_STAGES;
 use crate::connector::source::{Explanation, Verdict};
@@ -25,22 +25,31 @@ use crate::state::source::MAIN_SOURCE;
 const TRACE_TELLS: &str = "`tidepoll trace` follows one record, in a job that sets `trace`";
 
 impl Control {
-    pub async fn positions(&self, job: &Entry) -> Result<History> {
-        let positions = job.state.stored().await?.report.positions;
-        Ok(History { job: job.name().to_owned(), resets: job.state.source(MAIN_SOURCE).resets().await?, positions })
+    pub async fn positions(&self, job: &Entry, name: &str) -> Result<History> {
+        job.check_source_name(name)?;
+        let mut report = job.state.stored().await?.report;
+        let positions = if name == MAIN_SOURCE {
+            report.positions
+        } else {
+            report.sources.remove(name).unwrap_or_default().positions
+        };
+        Ok(History { job: job.name().to_owned(), resets: job.state.source(name).resets().await?, positions })
     }
 
     /// The source knows only whether it has moved past an item. The rest of the state knows whether
     /// the item then arrived.
-    pub async fn explain(&self, job: &Entry, item: &str) -> Result<Explained> {
-        let mut source = lone_source(job)?;
-        if let Some(identity) = job.state.identity().await? {
-            job.state.check_source(&identity, source.fingerprint().as_deref())?;
-        }
-        let item = &source.full_name(&job.state.source_view(), item).await?;
-        let Explanation { mut verdict, mut reason } = source.explain(&job.state.source_view(), item).await?;
+    pub async fn explain(&self, job: &Entry, name: &str, item: &str) -> Result<Explained> {
+        let mut source = lone_source(job, name)?;
+        let (own, fingerprint) = (job.state.source(name), source.fingerprint());
+        own.check_stored(fingerprint.as_deref()).await?;
+        let item = &source.full_name(&own.view(), item).await?;
+        let Explanation { mut verdict, mut reason } = source.explain(&own.view(), item).await?;
         let wanted = item.trim_start_matches("./");
-        let is_own = |letter: &Letter| letter.item == wanted;
+        let config = job.config()?;
+        let joined = if name == MAIN_SOURCE { None } else { Some(config.joined_source(name)?.1) };
+        // Two sources may have files of one name.
+        let is_own =
+            |letter: &Letter| letter.item == wanted && sources::reader_of(config, &letter.point.pipeline) == name;
 
         let letters = find(&job.state, keys::LETTERS, is_own, |bytes| decode(bytes).map(Some)).await?;
         let parked = find(&job.state, keys::PARKED, is_own, |bytes| decode(bytes).map(Some)).await?;
@@ -67,8 +76,13 @@ impl Control {
 
         if verdict == Verdict::Delivered {
             // A stage remembers which files it has records of, but not which rows.
-            let reads_files = matches!(job.config()?.context(None).supply, Supply::WholeFiles | Supply::FileParts);
-            match held_in_stage(&job.state, reads_files.then_some(wanted)).await? {
+            let supply = joined.map_or(&config.source.kind.settings, |it| &it.settings).capabilities().supply;
+            let reads_files = matches!(supply, Supply::WholeFiles | Supply::FileParts);
+            let held = match joined {
+                Some(joined) => sources::held_in_join(&job.state, joined, reads_files.then_some(wanted)).await?,
+                None => held_in_stage(&job.state, reads_files.then_some(wanted)).await?,
+            };
+            match held {
                 Some(held) if reads_files => (verdict, reason) = (Verdict::Pending, held),
                 Some(held) => (verdict, reason) = (Verdict::Unknown, format!("{held}; {TRACE_TELLS}")),
                 None => {}

@@ -11,6 +11,7 @@ mod letters;
 mod live;
 mod query;
 pub mod relay;
+mod sources;
 mod status;
 mod trace;
 pub mod views;

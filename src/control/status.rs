@@ -7,7 +7,7 @@ use tidepoll_store::{KeyRange, keys};
 
 use super::expectation::Expectation;
 use super::views::{JobStatus, Phase};
-use super::{Control, Entry, Mode, audit, backfill};
+use super::{Control, Entry, Mode, audit, backfill, sources};
 use crate::connector::audit::Audited;
 use crate::connector::comparison;
 use crate::job_file::JobConfig;
@@ -63,6 +63,8 @@ impl Control {
             }
             false => None,
         };
+        let joins = sources::status(&job.state, config, &report).await?;
+        let windows = windows.into_iter().chain(joins.waiting).reduce(sql::status::Windows::with);
         let last_audit: Option<Vec<Audited>> = job.state.scope().load(keys::LAST_AUDIT).await?;
         let faults = audit::notices(last_audit.as_deref().unwrap_or_default());
         Ok(JobStatus {
@@ -80,7 +82,13 @@ impl Control {
             next_poll: shown.next_poll.filter(|_| !stored.paused),
             lag_seconds: behind_since.map(|since| (now - since).num_milliseconds().max(0) as f64 / 1000.0),
             late: late.is_some(),
-            notices: [stale, unselected, late].into_iter().flatten().chain(faults).chain(stored.notices).collect(),
+            notices: [stale, unselected, late]
+                .into_iter()
+                .flatten()
+                .chain(faults)
+                .chain(stored.notices)
+                .chain(joins.notices)
+                .collect(),
             method: stored.method,
             queue_depth: match config {
                 Some(config) if config.source.kind.settings.capabilities().reads_queue => {
@@ -95,6 +103,7 @@ impl Control {
             failed_polls: shown.failed_polls,
             schedule: config.map(|config| config.schedule.to_string()),
             source: config.map(|config| config.source.kind.name.to_owned()),
+            sources: joins.sources,
             sinks: (config.iter().flat_map(|config| &config.sinks))
                 .map(|sink| sink.name.as_deref().unwrap_or(sink.kind.name).to_owned())
                 .collect(),

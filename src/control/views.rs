@@ -75,7 +75,7 @@ pub struct JobStatus {
     #[schemars(with = "Option<String>")]
     #[serde(default)]
     pub frontier: Option<DateTime<Utc>>,
-    /// Windows, sessions and sliding rows that have not come out, counted up to 1,000. Null if it has no windows.
+    /// Windows, sessions, sliding rows and rows of joins that have not come out, counted up to 1,000. Null if it has no windows.
     #[serde(default)]
     pub open_windows: Option<u64>,
     /// Polls that the process which answers has ended, and how many of them failed.
@@ -85,6 +85,9 @@ pub struct JobStatus {
     pub schedule: Option<String>,
     /// The source's `type`.
     pub source: Option<String>,
+    /// The sources that its transforms join with that one.
+    #[serde(default)]
+    pub sources: Vec<SourceStatus>,
     /// Each sink's `name`, or else its `type`.
     pub sinks: Vec<String>,
     /// In a cluster, the node that runs it.
@@ -151,6 +154,21 @@ pub struct Backfill {
 pub struct Watermark {
     pub job: String,
     pub watermark: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct SourceStatus {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub watermark: Option<String>,
+    /// The event time that it has come to. The join goes by the lower of this and `input_frontier`.
+    #[schemars(with = "Option<String>")]
+    pub frontier: Option<DateTime<Utc>>,
+    #[schemars(with = "Option<String>")]
+    pub input_frontier: Option<DateTime<Utc>>,
+    /// Why it is retrying or blocked.
+    pub last_error: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

@@ -17,8 +17,9 @@ pub struct FeedingOrder {
 impl FeedingOrder {
     pub fn new(jobs: &[Channels]) -> Self {
         let feeders_of = |reader: usize| {
-            let Some(read) = &jobs[reader].read else { return Vec::new() };
-            let feeds = |&writer: &usize| jobs[writer].written.iter().any(|written| written.meets(read));
+            let read = &jobs[reader].read;
+            let feeds =
+                |&writer: &usize| jobs[writer].written.iter().any(|written| read.iter().any(|it| written.meets(it)));
             (0..jobs.len()).filter(|&writer| writer != reader).filter(feeds).collect()
         };
         Self {

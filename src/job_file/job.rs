@@ -10,6 +10,7 @@ use tidepoll_config::{Context, Expect, OnError, Origin, Percent, Raw, Retry, Sch
 use crate::catalog::Configured;
 use crate::connector::{SinkSettings, SourceSettings};
 use crate::stage::StageSettings;
+use crate::stage::joining::JoinedSource;
 
 pub type StageConfig = Configured<dyn StageSettings>;
 
@@ -54,6 +55,26 @@ impl JobConfig {
     pub fn compares_sets(&self) -> bool {
         let of_sinks = self.sinks.iter().flat_map(|sink| &sink.transforms);
         self.transforms.iter().chain(of_sinks).any(|stage| stage.settings.capabilities().compares_sets)
+    }
+
+    /// The sources of its transforms, each with the path of its table in the job file.
+    pub fn joined_sources(&self) -> impl Iterator<Item = (String, &JoinedSource)> {
+        let of_sinks = self.sinks.iter().enumerate().map(|(n, sink)| (format!("sink.{n}."), &sink.transforms));
+        std::iter::once((String::new(), &self.transforms)).chain(of_sinks).flat_map(|(table, transforms)| {
+            transforms.iter().enumerate().filter_map(move |(n, config)| {
+                let source = config.settings.as_joining()?.source();
+                Some((format!("{table}transform.{n}.sources.{}", source.name), source))
+            })
+        })
+    }
+
+    /// As `joined_sources`, for the one that someone has named.
+    pub fn joined_source(&self, wanted: &str) -> Result<(String, &JoinedSource)> {
+        self.joined_sources().find(|(_, source)| source.name == wanted).ok_or_else(|| {
+            let names: Vec<&str> = self.joined_sources().map(|(_, source)| source.name.as_str()).collect();
+            let help = if names.is_empty() { "it has only [source]".into() } else { wording::choices(wanted, &names) };
+            Error::invalid(format!("job \"{}\" has no source \"{wanted}\"", self.name)).with_help(help)
+        })
     }
 
     pub fn sink(&self, wanted: &str) -> Result<&SinkConfig> {

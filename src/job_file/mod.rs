@@ -2,6 +2,7 @@
 
 mod family;
 mod job;
+mod joined;
 mod list_file;
 mod load;
 mod parse;

@@ -16,6 +16,7 @@ use tidepoll_config::text::{self, Environment};
 use tidepoll_config::{Expect, OnError, Period, Retry, Schedule, wording};
 
 use super::job::{JobConfig, SinkConfig, SourceConfig, StageConfig};
+use super::joined;
 use crate::catalog::{CATALOG, Configured, Kind};
 
 const MAX_CONCURRENCY: usize = 4096;
@@ -63,7 +64,7 @@ pub fn narrowed(file: &JobFile, each: &Each, narrow: Narrow) -> Result<JobConfig
     };
     let time_zone = settings.time_zone.as_deref().map_or(Ok(*HOST_ZONE), zone).map_err(located)?;
     let schedule = Schedule::parse(settings.schedule.as_ref().map_or("10s", |text| &text.0), time_zone);
-    let source = read_source(&document, source.ok_or_else(|| missing("[source]"))?)?;
+    let source = read_source(&document, source.ok_or_else(|| missing("[source]"))?, &[])?;
     let family = source.kind.settings.family();
     document.check_each(family.map_or(&[], |family| family.variables()))?;
     let name = settings.name.unwrap_or_else(|| default_name(&file.path));
@@ -138,6 +139,7 @@ fn validate(job: &JobConfig) -> Result<()> {
         let checked = check_timeout(sink.timeout).and_then(|()| sink.name.as_deref().map_or(Ok(()), check_name));
         checked.map_err(|error| error.under(&table))?;
     }
+    joined::validate(job)?;
     super::routing::validate(job)
 }
 
@@ -179,10 +181,11 @@ fn retry(settings: RetrySettings) -> Result<Retry> {
     }
 }
 
-fn read_source<'t>(document: &Document<'t>, mut table: Table<'t>) -> Result<SourceConfig> {
+/// `taken` are the keys that were taken out of `table` already.
+fn read_source<'t>(document: &Document<'t>, mut table: Table<'t>, taken: &[&str]) -> Result<SourceConfig> {
     let timeout = document.take::<Period>(&mut table, "timeout")?.map(|timeout| timeout.0);
     let per_table = table.entries.get("per_table").and_then(|tables| tables.get_ref().as_table()).cloned();
-    let kind = by_type(document, table, &CATALOG.sources, &["type", "use", "timeout"])?;
+    let kind = by_type(document, table, &CATALOG.sources, &[&["type", "use", "timeout"], taken].concat())?;
     let mut member_transforms = BTreeMap::new();
     for (key, own) in per_table.into_iter().flatten() {
         let path = format!("source.per_table.{}", key.get_ref());
@@ -210,8 +213,12 @@ fn read_sink<'t>(document: &Document<'t>, mut table: Table<'t>, path: String) ->
 /// `prefix` is the path of `owner`, with a dot after it.
 fn read_transforms<'t>(document: &Document<'t>, owner: &mut Table<'t>, prefix: &str) -> Result<Vec<StageConfig>> {
     let mut stages = Vec::new();
-    for (index, table) in document.tables(owner, "transform")?.into_iter().enumerate() {
-        let read = by_type(document, table, &CATALOG.stages, &["type", "use"])?;
+    for (index, mut table) in document.tables(owner, "transform")?.into_iter().enumerate() {
+        let sources = table.entries.remove(joined::KEY);
+        let mut read = by_type(document, table, &CATALOG.stages, &["type", "use"])?;
+        if let Some(sources) = sources {
+            read = joined::read(document, read, sources, read_source)?;
+        }
         let whole = Configured { path: format!("{prefix}transform.{index}"), ..read };
         match whole.settings.parts() {
             Some(parts) => stages.extend(parts.into_iter().map(|settings| Configured { settings, ..whole.clone() })),

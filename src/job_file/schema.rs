@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use tidepoll_config::schema::of;
 use tidepoll_config::settings::Settings;
 
+use super::joined;
 use crate::catalog::{CATALOG, Kind};
 
 pub fn job_file() -> Value {
@@ -47,6 +48,12 @@ pub fn job_file() -> Value {
         "transform": by_type(&CATALOG.stages, &[("use", &shared)]),
         "sink": by_type(&CATALOG.sinks, &[("use", &shared), ("name", &name), ("follows", &follows), ("otherwise", &otherwise), ("timeout", &timeout), ("transform", &sink_transform)]),
     });
+    if let Some(sql) = job["$defs"]["transform"]["oneOf"]
+        .as_array_mut()
+        .and_then(|kinds| kinds.iter_mut().find(|kind| kind["title"] == "sql"))
+    {
+        sql["properties"][joined::KEY] = joined::schema();
+    }
     job
 }
 

@@ -7,6 +7,7 @@ pub mod expression;
 pub mod fields;
 pub mod gather;
 pub mod group;
+pub mod joining;
 mod keyed;
 pub mod lookup;
 pub mod off_thread;

@@ -7,6 +7,7 @@ use tidepoll_base::error::Result;
 use tidepoll_config::{Context, Supply};
 
 use super::gather::Gather;
+use super::joining::{JoinedSource, Joining};
 use super::transform::{PureTransform, Transform};
 use crate::connector::sink::Sink;
 use crate::connector::source::Source;
@@ -16,6 +17,16 @@ pub trait StageSettings: Debug + Send + Sync + 'static {
     fn build(&self, context: &Context) -> Result<Stage>;
 
     fn capabilities(&self) -> StageCapabilities;
+
+    /// The same transform with a source of its own. `None` if it takes none.
+    fn with_source(&self, _source: JoinedSource) -> Option<Arc<dyn StageSettings>> {
+        None
+    }
+
+    /// `Some` if `with_source` has made it.
+    fn as_joining(&self) -> Option<&dyn Joining> {
+        None
+    }
 
     /// The transforms that take its place in the job, if it stands for several.
     fn parts(&self) -> Option<Vec<Arc<dyn StageSettings>>> {

@@ -11,7 +11,7 @@ use crate::state::results::Destination;
 /// `generation` is the job's.
 #[async_trait]
 pub trait StoredStage: Sync {
-    /// The `type` in a job file, with which the name of each such stage begins.
+    /// The word with which the name of each such stage begins: its `type` in a job file, or `join`.
     fn kind(&self) -> &'static str;
 
     /// Whether records have gone into windows that have not closed. What else waits is under `HELD_RECORDS`.

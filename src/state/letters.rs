@@ -210,6 +210,9 @@ fn take_out(action: Action, letters: Vec<Letter>) -> (Txn, Handled) {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Redelivery {
     pub item: String,
+    /// The name of the source that has it. Empty for the main one.
+    #[serde(default)]
+    pub source: String,
     /// The only sink that is to get it, as the job file names it.
     pub sink: Option<String>,
     /// The ids of the replays that an interrupted try has begun to store.

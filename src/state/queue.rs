@@ -249,8 +249,28 @@ impl Subscription {
     }
 }
 
-/// Adds to `txn`, for the root scope, what moves `job`'s subscriptions to `new_name`, or ends them.
+/// The name under which one of a job's sources subscribes, as if it were a job. No job's name has a slash.
+pub fn subscriber(job: &str, source: &str) -> String {
+    if source.is_empty() { job.to_owned() } else { format!("{job}/{source}") }
+}
+
+/// The named sources of `job` that have a subscription.
+pub async fn subscribed_sources(root: &Scope, job: &str) -> Result<Vec<String>> {
+    let own = root.nested(&job_key(&format!("{job}/"))).all(KeyRange::prefix([])).await?;
+    Ok(own.iter().map(|(source, _)| String::from_utf8_lossy(source).into_owned()).collect())
+}
+
+/// Adds to `txn`, for the root scope, what moves the subscriptions of all `job`'s sources to `new_name`, or ends them.
 pub async fn move_subscriptions(root: &Scope, job: &str, new_name: Option<&str>, txn: &mut Txn) -> Result<()> {
+    for source in subscribed_sources(root, job).await? {
+        let renamed = new_name.map(|name| subscriber(name, &source));
+        move_subscription(root, &subscriber(job, &source), renamed.as_deref(), txn).await?;
+    }
+    move_subscription(root, job, new_name, txn).await
+}
+
+/// The same for one subscriber.
+pub async fn move_subscription(root: &Scope, job: &str, new_name: Option<&str>, txn: &mut Txn) -> Result<()> {
     // The new name may have subscribed when it was loaded.
     if let Some(name) = new_name
         && let Some(replaced) = Subscription::of(root, name).await?

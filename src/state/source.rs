@@ -78,6 +78,24 @@ impl SourceState<'_> {
         self.job.scope.nested(&keys::of_source(self.name, keys::SOURCE)).preview()
     }
 
+    /// How often it has been reset.
+    pub async fn generation(&self) -> Result<u64> {
+        generation(&self.job.scope, self.job.fence().await?.unwrap_or_default(), self.name).await
+    }
+
+    /// That of the source which its state belongs to. `None` until it has first been polled or reset.
+    async fn fingerprint(&self) -> Result<Option<Option<String>>> {
+        if self.name == MAIN_SOURCE {
+            return Ok(self.job.identity().await?.map(|identity| identity.fingerprint));
+        }
+        Ok(NamedSource::load(&self.job.scope, self.name).await?.map(|stored| stored.fingerprint))
+    }
+
+    /// As `check`, against what is stored.
+    pub async fn check_stored(&self, present: Option<&str>) -> Result<()> {
+        self.fingerprint().await?.map_or(Ok(()), |stored| self.check(stored.as_deref(), present))
+    }
+
     /// Oldest first.
     pub async fn resets(&self) -> Result<Vec<Reset>> {
         let resets = self.job.scope.all(KeyRange::prefix(keys::of_source(self.name, keys::RESETS))).await?;
@@ -97,15 +115,16 @@ impl SourceState<'_> {
             let reset = Reset { at: Utc::now(), who: who.to_owned(), asked: asked.to_owned(), from, to: to.clone() };
             let mut own = self.replacing_progress(fresh.clone());
             own.save(numbered(&keys::of_source(self.name, keys::RESETS), generation), &reset);
+            // A queue that the source no longer reads must not keep its messages for it.
+            let subscriber = queue::subscriber(&job.name, self.name);
+            if self.fingerprint().await?.is_some_and(|old| old != fingerprint) {
+                queue::move_subscription(&job.root, &subscriber, None, &mut txn).await?;
+            } else {
+                queue::rewind(&job.root, &subscriber, &mut txn).await?;
+            }
             if self.name == MAIN_SOURCE {
                 fence.generation = generation;
                 identity = Some(Identity { fingerprint: fingerprint.clone(), ..job.identity_or_new().await? });
-                // A queue that the job no longer reads must not keep its messages for it.
-                if job.identity().await?.is_some_and(|old| old.fingerprint != fingerprint) {
-                    queue::move_subscriptions(&job.root, &job.name, None, &mut txn).await?;
-                } else {
-                    queue::rewind(&job.root, &job.name, &mut txn).await?;
-                }
             } else {
                 // This ends a poll under way, and leaves the other sources' generations as they are.
                 fence.turn += 1;

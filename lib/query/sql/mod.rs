@@ -2,5 +2,6 @@
 
 pub mod compile;
 pub mod eval;
+pub mod join;
 pub mod plan;
 pub mod typing;

@@ -9,6 +9,7 @@ use super::eval::expr::{Expr, Op, Type};
 use super::eval::functions::Gives;
 use super::eval::row::type_at;
 use super::eval::value::Value;
+use super::join::{Join, Side};
 use super::plan::{Operator, Plan};
 
 const DOUBLE: DataType = DataType::Float { bits: 64 };
@@ -36,19 +37,7 @@ impl Plan {
                 results.chain(sliding.kept.iter().map(|kept| types.of(kept))).collect()
             }
         };
-        let mut output = ObjectType { fields: Vec::new(), others: None };
-        for column in &self.columns {
-            match (&column.name, types.of(&column.value)) {
-                (Some(name), own) => output.fields.push((name.clone(), own)),
-                (None, all) => {
-                    let ObjectType { fields, others } = all.to_object();
-                    let is_replaced = |name: &String| self.columns.iter().any(|it| it.name.as_ref() == Some(name));
-                    output.fields.extend(fields.into_iter().filter(|(name, _)| !is_replaced(name)));
-                    output.others = others;
-                }
-            }
-        }
-        output
+        types.of_columns()
     }
 
     pub fn output_type(&self, input: &FieldType) -> FieldType {
@@ -57,7 +46,48 @@ impl Plan {
     }
 }
 
+impl Side {
+    /// The type of each of its values, for records of type `input`.
+    pub fn value_types(&self, input: &FieldType) -> Vec<FieldType> {
+        let types = Types { plan: &self.plan, input, slots: Vec::new() };
+        self.values.iter().map(|value| types.of(value)).collect()
+    }
+}
+
+impl Join {
+    /// `left` and `right` are the `value_types` of its sides.
+    pub fn output_type(&self, mut left: Vec<FieldType>, right: Vec<FieldType>) -> FieldType {
+        left.extend(right.iter().map(|own| if self.keeps_unmatched { optional(own) } else { own.clone() }));
+        let ObjectType { fields, others } =
+            Types { plan: &self.plan, input: &FieldType::Null, slots: left }.of_columns();
+        FieldType::object(fields, others)
+    }
+}
+
+/// For a value, or a record with all its fields, that may be missing.
+fn optional(own: &FieldType) -> FieldType {
+    let FieldType::Object(object) = own else { return own.or(&FieldType::Null) };
+    let fields = object.fields.iter().map(|(name, field)| (name.clone(), field.or(&FieldType::Null)));
+    FieldType::object(fields.collect(), object.others.clone())
+}
+
 impl Types<'_> {
+    fn of_columns(&self) -> ObjectType {
+        let (columns, mut output) = (&self.plan.columns, ObjectType { fields: Vec::new(), others: None });
+        for column in columns {
+            match (&column.name, self.of(&column.value)) {
+                (Some(name), own) => output.fields.push((name.clone(), own)),
+                (None, all) => {
+                    let ObjectType { fields, others } = all.to_object();
+                    let is_replaced = |name: &String| columns.iter().any(|it| it.name.as_ref() == Some(name));
+                    output.fields.extend(fields.into_iter().filter(|(name, _)| !is_replaced(name)));
+                    output.others = others;
+                }
+            }
+        }
+        output
+    }
+
     fn of(&self, expr: &Expr) -> FieldType {
         match expr {
             Expr::Literal(Value::Time(time)) => match time.form {

@@ -4,7 +4,7 @@ use crate::connector::channel::Channel;
 /// The rounds of jobs that each read one queue and write another, if the first `busy_rounds` all do work.
 fn rounds(jobs: &[(&str, &str)], busy_rounds: usize) -> Vec<Vec<usize>> {
     let queue = |name: &str| Channel::Queue(name.to_owned());
-    let channels = |&(from, to): &(&str, &str)| Channels { read: Some(queue(from)), written: vec![queue(to)] };
+    let channels = |&(from, to): &(&str, &str)| Channels { read: vec![queue(from)], written: vec![queue(to)] };
     let (mut order, mut rounds) = (FeedingOrder::new(&jobs.iter().map(channels).collect::<Vec<_>>()), Vec::new());
     while let Some(round) = order.next_round() {
         round.iter().filter(|_| rounds.len() < busy_rounds).for_each(|&job| order.note_work(job));

@@ -11,8 +11,8 @@ use crate::engine::claim::Claim;
 use crate::engine::exactly_once::intent::Intent;
 use crate::stage::HELD_RECORDS;
 use crate::stage::stored::{StoredStage, scope_names};
-use crate::state::JobState;
 use crate::state::source::{MAIN_SOURCE, NamedSource};
+use crate::state::{JobState, queue};
 
 /// Gives each sink the name that its dead letters are kept under. Where one sink has gone and one has
 /// come, someone has fixed its target, and the dead letters are meant for the new one.
@@ -68,6 +68,17 @@ pub async fn changed_source(job: &JobState, claim: &Claim, pipelines: &mut [Pipe
         }
     }
     claim.scope.commit(txn, Durability::Logged).await.map(|()| None)
+}
+
+/// A queue must not keep its messages for a named source that the job no longer has.
+pub async fn end_lost_subscriptions(job: &JobState, claim: &Claim, pipelines: &mut [Pipeline]) -> Result<()> {
+    let (root, mut txn) = (claim.scope.shared(), Txn::default());
+    for source in queue::subscribed_sources(&root, job.name()).await? {
+        if pipelines.iter().all(|pipeline| pipeline.source_name.as_deref() != Some(&*source)) {
+            queue::move_subscription(&root, &queue::subscriber(job.name(), &source), None, &mut txn).await?;
+        }
+    }
+    root.commit(txn, Durability::Logged).await
 }
 
 /// The refusal to go on while records are held for a stateful stage, or for followers, that the job no longer has.

@@ -45,6 +45,7 @@ use crate::stage::Transform;
 use crate::stage::step::Step;
 use crate::state::backfill;
 use crate::state::letters::FailurePoint;
+use crate::state::queue;
 use crate::state::source::MAIN_SOURCE;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -215,6 +216,19 @@ impl Pipeline {
         Self { backs_off: false, ..self }
     }
 
+    /// Whether it reads a transform's own source.
+    fn joined_source(&self) -> Option<&str> {
+        let feeds_stage = self.transforms.is_empty() && self.lanes.iter().all(|lane| !lane.delivers);
+        self.source_name.as_deref().filter(|name| *name != MAIN_SOURCE && feeds_stage)
+    }
+
+    /// A source's advice to reset the watermark knows only the job, and would reset the main source.
+    fn with_own_reset(&self, job: &str, error: Error) -> Error {
+        let (Some(name), Some(help)) = (self.joined_source(), error.help()) else { return error };
+        let help = help.replace(&queue::subscriber(job, name), job);
+        error.with_help(help.replace("watermark reset", &format!("watermark reset --source {name}")))
+    }
+
     /// The places at which it can stop a record: before all its sinks, and at each.
     pub(super) fn points(&self) -> impl Iterator<Item = FailurePoint> {
         let sinks = self.lanes.iter().map(|lane| Some(lane.point.clone()));
@@ -316,6 +330,7 @@ impl Pipeline {
         self.down = read
             .and(released)
             .err()
+            .map(|error| self.with_own_reset(&job.settings.job, error))
             .map(|error| Backoff::after(earlier.as_ref(), pass.advise(error), &job.settings.retry));
         let broken = self.conclude(&pass, has_ended, is_open, began).await;
         let (delivered, dead_letters) = (pass.commits.delivered.load(Relaxed), pass.commits.dead_letters.load(Relaxed));
@@ -354,7 +369,7 @@ impl Pipeline {
             has_counted_members: self.has_counted_members,
             only_sink: self.only_sink.clone(),
             on_error: if of_records && !self.has_counted_members { settings.on_error } else { OnError::Block },
-            ordering_key: settings.ordering_key.as_deref().filter(|_| of_records),
+            ordering_key: settings.ordering_key.as_deref().filter(|_| of_records && self.joined_source().is_none()),
             concurrency: if of_records { settings.concurrency } else { 1 },
             has_one_lane: self.lanes.len() == 1 && !is_fed,
             has_several_sinks: self.lanes.len() > 1,

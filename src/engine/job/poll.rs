@@ -291,6 +291,7 @@ impl Job {
         let job =
             JobContext { settings, claim, monitor, replays: &replays, reads_source, has_several_sources, wake, stop };
         let mut upstream = Upstream::AtRest { settled_micros: None };
+        let mut settled = Vec::<(Arc<str>, Option<i64>)>::new();
         let ran = feeding::run_first(&mut self.pipelines, &job).await;
         for (pipeline, ran) in self.pipelines.iter_mut().zip(ran).filter(|(pipeline, _)| pipeline.role != Role::Alerts)
         {
@@ -299,9 +300,11 @@ impl Job {
                 None if stop.is_cancelled() => continue,
                 None => {
                     pipeline.source.set_upstream(upstream);
+                    settled.iter().for_each(|(source, micros)| pipeline.source.set_settled(source, *micros));
                     pipeline.run_with_loads(&job).await
                 }
             };
+            settled.extend(pipeline.source_name.clone().map(|source| (source, pipeline.source.settled_micros())));
             upstream = match upstream {
                 Upstream::AtRest { settled_micros } if pipeline.is_at_rest => Upstream::AtRest {
                     settled_micros: settled_micros.into_iter().chain(pipeline.source.settled_micros()).min(),
@@ -385,6 +388,7 @@ impl Job {
             self.refusal = changes::stranded_stage(&claim, &mut self.pipelines, self.settings.stored_stages).await?;
         }
         if self.refusal.is_none() {
+            changes::end_lost_subscriptions(&self.own, &claim, &mut self.pipelines).await?;
             changes::name_points(&claim.scope, &mut self.pipelines).await?;
             shared_sinks::link(&mut self.pipelines);
             changes::disown_intents(&claim.scope, &mut self.pipelines).await?;

@@ -26,14 +26,13 @@ pub enum Previewed {
 pub async fn preview(
     source: &mut dyn Source,
     transforms: &mut [Box<dyn Transform>],
-    job: &JobState,
+    (job, source_name): (&JobState, &str),
     limit: usize,
     are_added: bool,
 ) -> Result<Vec<Previewed>> {
-    if let Some(identity) = job.identity().await? {
-        job.check_source(&identity, source.fingerprint().as_deref())?;
-    }
-    let shown = gather(source, transforms, job, limit, are_added).await;
+    let fingerprint = source.fingerprint();
+    job.source(source_name).check_stored(fingerprint.as_deref()).await?;
+    let shown = gather(source, transforms, (job, source_name), limit, are_added).await;
     source.close(None).await;
     shown
 }
@@ -41,12 +40,12 @@ pub async fn preview(
 async fn gather(
     source: &mut dyn Source,
     transforms: &mut [Box<dyn Transform>],
-    job: &JobState,
+    (job, source_name): (&JobState, &str),
     limit: usize,
     are_added: bool,
 ) -> Result<Vec<Previewed>> {
     let (name, mut shown, mut origin) = (Arc::from(job.name()), Vec::new(), Arc::<str>::default());
-    source.open(&job.source_view(), None).await?;
+    source.open(&job.source(source_name).view(), None).await?;
     while shown.len() < limit {
         match source.read().await? {
             Read::Records(mut chunk) => {

@@ -22,7 +22,8 @@ use crate::state::carried::{Carried, Form};
 use crate::state::letters::{FailurePoint, Letter, Redelivery, Replay};
 
 /// `is_newest`: the job has delivered nothing since that the item could overwrite.
-pub fn check(pipelines: &[Pipeline], sink: Option<&str>, is_newest: bool) -> Result<()> {
+pub fn check(pipelines: &[Pipeline], source: &str, sink: Option<&str>, is_newest: bool) -> Result<()> {
+    let pipelines = &pipelines[place_of(pipelines, source)?..];
     let first: Vec<&Lane> = match sink {
         Some(sink) => vec![lane_to(pipelines, sink)?],
         None => pipelines.iter().take(1).flat_map(|pipeline| &pipeline.lanes).collect(),
@@ -42,6 +43,12 @@ pub fn check(pipelines: &[Pipeline], sink: Option<&str>, is_newest: bool) -> Res
         return Err(Error::invalid(format!("it cannot be delivered again: \"{}\" {harm}", lane.label)).with_help(help));
     }
     Ok(())
+}
+
+/// Of the pipeline that reads `source`. Those that it feeds come after it.
+fn place_of(pipelines: &[Pipeline], source: &str) -> Result<usize> {
+    let place = pipelines.iter().position(|pipeline| pipeline.source_name.as_deref() == Some(source));
+    place.ok_or_else(|| Error::invalid(format!("the job has no source \"{source}\"")))
 }
 
 /// The lane of the first pipeline that leads to this sink, and to no other.
@@ -74,20 +81,26 @@ pub async fn store_as_replays(
 ) -> Result<()> {
     for (key, value) in claim.scope.all(KeyRange::prefix(keys::REDELIVERIES)).await? {
         let (commits, wish) = (Commits::new(claim, CancellationToken::new()), decode::<Redelivery>(&value)?);
-        let sink = wish.sink.as_deref().map(|sink| lane_to(pipelines, sink).map(|lane| lane.point.clone())).transpose();
-        let state = claim.scope.nested(keys::SOURCE).preview();
-        let read = pipelines[0].source.read_afresh(&state, &wish.item).await;
+        let place = place_of(pipelines, &wish.source);
+        let own = &mut pipelines[*place.as_ref().unwrap_or(&0)..];
+        let sink = wish.sink.as_deref().map(|sink| lane_to(own, sink).map(|lane| lane.point.clone())).transpose();
+        let (state, name) = (claim.scope.nested(&own[0].source_prefix).preview(), own[0].name.to_string());
+        let read = match place {
+            Ok(_) => own[0].source.read_afresh(&state, &wish.item).await,
+            Err(error) => Err(error),
+        };
         // A poll that was under way may have delivered something newer since the wish was checked.
         let is_newest = match &read {
             Ok(afresh) => afresh.is_row || job.is_newest_file(&afresh.origin).await?,
             Err(_) => false,
         };
-        let read = read.and_then(|afresh| check(pipelines, wish.sink.as_deref(), is_newest).map(|()| afresh));
+        let read =
+            read.and_then(|afresh| check(pipelines, &wish.source, wish.sink.as_deref(), is_newest).map(|()| afresh));
         let mut txn = Txn::default();
         if let Some(ids) = &wish.begun {
             txn.clear(KeyRange::new(numbered(keys::REPLAYS, ids.start), numbered(keys::REPLAYS, ids.end)));
         }
-        let shared = FailurePoint { pipeline: String::new(), sink: None };
+        let shared = FailurePoint { pipeline: name, sink: None };
         let mut letters = DeadLetterWriter::new(&commits, settings, shared, false);
         match sink.and_then(|sink| Ok((sink, read?))) {
             Ok((sink, mut afresh)) => {
@@ -128,7 +141,8 @@ async fn store(
     txn: &mut Txn,
 ) -> Result<()> {
     let ids = commits.reserve_letter_ids(afresh.batches.iter().map(|batch| batch.len() as u64).sum()).await?;
-    let (point, at, mut id) = (FailurePoint { pipeline: String::new(), sink }, Utc::now(), ids.start);
+    let (point, at, mut id) =
+        (FailurePoint { pipeline: keys::source_pipeline(&wish.source), sink }, Utc::now(), ids.start);
     txn.save(key, &Redelivery { begun: Some(ids), ..wish.clone() });
     for batch in std::mem::take(&mut afresh.batches) {
         for index in 0..batch.len() {

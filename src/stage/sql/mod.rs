@@ -3,6 +3,8 @@
 //! `compile` makes a `plan`, whose expressions `eval` computes and whose `windows` live in the state. A job runs it as
 //! a `sink` and a `source`; `run` runs it on a state that is thrown away.
 
+mod background;
+pub mod join;
 mod origins;
 mod run;
 pub mod settings;
@@ -28,6 +30,7 @@ use self::settings::Sql;
 use self::stream::{Program, Stream};
 use self::windows::pace::Pace;
 use self::windows::stored::Definition;
+use super::joining::JoinedSource;
 use super::settings::{Stage, StageCapabilities, StageSettings, Stateful};
 use crate::connector::sink::Sink;
 
@@ -71,5 +74,9 @@ impl StageSettings for Sql {
             supply_of_polls: supply,
             ..StageCapabilities::default()
         }
+    }
+
+    fn with_source(&self, source: JoinedSource) -> Option<Arc<dyn StageSettings>> {
+        Some(Arc::new(join::JoinSettings { sql: self.clone(), source }))
     }
 }

@@ -14,6 +14,7 @@ use tidepoll_store::{KeyRange, Scope, Txn};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::status;
+use super::windows::pace;
 use super::windows::stored::{HEAD, Head, WINDOWS, due_time, has_any};
 use crate::connector::source::FileStart;
 use crate::stage::HELD_RECORDS;
@@ -92,7 +93,7 @@ impl Origins {
     pub async fn store(&mut self, state: &Scope, txn: &mut Txn) -> Result<()> {
         let noted = std::mem::take(&mut self.noted);
         let Some(head) = txn.value(HEAD).map(decode::<Head>).transpose()? else { return Ok(()) };
-        let Some(due) = head.last_due.max(head.jump.and_then(|jump| jump.due)) else { return Ok(()) };
+        let Some(due) = pace::last_due(&head) else { return Ok(()) };
         if !std::mem::replace(&mut self.has_pruned, true) && !has_any(state, &KeyRange::prefix(HELD_RECORDS)).await? {
             prune(state, txn).await?;
         }

@@ -4,32 +4,25 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use chrono::Utc;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_record::{Batch, FieldType, PartialCopy};
 use tidepoll_store::{Durability, Scope, Txn};
-use tidepoll_value::time::SECOND;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
-use tracing::Instrument;
 
+use super::background::Background;
 use super::stream::Stream;
+use super::windows::pace::{self, WORTH_STORING};
 use super::windows::stored::{CLOSED, Closed, HEAD, Head, closed_at, has_any};
 use crate::connector::source::{Read, Source, Upstream};
-use crate::stage::off_thread;
 use crate::stage::outbox::OutboxReader;
 use crate::state::JobState;
-
-/// A frontier that closes nothing is stored only once it has moved this far, so that an idle poll seldom writes.
-const WORTH_STORING: i64 = 5 * SECOND;
 
 pub struct WindowSource {
     stream: Arc<Stream>,
     upstream: Upstream,
     outbox: OutboxReader,
     output_type: FieldType,
-    /// A task of its own, since `open` may be dropped while a commit is on its way, which must not land after a later one.
-    closing: Option<(AbortOnDropHandle<Result<()>>, CancellationToken)>,
+    closing: Background,
 }
 
 impl WindowSource {
@@ -39,21 +32,16 @@ impl WindowSource {
             upstream: Upstream::Unfinished,
             outbox: OutboxReader::default(),
             output_type: FieldType::Json,
-            closing: None,
+            closing: Background::default(),
         }
     }
 
     /// Time without records counts only when the poll has read all there is: an outage closes no window.
     fn frontier(&self, head: &Head) -> Option<i64> {
         let (stream, Upstream::AtRest { settled_micros }) = (&self.stream, self.upstream) else { return head.frontier };
-        // A column may keep whole seconds, so a row may still come for the second that is under way.
-        let settled = settled_micros.map(|micros| micros.saturating_sub(micros.rem_euclid(SECOND))).or(head.highest);
-        let of_source =
-            settled.and_then(|micros| micros.checked_sub(stream.lateness_micros)).filter(|it| *it > i64::MIN);
-        let quiet = head.last_arrival.map_or(0, |last| Utc::now().timestamp_micros().saturating_sub(last).max(0));
-        // No row has contradicted the last one, however far it jumped.
-        let last_due = head.last_due.max(head.jump.and_then(|jump| jump.due));
-        let when_idle = last_due.filter(|_| stream.idle_micros.is_some_and(|idle| quiet >= idle));
+        let of_source = pace::settled(head, settled_micros, stream.lateness_micros);
+        let when_idle =
+            pace::last_due(head).filter(|_| stream.idle_micros.is_some_and(|idle| pace::is_idle(head, idle)));
         head.frontier.max(of_source.filter(|_| stream.program.follows_source)).max(when_idle)
     }
 
@@ -84,18 +72,8 @@ impl WindowSource {
             txn.save(CLOSED, &closed);
             state.commit(txn, Durability::Logged).await
         };
-        self.closing = Some((AbortOnDropHandle::new(tokio::spawn(off_thread::run(work).in_current_span())), stop));
+        self.closing.start(work, stop);
         Ok(())
-    }
-
-    async fn await_closing(&mut self) -> Result<()> {
-        let Some((task, _)) = &mut self.closing else { return Ok(()) };
-        let ended = task.await;
-        self.closing = None;
-        ended.unwrap_or_else(|error| match error.try_into_panic() {
-            Ok(panic) => std::panic::resume_unwind(panic),
-            Err(_) => Err(Error::outage("tidepoll is shutting down")),
-        })
     }
 }
 
@@ -111,7 +89,7 @@ impl Source for WindowSource {
 
     async fn open(&mut self, state: &Scope, _: Option<PartialCopy>) -> Result<()> {
         self.start_closing(state).await?;
-        self.await_closing().await?;
+        self.closing.wait().await?;
         self.outbox.open(state, None).await
     }
 
@@ -124,8 +102,7 @@ impl Source for WindowSource {
     }
 
     async fn release(&mut self) -> Result<()> {
-        self.closing.iter().for_each(|(_, stop)| stop.cancel());
-        self.await_closing().await
+        self.closing.stop().await
     }
 
     async fn close(&mut self, failure: Option<&Error>) {

@@ -8,7 +8,7 @@ use tidepoll_store::{KeyRange, Scope, keys};
 use super::windows::stored::{CLOSED, Closed, FINISHED, HEAD, Head, WINDOWS, closed_at, due_time};
 
 /// Counting stops here.
-const MAX_COUNTED: u64 = 1000;
+pub const MAX_COUNTED: u64 = 1000;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Windows {
@@ -17,14 +17,21 @@ pub struct Windows {
     pub open: u64,
 }
 
+impl Windows {
+    /// The lower frontier, and the sum of what is open.
+    #[must_use]
+    pub fn with(self, other: Self) -> Self {
+        Self { frontier: self.frontier.min(other.frontier), open: self.open + other.open }
+    }
+}
+
 /// Over all the `sql` transforms with windows in the scope of `job`: the lowest frontier, and the sum of the open windows.
 pub async fn of_job(job: &Scope, generation: u64) -> Result<Option<Windows>> {
     let (mut rest, mut all) = (KeyRange::prefix(keys::named(keys::SINKS, "sql ")), None::<Windows>);
     while let Some((key, _)) = job.scan(&rest, 1).await?.pop() {
         let scope: Vec<u8> = key.split_inclusive(|&byte| byte == keys::END_OF_NAME).next().unwrap_or_default().to_vec();
         if let Some(own) = of_stage(&job.nested(&scope), generation).await? {
-            let earlier = all.unwrap_or(Windows { open: 0, ..own });
-            all = Some(Windows { frontier: earlier.frontier.min(own.frontier), open: earlier.open + own.open });
+            all = Some(all.map_or(own, |earlier| earlier.with(own)));
         }
         rest.start = KeyRange::prefix(scope).end;
     }

@@ -12,7 +12,6 @@ use tidepoll_record::{Batch, PartialCopy};
 use tidepoll_store::{Scope, Txn};
 
 use super::origins::{self, Origins};
-use super::sink::WindowSink;
 use super::source::WindowSource;
 use crate::connector::sink::{
     ExactlyOnceSink, Expected, Landing, Readiness, Recovery, RedeliveryEffect, Wholeness, Written,
@@ -21,8 +20,11 @@ use crate::connector::source::{FileStart, Read, Source, Upstream};
 use crate::stage::undo;
 use crate::state::results::Destination;
 
-pub struct WindowInput {
-    windows: WindowSink,
+/// `S` is the sink of windows, or of one side of a join.
+pub struct WindowInput<S> {
+    windows: S,
+    /// Of the part of the stage's scope that the changes of `windows` are for.
+    prefix: &'static [u8],
     is_whole: bool,
     /// `None` unless the source is files.
     origins: Option<Origins>,
@@ -33,11 +35,12 @@ pub struct WindowInput {
     wants_commit: bool,
 }
 
-impl WindowInput {
-    pub fn new(windows: WindowSink, context: &Context) -> Self {
+impl<S> WindowInput<S> {
+    pub fn new(windows: S, context: &Context) -> Self {
         let origins = matches!(context.supply, Supply::WholeFiles | Supply::FileParts).then(Origins::default);
         Self {
             windows,
+            prefix: b"",
             is_whole: context.has_whole_sink,
             origins,
             state: None,
@@ -46,13 +49,19 @@ impl WindowInput {
             wants_commit: false,
         }
     }
+
+    #[must_use]
+    pub fn under(self, prefix: &'static [u8]) -> Self {
+        Self { prefix, ..self }
+    }
 }
 
 #[async_trait]
-impl ExactlyOnceSink for WindowInput {
+impl<S: ExactlyOnceSink> ExactlyOnceSink for WindowInput<S> {
     async fn recover(&mut self, recovery: Recovery<'_>) -> Result<bool> {
-        undo::take_back(recovery.state).await?;
-        (self.state, self.has_stored_early) = (Some(recovery.state.clone()), false);
+        let state = recovery.state.nested(self.prefix);
+        undo::take_back(&state).await?;
+        (self.state, self.has_stored_early) = (Some(state), false);
         self.wants_commit = false;
         self.origins = self.origins.take().map(|_| Origins::default());
         self.windows.recover(recovery).await
@@ -67,6 +76,7 @@ impl ExactlyOnceSink for WindowInput {
         if let Some(origins) = &mut self.origins {
             origins.start = batch.file_start.filter(|start| *start != FileStart::Resumed).or(origins.start);
         }
+        self.windows.expect(batch);
     }
 
     fn foresee(&mut self, batches: &[Arc<Batch>]) {
@@ -119,13 +129,15 @@ impl ExactlyOnceSink for WindowInput {
 
     async fn prepare(&mut self, number: u64, txn: &mut Txn) -> Result<Option<Vec<u8>>> {
         self.wants_commit = false;
-        let receipt = self.windows.prepare(number, txn).await?;
+        let mut own = Txn::default();
+        let receipt = self.windows.prepare(number, &mut own).await?;
         if std::mem::take(&mut self.has_stored_early) {
-            undo::make_final(txn);
+            undo::make_final(&mut own);
         }
         if let (Some(origins), Some(state)) = (&mut self.origins, &self.state) {
-            origins.store(state, txn).await?;
+            origins.store(state, &mut own).await?;
         }
+        txn.merge_under(self.prefix, own);
         Ok(receipt)
     }
 

@@ -7,6 +7,7 @@ use tidepoll_base::error::{Error, Result};
 use super::calls::name_of;
 use super::expression::Expressions;
 use super::place;
+use super::relation::Pair;
 use super::slots::{self, Results};
 use crate::sql::eval::expr::{Expr, Op};
 use crate::sql::eval::row::is_same_name;
@@ -49,6 +50,12 @@ pub fn apply(
     scope.at = start;
     let is_grouped = !keys.is_empty() || !scope.aggregates.is_empty() || results.having.is_some();
     let is_sliding = !scope.overs.is_empty();
+    if let Some(pair) = &mut scope.relation.pair {
+        pair.is_selected = true;
+        if is_grouped || is_sliding {
+            return Err(Pair::with_window());
+        }
+    }
     if usize::from(is_grouped) + usize::from(is_sliding) + usize::from(scope.relation.plan.operator.is_some()) > 1 {
         return Err(Error::invalid("a query has one GROUP BY, or one SELECT with OVER, and no more").with_help(
             match is_stream {
@@ -91,20 +98,25 @@ fn add_item(scope: &mut Expressions<'_>, item: &SelectItem, results: &mut Result
         SelectItem::ExprWithAlias { expr, alias } => (expr, Some(alias)),
         SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) => {
             scope.at = options.wildcard_token.0.span.start;
-            if let SelectItem::QualifiedWildcard(ast::SelectItemQualifiedWildcardKind::ObjectName(name), _) = item
-                && !scope
-                    .relation
-                    .alias
-                    .as_ref()
-                    .is_some_and(|alias| is_same_name(alias, name.to_string().trim_matches('"')))
-            {
-                return Err(
-                    Error::invalid(format!("{name} is not what FROM names")).with_help("name each nested field")
-                );
-            }
-            for Column { name, value } in scope.relation.plan.columns.clone() {
-                if columns.iter().all(|(known, _)| known.name != name) {
-                    columns.push((Column { name, value: scope.copy(&value)? }, scope.at));
+            let qualifier = match item {
+                SelectItem::QualifiedWildcard(ast::SelectItemQualifiedWildcardKind::ObjectName(name), _) => {
+                    Some(name.to_string())
+                }
+                _ => None,
+            };
+            let all = scope.relation.all_columns(qualifier.as_deref().map(|name| name.trim_matches('"')))?;
+            for Column { name, value } in all {
+                match columns.iter().find(|(known, _)| known.name == name) {
+                    None => columns.push((Column { name, value: scope.copy(&value)? }, scope.at)),
+                    Some((known, _)) if scope.relation.pair.is_some() && name.is_none() && known.value != value => {
+                        return Err(Error::invalid("the fields of one side of a join could hide those of the other")
+                            .with_help("write * for one side, as in o.*, and name the columns of the other"));
+                    }
+                    Some((known, _)) if scope.relation.pair.is_some() && known.value != value => {
+                        return Err(Error::invalid(format!("two columns are named {}", name.unwrap_or_default()))
+                            .with_help("give one another name with AS"));
+                    }
+                    Some(_) => {}
                 }
             }
             return Ok(());

@@ -3,6 +3,7 @@
 mod calls;
 mod clauses;
 mod expression;
+mod join;
 mod literals;
 mod place;
 mod relation;
@@ -12,4 +13,4 @@ mod tokens;
 mod window_table;
 
 pub use relation::Setting;
-pub use select::compile;
+pub use select::{compile, compile_join};

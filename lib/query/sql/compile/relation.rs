@@ -7,6 +7,7 @@ use tidepoll_base::error::{Error, Result, nearest};
 
 use crate::sql::eval::expr::{Expr, Op, Type};
 use crate::sql::eval::row::is_same_name;
+use crate::sql::join::{Join, LEFT, RIGHT};
 use crate::sql::plan::{Column, Operator, Plan, Window};
 
 /// Where a query runs.
@@ -27,16 +28,101 @@ pub struct Relation {
     pub window: Option<(Window, Vec<Expr>)>,
     /// Whether a field or `ROWTIME` has been chosen as the event time, so that the query cannot choose another.
     pub is_time_chosen: bool,
+    /// False for the rows of a transform's own source.
+    pub is_input: bool,
+    /// If its rows are those of a join. Its expressions then read only slots.
+    pub pair: Option<Box<Pair>>,
+}
+
+/// The two sides of a join.
+pub struct Pair {
+    pub sides: [Relation; 2],
+    /// For each slot: its side, and what it holds of that side's record.
+    pub kept: Vec<(usize, Expr)>,
+    /// Whether its `SELECT` is compiled, so that only the columns of that can be named.
+    pub is_selected: bool,
+    /// As far as `ON` says. The values of its sides are only the keys.
+    pub join: Join,
+}
+
+impl Pair {
+    pub fn with_window() -> Error {
+        Error::invalid("a query with a join has no GROUP BY, no OVER and no second join")
+            .with_help("put those in another `sql` transform, before or after this one")
+    }
+
+    fn keep(&mut self, side: usize, value: Expr) -> Expr {
+        let wanted = (side, value);
+        let slot = self.kept.iter().position(|known| *known == wanted).unwrap_or(self.kept.len());
+        self.kept.extend((slot == self.kept.len()).then_some(wanted));
+        Expr::Slot(slot)
+    }
+
+    fn resolve_in(&mut self, side: usize, path: &[Ident], setting: Setting<'_>) -> Result<Expr> {
+        let value = self.sides[side].resolve(path, setting)?;
+        Ok(self.keep(side, value))
+    }
+
+    /// A source's fields are not known before it is read, so any name may be one of them.
+    fn resolve(&mut self, path: &[Ident], setting: Setting<'_>) -> Result<Expr> {
+        let (name, [left, right]) = (&path[0].value, &self.sides);
+        let may_have =
+            |side: &Relation| side.column(name).is_some() || side.plan.columns.iter().any(|it| it.name.is_none());
+        let side = match self.sides.iter().position(|side| path.len() > 1 && side.is_called(name)) {
+            Some(side) => side,
+            None if may_have(left) != may_have(right) => usize::from(may_have(right)),
+            None => {
+                let rest = path.last().map_or("", |last| &last.value);
+                return Err(Error::invalid(format!("in a join, {name} needs the name of its side"))
+                    .with_help(format!("write {}.{rest} or {}.{rest}", left.name(), right.name())));
+            }
+        };
+        self.resolve_in(side, path, setting)
+    }
 }
 
 impl Relation {
     pub fn of_records(setting: Setting<'_>) -> Self {
         let plan = Plan { columns: vec![Column { name: None, value: Expr::Record }], ..Plan::default() };
-        let mut relation = Self { plan, alias: None, window: None, is_time_chosen: setting.event_time.is_some() };
+        let is_time_chosen = setting.event_time.is_some();
+        let mut relation = Self { plan, alias: None, window: None, is_time_chosen, is_input: true, pair: None };
         if let Some(name) = setting.event_time {
             relation.plan.fields.event_time = Some(relation.field(name, false));
         }
         relation
+    }
+
+    pub fn of_pair(pair: Pair) -> Self {
+        let pair = Some(Box::new(pair));
+        Self { plan: Plan::default(), alias: None, window: None, is_time_chosen: true, is_input: true, pair }
+    }
+
+    pub fn name(&self) -> &str {
+        self.alias.as_deref().unwrap_or_default()
+    }
+
+    pub fn is_called(&self, name: &str) -> bool {
+        self.alias.as_ref().is_some_and(|alias| is_same_name(alias, name))
+    }
+
+    /// What `*`, or `qualifier.*`, stands for.
+    pub fn all_columns(&mut self, qualifier: Option<&str>) -> Result<Vec<Column>> {
+        let is_meant = |relation: &Self| qualifier.is_none_or(|name| relation.is_called(name));
+        if let Some(pair) = self.pair.as_mut().filter(|pair| !pair.is_selected)
+            && pair.sides.iter().any(is_meant)
+        {
+            let mut columns = Vec::new();
+            for side in [LEFT, RIGHT] {
+                let own = if is_meant(&pair.sides[side]) { pair.sides[side].plan.columns.clone() } else { Vec::new() };
+                columns.extend(own.into_iter().map(|it| Column { name: it.name, value: pair.keep(side, it.value) }));
+            }
+            return Ok(columns);
+        }
+        if !is_meant(self) {
+            let name = qualifier.unwrap_or_default();
+            return Err(Error::invalid(format!("{name} is not what FROM names")).with_help("name each nested field"));
+        }
+        Ok(self.plan.columns.clone())
     }
 
     pub fn field(&mut self, name: &str, is_quoted: bool) -> usize {
@@ -56,7 +142,10 @@ impl Relation {
     }
 
     pub fn resolve(&mut self, mut path: &[Ident], setting: Setting<'_>) -> Result<Expr> {
-        if path.len() > 1 && self.alias.as_ref().is_some_and(|alias| is_same_name(alias, &path[0].value)) {
+        if let Some(pair) = self.pair.as_mut().filter(|pair| !pair.is_selected) {
+            return pair.resolve(path, setting);
+        }
+        if path.len() > 1 && self.is_called(&path[0].value) {
             path = &path[1..];
         }
         let dotted = |path: &[Ident]| path.iter().map(|ident| ident.value.as_str()).collect::<Vec<_>>().join(".");
@@ -67,9 +156,14 @@ impl Relation {
         if let Some(outer) = self.column(&path[0].value) {
             return Ok(Expr::Call(Op::Member(dotted(&path[1..])), vec![outer.clone()]));
         }
+        let star = self.plan.columns.iter().find(|column| column.name.is_none());
+        if let (Some(pair), Some(Column { value: Expr::Slot(slot), .. })) = (&mut self.pair, star) {
+            return pair.resolve_in(pair.kept[*slot].0, path, setting);
+        }
         let is_quoted = path.iter().any(|ident| ident.quote_style.is_some());
         if name.eq_ignore_ascii_case("ROWTIME")
             && !is_quoted
+            && self.pair.is_none()
             && !matches!(self.plan.operator, Some(Operator::Grouping(_)))
         {
             return self.row_time(setting);
@@ -103,6 +197,7 @@ impl Relation {
     pub fn order_by_time(&mut self, time: &Expr) -> Result<()> {
         let fields = &mut self.plan.fields;
         match time {
+            _ if self.pair.is_some() => Err(Pair::with_window()),
             Expr::RowTime => Ok(()),
             Expr::Call(Op::Cast(Type::Timestamp), inner) => self.order_by_time(&inner[0]),
             Expr::Field(field) if !self.is_time_chosen || fields.event_time == Some(*field) => {

@@ -7,10 +7,11 @@ use tidepoll_base::error::{Error, Result};
 use super::expression::Expressions;
 use super::place::{self, NOWHERE, wrong};
 use super::relation::{Relation, Setting};
-use super::tokens::{self, WINDOW_TABLES};
-use super::{calls, clauses, slots, window_table};
+use super::tokens::{self, Parsed, WINDOW_TABLES};
+use super::{calls, clauses, join, slots, window_table};
 use crate::sql::eval::expr::Expr;
 use crate::sql::eval::row::is_same_name;
+use crate::sql::join::Join;
 use crate::sql::plan::Plan;
 
 /// The parser, and dropping what it made, recurse once for each link of a chain such as `1 + 1 + …`.
@@ -28,17 +29,30 @@ pub struct Compiled {
 }
 
 pub fn compile(text: &str, setting: Setting<'_>) -> Result<Compiled> {
-    let work = || {
+    on_large_stack(|| {
         let parsed = tokens::parse(text)?;
-        let is_stream = parsed.says_stream || setting.is_transform;
-        let mut compiler = Compiler { setting, is_stream, plans: Vec::new(), input: None, selects: 0, at: NOWHERE };
-        let relation = compiler.query(&parsed.query, &[])?;
-        if relation.plan.limit.is_some() && setting.is_transform {
-            return Err(wrong(compiler.at, "a job never ends, so its query takes no LIMIT"));
-        }
+        let (mut compiler, relation) = Compiler::run(&parsed, setting, None)?;
         compiler.finish(relation.plan);
-        Ok(Compiled { plans: compiler.plans, input: compiler.input, is_stream, normal_form: parsed.normal_form })
-    };
+        let Compiler { plans, input, is_stream, .. } = compiler;
+        Ok(Compiled { plans, input, is_stream, normal_form: parsed.normal_form })
+    })
+}
+
+/// For a transform that has a source of its own. `other` is that source's name, and its event time.
+pub fn compile_join(text: &str, event_time: &str, other: (&str, &str)) -> Result<Join> {
+    on_large_stack(|| {
+        let setting = Setting { is_transform: true, event_time: Some(event_time), default_event_time: None };
+        let parsed = tokens::parse(text)?;
+        let (_, Relation { plan, pair, .. }) = Compiler::run(&parsed, setting, Some(other))?;
+        let pair = pair.ok_or_else(|| {
+            Error::invalid(format!("the query does not join `input` with the source {}", other.0))
+                .with_help(format!("write FROM input JOIN {} ON …, or remove that source", other.0))
+        })?;
+        Ok(join::finish(*pair, plan, parsed.normal_form))
+    })
+}
+
+fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|threads| {
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(threads, work)?;
         thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
@@ -47,6 +61,8 @@ pub fn compile(text: &str, setting: Setting<'_>) -> Result<Compiled> {
 
 struct Compiler<'a> {
     setting: Setting<'a>,
+    /// The name and the event time of a transform's own source.
+    other: Option<(&'a str, &'a str)>,
     is_stream: bool,
     plans: Vec<Plan>,
     input: Option<String>,
@@ -55,7 +71,17 @@ struct Compiler<'a> {
     at: Location,
 }
 
-impl Compiler<'_> {
+impl<'a> Compiler<'a> {
+    fn run(parsed: &Parsed, setting: Setting<'a>, other: Option<(&'a str, &'a str)>) -> Result<(Self, Relation)> {
+        let is_stream = parsed.says_stream || setting.is_transform;
+        let mut compiler = Self { setting, other, is_stream, plans: Vec::new(), input: None, selects: 0, at: NOWHERE };
+        let relation = compiler.query(&parsed.query, &[])?;
+        if relation.plan.limit.is_some() && setting.is_transform {
+            return Err(wrong(compiler.at, "a job never ends, so its query takes no LIMIT"));
+        }
+        Ok((compiler, relation))
+    }
+
     fn finish(&mut self, mut plan: Plan) {
         slots::keep_fields(&mut plan);
         self.plans.push(plan);
@@ -106,14 +132,33 @@ impl Compiler<'_> {
             relation.plan.columns.clear();
             return Ok(relation);
         };
-        if let Some(joined) =
-            first.joins.iter().map(|join| &join.relation).chain(others.iter().map(|it| &it.relation)).next()
-        {
-            let at = if let TableFactor::Table { name, .. } = joined { place::of_name(name) } else { self.at };
-            return Err(wrong(at, "joins are not supported")
-                .with_help("to add fields from a table or a file, put a `lookup` transform before this one"));
+        let mut joined = first.joins.iter().map(|join| &join.relation).chain(others.iter().map(|it| &it.relation));
+        let Some(second) = joined.next() else { return self.factor(&first.relation, named) };
+        let at = if let TableFactor::Table { name, .. } = second { place::of_name(name) } else { self.at };
+        if self.other.is_none() {
+            return Err(wrong(at, "a join needs a `sql` transform with a second source").with_help(
+                "to add fields from a table or a file, put a `lookup` transform before this one; to join a second \
+                 feed, describe it in [transform.sources.NAME]",
+            ));
         }
-        let (mut relation, alias) = match &first.relation {
+        let ([only], []) = (first.joins.as_slice(), others) else {
+            return Err(wrong(at, "a query joins two sources, with one JOIN … ON")
+                .with_help("for a third source, feed its rows to a second `sql` transform"));
+        };
+        let located = |error: Error| place::locate(at, &error);
+        let (condition, keeps_unmatched) = join::condition(&only.join_operator).map_err(located)?;
+        let sides = [self.factor(&first.relation, named)?, self.factor(second, named)?];
+        let mut relation = join::relation(sides, keeps_unmatched).map_err(located)?;
+        let mut scope = Expressions::new(&mut relation, self.setting, at, calls::compile);
+        let condition = scope.compile(condition).map_err(|error| scope.locate(error))?;
+        if let Some(pair) = &mut relation.pair {
+            join::restrict(pair, condition).map_err(located)?;
+        }
+        Ok(relation)
+    }
+
+    fn factor(&mut self, factor: &TableFactor, named: &[&ast::Cte]) -> Result<Relation> {
+        let (mut relation, alias) = match factor {
             TableFactor::Table { name, alias, args: None, sample: None, .. } => {
                 let path: Vec<_> = name.0.iter().filter_map(|part| part.as_ident()).cloned().collect();
                 (self.table(&path, named)?, alias)
@@ -142,9 +187,13 @@ impl Compiler<'_> {
                 alias_name(&named[place].alias)?;
                 self.subquery(&named[place].query, &named[..place])?
             }
+            None if let Some((_, time)) = self.other.filter(|(other, _)| is_same_name(other, &name)) => {
+                Relation { is_input: false, ..Relation::of_records(Setting { event_time: Some(time), ..self.setting }) }
+            }
             None if self.setting.is_transform && !name.eq_ignore_ascii_case("input") => {
                 let at = path.first().map_or(self.at, |first| first.span.start);
                 let names = named.iter().map(|query| query.alias.name.value.as_str());
+                let names = names.chain(self.other.map(|(other, _)| other));
                 let near =
                     tidepoll_base::error::nearest(&name, names).first().map(|near| format!("did you mean {near}?"));
                 let help = near.unwrap_or_else(|| "write FROM input for the job's records".to_owned());

@@ -3,6 +3,7 @@
 pub mod aggregate;
 pub mod expr;
 pub mod functions;
+pub mod key;
 pub mod list;
 pub mod row;
 pub mod short;

@@ -237,16 +237,13 @@ impl Intake {
     /// The frontier that a row at `micros` meets.
     #[inline(always)]
     fn frontier_for(&self, micros: i64) -> i64 {
-        let is_from_future = micros > self.future_micros;
-        if is_from_future { self.head.frontier } else { self.pace.frontier_for(&self.head, micros) }.unwrap_or(i64::MIN)
+        self.pace.met_by(&self.head, micros, self.future_micros)
     }
 
     /// Takes note of a row that was counted, or that `WHERE` dropped.
     #[inline(always)]
     fn note(&mut self, row: Reached) {
-        if row.micros <= self.future_micros && (row.due.is_some() || Some(row.micros) >= self.head.frontier) {
-            self.pace.note(&mut self.head, row);
-        }
+        self.pace.follow(&mut self.head, row, self.future_micros);
     }
 
     /// As `write`, one record at a time. It also stops when a round is due.

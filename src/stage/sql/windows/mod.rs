@@ -9,7 +9,7 @@
 mod blocks;
 pub mod closing;
 pub mod distinct;
-mod evaluator;
+pub mod evaluator;
 pub mod finished;
 mod fixed;
 mod groups;

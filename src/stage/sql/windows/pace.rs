@@ -1,11 +1,15 @@
-//! How rows move the frontier.
+//! How the frontier of windows, or of one side of a join, moves: by rows, by a source's settled time, and under `idle`.
 //!
 //! A row that jumps far ahead may be the first after a pause, or have a mistyped date. The next row tells which, so the
 //! jump waits in the head until then. The very first row has nothing before it, and counts as a jump.
 
-use tidepoll_value::time::DAY;
+use chrono::Utc;
+use tidepoll_value::time::{DAY, SECOND};
 
 use super::stored::{Head, Reached};
+
+/// A frontier that closes nothing is stored only once it has moved this far, so that an idle poll seldom writes.
+pub const WORTH_STORING: i64 = 5 * SECOND;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Pace {
@@ -29,15 +33,24 @@ impl Pace {
         Self { lateness_micros: self.lateness_micros.filter(|_| rows_move_frontier), ..self }
     }
 
-    /// The frontier that a row at `micros` meets: it includes a jump that the row bears out.
-    #[inline]
-    pub fn frontier_for(self, head: &Head, micros: i64) -> Option<i64> {
-        self.borne_out(head, micros).map_or(head.frontier, |jump| self.frontier_after(head, jump))
+    /// The frontier that a row at `micros` meets: it includes a jump that the row bears out. A row that is later than
+    /// `future_micros` moves no frontier.
+    #[inline(always)]
+    pub fn met_by(self, head: &Head, micros: i64, future_micros: i64) -> i64 {
+        let jump = self.borne_out(head, micros).filter(|_| micros <= future_micros);
+        jump.map_or(head.frontier, |jump| self.frontier_after(head, jump)).unwrap_or(i64::MIN)
     }
 
-    /// Takes note of a row that is neither bad nor late.
+    /// Takes note of a row that was counted, or that `WHERE` dropped.
+    #[inline(always)]
+    pub fn follow(self, head: &mut Head, row: Reached, future_micros: i64) {
+        if row.micros <= future_micros && (row.due.is_some() || Some(row.micros) >= head.frontier) {
+            self.note(head, row);
+        }
+    }
+
     #[inline]
-    pub fn note(self, head: &mut Head, row: Reached) {
+    fn note(self, head: &mut Head, row: Reached) {
         if let Some(jump) = self.borne_out(head, row.micros) {
             self.advance(head, jump);
         }
@@ -65,4 +78,21 @@ impl Pace {
         head.highest = head.highest.max(Some(row.micros));
         head.last_due = head.last_due.max(row.due);
     }
+}
+
+/// The frontier of rows whose event time is their source's watermark, once a poll has read all there is.
+pub fn settled(head: &Head, settled_micros: Option<i64>, lateness_micros: i64) -> Option<i64> {
+    // A column may keep whole seconds, so a row may still come for the second that is under way.
+    let settled = settled_micros.map(|micros| micros.saturating_sub(micros.rem_euclid(SECOND))).or(head.highest);
+    settled.and_then(|micros| micros.checked_sub(lateness_micros)).filter(|it| *it > i64::MIN)
+}
+
+/// It counts only when the poll has read all there is: an outage closes nothing.
+pub fn is_idle(head: &Head, idle_micros: i64) -> bool {
+    head.last_arrival.map_or(0, |last| Utc::now().timestamp_micros().saturating_sub(last).max(0)) >= idle_micros
+}
+
+/// Where `idle` moves the frontier. No row has contradicted the last one, however far it jumped.
+pub fn last_due(head: &Head) -> Option<i64> {
+    head.last_due.max(head.jump.and_then(|jump| jump.due))
 }

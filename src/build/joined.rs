@@ -1,0 +1,80 @@
+//! Builds the sources that transforms join with their input.
+
+use tidepoll_base::error::Result;
+use tidepoll_config::{Context, Raw};
+
+use super::parts::source;
+use crate::connector::BuiltSource;
+use crate::connector::source::Operable;
+use crate::engine::{self, Previewed};
+use crate::job_file::{JobConfig, StageConfig};
+use crate::stage::Transform;
+use crate::stage::joining::{JoinedSource, Joining};
+use crate::state::source::MAIN_SOURCE;
+use crate::state::{JobState, queue};
+
+/// Later transforms may drop rows, so a preview has the join give at least so many.
+const PREVIEWED_ROWS: usize = 100_000;
+
+/// One of the job's sources alone, for a reset, a dry run or `explain`.
+pub fn named_source(job: &JobConfig, name: &str) -> Result<Box<dyn Operable>> {
+    if name == MAIN_SOURCE {
+        return source(job);
+    }
+    let (table, own) = job.joined_source(name)?;
+    build(job, &table, own).map(|built| built.source)
+}
+
+/// `table` is where it stands in the job file. What the job's sinks and other transforms ask of a source is not asked of it.
+pub(super) fn build(job: &JobConfig, table: &str, own: &JoinedSource) -> Result<BuiltSource> {
+    let can = own.settings.capabilities();
+    let context = Context {
+        job: if can.reads_queue { queue::subscriber(&job.name, &own.name) } else { job.name.clone() },
+        has_max_bad: false,
+        raw: Raw::No,
+        wants_large_batches: false,
+        watermark_field: own.settings.watermark_field().map(str::to_owned),
+        may_be_replaced: false,
+        has_overwriting_sink: false,
+        reads_whole_sets: can.gives_whole_sets && !can.is_outbox,
+        compares_sets: false,
+        supply: can.supply,
+        ..job.context(own.timeout)
+    };
+    own.settings.build(&context).map_err(|error| error.under(table))
+}
+
+/// For a transform that comes after `before`. A join holds rows back, so windows behind one cannot go by the source's time.
+pub(super) fn context_behind<'a>(mut before: impl Iterator<Item = &'a StageConfig>, context: &Context) -> Context {
+    let is_behind = before.any(|config| config.settings.as_joining().is_some());
+    Context { watermark_field: context.watermark_field.clone().filter(|_| !is_behind), ..context.clone() }
+}
+
+/// As `SourceSettings::would_take`, for all the job's sources.
+pub(super) fn any_would_take(job: &JobConfig, context: &Context, file: &[u8]) -> Result<bool> {
+    let joined = job.joined_sources().map(|(_, own)| &own.settings);
+    std::iter::once(&job.source.kind.settings)
+        .chain(joined)
+        .try_fold(false, |any, source| Ok(any || source.would_take(context, file)?))
+}
+
+/// Reads all that is new in the stage's own source, and adds its bad records to `shown`. Gives what stands for the stage.
+pub(super) async fn preview(
+    job: &JobConfig,
+    joining: &dyn Joining,
+    state: &JobState,
+    limit: usize,
+    shown: &mut Vec<Previewed>,
+) -> Result<Box<dyn Transform>> {
+    let name = joining.source().name.as_str();
+    let [of_source, of_stage] = joining.previews(&job.context(None), state, limit.max(PREVIEWED_ROWS)).await?;
+    let (mut source, most) = (named_source(job, name)?, limit.max(PREVIEWED_ROWS));
+    let read = engine::preview(source.as_mut(), &mut [of_source], (state, name), most, false).await;
+    let place = format!("source \"{name}\"");
+    for bad in read.map_err(|error| error.at(&place))?.into_iter().take(limit) {
+        if let Previewed::Bad(error) = bad {
+            shown.push(Previewed::Bad(error.at(&place)));
+        }
+    }
+    Ok(of_stage)
+}

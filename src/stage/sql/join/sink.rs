@@ -1,0 +1,125 @@
+//! One side of a join, as the sink of that side's pipeline. Its rows commit with that source's watermark.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tidepoll_base::error::{Error, Result};
+use tidepoll_query::sql::eval::expr::all_hold;
+use tidepoll_query::sql::eval::row::Rows;
+use tidepoll_query::sql::join::LEFT;
+use tidepoll_record::Batch;
+use tidepoll_store::{Scope, Txn};
+use tidepoll_value::time::{Form, Time};
+
+use super::closing::result_id;
+use super::intake::Intake;
+use super::program::Program;
+use super::rows::{StoredRow, write_value};
+use super::stored;
+use crate::connector::sink::{ExactlyOnceSink, Expected, Readiness, Recovery, Written};
+use crate::stage::off_thread;
+use crate::state::JobState;
+use crate::state::results::{Destination, Place};
+
+pub struct SideSink {
+    program: Arc<Program>,
+    side: usize,
+    /// The join's scope, and the generation of the side's source. `None` until it has recovered.
+    recovered: Option<(Scope, u64)>,
+    /// Loaded for each poll, since closing may have moved the frontier.
+    intake: Option<Box<Intake>>,
+    is_redelivered: bool,
+}
+
+impl SideSink {
+    pub fn new(program: Arc<Program>, side: usize) -> Self {
+        Self { program, side, recovered: None, intake: None, is_redelivered: false }
+    }
+
+    async fn take(&mut self) -> Result<Box<Intake>> {
+        match (self.intake.take(), &self.recovered) {
+            (Some(intake), _) => Ok(intake),
+            (None, Some((state, _))) => Intake::load(Arc::clone(&self.program), self.side, state).await.map(Box::new),
+            (None, None) => Err(Error::outage("a join was written to before it recovered")),
+        }
+    }
+}
+
+#[async_trait]
+impl ExactlyOnceSink for SideSink {
+    async fn recover(&mut self, recovery: Recovery<'_>) -> Result<bool> {
+        let job = JobState::new(recovery.state.shared(), &self.program.job);
+        let generations = stored::generations(&self.program, &job).await?;
+        stored::adopt(&self.program, recovery.state, generations).await?.map_or(Ok(()), Err)?;
+        (self.recovered, self.intake) = (Some((recovery.state.clone(), generations[self.side])), None);
+        Ok(false)
+    }
+
+    fn expect(&mut self, batch: Expected) {
+        self.is_redelivered = batch.is_redelivered;
+    }
+
+    async fn write(&mut self, batch: &Arc<Batch>, records: Range<usize>, _: &str) -> Result<Written> {
+        if batch.is_deletes() {
+            return Ok(Written { taken: 0, rejected: Some(Error::bad_record("a delete cannot be joined")) });
+        }
+        let (mut intake, batch, is_redelivered) = (self.take().await?, Arc::clone(batch), self.is_redelivered);
+        let work = async move {
+            intake.set_redelivered(is_redelivered).await?;
+            Ok((intake.write(&batch, records)?, intake))
+        };
+        let (written, intake) = off_thread::run(work).await?;
+        self.intake = Some(intake);
+        Ok(written)
+    }
+
+    /// A result is named after its left row. `may_be_filtered` tells such a row from a right one.
+    fn destinations(&self, batch: &Batch, indexes: &[usize], _: bool) -> Vec<Option<Destination>> {
+        let (side, generation) = (&self.program.join.sides[self.side], self.recovered.as_ref().map_or(0, |it| it.1));
+        let (mut rows, is_left) = (Rows::new(&side.plan.fields, batch, Time::new(0, Form::Utc)), self.side == LEFT);
+        let mut destination = |index: usize| {
+            let (row, mut values) = (rows.row(index).ok()?, Vec::new());
+            let time = all_hold(&side.plan.filter, &row).ok()?.then(|| row.time().ok())???;
+            for value in &side.values {
+                write_value(&value.eval(&row).ok()?, &mut values);
+            }
+            let key = result_id(&StoredRow { micros: time.micros, number: 0, values: &values }, generation).key;
+            Some(Destination {
+                key: if is_left { key } else { !key },
+                place: Place::Sliding { micros: time.micros },
+                generation,
+                may_be_filtered: is_left,
+                has_zone: time.form == Form::Utc,
+            })
+        };
+        indexes.iter().map(|index| destination(*index)).collect()
+    }
+
+    fn readiness(&self) -> Readiness {
+        if self.intake.as_ref().is_some_and(|intake| intake.is_full()) { Readiness::Full } else { Readiness::Ready }
+    }
+
+    async fn prepare(&mut self, _: u64, txn: &mut Txn) -> Result<Option<Vec<u8>>> {
+        let mut intake = self.take().await?;
+        txn.merge(intake.changes());
+        self.intake = Some(intake);
+        Ok(None)
+    }
+
+    async fn publish(&mut self, _: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
+    async fn abandon(&mut self) {
+        (self.recovered, self.intake) = (None, None);
+    }
+
+    fn rest(&mut self) {
+        self.intake = None;
+    }
+
+    async fn check(&mut self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+}
