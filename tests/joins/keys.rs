@@ -5,7 +5,7 @@ use super::*;
 /// Joins orders that have these keys, spelled as JSON, with a CSV file's payments, whose amounts count from 1.
 fn joined(keys: &[&str], cast: &str, paid: &[&str], on: &str) -> Site {
     let site = site_with("", "");
-    let query = paid_or_not().replace("p.order_id = o.id", on).replace("p.amount", "p.amount::INTEGER AS amount");
+    let query = paid_or_not().replace("p.amount", "p.amount::INTEGER AS amount").replace("p.order_id = o.id", on);
     let fields = format!("[[transform]]\ntype = \"fields\"\ncast = {{ id = \"int\"{cast} }}");
     site.job(&[
         "on_error = \"dead-letter\"",

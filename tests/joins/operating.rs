@@ -9,6 +9,7 @@ fn under_way() -> Site {
     let site = site_with(&paid_or_not(), "");
     site.put("in/a.jsonl", orders(&[(1, 0), (2, 200)]));
     site.put("payments/a.jsonl", payments(&[(1, 5), (9, 100)]));
+    site.once();
     site.put("payments/b.jsonl", payments(&[(2, 210)]));
     site.once();
     assert_eq!(results(&site), [(1, Some(5))]);

@@ -45,7 +45,7 @@ fn a_table_says_how_far_it_is_complete_and_its_columns_keep_their_types() {
          insert into payments values (7, 'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11', 1.5, '2023-11-15 00:05:00Z')",
     );
     let table = format!("type = \"sql\"\nurl = \"{}\"\ntable = \"payments\"\nwatermark = \"at\"", database.url);
-    let sink = format!("[[sink]]\ntype = \"sql\"\nurl = \"{}\"\ntable = \"joined\"", database.url);
+    let sink = format!("[[sink]]\ntype = \"sql\"\nurl = \"{}\"\ntable = \"joined\"\ncreate = true", database.url);
     site.job(&[FROM_FOLDER, &join(&format!("{} AND o.card = p.card", paid_or_not()), "", &table), &sink]);
     let line = |id, minute| format!("{id},A0EEBC999C0B4EF8BB6D6BB9BD380A11,{}\n", at(minute));
     site.put("in/a.csv", ["id,card,at\n".to_owned(), line("007", 0), line("8", 1), line("9", 900)].concat());
