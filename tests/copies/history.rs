@@ -218,6 +218,35 @@ fn a_mirror_and_a_history_never_take_over_each_others_table() {
 }
 
 #[test]
+fn keys_that_the_table_takes_for_one_get_no_shared_history() {
+    let (site, copy) = (Site::new(), End::Server(Database::mariadb()));
+    copy.sql(
+        "create table t(id varchar(9) collate utf8mb4_general_ci, v text, _valid_from datetime(6), _valid_to datetime(6), \
+         primary key (id, _valid_from))",
+    );
+    let sink = copy.sink("mode = 'history'\ntable = 't'\nkey = 'id'");
+    site.job(&["on_error = 'dead-letter'", FROM_FOLDER, DELETE_GONE, &sink]);
+    site.put("in/a.csv", "id,v\na,first\nA,other\nb,first\na,second\nB,gone\n");
+    site.once();
+    assert_eq!(lives(&copy, "v"), ["a: first second", "b: first"]);
+    assert_eq!(site.dead_letters("job").len(), 1);
+}
+
+#[test]
+fn masked_snapshots_make_a_history_in_which_a_field_may_go() {
+    on_each(|site, copy| {
+        let stages =
+            "[[transform]]\ntype = 'fields'\nmask = { 'v?' = 'last4' }\n[[transform]]\ntype = 'changes'\nkey = 'id'";
+        site.job(&[ONE_TRY, FROM_FOLDER, stages, &copy.sink("mode = 'history'\ntable = 't'")]);
+        site.put("in/a.jsonl", "{\"id\":1,\"v\":\"12345\"}\n{\"id\":2,\"v\":\"22345\"}\n{\"id\":3,\"v\":\"32345\"}\n");
+        site.once();
+        site.put("in/b.jsonl", "{\"id\":1}\n{\"id\":3,\"v\":\"92345\"}\n");
+        site.once();
+        assert_eq!(lives(copy, "v"), ["1: *2345 NULL", "2: *2345 -", "3: *2345"]);
+    });
+}
+
+#[test]
 fn a_history_needs_a_key_and_its_two_names() {
     let (site, source, copy) = (Site::new(), End::postgres(), End::postgres());
     source.sql("create table a(v int); insert into a values (1); create table b(id int primary key, _valid_to date)");

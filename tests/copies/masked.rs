@@ -48,6 +48,24 @@ fn a_masked_key_is_mirrored_deleted_loaded_audited_and_rotated() {
 }
 
 #[test]
+fn a_history_by_a_masked_key_takes_a_backfill_and_blocks_on_another_key_without_compare() {
+    let (site, source, copy) = (Site::new(), shop(), End::postgres());
+    let job = |keys: &str, key: &str| {
+        let tables = source.source(&format!("tables = ['people']\nwatermark = 'n'\n{keys}"));
+        site.job(&[ONE_TRY, &tables, &masking("people", key, "mail = 'hash'"), &copy.sink("mode = 'history'")]);
+    };
+    job("", "secret");
+    site.once();
+    site.run(&["backfill", "job.people", "--from", "1", "--to", "3"]);
+    source.sql("delete from people where n = 2");
+    site.once();
+    assert_eq!(copy.rows("select mail from people where _valid_to is null"), [HASH_OF_ANN]);
+    job("compare = false", "another");
+    site.try_run(&["run", "--once"]).exits(1).says("the mask of the key has changed");
+    assert_eq!(copy.count("people"), 2);
+}
+
+#[test]
 fn a_table_waits_while_a_mask_may_have_missed_it() {
     let (site, source, copy) = (Site::new(), shop(), End::postgres());
     let job = |mask: &str| site.job(&[ONE_TRY, &source.source("tables = ['*']"), mask, &copy.mirror()]);

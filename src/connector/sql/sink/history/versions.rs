@@ -19,8 +19,8 @@ use tidepoll_record::{Batch, DataType};
 use super::columns::{Period, check_field, read_time, time_after};
 use crate::connector::sql::same_value::{Speller, is_same_json};
 
-/// SQLite nests at most 1,000 ORs.
-const MOST_RECORDS: usize = 250;
+/// A statement has a condition for each record, and PostgreSQL's time for it grows with the square of their number.
+const MOST_RECORDS: usize = 64;
 const RUN_BYTES: usize = 1 << 20;
 /// What a record adds to a statement besides its values, its key and the names of the table and its columns.
 const WORDS_BYTES: usize = 256;
