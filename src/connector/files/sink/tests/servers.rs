@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use tidepoll_servers::Minio;
+use tidepoll_servers::{Minio, ObjectStore};
 
 use super::*;
 use crate::connector::files::volume_tests::quirks::{ftp_with, sftp_that_fails, written_at};
