@@ -33,6 +33,25 @@ fn any_text_names_a_partition_and_stays_inside_the_table() {
 }
 
 #[test]
+fn two_jobs_add_to_one_table_but_only_its_writer_changes_its_partitions() {
+    let site = Site::new();
+    site.put("in/a.csv", csv([1]));
+    site.job(&[FROM_FOLDER, APPEND]);
+    site.once();
+    site.named_job("second", &[FROM_FOLDER, APPEND, "partition_by = 'id'"]);
+    site.try_run(&["run", "--once", "second"]).exits(1).says("another job has given the Delta table");
+    site.named_job("second", &[FROM_FOLDER, APPEND]);
+    site.job(&[FROM_FOLDER, APPEND, "partition_by = 'id'"]);
+    site.put("in/b.csv", csv([2]));
+    site.once();
+    let found = python(
+        &site,
+        "show([q('out', 'select id from t order by id'), DeltaTable('out').metadata().partition_columns])",
+    );
+    assert_eq!(found, json!([[["1"], ["1"], ["2"], ["2"]], ["id"]]));
+}
+
+#[test]
 fn documents_bring_their_columns_and_a_fraction_widens_one() {
     let site = Site::new();
     site.job(&[FROM_FOLDER, APPEND]);

@@ -110,6 +110,11 @@ impl Draft {
             || self.properties.iter().any(|(name, value)| snapshot.property(name) != value.as_deref())
     }
 
+    /// Whether the table exists, and is to get other partitions.
+    pub fn repartitions(&self) -> bool {
+        self.base.as_ref().is_some_and(|(_, shape)| shape.partition_by != self.shape.partition_by)
+    }
+
     pub fn set_property(&mut self, name: &str, value: &str) {
         self.properties.insert(name.to_owned(), Some(value.to_owned()));
     }

@@ -120,6 +120,13 @@ impl DeltaPlan {
             let message = format!("the Delta table {} is the mirror of job \"{job}\"", self.location());
             return Err(Error::needs_person(message)
                 .with_help("give this sink another folder; if that job is gone, remove the table's folder"));
+        } else if draft.repartitions() && !has_written && !self.is_claimed(table.snapshot()) {
+            // Two jobs would write it anew in turn.
+            return Err(Error::needs_person(format!(
+                "another job has given the Delta table {} other partitions",
+                self.location()
+            ))
+            .with_help("remove `partition_by`, or give this sink another folder"));
         } else if self.is_mirror() {
             draft.set_property(MIRROR_OF, &self.job);
         }
