@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 import polars as pl
-
 from rig.site import TO_FOLDER, Site
 
 from .databases import COPY_OUT, load_orders, start_postgres
