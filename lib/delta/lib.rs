@@ -24,5 +24,6 @@ pub use self::index::KeyIndex;
 pub use self::log::commit::Commit;
 pub use self::log::snapshot::Snapshot;
 pub use self::log::table::Table;
+pub use self::log::trail::Trail;
 pub use self::shape::is_same_name;
 pub use self::sweep::sweep;

@@ -252,3 +252,24 @@ fn a_mirror_behind_a_queue_takes_deletes_and_new_columns() {
     python(&site, "DeltaTable('out').delete()");
     site.try_run(&["run", "--once"]).exits(1).says("has been emptied");
 }
+
+#[test]
+fn a_new_state_leaves_no_row_that_the_source_has_lost() {
+    let (site, database) = mirrored(20);
+    fs::remove_dir_all(site.dir.join(".tidepoll")).unwrap();
+    database.sql("delete from t where id = 4");
+    site.once().says("does not know its rows");
+    assert_equal(&site, &database);
+}
+
+#[test]
+fn a_delete_removes_only_the_row_that_it_names() {
+    let site = Site::new();
+    site.job(&[FROM_FOLDER, "[[transform]]\ntype = 'delete'\nexpr = '.gone'", MIRROR, "key = 'id'"]);
+    site.put("in/a.jsonl", (6..=9).map(|id| format!("{}\n", json!({ "id": id }))).collect::<String>());
+    site.once();
+    let deletes = [json!("007"), json!("8"), json!(9)].map(|id| format!("{}\n", json!({ "id": id, "gone": true })));
+    site.put("in/b.jsonl", deletes.concat());
+    site.once();
+    assert_eq!(rows(&site, "out"), json!([[6], [7]]));
+}

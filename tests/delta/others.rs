@@ -1,11 +1,18 @@
 //! Other programs make, change and clean the same tables.
 
 use std::fs::{self, File};
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use serde_json::json;
 
 use super::*;
+
+fn age(files: impl IntoIterator<Item = PathBuf>, days: u64) {
+    for file in files {
+        File::open(file).unwrap().set_modified(SystemTime::now() - Duration::from_secs(days * 86_400)).unwrap();
+    }
+}
 
 #[test]
 fn an_audit_finds_what_others_have_done_and_a_repair_undoes_it() {
@@ -95,9 +102,7 @@ fn files_go_a_week_after_the_last_version_that_needs_them() {
     site.once();
     site.put("out/t/left-behind.tidepoll.parquet", "");
     site.put("out/t/theirs.parquet", "");
-    for file in site.files("out/t") {
-        File::open(file).unwrap().set_modified(SystemTime::now() - Duration::from_secs(8 * 86_400)).unwrap();
-    }
+    age(site.files("out/t").into_iter().filter(|file| file.extension().is_some_and(|it| it != "json")), 8);
     site.once();
     assert!(first.exists() && !site.dir.join("out/t/left-behind.tidepoll.parquet").exists());
 
@@ -108,4 +113,69 @@ fn files_go_a_week_after_the_last_version_that_needs_them() {
     site.once();
     assert!(!first.exists() && site.dir.join("out/t/theirs.parquet").exists());
     assert_equal(&site, &database);
+}
+
+#[test]
+fn a_file_stays_whose_folder_is_listed_in_another_spelling() {
+    let site = Site::new();
+    site.job(&[FROM_FOLDER, APPEND, "partition_by = 'shop'"]);
+    site.put("in/a.csv", "id,shop\n1,Acme Inc.\n");
+    site.once();
+    let (written, listed) = (site.dir.join("out/shop=Acme%20Inc%2E"), site.dir.join("out/shop=ACME%20INC%2E"));
+    age(site.files("out"), 8);
+    fs::rename(&written, &listed).unwrap();
+    site.put("in/b.csv", "id,shop\n2,other\n");
+    site.once();
+    fs::rename(&listed, &written).unwrap();
+    assert_eq!(rows(&site, "out"), json!([["1", "Acme Inc."], ["2", "other"]]));
+}
+
+#[test]
+fn a_value_that_is_masked_later_leaves_the_log_of_a_quiet_table() {
+    let (site, database) = mirrored(3);
+    let mask = "[[transform]]\ntype = 'fields'\nmask = { v = 'null' }";
+    site.job(&[&source(&database, "tables = ['*']"), mask, MIRROR]);
+    site.once();
+    let has_value = |file: &PathBuf| String::from_utf8_lossy(&fs::read(file).unwrap()).contains(r#"\"v1\""#);
+    assert!(site.files("out/t/_delta_log").iter().any(has_value));
+    for days in [8, 31] {
+        age(site.files("out/t/_delta_log"), days);
+        site.once();
+    }
+    assert!(!site.files("out/t/_delta_log").iter().any(has_value));
+    assert_eq!(rows(&site, "out/t"), json!([[1, null], [2, null], [3, null]]));
+}
+
+#[test]
+fn a_mirror_that_is_restored_to_an_earlier_version_is_loaded() {
+    let (site, database) = mirrored(20);
+    let before = versions(&site, "out/t") - 1;
+    database.sql("delete from t where id = 4; update t set v = 'x' where id = 5");
+    site.once();
+    python(&site, &format!("DeltaTable('out/t').restore({before})\nDeltaTable('out/t').create_checkpoint()"));
+    site.once().says("has been restored");
+    assert_equal(&site, &database);
+}
+
+#[test]
+fn a_restore_blocks_an_append_while_it_undoes_a_commit() {
+    let site = Site::new();
+    site.job(&[FROM_FOLDER, APPEND]);
+    let deliver = |id| {
+        site.put(format!("in/{id}.csv"), csv([id]));
+        site.try_run(&["run", "--once"])
+    };
+    deliver(1).exits(0);
+    deliver(2).exits(0);
+    python(&site, "DeltaTable('out').restore(0)");
+    deliver(3).exits(1).says("has been restored");
+    python(&site, "DeltaTable('out').restore(1)");
+    site.once();
+    assert_eq!(python(&site, "show(q('out', 'select id from t order by id'))"), json!([["1"], ["2"], ["3"]]));
+
+    python(&site, "DeltaTable('out').restore(0)");
+    deliver(4).exits(1).says("--allow-deletes");
+    site.run(&["trigger", "job", "--allow-deletes"]);
+    deliver(5).exits(0);
+    assert_eq!(python(&site, "show(q('out', 'select id from t order by id'))"), json!([["1"], ["4"], ["5"]]));
 }

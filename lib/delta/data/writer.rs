@@ -289,5 +289,6 @@ fn in_folder(text: &str) -> String {
         }
         escaped.extend(utf8_percent_encode(letter.encode_utf8(&mut [0; 4]), ESCAPED_IN_FOLDER));
     }
-    escaped
+    // Azure and Windows shares cut a dot off the end of a name.
+    escaped.strip_suffix('.').map_or_else(|| escaped.clone(), |rest| format!("{rest}%2E"))
 }

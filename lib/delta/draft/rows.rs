@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tidepoll_base::error::{Class, Error, Result};
 use tidepoll_format::parquet::ParquetType;
-use tidepoll_record::{Batch, Cell, DataType};
+use tidepoll_record::{Batch, Cell, DataType, Kind};
 
 use super::state::Draft;
 use crate::admit::{Flat, declared_type, is_read_as, other_type};
@@ -139,8 +139,16 @@ impl Draft {
         let rows = rows.start..rows.clone().find(|row| null_in(*row).is_some()).unwrap_or(rows.end);
         // Without the key's columns there is no row to delete.
         if let Some(columns) = self.key_columns(key) {
-            let keys = self.keys.get_or_insert_with(|| Keys::new(columns));
-            rows.clone().for_each(|row| keys.add(flat.table.record(row), &fields, None));
+            let keys = self.keys.get_or_insert_with(|| Keys::new(columns.clone()));
+            let read_as = |(field, column): (&usize, &Column)| is_read_as(flat.schema.field_type(*field), &column.kind);
+            let read_as: Vec<bool> = fields.iter().zip(&columns).map(read_as).collect();
+            for record in rows.clone().map(|row| flat.table.record(row)) {
+                if (0..fields.len())
+                    .all(|part| may_name(&columns[part].kind, &record.cell(fields[part]), read_as[part]))
+                {
+                    keys.add(record, &fields, None);
+                }
+            }
         }
         Staged::Took(rows.len())
     }
@@ -211,6 +219,18 @@ impl Draft {
             |it: &Check<'_>| it.field.is_some() && (it.is_partition || it.column.kind != ParquetType::Text);
         checks.filter(|it| it.is_key || it.is_required || may_misfit(it)).collect()
     }
+}
+
+/// Whether a delete's cell can be the key of a row. The text "7" finds the number 7, but "007" does not, and no number finds the
+/// float that it would be rounded to.
+fn may_name(kind: &ParquetType, cell: &Cell<'_>, is_read_as: bool) -> bool {
+    let Some(text) = cell.as_text() else { return false };
+    kind.holds(cell, is_read_as)
+        || match kind {
+            ParquetType::Integer { .. } => kind.integer(text).is_some_and(|number| number.to_string() == text),
+            ParquetType::Float | ParquetType::Double => cell.kind() != Kind::Number,
+            _ => true,
+        }
 }
 
 fn key_fields(flat: &Flat, key: &[String]) -> Result<Vec<usize>> {

@@ -14,7 +14,7 @@ pub type Properties = BTreeMap<String, Option<String>>;
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Action {
-    #[serde(skip_serializing_if = "Option::is_none", skip_deserializing)]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub commit_info: Option<serde_json::Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub protocol: Option<Protocol>,
@@ -26,6 +26,15 @@ pub struct Action {
     pub add: Option<Add>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remove: Option<Remove>,
+}
+
+impl Action {
+    /// If its entry is a restore: the version that it brings back. One that names a time instead counts as going back to the first.
+    pub fn restores(&self) -> Option<u64> {
+        let info = self.commit_info.as_ref().filter(|info| info["operation"] == "RESTORE")?;
+        let version = &info["operationParameters"]["version"];
+        Some(version.as_u64().or_else(|| version.as_str()?.parse().ok()).unwrap_or(0))
+    }
 }
 
 pub fn parse(entry: &[u8]) -> serde_json::Result<Vec<Action>> {

@@ -75,6 +75,7 @@ impl Commit {
             let mut files = added.into_iter().chain(action.remove.as_ref().map(|it| (&it.path, it.data_change)));
             action.protocol.is_some()
                 || action.meta_data.is_some()
+                || action.restores().is_some()
                 || action.txn.as_ref().is_some_and(|txn| Some(&txn.app_id) == writer)
                 || files.any(|(path, changes_rows)| {
                     (changes_rows && self.depends_on_rows) || removed.contains(&file_of(path))

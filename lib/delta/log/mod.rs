@@ -7,3 +7,4 @@ pub mod features;
 pub mod names;
 pub mod snapshot;
 pub mod table;
+pub mod trail;

@@ -107,7 +107,12 @@ impl Table {
     /// Writes a checkpoint of the latest version, if the last one is far enough back.
     pub fn checkpoint_if_due(&mut self) -> Result<()> {
         self.refresh()?;
-        let is_due = |it: &&mut Snapshot| it.version >= it.checkpoint.unwrap_or(0) + CHECKPOINT_EVERY;
+        self.checkpoint_after(CHECKPOINT_EVERY)
+    }
+
+    /// Writes a checkpoint of the snapshot, if so many versions have followed the last one.
+    pub(crate) fn checkpoint_after(&mut self, versions: u64) -> Result<()> {
+        let is_due = |it: &&mut Snapshot| it.version >= it.checkpoint.unwrap_or(0) + versions;
         let Some(snapshot) = self.snapshot.as_mut().filter(is_due) else { return Ok(()) };
         // A checkpoint would lose the actions of a feature that we do not know.
         features::check(snapshot, self.folder.location(), false)?;

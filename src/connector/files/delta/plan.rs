@@ -155,6 +155,8 @@ pub fn subfolder(table: &str) -> String {
         false => letter.to_string(),
     };
     let name: String = table.chars().map(escape).collect();
+    // Azure cuts a dot off the end of a name.
+    let name = name.strip_suffix('.').map_or_else(|| name.clone(), |rest| format!("{rest}%2E"));
     name.strip_prefix('.').map_or_else(|| name.clone(), |rest| format!("%2E{rest}"))
 }
 

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 use tidepoll_base::error::{Error, Result};
-use tidepoll_delta::{Snapshot, Table, is_same_name};
+use tidepoll_delta::{Snapshot, Table, Trail, is_same_name};
 use tidepoll_record::DataType;
 use tidepoll_store::{Durability, Scope, Txn, keys};
 use tidepoll_volume::KnownFolder;
@@ -26,6 +26,7 @@ pub struct Kept {
     pub table_id: Option<String>,
     /// The number of the sink's last commit to that table.
     pub sequence: i64,
+    pub trail: Option<Trail>,
     pub has_rows: bool,
     /// As in `TableContext`, when the table was last as it should be. A person raises one of them to go on without rows.
     generation: u64,
@@ -66,6 +67,7 @@ enum Trouble {
     Emptied,
     /// The table lacks commits that the state knows of.
     Behind,
+    Restored,
     Ahead,
 }
 
@@ -76,6 +78,7 @@ impl Trouble {
             Self::Gone => "is gone, and with it the rows that the job has delivered",
             Self::Emptied => "has been emptied, and lacks the rows that the job has delivered",
             Self::Behind => "lacks the job's last commits, as after a restore from a backup",
+            Self::Restored => "has been restored to a version that lacks the job's last commits",
             Self::Ahead => "has commits of this job that its state does not know, as after a restore of the state",
         }
     }
@@ -150,10 +153,11 @@ impl Upkeep {
             allowances,
             ..before.clone()
         };
-        let trouble = trouble(plan, &before, &kept, snapshot);
         if kept.table_id != before.table_id {
-            (kept.announced, kept.published_table, kept.starts_afresh) = (None, None, false);
+            (kept.announced, kept.published_table, kept.starts_afresh, kept.trail) = (None, None, false, None);
         }
+        let is_restored = kept.trail.as_mut().map_or(Ok(false), |trail| trail.follow(table, &self.writer))?;
+        let trouble = trouble(plan, &before, &kept, snapshot).or(is_restored.then_some(Trouble::Restored));
         let has_old_rows = kept.has_rows && kept.table_id == before.table_id;
         if has_old_rows && plan.is_mirror() && !self.source_compares() && before.key_masks().ne(kept.key_masks()) {
             let message = format!(
@@ -166,17 +170,21 @@ impl Upkeep {
         let mut why = None;
         if plan.is_mirror() && self.can_load() {
             let has_missed = self.load::<u64>(keys::MISSED)?.is_some() || (stored.is_none() && self.has_landed);
+            let is_own_copy = self.has_written(snapshot) || plan.is_claimed(snapshot);
             why = match trouble {
                 Some(trouble) => Some(format!("it {}", trouble.text())),
                 None if has_old_rows && !before.is_mirror => Some("it has become a mirror".into()),
                 None if has_missed => Some("it lacks what the job has delivered so far".into()),
+                None if stored.is_none() && is_own_copy && kept.has_rows && self.source_compares() => {
+                    Some("the job's state does not know its rows".into())
+                }
                 None if before.transforms.is_some() && before.transforms != kept.transforms => {
                     Some("its transforms have changed".into())
                 }
                 None => None,
             };
             // It has missed deletes too, or may have keys that the transforms no longer give.
-            kept.starts_afresh |= why.is_some() && self.source_compares() && self.has_written(snapshot);
+            kept.starts_afresh |= why.is_some() && self.source_compares() && is_own_copy;
         } else if let Some(trouble) = trouble.filter(|_| self.context.is_some()) {
             let is_accepted = stored.is_some() && (generation, allowances) != (before.generation, before.allowances)
                 || (stored.is_none() && self.has_allowance()?);

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use chrono::{DateTime, TimeDelta, Utc};
 use tidepoll_base::error::{Error, Result};
-use tidepoll_delta::{Commit, Draft, KeyIndex, Snapshot, Staged, Table};
+use tidepoll_delta::{Commit, Draft, KeyIndex, Snapshot, Staged, Table, Trail};
 use tidepoll_record::Batch;
 use tidepoll_store::codec::{decode, encode};
 use tidepoll_store::{Durability, Txn, keys};
@@ -267,6 +267,7 @@ impl TableWriter {
         }
         let commit = draft.prepare(&self.table, Some((&self.upkeep.writer, kept.sequence + 1)), Some(&self.index))?;
         kept.has_rows = commit.as_ref().map_or(now.has_rows, |commit| commit.leaves_rows);
+        kept.trail = commit.as_ref().map(Trail::after).or(now.trail);
         if let Some(commit) = &commit {
             (kept.table_id, kept.sequence) = (Some(commit.table_id.clone()), kept.sequence + 1);
             kept.starts_afresh &= !commit.leaves_rows;
