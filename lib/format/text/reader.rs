@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tidepoll_base::error::{Class, Result};
 use tidepoll_record::{Batch, Cells, FieldType};
 
@@ -223,13 +224,18 @@ impl TextReader {
             None => Batch::documents(Arc::clone(&cells)),
         };
         let (last, ends, framing) = (self.advance_bookmark(parser, count), out.ends, framing_of(parser));
-        // The arena starts with the text that the records were read from.
+        // Each place is worked out from the one before, or asking for all would cost the square of their number.
+        let latest = Mutex::new((0, start));
         let bookmarks = Bookmarks::new(move |index| {
             let mut bookmark = last.clone();
             if index + 1 < count {
-                let text = &cells.arena[..ends[index] as usize];
+                let (end, mut latest) = (ends[index] as usize, latest.lock());
+                let (from, place) = if latest.0 <= end { *latest } else { (0, start) };
+                // The arena starts with the text that the records were read from.
+                let text = &cells.arena[from..end];
                 bookmark.records = first + index as u64 + 1;
-                bookmark.place = start.after(text.as_bytes(), start.line + framing.count(text));
+                bookmark.place = place.after(text.as_bytes(), place.line + framing.count(text));
+                *latest = (end, bookmark.place);
             }
             bookmark
         });

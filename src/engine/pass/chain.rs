@@ -352,6 +352,10 @@ impl Positions for Shifted {
         self.whole.positions.result(self.first + index)
     }
 
+    fn mail(&self) -> Option<&Arc<str>> {
+        self.whole.positions.mail()
+    }
+
     fn partition(&self) -> Option<&Partition> {
         self.whole.positions.partition()
     }
