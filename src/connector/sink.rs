@@ -160,9 +160,9 @@ pub trait TableTarget: Send {
     /// Whether it must lose the rows that the transforms drop.
     fn is_mirror(&self) -> bool;
 
-    /// Whether a value in each record says which of two is the newer, whichever was read first.
-    fn goes_by_version(&self) -> bool {
-        false
+    /// The field that says which of two records is the newer, whichever was read first.
+    fn version_field(&self) -> Option<&str> {
+        None
     }
 
     /// For `check --connect`: what it would make of the source's first records. It writes none of them.

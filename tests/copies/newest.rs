@@ -2,6 +2,7 @@
 
 use super::history::on_each;
 use super::{End, ONE_TRY};
+use crate::support::mail::{attachment, message};
 use crate::support::*;
 
 const DELETE: &str = "[[transform]]\ntype = 'delete'\nexpr = '.op == \"d\"'";
@@ -151,4 +152,43 @@ fn rows_and_deletes_keep_their_order_in_shared_and_own_transforms() {
         }
     }
     assert_eq!(site.dead_letters("job").len(), 1);
+}
+
+#[test]
+fn a_replay_brings_back_no_row_that_a_newer_delete_has_removed() {
+    let (site, copy) = (Site::new(), End::postgres());
+    copy.sql("create table t(id int primary key, n int, op text constraint known check (op = 'u'))");
+    site.job(&["on_error = 'dead-letter'", FROM_FOLDER, DELETE, &copy.sink(BY_VERSION)]);
+    site.put("in/a.csv", "id,n,op\n1,9,x\n2,9,x\n3,9,x\n4,9,x\n1,10,d\n2,8,d\n3,,d\n4,9,d\n");
+    site.once();
+    copy.sql("alter table t drop constraint known");
+    site.run(&["dead-letters", "replay", "job"]);
+    site.once();
+    assert_eq!(copy.rows("select id, n from t"), ["2|9", "4|9"]);
+}
+
+#[test]
+fn a_file_of_alternating_rows_and_deletes_goes_on_at_its_bad_line() {
+    let site = Site::new();
+    let checked = "[[transform]]\ntype = 'delete'\nexpr = 'if .op == \"x\" then error(\"no\") else .op == \"d\" end'";
+    site.job(&[ONE_TRY, FROM_FOLDER, checked, TO_FOLDER]);
+    let line = |id: usize| format!("{id},{},\"a\r\nb\"\r\n", ["u", "d"][id % 2]);
+    let text = format!("id,op,note\r\n{}", (1..=300).map(line).collect::<String>());
+    site.put("in/a.csv", text.replace("\n200,u", "\n200,x").replace("\n250,u", "\n250,x"));
+    site.try_run(&["run", "--once"]).exits(1).says("line 400");
+    site.put("in/a.csv", text.replace("\n250,u", "\n250,x"));
+    site.try_run(&["run", "--once"]).exits(1).says("line 500");
+    site.put("in/a.csv", text);
+    site.once();
+    assert_eq!(site.ids(), (1..=300).collect::<Vec<_>>());
+}
+
+#[test]
+fn every_run_of_an_attachment_knows_its_message() {
+    let (site, dovecot) = (Site::new(), Dovecot::start());
+    dovecot.append(message(1, &[attachment("a.csv", "id,op\n1,u\n2,d\n3,u\n")]));
+    let with_mail = "[[transform]]\ntype = 'map'\nexpr = '{id, has_mail: ($meta.mail != null)}'";
+    site.job(&["[source]", &dovecot.keys(), DELETE, with_mail, TO_FOLDER]);
+    site.once();
+    assert_eq!(site.records("out").iter().filter(|record| record["has_mail"] == true).count(), 3);
 }

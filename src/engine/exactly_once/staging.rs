@@ -70,11 +70,14 @@ impl ExactlyOnceLane<'_, '_> {
     pub(super) async fn compare_with_newer_rows(&mut self, work: &mut SinkBatch) -> Result<Option<RowIdentity>> {
         // What was read later may be the older, and the table tells. But a comparison's deletes have no version.
         let is_compared = work.batch.source_table().is_some_and(|table| !table.compared_key.is_empty());
-        if !is_compared && self.open.sink.as_table().is_some_and(|table| table.goes_by_version()) {
-            return Ok(None);
-        }
+        let table = self.open.sink.as_table().filter(|_| !is_compared);
+        let version = table.and_then(|table| table.version_field().map(str::to_owned));
         let (pass, fields, txn) = (self.pass, self.open.sink.landing(&work.batch).key_fields, &mut self.open.kept);
-        let identity = if fields.is_empty() { self.side.identity.cloned() } else { Some(RowIdentity::Fields(fields)) };
+        let identity = match version {
+            Some(version) => Some(RowIdentity::Versioned { key: fields, version }),
+            None if fields.is_empty() => self.side.identity.cloned(),
+            None => Some(RowIdentity::Fields(fields)),
+        };
         if let Some(identity) = &identity {
             let rows = match &mut self.newer_rows {
                 Some(rows) => rows,

@@ -73,7 +73,7 @@ impl Way {
             };
             // A deleted row's version is not remembered, so an old record would bring that row back.
             let keeps_newer =
-                !lane.may_get_deletes && lane.sink.as_table().is_some_and(|table| table.goes_by_version());
+                !lane.may_get_deletes && lane.sink.as_table().is_some_and(|table| table.version_field().is_some());
             let replaces =
                 effect == RedeliveryEffect::ReplacesRows || matches!(lane.identity, Some(RowIdentity::Fields(_)));
             let is_keyed = replaces && !keeps_newer;

@@ -1,6 +1,6 @@
 //! What tells records apart: their ordering key, and a hash of their fields.
 
-use tidepoll_record::{Batch, Record};
+use tidepoll_record::{Batch, Cell, Record};
 use tidepoll_store::keys;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
@@ -15,13 +15,16 @@ pub fn key_in(batch: &Batch, index: usize, field: &str) -> Option<u64> {
 pub fn fields_hash(record: Record<'_>, fields: &[String]) -> Option<u128> {
     let mut hasher = Xxh3::new();
     for name in fields {
-        let in_any_case =
-            || record.fields()?.into_iter().find(|(field, _)| field.to_lowercase() == name.to_lowercase());
-        let cell = record.field(name).or_else(|| Some(in_any_case()?.1))?;
-        hasher.update(cell.as_text()?.as_bytes());
+        hasher.update(column_of(record, name)?.as_text()?.as_bytes());
         hasher.update(&[keys::END_OF_NAME]);
     }
     Some(hasher.digest128())
+}
+
+/// The field `name`, in any case.
+pub fn column_of<'a>(record: Record<'a>, name: &str) -> Option<Cell<'a>> {
+    let in_any_case = || record.fields()?.into_iter().find(|(field, _)| field.to_lowercase() == name.to_lowercase());
+    record.field(name).or_else(|| Some(in_any_case()?.1))
 }
 
 pub const NULL_KEY: u64 = 0;

@@ -92,9 +92,11 @@ impl Masks {
         }
     }
 
-    /// The values that a masked `field` has in what was made of the chunk's record `input`. `None` if no mask names it.
+    /// The values that a masked `field` has in what was made of the chunk's record `input`. `None` if no mask names it,
+    /// nor a field around or inside it.
     pub fn values(&self, field: &str, input: usize) -> Option<Vec<String>> {
-        let names_it = |mask: &&PassedMask| mask.mask.fields.iter().any(|name| name.eq_ignore_ascii_case(field));
+        let overlaps = |name: &String| name.split('.').zip(field.split('.')).all(|(a, b)| a.eq_ignore_ascii_case(b));
+        let names_it = |mask: &&PassedMask| mask.mask.fields.iter().any(overlaps);
         let mask = self.passed.iter().rfind(names_it)?;
         Some(mask.outputs(input).filter_map(|output| text_of(mask.batch.record(output), field)).collect())
     }

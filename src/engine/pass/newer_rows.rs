@@ -9,9 +9,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use tidepoll_base::error::Result;
 use tidepoll_store::codec::{pack, unpack};
 use tidepoll_store::{KeyRange, Txn, keys};
+use tidepoll_value::{Number, iso};
 
 use super::context::Pass;
-use super::identity::fields_hash;
+use super::identity::{column_of, fields_hash};
 use super::sink_batch::{SinkBatch, SinkRecord};
 use crate::state::carried::ReadOrder;
 
@@ -22,6 +23,26 @@ pub enum RowIdentity {
     Fields(Vec<String>),
     /// They were made of the source's row with one key.
     SourceRow,
+    /// As `Fields`, and the field `version` says which is the newer. The table knows that of the rows that it has, so only
+    /// deletes are noted.
+    Versioned { key: Vec<String>, version: String },
+}
+
+/// When a delete was read, and its version if it has one.
+type Deletion = (ReadOrder, Option<String>);
+
+fn version_of(work: &SinkBatch, sink_record: &SinkRecord, field: &str) -> Option<String> {
+    let cell = column_of(work.batch.record(sink_record.output?), field)?;
+    cell.as_text().filter(|text| !text.is_empty()).map(str::to_owned)
+}
+
+/// False unless both are numbers, or both are times of one kind.
+fn is_below(one: &str, other: &str) -> bool {
+    match (Number::parse(one).zip(Number::parse(other)), iso::parse_in_utc(one).zip(iso::parse_in_utc(other))) {
+        (Some((one, other)), _) => one.compare(&other).is_lt(),
+        (None, Some(((one, is_zoned), (other, is_zoned_too)))) => is_zoned == is_zoned_too && one < other,
+        (None, None) => false,
+    }
 }
 
 /// When a record was read, and the version of its source's row if that is its identity.
@@ -35,27 +56,29 @@ impl RowIdentity {
 
     fn pack(&self, age: Age) -> Vec<u8> {
         match self {
-            Self::Fields(_) => pack(&age.0),
+            Self::Fields(_) | Self::Versioned { .. } => pack(&age.0),
             Self::SourceRow => pack(&age),
         }
     }
 
     fn unpack(&self, stored: &[u8]) -> Result<Age> {
         match self {
-            Self::Fields(_) => Ok((unpack(stored)?, None)),
+            Self::Fields(_) | Self::Versioned { .. } => Ok((unpack(stored)?, None)),
             Self::SourceRow => unpack(stored),
         }
     }
 }
 
 /// Why a key is noted.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Noted {
     Written = b'w',
     /// The sink had the record already. What fails before all sinks becomes a dead letter only in the pass in which the
     /// watermark passes it, so it is compared with the records after it as that pass reads them.
     ReadAgain = b'a',
+    /// Under `RowIdentity::Versioned`, in place of the others. The value is a `Deletion`.
+    Deleted = b'd',
 }
 
 /// One sink's, for the length of a pass. Its transactions are the open commit's, in the job's scope.
@@ -90,6 +113,17 @@ impl NewerRows {
         if !self.had_letters && !pass.commits.has_kept_letter.load(Relaxed) {
             return;
         }
+        if let RowIdentity::Versioned { version, .. } = identity {
+            for sink_record in sink_records.iter().take_while(|_| work.batch.is_deletes()) {
+                let deletion: Deletion = (work.read_order(pass, sink_record), version_of(work, sink_record, version));
+                // To be read again makes no delete newer.
+                let counts = why == Noted::Written || deletion.1.is_some();
+                if let Some(key) = self.key(identity, work, sink_record, Noted::Deleted).filter(|_| counts) {
+                    txn.put(key, pack(&deletion));
+                }
+            }
+            return;
+        }
         for sink_record in sink_records {
             if let Some(key) = self.key(identity, work, sink_record, why) {
                 txn.put(key, identity.pack(identity.age(pass, work, sink_record)));
@@ -106,8 +140,60 @@ impl NewerRows {
         txn: &Txn,
     ) -> Result<()> {
         let Some(route) = &work.records.replay else { return Ok(()) };
-        let kinds: &[Noted] =
-            if route.sink.is_some() { &[Noted::Written] } else { &[Noted::Written, Noted::ReadAgain] };
+        let (outdated, wanted) = match identity {
+            RowIdentity::Versioned { .. } if work.batch.is_deletes() => return Ok(()),
+            RowIdentity::Versioned { version, .. } => self.deleted_since(pass, identity, version, work, txn).await?,
+            _ if route.sink.is_some() => self.written_since(pass, identity, &[Noted::Written], work, txn).await?,
+            _ => self.written_since(pass, identity, &[Noted::Written, Noted::ReadAgain], work, txn).await?,
+        };
+        if let Some(first) = outdated.first() {
+            let place = work.records.masks.locate(&work.records.chunk, first.input).place();
+            let more = if outdated.len() > 1 { format!(", and {} more", outdated.len() - 1) } else { String::new() };
+            tracing::warn!(
+                "dropped a replayed dead letter, as its sink has had a newer record of its key: {place}{more}"
+            );
+        }
+        work.records.kept_by_lanes.lock().extend(outdated.iter().map(|sink_record| sink_record.input));
+        work.sink_records = wanted;
+        Ok(())
+    }
+
+    /// Parts the sink records into those that a delete has outdated, and the rest.
+    async fn deleted_since(
+        &self,
+        pass: &Pass<'_>,
+        identity: &RowIdentity,
+        version: &str,
+        work: &SinkBatch,
+        txn: &Txn,
+    ) -> Result<(Vec<SinkRecord>, Vec<SinkRecord>)> {
+        let keys: Vec<_> = work.sink_records.iter().map(|it| self.key(identity, work, it, Noted::Deleted)).collect();
+        let mut stored = pass.scope.get_many(keys.iter().flatten().cloned().collect::<Vec<_>>()).await?.into_iter();
+        let (mut wanted, mut outdated) = (Vec::new(), Vec::new());
+        for (sink_record, key) in work.sink_records.iter().zip(&keys) {
+            let stored = key.as_ref().and_then(|_| stored.next()).flatten();
+            let noted = key.as_ref().and_then(|key| txn.value(key)).or(stored.as_deref());
+            let is_outdated = match noted.map(unpack::<Deletion>).transpose()? {
+                Some((_, Some(theirs))) => {
+                    version_of(work, sink_record, version).is_some_and(|own| is_below(&own, &theirs))
+                }
+                Some((read_at, None)) => read_at > work.read_order(pass, sink_record),
+                None => false,
+            };
+            if is_outdated { outdated.push(*sink_record) } else { wanted.push(*sink_record) }
+        }
+        Ok((outdated, wanted))
+    }
+
+    /// Parts the sink records into those whose keys were noted for a record that was read later, and the rest.
+    async fn written_since(
+        &self,
+        pass: &Pass<'_>,
+        identity: &RowIdentity,
+        kinds: &[Noted],
+        work: &SinkBatch,
+        txn: &Txn,
+    ) -> Result<(Vec<SinkRecord>, Vec<SinkRecord>)> {
         let keys_of = |sink_record| {
             kinds.iter().filter_map(|&why| self.key(identity, work, sink_record, why)).collect::<Vec<_>>()
         };
@@ -132,22 +218,13 @@ impl NewerRows {
             let is_same_version = own.1.is_some() && own.1 == newest.1;
             if newest.0 > own.0 && !is_same_version { outdated.push(*sink_record) } else { wanted.push(*sink_record) }
         }
-        if let Some(first) = outdated.first() {
-            let place = work.records.masks.locate(&work.records.chunk, first.input).place();
-            let more = if outdated.len() > 1 { format!(", and {} more", outdated.len() - 1) } else { String::new() };
-            tracing::warn!(
-                "dropped a replayed dead letter, as its sink has had a newer record of its key: {place}{more}"
-            );
-        }
-        work.records.kept_by_lanes.lock().extend(outdated.iter().map(|sink_record| sink_record.input));
-        work.sink_records = wanted;
-        Ok(())
+        Ok((outdated, wanted))
     }
 
     fn key(&self, identity: &RowIdentity, work: &SinkBatch, sink_record: &SinkRecord, why: Noted) -> Option<Vec<u8>> {
         let record = work.batch.record(sink_record.output?);
         let hash = match identity {
-            RowIdentity::Fields(fields) => fields_hash(record, fields)?,
+            RowIdentity::Fields(fields) | RowIdentity::Versioned { key: fields, .. } => fields_hash(record, fields)?,
             RowIdentity::SourceRow => work.records.chunk.row(sink_record.input)?.key,
         };
         Some([self.prefix.as_slice(), &[why as u8], &hash.to_be_bytes()].concat())

@@ -472,8 +472,8 @@ impl TableTarget for TableSink {
         self.plan.is_mirror()
     }
 
-    fn goes_by_version(&self) -> bool {
-        self.plan.version.is_some()
+    fn version_field(&self) -> Option<&str> {
+        self.plan.version.as_deref()
     }
 
     async fn check_records(&mut self, sample: &Batch) -> Result<Vec<String>> {
