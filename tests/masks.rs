@@ -192,3 +192,50 @@ fn check_refuses_a_mask_that_merges_keys_or_cannot_work() {
         site.try_run(&["check"]).exits(2).says(refusal);
     }
 }
+
+#[test]
+fn a_record_that_cannot_be_masked_blocks_and_makes_no_dead_letter() {
+    for (keys, file, text, cause) in [
+        ("cast = { mail = 'int' }", "a.csv", "mail\nann@example.com\n", "its `cast` does not take"),
+        ("", "a.jsonl", "{\"mail\":\"a\"}\n[\"ann@example.com\"]\n", "not an object"),
+        ("drop = 'n'", "a.jsonl", "{\"mail\":\"a\"}\n[\"ann@example.com\"]\n", "not an object"),
+        ("", "a.csv", "mail,n,mail\na,1,ann@example.com\n", "may be a second column"),
+    ] {
+        let site = Site::new();
+        site.job(&[KEEP, FROM_FOLDER, &of_job(MASK), keys, TO_FOLDER]);
+        site.put(format!("in/{file}"), text);
+        assert!(!site.try_run(&["run", "--once"]).exits(1).says(cause).stderr.contains("ann@"));
+        assert!(site.dead_letters("job").is_empty() && !holds(&site, "ann@"));
+    }
+}
+
+#[test]
+fn a_numbered_column_passes_if_select_names_it() {
+    let site = Site::new();
+    site.job(&[FROM_FOLDER, &of_job(MASK), "select = ['mail', 'mail_2']", TO_FOLDER]);
+    site.put("in/a.csv", "mail,mail_2\nann@example.com,yes\n");
+    site.once();
+    assert_eq!(site.records("out"), [json!({"mail": HASH_OF_ANN, "mail_2": "yes"})]);
+}
+
+#[test]
+fn empty_text_gets_no_hash_that_would_pass_for_a_key() {
+    let site = Site::new();
+    site.job(&[KEEP, FROM_FOLDER, &of_job(MASK), &of_job("type = 'dedupe'\nkey = 'mail'"), TO_FOLDER]);
+    site.put("in/a.csv", "mail,n\n,1\n,2\nann@example.com,3\n");
+    site.once();
+    assert_eq!(
+        (site.records("out"), site.dead_letters("job").len()),
+        (vec![json!({"mail": HASH_OF_ANN, "n": "3"})], 2)
+    );
+}
+
+#[test]
+fn no_trace_goes_by_a_value_inside_a_masked_field() {
+    let site = Site::new();
+    site.job(&["trace = 'who.mail'", FROM_FOLDER, &of_job("type = 'fields'\nmask = { who = 'null' }"), TO_FOLDER]);
+    site.put("in/a.jsonl", "{\"who\":{\"mail\":\"ann@example.com\"}}\n");
+    site.once();
+    assert_eq!(site.records("out"), [json!({"who": null})]);
+    assert!(!site.try_run(&["trace", "ann@example.com"]).stdout.contains("a.jsonl"));
+}

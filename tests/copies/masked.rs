@@ -1,7 +1,7 @@
 //! Masks and other transforms for one table of a mirror.
 
 use super::history::on_each;
-use super::{End, ONE_TRY};
+use super::{End, ONE_TRY, statement_in};
 use crate::masks::{HASH_OF_ANN, holds};
 use crate::support::*;
 
@@ -111,5 +111,44 @@ fn a_masked_key_is_in_no_error_or_dead_letter_of_a_sink() {
         let log = site.try_run(&["run", "--once"]).stderr;
         let shown = format!("{log} {:?} {}", site.dead_letters("job"), site.try_run(&["status", "--json"]).stdout);
         assert!(shown.contains(HASH_OF_ANN) && !shown.contains("ann@") && !holds(&site, "ann@"), "{shown}");
+    }
+}
+
+#[test]
+fn a_new_mask_blocks_while_old_rows_would_keep_their_values() {
+    on_each(|site, copy| {
+        for (table, of_source, of_sink, rows) in [
+            ("versions", "", "mode = 'history'", 3),
+            ("marked", "", "mode = 'mirror'\non_delete = 'mark'", 2),
+            ("uncompared", "compare = false", "mode = 'mirror'", 2),
+        ] {
+            let source = End::postgres();
+            source.sql(&format!(
+                "create table {table}(id int primary key, mail text not null);
+                 insert into {table} values (1, 'ann@example.com'), (2, 'bob@example.com')"
+            ));
+            let tables = source.source(&format!("tables = ['{table}']\n{of_source}"));
+            site.job(&[ONE_TRY, &tables, &copy.sink(of_sink)]);
+            site.once();
+            source.sql(&format!("delete from {table} where id = 2"));
+            site.once();
+            site.job(&[ONE_TRY, &tables, &masking(table, "secret", "mail = 'hash'"), &copy.sink(of_sink)]);
+            let blocked = site.try_run(&["run", "--once"]).exits(1).says("has values from before its mask");
+            copy.sql(statement_in(&blocked.stderr).unwrap());
+            site.once();
+            site.once();
+            assert_eq!(copy.rows(&format!("select mail from {table} where mail is not null")), [HASH_OF_ANN]);
+            assert_eq!(copy.count(table), rows);
+        }
+    });
+}
+
+#[test]
+fn a_row_that_cannot_be_masked_is_named_by_a_key_that_is_not_masked() {
+    let (site, source) = (Site::new(), shop());
+    for (table, place) in [("shops", "shops, key 1: the masked"), ("people", "people: the masked")] {
+        let tables = source.source(&format!("tables = ['{table}']"));
+        site.job(&[ONE_TRY, &tables, &masking(table, "k", "mail = 'hash'"), "cast = { mail = 'int' }", TO_FOLDER]);
+        assert!(!site.try_run(&["run", "--once"]).exits(1).says(place).stderr.contains("@example"));
     }
 }

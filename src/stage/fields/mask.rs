@@ -1,6 +1,7 @@
 //! Replaces the values of some fields, so that nothing after it can show them.
 //!
-//! A field that it cannot find may be there under another name. That blocks the job, and makes no dead letter, which would hold the value.
+//! A record that it cannot mask blocks the job, and makes no dead letter, which would hold the values. So does one that lacks a
+//! field, which may be there under another name.
 
 use std::sync::Arc;
 
@@ -155,12 +156,15 @@ impl Rule {
             // The cast's own error would quote the value.
             Some(cast) => Some(cast.apply(cell, &mut scratch).map_err(|_| {
                 Error::bad_record(format!("the masked field {:?} has a value that its `cast` does not take", self.name))
+                    .with_help("fix the value, or mask it without a `cast`")
             })?),
             None => None,
         };
         let text = cast.as_ref().map_or(cell.as_text(), Cell::as_text);
         Ok(match (&self.method, text) {
             (Method::Null, _) | (_, None) => Cell::Null,
+            // Its hash would pass for a key, and `dedupe` would take all records that have none for one.
+            (_, Some("")) => Cell::Text("".into()),
             (Method::Hash(keyed), Some(text)) => Cell::Text(digest(keyed, text).into()),
             (Method::Last4, Some(text)) => {
                 let hidden = text.chars().count().saturating_sub(4);
@@ -303,8 +307,40 @@ impl Mask {
             (name, masked)
         };
         let output = schema.derive(schema.fields().map(typed), schema.source_table().cloned());
-        let refusal = lacking.map(|rule| rule.not_found(names()));
+        let refusal = lacking.map(|rule| rule.not_found(names())).or_else(|| self.repeated_column(schema));
         MaskPlan { output, columns: names().map(|name| self.treatment(name)).collect(), refusal }
+    }
+
+    /// Of a header that has a name twice, the second is read as `name_2`.
+    fn repeated_column(&self, schema: &Schema) -> Option<Error> {
+        if schema.may_lack_fields() || schema.source_table().is_some_and(|table| !table.is_only_key) {
+            return None;
+        }
+        let rule_for = |name: &str| self.rules.iter().find(|rule| is_same_name(name, &rule.name));
+        schema.names().iter().filter(|name| rule_for(name).is_none()).find_map(|name| {
+            let (stem, _) = name.rsplit_once('_').filter(|(_, number)| number.parse::<u8>().is_ok_and(|it| it > 1))?;
+            rule_for(stem).filter(|rule| !rule.is_selected)?;
+            let error =
+                Error::needs_person(format!("{name:?} is not masked, and may be a second column named {stem:?}"));
+            Some(error.with_help("mask or drop it too. To let it through, list the fields to keep in `select`"))
+        })
+    }
+
+    /// Where record `index` is. A row's key is named unless it is masked.
+    fn place(&self, batch: &Batch, index: usize, meta: &dyn Meta) -> String {
+        let shown = |name: &String| {
+            self.rules
+                .iter()
+                .all(|rule| !is_same_name(name, &rule.name) && below(name, &rule.name).is_none())
+                .then_some(())?;
+            Some(batch.record(index).field(name)?.as_text()?.to_owned())
+        };
+        let key = batch.source_table().and_then(|table| table.key.iter().map(shown).collect::<Option<Vec<_>>>());
+        match (meta.line(index), key.filter(|key| !key.is_empty())) {
+            (Some(line), _) => format!("{}, line {line}", meta.origin()),
+            (None, Some(key)) => format!("{}, key {}", meta.origin(), key.join(",")),
+            (None, None) => meta.origin().to_owned(),
+        }
     }
 
     /// `json` with each of `paths` masked.
@@ -391,10 +427,13 @@ impl PureTransform for Mask {
             },
             None => self.documents(batch, meta)?,
         };
-        let Some((index, error)) = made.faults.iter().find(|(_, error)| error.class() != Class::BadRecord) else {
-            return Ok(made);
-        };
-        let line = meta.line(*index).map(|line| format!(", line {line}")).unwrap_or_default();
-        Err(error.clone().at(format_args!("{}{line}", meta.origin())))
+        let Some((index, error)) = made.faults.first() else { return Ok(made) };
+        let error = error.clone().at(self.place(batch, *index, meta));
+        if error.class() != Class::BadRecord {
+            return Err(error);
+        }
+        let help =
+            format!("{}. A dead letter would not be masked, so none is made", error.help().unwrap_or("fix the record"));
+        Err(error.with_class(Class::NeedsPerson).with_help(help))
     }
 }

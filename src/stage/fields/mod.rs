@@ -51,7 +51,8 @@ impl StageSettings for settings::Fields {
         rest.cast.retain(|name, _| !mask.has(name));
         let mut parts: Vec<Arc<dyn StageSettings>> = Vec::new();
         if !rest.drop.0.is_empty() {
-            parts.push(Arc::new(Self { cast: BTreeMap::new(), rename: BTreeMap::new(), ..rest.clone() }));
+            let (cast, rename) = (BTreeMap::new(), BTreeMap::new());
+            parts.push(Arc::new(Self { cast, rename, is_before_mask: true, ..rest.clone() }));
             rest.drop.0.clear();
         }
         parts.push(Arc::new(mask));
@@ -72,6 +73,7 @@ fn rules(config: &settings::Fields, max_record_bytes: usize) -> Result<Rules> {
         drop: config.drop.0.clone(),
         cast: config.cast.iter().map(cast).collect::<Result<_>>()?,
         rename: config.rename.clone(),
+        is_before_mask: config.is_before_mask,
         max_record_bytes,
     };
     rules.check().map(|()| rules)
@@ -82,6 +84,7 @@ struct Rules {
     drop: Vec<String>,
     cast: BTreeMap<String, Cast>,
     rename: BTreeMap<String, String>,
+    is_before_mask: bool,
     max_record_bytes: usize,
 }
 
@@ -219,7 +222,16 @@ impl Rules {
 
     /// A document may lack any field, and then goes on without it.
     fn document(&self, record: Record<'_>, documents: &mut Documents) -> Result<()> {
-        let mut members = record.fields().ok_or_else(|| missing::not_an_object("fields"))?;
+        let mut members = match record.fields() {
+            Some(members) => members,
+            None if self.is_before_mask => {
+                return documents.push(|out| {
+                    out.extend_from_slice(record.to_json().as_bytes());
+                    Ok(())
+                });
+            }
+            None => return Err(missing::not_an_object("fields")),
+        };
         self.respell(&mut members);
         if let Some(select) = &self.select {
             let find = |name: &String| match members.iter().rfind(|(known, _)| known == name) {

@@ -30,6 +30,9 @@ pub struct Fields {
     /// Old name = new name. Applied last. Default: none.
     #[serde(default)]
     pub rename: BTreeMap<String, String>,
+    /// It is the `drop` before a mask, and leaves a record without fields to that.
+    #[serde(skip)]
+    pub is_before_mask: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -67,6 +67,7 @@ impl Follower<'_> {
         let masks_of =
             |name| upkeep.context.masks.iter().filter(move |(field, _)| are_alike(from_ref(field), from_ref(name)));
         followed.key_masks = now.key.iter().flat_map(masks_of).map(|(_, id)| *id).collect();
+        followed.masked = upkeep.context.masks.iter().map(|(field, _)| field.to_lowercase()).collect();
         followed.may_be_shared = match &found {
             Some(found) if source.publisher.is_some() && stored.layout.is_none() => {
                 upkeep::has_rows(self.database, &found.table).await?
@@ -90,6 +91,11 @@ impl Follower<'_> {
             let mut changes =
                 Changes { before, now: &now, wanted, is_inherited: stored.is_inherited, spared: Vec::new() };
             check_key(&now)?;
+            let outlasts_loads = plan.keeps_old_rows() || (!upkeep.source_compares() && !now.key.is_empty());
+            if has_rows && outlasts_loads && (stored.layout.is_some() || stored.is_inherited) {
+                let mut new_masks = followed.masked.iter().filter(|field| !stored.masked.contains(field));
+                new_masks.try_for_each(|field| self.refuse_unmasked(&found, field, &now.key))?;
+            }
             if has_rows && stored.layout.is_some() && stored.key_masks != followed.key_masks {
                 self.remove_other_keys(&found).await?;
             } else if has_rows && has_new_transforms {
@@ -142,6 +148,25 @@ impl Follower<'_> {
             return Err(self.blocked(Error::needs_person(message), found));
         }
         Ok(())
+    }
+
+    /// `field` has got a mask, which no load would bring to earlier versions, or to rows that only the copy has.
+    fn refuse_unmasked(&self, found: &Destination, field: &str, key: &[String]) -> Result<()> {
+        let outer = field.split('.').next().unwrap_or(field);
+        let Ok(at) = found.find(field).or_else(|_| found.find(outer)) else { return Ok(()) };
+        let (column, table) = (&found.columns[at], &found.table.sql);
+        let (name, quoted) = (&column.declared.name, &column.quoted);
+        let error = Error::needs_person(format!(
+            "column {quoted} of table {} has values from before its mask, and its old rows would keep them",
+            self.name
+        ));
+        if key.iter().any(|part| are_alike(from_ref(part), from_ref(name))) {
+            return Err(self.blocked(error, found));
+        }
+        Err(error.with_help(format!(
+            "to remove them, and have the column made anew with the masked values of the rows that the source gives, \
+             run ALTER TABLE {table} DROP COLUMN {quoted}"
+        )))
     }
 
     /// After the mask of a key has changed, no record would find its row.

@@ -31,6 +31,8 @@ pub struct Followed {
     pub transform_values: Option<u64>,
     /// The id of each mask that has made the values of its key.
     pub key_masks: Vec<u64>,
+    /// The fields that are masked in all its rows, in lower case.
+    pub masked: Vec<String>,
     /// The sink has written to the table without noting any layout, as earlier releases did.
     pub is_inherited: bool,
     /// The columns that the source has dropped, and the table still has.
