@@ -78,6 +78,7 @@ impl Attached {
     /// Base64 keeps every byte, line ends included.
     fn part(&self) -> Result<SinglePart> {
         let media_type = match self.name.rsplit('.').next().unwrap_or_default().to_lowercase().as_str() {
+            "csv" if str::from_utf8(&self.content).is_ok() => "text/csv; charset=utf-8",
             "csv" => "text/csv",
             "json" => "application/json",
             "xml" => "application/xml",

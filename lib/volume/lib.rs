@@ -28,7 +28,7 @@ pub use self::interface::{
 };
 pub use self::known_folder::KnownFolder;
 pub use self::local::settings::LocalKeys;
-pub use self::messages::{Attachment, Content, Messages};
+pub use self::messages::{Attachment, Content, Messages, Role};
 pub use self::parallel::side_by_side;
 pub use self::remote::server::ServerAddress;
 pub use self::s3::settings::S3Keys;

@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use tidepoll_base::error::Result;
 use tidepoll_store::Scope;
 
@@ -48,8 +49,17 @@ pub trait Messages: Send + Sync {
 pub struct Attachment {
     pub path: Vec<u8>,
     pub meta: Meta,
-    /// Whether it may hold attachments that cannot be seen.
-    pub is_sealed: bool,
+    pub role: Role,
+}
+
+/// What a part is to its message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    File,
+    /// It is shown in the text, as a logo is.
+    Picture,
+    /// It may hold attachments that cannot be seen.
+    Sealed,
 }
 
 pub struct Content {

@@ -42,7 +42,7 @@ impl Control {
         let mut source = lone_source(job, name)?;
         let (own, fingerprint) = (job.state.source(name), source.fingerprint());
         own.check_stored(fingerprint.as_deref()).await?;
-        let item = &source.full_name(&own.view(), item).await?;
+        let (asked, item) = (item, &source.full_name(&own.view(), item).await?);
         let Explanation { mut verdict, mut reason } = source.explain(&own.view(), item).await?;
         let wanted = item.trim_start_matches("./");
         let config = job.config()?;
@@ -106,6 +106,9 @@ impl Control {
                 Some(trouble) => reason += &format!("; the job is held up: {}", trouble.message),
                 None => {}
             }
+        }
+        if asked != item.as_str() {
+            reason = format!("{item}: {reason}");
         }
         let verdict = format!("{verdict:?}").to_lowercase();
         Ok(Explained { job: job.name().to_owned(), item: item.to_owned(), verdict, reason })

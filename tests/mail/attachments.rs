@@ -72,6 +72,26 @@ fn forwarded_messages_are_opened_and_the_text_is_no_file() {
 }
 
 #[test]
+fn a_uuencoded_file_is_found_and_a_picture_is_taken_on_request() {
+    let (site, dovecot) = (Site::new(), Dovecot::start());
+    let encoded = r#"begin 644 old.csv
+M:60L;F%M90HQ+&YA;64@,0HR+&YA;64@,@HS+&YA;64@,PHT+&YA;64@-`HU
+:+&YA;64@-0HV+&YA;64@-@HW+&YA;64@-PH`
+`
+end
+"#;
+    dovecot.append(format!("Subject: nightly\n\nbegin 100 days from now\nwe said.\n{encoded}").replace('\n', "\r\n"));
+    dovecot.append(message(1, &["Content-Type: image/png; name=scan.png\r\nContent-ID: <a>\r\n\r\nPNG".into()]));
+    job(&site, &dovecot, "", "format = 'raw'");
+    site.once();
+    assert_eq!(site.text("out"), csv(1..=7));
+    assert!(explained(&site, "scan.png").contains("/scan.png: it is a picture"));
+    job(&site, &dovecot, "", "format = 'raw'\ninclude = '*.png'");
+    site.once();
+    assert_eq!(names_in(&site, "out"), ["old.csv", "scan.png"]);
+}
+
+#[test]
 fn text_keeps_its_bytes_and_its_declared_charset() {
     let (site, dovecot) = (Site::new(), Dovecot::start());
     let text =

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tidepoll_base::error::Result;
 use tidepoll_store::codec::{decode, numbered, trailing_number};
 use tidepoll_store::{Durability, KeyRange, Scope, Txn};
-use tidepoll_volume::{Attachment, Meta, SECOND_NS, Stamp, path};
+use tidepoll_volume::{Attachment, Meta, Role, SECOND_NS, Stamp, path};
 
 use crate::message::heading::Heading;
 use crate::message::parts::{self, Part, WHOLE_MESSAGE};
@@ -37,8 +37,8 @@ pub struct Opened {
     /// The heading's name, some of `hash`, and a number if the message is there twice.
     folder: String,
     pub hash: u64,
-    /// The name and size of each attachment, and whether it is sealed.
-    files: Vec<(String, u64, bool)>,
+    /// The name, size and role of each attachment.
+    files: Vec<(String, u64, Role)>,
 }
 
 impl Entry {
@@ -56,12 +56,12 @@ impl Entry {
         let Some(Opened { folder, hash, files }) = &self.opened else {
             let path = || format!("{}/{WHOLE_MESSAGE}", self.name).into_bytes();
             let is_too_large = u64::from(self.size) > max_bytes;
-            return is_too_large.then(|| vec![Attachment { path: path(), meta: self.meta(), is_sealed: true }]);
+            return is_too_large.then(|| vec![Attachment { path: path(), meta: self.meta(), role: Role::Sealed }]);
         };
-        let attachment = |(name, size, is_sealed): &(String, u64, bool)| Attachment {
+        let attachment = |(name, size, role): &(String, u64, Role)| Attachment {
             path: path::join(folder.as_bytes(), name.as_bytes()),
             meta: self.meta_of(*size, *hash),
-            is_sealed: *is_sealed,
+            role: *role,
         };
         Some(files.iter().map(attachment).collect())
     }
@@ -125,7 +125,7 @@ impl Index {
         let (heading, hash) = (entry.name.split('~').next().unwrap_or_default(), parts::hash_of(parts));
         let folder = self.claim(format!("{heading}-{:08x}", hash >> 32), uid);
         let size = |part: &Part| part.content.as_ref().map_or(0, |content| content.len() as u64);
-        let files = parts.iter().map(|part| (part.name.clone(), size(part), part.sealed.is_some())).collect();
+        let files = parts.iter().map(|part| (part.name.clone(), size(part), part.role)).collect();
         if let Some(entry) = self.entries.get_mut(&uid) {
             entry.opened = Some(Opened { folder, hash, files });
             self.unsaved.save(numbered(UIDS, uid.into()), &*entry);

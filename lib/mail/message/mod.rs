@@ -4,3 +4,4 @@ pub mod heading;
 mod mime;
 mod names;
 pub mod parts;
+mod uuencoded;

@@ -1,10 +1,12 @@
 //! Finds the attachments of a message, also inside those that it forwards. What may hide one is never left out.
 
 use bytes::Bytes;
+use tidepoll_volume::Role;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::mime::Entity;
 use super::names::{UsedNames, file_name};
+use super::uuencoded;
 
 const MAX_DEPTH: usize = 32;
 const MAX_PARTS: usize = 2000;
@@ -18,6 +20,7 @@ pub struct Part {
     pub content: Result<Bytes, &'static str>,
     /// The declared charset of a text.
     pub charset: Option<String>,
+    pub role: Role,
     /// Why it may hold attachments that cannot be seen.
     pub sealed: Option<&'static str>,
 }
@@ -28,7 +31,13 @@ pub fn attachments(raw: &Bytes) -> Vec<Part> {
     match walk.visit(raw, Place { depth: 0, is_whole: true, within: "" }) {
         Ok(()) => walk.found,
         Err(why) => {
-            vec![Part { name: WHOLE_MESSAGE.into(), content: Ok(raw.clone()), charset: None, sealed: Some(why) }]
+            vec![Part {
+                name: WHOLE_MESSAGE.into(),
+                content: Ok(raw.clone()),
+                charset: None,
+                role: Role::Sealed,
+                sealed: Some(why),
+            }]
         }
     }
 }
@@ -65,12 +74,9 @@ struct Place<'a> {
 impl Walk {
     fn visit(&mut self, raw: &Bytes, place: Place<'_>) -> Result<(), &'static str> {
         const TOO_DEEP: &str = "its parts are nested too deeply";
-        self.parts += 1;
+        self.count_part()?;
         if place.depth > MAX_DEPTH {
             return Err(TOO_DEEP);
-        }
-        if self.parts > MAX_PARTS {
-            return Err("it has more than 2,000 parts");
         }
         let (entity, depth) = (Entity::of(raw), place.depth + 1);
         if entity.media_type.starts_with("multipart/") {
@@ -96,32 +102,46 @@ impl Walk {
             return self.visit(&inner, Place { depth, within: "", ..place });
         }
         let sealed = seal(&entity, &name, place.within);
-        if !is_wrapping(&entity, place.within) && (sealed.is_some() || is_file(&entity)) {
+        let role = sealed.map(|_| Role::Sealed).or_else(|| role_of(&entity));
+        if let Some(role) = role.filter(|_| !is_wrapping(&entity, place.within)) {
             self.found.push(Part {
                 name: self.names.add(&name),
                 content: if place.is_whole { entity.decoded() } else { Err("the message ends in the middle of it") },
                 charset: entity.charset.filter(|_| entity.media_type.starts_with("text/")),
+                role,
                 sealed,
             });
+        } else if matches!(&*entity.media_type, "" | "text/plain") {
+            for (name, content) in uuencoded::files(&entity.decoded().unwrap_or_else(|_| entity.body.clone())) {
+                self.count_part()?;
+                let name = self.names.add(&file_name(Some(&name), "application/octet-stream"));
+                self.found.push(Part { name, content, charset: None, role: Role::File, sealed: None });
+            }
         }
         Ok(())
     }
+
+    fn count_part(&mut self) -> Result<(), &'static str> {
+        self.parts += 1;
+        if self.parts > MAX_PARTS { Err("it has more than 2,000 parts") } else { Ok(()) }
+    }
 }
 
-/// A signature, or the part that names the version of an encryption.
+/// A signature, the part that names the version of an encryption, or a Mac's notes on a file.
 fn is_wrapping(entity: &Entity, within: &str) -> bool {
     (within == "multipart/signed" && entity.media_type.ends_with("-signature"))
         || (within == "multipart/encrypted" && entity.media_type.ends_with("-encrypted"))
+        || (within == "multipart/appledouble" && entity.media_type == "application/applefile")
 }
 
-/// Whether it is more than the mail's own text, or a picture in that.
-fn is_file(entity: &Entity) -> bool {
+/// `None` for the mail's own text.
+fn role_of(entity: &Entity) -> Option<Role> {
     match entity.media_type.split_once('/').unwrap_or(("text", "plain")) {
-        _ if entity.is_attached => true,
-        ("image", _) => entity.name.is_some() && !entity.has_id,
-        ("text", "csv" | "tab-separated-values" | "xml") => true,
-        ("text" | "message", _) => entity.name.is_some(),
-        _ => true,
+        _ if entity.is_attached => Some(Role::File),
+        ("image", _) if entity.has_id => Some(Role::Picture),
+        ("text", "csv" | "tab-separated-values" | "xml") => Some(Role::File),
+        ("text" | "message", _) if entity.name.is_none() => None,
+        _ => Some(Role::File),
     }
 }
 

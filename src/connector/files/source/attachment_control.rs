@@ -1,7 +1,7 @@
 //! What operators ask of a mailbox: the story of an attachment or a message, and an attachment once more.
 
 use tidepoll_base::error::{Error, Result};
-use tidepoll_volume::{Attachment, Content, path};
+use tidepoll_volume::{Attachment, Content, Role, path};
 
 use super::attachments::{Attachments, is_message};
 use super::cleanup;
@@ -53,10 +53,13 @@ pub fn explain(attachments: Attachments<'_>, ledger: &Ledger, item: &str) -> Res
 }
 
 fn story_of(attachments: Attachments<'_>, ledger: &Ledger, attachment: &Attachment) -> Result<(Verdict, String)> {
-    let Attachment { path, meta, is_sealed } = attachment;
+    let Attachment { path, meta, role } = attachment;
     match explain_present(attachments.folder, ledger, path, meta)? {
-        (Verdict::Skipped, _) if *is_sealed && attachments.wants(attachment) => {
+        (Verdict::Skipped, _) if *role == Role::Sealed && attachments.wants(attachment) => {
             Ok((Verdict::Pending, "it may hold attachments that cannot be read, and so is a bad record".into()))
+        }
+        (Verdict::Pending, _) if *role == Role::Picture && !attachments.wants(attachment) => {
+            Ok((Verdict::Skipped, "it is a picture in the mail's text, which only `include` takes".into()))
         }
         story => Ok(story),
     }

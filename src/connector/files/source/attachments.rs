@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_format::ReadOptions;
 use tidepoll_format::settings::ReadFormat;
-use tidepoll_volume::{Attachment, Content, Messages, Meta};
+use tidepoll_volume::{Attachment, Content, Messages, Meta, Role};
 
 use super::backlog::Candidate;
 use super::folder::{FileContent, Folder};
@@ -35,9 +35,12 @@ impl<'a> Attachments<'a> {
 
     /// One that is sealed may hold what `include` asks for, so only `exclude` leaves it out.
     pub fn wants(&self, attachment: &Attachment) -> bool {
-        match self.folder.rules.refuse_path(&attachment.path) {
-            refusal if attachment.is_sealed => refusal != Some(SkipReason::Excluded),
-            refusal => refusal.or_else(|| self.folder.rules.refuse_size(attachment.meta.stamp.size)).is_none(),
+        let rules = &self.folder.rules;
+        let refusal = rules.refuse_path(&attachment.path);
+        match attachment.role {
+            Role::Sealed => refusal != Some(SkipReason::Excluded),
+            Role::Picture if !rules.has_include() => false,
+            Role::File | Role::Picture => refusal.or_else(|| rules.refuse_size(attachment.meta.stamp.size)).is_none(),
         }
     }
 
