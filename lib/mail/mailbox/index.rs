@@ -123,7 +123,7 @@ impl Index {
     pub fn open(&mut self, uid: u32, parts: &[Part]) {
         let Some(entry) = self.entries.get(&uid).filter(|entry| entry.opened.is_none()) else { return };
         let (heading, hash) = (entry.name.split('~').next().unwrap_or_default(), parts::hash_of(parts));
-        let folder = self.claim(format!("{heading}-{:08x}", hash >> 32), uid);
+        let folder = self.claim(format!("{heading}-{:010}", hash >> 32), uid);
         let size = |part: &Part| part.content.as_ref().map_or(0, |content| content.len() as u64);
         let files = parts.iter().map(|part| (part.name.clone(), size(part), part.role)).collect();
         if let Some(entry) = self.entries.get_mut(&uid) {

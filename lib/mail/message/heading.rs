@@ -39,10 +39,10 @@ impl Heading {
         }
     }
 
-    /// Such as `2026-03-01-3fa9c2d1e07b`.
+    /// Such as `2026-03-01-069998765432109`. Sinks take paths that differ only in digits for files of one series.
     pub fn name(&self) -> String {
         let day = self.date.as_deref().and_then(|date| date.get(..10));
-        format!("{}-{:012x}", day.unwrap_or("undated"), self.hash >> 16)
+        format!("{}-{:015}", day.unwrap_or("undated"), self.hash >> 16)
     }
 
     /// Whether another message is unlikely to have the same name.
