@@ -65,6 +65,14 @@ pub trait Source: Send {
         false
     }
 
+    /// After a poll that it ended with an error: whether it has parts that did not fail, and should keep to the schedule.
+    fn has_failed_in_part(&self) -> bool {
+        false
+    }
+
+    /// Before each poll: whether that is only a retry of the parts that failed, and may leave out the others.
+    fn set_retry(&mut self, _is_retry: bool) {}
+
     /// Starts a poll from what `state` holds. `state` is valid until `close`.
     async fn open(&mut self, state: &Scope, partial: Option<PartialCopy>) -> Result<()>;
 

@@ -46,6 +46,8 @@ struct Pending {
     /// There is a reason to poll that no whole poll has served yet.
     is_due: bool,
     is_asked: bool,
+    /// The schedule is among those reasons.
+    is_scheduled: bool,
     retry_at: Option<Instant>,
     /// When the job's backfill wants its next turn, if it has one.
     backfill_at: Option<Instant>,
@@ -115,6 +117,7 @@ impl Runner {
             // Whatever the schedule, a job goes on trying what has failed.
             is_due: self.job.is_live() || stored.report.trouble.is_some() || self.has_replays().await?,
             is_asked: false,
+            is_scheduled: false,
             retry_at: None,
             backfill_at: self.backfill_due_at().await?,
             waiters: Vec::new(),
@@ -177,6 +180,9 @@ impl Runner {
         let Some(stop) = self.live.begin_poll() else { return Ok(()) };
         if pending.is_asked {
             self.job.hurry();
+        }
+        if std::mem::take(&mut pending.is_scheduled) {
+            self.job.keep_to_schedule();
         }
         let began = Instant::now();
         let outcome = drive(self.job.poll(&stop), &stop, &self.live, lease).await;
@@ -262,7 +268,8 @@ impl Pending {
         if self.not_before > now {
             return self.is_asked;
         }
-        self.is_due |= self.timetable.take_due(Utc::now());
+        self.is_scheduled |= self.timetable.take_due(Utc::now());
+        self.is_due |= self.is_scheduled;
         self.is_due || self.is_asked
     }
 

@@ -77,6 +77,37 @@ fn a_parent_that_fails_goes_or_comes_touches_no_other() {
 }
 
 #[test]
+fn a_parent_that_keeps_failing_neither_slows_nor_hurries_the_others() {
+    for (timing, often, once) in [
+        ("schedule = '1h'\n[retry]\nmax_backoff = '10ms'", "a", Some("b")),
+        ("schedule = '50ms'\n[retry]\nbackoff = '1h'\nmax_backoff = '1h'", "b", None),
+    ] {
+        let (site, api) = (Site::new(), Receiver::start());
+        set(&serve(&api, &[("b", &[1])]), "a", Err(403));
+        site.job(&[timing, &by_id(&api), TO_FOLDER]);
+        let _daemon = site.daemon();
+        let polls = |account: &str| asked(&api, &format!("/accounts/{account}/invoices"));
+        wait_until("several polls", || polls(often) > 8);
+        assert!(once.is_none_or(|account| polls(account) == 1));
+        assert_eq!(site.ids(), [1]);
+    }
+}
+
+#[test]
+fn a_retry_leaves_out_no_parent_whose_records_a_sink_lacks() {
+    let (site, api, sink) = (Site::new(), Receiver::start(), Receiver::start());
+    let accounts = serve(&api, &[("b", &[1])]);
+    set(&accounts, "a", Err(503));
+    sink.answer(|_| Reply::status(503));
+    site.job(&["schedule = '1h'\n[retry]\nattempts = 1\nmax_backoff = '10ms'", &by_id(&api), NAMED, &sink.sink()]);
+    let _daemon = site.daemon();
+    wait_until("a retry", || sink.requests().len() > 1);
+    set(&accounts, "a", Ok(&[2]));
+    sink.answer(|_| Reply::status(200));
+    wait_until("both parents", || names(&sink.records()) == "a2 b1");
+}
+
+#[test]
 fn a_kill_at_any_step_of_a_commit_loses_and_repeats_nothing() {
     let api = Receiver::start();
     serve(&api, &[("a", &[1, 2]), ("b", &[2, 1]), ("c", &[])]);

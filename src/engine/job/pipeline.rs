@@ -85,6 +85,8 @@ pub struct Pipeline {
     pub(super) is_at_rest: bool,
     /// A failure of the source, of a shared transform or of the state.
     pub(super) down: Option<Backoff>,
+    /// Whether only a part of the source has failed, and nothing has asked for the rest since.
+    is_retrying_part: bool,
     /// Until then, a pass that can only read the same backlog again is not worth its cost.
     reread_at: Option<Instant>,
     /// What feeds its next pass, after its own source.
@@ -156,6 +158,7 @@ impl Pipeline {
             is_queried: false,
             is_at_rest: false,
             down: None,
+            is_retrying_part: false,
             reread_at: None,
             feed: None,
             is_fed_polls: false,
@@ -270,10 +273,18 @@ impl Pipeline {
     }
 
     pub(super) fn forget_backoffs(&mut self) {
-        (self.down, self.reread_at) = (None, None);
+        (self.down, self.reread_at, self.is_retrying_part) = (None, None, false);
         self.lanes
             .iter_mut()
             .for_each(|lane| (lane.down, lane.stuck, lane.held_until) = (None, StuckKeys::default(), None));
+    }
+
+    /// The schedule wants a poll. The parts of the source that have not failed wait for no back-off.
+    pub(super) fn keep_to_schedule(&mut self) {
+        let has_sound_parts = std::mem::take(&mut self.is_retrying_part);
+        if let Some(down) = self.down.as_mut().filter(|down| has_sound_parts && down.error.retry_after().is_none()) {
+            down.until = Instant::now();
+        }
     }
 
     /// Under a new claim, nothing that is held in memory can be trusted.
@@ -302,6 +313,7 @@ impl Pipeline {
         if !self.is_due() {
             return PassOutcome::default();
         }
+        self.source.set_retry(std::mem::take(&mut self.is_retrying_part));
         let (pass, began) = (self.new_pass(job, progress.map(Handover::new)), Instant::now());
         pass.tracker().await.tap = self.is_queried.then(|| Arc::clone(&job.monitor.tap));
         pass.tracker().await.pass = (Arc::clone(&self.name), pass.read_order(0));
@@ -332,6 +344,7 @@ impl Pipeline {
             .err()
             .map(|error| self.with_own_reset(&job.settings.job, error))
             .map(|error| Backoff::after(earlier.as_ref(), pass.advise(error), &job.settings.retry));
+        self.is_retrying_part = is_open && self.down.is_some() && self.source.has_failed_in_part();
         let broken = self.conclude(&pass, has_ended, is_open, began).await;
         let (delivered, dead_letters) = (pass.commits.delivered.load(Relaxed), pass.commits.dead_letters.load(Relaxed));
         PassOutcome { delivered, filtered: pass.commits.filtered.load(Relaxed), dead_letters, has_advanced, broken }

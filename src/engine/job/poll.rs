@@ -129,6 +129,11 @@ impl Job {
         self.backfilling.iter_mut().for_each(|backfilling| backfilling.hurry());
     }
 
+    /// Comes before a poll that the schedule wants, and not just a retry.
+    pub fn keep_to_schedule(&mut self) {
+        self.pipelines.iter_mut().for_each(Pipeline::keep_to_schedule);
+    }
+
     /// Delivers all that the sources have. Once `stop` is cancelled it starts nothing new, finishes what is
     /// in flight and returns; do that rather than drop it. It catches panics, and does its own logging and
     /// its own `blocked`, `failing` and `recovered` alerts. It does not look at whether the job is paused.

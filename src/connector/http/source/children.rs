@@ -18,6 +18,7 @@ use tracing::Instrument;
 
 use super::cursor::{self, ApiCursor};
 use super::failures::Failures;
+use super::finished::Finished;
 use super::parent::Parent;
 use super::parent_list::{Answers, Level, ParentList};
 use super::resource::Resource;
@@ -36,6 +37,7 @@ pub struct Children {
     /// From the outermost down. There is at least one.
     pub levels: Vec<Level>,
     pub resource: Resource,
+    pub finished: Finished,
 }
 
 /// A poll runs as a task of its own, so that no request times out while a sink holds the reader up.
@@ -134,7 +136,8 @@ impl Children {
             let (start, notes, done, has_noted, failures, place) =
                 (&start, &notes, &done, &has_noted, &failures, &place);
             async move {
-                let scanned = self.scan(&parent, state, start, notes, out).await;
+                let is_finished = self.finished.has(&parent);
+                let scanned = if is_finished { Ok(()) } else { self.scan(&parent, state, start, notes, out).await };
                 let has_succeeded = scanned.is_ok();
                 failures.go_on(scanned.map_err(|error| parent.blame(error))).await?;
                 if has_succeeded && (done.fetch_add(1, Relaxed) + 1).is_multiple_of(NOTE_PLACE_EVERY) {
@@ -146,7 +149,9 @@ impl Children {
         };
         let in_turn = parents.stream().skip(first).chain(parents.stream().take(first));
         if let Err(error) = in_turn.try_for_each_concurrent(self.concurrency(), visit).await {
-            send(out, Read::Progress(place(done.load(Relaxed)))).await?;
+            let mut txn = place(done.load(Relaxed));
+            self.finished.end_poll(&mut txn);
+            send(out, Read::Progress(txn)).await?;
             return Err(error);
         }
         let (notes, mut txn): (PollNotes, _) = (notes.into_inner(), Txn::default());
@@ -157,6 +162,9 @@ impl Children {
         let verdict = failures.verdict();
         if verdict.is_ok() {
             self.end_round(&start, &mut txn);
+            self.finished.forget();
+        } else {
+            self.finished.end_poll(&mut txn);
         }
         if !txn.is_empty() {
             send(out, Read::Progress(txn)).await?;
@@ -183,6 +191,10 @@ impl Children {
                 Read::End => break,
                 read => send(out, read).await?,
             }
+        }
+        // Where a poll stands for all that there is, its retry must too.
+        if !scan.is_gone && !self.shares_rounds() {
+            self.finished.add(parent);
         }
         let mut notes = notes.lock();
         notes.answers.note(&scan);

@@ -11,6 +11,7 @@ mod envelope;
 mod export;
 mod expressions;
 mod failures;
+mod finished;
 mod levels;
 mod order;
 mod page;
@@ -76,14 +77,15 @@ fn api(config: &HttpSource, context: &Context) -> Result<Api> {
     let endpoint = Arc::new(endpoint);
     let (resource, levels) =
         (Resource::new(config, rules, &endpoint, context)?, levels::build(lists, &endpoint, context)?);
-    let children = (!levels.is_empty()).then(|| Arc::new(Children { levels, resource: resource.clone() }));
+    let children = (!levels.is_empty())
+        .then(|| Arc::new(Children { levels, resource: resource.clone(), finished: Default::default() }));
     let start = match config.start_after.as_ref().map(|value| value.0.as_str()) {
         None => ResetTo::Start,
         Some("now") if context.ignores_start_after => ResetTo::Start,
         Some("now") => ResetTo::Now,
         Some(value) => ResetTo::Value(value.to_owned()),
     };
-    Ok(Api { resource, children, account, job, start, poll: None })
+    Ok(Api { resource, children, account, job, start, is_retry: false, poll: None })
 }
 
 struct Api {
@@ -94,6 +96,8 @@ struct Api {
     job: String,
     /// What `start_after` says.
     start: ResetTo,
+    /// Whether the next poll is only for the parents that have failed.
+    is_retry: bool,
     poll: Option<(Poll, Scope)>,
 }
 
@@ -187,8 +191,19 @@ impl Source for Api {
             .then(|| format!("HTTP API {}{by}{under}", rules.origin))
     }
 
+    fn has_failed_in_part(&self) -> bool {
+        self.children.as_ref().is_some_and(|children| children.finished.has_any())
+    }
+
+    fn set_retry(&mut self, is_retry: bool) {
+        self.is_retry = is_retry;
+    }
+
     async fn open(&mut self, state: &Scope, _partial: Option<PartialCopy>) -> Result<()> {
         self.poll = None;
+        if let Some(children) = &self.children {
+            children.finished.begin_poll(self.is_retry, state).await?;
+        }
         if self.fingerprint().is_some() {
             self.check_account(state).await?;
         }
