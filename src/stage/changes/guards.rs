@@ -44,7 +44,7 @@ impl Guards {
     /// Refuses a file that would undo the changes of a newer one.
     pub fn check_order(&self, head: &Head, file: &str, order: Option<&FileOrder>) -> Result<()> {
         let (Some(order), Some(last)) = (order, &head.file_order) else { return Ok(()) };
-        let (is_older, by) = match date_in(file).zip(date_in(&head.item)).filter(|(own, last)| own != last) {
+        let (is_older, by) = match other_dates(file, &head.item) {
             Some((own, last)) => (own < last, "the date in its name"),
             None if matches!(order, FileOrder::Name(_)) => (order.is_before(last), "its name"),
             None => (order.is_before(last), "its time"),
@@ -90,6 +90,12 @@ impl Guards {
             self.job
         )))
     }
+}
+
+/// The dates of two paths, if they differ. Those in the files' own names come first: a folder's may say only when a file came.
+fn other_dates(one: &str, other: &str) -> Option<(String, String)> {
+    let differing = |one: &str, other: &str| date_in(one).zip(date_in(other)).filter(|(one, other)| one != other);
+    differing(one.rsplit('/').next()?, other.rsplit('/').next()?).or_else(|| differing(one, other))
 }
 
 /// The first date in a path, such as 2026-03-01 or 20260301, as digits that sort as dates do.
