@@ -36,6 +36,8 @@ pub struct ReportMails {
 struct Report {
     subject: String,
     origin: String,
+    /// Dead letters and a transform's results may come from several files.
+    has_other_origins: bool,
     count: usize,
     files: ReportFiles,
 }
@@ -86,6 +88,7 @@ impl ExactlyOnceSink for ReportMails {
                 Ok(subject) => Report {
                     subject,
                     origin: origin.into(),
+                    has_other_origins: false,
                     count: 0,
                     files: ReportFiles::new(&self.format, self.zone),
                 },
@@ -95,6 +98,7 @@ impl ExactlyOnceSink for ReportMails {
         let batch = Arc::clone(batch);
         let (written, mut report) = blocking::run(move || Ok((report.files.write(&batch, records)?, report))).await?;
         report.count += written.taken;
+        report.has_other_origins |= written.taken > 0 && report.origin != origin;
         self.report = (report.count > 0).then_some(report);
         Ok(written)
     }
@@ -104,12 +108,15 @@ impl ExactlyOnceSink for ReportMails {
     }
 
     async fn prepare(&mut self, _number: u64, _txn: &mut Txn) -> Result<Option<Vec<u8>>> {
-        let Some(Report { subject, origin, count, files }) = self.report.take() else { return Ok(None) };
+        let Some(Report { subject, origin, has_other_origins, count, files }) = self.report.take() else {
+            return Ok(None);
+        };
         let name = self.name.today()?;
         let about = serde_json::json!({ "name": name, "origin": origin, "count": count });
         let text = self.wording.text(about.to_string()).await.map_err(|error| error.with_class(Class::NeedsPerson))?;
         let plural = if count == 1 { "" } else { "s" };
-        let text = text.unwrap_or_else(|| format!("Attached: {count} record{plural} from {origin}.\n"));
+        let others = if has_other_origins { " and others" } else { "" };
+        let text = text.unwrap_or_else(|| format!("Attached: {count} record{plural} from {origin}{others}.\n"));
         let attached = |(number, content): (u64, Vec<u8>)| Attached {
             name: path::text(&path::numbered(name.as_bytes(), number)).into_owned(),
             content: content.into(),
