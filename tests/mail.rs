@@ -2,6 +2,7 @@
 
 mod attachments;
 mod mailbox;
+mod senders;
 mod sink;
 
 use crate::support::mail::{attachment, message};

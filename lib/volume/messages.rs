@@ -33,6 +33,9 @@ pub trait Messages: Send + Sync {
     /// The sender of a message that `from` leaves out.
     fn refused_sender(&self, message: &[u8]) -> Result<Option<String>>;
 
+    /// Words by which a person can find the message of this attachment. `None` if it is not there.
+    fn describe(&self, file: &[u8]) -> Result<Option<String>>;
+
     /// The path of the latest attachment of this name.
     fn find(&self, name: &[u8]) -> Result<Option<Vec<u8>>>;
 
@@ -56,8 +59,8 @@ pub struct Attachment {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     File,
-    /// It is shown in the text, as a logo is.
-    Picture,
+    /// It belongs to the mail's text, as a logo does.
+    Inline,
     /// It may hold attachments that cannot be seen.
     Sealed,
 }

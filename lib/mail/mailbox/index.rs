@@ -7,6 +7,7 @@
 
 use std::collections::BTreeMap;
 
+use chrono::{DateTime, SecondsFormat};
 use serde::{Deserialize, Serialize};
 use tidepoll_base::error::Result;
 use tidepoll_store::codec::{decode, numbered, trailing_number};
@@ -45,6 +46,13 @@ impl Entry {
     pub fn meta(&self) -> Meta {
         // A message that was passed over must not cover a later one that merely looks the same.
         self.meta_of(self.size.into(), if self.is_distinct { 0 } else { self.received_s.into() })
+    }
+
+    /// It leaves out the subject, which may hold what a record does.
+    pub fn description(&self) -> String {
+        let arrived = DateTime::from_timestamp(self.received_s.into(), 0).unwrap_or_default();
+        let arrived = arrived.to_rfc3339_opts(SecondsFormat::Secs, true);
+        format!("the message from {:?} that arrived at {arrived}", self.from)
     }
 
     fn meta_of(&self, size: u64, tag: u64) -> Meta {

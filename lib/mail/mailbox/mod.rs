@@ -114,6 +114,13 @@ impl Messages for Mailbox {
         })
     }
 
+    fn describe(&self, file: &[u8]) -> Result<Option<String>> {
+        self.with_view(async |view: &mut View| {
+            let found = view.locate(file).await?;
+            Ok(found.and_then(|(uid, _)| view.index.entries.get(&uid)).map(|entry| entry.description()))
+        })
+    }
+
     fn find(&self, name: &[u8]) -> Result<Option<Vec<u8>>> {
         self.with_view(async |view: &mut View| view.find(name).await)
     }

@@ -136,16 +136,14 @@ impl View {
             return Err(Error::bad_record(format!(
                 "the message from {from:?} has {size} bytes, and `max_size` is {most}"
             ))
-            .with_help("raise `max_size`, or take the message out of the mailbox"));
+            .with_help("raise `max_size`"));
         }
         if !self.held.contains_key(&uid) {
             self.download(&[uid]).await?;
         }
         let (mail, parts) = self.held.get(&uid).ok_or_else(left)?;
         let part = parts.iter().find(|part| part.name.as_bytes() == path::split(file).1).ok_or_else(left)?;
-        let bytes = part.content.clone().map_err(|why| {
-            Error::bad_record(why).with_help("have it sent again, and take this message out of the mailbox")
-        })?;
+        let bytes = part.content.clone().map_err(|why| Error::bad_record(why).with_help("have it sent again"))?;
         Ok(Content { bytes, mail: Arc::clone(mail), charset: part.charset.clone(), sealed: part.sealed })
     }
 

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use tidepoll_volume::path;
+use unicode_normalization::UnicodeNormalization;
 
 /// Leaves room for a number, here and in a sink.
 const NAME_BYTES: usize = 200;
@@ -25,7 +26,8 @@ pub fn file_name(given: Option<&str>, media_type: &str) -> String {
     if last.trim_matches('.').is_empty() {
         return format!("attachment.{}", extension(media_type));
     }
-    let mut name = last.replace(char::is_control, "_");
+    // A Mac writes `ä` as two characters, which the `ä` in a glob would not match.
+    let mut name = last.nfc().collect::<String>().replace(char::is_control, "_");
     if name.starts_with('.') {
         name.replace_range(..1, "_");
     }
@@ -40,6 +42,7 @@ pub fn file_name(given: Option<&str>, media_type: &str) -> String {
 fn extension(media_type: &str) -> &str {
     match media_type.rsplit(['/', '+']).next().unwrap_or_default().trim_start_matches("x-") {
         "" | "plain" => "txt",
+        "comma-separated-values" => "csv",
         "tab-separated-values" => "tsv",
         "ndjson" => "jsonl",
         "gzip" => "gz",

@@ -94,6 +94,10 @@ impl Walk {
         let is_forwarded = matches!(&*entity.media_type, "message/rfc822" | "message/global")
             || (entity.media_type.is_empty() && place.within == "multipart/digest")
             || name.to_lowercase().ends_with(".eml");
+        // A bounce returns a mail that was sent from here, such as a report.
+        if place.within == "multipart/report" && entity.media_type.starts_with("message/") {
+            return Ok(());
+        }
         if is_forwarded {
             let inner = entity.decoded().map_err(|_| "a message that it forwards is damaged")?;
             if inner.as_ptr() != entity.body.as_ptr() {
@@ -102,7 +106,7 @@ impl Walk {
             return self.visit(&inner, Place { depth, within: "", ..place });
         }
         let sealed = seal(&entity, &name, place.within);
-        let role = sealed.map(|_| Role::Sealed).or_else(|| role_of(&entity));
+        let role = sealed.map(|_| Role::Sealed).or_else(|| role_of(&entity, &name, place.within));
         if let Some(role) = role.filter(|_| !is_wrapping(&entity, place.within)) {
             self.found.push(Part {
                 name: self.names.add(&name),
@@ -135,14 +139,26 @@ fn is_wrapping(entity: &Entity, within: &str) -> bool {
 }
 
 /// `None` for the mail's own text.
-fn role_of(entity: &Entity) -> Option<Role> {
+fn role_of(entity: &Entity, name: &str, within: &str) -> Option<Role> {
     match entity.media_type.split_once('/').unwrap_or(("text", "plain")) {
+        ("image", _) if within == "multipart/related" => Some(Role::Inline),
+        ("text", "plain" | "html") if is_exchange_name(name) => Some(Role::Inline),
         _ if entity.is_attached => Some(Role::File),
-        ("image", _) if entity.has_id => Some(Role::Picture),
-        ("text", "csv" | "tab-separated-values" | "xml") => Some(Role::File),
+        ("image", _) if entity.has_id => Some(Role::Inline),
+        ("text", "csv" | "x-csv" | "comma-separated-values" | "tab-separated-values" | "json" | "xml") => {
+            Some(Role::File)
+        }
         ("text" | "message", _) if entity.name.is_none() => None,
         _ => Some(Role::File),
     }
+}
+
+/// Exchange makes an `ATT00001.txt` or `.htm` of the text that follows an attachment, as Apple Mail writes it.
+fn is_exchange_name(name: &str) -> bool {
+    let parts = name.strip_prefix("ATT").and_then(|rest| rest.split_once('.'));
+    parts.is_some_and(|(number, extension)| {
+        number.len() == 5 && number.bytes().all(|it| it.is_ascii_digit()) && matches!(extension, "txt" | "htm")
+    })
 }
 
 fn seal(entity: &Entity, name: &str, within: &str) -> Option<&'static str> {
@@ -151,7 +167,10 @@ fn seal(entity: &Entity, name: &str, within: &str) -> Option<&'static str> {
         Some("it is in a format of Outlook's own")
     } else if name.ends_with(".msg") && entity.decoded().is_ok_and(|it| it.starts_with(b"\xd0\xcf\x11\xe0")) {
         Some("it is a message in Outlook's own format")
-    } else if within == "multipart/encrypted" || (within.is_empty() && kind.ends_with("pkcs7-mime")) {
+    } else if within == "multipart/encrypted"
+        || name == "smime.p7m"
+        || (within.is_empty() && kind.ends_with("pkcs7-mime"))
+    {
         Some("the message is encrypted, or wrapped in S/MIME")
     } else {
         (kind == "message/partial").then_some("it is one piece of a message that was split")

@@ -17,7 +17,11 @@ use crate::connector::settings::{BuiltSource, SourceSettings};
 
 /// An attachment is whole when it comes, and never changes.
 const FOLDER_KEYS: [&str; 6] = ["recursive", "watermark", "settle", "done_file", "on_change", "watch"];
-const MEANINGS: [(&str, &str); 6] = [
+const MEANINGS: [(&str, &str); 7] = [
+    (
+        "atomic",
+        "Whether one unreadable record holds back its whole attachment. Default: true under `block`, else as for a file.",
+    ),
     ("include", "Globs of the attachments' names, blind to case. Default: all."),
     ("min_size", "Smaller attachments are left out. Default: none."),
     (

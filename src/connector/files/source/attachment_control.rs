@@ -46,7 +46,10 @@ pub fn explain(attachments: Attachments<'_>, ledger: &Ledger, item: &str) -> Res
         .find(|verdict| stories.iter().any(|(_, story)| story.0 == *verdict));
     let reason = match stories.as_slice() {
         [] => "the message has no attachment".into(),
-        [(_, (_, reason))] if !is_message(item) => reason.clone(),
+        [(_, (_, reason))] if !is_message(item) => match messages.describe(item)? {
+            Some(message) => format!("{reason}. It is in {message}"),
+            None => reason.clone(),
+        },
         all => all.iter().map(|(file, (_, reason))| format!("{file}: {reason}")).collect::<Vec<_>>().join(". "),
     };
     Ok(Explanation { verdict: gravest.unwrap_or(Verdict::Skipped), reason })
@@ -58,9 +61,10 @@ fn story_of(attachments: Attachments<'_>, ledger: &Ledger, attachment: &Attachme
         (Verdict::Skipped, _) if *role == Role::Sealed && attachments.wants(attachment) => {
             Ok((Verdict::Pending, "it may hold attachments that cannot be read, and so is a bad record".into()))
         }
-        (Verdict::Pending, _) if *role == Role::Picture && !attachments.wants(attachment) => {
-            Ok((Verdict::Skipped, "it is a picture in the mail's text, which only `include` takes".into()))
-        }
+        (Verdict::Pending, _) if *role == Role::Inline && !attachments.wants(attachment) => Ok((
+            Verdict::Skipped,
+            "it is a picture or another piece of the mail's text, which only `include` takes".into(),
+        )),
         story => Ok(story),
     }
 }

@@ -39,8 +39,8 @@ impl<'a> Attachments<'a> {
         let refusal = rules.refuse_path(&attachment.path);
         match attachment.role {
             Role::Sealed => refusal != Some(SkipReason::Excluded),
-            Role::Picture if !rules.has_include() => false,
-            Role::File | Role::Picture => refusal.or_else(|| rules.refuse_size(attachment.meta.stamp.size)).is_none(),
+            Role::Inline if !rules.has_include() => false,
+            Role::File | Role::Inline => refusal.or_else(|| rules.refuse_size(attachment.meta.stamp.size)).is_none(),
         }
     }
 
@@ -93,6 +93,13 @@ impl<'a> Attachments<'a> {
                 .with_help("have them sent as plain attachments. To pass over such parts, put this name in `exclude`")),
             _ => Ok(content),
         }
+    }
+
+    /// Adds to the help for an unreadable attachment how to get past it.
+    pub fn with_way_out(&self, file: &[u8], error: Error) -> Error {
+        let Ok(Some(message)) = self.messages.describe(file) else { return error };
+        let own = error.help().map(|own| format!("{own}\n  help: ")).unwrap_or_default();
+        error.with_help(format!("{own}a mail cannot be fixed: to go on without it, take {message} out of the mailbox"))
     }
 
     /// How to read a text whose message names its charset, if neither the job nor the bytes say better.

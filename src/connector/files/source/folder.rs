@@ -121,6 +121,8 @@ impl Folder {
         let mut rules = Rules::new(config, &move_targets)?;
         rules.judges_attachments = protocol == Protocol::Mail;
         let is_undeclared = protocol == Protocol::Mail && config.encoding.is_none() && config.decode_command.is_none();
+        // A fixed attachment comes in a new message, and would repeat the records before the bad one.
+        let is_fixed_anew = protocol == Protocol::Mail && context.on_error == OnError::Block && !config.is_raw();
         Ok(Self {
             undeclared: is_undeclared.then(|| Box::new((config.read_format(), context.clone()))),
             duplicates: match config.duplicates {
@@ -135,6 +137,7 @@ impl Folder {
             never_resumes: context.compares_sets,
             check: match config.atomic {
                 Some(is_atomic) => is_atomic.then_some(Check::EveryRecord),
+                None if is_fixed_anew => Some(Check::EveryRecord),
                 None => needs_check.then_some(Check::End),
             },
             raw_command: raw_command.map(|command| command.with_pass_env(&config.pass_env)),

@@ -39,7 +39,11 @@ impl Reading {
                 if self.input.folder.check == Some(Check::EveryRecord) =>
             {
                 self.enter_member(member.as_deref());
-                let help = "`atomic` holds back the whole file: fix the record, and the file is read again";
+                let help = match (&self.mail, error.help()) {
+                    (Some(_), Some(own)) => format!("{own}\n  help: `atomic` holds back the whole attachment"),
+                    (Some(_), None) => "`atomic` holds back the whole attachment".to_owned(),
+                    _ => "`atomic` holds back the whole file: fix the record, and the file is read again".to_owned(),
+                };
                 Ok(self.give_up(error.with_help(help), Some(line), Some(raw), out))
             }
             Some(piece) => {

@@ -9,6 +9,7 @@ use tidepoll_store::Txn;
 
 use super::{Reading, ReadingPhase};
 use crate::connector::files::settings::After;
+use crate::connector::files::source::attachments::Attachments;
 use crate::connector::files::source::cleanup::{self, FileOutcome};
 use crate::connector::files::source::folder::Folder;
 use crate::connector::files::source::ledger::{FileStatus, LedgerEntry};
@@ -27,6 +28,10 @@ impl Reading {
         if self.input.folder.failed_to.is_some() {
             cleanup::schedule(&self.input.file, &self.entry, FileOutcome::Failed, &mut progress);
         }
+        let error = match Attachments::of(&self.input.folder) {
+            Some(attachments) => attachments.with_way_out(&self.input.file, error),
+            None => error,
+        };
         out.extend([self.bad(error, line, raw, progress), self.boundary(Txn::default())]);
         ReadingPhase::Done
     }
