@@ -58,7 +58,9 @@ def kafka_in(plan: Plan) -> Result:
     rows = plan.rows(KAFKA_ROWS)
     with Site(plan.memory) as site, Server("kafka") as kafka:
         orders.write(source := site.inbox / "orders.jsonl", rows)
-        printed(site, *kcat(kafka), "-P", "-X", "sticky.partitioning.linger.ms=0", "-l", str(source))
+        # Evenly over the partitions, and in large batches.
+        spread = "-X sticky.partitioning.linger.ms=0 -X linger.ms=3000 -X queue.buffering.max.messages=10000000"
+        printed(site, *kcat(kafka), "-P", *spread.split(), "-l", str(source))
         site.job("[source]", kafka["keys"], TO_FOLDER)
         wanted = sorted(source.read_bytes().splitlines())
 

@@ -254,6 +254,16 @@ pub fn subscriber(job: &str, source: &str) -> String {
     if source.is_empty() { job.to_owned() } else { format!("{job}/{source}") }
 }
 
+/// The job of a `subscriber`.
+pub fn job_of(subscriber: &str) -> &str {
+    subscriber.split_once('/').map_or(subscriber, |(job, _)| job)
+}
+
+/// A `subscriber` as `watermark reset` takes it.
+pub fn as_arguments(subscriber: &str) -> String {
+    subscriber.replacen('/', " --source ", 1)
+}
+
 /// The named sources of `job` that have a subscription.
 pub async fn subscribed_sources(root: &Scope, job: &str) -> Result<Vec<String>> {
     let own = root.nested(&job_key(&format!("{job}/"))).all(KeyRange::prefix([])).await?;

@@ -1,6 +1,7 @@
 //! Kafka and RabbitMQ, beyond what the conformance suites ask of every connector.
 
 mod kafka;
+mod partitions;
 mod rabbitmq;
 
 use base64::Engine;

@@ -13,7 +13,7 @@ use super::cursor::QueueCursor;
 use super::payload::{self, with_headers};
 use super::settings::QueueSource;
 use crate::connector::source::{Chunk, Naming, Positions, Read, Unreadable};
-use crate::state::queue::Message;
+use crate::state::queue::{Message, as_arguments};
 
 /// Turns messages into chunks whose numbers have no gaps.
 pub struct Inbox {
@@ -74,7 +74,7 @@ impl Inbox {
     /// The messages up to `last` were removed before this job got them. That loss counts as one bad record.
     pub fn push_removed(&mut self, last: u64, job: &str) {
         self.end_chunk();
-        let (first, queue) = (self.last.position + 1, &self.queue);
+        let (first, queue, job) = (self.last.position + 1, &self.queue, as_arguments(job));
         let error = Error::bad_record(format!("messages {first} to {last} were removed before this job got them"))
             .with_help(format!(
                 "have them published again, and go on without them with `tidepoll watermark reset {job} --to {last}`"

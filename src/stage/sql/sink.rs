@@ -17,6 +17,7 @@ use super::windows::intake::Intake;
 use super::windows::naming;
 use super::windows::stored::{CLOSED, Closed, HEAD, Head, WINDOWS, has_any};
 use crate::connector::sink::{ExactlyOnceSink, Readiness, Recovery, RedeliveryEffect, Written};
+use crate::connector::source::Partition;
 use crate::stage::{keyed, off_thread};
 use crate::state::JobState;
 use crate::state::results::Destination;
@@ -29,11 +30,13 @@ pub struct WindowSink {
     has_caught_up: bool,
     /// The job's, when it recovered.
     generation: u64,
+    /// Of the batch that comes next.
+    partition: Option<Partition>,
 }
 
 impl WindowSink {
     pub fn new(stream: Arc<Stream>) -> Self {
-        Self { stream, intake: None, has_caught_up: false, generation: 0 }
+        Self { stream, intake: None, has_caught_up: false, generation: 0, partition: None }
     }
 
     fn take(&mut self) -> Result<Box<Intake>> {
@@ -100,6 +103,10 @@ impl ExactlyOnceSink for WindowSink {
         Ok(false)
     }
 
+    fn expect_partition(&mut self, partition: Option<&Partition>) {
+        self.partition = partition.cloned();
+    }
+
     fn foresee(&mut self, batches: &[Arc<Batch>]) {
         if let Some(intake) = &mut self.intake {
             intake.foresee(batches);
@@ -117,6 +124,7 @@ impl ExactlyOnceSink for WindowSink {
         if !std::mem::replace(&mut self.has_caught_up, true) {
             intake.catch_up().await?;
         }
+        intake.enter(self.partition.as_ref(), self.stream.idle_micros);
         let work = async move {
             let written = intake.write(&batch, records, Utc::now().timestamp_micros()).await?;
             Ok((intake, written))

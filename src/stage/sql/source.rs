@@ -42,7 +42,8 @@ impl WindowSource {
         let of_source = pace::settled(head, settled_micros, stream.lateness_micros);
         let when_idle =
             pace::last_due(head).filter(|_| stream.idle_micros.is_some_and(|idle| pace::is_idle(head, idle)));
-        head.frontier.max(of_source.filter(|_| stream.program.follows_source)).max(when_idle)
+        let of_partitions = stream.pace.of_partitions(head, stream.idle_micros);
+        head.frontier.max(of_source.filter(|_| stream.program.follows_source)).max(when_idle).max(of_partitions)
     }
 
     async fn start_closing(&mut self, state: &Scope) -> Result<()> {

@@ -16,7 +16,7 @@ use super::source::WindowSource;
 use crate::connector::sink::{
     ExactlyOnceSink, Expected, Landing, Readiness, Recovery, RedeliveryEffect, Wholeness, Written,
 };
-use crate::connector::source::{FileStart, Read, Source, Upstream};
+use crate::connector::source::{FileStart, Partition, Read, Source, Upstream};
 use crate::stage::undo;
 use crate::state::results::Destination;
 
@@ -77,6 +77,10 @@ impl<S: ExactlyOnceSink> ExactlyOnceSink for WindowInput<S> {
             origins.start = batch.file_start.filter(|start| *start != FileStart::Resumed).or(origins.start);
         }
         self.windows.expect(batch);
+    }
+
+    fn expect_partition(&mut self, partition: Option<&Partition>) {
+        self.windows.expect_partition(partition);
     }
 
     fn foresee(&mut self, batches: &[Arc<Batch>]) {

@@ -115,7 +115,10 @@ impl Reader {
                 "the stream of queue \"{queue}\" was replaced or has lost messages: \
                  the job is at message {position}, and the stream ends at {end}"
             ))
-            .with_help(format!("`tidepoll watermark reset {} --to start` delivers all that it holds", self.job)));
+            .with_help(format!(
+                "`tidepoll watermark reset {} --to start` delivers all that it holds",
+                queue::as_arguments(&self.job)
+            )));
         }
         Ok(cursor)
     }

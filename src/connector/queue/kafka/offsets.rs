@@ -1,6 +1,7 @@
 //! A job's place in each partition of its topic, and whether the topic still fits it.
 
 use std::collections::BTreeMap;
+use std::fmt::Write;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -123,7 +124,12 @@ impl Offsets {
 
 /// Next offsets as a watermark, which names the last of each partition.
 fn spell(next: impl Iterator<Item = (i32, i64)>) -> String {
-    next.map(|(partition, next)| format!("{partition}:{}", next - 1)).collect::<Vec<_>>().join(",")
+    let mut text = String::new();
+    for (partition, next) in next {
+        let _ = write!(text, "{partition}:{},", next - 1);
+    }
+    text.pop();
+    text
 }
 
 /// The next offsets that a watermark stands for. `None` if it is not spelled as one.

@@ -41,6 +41,7 @@ const REPORT_WAIT: Duration = Duration::from_secs(3);
 pub struct Reader {
     topic: Topic,
     decoder: Decoder,
+    /// As commands name it.
     job: String,
     group: String,
     time_zone: chrono_tz::Tz,
@@ -82,8 +83,8 @@ impl Reader {
         Ok(Self {
             topic: Topic::new(cluster, chosen),
             decoder: Decoder { key_into, headers_into, max_record_bytes: context.max_record_bytes },
-            job: context.job.clone(),
-            group: config.group.clone().unwrap_or_else(|| format!("tidepoll-{}", context.job)),
+            job: queue::as_arguments(&context.job),
+            group: config.group.clone().unwrap_or_else(|| format!("tidepoll-{}", queue::job_of(&context.job))),
             time_zone: context.time_zone,
             checks_crcs: true,
             state: None,

@@ -21,6 +21,7 @@ use super::program::Program;
 use super::rows::{self, BLOCK_BYTES, StoredRow, rows_in, unpack_block, write_value};
 use super::stored::{self, JOIN_HEAD, JoinHead, VALUE_TYPES, ValueTypes};
 use crate::connector::sink::Written;
+use crate::connector::source::Partition;
 use crate::stage::keyed::Seeded;
 use crate::stage::sql::windows::evaluator::{Evaluator, EventTime, Filtered};
 use crate::stage::sql::windows::stored::{HEAD, Head, Reached, WINDOWS};
@@ -88,6 +89,11 @@ impl Intake {
             self.known = Some(known);
         }
         Ok(())
+    }
+
+    /// As `Pace::enter`.
+    pub fn enter(&mut self, partition: Option<&Partition>) {
+        self.program.feeds[self.side].pace.enter(&mut self.head, partition, self.program.idle_micros);
     }
 
     /// Stops at a bad or late record.

@@ -18,6 +18,7 @@ use super::program::Program;
 use super::rows::{StoredRow, write_value};
 use super::stored;
 use crate::connector::sink::{ExactlyOnceSink, Expected, Readiness, Recovery, Written};
+use crate::connector::source::Partition;
 use crate::stage::off_thread;
 use crate::state::JobState;
 use crate::state::results::{Destination, Place};
@@ -30,11 +31,13 @@ pub struct SideSink {
     /// Loaded for each poll, since closing may have moved the frontier.
     intake: Option<Box<Intake>>,
     is_redelivered: bool,
+    /// Of the batch that comes next.
+    partition: Option<Partition>,
 }
 
 impl SideSink {
     pub fn new(program: Arc<Program>, side: usize) -> Self {
-        Self { program, side, recovered: None, intake: None, is_redelivered: false }
+        Self { program, side, recovered: None, intake: None, is_redelivered: false, partition: None }
     }
 
     async fn take(&mut self) -> Result<Box<Intake>> {
@@ -60,11 +63,16 @@ impl ExactlyOnceSink for SideSink {
         self.is_redelivered = batch.is_redelivered;
     }
 
+    fn expect_partition(&mut self, partition: Option<&Partition>) {
+        self.partition = partition.cloned();
+    }
+
     async fn write(&mut self, batch: &Arc<Batch>, records: Range<usize>, _: &str) -> Result<Written> {
         if batch.is_deletes() {
             return Ok(Written { taken: 0, rejected: Some(Error::bad_record("a delete cannot be joined")) });
         }
         let (mut intake, batch, is_redelivered) = (self.take().await?, Arc::clone(batch), self.is_redelivered);
+        intake.enter(self.partition.as_ref());
         let work = async move {
             intake.set_redelivered(is_redelivered).await?;
             Ok((intake.write(&batch, records)?, intake))

@@ -52,6 +52,7 @@ impl JoinSource {
             if feed.follows_source {
                 head.frontier = head.frontier.max(pace::settled(head, self.settled_micros[side], feed.lateness_micros));
             }
+            head.frontier = head.frontier.max(feed.pace.of_partitions(head, self.program.idle_micros));
             if let Some(idle) = self.program.idle_micros.filter(|idle| pace::is_idle(head, *idle)) {
                 let wanted = if side == LEFT { pace::last_due(head) } else { left_frontier };
                 let latest = head.last_arrival.map(|_| now - idle - feed.lateness_micros);

@@ -24,6 +24,7 @@ use super::sessions::Sessions;
 use super::sliding::SlidingRows;
 use super::stored::{CLOSED, Closed, Group, HEAD, Head, Hop, Reached};
 use crate::connector::sink::Written;
+use crate::connector::source::Partition;
 use crate::stage::keyed::{Key, Keyed, Seeded, key_of};
 
 /// The most records whose sessions are looked up at once.
@@ -96,6 +97,11 @@ impl Intake {
             #[cfg(test)]
             merged_blocks: 0,
         }
+    }
+
+    /// As `Pace::enter`.
+    pub fn enter(&mut self, partition: Option<&Partition>, idle_micros: Option<i64>) {
+        self.pace.enter(&mut self.head, partition, idle_micros);
     }
 
     pub fn frontier(&self) -> Option<i64> {

@@ -19,6 +19,7 @@ pub mod intake;
 pub mod naming;
 pub mod pace;
 mod panes;
+mod partitions;
 pub mod round;
 pub mod sessions;
 mod sliding;

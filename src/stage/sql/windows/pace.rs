@@ -6,7 +6,9 @@
 use chrono::Utc;
 use tidepoll_value::time::{DAY, SECOND};
 
+use super::partitions::{Rules, Track};
 use super::stored::{Head, Reached};
+use crate::connector::source::Partition;
 
 /// A frontier that closes nothing is stored only once it has moved this far, so that an idle poll seldom writes.
 pub const WORTH_STORING: i64 = 5 * SECOND;
@@ -31,6 +33,25 @@ impl Pace {
     #[must_use]
     pub fn only_if(self, rows_move_frontier: bool) -> Self {
         Self { lateness_micros: self.lateness_micros.filter(|_| rows_move_frontier), ..self }
+    }
+
+    /// Comes before the rows of a batch, which are of `partition` if their source has partitions.
+    pub fn enter(self, head: &mut Head, partition: Option<&Partition>, idle_micros: Option<i64>) {
+        if partition.is_some() || head.partitions.are_used() {
+            let (now, next) = (Utc::now().timestamp_micros(), partition.map(|it| (it.number, it.all.as_slice())));
+            let track = head.partitions.switch(own_track(head), next, now, self.rules(idle_micros));
+            (head.highest, head.jump) = (track.highest, track.jump);
+        }
+    }
+
+    /// The frontier of a source with partitions, once a poll has read all there is.
+    pub fn of_partitions(self, head: &Head, idle_micros: Option<i64>) -> Option<i64> {
+        Some(head.partitions.reached(own_track(head), self.rules(idle_micros))? - self.lateness_micros?)
+    }
+
+    fn rules(self, idle_micros: Option<i64>) -> Rules {
+        let quiet_since = idle_micros.map(|idle| Utc::now().timestamp_micros().saturating_sub(idle));
+        Rules { max_jump_micros: self.max_jump_micros, quiet_since }
     }
 
     /// The frontier that a row at `micros` meets: it includes a jump that the row bears out. A row that is later than
@@ -69,7 +90,8 @@ impl Pace {
 
     #[inline]
     fn frontier_after(self, head: &Head, row: Reached) -> Option<i64> {
-        head.frontier.max(self.lateness_micros.map(|lateness| row.micros - lateness))
+        head.frontier
+            .max(self.lateness_micros.zip(head.partitions.ceiling.limit(row.micros)).map(|(late, at)| at - late))
     }
 
     #[inline]
@@ -94,5 +116,9 @@ pub fn is_idle(head: &Head, idle_micros: i64) -> bool {
 
 /// Where `idle` moves the frontier. No row has contradicted the last one, however far it jumped.
 pub fn last_due(head: &Head) -> Option<i64> {
-    head.last_due.max(head.jump.and_then(|jump| jump.due))
+    head.last_due.max(head.jump.and_then(|jump| jump.due)).max(head.partitions.last_due())
+}
+
+fn own_track(head: &Head) -> Track {
+    Track { highest: head.highest, jump: head.jump, last_arrival: head.last_arrival }
 }

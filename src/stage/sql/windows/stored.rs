@@ -12,6 +12,8 @@ use tidepoll_record::FieldType;
 use tidepoll_store::{KeyRange, Scope};
 use tidepoll_value::time::{Form, Time};
 
+use super::partitions::Partitions;
+pub use super::partitions::Reached;
 use crate::stage::keyed::{Key, key_of, time_in, timed};
 
 pub const HEAD: &[u8] = b"sql/head";
@@ -62,6 +64,8 @@ pub struct Head {
     /// The size of the longest value that a sliding row has added. Any later row may have it as a result.
     #[serde(default)]
     pub longest_bytes: usize,
+    #[serde(default)]
+    pub partitions: Partitions,
 }
 
 impl Head {
@@ -69,14 +73,6 @@ impl Head {
     pub fn rows_at_once(&self, calls: usize) -> usize {
         (RESULT_BYTES / (calls * self.longest_bytes).max(1)).max(MIN_ROWS_AT_ONCE)
     }
-}
-
-/// How far a row has come.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Reached {
-    pub micros: i64,
-    /// Of its last window. `None` if `WHERE` dropped it.
-    pub due: Option<i64>,
 }
 
 /// Hopping windows. They are numbered from the one that starts in 1970.
