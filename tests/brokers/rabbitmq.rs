@@ -43,6 +43,19 @@ fn a_kill_before_the_acknowledgement_repeats_nothing_and_loses_no_twin() {
 }
 
 #[test]
+fn a_quorum_queue_keeps_its_order_through_kills_with_a_large_window() {
+    let (site, queue) = (Site::new(), declared(QUORUM));
+    site.job(&["[source]", &queue.keys(), TO_FOLDER]);
+    queue.send(messages(1..=500));
+    for step in ["after-prepare:2", "after-prepare", "after-prepare"] {
+        site.once_killed_at(step);
+        wait_until("the messages to go back", || queue.ready() == 400);
+    }
+    site.once();
+    assert_eq!(site.ids(), up_to(500));
+}
+
+#[test]
 fn a_quorum_queue_drops_nothing_however_often_a_run_fails() {
     let (site, queue, receiver) = (Site::new(), declared(QUORUM), Receiver::start());
     site.job(&[ONE_TRY, "[source]", &queue.keys(), &receiver.sink()]);

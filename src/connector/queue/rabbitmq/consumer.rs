@@ -51,14 +51,19 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    pub async fn start(link: Link, queue: &Arc<str>, wants_headers: bool, wake: Option<Arc<Notify>>) -> Result<Self> {
+    pub async fn start(
+        link: Link,
+        (queue, window): (&Arc<str>, u16),
+        wants_headers: bool,
+        wake: Option<Arc<Notify>>,
+    ) -> Result<Self> {
         let mut consumer = Self {
             link,
             queue: Arc::clone(queue),
             wants_headers,
             signal: Arc::new(Signal { arrived: Notify::new(), wake }),
             subscription: None,
-            window: FIRST_WINDOW,
+            window,
             window_after: 0,
             last_tag: 0,
             sizes: VecDeque::new(),
@@ -138,27 +143,28 @@ impl Consumer {
         }
     }
 
-    /// Acknowledges all up to `tag`, and waits until the server has seen that.
-    pub async fn acknowledge(&mut self, tag: u64) -> Result<()> {
+    /// Comes before `acknowledge`: chooses the next window by the size of the messages. Gives the most messages that the
+    /// channel can hold once all up to `tag` are acknowledged.
+    pub async fn resize(&mut self, tag: u64) -> Result<u16> {
         let fitting = WINDOW_BYTES * self.sizes.len() / self.sizes.iter().sum::<usize>().max(1);
         let fitting = u16::try_from(fitting).unwrap_or(u16::MAX).clamp(1, LARGEST_WINDOW);
         // A new window needs a new subscription. While the old is full, no message is on its way to it.
-        let resizes = self.is_full() && (fitting >= 2 * self.window || 2 * fitting <= self.window);
-        let ended = self.subscription.take_if(|_| resizes).map(|(tag, _)| BasicCancelArguments::new(&tag));
-        let acknowledged = self.link.call(|channel| async move {
-            if let Some(ended) = ended {
-                channel.basic_cancel(ended).await?;
-            }
-            channel.basic_ack(BasicAckArguments::new(tag, true)).await
-        });
-        acknowledged.await?;
+        let resizes = self.is_full() && (fitting / 2 >= self.window || fitting <= self.window / 2);
+        if let Some((name, _)) = self.subscription.take_if(|_| resizes) {
+            let arguments = BasicCancelArguments::new(&name);
+            self.link.call(|channel| async move { channel.basic_cancel(arguments).await }).await?;
+            (self.window, self.window_after) = (fitting, self.last_tag);
+            self.sizes.clear();
+        }
+        Ok(u16::try_from(self.window_after.saturating_sub(tag) + u64::from(self.window)).unwrap_or(u16::MAX))
+    }
+
+    /// Acknowledges all up to `tag`, and waits until the server has seen that.
+    pub async fn acknowledge(&mut self, tag: u64) -> Result<()> {
+        self.link.call(|channel| async move { channel.basic_ack(BasicAckArguments::new(tag, true)).await }).await?;
         self.sizes.drain(..(tag.saturating_sub(self.window_after) as usize).min(self.sizes.len()));
         self.window_after = self.window_after.max(tag);
         self.ready = self.link.ready_messages(&self.queue).await?;
-        if resizes {
-            self.window = fitting;
-            self.subscribe().await?;
-        }
-        Ok(())
+        if self.subscription.is_none() { self.subscribe().await } else { Ok(()) }
     }
 }

@@ -120,8 +120,8 @@ impl Server {
     fn refusal(&self, error: &AmqpError, was_asked: bool) -> Error {
         let (text, outage) = (error.to_string(), self.error(Class::Outage, format!("cannot connect: {error}")));
         match error {
-            AmqpError::ConnectionOpenError(_) => outage
-                .with_class(Class::NeedsPerson)
+            AmqpError::ConnectionOpenError(reason) => self
+                .error(Class::NeedsPerson, format!("cannot connect: {}", reason.split('"').nth(1).unwrap_or(reason)))
                 .with_help("check the virtual host in `url`, and that its user may use it"),
             _ if text.contains("invalid peer certificate") => outage.with_help(
                 "set `ca_file` to the certificate of the server's authority, and use a host name that the server's \

@@ -71,6 +71,8 @@ struct Session {
     given: usize,
     /// The last message that is in the state, whether or not it has succeeded.
     rescued: u64,
+    /// As it is stored.
+    window: u16,
     /// Each delivery that is not acknowledged: its tag, its message's number, and whether that has an ID.
     owed: VecDeque<(u64, u64, bool)>,
 }
@@ -104,10 +106,13 @@ impl Session {
         let safe = self.position.max(self.rescued);
         let count = self.owed.iter().take_while(|(_, number, _)| *number <= safe).count();
         let Some(&(tag, ..)) = count.checked_sub(1).and_then(|last| self.owed.get(last)) else { return Ok(()) };
-        if !self.consumer.link.is_open() {
+        if !self.consumer.is_usable() {
             return Err(self.consumer.link.lost());
         }
-        let mut txn = Txn::default();
+        let (window, mut txn) = (self.consumer.resize(tag).await?, Txn::default());
+        if std::mem::replace(&mut self.window, window) != window {
+            stored::set_window(window, &mut txn);
+        }
         for (_, number, _) in self.owed.drain(..count).filter(|(.., has_id)| !has_id) {
             stored::remove_doubt(number, &mut txn);
         }
@@ -160,12 +165,13 @@ impl Reader {
         };
         let (doubts, held) = (Doubts::load(state).await?, VecDeque::from(stored::rescued(state, position).await?));
         let wake = self.watch.as_ref().map(|(wake, ..)| Arc::clone(wake));
-        let consumer = Consumer::start(link, &self.queue, self.headers_into.is_some(), wake).await?;
+        let window = stored::window(state).await?.unwrap_or(FIRST_WINDOW);
+        let consumer = Consumer::start(link, (&self.queue, window), self.headers_into.is_some(), wake).await?;
         let (id, rescued, owed) = (stored::start_session(state).await?, position + held.len() as u64, VecDeque::new());
-        let mut session = Session { id, consumer, doubts, position, held, given: 0, rescued, owed };
+        let mut session = Session { id, consumer, doubts, position, held, given: 0, rescued, window, owed };
         // The whole first window is looked at before anything can fail, since all of it would go back to the queue.
         let mut returns = 0;
-        while session.owed.len() < usize::from(FIRST_WINDOW) {
+        while session.owed.len() < usize::from(window) {
             let deliveries = session.consumer.next().await?;
             let Some(most) = deliveries.iter().map(|delivery| delivery.returns).max() else { break };
             returns = returns.max(most);
@@ -305,8 +311,9 @@ impl Source for Reader {
             }
             session.add(deliveries);
         }
-        if self.was_full && self.state.as_ref().is_some_and(Scope::is_preview) {
-            let cause = format!("only its first {FIRST_WINDOW} messages can be looked at without taking them");
+        let is_preview = self.state.as_ref().is_some_and(Scope::is_preview);
+        if let Some(Session { window, .. }) = self.session.as_ref().filter(|_| self.was_full && is_preview) {
+            let cause = format!("only its first {window} messages can be looked at without taking them");
             return Err(self.server.error(Class::Invalid, cause));
         }
         Ok(Read::End)

@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `position` | The last message that has succeeded |
 //! | `session` | A random number for the connection that last gave messages their numbers |
+//! | `window` | The most messages that it may have held, and so given back |
 //! | `doubt/` + number | The identity of a message that the state has, and that the server may give again |
 //! | `rescued/` + number | A message that was taken from a quorum queue before that would drop it |
 
@@ -19,6 +20,7 @@ use super::delivery::{Identity, Message};
 
 const POSITION: &[u8] = b"~kept/rabbitmq/position";
 const SESSION: &[u8] = b"~kept/rabbitmq/session";
+const WINDOW: &[u8] = b"~kept/rabbitmq/window";
 const DOUBT: &[u8] = b"~kept/rabbitmq/doubt/";
 const RESCUED: &[u8] = b"~kept/rabbitmq/rescued/";
 
@@ -38,6 +40,16 @@ pub async fn start_session(state: &Scope) -> Result<u64> {
     let (id, mut txn) = (fastrand::u64(..), Txn::default());
     txn.save(SESSION, &id);
     state.commit(txn, Durability::Logged).await.map(|()| id)
+}
+
+/// A quorum queue puts what goes back to it behind what went back earlier. So to keep their order, a connection must take at
+/// once all that the last one held.
+pub async fn window(state: &Scope) -> Result<Option<u16>> {
+    state.load(WINDOW).await
+}
+
+pub fn set_window(window: u16, txn: &mut Txn) {
+    txn.save(WINDOW, &window);
 }
 
 pub fn set_position(position: u64, txn: &mut Txn) {
