@@ -9,7 +9,8 @@ const COUNT: &str = "[[transform]]\ntype = 'sql'\nevent_time = 'at'\n\
 
 /// A row at each of these minutes.
 fn send(kafka: &Kafka, partition: i32, minutes: impl IntoIterator<Item = i64>) {
-    let row = |minute| json!({ "at": format!("2026-03-01T{:02}:{:02}:00", minute / 60, minute % 60) }).to_string();
+    let row =
+        |minute| json!({ "shop": 1, "at": format!("2026-03-01T{:02}:{:02}:00", minute / 60, minute % 60) }).to_string();
     kafka.send("t", partition, minutes.into_iter().map(row));
 }
 
@@ -52,7 +53,7 @@ fn a_partition_whose_rows_are_all_filtered_holds_nothing_back() {
 fn a_join_waits_for_each_partition_of_its_sides() {
     let (site, kafka) = (Site::new(), Kafka::with_topic("t", 3));
     (0..3).for_each(|partition| send(&kafka, partition, 0..=10));
-    let query = "SELECT STREAM 1 AS id FROM input AS a JOIN other AS b ON a.at = b.at \
+    let query = "SELECT STREAM 1 AS id FROM input AS a JOIN other AS b ON a.shop = b.shop \
                  AND b.ROWTIME BETWEEN a.ROWTIME AND a.ROWTIME + INTERVAL '1' SECOND";
     let join = format!("[[transform]]\ntype = 'sql'\nevent_time = 'at'\nquery = {query:?}\n[transform.sources.other]");
     site.job(&["[source]", &kafka.keys("t"), &join, &kafka.keys("t"), "event_time = 'at'", TO_FOLDER]);
