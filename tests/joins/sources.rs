@@ -56,3 +56,20 @@ fn a_table_says_how_far_it_is_complete_and_its_columns_keep_their_types() {
     );
     assert_eq!(database.value("select pg_typeof(amount)::text from joined limit 1"), "numeric");
 }
+
+#[test]
+fn two_topics_wait_for_the_partition_that_is_furthest_behind() {
+    let (site, kafka) = (Site::new(), Kafka::with_topic("orders", 2));
+    kafka.create("paid", 2);
+    let joined = join(&paid_or_not(), "", &format!("{}event_time = \"at\"", kafka.keys("paid")));
+    site.job(&["[source]", &kafka.keys("orders"), &joined, TO_FOLDER]);
+    kafka.send("orders", 0, orders(&[(1, 0), (3, 900)]).lines());
+    kafka.send("orders", 1, orders(&[(2, 1), (4, 900)]).lines());
+    kafka.send("paid", 0, payments(&[(9, 2), (9, 900)]).lines());
+    kafka.send("paid", 1, payments(&[(9, 3), (1, 5)]).lines());
+    site.once();
+    assert_eq!(results(&site), []);
+    kafka.send("paid", 1, payments(&[(2, 30), (9, 100)]).lines());
+    site.once();
+    assert_eq!((results(&site), site.dead_letters("job").len()), (vec![(1, Some(5)), (2, Some(30))], 0));
+}
