@@ -191,7 +191,7 @@ fn every_starter_job_passes_check_and_none_is_overwritten() {
     for kind in ["file", "sftp", "ftp", "s3", "azure", "sql", "http", "queue", "webhook", "tick"] {
         site.run(&["init", kind]);
     }
-    assert_eq!(site.run(&["check"]).stdout.matches(": ok").count(), 9);
+    assert_eq!(site.run(&["check"]).stdout.matches(": ok").count(), 10);
     site.run(&["init", "partner-export"]).says("partner-export.toml");
     site.try_run(&["init"]).exits(2).says("exists already");
 }
