@@ -1,5 +1,6 @@
 //! Joins in streaming SQL: what comes out and when, and what `check` refuses.
 
+mod files;
 mod keys;
 mod model;
 mod operating;
@@ -116,7 +117,8 @@ fn idle_does_not_call_an_order_unpaid_before_its_hour_is_over() {
 #[test]
 fn a_late_row_is_a_dead_letter_however_far_the_other_side_has_come() {
     let site = site_with(&paid_or_not(), "");
-    site.put("payments/a.jsonl", payments(&[(1, 30), (2, 200), (2, 40)]));
+    site.put("payments/a.jsonl", payments(&[(1, 30), (2, 200)]));
+    site.put("payments/b.jsonl", payments(&[(2, 40)]));
     site.try_run(&["run", "--once"]);
     let letters = site.dead_letters("job");
     assert!(letters.len() == 1 && letters[0]["error"].as_str().unwrap().contains("late"), "{letters:?}");

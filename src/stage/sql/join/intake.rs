@@ -19,7 +19,7 @@ use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::program::Program;
 use super::rows::{self, BLOCK_BYTES, StoredRow, rows_in, unpack_block, write_value};
-use super::stored::{self, JOIN_HEAD, JoinHead, VALUE_TYPES, ValueTypes};
+use super::stored::{self, JOIN_HEAD, JoinHead, OPEN_FILE, OpenFile, VALUE_TYPES, ValueTypes};
 use crate::connector::sink::Written;
 use crate::connector::source::Partition;
 use crate::stage::keyed::Seeded;
@@ -35,6 +35,7 @@ pub struct Intake {
     /// The side's own scope.
     state: Scope,
     head: Head,
+    open_file: Option<OpenFile>,
     types: ValueTypes,
     /// As `JoinHead::expired`, for the left side.
     expired: Option<i64>,
@@ -56,6 +57,7 @@ impl Intake {
         let own = state.nested(stored::side_prefix(program.join.sides[side].is_input));
         Ok(Self {
             head: own.load(HEAD).await?.unwrap_or_default(),
+            open_file: own.load(OPEN_FILE).await?,
             types: stored::value_types(&program, state, side).await?,
             expired: state.load::<JoinHead>(JOIN_HEAD).await?.and_then(|head| head.expired).filter(|_| side == LEFT),
             program,
@@ -72,6 +74,11 @@ impl Intake {
         self.staged.size_bytes() >= STAGED_BYTES
     }
 
+    /// Lets the rows of the last file move the frontier. Says whether a file was open.
+    pub fn end_file(&mut self) -> bool {
+        self.open_file.take().is_some()
+    }
+
     /// Comes before `write`. A row that is redelivered while it still waits must not match twice.
     pub async fn set_redelivered(&mut self, is_redelivered: bool) -> Result<()> {
         if !is_redelivered {
@@ -79,10 +86,11 @@ impl Intake {
         } else if self.known.is_none() {
             let (mut pages, mut known) = (self.state.pages(KeyRange::prefix(WINDOWS)), HashSet::new());
             let grace = self.program.grace_micros(self.side);
+            let frontier = self.open_file.map_or(self.head.frontier, |file| file.frontier);
             while let Some(page) = pages.next().await? {
                 for (_, block) in page {
                     let block = unpack_block(&block)?;
-                    let in_time = rows_in(&block).filter(|row| Some(row.micros + grace) > self.head.frontier);
+                    let in_time = rows_in(&block).filter(|row| Some(row.micros + grace) > frontier);
                     known.extend(in_time.map(|row| content(&row)));
                 }
             }
@@ -104,6 +112,9 @@ impl Intake {
             self.types.types = side.value_types(&batch.record_type());
         }
         self.head.last_arrival = Some(now);
+        if program.feeds[self.side].has_files && self.open_file.is_none() {
+            self.open_file = Some(OpenFile { frontier: self.head.frontier });
+        }
         let mut rows = Rows::new(&side.plan.fields, batch, Time::new(now, Form::Utc));
         let mut evaluator = Evaluator::new(&side.plan, Seeded::default());
         for index in records.clone() {
@@ -144,7 +155,10 @@ impl Intake {
             write_value(&value, &mut self.values);
         }
         let (micros, due) = (time.micros, time.micros + program.hold_micros(self.side));
-        let frontier = pace.met_by(&self.head, micros, future_micros);
+        let frontier = match self.open_file {
+            Some(file) => file.frontier.unwrap_or(i64::MIN),
+            None => pace.met_by(&self.head, micros, future_micros),
+        };
         if micros + program.grace_micros(self.side) <= frontier {
             return Err(late(time.into(), frontier));
         } else if Some(due) <= self.expired {
@@ -175,6 +189,10 @@ impl Intake {
         self.end_block();
         self.staged.save(HEAD, &self.head);
         self.staged.save(VALUE_TYPES, &self.types);
+        match &self.open_file {
+            Some(file) => self.staged.save(OPEN_FILE, file),
+            None => self.staged.delete(OPEN_FILE),
+        }
         std::mem::take(&mut self.staged)
     }
 }

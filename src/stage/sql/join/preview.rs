@@ -50,11 +50,13 @@ pub struct Preview {
     is_input: bool,
     state: Scope,
     most_rows: usize,
+    /// That of the last batch.
+    origin: Option<String>,
 }
 
 impl Preview {
     pub fn new(program: &Arc<Program>, is_input: bool, state: Scope, most_rows: usize) -> Self {
-        Self { program: Arc::clone(program), is_input, state, most_rows }
+        Self { program: Arc::clone(program), is_input, state, most_rows, origin: None }
     }
 
     async fn results(&self) -> Result<Batch> {
@@ -77,8 +79,11 @@ impl Preview {
 
 #[async_trait]
 impl Transform for Preview {
-    async fn apply(&mut self, batch: Arc<Batch>, _: Arc<dyn Meta>) -> Result<Transformed> {
+    async fn apply(&mut self, batch: Arc<Batch>, meta: Arc<dyn Meta>) -> Result<Transformed> {
         let mut intake = Intake::load(Arc::clone(&self.program), self.program.side(self.is_input), &self.state).await?;
+        if self.origin.replace(meta.origin().to_owned()).is_some_and(|last| last != meta.origin()) {
+            intake.end_file();
+        }
         let (mut faults, mut next) = (Vec::new(), 0);
         while next < batch.len() {
             let written = intake.write(&batch, next..batch.len())?;

@@ -4,7 +4,7 @@
 //! every left row that it could.
 
 use tidepoll_base::error::{Error, Result};
-use tidepoll_config::{Context, Period};
+use tidepoll_config::{Context, Period, Supply};
 use tidepoll_query::sql::compile::compile_join;
 use tidepoll_query::sql::eval::row::is_same_name;
 use tidepoll_query::sql::join::{Join, LEFT, RIGHT};
@@ -33,6 +33,8 @@ pub struct Feed {
     pub lateness_micros: i64,
     /// Whether the event time is the source's watermark, so that the source says how far it is complete.
     pub follows_source: bool,
+    /// Whether its source gives files that have an end. Their rows may be in any order.
+    pub has_files: bool,
 }
 
 fn micros(period: Period) -> i64 {
@@ -40,10 +42,22 @@ fn micros(period: Period) -> i64 {
 }
 
 impl Feed {
-    fn new(source: &str, lateness: Option<Period>, max_jump: Option<Period>, follows_source: bool) -> Self {
+    fn new(
+        source: &str,
+        lateness: Option<Period>,
+        max_jump: Option<Period>,
+        follows_source: bool,
+        supply: Supply,
+    ) -> Self {
         let lateness_micros = lateness.map_or(0, micros);
         let pace = Pace::new(lateness_micros, max_jump.map(micros)).only_if(!follows_source);
-        Self { source: source.to_owned(), pace, lateness_micros, follows_source }
+        Self {
+            source: source.to_owned(),
+            pace,
+            lateness_micros,
+            follows_source,
+            has_files: supply == Supply::WholeFiles,
+        }
     }
 }
 
@@ -63,8 +77,14 @@ impl Program {
             .map_err(|error| error.under(&format!("sources.{}", source.name)))?;
         let join = compile_join(&sql.query, input.0, (&source.name, other.0)).map_err(|error| error.under("query"))?;
         let feeds = join.sides.each_ref().map(|side| match side.is_input {
-            true => Feed::new(MAIN_SOURCE, sql.lateness, sql.max_jump, input.1),
-            false => Feed::new(&source.name, source.lateness, source.max_jump, other.1),
+            true => Feed::new(MAIN_SOURCE, sql.lateness, sql.max_jump, input.1, context.supply),
+            false => Feed::new(
+                &source.name,
+                source.lateness,
+                source.max_jump,
+                other.1,
+                source.settings.capabilities().supply,
+            ),
         });
         Ok(Self {
             job: context.job.clone(),

@@ -18,7 +18,7 @@ use super::program::Program;
 use super::rows::{StoredRow, write_value};
 use super::stored;
 use crate::connector::sink::{ExactlyOnceSink, Expected, Readiness, Recovery, Written};
-use crate::connector::source::Partition;
+use crate::connector::source::{FileStart, Partition};
 use crate::stage::off_thread;
 use crate::state::JobState;
 use crate::state::results::{Destination, Place};
@@ -33,11 +33,27 @@ pub struct SideSink {
     is_redelivered: bool,
     /// Of the batch that comes next.
     partition: Option<Partition>,
+    /// A file is about to be read from its start again. It must meet the frontier that its first reading has left.
+    is_read_again: bool,
+    /// Whether the engine will make a commit, as it has written since the last.
+    is_written: bool,
+    /// A file has ended, and no commit has stored that yet.
+    has_file_ended: bool,
 }
 
 impl SideSink {
     pub fn new(program: Arc<Program>, side: usize) -> Self {
-        Self { program, side, recovered: None, intake: None, is_redelivered: false, partition: None }
+        Self {
+            program,
+            side,
+            recovered: None,
+            intake: None,
+            is_redelivered: false,
+            partition: None,
+            is_read_again: false,
+            is_written: false,
+            has_file_ended: false,
+        }
     }
 
     async fn take(&mut self) -> Result<Box<Intake>> {
@@ -56,11 +72,13 @@ impl ExactlyOnceSink for SideSink {
         let generations = stored::generations(&self.program, &job).await?;
         stored::adopt(&self.program, recovery.state, generations).await?.map_or(Ok(()), Err)?;
         (self.recovered, self.intake) = (Some((recovery.state.clone(), generations[self.side])), None);
+        (self.is_written, self.has_file_ended) = (false, false);
         Ok(false)
     }
 
     fn expect(&mut self, batch: Expected) {
         self.is_redelivered = batch.is_redelivered;
+        self.is_read_again = batch.file_start == Some(FileStart::Again);
     }
 
     fn expect_partition(&mut self, partition: Option<&Partition>) {
@@ -73,6 +91,10 @@ impl ExactlyOnceSink for SideSink {
         }
         let (mut intake, batch, is_redelivered) = (self.take().await?, Arc::clone(batch), self.is_redelivered);
         intake.enter(self.partition.as_ref());
+        if std::mem::take(&mut self.is_read_again) {
+            intake.end_file();
+        }
+        self.is_written = true;
         let work = async move {
             intake.set_redelivered(is_redelivered).await?;
             Ok((intake.write(&batch, records)?, intake))
@@ -104,13 +126,24 @@ impl ExactlyOnceSink for SideSink {
         indexes.iter().map(|index| destination(*index)).collect()
     }
 
+    async fn cut(&mut self) -> Result<()> {
+        if self.program.feeds[self.side].has_files {
+            let mut intake = self.take().await?;
+            self.has_file_ended |= intake.end_file();
+            self.intake = Some(intake);
+        }
+        Ok(())
+    }
+
     fn readiness(&self) -> Readiness {
-        if self.intake.as_ref().is_some_and(|intake| intake.is_full()) { Readiness::Full } else { Readiness::Ready }
+        let is_full = self.intake.as_ref().is_some_and(|intake| intake.is_full());
+        if is_full || (self.has_file_ended && !self.is_written) { Readiness::Full } else { Readiness::Ready }
     }
 
     async fn prepare(&mut self, _: u64, txn: &mut Txn) -> Result<Option<Vec<u8>>> {
         let mut intake = self.take().await?;
         txn.merge(intake.changes());
+        (self.is_written, self.has_file_ended) = (false, false);
         self.intake = Some(intake);
         Ok(None)
     }

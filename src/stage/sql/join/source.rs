@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::closing;
 use super::program::Program;
-use super::stored::{self, JOIN_HEAD, JoinHead};
+use super::stored::{self, JOIN_HEAD, JoinHead, OPEN_FILE, OpenFile};
 use crate::connector::source::{Read, Source, Upstream};
 use crate::stage::outbox::OutboxReader;
 use crate::stage::sql::background::Background;
@@ -79,7 +79,11 @@ impl JoinSource {
         if self.is_at_rest {
             self.move_frontiers(&mut heads);
         }
-        let Some(frontier) = heads[LEFT].frontier.min(heads[RIGHT].frontier) else { return Ok(()) };
+        let mut frontier = heads[LEFT].frontier.min(heads[RIGHT].frontier);
+        for own in &sides {
+            frontier = own.load::<OpenFile>(OPEN_FILE).await?.map_or(frontier, |file| frontier.min(file.frontier));
+        }
+        let Some(frontier) = frontier else { return Ok(()) };
         let has_moved = join.expired.is_none_or(|expired| frontier - expired >= WORTH_STORING);
         if !has_moved && !has_any(&sides[LEFT], &closed_at(frontier)).await? {
             return Ok(());

@@ -19,6 +19,8 @@ pub const ALL: &[u8] = b"join/";
 pub const JOIN_HEAD: &[u8] = b"join/head";
 /// In a side's scope: its `ValueTypes`.
 pub const VALUE_TYPES: &[u8] = b"value-types";
+/// In a side's scope: its `OpenFile`, if it has one.
+pub const OPEN_FILE: &[u8] = b"open-file";
 
 pub fn side_prefix(is_input: bool) -> &'static [u8] {
     if is_input { b"join/input/" } else { b"join/other/" }
@@ -34,6 +36,13 @@ pub struct JoinHead {
     pub hold_micros: [i64; 2],
     /// The right rows that are due up to this frontier may be gone.
     pub expired: Option<i64>,
+}
+
+/// A file of which a side has taken rows, and not yet seen the end. The rest may be older, as in an export with the newest
+/// row first. So until it ends, both lateness and closing go by the frontier that the side had before it.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct OpenFile {
+    pub frontier: Option<i64>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
