@@ -1,15 +1,15 @@
 //! Builds the sources that transforms join with their input.
 
-use tidepoll_base::error::Result;
+use tidepoll_base::error::{Error, Result};
 use tidepoll_config::{Context, Raw};
 
-use super::parts::source;
+use super::parts::{Transforms, source};
 use crate::connector::BuiltSource;
 use crate::connector::source::Operable;
 use crate::engine::{self, Previewed};
 use crate::job_file::{JobConfig, StageConfig};
-use crate::stage::Transform;
 use crate::stage::joining::{JoinedSource, Joining};
+use crate::stage::{Stage, Transform};
 use crate::state::source::MAIN_SOURCE;
 use crate::state::{JobState, queue};
 
@@ -44,6 +44,21 @@ pub(super) fn build(job: &JobConfig, table: &str, own: &JoinedSource) -> Result<
     own.settings.build(&context).map_err(|error| error.under(table))
 }
 
+/// What the source's records pass before the join.
+pub(super) fn transforms(job: &JobConfig, table: &str, own: &JoinedSource) -> Result<Transforms> {
+    let context = Context { watermark_field: own.settings.watermark_field().map(str::to_owned), ..job.context(None) };
+    let mut transforms = Vec::new();
+    for (path, settings) in &own.transforms {
+        let built = settings.build(&context).and_then(|stage| match stage {
+            Stage::Stateless(transform) if !settings.capabilities().makes_deletes => Ok(transform),
+            _ => Err(Error::invalid("a joined source takes no transform that keeps state or makes deletes")
+                .with_help("have another job apply it and write to a queue, and join that")),
+        });
+        transforms.push(built.map_err(|error| error.under(path).under(table))?);
+    }
+    Ok(transforms)
+}
+
 /// For a transform that comes after `before`. A join holds rows back, so windows behind one cannot go by the source's time.
 pub(super) fn context_behind<'a>(mut before: impl Iterator<Item = &'a StageConfig>, context: &Context) -> Context {
     let is_behind = before.any(|config| config.settings.as_joining().is_some());
@@ -69,7 +84,10 @@ pub(super) async fn preview(
     let name = joining.source().name.as_str();
     let [of_source, of_stage] = joining.previews(&job.context(None), state, limit.max(PREVIEWED_ROWS)).await?;
     let (mut source, most) = (named_source(job, name)?, limit.max(PREVIEWED_ROWS));
-    let read = engine::preview(source.as_mut(), &mut [of_source], (state, name), most, false).await;
+    let (table, own) = job.joined_source(name)?;
+    let mut way = transforms(job, &table, own)?;
+    way.push(of_source);
+    let read = engine::preview(source.as_mut(), &mut way, (state, name), most, false).await;
     let place = format!("source \"{name}\"");
     for bad in read.map_err(|error| error.at(&place))?.into_iter().take(limit) {
         if let Previewed::Bad(error) = bad {

@@ -145,7 +145,9 @@ impl Builder<'_> {
         let (table, own) = self.job.joined_source(&joining.source().name)?;
         let BuiltSource { source, hook } = joined::build(self.job, &table, own)?;
         let lane = Lane::inner(own.stage_name(), Vec::new(), joining.sink(context)?);
-        let pipeline = Pipeline::from_source(&own.name, source, Vec::new(), vec![lane]);
+        let transforms = joined::transforms(self.job, &table, own)?;
+        let mut pipeline = Pipeline::from_source(&own.name, source, transforms, vec![lane]);
+        pipeline.is_joined = true;
         self.later.push(if hook.is_some() { pipeline.without_backoff() } else { pipeline });
         if hook.and_then(|hook| self.hook.replace(hook)).is_some() {
             return Err(Error::setting(&table, "a job has one address for requests, and so only one `webhook` source")

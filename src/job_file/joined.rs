@@ -2,10 +2,11 @@
 
 use serde_json::json;
 use tidepoll_base::error::{Error, Result};
-use tidepoll_config::document::{Document, Table};
+use tidepoll_config::document::Document;
 use tidepoll_config::shared::Value;
 
 use super::job::{JobConfig, SourceConfig, StageConfig};
+use super::parse::{read_source, read_transforms};
 use crate::stage::joining::JoinedSource;
 
 pub const KEY: &str = "sources";
@@ -18,12 +19,7 @@ const OWN_KEYS: [(&str, &str); 3] = [
 ];
 
 /// Gives `config` the source in `sources`.
-pub fn read<'t>(
-    document: &Document<'t>,
-    config: StageConfig,
-    sources: Value<'t>,
-    read_source: impl Fn(&Document<'t>, Table<'t>, &[&str]) -> Result<SourceConfig>,
-) -> Result<StageConfig> {
+pub fn read<'t>(document: &Document<'t>, config: StageConfig, sources: Value<'t>) -> Result<StageConfig> {
     let sources = document.table("[transform.sources.NAME]", sources)?;
     let mistake = |error: Error| document.mistake(&sources.span, &error);
     let mut entries = sources.entries.clone().into_iter();
@@ -43,9 +39,20 @@ pub fn read<'t>(
     let mut table = document.table(&format!("[transform.sources.{name}]"), table)?;
     let event_time = document.take(&mut table, "event_time")?;
     let (lateness, max_jump) = (document.take(&mut table, "lateness")?, document.take(&mut table, "max_jump")?);
-    let SourceConfig { timeout, kind, .. } = read_source(document, table, &OWN_KEYS.map(|(key, _)| key))?;
-    let source =
-        JoinedSource { name, kind: kind.name, settings: kind.settings, timeout, event_time, lateness, max_jump };
+    let transforms =
+        read_transforms(document, &mut table, "")?.into_iter().map(|own| (own.path, own.settings)).collect();
+    let taken: Vec<&str> = OWN_KEYS.iter().map(|(key, _)| *key).chain(["transform"]).collect();
+    let SourceConfig { timeout, kind, .. } = read_source(document, table, &taken)?;
+    let source = JoinedSource {
+        name,
+        kind: kind.name,
+        settings: kind.settings,
+        timeout,
+        event_time,
+        lateness,
+        max_jump,
+        transforms,
+    };
     let settings = config.settings.with_source(source).ok_or_else(|| {
         mistake(Error::invalid(format!("a `{}` transform takes no `{KEY}`", config.name)).with_help("only `sql` joins"))
     })?;
@@ -80,10 +87,12 @@ pub fn validate(job: &JobConfig) -> Result<()> {
     }
 }
 
-pub fn schema() -> serde_json::Value {
+/// `transforms` is the schema of a source's own.
+pub fn schema(transforms: serde_json::Value) -> serde_json::Value {
     let described =
         |(key, meaning): (&str, &str)| (key.to_owned(), json!({ "type": "string", "description": meaning }));
-    let keys: serde_json::Map<_, _> = OWN_KEYS.into_iter().map(described).collect();
+    let keys: serde_json::Map<_, _> =
+        OWN_KEYS.into_iter().map(described).chain([("transform".to_owned(), transforms)]).collect();
     json!({
         "type": "object",
         "maxProperties": 1,

@@ -52,7 +52,8 @@ pub fn job_file() -> Value {
         .as_array_mut()
         .and_then(|kinds| kinds.iter_mut().find(|kind| kind["title"] == "sql"))
     {
-        sql["properties"][joined::KEY] = joined::schema();
+        sql["properties"][joined::KEY] =
+            joined::schema(one_or_more("transform", "Transforms for this source's records, before the join."));
     }
     job
 }

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use tidepoll_base::error::Result;
 use tidepoll_config::{Context, Period};
 
+use super::settings::StageSettings;
 use super::transform::Transform;
 use crate::connector::SourceSettings;
 use crate::connector::sink::Sink;
@@ -23,6 +24,8 @@ pub struct JoinedSource {
     pub event_time: Option<String>,
     pub lateness: Option<Period>,
     pub max_jump: Option<Period>,
+    /// What its records pass before the join, each with its path below the source's table.
+    pub transforms: Vec<(String, Arc<dyn StageSettings>)>,
 }
 
 impl JoinedSource {

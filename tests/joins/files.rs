@@ -47,3 +47,32 @@ fn a_file_whose_bad_last_line_is_removed_moves_the_frontier() {
     site.once();
     assert_eq!(results(&site), [(1, Some(10))]);
 }
+
+#[test]
+fn the_second_source_has_transforms_of_its_own() {
+    let site = site_with("", "");
+    let job = |own: &str| {
+        let source = format!("{PAYMENTS}\n[[transform.sources.payments.transform]]\n{own}");
+        site.job(&[ONE_TRY, FROM_FOLDER, &join(&paid_or_not(), "", &source), TO_FOLDER]);
+    };
+    job("type = \"dedupe\"\nkey = \"order_id\"");
+    site.try_run(&["check"]).exits(2).says("keeps state");
+    job(
+        "type = \"fields\"\ncast = { at = \"timestamp:%d.%m.%Y %H:%M\", amount = \"int\" }\nmask = { card = \"last4\" }",
+    );
+    site.put("in/a.jsonl", orders(&[(1, 0), (2, 1), (3, 900)]));
+    let header = "order_id;amount;card;at\n";
+    site.put("payments/a.csv", format!("{header}1;5;11112222;15.11.2023 00:05\n9;1;11112222;15.11.2023 05:00\n"));
+    assert_eq!(json_lines(&site.run(&["preview", "job"]).stdout)[0], json!({ "id": 1, "amount": 5 }));
+    site.put("payments/b.csv", format!("{header}8;1;33334444;15.11.2023 00:10\n"));
+    site.once();
+    assert_eq!(results(&site), [(1, Some(5)), (2, None)]);
+    assert_eq!(site.dead_letters("job")[0]["record"]["card"], "****4444", "the late row is masked");
+}
+
+#[test]
+fn advice_on_the_second_sources_format_names_its_table() {
+    let site = site_with(&paid_or_not(), "");
+    site.put("payments/a.csv", format!("order_id,amount,at\n1,5,{}\n2,6,{}\nTotal,11,\n", at(1), at(2)));
+    site.try_run(&["run", "--once"]).exits(1).says("[transform.sources.payments.csv]");
+}

@@ -58,6 +58,8 @@ pub(super) enum Role {
 pub struct Pipeline {
     /// Whether its records are the job's own, which queries read.
     pub is_queried: bool,
+    /// Whether it reads a transform's own source.
+    pub is_joined: bool,
     /// Empty for the one that reads the job's main source.
     pub name: Arc<str>,
     /// Which of the job's sources it reads. `None` if it reads from the state.
@@ -156,6 +158,7 @@ impl Pipeline {
             has_counted_members: false,
             has_recovered: false,
             is_queried: false,
+            is_joined: false,
             is_at_rest: false,
             down: None,
             is_retrying_part: false,
@@ -219,16 +222,15 @@ impl Pipeline {
         Self { backs_off: false, ..self }
     }
 
-    /// Whether it reads a transform's own source.
     fn joined_source(&self) -> Option<&str> {
-        let feeds_stage = self.transforms.is_empty() && self.lanes.iter().all(|lane| !lane.delivers);
-        self.source_name.as_deref().filter(|name| *name != MAIN_SOURCE && feeds_stage)
+        self.source_name.as_deref().filter(|_| self.is_joined)
     }
 
-    /// A source's advice to reset the watermark knows only the job, and would reset the main source.
-    fn with_own_reset(&self, job: &str, error: Error) -> Error {
+    /// A source's advice knows only the job, and would have the main source reset or changed.
+    fn with_own_advice(&self, job: &str, error: Error) -> Error {
         let (Some(name), Some(help)) = (self.joined_source(), error.help()) else { return error };
-        let help = help.replace(&queue::subscriber(job, name), job);
+        let help =
+            help.replace(&queue::subscriber(job, name), job).replace("[source", &format!("[transform.sources.{name}"));
         error.with_help(help.replace("watermark reset", &format!("watermark reset --source {name}")))
     }
 
@@ -342,7 +344,7 @@ impl Pipeline {
         self.down = read
             .and(released)
             .err()
-            .map(|error| self.with_own_reset(&job.settings.job, error))
+            .map(|error| self.with_own_advice(&job.settings.job, error))
             .map(|error| Backoff::after(earlier.as_ref(), pass.advise(error), &job.settings.retry));
         self.is_retrying_part = is_open && self.down.is_some() && self.source.has_failed_in_part();
         let broken = self.conclude(&pass, has_ended, is_open, began).await;
