@@ -50,3 +50,21 @@ fn text_that_is_no_number_beside_numbers_is_a_bad_record_unless_it_is_cast() {
     let site = joined(&["7", "8"], "", &["7", "n/a"], "o.k = TRY_CAST(p.k AS DECIMAL(38,0)) AND o.id = p.amount");
     assert_eq!((results(&site), site.dead_letters("job").len()), (vec![(1, Some(1)), (2, None)], 0));
 }
+
+#[test]
+fn a_key_that_does_not_fit_a_tables_column_can_be_fixed_in_its_file() {
+    let (site, database) = (site_with("", ""), Database::postgres());
+    database.sql(
+        "create table orders(id bigint primary key, at timestamptz not null);
+         insert into orders values (1, '2023-11-15 00:00:00Z'), (2, '2023-11-15 00:01:00Z')",
+    );
+    let table = format!("[source]\ntype = \"sql\"\nurl = \"{}\"\ntable = \"orders\"\nwatermark = \"at\"", database.url);
+    let query = paid_or_not().replace("p.amount", "p.amount::INTEGER AS amount");
+    site.job(&[ONE_TRY, &table, &join(&query, "", PAYMENTS), TO_FOLDER]);
+    let file = |key| format!("order_id,amount,at\n1,5,{}\n{key},6,{}\n9,1,{}\n", at(5), at(6), at(300));
+    site.put("payments/a.csv", file("#2"));
+    site.try_run(&["run", "--once"]).exits(1).says("a.csv, line 3: its key cannot be compared");
+    site.put("payments/a.csv", file("2"));
+    site.once();
+    assert_eq!(results(&site), [(1, Some(5)), (2, Some(6))]);
+}

@@ -9,14 +9,16 @@ use std::sync::Arc;
 
 use chrono::Utc;
 use tidepoll_base::error::{Error, Result};
-use tidepoll_query::sql::eval::key::KeyKinds;
+use tidepoll_query::sql::eval::key::{KeyKinds, mismatch};
 use tidepoll_query::sql::eval::row::{Row, Rows};
+use tidepoll_query::sql::eval::value::Owned;
 use tidepoll_query::sql::join::{LEFT, RIGHT};
 use tidepoll_record::Batch;
 use tidepoll_store::{KeyRange, Scope, Txn};
 use tidepoll_value::time::{DAY, Form, Time};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
+use super::matching::UNFIT_KEY;
 use super::program::Program;
 use super::rows::{self, BLOCK_BYTES, StoredRow, rows_in, unpack_block, write_value};
 use super::stored::{self, JOIN_HEAD, JoinHead, OPEN_FILE, OpenFile, VALUE_TYPES, ValueTypes};
@@ -37,6 +39,8 @@ pub struct Intake {
     head: Head,
     open_file: Option<OpenFile>,
     types: ValueTypes,
+    /// As `ValueTypes::declared_keys`, of the other side. A key that cannot meet them is refused while its file can be fixed.
+    other_keys: Vec<Option<Owned>>,
     /// As `JoinHead::expired`, for the left side.
     expired: Option<i64>,
     /// The block that is being filled, and the values of the row at hand.
@@ -59,6 +63,9 @@ impl Intake {
             head: own.load(HEAD).await?.unwrap_or_default(),
             open_file: own.load(OPEN_FILE).await?,
             types: stored::value_types(&program, state, side).await?,
+            other_keys: stored::value_types(&program, state, if side == LEFT { RIGHT } else { LEFT })
+                .await?
+                .declared_keys(),
             expired: state.load::<JoinHead>(JOIN_HEAD).await?.and_then(|head| head.expired).filter(|_| side == LEFT),
             program,
             side,
@@ -149,6 +156,13 @@ impl Intake {
         self.values.clear();
         for (place, expr) in program.join.sides[self.side].values.iter().enumerate() {
             let value = expr.eval(row)?;
+            if let Some(Some(sample)) = self.other_keys.get(place)
+                && let Some(error) = mismatch(&value, sample)
+            {
+                return Err(error
+                    .at(UNFIT_KEY)
+                    .with_help("fix the key, or drop such rows with a `filter` before the join"));
+            }
             if let Some(kinds) = self.types.kinds.get_mut(place) {
                 *kinds = kinds.with(KeyKinds::of(&value));
             }

@@ -21,6 +21,7 @@ use crate::stage::keyed::Seeded;
 const COUNTED_BYTES: usize = 64 << 10;
 /// What a failure costs beyond its values.
 const FAILURE_BYTES: usize = 400;
+pub const UNFIT_KEY: &str = "its key cannot be compared with those of the other side";
 
 /// How the keys of both sides are read.
 pub struct Keys {
@@ -48,7 +49,7 @@ impl Keys {
     #[inline]
     fn fault(&self, side: usize, values: &[Value<'_>]) -> Option<Error> {
         let error = self.samples[side].iter().find_map(|(key, sample)| mismatch(&values[*key], sample))?;
-        Some(error.at("its key cannot be compared with those of the other side").with_help(
+        Some(error.at(UNFIT_KEY).with_help(
             "to let such keys match nothing, write TRY_CAST(… AS DECIMAL(38,0)) or the like around this side's key",
         ))
     }

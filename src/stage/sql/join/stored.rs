@@ -5,6 +5,7 @@
 use serde::{Deserialize, Serialize};
 use tidepoll_base::error::{Error, Result};
 use tidepoll_query::sql::eval::key::KeyKinds;
+use tidepoll_query::sql::eval::value::Owned;
 use tidepoll_query::sql::join::{LEFT, RIGHT};
 use tidepoll_record::FieldType;
 use tidepoll_store::{Durability, KeyRange, Scope, Txn};
@@ -51,6 +52,14 @@ pub struct ValueTypes {
     pub kinds: Vec<KeyKinds>,
     /// For each value, as the last records give it.
     pub types: Vec<FieldType>,
+}
+
+impl ValueTypes {
+    /// For each key: its `strict_sample`, if a column's type says that later rows will have no other kind.
+    pub fn declared_keys(&self) -> Vec<Option<Owned>> {
+        let keys = self.kinds.iter().zip(&self.types);
+        keys.map(|(kinds, own)| kinds.strict_sample().filter(|_| matches!(own, FieldType::Column(_)))).collect()
+    }
 }
 
 impl JoinHead {
