@@ -59,9 +59,19 @@ pub(super) fn transforms(job: &JobConfig, table: &str, own: &JoinedSource) -> Re
     Ok(transforms)
 }
 
-/// For a transform that comes after `before`. A join holds rows back, so windows behind one cannot go by the source's time.
-pub(super) fn context_behind<'a>(mut before: impl Iterator<Item = &'a StageConfig>, context: &Context) -> Context {
-    let is_behind = before.any(|config| config.settings.as_joining().is_some());
+/// For the transform `own`, which comes after `before`. Joins and windows hold rows back, so neither windows behind a join nor a
+/// join behind windows can go by the source's time.
+pub(super) fn context_behind<'a>(
+    mut before: impl Iterator<Item = &'a StageConfig>,
+    own: &StageConfig,
+    context: &Context,
+) -> Context {
+    let is_join = |config: &StageConfig| config.settings.as_joining().is_some();
+    let has_windows = |config: &StageConfig| {
+        let can = config.settings.capabilities();
+        can.may_have_windows && can.refuses_deletes
+    };
+    let is_behind = before.any(|config| is_join(config) || (is_join(own) && has_windows(config)));
     Context { watermark_field: context.watermark_field.clone().filter(|_| !is_behind), ..context.clone() }
 }
 

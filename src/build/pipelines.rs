@@ -111,7 +111,7 @@ impl Builder<'_> {
             let joining = config.settings.as_joining();
             let (name, named_after) = joining.map_or((name, named_after), |join| (join.source().stage_name(), None));
             let before = if sink.is_some() { self.job.transforms.as_slice() } else { &[] };
-            let context = &joined::context_behind(before.iter().chain(&configs[..n]), context);
+            let context = &joined::context_behind(before.iter().chain(&configs[..n]), config, context);
             match stage(config, context).map_err(|error| error.under(&format!("{table}transform.{n}")))? {
                 Stage::Stateless(transform) => transforms.insert(0, transform),
                 Stage::Step(transform) => transforms.insert(0, named(transform, StepName { name, named_after })),

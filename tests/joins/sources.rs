@@ -73,3 +73,20 @@ fn two_topics_wait_for_the_partition_that_is_furthest_behind() {
     site.once();
     assert_eq!((results(&site), site.dead_letters("job").len()), (vec![(1, Some(5)), (2, Some(30))], 0));
 }
+
+#[test]
+fn a_join_behind_windows_does_not_go_by_the_tables_clock() {
+    let (site, database) = (site_with("", ""), Database::postgres());
+    database.sql(
+        "create table orders(id bigint primary key, at timestamptz not null);
+         insert into orders values (1, '2023-11-15 00:00:00Z'), (2, '2023-11-15 05:00:00Z')",
+    );
+    let table = format!("[source]\ntype = \"sql\"\nurl = \"{}\"\ntable = \"orders\"\nwatermark = \"at\"", database.url);
+    let hourly = "[[transform]]\ntype = \"sql\"\n\
+                  query = \"SELECT id, FLOOR(ROWTIME TO HOUR) AS at FROM input GROUP BY id, FLOOR(ROWTIME TO HOUR)\"";
+    site.job(&[&table, hourly, &join(&paid_or_not(), "", PAYMENTS), TO_FOLDER]);
+    site.put("payments/a.jsonl", payments(&[(1, 5), (9, 900)]));
+    site.once();
+    assert_eq!(results(&site), [(1, Some(5))]);
+    assert_eq!(status(&site)["sources"][0]["input_frontier"], at(300));
+}
