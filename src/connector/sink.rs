@@ -87,6 +87,9 @@ pub trait ExactlyOnceSink: Send {
     /// the last.
     async fn write(&mut self, batch: &Arc<Batch>, records: Range<usize>, origin: &str) -> Result<Written>;
 
+    /// Comes before `cut` if what has ended is a file or request, and not only the poll.
+    fn expect_boundary(&mut self) {}
+
     /// A source file, request or poll has ended. May be called with nothing staged.
     async fn cut(&mut self) -> Result<()> {
         Ok(())

@@ -26,6 +26,8 @@ fn a_file_that_is_blocked_halfway_calls_no_order_unpaid() {
         assert_eq!(results(&site), []);
         if is_withdrawn {
             std::fs::remove_file(site.dir.join("payments/a.jsonl")).unwrap();
+            site.once();
+            assert_eq!(results(&site), []);
             site.put("payments/b.jsonl", oldest);
         } else {
             site.put("payments/a.jsonl", newest + &oldest);

@@ -150,6 +150,9 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
                 }
             }
             Body::Boundary | Body::Drained => {
+                if matches!(item.body, Body::Boundary) {
+                    self.open.sink.expect_boundary();
+                }
                 self.open.sink.cut().await?;
                 self.end_empty_file().await?;
                 self.end_counted_file();

@@ -116,6 +116,10 @@ impl<S: ExactlyOnceSink> ExactlyOnceSink for WindowInput<S> {
         self.windows.destinations(batch, indexes, is_new)
     }
 
+    fn expect_boundary(&mut self) {
+        self.windows.expect_boundary();
+    }
+
     async fn cut(&mut self) -> Result<()> {
         if let Some(origins) = &mut self.origins {
             origins.start = None;

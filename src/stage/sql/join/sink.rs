@@ -37,6 +37,8 @@ pub struct SideSink {
     is_read_again: bool,
     /// Whether the engine will make a commit, as it has written since the last.
     is_written: bool,
+    /// Whether the next `cut` ends the open file. That of a poll without rows does not: the file may be away to be fixed.
+    may_end_file: bool,
     /// A file has ended, and no commit has stored that yet.
     has_file_ended: bool,
 }
@@ -52,6 +54,7 @@ impl SideSink {
             partition: None,
             is_read_again: false,
             is_written: false,
+            may_end_file: false,
             has_file_ended: false,
         }
     }
@@ -72,7 +75,7 @@ impl ExactlyOnceSink for SideSink {
         let generations = stored::generations(&self.program, &job).await?;
         stored::adopt(&self.program, recovery.state, generations).await?.map_or(Ok(()), Err)?;
         (self.recovered, self.intake) = (Some((recovery.state.clone(), generations[self.side])), None);
-        (self.is_written, self.has_file_ended) = (false, false);
+        (self.is_written, self.may_end_file, self.has_file_ended) = (false, false, false);
         Ok(false)
     }
 
@@ -94,7 +97,7 @@ impl ExactlyOnceSink for SideSink {
         if std::mem::take(&mut self.is_read_again) {
             intake.end_file();
         }
-        self.is_written = true;
+        (self.is_written, self.may_end_file) = (true, true);
         let work = async move {
             intake.set_redelivered(is_redelivered).await?;
             Ok((intake.write(&batch, records)?, intake))
@@ -126,8 +129,12 @@ impl ExactlyOnceSink for SideSink {
         indexes.iter().map(|index| destination(*index)).collect()
     }
 
+    fn expect_boundary(&mut self) {
+        self.may_end_file = true;
+    }
+
     async fn cut(&mut self) -> Result<()> {
-        if self.program.feeds[self.side].has_files {
+        if std::mem::take(&mut self.may_end_file) && self.program.feeds[self.side].has_files {
             let mut intake = self.take().await?;
             self.has_file_ended |= intake.end_file();
             self.intake = Some(intake);
@@ -157,7 +164,7 @@ impl ExactlyOnceSink for SideSink {
     }
 
     fn rest(&mut self) {
-        self.intake = None;
+        (self.intake, self.may_end_file) = (None, false);
     }
 
     async fn check(&mut self) -> Result<Vec<String>> {

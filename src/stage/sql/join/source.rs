@@ -79,16 +79,21 @@ impl JoinSource {
         if self.is_at_rest {
             self.move_frontiers(&mut heads);
         }
-        let mut frontier = heads[LEFT].frontier.min(heads[RIGHT].frontier);
-        for own in &sides {
-            frontier = own.load::<OpenFile>(OPEN_FILE).await?.map_or(frontier, |file| frontier.min(file.frontier));
+        let (mut frontier, mut txn) = (heads[LEFT].frontier.min(heads[RIGHT].frontier), Txn::default());
+        for side in [LEFT, RIGHT] {
+            let Some(file) = sides[side].load::<OpenFile>(OPEN_FILE).await? else { continue };
+            // Under `idle`, a file that was withdrawn halfway is not waited for any longer than a new one.
+            if self.is_at_rest && self.program.idle_micros.is_some_and(|idle| pace::is_idle(&heads[side], idle)) {
+                txn.delete([join.prefix(side), OPEN_FILE].concat());
+            } else {
+                frontier = frontier.min(file.frontier);
+            }
         }
         let Some(frontier) = frontier else { return Ok(()) };
         let has_moved = join.expired.is_none_or(|expired| frontier - expired >= WORTH_STORING);
         if !has_moved && !has_any(&sides[LEFT], &closed_at(frontier)).await? {
             return Ok(());
         }
-        let mut txn = Txn::default();
         for (side, head) in heads.iter().enumerate() {
             txn.save([join.prefix(side), HEAD].concat(), head);
         }
