@@ -218,6 +218,10 @@ fn a_jwt_is_signed_so_that_openssl_verifies_it() {
         site.put("signature", if algorithm == "ES256" { der(&parts[2]) } else { parts[2].clone() });
         assert!(openssl(&site, "dgst -sha256 -prverify key.pem -signature signature signed").contains("Verified OK"));
 
+        let pem = std::fs::read_to_string(site.dir.join("key.pem")).unwrap();
+        site.put("key.pem", format!("\u{feff}{}", pem.replace('\n', "\r\n")));
+        site.once();
+
         api.answer(|request| Reply::status(400).with_body(&request.body));
         let failed = site.try_run(&["run", "--once"]).exits(1).says("blocked").says("key_file");
         assert!(!failed.stderr.contains("eyJ"), "{}", failed.stderr);

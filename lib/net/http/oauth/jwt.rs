@@ -79,9 +79,10 @@ impl Assertion {
             )
         };
         let file = std::fs::read(&self.key_file).map_err(|error| wrong(&error))?;
+        let file = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&file);
         // Google hands out a service account's key inside JSON.
-        let json: Value = serde_json::from_slice(&file).unwrap_or_default();
-        let pem = json["private_key"].as_str().map_or(file.as_slice(), str::as_bytes);
+        let json: Value = serde_json::from_slice(file).unwrap_or_default();
+        let pem = json["private_key"].as_str().map_or(file, str::as_bytes);
         // The parser's own message may quote a line of the key.
         let key = match PrivateKeyDer::from_pem_slice(pem).map_err(|_| wrong(&"it holds no unencrypted private key"))? {
             PrivateKeyDer::Pkcs1(der) => RsaKeyPair::from_der(der.secret_pkcs1_der()).map(|key| Key::Rsa(key.into())),
