@@ -100,6 +100,82 @@ fn an_export_that_fails_or_loses_a_file_starts_again_and_moves_no_watermark() {
 }
 
 #[test]
+fn a_file_that_is_pending_or_empty_moves_no_watermark() {
+    let (site, api) = (Site::new(), Receiver::start());
+    let service = serve(&api, &["id\n9\n", ""]);
+    site.job(&[ONE_TRY, &source(&api), TO_FOLDER]);
+    let empty = Reply::ok("").with_header("content-type", "application/json");
+    for (reply, why) in [(Reply::status(202).with_body(json!({"eta": 5})), "202"), (empty.clone(), "it is empty")] {
+        service.lock().files[1] = reply;
+        site.try_run(&["run", "--once"]).exits(1).says(why);
+        assert_eq!(site.watermark("job"), "");
+    }
+    service.lock().files[1] = csv_reply("id\n1\n");
+    site.once();
+    assert_eq!((site.ids(), service.lock().started), (vec![9, 1], 1));
+    service.lock().files = vec![empty, csv_reply("id\n10\n")];
+    site.job(&[ONE_TRY, &source(&api), "allow_empty = true", TO_FOLDER]);
+    site.once();
+    assert_eq!(site.ids(), [9, 1, 10]);
+}
+
+#[test]
+fn an_export_is_read_only_when_all_its_parts_are_listed_and_done() {
+    let (site, api) = (Site::new(), Receiver::start());
+    let export = "export = { status = '\"/status\"', ready = '.parts[].done', failed = '.parts[].broken', \
+                  download = '.parts[].url | values', every = '10ms' }";
+    site.job(&[ONE_TRY, &from(&api, "/start?since={watermark}"), "watermark = 'id'", export, TO_FOLDER]);
+    let tell = |first_parts: Vec<Value>, has_more: bool| {
+        let first_parts = Mutex::new(first_parts);
+        api.answer(move |request| match target(request).0 {
+            "/start" => Reply::ok(json!({"id": 1})),
+            "/status" => {
+                let parts = json!([first_parts.lock().remove(0), {"done": true, "url": "/9"}]);
+                Reply::ok(json!({"id": 1, "parts": parts, "has_more": has_more}))
+            }
+            path => csv_reply(format!("id\n{}\n", &path[1..])),
+        });
+    };
+    let done = json!({"done": true, "url": "/1"});
+    tell(vec![json!({"done": true, "broken": true})], false);
+    site.try_run(&["run", "--once"]).exits(1).says("the export has failed");
+    tell(vec![done.clone()], true);
+    site.try_run(&["run", "--once"]).exits(1).says("blocked").says("`has_more`");
+    tell(vec![json!({"done": false}), done], false);
+    site.once();
+    assert_eq!(site.ids(), [1, 9]);
+}
+
+#[test]
+fn a_change_while_the_export_is_made_is_not_passed_over() {
+    const OLD: &str = "2024-01-01T00:00:00Z";
+    let (site, api) = (Site::new(), Receiver::start());
+    let (times, file) = (Mutex::new([OLD.to_owned(), OLD.to_owned()]), Mutex::new(Value::Null));
+    api.answer(move |request| match target(request) {
+        ("/exports", query) => {
+            // Both rows change after the export has read the first, and before it reads the second.
+            let mut times = times.lock();
+            let first = times[0].clone();
+            if first == OLD {
+                let now = chrono::Utc::now();
+                *times = [now, now + chrono::TimeDelta::microseconds(1)]
+                    .map(|time| time.to_rfc3339_opts(chrono::SecondsFormat::Micros, true));
+            }
+            let rows = [(1, &first), (2, &times[1])].into_iter().filter(|(_, time)| **time >= query["since"]);
+            *file.lock() = rows.map(|(id, time)| json!({"id": id, "at": time})).collect();
+            Reply::ok(json!({"id": 1}))
+        }
+        ("/file", _) => Reply::ok(file.lock().clone()),
+        _ => Reply::ok(json!({"state": "done", "files": "/file"})),
+    });
+    site.job(&[&from(&api, "/exports?since={watermark}"), "watermark = 'at'\nkey = 'id'", EXPORT, TO_FOLDER]);
+    site.once();
+    assert_eq!(site.watermark("job"), OLD);
+    site.once();
+    assert_eq!(site.ids(), [1, 2, 1]);
+}
+
+#[test]
 fn rows_without_a_key_are_not_repeated_under_a_link_that_is_signed_anew() {
     let (site, api, sink) = (Site::new(), Receiver::start(), Receiver::start());
     let service = serve(&api, &["id\n1\n1\n", "id\n1\n2\n"]);

@@ -168,6 +168,10 @@ fn without_a_watermark_a_poll_that_is_tried_again_repeats_nothing_and_deletes_no
     for site in [&site, &site, &compared] {
         site.try_run(&["run", "--once"]).exits(1);
     }
+    for (status, why) in [(200, "it is empty"), (202, "not ready yet")] {
+        set(&accounts, "a", Err(status));
+        compared.try_run(&["run", "--once"]).exits(1).says(why);
+    }
     set(&accounts, "a", Ok(&[1]));
     site.once();
     assert_eq!(names(&site.records("out")), "a1 b1");

@@ -37,7 +37,8 @@ pub struct HttpSource {
     pub encoding: Option<String>,
     /// The dotted path to the records, such as `data.items`. Default: the top array, or the root's children.
     pub records: Option<String>,
-    /// Whether a document that lacks the last step of `records`, such as `{}`, has no records. Default: false.
+    /// Whether a document that lacks the last step of `records`, such as `{}`, has no records.
+    /// With `export` or `parent`, so has a reply without a body. Default: false.
     pub allow_empty: Option<bool>,
     /// How CSV is read. Default: detected.
     #[serde(default)]

@@ -6,14 +6,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::Utc;
+use chrono::{DateTime, Utc};
+use reqwest::header::HeaderMap;
 use reqwest::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tidepoll_base::blocking;
 use tidepoll_base::error::{Class, Error, Result};
 use tidepoll_config::Context;
-use tidepoll_net::http::body::{WebPage, reports_error, web_page};
+use tidepoll_net::http::body::{More, Outline, WebPage, more_pages, next_link, reports_error, web_page};
 use tidepoll_net::http::{Call, Endpoint, Reply, link, shown};
 use tidepoll_store::codec::{decode, pack};
 use tidepoll_store::{Durability, KeyRange, Scope, Txn};
@@ -48,11 +49,13 @@ struct ExportExpressions {
     failed: Option<Expression>,
     download: Expression,
     update: Option<Expression>,
+    /// Whether the job sets `next_page`, and so has said itself what follows what.
+    decides_paging: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 struct StoredExport {
-    /// Where to ask how it is doing.
+    /// Where to ask how it is doing. Its `since` is from before the export was asked for.
     status: WaitingPage,
     request: u32,
     /// When it was first seen to be ready, in seconds from 1970.
@@ -75,6 +78,8 @@ pub struct Ready {
     pub downloads: Vec<Url>,
     /// What `update` gave.
     pub watermark: Option<String>,
+    /// An export may be no snapshot, so it may lack any change after this time.
+    pub started: DateTime<Utc>,
 }
 
 enum Status {
@@ -134,6 +139,7 @@ impl Exporter {
             failed: export.failed.as_ref().map(|text| compile("export.failed", text)).transpose()?,
             download: compile("export.download", &export.download)?,
             update: config.update.as_ref().map(|text| compile("update", text)).transpose()?,
+            decides_paging: config.next_page.is_some(),
         };
         let request = (xxh3_64(&pack(&(config.url.expose(), &config.body, &export.status))) >> 32) as u32;
         Ok(Some(Self { expressions: Arc::new(expressions), every, request }))
@@ -149,7 +155,7 @@ impl Export<'_> {
             let begun = if is_new { self.start().await? } else { earlier.take() };
             let Some((url, mut stored)) = begun else { return Ok(None) };
             let error = loop {
-                match self.ask(&url).await? {
+                match self.ask(&url, DateTime::from_timestamp(stored.status.since, 0).unwrap_or_default()).await? {
                     Status::Ready(ready) => {
                         if stored.ready_at.replace(Utc::now().timestamp()).is_none() {
                             self.store(&stored, Durability::Logged).await?;
@@ -193,6 +199,7 @@ impl Export<'_> {
     }
 
     async fn start(&self) -> Result<Option<(Url, StoredExport)>> {
+        let started = Utc::now().timestamp();
         let reply = self.endpoint.send(self.call.clone(), |status| status == StatusCode::SEE_OTHER).await?;
         if self.parent.is_some() && matches!(reply.status().as_u16(), 404 | 410) {
             return Ok(None);
@@ -213,34 +220,38 @@ impl Export<'_> {
         })
         .await?;
         let (request, from) = (PageRequest { url, body: None }, self.watermark.map(str::to_owned));
-        let status = WaitingPage::new(&request, self.first, 0, from, Utc::now().timestamp());
+        let status = WaitingPage::new(&request, self.first, 0, from, started);
         let stored = StoredExport { status, request: self.exporter.request, ready_at: None };
         self.store(&stored, Durability::Synced).await?;
         Ok(Some((request.url, stored)))
     }
 
-    async fn ask(&self, url: &Url) -> Result<Status> {
+    async fn ask(&self, url: &Url, started: DateTime<Utc>) -> Result<Status> {
         let call = Call::new(Method::GET, url.clone());
         let reply = self.endpoint.send(call, |status| status == StatusCode::SEE_OTHER).await?;
         if matches!(reply.status().as_u16(), 404 | 410) {
             return Ok(Status::Expired(self.endpoint.refusal(reply).await));
         }
-        let redactor = self.endpoint.redactor_for(&reply);
+        let (redactor, headers) = (self.endpoint.redactor_for(&reply), reply.headers().clone());
         let answer = self.read(reply, &PageRequest { url: url.clone(), body: None }).await?;
         let expressions = Arc::clone(&self.exporter.expressions);
         blocking::run(move || {
-            let holds =
-                |test: &Expression| answer.value(test).map(|it| !matches!(it, Value::Null | Value::Bool(false)));
-            if expressions.failed.as_ref().map_or(Ok(answer.reports_error), holds)? {
+            let any_holds = |test: &Expression| answer.values(test).map(|values| values.iter().any(is_true));
+            if expressions.failed.as_ref().map_or(Ok(answer.reports_error), any_holds)? {
                 let said = redactor.excerpt(without_urls(&answer.json).as_bytes());
                 return Ok(Status::Failed(Error::outage(format!("{} says {said}", shown(&answer.url)))));
             }
-            if !holds(&expressions.ready)? {
+            let parts = answer.values(&expressions.ready)?;
+            if parts.is_empty() || !parts.iter().all(is_true) {
                 return Ok(Status::Running);
             }
             let update = expressions.update.as_ref().map(|update| update.as_text(answer.value(update)?));
             let watermark = update.transpose()?.flatten();
-            Ok(Status::Ready(Ready { downloads: answer.downloads(&expressions.download)?, watermark }))
+            let downloads = answer.downloads(&expressions.download)?;
+            if !expressions.decides_paging {
+                answer.check_names_all(&downloads, &headers)?;
+            }
+            Ok(Status::Ready(Ready { downloads, watermark, started }))
         })
         .await
     }
@@ -311,6 +322,33 @@ impl Answer {
         };
         items.map(url).collect()
     }
+
+    /// Fails if it is only the first page of the export's files, since the watermark would pass the others.
+    fn check_names_all(&self, downloads: &[Url], headers: &HeaderMap) -> Result<()> {
+        // It is then read as a page too, and its links are followed.
+        if downloads.iter().any(|url| url.path() == self.url.path()) {
+            return Ok(());
+        }
+        let outline = Outline::of_json(self.json.as_bytes()).unwrap_or_default();
+        let sign = match next_link(headers).map_or_else(|| more_pages(&outline, &[], headers, false), More::At) {
+            More::No => return Ok(()),
+            More::At(next) if self.url.join(&next).is_ok_and(|next| downloads.contains(&next)) => return Ok(()),
+            More::At(_) => "it names a next page".to_owned(),
+            More::Claimed(name) | More::Cursor(name) => format!("see its `{name}`"),
+        };
+        let message = format!(
+            "{} may list only some of the export's files ({sign}); the watermark has not moved",
+            shown(&self.url)
+        );
+        Err(Error::needs_person(message).with_help(
+            "have `export.status` ask for all of them at once; if `export.download` does lead to every record, set \
+             `next_page`, which is \"null\" for files that have no pages",
+        ))
+    }
+}
+
+fn is_true(value: &Value) -> bool {
+    !matches!(value, Value::Null | Value::Bool(false))
 }
 
 fn has_failed_state(answer: &Value) -> bool {

@@ -48,6 +48,10 @@ pub struct Pager {
     pub goes_on_from_last: bool,
     /// Whether the job's `format` can be meant for a web page.
     pub reads_html: bool,
+    /// Whether a first page is one part of a set, whose records would be passed over or deleted if it were taken for empty.
+    pub is_part: bool,
+    /// Whether such a page may have no body.
+    pub allows_empty: bool,
     /// The longest reply that jq is run over.
     pub jq_bytes: usize,
 }
@@ -118,8 +122,11 @@ impl Pager {
             call.method = Method::GET;
         }
         let (mut reply, was_linked) = (self.endpoint.send(call, |_| false).await?, number > 1);
-        if reply.status() == StatusCode::NOT_MODIFIED && !was_linked {
+        if reply.status() == StatusCode::NOT_MODIFIED && !was_linked && !self.is_part {
             return Ok(Page::default());
+        }
+        if reply.status() == StatusCode::ACCEPTED && self.is_part {
+            return Err(self.endpoint.refusal(reply).await.with_help("it is not ready yet, and is asked for again"));
         }
         if !reply.status().is_success() {
             let (status, error) = (reply.status().as_u16(), self.endpoint.refusal(reply).await);
@@ -146,6 +153,13 @@ impl Pager {
         if body.is_none() && was_linked && !may_be_empty {
             // Taking it for the end would move the watermark past the pages that follow.
             return Err(unreadable(Error::outage("it is empty, though another page named it as the next"), &base));
+        }
+        // A file of no known format may well have lines.
+        let needs_body = self.exporter.is_none() || self.format.is_known(content_type.as_deref());
+        if body.is_none() && self.is_part && needs_body && !may_be_empty && !self.allows_empty {
+            let help =
+                "it is asked for again; set allow_empty = true if this is how the API says that it has no records";
+            return Err(unreadable(Error::outage("it is empty").with_help(help), &base));
         }
         let variables = variables(request, watermark, number, reply.headers(), parent);
         let (status, headers) = (reply.status(), reply.headers().clone());

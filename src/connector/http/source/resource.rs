@@ -27,11 +27,13 @@ pub struct Resource {
 
 impl Resource {
     pub fn new(config: &HttpSource, rules: Rules, endpoint: &Arc<Endpoint>, context: &Context) -> Result<Self> {
+        // There it also speaks for a reply without a body.
+        let has_parts = config.export.is_some() || config.parent.is_some();
         let format = ReadFormat {
             format: config.format,
             encoding: config.encoding.clone(),
             records: config.records.clone(),
-            allow_empty: config.allow_empty,
+            allow_empty: config.allow_empty.filter(|_| config.records.is_some() || !has_parts),
             csv: config.csv.clone(),
             xml: config.xml.clone(),
             fixed: config.fixed.clone(),
@@ -52,6 +54,8 @@ impl Resource {
             record_fields: rules.key.iter().chain(&rules.field).cloned().collect(),
             goes_on_from_last: config.selector == Some(Selector::Last),
             reads_html: matches!(config.format, Some(Format::Xml | Format::Lines)),
+            is_part: config.export.is_some() || (config.parent.is_some() && rules.needs_every_record),
+            allows_empty: config.allow_empty == Some(true),
             jq_bytes: context.max_record_bytes.max(16 * 1024 * 1024),
         };
         Ok(Self { rules: Arc::new(rules), pager: Arc::new(pager) })

@@ -48,6 +48,7 @@ pub struct Scan {
     /// `None` takes every record for new.
     state: Option<Scope>,
     start: ApiCursor,
+    /// When the poll began, or its export. No later time moves the watermark.
     now: DateTime<Utc>,
     watermark: Option<String>,
     /// The pages from earlier polls that are still to be asked for, and those for the next poll.
@@ -227,7 +228,8 @@ impl Scan {
             state: self.state.as_ref(),
         };
         let ready = export.wait().await?;
-        (self.is_gone, self.now, self.page.next) = (ready.is_none(), Utc::now(), None);
+        (self.is_gone, self.page.next) = (ready.is_none(), None);
+        self.now = ready.as_ref().map_or(self.now, |ready| ready.started);
         let (downloads, watermark) = ready.map(|ready| (ready.downloads, ready.watermark)).unwrap_or_default();
         (self.downloads, self.watermark) = (Some(downloads.into()), watermark.or(self.watermark.take()));
         Ok(())
@@ -479,7 +481,8 @@ impl Scan {
     fn raise_watermark(&mut self, value: &str) {
         let held = self.watermark.as_deref().filter(|_| self.rules.selector == Selector::Max);
         if order::is_future(value, self.now) {
-            self.has_shifted = true;
+            // An export's files stay as they were made.
+            self.has_shifted |= self.downloads.is_none();
         } else if held.is_none_or(|held| order::follows(value, held)) {
             self.watermark = Some(value.to_owned());
         } else if held.is_some_and(|held| !order::alike(value, held)) {
