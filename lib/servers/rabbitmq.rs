@@ -1,5 +1,7 @@
 //! RabbitMQ, with a port for TLS beside the plain one. It starts slowly, so tests share one, each with queues of its own.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
@@ -104,13 +106,9 @@ impl RabbitQueue {
         })
     }
 
-    /// As durable. An argument that spells a number is one.
+    /// As durable.
     pub fn declare(&self, arguments: &[(&str, &str)]) {
-        let mut table = FieldTable::new();
-        for (name, value) in arguments {
-            table.insert((*name).try_into().unwrap(), value.parse().map_or_else(|_| (*value).into(), FieldValue::I));
-        }
-        let arguments = QueueDeclareArguments::durable_client_named(&self.name).arguments(table).finish();
+        let arguments = QueueDeclareArguments::durable_client_named(&self.name).arguments(table(arguments)).finish();
         self.on_channel(|channel| async move { channel.queue_declare(arguments).await.unwrap() });
     }
 
@@ -121,15 +119,52 @@ impl RabbitQueue {
 
     /// Persistent messages without IDs. The queue has them when it returns.
     pub fn send(&self, bodies: impl IntoIterator<Item = impl Into<Vec<u8>>>) {
+        self.send_with_headers(bodies, &[]);
+    }
+
+    pub fn send_with_headers(&self, bodies: impl IntoIterator<Item = impl Into<Vec<u8>>>, headers: &[(&str, &str)]) {
+        let mut properties = BasicProperties::default().with_persistence(true).finish();
+        if !headers.is_empty() {
+            properties.with_headers(table(headers));
+        }
         let bodies: Vec<Vec<u8>> = bodies.into_iter().map(Into::into).collect();
         self.on_channel(|channel| async move {
             channel.tx_select().await.unwrap();
             for body in bodies {
-                let properties = BasicProperties::default().with_persistence(true).finish();
-                channel.basic_publish(properties, body, BasicPublishArguments::new("", &self.name)).await.unwrap();
+                let arguments = BasicPublishArguments::new("", &self.name);
+                channel.basic_publish(properties.clone(), body, arguments).await.unwrap();
             }
             channel.tx_commit().await.unwrap();
         });
+    }
+
+    /// An empty message whose `correlation_id` is not UTF-8. amqprs can neither send nor read one, so this spells the frames.
+    pub fn send_unreadable(&self) {
+        let frame = |kind: u8, channel: u8, parts: &[&[u8]]| {
+            let payload = parts.concat();
+            let size = u32::try_from(payload.len()).unwrap().to_be_bytes();
+            [&[kind, 0, channel][..], &size[..], &payload[..], &[0xce][..]].concat()
+        };
+        let login = format!("\0{USER}\0{}", self.password);
+        let login_size = u32::try_from(login.len()).unwrap().to_be_bytes();
+        let name_size = u8::try_from(self.name.len()).unwrap();
+        let start_ok = frame(1, 0, &[b"\0\x0a\0\x0b\0\0\0\0\x05PLAIN", &login_size, login.as_bytes(), b"\x05en_US"]);
+        let tune_ok = frame(1, 0, &[b"\0\x0a\0\x1f\0\x01\0\x02\0\0\0\0"]);
+        let open = frame(1, 0, &[b"\0\x0a\0\x28\x01/\0\0"]);
+        let open_channel = frame(1, 1, &[b"\0\x14\0\x0a\0"]);
+        let confirm = frame(1, 1, &[b"\0\x55\0\x0a\0"]);
+        let publish = frame(1, 1, &[b"\0\x3c\0\x28\0\0\0", &[name_size], self.name.as_bytes(), b"\0"]);
+        let header = frame(2, 1, &[b"\0\x3c\0\0", &[0; 8], b"\x04\0\x02\xff\xfe"]);
+        let (greeting, message) = (b"AMQP\0\0\x09\x01".to_vec(), [publish, header].concat());
+        let (mut stream, mut answer) = (TcpStream::connect(("127.0.0.1", self.port)).unwrap(), Vec::new());
+        for request in [greeting, start_ok, [tune_ok, open].concat(), open_channel, confirm, message] {
+            let mut head = [0_u8; 7];
+            stream.write_all(&request).unwrap();
+            stream.read_exact(&mut head).unwrap();
+            answer.resize(u32::from_be_bytes([head[3], head[4], head[5], head[6]]) as usize + 1, 0_u8);
+            stream.read_exact(&mut answer).unwrap();
+        }
+        assert!(answer.starts_with(b"\0\x3c\0\x50"), "the server confirms it");
     }
 
     /// How many messages it has that no consumer holds.
@@ -148,4 +183,13 @@ impl RabbitQueue {
             bodies
         })
     }
+}
+
+/// A value that spells a number is one.
+fn table(fields: &[(&str, &str)]) -> FieldTable {
+    let mut table = FieldTable::new();
+    for (name, value) in fields {
+        table.insert((*name).try_into().unwrap(), value.parse().map_or_else(|_| (*value).into(), FieldValue::I));
+    }
+    table
 }

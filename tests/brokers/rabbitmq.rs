@@ -186,3 +186,40 @@ fn a_crash_of_the_server_loses_nothing_on_either_side() {
     arrived.retain(|id| seen.insert(*id));
     assert_eq!(arrived, up_to(5010));
 }
+
+#[test]
+fn a_message_that_cannot_be_read_blocks_before_a_quorum_queue_drops_any() {
+    let (site, queue) = (Site::new(), declared(QUORUM));
+    site.job(&[ONE_TRY, "[source]", &queue.keys(), TO_FOLDER]);
+    queue.send(messages(1..=20));
+    queue.send_unreadable();
+    queue.send(messages(21..=25));
+    for _ in 0..22 {
+        site.try_run(&["run", "--once"]).exits(1);
+        wait_until("the messages to go back", || queue.ready() as usize + site.ids().len() >= 26);
+    }
+    site.try_run(&["run", "--once"]).exits(1).says("not UTF-8").says("--to start");
+    let ids = site.ids();
+    assert!(ids.len() >= 20 && ids == up_to(25)[..ids.len()], "{ids:?}");
+    assert_eq!(queue.ready() as usize, 26 - ids.len());
+    site.run(&["watermark", "reset", "job", "--to", "start"]);
+    site.try_run(&["run", "--once"]).exits(1).says("the connection was lost");
+}
+
+#[test]
+fn messages_that_were_copied_from_a_stream_are_delivered() {
+    let (site, queue) = (Site::new(), declared(QUORUM));
+    site.job(&[QUICK, "[source]", &queue.keys(), TO_FOLDER]);
+    queue.send_with_headers(messages(1..=150), &[("x-stream-offset", "7")]);
+    let _daemon = site.daemon();
+    wait_until("all the messages", || site.ids() == up_to(150));
+}
+
+#[test]
+fn a_byte_order_mark_is_no_part_of_a_message() {
+    let (site, queue) = (Site::new(), declared(&[]));
+    site.job(&["[source]", &queue.keys(), TO_FOLDER]);
+    queue.send(["\u{feff}{\"id\":1}"]);
+    site.once();
+    assert_eq!(site.text("out"), "{\"id\":1}\n");
+}

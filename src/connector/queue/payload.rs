@@ -37,6 +37,8 @@ pub fn record(payload: &[u8], max_record_bytes: usize) -> Result<Cow<'_, str>> {
     }
     let not_json = |error| Error::bad_record(format!("it is not JSON: {error}"));
     let text = simdutf8::basic::from_utf8(payload).map_err(|_| Error::bad_record("it is not JSON: it is not UTF-8"))?;
+    // Publishers on .NET often write a byte order mark.
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
     let json = serde_json::from_str::<&RawValue>(text).map_err(not_json)?.get();
     if json.len() > 2 * MAX_DEPTH && depth(json) > MAX_DEPTH {
         return Err(Error::bad_record(format!("it is nested more than {MAX_DEPTH} deep")));

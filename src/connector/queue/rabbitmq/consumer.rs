@@ -1,4 +1,7 @@
 //! A subscription to a queue. The server gives at most a *window* of messages that are not acknowledged.
+//!
+//! amqprs ends the connection at a message whose properties are not UTF-8, and that looks like a *cut* in the network. Each cut sends
+//! the whole window back, which a quorum queue would soon drop. So after a few cuts the window is one message, until it is past those.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -18,6 +21,10 @@ use super::link::Link;
 pub const FIRST_WINDOW: u16 = 100;
 const LARGEST_WINDOW: u16 = 8192;
 const WINDOW_BYTES: usize = 8 << 20;
+/// After this many cuts among the same messages, they are taken one at a time.
+const CAREFUL_CUTS: u8 = 2;
+/// After this many, the first message is taken to be the cause, and is left alone.
+pub const MOST_CUTS: u8 = CAREFUL_CUTS + 3;
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 /// Tells a read that waits, and the daemon, that a message has come.
@@ -48,31 +55,40 @@ pub struct Consumer {
     sizes: VecDeque<usize>,
     /// How many messages wait in the queue, as last heard.
     pub ready: u32,
+    /// Of earlier connections.
+    cuts: u8,
 }
 
 impl Consumer {
-    pub async fn start(
+    /// `subscribe` comes next.
+    pub fn new(
         link: Link,
         (queue, window): (&Arc<str>, u16),
         wants_headers: bool,
         wake: Option<Arc<Notify>>,
-    ) -> Result<Self> {
-        let mut consumer = Self {
+        cuts: u8,
+    ) -> Self {
+        Self {
             link,
             queue: Arc::clone(queue),
             wants_headers,
             signal: Arc::new(Signal { arrived: Notify::new(), wake }),
             subscription: None,
-            window,
+            window: if cuts < CAREFUL_CUTS { window } else { 1 },
             window_after: 0,
             last_tag: 0,
             sizes: VecDeque::new(),
             ready: 0,
-        };
-        consumer.subscribe().await.map(|()| consumer)
+            cuts,
+        }
     }
 
-    async fn subscribe(&mut self) -> Result<()> {
+    /// How many connections, with this one, were cut since the job last had a new message or an empty queue.
+    pub fn cuts(&self) -> u8 {
+        self.cuts + u8::from(self.link.is_cut())
+    }
+
+    pub async fn subscribe(&mut self) -> Result<()> {
         let (limit, arguments) =
             (BasicQosArguments::new(0, self.window, false), BasicConsumeArguments::new(&self.queue, ""));
         let subscribed = self.link.call(|channel| async move {
@@ -110,13 +126,15 @@ impl Consumer {
                 self.subscription = None;
                 return Err(self.link.lost());
             };
-            if delivery.is_from_stream {
+            // Another queue may hold messages that were copied from a stream. Only a stream never gives one as a repeat.
+            if delivery.is_from_stream && delivery.tag == 1 && !delivery.is_repeat {
                 self.subscription = None;
                 let error =
                     self.link.server.error(Class::NeedsPerson, "it is a stream, which keeps no place for a reader");
                 return Err(error.with_help("read a classic or a quorum queue"));
             }
             self.last_tag = delivery.tag;
+            self.cuts = if delivery.is_repeat { self.cuts.min(CAREFUL_CUTS) } else { 0 };
             self.sizes.push_back(delivery.message.body.len());
             deliveries.push(delivery);
         }
@@ -127,6 +145,9 @@ impl Consumer {
         let (began, mut times_empty) = (Instant::now(), 0);
         loop {
             let deliveries = self.take()?;
+            if times_empty == 2 && !self.is_full() {
+                self.cuts = 0;
+            }
             // The first answer can overtake messages that have left the queue. The second cannot.
             if !deliveries.is_empty() || self.is_full() || times_empty == 2 {
                 return Ok(deliveries);
@@ -147,7 +168,8 @@ impl Consumer {
     /// channel can hold once all up to `tag` are acknowledged.
     pub async fn resize(&mut self, tag: u64) -> Result<u16> {
         let fitting = WINDOW_BYTES * self.sizes.len() / self.sizes.iter().sum::<usize>().max(1);
-        let fitting = u16::try_from(fitting).unwrap_or(u16::MAX).clamp(1, LARGEST_WINDOW);
+        let largest = if self.cuts < CAREFUL_CUTS { LARGEST_WINDOW } else { 1 };
+        let fitting = u16::try_from(fitting).unwrap_or(u16::MAX).clamp(1, largest);
         // A new window needs a new subscription. While the old is full, no message is on its way to it.
         let resizes = self.is_full() && (fitting / 2 >= self.window || fitting <= self.window / 2);
         if let Some((name, _)) = self.subscription.take_if(|_| resizes) {

@@ -177,6 +177,11 @@ impl Link {
         self.channel.is_open() && self.connection.is_open() && self.closing().is_none()
     }
 
+    /// Whether it has ended without a word from the server.
+    pub fn is_cut(&self) -> bool {
+        !self.connection.is_open() && self.closing().is_none()
+    }
+
     pub fn closing(&self) -> Option<&Closing> {
         self.closed.get()
     }

@@ -23,7 +23,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::consumer::{Consumer, FIRST_WINDOW};
+use super::consumer::{Consumer, FIRST_WINDOW, MOST_CUTS};
 use super::delivery::{Delivery, Identity, Message};
 use super::link::Server;
 use super::stored::{self, Doubts};
@@ -47,6 +47,7 @@ type Resting = Arc<Mutex<Option<(Connection, Instant)>>>;
 pub struct Reader {
     server: Arc<Server>,
     queue: Arc<str>,
+    job: String,
     headers_into: Option<String>,
     max_record_bytes: usize,
     /// During a poll.
@@ -75,6 +76,8 @@ struct Session {
     window: u16,
     /// Each delivery that is not acknowledged: its tag, its message's number, and whether that has an ID.
     owed: VecDeque<(u64, u64, bool)>,
+    /// As the state has them.
+    cuts: u8,
 }
 
 impl Session {
@@ -88,6 +91,29 @@ impl Session {
             self.owed.push_back((tag, known.unwrap_or(self.last() + 1), message.identity.has_id));
             self.held.extend(known.is_none().then_some(message));
         }
+    }
+
+    /// Looks at the whole first window before anything can fail, since all of it would go back to the queue. Gives the most
+    /// times that one of those has gone back.
+    async fn start(&mut self) -> Result<u64> {
+        self.consumer.subscribe().await?;
+        let mut returns = 0;
+        while self.owed.len() < usize::from(self.window) {
+            let deliveries = self.consumer.next().await?;
+            let Some(most) = deliveries.iter().map(|delivery| delivery.returns).max() else { break };
+            returns = returns.max(most);
+            self.add(deliveries);
+        }
+        Ok(returns)
+    }
+
+    async fn store_cuts(&mut self, state: &Scope) -> Result<()> {
+        let cuts = self.consumer.cuts();
+        if cuts != self.cuts {
+            stored::set_cuts(state, cuts).await?;
+            self.cuts = cuts;
+        }
+        Ok(())
     }
 
     /// Moves all that it holds into the state.
@@ -149,6 +175,7 @@ impl Reader {
         Self {
             server,
             queue: config.queue.as_str().into(),
+            job: context.job.clone(),
             headers_into: config.headers_into.clone(),
             max_record_bytes: context.max_record_bytes,
             state: None,
@@ -160,23 +187,28 @@ impl Reader {
 
     /// `None` for a preview of a queue that does not exist.
     async fn start_session(&self, state: &Scope, position: u64) -> Result<Option<Session>> {
+        let cuts = stored::cuts(state).await?;
+        if cuts >= MOST_CUTS {
+            let cause = "the connection ends whenever its first message comes, as it does if a property or a text header \
+                         of that message is not UTF-8";
+            let job = &self.job;
+            let help = format!(
+                "take that message off the queue with another client, and run `tidepoll watermark reset {job} --to start`"
+            );
+            return Err(self.server.error(Class::NeedsPerson, cause).with_help(help));
+        }
         let Some((link, _)) = self.server.connect_to_queue(&self.queue, !state.is_preview()).await? else {
             return Ok(None);
         };
         let (doubts, held) = (Doubts::load(state).await?, VecDeque::from(stored::rescued(state, position).await?));
         let wake = self.watch.as_ref().map(|(wake, ..)| Arc::clone(wake));
         let window = stored::window(state).await?.unwrap_or(FIRST_WINDOW);
-        let consumer = Consumer::start(link, (&self.queue, window), self.headers_into.is_some(), wake).await?;
+        let consumer = Consumer::new(link, (&self.queue, window), self.headers_into.is_some(), wake, cuts);
         let (id, rescued, owed) = (stored::start_session(state).await?, position + held.len() as u64, VecDeque::new());
-        let mut session = Session { id, consumer, doubts, position, held, given: 0, rescued, window, owed };
-        // The whole first window is looked at before anything can fail, since all of it would go back to the queue.
-        let mut returns = 0;
-        while session.owed.len() < usize::from(window) {
-            let deliveries = session.consumer.next().await?;
-            let Some(most) = deliveries.iter().map(|delivery| delivery.returns).max() else { break };
-            returns = returns.max(most);
-            session.add(deliveries);
-        }
+        let mut session = Session { id, consumer, doubts, position, held, given: 0, rescued, window, owed, cuts };
+        let returns = session.start().await;
+        session.store_cuts(state).await?;
+        let returns = returns?;
         if returns >= MOST_RETURNS && state.is_preview() {
             let cause = format!("a message has gone back to it {returns} times, and each look adds one");
             let help = "run the job, before the queue drops the message at its `delivery-limit`";
@@ -282,7 +314,10 @@ impl Source for Reader {
             }
             kept => {
                 // What it holds must be back in the queue before a new one starts, or later messages would overtake it.
-                if let Some(kept) = kept {
+                if let Some(mut kept) = kept {
+                    if Some(kept.id) == id {
+                        kept.store_cuts(state).await?;
+                    }
                     hang_up(kept.consumer.link.connection.clone(), self.server.timeout).await;
                 }
                 self.session = self.start_session(state, position).await?;
@@ -330,7 +365,10 @@ impl Source for Reader {
     }
 
     async fn close(&mut self, failure: Option<&Error>) {
-        let (Some(state), Some(session)) = (self.state.take(), &self.session) else { return };
+        let (Some(state), Some(session)) = (self.state.take(), &mut self.session) else { return };
+        if let Err(error) = session.store_cuts(&state).await {
+            tracing::debug!("the count of lost connections was not stored: {error}");
+        }
         // Unless something has been acknowledged, another pass would only meet the same window.
         self.was_full &= !session.consumer.is_full();
         // It only feeds `status`.

@@ -1,6 +1,6 @@
 //! What a job keeps of a queue. Its messages are numbered from 1, in the order in which the job takes them.
 //!
-//! It is all under `keys::KEPT`, since a reset would otherwise lose rescued messages, and repeat those in doubt.
+//! All but `cuts` is under `keys::KEPT`, since a reset would otherwise lose rescued messages, and repeat those in doubt.
 //!
 //! | Key | Value |
 //! |---|---|
@@ -9,6 +9,7 @@
 //! | `window` | The most messages that it may have held, and so given back |
 //! | `doubt/` + number | The identity of a message that the state has, and that the server may give again |
 //! | `rescued/` + number | A message that was taken from a quorum queue before that would drop it |
+//! | `cuts` | How many connections in a row were cut among the same messages |
 
 use std::collections::{HashMap, VecDeque};
 
@@ -23,6 +24,7 @@ const SESSION: &[u8] = b"~kept/rabbitmq/session";
 const WINDOW: &[u8] = b"~kept/rabbitmq/window";
 const DOUBT: &[u8] = b"~kept/rabbitmq/doubt/";
 const RESCUED: &[u8] = b"~kept/rabbitmq/rescued/";
+const CUTS: &[u8] = b"cuts";
 
 /// A server that crashes may forget acknowledgements, so the identities of this many messages are kept.
 const REMEMBERED: u64 = 16 * 1024;
@@ -50,6 +52,16 @@ pub async fn window(state: &Scope) -> Result<Option<u16>> {
 
 pub fn set_window(window: u16, txn: &mut Txn) {
     txn.save(WINDOW, &window);
+}
+
+pub async fn cuts(state: &Scope) -> Result<u8> {
+    Ok(state.load(CUTS).await?.unwrap_or(0))
+}
+
+pub async fn set_cuts(state: &Scope, count: u8) -> Result<()> {
+    let mut txn = Txn::default();
+    txn.save(CUTS, &count);
+    state.commit(txn, Durability::Logged).await
 }
 
 pub fn set_position(position: u64, txn: &mut Txn) {
