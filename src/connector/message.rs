@@ -77,7 +77,11 @@ pub fn field(batch: &Batch, index: usize, name: &str) -> Result<String> {
         Some(_) => None,
         None => batch.record(index).field(name).and_then(|cell| cell.as_text().map(str::to_owned)),
     };
-    value.ok_or_else(|| Error::bad_record(format!("the record has no value for {{{name}}}")))
+    value.ok_or_else(|| {
+        let error = Error::bad_record(format!("the record has no value for {{{name}}}"));
+        let help = "it is a delete, which may have only the fields of its source's key: name no other in the sink";
+        if batch.is_deletes() { error.with_help(help) } else { error }
+    })
 }
 
 /// A header's value as a template, if it holds a `{field}`. Any other braces, as in JSON or a password, are text.

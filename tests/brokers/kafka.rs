@@ -225,3 +225,50 @@ fn a_cluster_without_tls_or_sasl_is_not_used_by_a_job_that_asks_for_them() {
         assert!(site.ids().is_empty() && !said.contains("hush-hush"), "{said}");
     }
 }
+
+fn keyed(key: Option<&str>, value: Option<&str>) -> KafkaMessage {
+    KafkaMessage { key: key.map(Into::into), value: value.map(Into::into), ..KafkaMessage::default() }
+}
+
+#[test]
+fn a_table_with_a_key_of_several_fields_is_copied_with_its_deletes() {
+    let (site, kafka, database) = (Site::new(), Kafka::with_topic("t", 3), Database::postgres());
+    database.column("create table t(shop text, id int, price int, primary key (shop, id))");
+    database.column("create table copied(like t including all)");
+    database.column("insert into t values ('a', 1, 5), ('a', 2, 6), ('b', 1, 7)");
+    let table = format!("type = 'sql'\nurl = {:?}", database.url);
+    site.named_job("publisher", &["[source]", &table, "table = 't'\ncompare = '1h'\n[sink]", &kafka.keys("t")]);
+    let sink = format!("[sink]\n{table}\ntable = 'copied'\nmode = 'upsert'\nkey = ['shop', 'id']");
+    site.job(&[ONE_TRY, "[source]", &kafka.keys("t"), "key_into = 'id'", &sink]);
+    site.try_run(&["run", "--once"]).exits(1).says(r#"key_into = ["shop", "id"]"#);
+    site.job(&[ONE_TRY, "[source]", &kafka.keys("t"), "key_into = ['shop', 'id']", &sink]);
+    site.once();
+    database.column("delete from t where price = 5");
+    site.once();
+    assert_eq!(database.column("select concat(shop, id, price) from copied order by 1"), ["a26", "b17"]);
+}
+
+#[test]
+fn key_into_takes_the_member_of_its_name_and_spares_a_record_without_a_key() {
+    let kafka = Kafka::with_topic("t", 1);
+    let (own, other, none) = (Some(r#"{"id": 2}"#), Some(r#"{"n":3}"#), Some("{}"));
+    kafka.send_messages(
+        "t",
+        [keyed(None, Some(r#"{"id":1}"#)), keyed(None, none), keyed(other, none), keyed(own, None)],
+    );
+    let site = reading(&kafka, "key_into = 'id'");
+    site.once();
+    let (whole, delete) = (json!({ "id": other }), json!({ "id": 2, "_deleted": true }));
+    assert_eq!(site.records("out"), [json!({ "id": 1 }), json!({ "id": null }), whole, delete]);
+}
+
+#[test]
+fn a_key_passes_from_topic_to_topic_with_its_tombstone() {
+    let (site, from, to) = (Site::new(), Kafka::with_topic("t", 1), Kafka::with_topic("t", 4));
+    from.send_messages("t", [keyed(Some("a"), Some("{}")), keyed(Some("a"), None)]);
+    site.job(&[ONE_TRY, "[source]", &from.keys("t"), "key_into = 'id'\n[sink]", &to.keys("t")]);
+    site.once();
+    let sent = to.messages("t");
+    let sent = Vec::from_iter(sent.iter().map(|message| (text(message.key.as_ref()), text(message.value.as_ref()))));
+    assert_eq!(sent, [(Some("a"), Some(r#"{"id":"a"}"#)), (Some("a"), None)]);
+}

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, Error as _};
 use serde_json::Value;
 use tidepoll_base::error::{Error, Result};
-use tidepoll_config::{Period, Secret};
+use tidepoll_config::{Names, Period, Secret};
 use tidepoll_net::tls::TlsKeys;
 
 /// A queue, read first in, first out. Each job that reads it gets all of it, except on RabbitMQ, where they share it.
@@ -36,9 +36,9 @@ pub struct QueueSource {
     #[serde(default, deserialize_with = "properties")]
     #[schemars(with = "BTreeMap<String, Value>")]
     pub properties: BTreeMap<String, Secret>,
-    /// Kafka: a field for the message's key, as text, in place of any of that name. A tombstone is then a delete. Default:
-    /// none, and a tombstone is a bad record.
-    pub key_into: Option<String>,
+    /// Kafka: a field for the message's key, as text, in place of any of that name. A list names the members of a key that
+    /// is a JSON object. A tombstone is then a delete. Default: none, and a tombstone is a bad record.
+    pub key_into: Option<Names>,
     /// Kafka: the partitions that this job reads. Default: all, also new ones.
     pub partitions: Option<Vec<u32>>,
     /// Kafka: the group to which the job's offsets are reported, for lag monitors. Default: `tidepoll-JOB`.

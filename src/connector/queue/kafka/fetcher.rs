@@ -145,7 +145,7 @@ impl Fetcher {
             }
         }
         if !run.messages.is_empty() {
-            return Ok(Some(self.chunk(run)));
+            return Ok(Some(self.chunk(run, decoder)));
         }
         self.stop.map_or_else(|| Ok(self.pass_markers()), Err)
     }
@@ -183,13 +183,14 @@ impl Fetcher {
         payload::bad(topic, topic.to_string(), bytes, error, self.offsets.progress())
     }
 
-    fn chunk(&mut self, run: Run) -> Read {
+    fn chunk(&mut self, run: Run, decoder: &Decoder) -> Read {
         let (Run { records, messages, kind: (number, is_deletes) }, origin) = (run, Arc::clone(&self.cluster.topic));
         self.offsets.places.extend(messages.last().map(|last| (number, (*last).into())));
         let all = self.goals.keys().map(|partition| (*partition, self.is_behind(*partition))).collect();
         let stream = xxh3_128_with_seed(origin.as_bytes(), number.cast_unsigned().into());
         let (others, partition) = (self.offsets.clone(), Partition { number, all });
-        let batch = Arc::new(if is_deletes { records.finish().into_deletes() } else { records.finish() });
+        let batch = records.finish().with_source_table(decoder.key_into.clone());
+        let batch = Arc::new(if is_deletes { batch.into_deletes() } else { batch });
         Read::Records(Chunk {
             batch,
             origin,

@@ -4,21 +4,24 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
 use rdkafka::Message;
 use rdkafka::message::Headers;
 use serde_json::Value;
 use tidepoll_base::error::{Error, Result};
-use tidepoll_record::{Batch, Cell, json};
+use tidepoll_record::{Batch, SourceTable};
 use tidepoll_store::Txn;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::keys::with_key;
 use super::offsets::{Offsets, Place, Witness};
 use crate::connector::queue::payload;
 use crate::connector::source::{Naming, Partition, Positions};
 
 pub struct Decoder {
-    pub key_into: Option<String>,
+    /// Tells only the key, so that sinks go by it.
+    pub key_into: Option<Arc<SourceTable>>,
     pub headers_into: Option<String>,
     pub max_record_bytes: usize,
 }
@@ -35,24 +38,14 @@ impl Decoder {
                     .with_help("set `key_into` to the field for the key, and tombstones become deletes"));
             }
         };
-        if let Some(field) = &self.key_into {
-            record = with_key(&record, field, message.key())?.into();
+        if let Some(table) = &self.key_into {
+            record = with_key(&record, &table.key, message.key())?.into();
         }
         if let Some(field) = &self.headers_into {
             record = payload::with_headers(&record, field, &headers(message)?)?.into();
         }
         Ok(record)
     }
-}
-
-fn with_key(record: &str, field: &str, key: Option<&[u8]>) -> Result<String> {
-    let key = key.map(std::str::from_utf8).transpose();
-    let key = key.map_err(|_| Error::bad_record("its key is not UTF-8, so `key_into` cannot make text of it"))?;
-    let key = key.map_or(Cell::Null, Cell::text);
-    let members = json::members(record).ok_or_else(|| Error::bad_record("`key_into` needs a JSON object"))?;
-    let added = members.iter().all(|(name, _)| name != field).then_some((field, &key));
-    let kept = members.iter().map(|(name, cell)| (&**name, if name == field { &key } else { cell }));
-    Ok(payload::object(kept.chain(added)))
 }
 
 fn headers(message: &impl Message) -> Result<String> {

@@ -12,7 +12,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use tidepoll_base::blocking;
 use tidepoll_base::error::{Class, Error, Result};
 use tidepoll_config::Context;
-use tidepoll_record::PartialCopy;
+use tidepoll_record::{PartialCopy, SourceTable};
 use tidepoll_store::{Durability, Scope, Txn};
 use tidepoll_value::time::{Form, Time};
 use tokio::sync::{Notify, oneshot};
@@ -74,12 +74,12 @@ impl Reader {
             }
             chosen = Some(numbers);
         }
-        for (key, value) in [("group", &config.group), ("key_into", &config.key_into)] {
-            if value.as_deref() == Some("") {
-                return Err(Error::setting(key, format!("`{key}` cannot be empty")));
-            }
+        if config.group.as_deref() == Some("") {
+            return Err(Error::setting("group", "`group` cannot be empty"));
         }
-        let (key_into, headers_into) = (config.key_into.clone(), config.headers_into.clone());
+        let key = config.key_into.as_ref().map(|names| names.distinct("key_into")).transpose()?;
+        let key_into = key.map(|key| Arc::new(SourceTable { key, is_only_key: true, ..SourceTable::default() }));
+        let headers_into = config.headers_into.clone();
         Ok(Self {
             topic: Topic::new(cluster, chosen),
             decoder: Decoder { key_into, headers_into, max_record_bytes: context.max_record_bytes },
