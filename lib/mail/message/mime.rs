@@ -63,7 +63,7 @@ impl Entity {
             _ if self.has_body_in_header => Err("its header is damaged, or no blank line follows it"),
             "" | "7bit" | "8bit" | "binary" => Ok(self.body.clone()),
             "base64" => base64_decode(&self.body).map(Bytes::from).ok_or("its base64 is damaged"),
-            "quoted-printable" => {
+            "quotedprintable" => {
                 quoted_printable_decode(&self.body).map(Bytes::from).ok_or("its quoted-printable is damaged")
             }
             "uuencode" | "xuuencode" | "xuue" => {
