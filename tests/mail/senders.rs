@@ -112,11 +112,11 @@ fn a_file_that_is_fixed_and_sent_again_repeats_no_record() {
     dovecot.append(message(1, &[attachment("a.csv", "id,name\n1,a\n2,b,c\n")]));
     job(&site, &dovecot, "", "");
     fails(&site).says("line 3").says("from \"sales@partner.example\" that arrived at");
-    assert!(explained(&site, "a.csv").contains("from \"sales@partner.example\""));
     dovecot.ask(&["SELECT INBOX", "STORE 1 +FLAGS (\\Deleted)", "EXPUNGE"]);
     dovecot.append(message(2, &[attachment("a.csv", csv(1..=2))]));
     site.once();
     assert_eq!(site.ids(), [1, 2]);
+    assert!(explained(&site, "a.csv").contains("from \"sales@partner.example\""));
 }
 
 #[test]
