@@ -20,6 +20,7 @@ use super::stored;
 use crate::connector::sink::{ExactlyOnceSink, Expected, Readiness, Recovery, Written};
 use crate::connector::source::{FileStart, Partition};
 use crate::stage::off_thread;
+use crate::stage::sql::origins;
 use crate::state::JobState;
 use crate::state::results::{Destination, Place};
 
@@ -59,6 +60,13 @@ impl SideSink {
         }
     }
 
+    /// After a crash, a file is read again of which nothing was committed.
+    async fn has_rows_of(&self, file: &str) -> Result<bool> {
+        let Some((state, _)) = &self.recovered else { return Ok(false) };
+        let own = state.nested(stored::side_prefix(self.program.join.sides[self.side].is_input));
+        Ok(origins::last_due(&own, file).await?.is_some())
+    }
+
     async fn take(&mut self) -> Result<Box<Intake>> {
         match (self.intake.take(), &self.recovered) {
             (Some(intake), _) => Ok(intake),
@@ -88,13 +96,13 @@ impl ExactlyOnceSink for SideSink {
         self.partition = partition.cloned();
     }
 
-    async fn write(&mut self, batch: &Arc<Batch>, records: Range<usize>, _: &str) -> Result<Written> {
+    async fn write(&mut self, batch: &Arc<Batch>, records: Range<usize>, origin: &str) -> Result<Written> {
         if batch.is_deletes() {
             return Ok(Written { taken: 0, rejected: Some(Error::bad_record("a delete cannot be joined")) });
         }
         let (mut intake, batch, is_redelivered) = (self.take().await?, Arc::clone(batch), self.is_redelivered);
         intake.enter(self.partition.as_ref());
-        if std::mem::take(&mut self.is_read_again) {
+        if std::mem::take(&mut self.is_read_again) && self.has_rows_of(origin).await? {
             intake.end_file();
         }
         (self.is_written, self.may_end_file) = (true, true);
