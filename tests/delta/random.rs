@@ -15,7 +15,7 @@ fn change(random: &mut fastrand::Rng, round: usize) -> String {
         5 | 6 => format!("delete from t where {some} and id % 5 < 2"),
         7 => format!("update t set id = -id - {} where id > 0 and {some} and id % 7 = 0", round * 10_000),
         8 => format!("alter table t add n{round} int default {id}"),
-        9 if round % 2 == 0 => "alter table t alter id type bigint".into(),
+        9 if round.is_multiple_of(2) => "alter table t alter id type bigint".into(),
         _ => format!(
             "insert into t (id, v, shop) select g, 'new', 's' || g % 3 from generate_series({id}, {id} + 300) g on conflict do nothing"
         ),

@@ -114,9 +114,8 @@ fn jobs_nodes_and_commands_renew_one_at_a_time_and_share_the_access_token() {
         }
         let nodes: Vec<Daemon> = (0..nodes).map(|_| site.daemon()).collect();
         for round in 1..=4 {
-            wait_until("a delivery", || {
-                api.accepted().iter().any(|request| request.body == json!({"id": round}).to_string())
-            });
+            let body = json!({"id": round}).to_string();
+            wait_until("a delivery", || api.accepted().iter().any(|request| request.body == body));
             assert_eq!(service.lock().issued, round);
             service.lock().is_expired = round < 4;
             site.run(&["check", "--connect", "job0"]);

@@ -66,7 +66,7 @@ enum Taken {
     Yes,
     /// It must wait for the next read.
     Later,
-    Bad(Read),
+    Bad(Box<Read>),
 }
 
 impl Fetcher {
@@ -123,14 +123,14 @@ impl Fetcher {
         if let Some(message) = self.pending.take()
             && let Taken::Bad(bad) = self.add(&message, decoder, &mut run)
         {
-            return Ok(Some(bad));
+            return Ok(Some(*bad));
         }
         while is_wanted && self.stop.is_none() && !run.records.is_full() {
             match client.poll(Duration::ZERO) {
                 None => break,
                 Some(Ok(message)) => match self.add(&message, decoder, &mut run) {
                     Taken::Yes => {}
-                    Taken::Bad(bad) => return Ok(Some(bad)),
+                    Taken::Bad(bad) => return Ok(Some(*bad)),
                     Taken::Later => {
                         self.pending = Some(message.detach());
                         break;
@@ -172,7 +172,7 @@ impl Fetcher {
                 Taken::Yes
             }
             Err(_) if !run.messages.is_empty() => Taken::Later,
-            Err(error) => Taken::Bad(self.bad(message, seen, error)),
+            Err(error) => Taken::Bad(Box::new(self.bad(message, seen, error))),
         }
     }
 
