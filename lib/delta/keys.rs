@@ -3,8 +3,6 @@
 //! A file, and then each of its row groups, is passed over if its statistics show that it has none of the keys. Of the rest only
 //! the key's columns are read.
 
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
 use roaring::RoaringTreemap;
 use tidepoll_base::error::Result;
 use tidepoll_record::{Cell, Record};
@@ -15,6 +13,7 @@ use crate::data::values::comparable;
 use crate::data::writer::Position;
 use crate::data::{statistics, vectors};
 use crate::folder::Folder;
+use crate::key_rows::{KeyHash, KeyRows};
 use crate::log::actions::Add;
 use crate::shape::Column;
 
@@ -22,8 +21,6 @@ use crate::shape::Column;
 const MAX_RANGES: usize = 16 * 1024;
 /// A range keeps only so much of a value.
 const RANGE_BYTES: usize = 64;
-
-pub type KeyHash = [u64; 2];
 
 /// Hashes the values of a key's columns.
 #[derive(Default)]
@@ -112,7 +109,7 @@ impl Ranges {
 pub struct Keys {
     pub columns: Vec<Column>,
     /// Each with its newest row in this commit, unless it was deleted last.
-    rows: HashTable<(KeyHash, Position)>,
+    rows: KeyRows,
     ranges: Vec<Ranges>,
     hasher: KeyHasher,
     /// Rows of this commit that a later one has replaced or deleted.
@@ -138,11 +135,11 @@ pub struct Search {
 impl Keys {
     pub fn new(columns: Vec<Column>) -> Self {
         let ranges = columns.iter().map(|_| Ranges::default()).collect();
-        Self { columns, rows: HashTable::new(), ranges, hasher: KeyHasher::default(), outdated: Vec::new() }
+        Self { columns, rows: KeyRows::default(), ranges, hasher: KeyHasher::default(), outdated: Vec::new() }
     }
 
     pub fn count(&self) -> usize {
-        self.rows.len() + self.outdated.len()
+        self.rows.count() + self.outdated.len()
     }
 
     /// `sources` are the record's columns that hold the key. `row` is `None` for a delete.
@@ -150,14 +147,10 @@ impl Keys {
     pub fn add(&mut self, record: Record<'_>, sources: &[usize], row: Option<Position>) {
         // No row has a key that its columns cannot hold.
         let Some(hash) = self.hasher.hash(&self.columns, |part| record.cell(sources[part])) else { return };
-        let row = row.unwrap_or(DELETED);
-        match self.rows.entry(hash[0], |(own, _)| *own == hash, |(own, _)| own[0]) {
-            Entry::Occupied(mut known) => {
-                let earlier = std::mem::replace(&mut known.get_mut().1, row);
-                self.outdated.extend(Some(earlier).filter(|earlier| *earlier != DELETED));
-            }
-            Entry::Vacant(free) => {
-                free.insert((hash, row));
+        match self.rows.insert(&self.hasher.bytes, hash, row.unwrap_or(DELETED)) {
+            Some(DELETED) => {}
+            Some(earlier) => self.outdated.push(earlier),
+            None => {
                 for (part, ranges) in self.ranges.iter_mut().enumerate() {
                     ranges.add(self.hasher.part(part));
                 }
@@ -175,7 +168,7 @@ impl Keys {
     }
 
     pub fn hashes(&self) -> impl Iterator<Item = KeyHash> {
-        self.rows.iter().map(|(hash, _)| *hash)
+        self.rows.hashes()
     }
 
     pub fn may_be_in_file(&self, add: &Add) -> bool {
@@ -184,7 +177,7 @@ impl Keys {
 
     /// Statistics say nothing of a column whose type `has_changed`.
     pub fn find_in(&self, folder: &Folder, add: &Add, has_changed: bool) -> Result<Search> {
-        if self.rows.is_empty() || !(has_changed || self.may_be_in_file(add)) {
+        if self.rows.count() == 0 || !(has_changed || self.may_be_in_file(add)) {
             return Ok(Search::default());
         }
         let file = DataFile::open(folder, add, &self.columns)?;
@@ -200,7 +193,7 @@ impl Keys {
             file.read(group, &deleted, &mut |rows, numbers| {
                 for (row, number) in rows.records().zip(numbers) {
                     let hash = hasher.hash(&self.columns, |part| row.cell(part));
-                    if hash.is_some_and(|hash| self.rows.find(hash[0], |(own, _)| *own == hash).is_some()) {
+                    if hash.is_some_and(|hash| self.rows.has(hash)) {
                         found.insert(*number);
                     }
                 }

@@ -9,6 +9,7 @@ mod data;
 mod draft;
 mod folder;
 mod index;
+mod key_rows;
 mod keys;
 mod log;
 mod merging;

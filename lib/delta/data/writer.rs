@@ -31,7 +31,7 @@ const ESCAPED_IN_FOLDER: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_')
 pub const FILE_SUFFIX: &str = ".tidepoll.parquet";
 
 /// A row that has been written: its partition, and how many rows that had before.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Position {
     pub partition: u32,
     pub row: u32,
