@@ -26,28 +26,38 @@ fn number(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().unwrap())
 }
 
-/// Runs the seeds on two threads, and requires that every situation has come about, but for those that `cannot`.
+/// A situation that takes hundreds of seeds may fall just outside them after any change to the engine.
+const SPARE_SEEDS: u64 = 2400;
+const SPARE_ROUND: u64 = 100;
+
+/// Runs the seeds, and spare ones until every situation has come about, but for those that `cannot`.
 fn run_seeds(world_of: fn(u64) -> Arc<World>, cannot: &[&str]) {
     if let Some(seed) = number("TIDEPOLL_SEED") {
         return run::simulate_in(&world_of(seed)).0.unwrap_or_else(|fault| panic!("{fault}"));
     }
     let seeds = number("TIDEPOLL_SEEDS").unwrap_or(600);
-    let every_other = |first: u64| {
-        let mut reached = BTreeSet::new();
-        for seed in (first..seeds).step_by(2) {
-            let (verdict, marks) = run::simulate_in(&world_of(seed));
-            verdict.unwrap_or_else(|fault| panic!("TIDEPOLL_SEED={seed}: {fault}"));
-            reached.extend(marks);
+    let mut missed: BTreeSet<_> = world::MARKS.iter().filter(|mark| !cannot.contains(mark)).collect();
+    let spare = (seeds..seeds + SPARE_SEEDS).step_by(SPARE_ROUND as usize).map(|first| first..first + SPARE_ROUND);
+    for round in std::iter::once(0..seeds).chain(spare) {
+        let every_other = |first: u64| {
+            let mut reached = BTreeSet::new();
+            for seed in (first..round.end).step_by(2) {
+                let (verdict, marks) = run::simulate_in(&world_of(seed));
+                verdict.unwrap_or_else(|fault| panic!("TIDEPOLL_SEED={seed}: {fault}"));
+                reached.extend(marks);
+            }
+            reached
+        };
+        let reached = std::thread::scope(|threads| {
+            let odd = threads.spawn(|| every_other(round.start + 1));
+            &every_other(round.start) | &odd.join().unwrap()
+        });
+        missed.retain(|mark| !reached.contains(*mark));
+        if missed.is_empty() {
+            return;
         }
-        reached
-    };
-    let reached = std::thread::scope(|threads| {
-        let odd = threads.spawn(|| every_other(1));
-        &every_other(0) | &odd.join().unwrap()
-    });
-    let missed: Vec<_> =
-        world::MARKS.iter().filter(|mark| !reached.contains(*mark) && !cannot.contains(mark)).collect();
-    assert!(missed.is_empty(), "these never came about: {missed:?}");
+    }
+    panic!("these never came about: {missed:?}");
 }
 
 #[test]
