@@ -11,7 +11,6 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_config::{Context, Secret};
-use tokio::runtime::Handle;
 use tokio::time::Instant;
 
 use self::jwt::Assertion;
@@ -37,7 +36,6 @@ pub struct AccessTokens {
     held: Mutex<Option<(AccessToken, bool)>>,
     /// Locked while a token is fetched. It holds the last failure and its time, which those who waited for that try share.
     fetching: tokio::sync::Mutex<Option<(Error, Instant)>>,
-    runtime: Option<Handle>,
 }
 
 impl AccessTokens {
@@ -54,7 +52,7 @@ impl AccessTokens {
         context: &Context,
     ) -> Result<Self> {
         let grant = Grant::new(auth, transport, redactor, context).map_err(|error| error.under("auth"))?;
-        Ok(Self { grant, held: None.into(), fetching: None.into(), runtime: Handle::try_current().ok() })
+        Ok(Self { grant, held: None.into(), fetching: None.into() })
     }
 
     /// A token that has not expired and has not been refused. The future may be dropped at any point.
@@ -74,12 +72,6 @@ impl AccessTokens {
         let token = fetched?;
         *self.held.lock() = Some((token.clone(), false));
         Ok(Secret::new(token.text))
-    }
-
-    /// As `get`, on a thread that may block.
-    pub fn get_blocking(&self) -> Result<Secret> {
-        let runtime = self.runtime.clone().or_else(|| Handle::try_current().ok());
-        runtime.ok_or_else(|| Error::outage("tidepoll is shutting down"))?.block_on(self.get())
     }
 
     /// A server has refused this token, so the next `get` fetches another.
