@@ -77,9 +77,10 @@ pub(super) fn check_deletes(job: &JobConfig) -> Result<()> {
     let mut stages = job.transforms.iter().chain(job.sinks.iter().flat_map(|sink| &sink.transforms));
     let (what, way_out) = match stages.find(|stage| stage.settings.capabilities().refuses_deletes) {
         Some(stage) => (format!("a `{}` transform", stage.name), "remove that transform"),
-        None if job.sinks.iter().any(|sink| sink.kind.settings.capabilities().refuses_deletes) => {
-            ("a sink that only inserts rows".to_owned(), "give the sink the mode mirror, upsert or update")
-        }
+        None if job.sinks.iter().any(|sink| sink.kind.settings.capabilities().refuses_deletes) => (
+            "a sink that only inserts rows".to_owned(),
+            "give the sink the mode mirror (for SQL, also history, upsert or update)",
+        ),
         None => return Ok(()),
     };
     Err(Error::setting("source.compare", format!("compare delivers deletes, which {what} cannot take"))
@@ -101,7 +102,7 @@ pub(super) fn check_made_deletes(job: &JobConfig) -> Result<()> {
         if has_deletes && sink.kind.settings.capabilities().refuses_deletes {
             let why = "`delete` makes deletes, which a sink that only inserts rows cannot take";
             return Err(Error::setting("mode", why)
-                .with_help("give the sink the mode mirror, history, upsert or update, or use a `filter`")
+                .with_help("give the sink the mode mirror (for SQL, also history, upsert or update), or use a `filter`")
                 .under(&sink.kind.path));
         }
     }

@@ -91,8 +91,9 @@ fn check_after(sink: &SinkConfig, index: usize, after: &[(String, &StageConfig)]
     }
     if own.refuses_deletes && !own.replaces && may_have_deletes {
         let why = "`changes` delivers deletes, which a sink that only inserts rows cannot take";
-        return Err(Error::setting(&format!("sink.{index}.mode"), why)
-            .with_help(format!("give the sink the mode mirror, upsert or update, or {DROP_THEM}")));
+        return Err(Error::setting(&format!("sink.{index}.mode"), why).with_help(format!(
+            "give the sink the mode mirror (for SQL, also history, upsert or update), or {DROP_THEM}"
+        )));
     }
     Ok(())
 }
