@@ -63,18 +63,6 @@ fn a_sink_that_comes_back_catches_up_with_deletes_too() {
 }
 
 #[test]
-fn a_mirror_that_outlives_its_state_loses_the_rows_that_went_meanwhile() {
-    let (site, from, to) = (Site::new(), End::postgres(), End::postgres());
-    from.fill(20);
-    site.job(&[&from.source(COMPARED), &to.mirror()]);
-    site.once();
-    std::fs::remove_dir_all(site.dir.join(".tidepoll")).unwrap();
-    from.sql("delete from t where id = 3");
-    site.once();
-    assert_eq!(to.rows(ALL), from.rows(ALL));
-}
-
-#[test]
 fn changed_transforms_reach_the_old_rows_of_a_mirror() {
     let (site, from, to) = (Site::new(), End::postgres(), End::postgres());
     from.fill(3);

@@ -197,16 +197,6 @@ impl Checkpoint {
             .is_some_and(|holder| holder.names[1] == self.owner.job && plan.is_mirror()))
     }
 
-    /// Whether this sink has committed under another state.
-    pub async fn had_another_state(&self, database: &mut Database) -> Result<bool> {
-        let [job, sink] = [&self.owner.job, &self.owner.sink].map(|name| self.writer.dialect().text(name));
-        let (table, ours) = (&self.table, condition(self.id));
-        let sql = format!(
-            "SELECT owner FROM {table} WHERE job = {job} AND sink = {sink} AND commit_number > 0 AND NOT {ours}"
-        );
-        Ok(database.rows(&sql).await?.texts::<1>().next().is_some())
-    }
-
     fn is_own(&self, holder: &Holder, plan: &WritePlan) -> bool {
         holder.names[0] == plan.job || holder.names[1] == self.owner.job
     }

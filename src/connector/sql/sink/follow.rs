@@ -217,17 +217,7 @@ impl Follower<'_> {
                 upkeep.note_rows_now(&self.name).await?;
                 Followed { table: table.clone(), is_inherited: true, ..Followed::default() }
             }
-            None => {
-                // A new state knows of no row, so it would never delete those that went while the old one was lost.
-                if let Some((found, checkpoint)) = found.zip(checkpoint).filter(|_| upkeep.source_compares())
-                    && checkpoint.has_claimed(self.database, found, self.plan).await?
-                    && checkpoint.had_another_state(self.database).await?
-                {
-                    upkeep.request_load(&self.name, "the job's state does not know its rows").await?;
-                    self.remove_rows(found).await?;
-                }
-                Followed { table: table.clone(), ..Followed::default() }
-            }
+            None => Followed { table: table.clone(), ..Followed::default() },
         };
         let is_same = stored.table == table;
         if is_same && !(upkeep.context.refill != Refill::Never && upkeep.has_missed_records().await?) {
