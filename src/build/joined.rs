@@ -8,7 +8,7 @@ use crate::connector::BuiltSource;
 use crate::connector::source::Operable;
 use crate::engine::{self, Previewed};
 use crate::job_file::{JobConfig, StageConfig};
-use crate::stage::joining::{JoinedSource, Joining};
+use crate::stage::settings::{JoinedSource, Joining};
 use crate::stage::{Stage, Transform};
 use crate::state::source::MAIN_SOURCE;
 use crate::state::{JobState, queue};

@@ -17,7 +17,7 @@ use crate::connector::source::Source;
 use crate::engine::{self, Lane, Pipeline};
 use crate::job_file::{JobConfig, SinkConfig, StageConfig};
 use crate::stage::deletes::ShowDeletes;
-use crate::stage::joining::Joining;
+use crate::stage::settings::Joining;
 use crate::stage::step::StepName;
 use crate::stage::{Stage, Stateful, Transform};
 use crate::state::source::MAIN_SOURCE;

@@ -6,7 +6,7 @@ use tidepoll_store::{Scope, keys};
 use super::Entry;
 use super::views::{SourceStatus, Watermark};
 use crate::job_file::JobConfig;
-use crate::stage::joining::JoinedSource;
+use crate::stage::settings::JoinedSource;
 use crate::stage::sql::join::standing;
 use crate::stage::sql::status::Windows;
 use crate::state::JobState;

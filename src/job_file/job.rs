@@ -10,7 +10,7 @@ use tidepoll_config::{Context, Expect, OnError, Origin, Percent, Raw, Retry, Sch
 use crate::catalog::Configured;
 use crate::connector::{SinkSettings, SourceSettings};
 use crate::stage::StageSettings;
-use crate::stage::joining::JoinedSource;
+use crate::stage::settings::JoinedSource;
 
 pub type StageConfig = Configured<dyn StageSettings>;
 

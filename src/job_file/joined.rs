@@ -2,12 +2,11 @@
 
 use serde_json::json;
 use tidepoll_base::error::{Error, Result};
-use tidepoll_config::document::Document;
+use tidepoll_config::document::{Document, Table};
 use tidepoll_config::shared::Value;
 
 use super::job::{JobConfig, SourceConfig, StageConfig};
-use super::parse::{read_source, read_transforms};
-use crate::stage::joining::JoinedSource;
+use crate::stage::settings::JoinedSource;
 
 pub const KEY: &str = "sources";
 const MAX_NAME_BYTES: usize = 64;
@@ -18,8 +17,14 @@ const OWN_KEYS: [(&str, &str); 3] = [
     ("max_jump", "As the transform's `max_jump`, for this source. Default: `1d`, or its `lateness` if that is more."),
 ];
 
-/// Gives `config` the source in `sources`.
-pub fn read<'t>(document: &Document<'t>, config: StageConfig, sources: Value<'t>) -> Result<StageConfig> {
+/// Gives `config` the source in `sources`. `read_rest` reads a source's table and its transforms, given the keys that were taken
+/// out of it.
+pub fn read<'t>(
+    document: &Document<'t>,
+    config: StageConfig,
+    sources: Value<'t>,
+    read_rest: impl FnOnce(Table<'t>, &[&str]) -> Result<(Vec<StageConfig>, SourceConfig)>,
+) -> Result<StageConfig> {
     let sources = document.table("[transform.sources.NAME]", sources)?;
     let mistake = |error: Error| document.mistake(&sources.span, &error);
     let mut entries = sources.entries.clone().into_iter();
@@ -39,10 +44,9 @@ pub fn read<'t>(document: &Document<'t>, config: StageConfig, sources: Value<'t>
     let mut table = document.table(&format!("[transform.sources.{name}]"), table)?;
     let event_time = document.take(&mut table, "event_time")?;
     let (lateness, max_jump) = (document.take(&mut table, "lateness")?, document.take(&mut table, "max_jump")?);
-    let transforms =
-        read_transforms(document, &mut table, "")?.into_iter().map(|own| (own.path, own.settings)).collect();
     let taken: Vec<&str> = OWN_KEYS.iter().map(|(key, _)| *key).chain(["transform"]).collect();
-    let SourceConfig { timeout, kind, .. } = read_source(document, table, &taken)?;
+    let (transforms, SourceConfig { timeout, kind, .. }) = read_rest(table, &taken)?;
+    let transforms = transforms.into_iter().map(|own| (own.path, own.settings)).collect();
     let source = JoinedSource {
         name,
         kind: kind.name,

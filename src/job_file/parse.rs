@@ -182,7 +182,7 @@ fn retry(settings: RetrySettings) -> Result<Retry> {
 }
 
 /// `taken` are the keys that were taken out of `table` already.
-pub(super) fn read_source<'t>(document: &Document<'t>, mut table: Table<'t>, taken: &[&str]) -> Result<SourceConfig> {
+fn read_source<'t>(document: &Document<'t>, mut table: Table<'t>, taken: &[&str]) -> Result<SourceConfig> {
     let timeout = document.take::<Period>(&mut table, "timeout")?.map(|timeout| timeout.0);
     let per_table = table.entries.get("per_table").and_then(|tables| tables.get_ref().as_table()).cloned();
     let kind = by_type(document, table, &CATALOG.sources, &[&["type", "use", "timeout"], taken].concat())?;
@@ -211,17 +211,15 @@ fn read_sink<'t>(document: &Document<'t>, mut table: Table<'t>, path: String) ->
 }
 
 /// `prefix` is the path of `owner`, with a dot after it.
-pub(super) fn read_transforms<'t>(
-    document: &Document<'t>,
-    owner: &mut Table<'t>,
-    prefix: &str,
-) -> Result<Vec<StageConfig>> {
+fn read_transforms<'t>(document: &Document<'t>, owner: &mut Table<'t>, prefix: &str) -> Result<Vec<StageConfig>> {
     let mut stages = Vec::new();
     for (index, mut table) in document.tables(owner, "transform")?.into_iter().enumerate() {
         let sources = table.entries.remove(joined::KEY);
         let mut read = by_type(document, table, &CATALOG.stages, &["type", "use"])?;
         if let Some(sources) = sources {
-            read = joined::read(document, read, sources)?;
+            read = joined::read(document, read, sources, |mut table, taken| {
+                Ok((read_transforms(document, &mut table, "")?, read_source(document, table, taken)?))
+            })?;
         }
         let whole = Configured { path: format!("{prefix}transform.{index}"), ..read };
         match whole.settings.parts() {

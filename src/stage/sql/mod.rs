@@ -30,8 +30,7 @@ use self::settings::Sql;
 use self::stream::{Program, Stream};
 use self::windows::pace::Pace;
 use self::windows::stored::Definition;
-use super::joining::JoinedSource;
-use super::settings::{Stage, StageCapabilities, StageSettings, Stateful};
+use super::settings::{JoinedSource, Stage, StageCapabilities, StageSettings, Stateful};
 use crate::connector::sink::Sink;
 
 impl StageSettings for Sql {

@@ -28,8 +28,7 @@ use self::source::JoinSource;
 use super::settings::Sql;
 use super::whole::WindowInput;
 use crate::connector::sink::Sink;
-use crate::stage::joining::{JoinedSource, Joining};
-use crate::stage::settings::{Stage, StageCapabilities, StageSettings, Stateful};
+use crate::stage::settings::{JoinedSource, Joining, Stage, StageCapabilities, StageSettings, Stateful};
 use crate::stage::transform::Transform;
 use crate::state::JobState;
 

@@ -9,7 +9,7 @@ use tidepoll_query::sql::compile::compile_join;
 use tidepoll_query::sql::eval::row::is_same_name;
 use tidepoll_query::sql::join::{Join, LEFT, RIGHT};
 
-use crate::stage::joining::JoinedSource;
+use crate::stage::settings::JoinedSource;
 use crate::stage::sql::settings::Sql;
 use crate::stage::sql::windows::pace::Pace;
 use crate::state::source::MAIN_SOURCE;
