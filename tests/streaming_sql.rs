@@ -180,6 +180,23 @@ fn a_late_commit_is_in_its_window_and_an_idle_table_closes_it() {
 }
 
 #[test]
+fn windows_behind_windows_wait_for_the_rows_that_those_hold_back() {
+    let (site, database) = (Site::new(), Database::postgres());
+    database.sql("create table t(id serial primary key, at timestamptz not null)");
+    database.sql("insert into t(at) select date_trunc('day', now()) - interval '10 days' + n * interval '1 day' from unnest(array[0, 0.01, 1, 2]) n");
+    let source = format!("[source]\ntype = \"sql\"\nurl = \"{}\"\ntable = \"t\"\nwatermark = \"at\"", database.url);
+    let minutes = "SELECT STREAM FLOOR(ROWTIME TO MINUTE) AS \"at\" FROM input GROUP BY FLOOR(ROWTIME TO MINUTE)";
+    let days = sql(&MINUTES.replace("MINUTE", "DAY"), "");
+    site.job(&[&source, &sql(minutes, "lateness = \"30d\""), &days, TO_FOLDER]);
+    database.sql("insert into t(at) values (now() - interval '40 days')");
+    site.once();
+    site.job(&[&source, &sql(minutes, ""), &days, TO_FOLDER]);
+    site.once();
+    assert!(site.dead_letters("job").is_empty());
+    assert_eq!(counts(&site), [1, 2, 1]);
+}
+
+#[test]
 fn dedupe_passes_the_first_of_each_key_whatever_step_is_killed_and_a_reset_empties_it() {
     for step in COMMIT_STEPS {
         let site = Site::new();

@@ -27,6 +27,8 @@ pub struct Context {
     pub gets_letters_by_origin: bool,
     /// The column that is the source's watermark, if the job may have windows that go by it.
     pub watermark_field: Option<String>,
+    /// For a transform: windows before it hold rows back, so its input lags behind the source's time.
+    pub is_behind_windows: bool,
     /// A sink of the job may take a poll for all that there is, so a source must not leave out what it sent before.
     pub may_be_replaced: bool,
     /// A sink of the job may write one source file over another.
@@ -102,6 +104,7 @@ impl Context {
             is_followed: false,
             gets_letters_by_origin: false,
             watermark_field: None,
+            is_behind_windows: false,
             may_be_replaced: false,
             has_overwriting_sink: false,
             reads_whole_sets: false,

@@ -59,10 +59,10 @@ pub(super) fn transforms(job: &JobConfig, table: &str, own: &JoinedSource) -> Re
     Ok(transforms)
 }
 
-/// For the transform `own`, which comes after `before`. Joins and windows hold rows back, so neither windows behind a join nor a
-/// join behind windows can go by the source's time.
+/// For the transform `own`, which comes after `before`. Joins and windows hold rows back, so nothing behind them can go by the
+/// source's time.
 pub(super) fn context_behind<'a>(
-    mut before: impl Iterator<Item = &'a StageConfig>,
+    before: impl Iterator<Item = &'a StageConfig> + Clone,
     own: &StageConfig,
     context: &Context,
 ) -> Context {
@@ -71,8 +71,10 @@ pub(super) fn context_behind<'a>(
         let can = config.settings.capabilities();
         can.may_have_windows && can.refuses_deletes
     };
-    let is_behind = before.any(|config| is_join(config) || (is_join(own) && has_windows(config)));
-    Context { watermark_field: context.watermark_field.clone().filter(|_| !is_behind), ..context.clone() }
+    let is_behind_windows = before.clone().any(has_windows);
+    let needs_event_time = before.into_iter().any(is_join) || (is_join(own) && is_behind_windows);
+    let watermark_field = context.watermark_field.clone().filter(|_| !needs_event_time);
+    Context { watermark_field, is_behind_windows, ..context.clone() }
 }
 
 /// As `SourceSettings::would_take`, for all the job's sources.

@@ -151,6 +151,7 @@ impl JobConfig {
                 .watermark_field()
                 .filter(|_| self.may_have_windows())
                 .map(str::to_owned),
+            is_behind_windows: false,
             has_overwriting_sink: self.sinks.iter().any(|sink| sink.kind.settings.capabilities().overwrites),
             may_be_replaced: self.sinks.iter().any(|sink| sink.kind.settings.capabilities().may_replace),
             reads_whole_sets: source.gives_whole_sets && !source.is_outbox,

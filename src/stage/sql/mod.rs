@@ -1,15 +1,15 @@
 //! Streaming SQL: the `sql` transform, and queries in memory over a table or a stream.
 //!
 //! `compile` makes a `plan`, whose expressions `eval` computes and whose `windows` live in the state. A job runs it as
-//! a `sink` and a `source`; `run` runs it on a state that is thrown away.
+//! a `sink` and its `results`; `run` runs it on a state that is thrown away.
 
-mod background;
+mod closer;
 pub mod join;
 mod origins;
+mod results;
 mod run;
 pub mod settings;
 mod sink;
-mod source;
 pub mod standing;
 pub mod status;
 mod stream;
@@ -40,7 +40,8 @@ impl StageSettings for Sql {
         }
         let (query, event_time) = (self.query.clone(), self.event_time.clone());
         let definition = Definition { query, event_time, source_watermark: context.watermark_field.clone() };
-        let program = Program::new(&definition).map_err(|error| error.under("query"))?.traced(context.is_traced);
+        let mut program = Program::new(&definition).map_err(|error| error.under("query"))?.traced(context.is_traced);
+        program.follows_source &= !context.is_behind_windows;
         let plan = Arc::clone(&program.plan);
         if plan.operator.is_none() {
             return Ok(Stage::pure(transform::RowByRow { plan, max_record_bytes: context.max_record_bytes }));
@@ -53,7 +54,7 @@ impl StageSettings for Sql {
         let input = whole::WindowInput::new(sink::WindowSink::new(Arc::clone(&stream)), context);
         Ok(Stage::Stateful(Stateful {
             sink: Sink::ExactlyOnce(Box::new(input)),
-            source: Box::new(whole::WindowOutput::new(source::WindowSource::new(stream))),
+            source: Box::new(results::Results::new(closer::WindowCloser::new(stream))),
             gather: None,
             step: None,
             preview: Box::new(transform::WindowPreview(preview)),

@@ -6,17 +6,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use tidepoll_base::error::{Error, Result};
+use tidepoll_base::error::Result;
 use tidepoll_config::{Context, Supply};
-use tidepoll_record::{Batch, PartialCopy};
+use tidepoll_record::Batch;
 use tidepoll_store::{Scope, Txn};
 
 use super::origins::{self, Origins};
-use super::source::WindowSource;
 use crate::connector::sink::{
     ExactlyOnceSink, Expected, Landing, Readiness, Recovery, RedeliveryEffect, Wholeness, Written,
 };
-use crate::connector::source::{FileStart, Partition, Read, Source, Upstream};
+use crate::connector::source::{FileStart, Partition};
 use crate::stage::undo;
 use crate::state::results::Destination;
 
@@ -170,45 +169,5 @@ impl<S: ExactlyOnceSink> ExactlyOnceSink for WindowInput<S> {
 
     fn redelivery(&self) -> RedeliveryEffect {
         self.windows.redelivery()
-    }
-}
-
-/// Gives nothing until `WindowInput` has taken back the start of a file that failed.
-pub struct WindowOutput {
-    windows: WindowSource,
-    is_open: bool,
-}
-
-impl WindowOutput {
-    pub fn new(windows: WindowSource) -> Self {
-        Self { windows, is_open: false }
-    }
-}
-
-#[async_trait]
-impl Source for WindowOutput {
-    fn fingerprint(&self) -> Option<String> {
-        None
-    }
-
-    fn set_upstream(&mut self, upstream: Upstream) {
-        self.windows.set_upstream(upstream);
-    }
-
-    async fn open(&mut self, state: &Scope, partial: Option<PartialCopy>) -> Result<()> {
-        self.is_open = !undo::is_pending(state).await?;
-        if self.is_open { self.windows.open(state, partial).await } else { Ok(()) }
-    }
-
-    async fn read(&mut self) -> Result<Read> {
-        if self.is_open { self.windows.read().await } else { Ok(Read::End) }
-    }
-
-    async fn release(&mut self) -> Result<()> {
-        self.windows.release().await
-    }
-
-    async fn close(&mut self, failure: Option<&Error>) {
-        self.windows.close(failure).await;
     }
 }

@@ -4,6 +4,7 @@
 //! own frontier. `closing` pairs the left rows that both frontiers have passed with the right rows, which are then all there.
 //! So no result depends on which side is read first, or on where commits and crashes fall.
 
+mod closer;
 mod closing;
 mod intake;
 mod matching;
@@ -11,7 +12,6 @@ mod preview;
 mod program;
 mod rows;
 mod sink;
-mod source;
 pub mod standing;
 mod stored;
 
@@ -21,10 +21,11 @@ use async_trait::async_trait;
 use tidepoll_base::error::Result;
 use tidepoll_config::{Context, Supply};
 
+use self::closer::JoinCloser;
 use self::preview::Preview;
 use self::program::Program;
 use self::sink::SideSink;
-use self::source::JoinSource;
+use super::results::Results;
 use super::settings::Sql;
 use super::whole::WindowInput;
 use crate::connector::sink::Sink;
@@ -54,7 +55,7 @@ impl StageSettings for JoinSettings {
         let program = self.program(context)?;
         Ok(Stage::Stateful(Stateful {
             sink: side_sink(&program, true, context),
-            source: Box::new(JoinSource::new(Arc::clone(&program))),
+            source: Box::new(Results::new(JoinCloser::new(Arc::clone(&program)))),
             gather: None,
             step: None,
             preview: Box::new(Preview::new(&program, true, preview::scratch(), usize::MAX)),
