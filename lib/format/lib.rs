@@ -44,6 +44,7 @@ pub use bookmark::Bookmark;
 pub use encoder::Encoder;
 pub use input::Input;
 pub use jq_lines::JqLines;
+pub use json::json_line;
 pub use magic::is_packed;
 pub use options::ReadOptions;
 pub use reader::{Reader, decode_text};

@@ -205,10 +205,7 @@ impl Chunk {
             }
             Naming::Row { key, version } => (key, version, 0, 0),
         };
-        xxh3_128(
-            &[name.to_be_bytes().as_slice(), &version.to_be_bytes(), &ordinal.to_be_bytes(), &content.to_be_bytes()]
-                .concat(),
-        )
+        hash_of_parts(&[&name.to_be_bytes(), &version.to_be_bytes(), &ordinal.to_be_bytes(), &content.to_be_bytes()])
     }
 
     /// The `record_id` that it had before it became a dead letter, if it is one.
@@ -440,4 +437,15 @@ pub struct MaxBad {
 pub trait Trial: Send {
     /// The records of `chunk` that they reject, by index and in order. An `Err` is no record's fault.
     async fn rejected(&mut self, chunk: Chunk) -> Result<Vec<(usize, Error)>>;
+}
+
+/// The hash of `parts` one after another, which have at most 64 bytes in all.
+#[inline]
+pub fn hash_of_parts(parts: &[&[u8]]) -> u128 {
+    let (mut bytes, mut end) = ([0; 64], 0);
+    for part in parts {
+        bytes[end..end + part.len()].copy_from_slice(part);
+        end += part.len();
+    }
+    xxh3_128(&bytes[..end])
 }

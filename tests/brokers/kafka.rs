@@ -113,7 +113,7 @@ fn a_bad_message_blocks_or_is_kept_with_all_its_bytes() {
     kafka.send("t", 0, messages([1]));
     kafka.send("t", 0, BAD_MESSAGES);
     kafka.send("t", 0, ["{\n\"id\": 2, \"wave\": \"\\ud83c\\udf0a\\\\ud800\"}\n"]);
-    site.try_run(&["run", "--once"]).exits(1).says("partition 0, offset 1").says("not JSON");
+    site.try_run(&["run", "--once"]).exits(1).says("partition 0, offset 1").says("not valid JSON");
     assert_eq!(site.ids(), [1]);
     site.job(&[KEEPING, "[source]", &kafka.keys("t"), TO_FOLDER]);
     site.once();

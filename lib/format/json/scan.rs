@@ -1,5 +1,7 @@
 //! Checks one JSON value and copies it without its white space. Numbers and strings stay as written.
 
+use std::borrow::Cow;
+
 use tidepoll_base::error::Error;
 use tidepoll_record::MAX_DEPTH;
 use tidepoll_record::json::ESCAPED;
@@ -23,7 +25,7 @@ pub enum Scanned {
 
 pub fn value(view: View<'_>, start: usize, out: &mut Parsed) -> Scanned {
     let rewritten = out.rewritten.len();
-    let mut scanner = Scanner { view, start, at: start, copied: start, compact: &mut out.rewritten, fault: None };
+    let mut scanner = Scanner { view, start, at: start, copied: start, compact: Some(&mut out.rewritten), fault: None };
     let outcome = scanner.value();
     let Scanner { at, copied, fault, .. } = scanner;
     let scanned = match (outcome, fault) {
@@ -44,13 +46,30 @@ pub fn value(view: View<'_>, start: usize, out: &mut Parsed) -> Scanned {
     scanned
 }
 
+/// Checks that `text` is one JSON value, and gives that on one line.
+pub fn json_line(text: &str) -> Result<Cow<'_, str>, Error> {
+    let text = text.trim_matches([' ', '\n', '\r', '\t']);
+    let view = View { text, last: true };
+    let mut scanner = Scanner { view, start: 0, at: 0, copied: 0, compact: None, fault: None };
+    match (scanner.value(), scanner.fault.take()) {
+        (Err(Scanned::Bad(_, error) | Scanned::Broken(error)), _) | (_, Some(error)) => Err(error),
+        (Err(_), None) => Err(scanner.error(text.len(), "a value is missing or cut short")),
+        (Ok(()), None) if scanner.at < text.len() => Err(scanner.error(scanner.at, "more follows the value")),
+        // In valid JSON a line break can only be white space.
+        (Ok(()), None) if scanner.copied > 0 && memchr::memchr2(b'\n', b'\r', text.as_bytes()).is_some() => {
+            Ok(text.replace(['\n', '\r'], " ").into())
+        }
+        (Ok(()), None) => Ok(text.into()),
+    }
+}
+
 struct Scanner<'a> {
     view: View<'a>,
     start: usize,
     at: usize,
-    /// All before this is in `compact`. Nothing is copied until white space is met.
+    /// All before this is in `compact`, if a copy is wanted. Nothing is copied until white space is met.
     copied: usize,
-    compact: &'a mut String,
+    compact: Option<&'a mut String>,
     fault: Option<Error>,
 }
 
@@ -112,7 +131,9 @@ impl Scanner<'_> {
     fn peek_past_space(&mut self) -> Result<u8, Scanned> {
         let bytes = self.view.text.as_bytes();
         let spaces = bytes[self.at..].iter().take_while(|byte| matches!(byte, b' ' | b'\n' | b'\r' | b'\t')).count();
-        self.compact.push_str(&self.view.text[self.copied..self.at]);
+        if let Some(compact) = &mut self.compact {
+            compact.push_str(&self.view.text[self.copied..self.at]);
+        }
         self.at += spaces;
         self.copied = self.at;
         bytes.get(self.at).copied().ok_or(Scanned::Partial)

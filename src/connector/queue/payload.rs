@@ -6,9 +6,8 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
-use serde_json::value::RawValue;
 use tidepoll_base::error::{Error, Result};
-use tidepoll_record::{Cell, DELETED_FIELD, MAX_DEPTH, json};
+use tidepoll_record::{Cell, DELETED_FIELD, json};
 use tidepoll_store::Txn;
 
 use crate::connector::source::{Read, Unreadable};
@@ -35,50 +34,11 @@ pub fn record(payload: &[u8], max_record_bytes: usize) -> Result<Cow<'_, str>> {
     if payload.len() > max_record_bytes {
         return Err(Error::bad_record(format!("it has {} bytes, more than max_record_size", payload.len())));
     }
-    let not_json = |error| Error::bad_record(format!("it is not JSON: {error}"));
     let text = simdutf8::basic::from_utf8(payload).map_err(|_| Error::bad_record("it is not JSON: it is not UTF-8"))?;
     // Publishers on .NET often write a byte order mark.
-    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-    let json = serde_json::from_str::<&RawValue>(text).map_err(not_json)?.get();
-    if json.len() > 2 * MAX_DEPTH && depth(json) > MAX_DEPTH {
-        return Err(Error::bad_record(format!("it is nested more than {MAX_DEPTH} deep")));
-    }
-    if memchr::memchr3(b'\n', b'\r', b'\\', json.as_bytes()).is_none() {
-        return Ok(json.into());
-    }
-    if has_lone_surrogate(json) {
-        return Err(Error::bad_record("it is not JSON: a \\u escape stands for half a character"));
-    }
-    // In valid JSON a line break can only be white space.
-    Ok(json.replace(['\n', '\r'], " ").into())
-}
-
-fn has_lone_surrogate(json: &str) -> bool {
-    let (mut rest, mut wants_low) = (json, false);
-    while let Some(at) = rest.find('\\') {
-        let code = rest.get(at + 1..at + 6).and_then(|escape| u16::from_str_radix(escape.strip_prefix('u')?, 16).ok());
-        if wants_low != matches!(code, Some(0xdc00..=0xdfff)) || (wants_low && at > 0) {
-            return true;
-        }
-        wants_low = matches!(code, Some(0xd800..=0xdbff));
-        rest = rest.get(at + if code.is_some() { 6 } else { 2 }..).unwrap_or("");
-    }
-    wants_low
-}
-
-fn depth(json: &str) -> usize {
-    let (mut open, mut deepest, mut in_text, mut bytes) = (0_usize, 0, false, json.bytes());
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'"' => in_text = !in_text,
-            b'\\' => _ = bytes.next(),
-            b'[' | b'{' if !in_text => open += 1,
-            b']' | b'}' if !in_text => open = open.saturating_sub(1),
-            _ => {}
-        }
-        deepest = deepest.max(open);
-    }
-    deepest
+    let line = tidepoll_format::json_line(text.strip_prefix('\u{feff}').unwrap_or(text));
+    // The scanner's advice is for a file, which can be fixed.
+    line.map_err(|error| Error::bad_record(error.message()))
 }
 
 pub fn object<'a>(members: impl Iterator<Item = (&'a str, &'a Cell<'a>)>) -> String {

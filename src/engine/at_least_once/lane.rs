@@ -208,11 +208,12 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
             self.transformed.push((Arc::downgrade(&work), work.batch.size_bytes()));
         }
         for (index, sink_record) in work.sink_records.iter().enumerate() {
+            let key = self.requests.key_of(&work, sink_record);
             let batching = Batching {
                 limit: self.limits.batch_size.max(1),
-                earlier_request: self.requests.earlier_request_of(&work, sink_record),
+                earlier_request: self.requests.earlier_request_of(key),
             };
-            self.queue.push(Slot { work: Arc::clone(&work), index, batching });
+            self.queue.push(Slot { work: Arc::clone(&work), index, key, batching });
         }
         Ok(work)
     }

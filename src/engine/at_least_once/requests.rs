@@ -9,10 +9,11 @@ use std::sync::Arc;
 use tidepoll_base::error::Result;
 use tidepoll_store::codec::{pack, unpack};
 use tidepoll_store::{Durability, KeyRange, Txn, keys};
-use xxhash_rust::xxh3::{Xxh3, xxh3_128};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::send_queue::Slot;
 use crate::connector::sink::{Limits, Member, Request};
+use crate::connector::source::hash_of_parts;
 use crate::engine::pass::context::Pass;
 use crate::engine::pass::mark_keys;
 use crate::engine::pass::sink_batch::{SinkBatch, SinkRecord};
@@ -78,11 +79,11 @@ impl Requests {
     }
 
     /// The earlier request that a record, which has just been read, was in.
-    pub fn earlier_request_of(&mut self, work: &SinkBatch, sink_record: &SinkRecord) -> Option<usize> {
+    pub fn earlier_request_of(&mut self, key: u128) -> Option<usize> {
         if self.members.is_empty() {
             return None;
         }
-        let earlier = self.members.remove(&self.key_of(work, sink_record))?;
+        let earlier = self.members.remove(&key)?;
         self.earlier[earlier].missing -= 1;
         Some(earlier)
     }
@@ -95,16 +96,15 @@ impl Requests {
     pub fn make(&self, pass: &Pass<'_>, slots: &[&Slot], txn: &mut Txn) -> Request {
         let member = |slot: &&Slot| {
             let (batch, index) = (Arc::clone(&slot.work.batch), slot.sink_record().output.unwrap_or_default());
-            Member { batch, index, key: self.key_of(&slot.work, slot.sink_record()) }
+            Member { batch, index, key: slot.key }
         };
         let members: Vec<Member> = slots.iter().map(member).collect();
         let key = match members.as_slice() {
             [only] => only.key,
             _ if self.seed.is_none() => 0,
             _ => {
-                let mut hasher = Xxh3::new();
-                members.iter().for_each(|member| hasher.update(&member.key.to_be_bytes()));
-                hasher.digest128()
+                let keys: Vec<[u8; 16]> = members.iter().map(|member| member.key.to_be_bytes()).collect();
+                xxh3_128(keys.as_flattened())
             }
         };
         if let Some(earlier) = slots.first().and_then(|slot| slot.batching.earlier_request) {
@@ -131,10 +131,11 @@ impl Requests {
         Some([self.prefix.as_deref()?, &key.to_be_bytes()].concat())
     }
 
-    fn key_of(&self, work: &SinkBatch, sink_record: &SinkRecord) -> u128 {
+    /// A record's idempotency key.
+    pub fn key_of(&self, work: &SinkBatch, sink_record: &SinkRecord) -> u128 {
         self.seed.map_or(0, |seed| {
             let id = work.records.chunk.record_id(sink_record.input);
-            xxh3_128(&[seed.to_be_bytes().as_slice(), &id.to_be_bytes(), &sink_record.part.to_be_bytes()].concat())
+            hash_of_parts(&[&seed.to_be_bytes(), &id.to_be_bytes(), &sink_record.part.to_be_bytes()])
         })
     }
 }

@@ -3,7 +3,7 @@
 //! Each record gets a serial number, in source order, and stands in the line of its key. A line has at most one
 //! request under way, so a key's records cannot overtake each other.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use crate::engine::pass::sink_batch::{SinkBatch, SinkRecord};
@@ -13,6 +13,8 @@ pub type Serial = u64;
 pub struct Slot {
     pub work: Arc<SinkBatch>,
     pub index: usize,
+    /// Its idempotency key, which is made while an earlier request is under way.
+    pub key: u128,
     /// Records share a request only if they agree on this.
     pub batching: Batching,
 }
@@ -45,7 +47,7 @@ pub struct SendQueue {
     /// From serial `first` on. A slot is emptied when its record is resolved.
     slots: VecDeque<Option<Slot>>,
     first: Serial,
-    lines: HashMap<u64, Line>,
+    lines: BTreeMap<u64, Line>,
     /// The head of each line that may send.
     ready: BTreeSet<Serial>,
     waiting: usize,
@@ -60,7 +62,7 @@ impl SendQueue {
         Self {
             slots: VecDeque::new(),
             first: 0,
-            lines: HashMap::new(),
+            lines: BTreeMap::new(),
             ready: BTreeSet::new(),
             waiting: 0,
             ordered,

@@ -52,7 +52,8 @@ pub const PRODUCER: Role = Role {
         ("partitioner", "murmur2_random"),
         ("delivery.report.only.error", "false"),
     ],
-    tuned: &[("linger.ms", "2"), ("message.max.bytes", "1000000")],
+    // Small batches go out while the rest of a request is being encoded.
+    tuned: &[("linger.ms", "1"), ("batch.num.messages", "1000"), ("message.max.bytes", "1000000")],
 };
 
 /// librdkafka has two names for these. The second is the one that is used here.

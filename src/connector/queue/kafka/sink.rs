@@ -30,6 +30,8 @@ const KEY_HEADER: &str = "Idempotency-Key";
 /// Room for the framing of a message, and our own header.
 const OWN_BYTES: usize = 160;
 const BATCH_SIZE: usize = 16 * 1024;
+/// Reports are taken while messages go out, so that the client's memory is used again while it is in the cache.
+const HEAR_EVERY: usize = 256;
 const PAUSES: Range<Duration> = Duration::from_micros(200)..Duration::from_millis(10);
 /// How long a topic that a broker creates on demand may take to appear.
 const CREATION_MS: &str = "3000";
@@ -49,12 +51,12 @@ struct Encoder {
     largest_bytes: usize,
 }
 
-struct Message<'a> {
-    member: &'a Member,
-    key: Option<String>,
-    /// In the request's buffer. `None` for a tombstone.
-    payload: Option<Range<usize>>,
-    headers: Vec<(&'a str, String)>,
+/// What became of the messages of a request.
+struct Published {
+    /// Of those that were sent, which are the first.
+    reports: Vec<Report>,
+    /// Why the next could not be made.
+    bad_record: Option<Error>,
 }
 
 impl Publisher {
@@ -104,35 +106,25 @@ impl Publisher {
 }
 
 impl Encoder {
-    fn encode<'a>(&'a self, member: &'a Member, buffer: &mut Vec<u8>) -> Result<Message<'a>> {
-        let (batch, start) = (&member.batch, buffer.len());
-        let (key, headers) = (self.key.of(batch, member.index)?, self.headers.of(batch, member.index)?);
-        match batch.as_file_part() {
-            Some(part) => buffer.extend_from_slice(&part.data),
-            None if batch.is_deletes() => {}
-            None => member.record().write_json(buffer),
-        }
-        let of_headers: usize = headers.iter().map(|(name, value)| name.len() + value.len() + 10).sum();
-        let size = OWN_BYTES + buffer.len() - start + key.as_ref().map_or(0, String::len) + of_headers;
-        if size > self.largest_bytes {
-            let why = format!("the message has {size} bytes, and the Kafka client takes {}", self.largest_bytes);
-            return Err(Error::bad_record(why).with_help(
-                "raise \"message.max.bytes\" in the sink's `properties`, and the topic's max.message.bytes",
-            ));
-        }
-        Ok(Message { member, key, payload: (!batch.is_deletes()).then_some(start..buffer.len()), headers })
-    }
-
-    /// Blocks until it is known what became of each message that was sent. A bad record is found before any is.
-    fn publish(&self, producer: &Producer, topic: &str, members: &[Member]) -> Result<Vec<Report>> {
-        let mut buffer = Vec::new();
-        let messages: Vec<_> = members.iter().map(|member| self.encode(member, &mut buffer)).collect::<Result<_>>()?;
-        let (reports, mut sent) = (&producer.native().context().reports, 0);
-        for (index, message) in messages.iter().enumerate() {
-            sent += 1;
-            if let Err(code) = enqueue(producer, topic, (index, message), &buffer) {
-                reports.lock().push(Report { index, partition: -1, failure: Some(code) });
-                break;
+    /// Blocks until it is known what became of each message that was sent. It sends none after a bad record.
+    fn publish(&self, producer: &Producer, topic: &str, members: &[Member]) -> Published {
+        let (reports, mut buffer) = (&producer.native().context().reports, Vec::new());
+        let (mut sent, mut bad_record) = (0, None);
+        for (index, member) in members.iter().enumerate() {
+            match self.send(producer, topic, (index, member), &mut buffer) {
+                Ok(Ok(())) => sent += 1,
+                Ok(Err(code)) => {
+                    reports.lock().push(Report { index, partition: -1, failure: Some(code) });
+                    sent += 1;
+                    break;
+                }
+                Err(error) => {
+                    bad_record = Some(error);
+                    break;
+                }
+            }
+            if sent % HEAR_EVERY == 0 {
+                producer.hear();
             }
         }
         // The client reports on every message, at the latest when that times out.
@@ -142,7 +134,7 @@ impl Encoder {
             producer.hear();
             let heard = reports.lock().len();
             if heard >= sent {
-                return Ok(std::mem::take(&mut *reports.lock()));
+                return Published { reports: std::mem::take(&mut *reports.lock()), bad_record };
             }
             if heard == before {
                 std::thread::sleep(pause);
@@ -150,22 +142,47 @@ impl Encoder {
             }
         }
     }
+
+    /// Hands one message to the client. The outer error is a bad record, and the inner one the client's refusal.
+    fn send(
+        &self,
+        producer: &Producer,
+        topic: &str,
+        (index, member): (usize, &Member),
+        buffer: &mut Vec<u8>,
+    ) -> Result<Result<(), Code>> {
+        let batch = &member.batch;
+        let (key, given) = (self.key.of(batch, member.index)?, self.headers.of(batch, member.index)?);
+        let payload = match batch.as_file_part() {
+            Some(part) => Some(&part.data[..]),
+            None if batch.is_deletes() => None,
+            None => {
+                buffer.clear();
+                member.record().write_json(buffer);
+                Some(&buffer[..])
+            }
+        };
+        let of_headers: usize = given.iter().map(|(name, value)| name.len() + value.len() + 10).sum();
+        let size = OWN_BYTES + payload.map_or(0, <[u8]>::len) + key.as_ref().map_or(0, String::len) + of_headers;
+        if size > self.largest_bytes {
+            let why = format!("the message has {size} bytes, and the Kafka client takes {}", self.largest_bytes);
+            return Err(Error::bad_record(why).with_help(
+                "raise \"message.max.bytes\" in the sink's `properties`, and the topic's max.message.bytes",
+            ));
+        }
+        let id = message::key_bytes(member.key);
+        let own = Header { key: KEY_HEADER, value: Some(&id[..]) };
+        let mut headers = OwnedHeaders::new_with_capacity(1 + given.len()).insert(own);
+        for (key, value) in &given {
+            headers = headers.insert(Header { key, value: Some(value) });
+        }
+        let mut record = BaseRecord::<str, [u8], usize>::with_opaque_to(topic, index).headers(headers);
+        (record.key, record.payload) = (key.as_deref(), payload);
+        Ok(enqueue(producer, record))
+    }
 }
 
-fn enqueue(
-    producer: &Producer,
-    topic: &str,
-    (index, message): (usize, &Message<'_>),
-    buffer: &[u8],
-) -> Result<(), Code> {
-    let id = message::key_bytes(message.member.key);
-    let own = Header { key: KEY_HEADER, value: Some(&id[..]) };
-    let mut headers = OwnedHeaders::new_with_capacity(1 + message.headers.len()).insert(own);
-    for (key, value) in &message.headers {
-        headers = headers.insert(Header { key, value: Some(value) });
-    }
-    let mut record = BaseRecord::<str, [u8], usize>::with_opaque_to(topic, index).headers(headers);
-    (record.key, record.payload) = (message.key.as_deref(), message.payload.clone().map(|range| &buffer[range]));
+fn enqueue(producer: &Producer, mut record: BaseRecord<'_, str, [u8], usize>) -> Result<(), Code> {
     loop {
         record = match producer.send(record) {
             Ok(()) => return Ok(()),
@@ -196,14 +213,18 @@ impl AtLeastOnceSink for Publisher {
         let producer = self.producer().await?;
         let (encoder, topic) = (self.encoder.clone(), Arc::clone(&self.cluster.topic));
         let (client, given) = (Arc::clone(&producer), Arc::clone(&members));
-        let published = blocking::run(move || encoder.publish(&client, &topic, &given)).await;
-        if published.iter().flatten().all(|report| report.failure.is_none()) {
+        let Published { mut reports, bad_record } =
+            blocking::run(move || Ok(encoder.publish(&client, &topic, &given))).await?;
+        if reports.iter().all(|report| report.failure.is_none()) {
             *self.producer.lock() = Some(producer);
-            published?;
+            if let Some(error) = bad_record {
+                self.confirmed.note(reports.iter().map(|report| members[report.index].key));
+                return Err(error);
+            }
             self.confirmed.forget(request);
             return Ok(Answer::Accepted);
         }
-        let (mut reports, mut broken) = (published?, HashSet::new());
+        let mut broken = HashSet::new();
         reports.sort_by_key(|report| report.index);
         let in_order = reports.iter().filter(|report| {
             broken.extend(report.failure.map(|_| report.partition));

@@ -30,7 +30,7 @@ fn queue(is_ordered: bool, keys: &str, batch_size: usize) -> SendQueue {
         withdrawn: Default::default(),
     });
     let (mut queue, batching) = (SendQueue::new(is_ordered), Batching { limit: batch_size, earlier_request: None });
-    (0..keys.len()).for_each(|index| queue.push(Slot { work: Arc::clone(&work), index, batching }));
+    (0..keys.len()).for_each(|index| queue.push(Slot { work: Arc::clone(&work), index, key: 0, batching }));
     queue
 }
 
