@@ -27,6 +27,8 @@ pub fn job(name: &str) -> Vec<u8> {
 // In a job's scope.
 pub const FENCE: &[u8] = b"fence";
 pub const PAUSED: &[u8] = b"paused";
+/// A poll has begun, or is owed, and the job's schedule would not make it up.
+pub const UNFINISHED: &[u8] = b"unfinished";
 pub const REPORT: &[u8] = b"report";
 pub const DELIVERED: &[u8] = b"delivered";
 pub const FILTERED: &[u8] = b"filtered";

@@ -148,6 +148,9 @@ impl JobRun {
             self.total.filtered += outcome.filtered;
             self.total.dead_letters += outcome.dead_letters;
             if !stop.is_cancelled() {
+                if work == Work::All && outcome.error.is_none() {
+                    entry.state.set_unfinished(false).await?;
+                }
                 self.total.error = outcome.error;
                 break;
             }

@@ -41,6 +41,10 @@ struct Pending {
     kept: Option<NextCronTime>,
     lateness: Option<Lateness>,
     is_paused: bool,
+    /// The job is live or on an interval, so it polls as soon as it is started or resumed.
+    is_eager: bool,
+    /// The state says that a poll is owed. Only a job that is not eager needs that.
+    is_unfinished: bool,
     /// Until then, only a person can start a poll.
     not_before: Instant,
     /// There is a reason to poll that no whole poll has served yet.
@@ -85,7 +89,7 @@ impl Runner {
             if asked.changed {
                 // What a person has set going does not wait for `commit_every`.
                 pending.not_before = not_before;
-                Box::pin(self.look_again(config, &mut pending)).await?;
+                Box::pin(self.look_again(&mut pending)).await?;
             }
             if pending.wants_poll() {
                 Box::pin(self.poll(lease, wake, &mut pending)).await?;
@@ -108,14 +112,20 @@ impl Runner {
     async fn load(&mut self, config: &JobConfig, not_before: Instant) -> Result<Pending> {
         let (stored, kept) =
             (self.entry.state.stored().await?, self.entry.state.scope().load(keys::APPOINTMENT).await?);
+        let is_unfinished = self.entry.state.is_unfinished().await?;
         let mut pending = Pending {
             timetable: Timetable::new(&config.schedule, kept.as_ref(), Utc::now()),
             kept,
             lateness: Lateness::load(&self.entry).await?,
             is_paused: stored.paused,
+            is_eager: self.job.is_live() || matches!(config.schedule, Schedule::Every(_)),
+            is_unfinished,
             not_before,
-            // Whatever the schedule, a job goes on trying what has failed.
-            is_due: self.job.is_live() || stored.report.trouble.is_some() || self.has_replays().await?,
+            // Whatever the schedule, a job goes on with what has failed or was cut short.
+            is_due: self.job.is_live()
+                || is_unfinished
+                || stored.report.trouble.is_some()
+                || self.has_replays().await?,
             is_asked: false,
             is_scheduled: false,
             retry_at: None,
@@ -128,14 +138,14 @@ impl Runner {
     }
 
     /// After a pause, a resume, a reset or a replay.
-    async fn look_again(&mut self, config: &JobConfig, pending: &mut Pending) -> Result<()> {
+    async fn look_again(&mut self, pending: &mut Pending) -> Result<()> {
         pending.is_paused = self.entry.state.is_paused().await?;
         pending.lateness = Lateness::load(&self.entry).await?;
         pending.backfill_at = self.backfill_due_at().await?;
         self.job.hurry();
         // A job on a cron or on `manual` keeps to that, unless it has unfinished work.
-        let is_eager = self.job.is_live() || matches!(config.schedule, Schedule::Every(_));
-        pending.is_due |= is_eager || pending.retry_at.is_some() || self.has_replays().await?;
+        pending.is_due |=
+            pending.is_eager || pending.is_unfinished || pending.retry_at.is_some() || self.has_replays().await?;
         Ok(())
     }
 
@@ -177,6 +187,10 @@ impl Runner {
     }
 
     async fn poll(&mut self, lease: &mut Lease, wake: &Notify, pending: &mut Pending) -> Result<()> {
+        if !pending.is_eager {
+            // Stored first, so that the poll is finished after a pause, a reload, a crash or a move to another node.
+            self.set_unfinished(pending, true).await?;
+        }
         let Some(stop) = self.live.begin_poll() else { return Ok(()) };
         if pending.is_asked {
             self.job.hurry();
@@ -208,11 +222,20 @@ impl Runner {
             }
         }
         if outcome.error.is_none() {
+            self.set_unfinished(pending, false).await?;
             self.store_cron_time(pending).await?;
         }
         if !pending.waiters.is_empty() {
             let shown = report(&self.entry, &outcome).await;
             pending.waiters.drain(..).for_each(|waiter| drop(waiter.send(shown.clone())));
+        }
+        Ok(())
+    }
+
+    async fn set_unfinished(&mut self, pending: &mut Pending, is_unfinished: bool) -> Result<()> {
+        if pending.is_unfinished != is_unfinished {
+            self.entry.state.set_unfinished(is_unfinished).await?;
+            pending.is_unfinished = is_unfinished;
         }
         Ok(())
     }
@@ -259,7 +282,8 @@ impl Runner {
 impl Pending {
     fn wants_poll(&mut self) -> bool {
         if self.is_paused {
-            self.is_asked = false;
+            // A poll that was asked for before the pause is made after it.
+            self.is_due |= std::mem::take(&mut self.is_asked);
             self.waiters.clear();
             return false;
         }

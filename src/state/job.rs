@@ -146,6 +146,24 @@ impl JobState {
         self.scope.commit(txn, Durability::Synced).await
     }
 
+    /// Whether a poll of a job on a cron or on `manual` has begun, and none has come to its end since.
+    pub async fn is_unfinished(&self) -> Result<bool> {
+        Ok(self.scope.get(keys::UNFINISHED).await?.is_some())
+    }
+
+    pub async fn set_unfinished(&self, unfinished: bool) -> Result<()> {
+        if self.is_unfinished().await? == unfinished {
+            return Ok(());
+        }
+        let mut txn = Txn::default();
+        if unfinished {
+            txn.put(keys::UNFINISHED, [])
+        } else {
+            txn.delete(keys::UNFINISHED)
+        }
+        self.scope.commit(txn, Durability::Logged).await
+    }
+
     /// For `trigger`: lets the requests whose replies could not be read be sent again.
     pub async fn allow_resending(&self) -> Result<()> {
         let mut txn = Txn::default();
