@@ -1,5 +1,11 @@
 //! The dashboard in a real browser.
 
+mod audits;
+mod finding;
+mod pausing;
+mod queries;
+mod roles;
+
 use crate::support::*;
 
 const MARKUP: &str = "<img src=x onerror=alert(1)><b>bold</b>";
@@ -9,6 +15,14 @@ fn signed_in(daemon: &Daemon) -> Browser {
     let browser = Browser::start();
     browser.open(&format!("{}/#token={TOKEN}", daemon.url));
     browser.wait_for_text("#live-note", "A sample");
+    browser
+}
+
+/// Follows a link to one job, as whoever has `token`.
+fn opened(url: &str, token: &str, job: &str) -> Browser {
+    let browser = Browser::start();
+    browser.open(&format!("{url}/#token={token}&job={job}"));
+    browser.wait_for_text("#me", "Signed in");
     browser
 }
 

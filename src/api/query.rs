@@ -22,6 +22,8 @@ use crate::control::{QueryEvent, QueryResult};
 
 const JSON_LINES: &str = "application/x-ndjson";
 pub const EVENTS: &str = "text/event-stream";
+/// The header that tells a client whether the answer will end by itself.
+const KIND: &str = "tidepoll-query";
 
 pub fn media_types() -> Value {
     json!({ JSON_LINES: {}, EVENTS: {} })
@@ -35,11 +37,12 @@ pub async fn run(State(api): State<Api>, headers: HeaderMap, body: Bytes) -> Ans
     let mut result = api.control.query(request).await?;
     // Most errors of a finite query come before its first row, and can still be a status.
     let first = if result.is_stream { None } else { Some(result.next().await?) };
+    let kind = [(KIND, if result.is_stream { "stream" } else { "finite" })];
     let events = until_the_end(first, result);
     if headers.get(header::ACCEPT).is_some_and(|accepted| accepted == EVENTS) {
         // The comment sends the headers on their way before the first row.
         let events = stream::iter([Event::default().comment("")]).chain(events.map(as_event));
-        return Ok(Sse::new(events.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default()).into_response());
+        return Ok((kind, Sse::new(events.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default())).into_response());
     }
     let lines = events.flat_map(|event| stream::iter(as_lines(event))).then(|lines| async {
         if lines.is_err() {
@@ -48,7 +51,7 @@ pub async fn run(State(api): State<Api>, headers: HeaderMap, body: Bytes) -> Ans
         }
         lines
     });
-    Ok(([(header::CONTENT_TYPE, JSON_LINES)], Body::from_stream(lines)).into_response())
+    Ok((kind, [(header::CONTENT_TYPE, JSON_LINES)], Body::from_stream(lines)).into_response())
 }
 
 fn until_the_end(first: Option<QueryEvent>, result: QueryResult) -> impl Stream<Item = Result<QueryEvent>> {

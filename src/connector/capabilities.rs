@@ -27,6 +27,8 @@ pub struct SourceCapabilities {
     pub reads_queue: bool,
     /// Reading its first records is sure to change nothing, so `check --connect` may do that.
     pub can_be_sampled: bool,
+    /// An audit can read all its records.
+    pub can_be_audited: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -61,6 +63,8 @@ pub struct SinkCapabilities {
     pub overwrites: bool,
     /// It is a copy of the source's table that nothing else writes to.
     pub is_mirror: bool,
+    /// An audit can look its rows up.
+    pub can_be_audited: bool,
     /// The fields by which it finds a record's row, if its settings name them.
     pub row_key: Vec<String>,
     /// For an at-least-once sink: the fields that name what a record overwrites at the target, if it does.

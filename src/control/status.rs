@@ -54,6 +54,9 @@ impl Control {
         let stale = shown.stale.map(|cause| format!("it runs on its last good settings: {cause}"));
         let unselected = (self.mode == Mode::Daemon && job.live.is_none() && config.is_some())
             .then(|| "this daemon was not asked to run it".to_owned());
+        let unfinished = (stored.paused && job.state.is_unfinished().await?).then(|| {
+            "its last poll did not reach its end, so work may be left; it goes on when it is resumed".to_owned()
+        });
         let has_any = |prefix: &'static [u8]| async move {
             job.state.scope().scan(&KeyRange::prefix(prefix), 1).await.map(|found| !found.is_empty())
         };
@@ -82,7 +85,7 @@ impl Control {
             next_poll: shown.next_poll.filter(|_| !stored.paused),
             lag_seconds: behind_since.map(|since| (now - since).num_milliseconds().max(0) as f64 / 1000.0),
             late: late.is_some(),
-            notices: [stale, unselected, late]
+            notices: [stale, unselected, unfinished, late]
                 .into_iter()
                 .flatten()
                 .chain(faults)
@@ -110,6 +113,7 @@ impl Control {
             node: self.node_of(job).await?,
             last_comparison: job.state.source_view().load(comparison::LAST).await?,
             last_audit,
+            can_be_audited: config.is_some_and(JobConfig::can_be_audited),
             family: job.family().map(str::to_owned),
             parked: config.is_some_and(|config| config.ordering_key.is_some()) && has_any(keys::PARKED).await?,
             backfill: backfill::latest(job).await?,

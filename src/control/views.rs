@@ -96,6 +96,9 @@ pub struct JobStatus {
     pub last_comparison: Option<Compared>,
     /// What the last audit left at each sink.
     pub last_audit: Option<Vec<Audited>>,
+    /// Whether its source is a table of which a sink keeps a copy.
+    #[serde(default)]
+    pub can_be_audited: bool,
     /// The name of its file's jobs together, if that stands for many.
     #[serde(default)]
     pub family: Option<String>,

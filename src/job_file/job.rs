@@ -51,6 +51,12 @@ impl JobConfig {
         self.transforms.iter().chain(of_sinks).any(|stage| stage.settings.capabilities().may_have_windows)
     }
 
+    /// Whether its source is a table of which a sink keeps a copy. A transform with state may still refuse the audit.
+    pub fn can_be_audited(&self) -> bool {
+        self.source.kind.settings.capabilities().can_be_audited
+            && self.sinks.iter().any(|sink| sink.is_routed() && sink.kind.settings.capabilities().can_be_audited)
+    }
+
     /// Whether it has a `changes` transform.
     pub fn compares_sets(&self) -> bool {
         let of_sinks = self.sinks.iter().flat_map(|sink| &sink.transforms);

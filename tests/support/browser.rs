@@ -17,7 +17,9 @@ pub struct Browser {
 impl Browser {
     pub fn start() -> Self {
         let is_firefox = std::env::var("TIDEPOLL_BROWSER").is_ok_and(|name| name == "firefox");
-        let (driver, wanted) = if is_firefox { firefox() } else { chromium() };
+        let (driver, mut wanted) = if is_firefox { firefox() } else { chromium() };
+        // The tests make their own certificates.
+        wanted["acceptInsecureCerts"] = true.into();
         let sessions = format!("http://127.0.0.1:{}/session", driver.port);
         let made = post(&sessions, json!({ "capabilities": { "alwaysMatch": wanted } }));
         Self { session: format!("{sessions}/{}", made["sessionId"].as_str().unwrap()), is_firefox, _driver: driver }
@@ -25,6 +27,10 @@ impl Browser {
 
     pub fn open(&self, url: &str) {
         self.post("url", json!({ "url": url }));
+    }
+
+    pub fn resize(&self, width: u32, height: u32) {
+        self.post("window/rect", json!({ "width": width, "height": height }));
     }
 
     pub fn evaluate(&self, expression: &str) -> Value {

@@ -1,27 +1,33 @@
 // The chosen job. Choosing another clears every answer and form, so that none can be taken for the new job's.
 
+import * as actions from "./actions.js";
 import * as api from "./api.js";
+import * as audit from "./audit.js";
 import { concerns, stateBadge } from "./jobs.js";
 import * as letters from "./letters.js";
 import * as live from "./live.js";
 import * as past from "./past.js";
+import * as query from "./query.js";
 import * as rates from "./rates.js";
 import * as reset from "./reset.js";
-import { amount, badge, byId, clear, code, count, duration, element, fill, moment, report, span } from "./view.js";
+import { amount, badge, byId, clear, code, count, duration, element, fill, moment, report, span, whileBusy } from "./view.js";
 
 const RESULT_SHOWN_MS = 8000;
+/** The daemon counts no further. */
+const MOST_WINDOWS = 1000;
 
 let job;
-/** The request of “Poll now” that is under way. A browser has few connections to one host, so there is only one. */
+/** The last request of “Poll now”. A browser has few connections to one host, so it ends when another job is chosen. */
 let polling;
 /** When the last action's result was first seen beside the job's state, and what that state was. */
 let resultSeen;
 
-export function show(status) {
+export function show(status, jobs) {
   const changed = status?.name !== job?.name;
   job = status;
   byId("detail").hidden = !job;
-  live.follow(job?.name);
+  if (api.may("operator")) live.follow(job?.name);
+  if (changed) query.choose(job?.name);
   if (!job) return;
   if (changed) {
     byId("explain").reset();
@@ -30,8 +36,10 @@ export function show(status) {
     reset.choose(job.name);
   }
   expireResult();
-  letters.show(job);
+  if (api.may("operator")) letters.show(job);
   past.show(job);
+  audit.show(job, jobs);
+  actions.show(job.name);
 
   fill(byId("job-name"), job.name);
   fill(byId("job-state"), stateBadge(job));
@@ -52,15 +60,22 @@ export function show(status) {
     ["Queue", job.queue_depth === null ? null : amount(job.queue_depth, "messages")],
     ["Node", job.node],
     ["Method", job.method],
-    ["Last comparison", job.last_comparison && finding(job.last_comparison, ["rows", "changed", "deleted"])],
-    ...[job.last_audit ?? []].flat().map((audit) => [`Last audit of ${audit.sink}`, finding(audit, ["missing", "extra", "different"])]),
+    ...windows(job),
   ];
   fill(byId("facts"), ...facts.flatMap(([name, value]) => (value ? [element("dt", {}, name), element("dd", {}, value)] : [])));
 }
 
-function finding(found, counts) {
-  const words = counts.map((name) => `${count(found[name])} ${name}`).join(", ");
-  return element("span", {}, moment(found.at), `: ${words}${found.repaired ? "; repaired" : ""}`);
+/** A frontier is an event time, so it is shown as the records spell it, and not by the browser's clock. */
+function windows({ frontier, open_windows: open, sources }) {
+  const time = (iso) => (iso ? code(iso) : "none yet");
+  const ofJoin = (source) => [
+    [`Watermark of ${source.name}`, code(source.watermark)],
+    [`Frontier of ${source.name}`, time(source.frontier)],
+    ["Frontier of its input", time(source.input_frontier)],
+  ];
+  if (open === null) return [];
+  const howMany = count(open) + (open < MOST_WINDOWS ? "" : " or more") + (sources.length ? ", counting rows that wait in a join" : "");
+  return [["Frontier", time(frontier)], ["Open windows", howMany], ...sources.flatMap(ofJoin)];
 }
 
 function notice(tone, ...paragraphs) {
@@ -77,36 +92,32 @@ function expireResult() {
   clear(byId("action-result"));
 }
 
-async function act(action) {
+async function act(button, action) {
   resultSeen = undefined;
-  await report(byId("action-result"), action);
+  await whileBusy(button, () => report(byId("action-result"), action));
   resultSeen = { at: Date.now() };
 }
 
-byId("trigger").onclick = () =>
-  polling ??
-  act(async () => {
+byId("trigger").onclick = ({ target }) =>
+  act(target, async () => {
     polling = new AbortController();
-    byId("trigger").ariaDisabled = true;
-    const { outcome } = await api.post(job.name, "trigger", { wait: true }, polling.signal).finally(() => {
-      polling = undefined;
-      byId("trigger").ariaDisabled = false;
-    });
+    const { outcome } = await api.post(job.name, "trigger", { wait: true }, polling.signal);
     if (outcome.error) return span("bad", "The poll failed.");
     const letters = outcome.dead_letters ? span("bad", ` It kept ${amount(outcome.dead_letters, "dead letters")}.`) : null;
     return [`The poll delivered ${amount(outcome.delivered, "records")}.`, letters];
   });
 
-byId("pause").onclick = () =>
-  act(async () => {
+byId("pause").onclick = ({ target }) =>
+  act(target, async () => {
     const { paused } = await api.post(job.name, job.state === "paused" ? "resume" : "pause");
     return paused ? "Paused until it is resumed, also across restarts." : "Resumed.";
   });
 
 byId("explain").onsubmit = (event) => {
   event.preventDefault();
-  report(byId("explain-result"), async () => {
+  const explain = async () => {
     const { verdict, reason } = await api.get(job.name, "explain", { item: byId("explain-item").value });
     return [badge(verdict), ` ${reason}`];
-  });
+  };
+  whileBusy(event.submitter, () => report(byId("explain-result"), explain));
 };

@@ -1,11 +1,12 @@
 // The table of jobs, trouble first. A family is one row that opens. A row stays from one refresh to the next, so that
 // the keyboard's focus stays put, and the whole table is one stop for Tab.
 
+import { differs, lastAudit, lastComparison } from "./audit.js";
 import * as rates from "./rates.js";
 import { amount, badge, byId, code, count, duration, element, fill, span } from "./view.js";
 
 const MOST_SHOWN = 100;
-const WORST_FIRST = ["blocked", "retrying", "late", "paused", "running", "idle", "standby"];
+const WORST_FIRST = ["blocked", "retrying", "differs", "late", "troubled", "paused"];
 const table = byId("jobs");
 const opened = new Set();
 let rows = new Map();
@@ -16,14 +17,26 @@ export const concerns = (job) =>
   [
     job.last_error,
     ...job.notices,
+    ["retrying", "blocked"].includes(job.backfill?.state) && `Its backfill is ${job.backfill.state}: ${job.backfill.error}`,
     job.parked && "Records are parked behind a dead letter, until it is replayed or discarded.",
     job.replaying && job.state === "paused" && "Replayed dead letters are waiting for the job to be resumed.",
   ].filter(Boolean);
 
 const troubled = (job) => concerns(job).length > 0 || job.late || job.dead_letters > 0;
-const stateOf = (job) => (job.late && job.state === "idle" ? "late" : job.state);
-export const stateBadge = (job) => badge(stateOf(job));
-const rank = (job) => Math.min(WORST_FIRST.indexOf(stateOf(job)), troubled(job) ? 2.5 : 4);
+
+/** The words that a filter finds a job by. Its badge shows the first. */
+function statesOf(job) {
+  const findings = [differs(job) && "differs", job.late && "late"].filter(Boolean);
+  return ["idle", "running", "standby"].includes(job.state) ? [...findings, job.state] : [job.state, ...findings];
+}
+
+export const stateBadge = (job) => badge(statesOf(job)[0]);
+
+function rank(job) {
+  const at = WORST_FIRST.findIndex((word) => (word === "troubled" ? troubled(job) : statesOf(job).includes(word)));
+  return at < 0 ? WORST_FIRST.length : at;
+}
+
 export const worstFirst = (jobs) => jobs.toSorted((a, b) => rank(a) - rank(b));
 const sum = (jobs, field) => jobs.reduce((total, job) => total + job[field], 0);
 
@@ -31,7 +44,7 @@ export function show(jobs, chosen) {
   if (chosen?.name !== last?.[1]?.name && location.hash) opened.add(chosen?.family);
   last = [jobs, chosen];
   const [filter, onlyTroubled] = [byId("filter").value.trim().toLowerCase(), byId("only-troubled").checked];
-  const wanted = (job) => (job.name.toLowerCase().includes(filter) || job.state === filter) && (!onlyTroubled || troubled(job));
+  const wanted = (job) => (job.name.toLowerCase().includes(filter) || statesOf(job).includes(filter)) && (!onlyTroubled || troubled(job));
   const lines = [...Map.groupBy(worstFirst(jobs.filter(wanted)), (job) => job.family ?? job)].flatMap(([family, members]) => {
     const own = members.map((job) => ({ key: job.name, name: job.name, members: [job] }));
     const open = opened.has(family) || filter !== "";
@@ -53,12 +66,16 @@ export function show(jobs, chosen) {
   fill(byId("jobs-note"), note(jobs.length, lines.length));
 }
 
-function summarise(jobs) {
+function attention(jobs) {
   const [inTrouble, paused] = [jobs.filter(troubled).length, jobs.filter(({ state }) => state === "paused").length];
-  const parts = [
+  return [
     inTrouble > 0 && span("bad", `${count(inTrouble)} ${inTrouble === 1 ? "needs" : "need"} attention`),
     paused > 0 && span("warn", `${count(paused)} paused`),
   ].filter(Boolean);
+}
+
+function summarise(jobs) {
+  const [parts, inTrouble] = [attention(jobs), jobs.filter(troubled).length];
   fill(byId("summary"), amount(jobs.length, "jobs"), ...(parts.length ? parts : [span("good", "all is well")]).flatMap((part) => [" · ", part]));
   document.title = inTrouble ? `(${inTrouble}) tidepoll` : "tidepoll";
 }
@@ -79,7 +96,8 @@ function newRow({ name, open, members }) {
   const link = element("a", { href: `#${new URLSearchParams({ job: name })}` }, name);
   const route = span("quiet", "");
   const cells = ["", "watermark", "number", "number rate", "number", "number"].map((className) => element("td", { className }));
-  const message = element("td", { colSpan: 7 });
+  const [message, checks] = [element("p", { className: "reason" }), element("p", { className: "checks quiet" })];
+  const second = element("tr", {}, element("td", { colSpan: 7 }, message, checks));
   const first = element("tr", {}, element("th", { scope: "row" }, link, route), ...cells);
   const onclick = (event) => {
     if (!isFamily) return (location.hash = link.hash);
@@ -88,16 +106,17 @@ function newRow({ name, open, members }) {
     show(...last);
   };
   const className = isFamily ? "family" : members[0].family ? "member" : "";
-  return { body: element("tbody", { onclick, className }, first, element("tr", {}, message)), link, route, cells, message };
+  return { body: element("tbody", { onclick, className }, first, second), link, route, cells, second, message, checks };
 }
 
 /** A family shows its worst member's state and trouble, and the sums of the rest. */
-function update({ link, route, cells, message }, { name, members, open }, chosen) {
+function update({ link, route, cells, second, message, checks }, { name, members, open }, chosen) {
   const [state, watermark, lag, rate, delivered, letters] = cells;
   const [job, isFamily] = [members[0], open !== undefined];
   const [names, lags] = [members.map(({ name }) => name), members.map((job) => job.lag_seconds).filter((lag) => lag !== null)];
   link.setAttribute(isFamily ? "aria-expanded" : "aria-current", isFamily ? open : name === chosen);
-  fill(route, isFamily ? amount(members.length, "jobs") : job.source && `${job.source} → ${job.sinks.join(", ")}`);
+  if (isFamily) fill(route, amount(members.length, "jobs"), ...attention(members).flatMap((part) => [" · ", part]));
+  else fill(route, job.source && `${job.source} → ${job.sinks.join(", ")}`);
   fill(state, stateBadge(job));
   fill(watermark, isFamily ? null : job.watermark === null ? span("quiet", "none") : code(job.watermark));
   watermark.title = isFamily ? "" : (job.watermark ?? "");
@@ -106,8 +125,10 @@ function update({ link, route, cells, message }, { name, members, open }, chosen
   fill(delivered, count(sum(members, "delivered")));
   fill(letters, span(sum(members, "dead_letters") ? "bad" : "quiet", count(sum(members, "dead_letters"))));
   const text = open ? null : concerns(job)[0];
-  message.parentElement.hidden = !text;
-  fill(message, span(job.state === "blocked" ? "bad" : "warn", text && (isFamily ? `${job.name}: ${text}` : text)));
+  const isCopy = !isFamily && job.family && (job.can_be_audited || job.last_comparison);
+  second.hidden = !text && !isCopy;
+  fill(message, text && span(job.state === "blocked" ? "bad" : "warn", isFamily ? `${job.name}: ${text}` : text));
+  fill(checks, ...(isCopy ? ["Compared ", ...lastComparison(job), " · Audited ", ...lastAudit(job)] : []));
 }
 
 table.addEventListener("keydown", (event) => {

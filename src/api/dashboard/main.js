@@ -17,17 +17,22 @@ let firstShown;
 const address = () => new URLSearchParams(location.hash.slice(1));
 
 function draw() {
-  const wanted = address().get("job");
-  const chosen = wanted === null ? (jobs.find(({ name }) => name === firstShown) ?? table.worstFirst(jobs)[0]) : jobs.find(({ name }) => name === wanted);
-  firstShown ??= chosen?.name;
+  const wanted = address().get("job") ?? (firstShown ??= table.worstFirst(jobs)[0]?.name);
+  const chosen = jobs.find(({ name }) => name === wanted);
+  const [ofFamily] = table.worstFirst(jobs.filter(({ family }) => family === wanted));
+  if (!chosen && ofFamily) return location.replace(`#${new URLSearchParams({ job: ofFamily.name })}`);
   table.show(jobs, chosen);
-  detail.show(chosen);
+  detail.show(chosen, jobs);
+  byId("gone").hidden = Boolean(chosen) || wanted === undefined;
+  fill(byId("gone"), `There is no job “${wanted}”. It may have been renamed or removed. Choose one from the list.`);
   if (byId("signed-in").classList.contains("stale")) table.showUnreachable();
 }
 
 function showSignedIn(signedIn) {
   byId("sign-in").hidden = signedIn;
-  byId("signed-in").hidden = byId("sign-out").hidden = !signedIn;
+  byId("signed-in").hidden = byId("sign-out").hidden = byId("me").hidden = !signedIn;
+  fill(byId("me"), signedIn ? `Signed in as ${api.me.name} (${api.me.role})` : null);
+  document.body.className = signedIn ? `as-${api.me.role}` : "";
 }
 
 function askForToken(complaint) {
@@ -39,11 +44,18 @@ function askForToken(complaint) {
   byId("token").focus();
 }
 
+async function fetchJobs() {
+  if (!api.me) await api.signIn();
+  return api.ask("jobs");
+}
+
 /** Starts a new round of refreshes, which ends the one before. */
 async function refresh() {
+  // What was fetched for one token must not stay in the page for the next.
+  if (api.me) return location.reload();
   for (const round = ++refreshes; round === refreshes; ) {
     if (!api.token.get()) return askForToken();
-    const answer = await api.jobs().catch((problem) => problem);
+    const answer = await fetchJobs().catch((problem) => problem);
     if (round !== refreshes) return;
     const failed = answer instanceof Error;
     fill(byId("connection"), failed && answer.status !== 401 ? `${answer.message} Trying again…` : null);
@@ -87,7 +99,7 @@ byId("filter").oninput = byId("only-troubled").onchange = draw;
 document.addEventListener("visibilitychange", draw);
 window.addEventListener("hashchange", () => (takeToken() ? refresh() : draw()));
 window.addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.target.matches("input")) return;
+  if (event.key !== "/" || event.target.matches("input, textarea, select")) return;
   event.preventDefault();
   byId("filter").focus();
 });

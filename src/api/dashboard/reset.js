@@ -1,7 +1,7 @@
 // The reset form. Only the job and value whose dry run is on the screen can be confirmed.
 
 import * as api from "./api.js";
-import { amount, byId, clear, code, element, fill, report, span } from "./view.js";
+import { amount, byId, clear, code, element, fill, report, span, whileBusy } from "./view.js";
 
 const RESETS_SHOWN = 5;
 const [form, input, result, button] = ["reset", "reset-to", "reset-result", "reset-confirm"].map(byId);
@@ -36,8 +36,8 @@ input.oninput = withdraw;
 form.onsubmit = (event) => {
   event.preventDefault();
   withdraw();
-  const asked = (proposal = { job, to: input.value });
-  report(result, async () => {
+  const asked = (proposal = { job, to: input.value.trim() });
+  const dryRun = async () => {
     const { previous, watermark, would_deliver } = await api.post(asked.job, "watermark/reset", { to: asked.to, dry_run: true });
     if (proposal === asked) {
       fill(button, `Reset ${asked.job} to ${asked.to}`);
@@ -47,7 +47,8 @@ form.onsubmit = (event) => {
     const skips = would_deliver?.count === 0 && watermark !== previous && !["start", "now"].includes(asked.to);
     const warning = span("warn", " Nothing follows that value now, and whatever arrives later up to it will be skipped. “now” skips only what exists.");
     return ["The watermark would go from ", code(previous), " to ", code(watermark), ". ", element("b", {}, effect), skips ? warning : null];
-  });
+  };
+  whileBusy(event.submitter, () => report(result, dryRun));
 };
 
 button.onclick = () => {

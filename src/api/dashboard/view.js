@@ -1,7 +1,7 @@
 // Builds the page's elements. Whatever comes from the API enters as a text node, never as markup.
 
 const MOST_COLOURED = 2000;
-const TONES = { idle: "good", running: "accent", retrying: "warn", late: "warn", blocked: "bad", delivered: "good", pending: "accent", open: "accent", waiting: "warn", failed: "bad", "dead-letter": "bad" };
+const TONES = { idle: "good", running: "accent", retrying: "warn", late: "warn", differs: "bad", blocked: "bad", delivered: "good", pending: "accent", open: "accent", waiting: "warn", failed: "bad", "dead-letter": "bad" };
 
 export const byId = (id) => document.getElementById(id);
 
@@ -30,6 +30,29 @@ export async function report(output, action) {
   if (output.turn === turn) fill(output, ...[result].flat());
 }
 
+/** Disables `button` while `action` runs. Unlike `disabled`, `aria-disabled` leaves the keyboard's focus on it. */
+export async function whileBusy(button, action) {
+  button.ariaDisabled = true;
+  try {
+    return await action();
+  } finally {
+    button.ariaDisabled = false;
+  }
+}
+
+// A busy button takes no click, which also stops Enter in its form. No button takes the second click of a double click:
+// by then the first may have been answered, and the button may stand for something else.
+document.addEventListener(
+  "click",
+  (event) => {
+    const button = event.target.closest("button");
+    if (!button || (button.ariaDisabled !== "true" && event.detail < 2)) return;
+    event.preventDefault();
+    event.stopPropagation();
+  },
+  { capture: true },
+);
+
 export function clear(output) {
   output.replaceChildren();
   return (output.turn = Symbol());
@@ -37,7 +60,7 @@ export function clear(output) {
 
 /** Colours JSON without parsing it, which would round its long numbers. */
 export function record(json, longest = MOST_COLOURED) {
-  const rest = json.length > longest ? "…" : json.slice(MOST_COLOURED);
+  const rest = json.length > longest ? span("warn", `… (cut after ${count(MOST_COLOURED)} of ${count(json.length)} characters)`) : json.slice(MOST_COLOURED);
   const pieces = json.slice(0, MOST_COLOURED).split(/("(?:[^"\\]|\\.)*":?)/);
   return element("code", {}, ...pieces.map((piece, at) => (at % 2 ? span(piece.endsWith(":") ? "quiet" : "string", piece) : piece)), rest);
 }

@@ -79,6 +79,7 @@ impl SourceSettings for SqlSource {
             // An outbox may use a key again, for an event that has nothing to do with the first.
             gives_versions: self.after == AfterRow::Keep,
             can_be_sampled: true,
+            can_be_audited: self.after == AfterRow::Keep,
             ..Default::default()
         }
     }
@@ -139,6 +140,7 @@ impl SinkSettings for SqlSink {
             replaces,
             may_replace: replaces || is_mirror,
             is_mirror: is_mirror || self.mode == WriteMode::History,
+            can_be_audited: self.mode != WriteMode::Insert,
             row_key: self.key.clone().unwrap_or_default().0,
             ..Default::default()
         }

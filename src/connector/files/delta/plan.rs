@@ -144,6 +144,7 @@ pub fn capabilities(keys: &FileSink) -> SinkCapabilities {
         may_replace: is_mirror,
         row_key: keys.key.clone().unwrap_or_default().0,
         is_mirror,
+        can_be_audited: is_mirror,
         ..Default::default()
     }
 }

@@ -1,0 +1,29 @@
+// What people have changed in the chosen job, newest first.
+
+import * as api from "./api.js";
+import { byId, element, fill, span } from "./view.js";
+
+const SHOWN = 20;
+/** Nothing in a job's status tells of every action, so they are asked for at intervals. */
+const RELOAD_MS = 3000;
+
+let job, loadedAt;
+
+export function show(name) {
+  if (name === job && Date.now() - loadedAt < RELOAD_MS) return;
+  if (name !== job) for (const id of ["actions", "actions-note"]) byId(id).replaceChildren();
+  [job, loadedAt] = [name, Date.now()];
+  load(name);
+}
+
+async function load(name) {
+  const found = await api.ask("actions", { job: name, newest: true, limit: SHOWN + 1 }).catch((problem) => problem);
+  if (name !== job) return;
+  if (found instanceof Error) return fill(byId("actions-note"), found.message);
+  fill(byId("actions"), ...found.slice(-SHOWN).reverse().map(item));
+  fill(byId("actions-note"), found.length > SHOWN ? `The last ${SHOWN}. “tidepoll actions” lists all.` : found.length ? null : "None.");
+}
+
+function item({ at, who, action, detail }) {
+  return element("li", {}, element("b", {}, action), detail ? ` ${detail}` : null, span("quiet", ` · ${who} · ${new Date(at).toLocaleString()}`));
+}
