@@ -4,7 +4,6 @@ mod audits;
 mod finding;
 mod pausing;
 mod queries;
-mod roles;
 
 use crate::support::*;
 
