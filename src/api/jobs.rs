@@ -15,8 +15,9 @@ use super::problem::{Answer, Problem};
 use super::request::{Job, Parameters};
 use super::who::Who;
 use crate::connector::audit::Audited;
+use crate::control::letters::Chosen;
 use crate::control::views::{
-    Explained, History, JobStatus, LettersHandled, Paused, ResetOutcome, Triggered, Watermark,
+    Explained, History, JobStatus, LettersCounted, LettersHandled, Paused, ResetOutcome, Triggered, Watermark,
 };
 use crate::state::letters::Action;
 
@@ -84,23 +85,32 @@ pub async fn letters(Job(job): Job, given: Parameters) -> Answer<impl IntoRespon
     if !(1..=MAX_LETTERS).contains(&limit) {
         return Err(Error::invalid(format!("`limit` must be from 1 to {MAX_LETTERS}")).into());
     }
-    let (page, next) = if given.flag("newest")? {
-        let search = given.optional::<String>("search")?.unwrap_or_default();
-        let (page, has_more) = job.newest_letters(given.optional("before")?, &search, limit).await?;
-        let encoded = percent_encoding::utf8_percent_encode(&search, percent_encoding::NON_ALPHANUMERIC);
-        let search = if search.is_empty() { String::new() } else { format!("&search={encoded}") };
-        let next = page.last().filter(|_| has_more).map(|last| format!("newest=true{search}&before={}", last.id));
-        (page, next)
-    } else if given.optional::<String>("search")?.is_some() || given.optional::<u64>("before")?.is_some() {
-        return Err(Error::invalid("`search` and `before` need `newest=true`").into());
+    let search = given.optional::<String>("search")?.unwrap_or_default();
+    let ((page, has_more), from) = if given.flag("newest")? {
+        (job.newest_letters(given.optional("before")?, &search, limit).await?, "newest=true&before")
+    } else if given.optional::<u64>("before")?.is_some() {
+        return Err(Error::invalid("`before` needs `newest=true`").into());
     } else {
-        let page = job.state.letters(given.optional("after")?.unwrap_or(0), limit).await?;
-        let last = page.last().map(|last| last.id);
-        let has_more = last.is_some() && !job.state.letters(last.unwrap_or(0), 1).await?.is_empty();
-        (page, last.filter(|_| has_more).map(|id| format!("after={id}")))
+        (job.oldest_letters(given.optional("after")?.unwrap_or(0), &search, limit).await?, "after")
     };
-    let next = next.map(|query| (header::LINK, format!("<?{query}&limit={limit}>; rel=\"next\"")));
+    let encoded = percent_encoding::utf8_percent_encode(&search, percent_encoding::NON_ALPHANUMERIC);
+    let search = if search.is_empty() { String::new() } else { format!("&search={encoded}") };
+    let link = |id: u64| (header::LINK, format!("<?{from}={id}{search}&limit={limit}>; rel=\"next\""));
+    let next = page.last().filter(|_| has_more).map(|last| link(last.id));
     Ok((AppendHeaders(next), Json(page.iter().map(|letter| letter.shown(job.name())).collect::<Vec<_>>())))
+}
+
+pub async fn count_letters(Job(job): Job, given: Parameters) -> Answer<Json<LettersCounted>> {
+    Ok(Json(job.count_letters(&given.optional::<String>("search")?.unwrap_or_default()).await?))
+}
+
+fn chosen_letters(given: &Parameters) -> Result<Chosen, Error> {
+    let ids: Vec<u64> = given.list("id")?;
+    match (given.optional::<String>("search")?, given.optional::<String>("selection")?) {
+        (None, None) => Ok(Chosen::Ids(ids)),
+        (search, selection) if ids.is_empty() => Ok(Chosen::Found { search: search.unwrap_or_default(), selection }),
+        _ => Err(Error::invalid("`id` cannot be given together with `search` or `selection`")),
+    }
 }
 
 pub async fn replay(
@@ -109,7 +119,7 @@ pub async fn replay(
     Who(who): Who,
     given: Parameters,
 ) -> Answer<Json<LettersHandled>> {
-    let ids = given.list("id")?;
+    let ids = chosen_letters(&given)?;
     Ok(Json(to_the_end(async move { api.control.handle_letters(&job, Action::Replay, &ids, &who).await }).await?))
 }
 
@@ -119,7 +129,7 @@ pub async fn discard(
     Who(who): Who,
     given: Parameters,
 ) -> Answer<Json<LettersHandled>> {
-    let ids = given.list("id")?;
+    let ids = chosen_letters(&given)?;
     Ok(Json(to_the_end(async move { api.control.handle_letters(&job, Action::Discard, &ids, &who).await }).await?))
 }
 

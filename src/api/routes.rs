@@ -8,14 +8,16 @@ use super::operation::{Operation, get, json_of, post, text};
 use super::{backfill, history, hooks, jobs, metrics, openapi, query};
 use crate::connector::audit::Audited;
 use crate::control::views::{
-    Backfill, Explained, History, JobStatus, LettersHandled, Paused, QueryRequest, Redelivered, Reloaded, ResetOutcome,
-    Triggered, Watermark,
+    Backfill, Explained, History, JobStatus, LettersCounted, LettersHandled, Paused, QueryRequest, Redelivered,
+    Reloaded, ResetOutcome, Triggered, Watermark,
 };
 use crate::state::history::{HistoryLine, Traced};
 
 #[rustfmt::skip]
 pub fn table() -> Vec<Operation> {
     let ids = "Only these dead letters; all if there is none.";
+    let search = "Only the dead letters that hold this text, in any case.";
+    let selection = "From a count with the same `search`: exactly the dead letters that it counted, or else 409.";
     let chosen = "A job, a family or a glob; all jobs if there is none. It may be repeated.";
     let source = "A source under `[transform.sources]`, in place of the job's `[source]`.";
     vec![
@@ -51,13 +53,20 @@ pub fn table() -> Vec<Operation> {
             .with("limit", Integer, "At most this many, from 1 to 1000.")
             .with("newest", Flag, "Newest first, and not oldest.")
             .with("before", Integer, "With `newest`: only those with a lower id.")
-            .with("search", OptionalText, "With `newest`: only those that hold this text, in any case."),
+            .with("search", OptionalText, search),
+        get("/v1/jobs/{job}/dead-letters/count", "countDeadLetters", jobs::count_letters)
+            .gives(json_of::<LettersCounted>, "How many dead letters there are, or hold a text")
+            .with("search", OptionalText, search),
         post("/v1/jobs/{job}/dead-letters/replay", "replayDeadLetters", jobs::replay)
             .gives(json_of::<LettersHandled>, "Deliver dead letters again")
-            .with("id", Integers, ids),
+            .with("id", Integers, ids)
+            .with("search", OptionalText, search)
+            .with("selection", OptionalText, selection),
         post("/v1/jobs/{job}/dead-letters/discard", "discardDeadLetters", jobs::discard)
             .gives(json_of::<LettersHandled>, "Throw dead letters away")
-            .with("id", Integers, ids),
+            .with("id", Integers, ids)
+            .with("search", OptionalText, search)
+            .with("selection", OptionalText, selection),
         get("/v1/jobs/{job}/tail", "tail", jobs::tail)
             .gives(|_| text("text/event-stream"), "A live sample; each event's data is one record"),
         get("/v1/history", "listHistory", history::lines)

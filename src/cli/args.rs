@@ -322,6 +322,9 @@ pub struct Letters {
     /// Only these; all if none is given
     #[arg(value_name = "ID")]
     pub ids: Vec<u64>,
+    /// Only those whose record, error, origin or sink holds this text, in any case
+    #[arg(long, value_name = "TEXT", conflicts_with = "ids")]
+    pub search: Option<String>,
 }
 
 #[derive(Subcommand)]

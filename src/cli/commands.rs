@@ -162,7 +162,7 @@ pub async fn tail(places: &Places, job: &str) -> Result<()> {
 }
 
 pub async fn dead_letters(places: &Places, command: DeadLetters) -> Result<()> {
-    let (Letters { job, ids }, action, done) = match command {
+    let (Letters { job, ids, search }, action, done) = match command {
         DeadLetters::List { letters, json } => return list_letters(places, &letters, json).await,
         DeadLetters::Replay(letters) => (letters, "/dead-letters/replay", "queued for delivery"),
         DeadLetters::Discard(letters) => (letters, "/dead-letters/discard", "discarded"),
@@ -173,7 +173,8 @@ pub async fn dead_letters(places: &Places, command: DeadLetters) -> Result<()> {
         session::only_job(&mut session, &job).await?;
         session.client.close().await;
     }
-    let route = |job: &str| ids.iter().fold(Route::job(job, action), |route, id| route.with("id", id));
+    let route =
+        |job: &str| ids.iter().fold(letters_route(job, action, search.as_deref()), |route, id| route.with("id", id));
     let answers = session::for_each(places, &job, async |client, job| client.post(route(job)).await).await?;
     answers.show(|job, label, handled: LettersHandled| {
         if handled.unreadable > 0 {
@@ -187,13 +188,21 @@ pub async fn dead_letters(places: &Places, command: DeadLetters) -> Result<()> {
     })
 }
 
-async fn list_letters(places: &Places, Letters { job: word, ids }: &Letters, json: bool) -> Result<()> {
+fn letters_route(job: &str, path: &str, search: Option<&str>) -> Route {
+    match search {
+        Some(search) => Route::job(job, path).with("search", search),
+        None => Route::job(job, path),
+    }
+}
+
+async fn list_letters(places: &Places, Letters { job: word, ids, search }: &Letters, json: bool) -> Result<()> {
     let (mut session, mut shown) = (Session::open(places).await?, 0);
     let jobs = session.select(std::slice::from_ref(word)).await?;
     for job in &jobs {
         let (label, mut after) = (if jobs.len() > 1 { format!("{job}: ") } else { String::new() }, 0);
         loop {
-            let page: Vec<Shown> = session.client.get(Route::job(job, "/dead-letters").with("after", after)).await?;
+            let route = letters_route(job, "/dead-letters", search.as_deref());
+            let page: Vec<Shown> = session.client.get(route.with("after", after)).await?;
             let Some(last) = page.last() else { break };
             after = last.id;
             for letter in page.iter().filter(|letter| ids.is_empty() || ids.contains(&letter.id)) {
@@ -207,7 +216,10 @@ async fn list_letters(places: &Places, Letters { job: word, ids }: &Letters, jso
         }
     }
     if shown == 0 && !json {
-        tell(format!("job \"{word}\" has no {}dead letters", if ids.is_empty() { "" } else { "such " }));
+        tell(format!(
+            "job \"{word}\" has no {}dead letters",
+            if ids.is_empty() && search.is_none() { "" } else { "such " }
+        ));
     }
     Ok(())
 }
@@ -218,7 +230,8 @@ fn describe(letter: &Shown) -> String {
     let content = letter.record.as_ref().map(|record| record.get()).or(letter.raw.as_deref()).unwrap_or_default();
     let cut = content.char_indices().nth(SHOWN_CHARS).map(|(end, _)| format!("{}...", &content[..end]));
     let [origin, error, content] = [&letter.origin, &letter.error, cut.as_deref().unwrap_or(content)].map(tame);
-    format!("{}  {}  {origin}{line}\n    {error}\n    {content}", letter.id, local_time(letter.at))
+    let kind = if letter.deleted { "  (a delete)" } else { "" };
+    format!("{}  {}  {origin}{line}{kind}\n    {error}\n    {content}", letter.id, local_time(letter.at))
 }
 
 pub async fn state(places: &Places, command: State) -> Result<()> {

@@ -28,13 +28,14 @@ pub async fn lines(places: &Places, jobs: &[String], span: [Option<String>; 2], 
         });
         let page: Vec<HistoryLine> = session.client.get(route).await?;
         let row = |line: &HistoryLine| {
-            let counts = [line.records, line.dead_letters].map(number);
+            let deletes =
+                if line.deletes > 0 { format!(" ({})", counted(line.deletes, "delete")) } else { String::new() };
             [
                 local_time(line.at),
                 line.job.clone(),
                 origin(&line.origin, line.stage.as_deref()),
-                counts[0].clone(),
-                counts[1].clone(),
+                number(line.records) + &deletes,
+                number(line.dead_letters),
                 line.outputs.join(", "),
             ]
         };
@@ -60,6 +61,8 @@ pub async fn trace(places: &Places, value: &str, jobs: &[String], json: bool) ->
             RecordOutcome::Waiting => "waiting",
             RecordOutcome::Dropped => "dropped",
             RecordOutcome::Unknown => "unknown",
+            RecordOutcome::Retrying => "retrying",
+            RecordOutcome::Blocked => "blocked",
         };
         let line = or_dash(traced.line.map(|line| line.to_string()));
         [
@@ -67,7 +70,7 @@ pub async fn trace(places: &Places, value: &str, jobs: &[String], json: bool) ->
             traced.job.clone(),
             origin(&traced.origin, traced.stage.as_deref()),
             line,
-            outcome.to_owned(),
+            if traced.deleted { format!("{outcome} (a delete)") } else { outcome.to_owned() },
             way(traced),
         ]
     };
@@ -75,7 +78,7 @@ pub async fn trace(places: &Places, value: &str, jobs: &[String], json: bool) ->
     if found.len() >= MAX_LINES {
         output::warn(format!("these are only the first {}", number(MAX_LINES as u64)));
     } else if found.is_empty() && !json {
-        tell("no record with that value was read within `keep_history`");
+        tell("no record with that value was read within `keep_history`, or it waits with one that holds up its job");
     }
     Ok(())
 }

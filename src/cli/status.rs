@@ -61,9 +61,7 @@ fn render(jobs: &[JobStatus], before: Option<&(Instant, Vec<JobStatus>)>) -> Str
     let rate = |job: &JobStatus| {
         let (then, jobs) = before?;
         let old = jobs.iter().find(|old| old.name == job.name)?;
-        // Only the process that runs a job knows what it has sent.
-        let grown =
-            if job.sent > 0 { job.sent.checked_sub(old.sent) } else { job.delivered.checked_sub(old.delivered) }?;
+        let grown = job.delivered.checked_sub(old.delivered)?;
         (grown > 0).then(|| format!(" ({}/s)", number((grown as f64 / then.elapsed().as_secs_f64()).ceil() as u64)))
     };
     let row = |job: &JobStatus| {

@@ -449,3 +449,6 @@ pub fn hash_of_parts(parts: &[&[u8]]) -> u128 {
     }
     xxh3_128(&bytes[..end])
 }
+
+/// In the help of a bad record that holds back the records before it too, of which the engine would say that they are delivered.
+pub const HELD_BACK: &str = "nothing new has landed: `atomic` holds back the whole";

@@ -6,6 +6,7 @@ use tidepoll_base::error::{Error, Result};
 use tidepoll_store::{Durability, Txn, keys};
 use tokio::time::Instant;
 
+use super::letters::Chosen;
 use super::views::{Amount, LettersHandled, Paused, ResetOutcome, Triggered};
 use super::{Control, Entry, Mode, relay};
 use crate::build;
@@ -127,11 +128,11 @@ impl Control {
         job.state.scope().commit(txn, Durability::Synced).await
     }
 
-    pub async fn handle_letters(&self, job: &Entry, action: Action, ids: &[u64], who: &str) -> Result<LettersHandled> {
-        let handled = job.state.handle_letters(action, ids).await?;
+    pub async fn handle_letters(&self, job: &Entry, action: Action, ids: &Chosen, who: &str) -> Result<LettersHandled> {
+        let handled = job.handle_chosen(action, ids).await?;
         if handled.count > 0 && self.mode != Mode::Command {
             let done = if matches!(action, Action::Discard) { "discarded" } else { "queued for a replay" };
-            let ids = if ids.is_empty() { "all".to_owned() } else { format!("{ids:?}") };
+            let ids = ids.to_string();
             tracing::info!(job = job.name(), count = handled.count, ids, who, "dead letters were {done}");
         }
         if handled.count > 0 {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use chrono::Utc;
 use tidepoll_base::error::{Error, Result};
-use tidepoll_config::OnError;
+use tidepoll_config::{OnError, Supply};
 use tidepoll_store::codec::numbered;
 use tidepoll_store::{Durability, Txn, keys};
 
@@ -14,6 +14,7 @@ use super::{Control, Entry, plan, trace};
 use crate::state::history::{self, HistoryLine, Traced};
 use crate::state::job::Nudge;
 use crate::state::letters::Redelivery;
+use crate::state::source::MAIN_SOURCE;
 
 const MAX_ITEMS: usize = 1000;
 
@@ -21,6 +22,26 @@ impl Entry {
     /// The id of the oldest line that counts. The state may hold older ones for a few hours.
     fn oldest_line(&self) -> u64 {
         self.config().map_or(0, |config| history::oldest_id(config.keep_history))
+    }
+
+    /// Whether the source that `line` names reads files. A line of an earlier release names none, which leaves a doubt
+    /// if the job has several.
+    fn is_of_file(&self, line: &HistoryLine) -> bool {
+        let Ok(config) = self.config() else { return false };
+        let settings = match line.source.as_deref() {
+            None if config.joined_sources().next().is_some() => None,
+            None | Some(MAIN_SOURCE) => Some(&config.source.kind.settings),
+            Some(name) => config.joined_source(name).ok().map(|(_, joined)| &joined.settings),
+        };
+        settings
+            .is_some_and(|settings| matches!(settings.capabilities().supply, Supply::WholeFiles | Supply::FileParts))
+    }
+
+    /// Makes the `item` and `source` of a line fit for `redeliver`.
+    fn with_item(&self, line: HistoryLine) -> HistoryLine {
+        let is_of_file = self.is_of_file(&line);
+        let (item, source) = (line.item.filter(|_| is_of_file), line.source.filter(|name| name != MAIN_SOURCE));
+        HistoryLine { item, source, ..line }
     }
 }
 
@@ -36,11 +57,12 @@ impl Control {
         let mut lines = Vec::new();
         for job in self.select(words)? {
             let ids = ids.start.max(job.oldest_line())..ids.end;
-            lines.extend(if newest {
+            let own = if newest {
                 job.state.latest_history(ids, limit).await?
             } else {
                 job.state.history(ids, limit).await?
-            });
+            };
+            lines.extend(own.into_iter().map(|line| job.with_item(line)));
             lines.sort_by_key(|line| line.at);
             if newest {
                 lines.drain(..lines.len().saturating_sub(limit));
@@ -56,6 +78,7 @@ impl Control {
         let (jobs, mut found) = (self.select(words)?, Vec::new());
         for job in &jobs {
             found.extend(trace::traces(&job.state, value, job.oldest_line(), limit).await?);
+            found.extend(trace::blockers(&job.state, value).await?);
             found.sort_by_key(|traced| traced.at);
             found.truncate(limit);
         }

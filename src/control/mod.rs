@@ -7,7 +7,7 @@ mod change;
 pub mod expectation;
 mod history;
 mod inspect;
-mod letters;
+pub mod letters;
 mod live;
 mod query;
 pub mod relay;

@@ -78,6 +78,7 @@ impl Control {
             filtered: stored.filtered,
             sent: job.live.as_ref().map_or(0, |live| live.monitor.sent()),
             dead_letters: stored.dead_letters,
+            dead_letter_changes: stored.letter_changes,
             last_error,
             help,
             last_poll: report.last_poll,

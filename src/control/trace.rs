@@ -8,7 +8,9 @@ use tidepoll_store::keys;
 use crate::catalog::STORED_STAGES;
 use crate::stage::stored::Standing;
 use crate::state::JobState;
+use crate::state::blockers::Blocker;
 use crate::state::history::{RecordOutcome, ResultTrace, Traced, Via};
+use crate::state::job::Report;
 use crate::state::results::{Destination, Place};
 
 /// Hopping windows that feed more hopping windows have very many results. Beyond this many, the outcome is unknown.
@@ -32,6 +34,28 @@ pub async fn traces(job: &JobState, value: &str, oldest: u64, limit: usize) -> R
         found.push(traced);
     }
     Ok(found)
+}
+
+/// The records with this value at which the job is held up. Their time is that of the last try that was stored.
+pub async fn blockers(job: &JobState, value: &str) -> Result<Vec<Traced>> {
+    let report: Report = job.scope().load(keys::REPORT).await?.unwrap_or_default();
+    let (Some(at), Some(_)) = (report.last_poll, &report.trouble) else { return Ok(Vec::new()) };
+    let hash = Blocker::hash(value);
+    let mut found: Vec<Blocker> = report.blockers.into_iter().filter(|it| it.hashes.contains(&hash)).collect();
+    // Several sinks may be held up at one record.
+    found.dedup();
+    let traced = |Blocker { origin, stage, line, is_delete, is_outage, .. }: Blocker| Traced {
+        job: job.name().to_owned(),
+        at,
+        origin,
+        stage,
+        line,
+        outcome: if is_outage { RecordOutcome::Retrying } else { RecordOutcome::Blocked },
+        deleted: is_delete,
+        sinks: Vec::new(),
+        via: Vec::new(),
+    };
+    Ok(found.into_iter().map(traced).collect())
 }
 
 struct Follower<'a> {

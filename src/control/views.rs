@@ -49,6 +49,9 @@ pub struct JobStatus {
     pub sent: u64,
     /// Dead letters that are kept now.
     pub dead_letters: u64,
+    /// Rises with each replay or discard. While neither it nor `dead_letters` changes, the list is the same.
+    #[serde(default)]
+    pub dead_letter_changes: u64,
     /// Why the job is retrying or blocked. Null once it is well again.
     pub last_error: Option<String>,
     /// The way out of `last_error`.
@@ -257,6 +260,14 @@ pub struct LettersHandled {
     pub count: u64,
     /// Left in the list by a replay: they hold only raw text, so there is no record to deliver.
     pub unreadable: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct LettersCounted {
+    pub job: String,
+    pub count: u64,
+    /// Names exactly these dead letters, for a replay or a discard with the same search.
+    pub selection: String,
 }
 
 /// What a reload did, by the jobs' names.

@@ -1,12 +1,13 @@
 //! What a running job shows of itself. Watching never slows the job.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use tidepoll_record::Batch;
+use tidepoll_record::{Batch, DELETED_FIELD};
 use tokio::sync::broadcast;
 use tokio::time::Instant;
 
@@ -31,6 +32,10 @@ struct Figures {
     retrying: Option<String>,
     fraction_read: Option<f64>,
 }
+
+/// The latest of the records that a sink has been given, which the tail shows once they have landed.
+#[derive(Default)]
+pub struct Samples(VecDeque<Arc<str>>);
 
 struct Tail {
     records: broadcast::Sender<Arc<str>>,
@@ -58,8 +63,8 @@ impl Monitor {
         self.live.lock().fraction_read
     }
 
-    /// A sample of the records being delivered, each as JSON on one line. A slow receiver lags and
-    /// loses some. A very large record is cut short, and shown as a string.
+    /// A sample of the records that land, each as JSON on one line. A slow receiver lags and loses some.
+    /// A very large record is cut short, and shown as a string. A delete ends with `"_deleted":true`.
     pub fn tail(&self) -> broadcast::Receiver<Arc<str>> {
         let new = || Tail { records: broadcast::Sender::new(64), allowance: Mutex::new((SAMPLES, Instant::now())) };
         self.tail.get_or_init(new).records.subscribe()
@@ -77,7 +82,15 @@ impl Monitor {
         self.live.lock().fraction_read = fraction;
     }
 
+    /// For a sink that has these records for good.
     pub(super) fn note_sent(&self, batch: &Batch, records: Range<usize>) {
+        let mut samples = Samples::default();
+        self.note_staged(batch, records, &mut samples);
+        self.note_landed(samples);
+    }
+
+    /// For a sink that may still throw these records away.
+    pub(super) fn note_staged(&self, batch: &Batch, records: Range<usize>, Samples(samples): &mut Samples) {
         self.sent.fetch_add(records.len() as u64, Relaxed);
         let Some(tail) = self.tail.get().filter(|tail| tail.records.receiver_count() > 0) else { return };
         let (allowance, since) = &mut *tail.allowance.lock();
@@ -85,12 +98,33 @@ impl Monitor {
             (*allowance + std::mem::replace(since, Instant::now()).elapsed().as_secs_f64() * SAMPLES).min(SAMPLES);
         for index in records.take(*allowance as usize) {
             *allowance -= 1.0;
-            let mut json = batch.record(index).to_json();
-            if json.len() > SAMPLE_BYTES {
-                json = serde_json::Value::from(format!("{}…", &json[..json.floor_char_boundary(SAMPLE_BYTES)]))
-                    .to_string();
-            }
-            let _ = tail.records.send(json.into());
+            samples.push_back(sample(batch, index).into());
         }
+        samples.drain(..samples.len().saturating_sub(SAMPLES as usize));
+    }
+
+    pub(super) fn note_landed(&self, Samples(samples): Samples) {
+        let Some(tail) = self.tail.get() else { return };
+        for json in samples {
+            let _ = tail.records.send(json);
+        }
+    }
+}
+
+fn sample(batch: &Batch, index: usize) -> String {
+    let mut json = batch.record(index).to_json();
+    if json.len() > SAMPLE_BYTES {
+        json = serde_json::Value::from(format!("{}…", &json[..json.floor_char_boundary(SAMPLE_BYTES)])).to_string();
+    }
+    if !batch.is_deletes() {
+        return json;
+    }
+    // Only a sink that cannot delete is given this field.
+    let end = format!("\"{DELETED_FIELD}\":true}}");
+    match json.strip_suffix('}') {
+        Some(_) if json.ends_with(&end) => json.clone(),
+        Some("{") => format!("{{{end}"),
+        Some(fields) => format!("{fields},{end}"),
+        None => format!("{{\"record\":{json},{end}"),
     }
 }

@@ -35,6 +35,15 @@ pub struct Line {
     /// The stored stage whose results these records are, unless they are the source's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stage: Option<String>,
+    /// How many of its records were deletes.
+    #[serde(default)]
+    pub deletes: u64,
+    /// The name of the source that was read. `None` for a stage's results, and in a line of an earlier release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    /// The archive of which `origin` is a member.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub archive: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -50,6 +59,8 @@ pub struct Outputs {
 pub struct Trace {
     pub line: Option<u64>,
     pub outcome: RecordOutcome,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_delete: bool,
     pub sinks: Vec<String>,
     /// The ids of the groups that it went into. What became of those became of it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -78,6 +89,8 @@ pub enum RecordOutcome {
     Open,
     Waiting,
     DeadLetter,
+    Retrying,
+    Blocked,
 }
 
 /// A source file, or a poll, that did work.
@@ -92,9 +105,18 @@ pub struct HistoryLine {
     pub stage: Option<String>,
     /// Those that were read.
     pub records: u64,
+    /// How many of those were deletes.
+    #[serde(default)]
+    pub deletes: u64,
     pub dead_letters: u64,
     /// The files, tables and endpoints that were written.
     pub outputs: Vec<String>,
+    /// What `redeliver` takes to deliver these records again: the file, or its archive. Null unless they are of a file.
+    #[serde(default)]
+    pub item: Option<String>,
+    /// The source that was read, if it is one under `[transform.sources]`.
+    #[serde(default)]
+    pub source: Option<String>,
 }
 
 /// One time that a record was read.
@@ -109,6 +131,9 @@ pub struct Traced {
     pub stage: Option<String>,
     pub line: Option<u64>,
     pub outcome: RecordOutcome,
+    /// Whether it was a delete.
+    #[serde(default)]
+    pub deleted: bool,
     /// Those that took it, or a result that it went into.
     pub sinks: Vec<String>,
     /// The transforms that stored it on its way.
@@ -254,9 +279,13 @@ impl JobState {
         oldest: u64,
         limit: usize,
     ) -> Result<Vec<(Traced, Vec<(String, Destination)>)>> {
-        let mut found = Vec::new();
+        let (mut found, mut prefixes) = (Vec::new(), Vec::new());
         for day in self.traced_days(oldest).await? {
-            let prefix = traces_of(value, day);
+            // Earlier releases stored a value with the spaces around it.
+            prefixes.extend([value, value.trim()].map(|value| traces_of(value, day)));
+        }
+        prefixes.dedup();
+        for prefix in prefixes {
             let mut pages = self.scope.pages(KeyRange::prefix(prefix.clone()));
             while let Some(page) = pages.next().await? {
                 for (key, trace) in page {
@@ -265,9 +294,13 @@ impl JobState {
                     else {
                         continue;
                     };
-                    let Trace { line, outcome, sinks, stored, .. } = self.follow(decode(&trace)?, id).await?;
+                    let Trace { line, outcome, is_delete: deleted, sinks, stored, .. } =
+                        self.follow(decode(&trace)?, id).await?;
                     let (job, at) = (self.name.clone(), time_of(id));
-                    found.push((Traced { job, at, origin, stage, line, outcome, sinks, via: Vec::new() }, stored));
+                    found.push((
+                        Traced { job, at, origin, stage, line, outcome, deleted, sinks, via: Vec::new() },
+                        stored,
+                    ));
                     if found.len() >= limit {
                         return Ok(found);
                     }
@@ -339,7 +372,9 @@ struct Lines {
 }
 
 impl Lines {
-    fn add(&mut self, job: &str, at: DateTime<Utc>, Line { origin, records, dead_letters, targets, stage }: Line) {
+    fn add(&mut self, job: &str, at: DateTime<Utc>, line: Line) {
+        let Line { origin, records, deletes, dead_letters, targets, stage, source, archive } = line;
+        let item = Some(archive.unwrap_or_else(|| origin.clone())).filter(|_| stage.is_none() && records > 0);
         let early = self.early.remove(&origin).unwrap_or_default();
         let mut line = HistoryLine {
             job: job.to_owned(),
@@ -347,8 +382,11 @@ impl Lines {
             origin,
             stage,
             records,
+            deletes,
             dead_letters,
             outputs: Vec::from_iter(targets),
+            item,
+            source,
         };
         early.into_iter().for_each(|outputs| name_files(&mut line, outputs));
         self.last.insert(line.origin.clone(), self.shown.len());

@@ -8,6 +8,7 @@ use tidepoll_base::error::Result;
 use tidepoll_store::codec::{decode, encode, pack};
 use tidepoll_store::{Durability, KeyRange, Scope, Txn, keys};
 
+use super::blockers::Blocker;
 use super::random_hex;
 
 /// Every commit of a poll is under its job's fence, so moving the fence ends that poll. A guard compares its bytes, so
@@ -42,6 +43,9 @@ pub struct Report {
     /// By name, if the job has several sources.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub sources: BTreeMap<String, SourceReport>,
+    /// The records at which the job is held up, if it traces.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub blockers: Vec<Blocker>,
 }
 
 /// As `Report`, for one source and the lanes that it feeds.
@@ -76,6 +80,7 @@ pub struct Stored {
     pub delivered: u64,
     pub filtered: u64,
     pub dead_letters: u64,
+    pub letter_changes: u64,
     pub paused: bool,
     pub report: Report,
     pub notices: Vec<String>,
@@ -113,7 +118,8 @@ impl JobState {
     }
 
     pub async fn stored(&self) -> Result<Stored> {
-        let wanted = [keys::DELIVERED, keys::LETTER_COUNT, keys::PAUSED, keys::REPORT, keys::FILTERED];
+        let wanted =
+            [keys::DELIVERED, keys::LETTER_COUNT, keys::PAUSED, keys::REPORT, keys::FILTERED, keys::LETTERS_HANDLED];
         let values = self.scope.get_many(wanted).await?;
         let count = |n: usize| values[n].as_deref().map_or(Ok(0), tidepoll_store::codec::trailing_number);
         Ok(Stored {
@@ -121,6 +127,7 @@ impl JobState {
             delivered: count(0)?,
             filtered: count(4)?,
             dead_letters: count(1)?,
+            letter_changes: count(5)?,
             paused: values[2].is_some(),
             report: values[3].as_deref().map(decode).transpose()?.unwrap_or_default(),
             notices: self.source_view().notices().await?,

@@ -134,15 +134,32 @@ impl JobState {
     /// Replays or discards the dead letters `ids`, or all of them if there are none. The job's next poll
     /// delivers them, and the records behind them. An unknown id changes nothing, and is `Invalid`.
     pub async fn handle_letters(&self, action: Action, ids: &[u64]) -> Result<Handled> {
-        let (mut handled, mut after) = (Handled::default(), 0);
         // A record that fails again gets a higher id, and must not be replayed a second time.
         let newest = if ids.is_empty() { self.newest_letter().await? } else { 1 };
+        self.handle_pages(action, ids, newest, |_| true).await
+    }
+
+    /// As `handle_letters`, for any number of `ids`, which are in order. One that has left the list is passed over.
+    pub async fn handle_found_letters(&self, action: Action, ids: &[u64]) -> Result<Handled> {
+        self.handle_pages(action, &[], ids.last().copied().unwrap_or(0), |id| ids.binary_search(&id).is_ok()).await
+    }
+
+    /// Takes out the dead letters `ids` in one commit or, if there are none, the wanted ones up to `newest`, page by page.
+    async fn handle_pages(
+        &self,
+        action: Action,
+        ids: &[u64],
+        newest: u64,
+        is_wanted: impl Fn(u64) -> bool,
+    ) -> Result<Handled> {
+        let (mut handled, mut after) = (Handled::default(), 0);
         while after < newest {
             let guarded = self.scope.guarded(keys::LETTERS_HANDLED, self.scope.get(keys::LETTERS_HANDLED).await?);
             let mut page =
                 if ids.is_empty() { self.letters(after, 4096).await? } else { self.named_letters(ids).await? };
             page.retain(|letter| !ids.is_empty() || letter.id <= newest);
             let last = page.last().map_or(newest, |letter| letter.id);
+            page.retain(|letter| is_wanted(letter.id));
             let (txn, taken) = take_out(action, page);
             match guarded.commit(txn, Durability::Logged).await {
                 Err(error) if error.class() == Class::Superseded => continue,

@@ -1,6 +1,7 @@
 //! All that tidepoll remembers: the stores, and what lives in them.
 
 pub mod backfill;
+pub mod blockers;
 pub mod carried;
 mod folder;
 pub mod history;

@@ -10,7 +10,7 @@ use tidepoll_record::FilePart;
 use tidepoll_store::codec::{numbered, trailing_number};
 use tidepoll_store::{KeyRange, Txn, keys};
 
-use crate::connector::source::{Chunk, Unreadable};
+use crate::connector::source::{Chunk, HELD_BACK, Unreadable};
 use crate::engine::commits::Commits;
 use crate::engine::settings::JobSettings;
 use crate::state::carried::{Carried, Change, Form, ReadOrder};
@@ -18,6 +18,15 @@ use crate::state::letters::{FailurePoint, Letter};
 
 pub const WAY_OUT: &str = "all before it is delivered, and the job goes on from there once it is fixed; \
                            to keep such records and go on, set on_error = \"dead-letter\"";
+
+/// Corrects the advice for a bad record of the source, if `sink` has failed on the records before it.
+pub fn with_failed_sink(error: Error, sink: &str) -> Error {
+    let truth = format!("sink \"{sink}\" fails too, so the records before it are not landing there;");
+    match error.help().map(|help| help.replace("all before it is delivered, and", &truth)) {
+        Some(help) => error.with_help(help),
+        None => error,
+    }
+}
 
 /// A record that is not going on, and where it came from.
 #[derive(Clone)]
@@ -131,6 +140,7 @@ impl StoppedRecord {
         match (error.class(), error.help()) {
             // A dead letter would hold nothing of a file that cannot be read at all.
             (Class::BadRecord, Some(_)) if self.record.is_none() && self.raw.is_none() => error,
+            (Class::BadRecord, Some(own)) if own.contains(HELD_BACK) => error,
             (Class::BadRecord, Some(own)) => error.clone().with_help(format!("{own}\n  help: {WAY_OUT}")),
             (Class::BadRecord, None) => error.with_help(WAY_OUT),
             _ => error,

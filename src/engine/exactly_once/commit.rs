@@ -1,11 +1,12 @@
 //! One commit of an exactly-once sink: prepare, intent, publish, apply. The process may die between any two.
 
-use tidepoll_base::error::Result;
+use tidepoll_base::error::{Class, Error, Result};
 use tidepoll_store::{Durability, Txn, keys};
 
 use super::intent::{Intent, Landed, landed_key};
 use super::outputs::OutputLog;
 use crate::connector::sink::ExactlyOnceSink;
+use crate::engine::monitor::Samples;
 use crate::engine::pass::context::Pass;
 use crate::failpoint;
 
@@ -17,10 +18,24 @@ pub struct OpenCommit<'a> {
     pub kept: Txn,
     /// Whether the sink has been written to since its last commit.
     pub is_staged: bool,
+    /// Whether the sink has been given records that a failure would throw away: they have no intent yet.
+    pub is_revocable: bool,
     pub outputs: OutputLog<'a>,
+    pub samples: Samples,
 }
 
 impl OpenCommit<'_> {
+    /// Adds to the error that ends the lane what it means for the records in hand.
+    pub fn explain(&self, error: Error) -> Error {
+        if !self.is_revocable || matches!(error.class(), Class::Superseded | Class::Fatal) {
+            return error;
+        }
+        let own = error.help().map(|own| format!("{own}\n  help: ")).unwrap_or_default();
+        error.with_help(format!(
+            "{own}nothing has landed since this sink's last commit, and the next try starts from there"
+        ))
+    }
+
     /// The commit of a pipeline's only lane carries the source's progress too.
     pub async fn land(&mut self, pass: &Pass<'_>, name: &str) -> Result<()> {
         // A crash up to the intent leaves staged records that nobody can see; recovery throws them away.
@@ -30,6 +45,7 @@ impl OpenCommit<'_> {
             receipt = self.sink.prepare(self.landed.number + 1, &mut sinks_own).await?;
         }
         failpoint::reach("after-prepare");
+        self.is_revocable = false;
         let landed =
             Landed { number: self.landed.number + u64::from(receipt.is_some()), serial: self.landed.serial + 1 };
         let mut own = std::mem::take(&mut self.kept);
@@ -63,6 +79,7 @@ impl OpenCommit<'_> {
         }
         failpoint::reach("after-apply");
         *self.landed = landed;
+        pass.monitor.note_landed(std::mem::take(&mut self.samples));
         Ok(())
     }
 }

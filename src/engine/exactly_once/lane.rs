@@ -15,6 +15,7 @@ use super::snapshot_progress::SnapshotProgress;
 use crate::connector::sink::ExactlyOnceSink;
 use crate::engine::dead_letters::writer::DeadLetterWriter;
 use crate::engine::followers::writer::FollowerLog;
+use crate::engine::monitor::Samples;
 use crate::engine::pass::context::Pass;
 use crate::engine::pass::item::{Body, Inbox, Item};
 use crate::engine::pass::newer_rows::NewerRows;
@@ -100,7 +101,9 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
                 landed,
                 kept: Txn::default(),
                 is_staged: false,
+                is_revocable: false,
                 outputs: OutputLog::new(side.target),
+                samples: Samples::default(),
             },
             side,
             delivered_by: if pass.has_one_lane {
@@ -127,6 +130,11 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
     /// Gives the error of the record that blocks it, if one does; all before that record is then committed.
     /// After `Err` the sink must recover.
     pub async fn run(mut self, inbox: &mut Inbox) -> Result<Option<Error>> {
+        let ended = self.take_all(inbox).await;
+        ended.map_err(|error| self.open.explain(error))
+    }
+
+    async fn take_all(&mut self, inbox: &mut Inbox) -> Result<Option<Error>> {
         let mut blocked = None;
         while blocked.is_none() && !self.pass.stop.is_cancelled() {
             let Some(item) = self.next_item(inbox).await? else { break };

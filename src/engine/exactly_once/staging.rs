@@ -181,7 +181,8 @@ impl ExactlyOnceLane<'_, '_> {
                     if self.whole_from.is_some() {
                         let own = error.help().map(|own| format!("{own}\n  help: ")).unwrap_or_default();
                         let help = format!(
-                            "{own}this sink takes all of a file or poll or none, and gets it once this is fixed"
+                            "{own}nothing of this file or poll has landed: this sink takes all of it or none, and gets it \
+                             once this is fixed"
                         );
                         let class = error.class();
                         // Word it as an error of the whole file: that of a bad record would claim that the earlier rows landed.
@@ -215,11 +216,13 @@ impl ExactlyOnceLane<'_, '_> {
     ) -> Result<(usize, Option<Error>)> {
         self.note_uncommitted();
         self.open.is_staged = true;
+        self.open.is_revocable |= !records.is_empty();
         self.open.outputs.note_staged(&work.item.trail);
         let written = self.open.sink.write(&work.batch, records.clone(), &work.records.chunk.origin).await?;
         self.has_output |= written.taken > 0;
         if self.side.is_watched {
-            self.pass.monitor.note_sent(&work.batch, records.start..records.start + written.taken);
+            let taken = records.start..records.start + written.taken;
+            self.pass.monitor.note_staged(&work.batch, taken, &mut self.open.samples);
         }
         // The parts of a `raw` file before its last have no record to blame.
         match written.rejected {

@@ -9,8 +9,8 @@ use crate::connector::sink::Wholeness;
 use crate::engine::pass::item::{Item, Records};
 
 /// For a bad record of the source or a transform. The usual advice would claim that the records before it were delivered.
-const WAY_OUT: &str = "a sink that takes all of a file or poll or none gets nothing of this one until it is fixed; \
-                       to keep such records and go on, set on_error = \"dead-letter\"";
+const WAY_OUT: &str = "a sink that takes all of a file or poll or none gets nothing of this one until it is fixed, so nothing \
+                       of it has landed there; to keep such records and go on, set on_error = \"dead-letter\"";
 
 impl ExactlyOnceLane<'_, '_> {
     /// Throws away the start of a file or poll that must land whole, as a crash would.

@@ -26,11 +26,13 @@ use crate::engine::commits::Commits;
 use crate::engine::dead_letters::by_origin::OutboxByOrigin;
 use crate::engine::dead_letters::outbox::Outbox;
 use crate::engine::dead_letters::replay::{Admitted, Replayer};
+use crate::engine::dead_letters::writer::with_failed_sink;
 use crate::engine::exactly_once::intent;
 use crate::engine::followers::source::FollowerSource;
 use crate::engine::gathering::link::{SetReceiver, Sets};
 use crate::engine::gathering::source::GatheredSource;
 use crate::engine::monitor::Monitor;
+use crate::engine::pass::blockers::{Blockers, Noted};
 use crate::engine::pass::context::{Pass, Shared};
 use crate::engine::pass::handover::Handover;
 use crate::engine::pass::history::HistoryWriter;
@@ -98,6 +100,8 @@ pub struct Pipeline {
     stage_lines: Option<StageLines>,
     /// For a backfill of one sink among several: the name that that sink's dead letters are kept under.
     pub(super) only_sink: Option<String>,
+    /// The records at which it is held up, if the job traces.
+    pub(super) blockers: Vec<Noted>,
 }
 
 /// What a pipeline needs of its job.
@@ -167,6 +171,7 @@ impl Pipeline {
             is_fed_polls: false,
             stage_lines: None,
             only_sink: None,
+            blockers: Vec::new(),
         }
     }
 
@@ -345,11 +350,23 @@ impl Pipeline {
             .and(released)
             .err()
             .map(|error| self.with_own_advice(&job.settings.job, error))
-            .map(|error| Backoff::after(earlier.as_ref(), pass.advise(error), &job.settings.retry));
+            .map(|error| match self.lanes.iter().find(|lane| lane.down.is_some()) {
+                Some(lane) => with_failed_sink(pass.advise(error), &lane.label),
+                None => pass.advise(error),
+            })
+            .map(|error| Backoff::after(earlier.as_ref(), error, &job.settings.retry));
+        self.update_blockers(&pass);
         self.is_retrying_part = is_open && self.down.is_some() && self.source.has_failed_in_part();
         let broken = self.conclude(&pass, has_ended, is_open, began).await;
         let (delivered, dead_letters) = (pass.commits.delivered.load(Relaxed), pass.commits.dead_letters.load(Relaxed));
         PassOutcome { delivered, filtered: pass.commits.filtered.load(Relaxed), dead_letters, has_advanced, broken }
+    }
+
+    fn update_blockers(&mut self, pass: &Pass<'_>) {
+        let mut kept = std::mem::take(&mut self.blockers);
+        let failures: Vec<&Error> = self.backoffs().map(|wait| &wait.error).collect();
+        pass.shared.blockers.update(&mut kept, &failures);
+        self.blockers = kept;
     }
 
     /// The lane whose deliveries are counted and shown.
@@ -365,6 +382,8 @@ impl Pipeline {
         let mut tracker = Tracker::new(self.lanes.len(), &self.marks_prefix, counted);
         let (is_fed, mut shared) = (handover.is_some(), Shared::default());
         shared.way_out = self.source.way_out().map(OnceLock::from).unwrap_or_default();
+        let stage = self.stage_lines.is_some().then(|| Arc::clone(&self.name));
+        shared.blockers = Arc::new(Blockers::new(settings.trace.clone().filter(|_| of_records), stage));
         *shared.has_part_of_poll.get_mut() = self.is_fed_polls && !is_fed;
         tracker.history = HistoryWriter::new(settings, &self.name, self.source_name.as_deref(), is_fed);
         tracker.handover = handover;

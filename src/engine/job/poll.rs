@@ -207,6 +207,7 @@ impl Job {
         if outcome.error.is_some() || !stop.is_cancelled() || outcome.has_advanced {
             let watermark = if outcome.has_advanced { self.own.watermark().await.unwrap_or_default() } else { None };
             self.report_sources(outcome.has_advanced).await;
+            self.reporter.note_blockers(self.pipelines.iter().flat_map(|pipeline| &pipeline.blockers));
             let (is_due, alert) = self.reporter.note(began, &outcome, watermark, has_used_attempts);
             self.monitor.set_report(&self.reporter.report);
             let mut txn = Txn::default();

@@ -10,6 +10,8 @@ use tidepoll_store::{Txn, keys};
 use tokio::time::Instant;
 
 use super::outcome::Outcome;
+use crate::engine::pass::blockers::Noted;
+use crate::state::blockers::MAX_BLOCKERS;
 use crate::state::job::{Position, Report, SourceReport, Trouble};
 
 const POSITIONS: usize = 20;
@@ -80,6 +82,14 @@ impl Reporter {
                 self.store_at = Instant::now();
             }
             self.report.sources.insert(name, report);
+        }
+    }
+
+    /// Comes before `note`, which says whether the report should be stored.
+    pub fn note_blockers<'a>(&mut self, noted: impl Iterator<Item = &'a Noted>) {
+        let blockers: Vec<_> = noted.take(MAX_BLOCKERS).map(|(_, blocker)| blocker.clone()).collect();
+        if blockers != self.report.blockers {
+            (self.report.blockers, self.store_at) = (blockers, Instant::now());
         }
     }
 

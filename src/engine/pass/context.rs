@@ -13,6 +13,7 @@ use tokio::sync::{MutexGuard, Notify, OnceCell};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::blockers::Blockers;
 use super::item::Item;
 use super::tracker::Tracker;
 use super::trail::{OpenLine, StageLines};
@@ -83,6 +84,7 @@ pub struct Shared {
     pub has_part_of_poll: AtomicBool,
     /// The advice for a bad record, if a stage before or behind the pass has its own.
     pub way_out: OnceLock<&'static str>,
+    pub blockers: Arc<Blockers>,
     retry_at: Mutex<Option<Instant>>,
     had_marks: OnceCell<bool>,
     wrote_marks: AtomicBool,

@@ -69,10 +69,10 @@ impl HistoryWriter {
                 for (ordinal, input) in (so_far.records..).zip(inputs.clone()).take_while(|_| is_traced) {
                     let trace = trace_of(records, input, &sinks, &gathered);
                     if !self.is_fed {
-                        for value in self.values(records, input) {
+                        for value in records.values(self.trace.as_deref().unwrap_or_default(), input) {
                             // A later pass would count an early trace of a shared line that never succeeded.
                             let txn = if line.is_shared { &mut *progress } else { &mut self.early };
-                            txn.save(history::trace_key(&value, line.id, ordinal), &trace);
+                            txn.save(history::trace_key(value.trim(), line.id, ordinal), &trace);
                         }
                     } else if let Naming::Stream { version, .. } =
                         records.chunk.positions.name(&records.chunk.batch, input)
@@ -84,6 +84,9 @@ impl HistoryWriter {
                     return;
                 }
                 so_far.records += inputs.len() as u64;
+                if records.chunk.batch.is_deletes() || sinks.iter().any(|sink| !sink.deletes.is_empty()) {
+                    so_far.deletes += inputs.clone().filter(|&input| is_delete(records, input, &sinks)).count() as u64;
+                }
                 if !reached.is_empty()
                     && rejected < inputs.len()
                     && records.replay.is_none()
@@ -127,21 +130,6 @@ impl HistoryWriter {
         }
     }
 
-    /// The traced field as it was read or, if the record had none, as the shared transforms made it. A masked one is as its mask left it.
-    fn values(&self, records: &Records, input: usize) -> Vec<String> {
-        let field = self.trace.as_deref().unwrap_or_default();
-        let value =
-            |batch: &tidepoll_record::Batch, index| Some(batch.record(index).field(field)?.as_text()?.to_string());
-        let before = |input| records.lineage.outputs_before(input, records.batch.len());
-        if let Some(masked) = records.masks.values(field, input) {
-            return masked;
-        }
-        match value(&records.chunk.batch, input) {
-            Some(read) => vec![read],
-            None => (before(input)..before(input + 1)).filter_map(|output| value(&records.batch, output)).collect(),
-        }
-    }
-
     fn note_arrival(&self, file: Option<&OpenLine>, progress: &mut Txn) {
         let Some(expect) = &self.expect else { return };
         let now = Utc::now();
@@ -156,7 +144,7 @@ impl HistoryWriter {
 /// A result that `stage` could not compute has become a dead letter.
 pub fn note_failed_result(stage: &str, id: ResultId, txn: &mut Txn) {
     let (sinks, results, stored) = Default::default();
-    let trace = Trace { line: None, outcome: RecordOutcome::DeadLetter, sinks, results, stored };
+    let trace = Trace { line: None, outcome: RecordOutcome::DeadLetter, is_delete: false, sinks, results, stored };
     let key = history::stored_result_key(stage, id, history::id_at(Utc::now()));
     txn.save(key, &ResultTrace { id, ordinal: None, trace });
 }
@@ -166,8 +154,14 @@ fn without_gathering<'a>(reached: &'a [Arc<Reached>], gathered: &[Gathered]) -> 
     reached.iter().filter(is_sink).map(|sink| &**sink).collect()
 }
 
+/// Whether the chunk's record `input` was read as a delete, or a transform has made it one for some sink.
+fn is_delete(records: &Records, input: usize, sinks: &[&Reached]) -> bool {
+    records.chunk.batch.is_deletes() || sinks.iter().any(|sink| sink.deletes.binary_search(&input).is_ok())
+}
+
 /// What has become of the chunk's record `input`.
 fn trace_of(records: &Records, input: usize, sinks: &[&Reached], gathered: &[Gathered]) -> Trace {
+    let is_delete = is_delete(records, input, sinks);
     let took = sinks.iter().filter(|sink| sink.inputs.lock().binary_search(&input).is_ok());
     let (mut sinks, mut stored) = (Vec::new(), Vec::new());
     for sink in took {
@@ -188,5 +182,5 @@ fn trace_of(records: &Records, input: usize, sinks: &[&Reached], gathered: &[Gat
         let from_input = &stage.results[stage.results.partition_point(|(own, _)| *own < input)..];
         results.extend(from_input.iter().take_while(|(own, _)| *own == input).map(|(_, result)| *result));
     }
-    Trace { line: records.chunk.batch.line(input), outcome, sinks, results, stored }
+    Trace { line: records.chunk.batch.line(input), outcome, is_delete, sinks, results, stored }
 }

@@ -135,6 +135,11 @@ impl Records {
             .collect()
     }
 
+    /// See `Masks::traced_values`.
+    pub fn values(&self, field: &str, input: usize) -> Vec<String> {
+        self.masks.traced_values(field, input, &self.chunk.batch, (&self.batch, &self.lineage))
+    }
+
     /// The records that have been read after these, in order.
     pub fn following(&self) -> impl Iterator<Item = Arc<Self>> {
         let next = |records: &Self| records.next.get()?.upgrade();

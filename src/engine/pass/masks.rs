@@ -92,6 +92,19 @@ impl Masks {
         }
     }
 
+    /// The values by which `trace` finds the record `input` of `read`: its `field` as it was read or, if it had none, as the
+    /// shared transforms have `made` it. A masked one is as its mask left it.
+    pub fn traced_values(&self, field: &str, input: usize, read: &Batch, made: (&Batch, &Lineage)) -> Vec<String> {
+        let (batch, lineage) = made;
+        let before = |input| lineage.outputs_before(input, batch.len());
+        self.values(field, input).unwrap_or_else(|| match text_of(read.record(input), field) {
+            Some(value) => vec![value],
+            None => {
+                (before(input)..before(input + 1)).filter_map(|output| text_of(batch.record(output), field)).collect()
+            }
+        })
+    }
+
     /// The values that a masked `field` has in what was made of the chunk's record `input`. `None` if no mask names it,
     /// nor a field around or inside it.
     pub fn values(&self, field: &str, input: usize) -> Option<Vec<String>> {

@@ -1,5 +1,6 @@
 //! One pass of a pipeline: the reader, the shared transforms, the tracker, and what each sink has ahead.
 
+pub mod blockers;
 pub mod chain;
 pub mod context;
 pub mod file_marks;

@@ -22,7 +22,7 @@ use super::item::{Body, Item, Records};
 use super::named_columns::NamedColumns;
 use super::tracker::Tracked;
 use super::trail::{Lines, OpenLine, Trail};
-use super::{history, mark_keys};
+use super::{blockers, history, mark_keys};
 use crate::connector::source::{Chunk, Read};
 use crate::engine::dead_letters::replay::ReplayRoute;
 use crate::engine::dead_letters::writer::{DeadLetterWriter, StoppedRecord};
@@ -201,7 +201,12 @@ impl<'a, 'p> Sequencer<'a, 'p> {
             Read::Bad(mut bad) => {
                 let draft = StoppedRecord::unreadable(&mut bad);
                 if self.pass.on_error == OnError::Block {
-                    return Err(draft.blocked(bad.error));
+                    // Text that no mask has seen must not be traced.
+                    let has_mask =
+                        self.transforms.iter().filter_map(|it| it.as_pure()).any(|it| it.as_mask().is_some());
+                    let raw = draft.raw.as_deref().filter(|_| !has_mask).unwrap_or_default();
+                    let values = |_: &str| blockers::likely_values(raw);
+                    return Err(self.pass.shared.blockers.block(&draft, false, bad.error, values));
                 }
                 let mut txn = nested(bad.progress);
                 if let Some(result) = bad.result {
@@ -237,6 +242,9 @@ impl<'a, 'p> Sequencer<'a, 'p> {
         };
         let Some(origin) = origin.map(String::from_utf8_lossy) else { return Ok(None) };
         let line = self.lines.of(&origin, stage, is_live && !is_replayed, self.pass.scope).await?;
+        if let Some(source) = self.pass.source.as_deref() {
+            line.note_place(source, read);
+        }
         if let Read::Boundary { progress, .. } = read {
             line.is_empty_file.store(progress.take_ended_file_empty(), Relaxed);
             self.lines.end();
@@ -299,7 +307,10 @@ impl<'a, 'p> Sequencer<'a, 'p> {
                 None if chunk.is_repeat() => {}
                 Some(error) if !is_held && pass.on_error == OnError::Block && replay.is_none() => {
                     if key.is_none() {
-                        (len, blocked) = (index, Some(made.masks.locate(&chunk, index).blocked(error)));
+                        let outputs = (&*made.batch, &made.lineage);
+                        let values = |field: &str| made.masks.traced_values(field, index, &chunk.batch, outputs);
+                        let (stopped, is_delete) = (made.masks.locate(&chunk, index), chunk.batch.is_deletes());
+                        (len, blocked) = (index, Some(pass.shared.blockers.block(&stopped, is_delete, error, values)));
                         break;
                     }
                     faults.insert(index, Fault { error, key });

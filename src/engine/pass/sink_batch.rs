@@ -8,6 +8,7 @@ use tidepoll_base::error::Error;
 use tidepoll_config::OnError;
 use tidepoll_record::Batch;
 
+use super::blockers::Blockers;
 use super::chain::{ChainOutput, Fault, Lineage};
 use super::context::Pass;
 use super::identity::{KeySearch, NULL_KEY, key_in};
@@ -45,6 +46,7 @@ pub struct SinkBatch {
     pub is_followed: bool,
     /// The input and the part of each sink record that has become a dead letter.
     pub withdrawn: Mutex<BTreeSet<(usize, u32)>>,
+    blockers: Arc<Blockers>,
 }
 
 /// One record for the sink, or one that a transform failed on.
@@ -149,6 +151,7 @@ impl SinkBatch {
             masks: made.masks,
             is_followed: false,
             withdrawn: Mutex::default(),
+            blockers: Arc::clone(&pass.shared.blockers),
         }
     }
 
@@ -171,6 +174,7 @@ impl SinkBatch {
             masks: Masks::default(),
             is_followed: false,
             withdrawn: Mutex::default(),
+            blockers: Arc::clone(&self.blockers),
         }
     }
 
@@ -313,7 +317,8 @@ impl SinkBatch {
     pub fn blocked_at(&self, sink_record: &SinkRecord, error: Error) -> Error {
         let mut stopped = self.records.masks.locate(&self.records.chunk, sink_record.input);
         self.masks.hide_item(&mut stopped, sink_record.input);
-        stopped.blocked(error)
+        let values = |field: &str| self.records.values(field, sink_record.input);
+        self.blockers.block(&stopped, self.batch.is_deletes(), error, values)
     }
 }
 

@@ -89,7 +89,9 @@ impl SinkSide<'_> {
                 let traced = work.sink_records.iter().take_while(|_| pass.settings.trace.is_some());
                 let inputs = traced.map(|sink_record| sink_record.input).collect::<Vec<_>>().into();
                 let (label, target) = (self.label.to_owned(), self.target.to_owned());
-                let reached = Reached { label, target, inputs, stored: Default::default() };
+                let deleted = work.sink_records.iter().take_while(|_| work.batch.is_deletes());
+                let deletes = deleted.map(|sink_record| sink_record.input).collect();
+                let reached = Reached { label, target, inputs, deletes, stored: Default::default() };
                 item.trail.reached.lock().push(Arc::clone(work.reached.insert(Arc::new(reached))));
             }
             marks::leave_out_marked(pass, self.name, &mut work).await?;

@@ -10,8 +10,11 @@ use tidepoll_base::error::Result;
 use tidepoll_store::Scope;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::connector::source::Read;
+use crate::state::backfill;
 use crate::state::history::{self, Line};
 use crate::state::results::Destination;
+use crate::state::source::MAIN_SOURCE;
 
 /// A live source may be polled many times a second, so it gets one line for each of these.
 const LIVE_LINE_NS: u64 = 60_000_000_000;
@@ -34,12 +37,33 @@ pub struct OpenLine {
     pub is_empty_file: AtomicBool,
 }
 
+impl OpenLine {
+    /// Notes what `redeliver` would have to be asked for. `read` is of this line, and comes from `source`.
+    pub fn note_place(&self, source: &str, read: &Read) {
+        let mut line = self.so_far.lock();
+        if line.source.is_some() {
+            return;
+        }
+        line.source = Some(if source == backfill::SOURCE { MAIN_SOURCE } else { source }.to_owned());
+        let item = match read {
+            Read::Records(chunk) if chunk.batch.len() > 0 => chunk.positions.item(&chunk.batch, 0),
+            Read::Bad(bad) => Some(bad.item.clone()),
+            _ => None,
+        };
+        let holds_origin =
+            |item: &String| self.origin.strip_prefix(item.as_str()).is_some_and(|it| it.starts_with('/'));
+        line.archive = item.filter(holds_origin);
+    }
+}
+
 /// A sink that has been given some of an item's records.
 pub struct Reached {
     pub label: String,
     pub target: String,
     /// Which of the chunk's records, in order. Empty unless the job traces.
     pub inputs: Mutex<Vec<usize>>,
+    /// Those that it has been given as deletes, in order.
+    pub deletes: Vec<usize>,
     /// If it is a stored stage: by record, the stage's name and where the record has gone in it.
     pub stored: Mutex<BTreeMap<usize, Vec<(String, Destination)>>>,
 }

@@ -12,7 +12,7 @@ use super::{Reading, ReadingPhase};
 use crate::connector::files::source::bad_share::BadShare;
 use crate::connector::files::source::check::{Check, Checking, MemberPiece, Pieces};
 use crate::connector::files::source::ledger::{FileStatus, LedgerEntry};
-use crate::connector::source::Read;
+use crate::connector::source::{HELD_BACK, Read};
 
 impl Reading {
     pub(super) fn start_checking(&mut self, options: Arc<ReadOptions>) -> Result<ReadingPhase> {
@@ -40,9 +40,9 @@ impl Reading {
             {
                 self.enter_member(member.as_deref());
                 let help = match (&self.mail, error.help()) {
-                    (Some(_), Some(own)) => format!("{own}\n  help: `atomic` holds back the whole attachment"),
-                    (Some(_), None) => "`atomic` holds back the whole attachment".to_owned(),
-                    _ => "`atomic` holds back the whole file: fix the record, and the file is read again".to_owned(),
+                    (Some(_), Some(own)) => format!("{own}\n  help: {HELD_BACK} attachment"),
+                    (Some(_), None) => format!("{HELD_BACK} attachment"),
+                    _ => format!("{HELD_BACK} file: fix the record, and the file is read again"),
                 };
                 Ok(self.give_up(error.with_help(help), Some(line), Some(raw), out))
             }
