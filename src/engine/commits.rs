@@ -40,10 +40,21 @@ impl<'a> Commits<'a> {
     }
 
     pub async fn commit(&self, txn: Txn, durability: Durability) -> Result<()> {
+        let is_tracked = self.first_record.get().is_some();
+        self.store(txn, durability, is_tracked).await
+    }
+
+    /// For a commit that recovery would make again if it were lost, so that `sync` need not wait for it.
+    pub async fn commit_recoverable(&self, txn: Txn) -> Result<()> {
+        self.store(txn, Durability::Logged, false).await
+    }
+
+    /// `is_tracked` says that a later sync has to cover it, unless it is synced itself.
+    async fn store(&self, txn: Txn, durability: Durability, is_tracked: bool) -> Result<()> {
         if let Some(error) = self.broken() {
             return Err(error);
         }
-        if txn.is_empty() && durability == Durability::Logged {
+        if txn.is_empty() && durability != Durability::Synced {
             return Ok(());
         }
         let overdue = self.unsynced_since.lock().is_some_and(|since| since.elapsed() >= SYNC_EVERY);
@@ -58,7 +69,7 @@ impl<'a> Commits<'a> {
             self.stop.cancel();
             return Err(error);
         }
-        if durability == Durability::Logged && self.first_record.get().is_some() {
+        if durability != Durability::Synced && is_tracked {
             self.unsynced_since.lock().get_or_insert_with(Instant::now);
         }
         for (total, added) in [&self.delivered, &self.filtered, &self.dead_letters].into_iter().zip(added) {

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_config::OnError;
-use tidepoll_store::{Durability, KeyRange, Scope, Txn};
+use tidepoll_store::{Durability, KeyRange, Scope, Txn, keys};
 use tokio::sync::{MutexGuard, Notify, OnceCell};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -61,6 +61,8 @@ pub struct Pass<'a> {
     pub is_fed: bool,
     /// The last pass left nothing to do, so if the source has nothing new, the lanes need not start.
     pub is_at_rest: bool,
+    /// Whether its source's boundaries end requests, whose senders wait for an answer.
+    pub takes_requests: bool,
     /// Nothing new is started once this is cancelled.
     pub stop: CancellationToken,
     pub tracker: tokio::sync::Mutex<Tracker>,
@@ -142,12 +144,18 @@ impl Pass<'_> {
     }
 
     /// Commits `txn`, and with it all the progress that has become safe.
-    pub async fn advance(&self, tracker: &mut Tracker, mut txn: Txn) -> Result<()> {
+    pub async fn advance(&self, tracker: &mut Tracker, txn: Txn) -> Result<()> {
+        self.advance_as(Durability::Logged, tracker, txn).await
+    }
+
+    /// As `advance`. A commit with a dead letter is never `Lazy`.
+    pub async fn advance_as(&self, durability: Durability, tracker: &mut Tracker, mut txn: Txn) -> Result<()> {
         let progress = tracker.take_durable();
         let advanced = !progress.is_empty();
         txn.merge(progress);
         txn.merge(std::mem::take(&mut tracker.history.early));
-        let committed = self.commits.commit(txn, Durability::Logged).await;
+        let durability = if txn.added(keys::LETTER_COUNT) == 0 { durability } else { Durability::Logged };
+        let committed = self.commits.commit(txn, durability).await;
         if committed.is_ok() {
             tracker.hand_over();
         }
