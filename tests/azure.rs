@@ -1,5 +1,9 @@
 //! Containers as sources and sinks, on Azurite. No test here lets the binary near another address.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use serde_json::json;
 
 use crate::support::*;
@@ -75,6 +79,34 @@ fn a_name_that_another_writer_takes_meanwhile_loses_no_record() {
     azurite.remove("a.csv");
     site.once();
     assert_eq!(azurite.text(), "id\n1\n");
+}
+
+#[test]
+fn a_file_whose_blocks_are_dropped_after_an_earlier_one_has_landed_is_delivered_once() {
+    let (site, azurite, relay) = (Site::new(), Arc::new(Azurite::start()), Receiver::start());
+    let address = azurite.endpoint.rsplit_once('/').unwrap().0.to_owned();
+    let keys = azurite.keys("").replace(&address, &relay.url);
+    let (behind, is_first) = (Arc::downgrade(&azurite), AtomicBool::new(true));
+    relay.answer(move |asked| {
+        let is_commit = asked.method == "PUT" && asked.target.contains("b.jsonl?comp=blocklist");
+        if let Some(azurite) = behind.upgrade().filter(|_| is_commit && is_first.swap(false, Relaxed)) {
+            azurite.put("b.jsonl", "theirs");
+            azurite.remove("b.jsonl");
+        }
+        let headers: Vec<(&str, &str)> = asked.headers.iter().map(|(name, value)| (&**name, &**value)).collect();
+        let mut reply = request(&asked.method, &format!("{address}{}", asked.target), &headers, &asked.body).unwrap();
+        reply.headers.remove("transfer-encoding");
+        reply
+    });
+    site.job(&[ONE_TRY, FROM_FOLDER, "after = 'delete'", "[[sink]]", &keys, "file_name = '{stem}.jsonl'"]);
+    site.put("in/a.csv", csv([1]));
+    site.put("in/b.csv", csv([2]));
+    site.try_run(&["run", "--once"]).exits(1).says("tried again");
+    assert_eq!(azurite.names(), ["a.jsonl"]);
+    azurite.remove("a.jsonl");
+    site.once();
+    assert_eq!(ids(&json_lines(&azurite.text())), [2]);
+    assert!(site.files("in").is_empty());
 }
 
 #[test]

@@ -49,6 +49,62 @@ fn lose_parts(minio: &Minio, is_lost: impl Fn(&str) -> bool) {
     }
 }
 
+/// Removes every object, as a consumer would, and gives their text.
+fn consume(minio: &Minio) -> String {
+    let text = minio.text();
+    minio.names().iter().for_each(|key| minio.remove(key));
+    text
+}
+
+#[test]
+fn files_whose_uploads_lost_a_part_are_delivered_once_and_in_order_while_a_consumer_takes_the_others() {
+    let minio = Minio::start();
+    for lost in [&[1][..], &[2], &[3], &[1, 3], &[2, 3]] {
+        let site = site();
+        site.job(&[ONE_TRY, FROM_FOLDER, "after = 'delete'", "[[sink]]", &minio.keys("")]);
+        (1..=3).for_each(|id| site.put(format!("in/{id}.csv"), format!("id,mark\n{id},number{id}\n")));
+        site.once_killed_at("after-intent");
+        lose_parts(&minio, |text| lost.iter().any(|id| text.contains(&format!("number{id}"))));
+        let mut taken = String::new();
+        for _ in 0..3 {
+            site.try_run(&["run", "--once"]);
+            taken += &consume(&minio);
+        }
+        site.once();
+        assert_eq!(ids(&json_lines(&taken)), [1, 2, 3], "{lost:?}");
+        assert!(site.files("in").is_empty() && minio.uploads().is_empty() && minio.names().is_empty(), "{lost:?}");
+    }
+}
+
+#[test]
+fn a_lost_file_gets_its_marker_even_if_its_source_is_gone_and_no_copy_stays_in_the_state() {
+    let (site, minio) = (site(), Minio::start());
+    site.job(&[ONE_TRY, FROM_FOLDER, "[[sink]]", &minio.keys(""), "file_name = '{.k}'\ndone_file = '{name}.done'"]);
+    site.put("in/a.csv", "k,fate\na,kept\nb,lost\nc,lost\n");
+    site.once_killed_at("after-intent");
+    let has_copies = || site.run(&["state", "export"]).stdout.contains("spare/");
+    assert!(has_copies());
+    lose_parts(&minio, |text| text.contains("lost"));
+    std::fs::remove_file(site.dir.join("in/a.csv")).unwrap();
+    site.once();
+    assert_eq!(minio.names(), ["a", "a.done", "b", "b.done", "c", "c.done"]);
+    assert_eq!(minio.get("b"), b"{\"k\":\"b\",\"fate\":\"lost\"}\n");
+    assert!(minio.uploads().is_empty() && !has_copies());
+}
+
+#[test]
+fn a_large_file_has_a_commit_of_its_own_and_is_read_again_if_it_is_lost() {
+    let (site, minio) = (site(), Minio::start());
+    site.job(&[ONE_TRY, FROM_FOLDER, "[[sink]]", &minio.keys(""), "max_records = 30000"]);
+    site.put("in/a.csv", csv(0..90_000));
+    site.once_killed_at("after-intent");
+    assert_eq!(minio.uploads().len(), 1);
+    lose_parts(&minio, |_| true);
+    site.try_run(&["run", "--once"]).exits(1).says("written again");
+    site.once();
+    assert!(ids(&json_lines(&minio.text())).into_iter().eq(0..90_000));
+}
+
 /// Runs into the block, and gives the key of the object that its help asks for.
 fn voucher(site: &Site, lost: &str) -> String {
     let log = site.try_run(&["run", "--once"]).exits(1).says(&format!("a whole upload of {lost}: ")).stderr;
@@ -56,63 +112,24 @@ fn voucher(site: &Site, lost: &str) -> String {
 }
 
 #[test]
-fn an_upload_that_lost_a_part_blocks_even_once_it_is_aborted_and_the_help_mends_it() {
+fn only_a_file_whose_fate_cannot_be_known_blocks_and_gets_no_marker() {
     let (site, minio) = (site(), Minio::start());
-    site.job(&[ONE_TRY, FROM_FOLDER, "after = 'delete'", "[[sink]]", &minio.keys("")]);
-    site.put("in/a.csv", csv(1..=3));
-    site.once_killed_at("after-intent");
-    lose_parts(&minio, |_| true);
-    let key = "job-000000000001.jsonl";
-    voucher(&site, key);
-    minio.request("DELETE", &format!("/{key}?uploadId={}", minio.uploads()[0]), b"").unwrap();
-    let voucher = voucher(&site, key);
-    site.run(&["watermark", "reset", "job", "--to", "start"]);
-    minio.put(&voucher, "");
-    site.once();
-    assert_eq!(ids(&json_lines(&minio.text())), [1, 2, 3]);
-    assert!(site.files("in").is_empty());
-}
-
-#[test]
-fn each_lost_file_is_named_and_gets_no_marker() {
-    let (site, minio) = (site(), Minio::start());
-    site.job(&[ONE_TRY, FROM_FOLDER, "[[sink]]", &minio.keys(""), "file_name = '{.k}'\ndone_file = '{name}.done'"]);
-    site.put("in/a.csv", "k,fate\na,lost\nb,kept\nc,lost\n");
-    site.once_killed_at("after-intent");
-    lose_parts(&minio, |text| text.contains("lost"));
-    let voucher = voucher(&site, "a, c");
-    minio.put(&voucher, "");
-    site.once();
-    assert_eq!(minio.names(), [&voucher, "b", "b.done"]);
-    assert!(minio.uploads().is_empty());
-}
-
-#[test]
-fn a_file_that_landed_beside_a_lost_one_is_never_called_lost() {
-    let (site, minio) = (site(), Minio::start());
-    let job = |keys: &str| site.job(&[ONE_TRY, FROM_FOLDER, "[[sink]]", keys, "name = 'lake'\nfile_name = '{.k}'"]);
+    let names = "name = 'lake'\nfile_name = '{.k}'\ndone_file = '{name}.done'";
+    let job = |keys: &str| site.job(&[ONE_TRY, FROM_FOLDER, "[[sink]]", keys, names]);
     job(&minio.keys(""));
-    site.put("in/a.csv", "k,fate\na,lost\nb,kept\n");
+    site.put("in/a.csv", "k\na\nb\n");
     site.once_killed_at("after-intent");
-    lose_parts(&minio, |text| text.contains("lost"));
-    let first = voucher(&site, "a");
-    minio.remove("b");
+    let listed = String::from_utf8(minio.request("GET", "?prefix=a&uploads=", b"").unwrap()).unwrap();
+    let id = listed.split("<UploadId>").nth(1).unwrap().split('<').next().unwrap();
+    minio.request("DELETE", &format!("/a?uploadId={id}"), b"").unwrap();
     // Under another endpoint, as after a day, being gone does not show that an upload has landed.
     job(&minio.keys("").replace("127.0.0.1", "localhost"));
+    let first = voucher(&site, "a");
+    minio.remove("b");
     assert_eq!(voucher(&site, "a"), first);
-}
-
-#[test]
-fn a_marker_that_a_person_makes_for_a_lost_file_stays() {
-    let (site, minio) = (site(), Minio::start());
-    site.job(&[ONE_TRY, FROM_FOLDER, "[[sink]]", &minio.keys(""), "file_name = 'a'\ndone_file = '{name}.done'"]);
-    site.put("in/a.csv", csv(1..=3));
-    site.once_killed_at("after-intent");
-    lose_parts(&minio, |text| text.contains("id"));
-    let voucher = voucher(&site, "a");
-    [&voucher, "a.done"].into_iter().for_each(|key| minio.put(key, ""));
+    minio.put(&first, "");
     site.once();
-    assert_eq!(minio.names(), [&voucher, "a.done"]);
+    assert_eq!(minio.names(), [&first, "b.done"]);
 }
 
 #[test]

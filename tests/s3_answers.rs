@@ -121,7 +121,7 @@ fn a_marker_that_meets_conflicts_is_made_again_and_its_file_is_not() {
         let names = "file_name = '{stem}.jsonl'\ndone_file = '{stem}.ok'\ndone_text = '.name'";
         site.job(&[ONE_TRY, FROM_FOLDER, "[[sink]]", &relay.keys("out"), names]);
         site.put("in/a.csv", csv([1]));
-        (0..2).for_each(|_| drop(site.try_run(&["run", "--once"]).exits(1).says("a.ok after a conflict")));
+        (0..2).for_each(|_| drop(site.try_run(&["run", "--once"]).exits(1).says("the upload of a.ok")));
         site.once();
         assert_eq!(relay.minio.names(), ["out/a.jsonl", "out/a.ok"]);
         assert_eq!(relay.minio.get("out/a.ok"), b"a.jsonl\n");

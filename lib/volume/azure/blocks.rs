@@ -15,6 +15,7 @@ use tidepoll_base::error::Result;
 use super::login::Azure;
 use crate::objects::client::{Client, RUNTIME, Refusal, Request, content_md5};
 use crate::objects::parts::PartWriter;
+use crate::objects::spares::Spares;
 use crate::staging::Multipart;
 
 /// Azure takes no empty block. So an empty file stages one byte under this number, which its list leaves out: that
@@ -32,11 +33,17 @@ pub fn writer(
     client: &Arc<Client<Azure>>,
     key: &str,
     id: &str,
+    spares: Option<Arc<Spares>>,
     finished: impl FnOnce(Multipart) -> Result<()> + Send + 'static,
 ) -> PartWriter {
     let upload = Multipart { key: key.into(), id: id.into(), parts: Vec::new(), begun_s: Utc::now().timestamp() };
     let (client, open) = (Arc::clone(client), Arc::new(upload.clone()));
-    let send = move |number, body| RUNTIME.spawn(send_block(Arc::clone(&client), Arc::clone(&open), number, body));
+    let send = move |number: usize, body: Bytes| {
+        if let Some(spares) = &spares {
+            spares.note_part(&open.id, number, &body);
+        }
+        RUNTIME.spawn(send_block(Arc::clone(&client), Arc::clone(&open), number, body))
+    };
     PartWriter::new(Box::new(send), Box::new(move |parts| finished(Multipart { parts, ..upload })))
 }
 

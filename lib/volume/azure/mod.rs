@@ -96,7 +96,7 @@ impl Service for Azure {
             };
         let (properties, (finished, upload)) = (properties_of(&reply), mpsc::channel());
         let keep = move |upload| finished.send(upload).map_err(Error::outage);
-        let mut writer = Box::new(blocks::writer(client, key, &fastrand::u128(..).to_string(), keep));
+        let mut writer = Box::new(blocks::writer(client, key, &fastrand::u128(..).to_string(), None, keep));
         std::io::copy(&mut ObjectDownload::new(Some(reply), object.meta), &mut writer)?;
         writer.finish()?;
         let headers = properties.iter().map(|(name, value)| (&**name, &**value)).chain([(COPY_OF, &*version)]);

@@ -21,6 +21,7 @@ use crate::access::Access;
 use crate::interface::name_taken;
 use crate::objects::client::{Client, RUNTIME};
 use crate::objects::service::upload_of;
+use crate::objects::spares::{self, Spares};
 use crate::parallel::side_by_side;
 use crate::path;
 use crate::staging::{Multipart, StagedFile, Staging, StagingOwner, Upload};
@@ -66,12 +67,20 @@ pub struct ByBlocks {
     /// The state's connections live on it.
     runtime: Handle,
     finished: Arc<Mutex<HashMap<String, Multipart>>>,
+    spares: Arc<Spares>,
 }
 
 impl ByBlocks {
     pub fn new(client: &Arc<Client<Azure>>, owner: StagingOwner, concurrency: usize) -> Self {
         let runtime = Handle::try_current().unwrap_or_else(|_| RUNTIME.handle().clone());
-        Self { client: Arc::clone(client), owner, concurrency, runtime, finished: Arc::default() }
+        Self {
+            client: Arc::clone(client),
+            owner,
+            concurrency,
+            runtime,
+            finished: Arc::default(),
+            spares: Arc::default(),
+        }
     }
 
     fn known(&self, file: &StagedFile) -> Result<Option<Known>> {
@@ -142,6 +151,14 @@ impl ByBlocks {
         }
     }
 
+    /// Gives a file whose blocks were dropped the same blocks again.
+    fn stage_again(&self, file: &StagedFile, content: &[u8]) -> Result<()> {
+        let Multipart { key, id, .. } = upload_of(file)?;
+        let mut upload = Box::new(blocks::writer(&self.client, key, id, None, |_| Ok(())));
+        upload.write_all(content)?;
+        upload.finish()
+    }
+
     fn disturbed(&self, file: &StagedFile) -> Error {
         let (name, location) = (path::text(&file.name), &self.client.address.location);
         Error::outage(format!("someone wrote or deleted {name} in {location} during its upload, so it is tried again"))
@@ -165,7 +182,13 @@ impl Staging for ByBlocks {
             finished.lock().insert(upload.id.clone(), upload);
             Ok(())
         };
-        Ok(Box::new(blocks::writer(&self.client, &self.client.address.key(name)?, staged, keep)))
+        Ok(Box::new(blocks::writer(
+            &self.client,
+            &self.client.address.key(name)?,
+            staged,
+            Some(Arc::clone(&self.spares)),
+            keep,
+        )))
     }
 
     fn seal(&self, files: &mut [StagedFile]) -> Result<Option<u128>> {
@@ -174,6 +197,7 @@ impl Staging for ByBlocks {
             upload_of(file)?;
         }
         // The intent's sync makes them durable.
+        self.runtime.block_on(self.owner.state.commit(self.spares.seal(files), Durability::Logged))?;
         self.note(files.iter().map(|file| (file, Some(Known::Unsent))), Durability::Logged)?;
         Ok(self.client.address.identity())
     }
@@ -187,9 +211,15 @@ impl Staging for ByBlocks {
     }
 
     fn publish(&self, files: &[StagedFile], folder: Option<u128>, _may_number: bool) -> Result<Vec<usize>> {
-        let fates = self.fates(files, folder)?;
+        let mut fates = self.fates(files, folder)?;
         if let Some((_, file, _)) = fates.iter().find(|(.., fate)| *fate == Fate::Dropped).filter(|_| is_void(&fates)) {
             return Err(self.disturbed(file));
+        }
+        for (_, file, fate) in fates.iter_mut().filter(|(.., fate)| *fate == Fate::Dropped) {
+            if let Some(content) = self.runtime.block_on(self.owner.state.get(&spares::key(&file.staged)))? {
+                self.stage_again(file, &content)?;
+                *fate = self.fate(file, folder)?;
+            }
         }
         let (mut due, mut lost, mut notes) = (Vec::new(), Vec::new(), Vec::new());
         for &(index, file, fate) in &fates {
@@ -220,7 +250,12 @@ impl Staging for ByBlocks {
             outcome.unwrap_or_else(|| self.send(file, was_unsent))?;
         }
         let landed = files.iter().enumerate().filter(|(index, _)| lost.binary_search(index).is_err());
-        self.note(landed.map(|(_, file)| (file, None)), Durability::Logged)?;
+        let mut txn = Txn::default();
+        for (_, file) in landed {
+            txn.delete(format!("{NOTES}{}", file.staged));
+            txn.delete(spares::key(&file.staged));
+        }
+        self.runtime.block_on(self.owner.state.commit(txn, Durability::Logged))?;
         let cause = "a blob of that name was written or deleted meanwhile, or the upload is a week old";
         self.client.require_voucher(&Vec::from_iter(lost.iter().map(|&index| &files[index])), folder, cause)?;
         Ok(lost)
@@ -229,10 +264,7 @@ impl Staging for ByBlocks {
     /// Removing an old marker drops the blocks of the new one, so those are staged again.
     fn publish_markers(&self, markers: &[StagedFile], folder: Option<u128>) -> Result<Vec<usize>> {
         for (_, marker, _) in self.fates(markers, folder)?.into_iter().filter(|(.., fate)| *fate == Fate::Dropped) {
-            let Multipart { key, id, .. } = upload_of(marker)?;
-            let mut upload = Box::new(blocks::writer(&self.client, key, id, |_| Ok(())));
-            upload.write_all(marker.text.as_bytes())?;
-            upload.finish()?;
+            self.stage_again(marker, marker.text.as_bytes())?;
         }
         self.publish(markers, folder, false)
     }
@@ -245,6 +277,7 @@ impl Staging for ByBlocks {
 
     /// A fresh note may still be needed by the intent that has just been published.
     fn discard_stale(&self, _spared: Option<&str>) -> Result<()> {
+        self.runtime.block_on(spares::remove_all(&self.owner.state))?;
         let mut txn = Txn::default();
         for (key, note) in self.runtime.block_on(self.owner.state.all(KeyRange::prefix(NOTES)))? {
             if Utc::now().timestamp() - decode::<Note>(&note)?.noted_s > KEPT_S {

@@ -7,6 +7,7 @@ pub mod download;
 pub mod instance;
 pub mod parts;
 pub mod service;
+pub mod spares;
 
 use std::io::{self, Write};
 use std::ops::Range;

@@ -13,7 +13,7 @@ use crate::staging::Upload;
 const MAX_PARTS: usize = 10_000;
 /// R2 wants all parts but the last to be of one size, which they are for the first 62 GiB.
 const EQUAL_PARTS: usize = 8_000;
-const PART_BYTES: usize = 8 << 20;
+pub const PART_BYTES: usize = 8 << 20;
 /// Of the parts after those, which makes room for 312 GiB.
 const LATE_PART_BYTES: usize = 128 << 20;
 const UNDER_WAY_BYTES: usize = 24 << 20;

@@ -2,7 +2,7 @@
 //!
 //! An upload completes only once, so small files go this way too. One that is gone has landed, because only we abort
 //! one, and never one that has an intent. The sink's state lists the open ones under `upload/STAGED`, from before they
-//! are asked for.
+//! are asked for. One that is still there has not landed, so if it can no longer be completed, its file is written again.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -26,6 +26,7 @@ use crate::objects::client::{Client, RUNTIME, Refusal, Request, content_md5};
 use crate::objects::document::odd_reply;
 use crate::objects::parts::PartWriter;
 use crate::objects::service::upload_of;
+use crate::objects::spares::{self, Spares};
 use crate::parallel::side_by_side;
 use crate::path;
 use crate::staging::{Multipart, StagedFile, Staging, StagingOwner, Upload};
@@ -49,10 +50,10 @@ struct OpenUpload {
     /// Whether it is known to be complete, while its commit waits for another that is lost.
     #[serde(default)]
     has_landed: bool,
-    /// Whether the server has refused to complete it, and wants it started again.
+    /// Whether it is known that it has not landed and never will, unless the object bears its token.
     #[serde(default)]
     was_refused: bool,
-    /// For a marker that was refused: the upload that takes its place.
+    /// If it was refused: the upload that takes its place.
     #[serde(default)]
     successor: Option<StagedFile>,
 }
@@ -80,6 +81,7 @@ pub struct ByUpload {
     finished: Arc<Mutex<HashMap<String, Multipart>>>,
     /// Sealed here, and never yet sent for completion.
     untried: Mutex<HashSet<String>>,
+    spares: Arc<Spares>,
 }
 
 impl ByUpload {
@@ -92,6 +94,7 @@ impl ByUpload {
             runtime,
             finished: Arc::default(),
             untried: Mutex::default(),
+            spares: Arc::default(),
         }
     }
 
@@ -121,7 +124,10 @@ impl ByUpload {
 
     fn forget<'a>(&self, staged: impl IntoIterator<Item = &'a str>) -> Result<()> {
         let mut txn = Txn::default();
-        staged.into_iter().for_each(|staged| txn.delete(format!("{UPLOADS}{staged}")));
+        for staged in staged {
+            txn.delete(format!("{UPLOADS}{staged}"));
+            txn.delete(spares::key(staged));
+        }
         self.runtime.block_on(self.owner.state.commit(txn, Durability::Logged))
     }
 
@@ -159,9 +165,11 @@ impl ByUpload {
             self.client.document(request, "CompleteMultipartUploadResult")
         };
         let is_first_try = self.untried.lock().contains(&file.staged);
-        let note_doubt =
-            || self.note(&file.staged, &OpenUpload { is_in_doubt: true, ..OpenUpload::of(upload) }, Durability::Synced);
-        let note_abort = || if is_first_try { note_doubt() } else { Ok(()) };
+        let note_refusal = || {
+            let refused = OpenUpload { is_in_doubt: true, was_refused: true, ..OpenUpload::of(upload) };
+            self.note(&file.staged, &refused, Durability::Synced)
+        };
+        let note_abort = || if is_first_try { note_refusal() } else { Ok(()) };
         let is_ours = || Ok(self.token(key)?.as_ref() == Some(&file.staged));
         match if is_first_try { None } else { self.noted(&file.staged)? } {
             Some(noted) if noted.has_landed => return Ok(true),
@@ -180,16 +188,16 @@ impl ByUpload {
             };
             match outcome {
                 Err(refusal) if is_missing_upload(&refusal) => note_abort()?,
-                // MinIO drops the parts' records before it makes the object, and a crash may fall between.
+                // MinIO drops the parts' records before it makes the object, and a crash may fall between. The object would
+                // have ended the upload, which is then answered with `NoSuchUpload`.
                 Err(refusal) if refusal.code == "InvalidPart" => {
-                    note_doubt()?;
+                    note_refusal()?;
                     return is_ours();
                 }
                 Err(refusal) if refusal.status == 412 => {}
                 // After a conflict Amazon wants the upload started again, and may drop it. That must not pass for a landing.
                 Err(refusal) if refusal.status == 409 => {
-                    let refused = OpenUpload { is_in_doubt: true, was_refused: true, ..OpenUpload::of(upload) };
-                    self.note(&file.staged, &refused, Durability::Synced)?;
+                    note_refusal()?;
                     if refusal.code == "ConditionalRequestConflict" || self.has_parts(key, id)?.is_none() {
                         return is_ours();
                     }
@@ -218,30 +226,48 @@ impl ByUpload {
             && self.token(&upload_of(file)?.key)?.as_ref() != Some(&file.staged))
     }
 
-    /// The upload that stands for `marker` now: a new one if the last was refused. That is noted before anyone tries to
-    /// complete it, so that a crash cannot lead to a second marker. `discard_stale` aborts those that it has replaced.
-    fn renewed(&self, marker: &StagedFile) -> Result<StagedFile> {
-        let Some(noted) = self.noted(&marker.staged)?.filter(|noted| noted.was_refused) else {
-            return Ok(marker.clone());
+    /// As `is_refused`, and no other upload has taken its place.
+    fn is_dropped(&self, file: &StagedFile) -> Result<bool> {
+        Ok(self.noted(&file.staged)?.is_some_and(|noted| noted.successor.is_none()) && self.is_refused(file)?)
+    }
+
+    /// Publishes the spare copy of a file that was refused. False if it was not, or has none.
+    fn publish_spare(&self, file: &StagedFile, folder: Option<u128>) -> Result<bool> {
+        let content = self.runtime.block_on(self.owner.state.get(&spares::key(&file.staged)))?;
+        let Some(content) = content else { return Ok(false) };
+        let spare = self.renewed(file, &content)?;
+        if !self.complete(&spare, folder, false)? {
+            return if self.is_refused(&spare)? { Err(self.written_again(file)) } else { Ok(false) };
+        }
+        // Left open once its note is gone, the first upload would be taken for one that has yet to land.
+        self.abort(&OpenUpload::of(upload_of(file)?))?;
+        self.note_landed(&[file])?;
+        self.forget([&*spare.staged]).map(|()| true)
+    }
+
+    /// The upload that stands for `file` now: a new one if the last was refused. That is noted before anyone tries to
+    /// complete it, so that a crash cannot lead to a second object. `discard_stale` aborts those that it has replaced.
+    fn renewed(&self, file: &StagedFile, content: &[u8]) -> Result<StagedFile> {
+        let Some(noted) = self.noted(&file.staged)?.filter(|noted| noted.was_refused) else {
+            return Ok(file.clone());
         };
-        let last = noted.successor.as_ref().unwrap_or(marker);
+        let last = noted.successor.as_ref().unwrap_or(file);
         if !self.is_refused(last)? {
             return Ok(last.clone());
         }
-        let mut next =
-            [StagedFile { staged: format!("{}-{:08x}", marker.staged, fastrand::u32(..)), ..marker.clone() }];
-        let mut upload = self.stage(&next[0].staged, &marker.name, &Access::default())?;
-        upload.write_all(marker.text.as_bytes())?;
+        let mut next = [StagedFile { staged: format!("{}-{:08x}", file.staged, fastrand::u32(..)), ..file.clone() }];
+        let mut upload = self.stage(&next[0].staged, &file.name, &Access::default())?;
+        upload.write_all(content)?;
         upload.finish()?;
         self.seal(&mut next)?;
         let [next] = next;
-        self.note(&marker.staged, &OpenUpload { successor: Some(next.clone()), ..noted }, Durability::Synced)?;
+        self.note(&file.staged, &OpenUpload { successor: Some(next.clone()), ..noted }, Durability::Synced)?;
         Ok(next)
     }
 
     fn written_again(&self, file: &StagedFile) -> Error {
         let (name, location) = (path::text(&file.name), &self.client.address.location);
-        Error::outage(format!("{location} refused {name} after a conflict, so it is written again"))
+        Error::outage(format!("{location} has lost or refused the upload of {name}, so it is written again"))
     }
 
     fn abort(&self, upload: &OpenUpload) -> Result<()> {
@@ -306,7 +332,11 @@ impl Staging for ByUpload {
         let (finished, staged) = (Arc::clone(&self.finished), staged.to_owned());
         let (client, upload) = (Arc::clone(&self.client), Multipart { key, id, parts: Vec::new(), begun_s });
         let open = Arc::new(upload.clone());
-        let send = move |number, body| RUNTIME.spawn(send_part(Arc::clone(&client), Arc::clone(&open), number, body));
+        let (spares, spare_name) = (Arc::clone(&self.spares), staged.clone());
+        let send = move |number: usize, body: Bytes| {
+            spares.note_part(&spare_name, number, &body);
+            RUNTIME.spawn(send_part(Arc::clone(&client), Arc::clone(&open), number, body))
+        };
         let finish = move |parts| {
             finished.lock().insert(staged, Multipart { parts, ..upload });
             Ok(())
@@ -315,6 +345,8 @@ impl Staging for ByUpload {
     }
 
     fn seal(&self, files: &mut [StagedFile]) -> Result<Option<u128>> {
+        // The intent's sync makes them durable.
+        self.runtime.block_on(self.owner.state.commit(self.spares.seal(files), Durability::Logged))?;
         for file in files {
             file.upload = self.finished.lock().remove(&file.staged);
             upload_of(file)?;
@@ -330,7 +362,9 @@ impl Staging for ByUpload {
 
     fn is_void(&self, files: &[StagedFile]) -> Result<bool> {
         let Some((first, others)) = files.split_first() else { return Ok(false) };
-        others.iter().try_fold(self.is_refused(first)?, |all, file| Ok(all && self.is_staged(file)?))
+        others
+            .iter()
+            .try_fold(self.is_dropped(first)?, |all, file| Ok(all && (self.is_staged(file)? || self.is_dropped(file)?)))
     }
 
     fn publish(&self, files: &[StagedFile], folder: Option<u128>, may_number: bool) -> Result<Vec<usize>> {
@@ -340,14 +374,11 @@ impl Staging for ByUpload {
         let complete = |file: &StagedFile| self.complete(file, folder, may_number);
         let (mut landed, mut lost) = (Vec::new(), Vec::new());
         for (index, (file, has_landed)) in files.iter().zip(side_by_side(concurrency, files, complete)).enumerate() {
-            if has_landed.map_or_else(|| complete(file), Ok)? {
-                landed.push(file)
-            } else {
-                lost.push(index)
-            }
-            if index == 0 && !lost.is_empty() && self.is_void(files)? {
+            let has_landed = has_landed.map_or_else(|| complete(file), Ok)?;
+            if index == 0 && !has_landed && self.is_void(files)? {
                 return Err(self.written_again(file));
             }
+            if has_landed || self.publish_spare(file, folder)? { landed.push(file) } else { lost.push(index) }
         }
         if !lost.is_empty() {
             self.note_landed(&landed)?;
@@ -358,7 +389,8 @@ impl Staging for ByUpload {
     }
 
     fn publish_markers(&self, markers: &[StagedFile], folder: Option<u128>) -> Result<Vec<usize>> {
-        let markers: Vec<StagedFile> = markers.iter().map(|marker| self.renewed(marker)).collect::<Result<_>>()?;
+        let markers: Vec<StagedFile> =
+            markers.iter().map(|marker| self.renewed(marker, marker.text.as_bytes())).collect::<Result<_>>()?;
         self.publish(&markers, folder, false).map_err(|error| {
             let refused = markers.iter().find(|marker| self.is_refused(marker).unwrap_or(false));
             refused.map_or(error, |marker| self.written_again(marker))
@@ -384,7 +416,7 @@ impl Staging for ByUpload {
                 self.forget([&*staged])?;
             }
         }
-        Ok(())
+        self.runtime.block_on(spares::remove_all(&self.owner.state))
     }
 }
 

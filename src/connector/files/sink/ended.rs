@@ -89,6 +89,11 @@ impl EndedFiles {
         self.files.len()
     }
 
+    /// Whether the last file was too large to be held, and has gone to the volume as it grew.
+    pub fn ends_with_large(&self) -> bool {
+        self.files.last().is_some_and(|file| file.content.is_none())
+    }
+
     /// Whether the sink has ever given out a name.
     pub fn has_named_any(&self) -> bool {
         self.seq > 0

@@ -341,6 +341,12 @@ impl CommitFiles {
             Readiness::Open
         } else if self.ended.count() >= COMMIT_FILES || self.ended.held_bytes >= COMMIT_HELD_BYTES {
             Readiness::Full
+        } else if self.staging.needs_names()
+            && self.options.wholeness == Wholeness::Parts
+            && self.ended.ends_with_large()
+        {
+            // If a bucket loses a large file, that can be read again only while no other file of its commit has landed.
+            Readiness::Full
         } else {
             Readiness::Ready
         }
