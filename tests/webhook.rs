@@ -1,5 +1,7 @@
 //! The webhook source: success is answered only for what is safe, and no request spoils another.
 
+use std::io::Write;
+use std::net::TcpStream;
 use std::thread;
 
 use crate::support::*;
@@ -105,4 +107,55 @@ fn a_senders_retry_is_passed_on_as_a_retry() {
     }
     let keys = Vec::from_iter(receiver.accepted().iter().map(|request| request.headers["idempotency-key"].clone()));
     assert!(keys[0] != keys[1] && keys[0] == keys[2], "{keys:?}");
+}
+
+/// Sends a request for each ID at once, while the sink's first commit is held up. Gives the statuses in that order.
+fn send_behind_a_commit(site: &Site, sink: &str, body_of: impl Fn(i64) -> String + Sync) -> Vec<u16> {
+    let gate = "encode_command = ['sh', '-c', 'touch \"$0/held\"; until [ -e \"$0/open\" ]; do sleep 0.02; done; cat'";
+    site.job(&[HOOK, TO_FOLDER, sink, &format!("{gate}, {:?}]", site.dir.join(""))]);
+    let mut daemon = site.daemon();
+    let address = daemon.url.trim_start_matches("http://").to_owned();
+    let send = |id: i64| {
+        let (mut link, body) = (TcpStream::connect(&address).unwrap(), body_of(id));
+        let head = "POST /hooks/job HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer hook-token\r\nConnection: close";
+        write!(link, "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
+        link
+    };
+    let mut links = vec![send(0)];
+    wait_until("the first commit", || site.dir.join("held").exists());
+    links.extend((1..40).map(&send));
+    // The daemon accepts connections in order, so by this answer it has begun on all of the above.
+    assert_eq!(post(&daemon.url, JSON, ""), 400);
+    site.put("open", "");
+    let status_of = |link: TcpStream| std::io::read_to_string(link).unwrap()[9..12].parse::<u16>().unwrap();
+    let statuses = links.into_iter().map(status_of).collect();
+    daemon.kill();
+    statuses
+}
+
+fn sorted_ids(site: &Site) -> Vec<i64> {
+    let mut ids = site.ids();
+    ids.sort_unstable();
+    ids
+}
+
+#[test]
+fn requests_that_come_during_a_commit_share_the_next_file_unless_each_must_be_whole() {
+    for (sink, files) in [("", 2..=8), ("whole = true", 40..=40)] {
+        let site = Site::new();
+        let statuses = send_behind_a_commit(&site, sink, |id| format!("{{\"id\": {id}}}"));
+        assert_eq!((statuses, sorted_ids(&site)), (vec![200; 40], Vec::from_iter(0..40)));
+        assert!(files.contains(&site.files("out").len()), "{} files with {sink:?}", site.files("out").len());
+    }
+}
+
+#[test]
+fn a_record_that_a_shared_file_cannot_take_fails_its_own_request_only() {
+    let (site, is_bad) = (Site::new(), |id: &i64| id % 10 == 3);
+    let body_of = |id: i64| format!("{{\"id\": {id}{}}}", if is_bad(&id) { ", \"other\": 1" } else { "" });
+    let statuses = send_behind_a_commit(&site, "format = 'csv'\ncsv = { columns = ['id'], header = false }", body_of);
+    assert_eq!(statuses, Vec::from_iter((0..40).map(|id| if is_bad(&id) { 422 } else { 200 })));
+    let mut written: Vec<i64> = site.text("out").lines().map(|line| line.parse().unwrap()).collect();
+    written.sort_unstable();
+    assert_eq!(written, Vec::from_iter((0..40).filter(|id| !is_bad(id))));
 }

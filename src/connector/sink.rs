@@ -193,6 +193,9 @@ pub trait FolderTarget: Send {
     /// `None` unless its files take the place of earlier ones, and must hold all of their source file or poll.
     fn snapshots(&self) -> Option<Snapshots>;
 
+    /// Whether the records of several requests may go into one file.
+    fn joins_requests(&self) -> bool;
+
     /// After `prepare`: the files of that commit, each as the origin of its records and its name.
     fn take_outputs(&mut self) -> Vec<(String, String)>;
 

@@ -37,6 +37,8 @@ const SUCCEEDED: &[u8] = b"succeeded";
 const GRACE: Duration = Duration::from_secs(2);
 /// The bodies that are being read at once, and again those that have been parsed, unless one alone is larger.
 const MEMORY_BYTES: usize = 32 * 1024 * 1024;
+/// JSON up to this size is parsed faster than it is handed to another thread.
+const QUICK_BYTES: usize = 8 * 1024;
 
 pub fn build(config: &WebhookSource, context: &Context) -> Result<BuiltSource> {
     let token = config.token.expose().trim();
@@ -134,12 +136,13 @@ impl Hook for WebhookHook {
         let id = fastrand::u128(..);
         let request = idempotency_key.map_or(id, |key| xxh3_128(key.as_bytes()));
         let format = Arc::clone(&intake.format);
+        let is_quick = body.len() <= QUICK_BYTES && matches!(body.first(), Some(b'{' | b'['));
         // The parse goes on if the sender hangs up, so it holds the reservations.
-        let (batches, memory) = blocking::run(move || {
+        let work = move || -> Result<_> {
             let _unparsed = unparsed;
             Ok((parse(&format, content_type.as_deref(), body, unpacked_limit)?, memory))
-        })
-        .await?;
+        };
+        let (batches, memory) = if is_quick { work()? } else { blocking::run(work).await? };
         let Some(batches) = batches else { return Ok(HookAnswer::TooLarge) };
         let count = batches.iter().map(|(batch, _)| batch.len() as u64).sum();
         if count == 0 {

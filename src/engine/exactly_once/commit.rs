@@ -72,7 +72,13 @@ impl OpenCommit<'_> {
             self.sink.publish(&intent.receipt).await?;
             failpoint::reach("after-publish");
             // Needs no sync: if it is lost, the intent is still there to be applied again.
-            pass.commits.commit(intent.into_txn(name, pass.generation), Durability::Logged).await?;
+            let applied = intent.into_txn(name, pass.generation);
+            if pass.takes_requests && pass.has_one_lane && self.sink.as_folder().is_some() {
+                // Recovery is sure to apply it, so the senders need not wait for a sync either.
+                pass.commits.commit_recoverable(applied).await?;
+            } else {
+                pass.commits.commit(applied, Durability::Logged).await?;
+            }
         } else {
             own.merge(progress);
             pass.commits.commit(own, Durability::Synced).await?;

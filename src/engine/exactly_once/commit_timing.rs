@@ -28,8 +28,7 @@ const WHOLE_PENDING_BYTES: usize = 256 << 20;
 impl ExactlyOnceLane<'_, '_> {
     /// Waits for the next item, and commits meanwhile if it is slow to come. `None` at the end of the pass.
     pub(super) async fn next_item(&mut self, inbox: &mut Inbox) -> Result<Option<Arc<Item>>> {
-        let may_commit =
-            self.whole_from.is_none() && !self.is_amid_groups && self.open.sink.readiness() != Readiness::Open;
+        let may_commit = self.whole_from.is_none() && !self.is_amid_groups && self.readiness() != Readiness::Open;
         if self.uncommitted_since.is_some() && may_commit {
             if let Ok(item) = tokio::time::timeout(LINGER, inbox.recv()).await {
                 return Ok(item);
@@ -45,7 +44,7 @@ impl ExactlyOnceLane<'_, '_> {
     /// All before `place` is written or passed over. `is_drained` says that the source has nothing more for now.
     pub(super) async fn commit_if_due(&mut self, place: u64, is_drained: bool) -> Result<()> {
         // The end of a file can fill a sink that has no record staged. The watermark must then wait for that commit too.
-        let readiness = self.open.sink.readiness();
+        let readiness = self.readiness();
         if readiness == Readiness::Full {
             self.note_uncommitted();
             self.open.is_staged = true;
@@ -71,6 +70,13 @@ impl ExactlyOnceLane<'_, '_> {
             self.commit().await?;
         }
         Ok(())
+    }
+
+    fn readiness(&self) -> Readiness {
+        match self.open.sink.readiness() {
+            Readiness::Open if self.has_joined_file => Readiness::Ready,
+            readiness => readiness,
+        }
     }
 
     pub(super) fn note_uncommitted(&mut self) {

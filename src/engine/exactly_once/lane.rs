@@ -34,6 +34,8 @@ pub struct ExactlyOnceLane<'a, 'p> {
     pub(super) uncommitted_since: Option<Instant>,
     /// Whether what is staged ends at the end of a source file.
     pub(super) at_boundary: bool,
+    /// Whether a request has just ended, and its file is left open for the next one. A commit may end that file.
+    pub(super) has_joined_file: bool,
     /// How many unreadable records the source file at hand began with. `None` once it has given a readable one.
     pub(super) unreadable_since_cut: Option<u64>,
     /// The place of the first record that the sink could not be given. The watermark stays before it in this pass.
@@ -115,6 +117,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
             newer_rows: None,
             uncommitted_since: None,
             at_boundary: false,
+            has_joined_file: false,
             unreadable_since_cut: Some(0),
             gap: None,
             whole_from: None,
@@ -138,7 +141,7 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
         let mut blocked = None;
         while blocked.is_none() && !self.pass.stop.is_cancelled() {
             let Some(item) = self.next_item(inbox).await? else { break };
-            if let Flow::Blocked(error) = self.take(item).await? {
+            if let Flow::Blocked(error) = self.take(item, inbox.is_empty()).await? {
                 blocked = Some(error);
             }
         }
@@ -150,7 +153,11 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
         Ok(blocked)
     }
 
-    async fn take(&mut self, item: Arc<Item>) -> Result<Flow> {
+    /// `is_latest` says that no other item waits behind it.
+    async fn take(&mut self, item: Arc<Item>, is_latest: bool) -> Result<Flow> {
+        // Requests that have come during the last commit all go into the next.
+        let is_drained = matches!(item.body, Body::Drained) && (is_latest || !self.pass.takes_requests);
+        self.has_joined_file = false;
         match &item.body {
             Body::Records(records) => {
                 if let Flow::Blocked(error) = self.take_records(&item, records).await? {
@@ -161,7 +168,12 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
                 if matches!(item.body, Body::Boundary) {
                     self.open.sink.expect_boundary();
                 }
-                self.open.sink.cut().await?;
+                self.has_joined_file = self.pass.takes_requests
+                    && !is_drained
+                    && self.open.sink.as_folder().is_some_and(|folder| folder.joins_requests());
+                if !self.has_joined_file {
+                    self.open.sink.cut().await?;
+                }
                 self.end_empty_file().await?;
                 self.end_counted_file();
                 self.end_snapshot(item.end).await;
@@ -178,6 +190,6 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
             }
             Body::Step => {}
         }
-        self.commit_if_due(item.end, matches!(item.body, Body::Drained)).await.map(|()| Flow::On)
+        self.commit_if_due(item.end, is_drained).await.map(|()| Flow::On)
     }
 }

@@ -409,6 +409,7 @@ impl Pipeline {
             has_several_sinks: self.lanes.len() > 1,
             is_fed,
             is_at_rest: self.is_at_rest && !is_fed,
+            takes_requests: !self.backs_off,
             stop,
             tracker: tracker.into(),
             keeps_outputs: of_records && !settings.keep_history.is_zero(),
@@ -445,7 +446,6 @@ impl Pipeline {
             wanted,
             reads_source: job.reads_source || self.source_name.is_none(),
             takes_turns,
-            backs_off: self.backs_off,
             opened: is_open,
         };
         let lanes = self.lanes.iter_mut().zip(inboxes).enumerate().map(|(index, (lane, inbox))| async move {

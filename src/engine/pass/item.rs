@@ -55,6 +55,11 @@ impl Inbox {
         self.next.is_some()
     }
 
+    /// Whether no item waits at this moment.
+    pub fn is_empty(&self) -> bool {
+        self.next.is_none() && self.rest.is_empty()
+    }
+
     /// May be dropped while it waits.
     pub async fn recv(&mut self) -> Option<Arc<Item>> {
         let item = match self.next.take() {

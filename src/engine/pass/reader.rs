@@ -22,6 +22,8 @@ use crate::stage::Transform;
 
 /// How often a long poll lets the source delete or move what has succeeded.
 const RELEASE_EVERY: Duration = Duration::from_secs(1);
+/// How often senders get their answers while further requests wait to be read. Each time may cost a sync.
+const ANSWER_EVERY: Duration = Duration::from_millis(20);
 /// A live source's poll ends after this long even if records keep coming, so that the job's other
 /// pipelines, its replays and its report get their turn.
 const LIVE_POLL: Duration = Duration::from_secs(2);
@@ -38,8 +40,6 @@ pub struct SourceReader<'a, 'p> {
     pub wake: Option<&'a Notify>,
     /// Whether the job has other sources. A live one then ends its pass as soon as it has no more, to give them their turn.
     pub takes_turns: bool,
-    /// False where a sender waits for the answer, and should have it rather than wait for a retry.
-    pub backs_off: bool,
     /// False for a pass of replays alone.
     pub reads_source: bool,
     /// Set once the source has been opened, and so has to be released and closed.
@@ -72,8 +72,14 @@ impl SourceReader<'_, '_> {
         };
         opened?;
         let (began, mut released, mut has_drained) = (Instant::now(), Instant::now(), false);
+        let takes_requests = self.pass.takes_requests;
+        let release_every = match self.source.is_live() {
+            true if takes_requests => ANSWER_EVERY,
+            true => Duration::ZERO,
+            false => RELEASE_EVERY,
+        };
         loop {
-            if self.source.is_live() || released.elapsed() >= RELEASE_EVERY {
+            if released.elapsed() >= release_every {
                 let outcome = self.release_if_advanced().await;
                 if outcome.is_err() {
                     sequencer.catch_up().await?;
@@ -84,7 +90,7 @@ impl SourceReader<'_, '_> {
             let Some(read) = self.read(&mut sequencer).await? else { return Ok(false) };
             let is_end = matches!(read, Read::End);
             // A sender that waits for its answer must not have its request cut in two.
-            let may_end = self.backs_off || is_end || matches!(read, Read::Boundary { .. });
+            let may_end = !takes_requests || is_end || matches!(read, Read::Boundary { .. });
             self.pass.monitor.set_fraction_read(self.source.fraction_read());
             if is_end {
                 if !sequencer.catch_up().await? {
@@ -96,13 +102,17 @@ impl SourceReader<'_, '_> {
                 if !self.wait_for_more(sequencer.place, wake).await? {
                     break;
                 }
+                if takes_requests {
+                    released = Instant::now();
+                }
             } else if !sequencer.take(read, prefix).await? {
                 return Ok(false);
             }
             if let Some(wake) = self.wake {
                 let is_over = match self.pass.retry_at() {
                     // Reading again from the watermark is slow, so new records are reached first.
-                    Some(retry_at) => !self.backs_off || (has_drained && retry_at <= Instant::now()),
+                    // A sender should have its answer rather than wait for a retry.
+                    Some(retry_at) => takes_requests || (has_drained && retry_at <= Instant::now()),
                     None => may_end && began.elapsed() >= LIVE_POLL,
                 };
                 if is_over {
@@ -150,7 +160,7 @@ impl SourceReader<'_, '_> {
                 let tracker = self.pass.tracker().await;
                 (tracker.durable(), tracker.has_gap())
             };
-            if durable >= place || (has_gap && !self.backs_off) {
+            if durable >= place || (has_gap && self.pass.takes_requests) {
                 return Ok(false);
             }
             let retry_at = self.pass.retry_at();

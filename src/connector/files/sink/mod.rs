@@ -265,6 +265,14 @@ impl FolderTarget for FolderSink {
         })
     }
 
+    fn joins_requests(&self) -> bool {
+        let SinkOptions { wholeness, replacing, namer, .. } = &*self.settings;
+        // A file that is named by a field, as by an order's number, is expected to hold what one request said of it.
+        *wholeness == Wholeness::Parts
+            && matches!(replacing, Replacing::Never | Replacing::Always)
+            && !namer.names_file_by_field()
+    }
+
     fn take_outputs(&mut self) -> Vec<(String, String)> {
         std::mem::take(&mut self.outputs)
     }
