@@ -22,7 +22,7 @@ pub static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 /// `has_summary`: the command ends by saying how each poll went, so the log need not.
 pub fn start(global: &Global, has_summary: bool) -> Result<()> {
     let is_text = global.log_format == LogFormat::Text;
-    let muted = if has_summary && is_text { ",tidepoll::engine::report=off" } else { "" };
+    let muted = if has_summary && is_text { ",tidepoll::engine::job::report=off" } else { "" };
     let directives = match (global.quiet, global.verbose, std::env::var("TIDEPOLL_LOG")) {
         (true, ..) => format!("warn{muted}"),
         (_, 1, _) => "debug".to_owned(),

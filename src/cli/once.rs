@@ -23,6 +23,8 @@ use crate::state::Location;
 
 const MOST_BARS: usize = 12;
 const BAR_STEPS: u64 = 1000;
+/// With fewer, the time went into waiting, as for a file to settle, and a rate would mislead.
+const FEWEST_RECORDS_FOR_RATE: u64 = 1000;
 
 /// `is_trigger`: a paused job is a failure, rather than something to pass over.
 pub async fn run(places: &Places, names: &[String], is_trigger: bool) -> Result<u8> {
@@ -98,7 +100,7 @@ pub async fn run_for(places: &Places, names: &[String], is_trigger: bool, work: 
             }
         }
     }
-    if delivered > 0 && took >= Duration::from_secs(1) {
+    if delivered >= FEWEST_RECORDS_FOR_RATE && took >= Duration::from_secs(1) {
         let seconds = took.as_secs_f64();
         tell(format!("{seconds:.1} s, {} a second", counted((delivered as f64 / seconds) as u64, "record")));
     }
@@ -127,7 +129,8 @@ pub fn summary(job: &str, outcome: &Outcome) -> String {
 }
 
 pub fn failure(job: &str, outcome: Outcome) -> Option<Error> {
-    let error = Error::needs_person(format!("job \"{job}\" stopped: {}", outcome.error?));
+    let ending = if outcome.blocked { "is blocked" } else { "stopped" };
+    let error = Error::needs_person(format!("job \"{job}\" {ending}: {}", outcome.error?));
     Some(outcome.help.into_iter().fold(error, Error::with_help))
 }
 

@@ -40,8 +40,11 @@ pub async fn next_records(places: &Places, job: &str, sink: Option<String>, limi
 
 /// The real engine runs, on a state that is thrown away, so that a stateful stage sees the whole file.
 pub async fn sample(places: &Places, name: &str, file: &Path, sink: Option<&str>) -> Result<u8> {
-    let scratch =
-        tempfile::Builder::new().permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700)).tempdir()?;
+    let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+    let scratch = tempfile::Builder::new().permissions(private).tempdir().map_err(|error| {
+        Error::needs_person(format!("cannot make a temporary folder: {error}"))
+            .with_help("point TMPDIR at a folder that this user may write")
+    })?;
     let folder = scratch.path().join("in");
     let copy = || {
         std::fs::create_dir(&folder)?;

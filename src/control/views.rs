@@ -234,6 +234,9 @@ pub struct Outcome {
     /// Null if the poll succeeded.
     pub error: Option<String>,
     pub help: Option<String>,
+    /// Whether the error needs a person. If not, it is an outage, and may pass by itself.
+    #[serde(default)]
+    pub blocked: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

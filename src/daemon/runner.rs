@@ -342,5 +342,6 @@ pub async fn report(entry: &Entry, outcome: &Outcome) -> views::Outcome {
         watermark: entry.state.watermark().await.unwrap_or_default(),
         error: outcome.error.as_ref().map(|error| error.message().to_owned()),
         help: outcome.error.as_ref().and_then(|error| error.help()).map(str::to_owned),
+        blocked: outcome.error.as_ref().is_some_and(|error| error.class() != Class::Outage),
     }
 }

@@ -108,5 +108,9 @@ fn private_folder(path: &Path) -> io::Result<()> {
 }
 
 fn unusable(error: io::Error) -> Error {
-    Error::needs_person(error).with_help("run as the user who owns that folder, or choose another with --state")
+    let help = match error.kind() {
+        io::ErrorKind::ReadOnlyFilesystem => "mount a writable volume there, or choose another folder with --state",
+        _ => "run as the user who owns that folder, or choose another with --state",
+    };
+    Error::needs_person(error).with_help(help)
 }
