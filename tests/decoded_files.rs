@@ -50,10 +50,10 @@ fn the_limit_and_a_redelivery_go_by_the_decoded_bytes() {
 }
 
 /// A home for GnuPG, whose agent ends with it.
-struct Keyring(PathBuf);
+pub struct Keyring(pub PathBuf);
 
 impl Keyring {
-    fn gpg(&self, arguments: &str, input: &str) -> Vec<u8> {
+    pub fn gpg(&self, arguments: &str, input: &str) -> Vec<u8> {
         let mut command = Command::new("gpg");
         command
             .env("GNUPGHOME", &self.0)

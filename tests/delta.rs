@@ -37,7 +37,7 @@ fn python(site: &Site, script: &str) -> Value {
 }
 
 /// The rows of a table, by `id`.
-fn rows(site: &Site, table: &str) -> Value {
+pub fn rows(site: &Site, table: &str) -> Value {
     python(site, &format!("show(q('{table}', 'select * from t order by id'))"))
 }
 
