@@ -2,6 +2,9 @@
 
 mod audits;
 mod finding;
+mod landing;
+mod letters;
+mod past;
 mod pausing;
 mod queries;
 
@@ -235,7 +238,7 @@ fn history_is_paged_a_record_is_traced_and_a_file_delivered_again() {
     let browser = signed_in(&daemon);
     browser.wait_for_text("#past li:first-child", "60.csv");
     browser.click("#past-older");
-    browser.wait_for_text("#past li:first-child", "50.csv");
+    browser.wait_for_text("#past li:first-child", "10.csv");
     browser.click("#trace-value");
     browser.press(&format!("7{ENTER}"));
     browser.wait_for_text("#trace-result", "07.csv, line 2");
@@ -244,32 +247,4 @@ fn history_is_paged_a_record_is_traced_and_a_file_delivered_again() {
     browser.press(&format!("07.csv{ENTER}"));
     wait_until("the second delivery", || site.ids().len() == 61);
     assert_eq!(browser.errors(), [""; 0]);
-}
-
-#[test]
-fn the_live_window_takes_a_query() {
-    let site = Site::new();
-    site.job(&["schedule = '20ms'", FROM_FOLDER, TO_FOLDER]);
-    site.put("in/a.csv", csv(1..=3));
-    let daemon = site.daemon();
-    let browser = signed_in(&daemon);
-    browser.wait_for_text("#live-note", "A sample");
-    let ask = |query: &str| {
-        browser.evaluate("document.getElementById('live-sql').value = ''");
-        browser.click("#live-sql");
-        browser.press(&format!("{query}{ENTER}"));
-    };
-    ask("select sum(id) as total from job");
-    browser.wait_for_text("#live li", "\"total\":6");
-    browser.wait_for_text("#live-note", "has ended");
-    ask("select stream id from jbo");
-    browser.wait_for_text("#live-note", "did you mean");
-    ask("select stream id as wanted from job");
-    let mut files = 0..;
-    wait_until("a row of the stream", || {
-        site.put(format!("in/b{}.csv", files.next().unwrap()), csv([7]));
-        browser.texts("#live li").iter().any(|row| row.contains("wanted"))
-    });
-    ask("");
-    browser.wait_for_text("#live-note", "A sample");
 }

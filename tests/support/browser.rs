@@ -54,6 +54,16 @@ impl Browser {
         self.post(&format!("element/{id}/click"), json!({}));
     }
 
+    /// Two clicks at one point, far enough apart for the first to be answered.
+    pub fn double_click(&self, selector: &str) {
+        self.evaluate(&format!("document.querySelector({selector:?}).scrollIntoView({{ block: 'center' }})"));
+        let found = self.post("element", json!({ "using": "css selector", "value": selector }));
+        let [down, up] = ["pointerDown", "pointerUp"].map(|kind| json!({ "type": kind, "button": 0 }));
+        let to = json!({ "type": "pointerMove", "origin": found, "x": 0, "y": 0 });
+        let steps = json!([to, down, up, { "type": "pause", "duration": 100 }, down, up]);
+        self.post("actions", json!({ "actions": [{ "type": "pointer", "id": "mouse", "actions": steps }] }));
+    }
+
     /// Presses each key in turn, wherever the focus is.
     pub fn press(&self, keys: &str) {
         let stroke = |key| ["keyDown", "keyUp"].map(|kind| json!({ "type": kind, "value": key }));

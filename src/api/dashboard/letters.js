@@ -1,106 +1,86 @@
-// The chosen job's dead letters, newest first, a page at a time. They are fetched again after each poll, since a
-// replay that fails again changes an id and not the count.
+// The chosen job's dead letters. The buttons for many act on exactly those that they count, or the daemon refuses.
 
 import * as api from "./api.js";
-import { amount, byId, clear, code, count, element, fill, record, report, span } from "./view.js";
+import { paged } from "./pages.js";
+import { amount, badge, byId, clear, code, count, element, fill, record, report, span, whileBusy } from "./view.js";
 
 const PAGE = 20;
-const [list, search] = [byId("letters"), byId("letters-search")];
+const TYPING_MS = 250;
+const search = byId("letters-search");
+const list = paged("letters", fetchPage, offerAll);
 
-let job, loadedAt, shownIds;
-/** The id below which each page that was opened starts. The first has none. */
-let pages = [];
-let loads = 0;
+let job;
 
 export function show(status) {
-  if (status.name !== job?.name) {
-    [pages, loadedAt, shownIds, search.value] = [[], undefined, undefined, ""];
-    clear(byId("letters-result"));
-    list.replaceChildren();
-  }
+  const isOther = status.name !== job?.name;
   job = status;
-  const waiting = job.state === "paused" ? "are waiting for the job to be resumed" : "are waiting for the job’s next poll";
-  fill(byId("letters-waiting"), job.replaying ? `Replayed dead letters ${waiting}.` : null);
-  // A search may read every dead letter, so it is not made again for a mere poll.
-  const now = [job.dead_letters, job.replaying, job.dead_letters && !search.value && job.last_poll].join();
-  if (now !== loadedAt) {
-    loadedAt = now;
-    load();
+  if (isOther) {
+    search.value = "";
+    clear(byId("letters-result"));
+    list.restart();
   }
+  const waiting = job.state === "paused" ? "the job to be resumed" : "the job’s next poll";
+  fill(byId("letters-waiting"), job.replaying ? `Replayed records are waiting for ${waiting}.` : null);
+  list.refresh([job.name, job.dead_letters, job.dead_letter_changes].join());
 }
 
-/** Keeps every digit of a record's numbers, in a browser that can. */
-function exact(_name, value, context) {
-  return typeof value === "number" && context && String(value) !== context.source ? JSON.rawJSON(context.source) : value;
+async function fetchPage(before) {
+  const text = search.value.trim();
+  const found = text ? { search: text } : {};
+  const [reply, counted] = await Promise.all([
+    api.send("GET", api.route(job.name, "dead-letters"), { ...found, newest: true, limit: PAGE, ...(before && { before }) }),
+    api.get(job.name, "dead-letters/count", found),
+  ]);
+  const letters = await api.exactly(reply);
+  const howMany = amount(counted.count, "dead letters");
+  return {
+    items: letters.map(item),
+    next: reply.headers.has("link") && letters.at(-1).id,
+    note: counted.count ? `${howMany}${text && ` with “${text}”`}.` : `None${text && " matches"}.`,
+    all: counted.count && {
+      which: { ...found, selection: counted.selection },
+      label: text ? `${count(counted.count)} found` : `all ${count(counted.count)}`,
+      described: howMany + (text && ` with “${text}”`),
+    },
+  };
 }
 
-async function load() {
-  const turn = ++loads;
-  try {
-    const which = { newest: true, limit: PAGE, ...(search.value && { search: search.value }), ...(pages.length && { before: pages.at(-1) }) };
-    const reply = await api.send("GET", api.route(job.name, "dead-letters"), which);
-    const letters = JSON.parse(await reply.text(), exact);
-    if (turn !== loads) return;
-    if (!letters.length && pages.pop()) return load();
-    draw(letters, reply.headers.has("link"));
-  } catch (problem) {
-    if (turn !== loads) return;
-    loadedAt = undefined; // so that the next refresh tries again
-    fill(byId("letters-note"), problem.message);
-  }
+function offerAll({ all }) {
+  const [replay, discard] = [byId("replay-all"), byId("discard-all")];
+  replay.hidden = discard.hidden = !all;
+  if (!all) return;
+  fill(replay, `Replay ${all.label}`);
+  fill(discard, `Discard ${all.label}`);
+  replay.onclick = () => handle(replay, "replay", all.which);
+  discard.onclick = () => isSure(all.described) && handle(discard, "discard", all.which);
 }
 
-function draw(letters, hasOlder) {
-  const ids = letters.map(({ id }) => id);
-  if (ids.join() !== shownIds?.join()) {
-    const hadFocus = list.contains(document.activeElement);
-    list.replaceChildren(...letters.map(item));
-    if (hadFocus) byId("letters-title").focus();
-  }
-  shownIds = ids;
-  const none = search.value ? "None matches." : "None.";
-  fill(byId("letters-note"), letters.length ? `Page ${pages.length + 1}, newest first. ${count(job.dead_letters)} in all.` : none);
-  byId("letters-older").hidden = !hasOlder;
-  byId("letters-newer").hidden = !pages.length;
-  byId("replay-all").hidden = !letters.length || search.value !== "";
-}
+const isSure = (what) => confirm(`Discard ${what}? What is discarded will never be delivered.`);
 
 function item(letter) {
-  const { id, origin, line, sink, error, raw } = letter;
+  const { id, origin, line, sink, error, raw, deleted } = letter;
   const where = [origin, line && `line ${line}`, sink && `refused by ${sink}`, new Date(letter.at).toLocaleString()];
-  const discard = () => confirm(`Discard dead letter ${id}? It will never be delivered.`) && handle("discard", { id });
+  const replay = ({ target }) => handle(target, "replay", { id });
+  const discard = ({ target }) => isSure(`dead letter ${id}`) && handle(target, "discard", { id });
   const heading = element(
     "div",
     { className: "row" },
-    element("p", {}, element("b", {}, `#${id} `), span("quiet", where.filter(Boolean).join(" · "))),
-    "record" in letter ? element("button", { ariaLabel: `Replay ${id}`, onclick: () => handle("replay", { id }) }, "Replay") : null,
-    element("button", { ariaLabel: `Discard ${id}`, onclick: discard }, "Discard"),
+    element("p", {}, element("b", {}, `#${id} `), span("quiet", `${where.filter(Boolean).join(" · ")} `), deleted && badge("delete")),
+    "record" in letter ? element("button", { ariaLabel: `Replay ${id}`, onclick: replay }, "Replay") : null,
+    api.may("admin") ? element("button", { ariaLabel: `Discard ${id}`, onclick: discard }, "Discard") : null,
   );
   const content = "record" in letter ? record(JSON.stringify(letter.record), Infinity) : code(raw ?? "");
   return element("li", {}, heading, element("p", { className: "bad" }, error), content);
 }
 
-function handle(action, which) {
-  const { name } = job;
-  report(byId("letters-result"), async () => {
-    const handled = await api.post(name, `dead-letters/${action}`, which);
-    [loadedAt, pages] = [undefined, "id" in which ? pages : []];
-    load();
+function handle(button, action, which) {
+  const ask = async () => {
+    const handled = await api.post(job.name, `dead-letters/${action}`, which).finally(list.load);
     const left = handled.unreadable ? ` ${count(handled.unreadable)} could not be read as records, and stay.` : "";
     const done = amount(handled.count, "dead letters");
     return action === "replay" ? `Queued ${done}. One that fails again comes back under a new id.${left}` : `Discarded ${done}.`;
-  });
+  };
+  whileBusy(button, () => report(byId("letters-result"), ask));
 }
 
-function turnTo(starts) {
-  pages = starts;
-  load();
-}
-
-byId("replay-all").onclick = () => handle("replay", {});
-byId("letters-older").onclick = () => turnTo([...pages, shownIds.at(-1)]);
-byId("letters-newer").onclick = () => turnTo(pages.slice(0, -1));
-search.oninput = () => {
-  clearTimeout(search.timer);
-  search.timer = setTimeout(() => turnTo([]), 250);
-};
+search.oninput = () => list.restart(TYPING_MS);

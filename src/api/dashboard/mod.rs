@@ -31,6 +31,7 @@ const FILES: &[(&str, &str, &str)] = &[
     ("/assets/detail.js", SCRIPT, include_str!("detail.js")),
     ("/assets/live.js", SCRIPT, include_str!("live.js")),
     ("/assets/letters.js", SCRIPT, include_str!("letters.js")),
+    ("/assets/pages.js", SCRIPT, include_str!("pages.js")),
     ("/assets/past.js", SCRIPT, include_str!("past.js")),
     ("/assets/reset.js", SCRIPT, include_str!("reset.js")),
 ];

@@ -1,60 +1,66 @@
 // The chosen job's past: its history, newest first, the trace of one record, and a file or row delivered again.
 
 import * as api from "./api.js";
-import { amount, badge, byId, clear, code, element, fill, report, span } from "./view.js";
+import { paged } from "./pages.js";
+import { amount, badge, byId, clear, code, element, report, span, whileBusy } from "./view.js";
 
-const PAGE = 10;
+const PAGE = 50;
 const MOST_TRACES = 100;
+const day = byId("past-day");
+const list = paged("past", fetchPage);
 
-let job, loadedAt, oldestShown;
-/** The time before which each page that was opened ends. The first has none. */
-let pages = [];
-let loads = 0;
+let job;
 
 export function show(status) {
-  if (status.name !== job?.name) {
-    [pages, loadedAt] = [[], undefined];
-    for (const id of ["trace", "redeliver"]) {
-      byId(id).reset();
-      clear(byId(`${id}-result`));
-    }
-    const sinks = status.sinks.length > 1 ? status.sinks : [];
+  const isOther = status.name !== job?.name;
+  job = status;
+  if (isOther) {
+    day.value = "";
+    for (const id of ["trace", "redeliver"]) byId(id).reset();
+    for (const id of ["past", "trace", "redeliver"]) clear(byId(`${id}-result`));
+    const sinks = job.sinks.length > 1 ? job.sinks : [];
     byId("redeliver-sink").replaceChildren(new Option("Every sink", ""), ...sinks.map((sink) => new Option(sink)));
     byId("redeliver-sink").hidden = !sinks.length;
+    list.restart();
   }
-  job = status;
   byId("trace").hidden = !job.trace;
-  byId("trace-value").placeholder = `A value of ${job.trace}`;
+  byId("trace-value").placeholder = `A value of ${job.trace}${job.family ? `, in any job of ${job.family}` : ""}`;
   byId("redeliver").hidden = ["webhook", "queue", "http"].includes(job.source);
-  const now = [job.delivered, job.dead_letters, job.watermark].join();
-  if (now !== loadedAt) {
-    loadedAt = now;
-    load();
-  }
+  list.refresh([job.name, job.delivered, job.filtered, job.dead_letters, job.dead_letter_changes, job.watermark].join());
 }
 
-const ask = async (path, parameters) => (await api.send("GET", path, { job: job.name, ...parameters })).json();
+const ask = async (path, parameters) => (await api.send("GET", path, parameters)).json();
 const when = (iso) => span("quiet", `${new Date(iso).toLocaleString()} `);
+const source = (origin, stage) => (stage ? `results of ${stage}` : origin);
 
-async function load() {
-  const turn = ++loads;
-  try {
-    const found = await ask("history", { newest: true, limit: PAGE + 1, ...(pages.length && { until: pages.at(-1) }) });
-    if (turn !== loads) return;
-    const lines = found.slice(-PAGE).reverse();
-    oldestShown = lines.at(-1)?.at;
-    fill(byId("past"), ...lines.map(item));
-    fill(byId("past-note"), lines.length ? null : "Nothing has been read.");
-    byId("past-older").hidden = found.length <= PAGE;
-    byId("past-newer").hidden = !pages.length;
-  } catch (problem) {
-    if (turn !== loads) return;
-    loadedAt = undefined; // so that the next refresh tries again
-    fill(byId("past-note"), problem.message);
-  }
+/** By the browser's clock, like the times that are shown. */
+function chosenDay() {
+  if (!day.value) return {};
+  const [since, until] = [new Date(`${day.value}T00:00`), new Date(`${day.value}T24:00`)];
+  return { since: since.toISOString(), until: until.toISOString() };
 }
 
-const source = (origin, stage) => (stage ? `results of ${stage}` : origin);
+async function fetchPage(until) {
+  const found = await ask("history", { job: job.name, newest: true, limit: PAGE + 1, ...chosenDay(), ...(until && { until }) });
+  const lines = found.slice(-PAGE).reverse();
+  const none = day.value ? "Nothing was read on that day, or it is older than keep_history." : "Nothing has been read.";
+  return { items: lines.map(item), next: found.length > PAGE && lines.at(-1).at, note: lines.length ? null : none };
+}
+
+function item(line) {
+  const { at, origin, stage, records, deletes, dead_letters, outputs } = line;
+  const counts = [
+    records > deletes || !deletes ? ` ${amount(records - deletes, "records")} ` : " ",
+    deletes ? span("badge warn", amount(deletes, "deletes")) : null,
+    dead_letters ? span("bad", ` with ${amount(dead_letters, "dead letters")}`) : null,
+  ];
+  const written = outputs.length ? span("quiet", ` → ${outputs.join(", ")}`) : null;
+  const onclick = ({ target }) => redeliver(target, byId("past-result"), { item: line.item, ...(line.source && { source: line.source }) });
+  const again = line.item && api.may("operator") ? element("button", { ariaLabel: `Redeliver ${line.item}`, onclick }, "Redeliver") : null;
+  return element("li", { className: "row" }, element("p", {}, when(at), code(source(origin, stage)), ...counts, written), again);
+}
+
+day.onchange = () => list.restart();
 
 function via({ stage, window }) {
   if (!window) return stage;
@@ -62,39 +68,36 @@ function via({ stage, window }) {
   return start === end ? `${stage} at ${start}` : `${stage} from ${start} to ${end}`;
 }
 
-function item({ at, origin, stage, records, dead_letters, outputs }) {
-  const letters = dead_letters ? span("bad", `, ${amount(dead_letters, "dead letters")}`) : null;
-  const written = outputs.length ? span("quiet", ` → ${outputs.join(", ")}`) : null;
-  return element("li", {}, when(at), code(source(origin, stage)), ` ${amount(records, "records")}`, letters, written);
+function traced({ job: name, at, origin, stage, line, outcome, deleted, sinks, via: stages }) {
+  const member = job.family && element("a", { href: `#${new URLSearchParams({ job: name })}` }, `${name} `);
+  const way = [stages.map(via), sinks].filter((names) => names.length).map((names) => ` → ${names.join(", ")}`);
+  const place = code(line && !stage ? `${origin}, line ${line}` : source(origin, stage));
+  return element("p", {}, when(at), badge(outcome), " ", ...(deleted ? [badge("delete"), " "] : []), member, place, way.join(""));
 }
 
-function turnTo(ends) {
-  pages = ends;
-  load();
+async function trace() {
+  const found = await ask("trace", { job: job.family ?? job.name, value: byId("trace-value").value, limit: MOST_TRACES });
+  if (found.length) return [...found.map(traced), found.length < MOST_TRACES ? null : `These are the first ${MOST_TRACES}.`];
+  const isHeld = job.last_error ? " The job is held up, and the records that wait with the one at fault cannot be traced yet." : "";
+  return `No record with that value was found.${isHeld}`;
 }
-
-byId("past-older").onclick = () => turnTo([...pages, oldestShown]);
-byId("past-newer").onclick = () => turnTo(pages.slice(0, -1));
 
 byId("trace").onsubmit = (event) => {
   event.preventDefault();
-  report(byId("trace-result"), async () => {
-    const found = await ask("trace", { value: byId("trace-value").value, limit: MOST_TRACES });
-    if (!found.length) return "No record with that value was read.";
-    const shown = found.map(({ at, origin, stage, line, outcome, sinks, via: stages }) => {
-      const way = [stages.map(via), sinks].filter((names) => names.length).map((names) => ` → ${names.join(", ")}`);
-      return element("p", {}, when(at), badge(outcome), " ", code(line && !stage ? `${origin}, line ${line}` : source(origin, stage)), way.join(""));
-    });
-    return found.length < MOST_TRACES ? shown : [...shown, `These are the first ${MOST_TRACES}.`];
-  });
+  whileBusy(event.submitter, () => report(byId("trace-result"), trace));
 };
+
+function redeliver(button, output, which) {
+  if (!confirm(`Deliver ${which.item} again to ${which.sink ?? "every sink"}?`)) return;
+  const queue = async () => {
+    const { records } = await api.post(job.name, "redeliver", which);
+    return `Queued ${amount(records, "records")} of ${which.item} for the job’s next poll.`;
+  };
+  whileBusy(button, () => report(output, queue));
+}
 
 byId("redeliver").onsubmit = (event) => {
   event.preventDefault();
   const [item, sink] = [byId("redeliver-item").value, byId("redeliver-sink").value];
-  if (!confirm(`Deliver ${item} again to ${sink || "every sink"}?`)) return;
-  report(byId("redeliver-result"), async () => {
-    const { records } = await api.post(job.name, "redeliver", { item, ...(sink && { sink }) });
-    return `Queued ${amount(records, "records")} for the job’s next poll.`;
-  });
+  redeliver(event.submitter, byId("redeliver-result"), { item, ...(sink && { sink }) });
 };

@@ -1,5 +1,5 @@
-// Each job's rate over time, worked out from its counts since the page was opened. `sent` moves while a large file is
-// written, and `delivered` is all that a node knows of another's job.
+// Each job's rate over time, worked out from its counts since the page was opened. It goes by `delivered`, since `sent`
+// also counts the records that a sink has thrown away.
 
 const KEPT_S = 300;
 const SHORTEST_CHART_S = 20;
@@ -9,13 +9,11 @@ let samples = new Map();
 
 export function sample(jobs) {
   const at = Date.now() / 1000;
-  const extend = ({ name, state, sent, delivered }) => {
-    const isElsewhere = state === "standby";
-    const total = isElsewhere ? delivered : sent;
-    const kept = (samples.get(name) ?? []).filter((old) => old.at > at - KEPT_S && old.isElsewhere === isElsewhere);
+  const extend = ({ name, delivered: total }) => {
+    const kept = (samples.get(name) ?? []).filter((old) => old.at > at - KEPT_S);
     const base = kept.findLast((old) => old.at <= at - SMOOTHING_S) ?? kept[0];
     const rate = base && at > base.at ? Math.max(0, total - base.total) / (at - base.at) : null;
-    return [name, [...kept, { at, total, isElsewhere, rate }]];
+    return [name, [...kept, { at, total, rate }]];
   };
   samples = new Map(jobs.map(extend));
 }

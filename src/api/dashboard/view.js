@@ -1,7 +1,7 @@
 // Builds the page's elements. Whatever comes from the API enters as a text node, never as markup.
 
 const MOST_COLOURED = 2000;
-const TONES = { idle: "good", running: "accent", retrying: "warn", late: "warn", differs: "bad", blocked: "bad", delivered: "good", pending: "accent", open: "accent", waiting: "warn", failed: "bad", "dead-letter": "bad" };
+const TONES = { idle: "good", running: "accent", retrying: "warn", late: "warn", differs: "bad", blocked: "bad", delivered: "good", pending: "accent", open: "accent", waiting: "warn", delete: "warn", failed: "bad", "dead-letter": "bad" };
 
 export const byId = (id) => document.getElementById(id);
 
