@@ -2,7 +2,9 @@
 
 mod support;
 
+mod alerts;
 mod api;
+mod audit_every;
 mod azure;
 mod backfill;
 mod bad_records;
@@ -41,6 +43,7 @@ mod ftp_listings;
 mod grouping;
 mod harness;
 mod history;
+mod holidays;
 mod http_lookup;
 mod http_paging;
 mod http_sink;

@@ -111,7 +111,7 @@ impl<'t> Document<'t> {
                     self.origin.places.push((path.clone(), self.place(&key.span())));
                     self.keys.push((key.get_ref().to_string(), value.span()));
                     // `[sink]` stands for a list of one.
-                    if matches!(key.get_ref().as_ref(), "sink" | "transform") && value.get_ref().is_table() {
+                    if matches!(key.get_ref().as_ref(), "sink" | "transform" | "alert") && value.get_ref().is_table() {
                         path.push_str(".0");
                     }
                     let within = within.filter(|_| is_part);

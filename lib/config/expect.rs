@@ -57,6 +57,14 @@ impl Expect {
         }
     }
 
+    /// The cron of `by`.
+    pub fn cron_mut(&mut self) -> Option<&mut Cron> {
+        match self {
+            Self::Every(_) => None,
+            Self::By(by) | Self::Strictly { by, .. } => Some(by),
+        }
+    }
+
     pub fn is_strict(&self) -> bool {
         matches!(self, Self::Strictly { .. })
     }

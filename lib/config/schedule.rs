@@ -1,11 +1,12 @@
 //! When a job polls.
 //! A cron time is always worked out in the job's own zone, so it follows daylight saving time.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::{DateTime, SubsecRound, Utc};
+use chrono::{DateTime, NaiveDate, SubsecRound, TimeDelta, Utc};
 use chrono_tz::Tz;
 use croner::parser::{CronParser, FixedTimeRule};
 use tidepoll_base::error::{Error, Result};
@@ -43,6 +44,7 @@ impl fmt::Display for Schedule {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Every(period) => write!(out, "every {}", humantime::format_duration(*period)),
+            Self::Cron(cron) if cron.has_holidays() => write!(out, "{cron}, except on holidays"),
             Self::Cron(cron) => cron.fmt(out),
             Self::Manual => out.write_str("manual"),
         }
@@ -54,6 +56,8 @@ pub struct Cron {
     text: String,
     pattern: Arc<croner::Cron>,
     zone: Tz,
+    /// Days in `zone` on which it has no times.
+    holidays: Option<Arc<BTreeSet<NaiveDate>>>,
 }
 
 impl Cron {
@@ -72,19 +76,49 @@ impl Cron {
         if pattern.find_next_occurrence(&now, true).is_err() && pattern.find_previous_occurrence(&now, true).is_err() {
             return Err(Error::invalid(format!("\"{text}\" names a day that never comes")));
         }
-        Ok(Self { text: text.trim().to_owned(), pattern: Arc::new(pattern), zone })
+        Ok(Self { text: text.trim().to_owned(), pattern: Arc::new(pattern), zone, holidays: None })
+    }
+
+    pub fn set_holidays(&mut self, days: Arc<BTreeSet<NaiveDate>>) {
+        self.holidays = Some(days);
+    }
+
+    pub fn has_holidays(&self) -> bool {
+        self.holidays.is_some()
     }
 
     /// The first time strictly after `time`.
     pub fn after(&self, time: DateTime<Utc>) -> Option<DateTime<Utc>> {
-        let start = time.trunc_subsecs(0).with_timezone(&self.zone);
-        self.pattern.find_next_occurrence(&start, false).ok().map(|next| next.to_utc())
+        let mut start = time.trunc_subsecs(0).with_timezone(&self.zone);
+        loop {
+            let next = self.pattern.find_next_occurrence(&start, false).ok()?;
+            if !self.is_holiday(next.date_naive()) {
+                return Some(next.to_utc());
+            }
+            start = self.last_second_before(next.date_naive().succ_opt()?)?.max(next);
+        }
     }
 
     /// The last time up to and with `time`.
     pub fn until(&self, time: DateTime<Utc>) -> Option<DateTime<Utc>> {
-        let start = time.trunc_subsecs(0).with_timezone(&self.zone);
-        self.pattern.find_previous_occurrence(&start, true).ok().map(|last| last.to_utc())
+        let mut start = time.trunc_subsecs(0).with_timezone(&self.zone);
+        loop {
+            let last = self.pattern.find_previous_occurrence(&start, true).ok()?;
+            if !self.is_holiday(last.date_naive()) {
+                return Some(last.to_utc());
+            }
+            start = self.last_second_before(last.date_naive())?;
+        }
+    }
+
+    fn is_holiday(&self, day: NaiveDate) -> bool {
+        self.holidays.as_ref().is_some_and(|days| days.contains(&day))
+    }
+
+    /// Where daylight saving time begins at midnight, a day starts at a later hour.
+    fn last_second_before(&self, day: NaiveDate) -> Option<DateTime<Tz>> {
+        let start = (0..24).find_map(|hour| day.and_hms_opt(hour, 0, 0)?.and_local_timezone(self.zone).earliest())?;
+        Some(start - TimeDelta::seconds(1))
     }
 
     pub fn wall_clock(&self, time: DateTime<Utc>) -> chrono::NaiveDateTime {

@@ -1,5 +1,7 @@
 //! The keys at the top of a job file.
 
+use std::path::PathBuf;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -33,6 +35,11 @@ pub struct Settings {
     pub max_record_size: Option<Size>,
     /// The job is late if it has delivered nothing by then. Default: never late.
     pub expect: Option<ExpectSettings>,
+    /// A file with one date on each line. On those days, in the job's `time_zone`, a cron `schedule` and `expect.by` do not
+    /// apply. Default: none.
+    pub holidays: Option<PathBuf>,
+    /// How often the daemon audits the job's copies: an interval such as `24h`, or a cron expression. Default: never.
+    pub audit_every: Option<Scalar>,
     /// How long `history` and `trace` remember. `0s` turns them off. Default: `90d`.
     pub keep_history: Option<Period>,
     /// The field by whose value `tidepoll trace` finds a record. Default: none.

@@ -193,8 +193,8 @@ fn merge<'t>(own: &mut DeTable<'t>, shared: DeTable<'t>) {
 
 /// Makes a relative path that stands in a shared file, as the value of `key`, start at that file's folder.
 pub fn rebase(key: &str, text: &str, file: &File) -> Option<String> {
-    const PATHS: [&str; 8] =
-        ["each", "path", "file", "key_file", "known_hosts", "ca_file", "client_cert", "client_key"];
+    const PATHS: [&str; 9] =
+        ["each", "holidays", "path", "file", "key_file", "known_hosts", "ca_file", "client_cert", "client_key"];
     let moved = |path: &str| resolve(&file.folder_from_job, Path::new(path)).to_string_lossy().into_owned();
     match key {
         _ if file.folder_from_job.as_os_str().is_empty() => None,

@@ -36,6 +36,10 @@ pub const FILTERED: &[u8] = b"filtered";
 pub const DELETE_ALLOWANCES: &[u8] = b"delete-allowances";
 /// What the last audit found at each sink.
 pub const LAST_AUDIT: &[u8] = b"last-audit";
+/// When the last audit under `audit_every` ended or, before the first, when that key was first seen.
+pub const AUDITED_AT: &[u8] = b"audited-at";
+/// Counts the dead letters that no alert has told of yet.
+pub const UNANNOUNCED_LETTERS: &[u8] = b"unannounced-letters";
 /// The next time of a cron schedule, and what `expect` has seen.
 pub const APPOINTMENT: &[u8] = b"appointment";
 pub const EXPECTATION: &[u8] = b"expectation";

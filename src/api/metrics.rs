@@ -30,7 +30,7 @@ const COUNTERS: [(&str, &str, Reading<u64>); 5] = [
 ];
 
 #[rustfmt::skip]
-const GAUGES: [(&str, &str, Reading<f64>); 12] = [
+const GAUGES: [(&str, &str, Reading<f64>); 14] = [
     ("dead_letters", "Dead letters that are kept now.", |job| Some(job.dead_letters as f64)),
     ("queue_depth", "Messages that wait for the job in the built-in queue.", |job| Some(job.queue_depth? as f64)),
     ("lag_seconds", "How long the job has been busy, in trouble or paused.", |job| job.lag_seconds),
@@ -42,6 +42,8 @@ const GAUGES: [(&str, &str, Reading<f64>); 12] = [
     ("last_comparison_duration_seconds", "How long that kept the source busy.", |job| Some(job.last_comparison.as_ref()?.seconds)),
     ("last_comparison_changed_rows", "Rows that it delivered.", |job| Some(job.last_comparison.as_ref()?.changed as f64)),
     ("last_comparison_deleted_rows", "Rows that it found to be gone.", |job| Some(job.last_comparison.as_ref()?.deleted as f64)),
+    ("last_audit_ok", "1 if the last audit ran and left no fault.", |job| job.last_audit.as_ref().map(|_| u8::from(!job.has_failed_audit()).into())),
+    ("last_audit_timestamp_seconds", "When the last audit began.", |job| job.last_audit.as_ref()?.iter().map(|sink| sink.at).min().map(unix_time)),
     ("last_audit_faulty_rows", "Missing, extra and different rows.", |job| Some(job.last_audit.as_ref()?.iter().map(|sink| sink.faults() as f64).sum())),
 ];
 

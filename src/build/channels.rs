@@ -1,5 +1,7 @@
 //! The folders, queues and tables through which jobs feed each other, or themselves.
 
+use tidepoll_config::Expect;
+
 use crate::connector::channel::Channel;
 use crate::job_file::{JobConfig, SinkConfig};
 
@@ -11,7 +13,7 @@ pub struct Channels {
 }
 
 pub fn channels(job: &JobConfig) -> Channels {
-    let (context, sinks) = (job.context(None), job.sinks.iter().chain(&job.dead_letter).chain(&job.alert));
+    let (context, sinks) = (job.context(None), job.sinks.iter().chain(job.side_sinks()));
     let written = sinks.filter_map(|sink| sink.kind.settings.channel(&context)).collect();
     let sources = std::iter::once(&job.source.kind.settings).chain(job.joined_sources().map(|(_, own)| &own.settings));
     Channels { read: sources.filter_map(|source| source.channel(&context)).collect(), written }
@@ -30,5 +32,13 @@ pub fn warnings(job: &JobConfig) -> Vec<String> {
             )
         })
     };
-    job.sinks.iter().filter_map(warning).collect()
+    let mut warnings: Vec<String> = job.sinks.iter().filter_map(warning).collect();
+    if let Some(holidays) = &job.holidays {
+        warnings.extend(holidays.notice());
+        if matches!(job.expect, Some(Expect::Every(_))) {
+            warnings
+                .push("`expect.every` counts holidays too, so the job may turn late on one; use `expect.by`".into());
+        }
+    }
+    warnings
 }

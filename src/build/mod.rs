@@ -21,4 +21,4 @@ pub use connect::Finding;
 pub use joined::named_source;
 pub use parts::source;
 pub use plan::JobPlan;
-pub use readers::{audited, preview, scan};
+pub use readers::{auditable, audited, preview, scan};

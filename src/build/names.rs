@@ -1,13 +1,17 @@
 //! The names that sinks and stateful stages keep their state under. Their spelling never changes.
 
-use crate::job_file::{JobConfig, StageConfig};
+use crate::job_file::{JobConfig, SinkConfig, StageConfig};
 
-/// The default names that more than one sink of the job would have.
+/// The default names that more than one sink of the job, or more than one of its alerts, would have.
 pub(super) fn shared_by_sinks(job: &JobConfig) -> Vec<String> {
-    let unnamed = job.sinks.iter().filter(|config| config.name.is_none() && job.sinks.len() > 1);
-    let names: Vec<String> =
-        unnamed.filter_map(|config| Some(config.kind.settings.build(&job.context(None)).ok()?.default_name)).collect();
-    names.iter().filter(|name| names.iter().filter(|other| other == name).count() > 1).cloned().collect()
+    let shared = |sinks: Vec<&SinkConfig>, purpose: &str| -> Vec<String> {
+        let unnamed = sinks.iter().filter(|config| config.name.is_none() && sinks.len() > 1);
+        let built = unnamed.filter_map(|config| config.kind.settings.build(&job.context(None)).ok());
+        let names: Vec<String> = built.map(|built| format!("{purpose}{}", built.default_name)).collect();
+        names.iter().filter(|name| names.iter().filter(|other| other == name).count() > 1).cloned().collect()
+    };
+    [shared(job.sinks.iter().collect(), ""), shared(job.alerts.iter().map(|alert| &alert.sink).collect(), "alert ")]
+        .concat()
 }
 
 /// The name under which a stateful stage keeps its state. It is numbered among its own `kind` alone, so that

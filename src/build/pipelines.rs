@@ -17,6 +17,7 @@ use crate::connector::source::Source;
 use crate::engine::{self, Lane, Pipeline};
 use crate::job_file::{JobConfig, SinkConfig, StageConfig};
 use crate::stage::deletes::ShowDeletes;
+use crate::stage::events::OnlyEvents;
 use crate::stage::settings::Joining;
 use crate::stage::step::StepName;
 use crate::stage::{Stage, Stateful, Transform};
@@ -44,9 +45,15 @@ pub fn pipelines(job: &JobConfig, source: Box<dyn Source>, hook: &mut Option<Arc
             false => Pipeline::dead_letters(lane),
         });
     }
-    if let Some(sink) = &job.alert {
-        pipelines.push(Pipeline::alerts(builder.side_lane(sink, "alert")?));
+    let mut of_alerts = Vec::new();
+    for alert in &job.alerts {
+        let mut lane = builder.side_lane(&alert.sink, "alert")?;
+        if let Some(events) = &alert.events {
+            lane.transforms.insert(0, Box::new(OnlyEvents(events.iter().map(|event| event.name()).collect())));
+        }
+        of_alerts.push(lane);
     }
+    pipelines.extend((!of_alerts.is_empty()).then(|| Pipeline::alerts(of_alerts)));
     Ok(pipelines)
 }
 
@@ -228,12 +235,12 @@ impl Builder<'_> {
         Ok(lane)
     }
 
-    /// The lane of `[dead_letter]` or `[alert]`.
+    /// The lane of `[dead_letter]` or of an `[[alert]]`.
     fn side_lane(&mut self, config: &SinkConfig, table: &str) -> Result<Lane> {
-        let lane = self.lane(config, table, &format!("{table} "))?;
+        let lane = self.lane(config, &config.kind.path, &format!("{table} "))?;
         if !self.later.is_empty() {
             let refusal = format!("[{table}] cannot group its records, or keep any other state");
-            return Err(Error::setting(&format!("{table}.transform"), refusal));
+            return Err(Error::setting("transform", refusal).under(&config.kind.path));
         }
         Ok(lane)
     }

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use tidepoll_base::error::Result;
+use tidepoll_base::error::{Error, Result};
 use tidepoll_config::Supply;
 use tidepoll_store::Scope;
 
 use super::parts::built_source;
 use super::pipelines::pipelines;
-use super::{above, fit, masks, snapshots};
+use super::{above, fit, masks, readers, snapshots};
 use crate::catalog::STORED_STAGES;
 use crate::connector::BuiltSource;
 use crate::connector::hook::Hook;
@@ -41,6 +41,13 @@ impl JobPlan {
         fit::check_made_deletes(job)?;
         let pipelines = pipelines(job, source, &mut hook)?;
         above::check(job)?;
+        if job.audit_every.is_some() {
+            let refused = |error: Error| {
+                let own = Error::setting("audit_every", error.message());
+                error.help().into_iter().fold(own, Error::with_help)
+            };
+            readers::auditable(job).map_err(refused)?;
+        }
         let stages = job.transforms.iter().chain(job.sinks.iter().flat_map(|sink| &sink.transforms));
         let settings = JobSettings {
             job: job.name.as_str().into(),
@@ -56,6 +63,7 @@ impl JobPlan {
                 .collect::<Vec<_>>()
                 .join("\n"),
             pushes_letters: job.dead_letter.is_some(),
+            announces_letters: job.announces(engine::Event::DeadLetters),
             reads_files: matches!(job.context(None).supply, Supply::WholeFiles | Supply::FileParts),
             stored_stages: &STORED_STAGES,
         };

@@ -3,6 +3,7 @@
 use tidepoll_base::error::{Error, Result};
 use tidepoll_config::Context;
 use tidepoll_store::Scope;
+use tidepoll_store::memory::MemoryStore;
 
 use super::joined;
 use super::parts::{source, source_in, stage};
@@ -42,6 +43,21 @@ pub struct AuditParts {
     pub source: Box<dyn AuditedSource>,
     pub transforms: Vec<Box<dyn Transform>>,
     pub sink: Box<dyn AuditedSink>,
+}
+
+/// The place and the name of each sink that can be audited. There is at least one.
+pub fn auditable(job: &JobConfig) -> Result<Vec<(usize, String)>> {
+    let mut sinks = Vec::new();
+    for n in 0..job.sinks.len() {
+        sinks.extend(audited(job, n, &MemoryStore::scope())?.map(|parts| (n, parts.name)));
+    }
+    if sinks.is_empty() {
+        return Err(Error::invalid("there is nothing to audit").with_help(
+            "an audit needs a sql source, and a sink that follows no other: a Delta mirror, or a sql sink with a mode other \
+             than insert",
+        ));
+    }
+    Ok(sinks)
 }
 
 /// `None` unless both the source and the job's `n`th sink can be audited. `state` is the source's, and only to be read.

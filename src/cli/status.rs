@@ -67,7 +67,12 @@ fn render(jobs: &[JobStatus], before: Option<&(Instant, Vec<JobStatus>)>) -> Str
     let row = |job: &JobStatus| {
         [
             job.name.clone(),
-            format!("{}{}", job.state.name(), if job.late { ", late" } else { "" }),
+            [
+                job.state.name(),
+                if job.late { ", late" } else { "" },
+                if job.has_failed_audit() { ", audit failed" } else { "" },
+            ]
+            .concat(),
             or_dash(job.watermark.as_deref()),
             number(job.delivered) + &rate(job).unwrap_or_default(),
             number(job.dead_letters),
@@ -125,6 +130,8 @@ fn render(jobs: &[JobStatus], before: Option<&(Instant, Vec<JobStatus>)>) -> Str
                     .map(|help| format!("  help: {}", tame(help))),
             );
         }
+        let audit_errors = job.last_audit.iter().flatten().filter_map(|report| report.error.as_ref());
+        lines.extend(audit_errors.map(|error| format!("\n{}: audit: {}", job.name, tame(error))));
         let notes = job.method.iter().chain(&job.notices);
         lines.extend(notes.map(|note| format!("\n{}: note: {}", job.name, tame(note))));
     }
@@ -135,7 +142,7 @@ fn colour(job: &JobStatus) -> &'static str {
     match job.state {
         Phase::Blocked => "31",
         Phase::Retrying => "33",
-        _ if job.late || job.last_audit.iter().flatten().any(|report| report.faults() > 0) => "33",
+        _ if job.late || job.has_failed_audit() => "33",
         Phase::Paused | Phase::Standby => "2",
         Phase::Idle | Phase::Running => "",
     }

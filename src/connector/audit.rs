@@ -66,8 +66,8 @@ pub struct Opened {
 /// Without one, `stage` may follow each `compare`, and `replace` the last.
 #[async_trait]
 pub trait AuditedSink: Send {
-    /// Takes note of the rows that the target has now. `None` if it keeps no copy of such records.
-    async fn open(&mut self, sample: &Batch, company: &Company<'_>) -> Result<Option<Opened>>;
+    /// Takes note of the rows that the target has now.
+    async fn open(&mut self, sample: &Batch, company: &Company<'_>) -> Result<Opened>;
 
     /// Why the target's extra rows may be another's, and what to do. `is_partial`: the job copies only some of its
     /// source's rows.
@@ -116,6 +116,12 @@ pub struct Audited {
     pub sink: String,
     #[schemars(with = "String")]
     pub at: DateTime<Utc>,
+    /// Whether the audit ran, and left no fault.
+    #[serde(default)]
+    pub ok: bool,
+    /// Why the audit could not run. The counts are then those of the last one that could.
+    #[serde(default)]
+    pub error: Option<String>,
     pub source_rows: u64,
     pub target_rows: u64,
     pub missing: u64,
@@ -135,5 +141,12 @@ pub struct Audited {
 impl Audited {
     pub fn faults(&self) -> u64 {
         self.missing + self.extra + self.different
+    }
+
+    /// The same report, with its faults counted as rows that wait for a poll.
+    #[must_use]
+    pub fn into_pending(self) -> Self {
+        let pending = self.pending + self.faults();
+        Self { missing: 0, extra: 0, different: 0, pending, examples: Vec::new(), ..self }
     }
 }

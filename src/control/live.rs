@@ -54,6 +54,8 @@ pub struct Requests {
     /// The state was changed from outside, and has to be read again.
     pub changed: bool,
     pub poll: bool,
+    /// Alerts were put in the state from outside.
+    pub alerts: bool,
     /// They wait for a poll that begins after they asked.
     pub waiters: Vec<oneshot::Sender<Outcome>>,
 }
@@ -104,18 +106,32 @@ impl Live {
 
     /// Asks for a poll. `None` if the job stopped or was paused before that had ended.
     pub async fn poll_and_wait(&self) -> Option<Outcome> {
+        self.wait_for_poll(true).await
+    }
+
+    /// Waits for a whole poll that begins after this call. Unless `asks_for_it`, that is the job's own next one.
+    pub async fn wait_for_poll(&self, asks_for_it: bool) -> Option<Outcome> {
         let (waiter, outcome) = oneshot::channel();
         {
             let waiters = &mut self.exchange.lock().requests.waiters;
             waiters.retain(|waiter| !waiter.is_closed());
             waiters.push(waiter);
         }
-        self.nudge(Nudge::Poll);
+        if asks_for_it {
+            self.nudge(Nudge::Poll);
+        } else {
+            self.wake.notify_one();
+        }
         tokio::select! {
             biased;
             outcome = outcome => outcome.ok(),
             () = self.retired.cancelled() => None,
         }
+    }
+
+    pub(super) fn ask_to_send_alerts(&self) {
+        self.exchange.lock().requests.alerts = true;
+        self.wake.notify_one();
     }
 
     /// Some of the records being delivered, as JSON, until the runner ends.

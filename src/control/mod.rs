@@ -7,6 +7,7 @@ mod change;
 pub mod expectation;
 mod history;
 mod inspect;
+pub mod last_audit;
 pub mod letters;
 mod live;
 mod query;
@@ -28,6 +29,7 @@ use tidepoll_config::Secret;
 use tidepoll_store::{KeyRange, keys};
 use tokio::sync::{mpsc, oneshot};
 
+pub use self::audit::AuditSeries;
 pub use self::change::paused;
 pub use self::live::Live;
 pub use self::query::{QueryEvent, QueryResult};

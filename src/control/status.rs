@@ -7,8 +7,7 @@ use tidepoll_store::{KeyRange, keys};
 
 use super::expectation::Expectation;
 use super::views::{JobStatus, Phase};
-use super::{Control, Entry, Mode, audit, backfill, sources};
-use crate::connector::audit::Audited;
+use super::{Control, Entry, Mode, backfill, last_audit, sources};
 use crate::connector::comparison;
 use crate::job_file::JobConfig;
 use crate::stage::sql;
@@ -68,8 +67,9 @@ impl Control {
         };
         let joins = sources::status(&job.state, config, &report).await?;
         let windows = windows.into_iter().chain(joins.waiting).reduce(sql::status::Windows::with);
-        let last_audit: Option<Vec<Audited>> = job.state.scope().load(keys::LAST_AUDIT).await?;
-        let faults = audit::notices(last_audit.as_deref().unwrap_or_default());
+        let last_audit = last_audit::load(job).await?;
+        let holidays = config.and_then(|config| config.holidays.as_ref()?.notice());
+        let faults = last_audit::notices(last_audit.as_deref().unwrap_or_default());
         Ok(JobStatus {
             name: job.name().to_owned(),
             state,
@@ -86,7 +86,7 @@ impl Control {
             next_poll: shown.next_poll.filter(|_| !stored.paused),
             lag_seconds: behind_since.map(|since| (now - since).num_milliseconds().max(0) as f64 / 1000.0),
             late: late.is_some(),
-            notices: [stale, unselected, unfinished, late]
+            notices: [stale, unselected, unfinished, late, holidays]
                 .into_iter()
                 .flatten()
                 .chain(faults)

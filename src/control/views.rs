@@ -119,6 +119,13 @@ pub struct JobStatus {
     pub trace: Option<String>,
 }
 
+impl JobStatus {
+    /// Whether its last audit left faults, or could not run.
+    pub fn has_failed_audit(&self) -> bool {
+        self.last_audit.iter().flatten().any(|report| !report.ok)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum BackfillPhase {

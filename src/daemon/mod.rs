@@ -2,6 +2,7 @@
 //! new runner starts only after its old one has ended.
 
 mod alarm;
+mod auditor;
 mod feeding;
 mod lateness;
 mod leases;
@@ -65,7 +66,8 @@ impl Daemon {
 
     fn spawn(&mut self, Ready { entry, live, job }: Ready) {
         let lock = Arc::clone(self.locks.entry(entry.name().to_owned()).or_default());
-        let runner = Runner { entry, live, job, services: Arc::clone(&self.services) };
+        let runner =
+            Runner { entry, live, job, services: Arc::clone(&self.services), control: Arc::clone(&self.control) };
         self.tasks.spawn(async move {
             let _held = lock.lock().await;
             runner.run().await;
@@ -84,7 +86,7 @@ impl Daemon {
         Ok(reloaded)
     }
 
-    /// Asks the servers that list a family's members again, and reads the files that `each` names if they have changed. The
+    /// Asks the servers that list a family's members again, and reads the files that `each` and `holidays` name if they have changed. The
     /// job files are not read. It changes no job, and so may be dropped.
     pub async fn find_members(&self) -> Result<Option<JobFiles>> {
         self.files.with_present_members(self.control.state()).await

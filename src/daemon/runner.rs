@@ -12,14 +12,16 @@ use tidepoll_store::{Durability, Scope, Txn, keys};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::alarm::{self, Alarm};
+use super::auditor::Auditor;
 use super::lateness::Lateness;
 use super::leases::Lease;
 use super::services::Services;
 use super::timetable::{NextCronTime, Timetable};
 use crate::build;
-use crate::control::{Entry, Live, views};
+use crate::control::{Control, Entry, Live, views};
 use crate::engine::{Job, Outcome};
 use crate::job_file::JobConfig;
 use crate::state::backfill::BackfillRequest;
@@ -32,6 +34,7 @@ pub struct Runner {
     pub live: Arc<Live>,
     pub job: Job,
     pub services: Arc<Services>,
+    pub control: Arc<Control>,
 }
 
 /// What the runner knows during one lease.
@@ -82,6 +85,7 @@ impl Runner {
 
     async fn serve(&mut self, config: &JobConfig, lease: &mut Lease, wake: &Notify, not_before: Instant) -> Result<()> {
         let mut pending = Box::pin(self.load(config, not_before)).await?;
+        let _auditor = self.start_auditor(config);
         while !self.live.retired.is_cancelled() && !lease.ended.is_cancelled() {
             let asked = self.live.take_requests();
             pending.is_asked |= asked.poll;
@@ -90,6 +94,9 @@ impl Runner {
                 // What a person has set going does not wait for `commit_every`.
                 pending.not_before = not_before;
                 Box::pin(self.look_again(&mut pending)).await?;
+            }
+            if asked.alerts {
+                Box::pin(self.job.send_alerts(None, &self.live.retired)).await;
             }
             if pending.wants_poll() {
                 Box::pin(self.poll(lease, wake, &mut pending)).await?;
@@ -107,6 +114,17 @@ impl Runner {
             }
         }
         Ok(())
+    }
+
+    fn start_auditor(&self, config: &JobConfig) -> Option<AbortOnDropHandle<()>> {
+        let auditor = Auditor {
+            every: config.audit_every.clone()?,
+            control: Arc::clone(&self.control),
+            entry: Arc::clone(&self.entry),
+            live: Arc::clone(&self.live),
+            may_ask_for_polls: matches!(config.schedule, Schedule::Every(_)),
+        };
+        Some(AbortOnDropHandle::new(tokio::spawn(auditor.run())))
     }
 
     async fn load(&mut self, config: &JobConfig, not_before: Instant) -> Result<Pending> {

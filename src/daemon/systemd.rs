@@ -54,5 +54,6 @@ fn describe(jobs: &[JobStatus]) -> String {
     };
     let phases = [Phase::Blocked, Phase::Retrying, Phase::Paused, Phase::Standby];
     let troubles: String = phases.iter().map(|phase| part(phase.name(), &|job| job.state == *phase)).collect();
-    format!("{} job{}{troubles}{}", jobs.len(), if jobs.len() == 1 { "" } else { "s" }, part("late", &|job| job.late))
+    let (late, audits) = (part("late", &|job| job.late), part("failed an audit", &JobStatus::has_failed_audit));
+    format!("{} job{}{troubles}{late}{audits}", jobs.len(), if jobs.len() == 1 { "" } else { "s" })
 }

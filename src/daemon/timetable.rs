@@ -37,6 +37,9 @@ impl Timetable {
             Schedule::Every(period) => Self::Every { period: *period, next: Instant::now() },
             Schedule::Cron(cron) => {
                 let kept = kept.filter(|kept| kept.cron == cron.to_string()).and_then(|kept| kept.at);
+                // The holidays may have changed since that time was stored.
+                let revised = |at: DateTime<Utc>| cron.after((at - Duration::from_secs(1)).min(now));
+                let kept = if cron.has_holidays() { kept.and_then(revised) } else { kept };
                 Self::Cron { cron: cron.clone(), next: kept.or_else(|| cron.after(now)) }
             }
             Schedule::Manual => Self::Manual,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use chrono::Utc;
 use tidepoll_base::error::{Error, Result};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::connector::audit::{
     Audited, AuditedPage, AuditedSink, AuditedSource, Company, Mismatch, MismatchKind, Repairs,
@@ -20,6 +21,30 @@ struct Findings {
     has_key: bool,
     /// A condition or a transform has left rows out.
     is_partial: bool,
+    /// Of all the source's rows, in any order.
+    source_hash: u64,
+}
+
+/// The faults that every audit of a series has found, by hash. With a poll between two audits, a row that was only on its way
+/// to the copy is not found twice, and a damaged one is.
+#[derive(Default)]
+pub struct Suspects {
+    /// Sorted. `None` during the first audit.
+    earlier: Option<Vec<u64>>,
+    found: Vec<u64>,
+}
+
+impl Suspects {
+    fn confirm(&mut self, hash: u64) -> bool {
+        let is_confirmed = self.earlier.as_ref().is_none_or(|earlier| earlier.binary_search(&hash).is_ok());
+        self.found.extend(is_confirmed.then_some(hash));
+        is_confirmed
+    }
+
+    pub fn begin_next_audit(&mut self) {
+        self.found.sort_unstable();
+        self.earlier = Some(std::mem::take(&mut self.found));
+    }
 }
 
 pub struct Audit<'a> {
@@ -32,19 +57,22 @@ pub struct Audit<'a> {
     pub repairs: Repairs,
     /// The job's next poll can be counted on, so a row that waits for it is no fault.
     pub will_poll: bool,
+    /// For an audit of a series, in which a fault that the earlier ones did not find counts as pending.
+    pub suspects: Option<&'a mut Suspects>,
     /// Is told how many rows have been read, and of about how many.
     pub progress: &'a (dyn Fn(u64, u64) + Sync),
 }
 
 impl Audit<'_> {
-    /// `None` if the sink keeps no copy.
+    /// `None` if the source does not show its columns.
     pub async fn run(mut self) -> Result<Option<Audited>> {
         let Some(AuditedPage { chunk, .. }) = self.source.next().await? else { return Ok(None) };
         let made = chain::apply(self.transforms, &self.job, None, &chunk, &chunk.batch, &Lineage::default(), 0).await?;
-        let Some(opened) = self.sink.open(&made.batch, &self.company).await? else { return Ok(None) };
+        let opened = self.sink.open(&made.batch, &self.company).await?;
         let report =
             Audited { job: self.job.to_string(), at: Utc::now(), target_rows: opened.rows, ..Audited::default() };
-        let mut found = Findings { report, has_key: opened.has_key, is_partial: self.source.is_partial() };
+        let mut found =
+            Findings { report, has_key: opened.has_key, is_partial: self.source.is_partial(), source_hash: 0 };
         if !found.has_key && self.repairs != Repairs::Nothing {
             found.report.help = self.sink.why_not_to_delete(false);
             if self.repairs == Repairs::Rows || found.report.help.is_some() {
@@ -54,7 +82,15 @@ impl Audit<'_> {
         let mut first_bad = None;
         while let Some(page) = self.source.next().await? {
             found.report.source_rows += (page.chunk.batch.len() + page.unreadable.len()) as u64;
+            if self.suspects.is_some() && !found.has_key {
+                let hashes = page.chunk.batch.records().map(|record| record.content_hash());
+                found.source_hash = hashes.fold(found.source_hash, u64::wrapping_add);
+            }
             for key in self.compare(page, &mut found).await? {
+                if !self.is_confirmed(|| xxh3_64(key.as_bytes())) {
+                    found.report.pending += 1;
+                    continue;
+                }
                 first_bad.get_or_insert_with(|| key.clone());
                 note(&mut found.report, Mismatch { key: key.into(), kind: MismatchKind::Missing, columns: Vec::new() });
             }
@@ -76,6 +112,10 @@ impl Audit<'_> {
         }
         while let Some(deletes) = self.sink.extras().await? {
             for record in deletes.records() {
+                if !self.is_confirmed(|| record.content_hash()) {
+                    report.pending += 1;
+                    continue;
+                }
                 let key = serde_json::from_str(&record.to_json()).unwrap_or_default();
                 note(&mut report, Mismatch { key, kind: MismatchKind::Extra, columns: Vec::new() });
             }
@@ -86,7 +126,13 @@ impl Audit<'_> {
                 }
             }
         }
-        Ok(Some(report))
+        // Without a key, one fault cannot be told from another. So they count only if the source has not changed at all.
+        let may_be_on_their_way = !found.has_key && !self.is_confirmed(|| found.source_hash);
+        Ok(Some(if may_be_on_their_way { report.into_pending() } else { report }))
+    }
+
+    fn is_confirmed(&mut self, hash: impl FnOnce() -> u64) -> bool {
+        self.suspects.as_mut().is_none_or(|suspects| suspects.confirm(hash()))
     }
 
     /// Gives the keys of the page's bad records.
@@ -111,7 +157,10 @@ impl Audit<'_> {
             }
             let mut wrong = Vec::new();
             for (output, mismatch) in mismatches {
-                if pending.as_ref().is_some_and(|pending| pending[made.lineage.input(output)]) {
+                let input = made.lineage.input(output);
+                if pending.as_ref().is_some_and(|pending| pending[input])
+                    || (found.has_key && !self.is_confirmed(|| chunk.batch.record(input).content_hash()))
+                {
                     found.report.pending += 1;
                 } else {
                     wrong.push(output);

@@ -28,11 +28,11 @@ mod tap;
 #[cfg(test)]
 mod simulation;
 
-pub use audit::Audit;
+pub use audit::{Audit, Suspects};
 pub use followers::pipeline_name as followers_name;
 pub use job::{
-    Event, Job, Lane, Outcome, Pipeline, Previewed, SourceScan, TransformTrial, check_backfill, check_redelivery,
-    preview,
+    Event, Job, Lane, Outcome, Pipeline, Previewed, SourceScan, TransformTrial, add_alert, check_backfill,
+    check_redelivery, preview,
 };
 pub use monitor::Monitor;
 pub use pass::newer_rows::RowIdentity;

@@ -18,6 +18,8 @@ pub struct JobSettings {
     pub expect: Option<Expect>,
     /// Whether there is a `[dead_letter]` sink.
     pub pushes_letters: bool,
+    /// Whether an `[[alert]]` takes `dead-letters`.
+    pub announces_letters: bool,
     /// The settings in which its transforms name fields that they would not miss.
     pub naming_text: String,
     /// Whether its source is files, whose records are the same when they are read again.

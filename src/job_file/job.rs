@@ -7,8 +7,10 @@ use std::time::Duration;
 use tidepoll_base::error::{Class, Error, Result};
 use tidepoll_config::{Context, Expect, OnError, Origin, Percent, Raw, Retry, Schedule, wording};
 
+use super::holidays::Holidays;
 use crate::catalog::Configured;
 use crate::connector::{SinkSettings, SourceSettings};
+use crate::engine::Event;
 use crate::stage::StageSettings;
 use crate::stage::settings::JoinedSource;
 
@@ -25,6 +27,10 @@ pub struct JobConfig {
     pub schedule: Schedule,
     pub start_delay: Duration,
     pub expect: Option<Expect>,
+    /// `schedule` and `expect` leave them out already.
+    pub holidays: Option<Holidays>,
+    /// Never `Manual`.
+    pub audit_every: Option<Schedule>,
     pub time_zone: chrono_tz::Tz,
     pub on_error: OnError,
     pub max_bad: Option<Percent>,
@@ -42,10 +48,19 @@ pub struct JobConfig {
     /// At least one.
     pub sinks: Vec<SinkConfig>,
     pub dead_letter: Option<SinkConfig>,
-    pub alert: Option<SinkConfig>,
+    pub alerts: Vec<AlertConfig>,
 }
 
 impl JobConfig {
+    /// Those of `[dead_letter]` and `[[alert]]`.
+    pub fn side_sinks(&self) -> impl Iterator<Item = &SinkConfig> {
+        self.dead_letter.iter().chain(self.alerts.iter().map(|alert| &alert.sink))
+    }
+
+    pub fn announces(&self, event: Event) -> bool {
+        self.alerts.iter().any(|alert| alert.events.as_ref().is_none_or(|events| events.contains(&event)))
+    }
+
     pub fn may_have_windows(&self) -> bool {
         let of_sinks = self.sinks.iter().flat_map(|sink| &sink.transforms);
         self.transforms.iter().chain(of_sinks).any(|stage| stage.settings.capabilities().may_have_windows)
@@ -104,7 +119,7 @@ impl JobConfig {
 
     /// An error names a transform by its number among those that run. Gives it the key that it has in the file.
     pub fn as_written(&self, error: Error) -> Error {
-        let sinks = self.sinks.iter().chain(&self.dead_letter).chain(&self.alert);
+        let sinks = self.sinks.iter().chain(self.side_sinks());
         let lists = sinks.map(|sink| (format!("{}.transform.", sink.kind.path), &sink.transforms));
         let written = |(prefix, stages): (String, &Vec<StageConfig>)| {
             let numbered = error.key()?.strip_prefix(&prefix)?;
@@ -207,6 +222,13 @@ pub struct SourceConfig {
     pub kind: Configured<dyn SourceSettings>,
     /// Of a family: by each key of `per_table`, the transforms for that member alone.
     pub member_transforms: BTreeMap<String, Vec<StageConfig>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct AlertConfig {
+    /// `None` stands for all.
+    pub events: Option<Vec<Event>>,
+    pub sink: SinkConfig,
 }
 
 #[derive(Clone, Debug)]

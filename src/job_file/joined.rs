@@ -84,7 +84,7 @@ pub fn validate(job: &JobConfig) -> Result<()> {
         };
         return Err(Error::setting(&format!("{table}{key}"), why).with_help(help));
     }
-    let mut of_side_sinks = job.dead_letter.iter().chain(&job.alert).flat_map(|sink| &sink.transforms);
+    let mut of_side_sinks = job.side_sinks().flat_map(|sink| &sink.transforms);
     match of_side_sinks.any(|config| config.settings.as_joining().is_some()) {
         true => Err(Error::invalid("[dead_letter] and [alert] cannot join their records")),
         false => Ok(()),

@@ -1,4 +1,4 @@
-//! Notices a change to the file that `each` names.
+//! Notices a change to a file that `each` or `holidays` names.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -33,6 +33,10 @@ impl ListFile {
     /// Comes before the file is read, so that no change is missed.
     pub fn note(path: PathBuf) -> Self {
         Self { stamp: stamp(&path), path }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     pub fn has_changed(&self) -> bool {

@@ -58,8 +58,8 @@ impl Loaded {
 struct FileJobs {
     jobs: Vec<Result<JobConfig, Broken>>,
     families: Vec<Listed>,
-    /// If `each` names a file: that, and the job file as it was read.
-    list: Option<(ListFile, Arc<JobFile>)>,
+    /// If `each` or `holidays` name files: those, and the job file as it was read.
+    lists: Option<(Vec<ListFile>, Arc<JobFile>)>,
 }
 
 impl FileJobs {
@@ -76,14 +76,22 @@ impl FileJobs {
     }
 
     fn of(file: &Arc<JobFile>) -> Self {
-        let list = family::list_path(file).map(|path| (ListFile::note(path), Arc::clone(file)));
+        let mut lists = Vec::from_iter(family::list_path(file).map(ListFile::note));
+        let watched = |lists: Vec<ListFile>| (!lists.is_empty()).then(|| (lists, Arc::clone(file)));
         let (name, rows) = match family::rows(file) {
             Ok(read) => read,
-            Err(error) => return Self { list, ..Self::unreadable(&file.path, error) },
+            Err(error) => return Self { lists: watched(lists), ..Self::unreadable(&file.path, error) },
         };
-        let mut this = Self { list, ..Self::default() };
+        let mut this = Self::default();
         for each in rows {
-            match parse::job(file, &each) {
+            let job = parse::job(file, &each);
+            let holidays = match &job {
+                Ok(job) => job.holidays.as_ref().map(|holidays| holidays.file.clone()),
+                Err(_) => parse::holidays_path(file, &each).map(ListFile::note),
+            };
+            let holidays = holidays.filter(|new| lists.last().is_none_or(|last| last.path() != new.path()));
+            lists.extend(holidays);
+            match job {
                 Ok(job) if job.source.kind.settings.family().is_some() => {
                     this.families.push(Listed::new(Arc::clone(file), each, job));
                 }
@@ -99,7 +107,7 @@ impl FileJobs {
                 }
             }
         }
-        this
+        Self { lists: watched(lists), ..this }
     }
 }
 
@@ -175,16 +183,16 @@ impl JobFiles {
         Ok(join_all(lists).await.into_iter().flatten().collect())
     }
 
-    /// The same job files with the members that their families have now. `None` if nothing has changed.
+    /// The same job files with the members and the holidays that they have now. `None` if nothing has changed.
     pub async fn with_present_members(&self, state: &State) -> Result<Option<Self>> {
-        if !self.has_listed_families() && self.files.iter().all(|file| file.list.is_none()) {
+        if !self.has_listed_families() && self.files.iter().all(|file| file.lists.is_none()) {
             return Ok(None);
         }
         let mut this = self.clone();
         let (mut this, has_new_rows) = blocking::run(move || {
             let mut has_new_rows = false;
             for jobs in &mut this.files {
-                if let Some((_, file)) = jobs.list.take_if(|(list, _)| list.has_changed()) {
+                if let Some((_, file)) = jobs.lists.take_if(|(lists, _)| lists.iter().any(ListFile::has_changed)) {
                     (*jobs, has_new_rows) = (FileJobs::of(&file), true);
                 }
             }

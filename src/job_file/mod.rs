@@ -1,6 +1,7 @@
 //! Job files: TOML in, validated jobs out.
 
 mod family;
+mod holidays;
 mod job;
 mod joined;
 mod list_file;

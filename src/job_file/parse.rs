@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use chrono_tz::Tz;
@@ -13,11 +13,14 @@ use tidepoll_config::schedule::host_zone;
 use tidepoll_config::settings::{RetrySettings, Settings};
 use tidepoll_config::shared::Files;
 use tidepoll_config::text::{self, Environment};
-use tidepoll_config::{Expect, OnError, Period, Retry, Schedule, wording};
+use tidepoll_config::{Context, Expect, OnError, Period, Retry, Schedule, wording};
+use xxhash_rust::xxh3::xxh3_128;
 
-use super::job::{JobConfig, SinkConfig, SourceConfig, StageConfig};
+use super::holidays::Holidays;
+use super::job::{AlertConfig, JobConfig, SinkConfig, SourceConfig, StageConfig};
 use super::joined;
 use crate::catalog::{CATALOG, Configured, Kind};
+use crate::engine::Event;
 
 const MAX_CONCURRENCY: usize = 4096;
 pub const MAX_NAME_BYTES: usize = 128;
@@ -51,7 +54,8 @@ pub fn narrowed(file: &JobFile, each: &Each, narrow: Narrow) -> Result<JobConfig
     let (document, mut top) = Document::job(&files, file.environment, each, narrow)?;
     let mut single =
         |key: &str| top.entries.remove(key).map(|value| document.table(&format!("[{key}]"), value)).transpose();
-    let (source, dead_letter, alert) = (single("source")?, single("dead_letter")?, single("alert")?);
+    let (source, dead_letter) = (single("source")?, single("dead_letter")?);
+    let alerts = document.tables(&mut top, "alert")?;
     let (transforms, sinks) = (read_transforms(&document, &mut top, "")?, document.tables(&mut top, "sink")?);
     let settings: Settings =
         document.rest(top, &["source", "transform", "sink", "dead_letter", "alert", "each", "use"])?;
@@ -68,13 +72,15 @@ pub fn narrowed(file: &JobFile, each: &Each, narrow: Narrow) -> Result<JobConfig
     let family = source.kind.settings.family();
     document.check_each(family.map_or(&[], |family| family.variables()))?;
     let name = settings.name.unwrap_or_else(|| default_name(&file.path));
-    let job = JobConfig {
+    let mut job = JobConfig {
         name: name.clone() + &each.suffix,
         family: (family.is_some() || !each.suffix.is_empty()).then_some(name),
         folder: files.job().folder().to_owned(),
         schedule: schedule.map_err(|error| located(error.under("schedule")))?,
         start_delay: settings.start_delay.map_or(Duration::ZERO, |delay| delay.0),
         expect: settings.expect.map(|settings| Expect::new(settings, time_zone)).transpose().map_err(located)?,
+        holidays: None,
+        audit_every: settings.audit_every.map(|text| audit_every(&text.0, time_zone)).transpose().map_err(located)?,
         time_zone,
         on_error: settings.on_error.unwrap_or_default(),
         max_bad: settings.max_bad,
@@ -88,17 +94,59 @@ pub fn narrowed(file: &JobFile, each: &Each, narrow: Narrow) -> Result<JobConfig
         source,
         transforms,
         sinks: (sinks.into_iter().enumerate())
-            .map(|(index, table)| read_sink(&document, table, format!("sink.{index}")))
+            .map(|(index, table)| read_sink(&document, table, format!("sink.{index}"), &[]))
             .collect::<Result<_>>()?,
-        dead_letter: dead_letter.map(|table| read_sink(&document, table, "dead_letter".into())).transpose()?,
-        alert: alert.map(|table| read_sink(&document, table, "alert".into())).transpose()?,
+        dead_letter: dead_letter.map(|table| read_sink(&document, table, "dead_letter".into(), &[])).transpose()?,
+        alerts: (alerts.into_iter().enumerate())
+            .map(|(index, table)| read_alert(&document, table, format!("alert.{index}")))
+            .collect::<Result<_>>()?,
         origin: document.origin.clone(),
     };
     if job.sinks.is_empty() {
         return Err(missing("[[sink]]"));
     }
+    if let Some(path) = settings.holidays {
+        add_holidays(&mut job, &path).map_err(|error| located(error.under("holidays")))?;
+    }
     validate(&job).map_err(located)?;
     Ok(job)
+}
+
+/// The file that `holidays` names, for a job that cannot be read as a whole.
+pub fn holidays_path(file: &JobFile, each: &Each) -> Option<PathBuf> {
+    let files = Files::new(&file.path, &file.text);
+    let (document, mut top) = Document::job(&files, file.environment, each, &|_| Ok(())).ok()?;
+    let path: PathBuf = document.take(&mut top, "holidays").ok()??;
+    Some(Context::in_folder(files.job().folder()).path(path))
+}
+
+fn add_holidays(job: &mut JobConfig, path: &Path) -> Result<()> {
+    let of_schedule = if let Schedule::Cron(cron) = &mut job.schedule { Some(cron) } else { None };
+    let crons: Vec<_> = of_schedule.into_iter().chain(job.expect.as_mut().and_then(Expect::cron_mut)).collect();
+    if crons.is_empty() {
+        return Err(Error::invalid(
+            "`holidays` would have no effect: it applies to a cron `schedule` and to `expect.by`",
+        )
+        .with_help("write the schedule as a cron expression, such as \"*/5 * * * *\", or remove `holidays`"));
+    }
+    let holidays = Holidays::read(Context::in_folder(&job.folder).path(path), job.time_zone)?;
+    for cron in crons {
+        cron.set_holidays(Arc::clone(&holidays.days));
+    }
+    // A reload restarts a job only if its digest has changed.
+    job.origin.digest ^= xxh3_128(format!("{:?}", holidays.days).as_bytes());
+    job.holidays = Some(holidays);
+    Ok(())
+}
+
+fn audit_every(text: &str, zone: Tz) -> Result<Schedule> {
+    match Schedule::parse(text, zone) {
+        Ok(Schedule::Manual) | Err(_) => {
+            Err(Error::setting("audit_every", format!("\"{text}\" does not say when to audit"))
+                .with_help("write an interval such as \"24h\", or a cron expression such as \"30 2 * * *\""))
+        }
+        schedule => schedule,
+    }
 }
 
 /// A name goes into URLs, file names and the state's keys.
@@ -133,11 +181,9 @@ fn validate(job: &JobConfig) -> Result<()> {
     }
     check_timeout(job.timeout)?;
     check_timeout(job.source.timeout).map_err(|error| error.under("source"))?;
-    let listed = job.sinks.iter().enumerate().map(|(index, sink)| (format!("sink.{index}"), sink));
-    let others = [("dead_letter", &job.dead_letter), ("alert", &job.alert)];
-    for (table, sink) in listed.chain(others.into_iter().filter_map(|(key, sink)| Some((key.into(), sink.as_ref()?)))) {
+    for sink in job.sinks.iter().chain(job.side_sinks()) {
         let checked = check_timeout(sink.timeout).and_then(|()| sink.name.as_deref().map_or(Ok(()), check_name));
-        checked.map_err(|error| error.under(&table))?;
+        checked.map_err(|error| error.under(&sink.kind.path))?;
     }
     joined::validate(job)?;
     super::routing::validate(job)
@@ -195,7 +241,17 @@ fn read_source<'t>(document: &Document<'t>, mut table: Table<'t>, taken: &[&str]
     Ok(SourceConfig { timeout, kind, member_transforms })
 }
 
-fn read_sink<'t>(document: &Document<'t>, mut table: Table<'t>, path: String) -> Result<SinkConfig> {
+fn read_alert<'t>(document: &Document<'t>, mut table: Table<'t>, path: String) -> Result<AlertConfig> {
+    let events: Option<Vec<Event>> = document.take(&mut table, "events")?;
+    if events.as_ref().is_some_and(Vec::is_empty) {
+        let error = Error::setting("events", "`events` is empty, so this sink would never get an alert");
+        return Err(document.origin.locate(&error.with_help("list some, or remove the key to get all").under(&path)));
+    }
+    Ok(AlertConfig { events, sink: read_sink(document, table, path, &["events"])? })
+}
+
+/// `taken` are the keys that were taken out of `table` already.
+fn read_sink<'t>(document: &Document<'t>, mut table: Table<'t>, path: String, taken: &[&str]) -> Result<SinkConfig> {
     let name = document.take(&mut table, "name")?;
     let follows = document.take(&mut table, "follows")?;
     let otherwise = document.take(&mut table, "otherwise")?.unwrap_or(false);
@@ -205,7 +261,7 @@ fn read_sink<'t>(document: &Document<'t>, mut table: Table<'t>, path: String) ->
         document,
         table,
         &CATALOG.sinks,
-        &["type", "use", "name", "follows", "otherwise", "timeout", "transform"],
+        &[&["type", "use", "name", "follows", "otherwise", "timeout", "transform"], taken].concat(),
     )?;
     Ok(SinkConfig { name, follows, otherwise, timeout, transforms, kind: Configured { path, ..kind } })
 }

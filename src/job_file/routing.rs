@@ -10,11 +10,10 @@ pub fn validate(job: &JobConfig) -> Result<()> {
         let checked = check_follows(job, sink).and_then(|()| check_otherwise(job, sink));
         checked.map_err(|error| error.under(&format!("sink.{index}")))?;
     }
-    for (table, sink) in [("dead_letter", &job.dead_letter), ("alert", &job.alert)] {
-        if let Some(sink) = sink.as_ref().filter(|sink| !sink.is_routed()) {
-            let key = if sink.otherwise { "otherwise" } else { "follows" };
-            return Err(Error::setting(key, format!("`{key}` is for a [[sink]], not for [{table}]")).under(table));
-        }
+    if let Some(sink) = job.side_sinks().find(|sink| !sink.is_routed()) {
+        let (key, path) = (if sink.otherwise { "otherwise" } else { "follows" }, &sink.kind.path);
+        let table = path.split('.').next().unwrap_or(path);
+        return Err(Error::setting(key, format!("`{key}` is for a [[sink]], not for [{table}]")).under(path));
     }
     Ok(())
 }

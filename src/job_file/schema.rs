@@ -6,6 +6,7 @@ use tidepoll_config::settings::Settings;
 
 use super::joined;
 use crate::catalog::{CATALOG, Kind};
+use crate::engine::Event;
 
 pub fn job_file() -> Value {
     let timeout = json!({ "type": "string", "description": "Replaces the job's `timeout` here." });
@@ -26,6 +27,12 @@ pub fn job_file() -> Value {
         "type": "boolean",
         "description": "Take only the records that every other sink's filters dropped. Default: false.",
     });
+    let events = json!({
+        "type": "array",
+        "items": { "enum": Event::ALL },
+        "description": "Only for an `[[alert]]`: the events that it gets, among `blocked`, `failing`, `late`, `recovered`, \
+                        `dead-letters` and `audit`. Default: all.",
+    });
     let sink_transform = one_or_more("transform", "Transforms for this sink alone, after the job's.");
 
     let mut job = of::<Settings>();
@@ -42,11 +49,12 @@ pub fn job_file() -> Value {
     keys["transform"] = one_or_more("transform", "Changes to each record, in order.");
     keys["sink"] = one_or_more("sink", "Where records go. Each sink gets all of them.");
     keys["dead_letter"] = one("sink", "A sink that also gets each dead letter. Needs `on_error = \"dead-letter\"`.");
-    keys["alert"] = one("sink", "A sink that is told when the job becomes blocked, failing, late or recovered.");
+    keys["alert"] =
+        one_or_more("sink", "Sinks that are told of events, such as that the job is blocked. Each may set `events`.");
     job["$defs"] = json!({
         "source": by_type(&CATALOG.sources, &[("use", &shared), ("timeout", &timeout)]),
         "transform": by_type(&CATALOG.stages, &[("use", &shared)]),
-        "sink": by_type(&CATALOG.sinks, &[("use", &shared), ("name", &name), ("follows", &follows), ("otherwise", &otherwise), ("timeout", &timeout), ("transform", &sink_transform)]),
+        "sink": by_type(&CATALOG.sinks, &[("use", &shared), ("name", &name), ("follows", &follows), ("otherwise", &otherwise), ("events", &events), ("timeout", &timeout), ("transform", &sink_transform)]),
     });
     if let Some(sql) = job["$defs"]["transform"]["oneOf"]
         .as_array_mut()

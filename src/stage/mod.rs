@@ -3,6 +3,7 @@
 pub mod changes;
 pub mod dedupe;
 pub mod deletes;
+pub mod events;
 pub mod expression;
 pub mod fields;
 pub mod gather;

@@ -49,6 +49,8 @@ pub struct BackfillReport {
     /// What stopped the last turn or, once it has ended, the backfill.
     pub failure: Option<BackfillFailure>,
     pub ended: Option<DateTime<Utc>>,
+    /// Whether the `[[alert]]` sinks have been told of `failure`.
+    pub is_announced: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -11,7 +11,7 @@ fn a_useless_file_leaves_the_job_late_and_a_discard_is_logged() {
         FROM_FOLDER,
         "[[transform]]\ntype = 'map'\nexpr = '{id: (.id | tonumber)}'",
         TO_FOLDER,
-        "[alert]\ntype = 'file'\npath = 'alerts'",
+        "[alert]\ntype = 'file'\npath = 'alerts'\nevents = ['late', 'recovered']",
     ]);
     let daemon = site.daemon();
     let events = || site.records("alerts").iter().map(|alert| alert["event"].clone()).collect::<Vec<_>>();

@@ -98,7 +98,7 @@ impl<V: VolumeSettings + Clone> SinkSettings for With<V, FileSink> {
 
     fn audited(&self, context: &Context, _state: &Scope) -> Result<Option<Box<dyn AuditedSink>>> {
         let With(volume, keys) = self;
-        keys.is_delta().then(|| delta::audited(volume, keys, context)).transpose()
+        if keys.is_delta() { delta::audited(volume, keys, context) } else { Ok(None) }
     }
 
     fn distinction(&self) -> String {

@@ -119,10 +119,14 @@ impl SinkSettings for SqlSink {
     }
 
     fn audited(&self, context: &Context, state: &Scope) -> Result<Option<Box<dyn AuditedSink>>> {
+        let plan = WritePlan::new(self, context)?;
+        if plan.mode == WriteMode::Insert {
+            return Ok(None);
+        }
         let unchecked =
             Self { checkpoint_table: Some(CheckpointTable::Wanted(false)), is_repair: true, ..self.clone() };
         let Sink::ExactlyOnce(writer) = sink::build(&unchecked, context)?.sink else { return Ok(None) };
-        Ok(Some(Box::new(TargetRows::new(WritePlan::new(self, context)?, writer, state.clone()))))
+        Ok(Some(Box::new(TargetRows::new(plan, writer, state.clone()))))
     }
 
     fn channel(&self, context: &Context) -> Option<Channel> {

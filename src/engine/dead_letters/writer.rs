@@ -152,6 +152,9 @@ impl StoppedRecord {
 pub fn list(mut letter: Letter, settings: &JobSettings, txn: &mut Txn) -> Result<()> {
     letter.carried.turns = 0;
     letter.keep(txn);
+    if settings.announces_letters {
+        txn.add(keys::UNANNOUNCED_LETTERS, 1);
+    }
     if settings.pushes_letters {
         let shown = serde_json::to_vec(&letter.shown(&settings.job)).map_err(std::io::Error::from)?;
         txn.put(numbered(keys::LETTER_OUTBOX, letter.id), shown);

@@ -13,10 +13,11 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use super::alerts::{Event, add_alert};
 use super::backfill_turn::Backfilling;
 use super::caught::caught;
 use super::outcome::Outcome;
-use super::pipeline::JobContext;
+use super::pipeline::{JobContext, Role};
 use super::poll::Job;
 use crate::connector::ranged::Ranged;
 use crate::engine::backoff::Backoff;
@@ -137,16 +138,21 @@ impl Job {
         outcome.retry_at = (!has_ended).then(|| ending.as_ref().err().map_or_else(Instant::now, |wait| wait.until));
         outcome.error = ending.err().map(|wait| wait.error);
         report.delivered = claim.scope.nested(&source_prefix()).count(backfill::DELIVERED).await?;
+        let has_used_attempts = self.backfill_failures >= self.settings.retry.attempts;
+        let alert = alert_of_turn(&mut report, outcome, has_ended, has_used_attempts);
         note_turn(&mut report, outcome, &request, has_ended);
         let mut txn = Txn::default();
+        if let Some((event, message)) = alert.filter(|_| self.pipelines.iter().any(|it| it.role == Role::Alerts)) {
+            add_alert(&self.settings.job, event, &message, &mut txn)?;
+        }
         report.save(&mut txn);
         if has_ended {
             clear_progress(&mut txn);
             self.backfilling = None;
         }
         claim.scope.commit(txn, if has_ended { Durability::Synced } else { Durability::Logged }).await?;
-        self.claim = Some(claim);
-        Ok(())
+        self.may_have_new_letters |= outcome.dead_letters > 0;
+        self.store(claim, Txn::default(), None, stop).await
     }
 
     /// What the last turn has left, or else a new start from the state.
@@ -171,6 +177,29 @@ impl Job {
         }
         Backfilling::new(source, request, claim, &mut self.pipelines)
     }
+}
+
+/// As for a poll: each change of the backfill's health is told once. `report` is still that of the turn before.
+fn alert_of_turn(
+    report: &mut BackfillReport,
+    outcome: &Outcome,
+    has_ended: bool,
+    has_used_attempts: bool,
+) -> Option<(Event, String)> {
+    let Some(error) = &outcome.error else {
+        // A turn that was cut short proves nothing about the trouble before it.
+        let has_recovered = (has_ended || outcome.has_advanced) && std::mem::take(&mut report.is_announced);
+        return has_recovered.then(|| (Event::Recovered, "the backfill is no longer held up".to_owned()));
+    };
+    let is_outage = error.class() == Class::Outage;
+    let is_same = report.failure.as_ref().is_none_or(|earlier| earlier.is_outage == is_outage);
+    let is_new = match report.is_announced {
+        true => !is_same || has_ended || (!is_outage && outcome.delivered > 0),
+        false => !is_outage || has_used_attempts,
+    };
+    report.is_announced |= is_new;
+    let event = if is_outage { Event::Failing } else { Event::Blocked };
+    is_new.then(|| (event, format!("backfill: {}", error.message())))
 }
 
 /// Logs the backfill's end, and each new failure.

@@ -1,5 +1,6 @@
 //! A job's polls: its claim, settings that have changed, its pipelines and their back-off, and its report.
 
+mod alerts;
 mod backfill;
 mod backfill_fit;
 mod backfill_turn;
@@ -20,6 +21,7 @@ mod sink_names;
 mod split;
 mod trial;
 
+pub use alerts::{Event, add_alert};
 pub use backfill_fit::check as check_backfill;
 pub use lane::Lane;
 pub use outcome::Outcome;
@@ -27,6 +29,5 @@ pub use pipeline::Pipeline;
 pub use poll::Job;
 pub use preview::{Previewed, preview};
 pub use redeliver::check as check_redelivery;
-pub use report::Event;
 pub use scan::SourceScan;
 pub use trial::TransformTrial;

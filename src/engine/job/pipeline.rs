@@ -200,7 +200,7 @@ impl Pipeline {
     }
 
     pub fn dead_letters(lane: Lane) -> Self {
-        Self::outbox("dead letters", keys::LETTER_OUTBOX, Role::Letters, lane)
+        Self::outbox("dead letters", keys::LETTER_OUTBOX, Role::Letters, vec![lane])
     }
 
     /// For a sink that writes a file for each origin.
@@ -208,16 +208,17 @@ impl Pipeline {
         Self { source: Box::new(OutboxByOrigin::new(writes_tables)), ..Self::dead_letters(lane) }
     }
 
-    pub fn alerts(lane: Lane) -> Self {
-        Self::outbox("alerts", keys::ALERT_OUTBOX, Role::Alerts, lane)
+    /// An alert waits in the one outbox until each lane has sent or dropped it. Marks say which lanes have.
+    pub fn alerts(lanes: Vec<Lane>) -> Self {
+        Self::outbox("alerts", keys::ALERT_OUTBOX, Role::Alerts, lanes)
     }
 
-    fn outbox(name: &str, prefix: &[u8], role: Role, lane: Lane) -> Self {
+    fn outbox(name: &str, prefix: &[u8], role: Role, lanes: Vec<Lane>) -> Self {
         Self {
             source_prefix: prefix.into(),
             role,
             is_counted: false,
-            ..Self::after(name, Box::new(Outbox::new(name)), Vec::new(), vec![lane])
+            ..Self::after(name, Box::new(Outbox::new(name)), Vec::new(), lanes)
         }
     }
 
@@ -471,8 +472,9 @@ impl Pipeline {
             // The mildest, so that a sender is never told to drop a record that only met an outage.
             self.source.close(broken.as_ref().or(mildest.as_ref())).await;
         }
-        // A live source's pass waits for new records by itself.
-        self.reread_at = mildest.filter(|_| !self.source.is_live()).map(|_| Instant::now() + began.elapsed() * 3);
+        // A live source's pass waits for new records by itself. A new alert must not wait because one sink is down.
+        let may_wait = !self.source.is_live() && self.role != Role::Alerts;
+        self.reread_at = mildest.filter(|_| may_wait).map(|_| Instant::now() + began.elapsed() * 3);
         broken
     }
 }

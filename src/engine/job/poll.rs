@@ -12,11 +12,12 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use super::alerts::{Event, add_alert, announce_letters};
 use super::backfill_turn::Backfilling;
 use super::caught::caught;
 use super::outcome::Outcome;
 use super::pipeline::{JobContext, Pipeline, Role};
-use super::report::{Event, Reporter, SourceOutcome, add_alert};
+use super::report::{Reporter, SourceOutcome};
 use super::{changes, feeding, redeliver, shared_sinks, sink_names, split};
 use crate::connector::source::Upstream;
 use crate::engine::backoff::{Backoff, severity};
@@ -52,6 +53,8 @@ pub struct Job {
     prune_at: Instant,
     /// Records may have been deferred by a step that the job has lost since, so the first poll looks for some in any case.
     has_polled: bool,
+    /// Whether there may be dead letters that no alert has told of. An idle poll does not read the state to learn that.
+    pub(super) may_have_new_letters: bool,
     pub(super) backfilling: Option<Box<Backfilling>>,
     /// How many of the backfill's tries have failed in a row.
     pub(super) backfill_failures: u32,
@@ -78,6 +81,7 @@ impl Job {
             down: None,
             prune_at: Instant::now(),
             has_polled: false,
+            may_have_new_letters: true,
             backfilling: None,
             backfill_failures: 0,
             reporter: Reporter { report: Report::default(), store_at: Instant::now(), store_every },
@@ -163,12 +167,17 @@ impl Job {
         }
     }
 
-    /// Sends an alert, if the job has an `[alert]` sink. One that cannot be sent now goes with a later poll.
+    /// Sends an alert, if the job has an `[[alert]]` sink. One that cannot be sent now goes with a later poll.
     pub async fn alert(&mut self, event: Event, message: &str, stop: &CancellationToken) {
+        self.send_alerts(Some((event, message.to_owned())), stop).await;
+    }
+
+    /// Sends the alerts that wait in the state, and then `new`.
+    pub async fn send_alerts(&mut self, new: Option<(Event, String)>, stop: &CancellationToken) {
         let span = self.span.clone();
         let raise = async {
             let claim = self.take_claim().await?;
-            self.store(claim, Txn::default(), Some((event, message.to_owned())), stop).await
+            self.store(claim, Txn::default(), new, stop).await
         };
         if let Err(error) = caught(raise).instrument(span).await {
             tracing::warn!(parent: &self.span, "an alert could not be stored: {error}");
@@ -193,6 +202,7 @@ impl Job {
                 }
             }
         }
+        self.may_have_new_letters |= outcome.dead_letters > 0;
         self.monitor.set_retrying(None);
         self.monitor.set_fraction_read(None);
         let of_pipelines = self.reported_pipelines().filter_map(Pipeline::worst_backoff);
@@ -243,7 +253,7 @@ impl Job {
         self.pipelines.iter().filter(|pipeline| pipeline.source_name.is_some()).count() > 1
     }
 
-    /// A failing `[alert]` sink is no trouble of the job's, or it would raise alerts about itself.
+    /// A failing `[[alert]]` sink is no trouble of the job's, or it would raise alerts about itself.
     fn reported_pipelines(&self) -> impl Iterator<Item = &Pipeline> {
         self.pipelines.iter().filter(|pipeline| pipeline.role != Role::Alerts)
     }
@@ -327,7 +337,7 @@ impl Job {
     }
 
     /// Commits `txn` along with `alert`, and sends the alerts that are waiting.
-    async fn store(
+    pub(super) async fn store(
         &mut self,
         claim: Claim,
         mut txn: Txn,
@@ -335,12 +345,15 @@ impl Job {
         stop: &CancellationToken,
     ) -> Result<()> {
         let alerts = self.pipelines.iter_mut().find(|pipeline| pipeline.role == Role::Alerts);
+        if std::mem::take(&mut self.may_have_new_letters) && self.settings.announces_letters {
+            announce_letters(&self.settings.job, &claim.scope, &mut txn).await?;
+        }
         if let Some((event, message)) = alert.filter(|_| alerts.is_some()) {
             add_alert(&self.settings.job, event, &message, &mut txn)?;
         }
         claim.scope.commit(txn, Durability::Logged).await?;
         if let Some(alerts) = alerts {
-            let was_failing = alerts.retry_at().is_some();
+            let were_failing: Vec<String> = alerts.backoffs().map(|wait| wait.error.message().to_owned()).collect();
             let job = JobContext {
                 settings: &self.settings,
                 claim: &claim,
@@ -352,8 +365,11 @@ impl Job {
                 stop,
             };
             alerts.run(&job).await.broken.map_or(Ok(()), Err)?;
-            if let Some(wait) = alerts.backoffs().next().filter(|_| !was_failing) {
-                tracing::warn!("the [alert] sink fails, and its alerts wait: {}", wait.error);
+            if alerts.backoffs().count() > were_failing.len() {
+                for wait in alerts.backoffs().filter(|wait| were_failing.iter().all(|old| old != wait.error.message()))
+                {
+                    tracing::warn!("an [[alert]] sink fails, and its alerts wait: {}", wait.error);
+                }
             }
         }
         self.claim = Some(claim);
@@ -366,6 +382,7 @@ impl Job {
         if let Some(claim) = held.filter(|claim| Some(claim.fence) == fence && self.refusal.is_none()) {
             return Ok(claim);
         }
+        self.may_have_new_letters = true;
         let fingerprint = self.pipelines[0].source.fingerprint();
         let stored = self.own.identity().await?;
         self.refusal = match &stored {

@@ -1,38 +1,18 @@
-//! Keeps a job's report, and says in the log and to the `[alert]` sink when its health changes.
+//! Keeps a job's report, and says in the log and to the `[[alert]]` sinks when its health changes.
 
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use serde::Serialize;
-use tidepoll_base::error::{Class, Error, Result};
-use tidepoll_store::codec::numbered;
-use tidepoll_store::{Txn, keys};
+use tidepoll_base::error::{Class, Error};
 use tokio::time::Instant;
 
+use super::alerts::Event;
 use super::outcome::Outcome;
 use crate::engine::pass::blockers::Noted;
 use crate::state::blockers::MAX_BLOCKERS;
 use crate::state::job::{Position, Report, SourceReport, Trouble};
 
 const POSITIONS: usize = 20;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Event {
-    Blocked,
-    Failing,
-    Late,
-    Recovered,
-}
-
-/// Puts an alert in the outbox, in the job's scope.
-pub fn add_alert(job: &str, event: Event, message: &str, txn: &mut Txn) -> Result<()> {
-    let at = Utc::now();
-    let alert = serde_json::json!({ "job": job, "event": event, "message": message, "at": at });
-    let key = numbered(keys::ALERT_OUTBOX, at.timestamp_nanos_opt().unwrap_or_default().unsigned_abs());
-    txn.put(key, serde_json::to_vec(&alert).map_err(std::io::Error::from)?);
-    Ok(())
-}
 
 /// What a message says before its cause, such as the source, the sink, the file and the line.
 fn place(message: &str) -> Vec<&str> {

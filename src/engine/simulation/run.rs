@@ -140,6 +140,7 @@ pub fn settings(scenario: &Scenario) -> JobSettings {
         trace: None,
         expect: None,
         pushes_letters: false,
+        announces_letters: false,
         naming_text: String::new(),
         reads_files: true,
         stored_stages: &[],

@@ -47,7 +47,7 @@ fn a_mistake_is_shown_with_its_file_line_and_mend() {
         ("schedule = “5s”", "curly quotes"),
         ("schedule = '${UNSET}'", "line 1: the environment variable UNSET is not set"),
         ("[dead_letter]\ntype = 'stdout'", "line 1: [dead_letter] would never get a record"),
-        ("[alert]\ntype = 'postgres'", "line 2: \"postgres\" is not a type of [alert]\n  help: did you mean `sql`?"),
+        ("[alert]\ntype = 'postgres'", "line 2: \"postgres\" is not a type of [[alert]]\n  help: did you mean `sql`?"),
         ("[alert]\ntype = 'stdout'\nschedule = '5s'", "move it above the first [table]"),
         ("[[transform]]\ntype = 'group'", "line 1: a [[transform]] of type \"group\" needs the key `by`"),
     ] {

@@ -18,11 +18,19 @@ use crate::connector::files::settings::FileSink;
 /// How often a repair is made before it gives way to other writers.
 const TRIES: usize = 5;
 
-pub fn audited(volume: &dyn VolumeSettings, keys: &FileSink, context: &Context) -> Result<Box<dyn AuditedSink>> {
+/// `None` unless the table is a mirror.
+pub fn audited(
+    volume: &dyn VolumeSettings,
+    keys: &FileSink,
+    context: &Context,
+) -> Result<Option<Box<dyn AuditedSink>>> {
     let plan = Arc::new(DeltaPlan::new(volume, keys, context)?);
+    if !plan.is_mirror() {
+        return Ok(None);
+    }
     let table = Table::new(Arc::clone(&plan.folder));
     let work = Work { plan: Arc::clone(&plan), table, key: Vec::new(), comparison: None, replacement: None };
-    Ok(Box::new(AuditedTable { plan, work: Arc::new(Mutex::new(work)) }))
+    Ok(Some(Box::new(AuditedTable { plan, work: Arc::new(Mutex::new(work)) })))
 }
 
 struct AuditedTable {
@@ -122,15 +130,12 @@ impl AuditedTable {
 
 #[async_trait]
 impl AuditedSink for AuditedTable {
-    async fn open(&mut self, sample: &Batch, _company: &Company<'_>) -> Result<Option<Opened>> {
-        if !self.plan.is_mirror() {
-            return Ok(None);
-        }
+    async fn open(&mut self, sample: &Batch, _company: &Company<'_>) -> Result<Opened> {
         let key = self.plan.key_for(sample).to_vec();
         self.work(move |work| {
             work.table.refresh()?;
             (work.comparison, work.key) = (Some(Comparison::new(&work.table, &key)?), key);
-            Ok(Some(Opened { rows: work.table.snapshot().map_or(0, Snapshot::rows), has_key: !work.key.is_empty() }))
+            Ok(Opened { rows: work.table.snapshot().map_or(0, Snapshot::rows), has_key: !work.key.is_empty() })
         })
         .await
     }

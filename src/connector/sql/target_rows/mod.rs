@@ -101,19 +101,17 @@ impl TargetRows {
 
 #[async_trait]
 impl AuditedSink for TargetRows {
-    async fn open(&mut self, sample: &Batch, company: &Company<'_>) -> Result<Option<Opened>> {
+    async fn open(&mut self, sample: &Batch, company: &Company<'_>) -> Result<Opened> {
         self.source_table = sample.source_table().cloned();
         // A sink that takes each write for the whole table cannot be repaired row by row, whatever its `key`.
         let by_key = (!self.plan.replaces(sample)).then(|| self.plan.key_for(self.source_table.as_deref()));
         self.key = by_key.unwrap_or_default().to_vec();
         let has_key = !self.key.is_empty();
-        if self.plan.mode == WriteMode::Insert {
-            return Ok(None);
-        } else if self.database.target().is_missing_file() {
-            return Ok(Some(Opened { rows: 0, has_key }));
+        if self.database.target().is_missing_file() {
+            return Ok(Opened { rows: 0, has_key });
         }
         let (database, name) = (&mut self.database, self.plan.table_for(self.source_table.as_deref())?);
-        let Ok(table) = database.find_table(&name).await? else { return Ok(Some(Opened { rows: 0, has_key })) };
+        let Ok(table) = database.find_table(&name).await? else { return Ok(Opened { rows: 0, has_key }) };
         let table = StoredTable::look_at(database, &self.plan, table, &self.key).await?;
         self.ownership = Ownership::of(database, &self.plan, &table.destination, company).await?;
         let (rows, matching) = if has_key {
@@ -125,7 +123,7 @@ impl AuditedSink for TargetRows {
             (by_content.rows(), Matching::ByContent(by_content))
         };
         self.found = Some((table, matching));
-        Ok(Some(Opened { rows, has_key }))
+        Ok(Opened { rows, has_key })
     }
 
     fn why_not_to_delete(&self, is_partial: bool) -> Option<String> {
