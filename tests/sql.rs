@@ -1,6 +1,8 @@
 //! Databases through the real binary: crashes, outages and NOTIFY.
 
 mod audit;
+mod early;
+mod idle;
 mod keys;
 mod late_rows;
 mod mirror;

@@ -8,6 +8,7 @@ use tidepoll_net::tls::TlsKeys;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::driver::{Driver, Login};
+use super::signs::Signs;
 use super::target::Target;
 use super::write::writer::Writer;
 use super::{mysql, odbc, postgres, sqlite};
@@ -28,6 +29,13 @@ const WRITERS: [&dyn Writer; 3] = [&postgres::write::Postgres, &mysql::write::My
 
 pub fn writer_of(target: &Target) -> Option<&'static dyn Writer> {
     WRITERS.into_iter().find(|writer| writer.name() == target.scheme())
+}
+
+const SIGNS: [&dyn Signs; 2] = [&postgres::signs::Postgres, &mysql::signs::MySql];
+
+/// `None` for a database whose tables must be read to know whether they have changed.
+pub fn signs_of(target: &Target) -> Option<&'static dyn Signs> {
+    SIGNS.into_iter().find(|signs| signs.name() == target.scheme())
 }
 
 impl Target {

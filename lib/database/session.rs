@@ -1,6 +1,6 @@
 //! One session with a database, under time limits. A connection whose call was dropped or timed out is never used again.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use chrono::{NaiveDateTime, Utc};
 use tidepoll_base::error::{Class, Error, Result, nearest};
@@ -118,6 +118,14 @@ impl Database {
     /// A result that is known to be small.
     pub async fn rows(&mut self, sql: &str) -> Result<Rows> {
         call!(self, |connection| query(&mut **connection, sql))
+    }
+
+    /// As `rows`, but it gives up soon at a lock. Also gives how long it took, without the wait for a connection.
+    pub(super) async fn rows_unless_locked(&mut self, sql: &str) -> Result<(Rows, Duration)> {
+        let mut held = self.take(Use::Statement, None).await?;
+        let began = Instant::now();
+        let outcome = timeout(self.target.timeouts.call, query(&mut *held.connection, sql)).await.ok();
+        self.put_back(held, outcome).map(|rows| (rows, began.elapsed()))
     }
 
     /// The text of the first value, unless it is NULL or there is no row.

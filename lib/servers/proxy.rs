@@ -32,6 +32,8 @@ struct Shared {
     open_links: Mutex<CancellationToken>,
     links: AtomicUsize,
     strikes: AtomicUsize,
+    /// While they are recorded.
+    requests: Mutex<Option<Vec<String>>>,
 }
 
 struct Fault {
@@ -104,6 +106,13 @@ impl Proxy {
         self.shared.links.load(Ordering::SeqCst)
     }
 
+    /// What clients send while `work` runs, in the pieces in which it came. Without TLS, a statement is one piece.
+    pub fn requests_during(&self, work: impl FnOnce()) -> Vec<String> {
+        *self.shared.requests.lock() = Some(Vec::new());
+        work();
+        self.shared.requests.lock().take().unwrap()
+    }
+
     fn arm(&self, direction: Direction, trigger: Trigger, stall: bool) {
         *self.shared.fault.lock() = Some(Fault { direction, trigger, stall });
     }
@@ -159,6 +168,9 @@ async fn forward(
         let length = from.read(&mut buffer).await.map_err(|_| None)?;
         if length == 0 {
             return to.shutdown().await.map_err(|_| None);
+        }
+        if let Some(requests) = shared.requests.lock().as_mut().filter(|_| direction == Direction::ToServer) {
+            requests.push(String::from_utf8_lossy(&buffer[..length]).into_owned());
         }
         let (passes, fault) = shared.admit(&buffer[..length], direction);
         to.write_all(&buffer[..passes]).await.map_err(|_| None)?;

@@ -94,6 +94,12 @@ impl MySqlSession {
         {
             tracing::debug!("a NULL in a TIMESTAMP column is left to the server: {error}");
         }
+        if role == Role::Reader
+            && !mysql.is_mariadb
+            && let Err(error) = mysql.execute(session_settings::FRESH_STATISTICS).await
+        {
+            tracing::debug!("the server keeps no statistics that could be stale: {error}");
+        }
         Ok(mysql)
     }
 

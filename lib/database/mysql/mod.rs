@@ -8,6 +8,7 @@ pub(super) mod driver;
 mod refusal;
 mod row_size;
 pub(super) mod session_settings;
+pub(super) mod signs;
 mod transactions;
 mod types;
 pub(super) mod write;

@@ -12,6 +12,9 @@ pub const FIXED: &str = "autocommit = 1, completion_type = 0, sql_select_limit =
 /// Without it, NULL in a `TIMESTAMP` column becomes the present time. Older servers do not let a session set it.
 pub const EXPLICIT_TIMESTAMPS: &str = "SET explicit_defaults_for_timestamp = 1";
 
+/// MySQL 8 would otherwise give the time of a table's last write as it was up to a day ago.
+pub const FRESH_STATISTICS: &str = "SET information_schema_stats_expiry = 0";
+
 /// These change a value as it is read, or what a literal of ours stands for.
 const CHANGE_VALUES: [&str; 4] = ["PAD_CHAR_TO_FULL_LENGTH", "EMPTY_STRING_IS_NULL", "NO_ZERO_DATE", "NO_ZERO_IN_DATE"];
 /// An outbox's `where` runs in a writer's session too.

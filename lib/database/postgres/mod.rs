@@ -9,6 +9,7 @@ pub(super) mod dialect;
 pub(super) mod driver;
 mod refusal;
 pub(super) mod session_settings;
+pub(super) mod signs;
 mod transactions;
 mod types;
 pub(super) mod write;

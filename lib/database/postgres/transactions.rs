@@ -40,20 +40,29 @@ pub async fn sequence(connection: &mut impl Connection, polled: &Polled<'_>) -> 
     }))
 }
 
-/// Why the rows are written where this server cannot see it, looking through views and partitions.
-async fn written_elsewhere(connection: &mut impl Connection, polled: &Polled<'_>) -> Result<Option<&'static str>> {
-    let roots = polled.table.map_or_else(
-        || {
-            let words: String = polled.words.iter().map(|word| format!(", {}", DIALECT.text(word))).collect();
-            format!("SELECT oid FROM pg_class WHERE relname IN (''{words})")
-        },
-        |table| format!("SELECT {}::oid", regclass(table)),
-    );
-    let sql = format!(
+/// Selects the OIDs of the tables that a query with these words may read.
+pub fn tables_named(words: &[String]) -> String {
+    let words: String = words.iter().map(|word| format!(", {}", DIALECT.text(word))).collect();
+    format!("SELECT oid FROM pg_class WHERE relname IN (''{words})")
+}
+
+/// Defines `used`: the OIDs that `roots` selects, with their partitions, and all that a view among them is made from.
+pub fn with_used(roots: &str) -> String {
+    format!(
         "WITH RECURSIVE used(oid) AS ({roots} UNION SELECT next FROM used, LATERAL (\
          SELECT inhrelid FROM pg_inherits WHERE inhparent = used.oid UNION ALL \
          SELECT refobjid FROM pg_rewrite r JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = r.oid \
-         WHERE ev_class = used.oid AND ev_type = '1') n(next)) \
+         WHERE ev_class = used.oid AND ev_type = '1') n(next))"
+    )
+}
+
+/// Why the rows are written where this server cannot see it, looking through views and partitions.
+async fn written_elsewhere(connection: &mut impl Connection, polled: &Polled<'_>) -> Result<Option<&'static str>> {
+    let roots =
+        polled.table.map_or_else(|| tables_named(polled.words), |table| format!("SELECT {}::oid", regclass(table)));
+    let used = with_used(&roots);
+    let sql = format!(
+        "{used} \
          SELECT EXISTS (SELECT FROM used JOIN pg_class USING (oid) WHERE relkind = 'f') \
          OR EXISTS (SELECT FROM used JOIN pg_proc USING (oid) WHERE proname = 'dblink'), \
          EXISTS (SELECT FROM used, pg_subscription_rel WHERE srrelid = used.oid \

@@ -7,6 +7,7 @@ mod checkpoint;
 mod definition;
 mod emptied;
 mod follow;
+mod glance;
 mod history;
 mod layout;
 pub mod plan;
@@ -38,6 +39,7 @@ use self::checkpoint::Checkpoint;
 pub use self::checkpoint::mirrored_by;
 pub use self::definition::DELETED_AT;
 use self::follow::Follower;
+use self::glance::Glance;
 pub use self::history::columns::VALID_TO;
 use self::plan::WritePlan;
 use self::rows::{RowSender, Rows};
@@ -66,6 +68,7 @@ pub fn build(config: &SqlSink, context: &Context) -> Result<Built> {
         old_rows: OldRows::Stay,
         is_fragment: false,
         upkeep: None,
+        glance: Glance::default(),
         announcement: None,
         filled: None,
         has_replaced: false,
@@ -91,6 +94,7 @@ struct TableSink {
     is_fragment: bool,
     /// `None` for a sink that takes no records of a job's own, such as one for dead letters.
     upkeep: Option<Upkeep>,
+    glance: Glance,
     /// The source's columns, if they came while a transaction was open. The table follows them after its commit.
     announcement: Option<Batch>,
     /// The table to which the open transaction adds rows.
@@ -465,7 +469,7 @@ impl TableTarget for TableSink {
 
     async fn watch(&mut self) -> Result<Option<Error>> {
         let Some(upkeep) = self.upkeep.as_ref().filter(|_| self.staged.is_none()) else { return Ok(None) };
-        upkeep.watch(&mut self.database, &self.plan).await
+        upkeep.watch(&mut self.database, &self.plan, &mut self.glance).await
     }
 
     fn is_mirror(&self) -> bool {

@@ -10,6 +10,7 @@ use tidepoll_record::{Batch, SourceTable};
 use tidepoll_store::codec::decode;
 use tidepoll_store::{Durability, KeyRange, Txn, keys};
 
+use super::glance::Glance;
 use super::layout::Layout;
 use super::plan::WritePlan;
 use crate::connector::key_spelling::keeps_spelling;
@@ -165,7 +166,7 @@ impl Upkeep {
     }
 
     /// For a sink that has had nothing to write. Gives the error that blocks it.
-    pub async fn watch(&self, database: &mut Database, plan: &WritePlan) -> Result<Option<Error>> {
+    pub async fn watch(&self, database: &mut Database, plan: &WritePlan, glance: &mut Glance) -> Result<Option<Error>> {
         if self.guards_rows(plan) {
             let published = self.all_published().await?.into_iter().map(|(_, followed)| followed);
             for followed in published.chain(self.followed().await?).filter(|followed| !followed.dropped.is_empty()) {
@@ -178,7 +179,14 @@ impl Upkeep {
             return Ok(None);
         };
         let name = TableName::parse("table", &followed.table)?;
+        if plan.is_mirror() && followed.dropped.is_empty() {
+            let had_rows = self.context.state.get(&has_rows_key(&name)).await?.is_some();
+            if glance.has_rows(database.target(), &name).await == Some(had_rows) {
+                return self.show_dropped(plan, &followed, None).await.map(|()| None);
+            }
+        }
         let table = database.find_table(&name).await?.ok();
+        glance.note(&name, table.as_ref());
         self.review(database, plan, &name, table.as_ref()).await?;
         self.show_dropped(plan, &followed, table.as_ref()).await.map(|()| None)
     }

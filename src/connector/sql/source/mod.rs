@@ -14,6 +14,7 @@ mod compare;
 mod delivery;
 mod explain;
 mod fetch;
+mod idle;
 mod known_rows;
 mod late;
 mod layout;
@@ -40,9 +41,11 @@ mod warnings;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use compare::early::Early;
 use compare::load;
 use compare::progress::Progress;
 use compare::run::Comparison;
+use idle::{Basis, Idle, Verdict};
 use late::pace::Pace;
 use late::recheck::Recheck;
 use layout::{Hints, Layout};
@@ -87,6 +90,8 @@ pub fn build(config: &super::settings::SqlSource, context: &Context) -> Result<B
         scan: None,
         recheck: None,
         pace: Pace::default(),
+        early: Early::default(),
+        idle: Idle::default(),
         listener: None,
         for_windows: context.watermark_field.is_some().then(settling::Settling::default),
         settled_micros: None,
@@ -134,6 +139,8 @@ struct SqlSource {
     recheck: Option<Recheck>,
     scan: Option<Scan>,
     pace: Pace,
+    early: Early,
+    idle: Idle,
     listener: Option<AbortOnDropHandle<()>>,
     /// The open transactions as of the last poll, if the job has windows that wait for them.
     for_windows: Option<settling::Settling>,
@@ -151,6 +158,20 @@ struct ScanStart {
 
 impl SqlSource {
     async fn begin(&mut self, state: &Scope) -> Result<()> {
+        // Windows move with the database's clock, which only a full poll reads.
+        if self.wake.is_none() || self.load.is_some() || self.for_windows.is_some() {
+            self.idle.disturb();
+        }
+        let verdict = self.idle.look(state, &self.early).await?;
+        let has_changed = matches!(verdict, Verdict::Compare);
+        match verdict {
+            Verdict::Unchanged(layout) => {
+                self.poll = Some((layout, state.clone()));
+                return Ok(());
+            }
+            Verdict::PollAfresh => self.reader.catalog = None,
+            Verdict::Poll | Verdict::Compare => {}
+        }
         let known = self.reader.catalog.clone();
         let has_lost_position = self.reader.follow_watermark(state).await?;
         let mut compared = None;
@@ -187,7 +208,19 @@ impl SqlSource {
         // A preview shows the rows that a watermark finds, without reading the whole table first.
         if let Some(progress) = compared.as_mut().filter(|_| !state.is_preview() || layout.watermark.is_none()) {
             let (database, wake) = (&self.reader.database, self.wake.clone());
+            let is_early =
+                wake.is_some() && self.early.is_wanted(&mut *database.lock().await, &layout, state, progress).await?;
+            if is_early || has_changed {
+                progress.make_due();
+            }
+            let last_walk = progress.walk;
             self.comparison = Comparison::start(database, &layout, state, progress, &settled.edge, wake, load).await?;
+            if progress.walk != last_walk {
+                self.early.note_comparison();
+            }
+            let (layout, walk) = (Arc::clone(&layout), (progress.seed, progress.walk));
+            let basis = Basis { layout, stored: stored.clone(), edge: settled.edge.clone(), walk };
+            self.idle.begin(basis, progress.walk != last_walk);
         } else if let Some(load) = load
             && let Some((all, start)) = self.reader.configured_start(Some(state)).await?
         {
@@ -196,6 +229,7 @@ impl SqlSource {
         }
         if self.comparison.as_ref().is_some_and(|comparison| comparison.is_of_former_key) {
             (self.announcement, self.has_more) = (None, true);
+            self.idle.disturb();
             return Ok(());
         }
         let is_thorough = known.is_none_or(|known| !Arc::ptr_eq(&known, &layout.catalog));
@@ -213,6 +247,9 @@ impl SqlSource {
             self.settled_micros = survey.settled_micros(settling).await?;
         }
         let plan = survey.plan(&settled).await?;
+        if !plan.has_settled(&settled.edge) {
+            self.idle.disturb();
+        }
         let mut txn = match reuse::check(&mut reader, &layout, state, &settled.edge, is_thorough).await? {
             Finding::Nothing(txn) => txn,
             Finding::Reused(error, _) if compared.is_none() => return Err(error),
@@ -330,7 +367,13 @@ impl Source for SqlSource {
     }
 
     async fn read(&mut self) -> Result<Read> {
-        self.next().await.map_err(not_a_record)
+        let read = self.next().await.map_err(not_a_record)?;
+        match read {
+            Read::Progress(_) => {}
+            Read::End => self.idle.end(),
+            _ => self.idle.disturb(),
+        }
+        Ok(read)
     }
 
     async fn release(&mut self) -> Result<()> {
@@ -351,6 +394,7 @@ impl Source for SqlSource {
         self.forget_poll();
         if failure.is_some() {
             self.reader.catalog = None;
+            self.idle.disturb();
         }
         let _ = self.rested(Ok(())).await;
     }

@@ -42,6 +42,13 @@ pub struct ScanPlan {
     pub holder: Option<String>,
 }
 
+impl ScanPlan {
+    /// Whether no row past `edge` waits to settle, other than those that tie with it.
+    pub fn has_settled(&self, edge: &Edge) -> bool {
+        self.top.is_none() || (self.present == self.top && edge.first() == self.top.as_ref())
+    }
+}
+
 pub struct Survey<'a> {
     pub database: &'a mut Database,
     pub layout: &'a Layout,

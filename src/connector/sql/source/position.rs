@@ -214,8 +214,10 @@ impl TableReader {
         }
         let has_start = self.settings.start != Start::Beginning || state.get(SETTLED).await?.is_some();
         let progress = match stored {
-            // The next comparison is due at once, and begins anew.
-            Some(stored) => Progress { columns: 0, ..stored },
+            Some(mut stored) => {
+                stored.make_due();
+                stored
+            }
             None => Progress { seed: fastrand::u64(..), is_silent: has_start, ..Progress::default() },
         };
         let mut txn = Txn::default();

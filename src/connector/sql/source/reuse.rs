@@ -69,8 +69,7 @@ pub async fn check(
     is_thorough: bool,
 ) -> Result<Finding> {
     let mut txn = Txn::default();
-    let is_id = layout.catalog.is_id || (layout.key.len() == 1 && layout.order.len() == 1);
-    if !is_id || layout.scale() != Some(Scale::Number) || layout.settings.deletes {
+    if !applies_to(layout) {
         return Ok(Finding::Nothing(txn));
     }
     let before: Sample = state.load(SAMPLE).await?.unwrap_or_default();
@@ -129,6 +128,18 @@ pub async fn examined(layout: &Layout, state: &Scope) -> Result<String> {
         Some((top, _)) => layout.compare("<=", top),
         None => "1 = 0".into(),
     })
+}
+
+fn applies_to(layout: &Layout) -> bool {
+    let is_id = layout.catalog.is_id || (layout.key.len() == 1 && layout.order.len() == 1);
+    is_id && layout.scale() == Some(Scale::Number) && !layout.settings.deletes
+}
+
+/// `FROM … ORDER BY …` and a count, for the rows of which one must change before `check` can find anything.
+pub fn newest_rows(layout: &Layout) -> Option<(String, usize)> {
+    let rows =
+        || format!("FROM {} WHERE {} ORDER BY {} DESC", layout.from, layout.past(&Edge::Start), layout.order[0].sort);
+    applies_to(layout).then(|| (rows(), NEWEST_ROWS))
 }
 
 fn order(id: &Value) -> Vec<u8> {

@@ -5,6 +5,7 @@
 
 mod context;
 mod deletes;
+pub(super) mod early;
 mod former_key;
 pub(super) mod load;
 pub(super) mod progress;

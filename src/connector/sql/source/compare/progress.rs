@@ -34,6 +34,11 @@ pub struct Progress {
 const RECENT_COMPARISONS: usize = 4;
 
 impl Progress {
+    /// The next comparison is due at once, and begins anew.
+    pub fn make_due(&mut self) {
+        self.columns = 0;
+    }
+
     pub fn note_time(&mut self, compared: &Compared) {
         if self.recent.is_empty() {
             // Stands in for earlier comparisons: what a slow server would need for so many rows.
