@@ -66,6 +66,7 @@ mod queues;
 mod reference;
 mod replays;
 mod replies;
+mod roles;
 mod routing;
 mod s3;
 mod s3_answers;

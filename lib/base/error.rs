@@ -25,6 +25,9 @@ pub enum Class {
 }
 
 /// Says what failed and where, and in `help` the way out. It must never hold a secret.
+///
+/// The message may quote a record. Beside it stands a *public* message for those who may see no record, which holds only
+/// what has been declared to be free of values.
 #[derive(Clone, Debug)]
 pub struct Error(Box<Details>);
 
@@ -36,6 +39,9 @@ struct Details {
     key: Option<String>,
     retry_after: Option<Duration>,
     is_past_mending: bool,
+    /// Each is followed by a colon.
+    public_places: String,
+    public_cause: Option<String>,
 }
 
 impl Error {
@@ -47,6 +53,8 @@ impl Error {
             key: None,
             retry_after: None,
             is_past_mending: false,
+            public_places: String::new(),
+            public_cause: None,
         }))
     }
 
@@ -119,6 +127,43 @@ impl Error {
         self
     }
 
+    /// As `at`, for a place that can hold no value of a record, such as a source file and its line.
+    #[must_use]
+    pub fn at_public(self, place: impl fmt::Display) -> Self {
+        self.at(&place).with_public_place(place)
+    }
+
+    /// Says where it happened in the public message alone.
+    #[must_use]
+    pub fn with_public_place(mut self, place: impl fmt::Display) -> Self {
+        self.0.public_places.insert_str(0, &format!("{place}: "));
+        self
+    }
+
+    /// Declares that the message, as it is now, can hold no value of a record.
+    #[must_use]
+    pub fn public(mut self) -> Self {
+        (self.0.public_places, self.0.public_cause) = (String::new(), Some(self.0.message.clone()));
+        self
+    }
+
+    /// Gives the public message a cause of its own, which can hold no value of a record.
+    #[must_use]
+    pub fn with_public_cause(mut self, cause: impl fmt::Display) -> Self {
+        self.0.public_cause = Some(cause.to_string());
+        self
+    }
+
+    pub fn public_message(&self) -> String {
+        let withheld = match self.0.class {
+            Class::Outage => "a source or a sink is failing; the cause is withheld, since it may quote a record",
+            Class::BadRecord => "a record is bad; the cause is withheld, since it may quote the record",
+            Class::Invalid => "a setting or an argument is wrong; the cause is withheld, since it may quote a record",
+            _ => "the cause is withheld, since it may quote a record",
+        };
+        format!("{}{}", self.0.public_places, self.0.public_cause.as_deref().unwrap_or(withheld))
+    }
+
     pub fn class(&self) -> Class {
         self.0.class
     }
@@ -156,8 +201,12 @@ impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         match error.downcast::<Self>() {
             Ok(ours) => ours,
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Self::needs_person(error),
-            Err(error) => Self::outage(error),
+            Err(error) => {
+                let is_refusal = error.kind() == io::ErrorKind::PermissionDenied;
+                let ours = Self::new(if is_refusal { Class::NeedsPerson } else { Class::Outage }, &error);
+                // The operating system's words depend on its code alone.
+                if error.raw_os_error().is_some() { ours.public() } else { ours }
+            }
         }
     }
 }

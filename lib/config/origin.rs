@@ -46,7 +46,7 @@ impl Origin {
     pub(super) fn at(&self, place: &Place, error: &Error) -> Error {
         let line = place.line.map_or_else(String::new, |line| format!(", line {line}"));
         let file = place.shared_file.as_ref().unwrap_or(&self.file).display();
-        let located = Error::new(Class::Invalid, self.redact(error.message())).at(format!("{file}{line}"));
+        let located = Error::new(Class::Invalid, self.redact(error.message())).at_public(format!("{file}{line}"));
         match error.help() {
             Some(help) => located.with_help(self.redact(help)),
             None => located,

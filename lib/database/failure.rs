@@ -29,9 +29,9 @@ pub fn classify(error: sqlx::Error, refusal: fn(&dyn DatabaseError) -> Error) ->
         sqlx::Error::Database(error) => refusal(&*error),
         sqlx::Error::Io(error) if error.kind() == std::io::ErrorKind::InvalidData => untrusted(error),
         sqlx::Error::Io(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
-            Error::outage("the server closed the connection")
+            Error::outage("the server closed the connection").public()
         }
-        sqlx::Error::Io(error) => Error::outage(error),
+        sqlx::Error::Io(error) => Error::outage(&error).with_public_cause(error.kind()),
         sqlx::Error::Tls(error) => untrusted(error),
         sqlx::Error::Configuration(error) => Error::needs_person(error),
         other => Error::outage(other),
@@ -54,7 +54,9 @@ pub fn classify_login(error: sqlx::Error, classify: fn(sqlx::Error) -> Error) ->
 
 /// A statement has given up waiting for a lock. Among a database's errors, only this one asks for a pause.
 pub fn locked(message: impl std::fmt::Display) -> Error {
-    Error::outage(format!("another session holds a lock: {message}")).with_retry_after(Duration::from_millis(50))
+    Error::outage(format!("another session holds a lock: {message}"))
+        .with_retry_after(Duration::from_millis(50))
+        .with_public_cause("another session holds a lock")
 }
 
 pub fn is_locked(error: &Error) -> bool {

@@ -284,7 +284,7 @@ impl Database {
             Err(_) => Error::outage(format!("no answer within {}", humantime::format_duration(target.timeouts.idle))),
         };
         pool.forget_idle();
-        Err(failure.at(&target.place))
+        Err(failure.at(&target.place).public())
     }
 
     /// Outside a transaction, a statement that gave up waiting for a lock has changed nothing.
@@ -296,6 +296,7 @@ impl Database {
     fn put_back<T>(&mut self, held: Held, outcome: Option<Result<T>>) -> Result<T> {
         let result = outcome.unwrap_or_else(|| {
             Err(Error::outage(format!("no answer within {}", humantime::format_duration(self.target.timeouts.call)))
+                .public()
                 .with_help("if the query is only slow, raise `timeout`, or run `tidepoll check --connect` for advice"))
         });
         match result {
@@ -304,11 +305,11 @@ impl Database {
                 if !self.in_transaction && !held.connection.is_spent() {
                     self.keep(held);
                 }
-                Err(error.at(&self.target.place))
+                Err(error.at_public(&self.target.place))
             }
             Err(error) if error.class() == Class::Outage => {
                 self.target.pool.iter().for_each(|pool| drop(pool.forget_idle()));
-                Err(error.at(&self.target.place))
+                Err(error.at_public(&self.target.place))
             }
             result if held.is_in_mid_result || held.connection.is_spent() => result,
             result => {

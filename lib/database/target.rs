@@ -125,6 +125,6 @@ impl Target {
         let silent = || Error::outage(format!("no answer within {}", humantime::format_duration(self.timeouts.idle)));
         let attempt = tokio::time::timeout(self.timeouts.idle, self.driver.connect(self.role, self.timeouts));
         let result = attempt.await.unwrap_or_else(|_| Err(silent()));
-        result.map_err(|error| error.at(format!("cannot connect to {}", self.place)))
+        result.map_err(|error| error.at(format!("cannot connect to {}", self.place)).public())
     }
 }

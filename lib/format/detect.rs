@@ -200,7 +200,7 @@ fn table(
     buffer.skip(found.header.start);
     let (header_line, header_bytes) = (buffer.place.line, found.header.len());
     if let Some((_, byte)) = buffer.first_flaw().filter(|(at, _)| *at < header_bytes) {
-        return Err(buffer.source.undecodable(byte).at(format_args!("line {header_line}")));
+        return Err(buffer.source.undecodable(byte).at_public(format_args!("line {header_line}")));
     }
     buffer.skip(header_bytes);
     let delimiter = char::from(found.layout.dialect.delimiter);

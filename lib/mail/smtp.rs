@@ -99,7 +99,7 @@ impl Smtp {
     }
 
     fn placed(&self, error: Error) -> Error {
-        error.at(format!("cannot send through {}", self.server.address.location))
+        error.at_public(format!("cannot send through {}", self.server.address.location))
     }
 
     /// A connection whose server has accepted the sender and every recipient.

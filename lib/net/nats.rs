@@ -135,6 +135,7 @@ impl Broker {
     pub fn outage(&self, cause: impl Display) -> Error {
         let server = &self.servers[0];
         Error::outage(format!("queue \"{}\" on {}:{}: {cause}", self.queue, server.host(), server.port()))
+            .with_public_place(format!("queue \"{}\"", self.queue))
     }
 
     pub fn silent(&self) -> Error {

@@ -182,6 +182,7 @@ pub fn first_free(name: &[u8], first: u64, rename: impl Fn(&[u8]) -> Result<Rena
 
 pub fn missing_folder(location: &str) -> Error {
     Error::outage(format!("the folder {location} does not exist"))
+        .public()
         .with_help("create or mount it, or fix the job's `path` or `url`")
 }
 

@@ -101,7 +101,7 @@ impl Client {
     }
 
     async fn exchange(&mut self, request: axum::http::request::Builder, body: Vec<u8>) -> Result<Incoming> {
-        let request = request.header(header::HOST, "localhost").header(USER_HEADER, user());
+        let request = request.header(header::HOST, "localhost").header(USER_HEADER, system_user());
         let request = request.body(Full::new(Bytes::from(body))).map_err(Error::invalid)?;
         self.sender.ready().await.map_err(broken)?;
         let response = self.sender.send_request(request).await.map_err(broken)?;
@@ -132,7 +132,7 @@ fn broken(error: hyper::Error) -> Error {
 }
 
 /// Who is at the keyboard, as far as the environment says.
-fn user() -> String {
+pub fn system_user() -> String {
     let fit = |name: &String| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_graphic());
     let named = ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(|key| std::env::var(key).ok().filter(fit));
     named.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()))

@@ -6,33 +6,31 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::sse::{Event, KeepAlive, Sse};
-use axum::response::{AppendHeaders, IntoResponse};
+use axum::response::{AppendHeaders, IntoResponse, Response};
 use futures_util::StreamExt;
 use tidepoll_base::error::Error;
 
 use super::access::Api;
 use super::problem::{Answer, Problem};
 use super::request::{Job, Parameters};
-use super::who::Who;
+use super::who::{Person, Who};
 use crate::connector::audit::Audited;
 use crate::control::letters::Chosen;
-use crate::control::views::{
-    Explained, History, JobStatus, LettersCounted, LettersHandled, Paused, ResetOutcome, Triggered, Watermark,
-};
+use crate::control::views::{Explained, LettersCounted, LettersHandled, Paused, ResetOutcome, Triggered};
 use crate::state::letters::Action;
 
 const MAX_LETTERS: usize = 1000;
 
-pub async fn list(State(api): State<Api>) -> Answer<Json<Vec<JobStatus>>> {
-    Ok(Json(api.control.statuses().await?))
+pub async fn list(State(api): State<Api>, person: Person) -> Answer<Response> {
+    Ok(person.show(api.control.statuses().await?))
 }
 
-pub async fn show(State(api): State<Api>, Job(job): Job) -> Answer<Json<JobStatus>> {
-    Ok(Json(api.control.status(&job).await?))
+pub async fn show(State(api): State<Api>, Job(job): Job, person: Person) -> Answer<Response> {
+    Ok(person.show(api.control.status(&job).await?))
 }
 
-pub async fn watermark(Job(job): Job, given: Parameters) -> Answer<Json<Watermark>> {
-    Ok(Json(job.watermark(&given.source()?).await?))
+pub async fn watermark(Job(job): Job, person: Person, given: Parameters) -> Answer<Response> {
+    Ok(person.show(job.watermark(&given.source()?).await?))
 }
 
 pub async fn reset(
@@ -48,8 +46,8 @@ pub async fn reset(
     Ok(Json(to_the_end(async move { api.control.reset(&job, &source, &to, &who).await }).await?))
 }
 
-pub async fn history(State(api): State<Api>, Job(job): Job, given: Parameters) -> Answer<Json<History>> {
-    Ok(Json(api.control.positions(&job, &given.source()?).await?))
+pub async fn history(State(api): State<Api>, Job(job): Job, person: Person, given: Parameters) -> Answer<Response> {
+    Ok(person.show(api.control.positions(&job, &given.source()?).await?))
 }
 
 pub async fn explain(State(api): State<Api>, Job(job): Job, given: Parameters) -> Answer<Json<Explained>> {

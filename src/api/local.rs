@@ -14,7 +14,10 @@ use super::access::Api;
 use super::jobs::to_the_end;
 use super::problem::Answer;
 use super::request::Parameters;
+use super::who::Who;
+use crate::control::actions::Refusal;
 use crate::control::views::{AuditStep, Preview};
+use crate::state::actions::StoredAction;
 
 #[derive(Serialize, Deserialize)]
 pub struct SignIn {
@@ -38,8 +41,7 @@ pub fn routes() -> Router<Api> {
         .route("/local/preview", get(preview))
         .route("/local/select", get(select))
         .route("/local/audit", get(audit))
-        .route("/local/allow-deletes", post(allow_deletes))
-        .route("/local/allow-gap", post(allow_gap))
+        .route("/local/trigger", post(trigger))
         .route("/local/export", get(export))
         .route("/local/rename", post(rename))
         .route("/local/forget", post(forget))
@@ -74,14 +76,16 @@ async fn select(State(api): State<Api>, given: Parameters) -> Answer<Json<Vec<St
 }
 
 /// Gives `AuditStep`s, one on each line. The audit ends if the client hangs up.
-async fn audit(State(api): State<Api>, given: Parameters) -> Answer<Body> {
+async fn audit(State(api): State<Api>, Who(who): Who, given: Parameters) -> Answer<Body> {
     let (job, repairs) = (api.control.job(&given.required::<String>("job")?)?, given.flag("repair")?);
     let (steps, mut receiver) = tokio::sync::mpsc::channel(16);
     tokio::spawn(async move {
         let progress = |rows, of| drop(steps.try_send(AuditStep::Read { rows, of }));
+        let line = StoredAction::new(&who, "audit", Some(job.name())).with_flag("repair", repairs);
+        let refusal = if repairs { Refusal::AtAnyTime } else { Refusal::BeforeAnyEffect };
         let last = tokio::select! {
             () = steps.closed() => return,
-            result = api.control.audit(&job, repairs, &progress) => result.map_or_else(
+            result = api.control.recorded(line, refusal, api.control.audit(&job, repairs, &progress)) => result.map_or_else(
                 |error| AuditStep::Failed { error: error.message().to_owned(), help: error.help().map(str::to_owned) },
                 AuditStep::Done,
             ),
@@ -94,14 +98,23 @@ async fn audit(State(api): State<Api>, given: Parameters) -> Answer<Body> {
     Ok(Body::from_stream(steps.map(|step| serde_json::to_string(&step).map(|line| line + "\n"))))
 }
 
-async fn allow_deletes(State(api): State<Api>, given: Parameters) -> Answer<Json<()>> {
+/// What a `trigger` stores when there is no daemon. The command then runs the poll itself.
+async fn trigger(State(api): State<Api>, Who(who): Who, given: Parameters) -> Answer<Json<()>> {
     let job = api.control.job(&given.required::<String>("job")?)?;
-    Ok(Json(api.control.ask_to_compare(&job, true).await?))
-}
-
-async fn allow_gap(State(api): State<Api>, given: Parameters) -> Answer<Json<()>> {
-    let job = api.control.job(&given.required::<String>("job")?)?;
-    Ok(Json(api.control.allow_gap(&job).await?))
+    let (allows_deletes, allows_gap) = (given.flag("allow_deletes")?, given.flag("allow_gap")?);
+    // The poll will not take place, and the command says why.
+    if job.config().is_err() || job.state.is_paused().await? {
+        return Ok(Json(()));
+    }
+    let line = StoredAction::new(&who, "trigger", Some(job.name()));
+    let line = line.with_flag("allow_deletes", allows_deletes).with_flag("allow_gap", allows_gap);
+    let allow = async {
+        if allows_gap {
+            api.control.allow_gap(&job).await?;
+        }
+        if allows_deletes { api.control.ask_to_compare(&job, true).await } else { Ok(()) }
+    };
+    Ok(Json(api.control.recorded(line, Refusal::BeforeAnyEffect, allow).await?))
 }
 
 async fn export(State(api): State<Api>) -> Body {
@@ -112,12 +125,17 @@ async fn export(State(api): State<Api>) -> Body {
     Body::from_stream(ReaderStream::with_capacity(reader, 64 << 10).chain(verdict))
 }
 
-async fn rename(State(api): State<Api>, given: Parameters) -> Answer<Json<()>> {
+async fn rename(State(api): State<Api>, Who(who): Who, given: Parameters) -> Answer<Json<()>> {
     let (old, new): (String, String) = (given.required("old")?, given.required("new")?);
-    Ok(Json(to_the_end(async move { api.control.rename(&old, &new).await }).await?))
+    let line = StoredAction::new(&who, "rename", Some(&new)).with("old", &old);
+    let change =
+        async move { api.control.recorded(line, Refusal::BeforeAnyEffect, api.control.rename(&old, &new)).await };
+    Ok(Json(to_the_end(change).await?))
 }
 
-async fn forget(State(api): State<Api>, given: Parameters) -> Answer<Json<()>> {
+async fn forget(State(api): State<Api>, Who(who): Who, given: Parameters) -> Answer<Json<()>> {
     let job: String = given.required("job")?;
-    Ok(Json(to_the_end(async move { api.control.forget(&job).await }).await?))
+    let line = StoredAction::new(&who, "forget", Some(&job));
+    let change = async move { api.control.recorded(line, Refusal::BeforeAnyEffect, api.control.forget(&job)).await };
+    Ok(Json(to_the_end(change).await?))
 }

@@ -26,6 +26,13 @@ pub fn document(operations: &[Operation]) -> Value {
                 "default": { "description": "An RFC 9457 problem", "content": problem },
             },
         });
+        if let Some(role) = operation.role {
+            described["x-role"] = json!(role);
+            described["description"] = json!(format!("The lowest role that may use it is `{}`.", role.name()));
+        }
+        if let Some(change) = operation.change {
+            described["x-action"] = json!(change.action);
+        }
         if let Some(body) = operation.body {
             described["requestBody"] = json!({ "required": true, "content": body(&mut schemas) });
         }
@@ -41,7 +48,7 @@ pub fn document(operations: &[Operation]) -> Value {
     })
 }
 
-fn describe(Parameter { name, kind, description }: &Parameter) -> Value {
+fn describe(Parameter { name, kind, description, role }: &Parameter) -> Value {
     let schema = match kind {
         ParameterKind::Text | ParameterKind::OptionalText => json!({ "type": "string" }),
         ParameterKind::Flag => json!({ "type": "boolean" }),
@@ -49,5 +56,11 @@ fn describe(Parameter { name, kind, description }: &Parameter) -> Value {
         ParameterKind::Integers => json!({ "type": "array", "items": { "type": "integer" } }),
     };
     let required = *kind == ParameterKind::Text;
-    json!({ "name": name, "in": "query", "required": required, "description": description, "schema": schema })
+    let mut described =
+        json!({ "name": name, "in": "query", "required": required, "description": description, "schema": schema });
+    if let Some(role) = role {
+        described["x-role"] = json!(role);
+        described["description"] = json!(format!("{description} It needs the role `{}`.", role.name()));
+    }
+    described
 }

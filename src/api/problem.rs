@@ -8,7 +8,7 @@ use tidepoll_base::error::{Class, Error};
 
 pub type Answer<T> = Result<T, Problem>;
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Problem {
     /// Always `about:blank`: the status tells the kind.
     r#type: String,
@@ -18,16 +18,26 @@ pub struct Problem {
     /// The way out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     help: Option<String>,
+    #[serde(skip)]
+    public_detail: Box<str>,
 }
 
 impl Problem {
+    /// For the API's own words. A viewer gets them too, so they must hold no value of a record.
     pub fn new(status: StatusCode, detail: impl Into<String>) -> Self {
         let title = status.canonical_reason().unwrap_or_default().to_owned();
-        Self { r#type: "about:blank".into(), title, status: status.as_u16(), detail: detail.into(), help: None }
+        let (status, detail): (_, String) = (status.as_u16(), detail.into());
+        Self { r#type: "about:blank".into(), title, status, public_detail: detail.as_str().into(), detail, help: None }
     }
 
     pub fn of(status: StatusCode, error: &Error) -> Self {
-        Self { help: error.help().map(str::to_owned), ..Self::new(status, error.message()) }
+        let (detail, help) = (error.message().to_owned(), error.help().map(str::to_owned));
+        Self { detail, help, ..Self::new(status, error.public_message()) }
+    }
+
+    /// What a viewer is told.
+    pub(super) fn into_public(self) -> Self {
+        Self { detail: self.public_detail.to_string(), help: None, ..self }
     }
 }
 
@@ -59,7 +69,8 @@ impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         let mut response =
-            (status, [(header::CONTENT_TYPE, "application/problem+json")], axum::Json(self)).into_response();
+            (status, [(header::CONTENT_TYPE, "application/problem+json")], axum::Json(&self)).into_response();
+        response.extensions_mut().insert(self);
         match status {
             StatusCode::UNAUTHORIZED => {
                 response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))

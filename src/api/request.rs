@@ -49,19 +49,21 @@ impl Parameters {
     pub fn allow(&self, known: &[&str]) -> Result<()> {
         let Some((name, _)) = self.0.iter().find(|(name, _)| !known.contains(&name.as_str())) else { return Ok(()) };
         let help = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
-        Err(Error::invalid(format!("unknown parameter `{name}`")).with_help(format!("this route takes {help}")))
+        Err(Error::invalid(format!("unknown parameter `{name}`"))
+            .public()
+            .with_help(format!("this route takes {help}")))
     }
 
     pub fn optional<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
         match self.values(name).collect::<Vec<_>>()[..] {
             [] => Ok(None),
             [text] => parse(name, text).map(Some),
-            _ => Err(Error::invalid(format!("the parameter `{name}` is given twice"))),
+            _ => Err(Error::invalid(format!("the parameter `{name}` is given twice")).public()),
         }
     }
 
     pub fn required<T: FromStr>(&self, name: &str) -> Result<T> {
-        self.optional(name)?.ok_or_else(|| Error::invalid(format!("the parameter `{name}` is missing")))
+        self.optional(name)?.ok_or_else(|| Error::invalid(format!("the parameter `{name}` is missing")).public())
     }
 
     /// The name of the source that a route is about. Empty for the main one.
@@ -83,6 +85,10 @@ impl Parameters {
         self.values(name).map(|text| parse(name, text)).collect()
     }
 
+    pub fn pairs(&self) -> &[(String, String)] {
+        &self.0
+    }
+
     fn values(&self, name: &str) -> impl Iterator<Item = &str> {
         self.0.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_str())
     }
@@ -90,7 +96,7 @@ impl Parameters {
 
 fn parse<T: FromStr>(name: &str, text: &str) -> Result<T> {
     let parsed = text.parse().ok().filter(|_| !text.is_empty());
-    parsed.ok_or_else(|| Error::invalid(format!("the parameter `{name}` cannot be \"{text}\"")))
+    parsed.ok_or_else(|| Error::invalid(format!("the parameter `{name}` cannot be \"{text}\"")).public())
 }
 
 /// A body has ten seconds, and one more for each 16 KiB that has come.

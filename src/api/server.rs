@@ -32,7 +32,7 @@ const MAX_HEADER_BYTES: usize = 64 << 10;
 /// For each address. The rest wait in the kernel's backlog, so that jobs keep their file descriptors.
 const MAX_CONNECTIONS: usize = 1024;
 
-/// Who sent a request, for the history of resets.
+/// Where a request came from.
 #[derive(Clone)]
 pub enum Caller {
     Network(SocketAddr),

@@ -7,6 +7,7 @@ use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 
 use crate::api::Route;
 use crate::catalog::{CATALOG, WHOLE_JOBS};
+use crate::state::tokens::Role;
 
 const EXIT_STATUS: &str = "A JOB is a job's name, a family's, or a glob such as 'partners.a*'.\n\
 Exit status: 0 done, 1 a job failed or is blocked, 2 wrong usage or configuration.";
@@ -194,8 +195,20 @@ pub enum Command {
     State(State),
     /// Have the daemon read the job files again, and say what changed
     Reload,
-    /// Print the API token
-    Token,
+    /// Print the admin's API token, or add, list and revoke named tokens
+    Token {
+        #[command(subcommand)]
+        command: Option<Token>,
+    },
+    /// List what people have changed, and who they were
+    Actions {
+        /// Only these jobs
+        #[arg(value_name = "JOB")]
+        jobs: Vec<String>,
+        /// Print one object a line
+        #[arg(long)]
+        json: bool,
+    },
     /// Print a link that signs in to the dashboard
     Dashboard,
     /// Print the job file's JSON Schema
@@ -221,7 +234,7 @@ pub struct Run {
     /// A further address that serves /hooks/{job} alone
     #[arg(long, env = "TIDEPOLL_HOOKS_LISTEN", value_name = "ADDR")]
     pub hooks_listen: Option<String>,
-    /// An address at which psql and JDBC can query the jobs, with the API token as the password
+    /// An address at which psql and JDBC can query the jobs, with an operator's or an admin's token as the password
     #[arg(long, env = "TIDEPOLL_SQL_LISTEN", value_name = "ADDR")]
     pub sql_listen: Option<String>,
     /// Serve HTTPS, with the certificate chain in this PEM file
@@ -325,6 +338,26 @@ pub struct Letters {
     /// Only those whose record, error, origin or sink holds this text, in any case
     #[arg(long, value_name = "TEXT", conflicts_with = "ids")]
     pub search: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Token {
+    /// Print a new token, once. Only its hash is kept
+    Add {
+        /// Who or what will use it
+        name: String,
+        /// What it may do
+        #[arg(long, value_parser = PossibleValuesParser::new(Role::ALL.map(Role::name)))]
+        role: String,
+    },
+    /// List the named tokens, with their roles
+    List {
+        /// Print one object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Revoke a token at once, and end its open streams and sessions
+    Revoke { name: String },
 }
 
 #[derive(Subcommand)]

@@ -9,9 +9,10 @@ use super::exit::{DONE, FAILED, WRONG_USAGE};
 use super::output::{self, counted, local_time, or_dash, print, table, tame, tell};
 use super::places::Places;
 use super::session::{self, Listing, Session};
-use crate::api::{Route, SignIn};
+use crate::api::{Route, SignIn, system_user};
 use crate::control::views::{self, Explained, History, LettersHandled, Paused, Reloaded, ResetOutcome, Triggered};
 use crate::state::Location;
+use crate::state::actions::{IMPORT, StoredAction};
 use crate::state::letters::Shown;
 
 pub async fn watermark(places: &Places, command: Watermark) -> Result<()> {
@@ -70,7 +71,7 @@ fn show_positions(label: &str, history: History, json: bool) -> Result<()> {
 }
 
 /// A command that changes a state names it, since a wrong `-c` or `--state` is easy to miss.
-fn changed(places: &Places, what: &str) -> Result<()> {
+pub fn changed(places: &Places, what: &str) -> Result<()> {
     tell(format!("{what}, in the state at {}", places.state));
     Ok(())
 }
@@ -87,10 +88,10 @@ pub async fn set_paused(places: &Places, job: &str, paused: bool) -> Result<()> 
 pub async fn trigger(places: &Places, job: String, wait: bool, allow_deletes: bool, allow_gap: bool) -> Result<u8> {
     let mut session = Session::open(places).await?;
     let is_alone = session.alone;
-    let allowances = [(allow_gap, "/local/allow-gap"), (allow_deletes, "/local/allow-deletes")];
-    for (_, path) in allowances.into_iter().filter(|(is_given, _)| is_alone && *is_given) {
+    if is_alone {
         for job in session.select(std::slice::from_ref(&job)).await? {
-            session.client.post::<()>(Route::new(path).with("job", job)).await?;
+            let route = Route::new("/local/trigger").with("job", job);
+            session.client.post::<()>(route.with("allow_deletes", allow_deletes).with("allow_gap", allow_gap)).await?;
         }
     }
     session.client.close().await;
@@ -242,7 +243,15 @@ pub async fn state(places: &Places, command: State) -> Result<()> {
         }
         State::Import => {
             let state = session::own(&places.state, true).await?;
-            let entries = state.import(tokio::io::BufReader::new(tokio::io::stdin())).await?;
+            let line = StoredAction::new(&system_user(), IMPORT, None).into_done()?;
+            let entries = state.import(tokio::io::BufReader::new(tokio::io::stdin()), line).await?;
+            let names: Vec<String> = state.named_tokens().await?.into_iter().map(|token| token.name).collect();
+            if !names.is_empty() {
+                output::warn(format!(
+                    "these tokens came with the export, and work: {}\n  help: revoke any that was revoked after the export was made",
+                    names.join(", ")
+                ));
+            }
             changed(places, &format!("imported {} entries", output::number(entries)))
         }
         State::Repair => repair(places).await,
@@ -266,6 +275,9 @@ async fn repair(places: &Places) -> Result<()> {
         return changed(places, "found nothing to repair");
     };
     let state = session::own(&places.state, false).await?;
+    // The state could not be opened before the repair, so this line has to follow its change.
+    let line = StoredAction::new(&system_user(), "repair", None).into_done()?;
+    state.root().commit(line, tidepoll_store::Durability::Synced).await?;
     for (job, _) in state.catalog().await? {
         let stored = state.job(&job).stored().await?;
         let polled =

@@ -120,11 +120,11 @@ fn way(traced: &Traced) -> String {
     }
 }
 
-fn of_jobs(path: &str, jobs: &[String]) -> Route {
+pub fn of_jobs(path: &str, jobs: &[String]) -> Route {
     jobs.iter().fold(Route::new(path), |route, job| route.with("job", job))
 }
 
-fn show<T: Serialize, const N: usize>(
+pub fn show<T: Serialize, const N: usize>(
     lines: &[T],
     json: bool,
     header: [&str; N],

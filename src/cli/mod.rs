@@ -18,6 +18,7 @@ mod query;
 mod serve;
 mod session;
 mod status;
+mod team;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -120,7 +121,9 @@ async fn dispatch(Cli { command, global }: Cli) -> Result<u8> {
         Command::Explain { job, item, source } => commands::explain(places, &job, &source, &item).await,
         Command::DeadLetters(command) => commands::dead_letters(places, command).await,
         Command::State(command) => commands::state(places, command).await,
-        Command::Token => commands::token(places).await,
+        Command::Token { command: None } => commands::token(places).await,
+        Command::Token { command: Some(command) } => team::token(places, command).await,
+        Command::Actions { jobs, json } => team::actions(places, &jobs, json).await,
         Command::Dashboard => commands::dashboard(places).await,
         Command::Schema => output::print(format!("{:#}", crate::job_file::schema::job_file())),
         Command::Completions { shell } => generate::completions(shell),

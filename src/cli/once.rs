@@ -161,7 +161,7 @@ async fn show_progress<T>(control: &Control) -> T {
             let Some(bar) = bars.get(job.name()) else { continue };
             let (sent, fraction) = (live.monitor.sent(), live.monitor.fraction_read());
             let rate = number((sent as f64 / (bar.elapsed().as_secs_f64() + 0.15)) as u64);
-            let retrying = live.monitor.retrying().map(|error| format!("; retrying: {}", tame(&error)));
+            let retrying = live.monitor.retrying().map(|error| format!("; retrying: {}", tame(error.message())));
             bar.set_style(if fraction.is_some() { measured.clone() } else { unmeasured.clone() });
             bar.set_message(format!("{}, {rate}/s{}", counted(sent, "record"), retrying.unwrap_or_default()));
             bar.set_position((fraction.unwrap_or(0.0) * BAR_STEPS as f64) as u64);

@@ -12,9 +12,11 @@ use super::output::counted;
 use super::places::Places;
 use super::session;
 use crate::api::{Api, Port, Server, Tls};
+use crate::control::actions::Refusal;
 use crate::control::{Control, Mode};
 use crate::daemon::{Daemon, signals, systemd};
 use crate::job_file::{JobFiles, Selection};
+use crate::state::actions::StoredAction;
 use crate::state::{Location, State};
 
 const SHORT_TOKEN_BYTES: usize = 16;
@@ -79,7 +81,7 @@ pub async fn run(places: &Places, options: Run) -> Result<u8> {
         server.serve(port, api.public())?;
         systemd::notify(&[NotifyState::Ready]);
         tokio::spawn(systemd::feed_watchdog());
-        tokio::spawn(systemd::report_status(control));
+        tokio::spawn(systemd::report_status(Arc::clone(&control)));
         loop {
             let request = tokio::select! {
                 () = stop.cancelled() => break,
@@ -98,7 +100,14 @@ pub async fn run(places: &Places, options: Run) -> Result<u8> {
             if let Some(Err(error)) = tls.as_ref().map(|tls| tls.reload()) {
                 tracing::error!("the last good certificate is still served: {error}");
             }
-            let outcome = daemon.reload().await.inspect_err(|error| tracing::error!("no job was reloaded: {error}"));
+            // A request has its line already. A signal does not say who sent it.
+            let outcome = if request.is_some() {
+                daemon.reload().await
+            } else {
+                let line = StoredAction::new("SIGHUP", "reload", None);
+                control.recorded(line, Refusal::BeforeAnyEffect, daemon.reload()).await
+            };
+            let outcome = outcome.inspect_err(|error| tracing::error!("no job was reloaded: {error}"));
             request.map(|request| request.send(outcome));
             systemd::notify(&[NotifyState::Ready]);
         }

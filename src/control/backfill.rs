@@ -109,6 +109,7 @@ pub(super) async fn latest(job: &Entry) -> Result<Option<Backfill>> {
         (Some(failure), None) if failure.is_outage => BackfillPhase::Retrying,
         (Some(_), None) => BackfillPhase::Blocked,
     };
+    let public_error = failure.as_ref().and_then(|failure| failure.public_message.clone());
     let (error, help) = failure.filter(|_| !request.is_cancelled).map(|it| (it.message, it.help)).unzip();
     let BackfillRequest { number, from, to, sink, who, at, .. } = request;
     let (job, help) = (job.name().to_owned(), help.flatten());
@@ -127,6 +128,7 @@ pub(super) async fn latest(job: &Entry) -> Result<Option<Backfill>> {
         dead_letters,
         turns,
         error,
+        public_error,
         help,
     }))
 }

@@ -70,19 +70,16 @@ impl Control {
             return Err(paused(name));
         }
         let runner = self.runner(job)?;
-        if allows_gap && self.mode != Mode::Once {
+        if self.mode == Mode::Once {
+            return Err(Error::needs_person("`tidepoll run --once` holds the state").with_help("wait for it to end"));
+        }
+        job.config()?;
+        if allows_gap {
             self.allow_gap(job).await?;
         }
-        if self.mode != Mode::Once {
-            job.state.allow_resending().await?;
-        }
+        job.state.allow_resending().await?;
         self.ask_to_compare(job, allows_deletes).await?;
         let outcome = match runner {
-            _ if self.mode == Mode::Once => {
-                return Err(
-                    Error::needs_person("`tidepoll run --once` holds the state").with_help("wait for it to end")
-                );
-            }
             _ if !wait => self.tell(&job.state, Nudge::Poll).await.map(|()| None)?,
             Some(live) => Some(live.poll_and_wait().await.ok_or_else(|| {
                 Error::outage(format!(

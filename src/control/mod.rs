@@ -1,6 +1,7 @@
 //! What people ask of jobs: status, reset, pause, explain, replay. Each is written once, for the API and
 //! the command line. A change is made in the state first, and only then is the job's runner told.
 
+pub mod actions;
 mod audit;
 mod backfill;
 mod change;
@@ -14,7 +15,9 @@ mod query;
 pub mod relay;
 mod sources;
 mod status;
+pub mod tokens;
 mod trace;
+pub mod viewer;
 pub mod views;
 
 use std::collections::BTreeMap;

@@ -53,6 +53,7 @@ pub async fn status(job: &JobState, config: Option<&JobConfig>, report: &Report)
             frontier: other.frontier,
             input_frontier: input.frontier,
             last_error: report.sources.get(name).and_then(|it| Some(it.trouble.as_ref()?.message.clone())),
+            public_error: report.sources.get(name).and_then(|it| it.trouble.as_ref()?.public_message.clone()),
         });
     }
     Ok(joins)

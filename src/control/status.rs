@@ -36,10 +36,15 @@ impl Control {
             _ if shown.polling.is_some() => Phase::Running,
             _ => Phase::Idle,
         };
+        let public_error = match (&config, trouble) {
+            (Err(error), _) => Some(error.public_message()),
+            (_, Some(trouble)) => trouble.public_message.clone(),
+            _ => retrying.as_ref().map(|error| error.public_message()),
+        };
         let (last_error, help) = match (&config, trouble) {
             (Err(error), _) => (Some(error.message().to_owned()), error.help().map(str::to_owned)),
             (_, Some(trouble)) => (Some(trouble.message.clone()), trouble.help.clone()),
-            _ => (retrying, None),
+            _ => (retrying.map(|error| error.message().to_owned()), None),
         };
         let polling = shown.polling.filter(|_| !shown.is_backfilling);
         let behind_since = (trouble.map(|trouble| trouble.since))
@@ -80,12 +85,14 @@ impl Control {
             dead_letters: stored.dead_letters,
             dead_letter_changes: stored.letter_changes,
             last_error,
+            public_error,
             help,
             last_poll: report.last_poll,
             last_delivery,
             next_poll: shown.next_poll.filter(|_| !stored.paused),
             lag_seconds: behind_since.map(|since| (now - since).num_milliseconds().max(0) as f64 / 1000.0),
             late: late.is_some(),
+            public_notices: [&unselected, &unfinished, &late].into_iter().flatten().cloned().collect(),
             notices: [stale, unselected, unfinished, late, holidays]
                 .into_iter()
                 .flatten()

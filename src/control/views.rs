@@ -1,4 +1,5 @@
 //! What the operations answer. These are the API's JSON shapes, so fields are only ever added.
+//! A viewer gets a field only once `viewer.rs` names it.
 
 use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
@@ -7,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use crate::connector::audit::Audited;
 use crate::connector::comparison::Compared;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Phase {
+    #[default]
     Idle,
     Running,
     Retrying,
@@ -33,7 +35,7 @@ impl Phase {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct JobStatus {
     pub name: String,
     /// `standby`: in a cluster, the node that answers does not run it.
@@ -54,6 +56,9 @@ pub struct JobStatus {
     pub dead_letter_changes: u64,
     /// Why the job is retrying or blocked. Null once it is well again.
     pub last_error: Option<String>,
+    /// What a viewer is told in place of the error.
+    #[serde(skip)]
+    pub public_error: Option<String>,
     /// The way out of `last_error`.
     pub help: Option<String>,
     #[schemars(with = "Option<String>")]
@@ -69,6 +74,9 @@ pub struct JobStatus {
     pub late: bool,
     /// What deserves a look but stops nothing, such as a job file that could not be reloaded.
     pub notices: Vec<String>,
+    /// The notices that can hold no value, apart from those of audits.
+    #[serde(skip)]
+    pub public_notices: Vec<String>,
     /// Under `tables`: how new rows are found, if that is not by the `watermark` column.
     #[serde(default)]
     pub method: Option<String>,
@@ -126,9 +134,10 @@ impl JobStatus {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum BackfillPhase {
+    #[default]
     Running,
     Retrying,
     Blocked,
@@ -137,7 +146,7 @@ pub enum BackfillPhase {
     Failed,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Backfill {
     pub job: String,
     /// Counts the job's backfills.
@@ -160,6 +169,9 @@ pub struct Backfill {
     /// How many of its turns between the job's polls have ended.
     pub turns: u64,
     pub error: Option<String>,
+    /// What a viewer is told in place of the error.
+    #[serde(skip)]
+    pub public_error: Option<String>,
     pub help: Option<String>,
 }
 
@@ -169,7 +181,7 @@ pub struct Watermark {
     pub watermark: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct SourceStatus {
     pub name: String,
     #[serde(rename = "type")]
@@ -182,6 +194,9 @@ pub struct SourceStatus {
     pub input_frontier: Option<DateTime<Utc>>,
     /// Why it is retrying or blocked.
     pub last_error: Option<String>,
+    /// What a viewer is told in place of the error.
+    #[serde(skip)]
+    pub public_error: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

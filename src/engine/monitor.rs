@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use tidepoll_base::error::Error;
 use tidepoll_record::{Batch, DELETED_FIELD};
 use tokio::sync::broadcast;
 use tokio::time::Instant;
@@ -29,7 +30,7 @@ pub struct Monitor {
 #[derive(Default)]
 struct Figures {
     report: Option<Report>,
-    retrying: Option<String>,
+    retrying: Option<Error>,
     fraction_read: Option<f64>,
 }
 
@@ -55,7 +56,7 @@ impl Monitor {
     }
 
     /// The error of a request that the poll under way is trying again.
-    pub fn retrying(&self) -> Option<String> {
+    pub fn retrying(&self) -> Option<Error> {
         self.live.lock().retrying.clone()
     }
 
@@ -74,7 +75,7 @@ impl Monitor {
         self.live.lock().report = Some(report.clone());
     }
 
-    pub(super) fn set_retrying(&self, error: Option<String>) {
+    pub(super) fn set_retrying(&self, error: Option<Error>) {
         self.live.lock().retrying = error;
     }
 

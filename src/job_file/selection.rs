@@ -81,6 +81,6 @@ pub fn blame_broken_file<'a>(name: &str, unknown: Error, faults: impl IntoIterat
 }
 
 pub fn unknown_job<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
-    let error = Error::invalid(format!("there is no job \"{name}\""));
+    let error = Error::invalid(format!("there is no job \"{name}\"")).public();
     nearest(name, known).first().iter().fold(error, |error, near| error.with_help(format!("did you mean \"{near}\"?")))
 }

@@ -57,6 +57,9 @@ pub struct BackfillReport {
 pub struct BackfillFailure {
     pub is_outage: bool,
     pub message: String,
+    /// What a viewer is told in place of `message`.
+    #[serde(default)]
+    pub public_message: Option<String>,
     pub help: Option<String>,
 }
 

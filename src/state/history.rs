@@ -94,7 +94,7 @@ pub enum RecordOutcome {
 }
 
 /// A source file, or a poll, that did work.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct HistoryLine {
     pub job: String,
     #[schemars(with = "String")]
@@ -111,6 +111,9 @@ pub struct HistoryLine {
     pub dead_letters: u64,
     /// The files, tables and endpoints that were written.
     pub outputs: Vec<String>,
+    /// As `outputs`, but with each sink's folder in place of its files.
+    #[serde(skip)]
+    pub targets: Vec<String>,
     /// What `redeliver` takes to deliver these records again: the file, or its archive. Null unless they are of a file.
     #[serde(default)]
     pub item: Option<String>,
@@ -384,6 +387,7 @@ impl Lines {
             records,
             deletes,
             dead_letters,
+            targets: targets.iter().cloned().collect(),
             outputs: Vec::from_iter(targets),
             item,
             source,
@@ -410,4 +414,7 @@ impl Lines {
 fn name_files(line: &mut HistoryLine, Outputs { target, files, .. }: Outputs) {
     line.outputs.retain(|output| *output != target);
     line.outputs.extend(files.iter().map(|file| format!("{target}/{file}")));
+    if !line.targets.contains(&target) {
+        line.targets.push(target);
+    }
 }

@@ -60,6 +60,9 @@ pub struct Trouble {
     /// Whether it needs a person. If not, it is an outage.
     pub blocked: bool,
     pub message: String,
+    /// What a viewer is told in place of `message`.
+    #[serde(default)]
+    pub public_message: Option<String>,
     pub help: Option<String>,
     /// When the job last went from well to this kind of trouble.
     pub since: DateTime<Utc>,

@@ -1,5 +1,6 @@
 //! All that tidepoll remembers: the stores, and what lives in them.
 
+pub mod actions;
 pub mod backfill;
 pub mod blockers;
 pub mod carried;
@@ -15,6 +16,7 @@ mod random;
 pub mod results;
 pub mod source;
 mod store;
+pub mod tokens;
 mod transfer;
 mod version;
 

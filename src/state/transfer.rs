@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 
 use super::job::{Fence, Identity};
 use super::version::{FORMAT_VERSION, IMPORTING, check_format};
-use super::{State, migrate, queue};
+use super::{State, actions, migrate, queue};
 
 /// One line of an export. Keys are percent-encoded, and values are base64.
 #[derive(Serialize, Deserialize)]
@@ -31,7 +31,7 @@ const IMPORT_COMMIT_BYTES: usize = 4 << 20;
 
 /// Whether a key belongs to this installation rather than to its jobs.
 fn stays_behind(key: &[u8]) -> bool {
-    key == keys::FORMAT || key == keys::TOKEN || key.starts_with(keys::CLUSTER)
+    key == keys::FORMAT || key == keys::TOKEN || key.starts_with(keys::CLUSTER) || actions::is_import(key)
 }
 
 impl State {
@@ -57,8 +57,9 @@ impl State {
         Ok(entries)
     }
 
-    /// Fills an empty state from an export. If the export is refused, the state is left empty.
-    pub async fn import(&self, input: impl AsyncBufRead + Unpin) -> Result<u64> {
+    /// Fills an empty state from an export. If the export is refused, the state is left empty. `own` goes into the commit that
+    /// makes the import count.
+    pub async fn import(&self, input: impl AsyncBufRead + Unpin, own: Txn) -> Result<u64> {
         if self.format().await? != IMPORTING {
             let mut pages = self.root().pages(KeyRange::prefix([]));
             while let Some(page) = pages.next().await? {
@@ -69,7 +70,7 @@ impl State {
             }
         }
         self.empty_with_format(IMPORTING).await?;
-        let imported = self.copy_in(input).await;
+        let imported = self.copy_in(input, own).await;
         if imported.is_err() {
             self.empty_with_format(&FORMAT_VERSION.to_string()).await?;
         }
@@ -88,7 +89,7 @@ impl State {
         self.root().commit(txn, Durability::Synced).await
     }
 
-    async fn copy_in(&self, input: impl AsyncBufRead + Unpin) -> Result<u64> {
+    async fn copy_in(&self, input: impl AsyncBufRead + Unpin, own: Txn) -> Result<u64> {
         let refused = |cause: String| {
             Error::invalid(format!("{cause}, so nothing was imported"))
                 .with_help("give the whole output of `tidepoll state export` on standard input")
@@ -115,6 +116,7 @@ impl State {
                     entries = Some(count + 1);
                 }
                 (Ok(Line::End(expected)), Some(count)) if expected == count => {
+                    txn.merge(own);
                     txn.put(keys::FORMAT, from.to_string());
                     self.root().commit(txn, Durability::Synced).await?;
                     migrate::finish(&self.root(), from).await?;

@@ -50,7 +50,7 @@ impl FormatReader for TextReader {
     fn next_piece(&mut self) -> Result<Option<Piece>> {
         let Some(mut parser) = self.parser.take() else { return Ok(None) };
         let piece = self.parse(parser.as_mut()).map_err(|error| match error.class() {
-            Class::BadRecord => error.at(format_args!("line {}", self.buffer.place.line)),
+            Class::BadRecord => error.at_public(format_args!("line {}", self.buffer.place.line)),
             _ => error,
         });
         self.lacked_records = parser.lacked_records();

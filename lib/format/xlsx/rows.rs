@@ -86,7 +86,7 @@ impl<'a> RowWriter<'a> {
         if column as usize >= MAX_COLUMNS {
             return Err(too_many_columns()
                 .with_help("delete the cells that far right")
-                .at(format_args!("row {}", row + 1)));
+                .at_public(format_args!("row {}", row + 1)));
         }
         if self.bytes > MAX_ROW_BYTES {
             return Err(Error::bad_record(format!("row {} has more than {} MiB", row + 1, MAX_ROW_BYTES >> 20)));

@@ -143,7 +143,7 @@ impl ZipReader {
 
     fn locate(&self, error: Error) -> Error {
         let help = error.help().map(|help| help.replace("`exclude`", "`members`"));
-        help.into_iter().fold(error, Error::with_help).at(&self.members[self.index].name)
+        help.into_iter().fold(error, Error::with_help).at_public(&self.members[self.index].name)
     }
 
     /// Turns a place in the current member into one in the archive.

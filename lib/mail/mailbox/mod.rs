@@ -67,7 +67,8 @@ impl Mailbox {
 
     fn with_view<T>(&self, work: impl AsyncFnOnce(&mut View) -> Result<T>) -> Result<T> {
         let visit = self.visit.lock().clone().ok_or_else(|| Error::outage("the poll is over"))?;
-        let placed = |error: Error| if error.class() == Class::BadRecord { error } else { error.at(&self.location) };
+        let placed =
+            |error: Error| if error.class() == Class::BadRecord { error } else { error.at_public(&self.location) };
         let mut slot = visit.view.lock();
         let view = match &mut *slot {
             Some(view) => view,

@@ -133,6 +133,7 @@ fn in_pieces(body: Bytes, heard: Arc<Mutex<Instant>>) -> Body {
 
 fn silent(url: &Url, idle_timeout: Duration) -> Error {
     Error::outage(format!("{} was silent for {}", shown(url), humantime::format_duration(idle_timeout)))
+        .with_public_cause("the HTTP server was silent for too long")
         .with_help("raise `timeout` if the server is only slow")
 }
 
@@ -141,7 +142,8 @@ fn failure(url: &Url, error: &reqwest::Error) -> Error {
     let causes = std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
     let cause = causes.last().map(ToString::to_string).unwrap_or_default();
     let what = if error.is_connect() { "cannot connect to" } else { "lost the connection to" };
-    Error::outage(format!("{what} {}: {cause}", shown(url)))
+    // The URL may be made of a record's fields.
+    Error::outage(format!("{what} {}: {cause}", shown(url))).with_public_cause(format!("{what} the HTTP server"))
 }
 
 pub struct Reply {
@@ -222,6 +224,7 @@ impl Reply {
         let (code, reason) = (self.status().as_u16(), self.status().canonical_reason().unwrap_or("(unknown)"));
         let colon = if said.is_empty() { "" } else { ": " };
         Error::outage(format!("{} answered {code} {reason}{colon}{said}", shown(self.url())))
+            .with_public_cause(format!("the HTTP server answered {code} {reason}"))
     }
 }
 

@@ -370,6 +370,8 @@ fn failed<'a>(action: &'a str, path: &'a Path) -> impl FnOnce(io::Error) -> Erro
     move |error| {
         let read_only = error.kind() == ErrorKind::ReadOnlyFilesystem;
         let error = Error::from(error).at(format!("cannot {action} {}", path.display()));
+        // A sink may name a file after a record's fields.
+        let error = error.with_public_place(format!("cannot {action} a file or folder"));
         if read_only || error.class() == Class::NeedsPerson {
             let help = "give tidepoll's user access to it; under systemd, a folder to write must be in ReadWritePaths";
             error.with_class(Class::NeedsPerson).with_help(help)

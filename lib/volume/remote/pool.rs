@@ -175,7 +175,7 @@ impl<L: Link> ConnectionPool<L> {
             let base = path::join(connection.home.as_deref().unwrap_or_default(), root);
             Ok(Borrowed { connection, base, permit })
         };
-        connect().map_err(|fault| fault.into_error().at(format!("cannot connect to {}", self.server.location)))
+        connect().map_err(|fault| fault.into_error().at(format!("cannot connect to {}", self.server.location)).public())
     }
 
     fn reserve(&self) -> (BusyPermit, Option<IdleConnection>) {

@@ -69,6 +69,8 @@ impl ServerAddress {
     }
 
     pub fn failed(&self, error: Error, action: &str, path: &[u8]) -> Error {
+        // A sink may name a file after a record's fields.
+        let error = error.with_public_place(self.location.as_str());
         match path {
             [] => error.at(format!("cannot {action} {}", self.location)),
             path => error.at(format!("cannot {action} {:?} in {}", path::text(path), self.location)),

@@ -16,8 +16,9 @@ use tokio_rustls::TlsAcceptor;
 use super::command::PARAMETERS;
 use super::session::SqlSession;
 use super::wire::{Socket, Wire};
-use crate::api::access::Api;
+use crate::api::access::{Api, Grant};
 use crate::api::server::HEADER_TIME;
+use crate::state::tokens::Role;
 
 const PROTOCOL_3_0: i32 = 3 << 16;
 
@@ -31,7 +32,7 @@ pub async fn serve(
     api: Api,
     cancels: Arc<Cancels>,
 ) -> io::Result<()> {
-    let Some(mut wire) = timeout(HEADER_TIME, sign_in(Wire::new(socket), tls, &api, &cancels)).await?? else {
+    let Some((mut wire, grant)) = timeout(HEADER_TIME, sign_in(Wire::new(socket), tls, &api, &cancels)).await?? else {
         return Ok(());
     };
     let random = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
@@ -46,7 +47,11 @@ pub async fn serve(
         wire.send(ParameterStatus::new(name.to_owned(), value.to_owned()))?;
     }
     wire.send(BackendKeyData::new(key.0, SecretKey::I32(key.1)))?;
-    SqlSession::new(wire, Arc::clone(&api.control)).run(&cancel).await
+    tokio::select! {
+        biased;
+        () = grant.revoked.cancelled() => Err(io::Error::other("its token was revoked")),
+        ended = SqlSession::new(wire, Arc::clone(&api.control)).run(&cancel) => ended,
+    }
 }
 
 /// `None` if the client was refused, or only came to cancel.
@@ -55,7 +60,7 @@ async fn sign_in(
     mut tls: Option<TlsAcceptor>,
     api: &Api,
     cancels: &Cancels,
-) -> io::Result<Option<Wire>> {
+) -> io::Result<Option<(Wire, Grant)>> {
     let startup = loop {
         match wire.receive().await? {
             Received::SslNegotiation(Encryption::PostgresSsl(_)) => match tls.take() {
@@ -92,15 +97,22 @@ async fn sign_in(
     }
     wire.send(Authentication::CleartextPassword)?;
     let Received::PasswordMessageFamily(password) = wire.receive().await? else { return Ok(None) };
-    if password.into_password().is_ok_and(|given| api.accepts(&given.password)) {
-        return Ok(Some(wire));
+    let offered = password.into_password().map(|given| given.password).unwrap_or_default();
+    match api.grant(&offered).await {
+        Ok(Some(grant)) if grant.person.role >= Role::Operator => Ok(Some((wire, grant))),
+        Ok(Some(_)) => {
+            let error = Error::invalid("a query needs the role operator, and this token has the role viewer");
+            refuse(wire, "42501", error).await
+        }
+        Ok(None) => {
+            let help = "it is an operator's or an admin's token; `tidepoll token` prints the admin's";
+            refuse(wire, "28P01", Error::invalid("the password is wrong").with_help(help)).await
+        }
+        Err(error) => refuse(wire, "57P03", error).await,
     }
-    let error =
-        Error::invalid("the password is wrong").with_help("it is the API's token, which `tidepoll token` prints");
-    refuse(wire, "28P01", error).await
 }
 
-async fn refuse(mut wire: Wire, code: &str, error: Error) -> io::Result<Option<Wire>> {
+async fn refuse(mut wire: Wire, code: &str, error: Error) -> io::Result<Option<(Wire, Grant)>> {
     wire.send_error("FATAL", code, &error)?;
     wire.flush().await.map(|()| None)
 }

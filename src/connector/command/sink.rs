@@ -79,6 +79,7 @@ impl Command {
 
     fn cannot_run(&self, cause: impl std::fmt::Display) -> Error {
         Error::outage(format!("cannot run {}: {cause}", self.name))
+            .with_public_cause("the command cannot be run")
             .with_help("the first item of `command` is a program on the PATH, or a path to one; no shell splits it")
     }
 
@@ -93,6 +94,7 @@ impl Command {
         let class = if status.code() == Some(BAD_RECORD_STATUS) { Class::BadRecord } else { Class::Outage };
         let colon = if stderr.trim_ascii().is_empty() { "" } else { ": " };
         Error::new(class, format!("{} failed ({status}){colon}{}", self.name, said.join(" ").trim()))
+            .with_public_cause(format!("the command failed ({status})"))
     }
 }
 

@@ -156,7 +156,11 @@ impl AtLeastOnceSink for Http {
         let error = self.endpoint.refusal_without(reply, &message::values(&request.members)).await;
         // A server that asks for patience does not blame the record: 409 may mean "still in progress".
         let is_outage = class == Class::Outage || error.retry_after().is_some();
-        Err(if is_outage { error } else { Error::new(class, error.message()) })
+        Err(if is_outage {
+            error
+        } else {
+            Error::new(class, error.message()).with_public_cause(error.public_message())
+        })
     }
 
     async fn check(&self) -> Result<Vec<String>> {

@@ -67,7 +67,7 @@ impl Inbox {
     pub fn push_bad(&mut self, number: u64, bytes: &[u8], error: Error) {
         self.end_chunk();
         self.last.position = number;
-        let error = error.at(format!("message {number}"));
+        let error = error.at_public(format!("message {number}"));
         self.ready.push_back(payload::bad(&self.queue, number.to_string(), bytes, error, self.last.progress()));
     }
 

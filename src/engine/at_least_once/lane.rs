@@ -423,7 +423,7 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
             }
             return self.give_up(&open.serials, error, open.failures).await;
         }
-        self.pass.monitor.set_retrying(Some(error.message().to_owned()));
+        self.pass.monitor.set_retrying(Some(error.clone()));
         let (until, stop) = (Backoff::new(error, open.failures, &self.pass.settings.retry).until, &self.pass.stop);
         self.events.push(Box::pin(async move {
             stop.run_until_cancelled(tokio::time::sleep_until(until)).await;

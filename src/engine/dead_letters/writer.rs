@@ -136,7 +136,9 @@ impl StoppedRecord {
 
     /// Says where the record is and, if it is at fault, the way out.
     pub fn blocked(&self, error: Error) -> Error {
-        let error = error.at(self.place());
+        // A row's key is one of its values.
+        let line = self.line.map(|line| format!(", line {line}")).unwrap_or_default();
+        let error = error.at(self.place()).with_public_place(format!("{}{line}", self.origin));
         match (error.class(), error.help()) {
             // A dead letter would hold nothing of a file that cannot be read at all.
             (Class::BadRecord, Some(_)) if self.record.is_none() && self.raw.is_none() => error,

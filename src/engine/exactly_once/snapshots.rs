@@ -100,6 +100,6 @@ impl ExactlyOnceLane<'_, '_> {
         file_marks::remove(self.pass, self.side.name, FileMark::Snapshot, stream, &mut txn);
         self.pass.commits.commit(txn, Durability::Logged).await?;
         let error = Error::outage("the transforms now give other records than this sink's snapshot has");
-        Ok(Flow::Blocked(error.at(&work.records.chunk.origin).with_help("the next try writes it anew")))
+        Ok(Flow::Blocked(error.at_public(&work.records.chunk.origin).with_help("the next try writes it anew")))
     }
 }

@@ -73,7 +73,7 @@ impl Job {
             (self.backfilling, self.backfill_failures, outcome.error) =
                 (None, failures, (!is_superseded).then_some(error));
         }
-        outcome.error = outcome.error.map(|error| error.at("backfill"));
+        outcome.error = outcome.error.map(|error| error.at_public("backfill"));
         outcome
     }
 
@@ -207,6 +207,7 @@ fn note_turn(report: &mut BackfillReport, outcome: &Outcome, request: &BackfillR
     let failure = outcome.error.as_ref().map(|error| BackfillFailure {
         is_outage: error.class() == Class::Outage,
         message: error.message().to_owned(),
+        public_message: Some(error.public_message()),
         help: error.help().map(str::to_owned),
     });
     (report.turns, report.dead_letters) = (report.turns + 1, report.dead_letters + outcome.dead_letters);

@@ -64,7 +64,7 @@ pub async fn changed_source(job: &JobState, claim: &Claim, pipelines: &mut [Pipe
             continue;
         };
         if let Err(error) = job.source(name).check(stored.fingerprint.as_deref(), fingerprint.as_deref()) {
-            return Ok(Some(error.at(format!("source \"{name}\""))));
+            return Ok(Some(error.at_public(format!("source \"{name}\""))));
         }
     }
     claim.scope.commit(txn, Durability::Logged).await.map(|()| None)

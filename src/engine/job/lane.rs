@@ -176,7 +176,7 @@ impl Lane {
     }
 
     pub(super) fn fail(&mut self, pass: &Pass<'_>, error: Error, earlier: Option<Backoff>, tries: u32) {
-        let error = if pass.has_several_sinks { error.at(format!("sink \"{}\"", self.label)) } else { error };
+        let error = if pass.has_several_sinks { error.at_public(format!("sink \"{}\"", self.label)) } else { error };
         let failures = earlier.map_or(0, |wait| wait.failures).saturating_add(tries);
         self.down = Some(Backoff::new(pass.advise(error), failures, &pass.settings.retry));
     }

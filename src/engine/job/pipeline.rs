@@ -269,7 +269,7 @@ impl Pipeline {
         let worst = self.backoffs().max_by_key(|wait| wait.rank())?.clone();
         Some(match self.source_name.as_deref() {
             None | Some(MAIN_SOURCE) => worst,
-            Some(name) => Backoff { error: worst.error.at(format!("source \"{name}\"")), ..worst },
+            Some(name) => Backoff { error: worst.error.at_public(format!("source \"{name}\"")), ..worst },
         })
     }
 

@@ -32,7 +32,7 @@ fn trouble_of(error: &Error, before: Option<&Trouble>, now: DateTime<Utc>) -> Tr
     let blocked = error.class() != Class::Outage;
     let since = before.filter(|before| before.blocked == blocked).map_or(now, |before| before.since);
     let (message, help) = (error.message().to_owned(), error.help().map(str::to_owned));
-    Trouble { blocked, message, help, since, announced: false }
+    Trouble { blocked, message, public_message: Some(error.public_message()), help, since, announced: false }
 }
 
 /// How a poll went for one of a job's several sources.

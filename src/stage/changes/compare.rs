@@ -213,7 +213,9 @@ impl Comparison {
              on_error = \"dead-letter\"",
             error.help().unwrap_or_default()
         );
-        Err(error.with_help(help).at(batch.line(index).map_or(origin.clone(), |line| format!("{origin}, line {line}"))))
+        Err(error
+            .with_help(help)
+            .at_public(batch.line(index).map_or(origin.clone(), |line| format!("{origin}, line {line}"))))
     }
 }
 

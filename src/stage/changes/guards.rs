@@ -54,7 +54,7 @@ impl Guards {
         }
         let (last, job) = (&head.item, &self.job);
         Err(Error::needs_person(format!("by {by} it is older than the last snapshot, {last}, whose changes it would undo"))
-            .at(file)
+            .at(file).public()
             .with_help(format!(
                 "move it away or `exclude` it; to take it as the latest snapshot, run `tidepoll trigger {job} --allow-deletes`"
             )))
@@ -83,7 +83,7 @@ impl Guards {
             "it lacks {gone} of the last snapshot's {before} keys, which is more than max_deletes ({percent}%), so none of its \
              changes is delivered"
         ))
-        .at(item)
+        .at(item).public()
         .with_help(format!(
             "if it is cut short, replace it or move it away; if the records are meant to be gone, run `tidepoll trigger {} \
              --allow-deletes`",

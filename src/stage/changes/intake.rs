@@ -114,7 +114,7 @@ impl SetIntake for Intake {
             return Err(Error::needs_person(format!(
                 "`changes` takes at most {MAX_RECORDS} records in a file or poll"
             ))
-            .at(&part.origin)
+            .at_public(&part.origin)
             .with_help("split the records among several jobs, each with a `filter` on the key"));
         }
         self.comparison.records += part.good.len() as u32;

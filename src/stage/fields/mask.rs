@@ -421,7 +421,7 @@ impl PureTransform for Mask {
         let made = match batch.schema() {
             Some(schema) => match &*self.plans.get(batch, || self.plan(schema, batch.is_deletes())) {
                 MaskPlan { refusal: Some(error), .. } if batch.len() > 0 => {
-                    return Err(error.clone().at(meta.origin()));
+                    return Err(error.clone().at_public(meta.origin()));
                 }
                 plan => self.rows(plan, batch, meta),
             },
@@ -429,6 +429,8 @@ impl PureTransform for Mask {
         };
         let Some((index, error)) = made.faults.first() else { return Ok(made) };
         let error = error.clone().at(self.place(batch, *index, meta));
+        let line = meta.line(*index).map(|line| format!(", line {line}")).unwrap_or_default();
+        let error = error.with_public_place(format!("{}{line}", meta.origin()));
         if error.class() != Class::BadRecord {
             return Err(error);
         }

@@ -67,6 +67,7 @@ impl Shape {
         let place = line.map_or_else(|| origin.to_owned(), |line| format!("{origin}, line {line}"));
         Error::needs_person(format!("a group is larger than max_record_size, {} bytes", self.max_record_bytes))
             .at(place)
+            .public()
             .with_help("nothing is lost; raise max_record_size, and the job goes on from this group")
     }
 }

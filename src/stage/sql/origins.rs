@@ -154,6 +154,6 @@ pub fn counted_twice(origin: &str, job: &str) -> Error {
     Error::needs_person(
         "the file has changed and is read from its start, so open windows would count its records twice",
     )
-    .at(origin)
+    .at_public(origin)
     .with_help(help)
 }

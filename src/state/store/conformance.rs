@@ -142,13 +142,13 @@ async fn conforms_and_lasts(location: &Location, second: &Location) {
     let state = open(location).await;
     assert!(export(&state).await == exported, "the state changed while it was closed");
     assert_eq!(state.token().await.unwrap().expose(), token.expose());
-    assert_eq!(state.import(exported.as_slice()).await.unwrap_err().class(), Class::Invalid);
+    assert_eq!(state.import(exported.as_slice(), Txn::default()).await.unwrap_err().class(), Class::Invalid);
 
     let copy = open(second).await;
     let without_last_line =
         &exported[..exported[..exported.len() - 1].iter().rposition(|&byte| byte == b'\n').unwrap()];
-    assert!(copy.import(without_last_line).await.unwrap_err().message().contains("cut short"));
-    copy.import(exported.as_slice()).await.unwrap();
+    assert!(copy.import(without_last_line, Txn::default()).await.unwrap_err().message().contains("cut short"));
+    copy.import(exported.as_slice(), Txn::default()).await.unwrap();
     assert!(export(&copy).await == exported, "the import differs from its export");
     assert_ne!(copy.token().await.unwrap().expose(), token.expose());
 

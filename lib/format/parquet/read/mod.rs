@@ -108,7 +108,7 @@ fn read(file: Seekable, first: u64, max_record_bytes: usize, outlet: &Outlet<Spe
     let decoded = (0..metadata.num_row_groups()).try_for_each(|index| {
         let mut group = GroupReader::new(&file, &metadata, index, &table.levels, first.saturating_sub(start))?;
         while let Some(decoded) = without_panic(|| group.next_batch())
-            .map_err(|error| error.at(format_args!("row {}", start + group.next_row as u64 + 1)))?
+            .map_err(|error| error.at_public(format_args!("row {}", start + group.next_row as u64 + 1)))?
         {
             speller.start(decoded)?;
         }

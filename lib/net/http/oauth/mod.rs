@@ -67,7 +67,7 @@ impl AccessTokens {
         if let Some((error, _)) = failed.as_ref().filter(|(_, time)| *time > asked) {
             return Err(error.clone());
         }
-        let fetched = self.grant.fetch(refused).await.map_err(|error| error.at("cannot get an OAuth2 token"));
+        let fetched = self.grant.fetch(refused).await.map_err(|error| error.at_public("cannot get an OAuth2 token"));
         *failed = fetched.as_ref().err().map(|error| (error.clone(), Instant::now()));
         let token = fetched?;
         *self.held.lock() = Some((token.clone(), false));

@@ -63,7 +63,7 @@ pub fn fetch(folder: &Folder, mailbox: Option<&Mailbox>, file: &[u8], listed: &M
     match content {
         _ if !steady => Ok(Fetched::Changed(now)),
         Some(content) if content.len() as u64 != size => {
-            Err(cut_short(content.len() as u64, size).at(path::text(file)))
+            Err(cut_short(content.len() as u64, size).at_public(path::text(file)))
         }
         content => Ok(Fetched::Ready(content)),
     }

@@ -24,7 +24,7 @@ pub fn passed_over(folder: &Arc<Folder>, file: &[u8], meta: &Meta, stage: FileSt
     match end {
         Ok(end) => entry.bookmark = Some(end),
         Err(error) if error.class() == Class::BadRecord => {}
-        Err(error) => return Err(error.at(path::text(file))),
+        Err(error) => return Err(error.at_public(path::text(file))),
     }
     Ok(entry)
 }
@@ -35,6 +35,6 @@ pub fn holds_bookmark(folder: &Arc<Folder>, file: &[u8], meta: &Meta, bookmark: 
     let start = Start::Resume { bookmark: bookmark.clone(), unchanged: false };
     match Reader::open(Box::new(FileInput::of(folder, file, meta.stamp)), &path::text(file), options, start) {
         Err(error) if error.class() == Class::BadRecord => Ok(false),
-        opened => opened.map(|reader| reader.resumed()).map_err(|error| error.at(path::text(file))),
+        opened => opened.map(|reader| reader.resumed()).map_err(|error| error.at_public(path::text(file))),
     }
 }

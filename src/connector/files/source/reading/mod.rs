@@ -155,7 +155,7 @@ impl Reading {
                 self.origin = Arc::clone(&self.name);
                 self.give_up(error, None, None, out)
             }
-            Err(error) => return Err(error.at(&self.name)),
+            Err(error) => return Err(error.at_public(&self.name)),
         };
         Ok(())
     }
