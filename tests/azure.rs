@@ -90,7 +90,7 @@ fn a_file_whose_blocks_are_dropped_after_an_earlier_one_has_landed_is_delivered_
     relay.answer(move |asked| {
         let is_commit = asked.method == "PUT" && asked.target.contains("b.jsonl?comp=blocklist");
         if let Some(azurite) = behind.upgrade().filter(|_| is_commit && is_first.swap(false, Relaxed)) {
-            azurite.put("b.jsonl", "theirs");
+            azurite.request("PUT", "/b.jsonl?comp=blocklist&", &[], b"<BlockList></BlockList>").unwrap();
             azurite.remove("b.jsonl");
         }
         let headers: Vec<(&str, &str)> = asked.headers.iter().map(|(name, value)| (&**name, &**value)).collect();

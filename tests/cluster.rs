@@ -102,34 +102,39 @@ fn a_state_moves_to_postgres_and_back_with_its_queue() {
     assert_eq!(site.ids(), [1, 2, 3]);
 }
 
+/// Has the table `commits` note, for each commit that counts a delivery, whether it waited for its sync.
+fn note_commits(database: &Database) {
+    database.sql(
+        "create table commits (id bigint, is_synced boolean);
+         create function note() returns trigger language plpgsql as $$ begin
+             insert into commits values (txid_current(), current_setting('synchronous_commit') <> 'off'); return null;
+         end $$;
+         create constraint trigger note after insert or update on tidepoll_state initially deferred for each row
+             when (position('delivered'::bytea in new.key) > 0) execute function note()",
+    );
+}
+
 #[test]
-fn one_request_at_a_time_costs_one_commit_and_no_sync_and_a_kill_repeats_only_that_request() {
+fn one_request_at_a_time_costs_one_commit_without_a_sync_and_a_kill_repeats_only_that_request() {
     let (database, receiver) = (Database::postgres(), Receiver::start());
     let site = clustered(&database);
     site.job(&[FROM_FOLDER, &receiver.sink()]);
+    site.once();
+    note_commits(&database);
     site.put("in/a.csv", csv(1..=300));
-    site.once_killed_at("after-send");
-    database.sql(
-        "create table commits (id bigint, sync text);
-         create function note() returns trigger language plpgsql as $$ begin
-             insert into commits values (txid_current(), current_setting('synchronous_commit')); return null;
-         end $$;
-         create trigger note after update on tidepoll_state for each row
-             when (position('delivered'::bytea in new.key) > 0) execute function note()",
-    );
     let mut daemon = site.daemon();
-    wait_until("half of the records", || receiver.records().len() > 150);
+    wait_until("the first records", || receiver.records().len() > 20);
     daemon.kill();
     let mut daemon = site.daemon();
     wait_until("the rest", || daemon.job("job")["delivered"] == 300);
     daemon.stop().exits(0);
     let mut sent = ids(&receiver.records());
-    assert!(sent.len() <= 302, "{} requests", sent.len());
+    assert!(sent.len() <= 301, "{} requests", sent.len());
     sent.dedup();
     assert_eq!(sent, Vec::from_iter(1..=300));
     assert_eq!(database.value("select count(distinct id) from commits"), "300");
-    // One is synced every 200 ms, so never two in a row.
-    assert!(database.value("select count(*) from commits where sync = 'off'").parse::<u32>().unwrap() >= 140);
+    // However slow the machine is, a commit is synced only if the one before it was not.
+    assert!(database.value("select count(*) from commits where is_synced").parse::<u32>().unwrap() <= 150);
 }
 
 #[test]
@@ -137,38 +142,25 @@ fn successes_that_the_database_loses_in_a_crash_are_sent_again_and_never_skipped
     let (database, receiver) = (Database::postgres(), Receiver::start());
     let site = clustered(&database);
     let (server, seen) = (database.clone(), AtomicUsize::new(0));
+    let may_crash = "select count(*) from (select is_synced from commits order by id desc limit 1) as last
+                     where not is_synced and to_regclass('earlier') is not null";
     // Does what a crash does: undoes the latest commits, and empties unlogged tables. Even the connections stay.
+    let crash = "update tidepoll_state as state set value = earlier.value from earlier where state.key = earlier.key;
+                 delete from tidepoll_server_run; drop table earlier";
     receiver.answer(move |_| {
-        match seen.fetch_add(1, Relaxed) {
-            2 => drop(server.sql("create table synced as select * from tidepoll_state where key like 'job/%'")),
-            3.. if server
-                .value("select to_regclass('synced') is not null and exists (select from lazy)")
-                .starts_with('t') =>
-            {
-                server.sql(
-                    "update tidepoll_state as state set value = synced.value from synced where state.key = synced.key;
-                     delete from tidepoll_server_run; drop table synced",
-                );
-            }
-            _ => {}
+        if seen.fetch_add(1, Relaxed) == 2 {
+            server.sql("create table earlier as select * from tidepoll_state where key like 'job/%'");
+        } else if server.value(may_crash) == "1" {
+            server.sql(crash);
         }
         Reply::status(200)
     });
     site.job(&[FROM_FOLDER, "after = 'delete'", &receiver.sink()]);
     site.once();
-    database.sql(
-        "create table lazy (id int);
-         create function note() returns trigger language plpgsql as $$ begin
-             delete from lazy; insert into lazy select 1 where current_setting('synchronous_commit') = 'off'; return null;
-         end $$;
-         create trigger note after update on tidepoll_state for each row
-             when (position('delivered'::bytea in new.key) > 0) execute function note()",
-    );
+    note_commits(&database);
     site.put("in/a.csv", csv(1..=8));
-    let mut daemon = site.daemon();
-    wait_until("the file to be deleted", || site.files("in").is_empty());
-    assert_eq!(daemon.job("job")["delivered"], 8);
-    daemon.stop().exits(0);
+    site.once();
     let sent = ids(&receiver.records());
     assert!(sent.len() > 8 && sent.ends_with(&[3, 4, 5, 6, 7, 8]), "{sent:?}");
+    assert!(site.files("in").is_empty());
 }

@@ -83,6 +83,8 @@ OTHERS: list[Benchmark] = [
     brokers.rabbitmq_out,
     brokers.rabbitmq_in,
     live.concurrency,
+    live.cluster_state,
+    live.webhooks,
     live.watch,
     live.notify,
 ]

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 
 from rig.loopback import Endpoint
+from rig.senders import post_all
 from rig.site import FROM_FOLDER, TO_FOLDER, Site, finished_files, put, wait_until
 
 from . import orders
@@ -14,6 +15,7 @@ from .databases import start_postgres
 from .race import Plan, Result, timed
 
 KEYS = 1000
+SENDERS = 64
 
 
 def concurrency(plan: Plan) -> Result:
@@ -30,6 +32,46 @@ def concurrency(plan: Plan) -> Result:
     (one, _), (many, mib) = send(1, plan.count(500)), send(64, plan.count(32_000))
     work = f"`concurrency = 64` over {KEYS:,} keys, to an endpoint that takes 10 ms"
     return Result(work, f"{many:,.0f} records/s", mib, f"`concurrency = 1` {one:,.0f} records/s", f"{many / one:.1f}×")
+
+
+def cluster_state(plan: Plan) -> Result:
+    count = plan.count(20_000)
+
+    def send(state_url: str | None) -> tuple[float, float]:
+        with Site(plan.disk) as site, Endpoint() as endpoint:
+            put(site.inbox / "a.csv", "id\n" + "".join(f"{n}\n" for n in range(count)))
+            site.job(FROM_FOLDER, endpoint.sink)
+            site.state_url = state_url
+            seconds, mib = timed(site, site.command("run", "--once"))
+            ids = [int(json.loads(arrival.body)["id"]) for arrival in endpoint.arrivals]
+            assert ids == list(range(count)), "a record was lost, repeated or overtaken"
+            return count / seconds, mib
+
+    with start_postgres() as postgres:
+        (local, _), (shared, mib) = send(None), send(postgres["url"])
+    work = f"One request at a time, with the state in PostgreSQL: {count:,} records"
+    return Result(
+        work, f"{shared:,.0f} records/s", mib, f"a local state {local:,.0f} records/s", f"{shared / local:.2f}×"
+    )
+
+
+def webhooks(plan: Plan) -> Result:
+    count, alone = plan.count(100_000), plan.count(500)
+    with Site(plan.disk) as site:
+        site.job(f'[source]\ntype = "webhook"\ntoken = "{site.token}"', TO_FOLDER)
+        site.start()
+        start = time.monotonic()
+        post_all(site, "job", SENDERS, count)
+        seconds, files = time.monotonic() - start, finished_files(site.outbox)
+        ids = sorted(json.loads(line)["id"] for file in files for line in file.read_bytes().splitlines())
+        assert ids == list(range(count)), "a record was lost or repeated"
+        start = time.monotonic()
+        post_all(site, "job", 1, alone)
+        ms = (time.monotonic() - start) / alone * 1000
+        figures = f"{count / seconds:,.0f} requests/s, {count / len(files):.0f} to a file; {ms:.1f} ms for a lone one"
+        return Result(
+            f"Webhooks from {SENDERS} senders into files: {count:,} requests", figures, site.memory_mib("VmHWM")
+        )
 
 
 def queue(plan: Plan) -> Result:

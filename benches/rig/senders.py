@@ -11,7 +11,9 @@ def post_all(site: Site, job: str, senders: int, count: int) -> None:
     head = f"POST /hooks/{job} HTTP/1.1\r\nHost: tidepoll\r\nAuthorization: Bearer {site.token}\r\n"
     request = f"{head}Content-Type: application/json\r\nContent-Length: %d\r\n\r\n%s".encode()
     bodies = (b'{"id": %d, "status": "paid", "amount": 12.5}' % number for number in range(count))
-    links = {link.fileno(): link for link in (socket.create_connection(("127.0.0.1", site.port)) for _ in range(senders))}
+    links = {
+        link.fileno(): link for link in (socket.create_connection(("127.0.0.1", site.port)) for _ in range(senders))
+    }
     replies = dict.fromkeys(links, b"")
 
     def send_next(number: int) -> None:

@@ -50,6 +50,7 @@ class Site:
         self.dir = Path(tempfile.mkdtemp(prefix="tidepoll-", dir=parent))
         self.inbox, self.outbox, self.log = self.dir / "in", self.dir / "out", self.dir / "log"
         self.state = state or self.dir / "state"
+        self.state_url: str | None = None  # of a database, in place of that folder
         self.inbox.mkdir()
         self.token, self.port = secrets.token_hex(16), _unused_port()
         self.daemon: subprocess.Popen[bytes] | None = None
@@ -65,7 +66,14 @@ class Site:
         (self.dir / f"{name}.toml").write_text("\n".join(parts) + "\n")
 
     def command(self, *arguments: str) -> list[str]:
-        return [os.environ["TIDEPOLL_BIN"], "-c", str(self.dir), "--state", str(self.state), *arguments]
+        return [
+            os.environ["TIDEPOLL_BIN"],
+            "-c",
+            str(self.dir),
+            "--state",
+            self.state_url or str(self.state),
+            *arguments,
+        ]
 
     def spawn(self) -> subprocess.Popen[bytes]:
         """Starts the daemon, which adds to the files `stdout` and `log`."""

@@ -1,4 +1,4 @@
-"""Runs every kind of source and sink through kills, server restarts and full disks, and counts what arrived."""
+"""Runs every kind of source, transform and sink through kills, server restarts and full disks, and counts what arrived."""
 
 import argparse
 import random
@@ -10,17 +10,18 @@ import time
 from collections import Counter
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from datetime import datetime
 from itertools import cycle
 from pathlib import Path
 
 from rig.servers import Server
 from rig.site import Site
 
+from . import routes, transforms
 from .count import Route
 from .jobs import Jobs
 from .level import history_for, watch
 
+ROUTES = {define.__name__.replace("_", "-"): define for define in [*routes.ALL, *transforms.ALL]}
 KILLS_PER_FAULT = 15
 # The longest that the daemon may live: mostly short, but at times long enough for a whole FTPS transfer.
 LIVES_S = [0.45] * 19 + [3.0]
@@ -103,9 +104,7 @@ def other_complaints(jobs: Jobs) -> list[str]:
         pairs = {(arrival.body, arrival.idempotency_key) for arrival in endpoint.arrivals}
         if not len(pairs) == len(dict(pairs)) == len({key for _, key in pairs}):
             complaints.append("Records and idempotency keys are not one to one.")
-    ticks = [datetime.fromisoformat(tick) for tick in jobs.ticks()]
-    if not ticks or ticks != sorted(set(ticks)):
-        complaints.append("The ticks are missing, repeated or out of order.")
+    complaints += filter(None, (check() for check in jobs.checks))
     if "panicked" in jobs.site.log.read_text(errors="replace"):
         complaints.append("The log tells of a panic.")
     return complaints
@@ -150,12 +149,15 @@ def soak(jobs: Jobs, kills: int, minutes: int, disks: list[Path], seed: int) -> 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
+    parser.add_argument("routes", nargs="*", metavar="ROUTE", help=f"default: all of {', '.join(ROUTES)}")
     parser.add_argument("--kills", type=int, default=1000, help="default: 1000")
     parser.add_argument("--minutes", type=int, default=0, help="run one daemon for this long, without faults")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="for the order and times of faults")
     parser.add_argument("--disks", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--evidence", type=Path, required=True, help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if unknown := set(options.routes) - set(ROUTES):
+        parser.error(f"there is no route {min(unknown)}; there are {', '.join(ROUTES)}")
     out, state = options.disks / "out", options.disks / "state"
     if not (out.is_mount() and state.is_mount()):
         parser.error("only disks that scripts/soak has mounted may be filled")
@@ -164,6 +166,8 @@ def main() -> int:
         held = False
         try:
             jobs = Jobs(site, out, stack, history_for(options.minutes))
+            for name in dict.fromkeys(options.routes or ROUTES):
+                ROUTES[name](jobs)
             held = soak(jobs, options.kills, options.minutes, [out, state], options.seed)
         finally:
             site.kill()

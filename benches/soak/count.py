@@ -1,12 +1,14 @@
 """The independent count: what was put into a source against what a sink holds. It never asks tidepoll."""
 
 import json
+import subprocess
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import polars
+from rig.servers import Server
 from rig.site import finished_files
 
 
@@ -62,15 +64,34 @@ def parse(line: bytes) -> Record:
         return DAMAGED
 
 
-def in_folder(folder: Path) -> Reader:
-    return lambda: [parse(line) for file in finished_files(folder) for line in file.read_bytes().splitlines()]
+def _records(table: polars.DataFrame) -> list[Record]:
+    return [Record(int(number), part) for number, part in table.select("id", "part").rows()]
 
 
-def in_parquet(folder: Path) -> Reader:
-    def rows(file: Path) -> Iterable[tuple[int | str, str]]:
-        return polars.read_parquet(file, columns=["id", "part"]).rows()
+# By a sink's `format`.
+FILE_READERS: dict[str, Callable[[Path], list[Record]]] = {
+    "jsonl": lambda file: [parse(line) for line in file.read_bytes().splitlines()],
+    "fixed": lambda file: [Record(int(line[:9]), line[9:].strip()) for line in file.read_text().splitlines()],
+    "parquet": lambda file: _records(polars.read_parquet(file)),
+    "xlsx": lambda file: _records(polars.read_excel(file)),
+}
 
-    return lambda: [Record(int(number), part) for file in finished_files(folder) for number, part in rows(file)]
+
+def in_folder(folder: Path, output: str = "jsonl") -> Reader:
+    return lambda: [record for file in finished_files(folder) for record in FILE_READERS[output](file)]
+
+
+def in_delta(folder: Path) -> Reader:
+    """As delta-rs reads it. A table's rows have no order."""
+    return lambda: sorted(_records(polars.read_delta(str(folder)))) if any(folder.glob("_delta_log/*.json")) else []
+
+
+def kcat(kafka: Server, topic: str) -> list[str]:
+    return ["kcat", "-q", "-b", f"127.0.0.1:{kafka.port}", "-t", topic]
+
+
+def in_topic(kafka: Server, topic: str) -> Reader:
+    return lambda: [parse(line) for line in subprocess.check_output([*kcat(kafka, topic), "-C", "-e"]).splitlines()]
 
 
 def in_stream(file: Path) -> Reader:
@@ -79,4 +100,14 @@ def in_stream(file: Path) -> Reader:
 
 
 def in_rows(rows: Callable[[], Iterable[str]]) -> Reader:
-    return lambda: [Record(int(number), part) for number, part in (row.split("\t") for row in rows())]
+    """A table that a sink has yet to make has none."""
+
+    def read() -> list[Record]:
+        try:
+            return [Record(int(number), part) for number, part in (row.split("\t") for row in rows())]
+        except ConnectionError as error:
+            if "exist" not in str(error):
+                raise
+            return []
+
+    return read

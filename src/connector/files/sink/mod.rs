@@ -269,7 +269,7 @@ impl FolderTarget for FolderSink {
         let SinkOptions { wholeness, replacing, namer, .. } = &*self.settings;
         // A file that is named by a field, as by an order's number, is expected to hold what one request said of it.
         *wholeness == Wholeness::Parts
-            && matches!(replacing, Replacing::Never | Replacing::Always)
+            && !matches!(replacing, Replacing::Snapshots | Replacing::Versions)
             && !namer.names_file_by_field()
     }
 
