@@ -1,5 +1,8 @@
 //! Several `[[alert]]` sinks, each with its own events.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use crate::support::*;
 
 const KEEP_BAD: &str = "on_error = 'dead-letter'";
@@ -58,6 +61,26 @@ fn a_sink_that_is_down_holds_up_no_other_and_keeps_its_alerts_when_they_are_reor
     site.once();
     assert_eq!(received(&down), ["blocked"]);
     assert_eq!(received(&up), ["blocked", "recovered"]);
+}
+
+#[test]
+fn a_sink_that_does_not_answer_holds_up_no_other_and_gets_each_alert_once() {
+    let (site, silent, is_released) = (Site::new(), Receiver::start(), Arc::new(AtomicBool::new(false)));
+    let released = Arc::clone(&is_released);
+    silent.answer(move |_| {
+        wait_until("the release", || released.load(Ordering::SeqCst));
+        Reply::status(200)
+    });
+    let top = format!("schedule = '50ms'\n{QUICK_RETRY}\nattempts = 1");
+    site.job(&[&top, FROM_FOLDER, CAST, TO_FOLDER, &http(&silent, "timeout = '1h'"), &folder("alerts", "")]);
+    site.put("in/a.csv", "id\nx\n");
+    let _daemon = site.daemon();
+    wait_until("the block", || events(&site, "alerts") == ["blocked"]);
+    site.put("in/a.csv", "id\n1\n");
+    wait_until("the recovery", || events(&site, "alerts") == ["blocked", "recovered"]);
+    is_released.store(true, Ordering::SeqCst);
+    wait_until("the late answers", || received(&silent).len() >= 2);
+    assert_eq!(received(&silent), ["blocked", "recovered"]);
 }
 
 #[test]

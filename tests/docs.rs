@@ -55,9 +55,11 @@ fn every_job_in_the_docs_passes_check() {
     for page in files_in("docs", "md").into_iter().chain(files_in("README.md", "md")) {
         let text = fs::read_to_string(&page).unwrap();
         // A page may show a file that its job needs, below that file's name.
-        for (before, after) in text.split("`:\n\n```json\n").zip(text.split("`:\n\n```json\n").skip(1)) {
-            let name = before.rsplit('`').next().filter(|name| name.ends_with(".json"));
-            name.inspect(|name| site.put(name, after.split("```").next().unwrap()));
+        for (opening, ending) in [("`:\n\n```json\n", ".json"), ("`:\n\n```text\n", ".txt")] {
+            for (before, after) in text.split(opening).zip(text.split(opening).skip(1)) {
+                let name = before.rsplit('`').next().filter(|name| name.ends_with(ending));
+                name.inspect(|name| site.put(name, after.split("```").next().unwrap()));
+            }
         }
         for (index, rest) in text.split("```toml\n").skip(1).enumerate() {
             let name = format!("{}-block-{}.toml", page.file_stem().unwrap().display(), index + 1);

@@ -69,22 +69,23 @@ fn a_list_that_has_run_out_is_pointed_out() {
 fn nothing_is_polled_made_up_or_expected_on_a_holiday_until_it_leaves_the_file() {
     let (site, today) = (Site::new(), Utc::now().date_naive());
     let keys = "time_zone = 'UTC'\nschedule = '* * * * * *'\nexpect = { by = '* * * * * *' }";
-    site.job(&[FILE, keys, TICKS, TO_FOLDER]);
+    // This daemon leaves a cron time of today in the state, which it has not served.
+    site.job(&[FILE, keys, "start_delay = '1h'", TICKS, TO_FOLDER]);
     site.put("days/closed.txt", "");
     let mut daemon = site.daemon();
-    wait_until("a poll", || !site.files("out").is_empty());
+    wait_until("a missed time", || daemon.job("job")["late"] == true);
     daemon.stop();
 
-    let polls = site.records("out").len();
+    site.job(&[FILE, keys, TICKS, TO_FOLDER]);
     site.put("days/closed.txt", format!("{}\n{today}\n{}\n", today - Days::new(1), today + Days::new(1)));
     let daemon = site.daemon();
     let working_day = format!("{}T00:00:00Z", today + Days::new(2));
     wait_until("the next working day", || daemon.job("job")["next_poll"] == *working_day);
-    assert!(daemon.job("job")["late"] == false && site.records("out").len() == polls);
+    assert!(daemon.job("job")["late"] == false && site.files("out").is_empty());
 
     site.put("days/closed.txt", "2090-13-01\n");
     daemon.post("/v1/reload");
     assert!(daemon.job("job")["notices"].to_string().contains("is not a date"));
     site.put("days/closed.txt", "2090-12-25\n");
-    wait_until("the edit", || site.records("out").len() > polls);
+    wait_until("the edit", || !site.files("out").is_empty());
 }

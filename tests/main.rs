@@ -74,6 +74,7 @@ mod saas;
 mod sink_names;
 mod snapshots;
 mod sql;
+mod sql_clients;
 mod statements;
 mod stored_stages;
 mod stored_state;

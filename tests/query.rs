@@ -137,13 +137,13 @@ fn a_query_that_computes_more_slowly_than_the_job_delivers_counts_every_record()
     });
 }
 
-fn with_sql_port(site: &Site, arguments: &[&str]) -> (Daemon, String) {
+pub fn with_sql_port(site: &Site, arguments: &[&str]) -> (Daemon, String) {
     let address = format!("127.0.0.1:{}", free_port());
     site.job(&[OFTEN, FROM_FOLDER, TO_FOLDER]);
     (site.daemon_with(&[&["--sql-listen", &address], arguments].concat()), address)
 }
 
-fn psql(password: &str, address: &str, arguments: &[&str]) -> Running {
+pub fn psql(password: &str, address: &str, arguments: &[&str]) -> Running {
     let mut command = Command::new(program("psql"));
     command.arg("-XAtwq").arg(format!("postgres://anyone:{password}@{address}")).args(arguments);
     Running::start(command, "")

@@ -60,7 +60,7 @@ install_build_tools() {
 install_servers() {
   install_packages postgresql mariadb-server-core mariadb-client-core openssh-server openssh-client libpam-wrapper \
     vsftpd nats-server pgbouncer libodbc2 odbc-postgresql libsqliteodbc openssl curl
-  install_packages dovecot-imapd python3-aiosmtpd
+  install_packages dovecot-imapd python3-aiosmtpd python3-psycopg python3-psycopg2 python3-sqlalchemy
   # Debian has only MariaDB, and MySQL differs from it.
   from_conda_forge "$cache/mysql" 'mysql-server=9'
   from_conda_forge "$cache/minio" minio-server

@@ -10,10 +10,11 @@ use pgwire::messages::data::{DataRow, FieldDescription, RowDescription};
 use tidepoll_base::error::Error;
 use tidepoll_record::{Batch, Cell, Record};
 
+use super::command::Step;
+use super::parameters::TEXT;
 use super::wire::{Wire, without_nul};
 use crate::control::{QueryEvent, QueryResult};
 
-const TEXT_TYPE: u32 = 25;
 /// PostgreSQL's own limit.
 const MAX_COLUMNS: usize = 1664;
 
@@ -44,13 +45,17 @@ pub struct RowCursor {
     /// The rows in hand, and how many of them have been sent.
     rows: Option<(Batch, usize)>,
     has_warned: bool,
+    /// How many rows have been sent or skipped.
+    place: usize,
+    /// Whether it outlives its transaction.
+    pub is_held: bool,
 }
 
 impl RowCursor {
     pub fn new(result: QueryResult) -> Self {
         let (named, columns) =
             (result.columns.iter().flatten().cloned().collect(), result.columns.iter().cloned().collect());
-        Self { result: Some(result), named, columns, rows: None, has_warned: false }
+        Self { result: Some(result), named, columns, rows: None, has_warned: false, place: 0, is_held: false }
     }
 
     pub fn is_stream(&self) -> bool {
@@ -83,6 +88,7 @@ impl RowCursor {
             let Some((rows, next)) = &mut self.rows else { break };
             let (row, stray) = data_row(rows.record(*next), &places, columns.len());
             *next += 1;
+            self.place += 1;
             sent += 1;
             if let Some(name) = stray.filter(|_| !self.has_warned) {
                 self.has_warned = true;
@@ -94,6 +100,47 @@ impl RowCursor {
             wire.flush_if_full().await?;
         }
         Ok(sent)
+    }
+
+    /// `FETCH`. Gives the number of rows that it has sent.
+    pub async fn fetch(&mut self, wire: &mut Wire, step: Step) -> Result<usize, SqlFailure> {
+        let ahead = self.rows_ahead(step)?;
+        // Before the first row, there is no present one that a count of 0 would give again.
+        if matches!(step, Step::Forward(1..)) || (ahead == 0 && self.place == 0) {
+            return self.send(wire, ahead).await;
+        }
+        self.skip(wire, ahead.checked_sub(1).ok_or_else(only_forward)?).await?;
+        self.send(wire, 1).await
+    }
+
+    /// `MOVE`. Gives the number of rows that `FETCH` would have sent.
+    pub async fn pass_over(&mut self, wire: &mut Wire, step: Step) -> Result<usize, SqlFailure> {
+        let ahead = self.rows_ahead(step)?;
+        let skipped = self.skip(wire, ahead).await?;
+        Ok(if let Step::Forward(_) = step { skipped } else { usize::from(skipped == ahead && self.place > 0) })
+    }
+
+    /// How far ahead the last row of `step` is.
+    fn rows_ahead(&self, step: Step) -> Result<usize, Error> {
+        match step {
+            Step::Forward(rows) | Step::Relative(rows) => Ok(rows),
+            Step::Absolute(row) => row.checked_sub(self.place).ok_or_else(only_forward),
+            Step::Backward => Err(only_forward()),
+        }
+    }
+
+    async fn skip(&mut self, wire: &mut Wire, limit: usize) -> Result<usize, SqlFailure> {
+        self.describe(wire).await?;
+        let mut skipped = 0;
+        while skipped < limit {
+            self.wait_for_rows(wire).await?;
+            let Some((rows, next)) = &mut self.rows else { break };
+            let count = (rows.len() - *next).min(limit - skipped);
+            *next += count;
+            skipped += count;
+        }
+        self.place += skipped;
+        Ok(skipped)
     }
 
     /// Leaves a row to send in `rows`, or `None` at the end.
@@ -122,9 +169,13 @@ impl RowCursor {
     }
 }
 
+fn only_forward() -> Error {
+    Error::invalid("a cursor can only move forward, since it keeps no row").with_help("run the query again")
+}
+
 pub fn description(columns: &[String]) -> RowDescription {
     RowDescription::new(
-        columns.iter().map(|name| FieldDescription::new(without_nul(name), 0, 0, TEXT_TYPE, -1, -1, 0)).collect(),
+        columns.iter().map(|name| FieldDescription::new(without_nul(name), 0, 0, TEXT, -1, -1, 0)).collect(),
     )
 }
 

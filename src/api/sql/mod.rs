@@ -3,10 +3,14 @@
 //! pgwire gives the messages. Its server is not used, because it has no limits on a client, and could neither wait for
 //! a stream's first row to learn its columns, nor notice that the reader of a quiet stream has gone.
 
+mod built_ins;
 mod command;
 mod cursor;
+mod parameters;
 mod session;
+mod settings;
 mod startup;
+mod tokens;
 mod wire;
 
 use std::sync::Arc;

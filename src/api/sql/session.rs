@@ -9,15 +9,17 @@ use std::sync::Arc;
 use pgwire::messages::PgWireFrontendMessage as Received;
 use pgwire::messages::data::{NoData, ParameterDescription};
 use pgwire::messages::extendedquery::{
-    BindComplete, CloseComplete, ParseComplete, PortalSuspended, TARGET_TYPE_BYTE_STATEMENT,
+    Bind, BindComplete, CloseComplete, ParseComplete, PortalSuspended, TARGET_TYPE_BYTE_STATEMENT,
 };
 use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus};
 use tidepoll_base::error::{Error, Result};
 use tokio::sync::Notify;
 
-use super::command::{self, PARAMETERS, SqlCommand};
+use super::command::{self, SqlCommand};
 use super::cursor::{RowCursor, SqlFailure, description, row_of};
+use super::settings::SessionSettings;
 use super::wire::{Wire, code_of};
+use super::{built_ins, parameters};
 use crate::control::Control;
 use crate::control::views::QueryRequest;
 
@@ -27,6 +29,8 @@ const MAX_NAMED: usize = 512;
 /// A prepared statement, or the portal that is made from one.
 struct Prepared {
     command: SqlCommand,
+    /// Of a statement's parameters. A portal has their values in its query.
+    types: Vec<u32>,
     /// What the client was told of a statement, and so expects of each portal.
     columns: Option<Vec<String>>,
     rows: Option<RowCursor>,
@@ -34,7 +38,16 @@ struct Prepared {
 
 impl Prepared {
     fn new(command: SqlCommand) -> Self {
-        Self { command, columns: None, rows: None }
+        Self { command, types: Vec::new(), columns: None, rows: None }
+    }
+
+    /// The portal of a statement.
+    fn bind(&mut self, bind: &Bind) -> Result<Self> {
+        let (mut command, literals) = (self.command.clone(), parameters::literals(bind, &self.types)?);
+        if let Some(query) = command.query_mut() {
+            *query = parameters::fill(query, Some(&literals))?;
+        }
+        Ok(Self { columns: self.columns.clone(), rows: self.rows.take(), ..Self::new(command) })
     }
 }
 
@@ -44,15 +57,15 @@ pub struct SqlSession {
     statements: HashMap<String, Prepared>,
     portals: HashMap<String, Prepared>,
     cursors: HashMap<String, RowCursor>,
-    event_time: Option<String>,
-    lateness: Option<String>,
+    settings: SessionSettings,
     in_transaction: bool,
 }
 
 impl SqlSession {
-    pub fn new(wire: Wire, control: Arc<Control>) -> Self {
+    pub fn new(mut wire: Wire, control: Arc<Control>) -> Self {
+        let settings = SessionSettings::new(std::mem::take(&mut wire.startup_parameters));
         let (statements, portals, cursors) = Default::default();
-        Self { wire, control, statements, portals, cursors, event_time: None, lateness: None, in_transaction: false }
+        Self { wire, control, statements, portals, cursors, settings, in_transaction: false }
     }
 
     pub async fn run(mut self, cancel: &Notify) -> io::Result<()> {
@@ -115,21 +128,18 @@ impl SqlSession {
             }
             Received::Parse(parse) => {
                 let mut commands = command::split(&parse.query);
-                if commands.len() > 1 || !parse.type_oids.is_empty() {
-                    return Err(Error::invalid("a prepared statement must be one statement, without parameters").into());
+                if commands.len() > 1 {
+                    return Err(Error::invalid("a prepared statement must be one statement").into());
                 }
-                let statement = Prepared::new(commands.pop().unwrap_or(SqlCommand::Empty));
+                let types = parameters::types(&parse.query, &parse.type_oids)?;
+                let statement = Prepared { types, ..Prepared::new(commands.pop().unwrap_or(SqlCommand::Empty)) };
                 keep(&mut self.statements, parse.name.unwrap_or_default(), statement)?;
                 self.wire.send(ParseComplete::new())?;
             }
             Received::Bind(bind) => {
-                let name = bind.statement_name.unwrap_or_default();
+                let name = bind.statement_name.clone().unwrap_or_default();
                 let statement = self.statements.get_mut(&name).ok_or_else(|| unknown("statement", &name))?;
-                let portal = Prepared {
-                    columns: statement.columns.clone(),
-                    rows: statement.rows.take(),
-                    command: statement.command.clone(),
-                };
+                let portal = statement.bind(&bind)?;
                 keep(&mut self.portals, bind.portal_name.unwrap_or_default(), portal)?;
                 self.wire.send(BindComplete::new())?;
             }
@@ -159,8 +169,22 @@ impl SqlSession {
     }
 
     async fn describe(&mut self, kind: u8, name: String) -> Result<(), SqlFailure> {
+        // A cursor is a portal too, and psycopg asks for its columns in this way.
+        if kind != TARGET_TYPE_BYTE_STATEMENT
+            && !self.portals.contains_key(&name)
+            && let Some(rows) = self.cursors.get_mut(&name)
+        {
+            let columns = rows.describe(&mut self.wire).await?;
+            return Ok(self.wire.send(description(&columns))?);
+        }
         let mut described = self.named(kind).remove(&name).ok_or_else(|| unknown("statement or portal", &name))?;
-        let columns = self.columns(&mut described).await;
+        let types = described.types.clone();
+        let columns = match &described.command {
+            SqlCommand::Query(query) if !types.is_empty() => {
+                self.columns_before_values(query).await.map_err(Into::into)
+            }
+            _ => self.columns(&mut described).await,
+        };
         // A query that waits for its Bind has lost no row meanwhile, but a finite one would give stale rows.
         if kind == TARGET_TYPE_BYTE_STATEMENT && described.rows.as_ref().is_some_and(|rows| !rows.is_stream()) {
             described.rows = None;
@@ -168,12 +192,22 @@ impl SqlSession {
         self.named(kind).insert(name, described);
         let columns = columns?;
         if kind == TARGET_TYPE_BYTE_STATEMENT {
-            self.wire.send(ParameterDescription::new(Vec::new()))?;
+            self.wire.send(ParameterDescription::new(types))?;
         }
         match columns {
             Some(columns) => Ok(self.wire.send(description(&columns))?),
             None => Ok(self.wire.send(NoData::new())?),
         }
+    }
+
+    async fn columns_before_values(&mut self, query: &str) -> Result<Option<Vec<String>>> {
+        let named = self.start(&parameters::fill(query, None)?, None).await?.columns;
+        named.map(Some).ok_or_else(|| {
+            Error::invalid(
+                "the columns of * depend on the rows, and this client asks for them before it gives its parameters",
+            )
+            .with_help("name the columns in place of *")
+        })
     }
 
     /// `None` if it gives no rows. Starts a query.
@@ -197,10 +231,11 @@ impl SqlSession {
     }
 
     async fn start(&mut self, query: &str, columns: Option<Vec<String>>) -> Result<RowCursor> {
+        let query = built_ins::respell(query, &mut self.settings, &|name| self.cursors.contains_key(name))?;
         let request = QueryRequest {
-            query: query.to_owned(),
-            event_time: self.event_time.clone(),
-            lateness: self.lateness.clone(),
+            query,
+            event_time: self.settings.get("event_time")?.map(str::to_owned),
+            lateness: self.settings.get("lateness")?.map(str::to_owned),
         };
         let mut rows = RowCursor::new(self.control.query(request).await?);
         rows.columns = columns.or(rows.columns.take());
@@ -221,49 +256,49 @@ impl SqlSession {
             }
             (SqlCommand::EndTransaction(tag), _) => {
                 self.in_transaction = false;
-                self.end_queries();
+                self.portals.clear();
+                self.cursors.retain(|_, rows| rows.is_held);
                 (*tag).into()
             }
             (SqlCommand::Set { name, value }, _) => {
-                match name.as_str() {
-                    "event_time" => self.event_time.clone_from(value),
-                    "lateness" => self.lateness.clone_from(value),
-                    "all" => (self.event_time, self.lateness) = (None, None),
-                    _ => {}
-                }
+                self.settings.set(name, value.as_deref())?;
                 "SET".into()
             }
             (SqlCommand::Show(name), _) => {
-                let value = self.setting(name)?;
-                self.wire.send(row_of(&[value.as_deref()]))?;
+                self.wire.send(row_of(&[self.settings.get(name)?]))?;
                 "SHOW".into()
             }
-            (SqlCommand::Declare { cursor, query }, _) => {
-                let rows = self.start(query, None).await?;
+            (SqlCommand::Declare { cursor, query, is_held }, _) => {
+                let mut rows = self.start(query, None).await?;
+                rows.is_held = *is_held;
                 keep(&mut self.cursors, cursor.clone(), rows)?;
                 "DECLARE CURSOR".into()
             }
-            (SqlCommand::Fetch { cursor, rows: wanted }, _) => {
+            (SqlCommand::Fetch { cursor, step }, _) => {
                 let rows = self.cursors.get_mut(cursor).ok_or_else(|| unknown("cursor", cursor))?;
-                format!("FETCH {}", rows.send(&mut self.wire, *wanted).await?)
+                format!("FETCH {}", rows.fetch(&mut self.wire, *step).await?)
+            }
+            (SqlCommand::Move { cursor, step }, _) => {
+                let rows = self.cursors.get_mut(cursor).ok_or_else(|| unknown("cursor", cursor))?;
+                format!("MOVE {}", rows.pass_over(&mut self.wire, *step).await?)
             }
             (SqlCommand::Close(cursor), _) => {
-                self.cursors.retain(|name, _| name != cursor && cursor != "all");
+                self.cursors.retain(|name, _| cursor.as_ref().is_some_and(|closed| closed != name));
                 "CLOSE CURSOR".into()
+            }
+            (SqlCommand::Deallocate(statement), _) => {
+                self.statements.retain(|name, _| statement.as_ref().is_some_and(|dropped| dropped != name));
+                String::from(if statement.is_some() { "DEALLOCATE" } else { "DEALLOCATE ALL" })
+            }
+            (SqlCommand::DiscardAll, _) => {
+                self.end_queries();
+                self.statements.clear();
+                self.settings.set("all", None)?;
+                "DISCARD ALL".into()
             }
             (SqlCommand::Ignored(tag), _) => (*tag).into(),
         };
         Ok(self.wire.send(CommandComplete::new(tag))?)
-    }
-
-    fn setting(&self, name: &str) -> Result<Option<String>> {
-        match name {
-            "event_time" => Ok(self.event_time.clone()),
-            "lateness" => Ok(self.lateness.clone()),
-            _ => (PARAMETERS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)))
-                .map(|(_, value)| Some((*value).to_owned()))
-                .ok_or_else(|| unknown("setting", name)),
-        }
     }
 }
 

@@ -13,8 +13,8 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::command::PARAMETERS;
 use super::session::SqlSession;
+use super::settings::REPORTED;
 use super::wire::{Socket, Wire};
 use crate::api::access::{Api, Grant};
 use crate::api::server::HEADER_TIME;
@@ -43,7 +43,7 @@ pub async fn serve(
         sessions.insert(key, Arc::downgrade(&cancel));
     }
     wire.send(Authentication::Ok)?;
-    for (name, value) in PARAMETERS {
+    for (name, value) in REPORTED {
         wire.send(ParameterStatus::new(name.to_owned(), value.to_owned()))?;
     }
     wire.send(BackendKeyData::new(key.0, SecretKey::I32(key.1)))?;
@@ -91,7 +91,8 @@ async fn sign_in(
         return refuse(wire, "28000", Error::invalid("this port takes only TLS").with_help("set sslmode=require"))
             .await;
     }
-    let extensions: Vec<String> = startup.parameters.into_keys().filter(|name| name.starts_with("_pq_.")).collect();
+    let extensions: Vec<String> = startup.parameters.keys().filter(|name| name.starts_with("_pq_.")).cloned().collect();
+    wire.startup_parameters = startup.parameters;
     if startup.protocol_number_minor > 0 || !extensions.is_empty() {
         wire.send(NegotiateProtocolVersion::new(PROTOCOL_3_0, extensions))?;
     }

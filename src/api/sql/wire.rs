@@ -1,5 +1,6 @@
 //! One connection's messages. Each is buffered whole, so any wait here may be dropped without garbling the next.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use bytes::BytesMut;
@@ -19,6 +20,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send> Socket for S {}
 pub struct Wire {
     pub socket: Box<dyn Socket>,
     pub phase: DecodeContext,
+    /// What the client's first message named, such as its user and database.
+    pub startup_parameters: BTreeMap<String, String>,
     received: BytesMut,
     unsent: BytesMut,
 }
@@ -26,7 +29,7 @@ pub struct Wire {
 impl Wire {
     pub fn new(socket: Box<dyn Socket>) -> Self {
         let phase = DecodeContext::new(ProtocolVersion::PROTOCOL3_0);
-        Self { socket, phase, received: BytesMut::new(), unsent: BytesMut::new() }
+        Self { socket, phase, startup_parameters: BTreeMap::new(), received: BytesMut::new(), unsent: BytesMut::new() }
     }
 
     /// Sends what is waiting, if it has to wait for the message.
@@ -89,6 +92,14 @@ impl Wire {
     pub async fn flush_if_full(&mut self) -> io::Result<()> {
         if self.unsent.len() >= FLUSH_BYTES { self.flush().await } else { Ok(()) }
     }
+}
+
+/// For a query that grows as values are put into it.
+pub fn check_length(query: &str) -> Result<(), Error> {
+    if query.len() > MAX_MESSAGE_BYTES {
+        return Err(Error::invalid("the query is too long with its values in it"));
+    }
+    Ok(())
 }
 
 fn fields(severity: &str, code: &str, message: &str) -> Vec<(u8, String)> {

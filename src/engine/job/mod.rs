@@ -7,6 +7,7 @@ mod backfill_turn;
 mod caught;
 mod changes;
 mod feeding;
+mod impatient;
 mod lane;
 mod loads;
 mod outcome;

@@ -15,6 +15,7 @@ use tracing::Instrument;
 use super::alerts::{Event, add_alert, announce_letters};
 use super::backfill_turn::Backfilling;
 use super::caught::caught;
+use super::impatient::make_impatient;
 use super::outcome::Outcome;
 use super::pipeline::{JobContext, Pipeline, Role};
 use super::report::{Reporter, SourceOutcome};
@@ -116,6 +117,9 @@ impl Job {
     pub fn watch(&mut self) -> Arc<Notify> {
         let _entered = self.span.enter();
         Arc::clone(self.wake.get_or_insert_with(|| {
+            for alerts in self.pipelines.iter_mut().filter(|it| it.role == Role::Alerts && it.lanes.len() > 1) {
+                alerts.lanes = std::mem::take(&mut alerts.lanes).into_iter().map(make_impatient).collect();
+            }
             let wake = Arc::default();
             for pipeline in self.pipelines.iter_mut().filter(|pipeline| pipeline.source_name.is_some()) {
                 pipeline.source.watch(Arc::clone(&wake));
@@ -364,7 +368,9 @@ impl Job {
                 wake: None,
                 stop,
             };
-            alerts.run(&job).await.broken.map_or(Ok(()), Err)?;
+            let passed = alerts.run(&job).await;
+            self.monitor.set_retrying(None);
+            passed.broken.map_or(Ok(()), Err)?;
             if alerts.backoffs().count() > were_failing.len() {
                 for wait in alerts.backoffs().filter(|wait| were_failing.iter().all(|old| old != wait.error.message()))
                 {
