@@ -36,6 +36,9 @@ struct Details {
     class: Class,
     message: String,
     help: Option<String>,
+    /// Where in `help` the usual way out starts.
+    way_out_at: Option<usize>,
+    fields: Vec<String>,
     key: Option<String>,
     retry_after: Option<Duration>,
     is_past_mending: bool,
@@ -50,6 +53,8 @@ impl Error {
             class,
             message: message.to_string(),
             help: None,
+            way_out_at: None,
+            fields: Vec::new(),
             key: None,
             retry_after: None,
             is_past_mending: false,
@@ -92,8 +97,37 @@ impl Error {
 
     #[must_use]
     pub fn with_help(mut self, help: impl fmt::Display) -> Self {
-        self.0.help = Some(help.to_string());
+        (self.0.help, self.0.way_out_at) = (Some(help.to_string()), None);
         self
+    }
+
+    /// Adds the usual way out as the last line of the help. A caller that knows better may then use `with_other_way_out`.
+    #[must_use]
+    pub fn with_way_out(mut self, advice: &str) -> Self {
+        let own = self.help().map(|own| format!("{own}\n  help: ")).unwrap_or_default();
+        (self.0.way_out_at, self.0.help) = (Some(own.len()), Some(own + advice));
+        self
+    }
+
+    /// Puts `advice` in the place of the usual way out, if the error still has that.
+    #[must_use]
+    pub fn with_other_way_out(mut self, advice: &str) -> Self {
+        if let (Some(at), Some(help)) = (self.0.way_out_at.take(), &mut self.0.help) {
+            help.replace_range(at.., advice);
+        }
+        self
+    }
+
+    /// For a bad record: the dotted paths of the fields whose values are at fault.
+    #[must_use]
+    pub fn with_fields(mut self, fields: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.0.fields = fields.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// As in `with_fields`. Empty if they are not known.
+    pub fn fields(&self) -> &[String] {
+        &self.0.fields
     }
 
     #[must_use]

@@ -9,7 +9,7 @@ use tidepoll_base::error::{Error, Result};
 use tidepoll_config::OnError;
 use tidepoll_store::{Durability, Txn};
 
-use super::dead_letters::writer::{DeadLetterWriter, WAY_OUT};
+use super::dead_letters::writer::DeadLetterWriter;
 use super::gathering::link::{self, MAX_HELD_BYTES};
 use super::pass::context::Pass;
 use super::pass::file_marks::{self, FileMark};
@@ -20,6 +20,7 @@ use crate::connector::sets::{SetIntake, SetKind, SetPart, SetSink, SetStart};
 use crate::connector::source::{Chunk, Naming};
 use crate::failpoint;
 
+/// For a bad record. The usual advice would claim that the records before it were delivered.
 const ADVICE: &str = "no change of its file or poll is delivered until it is fixed; \
                       to keep such records and go on, set on_error = \"dead-letter\"";
 
@@ -195,7 +196,7 @@ impl<'a, 'p> SetLane<'a, 'p> {
                 good.push((record.input, output));
             } else if let Some(error) = work.fault(record) {
                 if !work.keeps_bad_records(self.pass) {
-                    return Err(blocked(work.blocked_at(record, error)));
+                    return Err(work.blocked_at(record, error).with_other_way_out(ADVICE));
                 }
                 // A later set takes its place, so it holds back no record of its ordering key.
                 let stopped = work.withdraw(self.pass, &SinkRecord { key: None, ..*record });
@@ -244,10 +245,4 @@ impl<'a, 'p> SetLane<'a, 'p> {
         *self.side.has_succeeded = true;
         Ok(())
     }
-}
-
-/// Corrects the advice, which would claim that the records before the bad one were delivered.
-fn blocked(error: Error) -> Error {
-    let help = error.help().map(|help| help.replace(WAY_OUT, ADVICE));
-    help.into_iter().fold(error, Error::with_help)
 }

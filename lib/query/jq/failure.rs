@@ -34,7 +34,9 @@ pub fn bad_record(failure: Option<jaq_core::Error<Value>>, expression: &str) -> 
     if message.len() > MAX_MESSAGE_BYTES {
         message.replace_range(message.floor_char_boundary(MAX_MESSAGE_BYTES).., "…");
     }
-    Error::bad_record(message)
+    // An author names the field at fault as the subject, as in `error("sku is too short")`.
+    let subjects = message.split([':', ';', '(']).filter_map(|clause| clause.split_whitespace().next());
+    Error::bad_record(&message).with_fields(subjects.filter(|_| is_own))
 }
 
 /// Puts its kind in the place of each JSON value in `message`, unless `expression` spells it too.

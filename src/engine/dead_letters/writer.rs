@@ -16,16 +16,15 @@ use crate::engine::settings::JobSettings;
 use crate::state::carried::{Carried, Change, Form, ReadOrder};
 use crate::state::letters::{FailurePoint, Letter};
 
-pub const WAY_OUT: &str = "all before it is delivered, and the job goes on from there once it is fixed; \
-                           to keep such records and go on, set on_error = \"dead-letter\"";
+const WAY_OUT: &str = "all before it is delivered, and the job goes on from there once it is fixed; \
+                       to keep such records and go on, set on_error = \"dead-letter\"";
 
 /// Corrects the advice for a bad record of the source, if `sink` has failed on the records before it.
 pub fn with_failed_sink(error: Error, sink: &str) -> Error {
-    let truth = format!("sink \"{sink}\" fails too, so the records before it are not landing there;");
-    match error.help().map(|help| help.replace("all before it is delivered, and", &truth)) {
-        Some(help) => error.with_help(help),
-        None => error,
-    }
+    error.with_other_way_out(&format!(
+        "sink \"{sink}\" fails too, so the records before it are not landing there; the job goes on from there once it is fixed; \
+         to keep such records and go on, set on_error = \"dead-letter\""
+    ))
 }
 
 /// A record that is not going on, and where it came from.
@@ -143,8 +142,7 @@ impl StoppedRecord {
             // A dead letter would hold nothing of a file that cannot be read at all.
             (Class::BadRecord, Some(_)) if self.record.is_none() && self.raw.is_none() => error,
             (Class::BadRecord, Some(own)) if own.contains(HELD_BACK) => error,
-            (Class::BadRecord, Some(own)) => error.clone().with_help(format!("{own}\n  help: {WAY_OUT}")),
-            (Class::BadRecord, None) => error.with_help(WAY_OUT),
+            (Class::BadRecord, _) => error.with_way_out(WAY_OUT),
             _ => error,
         }
     }

@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::link::{self, FeedRequests, GatheredSet, MAX_HELD_BYTES, SetInput, SetName, SetReceiver};
 use super::ordinals;
 use crate::connector::source::{Chunk, Naming};
-use crate::engine::dead_letters::writer::{DeadLetterWriter, WAY_OUT};
+use crate::engine::dead_letters::writer::DeadLetterWriter;
 use crate::engine::pass::context::Pass;
 use crate::engine::pass::handover::Rider;
 use crate::engine::pass::item::{Body, Inbox, Item, Records};
@@ -287,6 +287,5 @@ fn name_and_start(chunk: &Chunk) -> (String, u64, u64) {
 fn blocked(error: Error) -> Error {
     const ADVICE: &str = "no group of its file or poll is delivered until it is fixed; \
                           to keep such records and go on, set on_error = \"dead-letter\"";
-    let help = error.help().map(|help| help.replace(WAY_OUT, ADVICE));
-    help.into_iter().fold(error, Error::with_help)
+    error.with_other_way_out(ADVICE)
 }

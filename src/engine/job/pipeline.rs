@@ -350,11 +350,11 @@ impl Pipeline {
         self.down = read
             .and(released)
             .err()
-            .map(|error| self.with_own_advice(&job.settings.job, error))
             .map(|error| match self.lanes.iter().find(|lane| lane.down.is_some()) {
                 Some(lane) => with_failed_sink(pass.advise(error), &lane.label),
                 None => pass.advise(error),
             })
+            .map(|error| self.with_own_advice(&job.settings.job, error))
             .map(|error| Backoff::after(earlier.as_ref(), error, &job.settings.retry));
         self.update_blockers(&pass);
         self.is_retrying_part = is_open && self.down.is_some() && self.source.has_failed_in_part();

@@ -20,7 +20,7 @@ use super::trail::{OpenLine, StageLines};
 use crate::engine::backoff::Backoff;
 use crate::engine::claim::Claim;
 use crate::engine::commits::Commits;
-use crate::engine::dead_letters::writer::{DeadLetterWriter, WAY_OUT};
+use crate::engine::dead_letters::writer::DeadLetterWriter;
 use crate::engine::monitor::Monitor;
 use crate::engine::settings::JobSettings;
 use crate::state::carried::ReadOrder;
@@ -121,14 +121,10 @@ impl Pass<'_> {
                                corrections of its rows";
         let (advice, letter) = if self.is_fed && !self.shared.has_read_stored.load(Relaxed) { FED } else { STORED };
         let advice = [advice, if self.has_counted_members { COUNTED } else { letter }].concat();
-        match error.help() {
-            Some(help) if let Some(own) = self.shared.way_out.get() => {
-                error.clone().with_help(help.replace(WAY_OUT, own))
-            }
-            Some(help) if self.source.is_none() && help.contains(WAY_OUT) => {
-                error.clone().with_help(help.replace(WAY_OUT, &advice))
-            }
-            _ => error,
+        match self.shared.way_out.get() {
+            Some(own) => error.with_other_way_out(own),
+            None if self.source.is_none() => error.with_other_way_out(&advice),
+            None => error,
         }
     }
 

@@ -6,6 +6,7 @@
 
 use std::collections::HashSet;
 
+use tidepoll_base::error::Error;
 use tidepoll_record::{Batch, Cell, Record};
 use tidepoll_value::{TextType, iso};
 
@@ -39,7 +40,8 @@ impl BadKeys {
             self.has_looked = true;
         }
         for (input, reason) in &part.bad {
-            let is_blamed = |name: &String| reason.as_ref().is_some_and(|reason| blames(reason.message(), name));
+            let blamed: Vec<String> = reason.iter().flat_map(Error::fields).map(|field| key::folded(field)).collect();
+            let is_blamed = |name: &String| blamed.contains(&key::folded(name));
             let is_sound = |sources: &&[KeySource]| {
                 !fields.names.iter().chain(sources.iter().map(|source| &source.name)).any(is_blamed)
             };
@@ -50,16 +52,6 @@ impl BadKeys {
             }
         }
     }
-}
-
-/// Whether `field` is the subject of a clause of `reason`, as in "the record does not fit its schema: sku is too short".
-fn blames(reason: &str, field: &str) -> bool {
-    const BEFORE_A_CLAUSE: [&str; 5] = [": ", "; ", "(", "| ", ", and "];
-    let (reason, field) = (key::folded(reason), key::folded(field));
-    reason.match_indices(&field).any(|(at, _)| {
-        let starts_clause = at == 0 || BEFORE_A_CLAUSE.iter().any(|mark| reason[..at].ends_with(mark));
-        starts_clause && reason[at + field.len()..].starts_with([' ', ':'])
-    })
 }
 
 fn loose_hash(sources: &[KeySource], record: Record<'_>) -> Option<u64> {

@@ -17,9 +17,10 @@ pub fn describe<'a>(
     errors: impl Iterator<Item = ValidationError<'a>>,
 ) -> Error {
     let own = converter.respelled.iter().chain(&record.faults);
-    let mut faults: Vec<String> = own.map(|Fault { path, what }| format!("{path} {what}")).collect();
+    let mut faults: Vec<String> = own.clone().map(|Fault { path, what }| format!("{path} {what}")).collect();
+    let mut fields: Vec<String> = own.map(|fault| fault.path.clone()).collect();
     for error in errors {
-        add(&error, &mut faults);
+        add(&error, &mut faults, &mut fields);
     }
     let more = faults.len().saturating_sub(MOST_FAULTS);
     faults.truncate(MOST_FAULTS);
@@ -27,16 +28,25 @@ pub fn describe<'a>(
         fault.replace_range(fault.floor_char_boundary(MOST_BYTES).., "…");
     }
     faults.extend((more > 0).then(|| format!("and {more} more")));
-    Error::bad_record(format!("the record does not fit its schema: {}", faults.join("; "))).with_help(
-        "fix the record or the schema. Numbers such as 1.234,50 and dates such as 1.3.2026 need a `cast` first",
-    )
+    Error::bad_record(format!("the record does not fit its schema: {}", faults.join("; ")))
+        .with_fields(fields)
+        .with_help(
+            "fix the record or the schema. Numbers such as 1.234,50 and dates such as 1.3.2026 need a `cast` first",
+        )
 }
 
-fn add(error: &ValidationError<'_>, faults: &mut Vec<String>) {
+fn add(error: &ValidationError<'_>, faults: &mut Vec<String>, fields: &mut Vec<String>) {
     let steps: Vec<String> = error.instance_path().segments().map(|step| step.to_string()).collect();
     let path = steps.join(".");
     let field = |name: &str| if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") };
     let subject = if path.is_empty() { "the record" } else { &path };
+    match error.kind() {
+        Kind::Required { property } => fields.push(field(property.as_str().unwrap_or_default())),
+        Kind::AdditionalProperties { unexpected } | Kind::UnevaluatedProperties { unexpected } => {
+            fields.extend(unexpected.iter().map(|name| field(name)));
+        }
+        _ => fields.extend((!path.is_empty()).then(|| path.clone())),
+    }
     match error.kind() {
         Kind::Required { property } => {
             faults.push(format!("{} is required, and has no value", field(property.as_str().unwrap_or_default())));
@@ -53,7 +63,7 @@ fn add(error: &ValidationError<'_>, faults: &mut Vec<String>) {
         Kind::AnyOf { context } | Kind::OneOfNotValid { context } => {
             let choices = context.iter().map(|errors| {
                 let mut own = Vec::new();
-                errors.iter().for_each(|error| add(error, &mut own));
+                errors.iter().for_each(|error| add(error, &mut own, fields));
                 own.join(", and ")
             });
             faults.push(format!("{subject} fits none of its choices ({})", choices.collect::<Vec<_>>().join(" | ")));
