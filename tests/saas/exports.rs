@@ -64,14 +64,15 @@ fn a_restart_goes_on_with_the_same_export_unless_it_has_expired() {
     };
     killed_while_waiting(1);
     site.once();
-    assert_eq!((site.ids(), site.watermark("job"), service.lock().started), (vec![3, 1, 1, 2], "3".into(), 1));
+    assert_eq!((site.ids(), site.watermark("job"), service.lock().started), (vec![3, 1, 1, 2], String::new(), 1));
     killed_while_waiting(2);
     service.lock().expired = 2;
     service.lock().files = vec![csv_reply("id\n3\n4\n")];
     site.once();
     let starts: Vec<Value> =
         api.requests().iter().filter(|it| it.method == "POST").map(|it| it.json()["since"].clone()).collect();
-    assert_eq!((site.ids(), Value::from(starts)), (vec![3, 1, 1, 2, 4], json!([null, "3", "3"])));
+    assert_eq!((site.ids(), Value::from(starts)), (vec![3, 1, 1, 2, 4], json!([null, null, null])));
+    assert_eq!(site.watermark("job"), "3");
 }
 
 #[test]
@@ -96,7 +97,7 @@ fn an_export_that_fails_or_loses_a_file_starts_again_and_moves_no_watermark() {
     service.lock().files[1] = csv_reply("id\n1\n");
     site.once();
     site.try_run(&["backfill", "job", "--from", "1", "--to", "5"]).exits(2).says("`export`");
-    assert_eq!((site.ids(), site.watermark("job"), service.lock().started), (vec![9, 1], "9".into(), 4));
+    assert_eq!((site.ids(), site.watermark("job"), service.lock().started), (vec![9, 1], String::new(), 4));
 }
 
 #[test]
@@ -173,6 +174,33 @@ fn a_change_while_the_export_is_made_is_not_passed_over() {
     assert_eq!(site.watermark("job"), OLD);
     site.once();
     assert_eq!(site.ids(), [1, 2, 1]);
+}
+
+#[test]
+fn a_change_while_the_export_is_made_is_not_passed_over_by_a_watermark_that_no_clock_can_judge() {
+    for prefix in ["", "v", "2024-01-01 00:00:0"] {
+        let (site, api) = (Site::new(), Receiver::start());
+        let version = move |number: u8| format!("{prefix}{number}");
+        let file = Mutex::new(Value::Null);
+        api.answer(move |request| match target(request) {
+            ("/exports", query) => {
+                // The first export reads row 1, then both rows change, and then it reads row 2.
+                let mut file = file.lock();
+                let rows = [(1, version(if file.is_null() { 1 } else { 3 })), (2, version(4))];
+                let rows = rows.into_iter().filter(|(_, at)| *at >= query["since"]);
+                *file = rows.map(|(id, at)| json!({"id": id, "at": at})).collect();
+                Reply::ok(json!({"id": 1}))
+            }
+            ("/file", _) => Reply::ok(file.lock().clone()),
+            _ => Reply::ok(json!({"state": "done", "files": "/file"})),
+        });
+        site.job(&[&from(&api, "/exports?since={watermark}"), "watermark = 'at'\nkey = 'id'", EXPORT, TO_FOLDER]);
+        site.once();
+        for _ in 0..3 {
+            site.once();
+            assert_eq!((site.ids(), site.watermark("job")), (vec![1, 2, 1], version(4)));
+        }
+    }
 }
 
 #[test]

@@ -26,7 +26,8 @@ pub struct ApiCursor {
     /// From `start_after` or a reset: no record below it is delivered, nor at it unless `ties_pass`.
     pub floor: Option<String>,
     pub ties_pass: bool,
-    /// Where the last walk would have put the watermark, had its pages not shifted under it.
+    /// Where the last walk would have put the watermark, had its pages not shifted under it, or had its export been sure to
+    /// be a snapshot.
     pub withheld: Option<String>,
     /// Tells polls apart where records have neither a key nor a watermark of their own.
     pub round: u64,

@@ -30,6 +30,10 @@ pub fn follows(value: &str, mark: &str) -> bool {
     if alike(value, mark) { compare(value, mark).is_gt() } else { is_plain_text(mark) }
 }
 
+pub fn is_zoned_time(value: &str) -> bool {
+    number(value).is_none() && time(value).is_some_and(|(_, zoned)| zoned)
+}
+
 /// A watermark from the future would hide every record up to then.
 pub fn is_future(value: &str, now: DateTime<Utc>) -> bool {
     // No zone is more than 14 hours ahead of UTC.

@@ -18,11 +18,13 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::cursor::{ApiCursor, day_of};
 use super::export::{self, Export};
+use super::order;
 use super::page::{Page, Pager, unreadable};
 use super::rules::{PageRequest, Rules};
 use super::seen::{self, Recent, Seen};
 use super::tally::{READS_AGAIN, Tally};
 use super::waiting::{self, WaitingPage};
+use crate::connector::http::settings::Selector;
 use crate::connector::source::Read;
 
 const MOST_EMPTY_PAGES: u32 = 1000;
@@ -342,6 +344,13 @@ impl Scan {
         self.pager.expressions.has_update() && !self.watermark.as_ref().is_some_and(is_asked_for)
     }
 
+    /// Whether a row may have changed while the export was made, and be missing below the watermark that it has reached. Only a
+    /// time with a zone can be held against the export's start.
+    fn may_lack_changes(&self) -> bool {
+        let is_of_records = self.rules.field.is_some() && !self.pager.expressions.has_update();
+        self.downloads.is_some() && is_of_records && !self.watermark.as_deref().is_some_and(order::is_zoned_time)
+    }
+
     fn finish(&mut self) {
         let (reached, waiting) = (self.watermark.clone(), std::mem::take(&mut self.waiting));
         // What all the parents share is stored at the end of their poll.
@@ -352,6 +361,14 @@ impl Scan {
         if self.has_shifted && self.pages > 1 && self.rules.field.is_some() {
             cursor.watermark = self.start.withheld.clone().or_else(|| self.start.watermark.clone());
             cursor.withheld = reached;
+        } else if self.may_lack_changes() {
+            // What the export before this one had reached was there before this one began, so this one lacks nothing up to that.
+            cursor.watermark = self.start.withheld.clone().or_else(|| self.start.watermark.clone());
+            let is_further = |reached: &String| match cursor.watermark.as_deref() {
+                Some(held) if self.rules.selector == Selector::Max => order::follows(reached, held),
+                held => held != Some(reached.as_str()),
+            };
+            cursor.withheld = reached.filter(is_further);
         }
         let mut txn = Txn::default();
         let has_update = self.pager.expressions.has_update();
