@@ -21,7 +21,7 @@ use super::failures::Failures;
 use super::finished::Finished;
 use super::parent::Parent;
 use super::parent_list::{Answers, Level, ParentList};
-use super::resource::Resource;
+use super::resource::{Resource, check_skipped};
 use super::scan::Scan;
 use super::seen;
 use crate::connector::source::Read;
@@ -93,8 +93,9 @@ impl Children {
                 let watermark = own.and_then(|own| own.watermark).or(first.cloned());
                 let skipped = self.resource.under(Some(&parent)).skip_all(watermark).await;
                 let (_, txn) = skipped.map_err(|error| parent.blame(error))?;
-                whole.lock().merge(txn);
-                Ok::<_, Error>(())
+                let mut whole = whole.lock();
+                whole.merge(txn);
+                check_skipped(&whole)
             }
         };
         let parents = self.list(state, &failures).await?;

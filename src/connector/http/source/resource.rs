@@ -19,6 +19,20 @@ use crate::connector::body::BodyFormat;
 use crate::connector::http::settings::{HttpSource, Selector};
 use crate::connector::source::Read;
 
+/// What a start at `now` has to remember is stored in one commit, and is in memory until then.
+const MOST_SKIPPED_MIB: usize = 128;
+
+/// Fails once the state for a start at `now` has passed its limit.
+pub fn check_skipped(txn: &Txn) -> Result<()> {
+    if txn.size_bytes() <= MOST_SKIPPED_MIB << 20 {
+        return Ok(());
+    }
+    Err(Error::needs_person(format!(
+        "a start at `now` would have to remember more than {MOST_SKIPPED_MIB} MiB of parents and records, so nothing was changed"
+    ))
+    .with_help("start at a value of `watermark` instead, or divide the records among several jobs with a filter in the URL"))
+}
+
 #[derive(Clone)]
 pub struct Resource {
     pub rules: Arc<Rules>,
@@ -101,6 +115,7 @@ impl Resource {
                 Read::Bad(bad) => txn.merge(bad.progress),
                 Read::Progress(progress) | Read::Boundary { progress, .. } => txn.merge(progress),
             }
+            check_skipped(&txn)?;
         }
         cursor.watermark = scan.watermark().map(str::to_owned);
         cursor.store_for(self.rules.parent.as_deref(), &mut txn);

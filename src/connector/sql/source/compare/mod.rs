@@ -7,6 +7,7 @@ mod context;
 mod deletes;
 pub(super) mod early;
 mod former_key;
+mod hash_file;
 pub(super) mod load;
 pub(super) mod progress;
 mod repeats;
