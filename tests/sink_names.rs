@@ -69,3 +69,27 @@ fn numbered_files_go_on_counting_in_another_folder_and_back() {
         assert!(site.dir.join(format!("{folder}/PAY00{id}.jsonl")).exists(), "{:?}", site.files(folder));
     }
 }
+
+#[test]
+fn no_number_comes_twice_when_the_folder_changes_in_mid_commit() {
+    for step in ["after-intent", "after-publish"] {
+        let site = Site::new();
+        let to = |folder: &str| {
+            let sink = format!("[[sink]]\ntype = 'file'\npath = '{folder}'\nfile_name = '{{seq}}.jsonl'");
+            site.job(&[FROM_FOLDER, &sink]);
+        };
+        to("test");
+        site.put("in/1.csv", csv([1]));
+        site.once_killed_at(step);
+        to("live");
+        site.once();
+        to("test");
+        site.once();
+        site.put("in/2.csv", csv([2]));
+        site.once();
+        for (file, id) in [("test/1.jsonl", 1), ("live/2.jsonl", 1), ("test/3.jsonl", 2)] {
+            let text = std::fs::read_to_string(site.dir.join(file)).unwrap_or_default();
+            assert_eq!(ids(&json_lines(&text)), [id], "{step}: {file}");
+        }
+    }
+}

@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 use tidepoll_base::error::Result;
+use tidepoll_store::codec::decode;
 use tidepoll_store::{Durability, KeyRange, Scope, Txn, keys};
 
 use super::lane::Lane;
@@ -10,6 +11,7 @@ use super::pipeline::Pipeline;
 use super::{loads, shared_sinks};
 use crate::connector::sink::SEQ;
 use crate::connector::table_context::TableContext;
+use crate::engine::exactly_once::intent::Intent;
 use crate::engine::followers;
 
 /// Sinks that have gone are remembered too, since they may return. Beyond this many, the oldest are forgotten.
@@ -87,13 +89,24 @@ pub async fn follow(scope: &Scope, pipelines: &mut [Pipeline]) -> Result<()> {
 }
 
 /// A sink without a `name` is a new one once its folder changes. Whoever gets its files still expects the next number.
+///
+/// The numbers of a commit that a crash has cut short count too: its files may be out, or will be if its sink returns.
 async fn continue_series(scope: &Scope, lane: &mut Lane, gone: &[KnownSink], txn: &mut Txn) -> Result<()> {
     let key = |name: &str| [&keys::sink(name), SEQ].concat();
-    let mut last: Option<u64> = scope.load(&key(&lane.name)).await?;
-    for sink in gone.iter().filter(|sink| sink.is_present && sink.series.is_some() && sink.series == lane.series) {
-        last = last.max(scope.load(&key(&sink.kept_as)).await?);
+    let of_series = gone.iter().filter(|sink| sink.is_present && sink.series.is_some() && sink.series == lane.series);
+    let mut last: Option<u64> = None;
+    for name in of_series.map(|sink| sink.kept_as.clone()).chain([lane.name.clone()]).collect::<Vec<_>>() {
+        let intent: Option<Intent> = scope.load(&Intent::key(&name)).await?;
+        let pending = intent.as_ref().and_then(|intent| intent.own.value(&key(&name))).map(decode).transpose()?;
+        last = last.max(pending).max(scope.load(&key(&name)).await?);
     }
-    last.inspect(|last| txn.save(key(&lane.name), last));
+    let Some(last) = last else { return Ok(()) };
+    txn.save(key(&lane.name), &last);
+    // Its own intent would otherwise put the earlier number back.
+    if let Some(mut intent) = scope.load::<Intent>(&Intent::key(&lane.name)).await? {
+        intent.own.save(key(&lane.name), &last);
+        txn.save(Intent::key(&lane.name), &intent);
+    }
     Ok(())
 }
 

@@ -100,10 +100,9 @@ impl CommitFiles {
         landed: Option<&Receipt>,
     ) -> Result<Self> {
         let state = &names.owner.state;
-        let seq = match landed {
-            Some(receipt) => receipt.seq,
-            None => tokio::runtime::Handle::current().block_on(state.load(SEQ))?.unwrap_or(0),
-        };
+        // The stored number is the higher one if the series has gone on in another folder since that commit.
+        let stored: Option<u64> = tokio::runtime::Handle::current().block_on(state.load(SEQ))?;
+        let seq = stored.max(landed.map(|receipt| receipt.seq)).unwrap_or(0);
         let can_resume = !staging.needs_names() && options.may_resume();
         let copy = if can_resume { RawCopy::recover(&*options.volume, state, names.owner.epoch)? } else { None };
         let (ended, (open, overflow)) = (EndedFiles::new(&options, &staging, seq), Default::default());
