@@ -22,28 +22,6 @@ fn keys_with(azurite: &Azurite, prefix: &str, login: &str) -> String {
 }
 
 #[test]
-fn a_consumer_that_takes_each_blob_at_once_gets_none_twice_through_kills() {
-    let (site, azurite, mut taken) = (Site::new(), Azurite::start(), String::new());
-    site.job(&[FROM_FOLDER, "[[sink]]", &azurite.keys("out"), "done_file = '{name}.done'"]);
-    let mut consume = || {
-        for marker in azurite.names().iter().filter(|name| name.ends_with(".done")) {
-            let file = marker.strip_suffix(".done").unwrap();
-            taken += &String::from_utf8(azurite.get(file)).unwrap();
-            [file, marker].into_iter().for_each(|key| azurite.remove(key));
-        }
-    };
-    for (step, first) in COMMIT_STEPS.into_iter().zip((0..).step_by(20_000)) {
-        site.put(format!("in/{first}.csv"), csv(first..first + 20_000));
-        site.once_killed_at(step);
-        consume();
-        site.once();
-        consume();
-        assert!(azurite.names().is_empty(), "{step}");
-    }
-    assert!(ids(&json_lines(&taken)).into_iter().eq(0..100_000));
-}
-
-#[test]
 fn a_file_whose_blocks_were_dropped_is_written_again_and_a_marker_follows_each_version() {
     let (site, azurite) = (Site::new(), Azurite::start());
     site.job(&[

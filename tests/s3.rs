@@ -16,29 +16,6 @@ fn without_keys(minio: &Minio) -> String {
     minio.keys("in").lines().filter(|line| !line.contains("access_key")).collect::<Vec<_>>().join("\n")
 }
 
-#[test]
-fn a_consumer_that_takes_each_object_at_once_gets_none_twice_through_kills() {
-    let (site, minio, mut taken) = (site(), Minio::start(), String::new());
-    site.job(&[FROM_FOLDER, "[[sink]]", &minio.keys("out"), "done_file = '{name}.done'"]);
-    let mut consume = || {
-        let names = minio.names();
-        for marker in names.iter().filter(|name| name.ends_with(".done")) {
-            let file = marker.strip_suffix(".done").unwrap();
-            taken += &String::from_utf8(minio.get(file)).unwrap();
-            [file, marker].into_iter().for_each(|key| minio.remove(key));
-        }
-    };
-    for (step, first) in COMMIT_STEPS.into_iter().zip((0..).step_by(20_000)) {
-        site.put(format!("in/{first}.csv"), csv(first..first + 20_000));
-        site.once_killed_at(step);
-        consume();
-        site.once();
-        consume();
-        assert!(minio.uploads().is_empty() && minio.names().is_empty(), "{step}");
-    }
-    assert!(ids(&json_lines(&taken)).into_iter().eq(0..100_000));
-}
-
 /// Leaves the uploads whose one part `is_lost` as MinIO does when it is killed while it completes them.
 fn lose_parts(minio: &Minio, is_lost: impl Fn(&str) -> bool) {
     let stored = walkdir::WalkDir::new(minio.server.dir.join("data/.minio.sys/multipart"));

@@ -65,14 +65,13 @@ impl Minio {
         }
         curl(method, &format!("{}/lake{target}", self.endpoint), options, body)
     }
-
-    /// The IDs of the open uploads.
-    pub fn uploads(&self) -> Vec<String> {
-        values(self.request("GET", "?uploads=", b"").unwrap(), "UploadId")
-    }
 }
 
 impl ObjectStore for Minio {
+    fn uploads(&self) -> Vec<String> {
+        values(self.request("GET", "?uploads=", b"").unwrap(), "UploadId")
+    }
+
     fn keys(&self, prefix: &str) -> String {
         let (Self { endpoint, secret, .. }, key) = (self, ACCESS_KEY);
         format!(

@@ -19,6 +19,11 @@ pub trait ObjectStore: 'static {
     /// The first thousand keys.
     fn names(&self) -> Vec<String>;
 
+    /// The IDs of the open uploads, on a store that has such.
+    fn uploads(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// All objects, one after another.
     fn text(&self) -> String {
         self.names().iter().map(|key| String::from_utf8(self.get(key)).unwrap()).collect()
