@@ -239,3 +239,30 @@ fn no_trace_goes_by_a_value_inside_a_masked_field() {
     assert_eq!(site.records("out"), [json!({"who": null})]);
     assert!(!site.try_run(&["trace", "ann@example.com"]).stdout.contains("a.jsonl"));
 }
+
+#[test]
+fn a_delete_that_keeps_its_fields_may_lack_a_masked_one_only_if_the_job_names_the_others() {
+    const DELETE: &str = "type = 'delete'\nexpr = '.op == \"d\"'";
+    const UPSERT: &str =
+        "[[sink]]\ntype = 'sql'\nurl = 'sqlite:to.db'\ntable = 't'\nmode = 'upsert'\nkey = 'id'\ncreate = true";
+    for (file, text, passes) in [
+        ("a.csv", "op,id,contact\nd,1,ann@example.com\n", false),
+        ("a.jsonl", r#"{"op":"d","id":1,"contact":"ann@example.com"}"#, false),
+        ("a.jsonl", r#"{"op":"d","id":1,"old":[{"mail":"ann@example.com"}]}"#, false),
+        ("a.csv", "op,id,contact\nd,1,\n", true),
+        ("a.jsonl", r#"{"op":"d","id":1,"old":null}"#, true),
+        ("a.jsonl", r#"{"op":"d","id":1,"name":"Ann","mail":"ann@example.com"}"#, true),
+    ] {
+        let site = Site::new();
+        site.put("to.db", "");
+        site.job(&[KEEP, FROM_FOLDER, &of_job(DELETE), &of_job(PASS), &of_job(MASK), TO_FOLDER, UPSERT]);
+        site.put(format!("in/{file}"), text);
+        let log = site.try_run(&["run", "--once"]).exits(i32::from(!passes)).stderr;
+        assert!(log.contains("`mask` names") != passes && !holds(&site, "ann@"), "{text}: {log}");
+    }
+    let site = Site::new();
+    site.job(&[FROM_FOLDER, &of_job(DELETE), "[[sink]]\ntype = 'queue'\nqueue = 'rows'"]);
+    site.named_job("reader", &[KEEP, "[source]\ntype = 'queue'\nqueue = 'rows'", &of_job(MASK), TO_FOLDER]);
+    site.put("in/a.csv", "op,id,contact\nd,1,ann@example.com\n");
+    site.try_run(&["run", "--once"]).exits(1).says("`mask` names");
+}

@@ -37,6 +37,8 @@ pub struct Context {
     pub reads_whole_sets: bool,
     /// The job has a `changes` transform, which takes a record that a file or poll lacks as gone.
     pub compares_sets: bool,
+    /// The fields that the job reads of a delete: keys, versions, and those that make it one.
+    pub fields_of_deletes: Vec<String>,
     /// A sink of the job takes all of a file or none of it.
     pub has_whole_sink: bool,
     /// The job sets `trace`.
@@ -109,6 +111,7 @@ impl Context {
             has_overwriting_sink: false,
             reads_whole_sets: false,
             compares_sets: false,
+            fields_of_deletes: Vec::new(),
             has_whole_sink: false,
             is_traced: false,
             supply: Supply::WholeFiles,

@@ -68,6 +68,8 @@ pub struct Batch {
     above: Option<Arc<Above>>,
     /// Each record holds the key of a row that is gone.
     is_deletes: bool,
+    /// Those deletes may hold more than their keys.
+    keeps_fields: bool,
     /// Counts where the schema names none, as after a `map`.
     source_table: Option<Arc<SourceTable>>,
 }
@@ -77,7 +79,16 @@ impl Batch {
     pub const TARGET_BYTES: usize = 512 * 1024;
 
     fn of(body: Body, len: usize) -> Self {
-        Self { body, len, lines: Vec::new(), title_lines: None, above: None, is_deletes: false, source_table: None }
+        Self {
+            body,
+            len,
+            lines: Vec::new(),
+            title_lines: None,
+            above: None,
+            is_deletes: false,
+            keeps_fields: false,
+            source_table: None,
+        }
     }
 
     pub fn table(schema: Arc<Schema>, cells: impl Into<Arc<Cells>>, len: usize) -> Self {
@@ -144,6 +155,17 @@ impl Batch {
         Self { is_deletes: true, ..self }
     }
 
+    /// As `into_deletes`, for records that may hold more than their keys.
+    #[must_use]
+    pub fn into_deletes_with_fields(self) -> Self {
+        Self { keeps_fields: true, ..self.into_deletes() }
+    }
+
+    /// Whether its records are deletes that may have had more than their keys from the start.
+    pub fn keeps_fields(&self) -> bool {
+        self.keeps_fields
+    }
+
     /// Whether its records are deletes. No batch holds both kinds.
     pub fn is_deletes(&self) -> bool {
         self.is_deletes
@@ -153,7 +175,7 @@ impl Batch {
     #[must_use]
     pub fn made_from(self, input: &Self) -> Self {
         let source_table = self.source_table.or_else(|| input.source_table().cloned());
-        Self { is_deletes: input.is_deletes, source_table, ..self }
+        Self { is_deletes: input.is_deletes, keeps_fields: input.keeps_fields, source_table, ..self }
     }
 
     #[must_use]

@@ -15,6 +15,9 @@ use super::types::{ColumnType, Publisher, SourceTable};
 #[serde(default)]
 pub struct Description {
     pub is_deletes: bool,
+    /// As in `Batch`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_fields: bool,
     /// Empty unless some have a type.
     pub columns: Vec<(String, Option<ColumnType>)>,
     pub table: Option<SourceTable>,
@@ -40,7 +43,7 @@ impl Description {
         // Records that were stored come back in other company than that of their poll.
         let table =
             batch.source_table().map(|table| SourceTable { is_whole: false, publisher: None, ..(**table).clone() });
-        Some(Self { is_deletes: batch.is_deletes(), columns, table, record_type })
+        Some(Self { is_deletes: batch.is_deletes(), keeps_fields: batch.keeps_fields(), columns, table, record_type })
             .filter(|said| *said != Self::default())
     }
 
@@ -74,7 +77,11 @@ impl Description {
         });
         let documents = documents.with_record_type(self.record_type.clone().unwrap_or_default());
         let batch = self.rows(&documents, json_nulls, table.clone()).unwrap_or(documents).with_source_table(table);
-        if self.is_deletes { batch.into_deletes() } else { batch }
+        match (self.is_deletes, self.keeps_fields) {
+            (true, true) => batch.into_deletes_with_fields(),
+            (true, false) => batch.into_deletes(),
+            (false, _) => batch,
+        }
     }
 
     /// `None` if the documents have other fields, as after someone has edited one.

@@ -67,6 +67,8 @@ pub struct SinkCapabilities {
     pub can_be_audited: bool,
     /// The fields by which it finds a record's row, if its settings name them.
     pub row_key: Vec<String>,
+    /// The field by which it tells the newer of two records with that key.
+    pub version: Option<String>,
     /// For an at-least-once sink: the fields that name what a record overwrites at the target, if it does.
     pub key_fields: Vec<String>,
 }

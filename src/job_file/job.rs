@@ -177,11 +177,26 @@ impl JobConfig {
             may_be_replaced: self.sinks.iter().any(|sink| sink.kind.settings.capabilities().may_replace),
             reads_whole_sets: source.gives_whole_sets && !source.is_outbox,
             compares_sets: self.compares_sets(),
+            fields_of_deletes: self.fields_of_deletes(),
             has_whole_sink: self.sinks.iter().any(|sink| sink.kind.settings.capabilities().is_whole),
             is_traced: self.trace.is_some(),
             supply: self.source.kind.settings.capabilities().supply,
             time_zone: self.time_zone,
         }
+    }
+
+    fn fields_of_deletes(&self) -> Vec<String> {
+        let mut fields = Vec::from_iter(self.ordering_key.clone());
+        for sink in self.sinks.iter().map(|sink| sink.kind.settings.capabilities()) {
+            fields.extend(sink.row_key.into_iter().chain(sink.key_fields).chain(sink.version));
+        }
+        for config in self.transforms.iter().chain(self.sinks.iter().flat_map(|sink| &sink.transforms)) {
+            let stage = config.settings.capabilities();
+            let test = stage.naming_text.as_deref().filter(|_| stage.makes_deletes).unwrap_or_default();
+            let words = test.split(|letter: char| !letter.is_alphanumeric() && !['_', '.'].contains(&letter));
+            fields.extend(words.filter_map(|word| word.strip_prefix('.')).map(str::to_owned).chain(stage.key));
+        }
+        fields
     }
 }
 

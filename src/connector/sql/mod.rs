@@ -146,6 +146,7 @@ impl SinkSettings for SqlSink {
             is_mirror: is_mirror || self.mode == WriteMode::History,
             can_be_audited: self.mode != WriteMode::Insert,
             row_key: self.key.clone().unwrap_or_default().0,
+            version: self.version.clone(),
             ..Default::default()
         }
     }

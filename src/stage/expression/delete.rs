@@ -27,7 +27,7 @@ pub fn first_run(batch: &Batch, meta: &dyn Meta, mut is_delete: impl FnMut(usize
         start = end;
     }
     let run = batch.select(&kept);
-    let run = Arc::new(if are_deletes == Some(true) { run.into_deletes() } else { run });
+    let run = Arc::new(if are_deletes == Some(true) { run.into_deletes_with_fields() } else { run });
     Transformed { stopped_at: (start < batch.len()).then_some(start), ..output::transformed(run, start, kept, faults) }
 }
 

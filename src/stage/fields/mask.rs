@@ -104,7 +104,8 @@ impl StageSettings for MaskSettings {
             fields: self.rules.iter().map(|rule| rule.name.clone()).collect(),
         };
         let (rules, max_record_bytes) = (self.rules.clone(), context.max_record_bytes);
-        Ok(Stage::pure(Mask { rules, masking, max_record_bytes, plans: PerType::default() }))
+        let fields_of_deletes = context.fields_of_deletes.clone();
+        Ok(Stage::pure(Mask { rules, masking, fields_of_deletes, max_record_bytes, plans: PerType::default() }))
     }
 }
 
@@ -245,7 +246,7 @@ impl Rule {
 /// Where a search for a nested field stands.
 #[derive(Clone, Copy)]
 struct Lookup {
-    /// A delete may hold only its key.
+    /// As `Mask::is_bare_delete`.
     is_delete: bool,
     lists: usize,
 }
@@ -262,11 +263,15 @@ struct MaskPlan {
     columns: Vec<Treatment>,
     /// Why no row may pass.
     refusal: Option<Error>,
+    /// Why only bare deletes may.
+    lack: Option<Error>,
 }
 
 struct Mask {
     rules: Vec<Rule>,
     masking: Masking,
+    /// As in `Context`.
+    fields_of_deletes: Vec<String>,
     max_record_bytes: usize,
     plans: PerType<MaskPlan>,
 }
@@ -278,6 +283,38 @@ impl Mask {
         let Some(rule) = self.rules.iter().filter(is_in_key).find(|rule| rule.merges()) else { return Ok(()) };
         Err(Error::needs_person(format!("{:?} is part of the key, and its mask would merge different keys", rule.name))
             .with_help("mask it with \"hash\", which keeps them apart, or give the source another `key`"))
+    }
+
+    /// Whether record `index` is a delete that may lack a masked field, since none of its others can be that field.
+    fn is_bare_delete(&self, batch: &Batch, index: usize) -> bool {
+        if !batch.keeps_fields() {
+            return batch.is_deletes();
+        }
+        let key = batch.source_table().map(|table| table.key.as_slice()).unwrap_or_default();
+        match batch.record(index).fields().unwrap_or_default().as_slice() {
+            // A sole value is the key.
+            [(_, cell)] if !matches!(cell, Cell::Json(_)) => true,
+            fields => fields.iter().all(|(name, cell)| self.is_accounted_for(name, cell, key, 0)),
+        }
+    }
+
+    /// Whether the field at `path` holds only values that are empty, masked, or named by the job as something else.
+    fn is_accounted_for(&self, path: &str, cell: &Cell<'_>, key: &[String], depth: usize) -> bool {
+        match cell {
+            _ if self.rules.iter().any(|rule| is_same_name(&rule.name, path)) => true,
+            Cell::Json(_) if depth == MOST_NESTED_LISTS => false,
+            Cell::Json(list) if list.starts_with('[') => json::each_item(list)
+                .into_iter()
+                .flatten()
+                .all(|item| self.is_accounted_for(path, &item, key, depth + 1)),
+            Cell::Json(object) if let Some(members) = json::members(object) => members
+                .iter()
+                .all(|(name, member)| self.is_accounted_for(&format!("{path}.{name}"), member, key, depth + 1)),
+            _ => {
+                cell.as_text().is_none_or(str::is_empty)
+                    || key.iter().chain(&self.fields_of_deletes).any(|name| is_same_name(name, path))
+            }
+        }
     }
 
     fn treatment(&self, name: &str) -> Treatment {
@@ -296,19 +333,18 @@ impl Mask {
         }
     }
 
-    fn plan(&self, schema: &Schema, is_for_deletes: bool) -> MaskPlan {
+    fn plan(&self, schema: &Schema) -> MaskPlan {
         let names = || schema.names().iter().map(String::as_str);
         let is_there = |rule: &Rule| names().any(|it| is_same_name(it, &rule.name) || below(it, &rule.name).is_some());
-        let may_lack =
-            |rule: &Rule| is_for_deletes || rule.is_optional || (rule.is_selected && schema.may_lack_fields());
+        let may_lack = |rule: &Rule| rule.is_optional || (rule.is_selected && schema.may_lack_fields());
         let lacking = self.rules.iter().find(|rule| !may_lack(rule) && !is_there(rule));
         let typed = |(name, own): (String, FieldType)| {
             let masked = self.masked_type(&name, own);
             (name, masked)
         };
         let output = schema.derive(schema.fields().map(typed), schema.source_table().cloned());
-        let refusal = lacking.map(|rule| rule.not_found(names())).or_else(|| self.repeated_column(schema));
-        MaskPlan { output, columns: names().map(|name| self.treatment(name)).collect(), refusal }
+        let (lack, refusal) = (lacking.map(|rule| rule.not_found(names())), self.repeated_column(schema));
+        MaskPlan { output, columns: names().map(|name| self.treatment(name)).collect(), refusal, lack }
     }
 
     /// Of a header that has a name twice, the second is read as `name_2`.
@@ -360,9 +396,8 @@ impl Mask {
     }
 
     fn rows(&self, plan: &MaskPlan, batch: &Batch, meta: &dyn Meta) -> Transformed {
-        let is_delete = batch.is_deletes();
         output::rows_from_each(batch, meta, Arc::clone(&plan.output), |index, rows| {
-            let record = batch.record(index);
+            let (record, is_delete) = (batch.record(index), self.is_bare_delete(batch, index));
             for (column, treatment) in plan.columns.iter().enumerate() {
                 match treatment {
                     Treatment::Whole(at) => rows.push(&self.rules[*at].mask(&record.cell(column))?),
@@ -401,8 +436,8 @@ impl Mask {
         Documents::from_each(batch, meta, record_type, self.max_record_bytes, |index, documents| {
             let object = batch.record(index).document().filter(|json| json.trim_ascii_start().starts_with('{'));
             let paths = self.rules.iter().map(|rule| rule.name.as_str()).enumerate();
-            let masked =
-                self.mask_paths(paths, object.ok_or_else(|| missing::not_an_object("mask"))?, batch.is_deletes())?;
+            let is_delete = self.is_bare_delete(batch, index);
+            let masked = self.mask_paths(paths, object.ok_or_else(|| missing::not_an_object("mask"))?, is_delete)?;
             documents.push(|out| {
                 out.extend_from_slice(masked.as_bytes());
                 Ok(())
@@ -419,12 +454,15 @@ impl PureTransform for Mask {
     fn run(&self, batch: &Arc<Batch>, meta: &dyn Meta) -> Result<Transformed> {
         self.check_key(batch)?;
         let made = match batch.schema() {
-            Some(schema) => match &*self.plans.get(batch, || self.plan(schema, batch.is_deletes())) {
-                MaskPlan { refusal: Some(error), .. } if batch.len() > 0 => {
+            Some(schema) => {
+                let plan = self.plans.get(batch, || self.plan(schema));
+                let lack =
+                    plan.lack.as_ref().filter(|_| (0..batch.len()).any(|index| !self.is_bare_delete(batch, index)));
+                if let Some(error) = lack.or(plan.refusal.as_ref().filter(|_| batch.len() > 0)) {
                     return Err(error.clone().at_public(meta.origin()));
                 }
-                plan => self.rows(plan, batch, meta),
-            },
+                self.rows(&plan, batch, meta)
+            }
             None => self.documents(batch, meta)?,
         };
         let Some((index, error)) = made.faults.first() else { return Ok(made) };

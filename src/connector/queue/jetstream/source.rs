@@ -162,7 +162,7 @@ impl Reader {
                         let headers = if self.inbox.headers_into.is_some() { headers(message) } else { String::new() };
                         let is_delete = message.headers.as_ref().is_some_and(|all| all.get(DELETED_HEADER).is_some());
                         let (record, description) = if is_delete {
-                            (payload::key_of_delete(&record).into(), r#"{"is_deletes":true}"#)
+                            (payload::key_of_delete(&record).into(), r#"{"is_deletes":true,"keeps_fields":true}"#)
                         } else {
                             (record, "")
                         };

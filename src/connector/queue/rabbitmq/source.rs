@@ -245,7 +245,7 @@ impl Reader {
             session.given += 1;
         }
         let positions = Arc::new(Numbers { stream: xxh3_128(self.queue.as_bytes()), before, identities });
-        let batch = Arc::new(if is_deletes { records.finish().into_deletes() } else { records.finish() });
+        let batch = Arc::new(if is_deletes { records.finish().into_deletes_with_fields() } else { records.finish() });
         Some(Read::Records(Chunk { batch, origin: Arc::clone(&self.queue), positions }))
     }
 }
