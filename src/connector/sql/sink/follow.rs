@@ -3,8 +3,6 @@
 //! The steps are worked out from the table as it is and the layout that it last followed, which is replaced only at the
 //! end. So a crash between two steps leaves the others to the next try. Adding and widening columns is `definition`'s.
 
-use std::slice::from_ref;
-
 use tidepoll_base::error::{Class, Error, Result};
 use tidepoll_database::Database;
 use tidepoll_database::table::TableName;
@@ -64,10 +62,7 @@ impl Follower<'_> {
         let has_rows = upkeep.review(self.database, plan, &self.name, found.as_ref().map(|it| &it.table)).await?;
         let mut followed = Followed { table: stored.table.clone(), layout: Some(now.clone()), ..Followed::default() };
         followed.transform_values = Some(upkeep.context.transforms);
-        let masks_of =
-            |name| upkeep.context.masks.iter().filter(move |(field, _)| are_alike(from_ref(field), from_ref(name)));
-        followed.key_masks = now.key.iter().flat_map(masks_of).map(|(_, id)| *id).collect();
-        followed.masked = upkeep.context.masks.iter().map(|(field, _)| field.to_lowercase()).collect();
+        (followed.key_masks, followed.masked) = (self.key_masks(&now.key), self.masked_fields());
         followed.may_be_shared = match &found {
             Some(found) if source.publisher.is_some() && stored.layout.is_none() => {
                 upkeep::has_rows(self.database, &found.table).await?
@@ -91,10 +86,8 @@ impl Follower<'_> {
             let mut changes =
                 Changes { before, now: &now, wanted, is_inherited: stored.is_inherited, spared: Vec::new() };
             check_key(&now)?;
-            let outlasts_loads = plan.keeps_old_rows() || (!upkeep.source_compares() && !now.key.is_empty());
-            if has_rows && outlasts_loads && (stored.layout.is_some() || stored.is_inherited) {
-                let mut new_masks = followed.masked.iter().filter(|field| !stored.masked.contains(field));
-                new_masks.try_for_each(|field| self.refuse_unmasked(&found, field, &now.key))?;
+            if has_rows {
+                self.check_new_masks(&found, &stored, &now.key)?;
             }
             if has_rows && stored.layout.is_some() && stored.key_masks != followed.key_masks {
                 self.remove_other_keys(&found).await?;
@@ -130,7 +123,7 @@ impl Follower<'_> {
     }
 
     /// A mirror would remove the versions of a history, and a history cannot keep any in a mirror's table.
-    async fn check_kind(&mut self, found: &Destination, now: &Layout) -> Result<()> {
+    pub(super) async fn check_kind(&mut self, found: &Destination, now: &Layout) -> Result<()> {
         if self.plan.is_history() {
             return check_history(self.database, self.plan, found).await;
         }
@@ -150,37 +143,7 @@ impl Follower<'_> {
         Ok(())
     }
 
-    /// `field` has got a mask, which no load would bring to earlier versions, or to rows that only the copy has.
-    fn refuse_unmasked(&self, found: &Destination, field: &str, key: &[String]) -> Result<()> {
-        let outer = field.split('.').next().unwrap_or(field);
-        let Ok(at) = found.find(field).or_else(|_| found.find(outer)) else { return Ok(()) };
-        let (column, table) = (&found.columns[at], &found.table.sql);
-        let (name, quoted) = (&column.declared.name, &column.quoted);
-        let error = Error::needs_person(format!(
-            "column {quoted} of table {} has values from before its mask, and its old rows would keep them",
-            self.name
-        ));
-        if key.iter().any(|part| are_alike(from_ref(part), from_ref(name))) {
-            return Err(self.blocked(error, found));
-        }
-        Err(error.with_help(format!(
-            "to remove them, and have the column made anew with the masked values of the rows that the source gives, \
-             run ALTER TABLE {table} DROP COLUMN {quoted}"
-        )))
-    }
-
-    /// After the mask of a key has changed, no record would find its row.
-    async fn remove_other_keys(&mut self, found: &Destination) -> Result<()> {
-        if !self.upkeep.source_compares() {
-            let message =
-                format!("the mask of the key has changed, so each row of table {} would come twice", self.name);
-            return Err(self.blocked(Error::needs_person(message), found));
-        }
-        self.upkeep.request_load(&self.name, "the mask of its key has changed").await?;
-        self.remove_rows(found).await
-    }
-
-    async fn look(&mut self) -> Result<Option<Destination>> {
+    pub(super) async fn look(&mut self) -> Result<Option<Destination>> {
         let Ok(table) = self.database.find_table(&self.name).await? else { return Ok(None) };
         inspect(self.database, self.plan.writer, table, &[]).await.map(Some)
     }
@@ -198,7 +161,7 @@ impl Follower<'_> {
         Ok(())
     }
 
-    fn blocked(&self, error: Error, found: &Destination) -> Error {
+    pub(super) fn blocked(&self, error: Error, found: &Destination) -> Error {
         error.with_class(Class::NeedsPerson).with_help(definition::set_aside(self.plan, found))
     }
 
@@ -237,7 +200,7 @@ impl Follower<'_> {
     }
 
     /// A load must have been asked for, or all rows be on their way.
-    async fn remove_rows(&mut self, found: &Destination) -> Result<()> {
+    pub(super) async fn remove_rows(&mut self, found: &Destination) -> Result<()> {
         if self.upkeep.guards_rows(self.plan) {
             self.upkeep.note_filled_now(&self.name, false).await?;
         }

@@ -10,6 +10,7 @@ mod follow;
 mod glance;
 mod history;
 mod layout;
+mod masks;
 pub mod plan;
 mod published;
 mod replacing;
