@@ -4,7 +4,13 @@
 //! sum of its sinks' numbers to the source, which stores that under `keys::LOADED` with the progress of the last row. Only
 //! then are the sinks' numbers removed, so a load that is cut short is made again.
 
-use tidepoll_store::Scope;
+use tidepoll_base::error::Result;
+use tidepoll_record::SourceTable;
+use tidepoll_store::{Durability, Scope, Txn, keys};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+/// Followed by a cause: how many allowances there were when it first blocked the sink.
+const BLOCKED_AT: &[u8] = b"blocked-at/";
 
 /// How a sink can get the rows again that it has had.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,8 +48,27 @@ impl TableContext {
         format!("sink\0{sink}\0")
     }
 
+    /// For a sink that `cause` blocks: whether someone has said `trigger --allow-deletes` since it first did.
+    pub async fn is_overruled(&self, cause: &str) -> Result<bool> {
+        let (key, mut txn) = (keys::named(BLOCKED_AT, cause), Txn::default());
+        if let Some(allowances) = self.state.load::<u64>(&key).await? {
+            return Ok(allowances != self.allowances);
+        }
+        txn.save(key, &self.allowances);
+        self.state.commit(txn, Durability::Synced).await.map(|()| false)
+    }
+
+    /// Once `cause` is gone, so that no allowance for something else counts when it returns.
+    pub async fn forget_block(&self, cause: &str) -> Result<()> {
+        let (key, mut txn) = (keys::named(BLOCKED_AT, cause), Txn::default());
+        if self.state.get(&key).await?.is_some() {
+            txn.delete(key);
+        }
+        self.state.commit(txn, Durability::Logged).await
+    }
+
     /// Has `status` show `text`, or no longer, and logs it once.
-    pub async fn set_notice(&self, topic: &str, text: Option<&str>) -> tidepoll_base::error::Result<()> {
+    pub async fn set_notice(&self, topic: &str, text: Option<&str>) -> Result<()> {
         if self.notices.set_notice(&format!("{}{topic}", self.topic), text).await?
             && let Some(text) = text
         {

@@ -152,3 +152,56 @@ fn a_row_that_cannot_be_masked_is_named_by_a_key_that_is_not_masked() {
         assert!(!site.try_run(&["run", "--once"]).exits(1).says(place).stderr.contains("@example"));
     }
 }
+
+/// The statement that a message gives for removing old values.
+fn remedy(blocked: &Outcome) -> &str {
+    blocked.stderr.split("old values, run ").nth(1).unwrap().split(';').next().unwrap()
+}
+
+#[test]
+fn a_new_mask_blocks_an_upsert_until_its_old_values_are_gone() {
+    on_each(|site, copy| {
+        let source = End::postgres();
+        source.sql(
+            "create table t(id int primary key, mail text, card text);
+             insert into t values (1, 'ann@example.com', '123456'), (2, 'bob@example.com', '654321')",
+        );
+        copy.sql("create table t(id int primary key, mail varchar(64) not null, card text)");
+        let (table, sink) =
+            (source.source("table = 't'\nwatermark = 'id'"), copy.sink("table = 't'\nmode = 'upsert'\nkey = 'id'"));
+        site.job(&[ONE_TRY, &table, &sink]);
+        site.once();
+        source.sql("delete from t where id = 2");
+        let mask = "[[transform]]\ntype = 'fields'\nmask_key = 'secret'\nmask = { mail = 'hash', card = 'last4' }";
+        site.job(&[ONE_TRY, &table, mask, &sink]);
+        let blocked = site.try_run(&["run", "--once"]).exits(1).says("has values from before its mask");
+        copy.sql(remedy(&blocked));
+        site.once();
+        site.once();
+        assert_eq!(copy.rows("select * from t"), [format!("1|{HASH_OF_ANN}|**3456"), "2||NULL".to_owned()]);
+    });
+}
+
+#[test]
+fn a_table_that_is_fed_from_files_notices_a_new_mask_and_another_mask_of_its_key() {
+    for mode in ["mode = 'upsert'\ncreate = true", "mode = 'mirror'", "mode = 'history'"] {
+        let (site, copy) = (Site::new(), End::postgres());
+        let job = |mask: &str| {
+            let masking = format!("[[transform]]\ntype = 'fields'\nmask_key = 'secret'\nmask = {{ {mask} }}");
+            site.job(&[ONE_TRY, FROM_FOLDER, &masking, &copy.sink(&format!("table = 't'\nkey = 'id'\n{mode}"))]);
+        };
+        job("'other?' = 'null'");
+        site.put("in/a.csv", "id,mail\n1,ann@example.com\n");
+        site.once();
+        job("mail = 'hash'");
+        site.try_run(&["run", "--once"]).exits(1).says("has values from before its mask");
+        site.run(&["trigger", "job", "--allow-deletes"]);
+        site.once();
+        job("mail = 'hash', id = 'hash'");
+        site.put("in/b.csv", "id,mail\n1,ann@example.com\n");
+        copy.sql(remedy(&site.try_run(&["run", "--once"]).exits(1).says("the mask of the key has changed")));
+        site.run(&["watermark", "reset", "job", "--to", "start"]);
+        site.once();
+        assert_eq!(copy.rows("select mail from t"), [HASH_OF_ANN], "{mode}");
+    }
+}

@@ -273,3 +273,16 @@ fn a_delete_removes_only_the_row_that_it_names() {
     site.once();
     assert_eq!(rows(&site, "out"), json!([[6], [7]]));
 }
+
+#[test]
+fn a_new_mask_blocks_a_mirror_whose_old_rows_no_load_would_reach() {
+    let (site, database) = mirrored(2);
+    let (source, mask) =
+        (source(&database, "tables = ['*']\ncompare = false"), "[[transform]]\ntype = 'fields'\nmask = { v = 'null' }");
+    database.sql("delete from t where id = 2");
+    site.job(&[&source, mask, MIRROR]);
+    site.try_run(&["run", "--once"]).exits(1).says("from before its mask");
+    fs::remove_dir_all(site.dir.join("out/t")).unwrap();
+    site.once();
+    assert_eq!(rows(&site, "out/t"), json!([[1, null]]));
+}

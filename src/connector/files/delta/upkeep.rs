@@ -43,6 +43,16 @@ pub struct Kept {
 }
 
 impl Kept {
+    /// A field that had no mask `before`, and that the table may have a column for.
+    fn newly_masked(&self, before: &Self) -> Option<&str> {
+        let columns = before.announced.as_ref().map(|it| it.columns.as_slice()).unwrap_or_default();
+        let is_column = |name: &str| columns.is_empty() || columns.iter().any(|(own, _)| is_same_name(own, name));
+        self.masks.iter().map(|(field, _)| field.as_str()).find(|field| {
+            let is_new = !before.masks.iter().any(|(earlier, _)| is_same_name(earlier, field));
+            is_new && (is_column(field) || field.split_once('.').is_some_and(|(outer, _)| is_column(outer)))
+        })
+    }
+
     fn key_masks(&self) -> impl Iterator<Item = u64> {
         let is_key = |field: &str| self.key.iter().any(|name| is_same_name(name, field));
         self.masks.iter().filter(move |(field, _)| is_key(field)).map(|(_, id)| *id)
@@ -167,6 +177,11 @@ impl Upkeep {
             return Ok(Err(Error::needs_person(message)
                 .with_help("put the mask back, or move the table's folder away to have it made anew")));
         }
+        // Without a key, each poll takes the place of all rows.
+        let outlasts_loads = has_old_rows && plan.is_mirror() && !self.source_compares() && !kept.key.is_empty();
+        if let Some(field) = kept.newly_masked(&before).filter(|_| outlasts_loads && allowances == before.allowances) {
+            return Ok(Err(unmasked(plan, field)));
+        }
         let mut why = None;
         if plan.is_mirror() && self.can_load() {
             let has_missed = self.load::<u64>(keys::MISSED)?.is_some() || (stored.is_none() && self.has_landed);
@@ -245,4 +260,15 @@ fn blocked(plan: &DeltaPlan, trouble: Trouble) -> Error {
              start`\n  help: to go on without those rows, {go_on}"
         ),
     })
+}
+
+fn unmasked(plan: &DeltaPlan, field: &str) -> Error {
+    let (location, job) = (plan.location(), &plan.job);
+    Error::needs_person(format!(
+        "the Delta table {location} has values of \"{field}\" from before its mask, and its old rows would keep them"
+    ))
+    .with_help(format!(
+        "remove the table's folder to have it made anew\n  help: to go on although they stay, run `tidepoll trigger {job} \
+         --allow-deletes`"
+    ))
 }

@@ -125,6 +125,11 @@ fn several_tables() -> Error {
 
 impl TableSink {
     async fn fit(&mut self, batch: &Batch, records: Range<usize>) -> Result<()> {
+        if let Some(upkeep) = &self.upkeep {
+            let name = self.plan.table_for(batch.source_table().map(|source| &**source))?;
+            let blocked = upkeep.review_masks(&mut self.database, &self.plan, &name, self.landed > 0).await;
+            blocked.map_err(not_a_record)?.map_or(Ok(()), Err)?;
+        }
         let (checkpoint, upkeep) = (self.checkpoint.as_mut(), self.upkeep.as_ref());
         let fitted = table::fit(&mut self.database, &self.plan, checkpoint, upkeep, batch, records).await;
         self.fitted = fitted.map_err(not_a_record)?;
@@ -470,6 +475,11 @@ impl TableTarget for TableSink {
 
     async fn watch(&mut self) -> Result<Option<Error>> {
         let Some(upkeep) = self.upkeep.as_ref().filter(|_| self.staged.is_none()) else { return Ok(None) };
+        if let Some(name) = &self.plan.table
+            && let Some(error) = upkeep.review_masks(&mut self.database, &self.plan, name, self.landed > 0).await?
+        {
+            return Ok(Some(error));
+        }
         upkeep.watch(&mut self.database, &self.plan, &mut self.glance).await
     }
 
