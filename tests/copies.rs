@@ -6,6 +6,7 @@ mod history;
 mod loads;
 mod masked;
 mod newest;
+mod outlived;
 mod random;
 mod shrinking;
 

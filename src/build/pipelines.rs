@@ -209,6 +209,7 @@ impl Builder<'_> {
             last.transforms_hash =
                 stages.fold(0, |hash, stage| xxh3_64_with_seed(&stage.values_hash.to_be_bytes(), hash));
             last.masks = masks::before(self.job, config)?.into_iter().map(|field| (field.name, field.id)).collect();
+            last.row_choice = self.job.source.kind.settings.capabilities().row_choice;
             last.may_get_deletes = self.job.source.kind.settings.capabilities().compares
                 || self
                     .job

@@ -27,6 +27,9 @@ pub struct SourceCapabilities {
     pub reads_queue: bool,
     /// Reading its first records is sure to change nothing, so `check --connect` may do that.
     pub can_be_sampled: bool,
+    /// A hash of the settings that choose which of a table's rows it gives. `None` unless that and `SourceTable::place` tell
+    /// its rows from those of every other installation.
+    pub row_choice: Option<u64>,
     /// An audit can read all its records.
     pub can_be_audited: bool,
 }

@@ -4,11 +4,13 @@
 //! sum of its sinks' numbers to the source, which stores that under `keys::LOADED` with the progress of the last row. Only
 //! then are the sinks' numbers removed, so a load that is cut short is made again.
 
-use tidepoll_base::error::Result;
+use tidepoll_base::error::{Error, Result};
 use tidepoll_record::SourceTable;
 use tidepoll_store::{Durability, Scope, Txn, keys};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+/// In place of `TableContext::origin_of`: the rows may be anyone's.
+pub const UNKNOWN_ORIGIN: u64 = 0;
 /// Followed by a cause: how many allowances there were when it first blocked the sink.
 const BLOCKED_AT: &[u8] = b"blocked-at/";
 
@@ -35,6 +37,8 @@ pub struct TableContext {
     pub transforms: u64,
     /// The masked fields of its records, each with an id of the method and the key.
     pub masks: Vec<(String, u64)>,
+    /// As in `SourceCapabilities`.
+    pub row_choice: Option<u64>,
     /// The sink's own scope.
     pub state: Scope,
     /// The source's scope, whose notices `status` shows.
@@ -46,6 +50,30 @@ pub struct TableContext {
 impl TableContext {
     pub fn topic_of(sink: &str) -> String {
         format!("sink\0{sink}\0")
+    }
+
+    /// What a mirror stores beside its job's name, to know its rows again when the state is lost: a hash of the table that they come
+    /// from, and of how they are chosen and made. It fits a signed column.
+    pub fn origin_of(&self, source: Option<&SourceTable>) -> u64 {
+        let known = source.filter(|source| !source.place.is_empty()).zip(self.row_choice);
+        known.map_or(UNKNOWN_ORIGIN, |(source, choice)| {
+            (xxh3_64_with_seed(source.place.as_bytes(), choice ^ self.transforms) >> 1) | 1
+        })
+    }
+
+    /// The refusal to go on with `table`, which an earlier state of `job` has filled, or another installation's job of that name.
+    pub fn outlived(&self, table: &str, job: &str, other_way_out: &str) -> Error {
+        let refilled = match self.refill {
+            Refill::OnRequest { .. } => "loaded",
+            _ => "filled with what the job delivers next; behind a queue, reset the job that publishes to it too",
+        };
+        Error::needs_person(format!(
+            "{table} has rows that this job's state does not know, so those that the source has deleted would stay"
+        ))
+        .with_help(format!(
+            "if it is this job's alone, run `tidepoll trigger {job} --allow-deletes` to have it emptied and {refilled}\n  help: if \
+             a job of the same name in another installation writes to it, {other_way_out}"
+        ))
     }
 
     /// For a sink that `cause` blocks: whether someone has said `trigger --allow-deletes` since it first did.

@@ -286,3 +286,27 @@ fn a_new_mask_blocks_a_mirror_whose_old_rows_no_load_would_reach() {
     site.once();
     assert_eq!(rows(&site, "out/t"), json!([[1, null]]));
 }
+
+#[test]
+fn a_new_state_empties_no_table_that_may_be_anothers_until_it_is_told_to() {
+    let ((site, _), (_, other)) = (mirrored(3), mirrored(1));
+    fs::remove_dir_all(site.dir.join(".tidepoll")).unwrap();
+    site.job(&[&source(&other, "tables = ['t']"), MIRROR]);
+    site.try_run(&["run", "--once"]).exits(1).says("--allow-deletes");
+    assert_eq!(rows(&site, "out/t").as_array().unwrap().len(), 3);
+    site.run(&["trigger", "job.t", "--allow-deletes"]);
+    assert_equal(&site, &other);
+}
+
+#[test]
+fn a_mirror_of_snapshots_that_outlives_its_state_blocks_until_it_may_be_emptied() {
+    let site = Site::new();
+    site.job(&[FROM_FOLDER, "[[transform]]\ntype = 'changes'\nkey = 'id'", MIRROR]);
+    site.put("in/a.csv", "id\n1\n2\n");
+    site.once();
+    fs::remove_dir_all(site.dir.join(".tidepoll")).unwrap();
+    site.put("in/a.csv", "id\n1\n");
+    site.try_run(&["run", "--once"]).exits(1).says("does not know");
+    site.run(&["trigger", "job", "--allow-deletes"]);
+    assert_eq!(rows(&site, "out"), json!([["1"]]));
+}

@@ -17,6 +17,8 @@ use tidepoll_base::error::Result;
 use tidepoll_config::{Context, Secret, Supply};
 use tidepoll_database::Target;
 use tidepoll_store::Scope;
+use tidepoll_store::codec::pack;
+use xxhash_rust::xxh3::xxh3_64;
 
 use self::settings::{AfterRow, CheckpointTable, Compare, SqlSink, SqlSource, WriteMode};
 use self::sink::plan::WritePlan;
@@ -79,9 +81,19 @@ impl SourceSettings for SqlSource {
             // An outbox may use a key again, for an event that has nothing to do with the first.
             gives_versions: self.after == AfterRow::Keep,
             can_be_sampled: true,
+            row_choice: self.row_choice(),
             can_be_audited: self.after == AfterRow::Keep,
             ..Default::default()
         }
+    }
+}
+
+impl SqlSource {
+    fn row_choice(&self) -> Option<u64> {
+        // A file has the same path on many machines, while a server's place holds the moment of its start.
+        let url =
+            url::Url::parse(self.url.expose()).ok().filter(|url| url.scheme() != "sqlite" && !self.row_security)?;
+        Some(xxh3_64(&pack(&(url.username(), &self.condition, self.leaves_out_children))))
     }
 }
 

@@ -44,6 +44,8 @@ pub struct Lane {
     pub transforms_hash: u64,
     /// As in `TableContext`.
     pub masks: Vec<(String, u64)>,
+    /// As in `TableContext`.
+    pub row_choice: Option<u64>,
     pub sink: Sink,
     /// Those that its sink keeps, or the only sink behind the stage that it feeds.
     pub snapshots: Option<Snapshots>,
@@ -88,6 +90,7 @@ impl Lane {
             identity: None,
             transforms_hash: 0,
             masks: Vec::new(),
+            row_choice: None,
             sink,
             delivers: true,
             gather: None,

@@ -131,6 +131,7 @@ impl Pipeline {
                 allowances,
                 transforms,
                 masks,
+                row_choice: lane.row_choice,
                 state,
                 notices,
                 topic,

@@ -4,6 +4,7 @@
 
 mod audit;
 mod follow;
+mod outlived;
 mod plan;
 mod sink;
 mod upkeep;

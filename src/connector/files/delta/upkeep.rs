@@ -36,6 +36,8 @@ pub struct Kept {
     is_mirror: bool,
     /// Whatever the table holds is out of date, and a load is on its way. It ends with the first commit that has rows.
     pub starts_afresh: bool,
+    /// The table had rows of a job of this name when the state first met it, and `outlived` has yet to see to them.
+    pub is_inherited: bool,
     pub key: Vec<String>,
     /// The source table of the rows that have come through a queue.
     pub published_table: Option<String>,
@@ -165,7 +167,9 @@ impl Upkeep {
         };
         if kept.table_id != before.table_id {
             (kept.announced, kept.published_table, kept.starts_afresh, kept.trail) = (None, None, false, None);
+            kept.is_inherited = plan.is_claimed(snapshot) && !self.has_written(snapshot);
         }
+        kept.is_inherited &= kept.has_rows;
         let is_restored = kept.trail.as_mut().map_or(Ok(false), |trail| trail.follow(table, &self.writer))?;
         let trouble = trouble(plan, &before, &kept, snapshot).or(is_restored.then_some(Trouble::Restored));
         let has_old_rows = kept.has_rows && kept.table_id == before.table_id;
@@ -185,7 +189,7 @@ impl Upkeep {
         let mut why = None;
         if plan.is_mirror() && self.can_load() {
             let has_missed = self.load::<u64>(keys::MISSED)?.is_some() || (stored.is_none() && self.has_landed);
-            let is_own_copy = self.has_written(snapshot) || plan.is_claimed(snapshot);
+            let is_own_copy = self.has_written(snapshot) || (plan.is_claimed(snapshot) && !kept.is_inherited);
             why = match trouble {
                 Some(trouble) => Some(format!("it {}", trouble.text())),
                 None if has_old_rows && !before.is_mirror => Some("it has become a mirror".into()),

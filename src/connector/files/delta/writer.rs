@@ -116,6 +116,7 @@ impl TableWriter {
             );
         }
         let key = plan.required_key(batch)?;
+        self.upkeep.take_over(&plan, self.table.snapshot(), &mut open.kept, &mut open.draft, batch)?;
         if batch.is_deletes() && key.is_empty() {
             return bad("a delete needs a sink that finds rows by key", "use the mode mirror");
         } else if self.is_fragment && self.upkeep.can_load() && !open.kept.key.is_empty() && open.kept.key != key {
@@ -171,6 +172,7 @@ impl TableWriter {
         let Some(batch) = self.announcement.take_if(|_| !has_rows) else { return Ok(()) };
         let mut open = self.open()?;
         let (plan, before) = (&*self.plan, open.kept.clone());
+        self.upkeep.take_over(plan, self.table.snapshot(), &mut open.kept, &mut open.draft, &batch)?;
         if let Some(source) = batch.source_table().filter(|_| plan.is_mirror()) {
             let now = Announced::of(&batch, source);
             match follow::follow(plan, &open.kept, &mut open.draft, &batch, &now, self.upkeep.source_compares())? {

@@ -13,7 +13,9 @@ use tidepoll_store::{Durability, Txn, keys};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::plan::{DEFAULT_CHECKPOINT_TABLE, WritePlan};
+use super::upkeep::has_rows;
 use crate::connector::sink::{Owner, Recovery};
+use crate::connector::table_context::UNKNOWN_ORIGIN;
 
 /// The advice for a source table whose name the mirror cannot take.
 pub const ANOTHER_TABLE: &str =
@@ -25,8 +27,8 @@ pub struct Checkpoint {
     table: String,
     id: u128,
     owner: Owner,
-    /// The copies that are known to be this job's, and what each is the mirror of.
-    copies: Vec<(String, String)>,
+    /// The copies that are known to be this job's, what each is the mirror of, and the origin of its rows.
+    copies: Vec<(String, String, Option<u64>)>,
 }
 
 fn replaced() -> Error {
@@ -47,19 +49,44 @@ async fn ids_of_copy(database: &mut Database, writer: &dyn Writer, copy: &Destin
 }
 
 /// The row that says whose mirror a table is.
-struct Holder {
+pub struct Holder {
     id: u128,
     /// Says which source table it copies, if that gave it its name.
     purpose: String,
-    /// The job's name in its file, and in its state.
+    /// The job's name in its file, and in its state. The second is empty once someone has handed the table to the first.
     names: [String; 2],
+    /// `TableContext::origin_of` all the table's rows, which stands in the column `epoch`.
+    pub origin: u64,
+}
+
+impl Holder {
+    pub fn is_handed_over(&self) -> bool {
+        self.names[1].is_empty()
+    }
+}
+
+fn purpose_of(plan: &WritePlan, source: Option<&SourceTable>) -> String {
+    match source.filter(|_| plan.table.is_none()) {
+        Some(SourceTable { schema: Some(schema), name, .. }) => format!("{MIRROR} of {schema}.{name}"),
+        Some(SourceTable { name, .. }) => format!("{MIRROR} of {name}"),
+        None => MIRROR.to_owned(),
+    }
+}
+
+fn is_of_another_table(holder: &Holder, purpose: &str) -> bool {
+    holder.purpose != purpose && holder.purpose != MIRROR && purpose != MIRROR
 }
 
 async fn holder(database: &mut Database, table: &str, ids: &[u128]) -> Result<Option<Holder>> {
     for &id in ids.iter().rev() {
-        let sql = format!("SELECT state, job, sink FROM {table} WHERE {}", condition(id));
-        if let Some([purpose, by_file, by_state]) = database.rows(&sql).await?.texts().next() {
-            return Ok(Some(Holder { id, purpose, names: [by_file, by_state] }));
+        let sql = format!("SELECT state, job, sink, epoch FROM {table} WHERE {}", condition(id));
+        if let Some([purpose, by_file, by_state, origin]) = database.rows(&sql).await?.texts().next() {
+            return Ok(Some(Holder {
+                id,
+                purpose,
+                names: [by_file, by_state],
+                origin: origin.parse().unwrap_or(UNKNOWN_ORIGIN),
+            }));
         }
     }
     Ok(None)
@@ -147,20 +174,17 @@ impl Checkpoint {
     }
 
     /// Two mirrors into one table would overwrite and delete each other's rows, so the first leaves its name in a row
-    /// of its own. It is known by either name: the job file's, which outlasts the state, and the state's.
+    /// of its own. It is known by either name: the job file's, which outlasts the state, and the state's. `origin` is that of
+    /// the rows to come, and `None` for a repair.
     pub async fn claim_copy(
         &mut self,
         database: &mut Database,
         copy: &Destination,
         plan: &WritePlan,
         source: Option<&SourceTable>,
+        origin: Option<u64>,
     ) -> Result<()> {
-        let purpose = match source.filter(|_| plan.table.is_none()) {
-            Some(SourceTable { schema: Some(schema), name, .. }) => format!("{MIRROR} of {schema}.{name}"),
-            Some(SourceTable { name, .. }) => format!("{MIRROR} of {name}"),
-            None => MIRROR.to_owned(),
-        };
-        let known = (copy.table.sql.clone(), purpose);
+        let known = (copy.table.sql.clone(), purpose_of(plan, source), origin);
         if self.copies.contains(&known) {
             return Ok(());
         }
@@ -168,25 +192,90 @@ impl Checkpoint {
         let mut found = holder(database, table, &ids).await?;
         let id = ids[ids.len() - 1];
         if found.as_ref().is_none_or(|holder| holder.id != id && self.is_own(holder, plan)) {
-            let row = self.row(id, [purpose, &plan.job, &self.owner.job], 0, 0);
+            let is_empty = !has_rows(database, &copy.table).await?;
+            let first = origin.filter(|_| is_empty).unwrap_or(UNKNOWN_ORIGIN);
+            let row = self.row(id, [purpose, &plan.job, &self.owner.job], first, 0);
             database.execute(&self.writer.upsert_checkpoint(table, &row, &str::to_owned)).await?;
             found = holder(database, table, &ids).await?;
         }
-        let is_of_another_table =
-            |holder: &Holder| holder.purpose != *purpose && holder.purpose != MIRROR && purpose != MIRROR;
-        let Some(holder) = found.filter(|holder| !self.is_own(holder, plan) || is_of_another_table(holder)) else {
-            self.copies.push(known);
-            return Ok(());
-        };
-        let whose = match self.is_own(&holder, plan) {
+        match (found, origin) {
+            (Some(holder), _) if !self.is_own(&holder, plan) || is_of_another_table(&holder, purpose) => {
+                return Err(self.taken(&holder, copy, plan, purpose));
+            }
+            (Some(holder), Some(origin)) => self.renew(database, &holder, copy, plan, origin).await?,
+            _ => {}
+        }
+        self.copies.push(known);
+        Ok(())
+    }
+
+    fn taken(&self, holder: &Holder, copy: &Destination, plan: &WritePlan, purpose: &str) -> Error {
+        let whose = match self.is_own(holder, plan) {
             true => holder.purpose.clone(),
             false => format!("mirror of job \"{}\"", holder.names[0]),
         };
-        Err(Error::needs_person(format!("table {} is already the {whose}", copy.table.name())).with_help(format!(
+        let [purpose, job] = [purpose, plan.job.as_str()].map(|text| self.writer.dialect().text(text));
+        Error::needs_person(format!("table {} is already the {whose}", copy.table.name())).with_help(format!(
             "two names may also become one by their case, their length or their schema; {ANOTHER_TABLE}\n  help: if the \
-             other is gone: DELETE FROM {table} WHERE {}",
+             other is gone, or this job is the other under a new name, run UPDATE {} SET state = {purpose}, job = {job}, \
+             sink = '' WHERE {}",
+            self.table,
             condition(holder.id)
-        )))
+        ))
+    }
+
+    /// Keeps a claim under the job's name true of the rows that the sink is about to write.
+    async fn renew(
+        &self,
+        database: &mut Database,
+        holder: &Holder,
+        copy: &Destination,
+        plan: &WritePlan,
+        origin: u64,
+    ) -> Result<()> {
+        let is_ours = holder.names[1] == self.owner.job;
+        let origin = match () {
+            () if is_ours && origin == UNKNOWN_ORIGIN => holder.origin,
+            () if holder.origin == origin || (is_ours && holder.origin != UNKNOWN_ORIGIN) => origin,
+            () => UNKNOWN_ORIGIN,
+        };
+        let takes_it = is_ours || holder.is_handed_over() || !has_rows(database, &copy.table).await?;
+        let names = [plan.job.as_str(), if takes_it { self.owner.job.as_str() } else { holder.names[1].as_str() }];
+        if origin == holder.origin && holder.names == names {
+            return Ok(());
+        }
+        self.rewrite(database, holder, names, origin).await
+    }
+
+    async fn rewrite(&self, database: &mut Database, holder: &Holder, names: [&str; 2], origin: u64) -> Result<()> {
+        let [by_file, by_state] = names.map(|name| self.writer.dialect().text(name));
+        let (table, its) = (&self.table, condition(holder.id));
+        let sql = format!("UPDATE {table} SET job = {by_file}, sink = {by_state}, epoch = {origin} WHERE {its}");
+        database.execute(&sql).await.map(drop)
+    }
+
+    /// The claim on `copy`, if a job of this one's name has made it under another state.
+    pub async fn namesake(
+        &self,
+        database: &mut Database,
+        copy: &Destination,
+        plan: &WritePlan,
+        source: &SourceTable,
+    ) -> Result<Option<Holder>> {
+        let (ids, purpose) = (ids_of_copy(database, self.writer, copy).await?, purpose_of(plan, Some(source)));
+        Ok(holder(database, &self.table, &ids).await?.filter(|holder| {
+            holder.names[0] == plan.job && holder.names[1] != self.owner.job && !is_of_another_table(holder, &purpose)
+        }))
+    }
+
+    /// Makes the claim of a `namesake` this state's, once its table has been emptied.
+    pub async fn inherit(&self, database: &mut Database, holder: &Holder, origin: u64) -> Result<()> {
+        self.rewrite(database, holder, [holder.names[0].as_str(), self.owner.job.as_str()], origin).await
+    }
+
+    /// The statement that makes a claimed table one that was filled before any job came.
+    pub fn release(&self, holder: &Holder) -> String {
+        format!("DELETE FROM {} WHERE {}", self.table, condition(holder.id))
     }
 
     /// Whether `copy` has been this job's mirror before.

@@ -77,7 +77,8 @@ impl Follower<'_> {
         }
         if let Some(mut found) = found.filter(|_| plan.is_mirror()) {
             if let Some(checkpoint) = checkpoint {
-                checkpoint.claim_copy(self.database, &found, plan, Some(source)).await?;
+                let origin = Some(upkeep.context.origin_of(Some(source)));
+                checkpoint.claim_copy(self.database, &found, plan, Some(source), origin).await?;
             }
             let is_of_this_source =
                 |old: &Layout| old.source == now.source || old.source.is_empty() || now.source.is_empty();

@@ -11,6 +11,7 @@ mod glance;
 mod history;
 mod layout;
 mod masks;
+mod outlived;
 pub mod plan;
 mod published;
 mod replacing;
@@ -61,6 +62,7 @@ pub fn build(config: &SqlSink, context: &Context) -> Result<Built> {
         database: Database::new(plan.target.clone()),
         plan,
         checkpoint: None,
+        own_tables: Vec::new(),
         fitted: None,
         sender: RowSender::default(),
         landed: 0,
@@ -84,6 +86,8 @@ struct TableSink {
     plan: WritePlan,
     database: Database,
     checkpoint: Option<Checkpoint>,
+    /// The tables that have been found, since the last recovery, to hold no rows of an earlier state.
+    own_tables: Vec<String>,
     fitted: Option<Fitted>,
     sender: RowSender,
     landed: u64,
@@ -124,7 +128,25 @@ fn several_tables() -> Error {
 }
 
 impl TableSink {
+    /// Outside a transaction: sees to a mirror's table that an earlier state has filled.
+    async fn take_over(&mut self, batch: &Batch) -> Result<()> {
+        let source = batch.source_table().filter(|source| self.plan.is_mirror() && !source.compared_key.is_empty());
+        let (Some(source), Some(upkeep), Some(checkpoint)) = (source, &self.upkeep, &self.checkpoint) else {
+            return Ok(());
+        };
+        let (name, has_landed) = (self.plan.table_for(Some(source))?, self.landed > 0 && source.publisher.is_none());
+        let table = name.to_string();
+        if !self.own_tables.contains(&table) {
+            let mut follower =
+                Follower { database: &mut self.database, plan: &self.plan, upkeep, name, gets_all_rows: false };
+            follower.take_over(checkpoint, batch, source, has_landed).await.map_err(not_a_record)?;
+            self.own_tables.push(table);
+        }
+        Ok(())
+    }
+
     async fn fit(&mut self, batch: &Batch, records: Range<usize>) -> Result<()> {
+        self.take_over(batch).await?;
         if let Some(upkeep) = &self.upkeep {
             let name = self.plan.table_for(batch.source_table().map(|source| &**source))?;
             let blocked = upkeep.review_masks(&mut self.database, &self.plan, &name, self.landed > 0).await;
@@ -147,6 +169,7 @@ impl TableSink {
         self.plan.check_history(batch)?;
         self.database.freshen().await;
         self.fitted = None;
+        self.take_over(batch).await?;
         // Behind a queue, the sink's commits may have been for other tables.
         let (name, has_landed) = (self.plan.table_for(Some(source))?, self.landed > 0 && source.publisher.is_none());
         let mut follower = Follower { database: &mut self.database, plan: &self.plan, upkeep, name, gets_all_rows };
@@ -336,6 +359,7 @@ impl ExactlyOnceSink for TableSink {
     async fn recover(&mut self, recovery: Recovery<'_>) -> Result<bool> {
         self.abandon().await;
         self.landed = recovery.landed;
+        self.own_tables.clear();
         let Some(name) = &self.plan.checkpoint_table else { return Ok(false) };
         self.database.freshen().await;
         let claimed = Checkpoint::claim(&mut self.database, self.plan.writer, name, &recovery).await;

@@ -201,7 +201,8 @@ pub async fn fit(
         None => make(database, plan, upkeep, source, &columns).await?,
     };
     if let Some(checkpoint) = checkpoint.filter(|_| plan.is_mirror()) {
-        checkpoint.claim_copy(database, &destination, plan, source).await?;
+        let origin = upkeep.map(|upkeep| upkeep.context.origin_of(source));
+        checkpoint.claim_copy(database, &destination, plan, source, origin).await?;
     }
     let mut changes = definition::changes(plan, &destination, if plan.adds_columns { &columns } else { &[] })?;
     let has_own = changes.iter().any(|change| change.contains(&plan.writer.dialect().quote(DELETED_AT)));

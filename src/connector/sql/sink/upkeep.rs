@@ -97,6 +97,10 @@ impl Upkeep {
         }
     }
 
+    pub async fn has_noted_rows(&self, name: &TableName) -> Result<bool> {
+        Ok(self.context.state.get(&has_rows_key(name)).await?.is_some())
+    }
+
     pub async fn note_rows_now(&self, name: &TableName) -> Result<()> {
         let mut txn = Txn::default();
         self.note_rows(name, &mut txn);
@@ -134,7 +138,7 @@ impl Upkeep {
             Some(table) if plan.is_mirror() => has_rows(database, table).await?,
             table => table.is_some(),
         };
-        match (self.context.state.get(&has_rows_key(name)).await?.is_some(), has_rows) {
+        match (self.has_noted_rows(name).await?, has_rows) {
             (true, false) => {
                 self.request_load(name, if table.is_some() { "it is empty" } else { "it was gone" }).await?
             }
