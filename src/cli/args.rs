@@ -102,7 +102,7 @@ pub enum Command {
         /// Wait for the poll, and report its outcome
         #[arg(long)]
         wait: bool,
-        /// Let this comparison delete more rows than max_deletes allows
+        /// Let this comparison delete more rows than max_deletes allows, or a blocked table go on as its message says
         #[arg(long)]
         allow_deletes: bool,
         /// Deliver one file that is not due in its sequence
