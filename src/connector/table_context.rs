@@ -69,7 +69,7 @@ impl TableContext {
         };
         Error::needs_person(format!(
             "{table} has rows that this job's state does not know, so those that the source has deleted would stay"
-        ))
+        )).public()
         .with_help(format!(
             "if it is this job's alone, run `tidepoll trigger {job} --allow-deletes` to have it emptied and {refilled}\n  help: if \
              a job of the same name in another installation writes to it, {other_way_out}"

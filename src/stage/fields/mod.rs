@@ -270,7 +270,10 @@ fn cast<'a>(cast: Option<&Cast>, name: &str, cell: Cell<'a>, scratch: &'a mut St
         return Ok(Cell::of(kind, text));
     }
     cast.apply(&cell, scratch).map_err(|error| {
-        error.at_public(format_args!("the field {name:?}")).with_public_cause("its value cannot be cast").with_fields([name])
+        error
+            .at_public(format_args!("the field {name:?}"))
+            .with_public_cause("its value cannot be cast")
+            .with_fields([name])
     })
 }
 

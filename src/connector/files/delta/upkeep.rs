@@ -270,7 +270,7 @@ fn unmasked(plan: &DeltaPlan, field: &str) -> Error {
     let (location, job) = (plan.location(), &plan.job);
     Error::needs_person(format!(
         "the Delta table {location} has values of \"{field}\" from before its mask, and its old rows would keep them"
-    ))
+    )).public()
     .with_help(format!(
         "remove the table's folder to have it made anew\n  help: to go on although they stay, run `tidepoll trigger {job} \
          --allow-deletes`"

@@ -29,7 +29,7 @@ pub fn check_skipped(txn: &Txn) -> Result<()> {
     }
     Err(Error::needs_person(format!(
         "a start at `now` would have to remember more than {MOST_SKIPPED_MIB} MiB of parents and records, so nothing was changed"
-    ))
+    )).public()
     .with_help("start at a value of `watermark` instead, or divide the records among several jobs with a filter in the URL"))
 }
 

@@ -37,10 +37,12 @@ fn unmasked(table: &TableName, quoted: &str) -> Error {
     Error::needs_person(format!(
         "column {quoted} of table {table} has values from before its mask, and its old rows would keep them"
     ))
+    .public()
 }
 
 fn other_keys(table: &TableName) -> Error {
     Error::needs_person(format!("the mask of the key has changed, so each row of table {table} would come twice"))
+        .public()
 }
 
 /// For a mirror whose source announces its columns.
