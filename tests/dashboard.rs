@@ -7,6 +7,7 @@ mod letters;
 mod past;
 mod pausing;
 mod queries;
+mod roles;
 
 use crate::support::*;
 

@@ -54,6 +54,13 @@ fn a_damaged_copy_is_audited_and_repaired_and_its_family_needs_attention_meanwhi
     browser.wait_for_text("#summary", "all is well");
     assert_eq!(copy.column("select note from orders order by id"), ["a", "b", "c"]);
     assert_eq!(browser.errors(), [""; 0]);
+
+    // An audit that cannot run proves nothing, so all is not well.
+    copy.sql("alter table orders rename to hidden; create view orders as select id, (1 / (id - id))::text as note from hidden");
+    browser.click("#audit");
+    browser.wait_for_text("#audit-result .bad", "orders");
+    browser.wait_for_text("#last-audit", "could not run");
+    browser.wait_for_text("#summary", "attention");
 }
 
 #[test]

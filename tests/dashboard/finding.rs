@@ -62,7 +62,7 @@ fn windows_and_joins_show_their_frontiers_and_what_is_open() {
     let paid = "[transform.sources.paid]\ntype = 'file'\npath = 'paid'\nsettle = '0s'\nevent_time = 'at'";
     site.named_job("joined", &[QUICKLY, FROM_FOLDER, &join, paid, "[[sink]]\ntype = 'stdout'"]);
     site.put("in/a.csv", "id,at\n1,2026-03-02T10:00:10Z\n2,2026-03-02T10:01:30Z\n");
-    site.put("paid/a.csv", "id,at\n9,2026-03-02T10:00:45Z\n");
+    site.put("paid/a.csv", "id,at\n8,2026-03-02T10:00:40Z\n9,2026-03-02T10:00:45Z\n");
     let daemon = site.daemon();
     let browser = opened(&daemon.url, TOKEN, "minutes");
     browser.wait_for_text("#facts", "Frontier\n2026-03-02T10:00:30Z\nOpen windows\n2");

@@ -40,7 +40,7 @@ export async function send(method, path, parameters = {}, signal = undefined, mo
 
 export const route = (job, rest) => `jobs/${encodeURIComponent(job)}/${rest}`;
 export const ask = async (path, parameters) => (await send("GET", path, parameters, AbortSignal.timeout(TIMEOUT_MS))).json();
-export const signIn = async () => (me = { name: "admin", role: "admin" });
+export const signIn = async () => (me = await ask("me"));
 export const get = async (job, rest, parameters) => (await send("GET", route(job, rest), parameters)).json();
 export const post = async (job, rest, parameters, signal) => (await send("POST", route(job, rest), parameters, signal)).json();
 

@@ -23,7 +23,9 @@ export function lastAudit({ last_audit: audits }) {
   return [moment(audits[0].at), ...ofSinks];
 }
 
+/** An audit that could not run keeps the counts of the one before. */
 function verdict(audit) {
+  if (audit.error) return span("bad", `it could not run: ${audit.error}`);
   if (audit.repaired) return span("good", hasFaults(audit) ? `repaired ${counts(audit, FAULTS)}` : "repaired");
   if (hasFaults(audit)) return span("bad", counts(audit, FAULTS));
   return span("good", audit.pending ? `no fault, ${count(audit.pending)} pending` : "no fault");
@@ -42,19 +44,21 @@ export function show(status, jobs) {
   fill(byId("last-audit"), ...lastAudit(job));
 }
 
-/** One job at a time, to spare the source. A job that fails does not keep the others from their audit. */
-function run(button, jobs, repair) {
-  const audit = async ({ name }) => (await api.exactly(await api.send("POST", api.route(name, "audit"), { repair }))).map(findings);
-  const auditAll = async () => {
-    const parts = [];
-    for (const job of jobs) {
-      const failed = (problem) => [element("p", {}, element("b", {}, `${job.name}: `), span("bad", problem.message))];
-      parts.push(...(await audit(job).catch(failed)));
+/** One job at a time, to spare the source. What is wrong comes first, and a job that fails keeps no other from its audit. */
+async function auditEach(jobs, repair) {
+  const [wrong, right] = [[], []];
+  for (const { name } of jobs) {
+    try {
+      const audits = await api.exactly(await api.send("POST", api.route(name, "audit"), { repair }));
+      for (const audit of audits) (hasFaults(audit) ? wrong : right).push(findings(audit));
+    } catch (problem) {
+      wrong.push(element("p", {}, element("b", {}, `${name}: `), span("bad", problem.message)));
     }
-    return parts;
-  };
-  whileBusy(button, () => report(result, auditAll));
+  }
+  return [...wrong, ...right];
 }
+
+const run = (button, jobs, repair) => whileBusy(button, () => report(result, () => auditEach(jobs, repair)));
 
 function findings(audit) {
   const { job, sink, source_rows, target_rows, examples, help } = audit;

@@ -39,6 +39,7 @@ export function show(status, jobs) {
   if (api.may("operator")) letters.show(job);
   past.show(job);
   audit.show(job, jobs);
+  actions.show(job.name);
 
   fill(byId("job-name"), job.name);
   fill(byId("job-state"), stateBadge(job));

@@ -39,7 +39,8 @@ async function run(text) {
   } catch (problem) {
     if (signal.aborted) query.ending ??= "The query was stopped.";
     else if (query === shown) showMistake(text, problem instanceof api.Problem ? problem.message : "The connection to the daemon broke.");
-    query.ending ??= query.seen ? "The query failed, so its result is not whole." : "The query failed.";
+    query.ending ??= "The query failed, so rows may be missing.";
+    query.hasFailed = !signal.aborted;
   }
   clearInterval(timer);
   draw(query);
@@ -66,6 +67,7 @@ function draw(query) {
   const cut = span("warn", `Only the ${isStream ? "newest" : "first"} ${count(rows.length)} of ${amount(seen, "rows")} are shown.`);
   const whole = `${amount(seen, "rows")}${isStream && seen > 1 ? ", newest first" : ""}.`;
   fill(note, `${ending ?? "The query is running."} `, seen > rows.length ? cut : whole, warning && span("warn", ` Warning: ${warning}`));
+  if (query.hasFailed && !seen) note.replaceChildren();
   if (query.drawn !== seen) fill(list, ...rows.map((row) => element("li", {}, record(row))));
   query.drawn = seen;
   byId("query-stop").hidden = Boolean(ending);
