@@ -21,7 +21,7 @@ fn check(site: &Site, file: &Path) -> Option<String> {
     for reference in fs::read_to_string(file).unwrap().split("${").skip(1) {
         let name = reference.split('}').next().filter(|name| !name.contains(':'));
         command.envs(
-            name.map(|name| (name, if name.ends_with("SAS_TOKEN") { "sig=a" } else { "a-value-that-is-long-enough" })),
+            name.map(|name| (name, if name.ends_with("SAS_TOKEN") { "sig=a" } else { "LongEnoughAndBase64AsWell000" })),
         );
     }
     let output = command.arg("-c").arg(file).arg("check").output().unwrap();

@@ -47,6 +47,7 @@ fn provoked() -> String {
         (1, plain.clone(), "1,2\n3,4\n"),
         (1, map("{b: .A}"), row),
         (1, map("{b: (.a > 2)}"), row),
+        (1, map(".items[]"), row),
         (1, cast("a = 'int'"), row),
         (1, cast("day = 'date'"), row),
         (1, cast("sum = 'decimal'"), row),
