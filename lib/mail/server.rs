@@ -38,7 +38,7 @@ impl Server {
     /// Also says whether STARTTLS must follow.
     pub async fn dial(&self) -> Result<(Link, bool)> {
         let ServerAddress { scheme, host, port, timeout, .. } = &self.address;
-        let link = Link::dial(host, *port, *timeout).await.map_err(Error::outage)?;
+        let link = Link::dial(host, *port, *timeout).await.map_err(|error| Error::outage(error).public())?;
         if scheme.ends_with('s') {
             return Ok((self.secure(link).await?, false));
         }

@@ -139,7 +139,7 @@ impl Broker {
     }
 
     pub fn silent(&self) -> Error {
-        self.outage(format!("the server was silent for {}", humantime::format_duration(self.idle_timeout)))
+        self.outage(format!("the server was silent for {}", humantime::format_duration(self.idle_timeout))).public()
     }
 
     pub async fn client(&self) -> Result<Client> {
@@ -163,7 +163,7 @@ impl Broker {
         }
         let (client, was_asked) = tls::noting_request(options.connect(self.servers.as_slice())).await;
         let client = client.map_err(|error| {
-            let outage = self.outage(format!("cannot connect: {error}"));
+            let outage = self.outage(format!("cannot connect: {error}")).public();
             self.tls.help(&error, was_asked).into_iter().fold(outage, Error::with_help)
         })?;
         Ok(slot.insert(client).clone())

@@ -50,7 +50,7 @@ fn an_error_keeps_its_place_and_loses_its_values() {
         ("duplicate", "a.csv", &row, table("taken"), line),
         ("column", "a.csv", &row, table("numbers"), line),
         ("reply", "a.csv", &row, receiver.sink(), "a.csv, line 2: the HTTP server answered 422"),
-        ("url", "a.csv", &row, by_field, "cannot connect to the HTTP server"),
+        ("url", "a.csv", &row, by_field, "cannot connect to the HTTP server: Connection refused"),
         ("stderr", "a.csv", &row, command.to_owned(), "a.csv, line 2: the command failed (exit status: 65)"),
         ("ordered", "a.csv", &row, receiver.sink(), line),
     ];
@@ -129,11 +129,23 @@ fn a_viewer_is_told_of_a_server_that_is_down_and_of_its_own_mistakes() {
         format!("[source]\ntype = 'sql'\nurl = 'postgres://a@127.0.0.1:{port}/b'\ntable = 't'\nwatermark = 'id'");
     site.job(&[MANUAL, ONE_TRY, &source, TO_FOLDER]);
     site.named_job("folder", &[MANUAL, ONE_TRY, "[source]\ntype = 'file'\npath = 'gone'", "[[sink]]\ntype = 'stdout'"]);
+    let servers = [
+        ("sftp", "sftp", "sftp://a:secret-word@"),
+        ("imap", "mail", "imap://a:secret-word@"),
+        ("nats", "queue", "nats://"),
+        ("amqp", "queue", "amqp://"),
+    ];
+    for (job, kind, start) in servers {
+        let more = if kind == "queue" { "'\nqueue = 'q'" } else { "/INBOX'" };
+        let source = format!("[source]\ntype = '{kind}'\nurl = '{start}127.0.0.1:{port}{more}");
+        site.named_job(job, &[MANUAL, ONE_TRY, &source, "[[sink]]\ntype = 'stdout'"]);
+    }
     let (daemon, viewer) = (site.daemon(), add_token(&site, "support", "viewer"));
-    for (job, cause) in [("job", "Connection refused"), ("folder", "gone does not exist")] {
+    let refused = servers.map(|(job, ..)| job).into_iter().chain(["job"]).map(|job| (job, "Connection refused"));
+    for (job, cause) in refused.chain([("folder", "gone does not exist")]) {
         daemon.post(&format!("/v1/jobs/{job}/trigger?wait=true"));
         let shown = error_for(&daemon, &viewer, job);
-        assert!(shown.contains(cause), "{shown}");
+        assert!(shown.contains(cause) && !shown.contains("secret-word"), "{job}: {shown}");
     }
     assert_eq!(ask(&daemon, &viewer, "GET", "/v1/jobs/jbo").json()["detail"], "there is no job \"jbo\"");
     assert!(ask(&daemon, &viewer, "GET", "/v1/history?limit=0").body.contains("from 1 to"));

@@ -139,11 +139,15 @@ fn silent(url: &Url, idle_timeout: Duration) -> Error {
 
 /// `error` must be without its URL.
 fn failure(url: &Url, error: &reqwest::Error) -> Error {
-    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
-    let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+    let causes = std::iter::successors(Some(error as &(dyn std::error::Error + 'static)), |cause| cause.source());
+    let last = causes.last();
+    let cause = last.map(ToString::to_string).unwrap_or_default();
+    let of_system = last.and_then(|cause| cause.downcast_ref::<std::io::Error>()?.raw_os_error());
+    let public_cause = of_system.map(|_| format!(": {cause}")).unwrap_or_default();
     let what = if error.is_connect() { "cannot connect to" } else { "lost the connection to" };
     // The URL may be made of a record's fields.
-    Error::outage(format!("{what} {}: {cause}", shown(url))).with_public_cause(format!("{what} the HTTP server"))
+    Error::outage(format!("{what} {}: {cause}", shown(url)))
+        .with_public_cause(format!("{what} the HTTP server{public_cause}"))
 }
 
 pub struct Reply {

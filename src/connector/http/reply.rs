@@ -124,8 +124,13 @@ impl ReplyReader {
         let body =
             if self.needs_items() { self.whole_body(&mut reply).await } else { self.body_to_check(&mut reply).await };
         let answered = || format!("{} answered {}", shown(reply.url()), reply.status().as_u16());
-        let unusable =
-            |error: Error| Answer::Unreadable(error.at(format!("{}, but its reply cannot be used", answered())));
+        let unusable = |error: Error| {
+            Answer::Unreadable(
+                error
+                    .at(format!("{}, but its reply cannot be used", answered()))
+                    .with_public_cause("the HTTP server's reply cannot be used"),
+            )
+        };
         let doubtful =
             |why: &str| Answer::Unreadable(Error::needs_person(format!("{}{why}", answered())).with_help(SET_REPLY));
         let body = match body {

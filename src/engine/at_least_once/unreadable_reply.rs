@@ -12,12 +12,15 @@ struct UnreadableReply {
     generation: u64,
     message: String,
     help: Option<String>,
+    #[serde(default)]
+    public_message: Option<String>,
 }
 
 impl UnreadableReply {
     fn into_error(self, pass: &Pass<'_>) -> Error {
         let own = self.help.map(|help| format!("{help}\n  help: ")).unwrap_or_default();
-        Error::needs_person(self.message).with_help(format!(
+        let error = self.public_message.into_iter().fold(Error::needs_person(self.message), Error::with_public_cause);
+        error.with_help(format!(
             "{own}the server may have taken these records, so nothing more is sent until `tidepoll trigger {}`, which \
              sends them again",
             pass.settings.job
@@ -28,7 +31,12 @@ impl UnreadableReply {
 /// Adds the block to `txn`, and gives its error.
 pub fn block(pass: &Pass<'_>, sink: &str, cause: &Error, txn: &mut Txn) -> Error {
     let (message, help) = (cause.message().to_owned(), cause.help().map(str::to_owned));
-    let stored = UnreadableReply { generation: pass.claim.fence.generation, message, help };
+    let stored = UnreadableReply {
+        generation: pass.claim.fence.generation,
+        message,
+        help,
+        public_message: Some(cause.public_message()),
+    };
     txn.save(keys::named(keys::UNREADABLE_REPLIES, sink), &stored);
     stored.into_error(pass)
 }

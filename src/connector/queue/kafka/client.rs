@@ -220,6 +220,7 @@ impl Cluster {
     pub fn error(&self, class: Class, cause: impl Display) -> Error {
         let cause = self.redactor.excerpt(cause.to_string().as_bytes());
         Error::new(class, format!("topic \"{}\" on {}: {cause}", self.topic, self.server))
+            .with_public_place(format!("topic \"{}\" on {}", self.topic, self.server))
     }
 
     /// The error for `code`, with what `client` has heard of its cause.
@@ -242,13 +243,13 @@ impl Cluster {
                  and whether the broker wants `client_cert`",
             ),
             (_, Some((_, reason))) if may_pass(code) || code == Code::AllBrokersDown => {
-                self.error(Class::Outage, reason)
+                self.error(Class::Outage, reason).with_public_cause(code)
             }
             (_, Some((_, reason))) => self.error(Class::Outage, format!("{code}; {reason}")),
             (Code::BrokerTransportFailure, None) => self
                 .error(Class::Outage, "the broker hung up")
                 .with_help("check whether its listener needs kafkas://, or a user in `url`"),
-            (_, None) => self.error(Class::Outage, code),
+            (_, None) => self.error(Class::Outage, code).public(),
         }
     }
 }

@@ -64,6 +64,7 @@ impl Server {
 
     pub fn silent(&self) -> Error {
         self.error(Class::Outage, format!("the server was silent for {}", humantime::format_duration(self.timeout)))
+            .public()
     }
 
     /// To the first server that answers.
@@ -118,7 +119,8 @@ impl Server {
 
     /// amqprs gives only the text of what went wrong, and RabbitMQ refuses a login by hanging up.
     fn refusal(&self, error: &AmqpError, was_asked: bool) -> Error {
-        let (text, outage) = (error.to_string(), self.error(Class::Outage, format!("cannot connect: {error}")));
+        let (text, outage) =
+            (error.to_string(), self.error(Class::Outage, format!("cannot connect: {error}")).public());
         match error {
             AmqpError::ConnectionOpenError(reason) => self
                 .error(Class::NeedsPerson, format!("cannot connect: {}", reason.split('"').nth(1).unwrap_or(reason)))
