@@ -1,4 +1,4 @@
-"""Runs every kind of source, transform and sink through kills, server restarts and full disks, and counts what arrived."""
+"""Runs every source, transform and sink through kills, server restarts and full disks, and counts what arrived."""
 
 import argparse
 import random
@@ -48,9 +48,9 @@ def fill(disk: Path) -> None:
     (disk / "ballast").unlink()
 
 
-def torment(jobs: Jobs, kills: int, disks: list[Path], dice: random.Random) -> tuple[Counter[str], list[str]]:
+def torment(jobs: Jobs, options: argparse.Namespace, disks: list[Path]) -> tuple[Counter[str], list[str]]:
     """Gives what was done, and each time that the daemon ended by itself without cause."""
-    site, done = jobs.site, Counter[str]()
+    site, done, dice = jobs.site, Counter[str](), random.Random(options.seed)
     complaints: list[str] = []
     targets: list[Server | Path] = [*jobs.servers.values(), *disks]
     dice.shuffle(targets)
@@ -58,7 +58,7 @@ def torment(jobs: Jobs, kills: int, disks: list[Path], dice: random.Random) -> t
     fault: Future[None] | None = None
     due = 0
     with ThreadPoolExecutor(1) as background:
-        while done["kills"] < kills and len(complaints) < 20:
+        while done["kills"] < options.kills and len(complaints) < 20:
             if fault and fault.done():
                 fault = fault.result()
             if not fault and done["kills"] >= due:
@@ -69,7 +69,7 @@ def torment(jobs: Jobs, kills: int, disks: list[Path], dice: random.Random) -> t
                 done["full disks" if isinstance(target, Path) else "server restarts"] += 1
             state_is_full = fault is not None and target == site.state.parent
             try:
-                status = site.spawn().wait(dice.uniform(0.01, dice.choice(LIVES_S)))
+                status = site.spawn().wait(dice.uniform(0.01, dice.choice(LIVES_S)) * options.slow)
                 if not (state_is_full and status == 1):
                     complaints.append(f"The daemon ended with status {status}: {site.log.read_text()[-400:]}")
                 done["exits on a full state disk"] += state_is_full
@@ -110,8 +110,8 @@ def other_complaints(jobs: Jobs) -> list[str]:
     return complaints
 
 
-def soak(jobs: Jobs, kills: int, minutes: int, disks: list[Path], seed: int) -> bool:
-    site, start = jobs.site, time.monotonic()
+def soak(jobs: Jobs, options: argparse.Namespace, disks: list[Path]) -> bool:
+    site, minutes, start = jobs.site, options.minutes, time.monotonic()
     subprocess.run(site.command("check"), check=True, stdout=subprocess.DEVNULL)
     site.start()  # a queue keeps messages only for the subscribers that it knows
     jobs.feeds.start()
@@ -120,7 +120,7 @@ def soak(jobs: Jobs, kills: int, minutes: int, disks: list[Path], seed: int) -> 
         done, complaints = Counter(kills=0), watch(site, minutes)
     else:
         site.kill()
-        done, complaints = torment(jobs, kills, disks, random.Random(seed))
+        done, complaints = torment(jobs, options, disks)
     early = [len(set(route.arrived())) for route in jobs.routes]
     sent_early = [len(route.sent()) for route in jobs.routes]
 
@@ -141,7 +141,7 @@ def soak(jobs: Jobs, kills: int, minutes: int, disks: list[Path], seed: int) -> 
         if route.broken(tally):
             complaints.append(f"{route.source} to {route.sink} broke its promise.")
     faults = ", ".join(f"{count:,} {what}" for what, count in done.items())
-    print(f"\n{faults}, in {time.monotonic() - start:.0f} s with seed {seed}.")
+    print(f"\n{faults}, in {time.monotonic() - start:.0f} s with seed {options.seed}.")
     print(f"Memory at the end: {site.memory_mib():.0f} MiB, after a peak of {site.memory_mib('VmHWM'):.0f} MiB.")
     print("\n".join(complaints) or "Every promise held.")
     return not complaints
@@ -152,6 +152,7 @@ def main() -> int:
     parser.add_argument("routes", nargs="*", metavar="ROUTE", help=f"default: all of {', '.join(ROUTES)}")
     parser.add_argument("--kills", type=int, default=1000, help="default: 1000")
     parser.add_argument("--minutes", type=int, default=0, help="run one daemon for this long, without faults")
+    parser.add_argument("--slow", type=float, default=1, help="let the daemon live this many times as long")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="for the order and times of faults")
     parser.add_argument("--disks", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--evidence", type=Path, required=True, help=argparse.SUPPRESS)
@@ -168,7 +169,7 @@ def main() -> int:
             jobs = Jobs(site, out, stack, history_for(options.minutes))
             for name in dict.fromkeys(options.routes or ROUTES):
                 ROUTES[name](jobs)
-            held = soak(jobs, options.kills, options.minutes, [out, state], options.seed)
+            held = soak(jobs, options, [out, state])
         finally:
             site.kill()
             if not held:

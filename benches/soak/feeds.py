@@ -90,6 +90,10 @@ def _csv(batch: list[Record]) -> str:
     return "".join(f"{record.id},{record.part}\n" for record in batch)
 
 
+def _xml(batch: list[Record]) -> str:
+    return "<rs>" + "".join(f"<r><id>{number}</id><part>{part}</part></r>" for number, part in batch) + "</rs>"
+
+
 def _zip(batch: list[Record]) -> bytes:
     with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         for start in range(0, len(batch), 100):
@@ -112,7 +116,7 @@ FORMATS: dict[str, Callable[[list[Record]], str | bytes]] = {
     "csv": lambda batch: "id,part\n" + _csv(batch),
     "json": lambda batch: json.dumps(_objects(batch)),
     "jsonl": lambda batch: "".join(json.dumps(fields) + "\n" for fields in _objects(batch)),
-    "xml": lambda batch: f"<rs>{''.join(f'<r><id>{number}</id><part>{part}</part></r>' for number, part in batch)}</rs>",
+    "xml": _xml,
     "zip": _zip,
     "parquet": _parquet,
     "xlsx": _workbook,

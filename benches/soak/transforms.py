@@ -79,7 +79,7 @@ def dedupe(jobs: Jobs) -> None:
 
 
 def group(jobs: Jobs) -> None:
-    """A file's group comes out as its last ID and its size. A log's groups have no fixed ends, so they are taken apart."""
+    """A file's group comes out as its last ID and its size. A log's have no fixed ends, and are taken apart."""
     files: Batches = []
     by_part = 'type = "group"\nby = ["part"]'
 
@@ -88,7 +88,7 @@ def group(jobs: Jobs) -> None:
         return [Record(some[-1].id * 1000 + len(some), some[-1].part) for some in members if some]
 
     summary = jq("map", "{id: (.records[-1].id * 1000 + (.records | length)), part}")
-    grouped = from_folder(jobs, files=files).then("grouped", NUMBERED, by_part, summary, sent=groups)
+    grouped = from_folder(jobs, formats=["csv", "json"], files=files).then("grouped", NUMBERED, by_part, summary, sent=groups)
     jobs.add("group", grouped, to_folder(jobs))
     jobs.add("stored-group", from_growing_file(jobs).then("grouped", by_part, jq("map", ".records[]")), to_folder(jobs))
 

@@ -197,7 +197,9 @@ impl Store for PostgresStore {
             return self.send(txn, guard, None, false).await.map(drop);
         };
         let found = self.unsynced.lock().get(key).cloned();
-        let earlier_run = found.as_ref().filter(|found| found.expected == *expected).map(|found| found.run);
+        // A commit that changes the guard's value is how a job starts again from what the state holds.
+        let binds = |found: &&Unsynced| found.expected == *expected && !txn.writes.contains_key(key);
+        let earlier_run = found.as_ref().filter(binds).map(|found| found.run);
         // Other jobs act on what they find in a log.
         let is_lazy = durability == Durability::Lazy && txn.appends.is_empty();
         if earlier_run.is_some() && !is_lazy && txn.writes.values().all(Option::is_none) {
