@@ -12,9 +12,10 @@ from .databases import COPY_OUT, CREATE, check_table, load_orders, start_postgre
 from .race import Plan, Result, cpu_seconds, race, start_afresh, timed
 
 
-def mirror_job(site: Site, source: Server, target: Server) -> None:
+def mirror_job(site: Site, source: Server, target: Server, *source_keys: str) -> None:
     site.job(
         f'[source]\ntype = "sql"\nurl = "{source["reader_url"]}"\ntables = ["*"]',
+        *source_keys,
         f'[[sink]]\ntype = "sql"\nurl = "{target["url"]}"\nmode = "mirror"',
     )
 

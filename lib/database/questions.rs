@@ -22,6 +22,8 @@ const SPACING: Duration = Duration::from_millis(30);
 /// A statement holds a lock on each of its tables until it ends, and all wait for its slowest.
 const MOST_TABLES: usize = 50;
 const MOST_ROWS: u64 = 100_000;
+/// Well below what any MySQL takes in one packet.
+const MOST_BYTES: usize = 512 << 10;
 /// After a statement that took longer, each table is asked about alone, until that is quick.
 const SLOW: Duration = Duration::from_secs(1);
 
@@ -108,7 +110,6 @@ fn enqueue(target: &Target, questions: &[Question], rows: u64) -> oneshot::Recei
 /// Ends when nobody has asked for a while. Until then `target` keeps its pool at that address.
 async fn serve(line: Line, target: Target, mut queue: mpsc::UnboundedReceiver<Waiting>) {
     loop {
-        let (mut batches, mut rows) = (Vec::<Vec<Waiting>>::new(), 0);
         {
             let mut lines = LINES.lock();
             if queue.is_empty() {
@@ -116,12 +117,15 @@ async fn serve(line: Line, target: Target, mut queue: mpsc::UnboundedReceiver<Wa
                 return;
             }
         }
+        let (mut batches, mut rows, mut bytes) = (Vec::<Vec<Waiting>>::new(), 0, 0);
         while let Ok(waiting) = queue.try_recv() {
-            rows += waiting.rows;
-            match batches.last_mut().filter(|batch| batch.len() < MOST_TABLES && rows <= MOST_ROWS) {
+            let own_bytes: usize = waiting.questions.iter().map(|question| question.expression.len()).sum();
+            (rows, bytes) = (rows + waiting.rows, bytes + own_bytes);
+            let has_room = rows <= MOST_ROWS && bytes <= MOST_BYTES;
+            match batches.last_mut().filter(|batch| has_room && batch.len() < MOST_TABLES) {
                 Some(batch) => batch.push(waiting),
                 None => {
-                    rows = waiting.rows;
+                    (rows, bytes) = (waiting.rows, own_bytes);
                     batches.push(vec![waiting]);
                 }
             }

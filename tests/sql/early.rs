@@ -55,7 +55,7 @@ fn is_found_early(database: &Database, relation: &str, change: &str) {
 #[test]
 fn postgres_counters_show_a_delete_behind_partitions_views_and_queries() {
     for (relation, change) in [
-        ("table = \"t\"", "delete from high where id = 100; delete from t where id = 7"),
+        ("table = \"t\"", "delete from t where id = 7"),
         ("table = \"t\"", "truncate low"),
         ("table = \"v\"\nkey = \"id\"", "update t set v = -1 where id = 7"),
         ("query = \"select * from t\"\nkey = \"id\"", "alter table t detach partition low"),

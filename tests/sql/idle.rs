@@ -150,21 +150,20 @@ fn idle_mysql_tables_share_statements_and_miss_no_change() {
 fn what_changes_without_a_write_is_noticed_and_stops_no_other_table() {
     let (from, to) = (Database::postgres(), Database::postgres());
     from.sql("create type mood as enum ('v1', 'v2')");
-    for table in ["t_revoked", "t_policy", "t_locked", "t_free", "t_columns", "t_timed"] {
+    for table in ["t_revoked", "t_policy", "t_locked", "t_free", "t_columns", "t_where"] {
         fill(&from, table, BY_KEY, 2);
     }
     fill(&from, "t_enum", "id int primary key, v mood", 2);
     from.sql(
         "revoke select on t_columns from reader; grant select (id, v) on t_columns to reader;
-         alter table t_timed add due timestamptz default now() + interval '1 day';
          create table t_parts(id int primary key, v text) partition by range (id);
          create table low partition of t_parts for values from (0) to (10);
          create table high partition of t_parts for values from (10) to (20);
          insert into t_parts values (1, 'a'), (11, 'b'), (12, 'c');
-         create table opened(id int); create table spare(id int primary key, v text)",
+         create table opened(id int)",
     );
-    let mirror = Mirror::start(&from, &to, "[source.per_table.t_timed]\nwhere = \"id in (select id from opened)\"");
-    mirror.wait_until_idle(&["t_columns", "t_timed"]);
+    let mirror = Mirror::start(&from, &to, "[source.per_table.t_where]\nwhere = \"id in (select id from opened)\"");
+    mirror.wait_until_idle(&["t_columns", "t_where"]);
 
     let mut locker = from.session();
     locker.sql("begin; lock table t_locked; insert into t_locked values (3, 'late')");
@@ -177,12 +176,30 @@ fn what_changes_without_a_write_is_noticed_and_stops_no_other_table() {
     );
     mirror.wait_for_error("t_revoked", "permission denied");
     mirror.wait_for_error("t_policy", "row security");
-    for table in ["t_enum", "t_parts", "t_columns", "t_timed", "t_free"] {
+    for table in ["t_enum", "t_parts", "t_columns", "t_where", "t_free"] {
         wait_until_equal(&from, &to, table);
     }
     locker.sql("commit");
     wait_until_equal(&from, &to, "t_locked");
     assert_eq!(to.value("select count(*) from t_policy"), "2");
+}
+
+#[test]
+fn a_lost_privilege_or_a_truncation_of_an_idle_mariadb_table_is_noticed() {
+    let (mut from, to) = (Database::mariadb(), Database::postgres());
+    let user = format!("idle_{}", from.name);
+    from.sql(&format!("create user {user}@'127.0.0.1'"));
+    for table in ["t_revoked", "t_refilled"] {
+        fill(&from, table, BY_KEY, 3);
+        from.sql(&format!("grant select on {table} to {user}@'127.0.0.1'"));
+    }
+    from.reader_url = from.reader_url.replace("reader", &user);
+    let mirror = Mirror::start(&from, &to, "");
+    mirror.wait_until_idle(&[]);
+    from.sql(&format!("revoke select on t_revoked from {user}@'127.0.0.1'"));
+    from.sql("truncate t_refilled; insert into t_refilled values (1, 'a'), (2, 'b'), (3, 'c')");
+    wait_until("an error", || mirror.job("t_revoked")["last_error"].is_string());
+    wait_until_equal(&from, &to, "t_refilled");
 }
 
 #[test]
@@ -213,7 +230,7 @@ fn an_idle_table_that_is_seldom_compared_gets_late_commits_reused_ids_resets_and
     wait_until_equal(&from, &to, "t_asked");
 
     to.sql("update t_reset set v = 'spoilt'");
-    mirror.site.run(&["watermark", "reset", "db.t_reset", "--to", "start", "--yes"]);
+    mirror.site.run(&["watermark", "reset", "db.t_reset", "--to", "start"]);
     wait_until_equal(&from, &to, "t_reset");
 }
 

@@ -59,7 +59,8 @@ pub struct SqlSource {
     #[serde(skip)]
     pub leaves_out_children: bool,
     /// How often to look for deleted rows, and for changes that the watermark does not show: an interval, a cron
-    /// expression, `false`, or `"auto"` for at most about 1% of the time. Default: `"auto"` under `tables`, else `false`.
+    /// expression, `false`, or `"auto"` for about 1% of the time, and up to 10% when the server shows writes.
+    /// Default: `"auto"` under `tables`, else `false`.
     pub compare: Option<Compare>,
     /// A comparison that would delete more than this share of the rows, and more than 100, blocks instead. Default:
     /// `"50%"`.

@@ -21,7 +21,7 @@ pub const FEW_ROWS: u64 = 1_000;
 /// The pause before an early comparison, as a multiple of the time that one takes. It doubles for as long as the table
 /// keeps changing: up to `BUSY_PAUSE` if the last comparison found something, and else until none is early.
 const LEAST_PAUSE: u32 = 9;
-const BUSY_PAUSE: u32 = 24;
+const BUSY_PAUSE: u32 = 18;
 const USUAL_PAUSE: u32 = 99;
 const MOST_DOUBLINGS: u32 = 4;
 
