@@ -80,12 +80,12 @@ fn a_record_that_blocks_is_traced_wherever_it_is_stopped() {
 
 #[test]
 fn a_blocking_record_is_not_found_by_a_value_that_is_masked() {
-    for row in ["4111,x", "4111,1,too many"] {
+    for row in ["41112222,x", "41112222,1,too many"] {
         let site = Site::new();
         site.job(&["trace = 'card'", FROM_FOLDER, CAST, "mask = { card = 'last4' }", TO_FOLDER]);
         site.put("in/a.csv", format!("card,qty\n{row}\n"));
         site.try_run(&["run", "--once"]).exits(1).says("line 2");
-        assert_eq!(outcomes(&site, "4111"), json!([]));
+        assert_eq!(outcomes(&site, "41112222"), json!([]));
     }
 }
 
@@ -129,4 +129,20 @@ fn history_shows_a_day_redelivers_a_line_and_keeps_nothing_that_it_cannot_fetch(
     browser.wait_for_text("#past-note", "does not answer");
     browser.wait_for_text("#letters-note", "does not answer");
     assert_eq!((browser.texts("#job-name"), browser.texts("#past li").len()), (vec!["other".to_owned()], 0));
+}
+
+#[test]
+fn a_line_of_a_joined_source_names_that_source_for_redeliver() {
+    let site = Site::new();
+    let join = "[[transform]]\ntype = 'sql'\nevent_time = 'at'\nquery = \"SELECT STREAM o.id FROM input AS o JOIN paid AS p \
+                ON p.id = o.id AND p.ROWTIME BETWEEN o.ROWTIME AND o.ROWTIME + INTERVAL '1' HOUR\"";
+    let paid = "[transform.sources.paid]\ntype = 'file'\npath = 'paid'\nsettle = '0s'\nevent_time = 'at'";
+    site.job(&[FROM_FOLDER, join, paid, TO_FOLDER]);
+    for file in ["in/a.csv", "paid/a.csv"] {
+        site.put(file, "id,at\n1,2026-03-02T10:00:00Z\n");
+    }
+    site.once();
+    let lines = json_lines(&site.run(&["history", "--json"]).stdout);
+    let items: Value = lines.iter().take(2).map(|line| json!([line["item"], line["source"]])).collect();
+    assert_eq!(items, json!([["a.csv", null], ["a.csv", "paid"]]));
 }

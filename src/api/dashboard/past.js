@@ -43,7 +43,7 @@ function chosenDay() {
 async function fetchPage(until) {
   const found = await ask("history", { job: job.name, newest: true, limit: PAGE + 1, ...chosenDay(), ...(until && { until }) });
   const lines = found.slice(-PAGE).reverse();
-  const none = day.value ? "Nothing was read on that day, or it is older than keep_history." : "Nothing has been read.";
+  const none = day.value ? "Nothing was read on that day, or it is older than keep_history." : "No file or poll has been delivered.";
   return { items: lines.map(item), next: found.length > PAGE && lines.at(-1).at, note: lines.length ? null : none };
 }
 
@@ -57,7 +57,7 @@ function item(line) {
   const written = outputs.length ? span("quiet", ` → ${outputs.join(", ")}`) : null;
   const onclick = ({ target }) => redeliver(target, byId("past-result"), { item: line.item, ...(line.source && { source: line.source }) });
   const again = line.item && api.may("operator") ? element("button", { ariaLabel: `Redeliver ${line.item}`, onclick }, "Redeliver") : null;
-  return element("li", { className: "row" }, element("p", {}, when(at), code(source(origin, stage)), ...counts, written), again);
+  return element("li", { className: "row" }, element("p", {}, when(at), code(source(origin, stage)), line.source && ` of ${line.source},`, ...counts, written), again);
 }
 
 day.onchange = () => list.restart();
@@ -88,7 +88,7 @@ byId("trace").onsubmit = (event) => {
 };
 
 function redeliver(button, output, which) {
-  if (!confirm(`Deliver ${which.item} again to ${which.sink ?? "every sink"}?`)) return;
+  if (!confirm(`Deliver ${which.item}${which.source ? ` of ${which.source}` : ""} again to ${which.sink ?? "every sink"}?`)) return;
   const queue = async () => {
     const { records } = await api.post(job.name, "redeliver", which);
     return `Queued ${amount(records, "records")} of ${which.item} for the job’s next poll.`;
