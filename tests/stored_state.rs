@@ -194,7 +194,9 @@ fn finish_the_work(site: &Site, receiver: &Receiver) {
     assert_eq!(ids(&sent("rows")), [3, 4, 5]);
     assert_eq!(sqlite(site, "copies.db", "select group_concat(id) from copies").trim(), "1,2,3,4,5");
     assert_eq!(sent("letters").iter().map(|letter| &letter["line"]).collect::<Vec<_>>(), [3, 5]);
-    assert_eq!(sent("alerts").iter().map(|alert| &alert["event"]).collect::<Vec<_>>(), ["failing", "recovered"]);
+    // The releases that made the fixtures did not announce dead letters.
+    let events = sent("alerts").into_iter().map(|alert| alert["event"].clone()).filter(|event| event != "dead-letters");
+    assert_eq!(events.collect::<Vec<_>>(), ["failing", "recovered"]);
 }
 
 fn fixture_path(name: &str) -> PathBuf {

@@ -92,7 +92,7 @@ impl Control {
             next_poll: shown.next_poll.filter(|_| !stored.paused),
             lag_seconds: behind_since.map(|since| (now - since).num_milliseconds().max(0) as f64 / 1000.0),
             late: late.is_some(),
-            public_notices: [&unselected, &unfinished, &late].into_iter().flatten().cloned().collect(),
+            public_notices: [&unselected, &unfinished, &late, &holidays].into_iter().flatten().cloned().collect(),
             notices: [stale, unselected, unfinished, late, holidays]
                 .into_iter()
                 .flatten()

@@ -107,6 +107,11 @@ fn literal(oid: u32, text: &str) -> Option<String> {
         DATE => Some(format!("DATE {}", quoted(text))),
         TIMESTAMP | TIMESTAMPTZ => Some(format!("TIMESTAMP {}", quoted(text))),
         INTERVAL => Some(format!("(INTERVAL {})", quoted(text))),
+        // psycopg leaves out the hyphens, which a record's value has.
+        UUID => {
+            let hex = format!("{:032x}", u128::from_str_radix(&text.replace(['-', '{', '}'], ""), 16).ok()?);
+            Some(quoted(&[&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")))
+        }
         _ => Some(quoted(text)),
     }
 }
@@ -134,10 +139,7 @@ fn spell(oid: u32, bytes: &[u8]) -> Option<String> {
             let (micros, days, months) = (int8(bytes.get(..8)?)?, int4(bytes.get(8..12)?)?, int4(bytes.get(12..)?)?);
             format!("{months} months {days} days {} seconds", micros as f64 / 1e6)
         }
-        UUID => {
-            let hex = format!("{:032x}", u128::from_be_bytes(bytes.try_into().ok()?));
-            [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
-        }
+        UUID => format!("{:032x}", u128::from_be_bytes(bytes.try_into().ok()?)),
         _ => return None,
     })
 }
