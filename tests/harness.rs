@@ -120,9 +120,3 @@ fn the_browser_tells_of_errors_and_of_what_a_policy_blocks() {
     });
     assert_eq!(browser.errors(), [""; 0]);
 }
-
-#[test]
-#[ignore = "lends the server that SERVE names, and tests nothing"]
-fn lend_a_server() {
-    tidepoll_servers::lend(&std::env::var("SERVE").unwrap());
-}

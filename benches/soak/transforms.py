@@ -88,7 +88,9 @@ def group(jobs: Jobs) -> None:
         return [Record(some[-1].id * 1000 + len(some), some[-1].part) for some in members if some]
 
     summary = jq("map", "{id: (.records[-1].id * 1000 + (.records | length)), part}")
-    grouped = from_folder(jobs, formats=["csv", "json"], files=files).then("grouped", NUMBERED, by_part, summary, sent=groups)
+    grouped = from_folder(jobs, formats=["csv", "json"], files=files).then(
+        "grouped", NUMBERED, by_part, summary, sent=groups
+    )
     jobs.add("group", grouped, to_folder(jobs))
     jobs.add("stored-group", from_growing_file(jobs).then("grouped", by_part, jq("map", ".records[]")), to_folder(jobs))
 
