@@ -56,9 +56,9 @@ fn a_damaged_copy_is_audited_and_repaired_and_its_family_needs_attention_meanwhi
     assert_eq!(browser.errors(), [""; 0]);
 
     // An audit that cannot run proves nothing, so all is not well.
-    copy.sql("alter table orders rename to hidden; create view orders as select id, (1 / (id - id))::text as note from hidden");
+    copy.sql("alter table orders rename column id to number");
     browser.click("#audit");
-    browser.wait_for_text("#audit-result .bad", "orders");
+    browser.wait_for_text("#audit-result .bad", "has no column");
     browser.wait_for_text("#last-audit", "could not run");
     browser.wait_for_text("#summary", "attention");
 }

@@ -25,5 +25,5 @@ async function load(name) {
 }
 
 function item({ at, who, action, detail }) {
-  return element("li", {}, element("b", {}, action), detail ? ` ${detail}` : null, span("quiet", ` · ${who} · ${new Date(at).toLocaleString()}`));
+  return element("li", {}, element("b", {}, action), ` · ${who}`, span("quiet", ` · ${new Date(at).toLocaleString()}${detail && ` · ${detail}`}`));
 }

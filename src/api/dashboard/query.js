@@ -20,7 +20,7 @@ function start() {
   shown?.request.abort();
   for (const output of [list, note, mistake]) output.replaceChildren();
   byId("query-stop").hidden = true;
-  return (shown = { request: new AbortController(), rows: [], seen: 0 });
+  return (shown = { request: new AbortController(), rows: [], seen: 0, warnings: 0 });
 }
 
 async function run(text) {
@@ -52,7 +52,7 @@ function take(query, event, data) {
     const { status, detail, help } = JSON.parse(data);
     throw new api.Problem(status, detail, help);
   }
-  if (event === "warning") query.warning = JSON.parse(data);
+  if (event === "warning") [query.warning, query.warnings] = [JSON.parse(data), query.warnings + 1];
   if (event === "end") query.ending = "The query has ended.";
   if (event !== "rows") return;
   query.seen += 1;
@@ -63,10 +63,11 @@ function take(query, event, data) {
 
 function draw(query) {
   if (query !== shown) return;
-  const { rows, seen, isStream, ending, warning } = query;
+  const { rows, seen, isStream, ending, warning, warnings } = query;
   const cut = span("warn", `Only the ${isStream ? "newest" : "first"} ${count(rows.length)} of ${amount(seen, "rows")} are shown.`);
   const whole = `${amount(seen, "rows")}${isStream && seen > 1 ? ", newest first" : ""}.`;
-  fill(note, `${ending ?? "The query is running."} `, seen > rows.length ? cut : whole, warning && span("warn", ` Warning: ${warning}`));
+  const warned = warning && span("warn", ` ${warnings > 1 ? `The last of ${count(warnings)} warnings` : "Warning"}: ${warning}`);
+  fill(note, `${ending ?? "The query is running."} `, seen > rows.length ? cut : whole, warned);
   if (query.hasFailed && !seen) note.replaceChildren();
   if (query.drawn !== seen) fill(list, ...rows.map((row) => element("li", {}, record(row))));
   query.drawn = seen;
