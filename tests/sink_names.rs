@@ -75,7 +75,7 @@ fn no_number_comes_twice_when_the_folder_changes_in_mid_commit() {
     for step in ["after-intent", "after-publish"] {
         let site = Site::new();
         let to = |folder: &str| {
-            let sink = format!("[[sink]]\ntype = 'file'\npath = '{folder}'\nfile_name = '{{seq}}.jsonl'");
+            let sink = format!("[[sink]]\ntype = 'file'\npath = '{folder}'\nfile_name = '{{seq:2}}.jsonl'");
             site.job(&[FROM_FOLDER, &sink]);
         };
         to("test");
@@ -87,7 +87,7 @@ fn no_number_comes_twice_when_the_folder_changes_in_mid_commit() {
         site.once();
         site.put("in/2.csv", csv([2]));
         site.once();
-        for (file, id) in [("test/1.jsonl", 1), ("live/2.jsonl", 1), ("test/3.jsonl", 2)] {
+        for (file, id) in [("test/01.jsonl", 1), ("live/02.jsonl", 1), ("test/03.jsonl", 2)] {
             let text = std::fs::read_to_string(site.dir.join(file)).unwrap_or_default();
             assert_eq!(ids(&json_lines(&text)), [id], "{step}: {file}");
         }

@@ -59,6 +59,7 @@ fn a_renamed_job_is_handed_its_copy_by_one_statement() {
     site.job(&[&from.source(COMPARED), &to.mirror()]);
     site.once();
     std::fs::rename(site.dir.join("job.toml"), site.dir.join("new.toml")).unwrap();
+    site.run(&["state", "forget", "job"]);
     from.sql("delete from t where id = 3");
     to.sql(advice(&site.try_run(&["run", "--once"]).exits(1).says("already the mirror of job \"job\""), "UPDATE "));
     site.once();

@@ -257,8 +257,9 @@ fn each_parent_has_an_export_of_its_own() {
     });
     let parent = format!("parent.url = '{}/accounts'\nwatermark = 'id'", api.url);
     site.job(&[&from(&api, "/start/{parent.id}?since={watermark}"), &parent, EXPORT, TO_FOLDER]);
-    site.once();
-    site.once();
+    for _ in 0..3 {
+        site.once();
+    }
     let mut ids = site.ids();
     ids.sort_unstable();
     assert_eq!(ids, [1, 2]);
