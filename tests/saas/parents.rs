@@ -294,12 +294,13 @@ fn check_names_a_mistake_in_parent() {
 #[test]
 fn a_reset_to_now_that_would_remember_too_much_is_refused() {
     let (site, api) = (Site::new(), Receiver::start());
-    let record = json!([{"at": "x".repeat(1 << 20)}]).to_string();
-    api.answer(move |request| match target(request).0 {
+    api.answer(|request| match target(request).0 {
         "/accounts" => Reply::ok(json!({"data": (0..200).map(|id| json!({"id": id})).collect::<Value>()})),
-        _ => Reply::ok(&record).with_header("content-type", "application/json"),
+        _ => Reply::ok("[]"),
     });
-    site.job(&[&source(&api, ""), "watermark = 'at'", TO_FOLDER]);
+    // Each parent's cursor holds this twice.
+    let start = format!("start_after = '{}'", "x".repeat(1 << 19));
+    site.job(&[&source(&api, ""), "watermark = 'at'", &start, TO_FOLDER]);
     site.try_run(&["watermark", "reset", "job", "--to", "now"]).exits(1).says("more than 128 MiB");
     assert_eq!(asked(&api, "/accounts/199/invoices"), 0);
 }
