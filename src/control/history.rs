@@ -77,8 +77,9 @@ impl Control {
     pub async fn trace(&self, words: &[String], value: &str, limit: usize) -> Result<Vec<Traced>> {
         let (jobs, mut found) = (self.select(words)?, Vec::new());
         for job in &jobs {
-            found.extend(trace::traces(&job.state, value, job.oldest_line(), limit).await?);
-            found.extend(trace::blockers(&job.state, value).await?);
+            let earlier = trace::traces(&job.state, value, job.oldest_line(), limit).await?;
+            let blockers = trace::blockers(&job.state, value, &earlier).await?;
+            found.extend(earlier.into_iter().chain(blockers));
             found.sort_by_key(|traced| traced.at);
             found.truncate(limit);
         }

@@ -36,10 +36,12 @@ pub async fn traces(job: &JobState, value: &str, oldest: u64, limit: usize) -> R
     Ok(found)
 }
 
-/// The records with this value at which the job is held up. Their time is that of the last try that was stored.
-pub async fn blockers(job: &JobState, value: &str) -> Result<Vec<Traced>> {
+/// The records with this value at which the job is held up. Their time is the start of the last try that was stored, but never
+/// before one of the job's `earlier` lines: that poll may have read the record whose result it then failed to deliver.
+pub async fn blockers(job: &JobState, value: &str, earlier: &[Traced]) -> Result<Vec<Traced>> {
     let report: Report = job.scope().load(keys::REPORT).await?.unwrap_or_default();
     let (Some(at), Some(_)) = (report.last_poll, &report.trouble) else { return Ok(Vec::new()) };
+    let at = earlier.iter().map(|traced| traced.at).fold(at, Ord::max);
     let hash = Blocker::hash(value);
     let mut found: Vec<Blocker> = report.blockers.into_iter().filter(|it| it.hashes.contains(&hash)).collect();
     // Several sinks may be held up at one record.

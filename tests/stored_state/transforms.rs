@@ -120,6 +120,10 @@ fn what_todays_transforms_store_opens_whole() {
     let site = site_at(&before);
     leave_work_unfinished(&site, &before);
     keep_if_asked(&site);
+    // The row comes before its window's result, which has the same id and holds up the job.
+    let lines = json_lines(&site.run(&["trace", "3", "tumbling", "--json"]).stdout);
+    let lines = Vec::from_iter(lines.iter().map(|line| json!([line["stage"], line["outcome"]])));
+    assert_eq!(lines, [json!([null, "waiting"]), json!(["sql 1", "retrying"])]);
     finish_the_work(&site.with_env("RECEIVER", &after.url), &after);
 }
 
