@@ -1,8 +1,5 @@
 //! Several daemons on one PostgreSQL state.
 
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
-
 use rustix::process::Signal;
 
 use crate::support::*;
@@ -115,7 +112,7 @@ fn note_commits(database: &Database) {
 }
 
 #[test]
-fn one_request_at_a_time_costs_one_commit_without_a_sync_and_a_kill_repeats_only_that_request() {
+fn one_request_at_a_time_costs_one_synced_commit_and_a_kill_repeats_only_that_request() {
     let (database, receiver) = (Database::postgres(), Receiver::start());
     let site = clustered(&database);
     site.job(&[FROM_FOLDER, &receiver.sink()]);
@@ -133,34 +130,6 @@ fn one_request_at_a_time_costs_one_commit_without_a_sync_and_a_kill_repeats_only
     sent.dedup();
     assert_eq!(sent, Vec::from_iter(1..=300));
     assert_eq!(database.value("select count(distinct id) from commits"), "300");
-    // However slow the machine is, a commit is synced only if the one before it was not.
-    assert!(database.value("select count(*) from commits where is_synced").parse::<u32>().unwrap() <= 150);
-}
-
-#[test]
-fn successes_that_the_database_loses_in_a_crash_are_sent_again_and_never_skipped() {
-    let (database, receiver) = (Database::postgres(), Receiver::start());
-    let site = clustered(&database);
-    let (server, seen) = (database.clone(), AtomicUsize::new(0));
-    let may_crash = "select count(*) from (select is_synced from commits order by id desc limit 1) as last
-                     where not is_synced and to_regclass('earlier') is not null";
-    // Does what a crash does: undoes the latest commits, and empties unlogged tables. Even the connections stay.
-    let crash = "update tidepoll_state as state set value = earlier.value from earlier where state.key = earlier.key;
-                 delete from tidepoll_server_run; drop table earlier";
-    receiver.answer(move |_| {
-        if seen.fetch_add(1, Relaxed) == 2 {
-            server.sql("create table earlier as select * from tidepoll_state where key like 'job/%'");
-        } else if server.value(may_crash) == "1" {
-            server.sql(crash);
-        }
-        Reply::status(200)
-    });
-    site.job(&[FROM_FOLDER, "after = 'delete'", &receiver.sink()]);
-    site.once();
-    note_commits(&database);
-    site.put("in/a.csv", csv(1..=8));
-    site.once();
-    let sent = ids(&receiver.records());
-    assert!(sent.len() > 8 && sent.ends_with(&[3, 4, 5, 6, 7, 8]), "{sent:?}");
-    assert!(site.files("in").is_empty());
+    // A crash of the server, or a failover, would undo one that is not, and its record would be sent again.
+    assert_eq!(database.value("select count(*) from commits where not is_synced"), "0");
 }

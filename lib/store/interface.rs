@@ -25,9 +25,6 @@ impl Guard {
 pub enum Durability {
     /// Survives `kill -9`. A loss of power may undo it, along with every later commit.
     Logged,
-    /// As `Logged`, for a guarded commit that no other job acts on. A store on a server need not wait for its sync either. If
-    /// that server then loses the commit, all later ones under the same guard are refused.
-    Lazy,
     /// Survives a loss of power, as does every commit before it. Nobody sees it until then.
     Synced,
 }

@@ -114,7 +114,7 @@ impl Scope {
     pub async fn commit(&self, txn: Txn, durability: Durability) -> Result<()> {
         let fenced = match &self.access {
             Access::Preview => return Ok(()),
-            _ if txn.is_empty() && durability != Durability::Synced => return Ok(()),
+            _ if txn.is_empty() && durability == Durability::Logged => return Ok(()),
             Access::Free => None,
             Access::Fenced(_) if self.is_in_doubt() => return Err(Guard::refusal()),
             Access::Fenced(fenced) => Some(&**fenced),

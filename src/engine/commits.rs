@@ -54,7 +54,7 @@ impl<'a> Commits<'a> {
         if let Some(error) = self.broken() {
             return Err(error);
         }
-        if txn.is_empty() && durability != Durability::Synced {
+        if txn.is_empty() && durability == Durability::Logged {
             return Ok(());
         }
         let overdue = self.unsynced_since.lock().is_some_and(|since| since.elapsed() >= SYNC_EVERY);
@@ -69,7 +69,7 @@ impl<'a> Commits<'a> {
             self.stop.cancel();
             return Err(error);
         }
-        if durability != Durability::Synced && is_tracked {
+        if durability == Durability::Logged && is_tracked {
             self.unsynced_since.lock().get_or_insert_with(Instant::now);
         }
         for (total, added) in [&self.delivered, &self.filtered, &self.dead_letters].into_iter().zip(added) {

@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tidepoll_base::error::{Class, Error, Result};
-use tidepoll_store::{Durability, Txn};
+use tidepoll_store::Txn;
 use tokio::time::Instant;
 
 use super::requests::Requests;
@@ -492,8 +492,6 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
         }
         let unresolved = self.queue.first_unresolved().unwrap_or(self.seen);
         tracker.set_done(self.side.index, unresolved.min(self.gap.unwrap_or(u64::MAX)));
-        // Losing a success only repeats its record, unless a follower has acted on its reply.
-        let is_lazy = !self.succeeded.is_empty() && self.followers.is_none();
         let (safe, mut ahead) = (tracker.safe(), std::mem::take(&mut self.succeeded));
         ahead.retain(|slot| slot.work.place(slot.sink_record()) >= safe);
         ahead.sort_by_key(|slot| (slot.work.item.start, slot.work.end, slot.index));
@@ -503,6 +501,6 @@ impl<'a, 'p> AtLeastOnceLane<'a, 'p> {
             let sink_records: Vec<SinkRecord> = slots.iter().map(|slot| *slot.sink_record()).collect();
             marks::add(self.pass, self.side.name, 0, &slots[0].work, &sink_records, &mut txn);
         }
-        self.pass.advance_as(if is_lazy { Durability::Lazy } else { Durability::Logged }, &mut tracker, txn).await
+        self.pass.advance(&mut tracker, txn).await
     }
 }

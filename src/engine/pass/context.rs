@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_config::OnError;
-use tidepoll_store::{Durability, KeyRange, Scope, Txn, keys};
+use tidepoll_store::{Durability, KeyRange, Scope, Txn};
 use tokio::sync::{MutexGuard, Notify, OnceCell};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -140,18 +140,12 @@ impl Pass<'_> {
     }
 
     /// Commits `txn`, and with it all the progress that has become safe.
-    pub async fn advance(&self, tracker: &mut Tracker, txn: Txn) -> Result<()> {
-        self.advance_as(Durability::Logged, tracker, txn).await
-    }
-
-    /// As `advance`. A commit with a dead letter is never `Lazy`.
-    pub async fn advance_as(&self, durability: Durability, tracker: &mut Tracker, mut txn: Txn) -> Result<()> {
+    pub async fn advance(&self, tracker: &mut Tracker, mut txn: Txn) -> Result<()> {
         let progress = tracker.take_durable();
         let advanced = !progress.is_empty();
         txn.merge(progress);
         txn.merge(std::mem::take(&mut tracker.history.early));
-        let durability = if txn.added(keys::LETTER_COUNT) == 0 { durability } else { Durability::Logged };
-        let committed = self.commits.commit(txn, durability).await;
+        let committed = self.commits.commit(txn, Durability::Logged).await;
         if committed.is_ok() {
             tracker.hand_over();
         }

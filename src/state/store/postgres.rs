@@ -1,10 +1,8 @@
 //! The state in PostgreSQL, shared by the nodes of a cluster.
 //!
-//! A node outlives the server's crash, and the pool may reconnect unseen, so a commit that was undone would leave the node's
-//! memory ahead of the state. Every commit is therefore synced, unless it is `Lazy`. After a lazy one, commits under its guard
-//! pass only in the same run of the server, until one of them has been synced.
+//! Every commit is synced, whatever it asks for. A node outlives the server's crash, and the pool may reconnect unseen, so a
+//! commit that was undone would leave the node's memory ahead of the state.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -34,27 +32,10 @@ const SCAN: &str = "select key, value from (
         from (select key, value from tidepoll_state where key >= $1 and key < $2 order by key limit $3) as first
     ) as page where before < $4 order by key";
 
-/// `$13` is the run that the server must still be in, if any, and `$14` says that the commit need not wait for its sync.
-const COMMIT: &str = "select run,
-        case when run = coalesce($13, run) then tidepoll_commit_3($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) else false end,
-        case when $14 then set_config('synchronous_commit', 'off', true) end
-    from tidepoll_run() as run";
-
 pub struct PostgresStore {
     pool: PgPool,
     /// The connection of the last commit, kept for the next. The pool spends a round trip on each one that it gets back.
     spare: Mutex<Option<PoolConnection<Postgres>>>,
-    /// By the guard's key.
-    unsynced: Mutex<HashMap<Vec<u8>, Unsynced>>,
-}
-
-/// The latest lazy commit under a guard, while no synced one has followed it.
-#[derive(Clone, PartialEq)]
-struct Unsynced {
-    expected: Vec<u8>,
-    run: i64,
-    /// Tells it from the lazy commits before and after it.
-    id: u64,
 }
 
 impl Drop for PostgresStore {
@@ -77,49 +58,7 @@ impl PostgresStore {
             .test_before_acquire(false)
             .after_connect(|connection, _| Box::pin(async { connection.execute(SESSION).await.map(drop) }))
             .connect_lazy_with(options);
-        Ok(Self { pool, spare: Mutex::default(), unsynced: Mutex::default() })
-    }
-
-    /// Makes one commit, if the server is in `run` or none is given. Gives the run that it is in.
-    async fn send(&self, txn: Txn, guard: Option<&Guard>, run: Option<i64>, is_lazy: bool) -> Result<i64> {
-        let (from, to): (Vec<_>, Vec<_>) = txn.cleared.into_iter().map(|range| (range.start, range.end)).unzip();
-        let (mut deleted, mut keys, mut values) = (Vec::new(), Vec::new(), Vec::new());
-        for (key, value) in txn.writes {
-            match value {
-                Some(value) => {
-                    keys.push(key);
-                    values.push(value);
-                }
-                None => deleted.push(key),
-            }
-        }
-        let (counters, amounts): (Vec<_>, Vec<_>) = txn.counts.into_iter().unzip();
-        let (logs, items, entries): (Vec<_>, Vec<_>, Vec<_>) =
-            txn.appends.into_iter().map(|entry| (entry.log, entry.items.cast_signed(), entry.value)).collect();
-        let query = sqlx::query_as(COMMIT)
-            .bind(guard.map(|guard| &guard.key))
-            .bind(guard.and_then(|guard| guard.expected.as_ref()))
-            .bind(from)
-            .bind(to)
-            .bind(deleted)
-            .bind(keys)
-            .bind(values)
-            .bind(counters)
-            .bind(amounts)
-            .bind(logs)
-            .bind(items)
-            .bind(entries)
-            .bind(run)
-            .bind(is_lazy);
-        let spare = self.spare.lock().take();
-        let mut connection = match spare {
-            Some(connection) => connection,
-            None => answer(QUERY_TIMEOUT, self.pool.acquire()).await?,
-        };
-        // Unlike `fetch_one`, this waits until the server has committed, not only for the row.
-        let rows: Vec<(i64, bool)> = answer(QUERY_TIMEOUT, query.fetch_all(&mut *connection)).await?;
-        *self.spare.lock() = Some(connection);
-        if let [(run, true)] = rows[..] { Ok(run) } else { Err(Guard::refusal()) }
+        Ok(Self { pool, spare: Mutex::default() })
     }
 }
 
@@ -141,7 +80,7 @@ async fn migrate(connection: &mut PgConnection) -> Result<()> {
         (1, "state", include_str!("../../../migrations/state/0001_state.sql")),
         (2, "format 2", include_str!("../../../migrations/state/0002_format_2.sql")),
         (3, "format 3", include_str!("../../../migrations/state/0003_format_3.sql")),
-        (4, "lazy commits", include_str!("../../../migrations/state/0004_lazy_commits.sql")),
+        (4, "cheaper commits", include_str!("../../../migrations/state/0004_cheaper_commits.sql")),
     ];
     let step = |(number, name, sql): (i64, &'static str, &'static str)| {
         Migration::new(number, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
@@ -192,28 +131,43 @@ impl Store for PostgresStore {
         answer(QUERY_TIMEOUT, query.fetch_all(&self.pool)).await
     }
 
-    async fn commit(&self, mut txn: Txn, guard: Option<&Guard>, durability: Durability) -> Result<()> {
-        let Some(Guard { key, expected: Some(expected) }) = guard else {
-            return self.send(txn, guard, None, false).await.map(drop);
+    async fn commit(&self, txn: Txn, guard: Option<&Guard>, _: Durability) -> Result<()> {
+        let (from, to): (Vec<_>, Vec<_>) = txn.cleared.into_iter().map(|range| (range.start, range.end)).unzip();
+        let (mut deleted, mut keys, mut values) = (Vec::new(), Vec::new(), Vec::new());
+        for (key, value) in txn.writes {
+            match value {
+                Some(value) => {
+                    keys.push(key);
+                    values.push(value);
+                }
+                None => deleted.push(key),
+            }
+        }
+        let (counters, amounts): (Vec<_>, Vec<_>) = txn.counts.into_iter().unzip();
+        let (logs, items, entries): (Vec<_>, Vec<_>, Vec<_>) =
+            txn.appends.into_iter().map(|entry| (entry.log, entry.items.cast_signed(), entry.value)).collect();
+        let query = sqlx::query_scalar("select tidepoll_commit_3($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)")
+            .bind(guard.map(|guard| &guard.key))
+            .bind(guard.and_then(|guard| guard.expected.as_ref()))
+            .bind(from)
+            .bind(to)
+            .bind(deleted)
+            .bind(keys)
+            .bind(values)
+            .bind(counters)
+            .bind(amounts)
+            .bind(logs)
+            .bind(items)
+            .bind(entries);
+        let spare = self.spare.lock().take();
+        let mut connection = match spare {
+            Some(connection) => connection,
+            None => answer(QUERY_TIMEOUT, self.pool.acquire()).await?,
         };
-        let found = self.unsynced.lock().get(key).cloned();
-        // A commit that changes the guard's value is how a job starts again from what the state holds.
-        let binds = |found: &&Unsynced| found.expected == *expected && !txn.writes.contains_key(key);
-        let earlier_run = found.as_ref().filter(binds).map(|found| found.run);
-        // Other jobs act on what they find in a log.
-        let is_lazy = durability == Durability::Lazy && txn.appends.is_empty();
-        if earlier_run.is_some() && !is_lazy && txn.writes.values().all(Option::is_none) {
-            // The server syncs only for a transaction that has changed a row, so the guard's is written as it is.
-            txn.put(key.clone(), expected.clone());
-        }
-        let run = self.send(txn, guard, earlier_run, is_lazy).await?;
-        let mut unsynced = self.unsynced.lock();
-        if is_lazy {
-            unsynced.insert(key.clone(), Unsynced { expected: expected.clone(), run, id: fastrand::u64(..) });
-        } else if unsynced.get(key) == found.as_ref() {
-            unsynced.remove(key);
-        }
-        Ok(())
+        // Unlike `fetch_one`, this waits until the server has committed, not only for the row.
+        let passed: Vec<bool> = answer(QUERY_TIMEOUT, query.fetch_all(&mut *connection)).await?;
+        *self.spare.lock() = Some(connection);
+        if passed == [true] { Ok(()) } else { Err(Guard::refusal()) }
     }
 
     async fn snapshot(&self, pages: mpsc::Sender<Vec<Entry>>) -> Result<()> {

@@ -216,7 +216,7 @@ impl Store for RocksStore {
         for lock in wanted {
             held.push(Arc::clone(&self.locks[lock]).lock_owned().await);
         }
-        if durability != Durability::Synced && txn.size_bytes() <= INLINE_COMMIT_BYTES {
+        if durability == Durability::Logged && txn.size_bytes() <= INLINE_COMMIT_BYTES {
             return self.database.write(txn, guard, durability);
         }
         let (database, guard) = (Arc::clone(&self.database), guard.cloned());

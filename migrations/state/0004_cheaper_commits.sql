@@ -1,25 +1,4 @@
--- One random number, which names the server's present run. The table is unlogged, so it is empty after a crash or a
--- failover: the two events that can undo a commit which did not wait for its sync.
-create unlogged table tidepoll_server_run (
-    is_only boolean primary key default true,
-    id bigint not null default floor(random() * 9e18)
-);
-
-create function tidepoll_run() returns bigint language plpgsql as $$
-declare
-    run bigint;
-begin
-    select id into run from tidepoll_server_run;
-    if not found then
-        insert into tidepoll_server_run default values
-            on conflict (is_only) do update set is_only = true
-            returning id into run;
-    end if;
-    return run;
-end
-$$;
-
--- The next two do what they did before, at less cost. A function in plain SQL is planned anew at each call.
+-- These two do what they did before, at less cost. A function in plain SQL is planned anew at each call.
 create or replace function tidepoll_add(counter bytea, amount bigint) returns bytea language plpgsql as $$
 declare
     total bytea;
