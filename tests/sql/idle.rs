@@ -251,3 +251,18 @@ fn idle_copies_share_statements_and_one_that_is_emptied_or_dropped_is_loaded_aga
     let of_kept: Vec<&String> = requests.iter().filter(|sql| sql.contains("t_kept")).collect();
     assert!(!of_kept.is_empty() && of_kept.iter().all(|sql| sql.contains("SELECT 'rows'")), "{of_kept:?}");
 }
+
+#[test]
+fn a_small_table_of_large_values_is_not_hashed_whole_at_each_poll() {
+    let (from, to) = (Database::mariadb(), Database::postgres());
+    for table in ["t_light", "t_heavy"] {
+        fill(&from, table, "id int primary key, v mediumtext", 40);
+    }
+    from.sql("update t_heavy set v = repeat('x', 200000) where id <= 10");
+    let mirror = Mirror::start(&from, &to, "compare = \"1h\"");
+    mirror.wait_until_idle(&[]);
+    let requests = mirror.source.requests_during(|| _ = mirror.let_poll()).concat();
+    assert!(requests.contains("`t_light` LIMIT") && !requests.contains("`t_heavy` LIMIT"), "{requests}");
+    from.sql("insert into t_heavy values (41, 'new')");
+    wait_until_equal(&from, &to, "t_heavy");
+}

@@ -28,6 +28,9 @@ use crate::connector::comparison::{Compared, EMPTY_SINCE, LAST, REQUESTS};
 
 /// A larger table is compared page by page, so that no statement runs for long.
 const MOST_DIGESTED_ROWS: u64 = 200_000;
+/// So is one with more than these bytes, and these for each row: the server may have to hash them all.
+const FREE_BYTES: u64 = 1 << 20;
+const MOST_ROW_BYTES: u64 = 2 << 10;
 /// A poll that takes a first digest reads the catalog anew, which other polls do only this often.
 const FIRST_DIGEST_EVERY: Duration = Duration::from_secs(60);
 /// The same, after the server has had no answer for now.
@@ -69,6 +72,7 @@ pub struct Idle {
     has_ended: bool,
     digest: Option<Digest>,
     next_first_digest: Option<Instant>,
+    last_poll: Option<Instant>,
     asker: Asker,
 }
 
@@ -77,14 +81,16 @@ impl Idle {
     pub async fn look(&mut self, state: &Scope, early: &Early) -> Result<Verdict> {
         let (basis, digest) = (self.quiet.take(), self.digest.take());
         let has_ended = std::mem::take(&mut self.has_ended);
+        // Between polls that are so far apart, no digest would last.
+        let is_seldom = self.last_poll.replace(Instant::now()).is_some_and(|at| at.elapsed() > TRUSTED_FOR);
         let Some(basis) = basis.filter(|_| has_ended && !early.has_moved()) else { return Ok(Verdict::Poll) };
         let (layout, now) = (Arc::clone(&basis.layout), Instant::now());
         let (target, known) = (&layout.settings.target, digest.filter(|digest| now < digest.until));
-        let may_ask = known.is_some() || self.next_first_digest.is_none_or(|at| at <= now);
+        let may_ask = known.is_some() || (!is_seldom && self.next_first_digest.is_none_or(|at| at <= now));
         // Which rows meet a condition may depend on the time, or on other tables.
         let table = layout.catalog.table.as_ref().filter(|_| may_ask && layout.settings.condition.is_none());
         let Some((signs, table)) = signs_of(target).zip(table) else { return Ok(Verdict::Poll) };
-        let Some((last, is_due)) = last_comparison(&basis, state).await? else { return Ok(Verdict::Poll) };
+        let Some((last, is_due, all_rows)) = last_comparison(&basis, state).await? else { return Ok(Verdict::Poll) };
         if known.is_none() {
             self.next_first_digest = Some(now + FIRST_DIGEST_EVERY);
             if self.ask(target, &[signs.is_plain(table)], 0, TRUSTED_FOR).await.is_none() {
@@ -92,9 +98,9 @@ impl Idle {
             }
         }
 
-        let is_cheap = last.rows <= FEW_ROWS && matches!(layout.settings.compare, Some(When::Auto));
+        let is_cheap = all_rows == AllRows::AtEachPoll && matches!(layout.settings.compare, Some(When::Auto));
         let changed = if known.is_some() && is_cheap { Verdict::Compare } else { Verdict::Poll };
-        let mut asked = Asked::new(signs, table, &basis, last.rows, is_due);
+        let mut asked = Asked::new(signs, table, &basis, last.rows, all_rows);
         asked.questions.extend(early.question(&layout, Some(last.rows)));
         let Some(answers) = self.ask(target, &asked.questions, asked.rows, RETRY_AFTER).await else {
             return Ok(changed);
@@ -155,8 +161,17 @@ impl Idle {
     }
 }
 
+/// When a digest covers all of a table's rows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum AllRows {
+    AtEachPoll,
+    /// In place of the comparison that is due.
+    Now,
+    NotNow,
+}
+
 /// The last comparison, and whether the next is due. `None` if the state has moved, or holds work for a poll.
-async fn last_comparison(basis: &Basis, state: &Scope) -> Result<Option<(Compared, bool)>> {
+async fn last_comparison(basis: &Basis, state: &Scope) -> Result<Option<(Compared, bool, AllRows)>> {
     let Some(progress) = state.load::<Progress>(PROGRESS).await? else { return Ok(None) };
     let is_as_it_was = (progress.seed, progress.walk) == basis.walk
         && progress.cursor.is_none()
@@ -165,8 +180,18 @@ async fn last_comparison(basis: &Basis, state: &Scope) -> Result<Option<(Compare
         && state.load::<Settled>(SETTLED).await? == basis.stored;
     let last = state.load::<Compared>(LAST).await?.filter(|_| is_as_it_was);
     Ok(last.zip(basis.layout.settings.compare.as_ref()).map(|(last, when)| {
-        let is_due = when.is_due(&last, progress.work_seconds(&last), Utc::now());
-        (last, is_due)
+        let (work_seconds, now) = (progress.work_seconds(&last), Utc::now());
+        let is_due = when.is_due(&last, work_seconds, now);
+        let lasts_until_next = || when.is_due(&Compared { at: now, ..last }, work_seconds, now + TRUSTED_FOR);
+        let all_rows = match last.rows {
+            rows if progress.read_bytes.is_none_or(|bytes| bytes > FREE_BYTES + rows * MOST_ROW_BYTES) => {
+                AllRows::NotNow
+            }
+            ..=FEW_ROWS => AllRows::AtEachPoll,
+            rows if rows <= MOST_DIGESTED_ROWS && is_due && lasts_until_next() => AllRows::Now,
+            _ => AllRows::NotNow,
+        };
+        (last, is_due, all_rows)
     }))
 }
 
@@ -183,7 +208,7 @@ struct Asked {
 
 impl Asked {
     /// The table had `rows` at its last comparison.
-    fn new(signs: &dyn Signs, table: &Table, basis: &Basis, rows: u64, is_due: bool) -> Self {
+    fn new(signs: &dyn Signs, table: &Table, basis: &Basis, rows: u64, all_rows: AllRows) -> Self {
         let (layout, catalog) = (&basis.layout, &basis.layout.catalog);
         let names = layout.delivered.names().iter().chain(&catalog.watermark);
         let columns: Vec<&Column> = names.filter_map(|name| catalog.column(name)).collect();
@@ -191,7 +216,7 @@ impl Asked {
             signs.digest(&columns, &format!("{from} {}", layout.dialect.limit(0, most as usize)))
         };
         let mut asked = Self { questions: vec![signs.definition(table)], rows: 0, limited: None, all: None };
-        if rows <= FEW_ROWS {
+        if all_rows == AllRows::AtEachPoll {
             asked.questions.push(digest(layout.rows_where(&[]), FEW_ROWS + 1));
             return Self { rows, limited: Some((1, FEW_ROWS)), all: Some(1), ..asked };
         }
@@ -202,7 +227,7 @@ impl Asked {
             asked.limited = Some((1, most));
             asked.rows = if layout.watermark_indexes().next().is_some() { FEW_ROWS } else { rows };
         }
-        if is_due && rows <= MOST_DIGESTED_ROWS {
+        if all_rows == AllRows::Now {
             asked.all = Some(asked.questions.len());
             asked.questions.push(digest(layout.rows_where(&[]), rows + 1));
             asked.rows += rows;

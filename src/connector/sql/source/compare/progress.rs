@@ -29,6 +29,9 @@ pub struct Progress {
     /// The seconds and the rows of the last few comparisons.
     #[serde(default)]
     pub recent: Vec<(f64, u64)>,
+    /// How much the last one read, if that is known.
+    #[serde(default)]
+    pub read_bytes: Option<u64>,
 }
 
 const RECENT_COMPARISONS: usize = 4;
@@ -67,6 +70,8 @@ pub struct WalkCursor {
     pub rows: u64,
     pub changed: u64,
     pub seconds: f64,
+    #[serde(default)]
+    pub read_bytes: u64,
     /// The load that it serves, by also giving the rows that have not changed.
     #[serde(default)]
     pub load: Option<u64>,

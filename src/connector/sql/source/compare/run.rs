@@ -152,7 +152,10 @@ async fn go_on(
         if cursor.next.is_none() { Some(deletes::deliver(it, &cursor).await?) } else { None }
     };
     cursor.seconds += began.elapsed().saturating_sub(it.waited).as_secs_f64();
-    let WalkCursor { seconds, rows, changed, .. } = cursor;
+    let WalkCursor { seconds, rows, changed, read_bytes, .. } = cursor;
+    if deleted.is_some() {
+        it.progress.read_bytes = Some(read_bytes);
+    }
     it.progress.cursor = deleted.is_none().then_some(cursor);
     Ok(deleted.map(|deleted| Compared { at: Utc::now(), seconds, rows, changed, deleted }))
 }

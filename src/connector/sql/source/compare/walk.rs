@@ -102,6 +102,7 @@ impl Walk {
         };
         cursor.next = link.as_ref().map(|link| (link.next, Edge::After(link.last.clone())));
         cursor.rows += fetched.rows.len() as u64;
+        cursor.read_bytes += fetched.rows.size_bytes() as u64;
 
         let (layout, seed, rows) = (Arc::clone(&it.layout), it.progress.seed, fetched.rows);
         let (entries, rows) = blocking::run(move || Ok((Entries::of(&layout, &rows, seed), rows))).await?;

@@ -33,19 +33,20 @@ pub async fn compare(it: &mut Comparing<'_>, cursor: &mut WalkCursor) -> Result<
     let layout = Arc::clone(&it.layout);
     let spool = Arc::new(it.database.spool(&format!("SELECT {} {}", layout.list, layout.rows_where(&[]))).await?);
     let (pages, seed) = (Arc::clone(&spool), it.progress.seed ^ layout.columns_hash());
-    let (now, order) = blocking::run(move || {
-        let (mut content, mut order) = (Content { rows: 0, sum: seed }, 0);
+    let (now, order, read_bytes) = blocking::run(move || {
+        let (mut content, mut order, mut read_bytes) = (Content { rows: 0, sum: seed }, 0, 0);
         for page in 0..pages.len() {
             let rows = pages.page(page)?;
+            read_bytes += rows.size_bytes() as u64;
             for hash in (0..rows.len()).map(|row| hash_row(&rows, row, rows.width(), seed)) {
                 content = Content { rows: content.rows + 1, sum: content.sum.wrapping_add(hash) };
                 order = xxh3_64_with_seed(&hash.to_be_bytes(), order);
             }
         }
-        Ok((content, order))
+        Ok((content, order, read_bytes))
     })
     .await?;
-    cursor.rows = now.rows;
+    (cursor.rows, cursor.read_bytes) = (now.rows, read_bytes);
     let before: Content = it.state.load(CONTENT).await?.unwrap_or_default();
     if cursor.load.is_some() && (now == before || it.progress.is_silent) {
         it.send(vec![repeats::no_rows(&layout)]).await?;
