@@ -132,3 +132,68 @@ fn a_copy_that_can_get_no_load_blocks_until_it_may_be_emptied() {
         assert_eq!(to.rows(ALL), ["1|v1"]);
     }
 }
+
+#[test]
+fn the_rows_of_a_job_that_is_no_mirror_are_not_removed() {
+    on_each(|site, to| {
+        let (from, other) = (End::postgres(), Site::new());
+        from.fill(2);
+        site.job(&[ONE_TRY, &from.source(COMPARED), &to.mirror()]);
+        site.once();
+        other.named_job("guest", &[FROM_FOLDER, &to.sink("table = 't'\nmode = 'upsert'\nkey = 'id'")]);
+        other.put("in/a.csv", "id,v\n9,theirs\n");
+        other.once();
+        site.once();
+        lose_state(site);
+        site.try_run(&["run", "--once"]).exits(1).says(BLOCKED);
+        assert_eq!(to.rows(ALL), ["1|v1", "2|v2", "9|theirs"]);
+    });
+}
+
+#[test]
+fn the_copy_of_a_namesake_that_keeps_deleted_rows_is_not_emptied() {
+    let (sites, from, to) = ([Site::new(), Site::new()], End::postgres(), End::postgres());
+    from.fill(2);
+    sites[0].job(&[&from.source("table = 't'\nwatermark = 'id'"), &to.mirror()]);
+    sites[0].once();
+    from.sql("delete from t where id = 1");
+    sites[1].job(&[ONE_TRY, &from.source(COMPARED), &to.mirror()]);
+    sites[1].try_run(&["run", "--once"]).exits(1).says(BLOCKED);
+    assert_eq!(to.rows(ALL), ["1|v1", "2|v2"]);
+}
+
+#[test]
+fn the_copy_of_a_namesake_whose_session_sees_other_rows_is_not_emptied() {
+    let (sites, from, to) = ([Site::new(), Site::new()], End::postgres(), End::postgres());
+    from.fill(2);
+    from.sql("create view own as select * from t where id::text = current_setting('app.tenant')");
+    for (site, tenant) in sites.iter().zip(1..) {
+        let url = format!("{}?options=-c%20app.tenant%3D{tenant}", from.url());
+        let source = format!("[source]\ntype = 'sql'\nurl = '{url}'\ntable = 'own'\nkey = 'id'\ncompare = true");
+        site.job(&[ONE_TRY, &source, &to.mirror()]);
+    }
+    sites[0].once();
+    sites[1].try_run(&["run", "--once"]).exits(1).says(BLOCKED);
+    assert_eq!(to.rows("select id from own"), ["1"]);
+}
+
+#[test]
+fn a_copy_whose_rows_would_take_those_of_another_table_along_is_emptied_only_on_request() {
+    on_each(|site, to| {
+        let from = End::postgres();
+        from.fill(3);
+        to.sql("create table t(id int primary key, v varchar(20))");
+        to.sql("create table notes(id int, foreign key (id) references t(id) on delete cascade)");
+        site.job(&[ONE_TRY, &from.source(COMPARED), &to.mirror()]);
+        site.once();
+        to.sql("insert into notes values (1)");
+        lose_state(site);
+        from.sql("delete from t where id = 3");
+        for _ in 0..2 {
+            site.try_run(&["run", "--once"]).exits(1).says("rows of table notes");
+        }
+        assert_eq!([to.count("t"), to.count("notes")], [3, 1]);
+        site.run(&["trigger", "job", "--allow-deletes"]);
+        assert_eq!(to.rows(ALL), from.rows(ALL));
+    });
+}

@@ -3,9 +3,10 @@
 use async_trait::async_trait;
 use tidepoll_base::error::Result;
 
-use super::dialect::DIALECT;
+use super::dialect::{DIALECT, schema_of};
 use super::types::MySql;
 use crate::session::Database;
+use crate::table::Table;
 use crate::write::alter::{Alter, Redefinition};
 use crate::write::destination::Destination;
 
@@ -34,6 +35,18 @@ impl Alter for MySql {
         }
         steps.extend(change.add_key(DIALECT));
         Ok(Some(format!("{before}ALTER TABLE {table} {}", steps.join(", "))))
+    }
+
+    async fn dependent_table(&self, database: &mut Database, table: &Table) -> Result<Option<String>> {
+        // Without `constraint_schema`, MariaDB would open every table of the server.
+        let sql = format!(
+            "SELECT table_name FROM information_schema.referential_constraints WHERE constraint_schema = {0} \
+             AND unique_constraint_schema = {0} AND referenced_table_name = {1} AND table_name <> {1} \
+             AND delete_rule IN ('CASCADE', 'SET NULL') LIMIT 1",
+            schema_of(table),
+            DIALECT.text(table.name())
+        );
+        database.text(&sql).await
     }
 
     async fn stored_name(&self, database: &mut Database, name: &str) -> Result<String> {

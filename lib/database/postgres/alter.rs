@@ -6,6 +6,7 @@ use tidepoll_base::error::Result;
 use super::dialect::{DIALECT, regclass};
 use super::types::Postgres;
 use crate::session::Database;
+use crate::table::Table;
 use crate::write::alter::{Alter, NewType, Redefinition};
 use crate::write::declared::Types;
 use crate::write::destination::Destination;
@@ -33,6 +34,16 @@ impl Alter for Postgres {
         steps.extend(change.add_key(DIALECT));
         let statements: Vec<String> = steps.iter().map(|step| format!("ALTER TABLE {} {step}", table.sql)).collect();
         Ok(Some(statements.join("; ")))
+    }
+
+    async fn dependent_table(&self, database: &mut Database, table: &Table) -> Result<Option<String>> {
+        let sql = format!(
+            "SELECT conrelid::regclass::text FROM pg_constraint WHERE confrelid = {0} AND conrelid <> confrelid \
+             AND confdeltype IN ('c', 'n', 'd') UNION ALL SELECT inhrelid::regclass::text FROM pg_inherits \
+             JOIN pg_class c ON c.oid = inhrelid WHERE inhparent = {0} AND NOT relispartition LIMIT 1",
+            regclass(table)
+        );
+        database.text(&sql).await
     }
 
     async fn stored_name(&self, _: &mut Database, name: &str) -> Result<String> {

@@ -6,6 +6,7 @@ use tidepoll_base::error::Result;
 use super::dialect::DIALECT;
 use super::types::Sqlite;
 use crate::session::Database;
+use crate::table::Table;
 use crate::write::alter::{Alter, Redefinition};
 use crate::write::destination::Destination;
 
@@ -59,6 +60,16 @@ impl Alter for Sqlite {
             parts.join(", "),
             values.join(", ")
         )))
+    }
+
+    async fn dependent_table(&self, database: &mut Database, table: &Table) -> Result<Option<String>> {
+        let sql = format!(
+            "SELECT m.name FROM sqlite_master m JOIN pragma_foreign_key_list(m.name) k WHERE m.type = 'table' \
+             AND k.\"table\" = {0} COLLATE NOCASE AND m.name <> {0} COLLATE NOCASE \
+             AND k.on_delete IN ('CASCADE', 'SET NULL', 'SET DEFAULT') LIMIT 1",
+            DIALECT.text(table.name())
+        );
+        database.text(&sql).await
     }
 
     async fn stored_name(&self, _: &mut Database, name: &str) -> Result<String> {

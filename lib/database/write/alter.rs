@@ -7,6 +7,7 @@ use super::declared::DeclaredColumn;
 use super::destination::Destination;
 use crate::dialect::Dialect;
 use crate::session::Database;
+use crate::table::Table;
 
 #[derive(Default)]
 pub struct Redefinition<'a> {
@@ -69,6 +70,9 @@ pub trait Alter: Sync {
         destination: &Destination,
         change: &Redefinition<'_>,
     ) -> Result<Option<String>>;
+
+    /// Another table whose rows the database deletes or changes when this one is emptied, if the login can see one.
+    async fn dependent_table(&self, database: &mut Database, table: &Table) -> Result<Option<String>>;
 
     /// One spelling for all the names that the database takes for the same table.
     async fn stored_name(&self, database: &mut Database, name: &str) -> Result<String>;

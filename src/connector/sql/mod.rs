@@ -81,7 +81,7 @@ impl SourceSettings for SqlSource {
             // An outbox may use a key again, for an event that has nothing to do with the first.
             gives_versions: self.after == AfterRow::Keep,
             can_be_sampled: true,
-            row_choice: self.row_choice(),
+            row_choice: self.row_choice(compares),
             can_be_audited: self.after == AfterRow::Keep,
             ..Default::default()
         }
@@ -89,11 +89,16 @@ impl SourceSettings for SqlSource {
 }
 
 impl SqlSource {
-    fn row_choice(&self) -> Option<u64> {
+    fn row_choice(&self, compares: bool) -> Option<u64> {
         // A file has the same path on many machines, while a server's place holds the moment of its start.
         let url =
             url::Url::parse(self.url.expose()).ok().filter(|url| url.scheme() != "sqlite" && !self.row_security)?;
-        Some(xxh3_64(&pack(&(url.username(), &self.condition, self.leaves_out_children))))
+        // A view may go by the user, or by a setting of the session. Without a user, the url means another on each machine.
+        let user = Some(url.username()).filter(|user| !user.is_empty())?;
+        let options: Vec<(String, String)> =
+            url.query_pairs().into_owned().filter(|(name, _)| !name.contains("password")).collect();
+        // The copy of a job that does not compare is meant to keep the rows that the source has lost.
+        Some(xxh3_64(&pack(&(user, options, &self.condition, self.leaves_out_children, compares))))
     }
 }
 

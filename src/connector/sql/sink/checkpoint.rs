@@ -209,6 +209,16 @@ impl Checkpoint {
         Ok(())
     }
 
+    /// For a sink that is no mirror. If `table` is one's, no load brings back the rows that this sink is about to write.
+    pub async fn note_other_rows(&self, database: &mut Database, table: &Destination) -> Result<()> {
+        let ids = ids_of_copy(database, self.writer, table).await?;
+        if let Some(holder) = holder(database, &self.table, &ids).await?.filter(|it| it.origin != UNKNOWN_ORIGIN) {
+            let sql = format!("UPDATE {} SET epoch = {UNKNOWN_ORIGIN} WHERE {}", self.table, condition(holder.id));
+            database.execute(&sql).await?;
+        }
+        Ok(())
+    }
+
     fn taken(&self, holder: &Holder, copy: &Destination, plan: &WritePlan, purpose: &str) -> Error {
         let whose = match self.is_own(holder, plan) {
             true => holder.purpose.clone(),

@@ -213,9 +213,30 @@ impl Follower<'_> {
         let sql = match (self.plan.marks_deletes, found.find(DELETED_AT)) {
             (true, Ok(at)) => format!("UPDATE {table} SET {0} = {now} WHERE {0} IS NULL", found.columns[at].quoted),
             (true, Err(_)) => return Ok(()),
-            (false, _) => format!("DELETE FROM {table}"),
+            (false, _) => return self.delete_rows(found).await,
         };
         self.run(&sql, found).await
+    }
+
+    /// The load brings back nothing that the database deletes or clears in other tables along with these rows.
+    async fn delete_rows(&mut self, found: &Destination) -> Result<()> {
+        let (plan, upkeep, cause) = (self.plan, self.upkeep, format!("dependents of {}", self.name));
+        if let Some(other) = plan.writer.dependent_table(self.database, &found.table).await?
+            && upkeep::has_rows(self.database, &found.table).await?
+            && !upkeep.context.is_overruled(&cause).await?
+        {
+            let message = format!(
+                "table {} must be emptied for a load, which would also delete or change rows of table {other}",
+                self.name
+            );
+            return Err(Error::needs_person(message).public().with_help(format!(
+                "drop the foreign key or the inheritance between the two, or accept that with `tidepoll trigger {} \
+                 --allow-deletes`; then reset the job that fills {other}, if one does",
+                plan.job
+            )));
+        }
+        self.run(&format!("DELETE FROM {}", found.table.sql), found).await?;
+        upkeep.context.forget_block(&cause).await
     }
 
     /// Whether the rows that the table has may lack values, or have outdated ones, that nothing else would bring.

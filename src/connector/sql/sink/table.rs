@@ -200,9 +200,13 @@ pub async fn fit(
         None if columns.is_empty() => return Ok(None),
         None => make(database, plan, upkeep, source, &columns).await?,
     };
-    if let Some(checkpoint) = checkpoint.filter(|_| plan.is_mirror()) {
-        let origin = upkeep.map(|upkeep| upkeep.context.origin_of(source));
-        checkpoint.claim_copy(database, &destination, plan, source, origin).await?;
+    match checkpoint {
+        Some(checkpoint) if plan.is_mirror() => {
+            let origin = upkeep.map(|upkeep| upkeep.context.origin_of(source));
+            checkpoint.claim_copy(database, &destination, plan, source, origin).await?;
+        }
+        Some(checkpoint) => checkpoint.note_other_rows(database, &destination).await?,
+        None => {}
     }
     let mut changes = definition::changes(plan, &destination, if plan.adds_columns { &columns } else { &[] })?;
     let has_own = changes.iter().any(|change| change.contains(&plan.writer.dialect().quote(DELETED_AT)));
