@@ -51,6 +51,7 @@ mod http_source;
 mod joins;
 mod jq_functions;
 mod layers;
+mod links;
 mod mail;
 mod masks;
 mod mirror;
