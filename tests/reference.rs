@@ -6,12 +6,17 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use crate::links::anchor;
 use crate::support::*;
 
 const INTRODUCTION: &str = "\
 # Job keys
 
-Every key of a job file. [Job files](job-files.md) says how one is read. This page is generated from `tidepoll schema`.
+Every key of a job file: those of [the job](#the-job), and of its [source](#sources), [transforms](#transforms) and
+[sinks](#sinks). [Job files](job-files.md) explains how to write one, and the [Glossary](glossary.md) has the words.
+
+A dotted key is in a nested table: a source's `csv.delimiter` is `delimiter` under `[source.csv]`. `NAME` stands for a name
+of your choice. This page is generated from `tidepoll schema`.
 ";
 
 /// A key and its meaning.
@@ -26,7 +31,8 @@ fn description(schema: &Value) -> String {
     schema["description"].as_str().unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// The values that a key takes, unless its description names them.
+/// The values that a key takes, with their meanings if each has one. A description that names several stands for the
+/// list, since a key may take only some of its type's values.
 fn choices(schema: &Value) -> String {
     let mut values = Vec::new();
     for option in alternatives(schema) {
@@ -36,9 +42,9 @@ fn choices(schema: &Value) -> String {
             .extend(option["enum"].as_array().into_iter().flatten().filter_map(|value| Some((value.as_str()?, None))));
     }
     let named = values.iter().filter(|(value, _)| description(schema).contains(&format!("`{value}`"))).count();
-    if values.iter().any(|(_, meaning)| meaning.is_some()) {
+    if values.iter().all(|(_, meaning)| meaning.is_some()) {
         values.iter().map(|(value, meaning)| format!("<br>`{value}`{}", meaning.as_deref().unwrap_or(""))).collect()
-    } else if named > 1 || values.is_empty() {
+    } else if named > 1 {
         String::new()
     } else {
         format!(" One of `{}`.", values.iter().map(|(value, _)| *value).collect::<Vec<_>>().join("`, `"))
@@ -86,7 +92,7 @@ impl Page {
         for run in rows.chunk_by(|a, b| a.0.split('.').next() == b.0.split('.').next()) {
             let ((key, meaning), nested) = run.split_first().unwrap();
             if let Some((_, place)) = self.shown.iter().find(|(rows, _)| rows == nested) {
-                let anchor = place.to_lowercase().replace(['`', ','], "").replace(' ', "-");
+                let anchor = anchor(place);
                 writeln!(self.text, "| `{key}` | {meaning} Its keys are under [{place}](#{anchor}). |").unwrap();
                 continue;
             }
@@ -94,6 +100,10 @@ impl Page {
             self.shown.extend((!nested.is_empty()).then(|| (nested.to_vec(), heading.to_owned())));
         }
     }
+}
+
+fn type_names(kinds: &[Value]) -> Vec<String> {
+    kinds.iter().map(|kind| format!("`{}`", kind["title"].as_str().unwrap())).collect()
 }
 
 fn page(schema: &Value) -> String {
@@ -104,9 +114,16 @@ fn page(schema: &Value) -> String {
         let keys = |kind: &Value| rows(kind, "");
         let shared: Vec<_> =
             keys(&kinds[0]).into_iter().filter(|row| kinds.iter().all(|kind| keys(kind).contains(row))).collect();
-        page.section("##", &format!("{heading}s"), "`type` chooses one of those below. Each also takes:", &shared);
-        for alike in kinds.chunk_by(|a, b| description(a) == description(b)) {
-            let names: Vec<_> = alike.iter().map(|kind| format!("`{}`", kind["title"].as_str().unwrap())).collect();
+        let groups: Vec<_> = kinds.chunk_by(|a, b| description(a) == description(b)).collect();
+        let link = |alike: &&[Value]| {
+            let names = type_names(alike).join(", ");
+            format!("[{names}](#{})", anchor(&format!("{heading} {names}")))
+        };
+        let types = groups.iter().map(link).collect::<Vec<_>>().join(", ");
+        let about = format!("`type` is one of {types}. Every {table} also takes:");
+        page.section("##", &format!("{heading}s"), &about, &shared);
+        for alike in groups {
+            let names = type_names(alike);
             let is_common = |row: &Row| alike.iter().all(|kind| keys(kind).contains(row));
             let common: Vec<_> =
                 keys(&alike[0]).into_iter().filter(|row| is_common(row) && !shared.contains(row)).collect();
@@ -116,7 +133,8 @@ fn page(schema: &Value) -> String {
                 match page.own_keys.iter().find(|(rows, _)| *rows == own) {
                     _ if own.is_empty() => {}
                     Some((_, anchor)) => {
-                        writeln!(page.text, "\n{name} also takes [the keys of that source](#{anchor}).").unwrap()
+                        writeln!(page.text, "\nThe {name} {table} also takes the [keys for {name}](#{anchor}) above.")
+                            .unwrap()
                     }
                     None => {
                         page.section("####", &format!("Keys for {name}"), "", &own);

@@ -87,8 +87,8 @@ pub struct CsvReading {
     pub escape: Option<String>,
     /// Whether the first row names the columns. Default: true; with `columns`, only if it has those names.
     pub header: Option<bool>,
-    /// The names of the columns. A header that has just these gives their order; with `header = true` they replace
-    /// any other. Default: the header's.
+    /// The names of the columns. If the file's header has exactly these names, its order is used. With `header = true`,
+    /// they replace a header of other names. Default: the header's.
     pub columns: Option<Vec<String>>,
     /// The header must have these names and no others, in any order and case. Records get them as they are spelled here.
     /// Default: any.
@@ -98,8 +98,8 @@ pub struct CsvReading {
     /// How many rows at the end are not records. Default: 1 with `footer_check`; else none, and a last row of totals
     /// is a bad record.
     pub skip_footer: Option<usize>,
-    /// jq over `{footer, count, totals}`: the footer's cells, the number of records and their sums. It must give true.
-    /// Default: none.
+    /// A jq expression that must be true for the file to be accepted. It gets `{footer, count, totals}`: the footer's
+    /// cells, the number of records and their sums. Default: none.
     pub footer_check: Option<String>,
     /// The columns whose exact sums `footer_check` sees. Default: none.
     #[serde(default)]
@@ -127,8 +127,8 @@ pub enum Ragged {
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FixedReading {
-    /// Each field with its first and last character, from 1, such as `{ account = "2-11", kind = 12 }`. Required
-    /// without `layouts`.
+    /// Each field with the positions of its first and last character, counted from 1, such as
+    /// `{ account = "2-11", kind = 12 }`. Required without `layouts`.
     #[serde(default)]
     pub columns: BTreeMap<String, Scalar>,
     /// For a file with several kinds of line: each kind, by a name of your choice. Default: none.
@@ -138,7 +138,8 @@ pub struct FixedReading {
     /// `$meta.above.NAME`. Required with `layouts`.
     #[serde(default)]
     pub records: Names,
-    /// How many characters each line has. A file without line ends is cut by it. Default: any number.
+    /// How many characters each line has. A file without line ends is cut into lines of this length. Default: any
+    /// number.
     pub length: Option<usize>,
     /// The fields whose exact sums `footer_check` sees: of the records, or of one layout as `"LAYOUT.FIELD"`.
     /// Default: none.
@@ -148,9 +149,9 @@ pub struct FixedReading {
     pub skip_rows: Option<usize>,
     /// How many lines at the end are not records. Default: 0, or 1 with `footer_check` and no `layouts`.
     pub skip_footer: Option<usize>,
-    /// jq over `{footer, count, totals}`: the footer's lines, the number of records and their sums. With `layouts` it
-    /// also sees `.counts`, and the last line of each layout that is no record as `.NAME`. It must give true.
-    /// Default: none.
+    /// A jq expression that must be true for the file to be accepted. It gets `{footer, count, totals}`: the footer's
+    /// lines, the number of records and their sums. With `layouts` it also gets `.counts`, and as `.NAME` the last line
+    /// of each layout that `records` does not name. Default: none.
     pub footer_check: Option<String>,
 }
 
@@ -158,7 +159,8 @@ pub struct FixedReading {
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FixedLayout {
-    /// What such a line starts with, or a list of such texts. Of all layouts, the longest text that fits counts.
+    /// What such a line starts with, or a list of such texts. If several layouts match, the one with the longest text
+    /// wins.
     pub starts: Names,
     /// As `fixed.columns`. Default: none, as for filler lines.
     #[serde(default)]
@@ -204,12 +206,12 @@ pub struct WriteFormat {
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FixedWriting {
-    /// Each field with its first and last character, from 1, such as
+    /// Each field with the positions of its first and last character, counted from 1, such as
     /// `{ account = "1-10", cents = { at = "11-20", align = "right", pad = "0" } }`. Other fields are left out.
     pub columns: BTreeMap<String, FixedColumn>,
-    /// jq over `{seq}`, the file's number. Each result is a line before the records. Default: none.
+    /// A jq expression over `{seq}`, the file's number. Each result is a line before the records. Default: none.
     pub header: Option<String>,
-    /// jq over `{seq, count, totals}`. Each result is a line after the records. Default: none.
+    /// A jq expression over `{seq, count, totals}`. Each result is a line after the records. Default: none.
     pub footer: Option<String>,
     /// The fields whose exact sums `footer` sees. Default: none.
     #[serde(default)]
@@ -226,7 +228,7 @@ pub struct FixedColumn(pub FixedColumnKeys);
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FixedColumnKeys {
-    /// The column's first and last character, from 1.
+    /// The positions of the column's first and last character, counted from 1.
     pub at: Scalar,
     /// Whether the value stands at the column's `left` or `right`. Default: `left`; it must be set if `pad` is a digit.
     pub align: Option<Align>,
@@ -290,8 +292,8 @@ pub struct CsvWriting {
     /// Whether the file starts with a byte order mark, by which Excel knows UTF-8. Default: false.
     #[serde(default)]
     pub bom: bool,
-    /// In a file: jq over `{seq, count, totals}`. Each result is a row after the records, as a list of cells or as
-    /// text. Default: none.
+    /// Only for a file: a jq expression over `{seq, count, totals}`. Each result is a row after the records, as a list
+    /// of cells or as text. Default: none.
     pub footer: Option<String>,
     /// The fields whose exact sums `footer` sees. Default: none.
     #[serde(default)]

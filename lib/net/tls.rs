@@ -44,8 +44,8 @@ tokio::task_local! {
 /// The keys for TLS, which every table that names a server shares.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 pub struct TlsKeys {
-    /// A PEM file of the authorities to trust, in place of the system's. For a database or a queue, it also makes TLS
-    /// required and verified.
+    /// A PEM file of the certificate authorities to trust, in place of the system's. For a database or a queue, it also
+    /// makes TLS required and verified.
     pub ca_file: Option<PathBuf>,
     /// A PEM file with the certificate to show to a server that asks for one. Default: none.
     pub client_cert: Option<PathBuf>,

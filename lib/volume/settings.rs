@@ -73,7 +73,7 @@ pub struct ServerKeys {
     pub url: Secret,
     /// The user's password. Default: the one in `url`.
     pub password: Option<Secret>,
-    /// How many connections may carry small files side by side, from 1 to 16. Default: 4 for SFTP, 1 for FTP.
+    /// How many connections may transfer small files at the same time, from 1 to 16. Default: 4 for SFTP, 1 for FTP.
     pub connections: Option<usize>,
     /// The most connections that all jobs together keep for this login. The lowest setting counts. Default: 8, or
     /// `connections` if that is more.

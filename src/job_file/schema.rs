@@ -16,7 +16,7 @@ pub fn job_file() -> Value {
     });
     let shared = json!({
         "type": "string",
-        "description": "A TOML file, in a subfolder, whose keys this table starts from. Default: none.",
+        "description": "A TOML file, in a subfolder, that holds shared keys. Keys given here override them. Default: none.",
     });
     let follows = json!({
         "type": "string",
@@ -25,7 +25,7 @@ pub fn job_file() -> Value {
     });
     let otherwise = json!({
         "type": "boolean",
-        "description": "Take only the records that every other sink's filters dropped. Default: false.",
+        "description": "Whether this sink gets only the records that every other sink's filters dropped. Default: false.",
     });
     let events = json!({
         "type": "array",
@@ -42,12 +42,13 @@ pub fn job_file() -> Value {
     let keys = &mut job["properties"];
     keys["each"] = json!({
         "type": ["array", "string"],
-        "description": "A list of tables, or a file of rows: one job for each, named by its `name`. Default: one job.",
+        "description": "Makes a family of jobs from a list of tables or a file of rows: one job for each, named by \
+                        its `name`. Default: one job.",
     });
     keys["use"] = shared.clone();
     keys["source"] = one("source", "Where records come from.");
     keys["transform"] = one_or_more("transform", "Changes to each record, in order.");
-    keys["sink"] = one_or_more("sink", "Where records go. Each sink gets all of them.");
+    keys["sink"] = one_or_more("sink", "Where records go. Each sink gets all of them, unless it filters them.");
     keys["dead_letter"] = one("sink", "A sink that also gets each dead letter. Needs `on_error = \"dead-letter\"`.");
     keys["alert"] =
         one_or_more("sink", "Sinks that are told of events, such as that the job is blocked. Each may set `events`.");

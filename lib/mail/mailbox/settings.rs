@@ -15,9 +15,9 @@ pub struct MailboxKeys {
     pub url: Secret,
     /// The user's password. Default: the one in `url`.
     pub password: Option<Secret>,
-    /// In place of `password`: how to get an OAuth2 token, which is shown by XOAUTH2. Default: none.
+    /// In place of `password`: how to get an OAuth2 token, which is sent by XOAUTH2. Default: none.
     pub auth: Option<Auth>,
-    /// Globs of the senders' bare addresses, blind to case, such as `"*@bank.example"`. Default: all.
+    /// Globs of the senders' bare addresses, such as `"*@bank.example"`. They ignore case. Default: all.
     #[serde(default)]
     pub from: Names,
     /// A larger message is a bad record, and is not downloaded. At most 500 MiB. Default: `"100MiB"`.

@@ -27,7 +27,7 @@ pub enum Auth {
     Basic {
         /// The user's name.
         username: Secret,
-        /// Default: empty.
+        /// The user's password. Default: empty.
         password: Option<Secret>,
     },
     /// A fixed token.
@@ -37,11 +37,11 @@ pub enum Auth {
     },
     /// OAuth2 client credentials, or a refresh token. The access token is renewed before it expires, and when it is refused.
     Oauth2 {
-        /// Where tokens are asked for.
+        /// The URL of the token endpoint.
         token_url: Secret,
-        /// The client's name at that server.
+        /// The OAuth2 client ID.
         client_id: Secret,
-        /// The client's password. With `refresh_token`, a public client leaves it out.
+        /// The client secret. With `refresh_token`, a public client leaves it out.
         client_secret: Option<Secret>,
         /// The first refresh token. Later ones are kept in the state, until this one is changed. Default: none.
         refresh_token: Option<Secret>,
@@ -54,7 +54,7 @@ pub enum Auth {
     },
     /// The JWT bearer grant of RFC 7523.
     Jwt {
-        /// Where tokens are asked for.
+        /// The URL of the token endpoint.
         token_url: Secret,
         /// A PEM file with the private key that signs: RSA, or P-256.
         key_file: PathBuf,

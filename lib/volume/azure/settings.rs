@@ -22,8 +22,8 @@ pub struct ContainerKeys {
     pub sas_token: Option<Secret>,
     /// The URL of the account's blob service. Default: `https://ACCOUNT.blob.core.windows.net`.
     pub endpoint: Option<String>,
-    /// Where the right to sign comes from. Default: `keys`.
+    /// Where the credentials come from. Default: `keys`.
     pub credentials: Option<CredentialSource>,
-    /// How many connections may carry small files side by side, from 1 to 16. Default: 16.
+    /// How many connections may transfer small files at the same time, from 1 to 16. Default: 16.
     pub connections: Option<usize>,
 }

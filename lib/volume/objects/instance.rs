@@ -11,7 +11,7 @@ use tidepoll_net::tls;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum CredentialSource {
-    /// The job's keys, or the service's usual variables.
+    /// The job file, or the service's usual environment variables.
     Keys,
     /// The role or managed identity of this cloud machine, from its metadata service.
     Instance,

@@ -19,6 +19,6 @@ pub struct SshKeys {
     pub key_passphrase: Option<Secret>,
     /// The file of trusted host keys. Default: `~/.ssh/known_hosts` and `/etc/ssh/ssh_known_hosts`.
     pub known_hosts: Option<PathBuf>,
-    /// The `SHA256:…` fingerprint to trust instead, or a list of them. Default: none.
+    /// In place of `known_hosts`: the server's `SHA256:…` fingerprint, or a list of them. Default: none.
     pub host_key: Option<Names>,
 }

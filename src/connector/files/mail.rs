@@ -20,9 +20,10 @@ const FOLDER_KEYS: [&str; 6] = ["recursive", "watermark", "settle", "done_file",
 const MEANINGS: [(&str, &str); 7] = [
     (
         "atomic",
-        "Whether one unreadable record holds back its whole attachment. Default: true under `block`, else as for a file.",
+        "Whether one unreadable record holds back its whole attachment. Default: true with `on_error = \"block\"`, \
+         else as for a file.",
     ),
-    ("include", "Globs of the attachments' names, blind to case. Default: all."),
+    ("include", "Globs of the attachments' names. They ignore case. Default: all."),
     ("min_size", "Smaller attachments are left out. Default: none."),
     (
         "start_after",
@@ -30,7 +31,10 @@ const MEANINGS: [(&str, &str); 7] = [
     ),
     ("after", "What happens to a message once all the attachments that the job takes have succeeded. Default: `keep`."),
     ("move_to", "The mailbox for `after = \"move\"`, with `/` between its levels. May hold `{date}`. Default: none."),
-    ("failed_to", "Under `dead-letter`, the mailbox for a message with an unreadable attachment. Default: it stays."),
+    (
+        "failed_to",
+        "With `on_error = \"dead-letter\"`: the mailbox for a message with an unreadable attachment. Default: it stays.",
+    ),
 ];
 
 #[derive(Debug)]

@@ -8,11 +8,12 @@ use tidepoll_format::settings::{
     WriteFormat, XmlReading, XmlWriting,
 };
 
-/// Reads the files of a folder.
+/// Reads the files of a folder. See [Files](files.md) and [Formats](formats.md).
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FileSource {
-    /// Globs of the files to take, blind to case. One without `/` matches the name at any depth. Default: all.
+    /// Globs of the files to read, such as `"*.csv"`. They ignore case, and one without `/` matches the name at any
+    /// depth. Default: all.
     #[serde(default)]
     pub include: Names,
     /// Globs of the files to leave out. Default: none.
@@ -28,52 +29,58 @@ pub struct FileSource {
     pub min_size: Option<Size>,
     /// Larger files are left out. Default: none.
     pub max_size: Option<Size>,
-    /// Which files are new, and their order. Default: `modified`.
+    /// Which files count as new, and the order in which they are read. Default: `modified`.
     #[serde(default)]
     pub watermark: Watermark,
-    /// Only files after this time (or name) are taken; `"now"` skips what the first poll finds. Default: none.
+    /// Only files after this time are read, or after this path with `watermark = "name"`. `"now"` skips what the first
+    /// poll finds. Default: none.
     pub start_after: Option<Scalar>,
-    /// A file is ready once unchanged this long. Default: `"5s"` local, `"30s"` remote, `"0s"` with `append`
-    /// and on S3 and Azure.
+    /// How long a file must stay unchanged before it is read. Default: `"5s"` for a local folder, `"30s"` on SFTP and
+    /// FTP, and `"0s"` on S3 and Azure or with `on_change = "append"`.
     pub settle: Option<Period>,
-    /// Instead, a file is ready once this marker exists, such as `"{name}.done"` or `"{stem}.ok"`. Default: none.
+    /// In place of `settle`: a file is read once this marker file exists, such as `"{name}.done"` or `"{stem}.ok"`.
+    /// Default: none.
     pub done_file: Option<String>,
-    /// What a delivered file gives when it changes. Default: `reread`.
+    /// What is delivered when a file changes after it was delivered. Default: `reread`.
     #[serde(default)]
     pub on_change: OnChange,
     /// What happens to a file whose bytes were delivered before under another name. Default: `deliver`.
     #[serde(default)]
     pub duplicates: Duplicates,
-    /// A regular expression whose group is the number in a file's name, such as `'orders_(\d+)'`. Files go in that order,
-    /// and a gap blocks. Default: none.
+    /// A regular expression whose group is the number in a file's name, such as `'orders_(\d+)'`. Files are read in
+    /// that order, and a missing number blocks the job. Default: none.
     pub sequence: Option<String>,
     /// What happens to a file once all its records have succeeded. Default: `keep`.
     #[serde(default)]
     pub after: After,
-    /// The folder for `after = "move"`, from the source's folder. May hold `{date}`. Default: none.
+    /// The folder for `after = "move"`, relative to the source's folder. May hold `{date}`. Default: none.
     pub move_to: Option<String>,
-    /// Under `dead-letter`, the folder for a file that is unreadable as a whole. Default: the file stays.
+    /// With `on_error = "dead-letter"`: the folder to which a file is moved if it cannot be read to its end. Default:
+    /// the file stays.
     pub failed_to: Option<String>,
-    /// Local: also poll at once when the folder changes. Default: false.
+    /// Whether a local folder is also polled as soon as it changes. Default: false.
     #[serde(default)]
     pub watch: bool,
     /// `true` parses the whole file before delivering any of it, so that one unreadable record holds back all. `false`
-    /// delivers records as they are read. Default: under `decode_command`, `footer_check`, `sequence` or a `whole`
-    /// sink, nothing is delivered before the file's end, command and trailer prove good.
+    /// delivers records as they are read. Default: records are delivered as they are read, unless [another
+    /// key](files.md#changed-and-unfinished-files), such as `footer_check`, needs the whole file to be checked first.
     pub atomic: Option<bool>,
-    /// How bytes become records. Default: by extension, else by content.
+    /// The file's [format](formats.md): `csv`, `json`, `jsonl`, `xml`, `lines`, `parquet`, `fixed` (fixed width),
+    /// `xlsx` (also for xls and ods), or `raw` (not parsed). Default: by extension, else by content.
     pub format: Option<Format>,
     /// The text's encoding, such as `"windows-1252"`. Default: detected.
     pub encoding: Option<String>,
-    /// A filter that the bytes pass through first, such as `["base64", "-d"]`, also for `raw` files. For PGP, see
-    /// [Bank files](bank-files.md#pgp). Default: none.
+    /// A command that each file is piped through before it is parsed or copied, such as `["base64", "-d"]`. For PGP,
+    /// see [Bank files](bank-files.md#pgp). Default: none.
     pub decode_command: Option<Vec<String>>,
-    /// Variables that `decode_command` gets although a job file names them, or they hold the API token. Default: none.
+    /// Environment variables to pass to `decode_command` although they count as secrets, because a job file names them
+    /// or they hold the API token. Default: none.
     #[serde(default)]
     pub pass_env: Names,
-    /// The dotted path to the records in JSON or XML. Default: the top array, or the root's children.
+    /// The dotted path to the records in JSON or XML. Default: the top-level array of JSON, or the children of XML's
+    /// root element.
     pub records: Option<String>,
-    /// Whether a document that lacks the last step of `records` has no records, rather than being unreadable.
+    /// Whether a document that lacks the last part of the `records` path counts as empty, rather than unreadable.
     /// Default: false, except for an XML file once that path has given this job a record.
     pub allow_empty: Option<bool>,
     /// How CSV is read. Default: detected.
@@ -82,40 +89,43 @@ pub struct FileSource {
     /// How XML is read.
     #[serde(default)]
     pub xml: XmlReading,
-    /// With format = "fixed": where its fields stand.
+    /// With `format = "fixed"`: the positions of the fields.
     pub fixed: Option<FixedReading>,
     /// The sheet of a workbook: a name, or a position from 1. Default: the only visible one with data.
     pub sheet: Option<SheetChoice>,
-    /// Globs of the members of a zip file to read, blind to case. Default: all.
+    /// Globs of the files to read inside a zip file. They ignore case. Default: all.
     #[serde(default)]
     pub members: Names,
 }
 
-/// Writes files into a folder.
+/// Writes files into a folder. See [Files](files.md#sinks) and [Formats](formats.md).
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FileSink {
-    /// May hold `{job}`, `{seq}`, `{seq:6}`, `{stem}`, `{ext}`, `{date}`, `{date-1d:%Y%m%d}`, a field as `{.shop}` or
-    /// `{.at:%Y-%m-%d}`, and folders. Default: `"{job}-{seq}.{ext}"`; a `raw` file keeps its name.
+    /// The [name of each file](files.md#naming-files). It may hold `{job}`, `{seq}`, `{seq:6}`, `{stem}`, `{ext}`,
+    /// `{date}`, `{date-1d:%Y%m%d}`, a field as `{.shop}` or `{.at:%Y-%m-%d}`, and folders. Default:
+    /// `"{job}-{seq}.{ext}"`; a `raw` file keeps its name.
     pub file_name: Option<String>,
-    /// A marker that appears after each file, such as `"{name}.done"` or `"{stem}.ok"`. Default: none.
+    /// A marker file to write after each file, such as `"{name}.done"` or `"{stem}.ok"`. Default: none.
     pub done_file: Option<String>,
-    /// jq over the file's `{name, count, size, sha256}`. Each result is a line of `done_file`. Default: it is empty.
+    /// A jq expression over the file's `{name, count, size, sha256}`. Each result is a line of `done_file`. Default: it
+    /// is empty.
     pub done_text: Option<String>,
-    /// Whether each source file or poll lands in one commit, or not at all. Default: false.
+    /// Whether the records of each source file or poll are published all together, or not at all. Default: false.
     #[serde(default)]
     pub whole: bool,
     /// Whether a poll that gives this sink no record still writes a file. Default: false.
     #[serde(default)]
     pub write_empty: bool,
-    /// A filter that each finished file passes through, such as `["gpg", "--batch", "-e", "-r", "partner"]`.
+    /// A command that each finished file is piped through, such as `["gpg", "--batch", "-e", "-r", "partner"]`.
     /// Default: none.
     pub encode_command: Option<Vec<String>>,
-    /// Variables that `encode_command` gets although a job file names them, or they hold the API token. Default: none.
+    /// Environment variables to pass to `encode_command` although they count as secrets, because a job file names them
+    /// or they hold the API token. Default: none.
     #[serde(default)]
     pub pass_env: Names,
-    /// What to do when the name is taken. Default: `replace` for a `raw` file that stays in its source, `error` for
-    /// a name with `{seq:6}` or the like, else `number`.
+    /// What to do when the name is taken. Default: `number`; but `error` for a name with a width, such as `{seq:6}`,
+    /// and [usually](files.md#replacing) `replace` for a `raw` file that stays in its source.
     pub if_exists: Option<IfExists>,
     /// The most records in one file. Default: no limit.
     pub max_records: Option<u64>,
@@ -125,7 +135,8 @@ pub struct FileSink {
     pub format: Option<OutputFormat>,
     /// The text's encoding, such as `"windows-1252"`. A character that it lacks makes a bad record. Default: UTF-8.
     pub encoding: Option<String>,
-    /// How files are compressed. Default: not at all; inside a Parquet file, `zstd`.
+    /// How files are compressed: `gzip`, `zstd`, or only for Parquet `snappy`. Default: not at all; inside a Parquet
+    /// file, `zstd`.
     pub compress: Option<Compression>,
     /// XML: the name of the root element. Default: `"records"`.
     pub root: Option<String>,
@@ -134,18 +145,20 @@ pub struct FileSink {
     /// How CSV is written.
     #[serde(default)]
     pub csv: CsvWriting,
-    /// With format = "fixed": where its fields stand, and its header and footer.
+    /// With `format = "fixed"`: the positions of the fields, and the header and footer.
     pub fixed: Option<FixedWriting>,
     /// How XML is written.
     #[serde(default)]
     pub xml: XmlWriting,
     /// Delta: what a record does to the table. Default: `append`.
     pub mode: Option<TableMode>,
-    /// Delta, for a mirror: the fields that tell the rows apart. Default: the source's key.
+    /// Delta, for a mirror: the fields that identify a row. Default: the source's key.
     pub key: Option<Names>,
-    /// Delta: the columns for each of whose values the table has a folder. Default: those of a table that exists, else none.
+    /// Delta: the partition columns. The table has a folder for each of their values. Default: those of a table that
+    /// exists, else none.
     pub partition_by: Option<Names>,
-    /// Delta: how long the daemon lets the job wait after a poll that has delivered records. Default: `"1m"`.
+    /// Delta: how long the daemon waits after a poll that delivered records, so that the table gets fewer, larger
+    /// commits. Default: `"1m"`.
     pub commit_every: Option<Period>,
     /// Under `tables`: where inside the folder this job's Delta table is.
     #[serde(skip)]
@@ -164,12 +177,12 @@ pub enum TableMode {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Watermark {
-    /// New and changed files, oldest first, then by name.
+    /// New and changed files, oldest first, then by path.
     #[default]
     Modified,
-    /// Local: each file once, by birth time.
+    /// Each file once, in order of creation. Only for a local folder.
     Created,
-    /// Each name once, in name order.
+    /// Each path once, in order of the paths.
     Name,
     /// All files on every poll.
     None,
@@ -200,16 +213,16 @@ pub enum Duplicates {
     /// It is a file like any other.
     #[default]
     Deliver,
-    /// It gives no record, and `after` applies to it.
+    /// None of its records is delivered, and `after` applies to it.
     Skip,
-    /// The job stops at it.
+    /// The job blocks at it.
     Block,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum IfExists {
-    /// Take the other file's place, atomically.
+    /// Replace the other file, atomically.
     Replace,
     /// Add a number to the name.
     Number,

@@ -16,12 +16,12 @@ pub struct MailSink {
     pub password: Option<Secret>,
     /// The sender, as `ops@example.com` or `Ops <ops@example.com>`.
     pub from: String,
-    /// The recipients. They cannot hold fields.
+    /// The recipients. They are fixed, and cannot come from a record.
     pub to: Names,
-    /// May hold a `{field}`, which for a report is that of its first record. Default: the job's name.
+    /// The subject. It may hold a `{field}`, which a report takes from its first record. Default: the job's name.
     pub subject: Option<String>,
-    /// jq over the record, or over a report's `{name, origin, count}`. Each result is a line of the text. Default: the
-    /// record as JSON, or a line about the attachment.
+    /// A jq expression over the record, or over a report's `{name, origin, count}`. Each result is a line of the text.
+    /// Default: the record as JSON, or a line about the attachment.
     pub body: Option<String>,
     /// Sends each file or poll as one mail, with its records in an attachment of this name. It ends in `.csv`, `.xlsx`,
     /// `.json`, `.jsonl` or `.xml`, perhaps with `.gz`, and may hold `{date}`. Default: one mail for each record.

@@ -10,20 +10,22 @@ use tidepoll_base::error::{Error, Result};
 use tidepoll_config::{Names, Period, Secret};
 use tidepoll_net::tls::TlsKeys;
 
-/// A queue, read first in, first out. Each job that reads it gets all of it, except on RabbitMQ, where they share it.
+/// Reads a queue, first in, first out. Each job gets every message, except on RabbitMQ, where the jobs share them. See
+/// [Order and queues](order-and-queues.md) and [Kafka and RabbitMQ](brokers.md).
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct QueueSource {
     /// The queue's name. On JetStream it is the subject, and on Kafka the topic.
     pub queue: String,
-    /// `nats://host:4222` or `tls://…` for JetStream, `kafka://host:9092` or `kafkas://…` for Kafka, `amqp://user@host/vhost`
-    /// or `amqps://…` for RabbitMQ. Commas part the servers of a cluster. Default: the queue built into the state.
+    /// `nats://host:4222` or `tls://…` for JetStream, `kafka://host:9092` or `kafkas://…` for Kafka,
+    /// `amqp://user@host/vhost` or `amqps://…` for RabbitMQ. Separate the servers of a cluster with commas. Default:
+    /// the queue built into the state.
     pub url: Option<Secret>,
     /// The password of the user that `url` names, or for JetStream a token if it names none. Default: the one in `url`.
     pub password: Option<Secret>,
     #[serde(skip)]
     pub tls: TlsKeys,
-    /// JetStream: how many servers keep a stream that tidepoll makes. Default: 1.
+    /// JetStream: the number of replicas of a stream that tidepoll creates. Default: 1.
     pub replicas: Option<u8>,
     /// How long JetStream waits for a message to succeed before it offers it again. The job still
     /// delivers it once. Default: `30s`.
@@ -36,8 +38,9 @@ pub struct QueueSource {
     #[serde(default, deserialize_with = "properties")]
     #[schemars(with = "BTreeMap<String, Value>")]
     pub properties: BTreeMap<String, Secret>,
-    /// Kafka: a field for the message's key, as text, in place of any of that name. A list names the members of a key that
-    /// is a JSON object. A tombstone is then a delete. Default: none, and a tombstone is a bad record.
+    /// Kafka: the field that gets the message's key, as text, replacing any field of that name. For a key that is a
+    /// JSON object, give a list of its members. A tombstone then becomes a delete. Default: none, and a tombstone is a
+    /// bad record.
     pub key_into: Option<Names>,
     /// Kafka: the partitions that this job reads. Default: all, also new ones.
     pub partitions: Option<Vec<u32>>,
@@ -45,20 +48,22 @@ pub struct QueueSource {
     pub group: Option<String>,
 }
 
-/// A queue, which takes each record as one JSON message.
+/// Sends each record to a queue, as one JSON message. See [Order and queues](order-and-queues.md) and [Kafka and
+/// RabbitMQ](brokers.md).
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct QueueSink {
-    /// The queue's name. On JetStream it is the subject, and on Kafka the topic. Default: none, which needs `exchange`.
+    /// The queue's name. On JetStream it is the subject, and on Kafka the topic. Required without `exchange`.
     pub queue: Option<String>,
-    /// `nats://host:4222` or `tls://…` for JetStream, `kafka://host:9092` or `kafkas://…` for Kafka, `amqp://user@host/vhost`
-    /// or `amqps://…` for RabbitMQ. Commas part the servers of a cluster. Default: the queue built into the state.
+    /// `nats://host:4222` or `tls://…` for JetStream, `kafka://host:9092` or `kafkas://…` for Kafka,
+    /// `amqp://user@host/vhost` or `amqps://…` for RabbitMQ. Separate the servers of a cluster with commas. Default:
+    /// the queue built into the state.
     pub url: Option<Secret>,
     /// The password of the user that `url` names, or for JetStream a token if it names none. Default: the one in `url`.
     pub password: Option<Secret>,
     #[serde(skip)]
     pub tls: TlsKeys,
-    /// JetStream: how many servers keep a stream that tidepoll makes. Default: 1.
+    /// JetStream: the number of replicas of a stream that tidepoll creates. Default: 1.
     pub replicas: Option<u8>,
     /// Headers of each message. A value may hold `{field}`. Default: none.
     #[serde(default)]
@@ -69,7 +74,8 @@ pub struct QueueSink {
     #[serde(default, deserialize_with = "properties")]
     #[schemars(with = "BTreeMap<String, Value>")]
     pub properties: BTreeMap<String, Secret>,
-    /// Kafka: each message's key, such as `{order_id}`. Default: the source table's key, else the job's `ordering_key`.
+    /// Kafka: each message's key, such as `{order_id}`. Default: the key of the source table, of a `changes` transform
+    /// or of the source's `key_into`; else the job's `ordering_key`.
     pub message_key: Option<String>,
     /// RabbitMQ: the exchange to publish to, in place of `queue`. Default: none.
     pub exchange: Option<String>,

@@ -10,13 +10,13 @@ use tidepoll_config::{Context, Names, Period, Scalar, Secret};
 use tidepoll_database::Target;
 use tidepoll_net::tls::TlsKeys;
 
-/// Polls a table or a query.
+/// Reads the rows of a table or a query. See [SQL](sql.md) and [Mirroring](mirror.md).
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SqlSource {
     /// `postgres://…`, `mysql://…`, `mariadb://…`, `sqlite:PATH` or `odbc:CONNECTION STRING`.
     pub url: Secret,
-    /// The password, apart from the URL.
+    /// The user's password. Default: the one in `url`.
     pub password: Option<Secret>,
     #[serde(skip)]
     pub tls: TlsKeys,
@@ -37,14 +37,15 @@ pub struct SqlSource {
     /// A SQL condition that the table's rows must meet.
     #[serde(rename = "where")]
     pub condition: Option<String>,
-    /// PostgreSQL: rows that row security hides from the user may be left out. Otherwise the job blocks. Default: false.
+    /// PostgreSQL: whether to accept that row-level security hides rows from the user. If false, such a table blocks
+    /// the job. Default: false.
     #[serde(default)]
     pub row_security: bool,
-    /// A `SELECT`, which needs no order or paging. With `start_after` it may use `:watermark`.
+    /// In place of `table`: a `SELECT`. It needs no `ORDER BY` or paging. With `start_after` it may use `:watermark`.
     pub query: Option<String>,
-    /// An ID, time or other ordered column. A list means the first that is not NULL. `"none"` delivers all rows on
-    /// every poll. With `compare` it may be left out. Under `tables`, a table without that column goes by its key if
-    /// that is one integer, and else by `compare` alone.
+    /// The column that shows which rows are new, such as an ID or `updated_at`. Of a list of columns, the first that is
+    /// not NULL is used. `"none"` delivers all rows on every poll. With `compare` it may be left out. Under `tables`, a
+    /// table without that column uses its key if that is one integer, and otherwise only `compare`.
     pub watermark: Option<Names>,
     /// Set for one of `tables` whose watermark is not its own.
     #[serde(skip)]
@@ -59,22 +60,22 @@ pub struct SqlSource {
     #[serde(skip)]
     pub leaves_out_children: bool,
     /// How often to look for deleted rows, and for changes that the watermark does not show: an interval, a cron
-    /// expression, `false`, or `"auto"` for about 1% of the time, and up to 10% when the server shows writes.
-    /// Default: `"auto"` under `tables`, else `false`.
+    /// expression, `false`, or `"auto"`, which spends about 1% of the time on comparing, and up to 10% while the server
+    /// reports writes. Default: `"auto"` under `tables`, else `false`.
     pub compare: Option<Compare>,
-    /// A comparison that would delete more than this share of the rows, and more than 100, blocks instead. Default:
-    /// `"50%"`.
+    /// A comparison that would delete more than this share of the rows, and more than 100 rows, blocks the job instead.
+    /// Default: `"50%"`.
     pub max_deletes: Option<String>,
-    /// The column or columns that tell rows apart. Default: the primary key.
+    /// The column or columns that identify a row. Default: the primary key.
     pub key: Option<Names>,
     /// Deliver only rows after this value, or `"now"`. Default: all rows.
     pub start_after: Option<Scalar>,
-    /// How late a row may appear, on top of what open transactions explain. Default: `"10s"`, or `"5m"` where open
-    /// transactions cannot be seen.
+    /// How long polls keep looking for rows that commit late, below the watermark. They also keep looking until the
+    /// transactions that were open have ended. Default: `"10s"`, or `"5m"` where open transactions cannot be seen.
     pub lookback: Option<Period>,
     /// The most rows in one query. Default: tuned to the width of the rows.
     pub page_size: Option<usize>,
-    /// `delete` removes each row once it has succeeded. Default: `keep`.
+    /// Whether to `keep` or `delete` each row once it has succeeded. Default: `keep`.
     #[serde(default)]
     pub after: AfterRow,
     /// PostgreSQL: also poll at once on a NOTIFY to this channel.
@@ -87,16 +88,16 @@ pub struct SqlSource {
 pub struct PerTable {
     /// Its watermark column, which it must have.
     pub watermark: Option<Names>,
-    /// The column or columns that tell its rows apart.
+    /// The column or columns that identify its rows.
     pub key: Option<Names>,
     /// Its columns to deliver.
     pub columns: Option<Names>,
     /// A SQL condition that its rows must meet.
     #[serde(rename = "where")]
     pub condition: Option<String>,
-    /// How late its rows may appear.
+    /// Its `lookback`.
     pub lookback: Option<Period>,
-    /// How often it is compared.
+    /// Its `compare`.
     pub compare: Option<Compare>,
     /// Transforms for it alone, before the job's.
     #[schemars(with = "Option<serde_json::Value>")]
@@ -119,45 +120,46 @@ pub enum AfterRow {
     Delete,
 }
 
-/// Writes each record as a row.
+/// Writes each record as a row of a table. See [SQL sink](sql-sink.md).
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SqlSink {
     /// `postgres://…`, `mysql://…`, `mariadb://…` or `sqlite:PATH`.
     pub url: Secret,
-    /// The password, apart from the URL.
+    /// The user's password. Default: the one in `url`.
     pub password: Option<Secret>,
     #[serde(skip)]
     pub tls: TlsKeys,
     /// The most connections that all jobs of this process open for this login. The lowest setting counts. Default: 16.
     pub max_connections: Option<usize>,
-    /// The table, with its schema if need be. Only `mirror` and `history` may leave it out, and then takes its source's name.
+    /// The table, with its schema if need be. Default for `mirror` and `history`: the source table's name. The other
+    /// modes need it.
     pub table: Option<String>,
     /// What a record does to the table. Default: `insert`.
     #[serde(default)]
     pub mode: WriteMode,
-    /// The column or columns that find a record's row, and the primary key of a table that is made. Default for
+    /// The column or columns that find a record's row, and the primary key if tidepoll creates the table. Default for
     /// `mirror` and `history`: the source's key.
     pub key: Option<Names>,
-    /// For `upsert`: a column of numbers or times. A record or a delete whose value is not above the row's is passed over.
+    /// For `upsert`: a column of numbers or times. A record or a delete whose value is not above the row's is skipped.
     /// Default: none.
     pub version: Option<String>,
     /// For `audit --repair`, which puts a row right even if its version is the record's.
     #[serde(skip)]
     pub is_repair: bool,
-    /// Make the table from the first records if it is missing. Default: false.
+    /// Whether a missing table is created from the first records. Default: false.
     #[serde(default)]
     pub create: bool,
-    /// For `insert` and `upsert`: a new field becomes a column. Default: false.
+    /// For `insert` and `upsert`: whether a new field becomes a column. Default: false.
     #[serde(default)]
     pub add_columns: bool,
     /// What a delete does to its row. Default: `delete`.
     pub on_delete: Option<OnDelete>,
-    /// Each source file or poll lands in one transaction, or not at all. Default: false.
+    /// Whether each source file or poll is written in one transaction. Default: false.
     #[serde(default)]
     pub whole: bool,
-    /// For `replace`, and a mirror of a table without a key: a file or poll that has fewer rows than the table by more than
-    /// this share, and by more than 100, blocks instead. Default: `"50%"`.
+    /// For `replace`, and a mirror of a table without a key: the job blocks if a file or poll would shrink the table by
+    /// more than this share, and by more than 100 rows. Default: `"50%"`.
     pub max_deletes: Option<String>,
     /// Let the database round or cut a value to fit its column, unless that is part of the key. Default: false, which
     /// makes such a value a bad record.
@@ -176,9 +178,9 @@ pub enum WriteMode {
     Insert,
     /// Update the row that has the record's `key`, or add one.
     Upsert,
-    /// Update the row that has the record's `key`. Without one, the record is bad.
+    /// Update the row that has the record's `key`. If there is no such row, it is a bad record.
     Update,
-    /// Each source file, or poll that finds rows, takes the place of all rows, in one transaction.
+    /// Replace all rows with those of each source file, or of each poll that finds rows, in one transaction.
     Replace,
     /// Keep a copy of the source's table, with its types and key, and follow its columns.
     Mirror,
@@ -191,7 +193,7 @@ pub enum WriteMode {
 pub enum OnDelete {
     /// Remove the row.
     Delete,
-    /// Set its column `_deleted_at`. A key that returns clears it.
+    /// Keep the row, and set its column `_deleted_at`. That is cleared if the key comes back.
     Mark,
 }
 

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tidepoll_format::settings::{CsvWriting, OutputFormat, XmlWriting};
 
-/// Standard output.
+/// Writes records to standard output.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct StdoutSink {

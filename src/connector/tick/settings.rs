@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-/// One record a poll: `{"event_time": …}`.
+/// Gives one record at each poll, `{"event_time": …}`, to drive a job that has no other source.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TickSource {}

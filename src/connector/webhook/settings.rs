@@ -5,7 +5,7 @@ use serde::Deserialize;
 use tidepoll_config::{Secret, Size};
 use tidepoll_format::settings::{CsvReading, Format, XmlReading};
 
-/// Requests to `POST /hooks/{job}`.
+/// Receives records as requests to `POST /hooks/{job}`. See [Webhook source](http.md#webhook-source).
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WebhookSource {
@@ -17,9 +17,11 @@ pub struct WebhookSource {
     pub format: Option<Format>,
     /// The body's character encoding. Default: the content type's charset, else detected.
     pub encoding: Option<String>,
-    /// The dotted path to the records, such as `data.items`. Default: the top array, or the root's children.
+    /// The dotted path to the records, such as `data.items`. Default: the top-level array of JSON, or the children of
+    /// XML's root element.
     pub records: Option<String>,
-    /// Whether a document that lacks the last step of `records`, such as `{}`, has no records. Default: false.
+    /// Whether a document that lacks the last part of the `records` path, such as `{}`, counts as empty, rather than
+    /// unreadable. Default: false.
     pub allow_empty: Option<bool>,
     /// How CSV is read. Default: detected.
     #[serde(default)]

@@ -4,11 +4,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tidepoll_config::Names;
 
+/// Compares each file or poll with the previous one, and gives the added, changed and deleted records. See
+/// [Snapshots](snapshots.md).
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Changes {
-    /// The field, or the fields, whose values tell a record from the others of its file or poll.
+    /// The field, or the fields, that identify a record within its file or poll.
     pub key: Names,
-    /// A file or poll that lacks more than this share of the last one's keys blocks the job. Default: `"50%"`, and more than 10 keys of a file or 100 of a poll.
+    /// The job blocks if a file or poll lacks more than this share of the previous one's keys. Default: `"50%"`, and
+    /// only if a file lacks more than 10 keys, or a poll more than 100.
     pub max_deletes: Option<String>,
 }

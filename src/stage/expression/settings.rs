@@ -3,10 +3,13 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+/// `filter` keeps the records for which `expr` is true, `map` replaces each record with its results, and `delete` turns
+/// the records for which it is true into deletes. See [Transforms](transforms.md#filter-and-map).
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Expression {
-    /// jq over the record. `$meta` has `job`, `id`, `origin`, `header`, `above`, `line`, `deleted` and `reply`.
+    /// A jq expression over the record. `$meta` has `job`, `id`, `origin`, `header`, `above`, `line`, `mail`, `parent`,
+    /// `deleted`, `change` and `reply`.
     pub expr: String,
 }
 

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tidepoll_config::{Names, Secret};
 
+/// Selects, drops, casts, masks and renames fields. See [Transforms](transforms.md#fields).
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Fields {
@@ -14,20 +15,21 @@ pub struct Fields {
     /// The fields to remove. Default: none.
     #[serde(default)]
     pub drop: Names,
-    /// Field = type: `int`, `decimal`, `bool`, `text`, `date`, `timestamp`, or one of the last two with a
-    /// pattern, such as `date:%d.%m.%Y`. An empty cell becomes null. Default: none.
+    /// A type for each field, as in `{ amount = "decimal" }`: `int`, `decimal`, `bool`, `text`, `date`, `timestamp`, or
+    /// one of the last two with a pattern, such as `date:%d.%m.%Y`. An empty cell becomes null. Default: none.
     #[serde(default)]
     pub cast: BTreeMap<String, String>,
-    /// `","` reads `1.234,50`. Default: a point, and a number that could be read both ways is a bad record.
+    /// The decimal separator for `cast`: `.`, or `,` to read `1.234,50`. Default: a point, and a number that could be
+    /// read both ways is a bad record.
     pub decimal_mark: Option<DecimalMark>,
-    /// Field = `hash` (hex HMAC-SHA256 under `mask_key`), `null`, or `last4` (`*` for all but the last four characters).
-    /// A record that lacks the field blocks the job, unless the name ends in `?`.
-    /// Default: none.
+    /// A method for each field, as in `{ email = "hash" }`: `hash` (hex HMAC-SHA256 under `mask_key`), `null`, or
+    /// `last4` (`*` for all but the last four characters). A record that lacks the field blocks the job, unless the
+    /// name ends in `?`. Default: none.
     #[serde(default)]
     pub mask: BTreeMap<String, MaskMethod>,
     /// The secret for `hash`. The same key gives the same hashes, in any table or job.
     pub mask_key: Option<Secret>,
-    /// Old name = new name. Applied last. Default: none.
+    /// New names, as in `{ old = "new" }`. They are applied last. Default: none.
     #[serde(default)]
     pub rename: BTreeMap<String, String>,
     /// It is the `drop` before a mask, and leaves a record without fields to that.

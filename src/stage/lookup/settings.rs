@@ -10,6 +10,7 @@ use tidepoll_format::settings::{CsvReading, FixedReading, Format, SheetChoice};
 use tidepoll_net::http::Auth;
 use tidepoll_net::tls::TlsKeys;
 
+/// Adds the matching row of a file, a database or an API to each record. See [Transforms](transforms.md#lookup).
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Lookup {
@@ -21,15 +22,16 @@ pub struct Lookup {
     pub file: Option<PathBuf>,
     /// With `file`: the field of its rows that `on` is matched against.
     pub key: Option<String>,
-    /// With `file`: as for a source. Default: by extension, else content.
+    /// With `file`: `csv`, `json`, `jsonl`, `xml`, `lines`, `parquet`, `fixed` or `xlsx`. Default: by extension, else
+    /// by content.
     pub format: Option<Format>,
     /// With `file` or an API: as for a source. Default: detected.
     pub encoding: Option<String>,
-    /// With `file`: as for a source. Default: the top array, or the root's children.
+    /// With `file`: as for a source. Default: the top-level array of JSON, or the children of XML's root element.
     pub records: Option<String>,
     /// With `file`: as for a source. Default: detected.
     pub csv: Option<CsvReading>,
-    /// With `file` and format = "fixed": as for a source.
+    /// With `file` and `format = "fixed"`: as for a source.
     pub fixed: Option<FixedReading>,
     /// With `file`: as for a source. Default: the only visible sheet with data.
     pub sheet: Option<SheetChoice>,
@@ -51,17 +53,17 @@ pub struct Lookup {
     pub rate_limit: Option<String>,
     /// With an API: the most requests at a time, up to 256. Default: 8.
     pub concurrency: Option<usize>,
-    /// With an API: jq over each reply. Unless it is true, the reply is an outage. Default: a reply that has a
-    /// non-empty `error` or `errors` is one.
+    /// With an API: a jq expression over each reply. If it is not true, the request is retried as in an outage.
+    /// Default: true unless the reply has a non-empty `error` or `errors`.
     pub ok: Option<String>,
-    /// With an API: jq over each reply, which sees `$url` and `$page`, giving the next page's URL or null. The pages' lists
-    /// are joined. `"null"` reads one page. Default: as for an `http` source.
+    /// With an API: a jq expression over each reply that gives the next page's URL, or null. It sees `$url` and
+    /// `$page`. The pages' lists are joined. `"null"` reads one page. Default: as for an `http` source.
     pub next_page: Option<String>,
-    /// With a database: a query that uses `:key`. If it finds rows that differ, it needs an `order by`, and the first
-    /// counts.
+    /// With a database: a query that uses `:key`. If it can find several different rows, it needs an `order by`, and
+    /// the first row is used.
     pub query: Option<String>,
-    /// With PostgreSQL: rows that row security hides from the user may count as missing. Otherwise the job blocks.
-    /// Default: false.
+    /// With PostgreSQL: whether rows that row-level security hides from the user may count as missing. If false, such a
+    /// table blocks the job. Default: false.
     #[serde(default)]
     pub row_security: bool,
     /// With `url`: the most memory for rows that were found. Default: `8MiB`.
