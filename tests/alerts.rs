@@ -1,7 +1,9 @@
 //! Several `[[alert]]` sinks, each with its own events.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use sqlx::Connection;
 
 use crate::support::*;
 
@@ -141,4 +143,64 @@ fn wrong_events_are_refused_at_their_line() {
         site.job(&[&folder("a", ""), &folder("b", keys), FROM_FOLDER, TO_FOLDER]);
         site.try_run(&["check"]).exits(2).says("line 8").says(expected);
     }
+}
+
+#[test]
+fn an_alert_is_retried_without_a_poll_and_after_a_restart() {
+    let (site, receiver, tries) = (Site::new(), Receiver::start(), Arc::new(AtomicUsize::new(0)));
+    let counted = Arc::clone(&tries);
+    receiver.answer(move |_| {
+        counted.fetch_add(1, Ordering::SeqCst);
+        Reply::status(503)
+    });
+    let top = format!("schedule = 'manual'\nexpect = {{ every = '1ms' }}\n{QUICK_RETRY}\nattempts = 1");
+    site.job(&[&top, FROM_FOLDER, TO_FOLDER, &http(&receiver, "")]);
+    site.put("in/a.csv", csv(1..=1));
+    let mut daemon = site.daemon();
+    wait_until("the retries", || tries.load(Ordering::SeqCst) > 10);
+    daemon.stop();
+    receiver.answer(|_| Reply::status(200));
+    let _daemon = site.daemon();
+    wait_until("the alert", || received(&receiver) == ["late"]);
+    assert!(site.files("out").is_empty());
+}
+
+#[test]
+fn a_sink_that_is_down_does_not_make_a_manual_job_poll() {
+    let (site, receiver, tries) = (Site::new(), Receiver::start(), Arc::new(AtomicUsize::new(0)));
+    let counted = Arc::clone(&tries);
+    receiver.answer(move |_| {
+        counted.fetch_add(1, Ordering::SeqCst);
+        Reply::status(503)
+    });
+    site.job(&["schedule = 'manual'", KEEP_BAD, QUICK_RETRY, FROM_FOLDER, CAST, TO_FOLDER, &http(&receiver, "")]);
+    site.put("in/a.csv", "id\nx\n");
+    let daemon = site.daemon();
+    site.try_run(&["trigger", "job", "--wait"]).says("1 dead letter");
+    let (polled, before) = (daemon.job("job")["last_poll"].clone(), tries.load(Ordering::SeqCst));
+    wait_until("the retries", || tries.load(Ordering::SeqCst) > before + 20);
+    assert_eq!(daemon.job("job")["last_poll"], polled);
+}
+
+#[test]
+fn a_locked_database_holds_up_neither_the_job_nor_the_alert_of_another_sink() {
+    let site = Site::new();
+    let table = "[[alert]]\ntype = 'sql'\nurl = 'sqlite:alerts.db'\ntable = 'alerts'";
+    let top = "schedule = '50ms'\ntimeout = '1h'";
+    site.job(&[top, KEEP_BAD, QUICK_RETRY, FROM_FOLDER, CAST, TO_FOLDER, table, &folder("all", "")]);
+    site.put("in/a.csv", "id\nx\n");
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let url = format!("sqlite:{}?mode=rwc", site.dir.join("alerts.db").display());
+    let mut database = runtime.block_on(sqlx::SqliteConnection::connect(&url)).unwrap();
+    let lock = "create table alerts(job, event, message, at); begin exclusive";
+    runtime.block_on(sqlx::raw_sql(lock).execute(&mut database)).unwrap();
+    let _daemon = site.daemon();
+    wait_until("the other sink's alert", || events(&site, "all") == ["dead-letters"]);
+    site.put("in/b.csv", "id\ny\n1\n");
+    wait_until("the job's record", || site.ids() == [1]);
+    runtime.block_on(sqlx::raw_sql("commit").execute(&mut database)).unwrap();
+    wait_until("the later alert", || events(&site, "all") == ["dead-letters"; 2]);
+    wait_until("both rows", || {
+        runtime.block_on(sqlx::raw_sql("select * from alerts").fetch_all(&mut database)).unwrap().len() == 2
+    });
 }

@@ -79,6 +79,7 @@ impl Runner {
                     live.retired.run_until_cancelled(tokio::time::sleep(Duration::from_secs(5))).await;
                 }
             }
+            Box::pin(self.job.finish_alerts()).await;
             live.set_held(false);
         }
     }
@@ -98,6 +99,7 @@ impl Runner {
             if asked.alerts {
                 Box::pin(self.job.send_alerts(None, &self.live.retired)).await;
             }
+            Box::pin(self.job.retry_alerts(&self.live.retired)).await;
             if pending.wants_poll() {
                 Box::pin(self.poll(lease, wake, &mut pending)).await?;
             }
@@ -152,6 +154,7 @@ impl Runner {
             alarm: Alarm::default(),
         };
         self.store_cron_time(&mut pending).await?;
+        self.job.look_for_alerts().await?;
         Ok(pending)
     }
 
@@ -188,6 +191,7 @@ impl Runner {
             (pending.next(), pending.lateness.as_ref().and_then(Lateness::next_review));
         let (live, is_due) = (&self.live, &mut pending.is_due);
         let time = cron_time.into_iter().chain(review).min();
+        let alerts_are_due = self.job.alerts_are_due();
         let poll_is_due = async {
             tokio::select! {
                 biased;
@@ -195,6 +199,7 @@ impl Runner {
                 () = live.wake.notified() => live.wake.notify_one(),
                 () = when(instant.map(sleep_until)) => {}
                 () = when(time.map(alarm::sleep_towards)) => {}
+                () = alerts_are_due => {}
             }
         };
         let build = |request: &BackfillRequest, live: Scope| build::ranged(config, request, live);
@@ -282,6 +287,7 @@ impl Runner {
         }
         let review = pending.lateness.as_ref().and_then(Lateness::next_review);
         let backfill_at = pending.backfill_at.filter(|_| !pending.is_paused);
+        let alerts_are_due = self.job.alerts_are_due();
         tokio::select! {
             biased;
             () = when(instant.map(sleep_until)) => {}
@@ -291,6 +297,7 @@ impl Runner {
             () = self.live.wake.notified() => {}
             Some(nudge) = lease.nudges.recv() => self.live.nudge(nudge),
             () = when(backfill_at.map(sleep_until)) => {}
+            () = alerts_are_due => {}
             () = lease.ended.cancelled() => {}
             () = self.live.retired.cancelled() => {}
         }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tidepoll_base::error::Result;
 use tidepoll_store::{Durability, Guard, Scope, Txn, keys};
@@ -50,6 +51,19 @@ impl Claim {
             state_uuid: state.uuid().await?,
             clustered: state.is_clustered(),
         })
+    }
+
+    /// The same right, for a pass that runs beside the job's others and makes no dead letters.
+    pub fn for_alerts(&self) -> Self {
+        Self {
+            fence: self.fence,
+            scope: self.scope.clone(),
+            identity: self.identity.clone(),
+            letter_ids: tokio::sync::Mutex::default(),
+            passes: AtomicU64::new(self.passes.fetch_add(1, Relaxed)),
+            state_uuid: self.state_uuid.clone(),
+            clustered: self.clustered,
+        }
     }
 
     /// Fails as a commit would, if the fence has moved.

@@ -154,7 +154,7 @@ impl SourceState<'_> {
         if stored == present {
             return Ok(());
         }
-        let [was, is] = [stored, present].map(|source| source.unwrap_or("a source with no watermark"));
+        let [was, is] = [stored, present].map(|source| in_words(source.unwrap_or("a source with no watermark")));
         let option = if self.name == MAIN_SOURCE { String::new() } else { format!(" --source {}", self.name) };
         Err(Error::needs_person(format!("its state belongs to {was}, but its source is now {is}")).with_help(format!(
             "change the source back, or say where the new one starts: `tidepoll watermark reset {}{option} --to start` \
@@ -162,4 +162,13 @@ impl SourceState<'_> {
             self.job.name
         )))
     }
+}
+
+/// A fingerprint for a message. A folder's name gets quotes here, since the stored spelling can never change.
+pub fn in_words(fingerprint: &str) -> String {
+    let of_folder = fingerprint.strip_prefix("files in ").and_then(|rest| {
+        let (folder, order) = rest.split_at(rest.rfind(" by ").max(rest.rfind(" on every poll"))?);
+        Some(format!("files in \"{folder}\"{order}"))
+    });
+    of_folder.unwrap_or_else(|| fingerprint.to_owned())
 }

@@ -17,7 +17,7 @@ use super::alerts::{Event, add_alert};
 use super::backfill_turn::Backfilling;
 use super::caught::caught;
 use super::outcome::Outcome;
-use super::pipeline::{JobContext, Role};
+use super::pipeline::JobContext;
 use super::poll::Job;
 use crate::connector::ranged::Ranged;
 use crate::engine::backoff::Backoff;
@@ -142,7 +142,7 @@ impl Job {
         let alert = alert_of_turn(&mut report, outcome, has_ended, has_used_attempts);
         note_turn(&mut report, outcome, &request, has_ended);
         let mut txn = Txn::default();
-        if let Some((event, message)) = alert.filter(|_| self.pipelines.iter().any(|it| it.role == Role::Alerts)) {
+        if let Some((event, message)) = alert.filter(|_| self.has_alert_sinks()) {
             add_alert(&self.settings.job, event, &message, &mut txn)?;
         }
         report.save(&mut txn);

@@ -1,4 +1,4 @@
-//! Keeps an alert sink that does not answer from holding up the job, and with it the alerts of other sinks.
+//! Keeps an alert sink that does not answer from holding up the alerts of other sinks.
 //!
 //! A request that takes long goes on in a task of its own, and counts as an outage for now. The retry waits for that same
 //! request, so a sink that is only slow gets each alert once.
@@ -15,7 +15,7 @@ use tracing::Instrument;
 use super::lane::Lane;
 use crate::connector::sink::{Answer, AtLeastOnceSink, Limits, Request, Sink};
 
-const PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 
 /// For a daemon, which is still there when the answer comes.
 pub fn make_impatient(lane: Lane) -> Lane {

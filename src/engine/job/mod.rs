@@ -1,5 +1,6 @@
 //! A job's polls: its claim, settings that have changed, its pipelines and their back-off, and its report.
 
+mod alert_sender;
 mod alerts;
 mod backfill;
 mod backfill_fit;

@@ -335,7 +335,7 @@ impl Pipeline {
             let state = pass.scope.nested(&keys::sink(&step.name().name));
             step.open(state, pass.generation, may_read_again);
         }
-        let read = match recover_lanes(&pass, &mut self.lanes, &mut self.has_recovered).await {
+        let read = match recover_lanes(&pass, &mut self.lanes, self.role, &mut self.has_recovered).await {
             Ok(()) if self.lanes.iter().any(|lane| lane.takes_part) => self.flow(&pass, job, sets, &mut is_open).await,
             recovered => recovered.map(|()| false),
         };
@@ -481,12 +481,16 @@ impl Pipeline {
 
 /// Decides which lanes take part, and recovers their sinks first if what is read may depend on an intent.
 /// Otherwise each lane recovers by itself, so that one whose server is slow to fail delays no other.
-async fn recover_lanes(pass: &Pass<'_>, lanes: &mut [Lane], has_recovered: &mut bool) -> Result<()> {
+async fn recover_lanes(pass: &Pass<'_>, lanes: &mut [Lane], role: Role, has_recovered: &mut bool) -> Result<()> {
     lanes.iter_mut().for_each(|lane| lane.takes_part = lane.is_due());
     if *has_recovered && pass.has_several_sinks {
         return Ok(());
     }
     for lane in lanes {
+        // Alerts are never replayed, so only an intent that moves their outbox has to be settled first.
+        if role == Role::Alerts && pass.has_several_sinks && !intent::holds_progress(pass, &lane.name).await? {
+            continue;
+        }
         if let Err(error) = lane.recover(pass).await {
             if pass.has_several_sinks && intent::holds_progress(pass, &lane.name).await? {
                 return Err(error);

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use super::alert_sender::AlertSender;
 use super::alerts::{Event, add_alert, announce_letters};
 use super::backfill_turn::Backfilling;
 use super::caught::caught;
@@ -32,7 +33,7 @@ use crate::state::letters::FailurePoint;
 use crate::state::{JobState, State, history};
 
 pub struct Job {
-    pub(super) settings: JobSettings,
+    pub(super) settings: Arc<JobSettings>,
     state: State,
     pub(super) own: JobState,
     pub(super) pipelines: Vec<Pipeline>,
@@ -50,6 +51,7 @@ pub struct Job {
     /// A failure outside any pipeline: of the state, or a panic.
     down: Option<Backoff>,
     reporter: Reporter,
+    pub(super) alerts: AlertSender,
     /// When old history is next removed.
     prune_at: Instant,
     /// Records may have been deferred by a step that the job has lost since, so the first poll looks for some in any case.
@@ -71,8 +73,9 @@ impl Job {
             own: state.job(&settings.job),
             state: state.clone(),
             points: Vec::new(),
-            settings,
+            settings: Arc::new(settings),
             pipelines,
+            alerts: AlertSender::default(),
             monitor: Arc::default(),
             siblings: Arc::default(),
             wake: None,
@@ -128,6 +131,11 @@ impl Job {
         }))
     }
 
+    /// Whether a daemon runs it.
+    pub(super) fn is_watched(&self) -> bool {
+        self.wake.is_some()
+    }
+
     /// For a poll that someone asked for: it tries everything, even what is backing off, and its report is stored.
     pub fn hurry(&mut self) {
         self.down = None;
@@ -171,7 +179,7 @@ impl Job {
         }
     }
 
-    /// Sends an alert, if the job has an `[[alert]]` sink. One that cannot be sent now goes with a later poll.
+    /// Sends an alert, if the job has an `[[alert]]` sink. One that cannot be sent now waits in the state.
     pub async fn alert(&mut self, event: Event, message: &str, stop: &CancellationToken) {
         self.send_alerts(Some((event, message.to_owned())), stop).await;
     }
@@ -185,6 +193,7 @@ impl Job {
         };
         if let Err(error) = caught(raise).instrument(span).await {
             tracing::warn!(parent: &self.span, "an alert could not be stored: {error}");
+            self.alerts.try_again_at(Instant::now() + self.settings.retry.max_backoff);
         }
     }
 
@@ -235,7 +244,7 @@ impl Job {
                 outcome.error = Some(error);
             }
         }
-        let of_pipelines = self.pipelines.iter().filter_map(Pipeline::retry_at).min();
+        let of_pipelines = self.reported_pipelines().filter_map(Pipeline::retry_at).min();
         let of_refusal = self.refusal.as_ref().map(|_| Instant::now() + self.settings.retry.max_backoff);
         outcome.retry_at = self.down.as_ref().map(|wait| wait.until).or(of_pipelines).or(of_refusal);
         outcome
@@ -306,7 +315,7 @@ impl Job {
     ) -> Result<()> {
         let points = &self.points;
         let replays = replay::admit(&claim.scope, |point| points.contains(point)).await?;
-        let (settings, monitor, wake) = (&self.settings, &*self.monitor, self.wake.as_deref());
+        let (settings, monitor, wake) = (&*self.settings, &*self.monitor, self.wake.as_deref());
         let has_several_sources = self.has_several_sources();
         let job =
             JobContext { settings, claim, monitor, replays: &replays, reads_source, has_several_sources, wake, stop };
@@ -348,36 +357,14 @@ impl Job {
         alert: Option<(Event, String)>,
         stop: &CancellationToken,
     ) -> Result<()> {
-        let alerts = self.pipelines.iter_mut().find(|pipeline| pipeline.role == Role::Alerts);
         if std::mem::take(&mut self.may_have_new_letters) && self.settings.announces_letters {
             announce_letters(&self.settings.job, &claim.scope, &mut txn).await?;
         }
-        if let Some((event, message)) = alert.filter(|_| alerts.is_some()) {
+        if let Some((event, message)) = alert.filter(|_| self.has_alert_sinks()) {
             add_alert(&self.settings.job, event, &message, &mut txn)?;
         }
         claim.scope.commit(txn, Durability::Logged).await?;
-        if let Some(alerts) = alerts {
-            let were_failing: Vec<String> = alerts.backoffs().map(|wait| wait.error.message().to_owned()).collect();
-            let job = JobContext {
-                settings: &self.settings,
-                claim: &claim,
-                monitor: &self.monitor,
-                replays: &replay::Admitted::default(),
-                reads_source: true,
-                has_several_sources: false,
-                wake: None,
-                stop,
-            };
-            let passed = alerts.run(&job).await;
-            self.monitor.set_retrying(None);
-            passed.broken.map_or(Ok(()), Err)?;
-            if alerts.backoffs().count() > were_failing.len() {
-                for wait in alerts.backoffs().filter(|wait| were_failing.iter().all(|old| old != wait.error.message()))
-                {
-                    tracing::warn!("an [[alert]] sink fails, and its alerts wait: {}", wait.error);
-                }
-            }
-        }
+        self.pass_alerts(&claim, stop).await?;
         self.claim = Some(claim);
         Ok(())
     }
@@ -388,6 +375,7 @@ impl Job {
         if let Some(claim) = held.filter(|claim| Some(claim.fence) == fence && self.refusal.is_none()) {
             return Ok(claim);
         }
+        self.finish_alerts().await;
         self.may_have_new_letters = true;
         let fingerprint = self.pipelines[0].source.fingerprint();
         let stored = self.own.identity().await?;
@@ -431,7 +419,7 @@ impl Job {
         let Some(source) = fingerprint else { return Ok(None) };
         let siblings = &self.siblings;
         let gone = self.state.job_reading(source, |name| !siblings.contains(name)).await?;
-        let new = &self.settings.job;
+        let (new, source) = (&self.settings.job, crate::state::source::in_words(source));
         Ok(gone.map(|old| {
             Error::needs_person(format!("it has no state yet, but job \"{old}\", which is gone, has state for {source}")).with_help(format!(
                 "if the job was renamed, run `tidepoll state rename {old} {new}`; to start afresh, run `tidepoll state forget {old}`"
