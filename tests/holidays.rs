@@ -1,4 +1,4 @@
-//! `holidays`: days on which a cron schedule and `expect.by` do not apply.
+//! `holidays`: days on which a cron schedule and `expect` do not apply.
 
 use chrono::{Days, Utc};
 
@@ -31,6 +31,7 @@ fn the_file_is_read_as_people_save_it() {
         "Name,Date\nNew Year,01/02/2090\nChristmas,12/25/2090\nBoxing Day,12/26/2090 0:00\n",
         "Monday, December 25, 2090\n26th Dec 2090 - 2nd day\n",
         "20901225\r2090/12/26 00:00:00\r",
+        "Holiday #1,2090-12-25\nHoliday #2,2090-12-26\n",
         "25-Dec-2090\n2090-12-26T00:00:00Z\n",
     ] {
         assert_eq!(next_days(&at_christmas(file)), ["24", "27", "28"], "{file}");
@@ -47,6 +48,9 @@ fn a_line_that_could_be_misread_is_refused() {
         ("2090-12-25\n26.12.90\n", "line 2: it has no date"),
         ("2090-12-24 to 2090-12-26\n", "several dates, or a range"),
         ("24-26 Dec 2090\n", "several dates, or a range"),
+        ("24 Dec - 2 Jan 2091\n", "several dates, or a range"),
+        ("Sun 24 December until Tue 26 December 2090\n", "several dates, or a range"),
+        ("\r\n", "it is empty"),
         ("nothing here\n", "line 1: it has no date"),
     ] {
         at_christmas(file).try_run(&["check"]).exits(2).says("closed.txt").says(expected);
@@ -71,7 +75,7 @@ fn nothing_is_polled_made_up_or_expected_on_a_holiday_until_it_leaves_the_file()
     let keys = "time_zone = 'UTC'\nschedule = '* * * * * *'\nexpect = { by = '* * * * * *' }";
     // This daemon leaves a cron time of today in the state, which it has not served.
     site.job(&[FILE, keys, "start_delay = '1h'", TICKS, TO_FOLDER]);
-    site.put("days/closed.txt", "");
+    site.put("days/closed.txt", "# none");
     let mut daemon = site.daemon();
     wait_until("a missed time", || daemon.job("job")["late"] == true);
     daemon.stop();
@@ -88,4 +92,20 @@ fn nothing_is_polled_made_up_or_expected_on_a_holiday_until_it_leaves_the_file()
     assert!(daemon.job("job")["notices"].to_string().contains("is not a date"));
     site.put("days/closed.txt", "2090-12-25\n");
     wait_until("the edit", || !site.files("out").is_empty());
+}
+
+#[test]
+fn the_time_on_holidays_does_not_count_for_expect_every() {
+    let (site, today) = (Site::new(), Utc::now().date_naive());
+    site.job(&[FILE, "time_zone = 'UTC'\nschedule = '50ms'\nexpect = { every = '1ms' }", FROM_FOLDER, TO_FOLDER]);
+    site.put("days/closed.txt", format!("{today}\n{}\n", today + Days::new(1)));
+    site.put("in/a.csv", csv(1..=1));
+    let daemon = site.daemon();
+    wait_until("the delivery", || daemon.job("job")["last_delivery"].is_string());
+    let polled = daemon.job("job")["last_poll"].clone();
+    wait_until("another poll", || daemon.job("job")["last_poll"] != polled);
+    assert_eq!(daemon.job("job")["late"], false);
+    site.put("days/closed.txt", "2090-12-25\n");
+    daemon.post("/v1/reload");
+    wait_until("the lateness", || daemon.job("job")["late"] == true);
 }

@@ -1,27 +1,26 @@
 //! By when a job should have delivered, and what counts for that.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
+use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::{DateTime, NaiveDateTime, TimeDelta, Utc};
+use chrono::{DateTime, NaiveDate, NaiveDateTime, TimeDelta, Utc};
 use chrono_tz::Tz;
 use globset::{GlobBuilder, GlobMatcher};
 use tidepoll_base::error::{Error, Result};
 
-use super::schedule::Cron;
+use super::schedule::{Cron, start_of_day};
 use super::settings::ExpectSettings;
 
 #[derive(Clone, Debug)]
 pub enum Expect {
-    Every(Duration),
+    /// The time on holidays, which are days in `zone`, does not count towards `period`.
+    Every { period: Duration, zone: Tz, holidays: Arc<BTreeSet<NaiveDate>> },
     /// Something is due between each of these times and the one before it.
     By(Cron),
     /// As `By`, but only some arrivals count.
-    Strictly {
-        by: Cron,
-        after: Option<Duration>,
-        file: Option<String>,
-    },
+    Strictly { by: Cron, after: Option<Duration>, file: Option<String> },
 }
 
 /// What an arrival is good for.
@@ -47,7 +46,7 @@ impl Expect {
             (Some(_), None) if is_strict => {
                 Err(Error::setting("expect", "`after` and `file` go with `by`, not with `every`"))
             }
-            (Some(every), None) => Ok(Self::Every(every.0)),
+            (Some(every), None) => Ok(Self::Every { period: every.0, zone, holidays: Arc::default() }),
             (None, Some(by)) => {
                 let by = Cron::parse(&by, zone).map_err(|error| error.under("expect.by"))?;
                 Ok(if is_strict { Self::Strictly { by, after, file } } else { Self::By(by) })
@@ -57,11 +56,10 @@ impl Expect {
         }
     }
 
-    /// The cron of `by`.
-    pub fn cron_mut(&mut self) -> Option<&mut Cron> {
+    pub fn set_holidays(&mut self, days: Arc<BTreeSet<NaiveDate>>) {
         match self {
-            Self::Every(_) => None,
-            Self::By(by) | Self::Strictly { by, .. } => Some(by),
+            Self::Every { holidays, .. } => *holidays = days,
+            Self::By(by) | Self::Strictly { by, .. } => by.set_holidays(days),
         }
     }
 
@@ -73,7 +71,17 @@ impl Expect {
     /// (`has_arrived` is false), the time from which the job has been watched.
     pub fn deadline(&self, since: DateTime<Utc>, has_arrived: bool) -> Option<DateTime<Utc>> {
         match self {
-            Self::Every(period) => since.checked_add_signed(chrono::Duration::from_std(*period).ok()?),
+            Self::Every { period, zone, holidays } => {
+                let mut deadline = since.checked_add_signed(TimeDelta::from_std(*period).ok()?)?;
+                let span = |day: &NaiveDate| start_of_day(*day, *zone).zip(start_of_day(day.succ_opt()?, *zone));
+                for (start, end) in holidays.range(since.with_timezone(zone).date_naive()..).filter_map(span) {
+                    if start.to_utc() > deadline {
+                        break;
+                    }
+                    deadline = deadline.checked_add_signed(end.to_utc() - start.to_utc().max(since))?;
+                }
+                Some(deadline)
+            }
             // A delivery meets the first time that follows it.
             Self::By(cron) if has_arrived => cron.after(cron.after(since)?),
             Self::By(by) | Self::Strictly { by, .. } => by.after(since),

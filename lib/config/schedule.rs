@@ -115,10 +115,8 @@ impl Cron {
         self.holidays.as_ref().is_some_and(|days| days.contains(&day))
     }
 
-    /// Where daylight saving time begins at midnight, a day starts at a later hour.
     fn last_second_before(&self, day: NaiveDate) -> Option<DateTime<Tz>> {
-        let start = (0..24).find_map(|hour| day.and_hms_opt(hour, 0, 0)?.and_local_timezone(self.zone).earliest())?;
-        Some(start - TimeDelta::seconds(1))
+        Some(start_of_day(day, self.zone)? - TimeDelta::seconds(1))
     }
 
     pub fn wall_clock(&self, time: DateTime<Utc>) -> chrono::NaiveDateTime {
@@ -130,6 +128,11 @@ impl fmt::Display for Cron {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{} ({})", self.text, self.zone)
     }
+}
+
+/// Where daylight saving time begins at midnight, a day starts at a later hour.
+pub(crate) fn start_of_day(day: NaiveDate, zone: Tz) -> Option<DateTime<Tz>> {
+    (0..24).find_map(|hour| day.and_hms_opt(hour, 0, 0)?.and_local_timezone(zone).earliest())
 }
 
 /// The zone of this machine: `TZ`, else the system's setting, else UTC.

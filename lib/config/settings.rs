@@ -35,7 +35,7 @@ pub struct Settings {
     pub max_record_size: Option<Size>,
     /// The job is late if it has delivered nothing by then. Default: never late.
     pub expect: Option<ExpectSettings>,
-    /// A file with one date on each line. On those days, in the job's `time_zone`, a cron `schedule` and `expect.by` do not
+    /// A file with one date on each line. On those days, in the job's `time_zone`, a cron `schedule` and `expect` do not
     /// apply. Default: none.
     pub holidays: Option<PathBuf>,
     /// How often the daemon audits the job's copies: an interval such as `24h`, or a cron expression. Default: never.

@@ -1,7 +1,5 @@
 //! The folders, queues and tables through which jobs feed each other, or themselves.
 
-use tidepoll_config::Expect;
-
 use crate::connector::channel::Channel;
 use crate::job_file::{JobConfig, SinkConfig};
 
@@ -35,10 +33,6 @@ pub fn warnings(job: &JobConfig) -> Vec<String> {
     let mut warnings: Vec<String> = job.sinks.iter().filter_map(warning).collect();
     if let Some(holidays) = &job.holidays {
         warnings.extend(holidays.notice());
-        if matches!(job.expect, Some(Expect::Every(_))) {
-            warnings
-                .push("`expect.every` counts holidays too, so the job may turn late on one; use `expect.by`".into());
-        }
     }
     warnings
 }

@@ -18,21 +18,25 @@ fn pattern(text: &str) -> Regex {
     Regex::new(&format!("(?ix){text}")).expect("the pattern is valid")
 }
 
+const MONTH: &str = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*";
+const UNTIL: &str = r"(?:[-–—/&+]|to|and|through|thru|until|till|bis|au|\.\.)";
+
 static DATE: LazyLock<Regex> = LazyLock::new(|| {
-    let month = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*";
     pattern(&format!(
-        r"\b(?: (?<year>[0-9]{{4}}) [-/.] (?<month>[0-9]{{1,2}}|{month}) [-/.] (?<day>[0-9]{{1,2}})
+        r"\b(?: (?<year>[0-9]{{4}}) [-/.] (?<month>[0-9]{{1,2}}|{MONTH}) [-/.] (?<day>[0-9]{{1,2}})
               | (?<year2>[0-9]{{4}}) (?<month2>[0-9]{{2}}) (?<day2>[0-9]{{2}})
               | (?<first>[0-9]{{1,2}}) (?<mark>[-/]|\.\s?) (?<second>[0-9]{{1,2}}) (?:[-/]|\.\s?) (?<year3>[0-9]{{4}})
-              | (?<day4>[0-9]{{1,2}}) (?:st|nd|rd|th)? [-/.\s]* (?:of\s)? (?<month4>{month}) [-/.,\s]* (?<year4>[0-9]{{4}})
-              | (?<month5>{month}) [-.\s]+ (?<day5>[0-9]{{1,2}}) (?:st|nd|rd|th)? [-,\s]+ (?<year5>[0-9]{{4}})
+              | (?<day4>[0-9]{{1,2}}) (?:st|nd|rd|th)? [-/.\s]* (?:of\s)? (?<month4>{MONTH}) [-/.,\s]* (?<year4>[0-9]{{4}})
+              | (?<month5>{MONTH}) [-.\s]+ (?<day5>[0-9]{{1,2}}) (?:st|nd|rd|th)? [-,\s]+ (?<year5>[0-9]{{4}})
         ) (?: [t\s] 0?0:00 (?::00 (?:\.0+)?)? z? )? \b"
     ))
 });
 /// What makes a date the end of a range, as in `24-26 Dec 2027`, or the start of one.
-static RANGE_BEFORE: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"[0-9] (?:st|nd|rd|th|\.)? \s* (?:[-–—/&+]|to|and|\.\.) \s*$"));
-static RANGE_AFTER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\s* (?:[-–—/&+]|to|and|\.\.) \s* [0-9]{1,2} \b"));
+static RANGE_BEFORE: LazyLock<Regex> = LazyLock::new(|| {
+    let weekday = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]* [.,]? \s*)?";
+    pattern(&format!(r"[0-9] (?:st|nd|rd|th|\.)? (?:\s* {MONTH} \.?)? \s* {UNTIL} \s* {weekday} $"))
+});
+static RANGE_AFTER: LazyLock<Regex> = LazyLock::new(|| pattern(&format!(r"^\s* {UNTIL} \s* [0-9]{{1,2}} \b")));
 static NUMBER: LazyLock<Regex> = LazyLock::new(|| pattern("[0-9]+"));
 
 #[derive(Clone, Debug)]
@@ -68,10 +72,16 @@ enum Order {
 }
 
 fn parse(text: &str) -> Result<BTreeSet<NaiveDate>> {
+    // A failed export must not take the place of a good list.
+    if text.trim().is_empty() {
+        return Err(
+            Error::invalid("it is empty").with_help("for a list without holidays, write a comment in it: # none")
+        );
+    }
     let at_line = |number: usize, error: Error| error.at(format_args!("line {number}"));
     let (mut dates, mut heading) = (Vec::new(), None);
     for (number, line) in (1..).zip(text.lines()) {
-        let line = line.split('#').next().unwrap_or_default();
+        let line = without_comment(line);
         if !line.contains(char::is_alphanumeric) || line.trim_start().starts_with("//") {
             continue;
         }
@@ -89,6 +99,14 @@ fn parse(text: &str) -> Result<BTreeSet<NaiveDate>> {
     }
     let order = dates.iter().find_map(|(_, date)| evident_order(date));
     dates.iter().map(|(number, date)| day_of(date, order).map_err(|error| at_line(*number, error))).collect()
+}
+
+/// The `#` in a name such as `Holiday #1` starts none.
+fn without_comment(line: &str) -> &str {
+    let Some((before, after)) = line.split_once('#') else { return line };
+    let is_in_name =
+        before.contains(char::is_alphanumeric) && !DATE.is_match(before) && after.starts_with(char::is_numeric);
+    if is_in_name { line } else { before }
 }
 
 fn no_date() -> Error {

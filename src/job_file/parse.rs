@@ -121,17 +121,16 @@ pub fn holidays_path(file: &JobFile, each: &Each) -> Option<PathBuf> {
 }
 
 fn add_holidays(job: &mut JobConfig, path: &Path) -> Result<()> {
-    let of_schedule = if let Schedule::Cron(cron) = &mut job.schedule { Some(cron) } else { None };
-    let crons: Vec<_> = of_schedule.into_iter().chain(job.expect.as_mut().and_then(Expect::cron_mut)).collect();
-    if crons.is_empty() {
-        return Err(Error::invalid(
-            "`holidays` would have no effect: it applies to a cron `schedule` and to `expect.by`",
-        )
-        .with_help("write the schedule as a cron expression, such as \"*/5 * * * *\", or remove `holidays`"));
+    if !matches!(job.schedule, Schedule::Cron(_)) && job.expect.is_none() {
+        return Err(Error::invalid("`holidays` would have no effect: it applies to a cron `schedule` and to `expect`")
+            .with_help("write the schedule as a cron expression, such as \"*/5 * * * *\", or remove `holidays`"));
     }
     let holidays = Holidays::read(Context::in_folder(&job.folder).path(path), job.time_zone)?;
-    for cron in crons {
+    if let Schedule::Cron(cron) = &mut job.schedule {
         cron.set_holidays(Arc::clone(&holidays.days));
+    }
+    if let Some(expect) = &mut job.expect {
+        expect.set_holidays(Arc::clone(&holidays.days));
     }
     // A reload restarts a job only if its digest has changed.
     job.origin.digest ^= xxh3_128(format!("{:?}", holidays.days).as_bytes());
