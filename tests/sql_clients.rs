@@ -136,3 +136,48 @@ fn a_driver_that_asks_for_columns_before_it_gives_parameters_needs_them_named() 
         assert!(all.is_err_and(|error| error.to_string().contains("the columns of *")));
     });
 }
+
+#[test]
+fn a_health_check_gets_a_number_or_a_boolean() {
+    let printed = python(
+        r#"
+import psycopg
+with psycopg.connect("postgresql://" + address) as connection:
+    for binary in [False, True]:
+        print(connection.execute("SELECT 1, pg_is_in_recovery(), 5000000000, '1', NULL, 1.50", binary=binary).fetchone())
+        with connection.cursor("named", binary=binary) as cursor:
+            print(cursor.execute("SELECT -1, TRUE").fetchone())
+    print(connection.execute("SELECT count(*) FROM public.job").fetchone())
+"#,
+    );
+    let (plain, named) = ("(1, False, 5000000000, '1', None, '1.50')", "(-1, True)");
+    assert_eq!(printed, [plain, named, plain, named, "('9',)"]);
+    let site = Site::new();
+    let (_daemon, address) = with_sql_port(&site, &[]);
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let mut connection =
+            sqlx::PgConnection::connect(&format!("postgres://anyone:{TOKEN}@{address}/any")).await.unwrap();
+        for _ in 0..2 {
+            assert_eq!(sqlx::query("SELECT 1").fetch_one(&mut connection).await.unwrap().get::<i32, _>(0), 1);
+        }
+    });
+}
+
+#[test]
+fn a_parameter_never_names_a_job_or_a_column() {
+    let printed = python(
+        r#"
+import psycopg
+with psycopg.connect("postgresql://" + address, autocommit=True) as connection:
+    for query, value in [("SELECT id FROM %s", "job"), ("SELECT job.%s FROM job", "name"), ("SELECT id %s FROM job", "a"),
+                         ("SELECT $$ %s $$", "$$"), ("SELECT SUBSTRING(name FROM %s) FROM job LIMIT 1", 6),
+                         ("SELECT id FROM job WHERE name IS NOT DISTINCT FROM %s", "name 2")]:
+        try:
+            print(*connection.execute(query, [value]).fetchone())
+        except psycopg.Error as error:
+            print(error.diag.message_primary)
+"#,
+    );
+    let refusal = "$1 stands where the query takes no value";
+    assert_eq!(printed, [refusal, refusal, refusal, refusal, "1", "2"]);
+}

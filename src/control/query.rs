@@ -37,6 +37,8 @@ pub struct QueryResult {
     /// `None` stands for all the fields of the record.
     pub columns: Vec<Option<String>>,
     pub is_stream: bool,
+    /// False without `FROM`.
+    pub reads_records: bool,
     events: mpsc::Receiver<Result<QueryEvent>>,
 }
 
@@ -75,7 +77,8 @@ impl Control {
         let mut input = self.input_of(&query)?;
         let (sender, events) = mpsc::channel(1);
         let columns = query.columns().into_iter().map(|name| name.map(str::to_owned)).collect();
-        let result = QueryResult { columns, is_stream: matches!(input, QueryInput::Stream { .. }), events };
+        let (is_stream, reads_records) = (matches!(input, QueryInput::Stream { .. }), query.input().is_some());
+        let result = QueryResult { columns, is_stream, reads_records, events };
         tokio::spawn(async move {
             let mut task = QueryTask { run: Some(query.start()), events: sender.clone(), reader: input.tap_reader() };
             let ended = tokio::select! {
@@ -92,9 +95,11 @@ impl Control {
 
     fn input_of(&self, query: &Query) -> Result<QueryInput> {
         let Some(name) = query.input() else { return Ok(QueryInput::Nothing) };
-        let in_any_case =
-            |error| self.jobs().into_iter().find(|job| job.name().eq_ignore_ascii_case(name)).ok_or(error);
-        let job = self.job(name).or_else(in_any_case)?;
+        let in_any_case = |name: &str| self.jobs().into_iter().find(|job| job.name().eq_ignore_ascii_case(name));
+        // The SQL port gives `public` as its schema, and clients put that before a name.
+        let job = self
+            .job(name)
+            .or_else(|error| in_any_case(name).or_else(|| in_any_case(name.strip_prefix("public.")?)).ok_or(error))?;
         let config = job.config()?;
         if config.source.kind.settings.capabilities().is_raw {
             return Err(Error::invalid(format!("job \"{name}\" carries `raw` files, which have no fields to query")));

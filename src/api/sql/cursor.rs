@@ -4,15 +4,14 @@
 use std::collections::{HashMap, HashSet};
 use std::io;
 
-use bytes::{BufMut, BytesMut};
 use futures_util::FutureExt;
-use pgwire::messages::data::{DataRow, FieldDescription, RowDescription};
+use pgwire::messages::data::DataRow;
 use tidepoll_base::error::Error;
 use tidepoll_record::{Batch, Cell, Record};
 
+use super::column::{ResultColumn, row_of};
 use super::command::Step;
-use super::parameters::TEXT;
-use super::wire::{Wire, without_nul};
+use super::wire::Wire;
 use crate::control::{QueryEvent, QueryResult};
 
 /// PostgreSQL's own limit.
@@ -41,7 +40,9 @@ pub struct RowCursor {
     result: Option<QueryResult>,
     /// What the query names beside any `*`.
     named: Vec<String>,
-    pub columns: Option<Vec<String>>,
+    pub columns: Option<Vec<ResultColumn>>,
+    /// Whether the columns are still to take the types of its only row.
+    pub takes_types: bool,
     /// The rows in hand, and how many of them have been sent.
     rows: Option<(Batch, usize)>,
     has_warned: bool,
@@ -53,22 +54,39 @@ pub struct RowCursor {
 
 impl RowCursor {
     pub fn new(result: QueryResult) -> Self {
-        let (named, columns) =
-            (result.columns.iter().flatten().cloned().collect(), result.columns.iter().cloned().collect());
-        Self { result: Some(result), named, columns, rows: None, has_warned: false, place: 0, is_held: false }
+        Self {
+            named: result.columns.iter().flatten().cloned().collect(),
+            columns: result.columns.iter().map(|name| name.clone().map(ResultColumn::text)).collect(),
+            takes_types: !result.reads_records,
+            result: Some(result),
+            rows: None,
+            has_warned: false,
+            place: 0,
+            is_held: false,
+        }
     }
 
     pub fn is_stream(&self) -> bool {
         self.result.as_ref().is_some_and(|result| result.is_stream)
     }
 
-    pub async fn describe(&mut self, wire: &mut Wire) -> Result<Vec<String>, SqlFailure> {
+    pub async fn describe(&mut self, wire: &mut Wire) -> Result<Vec<ResultColumn>, SqlFailure> {
         if self.columns.is_none() {
             self.wait_for_rows(wire).await?;
             let rows = self.rows.iter().flat_map(|(rows, _)| rows.records());
             let fields = rows.flat_map(|row| row.fields().unwrap_or_default()).map(|(name, _)| name.into_owned());
             let mut seen = HashSet::new();
-            self.columns = Some(fields.chain(self.named.clone()).filter(|name| seen.insert(name.clone())).collect());
+            let names = fields.chain(self.named.clone()).filter(|name| seen.insert(name.clone()));
+            self.columns = Some(names.map(ResultColumn::text).collect());
+        }
+        if std::mem::take(&mut self.takes_types) {
+            self.wait_for_rows(wire).await?;
+            let rows = self.rows.iter().flat_map(|(rows, _)| rows.records());
+            for (name, value) in rows.flat_map(|row| row.fields().unwrap_or_default()) {
+                if let Some(column) = self.columns.iter_mut().flatten().find(|column| column.name == *name) {
+                    column.take_type_of(&value);
+                }
+            }
         }
         let columns = self.columns.clone().unwrap_or_default();
         if columns.len() > MAX_COLUMNS {
@@ -79,14 +97,14 @@ impl RowCursor {
     }
 
     /// Sends `limit` rows, or all that are left, and gives their number.
-    pub async fn send(&mut self, wire: &mut Wire, limit: usize) -> Result<usize, SqlFailure> {
+    pub async fn send(&mut self, wire: &mut Wire, limit: usize, formats: &[i16]) -> Result<usize, SqlFailure> {
         let columns = self.describe(wire).await?;
-        let places: HashMap<&str, usize> = columns.iter().map(String::as_str).zip(0..).collect();
+        let places: HashMap<&str, usize> = columns.iter().map(|column| column.name.as_str()).zip(0..).collect();
         let mut sent = 0;
         while sent < limit {
             self.wait_for_rows(wire).await?;
             let Some((rows, next)) = &mut self.rows else { break };
-            let (row, stray) = data_row(rows.record(*next), &places, columns.len());
+            let (row, stray) = data_row(rows.record(*next), &places, &columns, formats)?;
             *next += 1;
             self.place += 1;
             sent += 1;
@@ -103,14 +121,14 @@ impl RowCursor {
     }
 
     /// `FETCH`. Gives the number of rows that it has sent.
-    pub async fn fetch(&mut self, wire: &mut Wire, step: Step) -> Result<usize, SqlFailure> {
+    pub async fn fetch(&mut self, wire: &mut Wire, step: Step, formats: &[i16]) -> Result<usize, SqlFailure> {
         let ahead = self.rows_ahead(step)?;
         // Before the first row, there is no present one that a count of 0 would give again.
         if matches!(step, Step::Forward(1..)) || (ahead == 0 && self.place == 0) {
-            return self.send(wire, ahead).await;
+            return self.send(wire, ahead, formats).await;
         }
         self.skip(wire, ahead.checked_sub(1).ok_or_else(only_forward)?).await?;
-        self.send(wire, 1).await
+        self.send(wire, 1, formats).await
     }
 
     /// `MOVE`. Gives the number of rows that `FETCH` would have sent.
@@ -173,29 +191,19 @@ fn only_forward() -> Error {
     Error::invalid("a cursor can only move forward, since it keeps no row").with_help("run the query again")
 }
 
-pub fn description(columns: &[String]) -> RowDescription {
-    RowDescription::new(
-        columns.iter().map(|name| FieldDescription::new(without_nul(name), 0, 0, TEXT, -1, -1, 0)).collect(),
-    )
-}
-
 /// Also gives a field of the record that has no column.
-fn data_row(record: Record<'_>, places: &HashMap<&str, usize>, width: usize) -> (DataRow, Option<String>) {
-    let (fields, mut values, mut stray) = (record.fields().unwrap_or_default(), vec![None; width], None);
+fn data_row(
+    record: Record<'_>,
+    places: &HashMap<&str, usize>,
+    columns: &[ResultColumn],
+    formats: &[i16],
+) -> Result<(DataRow, Option<String>), Error> {
+    let (fields, mut values, mut stray) = (record.fields().unwrap_or_default(), vec![None; columns.len()], None);
     for (name, cell) in &fields {
         match places.get(&**name) {
             Some(&place) => values[place] = Cell::as_text(cell),
             None => stray = Some(name.to_string()),
         }
     }
-    (row_of(&values), stray)
-}
-
-pub fn row_of(values: &[Option<&str>]) -> DataRow {
-    let mut data = BytesMut::new();
-    for value in values {
-        data.put_i32(value.map_or(-1, |text| i32::try_from(text.len()).unwrap_or(i32::MAX)));
-        data.put_slice(value.unwrap_or("").as_bytes());
-    }
-    DataRow::new(data, i16::try_from(values.len()).unwrap_or(i16::MAX))
+    Ok((row_of(&values, columns, formats)?, stray))
 }

@@ -1,9 +1,10 @@
-//! Queries over PostgreSQL's protocol, for `psql` and JDBC. The password is the API's token, and every column is text.
+//! Queries over PostgreSQL's protocol, for `psql` and JDBC. The password is the API's token.
 //!
 //! pgwire gives the messages. Its server is not used, because it has no limits on a client, and could neither wait for
 //! a stream's first row to learn its columns, nor notice that the reader of a quiet stream has gone.
 
 mod built_ins;
+mod column;
 mod command;
 mod cursor;
 mod parameters;

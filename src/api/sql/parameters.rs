@@ -13,11 +13,11 @@ use super::wire::check_length;
 
 // PostgreSQL's numbers for its types.
 const UNSPECIFIED: u32 = 0;
-const BOOL: u32 = 16;
+pub const BOOL: u32 = 16;
 const NAME: u32 = 19;
-const INT8: u32 = 20;
+pub const INT8: u32 = 20;
 const INT2: u32 = 21;
-const INT4: u32 = 23;
+pub const INT4: u32 = 23;
 pub const TEXT: u32 = 25;
 const JSON: u32 = 114;
 const FLOAT4: u32 = 700;
@@ -53,6 +53,11 @@ pub fn types(query: &str, declared: &[u32]) -> Result<Vec<u32>> {
     Ok((0..count).map(|at| declared.get(at).copied().filter(|oid| *oid != UNSPECIFIED).unwrap_or(TEXT)).collect())
 }
 
+/// Of a parameter or a column. A single format stands for all.
+pub fn is_binary(formats: &[i16], at: usize) -> bool {
+    formats.get(if formats.len() == 1 { 0 } else { at }) == Some(&1)
+}
+
 pub fn literals(bind: &Bind, types: &[u32]) -> Result<Vec<String>> {
     if bind.parameters.len() != types.len() {
         let (given, wanted) = (bind.parameters.len(), types.len());
@@ -61,8 +66,7 @@ pub fn literals(bind: &Bind, types: &[u32]) -> Result<Vec<String>> {
     let formats = &bind.parameter_format_codes;
     let mut literals = Vec::new();
     for (at, (value, oid)) in bind.parameters.iter().zip(types).enumerate() {
-        // A single format stands for all.
-        let is_binary = formats.get(if formats.len() == 1 { 0 } else { at }) == Some(&1);
+        let is_binary = is_binary(formats, at);
         let text = |bytes: &[u8]| if is_binary { spell(*oid, bytes) } else { String::from_utf8(bytes.to_vec()).ok() };
         let literal = value.as_deref().map_or(Some("NULL".to_owned()), |bytes| literal(*oid, &text(bytes)?));
         literals.push(literal.ok_or_else(|| {
@@ -73,11 +77,49 @@ pub fn literals(bind: &Bind, types: &[u32]) -> Result<Vec<String>> {
     Ok(literals)
 }
 
+/// The words that a value may follow. After any other, the query's parser would take a text for a name.
+const BEFORE_VALUES: &str = "select stream distinct all where having on by and or not case when then else between like ilike \
+                             to escape in for placing both leading trailing limit offset first next interval date time \
+                             timestamp timestamptz zone";
+
+/// Follows a query's tokens, to tell where a value may stand.
+#[derive(Default)]
+struct Position {
+    takes_value: bool,
+    /// Whether the next `FROM` names a job, as that of `SUBSTRING` does not; and the same outside each open parenthesis.
+    awaits_job: bool,
+    outer: Vec<bool>,
+    /// After `$$`, a value could end the quoted text.
+    has_dollar_quote: bool,
+}
+
+impl Position {
+    fn pass(&mut self, token: &str, before: &str) {
+        self.has_dollar_quote |= token.len() > 1 && token.starts_with('$') && token.ends_with('$');
+        let word = token.to_lowercase();
+        match word.as_str() {
+            "select" => self.awaits_job = true,
+            "(" => self.outer.push(std::mem::take(&mut self.awaits_job)),
+            ")" => self.awaits_job = self.outer.pop().unwrap_or(true),
+            _ => {}
+        }
+        let is_operator = word.len() == 1 && "(,=<>+-*/%|^~&".contains(word.as_str());
+        let is_in_expression = word == "from" && (!self.awaits_job || before.eq_ignore_ascii_case("distinct"));
+        self.takes_value = !self.has_dollar_quote
+            && (is_operator || is_in_expression || BEFORE_VALUES.split_whitespace().any(|known| known == word));
+    }
+}
+
 /// Without `literals`, it stands in values that let the query show its columns.
 pub fn fill(query: &str, literals: Option<&[String]>) -> Result<String> {
-    let (mut filled, mut copied, mut before) = (String::new(), 0, "");
+    let (mut filled, mut copied, mut before, mut position) = (String::new(), 0, "", Position::default());
     for token in tokens(query) {
         if let Some(number) = number_of(token.as_str()) {
+            if !position.takes_value {
+                return Err(Error::invalid(format!("${number} stands where the query takes no value")).with_help(
+                    "a parameter cannot name a job or a column, or follow $$; write the name in the query",
+                ));
+            }
             let is_count = before.eq_ignore_ascii_case("limit") || before.eq_ignore_ascii_case("offset");
             let literal = match literals {
                 None if is_count => Some("1"),
@@ -89,6 +131,7 @@ pub fn fill(query: &str, literals: Option<&[String]>) -> Result<String> {
             check_length(&filled)?;
             copied = token.end();
         }
+        position.pass(token.as_str(), before);
         before = token.as_str();
     }
     Ok(filled + &query[copied..])

@@ -15,8 +15,9 @@ use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ReadyForQu
 use tidepoll_base::error::{Error, Result};
 use tokio::sync::Notify;
 
+use super::column::{ResultColumn, description, row_of};
 use super::command::{self, SqlCommand};
-use super::cursor::{RowCursor, SqlFailure, description, row_of};
+use super::cursor::{RowCursor, SqlFailure};
 use super::settings::SessionSettings;
 use super::wire::{Wire, code_of};
 use super::{built_ins, parameters};
@@ -32,13 +33,16 @@ struct Prepared {
     /// Of a statement's parameters. A portal has their values in its query.
     types: Vec<u32>,
     /// What the client was told of a statement, and so expects of each portal.
-    columns: Option<Vec<String>>,
+    columns: Option<Vec<ResultColumn>>,
     rows: Option<RowCursor>,
+    /// Of a portal: whether parameters went into its query, and the formats in which the client wants its columns.
+    has_values: bool,
+    formats: Vec<i16>,
 }
 
 impl Prepared {
     fn new(command: SqlCommand) -> Self {
-        Self { command, types: Vec::new(), columns: None, rows: None }
+        Self { command, types: Vec::new(), columns: None, rows: None, has_values: false, formats: Vec::new() }
     }
 
     /// The portal of a statement.
@@ -47,7 +51,8 @@ impl Prepared {
         if let Some(query) = command.query_mut() {
             *query = parameters::fill(query, Some(&literals))?;
         }
-        Ok(Self { columns: self.columns.clone(), rows: self.rows.take(), ..Self::new(command) })
+        let (has_values, formats) = (!literals.is_empty(), bind.result_column_format_codes.clone());
+        Ok(Self { columns: self.columns.clone(), rows: self.rows.take(), has_values, formats, ..Self::new(command) })
     }
 }
 
@@ -121,7 +126,7 @@ impl SqlSession {
                 for command in commands {
                     let mut portal = Prepared::new(command);
                     if let Some(columns) = self.columns(&mut portal).await? {
-                        self.wire.send(description(&columns))?;
+                        self.wire.send(description(&columns, &[]))?;
                     }
                     self.execute(&mut portal, usize::MAX).await?;
                 }
@@ -175,10 +180,10 @@ impl SqlSession {
             && let Some(rows) = self.cursors.get_mut(&name)
         {
             let columns = rows.describe(&mut self.wire).await?;
-            return Ok(self.wire.send(description(&columns))?);
+            return Ok(self.wire.send(description(&columns, &[]))?);
         }
         let mut described = self.named(kind).remove(&name).ok_or_else(|| unknown("statement or portal", &name))?;
-        let types = described.types.clone();
+        let (types, formats) = (described.types.clone(), described.formats.clone());
         let columns = match &described.command {
             SqlCommand::Query(query) if !types.is_empty() => {
                 self.columns_before_values(query).await.map_err(Into::into)
@@ -195,12 +200,12 @@ impl SqlSession {
             self.wire.send(ParameterDescription::new(types))?;
         }
         match columns {
-            Some(columns) => Ok(self.wire.send(description(&columns))?),
+            Some(columns) => Ok(self.wire.send(description(&columns, &formats))?),
             None => Ok(self.wire.send(NoData::new())?),
         }
     }
 
-    async fn columns_before_values(&mut self, query: &str) -> Result<Option<Vec<String>>> {
+    async fn columns_before_values(&mut self, query: &str) -> Result<Option<Vec<ResultColumn>>> {
         let named = self.start(&parameters::fill(query, None)?, None).await?.columns;
         named.map(Some).ok_or_else(|| {
             Error::invalid(
@@ -211,13 +216,15 @@ impl SqlSession {
     }
 
     /// `None` if it gives no rows. Starts a query.
-    async fn columns(&mut self, portal: &mut Prepared) -> Result<Option<Vec<String>>, SqlFailure> {
+    async fn columns(&mut self, portal: &mut Prepared) -> Result<Option<Vec<ResultColumn>>, SqlFailure> {
         match &portal.command {
             SqlCommand::Query(query) => {
-                let rows = match portal.rows.take() {
+                let mut rows = match portal.rows.take() {
                     Some(rows) => rows,
                     None => self.start(query, portal.columns.take()).await?,
                 };
+                // A client may keep the types of a statement's first run, so they must not depend on its parameters.
+                rows.takes_types &= !portal.has_values;
                 portal.columns = Some(portal.rows.insert(rows).describe(&mut self.wire).await?);
                 Ok(portal.columns.clone())
             }
@@ -225,12 +232,12 @@ impl SqlSession {
                 let rows = self.cursors.get_mut(cursor).ok_or_else(|| unknown("cursor", cursor))?;
                 rows.describe(&mut self.wire).await.map(Some)
             }
-            SqlCommand::Show(name) => Ok(Some(vec![name.clone()])),
+            SqlCommand::Show(name) => Ok(Some(vec![ResultColumn::text(name.clone())])),
             _ => Ok(None),
         }
     }
 
-    async fn start(&mut self, query: &str, columns: Option<Vec<String>>) -> Result<RowCursor> {
+    async fn start(&mut self, query: &str, columns: Option<Vec<ResultColumn>>) -> Result<RowCursor> {
         let query = built_ins::respell(query, &mut self.settings, &|name| self.cursors.contains_key(name))?;
         let request = QueryRequest {
             query,
@@ -238,6 +245,7 @@ impl SqlSession {
             lateness: self.settings.get("lateness")?.map(str::to_owned),
         };
         let mut rows = RowCursor::new(self.control.query(request).await?);
+        rows.takes_types &= columns.is_none();
         rows.columns = columns.or(rows.columns.take());
         Ok(rows)
     }
@@ -245,7 +253,7 @@ impl SqlSession {
     async fn execute(&mut self, portal: &mut Prepared, limit: usize) -> Result<(), SqlFailure> {
         self.columns(portal).await?;
         let tag = match (&portal.command, &mut portal.rows) {
-            (_, Some(rows)) => match rows.send(&mut self.wire, limit).await? {
+            (_, Some(rows)) => match rows.send(&mut self.wire, limit, &portal.formats).await? {
                 sent if sent == limit => return Ok(self.wire.send(PortalSuspended::new())?),
                 sent => format!("SELECT {sent}"),
             },
@@ -265,7 +273,7 @@ impl SqlSession {
                 "SET".into()
             }
             (SqlCommand::Show(name), _) => {
-                self.wire.send(row_of(&[self.settings.get(name)?]))?;
+                self.wire.send(row_of(&[self.settings.get(name)?], &[ResultColumn::text(name.clone())], &[])?)?;
                 "SHOW".into()
             }
             (SqlCommand::Declare { cursor, query, is_held }, _) => {
@@ -276,7 +284,7 @@ impl SqlSession {
             }
             (SqlCommand::Fetch { cursor, step }, _) => {
                 let rows = self.cursors.get_mut(cursor).ok_or_else(|| unknown("cursor", cursor))?;
-                format!("FETCH {}", rows.fetch(&mut self.wire, *step).await?)
+                format!("FETCH {}", rows.fetch(&mut self.wire, *step, &portal.formats).await?)
             }
             (SqlCommand::Move { cursor, step }, _) => {
                 let rows = self.cursors.get_mut(cursor).ok_or_else(|| unknown("cursor", cursor))?;

@@ -9,8 +9,9 @@ pub fn pattern(text: &str) -> Regex {
 }
 
 /// A quote that is never closed reaches to the end, as it does for the query's own parser.
-static TOKEN: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r#"'(?:[^']|'')*'?|"(?:[^"]|"")*"?|`[^`]*`?|--[^\n]*|/\*.*?(?:\*/|$)|\$[0-9]+|\w+|\S"#));
+static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r#"'(?:[^']|'')*'?|"(?:[^"]|"")*"?|`[^`]*`?|--[^\n]*|/\*.*?(?:\*/|$)|\$[0-9]+|\$\w*\$|\w+|\S"#)
+});
 
 /// Without spaces and comments.
 pub fn tokens(text: &str) -> impl Iterator<Item = Match<'_>> {
