@@ -2,6 +2,7 @@
 
 mod support;
 
+mod advice;
 mod alerts;
 mod api;
 mod audit_every;

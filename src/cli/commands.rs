@@ -231,8 +231,10 @@ fn describe(letter: &Shown) -> String {
     let content = letter.record.as_ref().map(|record| record.get()).or(letter.raw.as_deref()).unwrap_or_default();
     let cut = content.char_indices().nth(SHOWN_CHARS).map(|(end, _)| format!("{}...", &content[..end]));
     let [origin, error, content] = [&letter.origin, &letter.error, cut.as_deref().unwrap_or(content)].map(tame);
+    let advice = letter.help.iter().flat_map(|help| help.split("\n  help: "));
+    let help = advice.fold(String::new(), |lines, advice| lines + "\n    help: " + &tame(advice));
     let kind = if letter.deleted { "  (a delete)" } else { "" };
-    format!("{}  {}  {origin}{line}{kind}\n    {error}\n    {content}", letter.id, local_time(letter.at))
+    format!("{}  {}  {origin}{line}{kind}\n    {error}{help}\n    {content}", letter.id, local_time(letter.at))
 }
 
 pub async fn state(places: &Places, command: State) -> Result<()> {

@@ -40,6 +40,8 @@ pub struct Letter {
     pub item: String,
     /// Empty for a record that is only parked.
     pub error: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub help: Option<String>,
     /// As JSON. `None` if it could not be read.
     pub record: Option<String>,
     /// Whether `record` has been through its transforms.
@@ -68,6 +70,9 @@ pub struct Shown {
     /// The sink that refused it, if one did.
     pub sink: Option<String>,
     pub error: String,
+    /// The `[dead_letter]` sink does not get it, since its table or header may have no column for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub help: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub record: Option<Box<RawValue>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -87,6 +92,7 @@ impl Letter {
             line: self.line,
             sink: self.point.sink.clone(),
             error: self.error.clone(),
+            help: self.help.clone(),
             record: self.record.clone().and_then(|json| RawValue::from_string(json).ok()),
             raw: self.raw.clone(),
             deleted: self.form.description.as_ref().is_some_and(|description| description.is_deletes),

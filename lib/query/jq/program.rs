@@ -232,6 +232,9 @@ fn undefined_error(name: &str, kind: &Undefined, variables: &[String]) -> Error 
             "an expression sees one value, and can fail with error(\"…\")".into()
         }
         (uuid::NAME, Undefined::Filter(0)) => "it belongs to a record: set a field to it in a `map`".into(),
+        ("payload", Undefined::Filter(0)) => {
+            "the record is `.`, so write .x for DataWeave's payload.x, or .payload for a field of that name".into()
+        }
         (_, Undefined::Var) if !variables.is_empty() => format!("it can use {}", variables.join(", ")),
         (_, Undefined::Filter(0)) => format!("write .{name} for a field, or \"{name}\" for text"),
         _ => "check its spelling, and the number of its arguments".into(),

@@ -14,7 +14,7 @@ use crate::connector::source::{Chunk, HELD_BACK, Unreadable};
 use crate::engine::commits::Commits;
 use crate::engine::settings::JobSettings;
 use crate::state::carried::{Carried, Change, Form, ReadOrder};
-use crate::state::letters::{FailurePoint, Letter};
+use crate::state::letters::{FailurePoint, Letter, Shown};
 
 const WAY_OUT: &str = "all before it is delivered, and the job goes on from there once it is fixed; \
                        to keep such records and go on, set on_error = \"dead-letter\"";
@@ -115,6 +115,7 @@ impl StoppedRecord {
             line,
             item,
             error,
+            help: None,
             record,
             transformed,
             raw,
@@ -156,7 +157,8 @@ pub fn list(mut letter: Letter, settings: &JobSettings, txn: &mut Txn) -> Result
         txn.add(keys::UNANNOUNCED_LETTERS, 1);
     }
     if settings.pushes_letters {
-        let shown = serde_json::to_vec(&letter.shown(&settings.job)).map_err(std::io::Error::from)?;
+        let shown =
+            serde_json::to_vec(&Shown { help: None, ..letter.shown(&settings.job) }).map_err(std::io::Error::from)?;
         txn.put(numbered(keys::LETTER_OUTBOX, letter.id), shown);
     }
     Ok(())
@@ -216,8 +218,9 @@ impl<'a> DeadLetterWriter<'a> {
         let place = draft.place();
         self.commits.has_kept_letter.store(true, Relaxed);
         let (id, key) = (self.commits.next_letter_id().await?, draft.key);
+        let help = error.and_then(Error::help).map(str::to_owned);
         let error = error.map(|error| error.message().to_owned()).unwrap_or_default();
-        let mut letter = Letter { id, error, ..draft.into_letter(self.point.clone()) };
+        let mut letter = Letter { id, error, help, ..draft.into_letter(self.point.clone()) };
         // It has passed that step now, and may have been counted there for another sink.
         letter.carried.deferred_by.take_if(|_| self.point.sink.is_some());
         if let Some(holder) = self.holder(key) {

@@ -155,6 +155,7 @@ async fn store(
                 line: batch.line(index),
                 item: wish.item.clone(),
                 error: String::new(),
+                help: None,
                 record: Some(batch.record(index).to_json()),
                 transformed: false,
                 raw: None,
