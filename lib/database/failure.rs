@@ -20,13 +20,28 @@ pub fn class_of_state(state: &str) -> Class {
     }
 }
 
+/// What may be said of a refusal with this SQLSTATE, without the server's words.
+pub fn public_cause(state: Option<&str>) -> String {
+    let Some(state) = state else { return "the database has refused a statement".to_owned() };
+    let what = match (state, state.get(..2).unwrap_or("")) {
+        ("42501", _) => "the database user lacks a permission",
+        ("23505", _) => "the table has a row with that key already",
+        ("53100", _) => "the database's disk is full",
+        ("25006", _) => "the database is read-only",
+        (_, "22") if state.len() == 5 => "a value does not fit its column or type",
+        (_, "23") if state.len() == 5 => "a row breaks a constraint",
+        _ => "the database has refused a statement",
+    };
+    format!("{what} (code {state})")
+}
+
 /// `refusal` reads what the server itself said.
 pub fn classify(error: sqlx::Error, refusal: fn(&dyn DatabaseError) -> Error) -> Error {
     if let Some(lacking) = lacking_tls(&error) {
         return lacking;
     }
     match error {
-        sqlx::Error::Database(error) => refusal(&*error),
+        sqlx::Error::Database(error) => refusal(&*error).with_public_cause(public_cause(error.code().as_deref())),
         sqlx::Error::Io(error) if error.kind() == std::io::ErrorKind::InvalidData => untrusted(error),
         sqlx::Error::Io(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {
             Error::outage("the server closed the connection").public()

@@ -396,7 +396,7 @@ impl Database {
         }
         let close = tables.iter().filter(|table| close.contains(&table.name.as_str())).take(3);
         let close: Vec<String> = close.map(|table| table.path().join(".")).collect();
-        Ok(Err(Error::needs_person(format!("there is no table {name}")).with_help(match close.is_empty() {
+        Ok(Err(Error::needs_person(format!("there is no table {name}")).public().with_help(match close.is_empty() {
             true => "check its name and the url's database".to_owned(),
             false => format!("did you mean {}?", close.join(" or ")),
         })))

@@ -205,7 +205,9 @@ pub fn missing_column(columns: &[Column], name: &str, owner: &str) -> Error {
         close if close.is_empty() => format!("its columns are {}", names().collect::<Vec<_>>().join(", ")),
         close => format!("did you mean {}?", close.join(" or ")),
     };
-    Error::needs_person(format!("{owner} has no column \"{name}\"")).with_help(help)
+    Error::needs_person(format!("{owner} has no column \"{name}\""))
+        .with_public_cause(format!("{owner} lacks a column that the job or a record names"))
+        .with_help(help)
 }
 
 /// Each row is an index, one of its columns in order, and whether that is primary, unique and NOT NULL.

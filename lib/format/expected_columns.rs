@@ -65,7 +65,7 @@ impl ExpectedColumns {
             return Ok(());
         }
         let fault = if is_record || header.is_empty() { "there is no header with" } else { "the header differs from" };
-        Err(Error::bad_record(format!("{fault} `{KEY}`: {}", lists.join("; "))).with_help(format!(
+        Err(Error::bad_record(format!("{fault} `{KEY}`: {}", lists.join("; "))).with_public_cause(format!("{fault} `{KEY}`")).with_help(format!(
             "have the file sent with the agreed columns, or change `{KEY}`; if the header comes later, set `skip_rows`"
         )))
     }

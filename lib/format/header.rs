@@ -125,6 +125,7 @@ pub fn confirm(
         return confirm_first_record(&rows[header..], has_header);
     };
     Err(Error::bad_record(format!("the first row, {}, {doubt}", excerpt(shown)))
+        .with_public_cause(format!("the first row {doubt}"))
         .with_help(format!("under [source.csv], {help}")))
 }
 

@@ -156,7 +156,7 @@ impl SourceState<'_> {
         }
         let [was, is] = [stored, present].map(|source| in_words(source.unwrap_or("a source with no watermark")));
         let option = if self.name == MAIN_SOURCE { String::new() } else { format!(" --source {}", self.name) };
-        Err(Error::needs_person(format!("its state belongs to {was}, but its source is now {is}")).with_help(format!(
+        Err(Error::needs_person(format!("its state belongs to {was}, but its source is now {is}")).with_public_cause("its state belongs to another source").with_help(format!(
             "change the source back, or say where the new one starts: `tidepoll watermark reset {}{option} --to start` \
              (or `now`, or a value)",
             self.job.name

@@ -3,7 +3,7 @@
 use sqlx::postgres::PgDatabaseError;
 use tidepoll_base::error::{Class, Error};
 
-use crate::failure::class_of_state;
+use crate::failure::{class_of_state, public_cause};
 use crate::write::{keys, refusal};
 
 /// `None` for an error that quotes no row.
@@ -17,7 +17,7 @@ pub fn without_values(error: &sqlx::Error) -> Option<Error> {
     } else if class != Class::BadRecord {
         return None;
     }
-    Some(Error::bad_record(match state {
+    let refused = Error::bad_record(match state {
         "22P02" if message.contains(keys::MARK) => keys::MERGED.to_owned(),
         "22P02" | "22P03" | "22007" => "the value is not valid for the column's type".to_owned(),
         "22003" | "22008" | "22009" | "22015" => "the value is out of range for the column's type".to_owned(),
@@ -27,5 +27,6 @@ pub fn without_values(error: &sqlx::Error) -> Option<Error> {
         _ if state.starts_with("22") => format!("the value cannot be stored (SQLSTATE {state})"),
         // A constraint's message has only names. The values are in its detail.
         _ => message.to_owned(),
-    }))
+    });
+    Some(refused.with_public_cause(public_cause(Some(state))))
 }

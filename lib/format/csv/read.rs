@@ -84,7 +84,7 @@ impl CsvParser {
                 None => usual,
             };
             return Fit::No(
-                Error::bad_record(format!("{count} {fields}, but {against} {header_width}")).with_help(help),
+                Error::bad_record(format!("{count} {fields}, but {against} {header_width}")).public().with_help(help),
             );
         }
         match filled > names.len() {
@@ -155,7 +155,7 @@ impl CsvParser {
         let dialect = self.layout.dialect;
         let (end, fault) = match dialect.split(view, start, &mut self.cells) {
             Row::Whole(next) if self.swallows_rows(&view.text[start..next]) => {
-                let error = Error::bad_record("a quote opens a cell that would swallow the rows below it").with_help(
+                let error = Error::bad_record("a quote opens a cell that would swallow the rows below it").public().with_help(
                     "under [source.csv], set quote = \"\" if quotes are ordinary characters, or quote = '\"' if the cell does span these lines",
                 );
                 return Some((view.line(start)?.1, Some(error)));
@@ -165,7 +165,7 @@ impl CsvParser {
             Row::Unclosed => (view.text.len(), "a quote is never closed"),
             Row::Stray(at) => (view.line(at)?.1, "text follows a closing quote"),
         };
-        let error = Error::bad_record(fault).with_help(
+        let error = Error::bad_record(fault).public().with_help(
             "double each quote inside a quoted cell; or, under [source.csv], set escape = '\\' or quote = \"\"",
         );
         // One stray quote must not take good rows with it: if the next line is a row, reading goes on there.

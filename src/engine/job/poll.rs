@@ -421,7 +421,9 @@ impl Job {
         let gone = self.state.job_reading(source, |name| !siblings.contains(name)).await?;
         let (new, source) = (&self.settings.job, crate::state::source::in_words(source));
         Ok(gone.map(|old| {
-            Error::needs_person(format!("it has no state yet, but job \"{old}\", which is gone, has state for {source}")).with_help(format!(
+            Error::needs_person(format!("it has no state yet, but job \"{old}\", which is gone, has state for {source}"))
+                .with_public_cause(format!("it has no state yet, but job \"{old}\", which is gone, has state for its source"))
+                .with_help(format!(
                 "if the job was renamed, run `tidepoll state rename {old} {new}`; to start afresh, run `tidepoll state forget {old}`"
             ))
         }))

@@ -247,6 +247,7 @@ impl TableWriter {
         Err(Error::needs_person(format!(
             "{now} rows would replace the {before} of table {location}, which loses more than {most}%, so the table stays as it was"
         ))
+        .public()
         .with_help(format!(
             "fix the source; if the rows are meant to be gone, run `tidepoll trigger {} --allow-deletes`",
             self.plan.job

@@ -110,7 +110,7 @@ impl Sequence {
                 "rename the file, or leave it out with `include` or `exclude`".to_owned(),
             ),
         };
-        Some(Error::needs_person(message).with_help(help))
+        Some(Error::needs_person(message).public().with_help(help))
     }
 
     fn due_text(&self) -> String {

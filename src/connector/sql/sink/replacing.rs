@@ -49,6 +49,7 @@ impl Upkeep {
              stays as it was",
             table.name()
         ))
+        .public()
         .with_help(format!(
             "fix the file or the source; if the rows are meant to be gone, run `tidepoll trigger {} --allow-deletes`",
             plan.job

@@ -90,6 +90,7 @@ impl<'a> Comparing<'a> {
         Err(Error::needs_person(format!(
             "{count} of {of} rows are gone from {origin}, which is more than max_deletes ({most}%), so none was deleted"
         ))
+        .public()
         .with_help(format!("if they are meant to be gone, run `tidepoll trigger {job} --allow-deletes`")))
     }
 }
