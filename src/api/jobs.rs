@@ -8,6 +8,7 @@ use axum::http::{StatusCode, header};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use futures_util::StreamExt;
+use serde::Serialize;
 use tidepoll_base::error::Error;
 
 use super::access::Api;
@@ -16,21 +17,34 @@ use super::request::{Job, Parameters};
 use super::who::{Person, Who};
 use crate::connector::audit::Audited;
 use crate::control::letters::Chosen;
+use crate::control::masked_watermark::HasWatermarks;
+use crate::control::viewer::ForViewer;
 use crate::control::views::{Explained, LettersCounted, LettersHandled, Paused, ResetOutcome, Triggered};
 use crate::state::letters::Action;
 
 const MAX_LETTERS: usize = 1000;
 
 pub async fn list(State(api): State<Api>, person: Person) -> Answer<Response> {
-    Ok(person.show(api.control.statuses().await?))
+    let mut jobs = api.control.statuses().await?;
+    api.control.withhold_masked(person.role, jobs.as_mut_slice()).await?;
+    Ok(person.show(jobs))
 }
 
 pub async fn show(State(api): State<Api>, Job(job): Job, person: Person) -> Answer<Response> {
-    Ok(person.show(api.control.status(&job).await?))
+    show_one(&api, &person, api.control.status(&job).await?).await
 }
 
-pub async fn watermark(Job(job): Job, person: Person, given: Parameters) -> Answer<Response> {
-    Ok(person.show(job.watermark(&given.source()?).await?))
+async fn show_one<T: HasWatermarks + ForViewer + Serialize>(
+    api: &Api,
+    person: &Person,
+    mut answer: T,
+) -> Answer<Response> {
+    api.control.withhold_masked(person.role, std::slice::from_mut(&mut answer)).await?;
+    Ok(person.show(answer))
+}
+
+pub async fn watermark(State(api): State<Api>, Job(job): Job, person: Person, given: Parameters) -> Answer<Response> {
+    show_one(&api, &person, job.watermark(&given.source()?).await?).await
 }
 
 pub async fn reset(
@@ -47,7 +61,7 @@ pub async fn reset(
 }
 
 pub async fn history(State(api): State<Api>, Job(job): Job, person: Person, given: Parameters) -> Answer<Response> {
-    Ok(person.show(api.control.positions(&job, &given.source()?).await?))
+    show_one(&api, &person, api.control.positions(&job, &given.source()?).await?).await
 }
 
 pub async fn explain(State(api): State<Api>, Job(job): Job, given: Parameters) -> Answer<Json<Explained>> {

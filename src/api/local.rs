@@ -15,7 +15,7 @@ use super::jobs::to_the_end;
 use super::problem::Answer;
 use super::request::Parameters;
 use super::who::Who;
-use crate::control::actions::Refusal;
+use crate::control::actions::{OLD_NAME, Refusal};
 use crate::control::views::{AuditStep, Preview};
 use crate::state::actions::StoredAction;
 
@@ -82,7 +82,7 @@ async fn audit(State(api): State<Api>, Who(who): Who, given: Parameters) -> Answ
     tokio::spawn(async move {
         let progress = |rows, of| drop(steps.try_send(AuditStep::Read { rows, of }));
         let line = StoredAction::new(&who, "audit", Some(job.name())).with_flag("repair", repairs);
-        let refusal = if repairs { Refusal::AtAnyTime } else { Refusal::BeforeAnyEffect };
+        let refusal = Refusal::of_audit(&job);
         let last = tokio::select! {
             () = steps.closed() => return,
             result = api.control.recorded(line, refusal, api.control.audit(&job, repairs, &progress)) => result.map_or_else(
@@ -106,6 +106,7 @@ async fn trigger(State(api): State<Api>, Who(who): Who, given: Parameters) -> An
     if job.config().is_err() || job.state.is_paused().await? {
         return Ok(Json(()));
     }
+    api.control.refuse_while_once_runs(&job).await?;
     let line = StoredAction::new(&who, "trigger", Some(job.name()));
     let line = line.with_flag("allow_deletes", allows_deletes).with_flag("allow_gap", allows_gap);
     let allow = async {
@@ -127,7 +128,7 @@ async fn export(State(api): State<Api>) -> Body {
 
 async fn rename(State(api): State<Api>, Who(who): Who, given: Parameters) -> Answer<Json<()>> {
     let (old, new): (String, String) = (given.required("old")?, given.required("new")?);
-    let line = StoredAction::new(&who, "rename", Some(&new)).with("old", &old);
+    let line = StoredAction::new(&who, "rename", Some(&new)).with(OLD_NAME, &old);
     let change =
         async move { api.control.recorded(line, Refusal::BeforeAnyEffect, api.control.rename(&old, &new)).await };
     Ok(Json(to_the_end(change).await?))

@@ -14,6 +14,7 @@ use super::problem::Answer;
 use super::request::{Job, Parameters};
 use super::server::Caller;
 use super::who::Person;
+use crate::control::actions::Refusal;
 use crate::control::tokens::{self, PLAIN_NAME};
 use crate::state::actions::{BegunAction, Ending, StoredAction};
 
@@ -49,9 +50,10 @@ pub async fn record(
     }
     // Several people may share the plain token, so its name says little.
     if let Some(Caller::Network(address)) = parts.extensions.get::<Caller>().filter(|_| person.name == PLAIN_NAME) {
-        line = line.with("address", address.ip());
+        line = line.with_reserved("address", address.ip());
     }
-    let may_fail_midway = given.flag("repair")?;
+    let audited = job.as_deref().filter(|_| change.action == "audit");
+    let may_fail_midway = audited.is_some_and(|job| Refusal::of_audit(job) == Refusal::AtAnyTime);
 
     let begun = api.control.state().begin_action(line).await?;
     let response = next.run(Request::from_parts(parts, body)).await;

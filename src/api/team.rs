@@ -18,7 +18,9 @@ pub async fn me(person: Person) -> Response {
 
 pub async fn actions(State(api): State<Api>, person: Person, given: Parameters) -> Answer<Response> {
     let (jobs, newest) = (given.texts("job")?, given.flag("newest")?);
-    Ok(person.show(api.control.actions(&jobs, span(&given)?, limit(&given)?, newest).await?))
+    let mut lines = api.control.actions(&jobs, span(&given)?, limit(&given)?, newest).await?;
+    api.control.withhold_masked(person.role, lines.as_mut_slice()).await?;
+    Ok(person.show(lines))
 }
 
 pub async fn tokens(State(api): State<Api>) -> Answer<Json<Vec<NamedToken>>> {

@@ -247,13 +247,7 @@ pub async fn state(places: &Places, command: State) -> Result<()> {
             let state = session::own(&places.state, true).await?;
             let line = StoredAction::new(&system_user(), IMPORT, None).into_done()?;
             let entries = state.import(tokio::io::BufReader::new(tokio::io::stdin()), line).await?;
-            let names: Vec<String> = state.named_tokens().await?.into_iter().map(|token| token.name).collect();
-            if !names.is_empty() {
-                output::warn(format!(
-                    "these tokens came with the export, and work: {}\n  help: revoke any that was revoked after the export was made",
-                    names.join(", ")
-                ));
-            }
+            warn_of_tokens(&state, "came with the export", "the export was made").await?;
             changed(places, &format!("imported {} entries", output::number(entries)))
         }
         State::Repair => repair(places).await,
@@ -266,6 +260,18 @@ pub async fn state(places: &Places, command: State) -> Result<()> {
             changed(places, &format!("forgot job \"{job}\""))
         }
     }
+}
+
+/// A state that has gone back in time has forgotten the revokes since then.
+async fn warn_of_tokens(state: &crate::state::State, source: &str, since: &str) -> Result<()> {
+    let names: Vec<String> = state.named_tokens().await?.into_iter().map(|token| token.name).collect();
+    if !names.is_empty() {
+        output::warn(format!(
+            "these tokens {source}, and work: {}\n  help: revoke any that was revoked after {since}",
+            names.join(", ")
+        ));
+    }
+    Ok(())
 }
 
 async fn repair(places: &Places) -> Result<()> {
@@ -288,10 +294,11 @@ async fn repair(places: &Places) -> Result<()> {
     }
     output::warn(format!(
         "what a job delivered after that may be delivered again, and a SQL sink that is ahead blocks and says so. \
-         What only the state held since then is lost: queued messages, open groups and windows, dead letters and resets. \
+         What only the state held since then is lost: queued messages, open groups and windows, dead letters, resets and actions. \
          The damaged log is kept in {}",
         kept.display()
     ));
+    warn_of_tokens(&state, "are in the last good commit", "that commit").await?;
     changed(places, "went back to the last good commit")
 }
 

@@ -52,7 +52,7 @@ impl Session {
                     loaded.add_unlisted(&state.catalog().await?.into_iter().map(|(name, _)| name).collect::<Vec<_>>());
                 }
                 let control = Control::for_command(state, loaded);
-                let alone = !control.has_nodes().await?;
+                let alone = !control.state().has_daemons().await?;
                 Ok(Self { client: Client::in_process(Api::new(control).local()).await?, alone })
             }
         }

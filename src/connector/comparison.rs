@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 pub const REQUESTS: &[u8] = b"comparison-requests";
 /// Counts the times that a comparison was allowed past `max_deletes`.
 pub const ALLOWANCES: &[u8] = b"comparison-allowances";
+/// The names of the watermark's columns, where they depend on the table.
+pub const CHOSEN_WATERMARK: &[u8] = b"chosen-watermark";
 /// A `Compared`. Like all under `keys::KEPT`, it outlives a reset.
 pub const LAST: &[u8] = b"~kept/last-comparison";
 /// Since when a small table has been empty, while its deletes are held back.

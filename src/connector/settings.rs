@@ -41,6 +41,11 @@ pub trait SourceSettings: Debug + Send + Sync + 'static {
         Err(no_range("only a table, a folder or an API with a watermark has one"))
     }
 
+    /// The fields whose values its watermark may be. `None` if its table decides, as `comparison::CHOSEN_WATERMARK` then tells.
+    fn watermark_fields(&self) -> Option<Vec<String>> {
+        Some(Vec::new())
+    }
+
     /// The field of each record that is its watermark, if one is.
     fn watermark_field(&self) -> Option<&str> {
         None

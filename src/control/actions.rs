@@ -8,16 +8,19 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tidepoll_base::error::{Class, Result};
 
-use super::Control;
-use crate::job_file::Selection;
+use super::{Control, Entry};
+use crate::job_file::{JobConfig, Selection};
 use crate::state::actions::{Ending, StoredAction};
 
-/// The details that can hold no record's content, apart from watermarks. A viewer gets only the names of the others.
+/// The details that can hold no record's content. Of the others, apart from watermarks, a viewer gets only the names.
 #[rustfmt::skip]
-const PUBLIC_DETAILS: [&str; 17] = [
-    "address", "allow_deletes", "allow_gap", "cancel", "count", "from", "id", "name", "old", "previous", "records", "repair",
-    "role", "sink", "source", "to", "wait",
+const PUBLIC_DETAILS: [&str; 15] = [
+    "address", "allow_deletes", "allow_gap", "cancel", "count", "id", "name", OLD_NAME, "records", "repair", "role", "selection",
+    "sink", "source", "wait",
 ];
+const WATERMARK_DETAILS: [&str; 3] = ["from", "previous", "to"];
+/// The detail of a rename that holds the job's former name.
+pub const OLD_NAME: &str = "old";
 
 /// Something that a person changed.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -34,13 +37,17 @@ pub struct ActionLine {
     pub detail: String,
     #[serde(skip)]
     pub public_detail: String,
+    #[serde(skip)]
+    pub detail_without_watermarks: String,
 }
 
 impl From<StoredAction> for ActionLine {
     fn from(line: StoredAction) -> Self {
         let detail = describe(&line, |_| true);
-        let public_detail = describe(&line, |name| PUBLIC_DETAILS.contains(&name));
-        Self { at: line.at, who: line.who, action: line.action, job: line.job, detail, public_detail }
+        let public_detail = describe(&line, |name| PUBLIC_DETAILS.contains(&name) || WATERMARK_DETAILS.contains(&name));
+        let detail_without_watermarks = describe(&line, |name| PUBLIC_DETAILS.contains(&name));
+        let StoredAction { at, who, action, job, .. } = line;
+        Self { at, who, action, job, detail, public_detail, detail_without_watermarks }
     }
 }
 
@@ -67,6 +74,13 @@ pub enum Refusal {
     BeforeAnyEffect,
     /// Any error may come after a part of the work.
     AtAnyTime,
+}
+
+impl Refusal {
+    /// An audit that fails has still noted that in the job's status, and may have raised an alert or repaired rows.
+    pub fn of_audit(job: &Entry) -> Self {
+        if job.config().is_ok_and(JobConfig::can_be_audited) { Self::AtAnyTime } else { Self::BeforeAnyEffect }
+    }
 }
 
 impl Control {
@@ -97,11 +111,12 @@ impl Control {
         limit: usize,
         newest: bool,
     ) -> Result<Vec<ActionLine>> {
-        let (selection, mut chosen) = (Selection(words.to_vec()), HashMap::new());
+        let (selection, mut chosen) = (Selection(words.to_vec()), HashMap::<String, bool>::new());
         let is_chosen = |job: &str| !selection.of(&[(job, job.split_once('.').map(|(family, _)| family))]).is_empty();
-        let is_wanted = |line: &StoredAction| match &line.job {
-            Some(job) => *chosen.entry(job.clone()).or_insert_with(|| is_chosen(job)),
-            None => words.is_empty(),
+        let is_wanted = |line: &StoredAction| {
+            let former = line.details.iter().filter(|(name, _)| name == OLD_NAME).map(|(_, job)| job);
+            words.is_empty()
+                || line.job.iter().chain(former).any(|job| *chosen.entry(job.clone()).or_insert_with(|| is_chosen(job)))
         };
         let lines = self.state.actions(ids.clone(), limit, newest, is_wanted).await?;
         // A slip in a name must not look like a job that nobody has touched.

@@ -70,9 +70,7 @@ impl Control {
             return Err(paused(name));
         }
         let runner = self.runner(job)?;
-        if self.mode == Mode::Once {
-            return Err(Error::needs_person("`tidepoll run --once` holds the state").with_help("wait for it to end"));
-        }
+        self.refuse_while_once_runs(job).await?;
         job.config()?;
         if allows_gap {
             self.allow_gap(job).await?;
@@ -89,6 +87,18 @@ impl Control {
             None => Some(relay::poll(&self.state, name).await?),
         };
         Ok(Triggered { job: name.to_owned(), outcome })
+    }
+
+    /// No poll would follow a trigger, and its allowances would be left for a later run that nobody has looked at.
+    pub async fn refuse_while_once_runs(&self, job: &Entry) -> Result<()> {
+        if self.mode == Mode::Once {
+            return Err(Error::needs_person("`tidepoll run --once` holds the state").with_help("wait for it to end"));
+        }
+        if self.state.is_clustered() && job.held().is_none() && self.state.is_held_by_once(job.name()).await? {
+            return Err(Error::needs_person(format!("`tidepoll run --once` holds job \"{}\"", job.name()))
+                .with_help("wait for it to end; if it was killed, run it again"));
+        }
+        Ok(())
     }
 
     /// Has the job's next poll compare its table, if it is one that does. `allows_deletes` is for its sinks too.

@@ -11,6 +11,7 @@ mod inspect;
 pub mod last_audit;
 pub mod letters;
 mod live;
+pub mod masked_watermark;
 mod query;
 pub mod relay;
 mod sources;
@@ -29,7 +30,6 @@ use std::time::Duration;
 use parking_lot::RwLock;
 use tidepoll_base::error::{Error, Result};
 use tidepoll_config::Secret;
-use tidepoll_store::{KeyRange, keys};
 use tokio::sync::{mpsc, oneshot};
 
 pub use self::audit::AuditSeries;
@@ -179,11 +179,6 @@ impl Control {
         };
         let _ = self.reloads.get().ok_or_else(none)?.send(request).await;
         outcome.await.map_err(|_| Error::outage("the daemon is stopping"))?
-    }
-
-    /// Whether any node of a cluster is listed. One that has died stays listed until another sees that.
-    pub async fn has_nodes(&self) -> Result<bool> {
-        Ok(self.state.is_clustered() && !self.state.root().scan(&KeyRange::prefix(keys::NODES), 1).await?.is_empty())
     }
 
     pub async fn is_ready(&self) -> bool {

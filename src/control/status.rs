@@ -7,7 +7,7 @@ use tidepoll_store::{KeyRange, keys};
 
 use super::expectation::Expectation;
 use super::views::{JobStatus, Phase};
-use super::{Control, Entry, Mode, backfill, last_audit, sources};
+use super::{Control, Entry, Mode, backfill, last_audit, sources, viewer};
 use crate::connector::comparison;
 use crate::job_file::JobConfig;
 use crate::stage::sql;
@@ -75,6 +75,12 @@ impl Control {
         let last_audit = last_audit::load(job).await?;
         let holidays = config.and_then(|config| config.holidays.as_ref()?.notice());
         let faults = last_audit::notices(last_audit.as_deref().unwrap_or_default());
+        let public_notices: Vec<String> = [&unselected, &unfinished, &late, &holidays]
+            .into_iter()
+            .flatten()
+            .chain(stored.notices.iter().filter(|notice| viewer::is_public(notice)).map(|notice| &notice.text))
+            .cloned()
+            .collect();
         Ok(JobStatus {
             name: job.name().to_owned(),
             state,
@@ -92,12 +98,12 @@ impl Control {
             next_poll: shown.next_poll.filter(|_| !stored.paused),
             lag_seconds: behind_since.map(|since| (now - since).num_milliseconds().max(0) as f64 / 1000.0),
             late: late.is_some(),
-            public_notices: [&unselected, &unfinished, &late, &holidays].into_iter().flatten().cloned().collect(),
+            public_notices,
             notices: [stale, unselected, unfinished, late, holidays]
                 .into_iter()
                 .flatten()
                 .chain(faults)
-                .chain(stored.notices)
+                .chain(stored.notices.into_iter().map(|notice| notice.text))
                 .chain(joins.notices)
                 .collect(),
             method: stored.method,

@@ -9,12 +9,20 @@ use super::tokens::RevokedToken;
 use super::views::{Backfill, History, JobStatus, SourceStatus, Watermark};
 use crate::connector::audit::Audited;
 use crate::state::history::HistoryLine;
-use crate::state::job::Position;
+use crate::state::job::{Notice, Position};
 use crate::state::source::Reset;
 
 const HELP: &str = "an operator or an admin sees the whole error, and its fix";
 /// For an error that was stored without a public message.
 const WITHHELD: &str = "the cause is withheld from viewers";
+
+/// The notices that name only files, tables, columns and queues: of pending deletes or an empty file, of a dropped column, of an
+/// attachment that is gone, and of a stream that was made anew.
+const PUBLIC_TOPICS: [&str; 4] = ["empty", "dropped", "lost", "removed"];
+
+pub(super) fn is_public(notice: &Notice) -> bool {
+    PUBLIC_TOPICS.contains(&notice.topic.as_str())
+}
 
 pub trait ForViewer {
     fn for_viewer(self) -> Self;
@@ -153,7 +161,15 @@ impl ForViewer for HistoryLine {
 impl ForViewer for ActionLine {
     fn for_viewer(self) -> Self {
         let Self { at, who, action, job, public_detail, .. } = self;
-        Self { at, who, action, job, detail: public_detail, public_detail: String::new() }
+        Self {
+            at,
+            who,
+            action,
+            job,
+            detail: public_detail,
+            public_detail: String::new(),
+            detail_without_watermarks: String::new(),
+        }
     }
 }
 

@@ -10,7 +10,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tidepoll_base::error::{Class, Result};
 use tidepoll_store::codec::decode;
 use tidepoll_store::{Durability, KeyRange, Scope, Txn, keys};
@@ -20,6 +19,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::state::job::Nudge;
+use crate::state::nodes::Heartbeat;
 use crate::state::{State, random_hex};
 
 const BEAT: Duration = Duration::from_millis(500);
@@ -132,13 +132,6 @@ impl Leases {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-struct Heartbeat {
-    beats: u64,
-    /// The jobs that it is ready to be given.
-    jobs: BTreeSet<String>,
-}
-
 struct Peer {
     heartbeat: Heartbeat,
     changed_at: Instant,
@@ -248,7 +241,11 @@ impl Node {
         let mut txn = Txn::default();
         txn.save(
             keys::named(keys::NODES, &self.id),
-            &Heartbeat { beats: self.beats, jobs: self.offered.keys().cloned().collect() },
+            &Heartbeat {
+                beats: self.beats,
+                jobs: self.offered.keys().cloned().collect(),
+                is_once: self.kind == NodeKind::Once,
+            },
         );
         self.root.commit(txn, Durability::Logged).await?;
         if self.heard_at.elapsed() >= GIVE_UP_AFTER {

@@ -22,6 +22,8 @@ const KEEP: Duration = Duration::from_secs(400 * 86_400);
 const HOUR_NS: u64 = 3_600_000_000_000;
 /// What comes after so much of a line's details is only counted.
 const MAX_DETAIL_BYTES: usize = 4096;
+/// Further room for the result and the client's address, which a long list of options must not crowd out.
+const RESERVED_BYTES: usize = 1024;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StoredAction {
@@ -52,10 +54,18 @@ impl StoredAction {
     }
 
     #[must_use]
-    pub fn with(mut self, name: &str, value: impl ToString) -> Self {
-        let value = value.to_string();
+    pub fn with(self, name: &str, value: impl ToString) -> Self {
+        self.within(MAX_DETAIL_BYTES, name, value.to_string())
+    }
+
+    #[must_use]
+    pub fn with_reserved(self, name: &str, value: impl ToString) -> Self {
+        self.within(MAX_DETAIL_BYTES + RESERVED_BYTES, name, value.to_string())
+    }
+
+    fn within(mut self, limit_bytes: usize, name: &str, value: String) -> Self {
         let used: usize = self.details.iter().map(|(name, value)| name.len() + value.len()).sum();
-        if used + name.len() + value.len() > MAX_DETAIL_BYTES {
+        if used + name.len() + value.len() > limit_bytes {
             self.left_out += 1;
         } else {
             self.details.push((name.to_owned(), value));
@@ -97,7 +107,7 @@ pub struct BegunAction {
 impl BegunAction {
     #[must_use]
     pub fn with(self, name: &str, value: impl ToString) -> Self {
-        Self { line: self.line.with(name, value), ..self }
+        Self { line: self.line.with_reserved(name, value), ..self }
     }
 
     pub async fn end(self, ending: Ending) {

@@ -86,8 +86,16 @@ pub struct Stored {
     pub letter_changes: u64,
     pub paused: bool,
     pub report: Report,
-    pub notices: Vec<String>,
+    pub notices: Vec<Notice>,
     pub method: Option<String>,
+}
+
+/// What `Scope::set_notice` has stored.
+#[derive(Clone, Debug)]
+pub struct Notice {
+    /// Without the sink's name, which starts the topic of a sink's notice.
+    pub topic: String,
+    pub text: String,
 }
 
 /// A word to the node that runs a job, which hears it within about a second.
@@ -133,9 +141,18 @@ impl JobState {
             letter_changes: count(5)?,
             paused: values[2].is_some(),
             report: values[3].as_deref().map(decode).transpose()?.unwrap_or_default(),
-            notices: self.source_view().notices().await?,
+            notices: self.notices().await?,
             method: self.source_view().get(keys::METHOD).await?.map(|text| String::from_utf8_lossy(&text).into_owned()),
         })
+    }
+
+    async fn notices(&self) -> Result<Vec<Notice>> {
+        let entries = self.source_view().nested(keys::NOTICES).all(KeyRange::prefix([])).await?;
+        let notices = entries.iter().map(|(topic, text)| Notice {
+            topic: String::from_utf8_lossy(topic).rsplit('\0').next().unwrap_or_default().to_owned(),
+            text: String::from_utf8_lossy(text).into_owned(),
+        });
+        Ok(notices.collect())
     }
 
     pub async fn watermark(&self) -> Result<Option<String>> {

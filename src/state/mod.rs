@@ -10,6 +10,7 @@ pub mod job;
 pub mod letters;
 mod logins;
 mod migrate;
+pub mod nodes;
 mod open;
 pub mod queue;
 mod random;

@@ -39,6 +39,7 @@ fn an_error_keeps_its_place_and_loses_its_values() {
     site.put("schema.json", r#"{"additionalProperties": false}"#);
     let (row, named) = (format!("id,n\n{MARKER},x\n"), format!("{{\"{MARKER}\": 1}}\n"));
     let (cut, twice) = (format!("{{\"id\": 1}}\n{{\"id\": {MARKER}\n"), format!("{MARKER},{MARKER}\n1,2,3\n"));
+    let (ragged, other) = (format!("id,n\n1,x\n2,{MARKER},x\n"), format!("id,n,{MARKER}\n1,2,3\n"));
     let line = "a.csv, line 2";
     #[rustfmt::skip]
     let cases = [
@@ -47,8 +48,12 @@ fn an_error_keeps_its_place_and_loses_its_values() {
         ("validate", "a.jsonl", &named, transform("type = 'validate'\nschema = 'schema.json'"), "a.jsonl, line 1"),
         ("json", "a.jsonl", &cut, String::new(), "a.jsonl, line 2"),
         ("header", "a.csv", &twice, String::new(), "a.csv"),
-        ("duplicate", "a.csv", &row, table("taken"), line),
-        ("column", "a.csv", &row, table("numbers"), line),
+        ("duplicate", "a.csv", &row, table("taken"), "a.csv, line 2: the table has a row with that key already"),
+        ("column", "a.csv", &row, table("numbers"), "a.csv, line 2: a value does not fit"),
+        ("table", "a.csv", &row, table("absent"), "there is no table absent"),
+        ("field", "a.jsonl", &named, table("numbers"), "table numbers lacks a column"),
+        ("ragged", "a.csv", &ragged, String::new(), "a.csv, line 3: 3 fields, but the header has 2"),
+        ("agreed", "a.csv", &other, "csv.expect_columns = ['id', 'n']".to_owned(), "differs from `expect_columns`"),
         ("reply", "a.csv", &row, receiver.sink(), "a.csv, line 2: the HTTP server answered 422"),
         ("url", "a.csv", &row, by_field, "cannot connect to the HTTP server: Connection refused"),
         ("stderr", "a.csv", &row, command.to_owned(), "a.csv, line 2: the command failed (exit status: 65)"),
@@ -172,4 +177,62 @@ fn of_a_job_that_is_well_a_viewer_sees_all_that_an_admin_sees() {
         let path = path.replace("{job}", "job");
         assert_eq!(ask(&daemon, &viewer, "GET", &path).json(), daemon.get(&path).json(), "{path}");
     }
+}
+
+#[test]
+fn a_watermark_that_is_a_masked_value_is_withheld() {
+    const CARD: &str = "4111111111111";
+    let (site, database) = (Site::new(), Database::postgres());
+    database.sql(&format!(
+        "create table cards(pan bigint primary key); insert into cards values ({CARD}111);
+         create table people(id int primary key, pan bigint); insert into people values (7, {CARD}222)"
+    ));
+    let source = |keys: &str| format!("[source]\ntype = 'sql'\nurl = '{}'\n{keys}", database.reader_url);
+    let mask = |owner: &str, field: &str| {
+        format!(
+            "[[{owner}transform]]\ntype = 'fields'\nmask_key = '{}'\nmask = {{ {field} = 'hash' }}",
+            "k1".repeat(16)
+        )
+    };
+    let (rename, sink) = ("[[transform]]\ntype = 'fields'\nrename = { pan = 'card' }", "[[sink]]\ntype = 'stdout'");
+    let masks = mask("source.per_table.cards.", "pan") + "\n" + &mask("source.per_table.people.", "pan");
+    site.named_job("shop", &[MANUAL, &source("tables = ['*']"), &masks, sink]);
+    site.job(&[MANUAL, &source("table = 'people'\nwatermark = 'pan'"), rename, &mask("", "card"), sink]);
+    site.once();
+    let (daemon, viewer) = (site.daemon(), add_token(&site, "support", "viewer"));
+    let watermark = |job: &str| ask(&daemon, &viewer, "GET", &format!("/v1/jobs/{job}")).json()["watermark"].clone();
+    assert_eq!(
+        ["shop.cards", "shop.people", "job"].map(watermark),
+        [json!("(withheld)"), json!("7"), json!("(withheld)")]
+    );
+    assert_eq!(daemon.job("shop.cards")["watermark"], format!("{CARD}111"));
+
+    assert_eq!(daemon.post(&format!("/v1/jobs/job/backfill?from={CARD}000&to={CARD}200")).status, 202);
+    for job in ["shop.cards", "job"] {
+        assert_eq!(daemon.post(&format!("/v1/jobs/{job}/watermark/reset?to={CARD}000")).status, 200);
+    }
+    let seen = all_for(&daemon, &viewer, "shop.cards") + &all_for(&daemon, &viewer, "job");
+    assert!(!seen.contains(CARD) && seen.contains("to=(withheld) "), "{seen}");
+}
+
+#[test]
+fn a_viewer_is_told_of_a_gap_and_of_deletes_that_wait() {
+    let (site, database) = (Site::new(), Database::postgres());
+    database.sql(&format!(
+        "create table large(id text primary key); insert into large select '{MARKER}' || n from generate_series(1, 150) n;
+         create table small(id text primary key); insert into small values ('{MARKER}')"
+    ));
+    let source = format!("[source]\ntype = 'sql'\nurl = '{}'\ntables = ['*']", database.reader_url);
+    site.named_job("shop", &[MANUAL, &source, "[[sink]]\ntype = 'stdout'"]);
+    site.job(&[MANUAL, FROM_FOLDER, r"sequence = 'f(\d+)'", TO_FOLDER]);
+    site.put("in/f1.csv", csv([1]));
+    site.once();
+    database.sql(&format!("delete from large where id <> '{MARKER}1'; delete from small"));
+    site.put("in/f3.csv", csv([3]));
+    site.try_run(&["run", "--once"]).exits(1);
+    let (daemon, viewer) = (site.daemon(), add_token(&site, "support", "viewer"));
+    assert!(error_for(&daemon, &viewer, "job").contains("f3.csv: `sequence` has a gap"));
+    assert!(error_for(&daemon, &viewer, "shop.large").contains("149 of 150 rows are gone from large"));
+    let seen = all_for(&daemon, &viewer, "shop.small");
+    assert!(seen.contains("small is empty") && !seen.contains(MARKER), "{seen}");
 }

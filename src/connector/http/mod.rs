@@ -27,6 +27,10 @@ impl SourceSettings for HttpSource {
         source::ranged(self, context, range)
     }
 
+    fn watermark_fields(&self) -> Option<Vec<String>> {
+        Some(self.watermark.iter().cloned().collect())
+    }
+
     fn fixed_width(&self) -> Option<&FixedReading> {
         self.fixed.as_ref()
     }

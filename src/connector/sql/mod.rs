@@ -53,6 +53,10 @@ impl SourceSettings for SqlSource {
         source::ranged(self, context, range)
     }
 
+    fn watermark_fields(&self) -> Option<Vec<String>> {
+        (!self.may_lack_watermark).then(|| self.watermark.as_ref().map(|names| names.0.clone()).unwrap_or_default())
+    }
+
     fn watermark_field(&self) -> Option<&str> {
         self.watermark.as_ref()?.0.first().map(String::as_str).filter(|name| *name != "none")
     }

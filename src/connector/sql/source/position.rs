@@ -17,9 +17,8 @@ use super::plan::{Heights, Survey, TAIL_ROWS};
 use super::scale::end_of_tie;
 use super::settings::{Settings, Start};
 use super::skipped::SkippedRows;
-use super::stored::{
-    CHOSEN, Edge, FIRST_NOW, SAMPLE, SEEN, SETTLED, SETTLING, SKIPPED, SWEPT, Seen, Settled, UNCHANGED,
-};
+use super::stored::{Edge, FIRST_NOW, SAMPLE, SEEN, SETTLED, SETTLING, SKIPPED, SWEPT, Seen, Settled, UNCHANGED};
+use crate::connector::comparison::CHOSEN_WATERMARK;
 use crate::connector::source::ResetTo;
 
 pub struct TableReader {
@@ -189,7 +188,7 @@ impl TableReader {
             (names, _) => Some(format!("it goes by {}", names.join(", "))),
         };
         state.set_text(keys::METHOD.to_vec(), by.as_deref().filter(|_| self.settings.may_lack_watermark)).await?;
-        let before: Option<Vec<String>> = state.load(CHOSEN).await?;
+        let before: Option<Vec<String>> = state.load(CHOSEN_WATERMARK).await?;
         if before.as_ref() == Some(&catalog.watermark) {
             return Ok(false);
         } else if before.is_some() && !compares {
@@ -201,7 +200,7 @@ impl TableReader {
             [SETTLED, SETTLING, SWEPT, SAMPLE, UNCHANGED, keys::WATERMARK].into_iter().for_each(|key| txn.delete(key));
             [SEEN, SKIPPED].into_iter().for_each(|prefix| txn.clear(KeyRange::prefix(prefix)));
         }
-        txn.save(CHOSEN, &catalog.watermark);
+        txn.save(CHOSEN_WATERMARK, &catalog.watermark);
         state.commit(txn, Durability::Logged).await.map(|()| before.is_some())
     }
 

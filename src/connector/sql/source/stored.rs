@@ -28,8 +28,6 @@ pub const SKIPPED_ROWS: &[u8] = b"skipped/";
 pub const UNCHANGED: &[u8] = b"unchanged";
 /// Of a table without a key: a hash of its rows in order, and how many of them have succeeded.
 pub const WHOLE_SENT: &[u8] = b"whole-sent";
-/// The names of the watermark's columns, where they depend on the table.
-pub const CHOSEN: &[u8] = b"chosen-watermark";
 
 /// Where a scan starts, in the order of (watermark, key).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
