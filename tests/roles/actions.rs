@@ -167,7 +167,7 @@ fn a_repair_has_a_line_and_names_the_tokens_whose_revoke_it_may_have_undone() {
     site.run(&["token", "revoke", "bob"]);
     daemon.kill();
     let is_log = |file: &PathBuf| file.extension().is_some_and(|end| end == "log");
-    let log = files_under(&site.dir.join(".tidepoll")).into_iter().filter(is_log).max().unwrap();
+    let log = site.files(".tidepoll").into_iter().filter(is_log).max().unwrap();
     let (mut bytes, key) = (std::fs::read(&log).unwrap(), b"named-token/name/bob");
     let revoke = bytes.windows(key.len()).rposition(|window| window == key).unwrap();
     bytes[revoke] = b'!';
