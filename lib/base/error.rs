@@ -101,12 +101,19 @@ impl Error {
         self
     }
 
+    /// Adds a line to the help that it has.
+    #[must_use]
+    pub fn with_more_help(self, advice: impl fmt::Display) -> Self {
+        let own = self.help().map(|own| format!("{own}\n  help: ")).unwrap_or_default();
+        self.with_help(format!("{own}{advice}"))
+    }
+
     /// Adds the usual way out as the last line of the help. A caller that knows better may then use `with_other_way_out`.
     #[must_use]
-    pub fn with_way_out(mut self, advice: &str) -> Self {
-        let own = self.help().map(|own| format!("{own}\n  help: ")).unwrap_or_default();
-        (self.0.way_out_at, self.0.help) = (Some(own.len()), Some(own + advice));
-        self
+    pub fn with_way_out(self, advice: &str) -> Self {
+        let mut error = self.with_more_help(advice);
+        error.0.way_out_at = error.help().map(|help| help.len() - advice.len());
+        error
     }
 
     /// Puts `advice` in the place of the usual way out, if the error still has that.

@@ -46,7 +46,7 @@ export function show(status, jobs) {
   fill(byId("pause"), job.state === "paused" ? "Resume" : "Pause");
   fill(
     byId("trouble"),
-    job.last_error && notice(job.state === "blocked" ? "bad" : "warn", job.last_error, job.help),
+    job.last_error && notice(job.state === "blocked" ? "bad" : "warn", job.last_error, ...(job.help ?? "").split("\n  help: ")),
     ...concerns({ ...job, last_error: null }).map((text) => notice("warn", text)),
   );
   fill(byId("rate"), rates.chart(job.name));

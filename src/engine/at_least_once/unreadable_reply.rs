@@ -18,10 +18,9 @@ struct UnreadableReply {
 
 impl UnreadableReply {
     fn into_error(self, pass: &Pass<'_>) -> Error {
-        let own = self.help.map(|help| format!("{help}\n  help: ")).unwrap_or_default();
         let error = self.public_message.into_iter().fold(Error::needs_person(self.message), Error::with_public_cause);
-        error.with_help(format!(
-            "{own}the server may have taken these records, so nothing more is sent until `tidepoll trigger {}`, which \
+        self.help.into_iter().fold(error, Error::with_help).with_more_help(format!(
+            "the server may have taken these records, so nothing more is sent until `tidepoll trigger {}`, which \
              sends them again",
             pass.settings.job
         ))

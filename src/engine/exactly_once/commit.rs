@@ -30,10 +30,7 @@ impl OpenCommit<'_> {
         if !self.is_revocable || matches!(error.class(), Class::Superseded | Class::Fatal) {
             return error;
         }
-        let own = error.help().map(|own| format!("{own}\n  help: ")).unwrap_or_default();
-        error.with_help(format!(
-            "{own}nothing has landed since this sink's last commit, and the next try starts from there"
-        ))
+        error.with_more_help("nothing has landed since this sink's last commit, and the next try starts from there")
     }
 
     /// The commit of a pipeline's only lane carries the source's progress too.

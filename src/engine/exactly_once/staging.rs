@@ -179,14 +179,12 @@ impl ExactlyOnceLane<'_, '_> {
                 }
                 Some(error) if blocks && !self.letters.holds(sink_record.key) => {
                     if self.whole_from.is_some() {
-                        let own = error.help().map(|own| format!("{own}\n  help: ")).unwrap_or_default();
-                        let help = format!(
-                            "{own}nothing of this file or poll has landed: this sink takes all of it or none, and gets it \
-                             once this is fixed"
-                        );
+                        let help = "nothing of this file or poll has landed: this sink takes all of it or none, and gets it \
+                                    once this is fixed";
                         let class = error.class();
                         // Word it as an error of the whole file: that of a bad record would claim that the earlier rows landed.
-                        let error = work.blocked_at(sink_record, error.with_class(Class::NeedsPerson).with_help(help));
+                        let error =
+                            work.blocked_at(sink_record, error.with_class(Class::NeedsPerson).with_more_help(help));
                         return Ok(Flow::Blocked(error.with_class(class)));
                     }
                     let error = work.blocked_at(sink_record, error);

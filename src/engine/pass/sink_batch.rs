@@ -46,7 +46,7 @@ pub struct SinkBatch {
     pub is_followed: bool,
     /// The input and the part of each sink record that has become a dead letter.
     pub withdrawn: Mutex<BTreeSet<(usize, u32)>>,
-    blockers: Arc<Blockers>,
+    pub blockers: Arc<Blockers>,
 }
 
 /// One record for the sink, or one that a transform failed on.

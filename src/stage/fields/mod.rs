@@ -3,6 +3,7 @@
 
 pub mod cast;
 mod mask;
+mod mask_rule;
 pub mod settings;
 
 use std::borrow::Cow;

@@ -98,8 +98,7 @@ impl<'a> Attachments<'a> {
     /// Adds to the help for an unreadable attachment how to get past it.
     pub fn with_way_out(&self, file: &[u8], error: Error) -> Error {
         let Ok(Some(message)) = self.messages.describe(file) else { return error };
-        let own = error.help().map(|own| format!("{own}\n  help: ")).unwrap_or_default();
-        error.with_help(format!("{own}a mail cannot be fixed: to go on without it, take {message} out of the mailbox"))
+        error.with_more_help(format!("a mail cannot be fixed: to go on without it, take {message} out of the mailbox"))
     }
 
     /// How to read a text whose message names its charset, if neither the job nor the bytes say better.

@@ -28,6 +28,7 @@ fn queue(is_ordered: bool, keys: &str, batch_size: usize) -> SendQueue {
         masks: Default::default(),
         is_followed: false,
         withdrawn: Default::default(),
+        blockers: Default::default(),
     });
     let (mut queue, batching) = (SendQueue::new(is_ordered), Batching { limit: batch_size, earlier_request: None });
     (0..keys.len()).for_each(|index| queue.push(Slot { work: Arc::clone(&work), index, key: 0, batching }));
