@@ -112,7 +112,7 @@ fn a_senders_retry_is_passed_on_as_a_retry() {
 /// Sends a request for each ID at once, while the sink's first commit is held up. Gives the statuses in that order.
 fn send_behind_a_commit(site: &Site, sink: &str, body_of: impl Fn(i64) -> String + Sync) -> Vec<u16> {
     let gate = "encode_command = ['sh', '-c', 'touch \"$0/held\"; until [ -e \"$0/open\" ]; do sleep 0.02; done; cat'";
-    site.job(&[HOOK, TO_FOLDER, sink, &format!("{gate}, {:?}]", site.dir.join(""))]);
+    site.job(&[HOOK, TO_FOLDER, &format!("{gate}, {:?}]", site.dir.join("")), sink]);
     let mut daemon = site.daemon();
     let address = daemon.url.trim_start_matches("http://").to_owned();
     let send = |id: i64| {
@@ -158,4 +158,39 @@ fn a_record_that_a_shared_file_cannot_take_fails_its_own_request_only() {
     let mut written: Vec<i64> = site.text("out").lines().map(|line| line.parse().unwrap()).collect();
     written.sort_unstable();
     assert_eq!(written, Vec::from_iter((0..40).filter(|id| !is_bad(id))));
+}
+
+#[test]
+fn a_request_that_blocks_a_sink_fails_no_other_and_has_none_delivered_twice() {
+    let lines = "\n[[sink]]\ntype = 'file'\npath = 'lines'";
+    for other_sink in ["", lines] {
+        let (site, is_bad) = (Site::new(), |id: &i64| id % 10 == 3);
+        let body_of = |id: i64| format!("{{\"id\": {id}{}}}", if is_bad(&id) { ".5" } else { "" });
+        let statuses = send_behind_a_commit(&site, &format!("format = 'parquet'{other_sink}"), body_of);
+        assert_eq!(statuses, Vec::from_iter((0..40).map(|id| if is_bad(&id) { 503 } else { 200 })));
+        let good = Vec::from_iter((0..40).filter(|id| !is_bad(id)));
+        let source = "[source]\ntype = 'file'\npath = 'out'\nsettle = '0s'";
+        site.named_job("back", &[source, "[[sink]]\ntype = 'file'\npath = 'back'"]);
+        site.run(&["run", "--once", "back"]);
+        for folder in ["back"].into_iter().chain((other_sink == lines).then_some("lines")) {
+            let mut written = Vec::from_iter(site.records(folder).iter().filter_map(|record| record["id"].as_i64()));
+            written.sort_unstable();
+            assert_eq!(written, good, "{folder}");
+        }
+    }
+}
+
+#[test]
+fn a_bad_record_at_one_sink_gets_no_earlier_request_refused_that_a_block_at_another_has_held_back() {
+    let site = Site::new();
+    let body_of = |id: i64| match id {
+        20 => "{\"id\": 20.5}".to_owned(),
+        30 => "{\"id\": 30, \"other\": 1}".to_owned(),
+        _ => format!("{{\"id\": {id}}}"),
+    };
+    let sinks =
+        "format = 'csv'\ncsv = { columns = ['id'] }\n[[sink]]\ntype = 'file'\npath = 'lake'\nformat = 'parquet'";
+    let statuses = send_behind_a_commit(&site, sinks, body_of);
+    assert_eq!(Vec::from_iter((0..40).filter(|&id| statuses[id] != 200)), [20, 30], "{statuses:?}");
+    assert_eq!(statuses[20], 503);
 }

@@ -70,6 +70,12 @@ pub trait Source: Send {
         false
     }
 
+    /// Before each poll: whether each boundary must be committed before what follows is written, so that a failure shows which
+    /// request has caused it.
+    fn commits_each_request(&self) -> bool {
+        false
+    }
+
     /// Before each poll: whether that is only a retry of the parts that failed, and may leave out the others.
     fn set_retry(&mut self, _is_retry: bool) {}
 

@@ -3,7 +3,7 @@
 //! A request is held in memory only, so it is answered with success only once the state says that all its
 //! records have succeeded. On any other answer, the records are still the sender's.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,6 +33,8 @@ use crate::connector::source::{Chunk, Naming, Operable, Positions, Read, ResetTo
 
 /// The ID of the last request that has succeeded.
 const SUCCEEDED: &[u8] = b"succeeded";
+/// The ID of the last request of which some record has succeeded.
+const BEGUN: &[u8] = b"begun";
 /// How long a request waits for a job that is not polling: paused, standing by or backing off.
 const GRACE: Duration = Duration::from_secs(2);
 /// The bodies that are being read at once, and again those that have been parsed, unless one alone is larger.
@@ -69,7 +71,8 @@ pub fn build(config: &WebhookSource, context: &Context) -> Result<BuiltSource> {
         parsed: Arc::new(Semaphore::new(MEMORY_BYTES)),
         backlog: Mutex::default(),
     });
-    let source = Webhook { intake: Arc::clone(&intake), state: None, taken: VecDeque::new(), unread: VecDeque::new() };
+    let (state, taken, unread, suspects) = Default::default();
+    let source = Webhook { intake: Arc::clone(&intake), state, taken, unread, suspects };
     Ok(BuiltSource { source: Box::new(source), hook: Some(Arc::new(WebhookHook(intake))) })
 }
 
@@ -148,7 +151,7 @@ impl Hook for WebhookHook {
         if count == 0 {
             return Ok(HookAnswer::Delivered(0));
         }
-        let named = |(batch, first)| (Arc::new(batch), Arc::new(RecordNames { request, first }));
+        let named = |(batch, first)| (Arc::new(batch), Arc::new(RecordNames { id, request, first }));
         let (answer, answered) = oneshot::channel();
         {
             let mut backlog = intake.backlog.lock();
@@ -244,13 +247,16 @@ fn parse(
 }
 
 struct RecordNames {
+    id: u128,
     /// From the sender's idempotency key if there is one, so that its retry is passed on as a retry.
     request: u128,
     first: u64,
 }
 
 impl Positions for RecordNames {
-    fn advance(&self, _batch: &Batch, _records: Range<usize>, _txn: &mut Txn) {}
+    fn advance(&self, _batch: &Batch, _records: Range<usize>, txn: &mut Txn) {
+        txn.save(BEGUN, &self.id);
+    }
 
     fn name(&self, batch: &Batch, index: usize) -> Naming {
         let key = xxh3_128_with_seed(&self.request.to_be_bytes(), self.first + index as u64);
@@ -265,6 +271,29 @@ struct Webhook {
     taken: VecDeque<ParsedRequest>,
     /// The rest of the last of them.
     unread: VecDeque<Read>,
+    /// The IDs of the requests that a block has left without an answer, in order. Any of them may be its cause.
+    suspects: Vec<u128>,
+}
+
+impl Webhook {
+    /// Answers the suspects that cannot be read again without a duplicate: those whose commit recovery has just finished, and
+    /// one that has succeeded in part.
+    async fn answer_delivered_suspects(&mut self, state: &Scope) -> Result<()> {
+        let (last, begun) = (state.load::<u128>(SUCCEEDED).await?, state.load::<u128>(BEGUN).await?);
+        let count = self.suspects.iter().position(|id| Some(*id) == last).map_or(0, |place| place + 1);
+        let succeeded: HashSet<u128> = self.suspects[..count].iter().copied().collect();
+        let mut backlog = self.intake.backlog.lock();
+        for request in std::mem::take(&mut backlog.waiting) {
+            if succeeded.contains(&request.id) {
+                drop(request.answer.send(Ok(())));
+            } else if Some(request.id) == begun {
+                drop(request.answer.send(Err(stopped())));
+            } else {
+                backlog.waiting.push_back(request);
+            }
+        }
+        Ok(())
+    }
 }
 
 #[async_trait]
@@ -277,6 +306,10 @@ impl Source for Webhook {
         true
     }
 
+    fn commits_each_request(&self) -> bool {
+        !self.suspects.is_empty()
+    }
+
     fn watch(&mut self, wake: Arc<Notify>) {
         self.intake.backlog.lock().wake = Some(wake);
     }
@@ -285,6 +318,9 @@ impl Source for Webhook {
         // A poll that panicked was never closed.
         self.taken.clear();
         self.unread.clear();
+        if !self.suspects.is_empty() {
+            self.answer_delivered_suspects(state).await?;
+        }
         self.state = Some(state.clone());
         self.intake.backlog.lock().polling = true;
         Ok(())
@@ -324,15 +360,26 @@ impl Source for Webhook {
         (self.state, self.unread) = Default::default();
         let mut backlog = self.intake.backlog.lock();
         backlog.polling = false;
+        let has_committed_each = !std::mem::take(&mut self.suspects).is_empty();
         match failure {
             // The watermark stops at the request that holds the bad record. The others get another poll.
             Some(error) if error.class() == Class::BadRecord => {
-                self.taken.pop_front().into_iter().for_each(|request| drop(request.answer.send(Err(error.clone()))));
-                self.taken.drain(..).rev().for_each(|request| backlog.waiting.push_front(request));
+                if let Some(request) = self.taken.pop_front() {
+                    drop(request.answer.send(Err(error.clone())));
+                }
+            }
+            // One request may cause a block, as with a value that does not fit its column. That throws away all that was staged,
+            // so the watermark stops at that request only if each has had a commit of its own.
+            Some(error) if error.class() == Class::NeedsPerson => {
+                if has_committed_each || self.taken.len() == 1 {
+                    self.taken.pop_front();
+                }
+                self.suspects = self.taken.iter().map(|request| request.id).collect();
             }
             // The cause is for the job's owner to read, not for its senders.
             _ => self.taken.clear(),
         }
+        self.taken.drain(..).rev().for_each(|request| backlog.waiting.push_front(request));
         if !backlog.waiting.is_empty() {
             backlog.wake.iter().for_each(|wake| wake.notify_one());
         }

@@ -155,8 +155,12 @@ impl<'a, 'p> ExactlyOnceLane<'a, 'p> {
 
     /// `is_latest` says that no other item waits behind it.
     async fn take(&mut self, item: Arc<Item>, is_latest: bool) -> Result<Flow> {
-        // Requests that have come during the last commit all go into the next.
-        let is_drained = matches!(item.body, Body::Drained) && (is_latest || !self.pass.takes_requests);
+        let is_drained = match item.body {
+            // Requests that have come during the last commit all go into the next.
+            Body::Drained => is_latest || !self.pass.takes_requests,
+            Body::Boundary => self.pass.commits_each_request,
+            _ => false,
+        };
         self.has_joined_file = false;
         match &item.body {
             Body::Records(records) => {

@@ -411,6 +411,7 @@ impl Pipeline {
             is_fed,
             is_at_rest: self.is_at_rest && !is_fed,
             takes_requests: !self.backs_off,
+            commits_each_request: self.source.commits_each_request(),
             stop,
             tracker: tracker.into(),
             keeps_outputs: of_records && !settings.keep_history.is_zero(),
@@ -462,7 +463,9 @@ impl Pipeline {
 
     /// Closes the source, and notes when the next pass is worth making. Gives why the job's claim is lost, if it is.
     async fn conclude(&mut self, pass: &Pass<'_>, has_ended: bool, is_open: bool, began: Instant) -> Option<Error> {
-        let mildest = self.backoffs().map(|backoff| &backoff.error).min_by_key(|error| severity(error)).cloned();
+        // Beside another failure, the watermark may have stopped before the bad record.
+        let rank = |error: &&Error| (severity(error), error.class() == Class::BadRecord);
+        let mildest = self.backoffs().map(|backoff| &backoff.error).min_by_key(rank).cloned();
         let worst = self.backoffs().map(|backoff| &backoff.error).max_by_key(|error| severity(error)).cloned();
         let ends_claim =
             worst.filter(|error| matches!(error.class(), Class::Superseded | Class::Fatal) || pass.scope.is_in_doubt());

@@ -63,6 +63,8 @@ pub struct Pass<'a> {
     pub is_at_rest: bool,
     /// Whether its source's boundaries end requests, whose senders wait for an answer.
     pub takes_requests: bool,
+    /// As `Source::commits_each_request`.
+    pub commits_each_request: bool,
     /// Nothing new is started once this is cancelled.
     pub stop: CancellationToken,
     pub tracker: tokio::sync::Mutex<Tracker>,
