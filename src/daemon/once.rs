@@ -131,8 +131,10 @@ impl JobRun {
             let Some(stop) = live.begin_poll() else { continue };
             job.hurry();
             let (config, work) = (entry.config()?, self.work);
+            let mut has_polled = false;
             let drain = async {
                 let polled = if work == Work::All { job.drain(&stop).await } else { engine::Outcome::default() };
+                has_polled = work == Work::All && polled.error.is_none() && !polled.is_cut_short(&stop);
                 if stop.is_cancelled() || polled.error.as_ref().is_some_and(|error| error.class() == Class::Fatal) {
                     return polled;
                 }
@@ -147,10 +149,10 @@ impl JobRun {
             self.total.delivered += outcome.delivered;
             self.total.filtered += outcome.filtered;
             self.total.dead_letters += outcome.dead_letters;
+            if has_polled {
+                entry.state.set_unfinished(false).await?;
+            }
             if !stop.is_cancelled() {
-                if work == Work::All && outcome.error.is_none() {
-                    entry.state.set_unfinished(false).await?;
-                }
                 self.total.error = outcome.error;
                 break;
             }

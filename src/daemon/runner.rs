@@ -233,7 +233,7 @@ impl Runner {
         if let Some(error) = outcome.error.as_ref().filter(|error| error.class() == Class::Fatal) {
             return Err(error.clone());
         }
-        if stop.is_cancelled() {
+        if outcome.is_cut_short(&stop) {
             return Ok(());
         }
         (pending.is_due, pending.is_asked) = (false, false);
@@ -245,7 +245,10 @@ impl Runner {
             }
         }
         if outcome.error.is_none() {
-            self.set_unfinished(pending, false).await?;
+            // A load that has asked for a further poll is not finished.
+            let goes_on = !pending.is_eager && (pending.is_due || wake.notified().now_or_never().is_some());
+            pending.is_due |= goes_on;
+            self.set_unfinished(pending, goes_on).await?;
             self.store_cron_time(pending).await?;
         }
         if !pending.waiters.is_empty() {

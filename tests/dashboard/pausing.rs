@@ -109,3 +109,30 @@ fn a_run_once_pays_the_poll_that_was_owed() {
     job.site.once();
     assert!(!says_so());
 }
+
+#[test]
+fn a_poll_that_is_stopped_with_its_last_record_in_flight_is_not_made_again() {
+    for source in ["[source]\ntype = 'tick'".to_owned(), format!("{FROM_FOLDER}watermark = 'none'")] {
+        let (site, receiver) = (Site::new(), Receiver::start());
+        let (is_waiting, is_released) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(false)));
+        let (waits, may_go) = (Arc::clone(&is_waiting), Arc::clone(&is_released));
+        receiver.answer(move |_| {
+            waits.store(true, SeqCst);
+            wait_until("the test to let the record go", || may_go.load(SeqCst));
+            Reply::status(200)
+        });
+        site.job(&["schedule = 'manual'", &source, &receiver.sink()]);
+        site.put("in/a.csv", csv([1]));
+        let daemon = site.daemon();
+        daemon.post("/v1/jobs/job/trigger");
+        wait_until("the record", || is_waiting.load(SeqCst));
+        std::thread::scope(|threads| {
+            threads.spawn(|| daemon.post("/v1/jobs/job/pause").status);
+            wait_until("the pause", || daemon.job("job")["state"] == "paused");
+            is_released.store(true, SeqCst);
+        });
+        wait_until("no poll to be owed", || daemon.job("job")["notices"] == serde_json::json!([]));
+        daemon.post("/v1/jobs/job/resume");
+        assert_eq!((daemon.job("job")["state"].as_str(), receiver.records().len()), (Some("idle"), 1));
+    }
+}

@@ -91,6 +91,7 @@ impl Pipeline {
             total.filtered += passed.filtered;
             total.dead_letters += passed.dead_letters;
             total.has_advanced |= passed.has_advanced;
+            total.is_whole = passed.is_whole && !may_load && !self.source.has_more();
             passed.broken.map_or(Ok(()), Err)?;
             if job.stop.is_cancelled() {
                 break;

@@ -123,6 +123,8 @@ pub(super) struct PassOutcome {
     pub filtered: u64,
     pub dead_letters: u64,
     pub has_advanced: bool,
+    /// Whether all that the source had has succeeded, so that a stop has left nothing undone.
+    pub is_whole: bool,
     /// Why the job's claim can no longer be used.
     pub broken: Option<Error>,
 }
@@ -360,7 +362,9 @@ impl Pipeline {
         self.is_retrying_part = is_open && self.down.is_some() && self.source.has_failed_in_part();
         let broken = self.conclude(&pass, has_ended, is_open, began).await;
         let (delivered, dead_letters) = (pass.commits.delivered.load(Relaxed), pass.commits.dead_letters.load(Relaxed));
-        PassOutcome { delivered, filtered: pass.commits.filtered.load(Relaxed), dead_letters, has_advanced, broken }
+        let is_whole = broken.is_none() && pass.shared.end.get().is_some_and(|&end| end <= durable);
+        let filtered = pass.commits.filtered.load(Relaxed);
+        PassOutcome { delivered, filtered, dead_letters, has_advanced, is_whole, broken }
     }
 
     fn update_blockers(&mut self, pass: &Pass<'_>) {

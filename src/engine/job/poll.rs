@@ -227,7 +227,7 @@ impl Job {
             .or_else(|| self.refusal.clone());
 
         // A poll that was cut short proves nothing about the trouble before it.
-        if outcome.error.is_some() || !stop.is_cancelled() || outcome.has_advanced {
+        if outcome.error.is_some() || !outcome.is_cut_short(stop) || outcome.has_advanced {
             let watermark = if outcome.has_advanced { self.own.watermark().await.unwrap_or_default() } else { None };
             self.report_sources(outcome.has_advanced).await;
             self.reporter.note_blockers(self.pipelines.iter().flat_map(|pipeline| &pipeline.blockers));
@@ -321,12 +321,18 @@ impl Job {
             JobContext { settings, claim, monitor, replays: &replays, reads_source, has_several_sources, wake, stop };
         let mut upstream = Upstream::AtRest { settled_micros: None };
         let mut settled = Vec::<(Arc<str>, Option<i64>)>::new();
+        // A step may defer records to a further round.
+        let mut is_whole = self.pipelines.iter_mut().flat_map(Pipeline::steps).next().is_none();
         let ran = feeding::run_first(&mut self.pipelines, &job).await;
         for (pipeline, ran) in self.pipelines.iter_mut().zip(ran).filter(|(pipeline, _)| pipeline.role != Role::Alerts)
         {
+            let has_work = pipeline.role == Role::Records || outcome.dead_letters > 0;
             let passed = match ran {
                 Some(passed) => passed,
-                None if stop.is_cancelled() => continue,
+                None if stop.is_cancelled() => {
+                    is_whole &= !has_work;
+                    continue;
+                }
                 None => {
                     pipeline.source.set_upstream(upstream);
                     settled.iter().for_each(|(source, micros)| pipeline.source.set_settled(source, *micros));
@@ -344,8 +350,10 @@ impl Job {
             outcome.filtered += passed.filtered;
             outcome.dead_letters += passed.dead_letters;
             outcome.has_advanced |= passed.has_advanced;
+            is_whole &= passed.is_whole || !has_work;
             passed.broken.map_or(Ok(()), Err)?;
         }
+        outcome.is_whole = is_whole;
         Ok(())
     }
 

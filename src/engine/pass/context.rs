@@ -89,6 +89,8 @@ pub struct Shared {
     /// The advice for a bad record, if a stage before or behind the pass has its own.
     pub way_out: OnceLock<&'static str>,
     pub blockers: Arc<Blockers>,
+    /// The place after the pass's last item, once the source has no more.
+    pub end: OnceLock<u64>,
     retry_at: Mutex<Option<Instant>>,
     had_marks: OnceCell<bool>,
     wrote_marks: AtomicBool,

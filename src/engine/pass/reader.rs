@@ -128,6 +128,8 @@ impl SourceReader<'_, '_> {
         } else if self.pass.is_at_rest {
             return Ok(true);
         }
+        // A stop leaves the step out, and the lanes then never reach this place.
+        self.pass.shared.end.get_or_init(|| sequencer.place + 1);
         sequencer.step(Body::Drained, Txn::default(), Some(mark_keys::of_rows_and_requests())).await;
         Ok(true)
     }
