@@ -8,6 +8,7 @@ mod past;
 mod pausing;
 mod queries;
 mod roles;
+mod truth;
 
 use crate::support::*;
 

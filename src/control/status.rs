@@ -53,6 +53,7 @@ impl Control {
         let is_delivering = polling.zip(monitor).is_some_and(|((_, before), monitor)| monitor.sent() > before);
         let last_delivery = if is_delivering && state == Phase::Running { Some(now) } else { report.last_delivery };
 
+        let blocked = config.is_err() || trouble.is_some_and(|trouble| trouble.blocked);
         let config = config.ok();
         let late = self.lateness(job, config, last_delivery).await?;
         let stale = shown.stale.map(|cause| format!("it runs on its last good settings: {cause}"));
@@ -98,6 +99,7 @@ impl Control {
             next_poll: shown.next_poll.filter(|_| !stored.paused),
             lag_seconds: behind_since.map(|since| (now - since).num_milliseconds().max(0) as f64 / 1000.0),
             late: late.is_some(),
+            blocked,
             public_notices,
             notices: [stale, unselected, unfinished, late, holidays]
                 .into_iter()

@@ -62,6 +62,7 @@ impl ForViewer for JobStatus {
             next_poll: self.next_poll,
             lag_seconds: self.lag_seconds,
             late: self.late,
+            blocked: self.blocked,
             notices,
             method: self.method,
             queue_depth: self.queue_depth,

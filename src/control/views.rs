@@ -72,6 +72,9 @@ pub struct JobStatus {
     pub lag_seconds: Option<f64>,
     /// Whether it has delivered nothing by the time that `expect` sets.
     pub late: bool,
+    /// Whether its error needs a person. Unlike `state`, it says so also while the job is paused or on another node.
+    #[serde(default)]
+    pub blocked: bool,
     /// What deserves a look but stops nothing, such as a job file that could not be reloaded.
     pub notices: Vec<String>,
     /// The notices that can hold no value, apart from those of audits.

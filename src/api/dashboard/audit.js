@@ -62,7 +62,7 @@ const run = (button, jobs, repair) => whileBusy(button, () => report(result, () 
 
 function findings(audit) {
   const { job, sink, source_rows, target_rows, examples, help } = audit;
-  const sizes = ` · ${amount(source_rows, "rows")} in the source, ${count(target_rows)} in the copy`;
+  const sizes = ` · ${amount(source_rows, "rows")} in the source, ${count(target_rows)} in the copy · ${new Date(audit.at).toLocaleString()}`;
   const faults = audit.missing + audit.extra + audit.different;
   return element(
     "div",

@@ -39,14 +39,14 @@ export function show(status, jobs) {
   if (api.may("operator")) letters.show(job);
   past.show(job);
   audit.show(job, jobs);
-  actions.show(job.name);
+  actions.show(job.name, reset.showHistory);
 
   fill(byId("job-name"), job.name);
   fill(byId("job-state"), stateBadge(job));
   fill(byId("pause"), job.state === "paused" ? "Resume" : "Pause");
   fill(
     byId("trouble"),
-    job.last_error && notice(job.state === "blocked" ? "bad" : "warn", job.last_error, ...(job.help ?? "").split("\n  help: ")),
+    job.last_error && notice(job.blocked ? "bad" : "warn", job.last_error, ...(job.help ?? "").split("\n  help: ")),
     ...concerns({ ...job, last_error: null }).map((text) => notice("warn", text)),
   );
   fill(byId("rate"), rates.chart(job.name));

@@ -7,6 +7,7 @@ import { amount, badge, byId, code, count, duration, element, fill, span } from 
 
 const MOST_SHOWN = 100;
 const WORST_FIRST = ["blocked", "retrying", "differs", "late", "troubled", "paused"];
+const CALM = ["idle", "running", "standby"];
 const table = byId("jobs");
 const opened = new Set();
 let rows = new Map();
@@ -26,11 +27,16 @@ const troubled = (job) => concerns(job).length > 0 || job.late || job.dead_lette
 
 /** The words that a filter finds a job by. Its badge shows the first. */
 function statesOf(job) {
-  const findings = [differs(job) && "differs", job.late && "late"].filter(Boolean);
-  return ["idle", "running", "standby"].includes(job.state) ? [...findings, job.state] : [job.state, ...findings];
+  // The state of a job that is paused, or on another node, does not say that it fails.
+  const failure = job.last_error && (job.blocked ? "blocked" : "retrying");
+  const findings = [failure, differs(job) && "differs", job.late && "late"].filter(Boolean);
+  return CALM.includes(job.state) ? [...findings, job.state] : [job.state, ...findings];
 }
 
-export const stateBadge = (job) => badge(statesOf(job)[0]);
+export function stateBadge(job) {
+  const [word] = statesOf(job);
+  return CALM.includes(word) && troubled(job) ? span("badge warn", word) : badge(word);
+}
 
 function rank(job) {
   const at = WORST_FIRST.findIndex((word) => (word === "troubled" ? troubled(job) : statesOf(job).includes(word)));
@@ -40,9 +46,10 @@ function rank(job) {
 export const worstFirst = (jobs) => jobs.toSorted((a, b) => rank(a) - rank(b));
 const sum = (jobs, field) => jobs.reduce((total, job) => total + job[field], 0);
 
-export function show(jobs, chosen) {
+/** `staleSince` is when `jobs` were fetched, if the daemon has not answered since. */
+export function show(jobs, chosen, staleSince) {
   if (chosen?.name !== last?.[1]?.name && location.hash) opened.add(chosen?.family);
-  last = [jobs, chosen];
+  last = [jobs, chosen, staleSince];
   const [filter, onlyTroubled] = [byId("filter").value.trim().toLowerCase(), byId("only-troubled").checked];
   const wanted = (job) => (job.name.toLowerCase().includes(filter) || statesOf(job).includes(filter)) && (!onlyTroubled || troubled(job));
   const lines = [...Map.groupBy(worstFirst(jobs.filter(wanted)), (job) => job.family ?? job)].flatMap(([family, members]) => {
@@ -62,7 +69,8 @@ export function show(jobs, chosen) {
   const stop = focused?.isConnected ? focused : table.querySelector("a");
   for (const { link } of rows.values()) link.tabIndex = link === stop ? 0 : -1;
 
-  summarise(jobs);
+  if (staleSince) showStale(staleSince);
+  else summarise(jobs);
   fill(byId("jobs-note"), note(jobs.length, lines.length));
 }
 
@@ -80,8 +88,8 @@ function summarise(jobs) {
   document.title = inTrouble ? `(${inTrouble}) tidepoll` : "tidepoll";
 }
 
-export function showUnreachable() {
-  fill(byId("summary"), span("bad", "The daemon does not answer, so this is out of date"));
+function showStale(since) {
+  fill(byId("summary"), span("bad", `Out of date: this is how things were at ${since.toLocaleString()}`));
   document.title = "(down) tidepoll";
 }
 
@@ -127,7 +135,7 @@ function update({ link, route, cells, second, message, checks }, { name, members
   const text = open ? null : concerns(job)[0];
   const isCopy = !isFamily && job.family && (job.can_be_audited || job.last_comparison);
   second.hidden = !text && !isCopy;
-  fill(message, text && span(job.state === "blocked" ? "bad" : "warn", isFamily ? `${job.name}: ${text}` : text));
+  fill(message, text && span(job.blocked ? "bad" : "warn", isFamily ? `${job.name}: ${text}` : text));
   fill(checks, ...(isCopy ? ["Compared ", ...lastComparison(job), " · Audited ", ...lastAudit(job)] : []));
 }
 

@@ -11,6 +11,7 @@ const REFRESH_MS_PER_JOB = 5;
 
 let jobs = [];
 let refreshes = 0;
+let fetchedAt, staleSince;
 /** Shown until a job is chosen. It stays, so that a button never acts on another job than the one that was seen. */
 let firstShown;
 
@@ -21,11 +22,12 @@ function draw() {
   const chosen = jobs.find(({ name }) => name === wanted);
   const [ofFamily] = table.worstFirst(jobs.filter(({ family }) => family === wanted));
   if (!chosen && ofFamily) return location.replace(`#${new URLSearchParams({ job: ofFamily.name })}`);
-  table.show(jobs, chosen);
+  table.show(jobs, chosen, staleSince);
   detail.show(chosen, jobs);
   byId("gone").hidden = Boolean(chosen) || wanted === undefined;
   fill(byId("gone"), `There is no job “${wanted}”. It may have been renamed or removed. Choose one from the list.`);
-  if (byId("signed-in").classList.contains("stale")) table.showUnreachable();
+  byId("signed-in").classList.toggle("stale", Boolean(staleSince));
+  if (!api.token.get()) document.title = "(signed out) tidepoll";
 }
 
 function showSignedIn(signedIn) {
@@ -60,14 +62,13 @@ async function refresh() {
     const failed = answer instanceof Error;
     fill(byId("connection"), failed && answer.status !== 401 ? `${answer.message} Trying again…` : null);
     if (answer.status === 401) return askForToken("The daemon does not accept that token.");
-    byId("signed-in").classList.toggle("stale", failed);
-    if (failed) table.showUnreachable();
+    if (failed) staleSince ??= fetchedAt ?? new Date();
     else {
-      jobs = answer;
+      [jobs, fetchedAt, staleSince] = [answer, new Date(), undefined];
       rates.sample(jobs);
       showSignedIn(true);
-      draw();
     }
+    draw();
     await new Promise((resolve) => setTimeout(resolve, Math.max(REFRESH_MS, jobs.length * REFRESH_MS_PER_JOB)));
   }
 }

@@ -50,8 +50,8 @@ async function fetchPage(until) {
 function item(line) {
   const { at, origin, stage, records, deletes, dead_letters, outputs } = line;
   const counts = [
-    records > deletes || !deletes ? ` ${amount(records - deletes, "records")} ` : " ",
-    deletes ? span("badge warn", amount(deletes, "deletes")) : null,
+    records > deletes || !deletes ? ` ${amount(records - deletes, "records")}` : null,
+    ...(deletes ? [" ", span("badge warn", amount(deletes, "deletes"))] : []),
     dead_letters ? span("bad", ` with ${amount(dead_letters, "dead letters")}`) : null,
   ];
   const written = outputs.length ? span("quiet", ` → ${outputs.join(", ")}`) : null;

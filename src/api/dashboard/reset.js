@@ -22,7 +22,7 @@ function withdraw() {
   clear(result);
 }
 
-async function showHistory() {
+export async function showHistory() {
   const history = await api.get(job, "watermark/history").catch(() => null);
   if (history?.job !== job) return;
   const line = ({ at, who, from, to }) => element("li", {}, code(from), " → ", code(to), ` · ${who} · ${new Date(at).toLocaleString()}`);
