@@ -126,11 +126,9 @@ fn a_poll_that_is_stopped_with_its_last_record_in_flight_is_not_made_again() {
         let daemon = site.daemon();
         daemon.post("/v1/jobs/job/trigger");
         wait_until("the record", || is_waiting.load(SeqCst));
-        std::thread::scope(|threads| {
-            threads.spawn(|| daemon.post("/v1/jobs/job/pause").status);
-            wait_until("the pause", || daemon.job("job")["state"] == "paused");
-            is_released.store(true, SeqCst);
-        });
+        let _pause = site.spawn(&["pause", "job"]);
+        wait_until("the pause", || daemon.job("job")["state"] == "paused");
+        is_released.store(true, SeqCst);
         wait_until("no poll to be owed", || daemon.job("job")["notices"] == serde_json::json!([]));
         daemon.post("/v1/jobs/job/resume");
         assert_eq!((daemon.job("job")["state"].as_str(), receiver.records().len()), (Some("idle"), 1));
