@@ -72,7 +72,7 @@ impl TableContext {
         )).public()
         .with_help(format!(
             "if it is this job's alone, run `tidepoll trigger {job} --allow-deletes` to have it emptied and {refilled}\n  help: if \
-             a job of the same name in another installation writes to it, {other_way_out}"
+             another job or installation writes to it, {other_way_out}"
         ))
     }
 
