@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use chrono::Utc;
 use tidepoll_base::error::{Class, Error, Result};
-use tidepoll_store::{Durability, Txn, keys};
+use tidepoll_store::{Durability, KeyRange, Txn, keys};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -51,7 +51,7 @@ pub struct Job {
     /// A failure outside any pipeline: of the state, or a panic.
     down: Option<Backoff>,
     reporter: Reporter,
-    pub(super) alerts: AlertSender,
+    alerts: AlertSender,
     /// When old history is next removed.
     prune_at: Instant,
     /// Records may have been deferred by a step that the job has lost since, so the first poll looks for some in any case.
@@ -68,14 +68,15 @@ impl Job {
     pub fn new(settings: JobSettings, pipelines: Vec<Pipeline>, state: &State) -> Self {
         // Other nodes know of this job's polls only what is stored.
         let store_every = Duration::from_secs(if state.is_clustered() { 5 } else { 60 });
+        let settings = Arc::new(settings);
         Self {
             span: tracing::error_span!("job", name = &*settings.job),
             own: state.job(&settings.job),
             state: state.clone(),
             points: Vec::new(),
-            settings: Arc::new(settings),
+            alerts: AlertSender::new(Arc::clone(&settings)),
+            settings,
             pipelines,
-            alerts: AlertSender::default(),
             monitor: Arc::default(),
             siblings: Arc::default(),
             wake: None,
@@ -119,6 +120,7 @@ impl Job {
     /// For the daemon: starts watching the sources. Poll whenever the answer is notified.
     pub fn watch(&mut self) -> Arc<Notify> {
         let _entered = self.span.enter();
+        self.alerts.is_in_daemon = true;
         Arc::clone(self.wake.get_or_insert_with(|| {
             for alerts in self.pipelines.iter_mut().filter(|it| it.role == Role::Alerts && it.lanes.len() > 1) {
                 alerts.lanes = std::mem::take(&mut alerts.lanes).into_iter().map(make_impatient).collect();
@@ -129,11 +131,6 @@ impl Job {
             }
             wake
         }))
-    }
-
-    /// Whether a daemon runs it.
-    pub(super) fn is_watched(&self) -> bool {
-        self.wake.is_some()
     }
 
     /// For a poll that someone asked for: it tries everything, even what is backing off, and its report is stored.
@@ -193,7 +190,42 @@ impl Job {
         };
         if let Err(error) = caught(raise).instrument(span).await {
             tracing::warn!(parent: &self.span, "an alert could not be stored: {error}");
-            self.alerts.try_again_at(Instant::now() + self.settings.retry.max_backoff);
+            self.alerts.try_at(Instant::now() + self.settings.retry.max_backoff);
+        }
+    }
+
+    pub(super) fn has_alert_sinks(&self) -> bool {
+        self.alerts.has_sinks(&self.pipelines)
+    }
+
+    /// For the daemon, when it starts the job: alerts from before must not wait for a poll.
+    pub async fn look_for_alerts(&mut self) -> Result<()> {
+        let outbox = KeyRange::prefix(keys::ALERT_OUTBOX);
+        if self.has_alert_sinks() && !self.own.scope().scan(&outbox, 1).await?.is_empty() {
+            self.alerts.try_at(Instant::now());
+        }
+        Ok(())
+    }
+
+    /// Ends when `retry_alerts` has something to do.
+    pub fn alerts_are_due(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.alerts.until_due()
+    }
+
+    /// For the daemon, between polls.
+    pub async fn retry_alerts(&mut self, stop: &CancellationToken) {
+        if self.alerts.join_if_ended(&mut self.pipelines).await.is_err() {
+            self.claim = None;
+        }
+        if self.alerts.is_due() {
+            self.send_alerts(None, stop).await;
+        }
+    }
+
+    /// Waits for the alerts that are in flight. The daemon calls it before it lets go of the job.
+    pub async fn finish_alerts(&mut self) {
+        if self.alerts.finish(&mut self.pipelines).await.is_err() {
+            self.claim = None;
         }
     }
 
@@ -372,7 +404,7 @@ impl Job {
             add_alert(&self.settings.job, event, &message, &mut txn)?;
         }
         claim.scope.commit(txn, Durability::Logged).await?;
-        self.pass_alerts(&claim, stop).await?;
+        self.alerts.pass(&mut self.pipelines, &claim, stop).await?;
         self.claim = Some(claim);
         Ok(())
     }
