@@ -16,13 +16,25 @@ fn without_keys(minio: &Minio) -> String {
     minio.keys("in").lines().filter(|line| !line.contains("access_key")).collect::<Vec<_>>().join("\n")
 }
 
-/// Leaves the uploads whose one part `is_lost` as MinIO does when it is killed while it completes them.
-fn lose_parts(minio: &Minio, is_lost: impl Fn(&str) -> bool) {
+/// The files in which MinIO keeps the one part of each upload that `is_lost`.
+fn stored_parts(minio: &Minio, is_lost: impl Fn(&str) -> bool) -> Vec<std::path::PathBuf> {
     let stored = walkdir::WalkDir::new(minio.server.dir.join("data/.minio.sys/multipart"));
-    for part in stored.into_iter().flatten().filter(|file| file.file_name() == "part.1") {
-        if is_lost(&String::from_utf8_lossy(&std::fs::read(part.path()).unwrap())) {
-            std::fs::remove_file(part.path().with_extension("1.meta")).unwrap();
-        }
+    let parts = stored.into_iter().flatten().filter(|file| file.file_name() == "part.1").map(|file| file.into_path());
+    parts.filter(|part| is_lost(&String::from_utf8_lossy(&std::fs::read(part).unwrap()))).collect()
+}
+
+/// Leaves those uploads as MinIO does when it is killed while it completes them.
+fn lose_parts(minio: &Minio, is_lost: impl Fn(&str) -> bool) {
+    for part in stored_parts(minio, is_lost) {
+        std::fs::remove_file(part.with_extension("1.meta")).unwrap();
+    }
+}
+
+/// As `lose_parts`, but killed a moment later. MinIO then answers `NoSuchUpload`, as it does once an object has landed.
+fn ruin_uploads(minio: &Minio, is_lost: impl Fn(&str) -> bool) {
+    for part in stored_parts(minio, is_lost) {
+        std::fs::remove_file(part.with_extension("1.meta")).unwrap();
+        std::fs::write(part.ancestors().nth(2).unwrap().join("xl.meta"), "").unwrap();
     }
 }
 
@@ -50,6 +62,25 @@ fn files_whose_uploads_lost_a_part_are_delivered_once_and_in_order_while_a_consu
         site.once();
         assert_eq!(ids(&json_lines(&taken)), [1, 2, 3], "{lost:?}");
         assert!(site.files("in").is_empty() && minio.uploads().is_empty() && minio.names().is_empty(), "{lost:?}");
+    }
+}
+
+#[test]
+fn a_ruined_upload_is_not_taken_for_an_object_that_a_consumer_took() {
+    for lost in [&[1][..], &[2], &[1, 3]] {
+        let (site, minio) = (site(), Minio::start());
+        site.job(&[ONE_TRY, FROM_FOLDER, "after = 'delete'", "[[sink]]", &minio.keys("")]);
+        (1..=3).for_each(|id| site.put(format!("in/{id}.csv"), format!("id,mark\n{id},number{id}\n")));
+        site.once_killed_at("after-intent");
+        ruin_uploads(&minio, |text| lost.iter().any(|id| text.contains(&format!("number{id}"))));
+        let mut taken = String::new();
+        for _ in 0..3 {
+            site.try_run(&["run", "--once"]);
+            taken += &consume(&minio);
+        }
+        site.once();
+        assert_eq!(ids(&json_lines(&taken)), [1, 2, 3], "{lost:?}");
+        assert!(site.files("in").is_empty() && minio.names().is_empty(), "{lost:?}");
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! An upload completes only once, so small files go this way too. One that is gone has landed, because only we abort
 //! one, and never one that has an intent. The sink's state lists the open ones under `upload/STAGED`, from before they
-//! are asked for. One that is still there has not landed, so if it can no longer be completed, its file is written again.
+//! are asked for. One that is still listed has not landed, so if it can no longer be completed, its file is written again.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -169,7 +169,6 @@ impl ByUpload {
             let refused = OpenUpload { is_in_doubt: true, was_refused: true, ..OpenUpload::of(upload) };
             self.note(&file.staged, &refused, Durability::Synced)
         };
-        let note_abort = || if is_first_try { note_refusal() } else { Ok(()) };
         let is_ours = || Ok(self.token(key)?.as_ref() == Some(&file.staged));
         match if is_first_try { None } else { self.noted(&file.staged)? } {
             Some(noted) if noted.has_landed => return Ok(true),
@@ -187,7 +186,8 @@ impl ByUpload {
                 outcome => outcome,
             };
             match outcome {
-                Err(refusal) if is_missing_upload(&refusal) => note_abort()?,
+                Err(refusal) if is_missing_upload(&refusal) && is_first_try => note_refusal()?,
+                Err(refusal) if is_missing_upload(&refusal) => {}
                 // MinIO drops the parts' records before it makes the object, and a crash may fall between. The object would
                 // have ended the upload, which is then answered with `NoSuchUpload`.
                 Err(refusal) if refusal.code == "InvalidPart" => {
@@ -214,10 +214,20 @@ impl ByUpload {
             return Err(name_taken(&file.name, &self.client.address.location)
                 .with_help("move that object away, and the job goes on"));
         }
-        note_abort()?;
+        if is_first_try || self.is_ruined(file)? {
+            note_refusal()?;
+        }
         Ok(!self.is_in_doubt(file)?
             && folder == self.client.address.identity()
             && Utc::now().timestamp() - begun_s < DAY_S)
+    }
+
+    /// For an upload that the server says is gone: whether a crash has ruined it instead. MinIO rewrites an upload's record in
+    /// place before it makes the object. If that is cut short, it denies knowing the upload, but still lists it.
+    fn is_ruined(&self, file: &StagedFile) -> Result<bool> {
+        let Multipart { key, id, .. } = upload_of(file)?;
+        // Without a note the file has landed, perhaps as a spare. Its ruined upload cannot be aborted, and is still listed.
+        Ok(self.noted(&file.staged)?.is_some() && self.listed(key)?.iter().any(|(listed, _)| listed == id))
     }
 
     /// Whether the server has refused `file` for good.
@@ -282,17 +292,25 @@ impl ByUpload {
         Ok(())
     }
 
-    /// The uploads that a request whose answer was lost may have opened. Having no parts, they are in nobody's intent.
-    fn unanswered(&self, upload: &OpenUpload) -> Result<Vec<String>> {
-        let request = Request { query: &[("prefix", &upload.key), ("uploads", "")], ..Request::default() };
+    /// The ID of each open upload of `key`, and when it began. Empty if the server does not tell.
+    fn listed(&self, key: &str) -> Result<Vec<(String, Option<DateTime<Utc>>)>> {
+        let request = Request { query: &[("prefix", key), ("uploads", "")], ..Request::default() };
         let listed = match self.client.document(request, "ListMultipartUploadsResult")? {
             Err(refusal) if matches!(refusal.status, 403 | 404 | 501) => return Ok(Vec::new()),
             listed => listed?,
         };
-        let mut ids = Vec::new();
-        for open in listed.all("Upload").filter(|open| open.text("Key").as_ref() == Some(&upload.key)) {
+        let mut uploads = Vec::new();
+        for open in listed.all("Upload").filter(|open| open.text("Key").as_deref() == Some(key)) {
             let begun = open.text("Initiated").and_then(|time| time.parse::<DateTime<Utc>>().ok());
-            let id = open.required("UploadId")?;
+            uploads.push((open.required("UploadId")?, begun));
+        }
+        Ok(uploads)
+    }
+
+    /// The uploads that a request whose answer was lost may have opened. Having no parts, they are in nobody's intent.
+    fn unanswered(&self, upload: &OpenUpload) -> Result<Vec<String>> {
+        let mut ids = Vec::new();
+        for (id, begun) in self.listed(&upload.key)? {
             if begun.is_some_and(|begun| (begun.timestamp() - upload.begun_s).abs() <= SKEW_S)
                 && self.has_parts(&upload.key, &id)? == Some(false)
             {
