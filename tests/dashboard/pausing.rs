@@ -112,7 +112,9 @@ fn a_run_once_pays_the_poll_that_was_owed() {
 
 #[test]
 fn a_poll_that_is_stopped_with_its_last_record_in_flight_is_not_made_again() {
-    for source in ["[source]\ntype = 'tick'".to_owned(), format!("{FROM_FOLDER}watermark = 'none'")] {
+    let all_files = format!("{FROM_FOLDER}watermark = 'none'");
+    let grouped = format!("{all_files}\n[[transform]]\ntype = 'group'\nby = 'id'");
+    for source in ["[source]\ntype = 'tick'".to_owned(), all_files, grouped] {
         let (site, receiver) = (Site::new(), Receiver::start());
         let (is_waiting, is_released) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(false)));
         let (waits, may_go) = (Arc::clone(&is_waiting), Arc::clone(&is_released));

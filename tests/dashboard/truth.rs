@@ -43,6 +43,6 @@ fn dead_letters_a_revoked_token_and_a_daemon_that_is_down_do_not_look_well() {
     browser.press(&format!("{TOKEN}{ENTER}"));
     browser.wait_for_text("#summary", "1 needs attention");
     daemon.kill();
-    browser.wait_for_text("#summary", "Out of date: this is how things were at");
+    browser.wait_for_text("#summary", "does not answer. This is how things were at");
     assert_eq!(browser.evaluate("document.title"), "(down) tidepoll");
 }

@@ -89,7 +89,7 @@ function summarise(jobs) {
 }
 
 function showStale(since) {
-  fill(byId("summary"), span("bad", `Out of date: this is how things were at ${since.toLocaleString()}`));
+  fill(byId("summary"), span("bad", `The daemon does not answer. This is how things were at ${since.toLocaleString()}`));
   document.title = "(down) tidepoll";
 }
 

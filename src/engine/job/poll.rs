@@ -359,6 +359,7 @@ impl Job {
         for (pipeline, ran) in self.pipelines.iter_mut().zip(ran).filter(|(pipeline, _)| pipeline.role != Role::Alerts)
         {
             let has_work = pipeline.role == Role::Records || outcome.dead_letters > 0;
+            let was_fed = ran.is_some() && pipeline.source_name.is_none();
             let passed = match ran {
                 Some(passed) => passed,
                 None if stop.is_cancelled() => {
@@ -382,7 +383,8 @@ impl Job {
             outcome.filtered += passed.filtered;
             outcome.dead_letters += passed.dead_letters;
             outcome.has_advanced |= passed.has_advanced;
-            is_whole &= passed.is_whole || !has_work;
+            // The pass that feeds another is whole only once each of its sets has succeeded there. An empty poll has no set.
+            is_whole &= passed.is_whole || !has_work || (was_fed && outcome.delivered > 0);
             passed.broken.map_or(Ok(()), Err)?;
         }
         outcome.is_whole = is_whole;
