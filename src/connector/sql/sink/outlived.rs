@@ -37,7 +37,8 @@ impl Follower<'_> {
             self.check_kind(&found, &Layout::of(plan, batch, source)).await?;
             let origin = upkeep.context.origin_of(Some(source));
             let is_same_copy = origin != UNKNOWN_ORIGIN && origin == holder.origin && upkeep.source_compares();
-            if !(is_same_copy && self.is_refilled_whole(&found, batch)) && !upkeep.context.is_overruled(&cause).await? {
+            let is_safe = is_same_copy && self.is_refilled_whole(&found, batch);
+            if !is_safe && !upkeep.context.is_overruled(&cause).await? {
                 let keep_rows = format!("keep its rows with {}", checkpoint.release(&holder));
                 return Err(upkeep.context.outlived(&format!("table {}", self.name), &plan.job, &keep_rows));
             }
@@ -59,6 +60,6 @@ impl Follower<'_> {
 /// Whether this state has kept up the table so far, as it may have beside another installation.
 async fn has_written(upkeep: &Upkeep, name: &TableName, has_landed: bool) -> Result<bool> {
     let is_same_table = upkeep.followed().await?.is_none_or(|it| it.table == name.to_string());
-    let has_written = (has_landed && is_same_table) || upkeep.has_noted_rows(&name).await?;
+    let has_written = (has_landed && is_same_table) || upkeep.has_noted_rows(name).await?;
     Ok(has_written && !upkeep.has_missed_records().await?)
 }
