@@ -48,7 +48,7 @@ pub fn table() -> Vec<Operation> {
             .with_flag_for(Admin, "allow_deletes", "Let this comparison delete more than `max_deletes`.")
             .with("allow_gap", Flag, "Deliver one file that is not due in its `sequence`."),
         post(Operator, "/v1/jobs/{job}/audit", "audit", jobs::audit)
-            .gives(json_of::<Vec<Audited>>, "Compare each SQL sink that keeps a copy with the source")
+            .gives(json_of::<Vec<Audited>>, "Compare each copy with the source")
             .with_flag_for(Admin, "repair", "Also fix the rows that differ."),
         post(Operator, "/v1/jobs/{job}/pause", "pause", jobs::pause).gives(json_of::<Paused>, "Stop polling, also across restarts"),
         post(Operator, "/v1/jobs/{job}/resume", "resume", jobs::resume).gives(json_of::<Paused>, "Go on polling"),

@@ -109,7 +109,7 @@ pub enum Command {
         #[arg(long)]
         allow_gap: bool,
     },
-    /// Compare each SQL sink that has a key with the job's source. Exits 1 if a row is missing, extra or different
+    /// Compare each SQL sink that has a key, and each Delta mirror, with the job's source. Exits 1 if a row is missing, extra or different
     Audit {
         #[arg(value_name = "JOB", required = true)]
         jobs: Vec<String>,
