@@ -129,8 +129,11 @@ fn dead_letters_wait_for_their_own_sink_and_reach_it_once() {
     assert_eq!(site.ids(), [1, 3]);
     receiver.answer(|_| Reply::status(200));
     (0..2).for_each(|_| drop(site.once()));
-    assert_eq!(receiver.records(), site.dead_letters("job"));
-    assert_eq!(receiver.records().len(), 1);
+    // The sink gets no `help`, since its columns may be fixed.
+    let mut kept = site.dead_letters("job");
+    assert!(kept[0].as_object_mut().unwrap().remove("help").is_some());
+    assert_eq!(receiver.records(), kept);
+    assert_eq!(kept.len(), 1);
 }
 
 #[test]
