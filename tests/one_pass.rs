@@ -166,7 +166,7 @@ fn a_file_that_blocks_counts_in_no_window_of_a_whole_sink() {
     // More groups than fit in memory, and a row that would close their window.
     let rows: String = (0..40_000).map(|k| format!("2026-03-02T10:00:10Z,{k}\n")).collect();
     site.put("in/b.csv", format!("at,k\n{rows}2026-03-02T10:01:00Z,0\nnever,0\n"));
-    site.try_run(&["run", "--once"]).exits(1).says("all of a file");
+    site.try_run(&["run", "--once"]).exits(1).says("nothing of this file or poll has landed");
     assert!(site.records("out").is_empty());
     site.put("in/b.csv", format!("at,k\n{}2026-03-02T10:01:00Z,0\n", rows.replace(":10Z", ":20Z")));
     site.once_killed_at("before-prepare");
