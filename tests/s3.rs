@@ -45,22 +45,33 @@ fn consume(minio: &Minio) -> String {
     text
 }
 
+/// A job that was killed with the uploads of three files open. Each holds `numberID`.
+fn killed_with_three_uploads(minio: &Minio) -> Site {
+    let site = site();
+    site.job(&[ONE_TRY, FROM_FOLDER, "after = 'delete'", "[[sink]]", &minio.keys("")]);
+    (1..=3).for_each(|id| site.put(format!("in/{id}.csv"), format!("id,mark\n{id},number{id}\n")));
+    site.once_killed_at("after-intent");
+    site
+}
+
+/// The IDs that a consumer gets, which empties the bucket after each of three tries. A last run must succeed.
+fn taken_between_tries(site: &Site, minio: &Minio) -> Vec<i64> {
+    let mut taken = String::new();
+    for _ in 0..3 {
+        site.try_run(&["run", "--once"]);
+        taken += &consume(minio);
+    }
+    site.once();
+    ids(&json_lines(&taken))
+}
+
 #[test]
 fn files_whose_uploads_lost_a_part_are_delivered_once_and_in_order_while_a_consumer_takes_the_others() {
     let minio = Minio::start();
     for lost in [&[1][..], &[2], &[3], &[1, 3], &[2, 3]] {
-        let site = site();
-        site.job(&[ONE_TRY, FROM_FOLDER, "after = 'delete'", "[[sink]]", &minio.keys("")]);
-        (1..=3).for_each(|id| site.put(format!("in/{id}.csv"), format!("id,mark\n{id},number{id}\n")));
-        site.once_killed_at("after-intent");
+        let site = killed_with_three_uploads(&minio);
         lose_parts(&minio, |text| lost.iter().any(|id| text.contains(&format!("number{id}"))));
-        let mut taken = String::new();
-        for _ in 0..3 {
-            site.try_run(&["run", "--once"]);
-            taken += &consume(&minio);
-        }
-        site.once();
-        assert_eq!(ids(&json_lines(&taken)), [1, 2, 3], "{lost:?}");
+        assert_eq!(taken_between_tries(&site, &minio), [1, 2, 3], "{lost:?}");
         assert!(site.files("in").is_empty() && minio.uploads().is_empty() && minio.names().is_empty(), "{lost:?}");
     }
 }
@@ -68,18 +79,10 @@ fn files_whose_uploads_lost_a_part_are_delivered_once_and_in_order_while_a_consu
 #[test]
 fn a_ruined_upload_is_not_taken_for_an_object_that_a_consumer_took() {
     for lost in [&[1][..], &[2], &[1, 3]] {
-        let (site, minio) = (site(), Minio::start());
-        site.job(&[ONE_TRY, FROM_FOLDER, "after = 'delete'", "[[sink]]", &minio.keys("")]);
-        (1..=3).for_each(|id| site.put(format!("in/{id}.csv"), format!("id,mark\n{id},number{id}\n")));
-        site.once_killed_at("after-intent");
+        let minio = Minio::start();
+        let site = killed_with_three_uploads(&minio);
         ruin_uploads(&minio, |text| lost.iter().any(|id| text.contains(&format!("number{id}"))));
-        let mut taken = String::new();
-        for _ in 0..3 {
-            site.try_run(&["run", "--once"]);
-            taken += &consume(&minio);
-        }
-        site.once();
-        assert_eq!(ids(&json_lines(&taken)), [1, 2, 3], "{lost:?}");
+        assert_eq!(taken_between_tries(&site, &minio), [1, 2, 3], "{lost:?}");
         assert!(site.files("in").is_empty() && minio.names().is_empty(), "{lost:?}");
     }
 }
